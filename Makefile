@@ -1,0 +1,25 @@
+# make            build/drift and build/driftd
+# make demo       install what is missing, build, and run drift on examples/
+# make test       the same for the tests
+# make lint       clang-format, clang-tidy, shellcheck, ruff and mypy
+# make bench      speed beside msprobe (docs/performance.md)
+# make install    under PREFIX and DESTDIR
+#
+# docs/development.md has the rest: sanitizers, fuzzing, single tests.
+
+VERSION := 0.1.0
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+
+include mk/build.mk
+include mk/test.mk
+include mk/lint.mk
+
+.PHONY: clean
+clean:
+	rm -rf build

@@ -1,0 +1,38 @@
+/* alloc.h - heap allocation that never returns NULL.
+ *
+ * A job has a process to itself and its results are staged, so the sound answer to running out
+ * of memory is to say so and exit. That spares every caller a failure path.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/macros.h"
+
+/* Replaces the default handler, which prints a line and exits 1. The handler may run on any
+ * thread, must not allocate and must not return. */
+void alloc_on_failure(void (*handler)(void));
+_Noreturn void alloc_fail(void);
+
+void *xmalloc(size_t size) __attribute__((returns_nonnull));
+void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
+void *xreallocarray(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
+char *xstrdup(const char *text) __attribute__((returns_nonnull));
+char *xasprintf(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
+
+/* A growable array on the heap. All zeros is an empty one; free(vector.items) releases it. */
+#define VECTOR(type) \
+    struct { \
+        type *items; \
+        size_t count, capacity; \
+    }
+
+#define VECTOR_PUSH(vector, ...) \
+    do { \
+        if (UNLIKELY((vector).count == (vector).capacity)) { \
+            (vector).capacity = (vector).capacity ? (vector).capacity * 2 : 16; \
+            (vector).items = xreallocarray((vector).items, (vector).capacity, sizeof *(vector).items); \
+        } \
+        (vector).items[(vector).count] = (__VA_ARGS__); \
+        (vector).count++; \
+    } while (0)

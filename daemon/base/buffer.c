@@ -1,0 +1,100 @@
+#include "base/buffer.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/number.h"
+
+void buffer_grow(struct buffer *buffer, size_t extra)
+{
+    if (extra > SIZE_MAX / 4)
+        alloc_fail();
+    buffer->capacity = MAX(buffer->capacity * 2, buffer->len + extra + 64);
+    buffer->data = xreallocarray(buffer->data, buffer->capacity, 1);
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    free(buffer->data);
+    *buffer = (struct buffer){0};
+}
+
+const char *buffer_cstr(struct buffer *buffer)
+{
+    *buffer_reserve(buffer, 1) = '\0';
+    return buffer->data;
+}
+
+void buffer_printf(struct buffer *buffer, const char *format, ...)
+{
+    for (size_t room = 128;;) {
+        va_list args;
+
+        va_start(args, format);
+        int needed = vsnprintf(buffer_reserve(buffer, room), room, format, args);
+        va_end(args);
+        if (needed < 0)
+            alloc_fail();
+        if ((size_t)needed < room) {
+            buffer->len += (size_t)needed;
+            return;
+        }
+        room = (size_t)needed + 1;
+    }
+}
+
+void buffer_add_int(struct buffer *buffer, int64_t number)
+{
+    buffer->len += int_format(buffer_reserve(buffer, NUMBER_TEXT_MAX), number);
+}
+
+void buffer_add_double(struct buffer *buffer, double number)
+{
+    buffer->len += double_format(buffer_reserve(buffer, NUMBER_TEXT_MAX), number);
+}
+
+static bool needs_json_escape(unsigned char byte)
+{
+    return byte < 0x20 || byte == '"' || byte == '\\';
+}
+
+/* Tests eight bytes at once: a byte below n borrows from its top bit when n is subtracted. */
+static bool word_needs_json_escape(const char *bytes)
+{
+    const uint64_t ones = 0x0101010101010101;
+    uint64_t word;
+
+    memcpy(&word, bytes, sizeof word);
+    return ((word - ones * 0x20) | ((word ^ ones * '"') - ones) | ((word ^ ones * '\\') - ones)) & ~word & ones * 0x80;
+}
+
+void buffer_add_json_escaped(struct buffer *buffer, struct str text)
+{
+    size_t start = 0;
+
+    for (size_t i = 0; i < text.len; i++) {
+        while (i + 8 < text.len && !word_needs_json_escape(text.data + i))
+            i += 8;
+        unsigned char byte = (unsigned char)text.data[i];
+        if (!needs_json_escape(byte))
+            continue;
+        buffer_add(buffer, str_slice(text, start, i));
+        start = i + 1;
+        if (byte >= 0x20 || byte == '\n') {
+            buffer_add_char(buffer, '\\');
+            buffer_add_char(buffer, (char)(byte == '\n' ? 'n' : byte));
+        } else {
+            buffer_printf(buffer, "\\u%04x", byte);
+        }
+    }
+    buffer_add(buffer, str_skip(text, start));
+}
+
+void buffer_add_json_string(struct buffer *buffer, struct str text)
+{
+    buffer_add_char(buffer, '"');
+    buffer_add_json_escaped(buffer, text);
+    buffer_add_char(buffer, '"');
+}

@@ -1,0 +1,394 @@
+#include "base/staging.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/buffer.h"
+#include "base/file.h"
+
+/* While files are being named, this lists them as "<inode> <size> <path>\0", so that a publication
+ * that is cut short can be undone. Removing it is what makes the publication final. */
+#define MANIFEST_NAME "publishing"
+
+enum {
+    MANIFEST_SIZE_MAX = 1 << 30,
+    NAME_ATTEMPTS_MAX = 1 << 20,
+    /* The disk starts on this much at a time while the job computes, which shortens the final sync. */
+    WRITEBACK_SIZE = 8 << 20,
+};
+
+struct staged_file {
+    const struct staging *staging;
+    char *temporary, *prefix, *suffix, *published;
+    enum stamp stamp;
+    int fd;
+    bool finished;
+    uint64_t written, written_back;
+    struct stat status;
+};
+
+struct staging {
+    char *output, *folder;
+    mode_t mode;
+    struct timespec time;
+    pthread_mutex_t lock; /* Guards `files` until publication. */
+    VECTOR(struct staged_file *) files;
+    size_t output_count;
+};
+
+static mode_t folder_mode(mode_t file_mode)
+{
+    return file_mode | (file_mode & 0444) >> 2;
+}
+
+static char *hidden_folder(const char *output, const char *tag)
+{
+    return xasprintf("%s/.drift-%s", output, tag);
+}
+
+/* Only a file with the recorded inode and size is ours: another job may have won the name. */
+static void undo_publication(const char *folder)
+{
+    char *path = xasprintf("%s/" MANIFEST_NAME, folder);
+    struct buffer manifest = {0};
+    struct error ignored;
+
+    if (file_read(path, MANIFEST_SIZE_MAX, &manifest, &ignored)) {
+        const char *entry = buffer_cstr(&manifest), *end = entry + manifest.len;
+        for (; entry < end; entry += strlen(entry) + 1) {
+            char *rest;
+            uintmax_t inode = strtoumax(entry, &rest, 10), size = strtoumax(rest, &rest, 10);
+            struct stat status;
+
+            if (*rest == ' ' && lstat(rest + 1, &status) == 0 && status.st_ino == inode &&
+                (uintmax_t)status.st_size == size)
+                unlink(rest + 1);
+        }
+    }
+    buffer_free(&manifest);
+    free(path);
+}
+
+static bool remove_hidden_folder(const char *folder, struct error *err)
+{
+    struct stat status;
+
+    if (lstat(folder, &status) != 0)
+        return errno == ENOENT || errno == ENOTDIR || error_errno(err, "cannot remove %s", folder);
+    /* In a shared output folder, someone else could plant a manifest. */
+    if (!S_ISDIR(status.st_mode) || (status.st_uid != geteuid() && access(folder, W_OK) != 0))
+        return error_set(err, "cannot remove %s: it is not a folder of this job", folder);
+    if (status.st_uid == geteuid())
+        undo_publication(folder);
+
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    if (listing) {
+        for (const struct dirent *entry; (entry = readdir(listing));)
+            unlinkat(fd, entry->d_name, 0);
+        closedir(listing);
+    } else if (fd >= 0) {
+        close(fd);
+    }
+    return rmdir(folder) == 0 || errno == ENOENT || error_errno(err, "cannot remove %s", folder);
+}
+
+bool staging_clean(const char *output, const char *tag, struct error *err)
+{
+    char *folder = hidden_folder(output, tag);
+    bool ok = remove_hidden_folder(folder, err);
+
+    free(folder);
+    return ok;
+}
+
+struct staging *staging_create(const char *output, const char *tag, mode_t mode, struct error *err)
+{
+    if (!folder_create(output, folder_mode(mode), err))
+        return NULL;
+    char *absolute = realpath(output, NULL);
+    char *folder = absolute ? hidden_folder(absolute, tag) : NULL;
+    struct error ignored; /* If an earlier attempt's folder stays, mkdir says so. */
+
+    if (folder)
+        remove_hidden_folder(folder, &ignored);
+    if (!folder || mkdir(folder, 0700) != 0) {
+        error_errno(err, "cannot write to the output folder %s", output);
+        free(folder);
+        free(absolute);
+        return NULL;
+    }
+    struct staging *staging = xcalloc(1, sizeof *staging);
+    staging->output = absolute;
+    staging->folder = folder;
+    staging->mode = mode;
+    clock_gettime(CLOCK_REALTIME, &staging->time);
+    pthread_mutex_init(&staging->lock, NULL);
+    return staging;
+}
+
+void staging_destroy(struct staging *staging)
+{
+    struct error ignored;
+
+    if (!staging)
+        return;
+    for (size_t i = 0; i < staging->files.count; i++) {
+        struct staged_file *file = staging->files.items[i];
+        if (file->fd >= 0)
+            close(file->fd);
+        free(file->temporary);
+        free(file->prefix);
+        free(file->suffix);
+        free(file->published);
+        free(file);
+    }
+    remove_hidden_folder(staging->folder, &ignored);
+    pthread_mutex_destroy(&staging->lock);
+    free(staging->files.items);
+    free(staging->folder);
+    free(staging->output);
+    free(staging);
+}
+
+const char *staging_folder(const struct staging *staging)
+{
+    return staging->folder;
+}
+
+static bool write_failed(const struct staged_file *file, struct error *err)
+{
+    return error_errno(err, "writing %s/%s*%s", file->staging->output, file->prefix, file->suffix);
+}
+
+struct staged_file *staged_file_create(struct staging *staging, const char *prefix, enum stamp stamp,
+                                       const char *suffix, struct error *err)
+{
+    struct staged_file *file = xcalloc(1, sizeof *file);
+
+    file->staging = staging;
+    file->prefix = xstrdup(prefix);
+    file->suffix = xstrdup(suffix);
+    file->stamp = stamp;
+    pthread_mutex_lock(&staging->lock);
+    file->temporary = xasprintf("%s/%zu.tmp", staging->folder, staging->files.count);
+    VECTOR_PUSH(staging->files, file);
+    pthread_mutex_unlock(&staging->lock);
+    file->fd = open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, staging->mode);
+    if (file->fd < 0) {
+        write_failed(file, err);
+        return NULL;
+    }
+    return file;
+}
+
+const char *staged_file_path(const struct staged_file *file)
+{
+    return file->temporary;
+}
+
+int staged_file_fd(const struct staged_file *file)
+{
+    return file->fd;
+}
+
+bool staged_file_write(struct staged_file *file, struct str data, struct error *err)
+{
+    if (!file_write_all(file->fd, data.data, data.len))
+        return write_failed(file, err);
+    file->written += data.len;
+    if (file->written - file->written_back >= WRITEBACK_SIZE) {
+        sync_file_range(file->fd, (off_t)file->written_back, 0, SYNC_FILE_RANGE_WRITE);
+        file->written_back = file->written;
+    }
+    return true;
+}
+
+bool staged_file_finish(struct staged_file *file, struct error *err)
+{
+    int fd = file->fd;
+
+    if ((fsync(fd) != 0 && errno != EINVAL) || fstat(fd, &file->status) != 0)
+        return write_failed(file, err);
+    file->fd = -1;
+    file->finished = close(fd) == 0;
+    return file->finished || write_failed(file, err);
+}
+
+void staged_file_discard(struct staged_file *file)
+{
+    if (!file)
+        return;
+    if (file->fd >= 0)
+        close(file->fd);
+    file->fd = -1;
+    file->finished = false;
+    unlink(file->temporary);
+}
+
+/* Finished files first, in natural order. */
+static int order_files(const void *first, const void *second)
+{
+    const struct staged_file *a = *(struct staged_file *const *)first, *b = *(struct staged_file *const *)second;
+    int order = a->finished != b->finished ? b->finished - a->finished : strverscmp(a->prefix, b->prefix);
+
+    return order ? order : strverscmp(a->suffix, b->suffix);
+}
+
+/* Returns false if a name is taken. */
+static bool choose_names(struct staging *staging, size_t count)
+{
+    char seconds[32], nanoseconds[48];
+    struct tm local;
+    struct stat status;
+
+    strftime(seconds, sizeof seconds, "%Y%m%d%H%M%S", localtime_r(&staging->time.tv_sec, &local));
+    snprintf(nanoseconds, sizeof nanoseconds, "%jd%09ld", (intmax_t)staging->time.tv_sec, staging->time.tv_nsec);
+    for (size_t i = 0; i < count; i++) {
+        struct staged_file *file = staging->files.items[i];
+        free(file->published);
+        file->published = xasprintf("%s/%s%s%s", staging->output, file->prefix,
+                                    file->stamp == STAMP_SECONDS ? seconds : nanoseconds, file->suffix);
+        if (lstat(file->published, &status) == 0)
+            return false;
+    }
+    return true;
+}
+
+static bool write_manifest(const struct staging *staging, size_t count, const char *path, struct error *err)
+{
+    struct buffer manifest = {0};
+
+    for (size_t i = 0; i < count; i++) {
+        const struct staged_file *file = staging->files.items[i];
+        buffer_printf(&manifest, "%ju %jd %s", (uintmax_t)file->status.st_ino, (intmax_t)file->status.st_size,
+                      file->published);
+        buffer_add_char(&manifest, '\0');
+    }
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool ok = (fd >= 0 && file_write_all(fd, manifest.data, manifest.len)) ||
+              error_errno(err, "writing to %s", staging->output);
+    if (fd >= 0)
+        close(fd);
+    buffer_free(&manifest);
+    return ok;
+}
+
+/* NFS lacks RENAME_NOREPLACE, and some FUSE file systems lack links too. */
+static bool move_without_replacing(const char *from, const char *to)
+{
+    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
+        return true;
+    if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP)
+        return false;
+    if (link(from, to) == 0)
+        return unlink(from) == 0;
+    if (errno != EPERM && errno != ENOSYS && errno != EOPNOTSUPP)
+        return false;
+    errno = EEXIST;
+    return !path_exists(to) && rename(from, to) == 0;
+}
+
+static char *folder_of(const struct staged_file *file)
+{
+    return xasprintf("%.*s", (int)(strrchr(file->published, '/') - file->published), file->published);
+}
+
+/* Moves all files into place, or none. */
+static bool move_files(const struct staging *staging, size_t count, struct error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        const struct staged_file *file = staging->files.items[i];
+        char *folder = folder_of(file);
+        bool ok = folder_create(folder, folder_mode(staging->mode), err) &&
+                  (move_without_replacing(file->temporary, file->published) ||
+                   error_errno(err, "writing %s", file->published));
+
+        free(folder);
+        if (ok)
+            continue;
+        while (i-- > 0)
+            rename(staging->files.items[i]->published, staging->files.items[i]->temporary);
+        return false;
+    }
+    return true;
+}
+
+static bool sync_folder(const char *folder, struct error *err)
+{
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (fd < 0) /* A drop box can be written but not opened. */
+        return true;
+    bool ok = fsync(fd) == 0 || errno == EINVAL || error_errno(err, "writing to %s", folder);
+    close(fd);
+    return ok;
+}
+
+static bool sync_folders(const struct staging *staging, size_t count, struct error *err)
+{
+    char *previous = xstrdup(staging->output);
+    bool ok = sync_folder(previous, err);
+
+    for (size_t i = 0; ok && i < count; i++) {
+        char *folder = folder_of(staging->files.items[i]);
+        ok = strcmp(folder, previous) == 0 || sync_folder(folder, err);
+        free(previous);
+        previous = folder;
+    }
+    free(previous);
+    return ok;
+}
+
+static bool name_files(struct staging *staging, size_t count, const char *manifest, struct error *err)
+{
+    tzset();
+    for (int attempt = 0; attempt < NAME_ATTEMPTS_MAX; attempt++, staging->time.tv_sec++) {
+        if (!choose_names(staging, count))
+            continue;
+        if (!write_manifest(staging, count, manifest, err))
+            return false;
+        if (move_files(staging, count, err))
+            return true;
+        if (err->errno_value != EEXIST)
+            return false;
+    }
+    return error_set(err, "%s has no free name for the result", staging->output);
+}
+
+bool staging_publish(struct staging *staging, struct error *err)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < staging->files.count; i++)
+        count += staging->files.items[i]->finished;
+    if (count == 0)
+        return true;
+    qsort(staging->files.items, staging->files.count, sizeof(struct staged_file *), order_files);
+
+    char *manifest = xasprintf("%s/" MANIFEST_NAME, staging->folder);
+    bool ok = name_files(staging, count, manifest, err) && sync_folders(staging, count, err) &&
+              (unlink(manifest) == 0 || error_errno(err, "writing to %s", staging->output));
+    free(manifest);
+    staging->output_count = ok ? count : 0;
+    return ok;
+}
+
+size_t staging_output_count(const struct staging *staging)
+{
+    return staging->output_count;
+}
+
+const char *staging_output(const struct staging *staging, size_t index)
+{
+    return staging->files.items[index]->published;
+}

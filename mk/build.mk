@@ -1,0 +1,60 @@
+# The two programs. SANITIZE=address, thread or fuzzer builds into a folder of its own under build/.
+
+BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
+CFLAGS ?= $(if $(SANITIZE),-O1,-O2) -g
+PKG_CONFIG ?= pkg-config
+
+SANITIZE_address := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+SANITIZE_thread := -fsanitize=thread
+SANITIZE_fuzzer := $(SANITIZE_address) -fsanitize=fuzzer-no-link
+ifeq ($(SANITIZE),fuzzer)
+CC := clang
+CXX := clang++
+endif
+
+WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wformat=2 -Werror
+DRAGONBOX := $(addprefix -isystem ,$(lastword $(wildcard /usr/include/dragonbox-*)))
+INCLUDES := -D_GNU_SOURCE -DDRIFT_VERSION='"$(VERSION)"' -Idaemon -I. -isystem $(BUILD)/generated
+# Contraction into fused multiply-adds would make the digits depend on the processor.
+COMMON_FLAGS = $(WARNINGS) -ffp-contract=off -pthread $(SANITIZE_$(SANITIZE)) $(CFLAGS)
+LINK = $(CC) $(COMMON_FLAGS) -Wl,--as-needed $(LDFLAGS)
+
+CLIENT_LIBS := -lprotobuf-c -ljansson -lm
+DAEMON_LIBS := $(CLIENT_LIBS) -luv -lsqlite3 -linih -lxlsxwriter -lyaml -lz
+
+sources_in = $(sort $(shell find $(wildcard $(1)) /dev/null -name '*.c' -o -name '*.cc'))
+objects_of = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
+
+PROTO_HEADER := $(patsubst proto/%.proto,$(BUILD)/generated/%.pb-c.h,$(wildcard proto/*.proto))
+BASE_OBJECTS := $(call objects_of,$(call sources_in,daemon/base))
+PROTO_OBJECTS := $(call objects_of,$(call sources_in,proto)) $(PROTO_HEADER:.h=.o)
+CLIENT_OBJECTS := $(call objects_of,$(call sources_in,client))
+DAEMON_OBJECTS := $(filter-out $(BASE_OBJECTS),$(call objects_of,$(call sources_in,daemon)))
+
+.PHONY: all
+all: $(BUILD)/drift $(BUILD)/driftd
+
+# The client links no engine.
+$(BUILD)/drift: $(CLIENT_OBJECTS) $(PROTO_OBJECTS) $(BASE_OBJECTS)
+	$(LINK) -o $@ $^ $(CLIENT_LIBS)
+
+$(BUILD)/driftd: $(DAEMON_OBJECTS) $(PROTO_OBJECTS) $(BASE_OBJECTS)
+	$(LINK) -o $@ $^ $(DAEMON_LIBS)
+
+$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: proto/%.proto
+	@mkdir -p $(@D)
+	protoc-c --proto_path=proto --c_out=$(@D) $<
+
+$(BUILD)/generated/%.o: $(BUILD)/generated/%.c
+	$(CC) $(INCLUDES) $(CPPFLAGS) $(COMMON_FLAGS) -c -o $@ $<
+
+$(BUILD)/obj/%.o: %.c | $(PROTO_HEADER)
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(INCLUDES) $(CPPFLAGS) $(COMMON_FLAGS) $(FILE_FLAGS) -MD -MP -c -o $@ $<
+
+$(BUILD)/obj/%.o: %.cc
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 -fno-exceptions -fno-rtti -fno-threadsafe-statics $(INCLUDES) $(DRAGONBOX) $(CPPFLAGS) \
+	    $(COMMON_FLAGS) -fno-sanitize=vptr -MD -MP -c -o $@ $<
+
+-include $(shell find $(wildcard $(BUILD)/obj) /dev/null -name '*.d')

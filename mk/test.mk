@@ -1,0 +1,36 @@
+# Unit tests (cmocka), end-to-end tests (pytest, through the real programs) and fuzz targets.
+
+# Debian's own Python, which sees the python3-* packages.
+PYTHON ?= /usr/bin/python3
+
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
+FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fuzz/fuzz_*.c))
+BENCHMARKS := $(patsubst tests/bench/%.c,$(BUILD)/bench/%,$(wildcard tests/bench/*.c))
+SUPPORT_OBJECTS := $(call objects_of,$(wildcard tests/support/*.c))
+
+# Everything but the two main() functions; a test links only the members that it uses.
+$(BUILD)/libdrift.a: $(filter-out %/main.o,$(DAEMON_OBJECTS) $(CLIENT_OBJECTS)) $(PROTO_OBJECTS) $(BASE_OBJECTS) \
+    $(SUPPORT_OBJECTS)
+	@rm -f $@
+	@$(AR) qcsT $@ $^
+
+$(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libdrift.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(DAEMON_LIBS) -lcmocka
+
+$(BUILD)/fuzz/%: $(BUILD)/obj/tests/fuzz/%.o $(BUILD)/libdrift.a
+	@mkdir -p $(@D)
+	$(LINK) -fsanitize=fuzzer -o $@ $^ $(DAEMON_LIBS)
+
+$(BUILD)/bench/%: $(BUILD)/obj/tests/bench/%.o $(BUILD)/libdrift.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(DAEMON_LIBS)
+
+.PHONY: check-unit check-e2e fuzzers
+check-unit: $(UNIT_TESTS)
+	@set -e; for test in $^; do $$test; done
+
+check-e2e: all
+	DRIFT_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -q tests/e2e $(PYTEST_ARGS)
+
+fuzzers: $(FUZZERS)
