@@ -1,0 +1,88 @@
+/* line.h - a target value beside its golden one: the metrics, the verdict and the notes.
+ *
+ * Tables and graphs share this. The caller pairs the values; then, for the lines of one op:
+ *
+ *     statistics mode   line_measure_statistics() on each, then lines_judge()
+ *     tensor mode       lines_measure_tensors() (tensor_lines.h), then lines_judge()
+ *     md5 mode          lines_judge()
+ */
+#pragma once
+
+#include "engine/dump/dump.h"
+#include "engine/run/summary.h"
+
+enum cell_kind {
+    CELL_NOT_AVAILABLE,   /* N/A */
+    CELL_INTEGER,         /* 0, -3 */
+    CELL_FLOAT,           /* 0.5, inf */
+    CELL_PERCENT,         /* 25.0%, inf%, nan% */
+    CELL_NAN,             /* Nan */
+    CELL_DIFFERENT,       /* Diff */
+    CELL_UNSUPPORTED,     /* unsupported */
+    CELL_SHAPE_UNMATCHED, /* shape unmatched */
+    CELL_BLANK,           /* One space. */
+};
+
+struct cell {
+    enum cell_kind kind;
+    union {
+        double number;
+        __extension__ __int128 integer __attribute__((packed, aligned(8))); /* Holds any int64 minus another. */
+    };
+};
+
+void cell_add_text(struct buffer *out, const struct cell *cell);
+
+/* Indexes into a line's metrics. In statistics mode, add an enum statistic to one of the first two. */
+enum { METRIC_DIFF = 0, METRIC_RELATIVE = STAT_COUNT, STATISTICS_METRIC_COUNT = 2 * STAT_COUNT };
+enum tensor_metric {
+    METRIC_COSINE,
+    METRIC_DISTANCE,
+    METRIC_MAX_ABS,
+    METRIC_MAX_RELATIVE,
+    METRIC_ONE_THOUSANDTH,
+    METRIC_FIVE_THOUSANDTHS,
+    TENSOR_METRIC_COUNT
+};
+
+/* The metrics' column names; none in md5 and structure modes. */
+size_t metric_count(enum dump_mode mode);
+struct str metric_name(enum dump_mode mode, size_t metric);
+
+struct line {
+    struct str name, golden_name;
+    const struct value *target;
+    const struct value *golden; /* NULL when unmatched; in a graph, for a surplus parameter. */
+    struct cell metrics[STATISTICS_METRIC_COUNT];
+    enum verdict verdict;
+    unsigned rules;     /* Those that fired; line_add_messages() words them. */
+    unsigned notes;     /* BIT(enum note). The caller may set some beforehand; judging only adds. */
+    const char *reason; /* Why its tensors could not be compared, or NULL. */
+};
+
+/* msprobe's table and graph differ in their statistics cells and in how they treat null. */
+enum dialect { DIALECT_TABLE, DIALECT_GRAPH };
+
+struct judging {
+    enum dump_mode mode;
+    enum dialect dialect;
+    bool crosses_frameworks;
+};
+
+void line_measure_statistics(enum dialect dialect, struct line *line);
+
+/* Sets the verdict, rules and notes of all the lines of one op. */
+void lines_judge(const struct judging *how, struct line *lines, size_t count);
+
+/* The cell "Requires_grad Consistent". */
+bool line_requires_grad_consistent(enum dialect dialect, const struct line *line);
+
+/* Whether the target's Max or Min is NaN or infinite while the golden's are not. */
+bool line_turns_nonfinite(const struct line *line);
+
+/* Err_message: a JSON list with a sentence for each rule that fired and, in a graph, "note: <code>". */
+void line_add_messages(struct buffer *out, enum dialect dialect, const struct line *line);
+
+/* Offers a line that did not pass to the summary, with its numbers. */
+void line_report(struct summary *summary, const struct judging *how, struct unit_id unit, uint64_t position,
+                 const struct line *line);

@@ -1,0 +1,26 @@
+/* tensor_lines.h - fills the metrics of lines from their tensor files. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "engine/compare/line.h"
+#include "engine/run/run.h"
+
+/* One unit's tensor work. Zero it, then set the fields above `done_bytes`. */
+struct tensor_work {
+    struct run *run;
+    const struct dump *target, *golden;
+    bool log; /* -tensor_log: one message for each line. */
+    size_t unit;
+    double progress_from, progress_to; /* The part of the unit's progress that its tensors make up. */
+    uint64_t total_bytes;              /* The sum of tensor_line_bytes() over all the unit's lines. */
+    atomic_uint_fast64_t done_bytes;
+};
+
+/* The bytes that comparing two values will read, judged by their shapes and dtypes. `golden` may be NULL. */
+uint64_t tensor_line_bytes(const struct value *target, const struct value *golden);
+
+/* Sets the metrics, the notes about files and elements, and the reason, which goes in `arena`. The work
+ * is spread over the pool by tensor and by block, so pass many lines at once: whole ops, in order.
+ * Several threads may call it for one unit, each with its own arena. */
+void lines_measure_tensors(struct tensor_work *work, struct arena *arena, struct line *lines, size_t count);

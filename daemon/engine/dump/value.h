@@ -1,0 +1,86 @@
+/* value.h - one leaf of an op: a row of the table, a parameter in the graph.
+ *
+ * A rank has up to a million, and most differ only in their statistics. So what a value has in common
+ * with others is kept once: its place in the op, and its form.
+ */
+#pragma once
+
+#include "engine/dump/pyval.h"
+
+enum statistic { STAT_MAX, STAT_MIN, STAT_MEAN, STAT_NORM, STAT_COUNT };
+/* "Max", "Min", "Mean", "Norm". */
+extern const struct str statistic_keys[STAT_COUNT];
+
+/* The key of the op that a value lies under, in the order in which values are listed. */
+enum op_key {
+    KEY_INPUT_ARGS,
+    KEY_INPUT_KWARGS,
+    KEY_INPUT,
+    KEY_PARAMETERS,
+    KEY_OUTPUT,
+    KEY_GRADIENTS, /* All of a parameters_grad op. */
+    KEY_DEBUG,     /* All of an entry of debug.json. */
+};
+
+enum section { SECTION_INPUT, SECTION_PARAMETERS, SECTION_OUTPUT, SECTION_GRADIENTS, SECTION_DEBUG, SECTION_COUNT };
+/* "input", "parameters", "output", "parameters_grad", "debug". */
+struct str section_name(enum section section);
+
+struct place {
+    struct str suffix; /* What follows the op's name: ".input.2.0", ".input.dim", ".weight". */
+    enum op_key key;
+    enum section section;
+    uint32_t index; /* Of the argument, keyword or output that holds the value, under its key. */
+    uint32_t depth; /* 1 for that argument itself, more inside it, 0 if the key holds a bare leaf. */
+    bool in_object; /* An object lies between that argument and the value, not only lists. */
+};
+
+enum leaf_kind {
+    LEAF_NULL,
+    LEAF_TENSOR, /* Whatever has a dtype, NumPy arrays too. */
+    LEAF_SIZE,
+    LEAF_SLICE,
+    LEAF_ELLIPSIS,
+    LEAF_PEER,  /* An argument named src, dst, group_src or group_dst. */
+    LEAF_GROUP, /* torch.ProcessGroup. */
+    LEAF_SCALAR,
+};
+
+enum requires_grad { GRAD_ABSENT, GRAD_FALSE, GRAD_TRUE };
+
+struct form {
+    enum leaf_kind kind;
+    enum requires_grad requires_grad;
+    uint32_t index; /* Below the dump's form_count, so that a writer can cache by form. */
+    struct str type;
+    struct str dtype, shape; /* As the table shows them: "<class 'int'>", "[2, 3]", "None". */
+    bool has_md5_key;
+    /* The leaf's own fields in file order; None for LEAF_NULL. In a LEAF_TENSOR, the members Max, Min,
+     * Mean, Norm and md5 only keep their places: they are None here, and the value has their content.
+     * The same goes for data_name in every kind. */
+    struct pyval fields;
+    /* For the tensor of a PyTorch P2POp, a dict of class_type, op, peer, tag and group_id. Else None. */
+    struct pyval p2p;
+    /* The checksum of a value without an md5 of its own: a CRC, a peer's text, "00000000", "N/A". */
+    struct str checksum;
+};
+
+struct value {
+    const struct place *place;
+    const struct form *form;
+    struct pyval stats[STAT_COUNT]; /* A tensor's own; for other leaves, what stands in for them. */
+    struct str md5;                 /* Empty if null or absent. */
+    struct str data_name;           /* Empty if nothing was saved. Not checked: it may hold "/" or NUL. */
+};
+
+static inline struct str value_checksum(const struct value *value)
+{
+    return value->md5.len ? value->md5 : value->form->checksum;
+}
+
+/* Its data_name less the extension if it has one, else the op's name and its place. */
+void value_add_name(struct buffer *out, struct str op_name, const struct value *value);
+struct str value_name(struct arena *arena, struct str op_name, const struct value *value);
+
+/* The product of a tensor's shape, saturating. 0 for other leaves. */
+uint64_t value_element_count(const struct value *value);

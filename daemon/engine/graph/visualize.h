@@ -1,0 +1,14 @@
+/* visualize.h - the graph_visualize job: one or two dumps in, one .vis.db out. */
+#pragma once
+
+#include "engine/run/run.h"
+
+struct visualize_options {
+    const char *target;
+    const char *golden; /* NULL builds the target alone. */
+    const char *output;
+    const char *layer_mapping; /* NULL when the flag is absent; "" for the flag without a file. */
+    bool fuzzy_match, overflow_check, tensor_log;
+};
+
+bool visualize_run(const struct visualize_options *options, struct run *run, struct error *err);

@@ -1,0 +1,54 @@
+#include "engine/run/run.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+
+void run_init(struct run *run, struct parallel *parallel, struct run_observer observer, const char *tag)
+{
+    *run = (struct run){.parallel = parallel, .observer = observer, .tag = tag};
+    summary_init(&run->summary);
+}
+
+void run_fini(struct run *run)
+{
+    staging_destroy(run->staging);
+    run->staging = NULL;
+    summary_fini(&run->summary);
+}
+
+bool run_open_output(struct run *run, const char *folder, mode_t mode, struct error *err)
+{
+    run->staging = staging_create(folder, run->tag, mode, err);
+    return run->staging != NULL;
+}
+
+void run_declare_units(struct run *run, const struct unit_id *units, size_t count)
+{
+    if (run->observer.units)
+        run->observer.units(run->observer.context, units, count);
+}
+
+void run_progress(struct run *run, size_t unit, const char *stage, double fraction)
+{
+    if (run->observer.progress)
+        run->observer.progress(run->observer.context, unit, stage, fraction);
+}
+
+void run_message(struct run *run, enum message_level level, const char *format, ...)
+{
+    char *text;
+    va_list args;
+
+    if (!run->observer.message)
+        return;
+    va_start(args, format);
+    int length = vasprintf(&text, format, args);
+    va_end(args);
+    if (length < 0)
+        alloc_fail();
+    run->observer.message(run->observer.context, level, text);
+    free(text);
+}

@@ -1,0 +1,77 @@
+/* summary.h - what a job tells its user at the end. Its size does not grow with the input.
+ *
+ * Any thread may add to it, and the result does not depend on their order. Read it once they have ended.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+
+#include "base/alloc.h"
+#include "base/str.h"
+
+enum verdict { VERDICT_PASS, VERDICT_WARNING, VERDICT_ERROR, VERDICT_COUNT };
+
+/* What the verdict alone does not tell about a line. docs/compare.md explains each. */
+enum note {
+    NOTE_UNMATCHED,
+    NOTE_DTYPE_REFUSED,
+    NOTE_NO_FILE,
+    NOTE_UNREADABLE,
+    NOTE_NONFINITE_DIFFERS,
+    NOTE_IMAGINARY_DIFFERS,
+    NOTE_VALUE_DIFFERS,
+    NOTE_SHAPE_DIFFERS,
+    NOTE_NO_CHECKSUM,
+    NOTE_LARGE_ERROR,
+    NOTE_SPELLING_ONLY,
+    NOTE_COUNT
+};
+
+struct str verdict_name(enum verdict verdict);
+struct str note_name(enum note note);
+
+/* The unit of work: one rank in one step. */
+struct unit_id {
+    int64_t step, rank; /* UNIT_UNKNOWN when the paths do not tell. */
+};
+enum { UNIT_UNKNOWN = -1 };
+
+/* A worker counts into its own tally, and adds that to the summary once. */
+struct tally {
+    uint64_t verdicts[VERDICT_COUNT];
+    uint64_t notes[NOTE_COUNT];
+    uint64_t golden_only; /* Rows or nodes of the golden run that nothing matched. */
+};
+
+/* `notes` holds BIT(note) for each that applies. */
+void tally_count(struct tally *tally, enum verdict verdict, unsigned notes);
+void tally_add(struct tally *total, const struct tally *part);
+
+struct finding {
+    struct unit_id unit;
+    uint64_t position; /* In the unit's order of execution. */
+    enum verdict verdict;
+    char *name, *reason;
+};
+
+enum { SUMMARY_FINDINGS_MAX = 10 };
+
+struct summary {
+    pthread_mutex_t lock;
+    const char *counted; /* "rows" or "nodes"; NULL for a job that judges nothing. A string constant. */
+    struct tally tally;
+    /* The first to fail: errors before warnings, then by step, position and rank. */
+    struct finding findings[SUMMARY_FINDINGS_MAX];
+    size_t finding_count;
+    VECTOR(char *) remarks; /* Sentences to print as they are, in order. */
+};
+
+void summary_init(struct summary *summary);
+void summary_fini(struct summary *summary);
+
+void summary_add_tally(struct summary *summary, const struct tally *tally);
+/* A unit need offer only its first SUMMARY_FINDINGS_MAX of each verdict. */
+void summary_add_finding(struct summary *summary, struct unit_id unit, uint64_t position, enum verdict verdict,
+                         struct str name, struct str reason);
+void summary_remark(struct summary *summary, const char *format, ...) PRINTF_LIKE(2, 3);
