@@ -1,0 +1,25 @@
+#include "engine/mapping/entry_use.h"
+
+/* A data mapping made for another model misses with every one of its million lines. */
+enum { WARNINGS_MAX = 50 };
+
+void entry_uses_warn(const struct yaml_file *file, const struct entry_use *uses, size_t count, struct run *run)
+{
+    size_t idle = 0;
+
+    yaml_file_warn_replaced(file, run);
+    for (size_t i = 0; i < count; i++) {
+        unsigned reached = atomic_load(&uses[i].reached);
+
+        if (reached & BIT(REACH_GOLDEN) || ++idle > WARNINGS_MAX)
+            continue;
+        if (reached & BIT(REACH_TARGET))
+            run_warn(run, "%s: line %zu: \"%.*s\" matches nothing in the golden", file->path, uses[i].line,
+                     STR_ARG(uses[i].to));
+        else
+            run_warn(run, "%s: line %zu: \"%.*s\" matches nothing in the target", file->path, uses[i].line,
+                     STR_ARG(uses[i].from));
+    }
+    if (idle > WARNINGS_MAX)
+        run_warn(run, "%s: %zu more entries match nothing", file->path, idle - WARNINGS_MAX);
+}

@@ -1,0 +1,219 @@
+#include "engine/mapping/layer_tree.h"
+
+#include <inttypes.h>
+
+static const struct str root_type = STR_INIT("TopLayer");
+
+static void tree_init(struct layer_tree *tree, struct arena *arena)
+{
+    *tree = (struct layer_tree){.root = ARENA_NEW(arena, struct layer_node)};
+    tree->root->type = root_type;
+    tree->last = tree->root;
+    map_init(&tree->children, arena, 0);
+}
+
+void layer_tree_fini(struct layer_tree *tree)
+{
+    buffer_free(&tree->key);
+}
+
+static struct str child_key(struct layer_tree *tree, const struct layer_node *parent, struct str name)
+{
+    uintptr_t address = (uintptr_t)parent;
+
+    tree->key.len = 0;
+    buffer_add_bytes(&tree->key, &address, sizeof address);
+    buffer_add(&tree->key, name);
+    return buffer_str(&tree->key);
+}
+
+static struct layer_node *add_child(struct layer_tree *tree, struct layer_node *parent, struct str name)
+{
+    bool added;
+    struct map_entry *entry = map_put_copy(&tree->children, child_key(tree, parent, name), &added);
+
+    if (added) {
+        struct layer_node *node = ARENA_NEW(tree->children.arena, struct layer_node);
+
+        *node = (struct layer_node){
+            .parent = parent, .depth = parent->depth + 1, .name = name, .type = name, .least_child_number = UINT64_MAX};
+        entry->pointer = tree->last = tree->last->next = node;
+    }
+    return entry->pointer;
+}
+
+static struct layer_node *add_path(struct layer_tree *tree, struct str path)
+{
+    struct layer_node *node = tree->root;
+
+    while (path.len)
+        node = add_child(tree, node, str_pop_first(&path));
+    return node;
+}
+
+const struct layer_node *layer_tree_descend(struct layer_tree *tree, const struct layer_node *node, struct str path)
+{
+    do
+        node = node ? map_get(&tree->children, child_key(tree, node, str_pop_first(&path))) : NULL;
+    while (path.len);
+    return node;
+}
+
+bool layer_op_has_path(const struct op *op)
+{
+    return op->kind <= OP_GRADIENTS && str_segment_count(op->name) >= 4;
+}
+
+static bool is_module(struct str name)
+{
+    return str_starts_with(name, STR("Module.")) || str_starts_with(name, STR("Cell."));
+}
+
+/* Splits <prefix>.<path>.<type>.<two more parts>. Older dumps do not number their gradients. */
+static struct str split_name(struct str name, struct str *type)
+{
+    if (!str_equal(str_pop_last(&name), STR("parameters_grad")))
+        str_pop_last(&name);
+    *type = str_pop_last(&name);
+    str_pop_first(&name);
+    return name;
+}
+
+static bool holds_any(struct str text, const char *const *words)
+{
+    while (*words && !str_contains(text, str_from(*words)))
+        words++;
+    return *words != NULL;
+}
+
+/* Old dumps record the calls that a framework's own function makes. That function's name tells them from the
+ * calls that the module makes itself. */
+static struct str framework_function(const struct pyval *frames, enum framework framework)
+{
+    static const char *const torch_ends[] = {"in forward,", "in backward,", NULL};
+    static const char *const mindspore_ends[] = {"construct", NULL};
+    static const char *const framework_files[] = {"package/torch", "site-packages/torch", "package/mindspore",
+                                                  "site-packages/mindspore", NULL};
+    static const char *const wrapper_files[] = {"msprobe", "MindSpeed", NULL};
+    static const char *const wrapper_functions[] = {"construct", "__call__", NULL};
+    size_t start = 0, end = 0;
+    struct frame frame, outermost = {0};
+
+    for (; end < frames->count; end++) {
+        struct str text = pyval_str(&frames->items[end]);
+
+        if (str_contains(text, STR("Template")))
+            start = end + 1;
+        else if (start && holds_any(text, framework == FRAMEWORK_MINDSPORE ? mindspore_ends : torch_ends))
+            break;
+    }
+    while (start < end && frame_parse(pyval_str(&frames->items[start++]), &frame) &&
+           holds_any(frame.file, framework_files))
+        outermost = frame;
+    if (holds_any(outermost.file, wrapper_files) || holds_any(outermost.function, wrapper_functions))
+        return (struct str){0};
+    return outermost.function;
+}
+
+static struct layer_node *own_node(struct layer_tree *tree, const struct layered_dump *dump, const struct op *op)
+{
+    struct str type, parent_type, path = split_name(op->name, &type);
+
+    if (is_module(op->name) || op->kind == OP_GRADIENTS)
+        return add_path(tree, path);
+
+    const struct construct_entry *entry = construct_find(dump->construct, op->name);
+    struct layer_node *node =
+        entry && is_module(entry->parent) ? add_path(tree, split_name(entry->parent, &parent_type)) : tree->root;
+    bool is_compiled = str_starts_with(op->name, STR("Primitive.")) || str_starts_with(op->name, STR("Jit."));
+    const struct stack *stack = dump->stacks->is_flat && !is_compiled ? stacks_find(dump->stacks, op->name) : NULL;
+    struct str function = stack ? framework_function(&stack->frames, dump->dump->framework) : (struct str){0};
+
+    return add_child(tree, function.len ? add_child(tree, node, function) : node, type);
+}
+
+/* The op that decides where `op` goes: a backward op follows its forward one. */
+static const struct op *leading_op(const struct dump *dump, const struct op *op, struct buffer *name)
+{
+    size_t at = op->kind == OP_BACKWARD ? str_find_last(op->name, STR(".backward")) : STR_NOT_FOUND;
+
+    if (at == STR_NOT_FOUND)
+        return op;
+    name->len = 0;
+    buffer_add(name, str_slice(op->name, 0, at));
+    buffer_add(name, STR(".forward"));
+    buffer_add(name, str_skip(op->name, at + STR(".backward").len));
+    const struct op *forward = dump_find(dump, buffer_str(name));
+    return forward ? forward : op;
+}
+
+/* The last number in the name of a child of <ParallelTransformer>.layers. */
+static bool layer_number(const struct layer_node *node, uint64_t *number)
+{
+    const struct layer_node *list = node->parent;
+    size_t end = node->name.len, start;
+
+    if (!list->parent || !list->parent->is_pipeline || !str_equal(list->name, STR("layers")))
+        return false;
+    while (end > 0 && !str_is_digits(str_slice(node->name, end - 1, end)))
+        end--;
+    for (start = end; start > 0 && str_is_digits(str_slice(node->name, start - 1, start));)
+        start--;
+    return str_to_u64(str_slice(node->name, start, end), number);
+}
+
+/* Copies `raw` into `tree` with each pipeline stage's layers counted from 0: MindSpore numbers them across
+ * the stages, and PyTorch within each. */
+static void renumber_layers(struct layer_tree *tree, const struct layer_tree *raw)
+{
+    uint64_t number;
+
+    for (struct layer_node *node = raw->root->next; node; node = node->next)
+        if (layer_number(node, &number))
+            node->parent->least_child_number = MIN(node->parent->least_child_number, number);
+    raw->root->renumbered = tree->root;
+    for (struct layer_node *node = raw->root->next; node; node = node->next) {
+        struct str name = node->name;
+
+        if (layer_number(node, &number))
+            name = arena_printf(tree->children.arena, "%" PRIu64, number - node->parent->least_child_number);
+        node->renumbered = add_child(tree, node->parent->renumbered, name);
+    }
+}
+
+static void place_op(struct layer_node *node, struct layer_op *item, const struct op *op)
+{
+    item->op = op;
+    *(node->last[op->kind] ? &node->last[op->kind]->next : &node->first[op->kind]) = item;
+    node->last[op->kind] = item;
+    if (node->parent)
+        split_name(op->name, &node->type);
+}
+
+void layer_tree_build(struct layer_tree *tree, struct arena *arena, const struct layered_dump *dump)
+{
+    const struct op *ops = dump->dump->ops;
+    size_t count = dump->dump->op_count;
+    struct layer_node **nodes = ARENA_ARRAY(arena, struct layer_node *, count);
+    struct layer_op *items = ARENA_ARRAY(arena, struct layer_op, count);
+    struct buffer name = {0};
+    struct layer_tree raw;
+
+    tree_init(&raw, arena);
+    for (size_t i = 0; i < count; i++) {
+        struct str type;
+
+        if (!layer_op_has_path(&ops[i]))
+            continue;
+        nodes[i] = own_node(&raw, dump, leading_op(dump->dump, &ops[i], &name));
+        split_name(ops[i].name, &type);
+        nodes[i]->is_pipeline |= str_equal(type, STR("ParallelTransformer"));
+    }
+    tree_init(tree, arena);
+    renumber_layers(tree, &raw);
+    for (size_t i = 0; i < count; i++)
+        if (nodes[i])
+            place_op(nodes[i]->renumbered, &items[i], &ops[i]);
+    layer_tree_fini(&raw);
+    buffer_free(&name);
+}
