@@ -1,0 +1,221 @@
+#include "engine/dump/dump.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/dump/flatten.h"
+#include "engine/dump/pyjson.h"
+
+enum { OPS_BETWEEN_REPORTS = 2048 };
+
+struct loader {
+    struct dump *dump;
+    struct arena *arena;
+    struct pyjson *reader;
+    const struct read_progress *progress;
+    struct flattener flattener;
+    VECTOR(struct op) ops;
+    struct str framework;
+    bool has_data;
+};
+
+static void classify(struct op *op, bool in_debug_file)
+{
+    op->stem = op->name;
+    struct str last = str_pop_last(&op->stem), before = str_pop_last(&op->stem);
+
+    if (in_debug_file || str_equal(last, STR("debug")))
+        op->kind = OP_DEBUG;
+    else if (str_equal(last, STR("parameters_grad")) || str_equal(before, STR("parameters_grad")))
+        op->kind = OP_GRADIENTS;
+    else if (op->stem.len && (str_equal(last, STR("forward")) || str_equal(before, STR("forward"))))
+        op->kind = OP_FORWARD;
+    else if (op->stem.len && (str_equal(last, STR("backward")) || str_equal(before, STR("backward"))))
+        op->kind = OP_BACKWARD;
+    else
+        op->kind = OP_OTHER;
+}
+
+static bool read_op(struct loader *loader, struct str name, struct error *err)
+{
+    struct op op = {.name = arena_str(loader->arena, name), .offset = pyjson_offset(loader->reader)};
+    struct pyval json;
+    bool added;
+
+    if (!pyjson_read(loader->reader, &json, err))
+        return false;
+    classify(&op, loader->dump->is_debug);
+    if (json.kind != PY_DICT && (op.kind == OP_FORWARD || op.kind == OP_BACKWARD))
+        return pyjson_reject(loader->reader, err, "the op %.*s should be a JSON object", STR_ARG(op.name));
+    flatten_op(&loader->flattener, &json, &op);
+
+    struct map_entry *entry = map_put(&loader->dump->op_index, op.name, &added);
+    if (added) {
+        entry->number = loader->ops.count;
+        VECTOR_PUSH(loader->ops, op);
+    } else {
+        loader->ops.items[entry->number] = op;
+    }
+    return true;
+}
+
+static bool read_ops(struct loader *loader, struct error *err)
+{
+    enum pyjson_step step;
+    struct str name;
+
+    if (!pyjson_enter(loader->reader, "\"data\"", err))
+        return false;
+    loader->has_data = true;
+    loader->ops.count = 0;
+    map_init(&loader->dump->op_index, loader->arena, 0);
+    while ((step = pyjson_next_key(loader->reader, &name, err)) == PYJSON_KEY) {
+        if (!read_op(loader, name, err))
+            return false;
+        if (loader->progress && loader->ops.count % OPS_BETWEEN_REPORTS == 0)
+            loader->progress->report(loader->progress->context, pyjson_fraction(loader->reader));
+    }
+    return step == PYJSON_END;
+}
+
+static bool read_header_field(struct loader *loader, struct str key, struct error *err)
+{
+    struct dump *dump = loader->dump;
+    struct pyval value;
+
+    if (!pyjson_read(loader->reader, &value, err))
+        return false;
+    if (str_equal(key, STR("task")))
+        dump->task = arena_str(loader->arena, pyval_str(&value));
+    else if (str_equal(key, STR("level")))
+        dump->level = arena_str(loader->arena, pyval_str(&value));
+    else if (str_equal(key, STR("framework")))
+        loader->framework = arena_str(loader->arena, pyval_str(&value));
+    else if (str_equal(key, STR("dump_data_dir")))
+        dump->data_dir = value.kind == PY_NONE ? DATA_DIR_NULL : pyval_str(&value).len ? DATA_DIR_SET : DATA_DIR_EMPTY;
+    return true;
+}
+
+static bool read_file(struct loader *loader, struct error *err)
+{
+    enum pyjson_step step;
+    struct str key;
+
+    if (!pyjson_enter(loader->reader, "a dump", err))
+        return false;
+    while ((step = pyjson_next_key(loader->reader, &key, err)) == PYJSON_KEY)
+        if (!(str_equal(key, STR("data")) ? read_ops(loader, err) : read_header_field(loader, key, err)))
+            return false;
+    if (step == PYJSON_FAILED || !pyjson_finish(loader->reader, err))
+        return false;
+    return loader->has_data ||
+           error_set(err, "%s: has no \"data\" object, so it is not a dump.json of msprobe", loader->dump->path);
+}
+
+static enum framework framework_of(const struct loader *loader)
+{
+    if (str_equal(loader->framework, STR("mindtorch")))
+        return FRAMEWORK_MINDTORCH;
+    struct str evidence = loader->framework.len ? loader->framework : loader->flattener.forms.first_framework_type;
+    return str_starts_with(evidence, STR("mindspore")) ? FRAMEWORK_MINDSPORE : FRAMEWORK_PYTORCH;
+}
+
+static void finish(struct loader *loader)
+{
+    struct dump *dump = loader->dump;
+
+    dump->op_count = loader->ops.count;
+    dump->ops = arena_copy(loader->arena, loader->ops.items, dump->op_count * sizeof *dump->ops);
+    for (size_t i = 0; i < dump->op_count; i++)
+        dump->value_count += dump->ops[i].value_count;
+    dump->form_count = loader->flattener.forms.by_signature.count;
+    dump->has_md5 = loader->flattener.forms.has_md5;
+    dump->framework = framework_of(loader);
+    dump->is_debug |= str_equal(dump->level, STR("debug"));
+}
+
+const struct dump *dump_load(struct arena *arena, const char *path, const struct read_progress *progress,
+                             struct error *err)
+{
+    struct loader loader = {.arena = arena, .progress = progress, .reader = pyjson_open(path, err)};
+
+    if (!loader.reader) {
+        if (err->errno_value == ENOENT) {
+            error_set(err, "%s: the file is missing; the training job was probably killed before it wrote it", path);
+            err->errno_value = ENOENT;
+        }
+        return NULL;
+    }
+    const char *slash = strrchr(path, '/');
+    struct dump *dump = loader.dump = ARENA_NEW(arena, struct dump);
+    dump->path = arena_str(arena, str_from(path)).data;
+    dump->folder = slash ? arena_str(arena, (struct str){path, (size_t)(slash - path) + (slash == path)}).data : ".";
+    dump->is_debug = strcmp(slash ? slash + 1 : path, "debug.json") == 0;
+
+    flattener_init(&loader.flattener, arena);
+    bool ok = read_file(&loader, err);
+    if (ok)
+        finish(&loader);
+    flattener_fini(&loader.flattener);
+    free(loader.ops.items);
+    pyjson_close(loader.reader);
+    return ok ? dump : NULL;
+}
+
+const struct op *dump_find(const struct dump *dump, struct str name)
+{
+    const struct map_entry *entry = map_find(&dump->op_index, name);
+
+    return entry ? &dump->ops[entry->number] : NULL;
+}
+
+bool dump_read_op(struct arena *arena, const char *path, uint64_t offset, struct pyval *json, struct error *err)
+{
+    struct pyjson *reader = pyjson_open(path, err);
+
+    if (!reader)
+        return false;
+    pyjson_seek(reader, offset);
+    bool ok = pyjson_read(reader, json, err);
+    if (ok)
+        *json = pyval_copy(arena, json);
+    pyjson_close(reader);
+    return ok;
+}
+
+static bool mode_of(const struct dump *dump, enum dump_mode *mode, struct error *err)
+{
+    if (str_equal(dump->task, STR("statistics")))
+        *mode = dump->has_md5 ? MODE_MD5 : MODE_STATISTICS;
+    else if (str_equal(dump->task, STR("tensor")))
+        *mode = MODE_TENSOR;
+    else if (str_equal(dump->task, STR("structure")))
+        *mode = MODE_STRUCTURE;
+    else
+        return error_set(err, "%s: the task is \"%.*s\", and only statistics, tensor and structure can be compared",
+                         dump->path, STR_ARG(dump->task));
+    return true;
+}
+
+bool dump_pair_mode(const struct dump *target, const struct dump *golden, enum dump_mode *mode, struct error *err)
+{
+    enum dump_mode golden_mode = MODE_STRUCTURE;
+
+    if (!mode_of(target, mode, err) || !mode_of(golden, &golden_mode, err))
+        return false;
+    if (!str_equal(target->task, golden->task))
+        return error_set(err, "%s has the task \"%.*s\" but %s has \"%.*s\"; dump both runs with the same task",
+                         target->path, STR_ARG(target->task), golden->path, STR_ARG(golden->task));
+    /* A side without values cannot show whether it would have had checksums. */
+    if (*mode != golden_mode && target->value_count && golden->value_count)
+        return error_set(err, "%s has md5 checksums but %s has none; dump both runs with the same summary_mode",
+                         (target->has_md5 ? target : golden)->path, (target->has_md5 ? golden : target)->path);
+    if (golden_mode == MODE_MD5)
+        *mode = MODE_MD5;
+    return true;
+}
+
+bool dump_pair_crosses_frameworks(const struct dump *target, const struct dump *golden)
+{
+    return (target->framework == FRAMEWORK_PYTORCH) != (golden->framework == FRAMEWORK_PYTORCH);
+}

@@ -1,0 +1,34 @@
+/* pyjson_syntax.h - the grammar behind pyjson.h, on text in memory.
+ *
+ * The text must be followed by SYNTAX_PADDING zero bytes. They end every scan, so the loops need no
+ * bounds check and can load eight bytes at a time.
+ */
+#pragma once
+
+#include "base/alloc.h"
+#include "engine/dump/pyval.h"
+
+enum { SYNTAX_PADDING = 16 };
+
+struct syntax {
+    const char *end;
+    struct arena arena; /* Holds lists, dicts and unescaped strings. Other strings point into the text. */
+    const char *problem, *problem_at;
+
+    /* The unfinished lists and dicts, innermost last. */
+    VECTOR(struct pyval) items;
+    VECTOR(struct pymember) members;
+    struct buffer unescaped;
+};
+
+/* Forgets the values of earlier calls, and starts on a text that ends at `end`. */
+void syntax_reset(struct syntax *syntax, const char *end);
+void syntax_free(struct syntax *syntax);
+
+const char *syntax_skip_space(const char *at);
+
+/* These start at a token and return where it ends; or NULL, with the problem set. */
+const char *syntax_value(struct syntax *syntax, const char *at, unsigned depth, struct pyval *value);
+/* A key with its colon and the space after that. */
+const char *syntax_key(struct syntax *syntax, const char *at, struct str *key);
+const char *syntax_fail(struct syntax *syntax, const char *at, const char *problem);
