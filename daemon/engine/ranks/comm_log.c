@@ -1,0 +1,196 @@
+#include "engine/ranks/comm_log.h"
+
+#include <stdlib.h>
+
+enum { NO_PEER = -1 };
+
+struct call_arguments {
+    int64_t peer;                /* Or the root. */
+    const struct pyval *members; /* NULL for all ranks. */
+    bool has_inputs;
+};
+
+bool op_communicates(struct str name)
+{
+    static const struct str words[] = {STR_INIT("send"),   STR_INIT("recv"),    STR_INIT("broadcast"), STR_INIT("reduce"),
+                                       STR_INIT("gather"), STR_INIT("scatter"), STR_INIT("all_to_all")};
+
+    if (!str_starts_with(name, STR("Distributed.")) && !str_starts_with(name, STR("MintDistributed.")))
+        return false;
+    for (size_t i = 0; i < ARRAY_LEN(words); i++)
+        if (str_contains(name, words[i]))
+            return true;
+    return false;
+}
+
+static int64_t rank_in(const struct pyval *value)
+{
+    return value && value->kind == PY_INT && value->integer >= 0 ? value->integer : NO_PEER;
+}
+
+static struct call_arguments read_arguments(const struct op *op)
+{
+    struct call_arguments arguments = {.peer = NO_PEER};
+    int64_t positional = NO_PEER, in_group = NO_PEER;
+
+    for (const struct value *value = op->values; value < op->values + op->value_count; value++) {
+        const struct place *place = value->place;
+        const struct pyval *members = pyval_get(&value->form->fields, STR("group_ranks"));
+        int64_t number = place->depth == 1 ? rank_in(pyval_get(&value->form->fields, STR("value"))) : NO_PEER;
+
+        arguments.has_inputs |= place->section == SECTION_INPUT;
+        if (!arguments.members && members && members->kind == PY_LIST && members->count)
+            arguments.members = members;
+        if (number == NO_PEER)
+            continue;
+        if (place->key == KEY_INPUT_ARGS && positional == NO_PEER)
+            positional = number;
+        else if (place->key == KEY_INPUT_KWARGS && value->form->kind == LEAF_PEER)
+            *(str_contains(place->suffix, STR(".group_")) ? &in_group : &arguments.peer) = number;
+    }
+    if (arguments.peer != NO_PEER)
+        return arguments;
+    if (in_group == NO_PEER)
+        arguments.peer = positional;
+    else if (!arguments.members)
+        arguments.peer = in_group;
+    else if (in_group < arguments.members->count)
+        arguments.peer = rank_in(&arguments.members->items[in_group]);
+    return arguments;
+}
+
+static uint64_t hash_pair(uint64_t first, uint64_t second)
+{
+    uint64_t both[] = {first, second};
+
+    return str_hash((struct str){(const char *)both, sizeof both});
+}
+
+static int compare_with_folder(const void *rank, const void *folder)
+{
+    int64_t a = *(const int64_t *)rank, b = ((const struct subfolder *)folder)->number;
+
+    return (a > b) - (a < b);
+}
+
+/* The same for any order of the members, and 0 for all ranks, whether they are spelled out or not. */
+static uint64_t hash_members(const struct pyval *members, struct subfolders world)
+{
+    uint64_t sum = 0;
+    size_t dumped = 0;
+
+    for (size_t i = 0; members && i < members->count; i++) {
+        int64_t rank = rank_in(&members->items[i]);
+
+        sum += hash_pair((uint64_t)rank, 0);
+        dumped += bsearch(&rank, world.items, world.count, sizeof *world.items, compare_with_folder) != NULL;
+    }
+    return dumped == world.count ? 0 : sum;
+}
+
+/* Returns the role, so that callers can gather the roles of a batch. */
+static unsigned add_transfer(struct comm_log *log, enum comm_role role, int64_t peer)
+{
+    uint64_t own = (uint64_t)log->rank, other = (uint64_t)peer;
+
+    if (peer != NO_PEER)
+        VECTOR_PUSH(log->exchanges,
+                    (struct comm_exchange){.channel = role == COMM_SENDS ? hash_pair(own, other) : hash_pair(other, own),
+                                           .role = role});
+    return role;
+}
+
+static unsigned add_p2p_op(struct comm_log *log, const struct pyval *p2p)
+{
+    struct str name = pyval_str(pyval_get(p2p, STR("op")));
+    bool sends = str_equal(name, STR("isend"));
+
+    if (!sends && !str_equal(name, STR("irecv")))
+        return 0;
+    return add_transfer(log, sends ? COMM_SENDS : COMM_RECEIVES, rank_in(pyval_get(p2p, STR("peer"))));
+}
+
+/* MindSpore's P2POps are plain containers, so the op's values have lost their peers. */
+static unsigned add_batch_from_file(struct comm_log *log, const struct dump *dump, const struct op *op)
+{
+    struct arena arena = {0};
+    struct pyval json;
+    struct error ignored; /* The file was just read whole. If it has changed since, the call has no partners. */
+    unsigned roles = 0;
+
+    if (dump_read_op(&arena, dump->path, op->offset, &json, &ignored)) {
+        const struct pyval *arguments = pyval_get(&json, STR("input_args"));
+        const struct pyval *batch = arguments && arguments->kind == PY_LIST && arguments->count
+                                        ? &arguments->items[0]
+                                        : pyval_get(pyval_get(&json, STR("input_kwargs")), STR("p2p_op_list"));
+
+        for (size_t i = 0; batch && batch->kind == PY_LIST && i < batch->count; i++)
+            roles |= add_p2p_op(log, &batch->items[i]);
+    }
+    arena_free(&arena);
+    return roles;
+}
+
+static unsigned add_batch(struct comm_log *log, const struct dump *dump, const struct op *op, bool has_inputs)
+{
+    unsigned roles = 0;
+
+    /* The outputs repeat the arguments. */
+    for (const struct value *value = op->values; value < op->values + op->value_count; value++)
+        if (!has_inputs || value->place->section == SECTION_INPUT)
+            roles |= add_p2p_op(log, &value->form->p2p);
+    return roles ? roles : add_batch_from_file(log, dump, op);
+}
+
+static unsigned add_collective(struct comm_log *log, struct subfolders world, struct str api,
+                               const struct call_arguments *arguments)
+{
+    bool scatters = str_equal(api, STR("scatter")) || str_equal(api, STR("scatter_object_list"));
+    bool spreads = scatters || str_equal(api, STR("broadcast")) || str_equal(api, STR("broadcast_object_list"));
+    /* scatter's src is optional. */
+    int64_t root = scatters && arguments->has_inputs && arguments->peer == NO_PEER ? 0 : arguments->peer;
+
+    VECTOR_PUSH(log->exchanges,
+                (struct comm_exchange){.channel = hash_pair(str_hash(api), hash_members(arguments->members, world)),
+                                       .role = COMM_COLLECTIVE});
+    return spreads && root != NO_PEER && root != log->rank ? COMM_RECEIVES : COMM_COLLECTIVE;
+}
+
+static unsigned add_exchanges(struct comm_log *log, struct subfolders world, const struct dump *dump,
+                              const struct op *op)
+{
+    static const struct str sends[] = {STR_INIT("send"), STR_INIT("isend"), STR_INIT("send_object_list")};
+    static const struct str receives[] = {STR_INIT("recv"), STR_INIT("irecv"), STR_INIT("recv_object_list")};
+    struct call_arguments arguments = read_arguments(op);
+    struct str api = str_segment(op->name, 1);
+
+    if (str_is_one_of(api, sends, ARRAY_LEN(sends)))
+        return add_transfer(log, COMM_SENDS, arguments.peer);
+    if (str_is_one_of(api, receives, ARRAY_LEN(receives)))
+        return add_transfer(log, COMM_RECEIVES, arguments.peer);
+    if (str_equal(api, STR("batch_isend_irecv")))
+        return add_batch(log, dump, op, arguments.has_inputs);
+    return add_collective(log, world, api, &arguments);
+}
+
+struct op_position comm_log_add(struct comm_log *log, struct subfolders world, const struct dump *dump,
+                                const struct op *op)
+{
+    struct op_position position = {(uint32_t)log->calls.count, log->offset++, op_communicates(op->name)};
+
+    if (position.is_call) {
+        struct comm_call call = {.op = (uint32_t)(op - dump->ops), .first_exchange = (uint32_t)log->exchanges.count};
+
+        call.only_receives = add_exchanges(log, world, dump, op) == COMM_RECEIVES;
+        call.exchange_count = (uint32_t)log->exchanges.count - call.first_exchange;
+        VECTOR_PUSH(log->calls, call);
+        log->offset = 0;
+    }
+    return position;
+}
+
+void comm_log_fini(struct comm_log *log)
+{
+    free(log->calls.items);
+    free(log->exchanges.items);
+}
