@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "engine/dump/op_name.h"
+
 static const struct str root_type = STR_INIT("TopLayer");
 
 static void tree_init(struct layer_tree *tree, struct arena *arena)
@@ -135,15 +137,8 @@ static struct layer_node *own_node(struct layer_tree *tree, const struct layered
 /* The op that decides where `op` goes: a backward op follows its forward one. */
 static const struct op *leading_op(const struct dump *dump, const struct op *op, struct buffer *name)
 {
-    size_t at = op->kind == OP_BACKWARD ? str_find_last(op->name, STR(".backward")) : STR_NOT_FOUND;
+    const struct op *forward = op_forward_name(name, op->name) ? dump_find(dump, buffer_str(name)) : NULL;
 
-    if (at == STR_NOT_FOUND)
-        return op;
-    name->len = 0;
-    buffer_add(name, str_slice(op->name, 0, at));
-    buffer_add(name, STR(".forward"));
-    buffer_add(name, str_skip(op->name, at + STR(".backward").len));
-    const struct op *forward = dump_find(dump, buffer_str(name));
     return forward ? forward : op;
 }
 

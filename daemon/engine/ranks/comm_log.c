@@ -12,8 +12,9 @@ struct call_arguments {
 
 bool op_communicates(struct str name)
 {
-    static const struct str words[] = {STR_INIT("send"),   STR_INIT("recv"),    STR_INIT("broadcast"), STR_INIT("reduce"),
-                                       STR_INIT("gather"), STR_INIT("scatter"), STR_INIT("all_to_all")};
+    static const struct str words[] = {STR_INIT("send"),      STR_INIT("recv"),   STR_INIT("broadcast"),
+                                       STR_INIT("reduce"),    STR_INIT("gather"), STR_INIT("scatter"),
+                                       STR_INIT("all_to_all")};
 
     if (!str_starts_with(name, STR("Distributed.")) && !str_starts_with(name, STR("MintDistributed.")))
         return false;
@@ -95,8 +96,8 @@ static unsigned add_transfer(struct comm_log *log, enum comm_role role, int64_t 
 
     if (peer != NO_PEER)
         VECTOR_PUSH(log->exchanges,
-                    (struct comm_exchange){.channel = role == COMM_SENDS ? hash_pair(own, other) : hash_pair(other, own),
-                                           .role = role});
+                    (struct comm_exchange){
+                        .channel = role == COMM_SENDS ? hash_pair(own, other) : hash_pair(other, own), .role = role});
     return role;
 }
 
