@@ -1,0 +1,166 @@
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/utf8.h"
+#include "engine/merge_result/table_reader.h"
+
+enum { BLOCK_SIZE = 1 << 18, ROW_SIZE_MAX = 1 << 28, CELLS_MAX = 1 << 14 };
+
+enum csv_state {
+    AT_CELL_START,
+    IN_PLAIN,
+    IN_QUOTES,
+    AFTER_QUOTE, /* Which ends the quotes, unless another follows. */
+    AFTER_RETURN,
+};
+
+struct csv_parser {
+    const struct table_sink *sink;
+    char delimiter;
+    enum csv_state state;
+    struct buffer text; /* The row's cells, end to end. */
+    VECTOR(struct str) cells;
+    size_t cell_start;
+    size_t line, row_line;
+};
+
+static char find_delimiter(struct str text, struct str heading)
+{
+    for (size_t at = 0; at + heading.len <= text.len; at++) {
+        if (strncasecmp(text.data + at, heading.data, heading.len) != 0)
+            continue;
+        size_t after = at + heading.len, before = at;
+        while (after < text.len && (text.data[after] == ' ' || text.data[after] == '"'))
+            after++;
+        while (before > 0 && (text.data[before - 1] == ' ' || text.data[before - 1] == '"'))
+            before--;
+        if (after < text.len && text.data[after] && strchr(",;\t|", text.data[after]))
+            return text.data[after];
+        if (before > 0 && text.data[before - 1] && strchr(",;\t|", text.data[before - 1]))
+            return text.data[before - 1];
+    }
+    return ',';
+}
+
+static void end_cell(struct csv_parser *parser)
+{
+    /* The text may still move, so only the length is known. */
+    VECTOR_PUSH(parser->cells, (struct str){NULL, parser->text.len - parser->cell_start});
+    parser->cell_start = parser->text.len;
+}
+
+static bool end_row(struct csv_parser *parser, struct error *err)
+{
+    end_cell(parser);
+    const char *text = buffer_cstr(&parser->text);
+    for (size_t i = 0; i < parser->cells.count; text += parser->cells.items[i++].len)
+        parser->cells.items[i].data = text;
+
+    struct table_row row = {parser->cells.items, parser->cells.count, 0, parser->delimiter};
+    if (!parser->sink->take_row(parser->sink->context, &row, err))
+        return false;
+    parser->text.len = parser->cells.count = parser->cell_start = 0;
+    parser->row_line = ++parser->line;
+    return true;
+}
+
+static const char *take_quoted(struct csv_parser *parser, const char *at, const char *end)
+{
+    const char *quote = memchr(at, '"', (size_t)(end - at)), *stop = quote ? quote : end;
+
+    buffer_add_bytes(&parser->text, at, (size_t)(stop - at));
+    while ((at = memchr(at, '\n', (size_t)(stop - at)))) {
+        parser->line++;
+        at++;
+    }
+    if (quote)
+        parser->state = AFTER_QUOTE;
+    return quote ? quote + 1 : end;
+}
+
+static bool parse_block(struct csv_parser *parser, struct str block, struct error *err)
+{
+    for (const char *at = block.data, *end = at + block.len; at < end;) {
+        if (parser->text.len > ROW_SIZE_MAX || parser->cells.count >= CELLS_MAX)
+            return error_set(err, "the line is too long for a table; is a quote left open?");
+        if (parser->state == IN_QUOTES) {
+            at = take_quoted(parser, at, end);
+        } else if (parser->state == AFTER_RETURN) {
+            at += *at == '\n';
+            parser->state = AT_CELL_START;
+        } else if (*at == '"' && parser->state != IN_PLAIN) {
+            if (parser->state == AFTER_QUOTE)
+                buffer_add_char(&parser->text, '"');
+            parser->state = IN_QUOTES;
+            at++;
+        } else if (*at == ' ' && parser->state == AT_CELL_START) {
+            at++;
+        } else if (*at == parser->delimiter) {
+            end_cell(parser);
+            parser->state = AT_CELL_START;
+            at++;
+        } else if (*at == '\n' || *at == '\r') {
+            if (!end_row(parser, err))
+                return false;
+            parser->state = *at++ == '\r' ? AFTER_RETURN : AT_CELL_START;
+        } else {
+            const char *start = at;
+            while (at < end && *at != parser->delimiter && *at != '\n' && *at != '\r')
+                at++;
+            buffer_add_bytes(&parser->text, start, (size_t)(at - start));
+            parser->state = IN_PLAIN;
+        }
+    }
+    return true;
+}
+
+static bool parse_end(struct csv_parser *parser, struct error *err)
+{
+    if (parser->state == IN_QUOTES)
+        return error_set(err, "the file ends inside quotes; is it cut off?");
+    return (!parser->text.len && !parser->cells.count) || end_row(parser, err);
+}
+
+static bool read_block(int fd, uint64_t offset, struct buffer *block, const char *path, struct error *err)
+{
+    block->len = 0;
+    ssize_t count = file_read_at(fd, buffer_reserve(block, BLOCK_SIZE), BLOCK_SIZE, offset);
+    block->len = count > 0 ? (size_t)count : 0;
+    return count >= 0 || error_errno(err, "%s", path);
+}
+
+bool csv_read(const char *path, struct str heading, const struct table_sink *sink, struct error *err)
+{
+    struct csv_parser parser = {.sink = sink, .line = 1, .row_line = 1};
+    struct buffer block = {0};
+    uint64_t size = 0;
+    int fd = file_open(path, &size, err);
+    bool is_read = fd >= 0 && read_block(fd, 0, &block, path, err), is_parsed = true;
+    uint64_t offset = block.len;
+
+    if (is_read && utf16_has_bom(buffer_str(&block))) {
+        is_read = file_read_text(path, UINT32_MAX, &block, err);
+        offset = size;
+    }
+    struct str text = utf8_skip_bom(buffer_str(&block));
+    parser.delimiter = find_delimiter(str_slice(text, 0, MIN(text.len, BLOCK_SIZE)), heading);
+    while (is_read && text.len && (is_parsed = parse_block(&parser, text, err))) {
+        if (sink->progress)
+            sink->progress(sink->context, (double)offset / (double)MAX(size, offset));
+        is_read = read_block(fd, offset, &block, path, err);
+        text = buffer_str(&block);
+        offset += block.len;
+    }
+    if (is_read && !(is_parsed = is_parsed && parse_end(&parser, err)))
+        error_prefix(err, "%s: line %zu", path, parser.row_line);
+
+    if (fd >= 0)
+        close(fd);
+    free(parser.cells.items);
+    buffer_free(&parser.text);
+    buffer_free(&block);
+    return is_read && is_parsed;
+}

@@ -1,0 +1,19 @@
+/* rank_result.h - what merge_result takes from one rank's table. Only the chosen cells are kept. */
+#pragma once
+
+#include "engine/merge_result/merge_config.h"
+#include "engine/merge_result/result_files.h"
+
+struct rank_result {
+    enum dump_mode mode;
+    struct merge_metrics metrics;
+    bool lacks_metric[MERGE_METRICS_MAX]; /* Older results have fewer columns. */
+    bool *has_api;                        /* For each of the config's. */
+    VECTOR(struct str) names;
+    struct map rows; /* From a name to its cells, a struct str for each metric. */
+};
+
+/* Reports its progress as `unit`. Call rank_result_fini() whether or not it succeeds. */
+bool rank_result_read(struct rank_result *result, struct arena *arena, const struct merge_config *config,
+                      struct rank_files files, struct run *run, size_t unit, struct error *err);
+void rank_result_fini(struct rank_result *result);

@@ -1,0 +1,119 @@
+#include "engine/merge_result/result_files.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <strings.h>
+
+/* Takes `prefix` and the number after it off the front of the name. */
+static bool take_number(struct str *name, struct str prefix, uint64_t *number)
+{
+    if (!str_starts_with(*name, prefix))
+        return false;
+    size_t end = prefix.len + strspn(name->data + prefix.len, "0123456789");
+    if (!str_to_u64(str_slice(*name, prefix.len, end), number))
+        return false;
+    *name = str_skip(*name, end);
+    return true;
+}
+
+/* compare_result_rank<R>[-rank<R>]_<timestamp>[_part_<n>].<csv or xlsx> */
+static bool parse_name(const char *text, struct result_file *file)
+{
+    struct str name = str_from(text);
+    uint64_t rank, golden_rank;
+
+    *file = (struct result_file){0};
+    if (!take_number(&name, STR("compare_result_rank"), &rank) || rank > INT64_MAX)
+        return false;
+    file->rank = (int64_t)rank;
+    take_number(&name, STR("-rank"), &golden_rank);
+    if (!take_number(&name, STR("_"), &file->stamp))
+        return false;
+    take_number(&name, STR("_part_"), &file->part);
+    file->is_xlsx = strcasecmp(name.data, ".xlsx") == 0;
+    return file->is_xlsx || strcasecmp(name.data, ".csv") == 0;
+}
+
+/* By rank, with the table to take first. */
+static int compare_files(const void *left, const void *right)
+{
+    const struct result_file *a = left, *b = right;
+
+    if (a->rank != b->rank)
+        return a->rank < b->rank ? -1 : 1;
+    if (a->stamp != b->stamp)
+        return a->stamp > b->stamp ? -1 : 1;
+    if (a->is_xlsx != b->is_xlsx)
+        return a->is_xlsx ? -1 : 1;
+    return a->part != b->part ? (a->part < b->part ? -1 : 1) : strcmp(a->path, b->path);
+}
+
+static struct result_file *list_files(struct arena *arena, const char *folder, size_t *count, struct error *err)
+{
+    VECTOR(struct result_file) files = {0};
+    DIR *listing = opendir(folder);
+    struct result_file file;
+
+    if (!listing) {
+        error_errno(err, "%s", folder);
+        return NULL;
+    }
+    for (const struct dirent *entry; errno = 0, (entry = readdir(listing));) {
+        if (parse_name(entry->d_name, &file)) {
+            file.path = arena_printf(arena, "%s/%s", folder, entry->d_name).data;
+            VECTOR_PUSH(files, file);
+        }
+    }
+    bool ok = errno == 0 || error_errno(err, "%s", folder);
+    struct result_file *sorted = arena_copy(arena, files.items, files.count * sizeof file);
+
+    closedir(listing);
+    free(files.items);
+    *count = files.count;
+    if (*count)
+        qsort(sorted, *count, sizeof file, compare_files);
+    return ok ? sorted : NULL;
+}
+
+/* Takes the first table among one rank's files. */
+static bool take_table(const struct result_file *files, size_t count, struct rank_files *table, struct error *err)
+{
+    *table = (struct rank_files){files, files->part ? 0 : 1};
+    for (size_t i = 0; files->part && i < count && files[i].stamp == files->stamp && files[i].is_xlsx == files->is_xlsx;
+         i++)
+        if (files[i].part != ++table->count)
+            return error_set(err, "%s: part %zu of this table is missing", files[i].path, table->count);
+    return true;
+}
+
+const struct rank_files *result_files_find(struct arena *arena, const char *folder, struct run *run, size_t *count,
+                                           struct error *err)
+{
+    size_t file_count = 0, passed_over = 0;
+    const struct result_file *files = list_files(arena, folder, &file_count, err);
+    struct rank_files *ranks = ARENA_ARRAY(arena, struct rank_files, file_count);
+
+    if (!files)
+        return NULL;
+    *count = 0;
+    for (size_t start = 0, end; start < file_count; start = end) {
+        for (end = start; end < file_count && files[end].rank == files[start].rank;)
+            end++;
+        if (!take_table(files + start, end - start, &ranks[*count], err))
+            return NULL;
+        passed_over += ranks[(*count)++].count < end - start;
+    }
+    if (*count < 2) {
+        error_set(err,
+                  "%s: merging needs the results of at least two ranks, and this folder has %zu; they are named "
+                  "compare_result_rank<R>_<timestamp>.csv or .xlsx",
+                  folder, *count);
+        return NULL;
+    }
+    if (passed_over)
+        run_warn(run, "%s: %zu of %zu ranks have more than one result, and the newest of each is taken", folder,
+                 passed_over, *count);
+    return ranks;
+}

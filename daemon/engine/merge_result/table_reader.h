@@ -1,0 +1,31 @@
+/* table_reader.h - the rows of a CSV file or an xlsx workbook, one at a time.
+ *
+ * Memory follows the longest row, plus a workbook's shared strings or all of a UTF-16 file. Errors name the
+ * file and the line or row, also those of the sink.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/str.h"
+
+struct table_row {
+    const struct str *cells; /* They last until the sink returns. A workbook's booleans read True and False. */
+    size_t count;
+    size_t sheet;   /* From 0. */
+    char delimiter; /* 0 in a workbook. */
+};
+
+/* False stops the reading. */
+typedef bool table_row_sink(void *context, const struct table_row *row, struct error *err);
+
+struct table_sink {
+    table_row_sink *take_row;
+    void (*progress)(void *context, double fraction); /* May be NULL. */
+    void *context;
+};
+
+/* The delimiter (comma, semicolon, tab or bar) is the one next to `heading`, a name in the header line. */
+bool csv_read(const char *path, struct str heading, const struct table_sink *sink, struct error *err);
+
+/* All worksheets, in the workbook's order. Rows without cells are left out. */
+bool xlsx_read(const char *path, const struct table_sink *sink, struct error *err);
