@@ -48,6 +48,9 @@ $(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: proto/%.proto
 $(BUILD)/generated/%.o: $(BUILD)/generated/%.c
 	$(CC) $(INCLUDES) $(CPPFLAGS) $(COMMON_FLAGS) -c -o $@ $<
 
+# The tensor code is written for the vectoriser. Neither flag changes a result.
+$(BUILD)/obj/daemon/engine/tensor/%.o: FILE_FLAGS := -ftree-vectorize -fno-trapping-math
+
 $(BUILD)/obj/%.o: %.c | $(PROTO_HEADER)
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(INCLUDES) $(CPPFLAGS) $(COMMON_FLAGS) $(FILE_FLAGS) -MD -MP -c -o $@ $<

@@ -1,0 +1,107 @@
+#include "engine/compare/operand.h"
+
+#include <errno.h>
+
+#include "engine/tensor/reader.h"
+
+static const struct grouped_op {
+    struct str api, sizes_suffix;
+} grouped_ops[] = {
+    {STR_INIT("npu_grouped_matmul"), STR_INIT(".input.group_list")},
+    {STR_INIT("npu_dequant_swiglu_quant"), STR_INIT(".input.group_index")},
+};
+
+static bool open_file(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err)
+{
+    struct str name = value->data_name;
+
+    if (name.len == 0) {
+        error_set(err, "%s: names no file for this tensor", dump->path);
+        err->errno_value = ENOENT;
+        return false;
+    }
+    if (memchr(name.data, '\0', name.len))
+        return error_set(err, "%s: the data_name that starts \"%.*s\" holds a NUL", dump->path, STR_ARG(name));
+    if (str_contains(name, STR("/")) || str_equal(name, STR("..")))
+        return error_set(err, "%s: the data_name \"%.*s\" is not a name in dump_tensor_data", dump->path,
+                         STR_ARG(name));
+    struct str path = arena_printf(&operand->arena, "%s/dump_tensor_data/%.*s", dump->folder, STR_ARG(name));
+    return tensor_open(&operand->files[operand->file_count++], path.data, err);
+}
+
+bool operand_open(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err)
+{
+    *operand = (struct operand){.files = NULL};
+    operand->files = ARENA_NEW(&operand->arena, struct tensor);
+    if (!open_file(operand, dump, value, err))
+        return false;
+    operand->tensor = operand->files[0];
+    return true;
+}
+
+void operand_close(struct operand *operand)
+{
+    for (size_t i = 0; i < operand->file_count; i++)
+        tensor_close(&operand->files[i]);
+    arena_free(&operand->arena);
+}
+
+/* The keyword argument that holds the group sizes of the op that gave `output`, or NULL. */
+static const struct value *find_group_sizes(const struct dump *dump, const struct value *output)
+{
+    size_t op_end = str_find_last(output->data_name, STR(".output"));
+
+    if (output->place->section != SECTION_OUTPUT || op_end == STR_NOT_FOUND)
+        return NULL;
+    struct str op_name = str_slice(output->data_name, 0, op_end);
+    for (const struct grouped_op *kind = grouped_ops; kind < grouped_ops + ARRAY_LEN(grouped_ops); kind++) {
+        const struct op *op = str_contains(op_name, kind->api) ? dump_find(dump, op_name) : NULL;
+        for (size_t i = 0; op && i < op->value_count; i++)
+            if (str_equal(op->values[i].place->suffix, kind->sizes_suffix))
+                return &op->values[i];
+    }
+    return NULL;
+}
+
+/* A file that cannot be read gets its note on its own line. */
+static bool sum_integers(const struct dump *dump, const struct value *value, double *sum)
+{
+    struct operand sizes;
+    struct error err;
+    double numbers[256];
+    bool ok = operand_open(&sizes, dump, value, &err) && dtypes[sizes.tensor.dtype].family == FAMILY_INTEGER;
+    uint64_t count = ok ? tensor_count(&sizes.tensor) : 0;
+    struct tensor_reader *reader = tensor_reader_create(&sizes.arena, &sizes.tensor, count, &kernel_portable);
+
+    *sum = 0;
+    for (uint64_t first = 0; ok && first < count; first += ARRAY_LEN(numbers)) {
+        size_t size = MIN(count - first, ARRAY_LEN(numbers));
+        ok = tensor_read_doubles(reader, COMPONENT_REAL, first, size, numbers, &err);
+        for (size_t i = 0; ok && i < size; i++)
+            *sum += numbers[i];
+    }
+    operand_close(&sizes);
+    return ok;
+}
+
+void operand_clear_garbage_rows(struct operand *operand, const struct dump *dump, const struct value *value)
+{
+    const struct value *sizes = find_group_sizes(dump, value);
+    struct tensor *tensor = &operand->tensor;
+    unsigned dim = 0;
+    double rows;
+
+    /* A batch of one is not the rows, but the 1 of [1, N] is. */
+    while (dim + 2 < tensor->dims && tensor->sizes[dim] == 1)
+        dim++;
+    if (!sizes || tensor->dims == 0 || !sum_integers(dump, sizes, &rows) || rows < 0 ||
+        rows >= (double)tensor->sizes[dim])
+        return;
+    struct tensor *parts = ARENA_ARRAY(&operand->arena, struct tensor, 2);
+    struct error err;
+    parts[0] = parts[1] = *tensor;
+    tensor_slice(&parts[0], dim, 0, (uint64_t)rows, 1);
+    parts[1].kind = TENSOR_ZEROS;
+    parts[1].sizes[dim] -= (uint64_t)rows;
+    tensor_concatenate(tensor, parts, 2, dim, &err); /* They fit, being the two ends of one tensor. */
+}

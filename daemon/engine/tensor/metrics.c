@@ -1,0 +1,277 @@
+#include "engine/tensor/metrics.h"
+
+#include <assert.h>
+#include <float.h>
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "engine/tensor/reader.h"
+
+/* Both are in elements, and both decide the order of summation. */
+enum {
+    BLOCK = 1 << 20, /* One turn of a worker: about a millisecond. */
+    STRIP = 2048,    /* One call of a kernel, on decoded elements that stay in the L1 cache. */
+};
+
+enum { TARGET, GOLDEN, SIDES };
+
+struct strip {
+    union {
+        _Alignas(64) float floats[SIDES][STRIP];
+        double doubles[SIDES][STRIP];
+    };
+    bool in_float;
+    uint64_t first;
+    size_t count;
+};
+
+struct pass {
+    const struct meter *meter;
+    const struct block_progress *progress;
+    struct tensor sides[SIDES];
+    uint64_t count;
+    struct difference *blocks;
+
+    pthread_mutex_t lock; /* Guards the two below. */
+    size_t failed_block;  /* The first, or SIZE_MAX. */
+    struct error *err;
+};
+
+void meter_init(struct meter *meter, struct parallel *parallel)
+{
+    *meter = (struct meter){parallel, kernel_fastest(), xcalloc(parallel_workers(parallel), sizeof *meter->scratch)};
+}
+
+void meter_fini(struct meter *meter)
+{
+    for (unsigned i = 0; i < parallel_workers(meter->parallel); i++)
+        arena_free(&meter->scratch[i]);
+    free(meter->scratch);
+}
+
+void difference_add(struct difference *total, const struct difference *part)
+{
+    struct sums *sums = &total->sums;
+
+    total->count += part->count;
+    sums->product += part->sums.product;
+    sums->target_square += part->sums.target_square;
+    sums->golden_square += part->sums.golden_square;
+    sums->error_square += part->sums.error_square;
+    sums->max_error = MAX(sums->max_error, part->sums.max_error);
+    sums->max_relative = MAX(sums->max_relative, part->sums.max_relative);
+    sums->past_one_thousandth += part->sums.past_one_thousandth;
+    sums->past_five_thousandths += part->sums.past_five_thousandths;
+    total->nonfinite_moved |= part->nonfinite_moved;
+    total->nonfinite_differs |= part->nonfinite_differs;
+    total->imaginary_differs |= part->imaginary_differs;
+}
+
+double difference_cosine(const struct difference *difference)
+{
+    double target = sqrt(difference->sums.target_square), golden = sqrt(difference->sums.golden_square);
+
+    if (target <= DBL_EPSILON || golden <= DBL_EPSILON)
+        return target <= DBL_EPSILON && golden <= DBL_EPSILON ? 1 : NAN;
+    return difference->sums.product / (target * golden);
+}
+
+static bool same_value(double a, double b)
+{
+    return a == b || (isnan(a) && isnan(b));
+}
+
+/* Notes how the sides differ where one is not finite, and puts zeros there. Written without branches, so
+ * that it vectorises: attention masks are half infinite. */
+#define DEFINE_CLEAR_NONFINITE(name, real, absolute) \
+    static void name(real target[restrict], real golden[restrict], size_t count, struct difference *difference) \
+    { \
+        int moved = 0, differs = 0; \
+        for (size_t i = 0; i < count; i++) { \
+            real t = target[i], g = golden[i]; \
+            int t_nan = t != t, g_nan = g != g, t_inf = absolute(t) == INFINITY, g_inf = absolute(g) == INFINITY; \
+            int clear = t_nan | g_nan | t_inf | g_inf; \
+            moved |= (t_nan ^ g_nan) | (t_inf ^ g_inf); \
+            differs |= t_inf & (t != g); \
+            target[i] = clear ? 0 : t; \
+            golden[i] = clear ? 0 : g; \
+        } \
+        difference->nonfinite_moved = moved; \
+        difference->nonfinite_differs = moved | differs; \
+    }
+
+DEFINE_CLEAR_NONFINITE(clear_nonfinite_floats, float, fabsf)
+DEFINE_CLEAR_NONFINITE(clear_nonfinite_doubles, double, fabs)
+
+static struct sums sum_strip(const struct kernel *kernel, struct strip *strip)
+{
+    size_t padded = strip->count;
+
+    for (; padded % KERNEL_STEP; padded++) {
+        if (strip->in_float)
+            strip->floats[TARGET][padded] = strip->floats[GOLDEN][padded] = 0;
+        else
+            strip->doubles[TARGET][padded] = strip->doubles[GOLDEN][padded] = 0;
+    }
+    return strip->in_float ? kernel->sum_floats(strip->floats[TARGET], strip->floats[GOLDEN], padded)
+                           : kernel->sum_doubles(strip->doubles[TARGET], strip->doubles[GOLDEN], padded);
+}
+
+/* Nearly all strips are finite, so the kernel does not look: its sums tell. */
+static struct difference measure_strip(const struct kernel *kernel, struct strip *strip)
+{
+    struct difference difference = {.count = strip->count, .sums = sum_strip(kernel, strip)};
+
+    if (isfinite(difference.sums.target_square) && isfinite(difference.sums.golden_square))
+        return difference;
+    if (strip->in_float)
+        clear_nonfinite_floats(strip->floats[TARGET], strip->floats[GOLDEN], strip->count, &difference);
+    else
+        clear_nonfinite_doubles(strip->doubles[TARGET], strip->doubles[GOLDEN], strip->count, &difference);
+    difference.sums = sum_strip(kernel, strip);
+    return difference;
+}
+
+/* A lone element keeps its NaN or infinity, and has its relative error in float whatever its dtype, as long
+ * as a float can hold it. Both are as in msprobe. */
+static struct difference measure_lone(const struct kernel *kernel, struct strip *strip)
+{
+    double target = strip->doubles[TARGET][0], golden = strip->doubles[GOLDEN][0];
+    struct difference difference = measure_strip(kernel, strip);
+    bool too_large = isfinite(target - golden) && MAX(fabs(target), fabs(golden)) > FLT_MAX;
+    bool too_small = golden != 0 && (float)golden == 0;
+
+    difference.sums.max_error = fabs(target - golden);
+    if (!too_large && !too_small) {
+        float shift = golden == 0 ? FLT_EPSILON : 0, base = (float)golden + shift;
+        difference.sums.max_relative = fabsf(((float)target + shift - base) / base);
+    }
+    return difference;
+}
+
+static bool read_strip(struct tensor_reader **readers, enum component component, struct strip *strip, struct error *err)
+{
+    for (int side = 0; side < SIDES; side++) {
+        struct tensor_reader *reader = readers[side];
+        if (strip->in_float
+                ? !tensor_read_floats(reader, strip->first, strip->count, strip->floats[side], err)
+                : !tensor_read_doubles(reader, component, strip->first, strip->count, strip->doubles[side], err))
+            return false;
+    }
+    return true;
+}
+
+static bool read_block(const struct pass *pass, struct arena *scratch, uint64_t first, uint64_t end,
+                       struct difference *total, struct error *err)
+{
+    const struct kernel *kernel = pass->meter->kernel;
+    enum dtype_family target = dtypes[pass->sides[TARGET].dtype].family,
+                      golden = dtypes[pass->sides[GOLDEN].dtype].family;
+    struct tensor_reader *readers[SIDES];
+    struct strip strip;
+
+    for (int side = 0; side < SIDES; side++)
+        readers[side] = tensor_reader_create(scratch, &pass->sides[side], end, kernel);
+    strip.in_float = target == FAMILY_FLOAT && golden == FAMILY_FLOAT && pass->count > 1;
+    for (strip.first = first; strip.first < end; strip.first += STRIP) {
+        strip.count = MIN(end - strip.first, STRIP);
+        if (!read_strip(readers, COMPONENT_REAL, &strip, err))
+            return false;
+        struct difference part = pass->count > 1 ? measure_strip(kernel, &strip) : measure_lone(kernel, &strip);
+        if (target == FAMILY_COMPLEX || golden == FAMILY_COMPLEX) {
+            if (!read_strip(readers, COMPONENT_IMAGINARY, &strip, err))
+                return false;
+            for (size_t i = 0; i < strip.count; i++)
+                part.imaginary_differs |= !same_value(strip.doubles[TARGET][i], strip.doubles[GOLDEN][i]);
+        }
+        difference_add(total, &part);
+    }
+    return true;
+}
+
+static void measure_block(void *context, size_t block, unsigned worker)
+{
+    struct pass *pass = context;
+    struct arena *scratch = &pass->meter->scratch[worker];
+    uint64_t first = (uint64_t)block * BLOCK, end = MIN(first + BLOCK, pass->count);
+    struct difference total = {0};
+    struct error err;
+
+    if (!read_block(pass, scratch, first, end, &total, &err)) {
+        pthread_mutex_lock(&pass->lock);
+        if (block < pass->failed_block) {
+            pass->failed_block = block;
+            *pass->err = err;
+        }
+        pthread_mutex_unlock(&pass->lock);
+    }
+    arena_reset(scratch);
+    pass->blocks[block] = total;
+    if (pass->progress)
+        pass->progress->report(pass->progress->context, (double)(end - first) / (double)pass->count);
+}
+
+/* The elements that pass, in the given order of dimensions, between two neighbours in the file. */
+static uint64_t scatter_of(const struct tensor *tensor, const unsigned *order)
+{
+    uint64_t passed = 1, scatter = 1, least_stride = UINT64_MAX;
+
+    for (unsigned i = tensor->dims; i-- > 0; passed *= tensor->sizes[order[i]]) {
+        uint64_t stride = tensor->strides[order[i]];
+        if (stride && stride < least_stride) {
+            least_stride = stride;
+            scatter = passed;
+        }
+    }
+    return scatter;
+}
+
+static void order_as_stored(const struct tensor *tensor, unsigned *order)
+{
+    for (unsigned dim = 0; dim < tensor->dims; dim++) {
+        unsigned at = dim;
+        for (; at > 0 && tensor->strides[order[at - 1]] < tensor->strides[dim]; at--)
+            order[at] = order[at - 1];
+        order[at] = dim;
+    }
+}
+
+/* No metric depends on the order of the pairs, so both sides may be walked as one of them is stored. Two
+ * transposed tensors then cost no more than two plain ones. */
+static void choose_order(struct tensor *sides)
+{
+    unsigned orders[SIDES][TENSOR_DIMS_MAX] = {0};
+    uint64_t costs[SIDES];
+
+    for (int side = 0; side < SIDES; side++)
+        tensor_squeeze(&sides[side]);
+    for (int side = 0; side < SIDES; side++) {
+        order_as_stored(&sides[side], orders[side]);
+        costs[side] = scatter_of(&sides[TARGET], orders[side]) + scatter_of(&sides[GOLDEN], orders[side]);
+    }
+    for (int side = 0; side < SIDES; side++)
+        tensor_permute(&sides[side], orders[costs[TARGET] < costs[GOLDEN] ? TARGET : GOLDEN]);
+}
+
+bool tensors_measure(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
+                     const struct block_progress *progress, struct difference *difference, struct error *err)
+{
+    struct pass pass = {meter,     progress, {*target, *golden}, tensor_count(target), .failed_block = SIZE_MAX,
+                        .err = err};
+    size_t block_count = (pass.count - 1) / BLOCK + 1;
+
+    assert(pass.count > 0 && tensor_shapes_agree(target, golden));
+    if (target->kind == TENSOR_FILE && golden->kind == TENSOR_FILE)
+        choose_order(pass.sides);
+    pass.blocks = xcalloc(block_count, sizeof *pass.blocks);
+    pthread_mutex_init(&pass.lock, NULL);
+    parallel_for(meter->parallel, block_count, measure_block, &pass);
+    pthread_mutex_destroy(&pass.lock);
+    *difference = pass.blocks[0];
+    for (size_t i = 1; i < block_count; i++)
+        difference_add(difference, &pass.blocks[i]);
+    free(pass.blocks);
+    return pass.failed_block == SIZE_MAX;
+}

@@ -1,0 +1,61 @@
+/* tensor.h - a .pt or .npy file as a strided view, and tensors that are put together from such views.
+ *
+ * A tensor only says where its elements are; reader.h and metrics.h read them. It is a plain value: a
+ * copy is another view of the same file, good until the original is closed. Any number of threads may
+ * read one. Making a view reads nothing and allocates nothing.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "engine/tensor/dtype.h"
+
+enum { TENSOR_DIMS_MAX = 64 };
+
+enum tensor_kind { TENSOR_FILE, TENSOR_ZEROS, TENSOR_CONCATENATION, TENSOR_SUM };
+
+struct tensor {
+    enum tensor_kind kind;
+    enum dtype dtype;
+    unsigned dims;
+    uint64_t sizes[TENSOR_DIMS_MAX];
+
+    /* TENSOR_FILE */
+    const char *path;
+    int fd;
+    uint64_t start;                    /* Of the first element, in bytes. */
+    uint64_t strides[TENSOR_DIMS_MAX]; /* In elements. */
+    bool big_endian, negated, conjugated;
+
+    /* TENSOR_CONCATENATION, TENSOR_SUM */
+    const struct tensor *parts;
+    size_t part_count;
+    unsigned joined_dim;
+};
+
+/* Tells the format by the first bytes, and checks that every element lies inside the file. Nothing in
+ * the file is ever executed. `path` must outlive the tensor. Errors name it, and have the errno_value
+ * ENOENT if the file is missing. After a failure there is nothing to close, though closing is harmless. */
+bool tensor_open(struct tensor *tensor, const char *path, struct error *err);
+void tensor_close(struct tensor *tensor);
+
+uint64_t tensor_count(const struct tensor *tensor);
+/* Dimensions of size 1 play no part. */
+bool tensor_shapes_agree(const struct tensor *a, const struct tensor *b);
+/* "[2, 3]". */
+void tensor_add_shape(struct buffer *out, const struct tensor *tensor);
+
+/* These change a TENSOR_FILE view in place. Their arguments must lie inside it. */
+
+/* Drops every dimension of size 1. */
+void tensor_squeeze(struct tensor *tensor);
+/* Keeps the `count` indexes first, first + step, ... of one dimension. */
+void tensor_slice(struct tensor *tensor, unsigned dim, uint64_t first, uint64_t count, uint64_t step);
+/* Dimension i becomes what was dimension order[i]. */
+void tensor_permute(struct tensor *tensor, const unsigned *order);
+
+/* These take one or more parts of any kinds and dtypes, which must outlive the result. They fail if the
+ * shapes do not fit. A sum is computed in double. */
+bool tensor_concatenate(struct tensor *whole, const struct tensor *parts, size_t count, unsigned dim,
+                        struct error *err);
+bool tensor_sum(struct tensor *whole, const struct tensor *parts, size_t count, struct error *err);
