@@ -287,9 +287,6 @@ static bool find_ranks(struct arena *arena, const char *input, struct subfolders
         *ranks = (struct subfolders){ARENA_NEW(arena, struct subfolder), 1};
         ranks->items[0] = (struct subfolder){MAX(unit_from_path(input).rank, 0), input, input};
     }
-    if (!ranks->count && folder.steps.count)
-        return error_set(err, "%s holds steps (%s), and overflow_check reads one: give a folder such as %s", input,
-                         subfolders_describe(arena, folder.steps), folder.steps.items[0].path);
     return ranks->count || dump_folder_reject(&folder, err);
 }
 

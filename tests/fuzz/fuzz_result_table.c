@@ -1,0 +1,33 @@
+/* A compare result as merge_result reads it: as CSV, as a workbook, and as the XML inside one. */
+#include "engine/merge_result/rank_result.h"
+#include "tests/support/scratch.h"
+#include "tests/support/workbook.h"
+
+static void read_result(const char *path, bool is_xlsx)
+{
+    struct str api = STR("a.");
+    struct merge_config config = {.apis = &api, .api_count = 1};
+    struct result_file file = {.path = path, .is_xlsx = is_xlsx};
+    struct rank_result result;
+    struct arena arena = {0};
+    struct error err;
+    struct run run;
+
+    run_init(&run, NULL, (struct run_observer){0}, "fuzz");
+    rank_result_read(&result, &arena, &config, (struct rank_files){&file, 1}, &run, 0, &err);
+    rank_result_fini(&result);
+    run_fini(&run);
+    arena_free(&arena);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct str input = {(const char *)data, size};
+
+    /* A zip's checksums would stop nearly every change before it reached the XML. */
+    if (str_starts_with(input, STR("<")))
+        read_result(workbook_write(input, input), true);
+    else
+        read_result(scratch_write("result", input), str_starts_with(input, STR("PK")));
+    return 0;
+}

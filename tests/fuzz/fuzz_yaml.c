@@ -1,0 +1,28 @@
+/* Every kind of YAML file that drift takes, from the same bytes. */
+#include "engine/mapping/api_mapping.h"
+#include "engine/mapping/layer_mapping.h"
+#include "engine/mapping/name_table.h"
+#include "engine/merge_result/merge_config.h"
+#include "tests/support/scratch.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const char *path = scratch_write("input.yaml", (struct str){(const char *)data, size});
+    struct arena arena = {0};
+    struct name_table table;
+    struct merge_config config;
+    struct merge_metrics metrics;
+    struct error err;
+    struct run run;
+
+    run_init(&run, NULL, (struct run_observer){0}, "fuzz");
+    if (name_table_load(&table, &arena, path, "a: b", &err))
+        entry_uses_warn(table.file, table.entries, table.count, &run);
+    layer_mapping_load(&arena, path, &err);
+    api_mapping_load(&arena, path, &run, &err);
+    if (merge_config_load(&config, &arena, path, &run, &err))
+        merge_config_metrics(&config, MODE_STATISTICS, &metrics, &err);
+    run_fini(&run);
+    arena_free(&arena);
+    return 0;
+}

@@ -1,0 +1,1 @@
+<w><si><t>NPU Name</t></si><row r="1"><c t="s"><v>0</v></c><c><is><t>Max diff</t></is></c><c><v>MaxRelativeErr</v></c></row><row><c r="A2"><is><t>a._x000D_</t></is></c><c t="b"><v>1</v></c><c><v>0.5</v></c></row></w>

@@ -1,0 +1,7 @@
+TopLayer: &t
+  h: layers
+  a.b: "c(1)"
+Block:
+  <<: *t
+  ? ln
+  : norm

@@ -1,0 +1,3 @@
+api:
+- Distributed.all_reduce
+compare_index: [Max diff]

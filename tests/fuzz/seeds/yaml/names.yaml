@@ -1,0 +1,3 @@
+# names
+fc.Dense: 'fc.Linear'
+h.: layers.
