@@ -95,6 +95,20 @@ bool pyval_equal(const struct pyval *a, const struct pyval *b)
     return true;
 }
 
+bool pyval_same_text(const struct pyval *a, const struct pyval *b)
+{
+    struct buffer first = {0}, second = {0};
+
+    if (or_none(a)->kind == or_none(b)->kind)
+        return pyval_equal(a, b);
+    pyval_add_text(&first, a);
+    pyval_add_text(&second, b);
+    bool same = str_equal(buffer_str(&first), buffer_str(&second));
+    buffer_free(&first);
+    buffer_free(&second);
+    return same;
+}
+
 struct pyval pyval_copy(struct arena *arena, const struct pyval *value)
 {
     struct pyval copy = *or_none(value);

@@ -1,0 +1,48 @@
+#include "engine/compare/advisor.h"
+
+static bool may_be_nondeterministic(const struct op *op)
+{
+    static const struct str apis[] = {STR_INIT("conv2d"),   STR_INIT("conv3d"),     STR_INIT("matmul"),
+                                      STR_INIT("nll_loss"), STR_INIT("layer_norm"), STR_INIT("lstm")};
+    struct str stem = op->stem;
+
+    return str_is_one_of(str_pop_last(&stem), apis, ARRAY_LEN(apis));
+}
+
+static const char *advice_for(const struct row *row)
+{
+    enum section section = row->value->place->section;
+    bool backward = row->op->kind == OP_BACKWARD || row->op->kind == OP_GRADIENTS;
+
+    if (section == SECTION_DEBUG)
+        return "This value was saved by hand. Save the values that it is computed from, to find where they part.";
+    if (section == SECTION_INPUT || section == SECTION_PARAMETERS)
+        return backward ? "This gradient differs before the op runs. See whether the forward pass already differs."
+                        : "This input differs before the op runs. Find what produced it, and suspect an in-place "
+                          "op or overwritten memory.";
+    if (may_be_nondeterministic(row->op))
+        return "This op may not be deterministic. Run both jobs again in deterministic mode.";
+    return backward ? "The difference starts in this op. Examine its backward implementation."
+                    : "The difference starts in this op. Examine its forward implementation.";
+}
+
+bool advisor_write(const struct pairing *pairing, const struct row *suspect, char **text, struct error *err)
+{
+    const char *prefix = planned_pair_prefix(pairing->arena, pairing->files, "advisor");
+    struct staged_file *file = staged_file_create(pairing->job->run->staging, prefix, STAMP_SECONDS, ".txt", err);
+    struct buffer content = {0};
+
+    if (suspect) {
+        buffer_printf(&content, "Line: %td\nSuspect Nodes: ", suspect - pairing->target.items);
+        /* A line break in a name would pass for another field. */
+        for (size_t i = 0; i < suspect->name.len; i++)
+            buffer_add_char(&content, (char)((unsigned char)suspect->name.data[i] < ' ' ? ' ' : suspect->name.data[i]));
+        buffer_printf(&content, "\nExpert Advice: %s\n", advice_for(suspect));
+    } else {
+        buffer_add(&content, STR("Line: NA\nSuspect Nodes: NA\nExpert Advice: No line is an error or a warning.\n"));
+    }
+    bool ok = file && staged_file_write(file, buffer_str(&content), err) && staged_file_finish(file, err);
+    *text = ok ? xstrdup(buffer_cstr(&content)) : NULL;
+    buffer_free(&content);
+    return ok;
+}

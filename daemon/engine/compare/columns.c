@@ -1,0 +1,175 @@
+#include "engine/compare/columns.h"
+
+#include <math.h>
+
+#define NOT_AVAILABLE STR("N/A")
+
+static void add_names(struct sheet_rows *rows, const char *const *names)
+{
+    for (; *names; names++)
+        sheet_add_text(rows, str_from(*names));
+}
+
+#define ADD_NAMES(rows, ...) add_names(rows, (const char *const[]){__VA_ARGS__, NULL})
+
+void columns_add_header(const struct columns *columns, struct sheet_rows *rows)
+{
+    ADD_NAMES(rows, "NPU Name", "Bench Name", "NPU Dtype", "Bench Dtype", "NPU Tensor Shape", "Bench Tensor Shape",
+              "NPU Requires_grad", "Bench Requires_grad");
+    for (size_t i = 0; i < metric_count(columns->mode); i++)
+        sheet_add_text(rows, metric_name(columns->mode, i));
+    if (columns->mode == MODE_MD5)
+        ADD_NAMES(rows, "NPU MD5", "BENCH MD5");
+    else
+        ADD_NAMES(rows, "NPU max", "NPU min", "NPU mean", "NPU l2norm", "Bench max", "Bench min", "Bench mean",
+                  "Bench l2norm");
+    ADD_NAMES(rows, "Requires_grad Consistent", "Result", "Err_message");
+    if (columns->has_stacks)
+        ADD_NAMES(rows, "NPU_Stack_Info");
+    if (columns->mode == MODE_TENSOR)
+        ADD_NAMES(rows, "Data_name");
+    if (columns->mode == MODE_TENSOR && columns->has_accuracy)
+        ADD_NAMES(rows, "Accuracy Reached or Not");
+    ADD_NAMES(rows, "Note");
+    sheet_end_row(rows, ROW_HEADER);
+}
+
+struct str columns_encode_stack(struct arena *arena, enum sheet_format format, const struct stack *stack)
+{
+    struct sheet_rows rows = {.format = format};
+    struct buffer text = {0};
+
+    pyval_add_repr(&text, &stack->frames);
+    sheet_add_text(&rows, buffer_str(&text));
+    struct str cell = arena_str(arena, buffer_str(&rows.cells));
+    buffer_free(&text);
+    sheet_rows_free(&rows);
+    return cell;
+}
+
+/* Adds what was gathered in `scratch`, and empties it. */
+static void add_gathered(struct sheet_rows *rows, struct buffer *scratch)
+{
+    sheet_add_text(rows, buffer_str(scratch));
+    scratch->len = 0;
+}
+
+static void add_forms(struct sheet_rows *rows, const struct line *line)
+{
+    static const struct str grads[] = {
+        [GRAD_ABSENT] = STR_INIT("N/A"), [GRAD_FALSE] = STR_INIT("False"), [GRAD_TRUE] = STR_INIT("True")};
+    static const struct form absent = {.dtype = STR_INIT("N/A"), .shape = STR_INIT("N/A")};
+    const struct form *target = line->target->form, *golden = line->golden ? line->golden->form : &absent;
+
+    sheet_add_text(rows, line->name);
+    sheet_add_text(rows, line->golden_name);
+    sheet_add_text(rows, target->dtype);
+    sheet_add_text(rows, golden->dtype);
+    sheet_add_text(rows, target->shape);
+    sheet_add_text(rows, golden->shape);
+    sheet_add_text(rows, grads[target->requires_grad]);
+    sheet_add_text(rows, grads[golden->requires_grad]);
+}
+
+static void add_metric(struct sheet_rows *rows, struct buffer *scratch, enum dump_mode mode, const struct cell *cell)
+{
+    /* msprobe writes an infinite difference without the space that guards other infinities. */
+    if (cell->kind == CELL_FLOAT && (mode == MODE_TENSOR || !isinf(cell->number))) {
+        sheet_add_double(rows, cell->number);
+    } else if (cell->kind == CELL_PERCENT) {
+        sheet_add_percent(rows, cell->number);
+    } else if (cell->kind == CELL_INTEGER) {
+        sheet_add_int(rows, (int64_t)cell->integer);
+    } else {
+        cell_add_text(scratch, cell);
+        add_gathered(rows, scratch);
+    }
+}
+
+static void add_statistics(struct sheet_rows *rows, struct buffer *scratch, const struct value *value)
+{
+    for (size_t i = 0; i < STAT_COUNT; i++) {
+        const struct pyval *statistic = value ? &value->stats[i] : NULL;
+
+        if (!statistic) {
+            sheet_add_text(rows, NOT_AVAILABLE);
+        } else if (statistic->kind == PY_FLOAT) {
+            sheet_add_double(rows, statistic->number);
+        } else if (statistic->kind == PY_INT) {
+            sheet_add_int(rows, statistic->integer);
+        } else {
+            pyval_add_text(scratch, statistic);
+            add_gathered(rows, scratch);
+        }
+    }
+}
+
+static struct pyval file_name(const struct value *value)
+{
+    return pyval_from_str(!value ? NOT_AVAILABLE : value->data_name.len ? value->data_name : STR("-1"));
+}
+
+static struct str accuracy_reached(const struct line *line)
+{
+    const struct cell *cosine = &line->metrics[METRIC_COSINE], *error = &line->metrics[METRIC_MAX_ABS];
+
+    if (cosine->kind == CELL_SHAPE_UNMATCHED)
+        return STR("Unmatched");
+    if (cosine->kind == CELL_NOT_AVAILABLE)
+        return STR("No");
+    if (cosine->kind != CELL_FLOAT || error->kind != CELL_FLOAT)
+        return STR("None");
+    bool missed = cosine->number < 0.9 || error->number > 1 || (cosine->number < 0.99 && error->number > 0.001);
+    return missed ? STR("No") : STR("Yes");
+}
+
+static void add_tensor_columns(const struct columns *columns, struct sheet_rows *rows, struct buffer *scratch,
+                               const struct line *line)
+{
+    struct pyval names[] = {file_name(line->target), file_name(line->golden)};
+
+    pyval_add_repr(scratch, &(struct pyval){.kind = PY_LIST, .count = ARRAY_LEN(names), .items = names});
+    add_gathered(rows, scratch);
+    if (columns->has_accuracy)
+        sheet_add_text(rows, accuracy_reached(line));
+}
+
+static void add_notes(struct sheet_rows *rows, struct buffer *scratch, unsigned notes)
+{
+    for (; notes; notes &= notes - 1) {
+        if (scratch->len)
+            buffer_add_char(scratch, ' ');
+        buffer_add(scratch, note_name((enum note)__builtin_ctz(notes)));
+    }
+    add_gathered(rows, scratch);
+}
+
+void columns_add_line(const struct columns *columns, struct sheet_rows *rows, struct buffer *scratch,
+                      const struct line *line, struct str stack_cell)
+{
+    static const enum row_style highlights[VERDICT_COUNT] = {ROW_PLAIN, ROW_YELLOW, ROW_RED};
+
+    scratch->len = 0;
+    add_forms(rows, line);
+    for (size_t i = 0, count = metric_count(columns->mode); i < count; i++)
+        add_metric(rows, scratch, columns->mode, &line->metrics[i]);
+    if (columns->mode == MODE_MD5) {
+        sheet_add_text(rows, value_checksum(line->target));
+        sheet_add_text(rows, line->golden ? value_checksum(line->golden) : NOT_AVAILABLE);
+    } else {
+        add_statistics(rows, scratch, line->target);
+        add_statistics(rows, scratch, line->golden);
+    }
+    sheet_add_bool(rows, line_requires_grad_consistent(DIALECT_TABLE, line));
+    sheet_add_text(rows, verdict_name(line->verdict));
+    line_add_messages(scratch, DIALECT_TABLE, line);
+    add_gathered(rows, scratch);
+    if (stack_cell.len)
+        buffer_add(&rows->cells, stack_cell);
+    else if (columns->has_stacks)
+        sheet_add_text(rows, NOT_AVAILABLE);
+    if (columns->mode == MODE_TENSOR)
+        add_tensor_columns(columns, rows, scratch, line);
+    add_notes(rows, scratch, line->notes);
+    sheet_end_row(rows, columns->highlight ? highlights[line->verdict] : ROW_PLAIN);
+}

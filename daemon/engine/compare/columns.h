@@ -1,0 +1,20 @@
+/* columns.h - the table's header, and a judged line as its cells. */
+#pragma once
+
+#include "engine/compare/line.h"
+#include "engine/dump/stacks.h"
+#include "engine/report/sheet_rows.h"
+
+struct columns {
+    enum dump_mode mode;
+    bool has_stacks, has_accuracy, highlight;
+};
+
+void columns_add_header(const struct columns *columns, struct sheet_rows *rows);
+
+/* A stack as an encoded cell. Stacks are most of a table's bytes, so each is encoded once. */
+struct str columns_encode_stack(struct arena *arena, enum sheet_format format, const struct stack *stack);
+
+/* `stack_cell` is from columns_encode_stack(), or empty for none. `scratch` is any buffer. */
+void columns_add_line(const struct columns *columns, struct sheet_rows *rows, struct buffer *scratch,
+                      const struct line *line, struct str stack_cell);

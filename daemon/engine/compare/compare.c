@@ -1,0 +1,126 @@
+#include "engine/compare/compare.h"
+
+#include <stdlib.h>
+
+#include "engine/compare/advisor.h"
+#include "engine/compare/table.h"
+
+enum { ADVICE_SHOWN_MAX = 8 };
+
+struct unit_result {
+    char *failure, *advice; /* On the heap, or NULL. */
+};
+
+struct tables {
+    const struct compare_job *job;
+    struct pairing_memory *memory; /* For each worker. */
+    struct unit_result *results;
+};
+
+static bool write_unit(const struct pairing *pairing, struct unit_result *result, struct error *err)
+{
+    const struct row *suspect = NULL;
+
+    return table_write(pairing, &suspect, err) &&
+           (!pairing->job->settings.advisor || advisor_write(pairing, suspect, &result->advice, err));
+}
+
+static void compare_unit(void *context, size_t unit, unsigned worker)
+{
+    struct tables *tables = context;
+    const struct compare_job *job = tables->job;
+    struct unit_result *result = &tables->results[unit];
+    struct pairing pairing;
+    struct error err;
+
+    if (!pairing_load(job, unit, &tables->memory[worker], &pairing, &err) ||
+        (pairing.matches && !write_unit(&pairing, result, &err)))
+        result->failure = xasprintf("%s%s", planned_pair_label(pairing.arena, pairing.files), err.text);
+    /* A lone failure is the job's own error. */
+    if (result->failure && job->plan.count > 1)
+        run_message(job->run, MESSAGE_ERROR, "%s", result->failure);
+    run_progress(job->run, unit, result->failure ? "failed" : "done", 1);
+}
+
+static void show_advice(const struct tables *tables, struct arena *arena)
+{
+    const struct plan *plan = &tables->job->plan;
+    struct summary *summary = &tables->job->run->summary;
+    size_t count = 0;
+
+    for (size_t i = 0; i < plan->count; i++) {
+        const char *text = tables->results[i].advice;
+        if (!text || ++count > ADVICE_SHOWN_MAX)
+            continue;
+        const char *label = planned_pair_label(arena, &plan->pairs[i]);
+        for (const char *end; (end = strchr(text, '\n')); text = end + 1)
+            summary_remark(summary, "%s%.*s", label, (int)(end - text), text);
+    }
+    if (count > ADVICE_SHOWN_MAX)
+        summary_remark(summary, "The advice for %zu more ranks is in their advisor files.", count - ADVICE_SHOWN_MAX);
+}
+
+static bool check_failures(const struct tables *tables, struct error *err)
+{
+    const struct plan *plan = &tables->job->plan;
+    const char *first = NULL;
+    size_t count = 0;
+
+    for (size_t i = 0; i < plan->count; i++)
+        if (tables->results[i].failure && count++ == 0)
+            first = tables->results[i].failure;
+    if (first && plan->count == 1)
+        return error_set(err, "%s", first);
+    if (first)
+        return error_set(err, "%zu of %zu ranks could not be compared; %s%s", count, plan->count,
+                         count > 1 ? "the first is " : "", first);
+    return plan->failed_step_count == 0 ||
+           error_set(err, "%zu of the steps could not be compared", plan->failed_step_count);
+}
+
+static bool write_tables(const struct compare_job *job, struct arena *arena, struct error *err)
+{
+    unsigned workers = parallel_workers(job->run->parallel);
+    struct tables tables = {job, ARENA_ARRAY(arena, struct pairing_memory, workers),
+                            ARENA_ARRAY(arena, struct unit_result, job->plan.count)};
+
+    job->run->summary.counted = "rows";
+    parallel_for(job->run->parallel, job->plan.count, compare_unit, &tables);
+    show_advice(&tables, arena);
+    bool ok = staging_publish(job->run->staging, err) && check_failures(&tables, err);
+    for (size_t i = 0; i < job->plan.count; i++) {
+        free(tables.results[i].failure);
+        free(tables.results[i].advice);
+    }
+    for (unsigned i = 0; i < workers; i++)
+        pairing_memory_free(&tables.memory[i]);
+    return ok;
+}
+
+static bool refuse_missing_features(const struct compare_options *options, struct error *err)
+{
+    if (options->data_mapping || options->cell_mapping || options->api_mapping || options->layer_mapping)
+        return error_set(err, "-dm, -cm, -am and -lm are not available in this version of drift");
+    if (options->diff_analyze)
+        return error_set(err, "-da is not available in this version of drift");
+    if (options->consistent_check != BACKEND_NONE)
+        return error_set(err, "--consistent_check is not available in this version of drift");
+    return true;
+}
+
+bool compare_run(const struct compare_options *options, struct run *run, struct error *err)
+{
+    struct arena arena = {0};
+    struct compare_job job = {.run = run};
+    bool ok = refuse_missing_features(options, err) &&
+              compare_settings_resolve(&arena, run, options, &job.settings, err) &&
+              plan_build(&arena, run, job.settings.options.target, job.settings.options.golden, &job.plan, err) &&
+              run_open_output(run, options->output, 0666, err);
+
+    if (ok) {
+        plan_declare_units(&job.plan, run);
+        ok = write_tables(&job, &arena, err);
+    }
+    arena_free(&arena);
+    return ok;
+}

@@ -1,0 +1,273 @@
+/* msprobe's verdicts, kept as they are because scripts rely on them, and drift's notes on what they miss. */
+#include "engine/compare/rules.h"
+
+#include <math.h>
+
+#include "engine/compare/line.h"
+#include "engine/dump/dtype.h"
+
+enum exemption {
+    EXEMPT_FROM_NOTHING,
+    EXEMPT_INPUTS, /* Its inputs include a receiving buffer that holds garbage. */
+    EXEMPT_FROM_ALL,
+};
+
+/* The metrics of an op's inputs, or of its outputs, taken together. */
+struct extremes {
+    double norm_error; /* The largest, as a fraction. */
+    double cosine, ratio;
+};
+
+struct op_view {
+    enum exemption exemption;
+    struct extremes inputs, outputs;
+    const struct line *first_output;
+};
+
+/* By name and not by section, as msprobe does: all lines of a module called "output" are outputs. */
+static bool is_output(const struct line *line)
+{
+    return str_contains(line->name, STR(".output."));
+}
+
+static enum exemption exemption_of(struct str api)
+{
+    static const struct str from_all[] = {
+        STR_INIT("empty"),         STR_INIT("empty_like"),
+        STR_INIT("empty_strided"), STR_INIT("empty_with_format"),
+        STR_INIT("new_empty"),     STR_INIT("new_empty_strided"),
+        STR_INIT("numpy"),         STR_INIT("to"),
+        STR_INIT("__setitem__"),
+    };
+    static const struct str inputs[] = {STR_INIT("_reduce_scatter_base"), STR_INIT("_all_gather_base"),
+                                        STR_INIT("all_to_all_single"), STR_INIT("batch_isend_irecv")};
+
+    if (str_is_one_of(api, from_all, ARRAY_LEN(from_all)))
+        return EXEMPT_FROM_ALL;
+    return str_is_one_of(api, inputs, ARRAY_LEN(inputs)) ? EXEMPT_INPUTS : EXEMPT_FROM_NOTHING;
+}
+
+static void lower_to(double *least, const struct cell *cell)
+{
+    if (cell->kind == CELL_FLOAT && cell->number < *least)
+        *least = cell->number;
+}
+
+static void widen(struct extremes *extremes, enum dump_mode mode, const struct line *line)
+{
+    const struct cell *norm = &line->metrics[METRIC_RELATIVE + STAT_NORM];
+
+    if (mode == MODE_TENSOR) {
+        lower_to(&extremes->cosine, &line->metrics[METRIC_COSINE]);
+        lower_to(&extremes->ratio, &line->metrics[METRIC_ONE_THOUSANDTH]);
+    } else if (mode == MODE_STATISTICS && norm->kind == CELL_PERCENT && norm->number / 100 > extremes->norm_error) {
+        extremes->norm_error = norm->number / 100;
+    }
+}
+
+static struct op_view view_op(enum dump_mode mode, const struct line *lines, size_t count)
+{
+    struct op_view op = {.inputs = {.cosine = 1, .ratio = 1}, .outputs = {.cosine = 1, .ratio = 1}};
+    bool has_input = false;
+
+    for (const struct line *line = lines; line < lines + count; line++) {
+        bool output = is_output(line);
+
+        widen(output ? &op.outputs : &op.inputs, mode, line);
+        if (output && !op.first_output)
+            op.first_output = line;
+        if (!output && !has_input)
+            op.exemption = exemption_of(str_segment(line->name, 1));
+        has_input |= !output;
+    }
+    return op;
+}
+
+/* 0 for what is finite or no number; else one value each for NaN, inf and -inf. */
+static int nonfinite_class(const struct pyval *value)
+{
+    double number = value->number;
+
+    if (value->kind != PY_FLOAT && (value->kind != PY_STR || !pyval_loose_number(value, &number)))
+        return 0;
+    return isfinite(number) ? 0 : isnan(number) ? 1 : number > 0 ? 2 : 3;
+}
+
+static bool has_nonfinite_bound(const struct value *value)
+{
+    return value && (nonfinite_class(&value->stats[STAT_MAX]) || nonfinite_class(&value->stats[STAT_MIN]));
+}
+
+bool line_turns_nonfinite(const struct line *line)
+{
+    return has_nonfinite_bound(line->target) && !has_nonfinite_bound(line->golden);
+}
+
+static bool has_large_norm_error(const struct line *line)
+{
+    const struct cell *cell = &line->metrics[METRIC_RELATIVE + STAT_NORM];
+
+    return (cell->kind == CELL_PERCENT && cell->number > 50) || (cell->kind == CELL_FLOAT && isinf(cell->number));
+}
+
+static bool scalars_differ(const struct pyval *target, const struct pyval *golden)
+{
+    double t, g;
+
+    if (target->kind != golden->kind && (target->kind == PY_FLOAT || golden->kind == PY_FLOAT) &&
+        pyval_number(target, &t) && pyval_number(golden, &g))
+        return t != g;
+    return !pyval_same_text(target, golden);
+}
+
+static unsigned rule_if(enum rule rule, bool fires)
+{
+    return fires ? BIT(rule) : 0;
+}
+
+static bool lacks_shape(const struct form *form)
+{
+    return str_equal(form->shape, STR("None"));
+}
+
+/* dtype, shape and requires_grad. A graph skips a field that is null, and holds a surplus parameter to all three. */
+static unsigned form_rules(enum dialect dialect, const struct line *line)
+{
+    const struct form *t = line->target->form, *g = line->golden ? line->golden->form : NULL;
+    unsigned fired = BIT(RULE_REQUIRES_GRAD) | BIT(RULE_DTYPE) | BIT(RULE_SHAPE);
+
+    if (g)
+        fired = rule_if(RULE_REQUIRES_GRAD, t->requires_grad != g->requires_grad) |
+                rule_if(RULE_DTYPE, !str_equal(t->dtype, g->dtype) && !str_contains(line->golden_name, STR("qkv")) &&
+                                        !str_contains(line->golden_name, STR("gate_up"))) |
+                rule_if(RULE_SHAPE, !str_equal(t->shape, g->shape));
+    if (dialect == DIALECT_TABLE || !fired)
+        return g ? fired : 0;
+    g = g ? g : t;
+    return fired & ~(rule_if(RULE_REQUIRES_GRAD, t->requires_grad == GRAD_ABSENT || g->requires_grad == GRAD_ABSENT) |
+                     rule_if(RULE_DTYPE, t->kind == LEAF_NULL || g->kind == LEAF_NULL) |
+                     rule_if(RULE_SHAPE, lacks_shape(t) || lacks_shape(g)));
+}
+
+static unsigned checksum_rules(enum dialect dialect, const struct line *line)
+{
+    const struct str absent = STR("N/A");
+    struct str t = value_checksum(line->target), g = line->golden ? value_checksum(line->golden) : absent;
+
+    if (dialect == DIALECT_GRAPH)
+        return line->golden ? rule_if(RULE_CHECKSUM, !str_equal(t, g)) : BIT(RULE_CHECKSUM_ABSENT);
+    return rule_if(str_equal(t, absent) || str_equal(g, absent) ? RULE_CHECKSUM_ABSENT : RULE_CHECKSUM,
+                   !str_equal(t, g));
+}
+
+/* The rules that hold an op's outputs against its inputs. */
+static unsigned flow_rules(enum dump_mode mode, const struct op_view *op, const struct line *line)
+{
+    const struct extremes *in = &op->inputs, *out = &op->outputs;
+    bool first = line == op->first_output;
+
+    if (mode == MODE_TENSOR)
+        return rule_if(RULE_RATIO, first && in->ratio > 0.9 && out->ratio < 0.1) |
+               rule_if(RULE_COSINE, first && in->cosine > 0.9 && in->cosine - out->cosine > 0.1);
+    return rule_if(RULE_NORM, in->norm_error < 0.1 && has_large_norm_error(line) && is_output(line)) |
+           rule_if(RULE_GROWTH,
+                   first && (in->norm_error == 0 ? out->norm_error > 0.1 : out->norm_error / in->norm_error > 10));
+}
+
+static unsigned fired_rules(const struct judging *how, const struct op_view *op, const struct line *line)
+{
+    if (op->exemption == EXEMPT_FROM_ALL || (op->exemption == EXEMPT_INPUTS && !is_output(line)))
+        return 0;
+    if (how->mode == MODE_MD5)
+        return checksum_rules(how->dialect, line);
+
+    unsigned fired =
+        form_rules(how->dialect, line) |
+        rule_if(RULE_NONFINITE, (line->golden || how->dialect == DIALECT_TABLE) && line_turns_nonfinite(line));
+    if (op->exemption == EXEMPT_INPUTS)
+        return fired;
+    return fired | flow_rules(how->mode, op, line) |
+           rule_if(RULE_SCALAR, line->golden && line->target->form->kind == LEAF_SCALAR &&
+                                    line->golden->form->kind == LEAF_SCALAR &&
+                                    scalars_differ(line->target->stats, line->golden->stats) && !is_output(line));
+}
+
+static bool nonfinite_differs(const struct value *target, const struct value *golden)
+{
+    for (size_t i = 0; i < STAT_COUNT; i++)
+        if (nonfinite_class(&target->stats[i]) != nonfinite_class(&golden->stats[i]))
+            return true;
+    return false;
+}
+
+static bool contents_differ(const struct form *target, const struct form *golden)
+{
+    static const struct str keys[] = {STR_INIT("value"), STR_INIT("format"), STR_INIT("group_ranks")};
+
+    if (target->kind == LEAF_TENSOR || golden->kind == LEAF_TENSOR)
+        return target->kind != golden->kind;
+    for (size_t i = 0; i < ARRAY_LEN(keys); i++) {
+        const struct pyval *t = pyval_get(&target->fields, keys[i]), *g = pyval_get(&golden->fields, keys[i]);
+        if (t && g ? scalars_differ(t, g) : !pyval_equal(t, g))
+            return true;
+    }
+    return false;
+}
+
+static bool is_spelling_only(const struct judging *how, const struct line *line)
+{
+    const struct form *t = line->target->form, *g = line->golden->form;
+    bool one_lacks_grad = t->requires_grad == GRAD_ABSENT || g->requires_grad == GRAD_ABSENT;
+    unsigned excused = rule_if(RULE_DTYPE, dtype_same(t->dtype, g->dtype)) |
+                       rule_if(RULE_REQUIRES_GRAD, how->crosses_frameworks && one_lacks_grad);
+
+    return (line->rules & ERROR_RULES & ~excused) == 0;
+}
+
+static bool has_large_error(enum dump_mode mode, const struct line *line)
+{
+    const struct cell *cosine = &line->metrics[METRIC_COSINE];
+
+    if (mode == MODE_TENSOR)
+        return cosine->kind == CELL_FLOAT && cosine->number < 0.9;
+    return mode == MODE_STATISTICS && has_large_norm_error(line);
+}
+
+static bool lacks_checksum(const struct value *value)
+{
+    return value && value->form->kind == LEAF_TENSOR && value->md5.len == 0;
+}
+
+static unsigned note_if(enum note note, bool applies)
+{
+    return applies ? BIT(note) : 0;
+}
+
+static unsigned notes_of(const struct judging *how, const struct line *line)
+{
+    const unsigned rules_on_values = ERROR_RULES & ~BIT(RULE_REQUIRES_GRAD);
+    const struct value *t = line->target, *g = line->golden;
+    bool md5 = how->mode == MODE_MD5;
+    unsigned notes = note_if(NOTE_NO_CHECKSUM, md5 && (lacks_checksum(t) || lacks_checksum(g)));
+
+    if (!g)
+        return notes | note_if(NOTE_UNMATCHED, !(line->notes & BIT(NOTE_DTYPE_REFUSED)));
+    return notes | note_if(NOTE_NONFINITE_DIFFERS, nonfinite_differs(t, g)) |
+           note_if(NOTE_VALUE_DIFFERS, !(line->rules & rules_on_values) && contents_differ(t->form, g->form)) |
+           note_if(NOTE_SHAPE_DIFFERS, md5 && str_equal(value_checksum(t), value_checksum(g)) &&
+                                           !str_equal(t->form->shape, g->form->shape)) |
+           note_if(NOTE_LARGE_ERROR, line->verdict == VERDICT_PASS && has_large_error(how->mode, line)) |
+           note_if(NOTE_SPELLING_ONLY, line->verdict == VERDICT_ERROR && is_spelling_only(how, line));
+}
+
+void lines_judge(const struct judging *how, struct line *lines, size_t count)
+{
+    if (count == 0)
+        return;
+    struct op_view op = view_op(how->mode, lines, count);
+    for (struct line *line = lines; line < lines + count; line++) {
+        line->rules = fired_rules(how, &op, line);
+        line->verdict = line->rules & ERROR_RULES ? VERDICT_ERROR : line->rules ? VERDICT_WARNING : VERDICT_PASS;
+        line->notes |= notes_of(how, line);
+    }
+}

@@ -1,0 +1,93 @@
+#include "engine/compare/settings.h"
+
+#include <jansson.h>
+
+#include "base/file.h"
+
+enum { INPUT_SIZE_MAX = 1 << 20 };
+
+static bool read_path(struct arena *arena, const char *key, const json_t *value, const char **path, struct error *err)
+{
+    if (!json_is_string(value) && !json_is_null(value))
+        return error_set(err, "\"%s\" should be a path in double quotes", key);
+    if (json_string_length(value))
+        *path = arena_str(arena, str_from(json_string_value(value))).data;
+    return true;
+}
+
+/* msprobe's templates carry these keys with nothing in them. */
+static bool is_unset(const json_t *value)
+{
+    return json_is_null(value) || json_is_false(value) || (json_is_array(value) && json_array_size(value) == 0);
+}
+
+static bool read_field(struct arena *arena, struct run *run, const char *key, const json_t *value,
+                       struct compare_settings *settings, struct error *err)
+{
+    struct compare_options *options = &settings->options;
+
+    if (strcmp(key, "npu_path") == 0)
+        return read_path(arena, key, value, &options->target, err);
+    if (strcmp(key, "bench_path") == 0)
+        return read_path(arena, key, value, &options->golden, err);
+    if (strcmp(key, "stack_path") == 0)
+        return read_path(arena, key, value, &settings->stack_path, err);
+    if (strcmp(key, "is_print_compare_log") == 0) {
+        options->tensor_log |= json_is_true(value);
+        return json_is_boolean(value) || error_set(err, "\"%s\" should be true or false", key);
+    }
+    if (strcmp(key, "rank_id") == 0 || strcmp(key, "step_id") == 0)
+        return is_unset(value) ||
+               error_set(err, "\"%s\" selects MindSpore's static-graph kernel dumps, which drift does not read", key);
+    if (strcmp(key, "common") == 0)
+        return is_unset(value) ||
+               error_set(err, "\"common\" compares plain folders of .npy files, which drift does not do");
+    run_warn(run, "%s: the key \"%s\" is unknown and has no effect", options->input, key);
+    return true;
+}
+
+static bool read_fields(struct arena *arena, struct run *run, json_t *input, struct compare_settings *settings,
+                        struct error *err)
+{
+    for (void *field = json_object_iter(input); field; field = json_object_iter_next(input, field))
+        if (!read_field(arena, run, json_object_iter_key(field), json_object_iter_value(field), settings, err))
+            return false;
+    if (!settings->options.target || !settings->options.golden)
+        return error_set(err, "should be a JSON object with \"npu_path\" and \"bench_path\", but lacks \"%s\"",
+                         settings->options.target ? "bench_path" : "npu_path");
+    return true;
+}
+
+static bool read_input(struct arena *arena, struct run *run, struct compare_settings *settings, struct error *err)
+{
+    const char *path = settings->options.input;
+    struct buffer text = {0};
+    json_error_t problem;
+    bool ok = file_read_text(path, INPUT_SIZE_MAX, &text, err);
+
+    if (ok) {
+        json_t *input = json_loadb(text.data, text.len, JSON_REJECT_DUPLICATES, &problem);
+        if (input)
+            ok = read_fields(arena, run, input, settings, err) || error_prefix(err, "%s", path);
+        else
+            ok = error_set(err, "%s: line %d, column %d: %s", path, problem.line, problem.column, problem.text);
+        json_decref(input);
+    }
+    buffer_free(&text);
+    return ok;
+}
+
+bool compare_settings_resolve(struct arena *arena, struct run *run, const struct compare_options *options,
+                              struct compare_settings *settings, struct error *err)
+{
+    *settings = (struct compare_settings){
+        .options = *options,
+        .advisor = options->input && !options->compare_only,
+        .accuracy_column = options->input != NULL,
+    };
+    settings->options.xlsx |= options->input || options->highlight;
+    if (options->input && !read_input(arena, run, settings, err))
+        return false;
+    settings->wants_stacks = !settings->stack_path || options->stack_mode;
+    return (settings->options.target && settings->options.golden) || error_set(err, "a comparison needs two dumps");
+}

@@ -1,0 +1,174 @@
+#include "engine/report/sheet_rows.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/number.h"
+#include "engine/dump/pyval.h"
+
+void sheet_rows_clear(struct sheet_rows *rows)
+{
+    rows->cells.len = rows->ends.count = 0;
+}
+
+void sheet_rows_free(struct sheet_rows *rows)
+{
+    buffer_free(&rows->cells);
+    free(rows->ends.items);
+    *rows = (struct sheet_rows){.format = rows->format};
+}
+
+/* For xlsx a cell is its kind, then a double, or a length and that many bytes. */
+static void add_xlsx_number(struct sheet_rows *rows, char kind, double number)
+{
+    buffer_add_char(&rows->cells, kind);
+    buffer_add_bytes(&rows->cells, &number, sizeof number);
+}
+
+static void add_xlsx_text(struct sheet_rows *rows, struct str text)
+{
+    buffer_add_char(&rows->cells, SHEET_TEXT);
+    buffer_add_bytes(&rows->cells, &text.len, sizeof text.len);
+    buffer_add(&rows->cells, text);
+}
+
+size_t sheet_read_cell(const struct sheet_rows *rows, size_t offset, struct sheet_cell *cell)
+{
+    const char *data = rows->cells.data;
+
+    *cell = (struct sheet_cell){.kind = (unsigned char)data[offset++]};
+    if (cell->kind != SHEET_TEXT) {
+        memcpy(&cell->number, data + offset, sizeof cell->number);
+        return offset + sizeof cell->number;
+    }
+    memcpy(&cell->text.len, data + offset, sizeof cell->text.len);
+    cell->text.data = data + offset + sizeof cell->text.len;
+    return offset + sizeof cell->text.len + cell->text.len;
+}
+
+static bool starts_a_formula(struct str text)
+{
+    static const struct str full_width[] = {STR_INIT("＋"), STR_INIT("－"), STR_INIT("＝"), STR_INIT("％"),
+                                            STR_INIT("＠")};
+    const char *first = text.data;
+
+    if (text.len && *first != '\xef')
+        return *first == '+' || *first == '-' || *first == '=' || *first == '%' || *first == '@';
+    return text.len >= 3 && str_is_one_of(str_slice(text, 0, 3), full_width, ARRAY_LEN(full_width));
+}
+
+static bool needs_quotes(char byte)
+{
+    return byte == ',' || byte == '"' || byte == '\n' || byte == '\r';
+}
+
+/* True for nearly all names. Looks at eight bytes at once for ';' and anything up to ','. */
+static bool is_plain(struct str text)
+{
+    const uint64_t ones = 0x0101010101010101;
+    uint64_t special = 0, word;
+
+    if (text.len < sizeof word) {
+        for (size_t i = 0; i < text.len; i++)
+            special |= (unsigned char)text.data[i] <= ',' || text.data[i] == ';';
+        return !special;
+    }
+    for (size_t at = 0; at < text.len; at += sizeof word) {
+        memcpy(&word, text.data + MIN(at, text.len - sizeof word), sizeof word);
+        special |= ((word - ones * (',' + 1)) | ((word ^ ones * ';') - ones)) & ~word;
+    }
+    return !(special & ones * 0x80);
+}
+
+/* Some locales split cells at ';' too, so a formula can also start after one. */
+static void add_unusual_csv_text(struct buffer *out, struct str text)
+{
+    struct pyval value = pyval_from_str(text);
+    double number;
+    bool quoted = false, guard = starts_a_formula(text) && !pyval_loose_number(&value, &number);
+
+    for (size_t i = 0; i < text.len && !quoted; i++)
+        quoted = needs_quotes(text.data[i]);
+    char *start = buffer_reserve(out, text.len * 2 + 4), *at = start;
+    if (quoted)
+        *at++ = '"';
+    for (size_t i = 0; i < text.len; i++) {
+        char byte = text.data[i];
+        if (guard || byte == '"')
+            *at++ = guard ? '\'' : '"';
+        *at++ = byte;
+        guard = byte == ';' && starts_a_formula(str_skip(text, i + 1));
+    }
+    if (quoted)
+        *at++ = '"';
+    out->len += (size_t)(at - start);
+}
+
+void sheet_add_text(struct sheet_rows *rows, struct str text)
+{
+    if (rows->format == SHEET_XLSX) {
+        add_xlsx_text(rows, text);
+        return;
+    }
+    if (is_plain(text) && !starts_a_formula(text))
+        buffer_add(&rows->cells, text);
+    else
+        add_unusual_csv_text(&rows->cells, text);
+    buffer_add_char(&rows->cells, ',');
+}
+
+void sheet_add_double(struct sheet_rows *rows, double number)
+{
+    if (isnan(number)) {
+        sheet_add_text(rows, STR("Nan"));
+    } else if (isinf(number)) {
+        sheet_add_text(rows, str_skip(number > 0 ? STR(" inf") : STR(" -inf"), rows->format == SHEET_XLSX));
+    } else if (rows->format == SHEET_XLSX) {
+        add_xlsx_number(rows, SHEET_NUMBER, number);
+    } else {
+        char *text = buffer_reserve(&rows->cells, NUMBER_TEXT_MAX);
+        size_t length = double_format(text, number);
+        text[length] = ',';
+        rows->cells.len += length + 1;
+    }
+}
+
+void sheet_add_percent(struct sheet_rows *rows, double number)
+{
+    if (rows->format == SHEET_XLSX) {
+        char text[NUMBER_TEXT_MAX];
+        size_t length = double_format(text, number);
+        text[length] = '%';
+        add_xlsx_text(rows, (struct str){text, length + 1});
+    } else {
+        buffer_add_double(&rows->cells, number);
+        buffer_add(&rows->cells, STR("%,"));
+    }
+}
+
+void sheet_add_int(struct sheet_rows *rows, int64_t number)
+{
+    if (rows->format == SHEET_XLSX) {
+        add_xlsx_number(rows, SHEET_NUMBER, (double)number);
+    } else if (number == 0) {
+        buffer_add(&rows->cells, STR("0,"));
+    } else {
+        buffer_add_int(&rows->cells, number);
+        buffer_add_char(&rows->cells, ',');
+    }
+}
+
+void sheet_add_bool(struct sheet_rows *rows, bool value)
+{
+    if (rows->format == SHEET_XLSX)
+        add_xlsx_number(rows, SHEET_BOOL, value);
+    else
+        buffer_add(&rows->cells, value ? STR("True,") : STR("False,"));
+}
+
+void sheet_end_row(struct sheet_rows *rows, enum row_style style)
+{
+    if (rows->format == SHEET_CSV)
+        rows->cells.data[rows->cells.len - 1] = '\n';
+    VECTOR_PUSH(rows->ends, (struct row_end){rows->cells.len, style});
+}

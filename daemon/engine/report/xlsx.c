@@ -1,0 +1,169 @@
+#include "engine/report/xlsx.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <xlsxwriter.h>
+
+#include "base/utf8.h"
+
+enum { CELL_UNITS_MAX = 32767 }; /* Excel counts UTF-16 units. */
+static const long ZIP32_SIZE_MAX = 3L << 30;
+
+struct xlsx {
+    struct staged_file *file;
+    char *prefix;
+    lxw_workbook *book; /* NULL once closed. */
+    lxw_worksheet *sheet;
+    lxw_row_t next_row;
+    lxw_format *styles[ROW_STYLE_COUNT];
+    struct buffer text;
+    bool finished;
+};
+
+static bool failed(const struct xlsx *xlsx, lxw_error code, struct error *err)
+{
+    if (errno)
+        return error_errno(err, "writing %s*.xlsx", xlsx->prefix);
+    return error_set(err, "writing %s*.xlsx: %s", xlsx->prefix, lxw_strerror(code));
+}
+
+static lxw_format *add_style(lxw_workbook *book, enum row_style style)
+{
+    lxw_format *format = workbook_add_format(book);
+
+    if (!format)
+        alloc_fail();
+    if (style == ROW_HEADER) {
+        format_set_bold(format);
+    } else {
+        format_set_pattern(format, LXW_PATTERN_SOLID);
+        format_set_bg_color(format, style == ROW_RED ? LXW_COLOR_RED : LXW_COLOR_YELLOW);
+    }
+    return format;
+}
+
+struct xlsx *xlsx_create(struct staging *staging, const char *prefix, struct error *err)
+{
+    struct staged_file *file = staged_file_create(staging, prefix, STAMP_SECONDS, ".xlsx", err);
+    lxw_workbook_options options = {.constant_memory = LXW_TRUE, .tmpdir = (char *)staging_folder(staging)};
+
+    if (!file)
+        return NULL;
+    struct xlsx *xlsx = xcalloc(1, sizeof *xlsx);
+    xlsx->file = file;
+    xlsx->prefix = xstrdup(prefix);
+    xlsx->book = workbook_new_opt(staged_file_path(file), &options);
+    if (!xlsx->book)
+        alloc_fail();
+    for (enum row_style style = ROW_HEADER; style < ROW_STYLE_COUNT; style++)
+        xlsx->styles[style] = add_style(xlsx->book, style);
+    return xlsx;
+}
+
+void xlsx_destroy(struct xlsx *xlsx)
+{
+    if (!xlsx)
+        return;
+    if (xlsx->book) {
+        /* Only writing the workbook would close these. */
+        for (lxw_worksheet *sheet = STAILQ_FIRST(xlsx->book->worksheets); sheet;
+             sheet = STAILQ_NEXT(sheet, list_pointers))
+            fclose(sheet->optimize_tmpfile);
+        lxw_workbook_free(xlsx->book);
+    }
+    if (!xlsx->finished)
+        staged_file_discard(xlsx->file);
+    buffer_free(&xlsx->text);
+    free(xlsx->prefix);
+    free(xlsx);
+}
+
+/* The library does not check its writes to the temporary file that holds a sheet's rows. */
+static bool check_rows_written(struct xlsx *xlsx, struct error *err)
+{
+    FILE *rows = xlsx->sheet->optimize_tmpfile;
+
+    if (ftell(rows) > ZIP32_SIZE_MAX)
+        xlsx->book->options.use_zip64 = LXW_TRUE;
+    return (fflush(rows) == 0 && !ferror(rows)) || failed(xlsx, LXW_ERROR_CREATING_TMPFILE, err);
+}
+
+bool xlsx_add_sheet(struct xlsx *xlsx, const char *name, struct error *err)
+{
+    errno = 0;
+    xlsx->sheet = workbook_add_worksheet(xlsx->book, name);
+    xlsx->next_row = 0;
+    if (!xlsx->sheet)
+        return failed(xlsx, LXW_ERROR_CREATING_TMPFILE, err);
+    worksheet_freeze_panes(xlsx->sheet, 1, 0);
+    return true;
+}
+
+static bool xml_allows(uint32_t code_point)
+{
+    if (code_point < ' ')
+        return code_point == '\t' || code_point == '\n' || code_point == '\r';
+    return code_point != 0xfffe && code_point != 0xffff;
+}
+
+static const char *fit_for_a_cell(struct buffer *out, struct str text)
+{
+    size_t units = 0;
+
+    while (units < MIN(text.len, CELL_UNITS_MAX) && text.data[units] >= ' ' && text.data[units] <= '~')
+        units++;
+    out->len = 0;
+    buffer_add(out, str_slice(text, 0, units));
+    for (text = str_skip(text, units); text.len;) {
+        uint32_t code_point;
+        size_t length = utf8_decode(text, &code_point);
+
+        units += length == 4 ? 2 : 1;
+        if (units > CELL_UNITS_MAX)
+            break;
+        utf8_encode(out, length && xml_allows(code_point) ? code_point : UTF8_REPLACEMENT);
+        text = str_skip(text, length ? length : 1);
+    }
+    return buffer_cstr(out);
+}
+
+static lxw_error write_cell(struct xlsx *xlsx, lxw_col_t column, const struct sheet_cell *cell, lxw_format *style)
+{
+    if (cell->kind == SHEET_NUMBER)
+        return worksheet_write_number(xlsx->sheet, xlsx->next_row, column, cell->number, style);
+    if (cell->kind == SHEET_BOOL)
+        return worksheet_write_boolean(xlsx->sheet, xlsx->next_row, column, cell->number != 0, style);
+    return worksheet_write_string(xlsx->sheet, xlsx->next_row, column, fit_for_a_cell(&xlsx->text, cell->text), style);
+}
+
+bool xlsx_append(struct xlsx *xlsx, const struct sheet_rows *rows, size_t first, size_t count, struct error *err)
+{
+    size_t offset = first ? rows->ends.items[first - 1].offset : 0;
+
+    errno = 0;
+    for (size_t row = first; row < first + count; row++, xlsx->next_row++) {
+        const struct row_end *end = &rows->ends.items[row];
+
+        for (lxw_col_t column = 0; offset < end->offset; column++) {
+            struct sheet_cell cell;
+
+            offset = sheet_read_cell(rows, offset, &cell);
+            lxw_error code = write_cell(xlsx, column, &cell, xlsx->styles[end->style]);
+            if (code != LXW_NO_ERROR)
+                return failed(xlsx, code, err);
+        }
+    }
+    return check_rows_written(xlsx, err);
+}
+
+bool xlsx_finish(struct xlsx *xlsx, struct error *err)
+{
+    errno = 0;
+    lxw_error code = workbook_close(xlsx->book);
+    xlsx->book = NULL;
+    /* Closing copies the rows through another unchecked file. Only errno tells that some were lost. */
+    if (code != LXW_NO_ERROR || errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO)
+        return failed(xlsx, code, err);
+    xlsx->finished = staged_file_finish(xlsx->file, err);
+    return xlsx->finished;
+}

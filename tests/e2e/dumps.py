@@ -1,0 +1,71 @@
+"""Builds small dumps in msprobe's format, and reads drift's tables back."""
+
+import csv
+import json
+from pathlib import Path
+
+import openpyxl
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+
+
+def tensor(norm=1.0, *, shape=(2, 3), dtype="torch.float32", **fields):
+    """A tensor leaf. `fields` adds or replaces keys such as Max, md5 or data_name."""
+    statistics = {"Max": 1.0, "Min": -1.0, "Mean": 0.5, "Norm": norm}
+    return {"type": "torch.Tensor", "dtype": dtype, "shape": list(shape), **statistics, "requires_grad": False} | fields
+
+
+def mindspore_tensor(norm=1.0, *, dtype="Float32", **fields):
+    leaf = tensor(norm, dtype=dtype, type="mindspore.Tensor", **fields)
+    del leaf["requires_grad"]
+    return leaf
+
+
+def scalar(value):
+    return {"type": type(value).__name__, "value": value}
+
+
+def group(ranks, group_id="1"):
+    return {"type": "torch.ProcessGroup", "group_ranks": list(ranks), "group_id": group_id}
+
+
+def forward(inputs=(), outputs=(), *, kwargs=None, parameters=None):
+    op = {"input_args": list(inputs), "input_kwargs": kwargs or {}, "output": list(outputs)}
+    return op | ({"parameters": parameters} if parameters else {})
+
+
+def backward(inputs=(), outputs=()):
+    return {"input": list(inputs), "output": list(outputs)}
+
+
+def frame(line=1, source="y = f(x)", *, file="/home/user/train.py", function="forward"):
+    return f"File {file}, line {line}, in {function}, \n {source}"
+
+
+def write_rank(folder, ops, *, construct=None, stacks=None, file="dump.json", **header):
+    """One rank's folder. `stacks` maps an op to its frames. Files that are not given are not written."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    defaults = {"task": "statistics", "level": "mix", "framework": "pytorch", "dump_data_dir": None}
+    (folder / file).write_text(json.dumps(defaults | header | {"data": ops}, indent=1))
+    if construct is not None:
+        (folder / "construct.json").write_text(json.dumps(construct, indent=1))
+    if stacks is not None:
+        grouped = {str(index): [[op], frames] for index, (op, frames) in enumerate(stacks.items())}
+        (folder / "stack.json").write_text(json.dumps(grouped, indent=1))
+    return folder
+
+
+def write_pair(root, target_ops, golden_ops, **options):
+    """Two step folders with one rank each."""
+    sides = (("target", target_ops), ("golden", golden_ops))
+    return [write_rank(Path(root) / side / "step0" / "rank0", ops, **options).parent for side, ops in sides]
+
+
+def read_table(path):
+    """The lines of a CSV or of a workbook's first sheet, each a dict by column name."""
+    if str(path).endswith(".xlsx"):
+        header, *lines = openpyxl.load_workbook(path).worksheets[0].values
+        return [dict(zip(header, line, strict=True)) for line in lines]
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
