@@ -98,11 +98,11 @@ TEST(test_workbook_cells_of_every_kind)
 TEST(test_a_damaged_workbook_names_the_sheet_and_the_row)
 {
     assert_false(read_sheet("<w><row r='7'><c t='s'><v>3</v></c></row></w>", "<sst/>"));
-    assert_contains(err.text, "book.xlsx: sheet \"Data\", row 7: a cell names a shared string");
+    assert_contains(err.text, "book.xlsx: sheet \"Data\", row 7: xl/data.xml: a cell names a shared string");
     assert_false(read_sheet("<w><row><c r='ZZZZZZZZZZZZZZZZ1'><v>3</v></c></row></w>", "<sst/>"));
     assert_contains(err.text, "beyond the last column");
     assert_false(read_sheet("<w><row><c><v>3", "<sst/>"));
-    assert_contains(err.text, "row 1: the XML is malformed");
+    assert_contains(err.text, "row 1: xl/data.xml: the XML is malformed");
     assert_false(read_sheet("<w/>", "<!DOCTYPE s [<!ENTITY a 'aaaa'>]><sst>&a;</sst>"));
     assert_contains(err.text, "document type");
 }

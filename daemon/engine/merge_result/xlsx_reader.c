@@ -192,12 +192,6 @@ static void on_progress(void *context, size_t bytes)
                              (double)book->done_bytes / (double)MAX(book->total_bytes, book->done_bytes + 1));
 }
 
-static bool read_part(struct workbook *book, const struct zip_member *member, const struct xml_handler *handler,
-                      struct error *err)
-{
-    return xml_part_read(&book->zip, member, handler, book, err) || error_prefix(err, "%.*s", STR_ARG(member->name));
-}
-
 /* Those of "xl/workbook.xml" are in "xl/_rels/workbook.xml.rels"; the package's own are those of "". */
 static bool read_relationships(struct workbook *book, struct str part, struct error *err)
 {
@@ -209,7 +203,7 @@ static bool read_relationships(struct workbook *book, struct str part, struct er
     const struct zip_member *member = map_get(&book->members, name);
     if (!member)
         return error_set(err, "not a workbook: it lacks %s", name.data);
-    return read_part(book, member, &(struct xml_handler){.start = on_relationship}, err);
+    return xml_part_read(&book->zip, member, &(struct xml_handler){.start = on_relationship}, book, err);
 }
 
 static bool read_workbook(struct workbook *book, struct error *err)
@@ -226,13 +220,13 @@ static bool read_workbook(struct workbook *book, struct error *err)
     if (!main_part)
         return error_set(err, "not a workbook: it has no main part");
     if (!read_relationships(book, main_part->name, err) ||
-        !read_part(book, main_part, &(struct xml_handler){.start = on_sheet}, err))
+        !xml_part_read(&book->zip, main_part, &(struct xml_handler){.start = on_sheet}, book, err))
         return false;
     if (book->strings_part) {
         book->total_bytes += book->strings_part->size;
         if (book->strings_part->size > SHARED_SIZE_MAX)
             return error_set(err, "its shared strings take more than %d MiB", SHARED_SIZE_MAX >> 20);
-        if (!read_part(book, book->strings_part, &content, err))
+        if (!xml_part_read(&book->zip, book->strings_part, &content, book, err))
             return false;
     }
     for (book->sheet = 0; book->sheet < book->sheets.count; book->sheet++) {
