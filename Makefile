@@ -19,6 +19,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 include mk/build.mk
 include mk/test.mk
 include mk/lint.mk
+include mk/arm.mk
 
 .PHONY: clean
 clean:

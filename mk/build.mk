@@ -49,7 +49,8 @@ $(BUILD)/generated/%.o: $(BUILD)/generated/%.c
 	$(CC) $(INCLUDES) $(CPPFLAGS) $(COMMON_FLAGS) -c -o $@ $<
 
 # The tensor code is written for the vectoriser. Neither flag changes a result.
-$(BUILD)/obj/daemon/engine/tensor/%.o: FILE_FLAGS := -ftree-vectorize -fno-trapping-math
+VECTOR_FLAGS := -ftree-vectorize -fno-trapping-math
+$(BUILD)/obj/daemon/engine/tensor/%.o: FILE_FLAGS := $(VECTOR_FLAGS)
 
 $(BUILD)/obj/%.o: %.c | $(PROTO_HEADER)
 	@mkdir -p $(@D)

@@ -26,9 +26,19 @@ static struct sums portable_sum_doubles(const double *target, const double *gold
     return plain_sum_doubles(target, golden, count);
 }
 
+static struct sums portable_sum_equal_floats(const float *both, size_t count)
+{
+    return plain_sum_equal_floats(both, count);
+}
+
 const struct kernel kernel_portable = {
-    "portable",          runs_anywhere,        portable_widen_float16, portable_widen_bfloat16,
-    portable_sum_floats, portable_sum_doubles,
+    .name = "portable",
+    .runs_here = runs_anywhere,
+    .widen_float16 = portable_widen_float16,
+    .widen_bfloat16 = portable_widen_bfloat16,
+    .sum_floats = portable_sum_floats,
+    .sum_doubles = portable_sum_doubles,
+    .sum_equal_floats = portable_sum_equal_floats,
 };
 
 static const struct kernel *const kernels[] = {

@@ -31,6 +31,8 @@ struct kernel {
      * not finite, then neither is its side's sum of squares, and the other results mean nothing. */
     struct sums (*sum_floats)(const float *target, const float *golden, size_t count);
     struct sums (*sum_doubles)(const double *target, const double *golden, size_t count);
+    /* What sum_floats gives for a tensor against itself, in a third of the time. */
+    struct sums (*sum_equal_floats)(const float *both, size_t count);
 };
 
 extern const struct kernel kernel_portable, kernel_avx2, kernel_avx512;

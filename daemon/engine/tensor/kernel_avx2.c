@@ -105,7 +105,18 @@ AVX2 static struct sums avx2_sum_doubles(const double *target, const double *gol
     return plain_sum_doubles(target, golden, count);
 }
 
+AVX2 static struct sums avx2_sum_equal_floats(const float *both, size_t count)
+{
+    return plain_sum_equal_floats(both, count);
+}
+
 const struct kernel kernel_avx2 = {
-    "avx2", avx2_runs_here, avx2_widen_float16, avx2_widen_bfloat16, avx2_sum_floats, avx2_sum_doubles,
+    .name = "avx2",
+    .runs_here = avx2_runs_here,
+    .widen_float16 = avx2_widen_float16,
+    .widen_bfloat16 = avx2_widen_bfloat16,
+    .sum_floats = avx2_sum_floats,
+    .sum_doubles = avx2_sum_doubles,
+    .sum_equal_floats = avx2_sum_equal_floats,
 };
 #endif

@@ -93,7 +93,18 @@ AVX512 static struct sums avx512_sum_doubles(const double *target, const double 
     return plain_sum_doubles(target, golden, count);
 }
 
+AVX512 static struct sums avx512_sum_equal_floats(const float *both, size_t count)
+{
+    return plain_sum_equal_floats(both, count);
+}
+
 const struct kernel kernel_avx512 = {
-    "avx512", avx512_runs_here, avx512_widen_float16, avx512_widen_bfloat16, avx512_sum_floats, avx512_sum_doubles,
+    .name = "avx512",
+    .runs_here = avx512_runs_here,
+    .widen_float16 = avx512_widen_float16,
+    .widen_bfloat16 = avx512_widen_bfloat16,
+    .sum_floats = avx512_sum_floats,
+    .sum_doubles = avx512_sum_doubles,
+    .sum_equal_floats = avx512_sum_equal_floats,
 };
 #endif

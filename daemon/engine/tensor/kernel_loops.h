@@ -71,6 +71,20 @@ KERNEL_INLINE struct sums lanes_total(const struct lanes *lanes)
 DEFINE_PLAIN_SUM(plain_sum_floats, float, int32_t, FLT_EPSILON, fabsf)
 DEFINE_PLAIN_SUM(plain_sum_doubles, double, int64_t, DBL_EPSILON, fabs)
 
+KERNEL_INLINE struct sums plain_sum_equal_floats(const float *both, size_t count)
+{
+    double squares[KERNEL_LANES] = {0}, total = 0;
+
+    for (size_t i = 0; i < count; i += KERNEL_LANES) {
+#pragma GCC unroll 4
+        for (size_t lane = 0; lane < KERNEL_LANES; lane++)
+            squares[lane] += (double)both[i + lane] * both[i + lane];
+    }
+    for (size_t lane = 0; lane < KERNEL_LANES; lane++)
+        total += squares[lane];
+    return (struct sums){.product = total, .target_square = total, .golden_square = total};
+}
+
 KERNEL_INLINE void plain_widen_float16(float *restrict out, const uint16_t *restrict raw, size_t count)
 {
     for (size_t i = 0; i < count; i++)

@@ -115,8 +115,13 @@ static struct sums sum_strip(const struct kernel *kernel, struct strip *strip)
         else
             strip->doubles[TARGET][padded] = strip->doubles[GOLDEN][padded] = 0;
     }
-    return strip->in_float ? kernel->sum_floats(strip->floats[TARGET], strip->floats[GOLDEN], padded)
-                           : kernel->sum_doubles(strip->doubles[TARGET], strip->doubles[GOLDEN], padded);
+    if (!strip->in_float)
+        return kernel->sum_doubles(strip->doubles[TARGET], strip->doubles[GOLDEN], padded);
+    /* Weights, and all that comes before a fault, are often the same to the bit. */
+    const void *target = strip->floats[TARGET], *golden = strip->floats[GOLDEN];
+    if (memcmp(target, golden, padded * sizeof(float)) == 0)
+        return kernel->sum_equal_floats(target, padded);
+    return kernel->sum_floats(target, golden, padded);
 }
 
 /* Nearly all strips are finite, so the kernel does not look: its sums tell. */
