@@ -1,0 +1,50 @@
+/* One input is read as each of a rank's three files. What loads as a dump is compared with itself. */
+#include <stdlib.h>
+
+#include "engine/compare/columns.h"
+#include "engine/compare/match.h"
+#include "engine/dump/construct.h"
+#include "tests/support/scratch.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void compare_with_itself(struct arena *arena, const struct dump *dump)
+{
+    struct rows rows = rows_build(arena, dump);
+    struct sheet_rows cells = {.format = SHEET_CSV};
+    struct buffer scratch = {0};
+
+    rows_renumber_backward(arena, &rows);
+    rows_blur_keys(arena, &rows);
+    const struct match *matches = match_in_order(arena, &rows, &rows);
+    for (size_t i = 0; i < rows.count; i++) {
+        const struct row *row = &rows.items[i];
+        struct line line = {.name = row->name, .golden_name = row->name, .target = row->value, .golden = row->value};
+
+        line_measure_statistics(DIALECT_TABLE, &line);
+        lines_judge(&(struct judging){.mode = MODE_STATISTICS}, &line, 1);
+        if (matches[i].golden != row || line.verdict != VERDICT_PASS || line.notes)
+            abort();
+        columns_add_line(&(struct columns){.mode = MODE_STATISTICS}, &cells, &scratch, &line, STR(""));
+    }
+    buffer_free(&scratch);
+    sheet_rows_free(&cells);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const struct str text = {(const char *)data, size};
+    const char *path = scratch_write("dump.json", text);
+    struct arena arena = {0};
+    struct error err;
+    struct frame frame;
+    const struct dump *dump = dump_load(&arena, path, NULL, &err);
+
+    if (dump)
+        compare_with_itself(&arena, dump);
+    stacks_load(&arena, path, &err);
+    construct_load(&arena, path, &err);
+    frame_parse(text, &frame);
+    arena_free(&arena);
+    return 0;
+}

@@ -1,0 +1,152 @@
+#include "engine/dump/construct.h"
+#include "engine/dump/dump.h"
+#include "engine/dump/layout.h"
+#include "engine/dump/stacks.h"
+#include "tests/support/check.h"
+#include "tests/support/scratch.h"
+
+static struct arena arena;
+
+/* Test data is written with ' for ". */
+static const char *write_json(const char *name, const char *json)
+{
+    char *text = (char *)arena_str(&arena, str_from(json)).data;
+
+    for (char *quote = text; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    return scratch_write(name, str_from(text));
+}
+
+static const struct dump *load(const char *json)
+{
+    struct error err;
+    const struct dump *dump = dump_load(&arena, write_json("dump.json", json), NULL, &err);
+
+    REQUIRE(dump);
+    return dump;
+}
+
+TEST(values_come_in_section_order_with_their_places)
+{
+    static const char *const suffixes[] = {".input.0", ".input.1.0", ".input.m.type", ".parameters.w", ".output.0"};
+    const struct dump *dump = load("{'data': {'Module.a.A.forward.0': {'output': [null], 'parameters': {'w': null},"
+                                   "'input_kwargs': {'m': {'type': null}}, 'input_args': [null, [null, 3, []], {}]}}}");
+    const struct op *op = dump_find(dump, STR("Module.a.A.forward.0"));
+
+    assert_int_equal(op->value_count, ARRAY_LEN(suffixes));
+    for (size_t i = 0; i < ARRAY_LEN(suffixes); i++)
+        assert_str(op->values[i].place->suffix, suffixes[i]);
+    assert_int_equal(op->values[1].place->index, 1);
+    assert_int_equal(op->values[1].place->depth, 2);
+    assert_false(op->values[1].place->in_object);
+    assert_true(op->values[2].place->in_object);
+    assert_str(op->stem, "Module.a.A");
+}
+
+TEST(tensors_share_a_form_only_when_all_but_their_statistics_agree)
+{
+    const struct dump *dump = load("{'data': {'Torch.f.0.forward': {'output': ["
+                                   "{'type': 'T', 'dtype': 'f', 'shape': [2], 'Max': 1.5, 'md5': 'aa'},"
+                                   "{'type': 'T', 'dtype': 'f', 'shape': [2], 'Max': 7, 'md5': null},"
+                                   "{'type': 'T', 'dtype': 'f', 'shape': [2.0], 'Max': 7, 'md5': null}]}}}");
+    const struct value *values = dump->ops[0].values;
+
+    assert_ptr_equal(values[0].form, values[1].form);
+    assert_ptr_not_equal(values[1].form, values[2].form);
+    assert_true(values[0].stats[STAT_MAX].number == 1.5);
+    assert_int_equal(values[1].stats[STAT_MAX].integer, 7);
+    assert_str(value_checksum(&values[0]), "aa");
+    assert_str(value_checksum(&values[1]), "00000000");
+    assert_true(dump->has_md5);
+}
+
+TEST(a_repeated_op_takes_the_first_ones_place)
+{
+    const struct dump *dump = load("{'data': {'T.a.0.forward': {}, 'T.b.0.forward': {},"
+                                   "'T.a.0.forward': {'output': [null]}}, 'task': 'tensor'}");
+
+    assert_int_equal(dump->op_count, 2);
+    assert_int_equal(dump->ops[0].value_count, 1);
+    assert_str(dump->task, "tensor");
+}
+
+TEST(an_old_dump_names_its_framework_by_its_first_tensor)
+{
+    assert_int_equal(load("{'data': {}}")->framework, FRAMEWORK_PYTORCH);
+    assert_int_equal(load("{'data': {'T.a.0.forward': {'output': [{'type': 'int'}, {'type': 'mindspore.Tensor'},"
+                          "{'type': 'torch.Tensor'}]}}}")
+                         ->framework,
+                     FRAMEWORK_MINDSPORE);
+}
+
+TEST(both_forms_of_stack_file_are_read)
+{
+    struct error err;
+    const struct stacks *grouped = stacks_load(&arena, write_json("s", "{'0': [['a', 'b'], ['f']], '1': 5}"), &err);
+    const struct stacks *flat = stacks_load(&arena, write_json("s", "{'a': ['f'], 'b': ['f'], 'c': ['g']}"), &err);
+
+    assert_false(grouped->is_flat);
+    assert_str(pyval_str(stacks_find(grouped, STR("b"))->frames.items), "f");
+    assert_true(flat->is_flat);
+    assert_ptr_equal(stacks_find(flat, STR("a")), stacks_find(flat, STR("b")));
+    assert_int_equal(flat->stack_count, 2);
+}
+
+TEST(a_frame_splits_whatever_its_path_and_source_hold)
+{
+    struct frame frame;
+
+    assert_true(frame_parse(STR("File /a, line 1/b.py, line 20, in f, \n print(', line 3, in g')"), &frame));
+    assert_str(frame.file, "/a, line 1/b.py");
+    assert_str(frame.line, "20");
+    assert_str(frame.function, "f");
+    assert_str(frame.source, "print(', line 3, in g')");
+    assert_false(frame_parse(STR("The stack could not be read"), &frame));
+}
+
+TEST(construct_mixes_plain_parents_and_micro_steps)
+{
+    struct error err;
+    const struct construct *construct =
+        construct_load(&arena, write_json("c", "{'a': null, 'megatron_micro_step_number': 3, 'b': ['a', 2]}"), &err);
+
+    assert_int_equal(construct->count, 2);
+    assert_int_equal(construct->micro_step_number, 3);
+    assert_str(construct_find(construct, STR("b"))->parent, "a");
+    assert_int_equal(construct_find(construct, STR("b"))->micro_step, 2);
+    assert_null(construct_load(&arena, write_json("c", "{'a': null,\n 'b': 7}"), &err));
+    assert_contains(err.text, "line 2, column 7: the parent of b should be a name");
+}
+
+TEST(ranks_sort_as_numbers_and_strays_are_ignored)
+{
+    static const char *const files[] = {"rank10/x", "rank2/x", "rank/x", "rank02/x", "proc7/x", "rank3", "notes/x"};
+    struct dump_folder folder;
+    struct error err;
+
+    for (size_t i = 0; i < ARRAY_LEN(files); i++)
+        scratch_write(arena_printf(&arena, "step4/%s", files[i]).data, STR(""));
+    assert_true(dump_folder_scan(&arena, scratch_path("step4"), &folder, &err));
+    assert_string_equal(subfolders_describe(&arena, folder.ranks), "rank, rank2, rank10");
+    assert_int_equal(unit_from_path(folder.ranks.items[2].path).step, 4);
+    assert_int_equal(unit_from_path("step4//rank10/dump.json").rank, 10);
+    assert_int_equal(unit_from_path("dump.json").rank, UNIT_UNKNOWN);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(values_come_in_section_order_with_their_places),
+        cmocka_unit_test(tensors_share_a_form_only_when_all_but_their_statistics_agree),
+        cmocka_unit_test(a_repeated_op_takes_the_first_ones_place),
+        cmocka_unit_test(an_old_dump_names_its_framework_by_its_first_tensor),
+        cmocka_unit_test(both_forms_of_stack_file_are_read),
+        cmocka_unit_test(a_frame_splits_whatever_its_path_and_source_hold),
+        cmocka_unit_test(construct_mixes_plain_parents_and_micro_steps),
+        cmocka_unit_test(ranks_sort_as_numbers_and_strays_are_ignored),
+    };
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+
+    arena_free(&arena);
+    return failed;
+}

@@ -1,0 +1,86 @@
+#include "base/file.h"
+#include "engine/report/table_file.h"
+#include "tests/support/check.h"
+#include "tests/support/scratch.h"
+
+/* Publishes a table of one column that counts its lines from 0. */
+static struct staging *write_numbers(const char *folder, enum sheet_format format, size_t count)
+{
+    struct sheet_rows header = {.format = format}, rows = {.format = format};
+    struct error err;
+    struct staging *staging = staging_create(scratch_path(folder), "job", 0644, &err);
+
+    sheet_add_text(&header, STR("n"));
+    sheet_end_row(&header, ROW_HEADER);
+    struct table_file *table = table_file_create(staging, "t_", &header, count, &err);
+    for (size_t i = 0; i < count; i++) {
+        sheet_add_int(&rows, (int64_t)i);
+        sheet_end_row(&rows, ROW_PLAIN);
+        if (rows.ends.count == 777 || i + 1 == count) {
+            assert_true(table_file_append(table, &rows, &err));
+            sheet_rows_clear(&rows);
+        }
+    }
+    assert_true(table_file_finish(table, &err) && staging_publish(staging, &err));
+    table_file_destroy(table);
+    sheet_rows_free(&header);
+    sheet_rows_free(&rows);
+    return staging;
+}
+
+TEST(a_csv_is_split_only_above_a_million_lines)
+{
+    struct staging *whole = write_numbers("whole", SHEET_CSV, 1000000);
+    struct staging *split = write_numbers("split", SHEET_CSV, 1000002);
+    struct buffer text = {0};
+    struct error err;
+
+    assert_int_equal(staging_output_count(whole), 1);
+    assert_null(strstr(staging_output(whole, 0), "_part_"));
+    assert_int_equal(staging_output_count(split), 2);
+    assert_contains(staging_output(split, 0), "_part_1.csv");
+    assert_true(file_read(staging_output(split, 0), 1 << 30, &text, &err));
+    assert_true(str_ends_with(buffer_str(&text), STR("\n999999\n")));
+    assert_true(file_read(staging_output(split, 1), 1 << 30, &text, &err));
+    assert_str(buffer_str(&text), "n\n1000000\n1000001\n");
+    buffer_free(&text);
+    staging_destroy(whole);
+    staging_destroy(split);
+}
+
+TEST(csv_cells_are_quoted_and_guarded_only_where_needed)
+{
+    static const struct {
+        const char *text, *cell;
+    } cases[] = {
+        {"Module.a b.forward", "Module.a b.forward,"},
+        {"01234567,", "\"01234567,\","},
+        {"say \"hi\"", "\"say \"\"hi\"\"\","},
+        {"a\rb", "\"a\rb\","},
+        {"=1+2", "'=1+2,"},
+        {"-1", "-1,"},
+        {"-1x", "'-1x,"},
+        {"a=b;@c;d;", "a=b;'@c;d;,"},
+        {"＝cmd;＋", "'＝cmd;'＋,"},
+        {"%,\"", "\"'%,\"\"\","},
+        {"", ","},
+    };
+    struct sheet_rows rows = {.format = SHEET_CSV};
+
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        sheet_rows_clear(&rows);
+        sheet_add_text(&rows, str_from(cases[i].text));
+        assert_str(buffer_str(&rows.cells), cases[i].cell);
+    }
+    sheet_rows_free(&rows);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_csv_is_split_only_above_a_million_lines),
+        cmocka_unit_test(csv_cells_are_quoted_and_guarded_only_where_needed),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
