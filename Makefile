@@ -20,6 +20,7 @@ include mk/build.mk
 include mk/test.mk
 include mk/lint.mk
 include mk/arm.mk
+include mk/release.mk
 
 .PHONY: clean
 clean:

@@ -34,3 +34,28 @@ check-e2e: all
 	DRIFT_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -q tests/e2e $(PYTEST_ARGS)
 
 fuzzers: $(FUZZERS)
+
+.PHONY: test check fuzz-replay fuzz
+test:
+	@mk/packages.sh build test
+	@$(MAKE) check
+
+# Builds side by side, then runs one suite at a time.
+check:
+	@$(MAKE) -s -j$(JOBS) all $(UNIT_TESTS)
+	@$(MAKE) -s check-unit
+	@$(MAKE) -s check-e2e
+
+# With SANITIZE=fuzzer. Each target starts from its seeds; what it finds stays under the build folder.
+FUZZ_SECONDS ?= 60
+fuzz: $(FUZZERS)
+	@set -e; for fuzzer in $^; do \
+	    mkdir -p $$fuzzer.corpus; echo "$$fuzzer"; \
+	    $$fuzzer $(FUZZ_FLAGS) -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$$fuzzer. $$fuzzer.corpus \
+	        tests/fuzz/seeds/$${fuzzer##*/fuzz_} >$$fuzzer.log 2>&1 || { tail -40 $$fuzzer.log; exit 1; }; \
+	done
+
+# The seeds, and a few repeatable mutations of them.
+fuzz-replay:
+	@rm -rf $(addsuffix .corpus,$(FUZZERS))
+	@$(MAKE) -s fuzz FUZZ_FLAGS='-seed=1 -runs=5000'

@@ -1,0 +1,49 @@
+#!/bin/sh
+# Installs the Debian packages of the given groups that are missing. It says which, and uses sudo only then.
+set -eu
+
+packages_of() {
+    case $1 in
+    build)
+        echo gcc g++ libc6-dev protobuf-c-compiler libprotobuf-c-dev libuv1-dev libsqlite3-dev libjansson-dev \
+            libinih-dev libxlsxwriter-dev libyaml-dev libexpat1-dev zlib1g-dev libxxhash-dev libfast-float-dev \
+            libdragonbox-dev
+        ;;
+    test) echo libcmocka-dev python3 python3-pytest python3-openpyxl python3-protobuf protobuf-compiler procps ;;
+    spreadsheet) echo libreoffice-calc-nogui ;;
+    lint) echo clang-format clang-tidy shellcheck mypy ;;
+    fuzz) echo clang libclang-rt-dev ;;
+    arm) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
+    *)
+        echo "$0: unknown group '$1'" >&2
+        exit 2
+        ;;
+    esac
+}
+
+wanted=$(for group; do packages_of "$group"; done)
+if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu, so nothing is installed. drift needs the equivalents of: $wanted" >&2
+    exit 0
+fi
+
+set --
+for package in $wanted; do
+    dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' || set -- "$@" "$package"
+done
+[ $# -gt 0 ] || exit 0
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        echo "There is no sudo here. Ask an administrator to install these packages." >&2
+        exit 1
+    fi
+}
+
+echo "Installing the missing packages: $*"
+as_root apt-get update -qq
+as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
