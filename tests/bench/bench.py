@@ -1,0 +1,132 @@
+"""Times drift and msprobe in one run, on a tmpfs, and checks that their results are equal."""
+
+import argparse
+import re
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import Drift, wall_time
+
+
+class Bench:
+    def __init__(self, options, folder):
+        self.options, self.folder = options, folder
+        self.drift = Drift(options.build, folder)
+        self.ours, self.theirs = folder / "drift", folder / "peer"
+        self.unequal = False
+
+    def tool(self, name, *args):
+        return subprocess.run([sys.executable, self.options.shared / "tools" / name, *args], capture_output=True)
+
+    def dumps(self, preset, step="step0"):
+        """The -tp and -gp arguments of a make-large preset. Only one is kept at a time."""
+        root = self.folder / "dumps" / preset
+        if not root.exists():
+            shutil.rmtree(root.parent, ignore_errors=True)
+            self.tool("make-large", preset, "--out", root).check_returncode()
+        return ["-tp", root / "target" / step, "-gp", root / "golden" / step]
+
+    def difference(self):
+        """What the checkers find between the two tools' outputs, or None."""
+        ours, theirs = (
+            {re.sub(r"\d{14}", "TS", path.name): path for path in folder.iterdir() if path.suffix in (".csv", ".db")}
+            for folder in (self.ours, self.theirs)
+        )
+        if not theirs or ours.keys() != theirs.keys():
+            return f"msprobe wrote {sorted(theirs)} and drift {sorted(ours)}"
+        for name, path in theirs.items():
+            done = self.tool("visdb-diff" if path.suffix == ".db" else "table-diff", path, ours[name])
+            if done.returncode:
+                return f"{name}: {(done.stdout + done.stderr).decode()[:1000]}"
+        return None
+
+    def race(self, title, args, runs=5, peer_runs=1):
+        print(title)
+        memory = self.drift.peak_memory(args, self.ours)
+        seconds = self.drift.median_time(args, self.ours, runs)
+        print(f"  drift    {seconds:9.3f} s, median of {runs}; {memory / 1e6:.0f} MB for all its processes")
+        if self.options.peer:
+            peer = statistics.median(wall_time([*self.options.peer, *args], self.theirs) for _ in range(peer_runs))
+            print(f"  msprobe  {peer:9.3f} s, median of {peer_runs}; drift is {peer / seconds:.1f} times as fast")
+            difference = self.difference()
+            self.unequal |= difference is not None
+            print(f"  THE RESULTS DIFFER: {difference}" if difference else "  the results are equal")
+        for output in (self.ours, self.theirs):
+            shutil.rmtree(output, ignore_errors=True)
+        return seconds
+
+    def status_latency(self, args):
+        times = self.drift.status_latencies(args, self.ours, 1000)
+        median, worst_percent = (times[int(len(times) * share)] * 1000 for share in (0.5, 0.99))
+        print(
+            f"  drift status meanwhile: median {median:.1f} ms, 99th percentile {worst_percent:.1f} ms of {len(times)}"
+        )
+        shutil.rmtree(self.ours)
+
+
+def compare(bench):
+    args = ["compare", *bench.dumps("medium")]
+    bench.race("compare, make-large medium", args)
+    bench.status_latency(args)
+
+
+def graph(bench):
+    args = ["graph_visualize", *bench.dumps("medium")]
+    bench.race("graph_visualize, make-large medium", args)
+    bench.status_latency(args)
+
+
+def resnet(bench):
+    # msprobe refuses a folder that it cannot write to.
+    source, copy = bench.options.shared / "corpus/dumps/resnet50-gpu", bench.folder / "resnet50-gpu"
+    for file in source.rglob("*.json"):
+        (copy / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy / file.relative_to(source))
+    bench.race("compare, resnet50-gpu", ["compare", "-tp", copy / "step1", "-gp", copy / "step0"], 21, 3)
+
+
+def tensor(bench):
+    dumps = bench.dumps("tensor")
+    seconds = bench.race("compare, make-large tensor", ["compare", *dumps])
+    programs, threads = bench.options.build / "bench", str(bench.drift.daemon["threads"])
+    reader = [programs / "read_floor", threads, dumps[1], dumps[3]]
+    floor = statistics.median(float(subprocess.check_output(reader)) for _ in range(5))
+    print(f"  reading  {floor:9.3f} s, median of 5; drift takes {seconds / floor:.2f} times that")
+    subprocess.run([programs / "kernels"], check=True)
+
+
+CASES = {case.__name__: case for case in (compare, graph, resnet, tensor)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=lambda text: Path(text).resolve(), required=True)
+    parser.add_argument("--shared", type=Path, required=True, help="the folder with tools/ and corpus/")
+    parser.add_argument("--peer", type=shlex.split, default=[], help="msprobe's command; without it, drift alone")
+    parser.add_argument("--tmpfs", default="/dev/shm", help="needs 8 GB (default: %(default)s)")
+    parser.add_argument("cases", nargs="*", metavar="case", help=f"of {', '.join(CASES)} (default: all)")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    if not (options.shared / "tools/make-large").exists():
+        parser.error(f"{options.shared}/tools/make-large is missing; name the conformance folder with SHARED=")
+
+    sys.stdout.reconfigure(line_buffering=True)
+    with tempfile.TemporaryDirectory(prefix="drift-bench-", dir=options.tmpfs) as folder:
+        bench = Bench(options, Path(folder))
+        try:
+            print(f"{bench.drift.daemon['threads']} threads; inputs and outputs in {options.tmpfs}")
+            for name in options.cases or CASES:
+                CASES[name](bench)
+        finally:
+            bench.drift.stop()
+    return int(bench.unequal)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
