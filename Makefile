@@ -17,10 +17,7 @@ JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 include mk/build.mk
-include mk/test.mk
-include mk/lint.mk
-include mk/arm.mk
-include mk/release.mk
+include $(filter-out mk/build.mk,$(sort $(wildcard mk/*.mk)))
 
 .PHONY: clean
 clean:
