@@ -56,8 +56,6 @@ static void add_gathered(struct sheet_rows *rows, struct buffer *scratch)
 
 static void add_forms(struct sheet_rows *rows, const struct line *line)
 {
-    static const struct str grads[] = {
-        [GRAD_ABSENT] = STR_INIT("N/A"), [GRAD_FALSE] = STR_INIT("False"), [GRAD_TRUE] = STR_INIT("True")};
     static const struct form absent = {.dtype = STR_INIT("N/A"), .shape = STR_INIT("N/A")};
     const struct form *target = line->target->form, *golden = line->golden ? line->golden->form : &absent;
 
@@ -67,8 +65,8 @@ static void add_forms(struct sheet_rows *rows, const struct line *line)
     sheet_add_text(rows, golden->dtype);
     sheet_add_text(rows, target->shape);
     sheet_add_text(rows, golden->shape);
-    sheet_add_text(rows, grads[target->requires_grad]);
-    sheet_add_text(rows, grads[golden->requires_grad]);
+    sheet_add_text(rows, requires_grad_text(target->requires_grad));
+    sheet_add_text(rows, requires_grad_text(golden->requires_grad));
 }
 
 static void add_metric(struct sheet_rows *rows, struct buffer *scratch, enum dump_mode mode, const struct cell *cell)

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "engine/compare/advisor.h"
+#include "engine/compare/first_diff.h"
+#include "engine/compare/row_mapping.h"
 #include "engine/compare/table.h"
 
 enum { ADVICE_SHOWN_MAX = 8 };
@@ -15,12 +17,16 @@ struct tables {
     const struct compare_job *job;
     struct pairing_memory *memory; /* For each worker. */
     struct unit_result *results;
+    struct first_diff *first_diff; /* With -da, which writes no tables. */
 };
 
-static bool write_unit(const struct pairing *pairing, struct unit_result *result, struct error *err)
+static bool write_unit(const struct tables *tables, const struct pairing *pairing, struct unit_result *result,
+                       struct error *err)
 {
     const struct row *suspect = NULL;
 
+    if (tables->first_diff)
+        return first_diff_add(tables->first_diff, pairing, err);
     return table_write(pairing, &suspect, err) &&
            (!pairing->job->settings.advisor || advisor_write(pairing, suspect, &result->advice, err));
 }
@@ -34,7 +40,7 @@ static void compare_unit(void *context, size_t unit, unsigned worker)
     struct error err;
 
     if (!pairing_load(job, unit, &tables->memory[worker], &pairing, &err) ||
-        (pairing.matches && !write_unit(&pairing, result, &err)))
+        (pairing.matches && !write_unit(tables, &pairing, result, &err)))
         result->failure = xasprintf("%s%s", planned_pair_label(pairing.arena, pairing.files), err.text);
     /* A lone failure is the job's own error. */
     if (result->failure && job->plan.count > 1)
@@ -82,12 +88,15 @@ static bool write_tables(const struct compare_job *job, struct arena *arena, str
 {
     unsigned workers = parallel_workers(job->run->parallel);
     struct tables tables = {job, ARENA_ARRAY(arena, struct pairing_memory, workers),
-                            ARENA_ARRAY(arena, struct unit_result, job->plan.count)};
+                            ARENA_ARRAY(arena, struct unit_result, job->plan.count), first_diff_create(arena, job)};
 
-    job->run->summary.counted = "rows";
+    job->run->summary.counted = tables.first_diff ? "ops" : "rows";
     parallel_for(job->run->parallel, job->plan.count, compare_unit, &tables);
     show_advice(&tables, arena);
-    bool ok = staging_publish(job->run->staging, err) && check_failures(&tables, err);
+    row_mapping_warn_unused(job->mapping, job->run);
+    bool ok = (!tables.first_diff || first_diff_conclude(tables.first_diff, err)) &&
+              staging_publish(job->run->staging, err) && check_failures(&tables, err);
+    first_diff_destroy(tables.first_diff);
     for (size_t i = 0; i < job->plan.count; i++) {
         free(tables.results[i].failure);
         free(tables.results[i].advice);
@@ -99,10 +108,6 @@ static bool write_tables(const struct compare_job *job, struct arena *arena, str
 
 static bool refuse_missing_features(const struct compare_options *options, struct error *err)
 {
-    if (options->data_mapping || options->cell_mapping || options->api_mapping || options->layer_mapping)
-        return error_set(err, "-dm, -cm, -am and -lm are not available in this version of drift");
-    if (options->diff_analyze)
-        return error_set(err, "-da is not available in this version of drift");
     if (options->consistent_check != BACKEND_NONE)
         return error_set(err, "--consistent_check is not available in this version of drift");
     return true;
@@ -114,6 +119,7 @@ bool compare_run(const struct compare_options *options, struct run *run, struct 
     struct compare_job job = {.run = run};
     bool ok = refuse_missing_features(options, err) &&
               compare_settings_resolve(&arena, run, options, &job.settings, err) &&
+              row_mapping_load(&arena, run, options, &job.mapping, err) &&
               plan_build(&arena, run, job.settings.options.target, job.settings.options.golden, &job.plan, err) &&
               run_open_output(run, options->output, 0666, err);
 

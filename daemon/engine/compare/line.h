@@ -83,6 +83,9 @@ bool line_turns_nonfinite(const struct line *line);
 /* Err_message: a JSON list with a sentence for each rule that fired and, in a graph, "note: <code>". */
 void line_add_messages(struct buffer *out, enum dialect dialect, const struct line *line);
 
+/* "Norm 15.3 against 3.82". */
+void line_add_statistic(struct buffer *out, const struct line *line, enum statistic statistic);
+
 /* Offers a line that did not pass to the summary, with its numbers. */
 void line_report(struct summary *summary, const struct judging *how, struct unit_id unit, uint64_t position,
                  const struct line *line);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/file.h"
+#include "engine/compare/row_mapping.h"
 
 /* Of a unit's time, roughly, for the progress bar. */
 #define READ_SHARE_CSV 0.5
@@ -154,8 +155,11 @@ bool pairing_load(const struct compare_job *job, size_t unit, struct pairing_mem
         return true;
     }
     bool target_has_rows = has_rows(pairing, &pairing->target), golden_has_rows = has_rows(pairing, &pairing->golden);
-    if (target_has_rows && golden_has_rows)
-        match_rows(pairing);
+    if (!target_has_rows || !golden_has_rows)
+        return true;
+    if (job->mapping)
+        return row_mapping_match(job->mapping, pairing, match_rows, err);
+    match_rows(pairing);
     return true;
 }
 

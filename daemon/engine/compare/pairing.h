@@ -12,6 +12,7 @@ struct compare_job {
     struct run *run;
     struct compare_settings settings;
     struct plan plan;
+    struct row_mapping *mapping; /* NULL without a mapping flag. */
 };
 
 enum pairing_part { PART_TARGET, PART_GOLDEN, PART_STACKS, PART_COUNT };

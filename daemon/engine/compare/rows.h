@@ -27,5 +27,11 @@ void rows_renumber_backward(struct arena *arena, struct rows *rows);
 /* Drops from each key the part before "forward" or "backward": an API's call number, a module's class. */
 void rows_blur_keys(struct arena *arena, struct rows *rows);
 
+/* What follows the op's name in the row's: ".input.0". A file with a name of its own gives all of that. */
+static inline struct str row_suffix(const struct row *row)
+{
+    return str_skip(row->name, str_starts_with(row->name, row->op->name) ? row->op->name.len : 0);
+}
+
 /* The index after the last row of the op that row `index` belongs to. */
 size_t rows_op_end(const struct rows *rows, size_t index);

@@ -42,7 +42,7 @@ static void add_brief(struct buffer *out, const struct pyval *value)
         pyval_add_repr(out, value);
 }
 
-static void add_statistic(struct buffer *out, const struct line *line, enum statistic statistic)
+void line_add_statistic(struct buffer *out, const struct line *line, enum statistic statistic)
 {
     buffer_printf(out, "%.*s ", STR_ARG(statistic_keys[statistic]));
     add_brief(out, &line->target->stats[statistic]);
@@ -69,13 +69,13 @@ static void explain(struct buffer *out, const struct line *line, enum rule rule)
     const struct value *t = line->target, *g = line->golden;
 
     if (rule == RULE_NONFINITE) {
-        add_statistic(out, line, STAT_MAX);
+        line_add_statistic(out, line, STAT_MAX);
         buffer_add(out, STR(", "));
-        add_statistic(out, line, STAT_MIN);
+        line_add_statistic(out, line, STAT_MIN);
     } else if (!g) {
         buffer_add(out, STR("the golden run has no such value"));
     } else if (rule == RULE_NORM) {
-        add_statistic(out, line, STAT_NORM);
+        line_add_statistic(out, line, STAT_NORM);
         buffer_add(out, STR(", while the inputs agree"));
     } else if (rule == RULE_SCALAR) {
         pyval_add_repr(out, &t->stats[0]);
@@ -90,7 +90,7 @@ static void explain(struct buffer *out, const struct line *line, enum rule rule)
     } else if (rule == RULE_CHECKSUM || rule == RULE_CHECKSUM_ABSENT) {
         add_texts(out, "checksum", value_checksum(t), value_checksum(g));
     } else if (rule == RULE_GROWTH) {
-        add_statistic(out, line, STAT_NORM);
+        line_add_statistic(out, line, STAT_NORM);
         buffer_add(out, STR("; the error grows sharply in this op"));
     } else {
         buffer_add(out, STR("the outputs differ far more than the inputs"));

@@ -48,6 +48,12 @@ enum leaf_kind {
 
 enum requires_grad { GRAD_ABSENT, GRAD_FALSE, GRAD_TRUE };
 
+/* As results show it. */
+static inline struct str requires_grad_text(enum requires_grad grad)
+{
+    return grad == GRAD_ABSENT ? STR("N/A") : grad == GRAD_TRUE ? STR("True") : STR("False");
+}
+
 struct form {
     enum leaf_kind kind;
     enum requires_grad requires_grad;

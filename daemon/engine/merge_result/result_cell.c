@@ -6,6 +6,7 @@
 
 #include "base/number.h"
 #include "base/utf8.h"
+#include "engine/report/sheet_rows.h"
 
 struct str cell_trim(struct str text)
 {
@@ -30,17 +31,6 @@ bool cell_is(struct str text, struct str word)
     return text.len == word.len && strncasecmp(text.data, word.data, word.len) == 0;
 }
 
-static bool starts_formula(struct str text)
-{
-    static const struct str signs[] = {STR_INIT("+"),  STR_INIT("-"),  STR_INIT("="),  STR_INIT("%"),  STR_INIT("@"),
-                                       STR_INIT("＋"), STR_INIT("－"), STR_INIT("＝"), STR_INIT("％"), STR_INIT("＠")};
-
-    for (size_t i = 0; i < ARRAY_LEN(signs); i++)
-        if (str_starts_with(text, signs[i]))
-            return true;
-    return false;
-}
-
 bool cell_add_plain(struct buffer *out, struct str text, char delimiter, struct error *err)
 {
     uint32_t code;
@@ -49,7 +39,7 @@ bool cell_add_plain(struct buffer *out, struct str text, char delimiter, struct 
     for (size_t at = 0, length; at < text.len; at += length) {
         if (!(length = utf8_decode(str_skip(text, at), &code)))
             return error_set(err, "a cell is not UTF-8; save the file as \"CSV UTF-8\" or as a workbook");
-        if (!delimiter || code != '\'' || (at && text.data[at - 1] != ';') || !starts_formula(str_skip(text, at + 1)))
+        if (!delimiter || code != '\'' || (at && text.data[at - 1] != ';') || !starts_a_formula(str_skip(text, at + 1)))
             buffer_add(out, str_slice(text, at, at + length));
     }
     return true;

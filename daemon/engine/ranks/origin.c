@@ -33,6 +33,11 @@ void origin_search_fini(struct origin_search *search)
     arena_free(&search->arena);
 }
 
+bool origin_ignores(struct str op_name)
+{
+    return str_contains(op_name, STR("Torch.empty")) || str_contains(op_name, STR("Torch.fill"));
+}
+
 enum origin_stage origin_stage_of(const struct comm_log *log, struct op_position position)
 {
     if (!position.is_call && position.call == 0)
@@ -118,7 +123,7 @@ static size_t earliest_chosen(const struct origin_search *search)
     return best;
 }
 
-static void add_conclusion(const struct origin_search *search, struct run *run, const char *what)
+void origin_search_remark(const struct origin_search *search, struct run *run, const char *what)
 {
     size_t rank = earliest_chosen(search), others = search->chosen_count - 1;
     const struct suspect *suspect = &search->suspects[rank][search->stage];
@@ -129,13 +134,12 @@ static void add_conclusion(const struct origin_search *search, struct run *run, 
         buffer_printf(&text, ", called at %s", suspect->source);
     summary_remark(&run->summary, "%s", buffer_cstr(&text));
     if (others)
-        summary_remark(&run->summary, "It also starts on %zu other rank%s, without having spread there.", others,
+        summary_remark(&run->summary, "It begins at the same stage on %zu other rank%s.", others,
                        others == 1 ? "" : "s");
     buffer_free(&text);
 }
 
-bool origin_search_report(const struct origin_search *search, struct run *run, const char *prefix, const char *what,
-                          struct error *err)
+bool origin_search_report(const struct origin_search *search, struct run *run, const char *prefix, struct error *err)
 {
     struct buffer reason = {0};
 
@@ -149,7 +153,6 @@ bool origin_search_report(const struct origin_search *search, struct run *run, c
                             suspect->index, VERDICT_ERROR, str_from(suspect->name), buffer_str(&reason));
     }
     buffer_free(&reason);
-    add_conclusion(search, run, what);
     return write_report(search, run, prefix, err);
 }
 

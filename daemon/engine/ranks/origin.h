@@ -40,16 +40,19 @@ struct origin_search {
 void origin_search_init(struct origin_search *search, struct subfolders ranks, int64_t step);
 void origin_search_fini(struct origin_search *search);
 
+/* Ops that hand out memory with anything in it, or fill it with what was asked for. They do not go in the log. */
+bool origin_ignores(struct str op_name);
+
 /* The stage for the first bad op of a rank whose log is complete. */
 enum origin_stage origin_stage_of(const struct comm_log *log, struct op_position position);
 
 /* Of suspects that tie during communication, it keeps all or only that of the lowest rank. */
 void origin_search_choose(struct origin_search *search, bool keep_ties);
 
-/* Stages <prefix><nanoseconds>.json with the chosen suspects, and adds them to the summary as errors.
- * `what` starts the sentence "... first appears in <op> on rank <r>". */
-bool origin_search_report(const struct origin_search *search, struct run *run, const char *prefix, const char *what,
-                          struct error *err);
+/* Stages <prefix><nanoseconds>.json with the chosen suspects, and adds them to the summary as errors. */
+bool origin_search_report(const struct origin_search *search, struct run *run, const char *prefix, struct error *err);
+/* Tells the summary "<what> first appears in <op> on rank <r>". Both need at least one chosen suspect. */
+void origin_search_remark(const struct origin_search *search, struct run *run, const char *what);
 
 /* "train.py:26: x = f(x)" for the innermost frame outside the framework, on the heap, or NULL. A backward op has
  * the line of its forward op. */

@@ -263,8 +263,9 @@ static bool conclude(struct overflow_job *job, const char *input, struct error *
     if (job->report_failed)
         return error_set(err, "%s: the dump changed while it was read", input);
     if (search->chosen_count) {
-        if (!origin_search_report(search, job->run, "anomaly_analyze_", "NaN or infinity", err))
+        if (!origin_search_report(search, job->run, "anomaly_analyze_", err))
             return false;
+        origin_search_remark(search, job->run, "NaN or infinity");
         remark_on_masks(job);
     }
     if (has_statistics)

@@ -13,12 +13,6 @@ struct sighting {
     bool in_input, in_output;
 };
 
-/* These hand out memory that holds anything, or fill it with what the caller asked for. */
-static bool is_ignored(struct str name)
-{
-    return str_contains(name, STR("Torch.empty")) || str_contains(name, STR("Torch.fill"));
-}
-
 static enum fault fault_of(const struct value *value, bool *has_statistics)
 {
     double max = 0, min = 0;
@@ -115,7 +109,7 @@ void overflow_scan_rank(struct overflow_scan *scan, struct comm_log *log, struct
 
     *scan = (struct overflow_scan){0};
     for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++) {
-        if (is_ignored(op->name))
+        if (origin_ignores(op->name))
             continue;
         struct sighting sighting = {.op = op, .position = comm_log_add(log, world, dump, op)};
         inspect(&sighting, &scan->has_statistics);

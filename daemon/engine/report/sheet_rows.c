@@ -46,7 +46,7 @@ size_t sheet_read_cell(const struct sheet_rows *rows, size_t offset, struct shee
     return offset + sizeof cell->text.len + cell->text.len;
 }
 
-static bool starts_a_formula(struct str text)
+bool starts_a_formula(struct str text)
 {
     static const struct str full_width[] = {STR_INIT("＋"), STR_INIT("－"), STR_INIT("＝"), STR_INIT("％"),
                                             STR_INIT("＠")};

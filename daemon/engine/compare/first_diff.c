@@ -1,0 +1,281 @@
+#include "engine/compare/first_diff.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "engine/compare/diff_json.h"
+#include "engine/ranks/origin.h"
+
+enum { FLUSH_SIZE = 1 << 18, DIFFERING_PERCENT = 50 };
+
+struct step_search {
+    struct origin_search search;
+    size_t first_unit;
+    atomic_size_t compared; /* Of its ranks. */
+};
+
+struct first_diff {
+    const struct compare_job *job;
+    struct arena *arena;
+    struct step_search *steps, **step_of_unit;
+    size_t step_count;
+};
+
+struct first_diff *first_diff_create(struct arena *arena, const struct compare_job *job)
+{
+    const struct planned_pair *pairs = job->plan.pairs;
+    size_t count = job->plan.count;
+
+    if (!job->settings.options.diff_analyze)
+        return NULL;
+    if (pairs->is_debug || !path_is_folder(job->settings.options.target)) {
+        run_warn(job->run, "-da has no effect on %s",
+                 pairs->is_debug ? "debug.json, which holds no ops" : "two files; give their folders");
+        return NULL;
+    }
+    struct first_diff *analysis = ARENA_NEW(arena, struct first_diff);
+    struct subfolder *ranks = ARENA_ARRAY(arena, struct subfolder, count);
+    *analysis = (struct first_diff){job, arena, ARENA_ARRAY(arena, struct step_search, count),
+                                    ARENA_ARRAY(arena, struct step_search *, count), 0};
+    for (size_t start = 0, end; start < count; start = end) {
+        struct step_search *step = &analysis->steps[analysis->step_count++];
+
+        for (end = start; end < count && strcmp(pairs[end].subfolder, pairs[start].subfolder) == 0; end++) {
+            ranks[end] = (struct subfolder){.number = MAX(pairs[end].unit.rank, 0)};
+            analysis->step_of_unit[end] = step;
+        }
+        step->first_unit = start;
+        origin_search_init(&step->search, (struct subfolders){ranks + start, end - start}, pairs[start].unit.step);
+    }
+    return analysis;
+}
+
+void first_diff_destroy(struct first_diff *analysis)
+{
+    for (size_t i = 0; analysis && i < analysis->step_count; i++)
+        origin_search_fini(&analysis->steps[i].search);
+}
+
+/* The statistic that is furthest off, if that is enough to differ. Otherwise STAT_COUNT. */
+static enum statistic differing_statistic(const struct line *line)
+{
+    enum statistic worst = STAT_COUNT;
+    double most = DIFFERING_PERCENT;
+
+    if (line_turns_nonfinite(line))
+        return STAT_MAX;
+    for (unsigned i = 0; i < STAT_COUNT; i++) {
+        const struct cell *cell = &line->metrics[METRIC_RELATIVE + i];
+
+        if (cell->kind == CELL_PERCENT && cell->number > most) {
+            most = cell->number;
+            worst = i;
+        }
+    }
+    return worst;
+}
+
+static const struct line *first_differing_output(const struct diff_op *op)
+{
+    bool has_seed = str_contains(op->name, STR("npu_fusion_attention"));
+    size_t outputs = 0;
+
+    for (const struct line *line = op->lines; line < op->lines + op->line_count; line++) {
+        if (line->target->place->section != SECTION_OUTPUT)
+            continue;
+        /* The fifth and sixth are a random seed and its offset. */
+        outputs++;
+        if (has_seed && (outputs == 5 || outputs == 6))
+            continue;
+        if (op->mode == MODE_MD5
+                ? line->golden && !str_equal(value_checksum(line->target), value_checksum(line->golden))
+                : differing_statistic(line) != STAT_COUNT)
+            return line;
+    }
+    return NULL;
+}
+
+static char *describe_difference(enum dump_mode mode, const struct line *line)
+{
+    struct buffer text = {0};
+
+    buffer_printf(&text, "%.*s has ", STR_ARG(str_skip(line->target->place->suffix, 1)));
+    if (mode == MODE_MD5) {
+        buffer_printf(&text, "the checksum %.*s against %.*s", STR_ARG(value_checksum(line->target)),
+                      STR_ARG(value_checksum(line->golden)));
+    } else {
+        line_add_statistic(&text, line, differing_statistic(line));
+        if (line_turns_nonfinite(line)) {
+            buffer_add(&text, STR(", "));
+            line_add_statistic(&text, line, STAT_MIN);
+        }
+    }
+    buffer_add_char(&text, '\0');
+    return text.data;
+}
+
+/* One unit, on one thread. */
+struct rank_pass {
+    const struct pairing *pairing;
+    struct origin_search *search;
+    struct comm_log *log;
+    VECTOR(struct line) lines;
+    struct str *frames; /* Each stack as JSON, by its index, once an op has used it. */
+    struct buffer out, scratch;
+    size_t op_count;
+    struct suspect first;
+    struct tally tally;
+};
+
+static struct str stack_json(struct rank_pass *pass, const struct stack *stack)
+{
+    if (!stack)
+        return STR("");
+    if (!pass->frames[stack->index].len) {
+        pass->scratch.len = 0;
+        pyval_add_json(&pass->scratch, &stack->frames);
+        pass->frames[stack->index] = arena_str(pass->pairing->arena, buffer_str(&pass->scratch));
+    }
+    return pass->frames[stack->index];
+}
+
+/* Returns the notes of its lines. */
+static unsigned measure_op(struct rank_pass *pass, size_t start, size_t end, enum dump_mode mode)
+{
+    unsigned notes = 0;
+
+    pass->lines.count = 0;
+    for (size_t i = start; i < end; i++) {
+        struct line line = pairing_line(pass->pairing, i);
+
+        if (mode == MODE_STATISTICS)
+            line_measure_statistics(DIALECT_TABLE, &line);
+        notes |= line.golden || line.notes ? line.notes : BIT(NOTE_UNMATCHED);
+        VECTOR_PUSH(pass->lines, line);
+    }
+    return notes;
+}
+
+static void add_op(struct rank_pass *pass, size_t start, size_t end)
+{
+    const struct pairing *pairing = pass->pairing;
+    const struct op *source = pairing->target.items[start].op;
+    enum dump_mode mode = pairing->judging.mode == MODE_MD5 ? MODE_MD5 : MODE_STATISTICS;
+    unsigned notes = measure_op(pass, start, end, mode);
+    struct diff_op op = {mode, source->name, pass->lines.items, end - start, stacks_find(pairing->stacks, source->name),
+                         false};
+    const struct line *differing = first_differing_output(&op);
+
+    op.differs = differing != NULL;
+    buffer_add(&pass->out, pass->op_count++ ? STR(",\n") : STR("\n"));
+    diff_json_add_op(&pass->out, &pass->scratch, &op, stack_json(pass, op.stack));
+    if (origin_ignores(op.name) || str_contains(op.name, STR("Tensor.__setitem__")))
+        return;
+    struct op_position position = comm_log_add(pass->log, pass->search->ranks, pairing->target.dump, source);
+    tally_count(&pass->tally, differing ? VERDICT_ERROR : VERDICT_PASS, notes);
+    if (differing && !pass->first.name)
+        pass->first = (struct suspect){
+            .name = xasprintf("%.*s", STR_ARG(op.name)),
+            .fault = describe_difference(mode, differing),
+            .index = (size_t)(source - pairing->target.dump->ops),
+            .position = position,
+            .source = op_source_line(pairing->stacks, op.name),
+            .json = diff_json_describe(&op),
+        };
+}
+
+static bool write_ops(struct rank_pass *pass, struct staged_file *file, struct error *err)
+{
+    const struct pairing *pairing = pass->pairing;
+    const struct rows *target = &pairing->target;
+
+    buffer_add_char(&pass->out, '{');
+    for (size_t start = 0, end; start < target->count; start = end) {
+        end = rows_op_end(target, start);
+        if (str_segment_count(target->items[start].op->name) >= 4)
+            add_op(pass, start, end);
+        if (pass->out.len < FLUSH_SIZE)
+            continue;
+        if (!staged_file_write(file, buffer_str(&pass->out), err))
+            return false;
+        pass->out.len = 0;
+        run_progress(pairing->job->run, pairing->unit, "write",
+                     pairing->read_share + (0.99 - pairing->read_share) * (double)end / (double)target->count);
+    }
+    buffer_add(&pass->out, STR("\n}\n"));
+    return staged_file_write(file, buffer_str(&pass->out), err) && staged_file_finish(file, err);
+}
+
+static size_t count_golden_only_ops(const struct pairing *pairing)
+{
+    const struct rows *golden = &pairing->golden;
+    bool *met = ARENA_ARRAY(pairing->arena, bool, golden->dump->op_count);
+    size_t count = 0;
+
+    for (size_t i = 0; i < pairing->target.count; i++)
+        if (pairing->matches[i].golden)
+            met[pairing->matches[i].golden->op - golden->dump->ops] = true;
+    for (size_t i = 0; i < golden->count; i = rows_op_end(golden, i))
+        count += !met[golden->items[i].op - golden->dump->ops];
+    return count;
+}
+
+bool first_diff_add(struct first_diff *analysis, const struct pairing *pairing, struct error *err)
+{
+    struct run *run = pairing->job->run;
+    struct step_search *step = analysis->step_of_unit[pairing->unit];
+    size_t rank = pairing->unit - step->first_unit;
+    struct rank_pass pass = {
+        .pairing = pairing,
+        .search = &step->search,
+        .log = &step->search.logs[rank],
+        .frames = ARENA_ARRAY(pairing->arena, struct str, pairing->stacks ? pairing->stacks->stack_count : 0),
+    };
+    const char *prefix = planned_pair_prefix(pairing->arena, pairing->files, "compare_result");
+    struct staged_file *file = staged_file_create(run->staging, prefix, STAMP_SECONDS, ".json", err);
+    bool ok = file && write_ops(&pass, file, err);
+
+    step->search.suspects[rank][origin_stage_of(pass.log, pass.first.position)] = pass.first;
+    if (ok) {
+        step->compared++;
+        pass.tally.golden_only = count_golden_only_ops(pairing);
+        summary_add_tally(&run->summary, &pass.tally);
+    } else {
+        staged_file_discard(file);
+    }
+    free(pass.lines.items);
+    buffer_free(&pass.out);
+    buffer_free(&pass.scratch);
+    return ok;
+}
+
+bool first_diff_conclude(struct first_diff *analysis, struct error *err)
+{
+    struct run *run = analysis->job->run;
+    size_t compared = 0, reports = 0;
+
+    for (size_t i = 0; i < analysis->step_count; i++) {
+        struct origin_search *search = &analysis->steps[i].search;
+        const char *folder = analysis->job->plan.pairs[analysis->steps[i].first_unit].subfolder;
+
+        run_progress(run, RUN_LAST_PASS, "order", (double)i / (double)analysis->step_count);
+        compared += analysis->steps[i].compared;
+        origin_search_choose(search, true);
+        if (!search->chosen_count)
+            continue;
+        if (!origin_search_report(search, run, arena_printf(analysis->arena, "%sdiff_analyze_", folder).data, err))
+            return false;
+        /* Later steps inherit the fault through the weights. */
+        if (reports++ == 0)
+            origin_search_remark(
+                search, run,
+                *folder ? arena_printf(analysis->arena, "In %.*s, the difference", (int)strlen(folder) - 1, folder).data
+                        : "The difference");
+    }
+    if (compared && !reports)
+        summary_remark(&run->summary, "No op differs%s, so there is no diff_analyze file.",
+                       compared < analysis->job->plan.count ? " in the ranks that were compared" : "");
+    run_progress(run, RUN_LAST_PASS, "order", 1);
+    return true;
+}

@@ -1,0 +1,20 @@
+/* first_diff.h - -da: which ops differ on each rank, and where in each step that began.
+ *
+ * Of a finished unit it keeps only the communication calls and the first op that differs.
+ */
+#pragma once
+
+#include "engine/compare/pairing.h"
+
+struct first_diff;
+
+/* NULL if the job is to write tables: without -da or, after a warning, for inputs that -da does not take. */
+struct first_diff *first_diff_create(struct arena *arena, const struct compare_job *job);
+/* Takes NULL. */
+void first_diff_destroy(struct first_diff *analysis);
+
+/* Stages the unit's JSON file and adds its ops to the summary. Any worker may call it. */
+bool first_diff_add(struct first_diff *analysis, const struct pairing *pairing, struct error *err);
+
+/* After all units: stages each step's report, and tells the summary. */
+bool first_diff_conclude(struct first_diff *analysis, struct error *err);

@@ -1,0 +1,97 @@
+#include "engine/compare/layer_rows.h"
+
+#include <errno.h>
+
+#include "engine/mapping/yaml_file.h"
+
+enum { FLUSH_SIZE = 1 << 18 };
+
+static bool load_layers(struct arena *arena, struct layered_dump *side, struct error *err)
+{
+    const char *folder = side->dump->folder;
+
+    if (side->dump->is_debug)
+        return true;
+    if (!side->stacks)
+        side->stacks = stacks_load(arena, arena_printf(arena, "%s/stack.json", folder).data, err);
+    if (!side->stacks && err->errno_value != ENOENT)
+        return false;
+    side->construct = construct_load(arena, arena_printf(arena, "%s/construct.json", folder).data, err);
+    return side->construct || err->errno_value == ENOENT;
+}
+
+/* Rows meet when their names agree after the op's. Mostly they are in the same places too. */
+static void match_op(struct match *matches, const struct row *target, const struct row *golden, struct arena *scratch)
+{
+    size_t golden_count = golden->op->value_count;
+    struct map by_suffix = {0};
+
+    for (size_t i = 0; i < target->op->value_count; i++) {
+        if (i < golden_count && str_equal(row_suffix(&target[i]), row_suffix(&golden[i]))) {
+            matches[i].golden = &golden[i];
+            continue;
+        }
+        if (!by_suffix.count) {
+            arena_reset(scratch);
+            map_init(&by_suffix, scratch, golden_count);
+            for (size_t j = golden_count; j-- > 0;)
+                map_put(&by_suffix, row_suffix(&golden[j]), NULL)->pointer = (void *)&golden[j];
+        }
+        matches[i].golden = map_get(&by_suffix, row_suffix(&target[i]));
+    }
+}
+
+static struct match *match_ops(const struct pairing *pairing, const struct op *const *pairs)
+{
+    const struct rows *target = &pairing->target, *golden = &pairing->golden;
+    struct match *matches = ARENA_ARRAY(pairing->arena, struct match, target->count);
+    const struct row **first_rows = ARENA_ARRAY(pairing->arena, const struct row *, golden->dump->op_count);
+    struct arena scratch = {0};
+
+    for (size_t i = 0; i < golden->count; i = rows_op_end(golden, i))
+        first_rows[golden->items[i].op - golden->dump->ops] = &golden->items[i];
+    for (size_t i = 0; i < target->count; i = rows_op_end(target, i)) {
+        const struct op *op = pairs[target->items[i].op - target->dump->ops];
+
+        if (op && first_rows[op - golden->dump->ops])
+            match_op(&matches[i], &target->items[i], first_rows[op - golden->dump->ops], &scratch);
+    }
+    arena_free(&scratch);
+    return matches;
+}
+
+static bool write_data_mapping(const struct pairing *pairing, struct error *err)
+{
+    const char *prefix = planned_pair_prefix(pairing->arena, pairing->files, "data_mapping");
+    struct staged_file *file = staged_file_create(pairing->job->run->staging, prefix, STAMP_SECONDS, ".yaml", err);
+    struct buffer out = {0};
+    bool ok = file != NULL;
+
+    if (!pairing->matches)
+        buffer_add(&out, STR("{}\n"));
+    for (size_t i = 0; ok && pairing->matches && i < pairing->target.count; i++) {
+        struct line line = pairing_line(pairing, i);
+
+        yaml_add_pair(&out, line.name, line.golden_name);
+        if (out.len >= FLUSH_SIZE) {
+            ok = staged_file_write(file, buffer_str(&out), err);
+            out.len = 0;
+        }
+    }
+    ok = ok && staged_file_write(file, buffer_str(&out), err) && staged_file_finish(file, err);
+    buffer_free(&out);
+    return ok;
+}
+
+bool layer_rows_match(struct layer_mapping *mapping, struct pairing *pairing, struct error *err)
+{
+    struct layered_dump target = {pairing->target.dump, pairing->job->settings.stack_path ? NULL : pairing->stacks,
+                                  NULL};
+    struct layered_dump golden = {.dump = pairing->golden.dump};
+
+    if (!load_layers(pairing->arena, &target, err) || !load_layers(pairing->arena, &golden, err))
+        return false;
+    const struct op **pairs = layer_mapping_pair(mapping, pairing->arena, &target, &golden);
+    pairing->matches = pairs ? match_ops(pairing, pairs) : NULL;
+    return write_data_mapping(pairing, err);
+}

@@ -1,0 +1,189 @@
+/* The ranks' tables are read side by side. Only the chosen cells stay in memory, so it follows the workbook's size. */
+#include "engine/merge_result/merge_result.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/number.h"
+#include "engine/merge_result/rank_result.h"
+#include "engine/report/xlsx.h"
+
+enum { SHEET_ROWS_MAX = 1048576, SHEET_COLUMNS_MAX = 16384, RANKS_NAMED_MAX = 8 };
+
+struct merge {
+    struct run *run;
+    struct merge_config config;
+    const struct rank_files *files;
+    struct rank_result *results;
+    size_t rank_count;
+    struct arena *arenas; /* By worker. */
+    char **failures;      /* By rank; on the heap, or NULL. */
+    VECTOR(struct str) names;
+};
+
+static void read_rank(void *context, size_t rank, unsigned worker)
+{
+    struct merge *merge = context;
+    struct error err;
+
+    if (!rank_result_read(&merge->results[rank], &merge->arenas[worker], &merge->config, merge->files[rank], merge->run,
+                          rank, &err))
+        merge->failures[rank] = xstrdup(err.text);
+    run_progress(merge->run, rank, merge->failures[rank] ? "failed" : "done", 1);
+}
+
+static bool read_ranks(struct merge *merge, struct arena *arena, struct error *err)
+{
+    struct unit_id *units = ARENA_ARRAY(arena, struct unit_id, merge->rank_count);
+    const char *first_failure = NULL;
+    size_t failed = 0;
+
+    for (size_t i = 0; i < merge->rank_count; i++)
+        units[i] = (struct unit_id){UNIT_UNKNOWN, merge->files[i].parts->rank};
+    run_declare_units(merge->run, units, merge->rank_count);
+    parallel_for(merge->run->parallel, merge->rank_count, read_rank, merge);
+    for (size_t i = 0; i < merge->rank_count; i++)
+        if (merge->failures[i] && failed++ == 0)
+            first_failure = merge->failures[i];
+    if (failed > 1)
+        return error_set(err, "%s (and %zu more of the %zu results cannot be merged)", first_failure, failed - 1,
+                         merge->rank_count);
+    if (failed)
+        return error_set(err, "%s", first_failure);
+    for (size_t i = 1; i < merge->rank_count; i++)
+        if (merge->results[i].mode != merge->results->mode)
+            return error_set(err, "one of %s and %s compares tensors and the other statistics",
+                             merge->files->parts->path, merge->files[i].parts->path);
+    return true;
+}
+
+/* Warns once for all the ranks that lack `what`. */
+static void warn_of_gap(const struct merge *merge, bool is_metric, size_t index, struct str what)
+{
+    struct buffer ranks = {0};
+    size_t count = 0;
+
+    for (size_t i = 0; i < merge->rank_count; i++) {
+        bool lacks = is_metric ? merge->results[i].lacks_metric[index] : !merge->results[i].has_api[index];
+
+        if (lacks && count++ < RANKS_NAMED_MAX)
+            buffer_printf(&ranks, "%srank%" PRId64, ranks.len ? ", " : "", merge->files[i].parts->rank);
+    }
+    if (count > RANKS_NAMED_MAX)
+        buffer_printf(&ranks, " and %zu more", count - RANKS_NAMED_MAX);
+    if (count)
+        run_warn(merge->run, "no %s \"%.*s\" in the result of %s", is_metric ? "column" : "row of", STR_ARG(what),
+                 count == merge->rank_count ? "any rank" : buffer_cstr(&ranks));
+    buffer_free(&ranks);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return str_compare(*(const struct str *)a, *(const struct str *)b);
+}
+
+static bool collect_names(struct merge *merge, struct arena *arena, struct error *err)
+{
+    const struct merge_metrics *metrics = &merge->results->metrics;
+    struct map seen;
+    bool added;
+
+    for (size_t i = 0; i < merge->config.api_count; i++)
+        warn_of_gap(merge, false, i, str_slice(merge->config.apis[i], 0, merge->config.apis[i].len - 1));
+    for (size_t i = 0; i < metrics->count; i++)
+        warn_of_gap(merge, true, i, metrics->names[i]);
+    map_init(&seen, arena, merge->results->names.count);
+    for (const struct rank_result *result = merge->results; result < merge->results + merge->rank_count; result++)
+        for (size_t i = 0; i < result->names.count; i++)
+            if (map_put(&seen, result->names.items[i], &added) && added)
+                VECTOR_PUSH(merge->names, result->names.items[i]);
+    if (merge->names.count)
+        qsort(merge->names.items, merge->names.count, sizeof(struct str), compare_names);
+    if (merge->names.count >= SHEET_ROWS_MAX || merge->rank_count >= SHEET_COLUMNS_MAX)
+        return error_set(err, "%zu rows of %zu ranks do not fit a sheet; choose fewer under \"api\", or fewer ranks",
+                         merge->names.count, merge->rank_count);
+    return true;
+}
+
+static void add_cell(struct sheet_rows *rows, struct str text)
+{
+    double number;
+
+    if (text.len && double_parse(text.data, text.data + text.len, &number) == text.data + text.len && isfinite(number))
+        sheet_add_double(rows, number);
+    else if (str_equal(text, STR("True")) || str_equal(text, STR("False")))
+        sheet_add_bool(rows, text.data[0] == 'T');
+    else
+        sheet_add_text(rows, text);
+}
+
+static bool write_sheet(const struct merge *merge, struct xlsx *book, size_t metric, struct arena *arena,
+                        struct error *err)
+{
+    const struct merge_metrics *metrics = &merge->results->metrics;
+    struct sheet_rows rows = {.format = SHEET_XLSX};
+
+    sheet_add_text(&rows, STR("NPU Name"));
+    for (size_t rank = 0; rank < merge->rank_count; rank++)
+        sheet_add_text(&rows, arena_printf(arena, "rank%" PRId64, merge->files[rank].parts->rank));
+    sheet_end_row(&rows, ROW_HEADER);
+    bool ok =
+        xlsx_add_sheet(book, arena_str(arena, metrics->names[metric]).data, err) && xlsx_append(book, &rows, 0, 1, err);
+    for (size_t i = 0; ok && i < merge->names.count; i++) {
+        sheet_rows_clear(&rows);
+        sheet_add_text(&rows, merge->names.items[i]);
+        for (size_t rank = 0; rank < merge->rank_count; rank++) {
+            const struct str *cells = map_get(&merge->results[rank].rows, merge->names.items[i]);
+            add_cell(&rows, cells ? cells[metric] : STR(""));
+        }
+        sheet_end_row(&rows, ROW_PLAIN);
+        ok = xlsx_append(book, &rows, 0, 1, err);
+        run_progress(merge->run, RUN_LAST_PASS, "write",
+                     0.8 * ((double)metric + (double)i / (double)merge->names.count) / (double)metrics->count);
+    }
+    sheet_rows_free(&rows);
+    return ok;
+}
+
+static bool write_workbook(const struct merge *merge, struct arena *arena, struct error *err)
+{
+    size_t sheet_count = merge->results->metrics.count;
+    struct xlsx *book = xlsx_create(merge->run->staging, "multi_ranks_compare_merge_", err);
+    bool ok = book != NULL;
+
+    for (size_t metric = 0; ok && metric < sheet_count; metric++)
+        ok = write_sheet(merge, book, metric, arena, err);
+    ok = ok && xlsx_finish(book, err);
+    xlsx_destroy(book);
+    if (!ok || !staging_publish(merge->run->staging, err))
+        return false;
+    run_progress(merge->run, RUN_LAST_PASS, "write", 1);
+    summary_remark(&merge->run->summary, "Merged %zu row%s of %zu ranks into %zu sheet%s.", merge->names.count,
+                   merge->names.count == 1 ? "" : "s", merge->rank_count, sheet_count, sheet_count == 1 ? "" : "s");
+    return true;
+}
+
+bool merge_result_run(const struct merge_result_options *options, struct run *run, struct error *err)
+{
+    unsigned workers = parallel_workers(run->parallel);
+    struct arena arena = {0};
+    struct merge merge = {.run = run, .arenas = ARENA_ARRAY(&arena, struct arena, workers)};
+    bool ok = merge_config_load(&merge.config, &arena, options->config, run, err);
+
+    merge.files = ok ? result_files_find(&arena, options->input, run, &merge.rank_count, err) : NULL;
+    merge.results = ARENA_ARRAY(&arena, struct rank_result, merge.rank_count);
+    merge.failures = ARENA_ARRAY(&arena, char *, merge.rank_count);
+    ok = merge.files && run_open_output(run, options->output, 0666, err) && read_ranks(&merge, &arena, err) &&
+         collect_names(&merge, &arena, err) && write_workbook(&merge, &arena, err);
+
+    for (size_t i = 0; i < merge.rank_count; i++) {
+        rank_result_fini(&merge.results[i]);
+        free(merge.failures[i]);
+    }
+    for (unsigned i = 0; i < workers; i++)
+        arena_free(&merge.arenas[i]);
+    free(merge.names.items);
+    arena_free(&arena);
+    return ok;
+}
