@@ -217,6 +217,7 @@ TEST(test_a_cut_file_is_refused_and_a_damaged_one_is_refused_or_readable)
     uint64_t seed = 1;
 
     for (struct buffer *file = files; file < files + ARRAY_LEN(files); file++) {
+        REQUIRE(file->len > 0);
         for (size_t size = 0; size < file->len; size++)
             assert_contains(describe((struct str){file->data, size}), "/tensor: ");
         for (int round = 0; round < 2000; round++) {

@@ -31,6 +31,8 @@ void columns_add_header(const struct columns *columns, struct sheet_rows *rows)
     if (columns->mode == MODE_TENSOR && columns->has_accuracy)
         ADD_NAMES(rows, "Accuracy Reached or Not");
     ADD_NAMES(rows, "Note");
+    if (columns->mode == MODE_TENSOR)
+        ADD_NAMES(rows, "Reason");
     sheet_end_row(rows, ROW_HEADER);
 }
 
@@ -169,5 +171,7 @@ void columns_add_line(const struct columns *columns, struct sheet_rows *rows, st
     if (columns->mode == MODE_TENSOR)
         add_tensor_columns(columns, rows, scratch, line);
     add_notes(rows, scratch, line->notes);
+    if (columns->mode == MODE_TENSOR)
+        sheet_add_text(rows, str_from(line->reason ? line->reason : ""));
     sheet_end_row(rows, columns->highlight ? highlights[line->verdict] : ROW_PLAIN);
 }

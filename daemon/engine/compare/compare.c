@@ -106,20 +106,12 @@ static bool write_tables(const struct compare_job *job, struct arena *arena, str
     return ok;
 }
 
-static bool refuse_missing_features(const struct compare_options *options, struct error *err)
-{
-    if (options->consistent_check != BACKEND_NONE)
-        return error_set(err, "--consistent_check is not available in this version of drift");
-    return true;
-}
-
 bool compare_run(const struct compare_options *options, struct run *run, struct error *err)
 {
     struct arena arena = {0};
     struct compare_job job = {.run = run};
-    bool ok = refuse_missing_features(options, err) &&
-              compare_settings_resolve(&arena, run, options, &job.settings, err) &&
-              row_mapping_load(&arena, run, options, &job.mapping, err) &&
+    bool ok = compare_settings_resolve(&arena, run, options, &job.settings, err) &&
+              row_mapping_load(&arena, run, &job.settings.options, &job.mapping, err) &&
               plan_build(&arena, run, job.settings.options.target, job.settings.options.golden, &job.plan, err) &&
               run_open_output(run, options->output, 0666, err);
 

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "engine/compare/compare.h"
 #include "engine/dump/dump.h"
 #include "engine/run/summary.h"
 
@@ -67,6 +68,7 @@ struct judging {
     enum dump_mode mode;
     enum dialect dialect;
     bool crosses_frameworks;
+    enum backend backend; /* Of --consistent_check. */
 };
 
 void line_measure_statistics(enum dialect dialect, struct line *line);

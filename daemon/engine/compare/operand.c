@@ -29,14 +29,27 @@ static bool open_file(struct operand *operand, const struct dump *dump, const st
     return tensor_open(&operand->files[operand->file_count++], path.data, err);
 }
 
+/* A fused projection stacks its parts' weights by rows, and so puts their outputs side by side. */
+static bool join_files(struct operand *operand, enum section section, struct error *err)
+{
+    for (size_t i = 0; i < operand->file_count; i++)
+        tensor_squeeze(&operand->files[i]);
+    unsigned dim = section == SECTION_OUTPUT && operand->files[0].dims > 1;
+    return tensor_concatenate(&operand->tensor, operand->files, operand->file_count, dim, err) ||
+           error_prefix(err, "%s", operand->files[0].path);
+}
+
 bool operand_open(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err)
 {
+    size_t count = operand_part_count(value);
+
     *operand = (struct operand){.files = NULL};
-    operand->files = ARENA_NEW(&operand->arena, struct tensor);
-    if (!open_file(operand, dump, value, err))
-        return false;
+    operand->files = ARENA_ARRAY(&operand->arena, struct tensor, count);
+    for (size_t i = 0; i < count; i++)
+        if (!open_file(operand, dump, operand_part(value, i), err))
+            return false;
     operand->tensor = operand->files[0];
-    return true;
+    return count == 1 || join_files(operand, value->place->section, err);
 }
 
 void operand_close(struct operand *operand)
@@ -51,7 +64,7 @@ static const struct value *find_group_sizes(const struct dump *dump, const struc
 {
     size_t op_end = str_find_last(output->data_name, STR(".output"));
 
-    if (output->place->section != SECTION_OUTPUT || op_end == STR_NOT_FOUND)
+    if (output->place->section != SECTION_OUTPUT || output->form->part_count || op_end == STR_NOT_FOUND)
         return NULL;
     struct str op_name = str_slice(output->data_name, 0, op_end);
     for (const struct grouped_op *kind = grouped_ops; kind < grouped_ops + ARRAY_LEN(grouped_ops); kind++) {

@@ -11,6 +11,18 @@ struct operand {
     struct arena arena;
 };
 
+/* How many dumped values the tensor of `value` is made of, and each of them. Most stand only for themselves,
+ * and the parts of a joined input are all one tensor. */
+static inline size_t operand_part_count(const struct value *value)
+{
+    return value->form->part_count && value->place->section != SECTION_INPUT ? value->form->part_count : 1;
+}
+
+static inline const struct value *operand_part(const struct value *value, size_t index)
+{
+    return value->form->part_count ? value->form->parts[index] : value;
+}
+
 /* Opens the value's file in the dump's dump_tensor_data, and never a file elsewhere. The errno_value is
  * ENOENT if no file was saved or it is missing. Close the operand whether or not this succeeds. */
 bool operand_open(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err);

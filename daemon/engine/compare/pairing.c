@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "engine/compare/row_mapping.h"
+#include "engine/compare/train_infer.h"
 
 /* Of a unit's time, roughly, for the progress bar. */
 #define READ_SHARE_CSV 0.5
@@ -157,6 +158,8 @@ bool pairing_load(const struct compare_job *job, size_t unit, struct pairing_mem
     bool target_has_rows = has_rows(pairing, &pairing->target), golden_has_rows = has_rows(pairing, &pairing->golden);
     if (!target_has_rows || !golden_has_rows)
         return true;
+    if (job->settings.options.consistent_check != BACKEND_NONE)
+        return train_infer_match(pairing, err);
     if (job->mapping)
         return row_mapping_match(job->mapping, pairing, match_rows, err);
     match_rows(pairing);

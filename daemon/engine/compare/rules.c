@@ -3,7 +3,9 @@
 
 #include <math.h>
 
+#include "engine/compare/joined.h"
 #include "engine/compare/line.h"
+#include "engine/compare/train_infer.h"
 #include "engine/dump/dtype.h"
 
 enum exemption {
@@ -176,7 +178,8 @@ static unsigned flow_rules(enum dump_mode mode, const struct op_view *op, const 
 
 static unsigned fired_rules(const struct judging *how, const struct op_view *op, const struct line *line)
 {
-    if (op->exemption == EXEMPT_FROM_ALL || (op->exemption == EXEMPT_INPUTS && !is_output(line)))
+    if (line->target == &absent_target || op->exemption == EXEMPT_FROM_ALL ||
+        (op->exemption == EXEMPT_INPUTS && !is_output(line)))
         return 0;
     if (how->mode == MODE_MD5)
         return checksum_rules(how->dialect, line);
@@ -184,6 +187,9 @@ static unsigned fired_rules(const struct judging *how, const struct op_view *op,
     unsigned fired =
         form_rules(how->dialect, line) |
         rule_if(RULE_NONFINITE, (line->golden || how->dialect == DIALECT_TABLE) && line_turns_nonfinite(line));
+    if (how->backend != BACKEND_NONE && how->mode == MODE_TENSOR && line->golden)
+        fired = (fired & ~(BIT(RULE_REQUIRES_GRAD) | BIT(RULE_SHAPE))) |
+                rule_if(RULE_SHAPE, train_infer_shapes_differ(how->backend, line));
     if (op->exemption == EXEMPT_INPUTS)
         return fired;
     return fired | flow_rules(how->mode, op, line) |
@@ -250,12 +256,14 @@ static unsigned notes_of(const struct judging *how, const struct line *line)
     bool md5 = how->mode == MODE_MD5;
     unsigned notes = note_if(NOTE_NO_CHECKSUM, md5 && (lacks_checksum(t) || lacks_checksum(g)));
 
-    if (!g)
+    if (!g || t == &absent_target)
         return notes | note_if(NOTE_UNMATCHED, !(line->notes & BIT(NOTE_DTYPE_REFUSED)));
     return notes | note_if(NOTE_NONFINITE_DIFFERS, nonfinite_differs(t, g)) |
            note_if(NOTE_VALUE_DIFFERS, !(line->rules & rules_on_values) && contents_differ(t->form, g->form)) |
            note_if(NOTE_SHAPE_DIFFERS, md5 && str_equal(value_checksum(t), value_checksum(g)) &&
                                            !str_equal(t->form->shape, g->form->shape)) |
+           note_if(NOTE_SHAPE_DIFFERS, how->backend != BACKEND_NONE && !(line->rules & BIT(RULE_SHAPE)) &&
+                                           line->metrics[METRIC_COSINE].kind == CELL_SHAPE_UNMATCHED) |
            note_if(NOTE_LARGE_ERROR, line->verdict == VERDICT_PASS && has_large_error(how->mode, line)) |
            note_if(NOTE_SPELLING_ONLY, line->verdict == VERDICT_ERROR && is_spelling_only(how, line));
 }

@@ -77,6 +77,19 @@ static bool read_input(struct arena *arena, struct run *run, struct compare_sett
     return ok;
 }
 
+/* --consistent_check has its own way to match rows. */
+static bool drop_other_matching(struct run *run, struct compare_options *options, struct error *err)
+{
+    if (options->diff_analyze)
+        return error_set(err, "--consistent_check writes a table, so it cannot be combined with -da");
+    if (options->fuzzy_match || options->data_mapping || options->cell_mapping || options->api_mapping ||
+        options->layer_mapping)
+        run_warn(run, "-fm, -dm, -cm, -am and -lm have no effect with --consistent_check");
+    options->fuzzy_match = false;
+    options->data_mapping = options->cell_mapping = options->api_mapping = options->layer_mapping = NULL;
+    return true;
+}
+
 bool compare_settings_resolve(struct arena *arena, struct run *run, const struct compare_options *options,
                               struct compare_settings *settings, struct error *err)
 {
@@ -87,6 +100,8 @@ bool compare_settings_resolve(struct arena *arena, struct run *run, const struct
     };
     settings->options.xlsx |= options->input || options->highlight;
     if (options->input && !read_input(arena, run, settings, err))
+        return false;
+    if (options->consistent_check != BACKEND_NONE && !drop_other_matching(run, &settings->options, err))
         return false;
     settings->wants_stacks = !settings->stack_path || options->stack_mode;
     return (settings->options.target && settings->options.golden) || error_set(err, "a comparison needs two dumps");

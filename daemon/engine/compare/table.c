@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "engine/compare/columns.h"
+#include "engine/compare/joined.h"
 #include "engine/compare/tensor_lines.h"
 #include "engine/report/table_file.h"
 
@@ -94,8 +95,11 @@ static void make_batch(void *context, size_t index, unsigned worker)
 
         end = rows_op_end(target, start);
         lines_judge(&table->pairing->judging, lines, end - start);
+        size_t first = 0;
+        while (first < end - start && lines[first].target == &absent_target)
+            first++;
         for (size_t i = 0; i < end - start; i++)
-            columns_add_line(&table->columns, &batch->rows, &batch->scratch, &lines[i], i ? STR("") : stack);
+            columns_add_line(&table->columns, &batch->rows, &batch->scratch, &lines[i], i == first ? stack : STR(""));
     }
 }
 

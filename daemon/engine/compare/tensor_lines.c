@@ -6,10 +6,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/utf8.h"
+#include "engine/compare/joined.h"
 #include "engine/compare/operand.h"
 #include "engine/tensor/metrics.h"
 
-enum { DECIMALS = 12, DECIMALS_NEAR_ONE = 6 };
+enum { DECIMALS = 12, DECIMALS_NEAR_ONE = 6, REASONS_SHOWN_MAX = 3 };
 
 struct batch {
     struct tensor_work *work;
@@ -28,7 +30,7 @@ struct turn {
 };
 
 /* The first number in a dtype's name is its bits, in every framework: torch.bfloat16, Int64, float8_e5m2. */
-static uint64_t value_bytes(const struct value *value)
+static uint64_t part_bytes(const struct value *value)
 {
     struct str dtype = value->form->dtype;
     uint64_t bits = 0;
@@ -42,9 +44,18 @@ static uint64_t value_bytes(const struct value *value)
     return MIN(value_element_count(value), UINT64_C(1) << 34) * MAX(bits / 8, 1);
 }
 
+static uint64_t value_bytes(const struct value *value)
+{
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < operand_part_count(value); i++)
+        bytes += part_bytes(operand_part(value, i));
+    return bytes;
+}
+
 uint64_t tensor_line_bytes(const struct value *target, const struct value *golden)
 {
-    if (!golden || !target->data_name.len || !golden->data_name.len)
+    if (!golden || target == &absent_target || !target->data_name.len || !golden->data_name.len)
         return 0;
     return value_bytes(target) + value_bytes(golden);
 }
@@ -76,11 +87,15 @@ static void set_all_metrics(struct line *line, enum cell_kind kind)
 static void add_reason(struct turn *turn, const char *reason)
 {
     struct batch *batch = turn->batch;
-    const char *before = turn->line->reason;
+    struct buffer text = {0};
 
+    if (turn->line->reason)
+        buffer_printf(&text, "%s; ", turn->line->reason);
+    utf8_repair(&text, str_from(reason)); /* It may quote a damaged file. */
     pthread_mutex_lock(&batch->lock);
-    turn->line->reason = arena_printf(batch->arena, "%s%s%s", before ? before : "", before ? "; " : "", reason).data;
+    turn->line->reason = arena_str(batch->arena, buffer_str(&text)).data;
     pthread_mutex_unlock(&batch->lock);
+    buffer_free(&text);
 }
 
 static void note_failure(struct turn *turn, const struct error *err)
@@ -173,7 +188,7 @@ static void measure_operands(struct turn *turn, struct operand *target, const st
 /* The dumper need not save a tensor without elements. */
 static bool should_have_file(const struct value *value)
 {
-    return value->data_name.len || value_element_count(value) > 0;
+    return operand_part(value, 0)->data_name.len || value_element_count(value) > 0;
 }
 
 static bool open_side(struct turn *turn, struct operand *operand, const struct dump *dump, const struct value *value)
@@ -186,6 +201,11 @@ static bool open_side(struct turn *turn, struct operand *operand, const struct d
     return ok;
 }
 
+static bool is_matched(const struct line *line)
+{
+    return line->golden && line->target != &absent_target;
+}
+
 static void measure_line(void *context, size_t index, unsigned worker)
 {
     struct batch *batch = context;
@@ -193,7 +213,7 @@ static void measure_line(void *context, size_t index, unsigned worker)
 
     (void)worker;
     set_all_metrics(line, CELL_UNSUPPORTED);
-    if (!line->golden || (!should_have_file(line->target) && !should_have_file(line->golden)))
+    if (!is_matched(line) || (!should_have_file(line->target) && !should_have_file(line->golden)))
         return;
     struct turn turn = {batch, line, tensor_line_bytes(line->target, line->golden), 0};
     struct operand target, golden;
@@ -213,7 +233,7 @@ static void log_line(struct run *run, const struct line *line)
         buffer_printf(&text, "%s%.*s ", i ? ", " : "", STR_ARG(metric_name(MODE_TENSOR, i)));
         cell_add_text(&text, &line->metrics[i]);
     }
-    const char *outcome = line->reason ? line->reason : line->golden ? buffer_cstr(&text) : "has no match";
+    const char *outcome = line->reason ? line->reason : is_matched(line) ? buffer_cstr(&text) : "has no match";
     run_message(run, MESSAGE_LOG, "%.*s: %s", STR_ARG(line->name), outcome);
     buffer_free(&text);
 }
@@ -227,6 +247,10 @@ void lines_measure_tensors(struct tensor_work *work, struct arena *arena, struct
     parallel_for(work->run->parallel, count, measure_line, &batch);
     pthread_mutex_destroy(&batch.lock);
     meter_fini(&batch.meter);
-    for (size_t i = 0; work->log && i < count; i++)
-        log_line(work->run, &lines[i]);
+    for (const struct line *line = lines; line < lines + count; line++) {
+        if (work->log)
+            log_line(work->run, line);
+        if (line->reason && atomic_fetch_add(&work->reason_count, 1) < REASONS_SHOWN_MAX)
+            run_warn(work->run, "%.*s is not compared: %s", STR_ARG(line->name), line->reason);
+    }
 }

@@ -14,7 +14,7 @@ struct tensor_work {
     size_t unit;
     double progress_from, progress_to; /* The part of the unit's progress that its tensors make up. */
     uint64_t total_bytes;              /* The sum of tensor_line_bytes() over all the unit's lines. */
-    atomic_uint_fast64_t done_bytes;
+    atomic_uint_fast64_t done_bytes, reason_count;
 };
 
 /* The bytes that comparing two values will read, judged by their shapes and dtypes. `golden` may be NULL. */
@@ -22,5 +22,6 @@ uint64_t tensor_line_bytes(const struct value *target, const struct value *golde
 
 /* Sets the metrics, the notes about files and elements, and the reason, which goes in `arena`. The work
  * is spread over the pool by tensor and by block, so pass many lines at once: whole ops, in order.
- * Several threads may call it for one unit, each with its own arena. */
+ * Several threads may call it for one unit, each with its own arena. A unit's first few reasons are also
+ * warnings. */
 void lines_measure_tensors(struct tensor_work *work, struct arena *arena, struct line *lines, size_t count);

@@ -69,6 +69,9 @@ struct form {
     struct pyval p2p;
     /* The checksum of a value without an md5 of its own: a CRC, a peer's text, "00000000", "N/A". */
     struct str checksum;
+    /* The values that a made-up one stands for (compare/joined.h). A dump's own have none. */
+    const struct value *const *parts;
+    size_t part_count;
 };
 
 struct value {
