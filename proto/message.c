@@ -1,0 +1,142 @@
+#include "proto/message.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/utf8.h"
+
+const char *const job_variables[] = {"TZ", NULL};
+
+void message_pack(struct buffer *out, const ProtobufCMessage *message)
+{
+    char *room = buffer_reserve(out, protobuf_c_message_get_packed_size(message));
+
+    out->len += protobuf_c_message_pack(message, (uint8_t *)room);
+}
+
+void *message_unpack(const ProtobufCMessageDescriptor *type, struct str bytes)
+{
+    return protobuf_c_message_unpack(type, NULL, bytes.len, (const uint8_t *)bytes.data);
+}
+
+void *message_clone(const ProtobufCMessage *message)
+{
+    struct buffer packed = {0};
+
+    message_pack(&packed, message);
+    void *clone = message_unpack(message->descriptor, buffer_str(&packed));
+    buffer_free(&packed);
+    if (!clone)
+        alloc_fail();
+    return clone;
+}
+
+void message_free(void *message)
+{
+    protobuf_c_message_free_unpacked(message, NULL);
+}
+
+const void *message_field(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, size_t *count)
+{
+    const void *member = (const char *)message + field->offset;
+    const void *quantifier = (const char *)message + field->quantifier_offset;
+
+    if (field->label == PROTOBUF_C_LABEL_REPEATED) {
+        *count = *(const size_t *)quantifier;
+        return *(const void *const *)member;
+    }
+    if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF && *(const uint32_t *)quantifier != field->id)
+        *count = 0;
+    else
+        *count = field->type != PROTOBUF_C_TYPE_MESSAGE || *(const void *const *)member;
+    return member;
+}
+
+struct search {
+    bool unknown_fields;
+    bool (*string)(struct str text), (*bytes)(struct str bytes);
+};
+
+/* No message contains its own type, so the depth is that of drift.proto. */
+static bool search_message(const ProtobufCMessage *message, const struct search *search)
+{
+    bool found = search->unknown_fields && message->n_unknown_fields;
+
+    for (unsigned f = 0; f < message->descriptor->n_fields; f++) {
+        const ProtobufCFieldDescriptor *field = &message->descriptor->fields[f];
+        size_t count;
+        const void *values = message_field(message, field, &count);
+
+        for (size_t i = 0; i < count && !found; i++) {
+            if (field->type == PROTOBUF_C_TYPE_MESSAGE)
+                found = search_message(((ProtobufCMessage *const *)values)[i], search);
+            else if (field->type == PROTOBUF_C_TYPE_STRING && search->string)
+                found = search->string(str_from(((char *const *)values)[i]));
+            else if (field->type == PROTOBUF_C_TYPE_BYTES && search->bytes)
+                found = search->bytes(bytes_str(((const ProtobufCBinaryData *)values)[i]));
+        }
+    }
+    return found;
+}
+
+static bool is_not_utf8(struct str text)
+{
+    uint32_t code;
+
+    for (size_t length; text.len; text = str_skip(text, length)) {
+        length = utf8_decode(text, &code);
+        if (!length)
+            return true;
+    }
+    return false;
+}
+
+bool message_has_unknown_fields(const ProtobufCMessage *message)
+{
+    return search_message(message, &(struct search){.unknown_fields = true});
+}
+
+bool message_strings_are_utf8(const ProtobufCMessage *message)
+{
+    return !search_message(message, &(struct search){.string = is_not_utf8});
+}
+
+bool message_any_bytes(const ProtobufCMessage *message, bool (*matches)(struct str bytes))
+{
+    return search_message(message, &(struct search){.bytes = matches});
+}
+
+char *message_string(const char *text, size_t limit)
+{
+    struct buffer valid = {0};
+
+    utf8_repair(&valid, (struct str){text, strnlen(text, limit + 1)});
+    if (valid.len > limit) {
+        valid.len = limit;
+        while (valid.len && (valid.data[valid.len] & 0xc0) == 0x80)
+            valid.len--;
+        buffer_add(&valid, STR("..."));
+    }
+    char *copy = xstrdup(buffer_cstr(&valid));
+    buffer_free(&valid);
+    return copy;
+}
+
+const ProtobufCFieldDescriptor *job_request_kind(const Drift__JobRequest *request)
+{
+    return request ? protobuf_c_message_descriptor_get_field(request->base.descriptor, request->kind_case) : NULL;
+}
+
+const ProtobufCMessage *job_request_options(const Drift__JobRequest *request)
+{
+    size_t count;
+
+    return *(ProtobufCMessage *const *)message_field(&request->base, job_request_kind(request), &count);
+}
+
+const char *job_state_name(Drift__JobState state)
+{
+    static const char *const names[] = {"unknown", "queued", "running", "done", "failed", "cancelled"};
+
+    return names[(size_t)state < ARRAY_LEN(names) ? state : 0];
+}
