@@ -1,0 +1,41 @@
+/* channel.h - frames over a libuv pipe, to a client or a runner. Loop thread only. */
+#pragma once
+
+#include <uv.h>
+
+#include "proto/frame.h"
+
+struct channel;
+
+struct channel_handlers {
+    void (*frame)(struct channel *channel, struct str frame);
+    /* Nothing more will arrive. `problem` is NULL if the peer has simply gone. */
+    void (*ended)(struct channel *channel, const char *problem);
+    /* Optional: it was congested and is no longer. */
+    void (*drained)(struct channel *channel);
+    /* The memory may now be freed. */
+    void (*closed)(struct channel *channel);
+};
+
+struct channel {
+    uv_pipe_t pipe;
+    const struct channel_handlers *handlers;
+    struct frame_reader reader;
+    size_t unsent;
+    bool reading, held, ended;
+};
+
+void channel_init(struct channel *channel, uv_loop_t *loop, size_t frame_limit,
+                  const struct channel_handlers *handlers);
+/* A channel starts held. While it is held or congested it delivers no frame and reads nothing, so a peer
+ * that never reads costs bounded memory. Releasing it may deliver frames at once. */
+void channel_hold(struct channel *channel, bool held);
+
+/* Does nothing once the channel is closed. */
+void channel_send(struct channel *channel, const ProtobufCMessage *message);
+/* The peer is not keeping up, or is gone: send only what cannot wait. */
+bool channel_is_congested(const struct channel *channel);
+
+/* Closing twice is harmless. */
+void channel_close(struct channel *channel);
+bool channel_is_closed(const struct channel *channel);

@@ -1,0 +1,102 @@
+#include "jobs/schema.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+
+#define START_AFRESH "move it away to start with no jobs"
+
+enum { APPLICATION_ID = 0x64726674 /* "drft" */ };
+
+/* Entry N takes the file from version N to N + 1. Released entries never change. */
+static const char *const upgrades[] = {
+    "CREATE TABLE jobs ("
+    "  id INTEGER PRIMARY KEY AUTOINCREMENT,"
+    "  uid INTEGER NOT NULL,"
+    "  key TEXT,"
+    "  tag TEXT NOT NULL,"
+    "  cancelling INTEGER NOT NULL DEFAULT 0,"
+    "  end_order INTEGER,"     /* Counts jobs as they end; NULL until then. */
+    "  record BLOB NOT NULL);" /* A Job of drift.proto. */
+    "CREATE INDEX jobs_by_user ON jobs (uid, id);"
+    "CREATE UNIQUE INDEX jobs_by_key ON jobs (uid, key);"
+    "CREATE INDEX jobs_by_end ON jobs (end_order);",
+};
+
+bool schema_error(sqlite3 *db, struct error *err)
+{
+    int code = sqlite3_errcode(db);
+    const char *path = sqlite3_db_filename(db, "main");
+
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
+        return error_set(err, "the job database %s is damaged (%s): " START_AFRESH, path, sqlite3_errmsg(db));
+    return error_set(err, "the job database %s: %s", path, sqlite3_errmsg(db));
+}
+
+bool schema_execute(sqlite3 *db, const char *sql, struct error *err)
+{
+    return sqlite3_exec(db, sql, NULL, NULL, NULL) == SQLITE_OK || schema_error(db, err);
+}
+
+static bool read_number(sqlite3 *db, const char *sql, int *number, struct error *err)
+{
+    sqlite3_stmt *query = NULL;
+    bool ok = (sqlite3_prepare_v2(db, sql, -1, &query, NULL) == SQLITE_OK && sqlite3_step(query) == SQLITE_ROW) ||
+              schema_error(db, err);
+
+    *number = ok ? sqlite3_column_int(query, 0) : 0;
+    sqlite3_finalize(query);
+    return ok;
+}
+
+static bool check_file(sqlite3 *db, const char *path, int *version, struct error *err)
+{
+    int application, tables, sound;
+
+    if (!read_number(db, "PRAGMA application_id", &application, err) ||
+        !read_number(db, "PRAGMA user_version", version, err) ||
+        !read_number(db, "SELECT count(*) FROM sqlite_master", &tables, err))
+        return false;
+    if (*version < 0 || (application != APPLICATION_ID && (tables || *version)))
+        return error_set(err, "%s is not a job database of drift: " START_AFRESH, path);
+    if (*version > (int)ARRAY_LEN(upgrades))
+        return error_set(err,
+                         "the job database %s is from a newer drift (schema %d, and this one knows %zu): "
+                         "use that version, or " START_AFRESH,
+                         path, *version, ARRAY_LEN(upgrades));
+    return read_number(db, "SELECT quick_check = 'ok' FROM pragma_quick_check(1)", &sound, err) &&
+           (sound || error_set(err, "the job database %s is damaged: " START_AFRESH, path));
+}
+
+static bool upgrade(sqlite3 *db, int version, struct error *err)
+{
+    bool ok = true;
+
+    for (; ok && version < (int)ARRAY_LEN(upgrades); version++) {
+        char *sql = xasprintf("BEGIN; %s PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
+                              upgrades[version], APPLICATION_ID, version + 1);
+        ok = schema_execute(db, sql, err);
+        free(sql);
+    }
+    return ok;
+}
+
+sqlite3 *schema_open(const char *path, struct error *err)
+{
+    sqlite3 *db = NULL;
+    int version = 0;
+    int code = sqlite3_open_v2(path, &db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX, NULL);
+
+    /* With an exclusive lock the write-ahead log needs no shared memory, which is what makes it unsafe on NFS. */
+    if (code != SQLITE_OK)
+        error_set(err, "cannot open the job database %s: %s", path, sqlite3_errstr(code));
+    else if (schema_execute(db, "PRAGMA locking_mode = EXCLUSIVE", err) && check_file(db, path, &version, err) &&
+             schema_execute(db, "PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL", err) &&
+             upgrade(db, version, err))
+        return db;
+    if (db)
+        sqlite3_db_config(db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    sqlite3_close(db);
+    return NULL;
+}

@@ -1,0 +1,13 @@
+/* schema.h - opening jobs.db: its tables, its version, and what to tell the user when it fails. */
+#pragma once
+
+#include <sqlite3.h>
+
+#include "base/error.h"
+
+/* Creates or upgrades the file. One that is damaged, foreign or newer is refused without a write. */
+sqlite3 *schema_open(const char *path, struct error *err);
+
+/* Describes the connection's last failure. Returns false. */
+bool schema_error(sqlite3 *db, struct error *err);
+bool schema_execute(sqlite3 *db, const char *sql, struct error *err);

@@ -1,0 +1,54 @@
+/* store.h - jobs.db, the SQLite file in which jobs outlive the daemon.
+ *
+ * Calls are made on the loop's thread and return at once. Whatever has gathered runs on another thread as
+ * one transaction, and the callbacks come back on the loop in the order of the calls.
+ */
+#pragma once
+
+#include <sys/types.h>
+#include <uv.h>
+
+#include "base/error.h"
+#include "proto/message.h"
+
+enum { JOB_TAG_SIZE = 33 };
+
+struct stored_job {
+    Drift__Job *record;
+    char tag[JOB_TAG_SIZE];
+    bool cancelling;
+};
+
+/* Lasts as long as the callback. */
+struct store_answer {
+    const char *problem; /* NULL on success. */
+    uint64_t id;         /* store_add: the job's. */
+    bool existed;        /* store_add: the user had used the key before, and nothing was added. */
+    Drift__Job **jobs;   /* store_get: none or one. store_list: newest first. */
+    size_t job_count;
+    bool more;
+};
+
+typedef void store_callback(void *context, const struct store_answer *answer);
+
+struct store;
+
+/* Blocks. A file that is damaged, or from a newer version, is refused and left as it is. `history` is the
+ * number of ended jobs to keep. */
+struct store *store_open(uv_loop_t *loop, const char *path, unsigned history, struct error *err);
+/* Once the loop has ended. Takes NULL. */
+void store_close(struct store *store);
+
+/* Blocks, so it is for start-up: gives each job that has not ended, oldest first. */
+bool store_read_unfinished(struct store *store, void (*found)(void *context, const struct stored_job *job),
+                           void *context, struct error *err);
+
+/* A new job, or a cancellation, is synced to disk before the callback. Other changes survive a crash of the daemon
+ * but perhaps not one of the machine, after which the job just runs again. `key` may be empty. */
+void store_add(struct store *store, const struct stored_job *job, const char *key, store_callback *done, void *context);
+/* `done` may be NULL. */
+void store_update(struct store *store, const struct stored_job *job, store_callback *done, void *context);
+void store_get(struct store *store, uid_t uid, uint64_t id, store_callback *done, void *context);
+/* Gives fewer than `limit` if they are large. */
+void store_list(struct store *store, uid_t uid, uint64_t before_id, unsigned limit, store_callback *done,
+                void *context);

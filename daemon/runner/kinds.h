@@ -1,0 +1,32 @@
+/* kinds.h - the kinds of job that a runner can do. Each has a file that turns its message into an engine call. */
+#pragma once
+
+#include "base/arena.h"
+#include "engine/run/run.h"
+#include "proto/message.h"
+
+struct job_call {
+    const Drift__JobRequest *request;
+    struct run *run;
+    struct arena *arena; /* Lasts until the result is sent. */
+    Drift__Job *result;  /* For a kind with a result of its own. The runner adds outputs, summary and error. */
+};
+
+struct job_kind {
+    Drift__JobRequest__KindCase id;
+    /* The share of the job's time that goes to RUN_LAST_PASS. */
+    double last_pass_share;
+    /* The folder in which it stages files; empty if it writes none. */
+    ProtobufCBinaryData (*output)(const Drift__JobRequest *request);
+    bool (*run)(const struct job_call *call, struct error *err);
+};
+
+/* NULL if this build has no such kind. */
+const struct job_kind *job_kind_find(const Drift__JobRequest *request);
+
+/* A path as a C string; NULL if it is empty. */
+const char *job_path(const struct job_call *call, ProtobufCBinaryData path);
+/* NULL for an absent option, and "" for one without a file. */
+const char *job_mapping(const struct job_call *call, const Drift__Mapping *mapping);
+/* Fails, naming the request's field, if the path is NULL. */
+bool job_require(const char *path, const char *field, struct error *err);

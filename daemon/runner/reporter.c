@@ -1,0 +1,191 @@
+#include "runner/reporter.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "proto/frame.h"
+#include "proto/message.h"
+
+enum { REPORT_INTERVAL_MS = 50, MESSAGES_PER_REPORT = 256 };
+
+struct unit_progress {
+    Drift__Unit unit;
+    double fraction;
+    bool unsent;
+};
+
+struct reporter {
+    int socket, wake;
+    pthread_t thread;
+    double last_pass_share;
+
+    pthread_mutex_t lock; /* Guards the rest, and writing to the socket. */
+    struct unit_progress *units;
+    size_t unit_count;
+    double fraction_sum;
+    struct unit_progress last_pass;
+    VECTOR(Drift__Unit *) unsent;
+    Drift__Message messages[MESSAGES_PER_REPORT];
+    size_t message_count;
+};
+
+static uint32_t overall_percent(const struct reporter *reporter)
+{
+    double units = reporter->unit_count ? reporter->fraction_sum / (double)reporter->unit_count : 0;
+    double share = reporter->last_pass_share;
+
+    return (uint32_t)(100 * (units * (1 - share) + reporter->last_pass.fraction * share));
+}
+
+/* With the lock held, so workers that outrun the daemon wait here and nothing piles up. */
+static void send_report(struct reporter *reporter)
+{
+    Drift__Message *messages[MESSAGES_PER_REPORT];
+    Drift__Progress progress = DRIFT__PROGRESS__INIT;
+    Drift__Report report = DRIFT__REPORT__INIT;
+
+    progress.progress = overall_percent(reporter);
+    progress.stage = reporter->last_pass.unit.stage;
+    progress.units = reporter->unsent.items;
+    progress.n_units = reporter->unsent.count;
+    report.progress = progress.n_units || reporter->last_pass.unsent ? &progress : NULL;
+    report.messages = messages;
+    for (; report.n_messages < reporter->message_count; report.n_messages++)
+        messages[report.n_messages] = &reporter->messages[report.n_messages];
+    if ((report.progress || report.n_messages) && !frame_send(reporter->socket, &report.base))
+        _exit(EXIT_FAILURE);
+
+    while (reporter->message_count)
+        free(reporter->messages[--reporter->message_count].text);
+    while (reporter->unsent.count)
+        reporter->units[reporter->unsent.items[--reporter->unsent.count]->index].unsent = false;
+    reporter->last_pass.unsent = false;
+}
+
+static void on_units(void *context, const struct unit_id *ids, size_t count)
+{
+    struct reporter *reporter = context;
+
+    pthread_mutex_lock(&reporter->lock);
+    reporter->units = xcalloc(count, sizeof *reporter->units);
+    reporter->unit_count = count;
+    for (size_t i = 0; i < count; i++) {
+        Drift__Unit *unit = &reporter->units[i].unit;
+
+        drift__unit__init(unit);
+        unit->index = (uint32_t)i;
+        unit->step = ids[i].step;
+        unit->rank = ids[i].rank;
+        VECTOR_PUSH(reporter->unsent, unit);
+    }
+    send_report(reporter);
+    pthread_mutex_unlock(&reporter->lock);
+}
+
+/* Returns whether a subscriber would see a difference. */
+static bool advance(struct unit_progress *progress, const char *stage, double fraction)
+{
+    if (fraction > progress->fraction)
+        progress->fraction = MIN(fraction, 1);
+    uint32_t percent = (uint32_t)(100 * progress->fraction);
+    bool changed = percent != progress->unit.progress || stage != progress->unit.stage;
+
+    progress->unit.progress = percent;
+    progress->unit.stage = (char *)stage;
+    return changed;
+}
+
+static void on_progress(void *context, size_t index, const char *stage, double fraction)
+{
+    struct reporter *reporter = context;
+
+    pthread_mutex_lock(&reporter->lock);
+    if (index == RUN_LAST_PASS) {
+        reporter->last_pass.unsent |= advance(&reporter->last_pass, stage, fraction);
+    } else if (index < reporter->unit_count) {
+        struct unit_progress *progress = &reporter->units[index];
+        double before = progress->fraction;
+
+        if (advance(progress, stage, fraction) && !progress->unsent) {
+            progress->unsent = true;
+            VECTOR_PUSH(reporter->unsent, &progress->unit);
+        }
+        reporter->fraction_sum += progress->fraction - before;
+    }
+    pthread_mutex_unlock(&reporter->lock);
+}
+
+static void on_message(void *context, enum message_level level, const char *text)
+{
+    static const Drift__Level levels[] = {
+        [MESSAGE_LOG] = DRIFT__LEVEL__LEVEL_LOG,
+        [MESSAGE_WARNING] = DRIFT__LEVEL__LEVEL_WARNING,
+        [MESSAGE_ERROR] = DRIFT__LEVEL__LEVEL_ERROR,
+    };
+    struct reporter *reporter = context;
+    Drift__Message message = DRIFT__MESSAGE__INIT;
+
+    message.level = levels[level];
+    message.text = message_string(text, REPORT_TEXT_MAX);
+    pthread_mutex_lock(&reporter->lock);
+    reporter->messages[reporter->message_count++] = message;
+    if (reporter->message_count == MESSAGES_PER_REPORT)
+        send_report(reporter);
+    pthread_mutex_unlock(&reporter->lock);
+}
+
+static void *report_until_woken(void *context)
+{
+    struct reporter *reporter = context;
+    struct pollfd watched[] = {{.fd = reporter->socket, .events = POLLRDHUP}, {.fd = reporter->wake, .events = POLLIN}};
+
+    while (!watched[1].revents) {
+        poll(watched, ARRAY_LEN(watched), REPORT_INTERVAL_MS);
+        if (watched[0].revents)
+            _exit(EXIT_FAILURE);
+        pthread_mutex_lock(&reporter->lock);
+        send_report(reporter);
+        pthread_mutex_unlock(&reporter->lock);
+    }
+    return NULL;
+}
+
+struct reporter *reporter_create(int socket, double last_pass_share, struct error *err)
+{
+    struct reporter *reporter = xcalloc(1, sizeof *reporter);
+
+    reporter->socket = socket;
+    reporter->last_pass_share = last_pass_share;
+    drift__unit__init(&reporter->last_pass.unit);
+    pthread_mutex_init(&reporter->lock, NULL);
+    reporter->wake = eventfd(0, EFD_CLOEXEC);
+    if (reporter->wake >= 0) {
+        errno = pthread_create(&reporter->thread, NULL, report_until_woken, reporter);
+        if (errno == 0)
+            return reporter;
+    }
+    error_errno(err, "cannot start the job's threads");
+    if (reporter->wake >= 0)
+        close(reporter->wake);
+    free(reporter);
+    return NULL;
+}
+
+struct run_observer reporter_observer(struct reporter *reporter)
+{
+    return (struct run_observer){reporter, on_units, on_progress, on_message};
+}
+
+void reporter_destroy(struct reporter *reporter)
+{
+    eventfd_write(reporter->wake, 1);
+    pthread_join(reporter->thread, NULL);
+    close(reporter->wake);
+    pthread_mutex_destroy(&reporter->lock);
+    free(reporter->unsent.items);
+    free(reporter->units);
+    free(reporter);
+}

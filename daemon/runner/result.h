@@ -1,0 +1,12 @@
+/* result.h - what the engine leaves in a run, as the result fields of a Job message. */
+#pragma once
+
+#include "base/arena.h"
+#include "engine/run/run.h"
+#include "proto/message.h"
+
+/* Any text as a `string` field that lives in the arena. */
+char *result_string(struct arena *arena, const char *text);
+
+/* Sets the outputs and the summary, as copies in the arena. */
+void result_collect(Drift__Job *result, const struct run *run, struct arena *arena);

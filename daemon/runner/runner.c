@@ -1,0 +1,144 @@
+#include "runner/runner.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "proto/frame.h"
+#include "runner/kinds.h"
+#include "runner/pool.h"
+#include "runner/reporter.h"
+#include "runner/result.h"
+
+enum { DEFAULT_UMASK = 022 };
+
+static void exit_without_memory(void)
+{
+    _exit(RUNNER_EXIT_NO_MEMORY);
+}
+
+static void prepare_process(void)
+{
+    /* A write past `ulimit -f` then fails like one to a full disk. */
+    signal(SIGXFSZ, SIG_IGN);
+    signal(SIGPIPE, SIG_IGN);
+    /* A logout or a shutdown signals every process. The daemon answers it, so the job runs again and does not fail. */
+    signal(SIGHUP, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
+    /* The socket's closing ends the process too, but not while it is suspended. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_NAME, "drift-runner");
+    alloc_on_failure(exit_without_memory);
+}
+
+static Drift__Assignment *receive_assignment(void)
+{
+    struct frame_reader reader = {.limit = FRAME_REPORT_MAX};
+    Drift__Assignment *assignment = NULL;
+    enum frame_status status = FRAME_INCOMPLETE;
+    struct error ignored;
+    struct str frame;
+
+    while (status == FRAME_INCOMPLETE && frame_reader_fill(&reader, RUNNER_SOCKET_FD))
+        status = frame_reader_next(&reader, &frame, &ignored);
+    if (status == FRAME_READY)
+        assignment = message_unpack(&drift__assignment__descriptor, frame);
+    frame_reader_free(&reader);
+    return assignment;
+}
+
+static bool is_relative(struct str path)
+{
+    return path.len && path.data[0] != '/';
+}
+
+static bool adopt_environment(const struct job_call *call, struct error *err)
+{
+    const Drift__Environment *environment = call->request->environment;
+    const char *folder = job_path(call, environment->working_dir);
+
+    umask(environment->mask_case ? environment->umask : DEFAULT_UMASK);
+    for (const char *const *name = job_variables; *name; name++)
+        unsetenv(*name);
+    for (size_t i = 0; i < environment->n_variables; i++) {
+        char *name = (char *)job_path(call, environment->variables[i]), *value = strchr(name, '=');
+
+        *value = '\0';
+        setenv(name, value + 1, 1);
+    }
+    tzset();
+    /* After sudo the folder may be closed to the user, which matters only to a relative path. */
+    return chdir(folder) == 0 || !message_any_bytes(job_request_options(call->request), is_relative) ||
+           error_errno(err, "cannot enter the working folder %s", folder);
+}
+
+static void fail(const struct job_call *call, const struct error *err)
+{
+    call->result->error = result_string(call->arena, err->text[0] ? err->text : "the job failed");
+}
+
+static void run_job(const struct job_kind *kind, const Drift__Assignment *assignment, struct job_call call)
+{
+    struct error err = {0};
+    struct reporter *reporter = reporter_create(RUNNER_SOCKET_FD, kind->last_pass_share, &err);
+    struct run run;
+
+    if (!reporter) {
+        fail(&call, &err);
+        return;
+    }
+    struct parallel *pool = pool_create(MAX(assignment->threads, 1));
+    run_init(&run, pool, reporter_observer(reporter), assignment->tag);
+    call.run = &run;
+    if (!kind->run(&call, &err))
+        fail(&call, &err);
+    result_collect(call.result, &run, call.arena);
+    run_fini(&run);
+    pool_destroy(pool);
+    reporter_destroy(reporter);
+}
+
+static void carry_out(const Drift__Assignment *assignment, struct job_call call)
+{
+    const struct job_kind *kind = job_kind_find(call.request);
+    struct error err;
+
+    if (!kind)
+        error_set(&err, "this build of driftd cannot run %s", job_request_kind(call.request)->name);
+    if (!kind || !adopt_environment(&call, &err)) {
+        fail(&call, &err);
+        return;
+    }
+    const char *output = job_path(&call, kind->output(call.request));
+    /* If a job cannot clean its output folder, it will say what is wrong when it comes to write there. */
+    if (assignment->clean && output && !staging_clean(output, assignment->tag, &err) && !assignment->run)
+        fail(&call, &err);
+    if (assignment->run)
+        run_job(kind, assignment, call);
+}
+
+int runner_main(void)
+{
+    Drift__Report report = DRIFT__REPORT__INIT;
+    Drift__Job result = DRIFT__JOB__INIT;
+    struct arena arena = {0};
+
+    prepare_process();
+    Drift__Assignment *assignment = receive_assignment();
+    if (!assignment || !job_request_kind(assignment->request) || !assignment->request->environment) {
+        fputs("driftd: " RUNNER_FLAG " is for the daemon's own use, and no job came from it\n", stderr);
+        message_free(assignment);
+        return EXIT_FAILURE;
+    }
+    carry_out(assignment, (struct job_call){.request = assignment->request, .arena = &arena, .result = &result});
+    report.result = &result;
+    bool sent = frame_send(RUNNER_SOCKET_FD, &report.base);
+    arena_free(&arena);
+    message_free(assignment);
+    return sent ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,182 @@
+#include "server/server.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "jobs/log.h"
+#include "server/connection.h"
+#include "server/cores.h"
+
+enum { HOUSEKEEPING_MS = 500 };
+
+static void on_connection(uv_stream_t *listener, int status)
+{
+    if (status == 0)
+        connection_accept(listener->data, listener);
+    else
+        log_line("cannot accept a connection: %s", uv_strerror(status));
+}
+
+static void free_handle(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+static void close_listener(struct server *server)
+{
+    if (server->listener)
+        uv_close((uv_handle_t *)server->listener, free_handle);
+    server->listener = NULL;
+}
+
+static bool adopt_socket(struct server *server, int fd, struct error *err)
+{
+    close_listener(server);
+    free(server->socket);
+    server->socket = xstrdup(server->premises->socket);
+    server->listener = xmalloc(sizeof *server->listener);
+    uv_pipe_init(&server->loop, server->listener, 0);
+    server->listener->data = server;
+
+    int code = uv_pipe_open(server->listener, fd);
+    if (code == 0)
+        code = uv_listen((uv_stream_t *)server->listener, SOMAXCONN, on_connection);
+    if (code != 0)
+        return error_set(err, "cannot listen on %s: %s", server->socket, uv_strerror(code));
+    log_line("driftd " DRIFT_VERSION " (pid %d) is listening on %s", getpid(), server->socket);
+    return true;
+}
+
+/* On another thread, since the state folder may be on a network file system. */
+static void inspect(uv_work_t *work)
+{
+    struct server *server = work->data;
+    struct error ignored; /* The next inspection tries again. */
+
+    server->inspection.new_socket = -1;
+    server->inspection.state_is_gone = premises_state_is_gone(server->premises);
+    if (!server->inspection.state_is_gone && premises_socket_is_gone(server->premises))
+        server->inspection.new_socket = premises_listen(server->premises, &ignored);
+}
+
+static void on_inspected(uv_work_t *work, int status)
+{
+    struct server *server = work->data;
+    int fd = server->inspection.new_socket;
+    struct error err;
+
+    (void)status;
+    server->inspection.active = false;
+    if (server->inspection.state_is_gone)
+        server_stop(server, "its state folder is gone");
+    else if (fd >= 0 && server->stopping)
+        close(fd);
+    else if (fd >= 0 && !adopt_socket(server, fd, &err))
+        server_stop(server, err.text);
+}
+
+static void keep_house(uv_timer_t *timer)
+{
+    struct server *server = timer->data;
+    uint64_t now = uv_now(&server->loop), timeout_ms = server->config->idle_timeout * UINT64_C(1000);
+
+    if (server->connection_count || !queue_is_idle(&server->queue))
+        server->last_busy_ms = now;
+    if (server->on_demand && timeout_ms && now - server->last_busy_ms >= timeout_ms) {
+        server_stop(server, "it is idle");
+        return;
+    }
+    queue_retry_saves(&server->queue);
+    if (!server->inspection.active) {
+        server->inspection.active = true;
+        uv_queue_work(&server->loop, &server->inspection.work, inspect, on_inspected);
+    }
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    server_stop(handle->data, strsignal(number));
+}
+
+static void start_handles(struct server *server)
+{
+    static const int stop_signals[STOP_SIGNAL_COUNT] = {SIGTERM, SIGINT, SIGHUP};
+
+    for (size_t i = 0; i < STOP_SIGNAL_COUNT; i++) {
+        uv_signal_init(&server->loop, &server->signals[i]);
+        server->signals[i].data = server;
+        uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
+        uv_unref((uv_handle_t *)&server->signals[i]);
+    }
+    uv_timer_init(&server->loop, &server->housekeeping);
+    server->housekeeping.data = server->inspection.work.data = server;
+    uv_timer_start(&server->housekeeping, keep_house, HOUSEKEEPING_MS, HOUSEKEEPING_MS);
+    server->last_busy_ms = uv_now(&server->loop);
+}
+
+static bool open_for_business(struct server *server, struct error *err)
+{
+    const struct config *config = server->config;
+    struct queue_limits limits = {
+        .threads = config->threads ? config->threads : cores_usable(),
+        .running_jobs = config->max_running_jobs,
+        .queued_jobs = config->max_queued_jobs,
+    };
+    char *path = xasprintf("%s/jobs.db", server->premises->state_dir);
+
+    server->store = store_open(&server->loop, path, config->history, err);
+    free(path);
+    int fd = server->store ? premises_listen(server->premises, err) : -1;
+    return fd >= 0 && adopt_socket(server, fd, err) &&
+           queue_init(&server->queue, &server->loop, server->store, limits, err);
+}
+
+bool server_start(struct server *server, const struct config *config, struct premises *premises, bool on_demand,
+                  struct error *err)
+{
+    struct stat program;
+
+    *server = (struct server){.config = config, .premises = premises, .on_demand = on_demand};
+    server->started_ms = clock_ms(CLOCK_REALTIME);
+    if (stat("/proc/self/exe", &program) == 0)
+        server->built_ms = timespec_ms(program.st_mtim);
+    int code = uv_loop_init(&server->loop);
+    if (code != 0)
+        return error_set(err, "cannot start the event loop: %s", uv_strerror(code));
+    server->loop.data = server;
+    start_handles(server);
+    if (open_for_business(server, err))
+        return true;
+    server_stop(server, NULL);
+    return false;
+}
+
+void server_stop(struct server *server, const char *reason)
+{
+    if (server->stopping)
+        return;
+    server->stopping = true;
+    if (reason)
+        log_line("stopping: %s", reason);
+    close_listener(server);
+    uv_close((uv_handle_t *)&server->housekeeping, NULL);
+    connections_close(server);
+    queue_stop(&server->queue);
+}
+
+void server_run(struct server *server)
+{
+    if (!server->loop.data)
+        return;
+    uv_run(&server->loop, UV_RUN_DEFAULT);
+    /* Closed last, so that a second signal does not cut the clean-up short. */
+    for (size_t i = 0; i < STOP_SIGNAL_COUNT; i++)
+        uv_close((uv_handle_t *)&server->signals[i], NULL);
+    uv_run(&server->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&server->loop);
+    queue_fini(&server->queue);
+    store_close(server->store);
+    free(server->socket);
+}
