@@ -34,8 +34,12 @@ DAEMON_OBJECTS := $(filter-out $(BASE_OBJECTS),$(call objects_of,$(call sources_
 .PHONY: all
 all: $(BUILD)/drift $(BUILD)/driftd
 
-# The client links no engine.
-$(BUILD)/drift: $(CLIENT_OBJECTS) $(PROTO_OBJECTS) $(BASE_OBJECTS)
+$(BUILD)/libbase.a: $(BASE_OBJECTS)
+	@rm -f $@
+	@$(AR) qcsT $@ $^
+
+# The client links no engine, and of the base layer only what it uses.
+$(BUILD)/drift: $(CLIENT_OBJECTS) $(PROTO_OBJECTS) $(BUILD)/libbase.a
 	$(LINK) -o $@ $^ $(CLIENT_LIBS)
 
 $(BUILD)/driftd: $(DAEMON_OBJECTS) $(PROTO_OBJECTS) $(BASE_OBJECTS)

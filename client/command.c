@@ -1,0 +1,106 @@
+#include "client/command.h"
+
+#include "client/output.h"
+#include "proto/json.h"
+
+enum { FLAG_COLUMNS = 36 };
+
+extern const struct command compare_command;
+extern const struct command graph_visualize_command;
+extern const struct command overflow_check_command;
+extern const struct command merge_result_command;
+extern const struct command jobs_command, status_command, wait_command, cancel_command, daemon_command;
+
+const struct command *const commands[] = {
+    &compare_command, //
+    &graph_visualize_command,
+    &overflow_check_command,
+    &merge_result_command,
+    &jobs_command,
+    &status_command,
+    &wait_command,
+    &cancel_command,
+    &daemon_command,
+    NULL,
+};
+
+const struct flag common_flags[] = {
+    {NULL, "--json", .help = "print one JSON document"},
+    {NULL, "--socket", "PATH", .help = "use the daemon that listens there (or set DRIFT_SOCKET)"},
+    {NULL, "--private", .help = "use your own daemon, even where there is a shared one"},
+    {"-h", "--help", .help = "show this help"},
+    {0},
+};
+
+const struct command *command_find(const char *name)
+{
+    const struct command *const *command = commands;
+
+    while (*command && strcmp((*command)->name, name) != 0)
+        command++;
+    return *command;
+}
+
+static void describe_flags(struct buffer *help, const struct flag *table)
+{
+    for (const struct flag *flag = table; flag && flag->name; flag++) {
+        size_t start = help->len;
+
+        if (!flag->help)
+            continue;
+        buffer_printf(help, "  %s%s%s", flag->brief ? flag->brief : "", flag->brief ? ", " : "", flag->name);
+        if (flag->value)
+            buffer_printf(help, flag->value_is_optional ? " [%s]" : " %s", flag->value);
+        if (help->len - start + 2 > FLAG_COLUMNS) {
+            buffer_add_char(help, '\n');
+            start = help->len;
+        }
+        buffer_printf(help, "%*s%s", FLAG_COLUMNS - (int)(help->len - start), "", flag->help);
+        if (flag->usual)
+            buffer_printf(help, " (default: %s)", flag->usual);
+        buffer_add_char(help, '\n');
+    }
+}
+
+static void describe_command(struct buffer *help, const struct command *command)
+{
+    buffer_printf(help, "usage: drift %s %s\n\n%s.\n\n", command->name, command->synopsis, command->purpose);
+    describe_flags(help, command->flags);
+    if (command->flags)
+        buffer_add_char(help, '\n');
+    describe_flags(help, command->shared_flags);
+    describe_flags(help, common_flags);
+    buffer_printf(help, "\nExamples:\n%s", command->examples);
+}
+
+static void describe_program(struct buffer *help)
+{
+    buffer_add(help, STR("usage: drift COMMAND [FLAGS]\n\n"
+                         "Finds where two training runs part ways, from msprobe's dumps.\n\n"
+                         "Commands:\n"));
+    for (const struct command *const *command = commands; *command; command++)
+        buffer_printf(help, "  %-17s%s\n", (*command)->name, (*command)->purpose);
+    buffer_add(help, STR("\nFlags of every command:\n"));
+    describe_flags(help, common_flags);
+    buffer_add(help, STR("\nExamples:\n"
+                         "  drift compare -tp npu_dump -gp gpu_dump -o out\n"
+                         "  drift graph_visualize -tp npu_dump -gp gpu_dump -o out\n"
+                         "  drift compare --help\n"
+                         "  drift --version\n\n"
+                         "Exit status: 0 done, 1 failed, 2 bad command line, 3 findings, 130 interrupted.\n"));
+}
+
+void command_print_help(const struct command *command)
+{
+    struct buffer help = {0};
+
+    if (command)
+        describe_command(&help, command);
+    else
+        describe_program(&help);
+    if (output_is_json())
+        output_json(json_pack("{so}", "help", text_to_json(buffer_str(&help))));
+    else
+        fputs(buffer_cstr(&help), stdout);
+    buffer_free(&help);
+}

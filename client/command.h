@@ -1,0 +1,35 @@
+/* command.h - drift's commands. Each is a row of data; command.c lists them. */
+#pragma once
+
+#include "client/flags.h"
+#include "client/session.h"
+
+#define NOT_YET "is not supported by this version of drift"
+
+struct command {
+    const char *name;     /* For a job, also that of its member of JobRequest.kind. */
+    const char *synopsis; /* What follows the name in the usage line. */
+    const char *purpose;
+    const char *examples; /* Whole lines. */
+    const struct flag *flags;
+    const struct flag *shared_flags; /* job_flags, or NULL. */
+    const char *operand;             /* What its one operand is, if it has one. */
+    /* Optional: the rules that the table of flags cannot state. A failure is a usage error. */
+    bool (*check)(const struct arguments *arguments, struct error *err);
+    /* Returns the exit status. */
+    int (*run)(const struct command *command, const struct arguments *arguments, struct session *session);
+
+    /* Optional, for a job with a result of its own: these replace job_text_print and job_has_findings. */
+    void (*print_result)(const Drift__Job *job);
+    bool (*has_findings)(const Drift__Job *job, const char *fail_on /* May be NULL. */);
+};
+
+/* The flags of every command. */
+extern const struct flag common_flags[];
+
+/* NULL ends the list. */
+extern const struct command *const commands[];
+const struct command *command_find(const char *name);
+
+/* NULL gives the overview. With --json the text is the document's "help". */
+void command_print_help(const struct command *command);

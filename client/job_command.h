@@ -1,0 +1,21 @@
+/* job_command.h - what the commands that submit or await a job have in common. */
+#pragma once
+
+#include "client/command.h"
+#include "client/follow.h"
+
+#define FAIL_ON_FLAG \
+    { \
+        NULL, "--fail-on", "error|warning|note", .help = "exit 3 if the job finds this, or worse" \
+    }
+
+extern const struct flag job_flags[];
+
+/* Fills the message of the command's kind from the flags that name a field, submits it, and waits or detaches. */
+int job_command_run(const struct command *command, const struct arguments *arguments, struct session *session);
+
+/* Follows a job to its end and reports it. Returns the exit status. */
+int job_command_await(struct session *session, struct follow follow, const char *fail_on);
+
+/* The job as JSON or as text, and why it failed. */
+void job_command_report(const Drift__Job *job);

@@ -1,0 +1,234 @@
+#include "client/job_text.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "client/output.h"
+
+enum { FINDINGS_SHOWN = 5, FILES_SHOWN = 8, UNITS_SHOWN = 16 };
+
+struct counts {
+    uint64_t pass, warning, error, total, notes;
+};
+
+static struct counts count(const Drift__Summary *summary)
+{
+    struct counts counts = {0};
+
+    for (size_t i = 0; i < summary->n_verdicts; i++) {
+        const Drift__Summary__VerdictsEntry *entry = summary->verdicts[i];
+        bool passed = strcmp(entry->key, "pass") == 0, warned = strcmp(entry->key, "warning") == 0;
+
+        *(passed ? &counts.pass : warned ? &counts.warning : &counts.error) += entry->value;
+        counts.total += entry->value;
+    }
+    for (size_t i = 0; i < summary->n_notes; i++)
+        counts.notes += summary->notes[i]->value;
+    return counts;
+}
+
+bool job_has_findings(const Drift__Job *job, const char *level)
+{
+    if (!job->summary)
+        return false;
+    struct counts counts = count(job->summary);
+
+    /* A job that counts nothing may still have findings. */
+    for (size_t i = 0; i < job->summary->n_findings; i++)
+        *(strcmp(job->summary->findings[i]->verdict, "error") == 0 ? &counts.error : &counts.warning) += 1;
+    return counts.error || (counts.warning && strcmp(level, "error") != 0) ||
+           ((counts.notes || job->summary->golden_only) && strcmp(level, "note") == 0);
+}
+
+static void begin_row(const char *label)
+{
+    say(TONE_DIM, "  %-10s", label);
+}
+
+static int64_t time_taken_ms(const Drift__Job *job)
+{
+    return job->started_ms ? (job->ended_ms ? job->ended_ms : clock_ms(CLOCK_REALTIME)) - job->started_ms : 0;
+}
+
+static void print_verdict(const Drift__Job *job)
+{
+    const Drift__Summary *summary = job->summary;
+    struct counts counts = count(summary);
+    bool complete =
+        job->state == DRIFT__JOB_STATE__JOB_STATE_DONE && !job->n_messages && !counts.notes && !summary->golden_only;
+
+    if (counts.error)
+        say(TONE_ERROR, " Errors in %s of %s %s.", COUNT_TEXT(counts.error), COUNT_TEXT(counts.total),
+            summary->counted);
+    else if (counts.warning)
+        say(TONE_WARNING, " Warnings in %s of %s %s.", COUNT_TEXT(counts.warning), COUNT_TEXT(counts.total),
+            summary->counted);
+    else if (!counts.total)
+        say(TONE_WARNING, " No %s were compared.", summary->counted);
+    else if (!complete)
+        say(TONE_WARNING, " No %s fail, but not everything was compared or found equal.", summary->counted);
+    else
+        say(TONE_GOOD, " All %s %s pass.", COUNT_TEXT(counts.total), summary->counted);
+}
+
+static void print_headline(const Drift__Job *job)
+{
+    say(TONE_BOLD, "Job %" PRIu64 " (%s) ", job->id, job->kind);
+    if (job->state == DRIFT__JOB_STATE__JOB_STATE_DONE)
+        say(TONE_BOLD, "done in %s.", DURATION_TEXT(time_taken_ms(job)));
+    else if (job->state == DRIFT__JOB_STATE__JOB_STATE_FAILED)
+        say(TONE_ERROR, job->n_outputs ? "failed, and wrote only part of its result." : "failed.");
+    else if (job->state == DRIFT__JOB_STATE__JOB_STATE_CANCELLED)
+        say(TONE_BOLD, "was cancelled.");
+    else if (job->state == DRIFT__JOB_STATE__JOB_STATE_RUNNING)
+        say(TONE_BOLD, "is running: %u%% after %s.", job->progress, DURATION_TEXT(time_taken_ms(job)));
+    else
+        say(TONE_BOLD, "is queued, since %s.", TIME_TEXT(job->submitted_ms));
+    if (job->summary && job->summary->counted[0])
+        print_verdict(job);
+    say_end();
+}
+
+static void print_counts(const Drift__Summary *summary)
+{
+    struct counts counts = count(summary);
+
+    begin_row("Verdicts");
+    say(TONE_PLAIN, "%s pass, ", COUNT_TEXT(counts.pass));
+    say(counts.warning ? TONE_WARNING : TONE_PLAIN, "%s warning", COUNT_TEXT(counts.warning));
+    say(TONE_PLAIN, ", ");
+    say_line(counts.error ? TONE_ERROR : TONE_PLAIN, "%s error", COUNT_TEXT(counts.error));
+    if (summary->n_notes) {
+        begin_row("Notes");
+        for (size_t i = 0; i < summary->n_notes; i++)
+            say(TONE_PLAIN, "%s%s %s", i ? ", " : "", COUNT_TEXT(summary->notes[i]->value), summary->notes[i]->key);
+        say_end();
+    }
+    if (summary->golden_only) {
+        begin_row("Left out");
+        say_line(TONE_PLAIN, "%s of the golden run's %s, which nothing in the target matches",
+                 COUNT_TEXT(summary->golden_only), summary->counted);
+    }
+}
+
+static void print_place(int64_t step, int64_t rank)
+{
+    if (step >= 0)
+        say(TONE_DIM, "  step %" PRId64, step);
+    if (rank >= 0)
+        say(TONE_DIM, "%srank %" PRId64, step >= 0 ? ", " : "  ", rank);
+}
+
+static void print_findings(const Drift__Summary *summary)
+{
+    if (!summary->n_findings)
+        return;
+    say_end();
+    say_line(TONE_BOLD, "First to fail");
+    for (size_t i = 0; i < MIN(summary->n_findings, FINDINGS_SHOWN); i++) {
+        const Drift__Finding *finding = summary->findings[i];
+
+        say(strcmp(finding->verdict, "error") == 0 ? TONE_ERROR : TONE_WARNING, "  %-10s", finding->verdict);
+        say(TONE_PLAIN, "%s", finding->name);
+        print_place(finding->step, finding->rank);
+        say_end();
+        if (finding->reason[0])
+            say_line(TONE_DIM, "  %-10s%s", "", finding->reason);
+    }
+}
+
+static void print_summary(const Drift__Summary *summary)
+{
+    if (summary->counted[0])
+        print_counts(summary);
+    print_findings(summary);
+    if (summary->n_remarks)
+        say_end();
+    for (size_t i = 0; i < summary->n_remarks; i++)
+        say_line(TONE_PLAIN, "%s", summary->remarks[i]);
+}
+
+static void print_message_count(const Drift__Job *job)
+{
+    if (!job->n_messages)
+        return;
+    begin_row("Messages");
+    say(TONE_PLAIN, "%s on standard error", COUNT_TEXT(job->n_messages));
+    if (job->messages_dropped)
+        say(TONE_PLAIN, ", and %s more that were not kept", COUNT_TEXT(job->messages_dropped));
+    say_end();
+}
+
+static void print_files(const Drift__Job *job)
+{
+    if (!job->n_outputs)
+        return;
+    say_end();
+    say_line(TONE_BOLD, "Wrote %s file%s", COUNT_TEXT(job->n_outputs), job->n_outputs == 1 ? "" : "s");
+    for (size_t i = 0; i < MIN(job->n_outputs, FILES_SHOWN); i++)
+        say_line(TONE_PLAIN, "  %.*s", STR_ARG(bytes_str(job->outputs[i])));
+    if (job->n_outputs > FILES_SHOWN)
+        say_line(TONE_DIM, "  and %s more, which `drift status %" PRIu64 " --json` lists",
+                 COUNT_TEXT(job->n_outputs - FILES_SHOWN), job->id);
+}
+
+static void print_active_units(const Drift__Job *job)
+{
+    size_t shown = 0;
+
+    for (size_t i = 0; i < job->n_units && shown < UNITS_SHOWN; i++) {
+        const Drift__Unit *unit = job->units[i];
+
+        if (!unit->stage[0] || unit->progress == 100)
+            continue;
+        say(TONE_PLAIN, "  %3u%%  %-8s", unit->progress, unit->stage);
+        print_place(unit->step, unit->rank);
+        say_end();
+        shown++;
+    }
+    if (job->stage[0])
+        say_line(TONE_PLAIN, "  %s, over all ranks", job->stage);
+}
+
+void job_text_print(const Drift__Job *job)
+{
+    print_headline(job);
+    print_message_count(job);
+    if (job->summary)
+        print_summary(job->summary);
+    if (!job_state_has_ended(job->state))
+        print_active_units(job);
+    print_files(job);
+}
+
+/* A kind's first path is its main input. */
+static struct str main_input(const Drift__Job *job)
+{
+    const ProtobufCMessage *options = job_request_kind(job->request) ? job_request_options(job->request) : NULL;
+
+    if (!options || options->descriptor->fields[0].type != PROTOBUF_C_TYPE_BYTES)
+        return STR("");
+    size_t ignored;
+    return bytes_str(*(const ProtobufCBinaryData *)message_field(options, &options->descriptor->fields[0], &ignored));
+}
+
+void job_text_print_list(const Drift__JobList *list)
+{
+    if (!list->n_jobs) {
+        say_line(TONE_PLAIN, "No jobs yet.");
+        return;
+    }
+    say_line(TONE_BOLD, "%6s  %-15s  %-9s  %4s  %-19s  %11s  %s", "ID", "KIND", "STATE", "DONE", "SUBMITTED", "TIME",
+             "INPUT");
+    for (size_t i = 0; i < list->n_jobs; i++) {
+        const Drift__Job *job = list->jobs[i];
+
+        say(TONE_PLAIN, "%6" PRIu64 "  %-15s  ", job->id, job->kind);
+        say(job->state == DRIFT__JOB_STATE__JOB_STATE_FAILED ? TONE_ERROR : TONE_PLAIN, "%-9s",
+            job_state_name(job->state));
+        say_line(TONE_PLAIN, "  %3u%%  %-19s  %11s  %.*s", job->progress, TIME_TEXT(job->submitted_ms),
+                 job->started_ms ? DURATION_TEXT(time_taken_ms(job)) : "-", STR_ARG(main_input(job)));
+    }
+    if (list->more)
+        say_line(TONE_DIM, "For older jobs: drift jobs --before %" PRIu64, list->jobs[list->n_jobs - 1]->id);
+}

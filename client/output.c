@@ -1,0 +1,231 @@
+#include "client/output.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/printable.h"
+#include "proto/json.h"
+
+#define PROGRESS_WORD "PROGRESS"
+
+static struct {
+    enum output_mode mode;
+    int64_t percent; /* The last that was printed, or -1. */
+    json_t *errors;
+} output = {.percent = -1};
+
+void output_set_mode(enum output_mode mode)
+{
+    output.mode = mode;
+}
+
+bool output_is_json(void)
+{
+    return output.mode == OUTPUT_JSON;
+}
+
+bool output_is_terminal(FILE *stream)
+{
+    const char *terminal = getenv("TERM");
+
+    return isatty(fileno(stream)) && !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+/* The viewer takes any line with the word for its own, so in users' text the last letter becomes an escape. */
+static void write_guarded(FILE *stream, struct str text)
+{
+    size_t at;
+
+    while (output.mode == OUTPUT_PROGRESS_LOG && (at = str_find(text, STR(PROGRESS_WORD))) != STR_NOT_FOUND) {
+        fprintf(stream, "%.*sPROGRES\\u0053", (int)at, text.data);
+        text = str_skip(text, at + strlen(PROGRESS_WORD));
+    }
+    fprintf(stream, "%.*s", STR_ARG(text));
+}
+
+static void write_text(FILE *stream, enum tone tone, const char *text)
+{
+    static const char *const codes[] = {
+        [TONE_BOLD] = "1", [TONE_DIM] = "2", [TONE_GOOD] = "1;32", [TONE_WARNING] = "1;33", [TONE_ERROR] = "1;31"};
+    const char *no_color = getenv("NO_COLOR");
+    bool coloured = tone != TONE_PLAIN && !(no_color && no_color[0]) && output_is_terminal(stream);
+    struct buffer safe = {0};
+
+    printable_add(&safe, str_from(text));
+    if (coloured)
+        fprintf(stream, "\033[%sm", codes[tone]);
+    write_guarded(stream, buffer_str(&safe));
+    if (coloured)
+        fputs("\033[0m", stream);
+    buffer_free(&safe);
+}
+
+static PRINTF_LIKE(3, 0) void write_formatted(FILE *stream, enum tone tone, const char *format, va_list args)
+{
+    char *text;
+
+    if (vasprintf(&text, format, args) < 0)
+        alloc_fail();
+    write_text(stream, tone, text);
+    free(text);
+}
+
+static FILE *text_stream(void)
+{
+    return output.mode == OUTPUT_TEXT ? stdout : stderr;
+}
+
+void say(enum tone tone, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    write_formatted(text_stream(), tone, format, args);
+    va_end(args);
+}
+
+void say_end(void)
+{
+    fputc('\n', text_stream());
+}
+
+/* Both streams may go to one file, where the lines should keep their order. */
+static void begin_notice(void)
+{
+    fflush(stdout);
+    fputs("drift: ", stderr);
+}
+
+void notice(const char *format, ...)
+{
+    va_list args;
+
+    begin_notice();
+    va_start(args, format);
+    write_formatted(stderr, TONE_PLAIN, format, args);
+    va_end(args);
+    fputc('\n', stderr);
+}
+
+static void notice_labelled(enum tone tone, const char *label, const char *text)
+{
+    begin_notice();
+    write_text(stderr, tone, label);
+    write_text(stderr, TONE_PLAIN, text);
+    fputc('\n', stderr);
+}
+
+static void write_progress_line(bool running)
+{
+    char *errors = output.errors ? json_dumps(output.errors, JSON_ENSURE_ASCII) : NULL;
+
+    printf(PROGRESS_WORD ": {\"current_progress\": %" PRId64 ", \"process_running\": %s, \"error_msg\": ",
+           MAX(output.percent, 0), running ? "true" : "false");
+    write_guarded(stdout, str_from(errors ? errors : "[]"));
+    puts("}");
+    fflush(stdout);
+    free(errors);
+}
+
+void notice_warning(const char *text)
+{
+    notice_labelled(TONE_WARNING, "warning: ", text);
+}
+
+void notice_error(const char *text)
+{
+    notice_labelled(TONE_ERROR, "error: ", text);
+    output_record_error(text);
+}
+
+void output_record_error(const char *text)
+{
+    if (!output.errors)
+        output.errors = json_array();
+    json_array_append_new(output.errors, text_to_json(str_from(text)));
+}
+
+void output_progress(uint32_t percent)
+{
+    if (output.mode != OUTPUT_PROGRESS_LOG || percent <= output.percent)
+        return;
+    output.percent = percent;
+    if (percent < 100) /* That is for the last line. */
+        write_progress_line(true);
+}
+
+/* In ASCII, so that no character of a user's can act on a terminal. */
+void output_json(json_t *document)
+{
+    json_dumpf(document, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+    putchar('\n');
+    json_decref(document);
+}
+
+int output_failure(int status, const struct error *err)
+{
+    notice_error(err->text);
+    if (output_is_json())
+        output_json(json_pack("{so}", "error", text_to_json(str_from(err->text))));
+    return status;
+}
+
+int output_finish(int status)
+{
+    struct error err;
+
+    if (output.mode == OUTPUT_PROGRESS_LOG)
+        write_progress_line(false);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        error_errno(&err, "cannot write to standard output");
+        notice_error(err.text);
+        status = status ? status : EXIT_FAILED;
+    }
+    json_decref(output.errors);
+    return status;
+}
+
+const char *format_count(char text[FORMATTED_SIZE], uint64_t count)
+{
+    char digits[FORMATTED_SIZE], *out = text;
+    int length = snprintf(digits, sizeof digits, "%" PRIu64, count);
+
+    for (int i = 0; i < length; i++) {
+        if (i && (length - i) % 3 == 0)
+            *out++ = ',';
+        *out++ = digits[i];
+    }
+    *out = '\0';
+    return text;
+}
+
+const char *format_duration(char text[FORMATTED_SIZE], int64_t milliseconds)
+{
+    int64_t seconds = milliseconds / 1000;
+
+    if (seconds < 1)
+        snprintf(text, FORMATTED_SIZE, "%d ms", (int)MAX(milliseconds, 0));
+    else if (seconds < 10 && milliseconds % 1000)
+        snprintf(text, FORMATTED_SIZE, "%.1f s", (double)milliseconds / 1000);
+    else if (seconds < 60)
+        snprintf(text, FORMATTED_SIZE, "%d s", (int)seconds);
+    else if (seconds < 3600)
+        snprintf(text, FORMATTED_SIZE, "%d min %d s", (int)seconds / 60, (int)seconds % 60);
+    else
+        snprintf(text, FORMATTED_SIZE, "%" PRId64 " h %d min", seconds / 3600, (int)(seconds / 60 % 60));
+    return text;
+}
+
+const char *format_time(char text[FORMATTED_SIZE], int64_t since_epoch_ms)
+{
+    time_t seconds = since_epoch_ms / 1000;
+    struct tm local = {0};
+
+    localtime_r(&seconds, &local);
+    strftime(text, FORMATTED_SIZE, "%Y-%m-%d %H:%M:%S", &local);
+    return text;
+}

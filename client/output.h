@@ -1,0 +1,52 @@
+/* output.h - everything that drift prints.
+ *
+ * Standard output carries one of three things: text for a person, one JSON document, or the PROGRESS lines that
+ * msprobe's viewer reads. In the last two modes, text goes to standard error.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "base/error.h"
+
+enum exit_status { EXIT_OK, EXIT_FAILED, EXIT_USAGE, EXIT_FINDINGS, EXIT_INTERRUPTED = 130 };
+enum output_mode { OUTPUT_TEXT, OUTPUT_JSON, OUTPUT_PROGRESS_LOG };
+enum tone { TONE_PLAIN, TONE_BOLD, TONE_DIM, TONE_GOOD, TONE_WARNING, TONE_ERROR };
+
+void output_set_mode(enum output_mode mode);
+bool output_is_json(void);
+/* Whether the stream is a terminal that can redraw a line. */
+bool output_is_terminal(FILE *stream);
+
+/* A piece of a line of text, in colour on a terminal. Control characters in it are escaped, newlines too. */
+void say(enum tone tone, const char *format, ...) PRINTF_LIKE(2, 3);
+void say_end(void);
+#define say_line(...) (say(__VA_ARGS__), say_end())
+
+/* "drift: warning: ..." and the like, on standard error, escaped in the same way. */
+void notice(const char *format, ...) PRINTF_LIKE(1, 2);
+void notice_warning(const char *text);
+void notice_error(const char *text);
+
+/* Prints the one document, and releases it. */
+void output_json(json_t *document);
+/* A PROGRESS line, in that mode, if the figure has risen. */
+void output_progress(uint32_t percent);
+/* Adds to the errors of the next PROGRESS line, as notice_error does. The viewer reads too slowly for a line each. */
+void output_record_error(const char *text);
+
+/* Reports why the command failed, in every mode. Returns `status`. */
+int output_failure(int status, const struct error *err);
+/* Ends the output. Returns the exit status, which is a failure if standard output could not be written. */
+int output_finish(int status);
+
+/* These return `text`. */
+enum { FORMATTED_SIZE = 32 };
+const char *format_count(char text[FORMATTED_SIZE], uint64_t count);
+const char *format_duration(char text[FORMATTED_SIZE], int64_t milliseconds);
+const char *format_time(char text[FORMATTED_SIZE], int64_t since_epoch_ms);
+#define COUNT_TEXT(count) format_count((char[FORMATTED_SIZE]){0}, count)
+#define DURATION_TEXT(milliseconds) format_duration((char[FORMATTED_SIZE]){0}, milliseconds)
+#define TIME_TEXT(since_epoch_ms) format_time((char[FORMATTED_SIZE]){0}, since_epoch_ms)
