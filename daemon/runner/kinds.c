@@ -9,6 +9,7 @@ static const struct job_kind *const kinds[] = {
     //
     &compare_job,
     &overflow_check_job,
+    &merge_result_job,
     NULL,
 };
 
