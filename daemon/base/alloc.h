@@ -36,3 +36,11 @@ char *xasprintf(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((return
         (vector).items[(vector).count] = (__VA_ARGS__); \
         (vector).count++; \
     } while (0)
+
+/* Adds an item without a value, and gives its address. */
+#define VECTOR_GROW(vector) \
+    (UNLIKELY((vector).count == (vector).capacity) \
+         ? (void)((vector).capacity = (vector).capacity ? (vector).capacity * 2 : 16, \
+                  (vector).items = xreallocarray((vector).items, (vector).capacity, sizeof *(vector).items)) \
+         : (void)0, \
+     &(vector).items[(vector).count++])

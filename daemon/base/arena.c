@@ -4,16 +4,19 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/alloc.h"
 
-enum { ALIGNMENT = 8, FIRST_CHUNK_SIZE = 16 << 10, USUAL_CHUNK_SIZE = 1 << 20 };
+enum { ALIGNMENT = 8, FIRST_CHUNK_SIZE = 16 << 10, HUGE_PAGE_SIZE = 2 << 20 };
 
 struct arena_chunk {
     struct arena_chunk *next;
     size_t size;
     char data[];
 };
+
+enum { USUAL_CHUNK_SIZE = HUGE_PAGE_SIZE - sizeof(struct arena_chunk) };
 
 /* Takes the smallest spare chunk that fits. A request that none fits frees the large spares, so
  * that an arena which is reused for ever larger inputs does not keep a chunk for each. */
@@ -44,6 +47,20 @@ static struct arena_chunk *take_spare(struct arena *arena, size_t size)
     return NULL;
 }
 
+/* A large arena asks for huge pages, which spare it a fault for every 4 KiB and most TLB misses. */
+static struct arena_chunk *create_chunk(size_t size)
+{
+    size_t total = sizeof(struct arena_chunk) + size;
+    void *memory = NULL;
+
+    if (total < HUGE_PAGE_SIZE)
+        return xmalloc(total);
+    if (posix_memalign(&memory, HUGE_PAGE_SIZE, total) != 0)
+        alloc_fail();
+    madvise(memory, total - total % HUGE_PAGE_SIZE, MADV_HUGEPAGE);
+    return memory;
+}
+
 static void grow(struct arena *arena, size_t size)
 {
     struct arena_chunk *chunk = take_spare(arena, size);
@@ -51,7 +68,7 @@ static void grow(struct arena *arena, size_t size)
     if (!chunk) {
         size_t usual = arena->used ? MIN(arena->used->size * 2, USUAL_CHUNK_SIZE) : FIRST_CHUNK_SIZE;
         size = MAX(size, usual);
-        chunk = xmalloc(sizeof *chunk + size);
+        chunk = create_chunk(size);
         chunk->size = size;
         ASAN_POISON_MEMORY_REGION(chunk->data, size);
     }

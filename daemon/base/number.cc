@@ -10,30 +10,52 @@
 namespace
 {
 
-constexpr int DIGITS_MAX = 24;
+__extension__ using uint128 = unsigned __int128;
 
-/* Eight ASCII digits, split side by side in one word: 2 x 4 digits, then 4 x 2, then 8 x 1. */
-void put_eight_digits(char *text, uint32_t number)
+constexpr uint64_t ZEROS = 0x3030303030303030;
+constexpr int DOUBLE_DIGITS = 17;
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the first digit is the lowest byte");
+
+struct powers_of_ten {
+    uint64_t of[20] = {1};
+
+    constexpr powers_of_ten()
+    {
+        for (int i = 1; i < 20; i++)
+            of[i] = of[i - 1] * 10;
+    }
+};
+constexpr powers_of_ten POWERS;
+
+inline int digit_count(uint64_t number)
+{
+    int count = (64 - __builtin_clzll(number | 1)) * 1233 >> 12; /* log10(2) is about 1233 / 4096. */
+
+    return count + ((number | 1) >= POWERS.of[count]);
+}
+
+/* One digit in each byte, split side by side: 2 x 4 digits, then 4 x 2, then 8 x 1. */
+__attribute__((always_inline)) inline uint64_t eight_digits(uint32_t number)
 {
     uint64_t fours = number / 10000 | static_cast<uint64_t>(number % 10000) << 32;
     uint64_t high_twos = (fours * 10486 >> 20) & 0x7f0000007f;
     uint64_t twos = high_twos | (fours - high_twos * 100) << 16;
     uint64_t tens = (twos * 103 >> 10) & 0x000f000f000f000f;
-    uint64_t word = (tens | (twos - tens * 10) << 8) + 0x3030303030303030;
 
-    static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the first digit is the lowest byte");
-    std::memcpy(text, &word, sizeof word);
+    return tens | (twos - tens * 10) << 8;
 }
 
-/* Fills DIGITS_MAX places, padded with zeros on the left, and returns how many digits count. */
-int put_digits(char *text, uint64_t number)
+inline void put_eight(char *text, uint64_t digits)
 {
-    put_eight_digits(text, static_cast<uint32_t>(number / 10000000000000000));
-    put_eight_digits(text + 8, static_cast<uint32_t>(number / 100000000 % 100000000));
-    put_eight_digits(text + 16, static_cast<uint32_t>(number % 100000000));
+    digits |= ZEROS;
+    std::memcpy(text, &digits, sizeof digits);
+}
 
-    int count = (64 - __builtin_clzll(number | 1)) * 1233 >> 12; /* log10(2) is about 1233 / 4096. */
-    return count + (count == 0 || text[DIGITS_MAX - 1 - count] != '0');
+inline void put_sixteen(char *text, uint128 digits)
+{
+    put_eight(text, static_cast<uint64_t>(digits));
+    put_eight(text + 8, static_cast<uint64_t>(digits >> 64));
 }
 
 char *put_word(char *text, const char *word)
@@ -55,37 +77,42 @@ char *put_exponent(char *text, int exponent)
     return text;
 }
 
-/* Copies have a fixed size, which is several times faster; the zeros after the digits make that safe. */
-char *put_positive(char *text, double number)
+/* All 17 digits stay in registers and are stored whole: reading them back from memory would stall. */
+inline char *put_positive(char *text, double number)
 {
-    char room[DIGITS_MAX * 3];
-    auto decimal = jkj::dragonbox::to_decimal(number);
-    int count = put_digits(room, decimal.significand);
-    const char *digits = room + DIGITS_MAX - count;
-    int point = count + decimal.exponent;
+    auto decimal = jkj::dragonbox::to_decimal(number, jkj::dragonbox::policy::sign::ignore,
+                                              jkj::dragonbox::policy::trailing_zero::ignore);
+    int count = digit_count(decimal.significand), point = count + decimal.exponent;
+    uint64_t padded = decimal.significand * POWERS.of[DOUBLE_DIGITS - count];
+    auto upper = static_cast<uint32_t>(padded / 100000000);
+    auto first = static_cast<char>('0' + upper / 100000000);
+    uint64_t middle = eight_digits(upper % 100000000), last = eight_digits(static_cast<uint32_t>(padded % 100000000));
+    uint128 rest = middle | static_cast<uint128>(last) << 64;
 
-    std::memset(room + DIGITS_MAX, '0', sizeof room - DIGITS_MAX);
+    count = last ? DOUBLE_DIGITS - __builtin_clzll(last) / 8 : middle ? 9 - __builtin_clzll(middle) / 8 : 1;
     if (point < -3 || point > 16) {
-        text[0] = digits[0];
+        text[0] = first;
         text[1] = '.';
-        std::memcpy(text + 2, digits + 1, 16);
+        put_sixteen(text + 2, rest);
         return put_exponent(text + count + (count > 1), point - 1);
     }
     if (point <= 0) {
-        std::memset(text, '0', 8);
+        put_eight(text, 0);
         text[1] = '.';
-        std::memcpy(text + 2 - point, digits, DIGITS_MAX);
+        text[2 - point] = first;
+        put_sixteen(text + 3 - point, rest);
         return text + 2 - point + count;
     }
-    std::memcpy(text, digits, 16);
+    text[0] = first;
+    put_sixteen(text + 1, rest);
     text[point] = '.';
-    std::memcpy(text + point + 1, digits + point, 16);
+    put_sixteen(text + point + 1, rest >> 8 * (point - 1));
     return text + 1 + (count > point ? count : point + 1);
 }
 
 } // namespace
 
-size_t double_format(char *text, double number)
+__attribute__((flatten)) size_t double_format(char *text, double number)
 {
     char *end = text;
 
@@ -104,16 +131,21 @@ size_t double_format(char *text, double number)
 
 size_t int_format(char *text, int64_t number)
 {
-    char room[DIGITS_MAX * 2] = {};
     bool negative = number < 0;
-    int count = put_digits(room, negative ? 0 - static_cast<uint64_t>(number) : static_cast<uint64_t>(number));
+    uint64_t size = negative ? 0 - static_cast<uint64_t>(number) : static_cast<uint64_t>(number);
+    int count = digit_count(size);
 
     *text = '-';
-    std::memcpy(text + negative, room + DIGITS_MAX - count, DIGITS_MAX);
+    text += negative;
+    if (count <= 8)
+        put_eight(text, eight_digits(static_cast<uint32_t>(size)) >> 8 * (8 - count));
+    else
+        for (int i = count; i--; size /= 10)
+            text[i] = static_cast<char>('0' + size % 10);
     return static_cast<size_t>(count) + negative;
 }
 
-const char *double_parse(const char *text, const char *end, double *number)
+__attribute__((flatten)) const char *double_parse(const char *text, const char *end, double *number)
 {
     auto result = fast_float::from_chars(text, end, *number);
 

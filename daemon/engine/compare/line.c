@@ -140,11 +140,38 @@ static struct difference graph_difference(const struct pyval *target, const stru
     return (struct difference){absolute, g == 0 ? word_cell(CELL_NOT_AVAILABLE) : percent_cell(difference, g)};
 }
 
+/* Nearly every statistic is a pair of identical values or of finite floats. Their cells are
+ * stored in place, which is several times faster than passing them through the general functions. */
+static inline bool measure_ordinary(enum dialect dialect, struct line *line, size_t statistic)
+{
+    const struct pyval *target = &line->target->stats[statistic], *golden = &line->golden->stats[statistic];
+    struct cell *absolute = &line->metrics[METRIC_DIFF + statistic];
+    struct cell *relative = &line->metrics[METRIC_RELATIVE + statistic];
+
+    if (target->kind != golden->kind)
+        return false;
+    if (dialect == DIALECT_TABLE && (target->kind == PY_NONE || target->integer == golden->integer) &&
+        target->count == golden->count) {
+        absolute->kind = relative->kind = CELL_INTEGER;
+        absolute->integer = relative->integer = 0;
+        return true;
+    }
+    if (target->kind != PY_FLOAT || golden->number == 0 || !isfinite(target->number - golden->number))
+        return false;
+    absolute->kind = CELL_FLOAT;
+    absolute->number = target->number - golden->number;
+    relative->kind = CELL_PERCENT;
+    relative->number = fabs(absolute->number / golden->number * 100);
+    return true;
+}
+
 void line_measure_statistics(enum dialect dialect, struct line *line)
 {
     for (size_t i = 0; i < STAT_COUNT; i++) {
         struct difference cells;
 
+        if (line->golden && measure_ordinary(dialect, line, i))
+            continue;
         if (!line->golden)
             cells = both(word_cell(dialect == DIALECT_GRAPH ? CELL_BLANK : CELL_NOT_AVAILABLE));
         else if (dialect == DIALECT_GRAPH)

@@ -250,6 +250,14 @@ const char *syntax_value(struct syntax *syntax, const char *at, unsigned depth, 
     return read_value(syntax, at, depth, value);
 }
 
+/* A value was just stored field by field, and one wide load of it would stall until those stores retire. */
+static inline void copy_fresh(struct pyval *to, const volatile struct pyval *from)
+{
+    to->kind = from->kind;
+    to->count = from->count;
+    to->integer = from->integer;
+}
+
 static const char *read_list(struct syntax *syntax, const char *at, unsigned depth, struct pyval *list)
 {
     size_t first = syntax->items.count;
@@ -261,7 +269,7 @@ static const char *read_list(struct syntax *syntax, const char *at, unsigned dep
         at = read_value(syntax, at, depth, &item);
         if (UNLIKELY(!at))
             return NULL;
-        VECTOR_PUSH(syntax->items, item);
+        copy_fresh(VECTOR_GROW(syntax->items), &item);
         at = skip_space(at);
         more = *at == ',';
         if (more)
@@ -319,7 +327,9 @@ static const char *read_dict(struct syntax *syntax, const char *at, unsigned dep
         at = read_key(syntax, at, &key);
         if (UNLIKELY(!at || !(at = read_value(syntax, at, depth, &value))))
             return NULL;
-        VECTOR_PUSH(syntax->members, (struct pymember){key, value});
+        struct pymember *member = VECTOR_GROW(syntax->members);
+        member->key = key;
+        copy_fresh(&member->value, &value);
         repeated |= seen & key_bit(key);
         seen |= key_bit(key);
         at = skip_space(at);

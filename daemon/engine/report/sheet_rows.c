@@ -62,26 +62,49 @@ static bool needs_quotes(char byte)
     return byte == ',' || byte == '"' || byte == '\n' || byte == '\r';
 }
 
-/* True for nearly all names. Looks at eight bytes at once for ';' and anything up to ','. */
-static bool is_plain(struct str text)
-{
-    const uint64_t ones = 0x0101010101010101;
-    uint64_t special = 0, word;
+typedef unsigned char bytes16 __attribute__((vector_size(16)));
+typedef uint64_t words2 __attribute__((vector_size(16)));
 
-    if (text.len < sizeof word) {
-        for (size_t i = 0; i < text.len; i++)
-            special |= (unsigned char)text.data[i] <= ',' || text.data[i] == ';';
-        return !special;
+static inline words2 special_bytes(bytes16 bytes)
+{
+    return (words2)((bytes <= ',') | (bytes == ';'));
+}
+
+/* Copies the text, and tells whether it is free of ';' and of anything up to ',', as nearly all names are.
+ * Overlapping loads of a fixed size cover every length without a call or a loop over bytes. */
+static inline bool copy_if_plain(char *to, struct str text)
+{
+    const char *from = text.data;
+    words2 special = {0};
+    bytes16 bytes;
+
+    if (text.len >= sizeof bytes) {
+        for (size_t done = 0; done < text.len; done += sizeof bytes) {
+            size_t at = MIN(done, text.len - sizeof bytes);
+            memcpy(&bytes, from + at, sizeof bytes);
+            memcpy(to + at, &bytes, sizeof bytes);
+            special |= special_bytes(bytes);
+        }
+    } else if (text.len >= sizeof(uint32_t)) {
+        size_t last = text.len - 4, second = MIN(last, 4), third = MIN(last, 8);
+        uint32_t parts[4];
+        memcpy(&parts[0], from, 4), memcpy(to, &parts[0], 4);
+        memcpy(&parts[1], from + second, 4), memcpy(to + second, &parts[1], 4);
+        memcpy(&parts[2], from + third, 4), memcpy(to + third, &parts[2], 4);
+        memcpy(&parts[3], from + last, 4), memcpy(to + last, &parts[3], 4);
+        special =
+            special_bytes((bytes16)(words2){parts[0] | (uint64_t)parts[1] << 32, parts[2] | (uint64_t)parts[3] << 32});
+    } else {
+        for (size_t i = 0; i < text.len; i++) {
+            to[i] = from[i];
+            special[0] |= (unsigned char)from[i] <= ',' || from[i] == ';';
+        }
     }
-    for (size_t at = 0; at < text.len; at += sizeof word) {
-        memcpy(&word, text.data + MIN(at, text.len - sizeof word), sizeof word);
-        special |= ((word - ones * (',' + 1)) | ((word ^ ones * ';') - ones)) & ~word;
-    }
-    return !(special & ones * 0x80);
+    return !(special[0] | special[1]);
 }
 
 /* Some locales split cells at ';' too, so a formula can also start after one. */
-static void add_unusual_csv_text(struct buffer *out, struct str text)
+static __attribute__((noinline)) void add_unusual_csv_text(struct buffer *out, struct str text)
 {
     struct pyval value = pyval_from_str(text);
     double number;
@@ -110,10 +133,13 @@ void sheet_add_text(struct sheet_rows *rows, struct str text)
         add_xlsx_text(rows, text);
         return;
     }
-    if (is_plain(text) && !starts_a_formula(text))
-        buffer_add(&rows->cells, text);
-    else
-        add_unusual_csv_text(&rows->cells, text);
+    char *room = buffer_reserve(&rows->cells, text.len + 1);
+    if (copy_if_plain(room, text) && !starts_a_formula(text)) {
+        room[text.len] = ',';
+        rows->cells.len += text.len + 1;
+        return;
+    }
+    add_unusual_csv_text(&rows->cells, text);
     buffer_add_char(&rows->cells, ',');
 }
 
