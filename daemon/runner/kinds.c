@@ -8,6 +8,7 @@ extern const struct job_kind merge_result_job;
 static const struct job_kind *const kinds[] = {
     //
     &compare_job,
+    &graph_visualize_job,
     &overflow_check_job,
     &merge_result_job,
     NULL,

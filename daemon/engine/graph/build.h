@@ -1,0 +1,14 @@
+/* build.h - one rank's files become a graph, in time linear in their size. */
+#pragma once
+
+#include "engine/graph/graph.h"
+
+/* Fails, saying what is missing, unless the folder has the three files of a graph. */
+bool graph_check_folder(const char *folder, struct error *err);
+
+/* Returns an arranged graph, or NULL if a file is bad. `progress` may be NULL. */
+struct graph *graph_load(struct arena *arena, const char *folder, const struct read_progress *progress,
+                         struct error *err);
+
+/* A sentence about the calls that are in the files but not in the tree, on the heap. NULL if none are. */
+char *graph_describe_omissions(const struct graph *graph);

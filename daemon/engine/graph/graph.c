@@ -1,0 +1,109 @@
+#include "engine/graph/graph.h"
+
+struct graph *graph_create(struct arena *arena, const struct graph_source *source)
+{
+    struct graph *graph = ARENA_NEW(arena, struct graph);
+    bool added;
+
+    graph->arena = arena;
+    graph->source = source;
+    map_init(&graph->index, arena, source->construct->count + source->construct->count / 4);
+    graph->root = graph_put(graph, STR("DefaultModel"), NODE_MODULE, &added);
+    return graph;
+}
+
+struct node *graph_put(struct graph *graph, struct str name, enum node_type type, bool *added)
+{
+    struct map_entry *entry = map_put(&graph->index, name, added);
+
+    if (*added) {
+        struct node *node = entry->pointer = arena_alloc(graph->arena, sizeof *node);
+
+        *node = (struct node){.name = name, .source = graph->source, .page = PAGE_NONE, .type = type};
+        if (graph->last_created)
+            graph->last_created->next_created = node;
+        graph->last_created = node;
+    }
+    return entry->pointer;
+}
+
+static void detach(struct node *node)
+{
+    if (!node->parent)
+        return;
+    *(node->previous ? &node->previous->next : &node->parent->first_child) = node->next;
+    *(node->next ? &node->next->previous : &node->parent->last_child) = node->previous;
+}
+
+static void attach(struct node *node, struct node *parent, struct node *previous, struct node *next)
+{
+    node->parent = parent;
+    node->previous = previous;
+    node->next = next;
+    *(previous ? &previous->next : &parent->first_child) = node;
+    *(next ? &next->previous : &parent->last_child) = node;
+}
+
+void node_move(struct node *node, struct node *parent)
+{
+    detach(node);
+    attach(node, parent, parent->last_child, NULL);
+}
+
+void node_move_before(struct node *node, struct node *sibling)
+{
+    detach(node);
+    attach(node, sibling->parent, sibling->previous, sibling);
+}
+
+static struct node *first_leaf(struct node *node, uint32_t depth)
+{
+    for (node->depth = depth; node->first_child; node = node->first_child)
+        node->first_child->depth = ++depth;
+    return node;
+}
+
+static struct node *next_in_order(const struct node *node)
+{
+    return node->next ? first_leaf(node->next, node->depth) : node->parent;
+}
+
+void graph_arrange(struct graph *graph)
+{
+    for (size_t i = 0; i < graph->count; i++)
+        graph->order[i]->in_tree = false;
+    graph->count = 0;
+    for (struct node *node = first_leaf(graph->root, 0); node; node = next_in_order(node))
+        node->order = (uint32_t)graph->count++;
+    graph->order = ARENA_ARRAY(graph->arena, struct node *, graph->count);
+    for (struct node *node = first_leaf(graph->root, 0); node; node = next_in_order(node)) {
+        node->in_tree = true;
+        graph->order[node->order] = node;
+    }
+}
+
+bool name_split_call(struct str name, struct str word, struct str *stem)
+{
+    size_t end = name.len;
+
+    while (end > 0 && name.data[end - 1] >= '0' && name.data[end - 1] <= '9')
+        end--;
+    if (end == name.len || end < word.len + 2)
+        return false;
+    *stem = str_slice(name, 0, end - word.len - 2);
+    return name.data[stem->len] == '.' && name.data[end - 1] == '.' &&
+           str_starts_with(str_skip(name, stem->len + 1), word);
+}
+
+struct str name_with_direction(struct buffer *room, struct str name, struct str from, struct str to)
+{
+    struct str stem;
+
+    if (!name_split_call(name, from, &stem))
+        return name;
+    room->len = 0;
+    buffer_add(room, str_slice(name, 0, stem.len + 1));
+    buffer_add(room, to);
+    buffer_add(room, str_skip(name, stem.len + 1 + from.len));
+    return buffer_str(room);
+}

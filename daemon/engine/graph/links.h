@@ -1,0 +1,32 @@
+/* links.h - ties each communication node to its partners on other ranks.
+ *
+ * A graph leaves a short record of each such call, and can then be freed. Once all ranks have done so,
+ * any thread can ask for any link, in time linear in the size of its group.
+ */
+#pragma once
+
+#include "engine/graph/graph.h"
+
+/* The calls of one graph. All zeros is none. */
+struct call_log {
+    int64_t rank;
+    struct map channels; /* The calls of one kind with one peer or group, in order. */
+    struct map groups;
+    struct arena arena;
+};
+
+/* Sets `call` on each node of the arranged graph that could have a partner. */
+bool call_log_fill(struct call_log *log, int64_t rank, struct graph *graph, struct error *err);
+void call_log_fini(struct call_log *log);
+
+/* What partners show of the call. The text must outlive the log. */
+void call_set_state(struct call *call, struct str state);
+
+/* The logs of one side in one step, by ascending rank. */
+struct peers {
+    const struct call_log *logs;
+    size_t count;
+};
+
+/* Appends the JSON of matched_distributed for a call in `own`. */
+void call_add_links(struct buffer *out, const struct call *call, const struct call_log *own, struct peers peers);

@@ -1,0 +1,123 @@
+#include "engine/graph/match.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+
+static void pair(struct node *target, struct node *golden)
+{
+    if (!golden || !golden->in_tree)
+        return;
+    target->match = golden;
+    golden->match = target;
+}
+
+void graph_match_exact(struct graph *target, struct graph *golden)
+{
+    pair(target->root, golden->root);
+    for (size_t i = target->count - 1; i-- > 0;) {
+        struct node *node = target->order[i];
+        struct node *namesake = node->parent->match ? graph_find(golden, node->name) : NULL;
+
+        if (namesake && namesake->parent == node->parent->match)
+            pair(node, namesake);
+    }
+}
+
+static size_t skip_digits(struct str text, size_t at)
+{
+    while (at < text.len && isdigit((unsigned char)text.data[at]))
+        at++;
+    return at;
+}
+
+/* The name without any ".<digits>" that a dot follows, and without any "_rank<digits>". */
+static struct str fuzzy_key(struct buffer *room, struct str name)
+{
+    const struct str tag = STR("_rank");
+    char *key = buffer_reserve(room, name.len);
+    size_t len = 0;
+
+    for (size_t at = 0; at < name.len;) {
+        char byte = name.data[at];
+        size_t digits = byte == '_' && str_starts_with(str_skip(name, at), tag) ? at + tag.len : at + 1;
+        size_t end = byte == '.' || digits > at + 1 ? skip_digits(name, digits) : digits;
+
+        if (end > digits && byte == '_') {
+            at = end;
+            continue;
+        }
+        key[len++] = byte;
+        at = end > digits && end < name.len && name.data[end] == '.' ? end + 1 : at + 1;
+    }
+    return (struct str){key, len};
+}
+
+struct waiting {
+    struct node *node;
+    struct waiting *next;
+};
+
+static void match_apis(struct node *parent, struct arena *scratch, struct buffer *room)
+{
+    struct map queues;
+
+    arena_reset(scratch);
+    map_init(&queues, scratch, 0);
+    for (struct node *child = parent->match->last_child; child; child = child->previous) {
+        if (child->type != NODE_API)
+            continue;
+        struct map_entry *queue = map_put_copy(&queues, fuzzy_key(room, child->name), NULL);
+        queue->pointer = arena_copy(scratch, &(struct waiting){child, queue->pointer}, sizeof(struct waiting));
+    }
+    for (struct node *child = parent->first_child; child; child = child->next) {
+        struct map_entry *queue = child->type == NODE_API ? map_find(&queues, fuzzy_key(room, child->name)) : NULL;
+        const struct waiting *first = queue ? queue->pointer : NULL;
+
+        if (first) {
+            pair(child, first->node);
+            queue->pointer = first->next;
+        }
+    }
+}
+
+void graph_match_fuzzy(struct graph *target, struct graph *golden)
+{
+    struct arena scratch = {0};
+    struct buffer room = {0};
+
+    for (size_t i = 0; i < target->count; i++) {
+        struct node *node = target->order[i];
+
+        if (node->type == NODE_API)
+            continue;
+        pair(node, graph_find(golden, node->name));
+        if (node->match && node->first_child)
+            match_apis(node, &scratch, &room);
+    }
+    buffer_free(&room);
+    arena_free(&scratch);
+}
+
+/* Breadth first, which decides the link of a golden node that several nodes match: the last one's. */
+void graph_match_mapped(struct graph *target, struct graph *golden, const struct op *const *golden_ops)
+{
+    struct node **queue = xcalloc(target->count, sizeof *queue);
+    size_t count = 0;
+
+    queue[count++] = target->root;
+    for (size_t i = 0; i < count; i++) {
+        struct node *node = queue[i];
+
+        if (golden_ops && node->op) {
+            const struct op *op = golden_ops[node->op - target->source->dump->ops];
+            pair(node, op ? graph_find(golden, op->name) : NULL);
+        } else {
+            pair(node, graph_find(golden, node->name));
+        }
+        for (struct node *child = node->first_child; child; child = child->next)
+            queue[count++] = child;
+    }
+    free(queue);
+}

@@ -1,0 +1,101 @@
+#include "engine/graph/node_row.h"
+
+#include <stdlib.h>
+
+#include "base/utf8.h"
+#include "engine/graph/overflow.h"
+
+void row_printer_reset(struct row_printer *printer, enum dump_mode mode)
+{
+    parameter_printer_reset(&printer->parameters, mode);
+    printer->steps.count = 0;
+    printer->dump = NULL;
+}
+
+void row_printer_fini(struct row_printer *printer)
+{
+    parameter_printer_fini(&printer->parameters);
+    buffer_free(&printer->children);
+    buffer_free(&printer->merge_info);
+    buffer_free(&printer->input);
+    buffer_free(&printer->output);
+    buffer_free(&printer->path);
+    buffer_free(&printer->data_dir);
+    free(printer->steps.items);
+}
+
+static struct str children_text(struct buffer *text, const struct node *node)
+{
+    text->len = 0;
+    for (const struct node *child = node->first_child; child; child = child->next) {
+        buffer_add_char(text, text->len ? ',' : '[');
+        buffer_add_json_string(text, child->name);
+    }
+    if (text->len)
+        buffer_add_char(text, ']');
+    return buffer_str(text);
+}
+
+static struct str path_text(struct row_printer *printer, const struct node *end)
+{
+    size_t count = end->depth + 1, known = printer->steps.count, kept = count;
+    struct buffer *text = &printer->path;
+
+    while (printer->steps.count < count)
+        VECTOR_PUSH(printer->steps, (struct path_step){0});
+    printer->steps.count = count;
+    struct path_step *steps = printer->steps.items;
+    for (const struct node *node = end; kept > 0 && (kept > known || steps[kept - 1].node != node); node = node->parent)
+        steps[--kept].node = node;
+    text->len = kept ? steps[kept - 1].end : 0;
+    for (size_t i = kept; i < count; i++) {
+        buffer_add_char(text, i ? ',' : '[');
+        buffer_add_json_string(text, steps[i].node->name);
+        steps[i].end = text->len;
+    }
+    buffer_add_char(text, ']');
+    return buffer_str(text);
+}
+
+/* Where the tensors are now. The path in the dump is that of the machine which wrote it. */
+static struct str data_dir_text(struct row_printer *printer, const struct dump *dump)
+{
+    if (printer->dump != dump) {
+        printer->dump = dump;
+        printer->data_dir.len = 0;
+        if (dump->data_dir == DATA_DIR_SET) {
+            char *absolute = realpath(dump->folder, NULL);
+
+            utf8_repair(&printer->data_dir, str_from(absolute ? absolute : dump->folder));
+            buffer_add(&printer->data_dir, STR("/dump_tensor_data"));
+            free(absolute);
+        }
+    }
+    return buffer_str(&printer->data_dir);
+}
+
+struct visdb_node node_row(struct row_printer *printer, const struct node *node, const struct line *lines)
+{
+    printer->merge_info.len = 0;
+    if (node->merge_info)
+        pyval_add_json(&printer->merge_info, node->merge_info);
+    parameters_print(&printer->parameters, node, lines, &printer->input, &printer->output);
+    return (struct visdb_node){
+        .texts[VISDB_NAME] = node->name,
+        .texts[VISDB_PARENT] = node->parent ? node->parent->name : STR(""),
+        .texts[VISDB_CHILDREN] = children_text(&printer->children, node),
+        .texts[VISDB_OVERFLOW] = overflow_name(node->overflow),
+        .texts[VISDB_MATCH] = node->match ? path_text(printer, node->match) : STR("[]"),
+        .texts[VISDB_MERGE_INFO] = buffer_str(&printer->merge_info),
+        .texts[VISDB_LINKS] = STR("{}"),
+        .texts[VISDB_INPUT] = buffer_str(&printer->input),
+        .texts[VISDB_OUTPUT] = buffer_str(&printer->output),
+        .texts[VISDB_DATA_DIR] = data_dir_text(printer, node->source->dump),
+        .page = MAX(node->page, 0),
+        .order = node->order,
+        .precision = node->is_judged ? PRECISION_PASS + node->verdict : PRECISION_NONE,
+        .type = (unsigned char)node->type,
+        .has_data_dir = node->source->dump->data_dir != DATA_DIR_NULL,
+        .is_distributed = node_is_distributed(node),
+    };
+}

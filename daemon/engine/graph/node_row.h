@@ -1,0 +1,29 @@
+/* node_row.h - a node as a row of the database. */
+#pragma once
+
+#include "base/alloc.h"
+#include "engine/graph/parameter_text.h"
+#include "engine/report/visdb.h"
+
+struct path_step {
+    const struct node *node;
+    size_t end; /* Of its name in the path's text. */
+};
+
+/* Belongs to one thread. All zeros is ready for row_printer_reset(). */
+struct row_printer {
+    struct parameter_printer parameters;
+    struct buffer children, merge_info, input, output;
+    /* From the root to the last match, since the next one shares most of the way. */
+    struct buffer path;
+    VECTOR(struct path_step) steps;
+    const struct dump *dump; /* The one that `data_dir` is of. */
+    struct buffer data_dir;
+};
+
+/* Needed before the nodes of other graphs. `mode` is the comparison's, or MODE_STRUCTURE in a build. */
+void row_printer_reset(struct row_printer *printer, enum dump_mode mode);
+void row_printer_fini(struct row_printer *printer);
+
+/* Fills all but the row's stack and links. Its texts last until the next call. `lines` may be NULL. */
+struct visdb_node node_row(struct row_printer *printer, const struct node *node, const struct line *lines);

@@ -1,0 +1,10 @@
+/* overflow.h - marks the nodes where NaN, infinity or sudden growth appears (-oc). */
+#pragma once
+
+#include "engine/graph/graph.h"
+
+/* Looks at each node's op as it was dumped. */
+void graph_mark_overflow(struct graph *graph);
+
+/* Empty for OVERFLOW_NONE. */
+struct str overflow_name(enum overflow_level level);

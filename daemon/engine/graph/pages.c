@@ -1,0 +1,49 @@
+#include "engine/graph/pages.h"
+
+static void inherit_pages(struct graph *graph)
+{
+    for (size_t i = graph->count - 1; i-- > 0;) {
+        struct node *node = graph->order[i];
+
+        if (node->page == PAGE_NONE)
+            node->page = node->parent->page;
+    }
+}
+
+static void page_by_call_number(struct graph *golden)
+{
+    for (struct node *node = golden->root->first_child; node; node = node->next) {
+        struct str name = node->name;
+        uint64_t number;
+
+        if (node->page == PAGE_NONE)
+            node->page = str_to_u64(str_pop_last(&name), &number) && number <= INT64_MAX ? (int64_t)number : 0;
+    }
+}
+
+int64_t graph_assign_pages(struct graph *target, struct graph *golden)
+{
+    const struct construct *construct = target->source->construct;
+    bool past_forward = false;
+    int64_t page = 0;
+
+    if (construct->has_micro_steps)
+        return construct->micro_step_number + 1;
+    for (struct node *node = target->root->first_child; node; node = node->next) {
+        if (node->type == NODE_MODULE) {
+            bool is_forward = str_contains(node->name, STR(".forward."));
+
+            page += is_forward && past_forward;
+            past_forward = !is_forward;
+        }
+        node->page = page;
+        if (node->match)
+            node->match->page = page;
+    }
+    inherit_pages(target);
+    if (golden) {
+        page_by_call_number(golden);
+        inherit_pages(golden);
+    }
+    return page + 1;
+}

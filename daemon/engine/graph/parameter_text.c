@@ -1,0 +1,218 @@
+#include "engine/graph/parameter_text.h"
+
+#include "engine/graph/field_text.h"
+
+/* The fields that every parameter has. The first four are an enum statistic. */
+enum known_field { KNOWN_DATA_NAME = STAT_COUNT, KNOWN_MD5, KNOWN_GRAD, KNOWN_DTYPE, KNOWN_SHAPE, KNOWN_COUNT };
+/* Those up to here differ among the values of one form. */
+enum { HOLES_MAX = KNOWN_MD5 + 1 };
+
+static const struct str known_keys[KNOWN_COUNT] = {
+    STR_INIT("Max"), STR_INIT("Min"),           STR_INIT("Mean"),  STR_INIT("Norm"),  STR_INIT("data_name"),
+    STR_INIT("md5"), STR_INIT("requires_grad"), STR_INIT("dtype"), STR_INIT("shape"),
+};
+/* The order in which they follow the leaf's own fields. */
+static const unsigned char added_order[KNOWN_COUNT] = {KNOWN_DATA_NAME, KNOWN_GRAD,  STAT_MAX,    STAT_MIN, STAT_MEAN,
+                                                       STAT_NORM,       KNOWN_DTYPE, KNOWN_SHAPE, KNOWN_MD5};
+
+struct form_text {
+    const struct form *form;
+    bool in_batch, is_group;
+    struct str text; /* From after the key to before the closing brace. */
+    struct {
+        size_t at;
+        unsigned field;
+    } holes[HOLES_MAX];
+    size_t hole_count;
+};
+
+void parameter_printer_reset(struct parameter_printer *printer, enum dump_mode mode)
+{
+    arena_reset(&printer->arena);
+    memset(printer->templates, 0, sizeof printer->templates);
+    printer->mode = mode;
+    printer->metric_count = metric_count(mode);
+    for (size_t i = 0; i < printer->metric_count; i++)
+        printer->metric_keys[i] =
+            arena_printf(&printer->arena, "%s,\"%.*s\":\"", i ? "\"" : "", STR_ARG(metric_name(mode, i)));
+}
+
+void parameter_printer_fini(struct parameter_printer *printer)
+{
+    arena_free(&printer->arena);
+    buffer_free(&printer->room);
+    buffer_free(&printer->name);
+}
+
+static unsigned known_field_of(struct str key)
+{
+    unsigned field = 0;
+
+    while (field < KNOWN_COUNT && !str_equal(key, known_keys[field]))
+        field++;
+    return field;
+}
+
+static bool is_shown(const struct parameter_printer *printer, const struct form_text *shared, struct str key)
+{
+    static const struct str of_p2p[] = {STR_INIT("op"), STR_INIT("peer"), STR_INIT("tag"), STR_INIT("group_id")};
+    static const struct str of_group[] = {STR_INIT("type"), STR_INIT("group_ranks"), STR_INIT("group_id"),
+                                          STR_INIT("data_name")};
+
+    return (printer->mode == MODE_MD5 || !str_equal(key, known_keys[KNOWN_MD5])) &&
+           !(shared->in_batch && str_is_one_of(key, of_p2p, ARRAY_LEN(of_p2p))) &&
+           (!shared->is_group || str_is_one_of(key, of_group, ARRAY_LEN(of_group)));
+}
+
+static void add_field(struct parameter_printer *printer, struct form_text *shared, const struct pymember *member)
+{
+    const struct form *form = shared->form;
+    struct buffer *text = &printer->room;
+    unsigned field = known_field_of(member->key);
+
+    if (!is_shown(printer, shared, member->key))
+        return;
+    buffer_add(text, text->len ? STR(",") : STR("\":{"));
+    buffer_add_json_string(text, member->key);
+    buffer_add(text, STR(":\""));
+    if (field < HOLES_MAX) {
+        shared->holes[shared->hole_count].at = text->len;
+        shared->holes[shared->hole_count++].field = field;
+    } else if (field == KNOWN_DTYPE) {
+        field_add_string(text, form->dtype);
+    } else if (field == KNOWN_SHAPE && form->kind != LEAF_TENSOR) {
+        field_add_string(text, form->shape);
+    } else {
+        field_add_value(text, &member->value);
+    }
+    buffer_add_char(text, '"');
+}
+
+static const struct form_text *create_template(struct parameter_printer *printer, const struct form *form,
+                                               bool in_batch)
+{
+    struct form_text *shared = ARENA_NEW(&printer->arena, struct form_text);
+
+    shared->form = form;
+    shared->in_batch = in_batch;
+    shared->is_group = str_equal(form->type, STR("torch.ProcessGroup"));
+    printer->room.len = 0;
+    for (size_t i = 0; i < form->fields.count; i++)
+        add_field(printer, shared, &form->fields.members[i]);
+    for (size_t i = 0; i < form->p2p.count; i++) {
+        if (!pyval_get(&form->fields, form->p2p.members[i].key))
+            add_field(printer, shared, &form->p2p.members[i]);
+    }
+    for (size_t i = 0; i < KNOWN_COUNT; i++) {
+        const struct pymember lacking = {.key = known_keys[added_order[i]]};
+
+        if (!pyval_get(&form->fields, lacking.key))
+            add_field(printer, shared, &lacking);
+    }
+    shared->text = arena_str(&printer->arena, buffer_str(&printer->room));
+    return shared;
+}
+
+static const struct form_text *template_of(struct parameter_printer *printer, const struct form *form, bool in_batch)
+{
+    const struct form_text **slot = &printer->templates[form->index % TEMPLATE_SLOTS];
+
+    if (!*slot || (*slot)->form != form || (*slot)->in_batch != in_batch)
+        *slot = create_template(printer, form, in_batch);
+    return *slot;
+}
+
+/* Returns false if its Max reads null, which the viewer takes for no value at all. */
+static bool fill_template(struct buffer *out, const struct form_text *shared, const struct value *value)
+{
+    size_t from = 0;
+
+    for (size_t i = 0; i < shared->hole_count; i++) {
+        unsigned field = shared->holes[i].field;
+
+        buffer_add(out, str_slice(shared->text, from, shared->holes[i].at));
+        from = shared->holes[i].at;
+        size_t start = out->len;
+        if (field < STAT_COUNT)
+            field_add_value(out, &value->stats[field]);
+        else if (field == KNOWN_MD5)
+            field_add_string(out, value_checksum(value));
+        else if (value->data_name.len)
+            field_add_string(out, value->data_name);
+        else
+            buffer_add(out, STR("-1"));
+        if (field == STAT_MAX && str_equal(str_skip(buffer_str(out), start), STR("null")))
+            return false;
+    }
+    buffer_add(out, str_skip(shared->text, from));
+    return true;
+}
+
+static void add_result(struct buffer *out, const struct line *line)
+{
+    buffer_add(out, STR(",\"Result\":\""));
+    buffer_add(out, verdict_name(line->verdict));
+    buffer_add_char(out, '"');
+}
+
+static void add_comparison(struct parameter_printer *printer, struct buffer *out, const struct line *line)
+{
+    for (size_t i = 0; i < printer->metric_count; i++) {
+        buffer_add(out, printer->metric_keys[i]);
+        field_add_cell(out, &line->metrics[i]);
+    }
+    if (printer->mode == MODE_MD5)
+        add_result(out, line);
+    else
+        buffer_add_char(out, '"');
+    buffer_add(out, STR(",\"Requires_grad Consistent\":"));
+    buffer_add(out, line_requires_grad_consistent(DIALECT_GRAPH, line) ? STR("\"True\"") : STR("\"False\""));
+    if (printer->mode != MODE_MD5)
+        add_result(out, line);
+    if (!line->rules && !line->notes) {
+        buffer_add(out, STR(",\"Err_message\":\"[]\""));
+        return;
+    }
+    printer->room.len = 0;
+    line_add_messages(&printer->room, DIALECT_GRAPH, line);
+    buffer_add(out, STR(",\"Err_message\":\""));
+    field_add_string(out, buffer_str(&printer->room));
+    buffer_add_char(out, '"');
+}
+
+static void add_key(struct parameter_printer *printer, struct buffer *out, const struct value *value)
+{
+    buffer_add(out, out->len ? STR(",\"") : STR("{\""));
+    if (value->data_name.len) {
+        buffer_add_json_escaped(out, value_name(&printer->arena, STR(""), value));
+    } else {
+        buffer_add(out, buffer_str(&printer->name));
+        buffer_add_json_escaped(out, value->place->suffix);
+    }
+}
+
+void parameters_print(struct parameter_printer *printer, const struct node *node, const struct line *lines,
+                      struct buffer *input, struct buffer *output)
+{
+    bool in_batch = str_contains(node->name, STR("batch_isend_irecv"));
+
+    input->len = output->len = printer->name.len = 0;
+    buffer_add_json_escaped(&printer->name, node->name);
+    for (size_t i = 0; i < node->value_count; i++) {
+        const struct value *value = &node->values[i];
+        const struct form_text *shared = template_of(printer, value->form, in_batch);
+        struct buffer *out = value->place->section == SECTION_OUTPUT ? output : input;
+
+        add_key(printer, out, value);
+        size_t start = out->len;
+        if (!fill_template(out, shared, value)) {
+            out->len = start;
+            buffer_add(out, STR("\":{\"value\":\"null\""));
+        } else if (lines && !shared->is_group && printer->mode != MODE_STRUCTURE) {
+            add_comparison(printer, out, &lines[i]);
+        }
+        buffer_add_char(out, '}');
+    }
+    buffer_add(input, input->len ? STR("}") : STR("{}"));
+    buffer_add(output, output->len ? STR("}") : STR("{}"));
+}

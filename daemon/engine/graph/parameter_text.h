@@ -1,0 +1,29 @@
+/* parameter_text.h - a node's parameters as the JSON of input_data and output_data.
+ *
+ * These are most of the file. What the values of one form share is put into words once, as a template
+ * with holes for the rest.
+ */
+#pragma once
+
+#include "engine/compare/line.h"
+#include "engine/graph/graph.h"
+
+enum { TEMPLATE_SLOTS = 2048 };
+
+/* Belongs to one thread. All zeros is ready for parameter_printer_reset(). */
+struct parameter_printer {
+    enum dump_mode mode;
+    struct str metric_keys[STATISTICS_METRIC_COUNT];
+    size_t metric_count;
+    const struct form_text *templates[TEMPLATE_SLOTS]; /* By the form's index. */
+    struct arena arena;
+    struct buffer room, name;
+};
+
+/* Needed before the nodes of other dumps. `mode` is the comparison's, or MODE_STRUCTURE in a build. */
+void parameter_printer_reset(struct parameter_printer *printer, enum dump_mode mode);
+void parameter_printer_fini(struct parameter_printer *printer);
+
+/* Replaces `input` and `output`. `lines` has one for each parameter, or is NULL if none was compared. */
+void parameters_print(struct parameter_printer *printer, const struct node *node, const struct line *lines,
+                      struct buffer *input, struct buffer *output);

@@ -1,0 +1,74 @@
+#include "engine/graph/parameters.h"
+
+enum { FEW_VALUES = 16 }; /* Up to here, comparing all pairs beats hashing. */
+
+/* The key without the op's name, which is nearly always its start. */
+static struct str short_key(const struct op *op, const struct value *value)
+{
+    if (!value->data_name.len)
+        return value->place->suffix;
+    struct str key = value_name(NULL, op->name, value); /* A file name needs no arena. */
+    return str_starts_with(key, op->name) ? str_skip(key, op->name.len) : key;
+}
+
+static bool few_distinct_keys(const struct op *op)
+{
+    struct str keys[FEW_VALUES];
+
+    if (op->value_count > FEW_VALUES)
+        return false;
+    for (size_t i = 0; i < op->value_count; i++) {
+        struct str key = keys[i] = short_key(op, &op->values[i]);
+
+        for (size_t k = 0; k < i; k++) {
+            if (keys[k].len == key.len && (!key.len || keys[k].data[key.len - 1] == key.data[key.len - 1]) &&
+                str_equal(keys[k], key))
+                return false;
+        }
+    }
+    return true;
+}
+
+static void drop_repeats(struct arena *arena, struct node *node)
+{
+    const struct op *op = node->op;
+    struct arena scratch = {0};
+    struct value *kept = ARENA_ARRAY(&scratch, struct value, op->value_count);
+    struct map places;
+    size_t count = 0;
+
+    map_init(&places, &scratch, op->value_count);
+    for (const struct value *value = op->values; value < op->values + op->value_count; value++) {
+        bool added;
+        struct map_entry *entry = map_put(&places, short_key(op, value), &added);
+
+        if (added || kept[entry->number].place->section != value->place->section)
+            entry->number = count++;
+        kept[entry->number] = *value;
+    }
+    if (count < op->value_count) {
+        node->values = arena_copy(arena, kept, count * sizeof *kept);
+        node->value_count = count;
+    }
+    arena_free(&scratch);
+}
+
+void node_take_op(struct arena *arena, struct node *node, const struct op *op)
+{
+    if (!op)
+        return;
+    node->op = op;
+    node->values = op->values;
+    node->value_count = op->value_count;
+    if (!few_distinct_keys(op))
+        drop_repeats(arena, node);
+}
+
+const struct value *node_argument(const struct node *node, struct str suffix)
+{
+    for (size_t i = 0; i < node->value_count; i++) {
+        if (str_equal(node->values[i].place->suffix, suffix))
+            return &node->values[i];
+    }
+    return NULL;
+}

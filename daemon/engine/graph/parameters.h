@@ -1,0 +1,11 @@
+/* parameters.h - which of an op's values are a node's parameters. */
+#pragma once
+
+#include "engine/graph/graph.h"
+
+/* Gives the node the op's values. Where a key repeats, the last value takes the first one's place.
+ * `op` may be NULL. */
+void node_take_op(struct arena *arena, struct node *node, const struct op *op);
+
+/* The input with this suffix, such as ".input.dst", or NULL. */
+const struct value *node_argument(const struct node *node, struct str suffix);

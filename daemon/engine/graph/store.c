@@ -1,0 +1,225 @@
+#include "engine/graph/store.h"
+
+#include <stdlib.h>
+
+#include "engine/graph/node_row.h"
+#include "engine/graph/overflow.h"
+
+enum {
+    PART_NODES = 4096,
+    BATCH_NODES = 64,
+    TENSOR_BATCH_NODES = 1024, /* Enough tensors to keep the pool busy. */
+};
+
+static const double progress_when_written = 0.99;
+
+struct workspace {
+    struct visdb_writer *writer;
+    struct row_printer printer;
+    struct arena lines;
+};
+
+struct graph_store {
+    struct visdb *db;
+    struct run *run;
+    bool shows_overflow;
+    struct workspace **workspaces; /* For each worker, from its first part on. */
+};
+
+struct part {
+    enum side side;
+    size_t first, end; /* In the graph's order. */
+    struct held_rows held;
+};
+
+/* The distinct stacks of a graph, numbered in order of first use. */
+struct stack_table {
+    uint32_t *numbers; /* By a node's order. */
+    VECTOR(const struct stack *) stacks;
+};
+
+struct writing {
+    struct graph_store *store;
+    const struct graph_pair *pair;
+    struct stack_table stack_tables[SIDE_COUNT];
+    VECTOR(struct part) parts;
+    atomic_size_t parts_done;
+};
+
+struct graph_store *graph_store_create(struct visdb *db, struct run *run, bool shows_overflow)
+{
+    struct graph_store *store = xmalloc(sizeof *store);
+
+    *store = (struct graph_store){db, run, shows_overflow,
+                                  xcalloc(parallel_workers(run->parallel), sizeof *store->workspaces)};
+    return store;
+}
+
+void graph_store_destroy(struct graph_store *store)
+{
+    if (!store)
+        return;
+    for (unsigned i = 0; i < parallel_workers(store->run->parallel); i++) {
+        struct workspace *workspace = store->workspaces[i];
+
+        if (!workspace)
+            continue;
+        visdb_writer_destroy(workspace->writer);
+        row_printer_fini(&workspace->printer);
+        arena_free(&workspace->lines);
+        free(workspace);
+    }
+    free(store->workspaces);
+    free(store);
+}
+
+static struct workspace *workspace_of(struct graph_store *store, unsigned worker)
+{
+    if (!store->workspaces[worker]) {
+        store->workspaces[worker] = xcalloc(1, sizeof(struct workspace));
+        store->workspaces[worker]->writer = visdb_writer_create(store->db);
+    }
+    return store->workspaces[worker];
+}
+
+/* By address, not by index: the nodes of a graph may come from several dumps. */
+static void number_stacks(struct stack_table *table, const struct graph *graph)
+{
+    struct arena scratch = {0};
+    struct map known;
+
+    map_init(&known, &scratch, 0);
+    table->numbers = xcalloc(graph->count, sizeof *table->numbers);
+    for (size_t i = 0; i < graph->count; i++) {
+        const struct stack *const *stack = &graph->order[i]->stack;
+        bool added;
+        struct map_entry *entry = map_put(&known, (struct str){(const char *)stack, sizeof *stack}, &added);
+
+        if (added) {
+            entry->number = table->stacks.count;
+            VECTOR_PUSH(table->stacks, *stack);
+        }
+        table->numbers[i] = (uint32_t)entry->number;
+    }
+    arena_free(&scratch);
+}
+
+static void write_stacks(struct visdb_writer *writer, const struct stack_table *table)
+{
+    struct buffer frames = {0};
+
+    for (size_t i = 0; i < table->stacks.count; i++) {
+        frames.len = 0;
+        if (table->stacks.items[i])
+            pyval_add_json(&frames, &table->stacks.items[i]->frames);
+        visdb_add_stack(writer, (uint32_t)i, frames.len ? buffer_str(&frames) : STR("[]"));
+    }
+    buffer_free(&frames);
+}
+
+/* A collection takes its verdict from its children, so it shares a part with all below it. */
+static void cut_into_parts(struct writing *writing, enum side side)
+{
+    const struct graph *graph = writing->pair->graphs[side];
+    size_t first = 0;
+    const struct node *top = graph->root->first_child;
+
+    for (size_t end = 1; end <= graph->count; end++) {
+        while (top && top->order < end - 1)
+            top = top->next;
+        bool in_collection = top && top->type == NODE_COLLECTION && top->order >= end;
+        if (end == graph->count || (end - first >= PART_NODES && !in_collection)) {
+            VECTOR_PUSH(writing->parts, (struct part){.side = side, .first = first, .end = end});
+            first = end;
+        }
+    }
+}
+
+static struct str state_of(const struct graph_store *store, const struct node *node)
+{
+    static const struct str verdicts[VERDICT_COUNT] = {STR_INIT("0"), STR_INIT("0.5"), STR_INIT("1")};
+
+    if (store->shows_overflow ? !node->overflow : !node->is_judged)
+        return STR("Nan");
+    return store->shows_overflow ? overflow_name(node->overflow) : verdicts[node->verdict];
+}
+
+static void write_batch(const struct writing *writing, struct workspace *workspace, struct part *part,
+                        struct node *const *nodes, size_t count, const struct line *lines)
+{
+    for (size_t i = 0; i < count; i++) {
+        const struct node *node = nodes[i];
+        struct visdb_node row = node_row(&workspace->printer, node, node->match ? lines : NULL);
+
+        row.stack = writing->stack_tables[part->side].numbers[node->order];
+        if (node->call) {
+            call_set_state(node->call, state_of(writing->store, node));
+            held_rows_add(&part->held, writing->store->db, &row, node->call);
+        } else {
+            visdb_add_node(workspace->writer, &row);
+        }
+        if (lines)
+            lines += node_line_count(node);
+    }
+}
+
+static void write_part(void *context, size_t index, unsigned worker)
+{
+    struct writing *writing = context;
+    struct graph_store *store = writing->store;
+    const struct graph_pair *pair = writing->pair;
+    struct workspace *workspace = workspace_of(store, worker);
+    struct part *part = &writing->parts.items[index];
+    enum dump_mode mode = pair->comparison ? pair->comparison->how.mode : MODE_STRUCTURE;
+    size_t batch = mode == MODE_TENSOR ? TENSOR_BATCH_NODES : BATCH_NODES;
+    struct verdict_counts counts = {0};
+    struct error ignored; /* graph_store_add() asks again. */
+
+    row_printer_reset(&workspace->printer, mode);
+    visdb_part_begin(workspace->writer, &pair->stored[part->side]->id, SHELF_EARLY);
+    for (size_t at = part->first; at < part->end && visdb_check(store->db, &ignored); at += batch) {
+        struct node *const *nodes = pair->graphs[part->side]->order + at;
+        size_t count = MIN(batch, part->end - at);
+        const struct line *lines = NULL;
+
+        arena_reset(&workspace->lines);
+        if (pair->comparison && part->side == SIDE_TARGET)
+            lines = nodes_judge(pair->comparison, &workspace->lines, nodes, count, &counts);
+        write_batch(writing, workspace, part, nodes, count, lines);
+    }
+    if (part->first == 0)
+        write_stacks(workspace->writer, &writing->stack_tables[part->side]);
+    visdb_part_end(workspace->writer);
+    held_rows_save(&part->held, store->db);
+    summary_add_tally(&store->run->summary, &counts.tally);
+
+    double done = (double)++writing->parts_done / (double)writing->parts.count;
+    if (mode != MODE_TENSOR) /* There the tensors tell. */
+        run_progress(store->run, pair->unit, "write",
+                     pair->progress_from + done * (progress_when_written - pair->progress_from));
+}
+
+bool graph_store_add(struct graph_store *store, const struct graph_pair *pair, struct error *err)
+{
+    struct writing writing = {.store = store, .pair = pair};
+
+    for (enum side side = 0; side < SIDE_COUNT && pair->graphs[side]; side++) {
+        number_stacks(&writing.stack_tables[side], pair->graphs[side]);
+        cut_into_parts(&writing, side);
+    }
+    parallel_for(store->run->parallel, writing.parts.count, write_part, &writing);
+    for (size_t i = 0; i < writing.parts.count; i++)
+        held_rows_take(&pair->stored[writing.parts.items[i].side]->held, &writing.parts.items[i].held);
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        free(writing.stack_tables[side].numbers);
+        free(writing.stack_tables[side].stacks.items);
+    }
+    free(writing.parts.items);
+    return visdb_check(store->db, err);
+}
+
+void graph_store_release(struct graph_store *store, unsigned worker, const struct stored_graph *graph,
+                         const struct call_log *own, struct peers peers)
+{
+    held_rows_release(&graph->held, store->db, workspace_of(store, worker)->writer, &graph->id, own, peers);
+}

@@ -1,0 +1,121 @@
+#include "engine/graph/verdicts.h"
+
+/* The golden values that no target value has taken yet. */
+struct partners {
+    const struct node *node;
+    size_t next;
+};
+
+/* Parameters pair by their position in their section, never by key. NULL when the section has run out. */
+static const struct value *take_partner(struct partners *partners, const struct value *target)
+{
+    const struct node *node = partners->node;
+    enum section section = target->place->section;
+
+    while (partners->next < node->value_count && node->values[partners->next].place->section < section)
+        partners->next++;
+    if (partners->next == node->value_count || node->values[partners->next].place->section != section)
+        return NULL;
+    return &node->values[partners->next++];
+}
+
+static void pair_values(struct arena *arena, const struct node *node, struct line *lines)
+{
+    struct partners partners = {.node = node->match};
+
+    for (size_t i = 0; i < node_line_count(node); i++) {
+        const struct value *target = &node->values[i], *golden = take_partner(&partners, target);
+
+        lines[i] = (struct line){.name = value_name(arena, node->name, target), .target = target, .golden = golden};
+        if (golden)
+            lines[i].golden_name = value_name(arena, node->match->name, golden);
+    }
+}
+
+static bool returns_uninitialised_memory(const struct node *node)
+{
+    static const struct str apis[] = {
+        STR_INIT("empty"),     STR_INIT("empty_like"),        STR_INIT("empty_strided"), STR_INIT("empty_with_format"),
+        STR_INIT("new_empty"), STR_INIT("new_empty_strided"),
+    };
+
+    return str_is_one_of(str_segment(node->name, 1), apis, ARRAY_LEN(apis));
+}
+
+static void judge_collection(struct node *node)
+{
+    node->is_judged = true;
+    for (const struct node *child = node->first_child; child; child = child->next)
+        node->verdict = MAX(node->verdict, child->verdict);
+}
+
+static void judge_call(const struct comparison *comparison, struct node *node, struct line *lines,
+                       struct verdict_counts *counts)
+{
+    const struct line *worst = lines;
+    unsigned notes = 0;
+
+    lines_judge(&comparison->how, lines, node->value_count);
+    for (const struct line *line = lines; line < lines + node->value_count; line++) {
+        notes |= line->notes;
+        if (line->verdict > worst->verdict)
+            worst = line;
+    }
+    node->is_judged = true;
+    node->verdict = worst->verdict && !returns_uninitialised_memory(node) ? worst->verdict : VERDICT_PASS;
+    tally_count(&counts->tally, node->verdict, notes);
+    if (node->verdict && counts->reported[node->verdict]++ < SUMMARY_FINDINGS_MAX)
+        line_report(comparison->summary, &comparison->how, comparison->unit, node->order, worst);
+}
+
+const struct line *nodes_judge(const struct comparison *comparison, struct arena *arena, struct node *const *nodes,
+                               size_t count, struct verdict_counts *counts)
+{
+    size_t line_count = 0;
+
+    for (size_t i = 0; i < count; i++)
+        line_count += node_line_count(nodes[i]);
+    struct line *lines = arena_alloc(arena, line_count * sizeof *lines);
+    for (size_t i = 0, at = 0; i < count; at += node_line_count(nodes[i++]))
+        pair_values(arena, nodes[i], lines + at);
+
+    if (comparison->how.mode == MODE_TENSOR)
+        lines_measure_tensors(comparison->tensors, arena, lines, line_count);
+    for (size_t i = 0; comparison->how.mode == MODE_STATISTICS && i < line_count; i++)
+        line_measure_statistics(DIALECT_GRAPH, &lines[i]);
+
+    for (size_t i = 0, at = 0; i < count; at += node_line_count(nodes[i++])) {
+        struct node *node = nodes[i];
+
+        if (node->type == NODE_COLLECTION)
+            judge_collection(node);
+        else if (node_line_count(node))
+            judge_call(comparison, node, lines + at, counts);
+        else if (node->parent) /* As in a table, what nothing speaks against passes, and the note tells. */
+            tally_count(&counts->tally, VERDICT_PASS, node->match ? 0 : BIT(NOTE_UNMATCHED));
+    }
+    return lines;
+}
+
+uint64_t graph_tensor_bytes(const struct graph *target)
+{
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < target->count; i++) {
+        const struct node *node = target->order[i];
+        struct partners partners = {.node = node->match};
+
+        for (size_t k = 0; k < node_line_count(node); k++)
+            bytes += tensor_line_bytes(&node->values[k], take_partner(&partners, &node->values[k]));
+    }
+    return bytes;
+}
+
+uint64_t graph_unmatched_count(const struct graph *graph)
+{
+    uint64_t count = 0;
+
+    for (size_t i = 0; i < graph->count; i++)
+        count += !graph->order[i]->match && graph->order[i]->type != NODE_COLLECTION;
+    return count;
+}

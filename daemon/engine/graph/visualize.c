@@ -1,0 +1,363 @@
+/* Each (step, rank) is read, matched and written on its own, and only a short record of it stays. A last
+ * pass links the communication nodes and builds the indexes. One bad rank fails the whole job. */
+#include "engine/graph/visualize.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "engine/graph/build.h"
+#include "engine/graph/match.h"
+#include "engine/graph/overflow.h"
+#include "engine/graph/pages.h"
+#include "engine/graph/store.h"
+#include "engine/graph/viewer_config.h"
+#include "engine/mapping/layer_mapping.h"
+
+enum {
+    RESULT_MODE = 0644, /* The viewer refuses what others can write to. */
+    OMISSION_WARNINGS_MAX = 8,
+};
+
+struct unit_result {
+    struct stored_graph stored[SIDE_COUNT];
+    char *omissions[SIDE_COUNT];
+    struct error *failure;
+    size_t first_of_step, ranks_in_step;
+    enum dump_mode mode;
+    bool crosses_frameworks, has_values;
+    int64_t page_count;
+    size_t node_count, overflow_counts[OVERFLOW_CRITICAL + 1]; /* Of the target. */
+};
+
+struct job {
+    const struct visualize_options *options;
+    struct run *run;
+    struct arena arena;
+    size_t side_count;
+    struct graph_units units;
+    struct layer_mapping *mapping; /* NULL unless it decides the matches. */
+    struct visdb *db;
+    struct graph_store *store;
+    struct arena (*arenas)[SIDE_COUNT]; /* By worker. */
+    struct unit_result *results;        /* These are by unit. */
+    struct call_log *logs[SIDE_COUNT];
+    atomic_bool failed;
+};
+
+/* One unit, while a worker has it. */
+struct work {
+    struct job *job;
+    struct arena *arenas;
+    struct graph_pair pair;
+    struct error errors[SIDE_COUNT];
+    atomic_uint thousandths_read[SIDE_COUNT];
+};
+
+struct reading {
+    struct work *work;
+    enum side side;
+};
+
+/* Reading takes about this much of a unit's time, unless tensors are compared. */
+static double reading_share(const struct job *job, const struct work *work)
+{
+    const char *folder = job->units.items[work->pair.unit].folders[SIDE_TARGET];
+    char *tensors = xasprintf("%s/dump_tensor_data", folder);
+    bool has_tensors = job->side_count > 1 && path_is_folder(tensors);
+
+    free(tensors);
+    return has_tensors ? 0.05 : 0.45;
+}
+
+static void report_reading(void *context, double fraction)
+{
+    const struct reading *reading = context;
+    struct work *work = reading->work;
+
+    work->thousandths_read[reading->side] = (unsigned)(fraction * 1000);
+    double sum = (work->thousandths_read[SIDE_TARGET] + work->thousandths_read[SIDE_GOLDEN]) / 1000.0;
+    run_progress(work->job->run, work->pair.unit, "read",
+                 work->pair.progress_from * sum / (double)work->job->side_count);
+}
+
+static void load_side(void *context, size_t side, unsigned worker)
+{
+    struct work *work = context;
+    struct job *job = work->job;
+    size_t index = work->pair.unit;
+    const struct graph_unit *unit = &job->units.items[index];
+    struct unit_result *result = &job->results[index];
+    struct reading reading = {work, side};
+    const struct read_progress progress = {report_reading, &reading};
+
+    (void)worker;
+    arena_reset(&work->arenas[side]);
+    struct graph *graph = graph_load(&work->arenas[side], unit->folders[side], &progress, &work->errors[side]);
+    if (!graph || (result->ranks_in_step > 1 &&
+                   !call_log_fill(&job->logs[side][index], unit->id.rank, graph, &work->errors[side])))
+        return;
+    if (job->options->overflow_check)
+        graph_mark_overflow(graph);
+    result->omissions[side] = graph_describe_omissions(graph);
+    result->stored[side].id = (struct visdb_graph){index * SIDE_COUNT + side, side, unit->id.step, unit->id.rank};
+    work->pair.stored[side] = &result->stored[side];
+    work->pair.graphs[side] = graph;
+    report_reading(&reading, 1);
+}
+
+static struct layered_dump layers_of(const struct graph *graph)
+{
+    return (struct layered_dump){graph->source->dump, graph->source->stacks, graph->source->construct};
+}
+
+static bool match_graphs(const struct job *job, struct graph *target, struct graph *golden, struct judging *how,
+                         struct error *err)
+{
+    const struct layered_dump ours = layers_of(target), theirs = layers_of(golden);
+
+    if (!dump_pair_mode(ours.dump, theirs.dump, &how->mode, err))
+        return false;
+    how->crosses_frameworks = dump_pair_crosses_frameworks(ours.dump, theirs.dump);
+    if (how->crosses_frameworks && !job->options->layer_mapping)
+        return error_set(err, "%s and %s come from different frameworks, so their names do not match; add -lm",
+                         ours.dump->path, theirs.dump->path);
+    if (job->options->fuzzy_match)
+        graph_match_fuzzy(target, golden);
+    else if (job->mapping)
+        graph_match_mapped(target, golden, layer_mapping_pair(job->mapping, target->arena, &ours, &theirs));
+    else
+        graph_match_exact(target, golden);
+    return true;
+}
+
+static bool match_and_store(struct job *job, struct graph_pair pair, struct error *err)
+{
+    struct graph *target = pair.graphs[SIDE_TARGET], *golden = pair.graphs[SIDE_GOLDEN];
+    struct unit_result *result = &job->results[pair.unit];
+    struct tensor_work tensors = {.run = job->run, .log = job->options->tensor_log, .unit = pair.unit};
+    struct comparison comparison = {
+        .how.dialect = DIALECT_GRAPH,
+        .unit = job->units.items[pair.unit].id,
+        .summary = &job->run->summary,
+        .tensors = &tensors,
+    };
+
+    if (golden) {
+        if (!match_graphs(job, target, golden, &comparison.how, err))
+            return false;
+        pair.comparison = &comparison;
+        tensors.target = target->source->dump;
+        tensors.golden = golden->source->dump;
+        tensors.progress_from = pair.progress_from;
+        tensors.progress_to = 0.99;
+        tensors.total_bytes = comparison.how.mode == MODE_TENSOR ? graph_tensor_bytes(target) : 0;
+        summary_add_tally(comparison.summary, &(struct tally){.golden_only = graph_unmatched_count(golden)});
+    }
+    result->mode = comparison.how.mode;
+    result->crosses_frameworks = comparison.how.crosses_frameworks;
+    result->has_values = target->source->dump->value_count > 0;
+    result->page_count = graph_assign_pages(target, golden);
+    result->node_count = target->count;
+    for (size_t i = 0; job->options->overflow_check && i < target->count; i++)
+        result->overflow_counts[target->order[i]->overflow]++;
+    return graph_store_add(job->store, &pair, err);
+}
+
+static void run_unit(void *context, size_t index, unsigned worker)
+{
+    struct job *job = context;
+    struct work work = {.job = job, .arenas = job->arenas[worker], .pair.unit = index};
+    struct error *failure = NULL;
+
+    if (job->failed)
+        return;
+    work.pair.progress_from = reading_share(job, &work);
+    run_progress(job->run, index, "read", 0);
+    parallel_for(job->run->parallel, job->side_count, load_side, &work);
+    for (size_t side = 0; side < job->side_count && !failure; side++)
+        failure = work.pair.graphs[side] ? NULL : &work.errors[side];
+    if (!failure && !match_and_store(job, work.pair, &work.errors[0]))
+        failure = &work.errors[0];
+    if (failure) {
+        job->results[index].failure = memcpy(xmalloc(sizeof *failure), failure, sizeof *failure);
+        job->failed = true;
+    } else {
+        run_progress(job->run, index, "write", 1);
+    }
+}
+
+static void link_graph(void *context, size_t number, unsigned worker)
+{
+    const struct job *job = context;
+    size_t index = number / SIDE_COUNT, side = number % SIDE_COUNT;
+    const struct unit_result *result = &job->results[index];
+
+    if (result->stored[side].held.saved.count)
+        graph_store_release(job->store, worker, &result->stored[side], &job->logs[side][index],
+                            (struct peers){&job->logs[side][result->first_of_step], result->ranks_in_step});
+    if (side == SIDE_TARGET)
+        run_progress(job->run, RUN_LAST_PASS, "link", 0.3 * (double)index / (double)job->units.count);
+}
+
+static void declare_units(struct job *job)
+{
+    size_t count = job->units.count;
+    struct unit_id *ids = ARENA_ARRAY(&job->arena, struct unit_id, count);
+
+    job->results = ARENA_ARRAY(&job->arena, struct unit_result, count);
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        job->logs[side] = ARENA_ARRAY(&job->arena, struct call_log, count);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && job->units.items[end].id.step == job->units.items[first].id.step)
+            end++;
+        for (size_t i = first; i < end; i++) {
+            ids[i] = job->units.items[i].id;
+            job->results[i].first_of_step = first;
+            job->results[i].ranks_in_step = end - first;
+        }
+    }
+    run_declare_units(job->run, ids, count);
+}
+
+static bool load_mapping(struct job *job, struct error *err)
+{
+    const struct visualize_options *options = job->options;
+
+    if (job->side_count == 1 || !options->layer_mapping)
+        return true;
+    struct layer_mapping *mapping = layer_mapping_load(&job->arena, options->layer_mapping, err);
+    if (mapping && options->fuzzy_match)
+        run_warn(job->run, "the layer mapping is not used, since -fm overrides -lm");
+    else
+        job->mapping = mapping;
+    return mapping != NULL;
+}
+
+static bool open_output(struct job *job, struct error *err)
+{
+    const char *output = job->options->output;
+    struct stat status;
+
+    if (!run_open_output(job->run, output, RESULT_MODE, err))
+        return false;
+    if (stat(output, &status) == 0 && status.st_mode & (S_IWGRP | S_IWOTH))
+        run_warn(job->run, "others can write to %s, so the viewer will refuse it until `chmod go-w`", output);
+    job->db = visdb_create(job->run->staging, job->side_count > 1 ? "compare_" : "build_", VISDB_PAGE_SIZE, err);
+    if (job->db)
+        job->store = graph_store_create(job->db, job->run, job->options->overflow_check);
+    return job->db != NULL;
+}
+
+/* Units start in order, so the first failure is the same for any number of workers. */
+static bool run_units(struct job *job, struct error *err)
+{
+    unsigned workers = parallel_workers(job->run->parallel);
+
+    job->arenas = xcalloc(workers, sizeof *job->arenas);
+    parallel_for(job->run->parallel, job->units.count, run_unit, job);
+    for (unsigned i = 0; i < workers * SIDE_COUNT; i++)
+        arena_free(&job->arenas[i / SIDE_COUNT][i % SIDE_COUNT]);
+    free(job->arenas);
+    for (size_t i = 0; i < job->units.count; i++) {
+        if (job->results[i].failure) {
+            *err = *job->results[i].failure;
+            return false;
+        }
+    }
+    return true;
+}
+
+static void warn(const struct job *job)
+{
+    size_t omissions = 0;
+    bool crosses_frameworks = false;
+
+    for (const struct unit_result *result = job->results; result < job->results + job->units.count; result++) {
+        crosses_frameworks |= result->crosses_frameworks;
+        for (enum side side = 0; side < SIDE_COUNT; side++) {
+            if (result->omissions[side] && omissions++ < OMISSION_WARNINGS_MAX)
+                run_warn(job->run, "%s", result->omissions[side]);
+        }
+    }
+    if (omissions > OMISSION_WARNINGS_MAX)
+        run_warn(job->run, "calls are left out of %zu more graphs too", omissions - OMISSION_WARNINGS_MAX);
+    if (crosses_frameworks)
+        run_warn(job->run, "the two frameworks spell dtypes differently, so every matched node with a tensor is an "
+                           "error and the colours mean little; see the note spelling-only");
+    if (job->mapping)
+        layer_mapping_warn_unused(job->mapping, job->run);
+}
+
+static void summarise(const struct job *job)
+{
+    struct summary *summary = &job->run->summary;
+    size_t nodes = 0, levels[OVERFLOW_CRITICAL + 1] = {0}, count = job->units.count;
+
+    for (const struct unit_result *result = job->results; result < job->results + count; result++) {
+        nodes += result->node_count;
+        for (size_t level = 0; level < ARRAY_LEN(levels); level++)
+            levels[level] += result->overflow_counts[level];
+    }
+    if (job->side_count > 1)
+        summary->counted = "nodes";
+    else
+        summary_remark(summary, "Built %zu %s with %zu nodes.", count, count == 1 ? "graph" : "graphs", nodes);
+    if (job->options->overflow_check)
+        summary_remark(summary, "Overflow levels in the target: %zu critical, %zu high, %zu medium.",
+                       levels[OVERFLOW_CRITICAL], levels[OVERFLOW_HIGH], levels[OVERFLOW_MEDIUM]);
+}
+
+static bool finish(struct job *job, struct error *err)
+{
+    const struct unit_result *typical = job->results, *end = job->results + job->units.count;
+    int64_t page_count = 0;
+
+    for (const struct unit_result *result = job->results; result < end; result++) {
+        page_count = MAX(page_count, result->page_count);
+        if (!typical->has_values) /* Such a rank cannot tell statistics from md5. */
+            typical = result;
+    }
+    struct visdb_config config = viewer_config(&job->arena, job->units, typical->mode);
+    config.page_count = page_count;
+    config.overflow_check = job->options->overflow_check;
+
+    parallel_for(job->run->parallel, job->units.count * SIDE_COUNT, link_graph, job);
+    run_progress(job->run, RUN_LAST_PASS, "index", 0.3);
+    if (!visdb_finish(job->db, &config, job->run->parallel, err) || !staging_publish(job->run->staging, err))
+        return false;
+    run_progress(job->run, RUN_LAST_PASS, "index", 1);
+    warn(job);
+    summarise(job);
+    return true;
+}
+
+static void job_fini(struct job *job)
+{
+    for (size_t i = 0; job->results && i < job->units.count; i++) {
+        free(job->results[i].failure);
+        for (enum side side = 0; side < SIDE_COUNT; side++) {
+            free(job->results[i].omissions[side]);
+            held_rows_fini(&job->results[i].stored[side].held);
+            call_log_fini(&job->logs[side][i]);
+        }
+    }
+    graph_store_destroy(job->store);
+    visdb_destroy(job->db);
+    arena_free(&job->arena);
+}
+
+bool visualize_run(const struct visualize_options *options, struct run *run, struct error *err)
+{
+    const char *golden = options->golden && *options->golden ? options->golden : NULL;
+    struct job job = {.options = options, .run = run, .side_count = golden ? SIDE_COUNT : 1};
+    bool ok = graph_units_find(&job.arena, run, options->target, golden, &job.units, err) && load_mapping(&job, err) &&
+              open_output(&job, err);
+
+    if (ok) {
+        declare_units(&job);
+        ok = run_units(&job, err) && finish(&job, err);
+    }
+    job_fini(&job);
+    return ok;
+}

@@ -1,0 +1,57 @@
+/* visdb_record.h - SQLite's encodings of integers and rows (sqlite.org/fileformat2.html, 1.6 and 2.1). */
+#pragma once
+
+#include "base/buffer.h"
+
+enum { VARINT_MAX = 9 };
+
+/* Both return the number of bytes. */
+size_t varint_write(unsigned char *out, uint64_t number);
+size_t varint_read(const unsigned char *bytes, uint64_t *number);
+size_t varint_size(uint64_t number);
+
+static inline void buffer_add_varint(struct buffer *out, uint64_t number)
+{
+    out->len += varint_write((unsigned char *)buffer_reserve(out, VARINT_MAX), number);
+}
+
+static inline void big_endian_write(unsigned char *out, uint64_t number, size_t size)
+{
+    for (; size > 0; number >>= 8)
+        out[--size] = (unsigned char)number;
+}
+
+enum field_kind { FIELD_NULL, FIELD_INTEGER, FIELD_REAL, FIELD_TEXT };
+
+/* All zeros is NULL. */
+struct field {
+    enum field_kind kind;
+    union {
+        int64_t integer;
+        double real;
+        struct str text;
+    };
+};
+
+static inline struct field field_integer(int64_t integer)
+{
+    return (struct field){.kind = FIELD_INTEGER, .integer = integer};
+}
+
+static inline struct field field_text(struct str text)
+{
+    return (struct field){.kind = FIELD_TEXT, .text = text};
+}
+
+enum { RECORD_FIELDS_MAX = 24 };
+
+/* A row that is measured but not yet copied, so that it can go straight into its page. */
+struct record {
+    const struct field *fields;
+    size_t count, header_size, size;
+    unsigned char header[1 + RECORD_FIELDS_MAX * VARINT_MAX];
+};
+
+void record_init(struct record *record, const struct field *fields, size_t count);
+/* Writes record->size bytes. */
+void record_write(const struct record *record, unsigned char *out);
