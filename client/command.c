@@ -32,11 +32,21 @@ const struct flag common_flags[] = {
     {0},
 };
 
+/* A kind of job has '_' where its command has '-'. */
+static bool is_named(const struct command *command, const char *name)
+{
+    const char *own = command->name;
+
+    for (; *own && (*own == *name || (*own == '-' && *name == '_')); own++)
+        name++;
+    return !*own && !*name;
+}
+
 const struct command *command_find(const char *name)
 {
     const struct command *const *command = commands;
 
-    while (*command && strcmp((*command)->name, name) != 0)
+    while (*command && !is_named(*command, name))
         command++;
     return *command;
 }

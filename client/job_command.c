@@ -1,14 +1,12 @@
 #include "client/job_command.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/arena.h"
+#include "client/job_request.h"
 #include "client/job_text.h"
 #include "client/output.h"
 #include "proto/json.h"
@@ -18,58 +16,6 @@ const struct flag job_flags[] = {
     {NULL, "--detach", .help = "print the job's id, and do not wait"},
     {0},
 };
-
-/* An enum's values end in the flag's choices. */
-static int enum_value(const ProtobufCEnumDescriptor *type, const char *choice)
-{
-    for (unsigned i = 0; i < type->n_values; i++) {
-        if (strcasecmp(strrchr(type->values[i].name, '_') + 1, choice) == 0)
-            return type->values[i].value;
-    }
-    return 0;
-}
-
-static void set_field(ProtobufCMessage *message, const char *name, const char *value, struct arena *arena)
-{
-    const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
-    void *member = (char *)message + field->offset;
-
-    if (field->type == PROTOBUF_C_TYPE_BOOL) {
-        *(protobuf_c_boolean *)member = true;
-    } else if (field->type == PROTOBUF_C_TYPE_BYTES) {
-        *(ProtobufCBinaryData *)member = bytes_from(value);
-    } else if (field->type == PROTOBUF_C_TYPE_ENUM) {
-        *(int *)member = enum_value(field->descriptor, value);
-    } else {
-        Drift__Mapping *mapping = ARENA_NEW(arena, Drift__Mapping);
-
-        assert(field->descriptor == &drift__mapping__descriptor);
-        drift__mapping__init(mapping);
-        mapping->file = bytes_from(value);
-        *(Drift__Mapping **)member = mapping;
-    }
-}
-
-static void set_kind(Drift__JobRequest *request, const struct command *command, const struct arguments *arguments,
-                     struct arena *arena)
-{
-    const ProtobufCFieldDescriptor *kind =
-        protobuf_c_message_descriptor_get_field_by_name(request->base.descriptor, command->name);
-    const ProtobufCMessageDescriptor *type = kind->descriptor;
-    ProtobufCMessage *options = arena_alloc(arena, type->sizeof_message);
-
-    protobuf_c_message_init(type, options);
-    for (const struct flag *flag = command->flags; flag->name; flag++) {
-        const char *value = argument(arguments, flag->name);
-
-        if (flag->usual && !(value && value[0]))
-            value = flag->usual;
-        if (value && flag->field)
-            set_field(options, flag->field, value, arena);
-    }
-    request->kind_case = (Drift__JobRequest__KindCase)kind->id;
-    *(ProtobufCMessage **)((char *)request + kind->offset) = options;
-}
 
 static bool describe_environment(Drift__Environment *environment, struct arena *arena, struct error *err)
 {
@@ -174,10 +120,9 @@ static int detach(struct session *session, Drift__Submit *submit)
     return EXIT_OK;
 }
 
-int job_command_run(const struct command *command, const struct arguments *arguments, struct session *session)
+int job_command_submit(Drift__JobRequest request, const struct arguments *arguments, struct session *session)
 {
     Drift__Environment environment = DRIFT__ENVIRONMENT__INIT;
-    Drift__JobRequest request = DRIFT__JOB_REQUEST__INIT;
     Drift__Submit submit = DRIFT__SUBMIT__INIT;
     struct arena arena = {0};
     struct error err;
@@ -185,13 +130,25 @@ int job_command_run(const struct command *command, const struct arguments *argum
 
     submit.request = &request;
     request.environment = &environment;
-    set_kind(&request, command, arguments, &arena);
     if (!describe_environment(&environment, &arena, &err) || !make_key(&submit, &arena, &err))
         status = output_failure(EXIT_FAILED, &err);
     else if (argument(arguments, "--detach"))
         status = detach(session, &submit);
     else
         status = job_command_await(session, (struct follow){.submit = &submit}, argument(arguments, "--fail-on"));
+    arena_free(&arena);
+    return status;
+}
+
+int job_command_run(const struct command *command, const struct arguments *arguments, struct session *session)
+{
+    Drift__JobRequest request = DRIFT__JOB_REQUEST__INIT;
+    struct arena arena = {0};
+    struct error err;
+    int status = job_request_fill(&request, command, arguments, &arena, &err)
+                     ? job_command_submit(request, arguments, session)
+                     : output_failure(EXIT_USAGE, &err);
+
     arena_free(&arena);
     return status;
 }

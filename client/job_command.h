@@ -13,6 +13,8 @@ extern const struct flag job_flags[];
 
 /* Fills the message of the command's kind from the flags that name a field, submits it, and waits or detaches. */
 int job_command_run(const struct command *command, const struct arguments *arguments, struct session *session);
+/* The second half of that, for a command that fills its request by other means too. It adds the environment. */
+int job_command_submit(Drift__JobRequest request, const struct arguments *arguments, struct session *session);
 
 /* Follows a job to its end and reports it. Returns the exit status. */
 int job_command_await(struct session *session, struct follow follow, const char *fail_on);

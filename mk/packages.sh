@@ -7,7 +7,7 @@ packages_of() {
     build)
         echo gcc g++ libc6-dev protobuf-c-compiler libprotobuf-c-dev libuv1-dev libsqlite3-dev libjansson-dev \
             libinih-dev libxlsxwriter-dev libyaml-dev libexpat1-dev zlib1g-dev libxxhash-dev libfast-float-dev \
-            libdragonbox-dev
+            libdragonbox-dev libsystemd-dev
         ;;
     test) echo libcmocka-dev python3 python3-pytest python3-openpyxl python3-protobuf protobuf-compiler procps ;;
     spreadsheet) echo libreoffice-calc-nogui ;;
