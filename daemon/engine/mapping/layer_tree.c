@@ -57,7 +57,7 @@ const struct layer_node *layer_tree_descend(struct layer_tree *tree, const struc
 {
     do
         node = node ? map_get(&tree->children, child_key(tree, node, str_pop_first(&path))) : NULL;
-    while (path.len);
+    while (node && path.len);
     return node;
 }
 
