@@ -1,0 +1,48 @@
+"""Writes tensors as torch.save and numpy.save do, with neither library."""
+
+import io
+import pickle
+import struct
+import zipfile
+
+# For each dtype: struct's letter, torch's storage and NumPy's kind.
+DTYPES = {
+    "float16": ("e", "HalfStorage", "f2"),
+    "float32": ("f", "FloatStorage", "f4"),
+    "float64": ("d", "DoubleStorage", "f8"),
+    "int64": ("q", "LongStorage", "i8"),
+    "uint8": ("B", "ByteStorage", "u1"),
+    "bfloat16": ("f", "BFloat16Storage", None),
+}
+
+
+def elements(numbers, dtype):
+    packed = struct.pack(f"<{len(numbers)}{DTYPES[dtype][0]}", *numbers)
+    return b"".join(packed[at + 2 : at + 4] for at in range(0, len(packed), 4)) if dtype == "bfloat16" else packed
+
+
+def pickled(value):
+    """The opcodes that push a plain value."""
+    return pickle.dumps(value, protocol=2)[2:-1]
+
+
+def pt(numbers, shape=None, dtype="float32"):
+    shape = (len(numbers),) if shape is None else tuple(shape)
+    strides = [1] * len(shape)
+    for axis in reversed(range(len(shape) - 1)):
+        strides[axis] = strides[axis + 1] * shape[axis + 1]
+    storage = pickled("storage") + f"ctorch\n{DTYPES[dtype][1]}\n".encode()
+    storage += b"".join(map(pickled, ("0", "cpu", len(numbers))))
+    view = b"".join(map(pickled, (0, shape, tuple(strides), False)))
+    program = b"\x80\x02ctorch._utils\n_rebuild_tensor_v2\n((%btQ%bccollections\nOrderedDict\n)RtR." % (storage, view)
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, content in (("data.pkl", program), ("data/0", elements(numbers, dtype)), ("version", "3\n")):
+            archive.writestr(f"archive/{name}", content)
+    return file.getvalue()
+
+
+def npy(numbers, shape=None, dtype="float32"):
+    shape = (len(numbers),) if shape is None else tuple(shape)
+    header = f"{{'descr': '<{DTYPES[dtype][2]}', 'fortran_order': False, 'shape': {shape}, }}".ljust(117) + "\n"
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header.encode() + elements(numbers, dtype)
