@@ -78,7 +78,7 @@ static enum statistic differing_statistic(const struct line *line)
 
 static const struct line *first_differing_output(const struct diff_op *op)
 {
-    bool has_seed = str_contains(op->name, STR("npu_fusion_attention"));
+    bool has_seed = str_equal(str_segment(op->name, 1), STR("npu_fusion_attention"));
     size_t outputs = 0;
 
     for (const struct line *line = op->lines; line < op->lines + op->line_count; line++) {

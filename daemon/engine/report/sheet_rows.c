@@ -103,12 +103,25 @@ static inline bool copy_if_plain(char *to, struct str text)
     return !(special[0] | special[1]);
 }
 
+/* One number, or the statistics of joined rows: "-0.5;None;-2.0". No spreadsheet finds anything to run there. */
+static bool holds_only_numbers(struct str text)
+{
+    for (size_t end;; text = str_skip(text, end + 1)) {
+        end = MIN(str_find(text, STR(";")), text.len);
+        struct pyval piece = pyval_from_str(str_slice(text, 0, end));
+        double number;
+
+        if (!pyval_loose_number(&piece, &number) && !str_equal(pyval_str(&piece), STR("None")))
+            return false;
+        if (end == text.len)
+            return true;
+    }
+}
+
 /* Some locales split cells at ';' too, so a formula can also start after one. */
 static __attribute__((noinline)) void add_unusual_csv_text(struct buffer *out, struct str text)
 {
-    struct pyval value = pyval_from_str(text);
-    double number;
-    bool quoted = false, guard = starts_a_formula(text) && !pyval_loose_number(&value, &number);
+    bool may_run = !holds_only_numbers(text), guard = may_run && starts_a_formula(text), quoted = false;
 
     for (size_t i = 0; i < text.len && !quoted; i++)
         quoted = needs_quotes(text.data[i]);
@@ -120,7 +133,7 @@ static __attribute__((noinline)) void add_unusual_csv_text(struct buffer *out, s
         if (guard || byte == '"')
             *at++ = guard ? '\'' : '"';
         *at++ = byte;
-        guard = byte == ';' && starts_a_formula(str_skip(text, i + 1));
+        guard = byte == ';' && may_run && starts_a_formula(str_skip(text, i + 1));
     }
     if (quoted)
         *at++ = '"';
