@@ -68,6 +68,10 @@ struct judging {
     enum dump_mode mode;
     enum dialect dialect;
     bool crosses_frameworks;
+    /* For graphs: */
+    bool is_merged;
+    bool ignores_shapes;    /* A merged parameter keeps the shape of its shard. */
+    bool forgives_spelling; /* Float32 is torch.float32. */
     enum backend backend; /* Of --consistent_check. */
 };
 

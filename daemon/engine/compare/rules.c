@@ -67,7 +67,16 @@ static void widen(struct extremes *extremes, enum dump_mode mode, const struct l
     }
 }
 
-static struct op_view view_op(enum dump_mode mode, const struct line *lines, size_t count)
+/* A merge adds "_rank<R>" to the APIs that it brings in from other ranks. */
+static struct str api_of(const struct judging *how, const struct line *line)
+{
+    struct str api = str_segment(line->name, 1);
+    size_t tag = how->is_merged ? str_find_last(api, STR("_rank")) : STR_NOT_FOUND;
+
+    return tag != STR_NOT_FOUND && str_is_digits(str_skip(api, tag + strlen("_rank"))) ? str_slice(api, 0, tag) : api;
+}
+
+static struct op_view view_op(const struct judging *how, const struct line *lines, size_t count)
 {
     struct op_view op = {.inputs = {.cosine = 1, .ratio = 1}, .outputs = {.cosine = 1, .ratio = 1}};
     bool has_input = false;
@@ -75,11 +84,11 @@ static struct op_view view_op(enum dump_mode mode, const struct line *lines, siz
     for (const struct line *line = lines; line < lines + count; line++) {
         bool output = is_output(line);
 
-        widen(output ? &op.outputs : &op.inputs, mode, line);
+        widen(output ? &op.outputs : &op.inputs, how->mode, line);
         if (output && !op.first_output)
             op.first_output = line;
         if (!output && !has_input)
-            op.exemption = exemption_of(str_segment(line->name, 1));
+            op.exemption = exemption_of(api_of(how, line));
         has_input |= !output;
     }
     return op;
@@ -174,6 +183,22 @@ static unsigned flow_rules(enum dump_mode mode, const struct op_view *op, const 
     return rule_if(RULE_NORM, in->norm_error < 0.1 && has_large_norm_error(line) && is_output(line)) |
            rule_if(RULE_GROWTH,
                    first && (in->norm_error == 0 ? out->norm_error > 0.1 : out->norm_error / in->norm_error > 10));
+}
+
+/* The rules that the caller has waived, or that a graph does not fire since 1 equals True there. */
+static unsigned waived_rules(const struct judging *how, const struct line *line)
+{
+    unsigned waived = rule_if(RULE_SHAPE, how->ignores_shapes);
+
+    if (!line->golden || how->dialect != DIALECT_GRAPH)
+        return waived;
+    const struct pyval *t = line->target->stats, *g = line->golden->stats;
+    if ((t->kind == PY_BOOL && g->kind == PY_INT) || (t->kind == PY_INT && g->kind == PY_BOOL))
+        waived |= rule_if(RULE_SCALAR, t->integer == g->integer);
+    if (how->forgives_spelling)
+        waived |= rule_if(RULE_DTYPE, dtype_same(line->target->form->dtype, line->golden->form->dtype)) |
+                  rule_if(RULE_SCALAR, pyval_str(t).len && dtype_same(pyval_str(t), pyval_str(g)));
+    return waived;
 }
 
 static unsigned fired_rules(const struct judging *how, const struct op_view *op, const struct line *line)
@@ -272,9 +297,11 @@ void lines_judge(const struct judging *how, struct line *lines, size_t count)
 {
     if (count == 0)
         return;
-    struct op_view op = view_op(how->mode, lines, count);
+    struct op_view op = view_op(how, lines, count);
     for (struct line *line = lines; line < lines + count; line++) {
         line->rules = fired_rules(how, &op, line);
+        if (line->rules)
+            line->rules &= ~waived_rules(how, line);
         line->verdict = line->rules & ERROR_RULES ? VERDICT_ERROR : line->rules ? VERDICT_WARNING : VERDICT_PASS;
         line->notes |= notes_of(how, line);
     }

@@ -99,15 +99,15 @@ static const struct form_text *create_template(struct parameter_printer *printer
     printer->room.len = 0;
     for (size_t i = 0; i < form->fields.count; i++)
         add_field(printer, shared, &form->fields.members[i]);
-    for (size_t i = 0; i < form->p2p.count; i++) {
-        if (!pyval_get(&form->fields, form->p2p.members[i].key))
-            add_field(printer, shared, &form->p2p.members[i]);
-    }
     for (size_t i = 0; i < KNOWN_COUNT; i++) {
         const struct pymember lacking = {.key = known_keys[added_order[i]]};
 
         if (!pyval_get(&form->fields, lacking.key))
             add_field(printer, shared, &lacking);
+    }
+    for (size_t i = 0; i < form->p2p.count; i++) {
+        if (!pyval_get(&form->fields, form->p2p.members[i].key))
+            add_field(printer, shared, &form->p2p.members[i]);
     }
     shared->text = arena_str(&printer->arena, buffer_str(&printer->room));
     return shared;
