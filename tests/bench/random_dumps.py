@@ -18,7 +18,8 @@ APIS = [
     *("Torch.empty", "Tensor.to", "Tensor.__setitem__", "NPU.npu_rms_norm", "Aten.mm.default", "VF.lstm"),
     *("Distributed.all_to_all_single", "Distributed._all_gather_base"),
 ]
-MODULES = ["fc", "attn", "qkv", "gate_up", "mlp", "0", "1", "norm", "a b", "层"]
+MODULES = ["fc", "attn", "qkv", "gate_up", "mlp", "0", "1", "norm"]
+ODD_MODULES = ["a b", "层"]  # Not in tensor mode: msprobe does not open files with such names.
 DTYPES = ["torch.float32"] * 4 + ["torch.bfloat16", "torch.float16", "torch.float64", "torch.int64", "torch.bool"]
 STATISTICS = ("Max", "Min", "Mean", "Norm")
 ODD_NUMBERS = [math.nan, math.inf, -math.inf, None, 1e-30, 3e38]
@@ -94,7 +95,7 @@ class Model:
         return name, []
 
     def module(self, path: list[str], parent: str | None) -> tuple:
-        path = [*path, self.chance.choice(MODULES)]
+        path = [*path, self.chance.choice(MODULES + ([] if self.mode == "tensor" else ODD_MODULES))]
         stem = f"Module.{'.'.join(path)}.{'Linear' if len(path) > 1 else 'Block'}"
         name = f"{stem}.forward.{self.call_number(stem)}"
         self.parents[name] = parent
