@@ -203,8 +203,10 @@ static unsigned waived_rules(const struct judging *how, const struct line *line)
 
 static unsigned fired_rules(const struct judging *how, const struct op_view *op, const struct line *line)
 {
-    if (line->target == &absent_target || op->exemption == EXEMPT_FROM_ALL ||
-        (op->exemption == EXEMPT_INPUTS && !is_output(line)))
+    /* With statistics, msprobe holds the N/A cells of a line without a target against the golden's. */
+    if (line->target == &absent_target)
+        return how->mode == MODE_STATISTICS ? form_rules(how->dialect, line) & ~BIT(RULE_DTYPE) : 0;
+    if (op->exemption == EXEMPT_FROM_ALL || (op->exemption == EXEMPT_INPUTS && !is_output(line)))
         return 0;
     if (how->mode == MODE_MD5)
         return checksum_rules(how->dialect, line);

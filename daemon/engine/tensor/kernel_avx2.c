@@ -22,24 +22,32 @@ AVX2 static void avx2_widen_float16(float *out, const uint16_t *raw, size_t coun
 
 AVX2 static void avx2_widen_bfloat16(float *out, const uint16_t *raw, size_t count)
 {
-    plain_widen_bfloat16(out, raw, count);
+    size_t i = 0;
+
+    for (; i + 16 <= count; i += 16) {
+        /* Unpacking works within each half of a register, so the middle quarters swap first. */
+        __m256i halves = _mm256_permute4x64_epi64(_mm256_loadu_si256((const void *)(raw + i)), 0xd8);
+        _mm256_storeu_si256((void *)(out + i), _mm256_unpacklo_epi16(_mm256_setzero_si256(), halves));
+        _mm256_storeu_si256((void *)(out + i + 8), _mm256_unpackhi_epi16(_mm256_setzero_si256(), halves));
+    }
+    plain_widen_bfloat16(out + i, raw + i, count - i);
 }
 
 struct four_lanes {
     __m256d product, target_square, golden_square, error_square;
 };
 
-/* Returns the errors. */
+/* Returns the squares of the errors. */
 AVX2 KERNEL_INLINE __m256d add_four(struct four_lanes *lanes, const float *target, const float *golden)
 {
     __m256d t = _mm256_cvtps_pd(_mm_loadu_ps(target)), g = _mm256_cvtps_pd(_mm_loadu_ps(golden));
-    __m256d error = _mm256_sub_pd(t, g);
+    __m256d error = _mm256_sub_pd(t, g), square = _mm256_mul_pd(error, error);
 
     lanes->product = _mm256_fmadd_pd(t, g, lanes->product);
     lanes->target_square = _mm256_fmadd_pd(t, t, lanes->target_square);
     lanes->golden_square = _mm256_fmadd_pd(g, g, lanes->golden_square);
-    lanes->error_square = _mm256_add_pd(lanes->error_square, _mm256_mul_pd(error, error));
-    return _mm256_andnot_pd(_mm256_set1_pd(-0.0), error);
+    lanes->error_square = _mm256_add_pd(lanes->error_square, square);
+    return square;
 }
 
 AVX2 KERNEL_INLINE void store_four(struct lanes *lanes, size_t first, const struct four_lanes *four)
@@ -69,7 +77,7 @@ AVX2 KERNEL_INLINE __m256i count_past(__m256i counts, __m256 relative, float thr
 AVX2 static struct sums avx2_sum_floats(const float *target, const float *golden, size_t count)
 {
     struct four_lanes low = {0}, high = {0};
-    __m256d max_error = {0};
+    __m256d max_square = {0};
     __m256 max_relative = {0};
     __m256i past_one = {0}, past_five = {0};
 
@@ -78,8 +86,8 @@ AVX2 static struct sums avx2_sum_floats(const float *target, const float *golden
         max_relative = _mm256_max_ps(max_relative, relative);
         past_one = count_past(past_one, relative, 0.001F);
         past_five = count_past(past_five, relative, 0.005F);
-        __m256d errors = add_four(&low, target + i, golden + i);
-        max_error = _mm256_max_pd(max_error, _mm256_max_pd(errors, add_four(&high, target + i + 4, golden + i + 4)));
+        __m256d squares = add_four(&low, target + i, golden + i);
+        max_square = _mm256_max_pd(max_square, _mm256_max_pd(squares, add_four(&high, target + i + 4, golden + i + 4)));
     }
 
     struct lanes lanes = {0};
@@ -87,7 +95,8 @@ AVX2 static struct sums avx2_sum_floats(const float *target, const float *golden
     uint32_t ones[8], fives[8];
     store_four(&lanes, 0, &low);
     store_four(&lanes, 4, &high);
-    _mm256_storeu_pd(lanes.max_error, max_error);
+    /* In binary floating point the root of a rounded square is exact, and these squares stay in range. */
+    _mm256_storeu_pd(lanes.max_error, _mm256_sqrt_pd(max_square));
     _mm256_storeu_ps(relatives, max_relative);
     _mm256_storeu_si256((void *)ones, past_one);
     _mm256_storeu_si256((void *)fives, past_five);

@@ -117,20 +117,19 @@ static struct sums sum_strip(const struct kernel *kernel, struct strip *strip)
     }
     if (!strip->in_float)
         return kernel->sum_doubles(strip->doubles[TARGET], strip->doubles[GOLDEN], padded);
-    /* Weights, and all that comes before a fault, are often the same to the bit. */
-    const void *target = strip->floats[TARGET], *golden = strip->floats[GOLDEN];
-    if (memcmp(target, golden, padded * sizeof(float)) == 0)
-        return kernel->sum_equal_floats(target, padded);
-    return kernel->sum_floats(target, golden, padded);
+    return kernel->sum_floats(strip->floats[TARGET], strip->floats[GOLDEN], padded);
 }
 
 /* Nearly all strips are finite, so the kernel does not look: its sums tell. */
-static struct difference measure_strip(const struct kernel *kernel, struct strip *strip)
+static bool all_finite(const struct sums *sums)
 {
-    struct difference difference = {.count = strip->count, .sums = sum_strip(kernel, strip)};
+    return isfinite(sums->target_square) && isfinite(sums->golden_square);
+}
 
-    if (isfinite(difference.sums.target_square) && isfinite(difference.sums.golden_square))
-        return difference;
+static struct difference measure_nonfinite(const struct kernel *kernel, struct strip *strip)
+{
+    struct difference difference = {.count = strip->count};
+
     if (strip->in_float)
         clear_nonfinite_floats(strip->floats[TARGET], strip->floats[GOLDEN], strip->count, &difference);
     else
@@ -139,13 +138,20 @@ static struct difference measure_strip(const struct kernel *kernel, struct strip
     return difference;
 }
 
+static struct difference measure_strip(const struct kernel *kernel, struct strip *strip)
+{
+    struct difference difference = {.count = strip->count, .sums = sum_strip(kernel, strip)};
+
+    return all_finite(&difference.sums) ? difference : measure_nonfinite(kernel, strip);
+}
+
 /* A lone element keeps its NaN or infinity, and has its relative error in float whatever its dtype, as long
  * as a float can hold it. Both are as in msprobe. */
 static struct difference measure_lone(const struct kernel *kernel, struct strip *strip)
 {
     double target = strip->doubles[TARGET][0], golden = strip->doubles[GOLDEN][0];
     struct difference difference = measure_strip(kernel, strip);
-    bool too_large = isfinite(target - golden) && MAX(fabs(target), fabs(golden)) > FLT_MAX;
+    bool too_large = isfinite(target) && isfinite(golden) && MAX(fabs(target), fabs(golden)) > FLT_MAX;
     bool too_small = golden != 0 && (float)golden == 0;
 
     difference.sums.max_error = fabs(target - golden);
@@ -168,6 +174,51 @@ static bool read_strip(struct tensor_reader **readers, enum component component,
     return true;
 }
 
+static const float *as_floats(const struct pass *pass, int side, const void *raw, struct strip *strip)
+{
+    if (pass->sides[side].dtype == DTYPE_FLOAT32)
+        return raw;
+    dtype_to_floats(pass->sides[side].dtype, pass->meter->kernel, strip->floats[side], raw, strip->count);
+    return strip->floats[side];
+}
+
+/* What sum_strip() gives, from the elements where they were read. False if they do not lie ready. */
+static bool sum_in_place(const struct pass *pass, struct tensor_reader **readers, struct strip *strip,
+                         struct sums *sums)
+{
+    const struct kernel *kernel = pass->meter->kernel;
+    enum dtype dtype = pass->sides[TARGET].dtype;
+
+    if (!strip->in_float || strip->count % KERNEL_STEP)
+        return false;
+    const void *target = tensor_peek(readers[TARGET], strip->first, strip->count);
+    const void *golden = tensor_peek(readers[GOLDEN], strip->first, strip->count);
+    if (!target || !golden)
+        return false;
+    const float *floats = as_floats(pass, TARGET, target, strip);
+    /* Weights, and all that comes before a fault, are often the same to the bit. */
+    if (dtype == pass->sides[GOLDEN].dtype && memcmp(target, golden, strip->count * dtypes[dtype].size) == 0)
+        *sums = kernel->sum_equal_floats(floats, strip->count);
+    else
+        *sums = kernel->sum_floats(floats, as_floats(pass, GOLDEN, golden, strip), strip->count);
+    return true;
+}
+
+static bool read_and_measure(const struct pass *pass, struct tensor_reader **readers, struct strip *strip,
+                             struct difference *part, struct error *err)
+{
+    const struct kernel *kernel = pass->meter->kernel;
+
+    *part = (struct difference){.count = strip->count};
+    bool was_summed = sum_in_place(pass, readers, strip, &part->sums);
+    if (was_summed && all_finite(&part->sums))
+        return true;
+    if (!read_strip(readers, COMPONENT_REAL, strip, err))
+        return false;
+    *part = (was_summed ? measure_nonfinite : pass->count > 1 ? measure_strip : measure_lone)(kernel, strip);
+    return true;
+}
+
 static bool read_block(const struct pass *pass, struct arena *scratch, uint64_t first, uint64_t end,
                        struct difference *total, struct error *err)
 {
@@ -182,9 +233,9 @@ static bool read_block(const struct pass *pass, struct arena *scratch, uint64_t 
     strip.in_float = target == FAMILY_FLOAT && golden == FAMILY_FLOAT && pass->count > 1;
     for (strip.first = first; strip.first < end; strip.first += STRIP) {
         strip.count = MIN(end - strip.first, STRIP);
-        if (!read_strip(readers, COMPONENT_REAL, &strip, err))
+        struct difference part;
+        if (!read_and_measure(pass, readers, &strip, &part, err))
             return false;
-        struct difference part = pass->count > 1 ? measure_strip(kernel, &strip) : measure_lone(kernel, &strip);
         if (target == FAMILY_COMPLEX || golden == FAMILY_COMPLEX) {
             if (!read_strip(readers, COMPONENT_IMAGINARY, &strip, err))
                 return false;

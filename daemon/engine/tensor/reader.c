@@ -93,6 +93,11 @@ static void make_window(struct tensor_reader *reader, uint64_t first)
     reader->scratch = contiguous ? NULL : arena_alloc(reader->arena, GATHER_SCRATCH_SIZE);
 }
 
+static bool window_holds(const struct tensor_reader *reader, uint64_t element)
+{
+    return element >= reader->first && element - reader->first < reader->held;
+}
+
 static bool move_window(struct tensor_reader *reader, uint64_t first, struct error *err)
 {
     if (!reader->window)
@@ -132,7 +137,7 @@ static bool read_elements(struct tensor_reader *reader, uint64_t first, size_t c
 static size_t read_from_file(struct tensor_reader *reader, uint64_t first, size_t count, struct destination to,
                              struct error *err)
 {
-    if ((first < reader->first || first - reader->first >= reader->held) && !move_window(reader, first, err))
+    if (!window_holds(reader, first) && !move_window(reader, first, err))
         return 0;
     size_t at = first - reader->first;
     count = MIN(count, reader->held - at);
@@ -201,4 +206,15 @@ bool tensor_read_doubles(struct tensor_reader *reader, enum component component,
 bool tensor_read_floats(struct tensor_reader *reader, uint64_t first, size_t count, float *out, struct error *err)
 {
     return read_elements(reader, first, count, (struct destination){.floats = out}, err);
+}
+
+const void *tensor_peek(struct tensor_reader *reader, uint64_t first, size_t count)
+{
+    struct error ignored; /* The caller's next step is a read, which meets it again. */
+
+    if (reader->tensor.kind != TENSOR_FILE || reader->tensor.negated ||
+        (!window_holds(reader, first) && !move_window(reader, first, &ignored)) ||
+        !window_holds(reader, first + count - 1))
+        return NULL;
+    return reader->window + (first - reader->first) * dtypes[reader->tensor.dtype].size;
 }

@@ -20,3 +20,7 @@ bool tensor_read_doubles(struct tensor_reader *reader, enum component component,
                          double *out, struct error *err);
 /* Only for a dtype of FAMILY_FLOAT. */
 bool tensor_read_floats(struct tensor_reader *reader, uint64_t first, size_t count, float *out, struct error *err);
+
+/* The same elements undecoded, in the tensor's dtype and this machine's byte order, until the next call. NULL
+ * whenever that would take a copy or fails: read them then. */
+const void *tensor_peek(struct tensor_reader *reader, uint64_t first, size_t count);
