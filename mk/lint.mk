@@ -5,11 +5,14 @@ SHELL_FILES := .ci/run $(shell find $(wildcard mk tests) -name '*.sh')
 TIDY_STAMPS := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c %.cc,$(C_FILES)))
 RUFF ?= ruff
 
-.PHONY: lint lint-format lint-tidy lint-scripts format
-lint: lint-format lint-tidy lint-scripts
+.PHONY: lint lint-format lint-layers lint-tidy lint-scripts format
+lint: lint-format lint-layers lint-tidy lint-scripts
 
 lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
+
+lint-layers:
+	@mk/layers.sh
 
 lint-tidy: $(TIDY_STAMPS)
 

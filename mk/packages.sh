@@ -12,6 +12,7 @@ packages_of() {
     test) echo libcmocka-dev python3 python3-pytest python3-openpyxl python3-protobuf protobuf-compiler procps ;;
     spreadsheet) echo libreoffice-calc-nogui ;;
     lint) echo clang-format clang-tidy shellcheck mypy ;;
+    coverage) echo gcovr ;;
     fuzz) echo clang libclang-rt-dev ;;
     arm) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     *)

@@ -1,0 +1,24 @@
+#!/bin/sh
+# Fails if an #include points up the list of layers in docs/architecture.md.
+set -eu
+cd "$(dirname "$0")/.."
+
+status=0
+
+# forbid FOLDER PATTERN: no file under FOLDER includes a header whose name starts with PATTERN.
+forbid() {
+    if grep -rnE --include='*.[ch]' --include='*.cc' "^#include [<\"]($2)" "$1"; then
+        echo "$1 may not depend on the headers above" >&2
+        status=1
+    fi
+}
+
+protocol='proto/|protobuf-c/|[a-z_]*\.pb-c\.h'
+forbid daemon/base "client/|server/|jobs/|runner/|engine/|uv\.h|$protocol"
+forbid daemon/engine "client/|server/|jobs/|runner/|uv\.h|$protocol"
+forbid proto 'client/|server/|jobs/|runner/|engine/|uv\.h'
+forbid daemon/runner 'client/|server/|jobs/|uv\.h'
+forbid daemon/jobs 'client/|server/|engine/'
+forbid daemon/server 'client/|engine/'
+forbid client 'server/|jobs/|runner/|engine/|uv\.h'
+exit $status
