@@ -1,0 +1,8 @@
+/* replace.h - writing a file that the user named, whole or not at all. */
+#pragma once
+
+#include "base/error.h"
+#include "base/str.h"
+
+/* An existing file keeps its mode, and a symbolic link its place. A device or a pipe is simply written to. */
+bool file_replace(const char *path, struct str content, struct error *err);

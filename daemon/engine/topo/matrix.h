@@ -1,0 +1,26 @@
+/* matrix.h - the table of links that `nvidia-smi topo -m` and `npu-smi info -t topo` print. It borrows the text. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+
+enum { MATRIX_COLUMNS_MAX = 1024 };
+
+enum label_kind { LABEL_NIC, LABEL_GPU, LABEL_NPU, LABEL_PHYSICAL_ID };
+
+/* An accelerator or a NIC: a column, and the row of the same label. */
+struct matrix_entry {
+    struct str name; /* The label, or the name that the legend gives a NIC. */
+    enum label_kind kind;
+    uint64_t number; /* In an accelerator's label. */
+    struct str *cells;
+    struct str cpu_affinity, numa_node; /* Empty when unknown. */
+};
+
+struct matrix {
+    struct matrix_entry *entries;
+    size_t count; /* 0 for a text without a header. */
+};
+
+/* An error names the line. */
+bool matrix_parse(struct matrix *matrix, struct arena *arena, struct str text, struct error *err);
