@@ -1,0 +1,213 @@
+#include "engine/perf/gate.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "engine/perf/efficiency.h"
+
+/* The normal distribution's one-sided 5% point. */
+static const double z_five_percent = 1.645;
+
+/* One side's samples by key, and within a key in the order of the input. */
+struct side {
+    const struct sample **next, **end;
+};
+
+/* One key's samples on one side. */
+struct batch {
+    double *times; /* Ascending. */
+    size_t count;
+    const struct sample *last, *slowest;
+    bool wrong;
+};
+
+const char *perf_status_name(enum perf_status status)
+{
+    static const char *const names[PERF_STATUS_COUNT] = {"ok",  "slower",  "faster", "noisy",
+                                                         "new", "missing", "wrong",  "inefficient"};
+
+    return names[status];
+}
+
+static int compare_doubles(const void *first, const void *second)
+{
+    double a = *(const double *)first, b = *(const double *)second;
+
+    return (a > b) - (a < b);
+}
+
+void sort_numbers(double *numbers, size_t count)
+{
+    if (count > 1)
+        qsort(numbers, count, sizeof *numbers, compare_doubles);
+}
+
+double sorted_median(const double *numbers, size_t count)
+{
+    return count % 2 ? numbers[count / 2] : numbers[count / 2 - 1] / 2 + numbers[count / 2] / 2;
+}
+
+static int compare_samples(const void *first, const void *second)
+{
+    const struct sample *a = *(const struct sample *const *)first, *b = *(const struct sample *const *)second;
+    int order = perf_key_compare(&a->key, &b->key);
+
+    return order ? order : (a > b) - (a < b);
+}
+
+static struct side sort_side(struct arena *arena, const struct sample_set *set)
+{
+    const struct sample **order = ARENA_ARRAY(arena, const struct sample *, set->samples.count);
+
+    for (size_t i = 0; i < set->samples.count; i++)
+        order[i] = &set->samples.items[i];
+    qsort(order, set->samples.count, sizeof *order, compare_samples);
+    return (struct side){order, order + set->samples.count};
+}
+
+static struct batch take_batch(struct arena *arena, struct side *side, const struct perf_key *key, bool only_last)
+{
+    const struct sample **first = side->next;
+
+    while (side->next < side->end && perf_key_compare(&(*side->next)->key, key) == 0)
+        side->next++;
+    if (only_last && side->next > first)
+        first = side->next - 1;
+    struct batch batch = {.times = ARENA_ARRAY(arena, double, (size_t)(side->next - first))};
+    for (; first < side->next; first++) {
+        batch.last = *first;
+        batch.times[batch.count++] = batch.last->time;
+        batch.wrong |= batch.last->wrong;
+        if (!batch.slowest || batch.last->time > batch.slowest->time)
+            batch.slowest = batch.last;
+    }
+    sort_numbers(batch.times, batch.count);
+    return batch;
+}
+
+/* Mann and Whitney's U: the pairs in which `high` has the larger time, a tie counting half. */
+static double pairs_above(const struct batch *high, const struct batch *low)
+{
+    double pairs = 0;
+
+    for (size_t i = 0, below = 0, not_above = 0; i < high->count; i++) {
+        while (below < low->count && low->times[below] < high->times[i])
+            below++;
+        while (not_above < low->count && low->times[not_above] <= high->times[i])
+            not_above++;
+        pairs += (double)(below + not_above) / 2;
+    }
+    return pairs;
+}
+
+/* With too few samples to reach 5%, it asks that the sides do not overlap. */
+static bool is_beyond_noise(const struct batch *high, const struct batch *low)
+{
+    double p = (double)high->count, b = (double)low->count;
+
+    return pairs_above(high, low) >= fmin(p * b, p * b / 2 + 0.5 + z_five_percent * sqrt(p * b * (p + b + 1) / 12));
+}
+
+static enum perf_status compare_sides(struct gate_row *row, const struct batch *result, const struct batch *baseline,
+                                      const struct gate_options *options)
+{
+    if (!result->count || !baseline->count)
+        return result->count ? STATUS_NEW : STATUS_MISSING;
+    row->change = (row->time - row->baseline) / row->baseline;
+    row->threshold = row->target == TARGET_LATENCY ? options->time_threshold : options->bandwidth_threshold;
+    if (fabs(row->change) <= row->threshold)
+        return STATUS_OK;
+    if (row->change > 0)
+        return is_beyond_noise(result, baseline) ? STATUS_SLOWER : STATUS_NOISY;
+    return is_beyond_noise(baseline, result) ? STATUS_FASTER : STATUS_NOISY;
+}
+
+/* Takes the lowest key that is left on either side. */
+static struct gate_row judge_next(struct arena *arena, struct side *results, struct side *baselines,
+                                  const struct gate_options *options)
+{
+    bool from_results =
+        results->next < results->end &&
+        (baselines->next == baselines->end || perf_key_compare(&(*results->next)->key, &(*baselines->next)->key) < 0);
+    const struct sample *lowest = from_results ? *results->next : *baselines->next;
+    struct batch result = take_batch(arena, results, &lowest->key, options->strict);
+    struct batch baseline = take_batch(arena, baselines, &lowest->key, options->strict);
+    struct gate_row row = {
+        .key = lowest->key,
+        .target = (baseline.last ? baseline.last
+                   : result.last ? result.last
+                                 : lowest)
+                      ->target,
+        .times = result.times,
+        .samples = result.count,
+        .baseline_samples = baseline.count,
+        .time = result.count ? sorted_median(result.times, result.count) : NAN,
+        .baseline = baseline.count ? sorted_median(baseline.times, baseline.count) : NAN,
+        .slowest = result.slowest ? result.slowest->source : NULL,
+    };
+
+    row.change = row.threshold = row.bound = row.efficiency = NAN;
+    row.status = compare_sides(&row, &result, &baseline, options);
+    if (result.wrong)
+        row.status = STATUS_WRONG;
+    return row;
+}
+
+/* At the largest size that each series has in the results. Returns how many keys that judged. */
+static size_t judge_efficiency(struct gate_result *result, double least)
+{
+    const struct gate_row *larger = NULL;
+    size_t judged = 0;
+
+    for (size_t i = result->row_count; i-- > 0;) {
+        struct gate_row *row = &result->rows[i];
+
+        if (!row->samples || (larger && perf_series_compare(&row->key, &larger->key) == 0))
+            continue;
+        larger = row;
+        judged += !isnan(row->efficiency);
+        if (row->efficiency < least && row->status != STATUS_SLOWER && row->status != STATUS_WRONG)
+            row->status = STATUS_INEFFICIENT;
+    }
+    return judged;
+}
+
+static void conclude(struct gate_result *result, struct arena *arena, const struct sample_set *results,
+                     const struct gate_options *options, size_t compared)
+{
+    result->failing = BIT(STATUS_SLOWER) | BIT(STATUS_WRONG) | BIT(STATUS_INEFFICIENT) | options->fail_on |
+                      (options->strict ? BIT(STATUS_FASTER) : 0);
+    result->passed = true;
+    for (const struct gate_row *row = result->rows; row < result->rows + result->row_count; row++) {
+        result->counts[row->status]++;
+        result->passed &= !(result->failing & BIT(row->status));
+        compared += row->samples && (row->baseline_samples || options->begins_history);
+    }
+    result->problems = ARENA_ARRAY(arena, struct perf_problem, results->problems.count + 1);
+    for (size_t i = 0; i < results->problems.count; i++)
+        result->problems[result->problem_count++] = results->problems.items[i];
+    if (!compared)
+        result->problems[result->problem_count++] = (struct perf_problem){.kind = PROBLEM_NOTHING_COMPARED};
+    result->passed &= !result->problem_count;
+}
+
+bool gate_judge(struct gate_result *result, struct arena *arena, const struct sample_set *results,
+                const struct sample_set *baseline, const struct gate_options *options, struct run *run,
+                struct error *err)
+{
+    struct side ours = sort_side(arena, results), theirs = sort_side(arena, baseline);
+    size_t room = MIN(results->samples.count + baseline->samples.count, PERF_KEYS_MAX), judged = 0;
+
+    *result = (struct gate_result){.rows = arena_alloc(arena, room * sizeof *result->rows)};
+    while (ours.next < ours.end || theirs.next < theirs.end) {
+        if (result->row_count == room)
+            return error_set(err, "the files hold more than the limit of %d keys", PERF_KEYS_MAX);
+        result->rows[result->row_count++] = judge_next(arena, &ours, &theirs, options);
+    }
+    if (options->cluster)
+        efficiency_measure(result->rows, result->row_count, options->cluster, run);
+    if (options->min_efficiency >= 0 && !(judged = judge_efficiency(result, options->min_efficiency)))
+        run_warn(run, "--min-efficiency judged nothing: no series has an efficiency at its largest size");
+    conclude(result, arena, results, options, judged);
+    return true;
+}

@@ -1,0 +1,63 @@
+/* gate.h - decides whether a benchmark got slower.
+ *
+ * A key fails only if its median moved by more than the threshold and a rank test puts that beyond the noise.
+ * docs/perf-check.md has the rule. It takes n log n in the samples.
+ */
+#pragma once
+
+#include "engine/perf/samples.h"
+#include "engine/topo/cluster.h"
+
+enum { PERF_KEYS_MAX = 100000 };
+
+enum perf_status {
+    STATUS_OK,
+    STATUS_SLOWER,
+    STATUS_FASTER,
+    STATUS_NOISY,
+    STATUS_NEW,
+    STATUS_MISSING,
+    STATUS_WRONG,
+    STATUS_INEFFICIENT,
+    PERF_STATUS_COUNT
+};
+
+const char *perf_status_name(enum perf_status status);
+
+struct gate_options {
+    double time_threshold, bandwidth_threshold;
+    bool strict;                   /* mscclpp's verdict: the last sample alone counts, and faster fails. */
+    unsigned fail_on;              /* BIT(status) for each that fails besides the usual ones. */
+    bool begins_history;           /* Then there is no fault in having nothing to compare with. */
+    const struct cluster *cluster; /* May be NULL. */
+    double min_efficiency;         /* Negative for none. */
+};
+
+/* A number that does not exist is NaN. */
+struct gate_row {
+    struct perf_key key;
+    enum perf_status status;
+    enum perf_target target;
+    const double *times; /* The result's, ascending. */
+    size_t samples, baseline_samples;
+    double time, baseline, change, threshold, bound, efficiency;
+    const struct perf_source *slowest; /* Where the slowest sample came from; NULL without one. */
+};
+
+struct gate_result {
+    bool passed;
+    unsigned failing; /* BIT(status) for each that fails the gate. */
+    size_t counts[PERF_STATUS_COUNT];
+    struct gate_row *rows; /* By key. */
+    struct perf_problem *problems;
+    size_t row_count, problem_count;
+};
+
+/* The result lives in the arena, and borrows from both sets. It fails only for too many keys. */
+bool gate_judge(struct gate_result *result, struct arena *arena, const struct sample_set *results,
+                const struct sample_set *baseline, const struct gate_options *options, struct run *run,
+                struct error *err);
+
+/* Of ascending numbers, at least one. */
+double sorted_median(const double *numbers, size_t count);
+void sort_numbers(double *numbers, size_t count);

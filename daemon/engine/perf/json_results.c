@@ -1,0 +1,162 @@
+#include "engine/perf/names.h"
+#include "engine/perf/read.h"
+#include "engine/topo/json_io.h"
+
+#include "base/utf8.h"
+
+static bool read_line(struct sample_set *set, const struct pyval *line, const struct perf_source *source,
+                      struct error *err)
+{
+    static const char *const required[] = {"name", "kernel", "ranks", "ranksPerNode", "size", "time"};
+    const struct pyval *target = pyval_get(line, STR("target")), *wrong = pyval_get(line, STR("wrong"));
+    struct sample sample = {.source = source, .wrong = wrong && wrong->kind == PY_BOOL && wrong->integer};
+    struct perf_key *key = &sample.key;
+
+    if (line->kind != PY_DICT)
+        return error_set(err, "expected a JSON object");
+    for (size_t i = 0; i < ARRAY_LEN(required); i++) {
+        if (!json_require(line, required[i], err))
+            return false;
+    }
+    if (target && target->kind != PY_NONE)
+        sample.target = perf_target_parse(pyval_str(target));
+    if (!json_get_text(line, "name", &key->name, err) || !json_get_count(line, "kernel", &key->kernel, err) ||
+        !json_get_count(line, "ranks", &key->ranks, err) ||
+        !json_get_count(line, "ranksPerNode", &key->ranks_per_node, err) ||
+        !json_get_count(line, "size", &key->size, err) || !json_get_text(line, "type", &key->type, err) ||
+        !json_get_text(line, "redop", &key->redop, err) || !json_get_text(line, "place", &key->place, err) ||
+        (key->size && !json_get_number(line, "time", &sample.time, err)))
+        return false;
+    key->redop = redop_for(key->name, key->redop);
+    return sample_set_add(set, sample, err);
+}
+
+/* There is an entry for each process. */
+static bool read_devices(struct benchmark_run *run, const struct pyval *config, struct error *err)
+{
+    int64_t threads = 1, gpus = 1;
+    struct pyval devices;
+
+    if (!json_get_count(config, "nthreads", &threads, err) || !json_get_count(config, "ngpus", &gpus, err) ||
+        !json_get_objects(config, "devices", &devices, err))
+        return false;
+    for (size_t i = 0; i < devices.count; i++) {
+        struct str host = {0};
+        int64_t group = 0;
+
+        if (!json_get_count(&devices.items[i], "group", &group, err) ||
+            !json_get_text(&devices.items[i], "hostname", &host, err) ||
+            !benchmark_run_add_process(run, group, host, MIN(threads, INT32_MAX) * MIN(gpus, INT32_MAX), err))
+            return error_prefix(err, "devices[%zu]", i);
+    }
+    return true;
+}
+
+static bool read_timing(struct benchmark_run *run, const struct pyval *result, const char *member, struct sample sample,
+                        struct error *err)
+{
+    const struct pyval *timing = pyval_get(result, str_from(member));
+    double wrong_values;
+
+    if (!timing || timing->kind == PY_NONE || !sample.key.size)
+        return true;
+    sample.wrong = pyval_loose_number(pyval_get(timing, STR("nwrong")), &wrong_values) && wrong_values > 0;
+    return (json_get_number(timing, pyval_get(timing, STR("time")) ? "time" : "cpu_time", &sample.time, err) &&
+            benchmark_run_add_sample(run, sample, err)) ||
+           error_prefix(err, "%s", member);
+}
+
+static bool read_result(struct benchmark_run *run, const struct pyval *result, struct error *err)
+{
+    struct sample out = {.key.place = STR("out")};
+
+    if (!json_require(result, "size", err) || !json_get_count(result, "size", &out.key.size, err) ||
+        !json_get_text(result, "type", &out.key.type, err) || !json_get_text(result, "redop", &out.key.redop, err))
+        return false;
+    struct sample in = out;
+    in.key.place = STR("in");
+    return read_timing(run, result, "out_of_place", out, err) && read_timing(run, result, "in_place", in, err);
+}
+
+static bool read_results(struct benchmark_run *run, const struct pyval *document, struct error *err)
+{
+    const struct pyval *ending = pyval_get(document, STR("out_of_bounds"));
+    struct pyval results;
+    double wrong_values = -1;
+
+    if (!read_devices(run, pyval_get(document, STR("config")), err))
+        return error_prefix(err, "config");
+    if (!json_get_objects(document, "results", &results, err))
+        return false;
+    for (size_t i = 0; i < results.count; i++) {
+        if (!read_result(run, &results.items[i], err))
+            return error_prefix(err, "results[%zu]", i);
+    }
+    if (!json_get_number(ending, "count", &wrong_values, err))
+        return error_prefix(err, "out_of_bounds");
+    run->ended = wrong_values >= 0;
+    run->wrong = wrong_values > 0;
+    return true;
+}
+
+static bool read_nccl_run(struct perf_file *file, const struct pyval *document, struct arena *scratch,
+                          struct error *err)
+{
+    const struct pyval *args = pyval_get(document, STR("args"));
+    struct str program = args && args->kind == PY_LIST && args->count ? pyval_str(args->items) : STR("");
+    struct benchmark_run run;
+    bool ok =
+        benchmark_run_begin(&run, file, name_of_program(scratch, program), err) && read_results(&run, document, err);
+
+    benchmark_run_end(&run);
+    return ok;
+}
+
+static size_t line_of(const struct buffer *text, const char *at)
+{
+    size_t line = 1;
+
+    for (const char *each = text->data; each < at; each++)
+        line += *each == '\n';
+    return line;
+}
+
+/* A line that is cut short is noticed only on the next one. */
+static bool fail_to_parse(const struct syntax *syntax, const struct buffer *text, const char *start, struct error *err)
+{
+    size_t line = line_of(text, start);
+
+    json_text_failure(syntax, text, err);
+    return line != line_of(text, MIN(syntax->problem_at, syntax->end - 1)) &&
+           error_prefix(err, "in the object that starts on line %zu", line);
+}
+
+bool perf_read_json(struct perf_file *file, struct buffer *text, struct error *err)
+{
+    struct perf_source *source = ARENA_NEW(&file->set->arena, struct perf_source);
+    struct syntax syntax = {0};
+    const char *start = json_text_begin(&syntax, text), *end = syntax.end;
+    bool ok = true;
+
+    source->file = file->path;
+    while (ok && start < end) {
+        struct pyval value;
+        const char *after = syntax_value(&syntax, start, 0, &value);
+
+        if (!after) {
+            ok = fail_to_parse(&syntax, text, start, err);
+            break;
+        }
+        if (pyval_get(&value, STR("args")) && !pyval_get(&value, STR("time")))
+            ok = read_nccl_run(file, &value, &syntax.arena, err);
+        else
+            ok = read_line(file->set, &value, source, err);
+        ok = ok || error_prefix(err, "line %zu", line_of(text, start));
+        syntax_reset(&syntax, end);
+        /* Files that were joined with `cat` keep their byte-order marks. */
+        start = syntax_skip_space(after);
+        start = syntax_skip_space(utf8_skip_bom((struct str){start, (size_t)(end - start)}).data);
+    }
+    syntax_free(&syntax);
+    return ok;
+}

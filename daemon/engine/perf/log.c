@@ -1,0 +1,410 @@
+/* One pass over the lines. A log may hold many runs, of either family, among any other output. */
+#include <inttypes.h>
+
+#include "base/scan.h"
+#include "engine/perf/log_line.h"
+#include "engine/perf/names.h"
+#include "engine/perf/read.h"
+
+enum { GROUP_WIDTH_USUAL = 4, ROW_WORDS_MAX = 64, PIECES_MAX = 4096 };
+
+enum family { FAMILY_NONE, FAMILY_NCCL, FAMILY_HCCL };
+
+/* nccl-tests' columns after the type: a root perhaps, then a group for each place. */
+struct columns {
+    bool has_root;
+    size_t groups, group_width;
+    size_t wrong; /* Within a group; 0 if there is no such column. */
+};
+
+/* What the lines before a run say of it. */
+struct preamble {
+    struct str announced, mentioned;
+    int64_t ranks, ranks_per_node;
+};
+
+struct log {
+    struct perf_file *file;
+    size_t line_number;
+    struct preamble next;
+    bool holds_run;
+
+    enum family family; /* Of the present run. */
+    struct benchmark_run run;
+    bool has_header, only_in_place;
+    struct columns columns;
+    struct buffer pieces; /* Of a row that something has broken into. */
+    size_t pieces_line, lost_rows, first_lost_line;
+    uint64_t promised_size, last_size, size_before;
+};
+
+static void lose_row(struct log *log, size_t line)
+{
+    if (!log->lost_rows++)
+        log->first_lost_line = line;
+}
+
+static void drop_pieces(struct log *log)
+{
+    if (log->pieces.len)
+        lose_row(log, log->pieces_line);
+    log->pieces.len = 0;
+}
+
+/* hccl_test prints no last line, but its sizes grow by a factor or a step up to the one that it announced. */
+static bool stops_early(const struct log *log)
+{
+    return log->size_before && log->last_size > log->size_before &&
+           (double)log->last_size * ((double)log->last_size / (double)log->size_before) <= (double)log->promised_size;
+}
+
+static void end_run(struct log *log)
+{
+    const struct perf_file *file = log->file;
+
+    if (log->family == FAMILY_NONE)
+        return;
+    drop_pieces(log);
+    /* Where the run broke off, that is reported already. */
+    if (log->lost_rows && log->run.ended)
+        run_warn(file->run, "%s: line %zu: this row is cut short or garbled, and is left out (%zu in all in run %zu)",
+                 file->path, log->first_lost_line, log->lost_rows, file->run_count);
+    if (stops_early(log))
+        run_warn(file->run, "%s: run %zu stops at %" PRIu64 " of %" PRIu64 " bytes, so it may have crashed or hung",
+                 file->path, file->run_count, log->last_size, log->promised_size);
+    benchmark_run_end(&log->run);
+    log->family = FAMILY_NONE;
+    log->has_header = false;
+    log->lost_rows = log->promised_size = log->last_size = log->size_before = 0;
+}
+
+static bool begin_run(struct log *log, enum family family, struct error *err)
+{
+    struct preamble preamble = log->next;
+
+    end_run(log);
+    log->next = (struct preamble){0};
+    log->family = family;
+    if (!benchmark_run_begin(&log->run, log->file, preamble.announced.len ? preamble.announced : preamble.mentioned,
+                             err))
+        return false;
+    if (family == FAMILY_HCCL) {
+        log->run.ranks = preamble.ranks;
+        log->run.ranks_per_node = preamble.ranks_per_node;
+        log->run.ended = true;
+    }
+    return true;
+}
+
+static bool begin_run_unless_headless(struct log *log, enum family family, struct error *err)
+{
+    bool ok = (log->family == family && !log->has_header) || begin_run(log, family, err);
+
+    log->holds_run = log->has_header = true;
+    return ok;
+}
+
+/* A test that was announced and never began has crashed too. */
+static bool settle_announcement(struct log *log, struct error *err)
+{
+    return !log->next.announced.len || begin_run(log, FAMILY_NCCL, err);
+}
+
+static bool read_announcement(struct log *log, struct str program, struct error *err)
+{
+    struct str name = name_of_program(&log->file->set->arena, program);
+
+    if (!str_equal(name, log->next.announced) && !settle_announcement(log, err))
+        return false;
+    end_run(log);
+    log->next.announced = name;
+    return true;
+}
+
+/* The number after the last of these flags, or 0. */
+static int64_t flag_value(struct str words, struct str flag, struct str other_spelling)
+{
+    uint64_t value = 0, number;
+
+    for (struct str previous = {0}, word; (word = scan_word(&words)).len; previous = word) {
+        if ((str_equal(previous, flag) || str_equal(previous, other_spelling)) && str_to_u64(word, &number))
+            value = number;
+    }
+    return value <= INT32_MAX ? (int64_t)value : 0;
+}
+
+static void note_command(struct log *log, struct str line)
+{
+    size_t at;
+    struct str name = str_contains(line, STR("_")) ? name_in_command(line, &at) : STR("");
+
+    if (!name.len)
+        return;
+    log->next.mentioned = name;
+    log->next.ranks = flag_value(str_slice(line, 0, at), STR("-n"), STR("-np"));
+    log->next.ranks_per_node = flag_value(str_skip(line, at), STR("-p"), STR("--npus"));
+}
+
+/* What a run itself printed names no later run. */
+static void forget_command(struct log *log)
+{
+    log->next = (struct preamble){.announced = log->next.announced};
+}
+
+/* "Rank 0 [Group 0] Pid 7 on HOST device ...". */
+static bool read_rank(struct log *log, struct str rest, struct error *err)
+{
+    uint64_t group = 0;
+
+    if (log->family != FAMILY_NCCL || !str_is_digits(scan_word(&rest)))
+        return true;
+    for (struct str word; (word = scan_word(&rest)).len;) {
+        if (str_equal(word, STR("Group")))
+            str_to_u64(scan_word(&rest), &group);
+        else if (str_equal(word, STR("on")))
+            return benchmark_run_add_process(&log->run, (int64_t)MIN(group, INT64_MAX), scan_word(&rest), 1, err);
+    }
+    return true;
+}
+
+static bool read_header(struct log *log, struct str rest, struct error *err)
+{
+    struct columns columns = {.group_width = GROUP_WIDTH_USUAL};
+    size_t first_time = 0, at = 0;
+
+    for (struct str word; (word = scan_word(&rest)).len && columns.groups < 2; at++) {
+        if (str_equal(word, STR("time")) || str_equal(word, STR("cputime"))) {
+            if (columns.groups++)
+                columns.group_width = at - first_time;
+            else
+                first_time = at;
+        } else if (str_equal(word, STR("#wrong")) && columns.groups) {
+            columns.wrong = at - first_time;
+        }
+        columns.has_root |= !columns.groups && str_equal(word, STR("root"));
+    }
+    if (!columns.groups)
+        return true;
+    if (!begin_run_unless_headless(log, FAMILY_NCCL, err))
+        return false;
+    log->columns = columns;
+    return true;
+}
+
+static void read_ending(struct log *log, struct str rest)
+{
+    double wrong_values;
+
+    scan_until(&rest, ':');
+    if (log->family != FAMILY_NCCL || !scan_number(scan_word(&rest), &wrong_values))
+        return;
+    log->run.ended = true;
+    log->run.wrong = wrong_values > 0;
+    forget_command(log);
+    end_run(log);
+}
+
+/* Removes these words, however they are spaced, or nothing. */
+static bool take_words(struct str *text, struct str words)
+{
+    struct str rest = *text;
+
+    for (struct str word; (word = scan_word(&words)).len;) {
+        if (!str_equal(scan_word(&rest), word))
+            return false;
+    }
+    *text = rest;
+    return true;
+}
+
+static bool read_comment(struct log *log, struct str rest, struct error *err)
+{
+    if (take_words(&rest, STR("nThread"))) {
+        log->holds_run = true;
+        return begin_run(log, FAMILY_NCCL, err);
+    }
+    if (take_words(&rest, STR("Rank")))
+        return read_rank(log, rest, err);
+    if (take_words(&rest, STR("size count")))
+        return read_header(log, rest, err);
+    if (take_words(&rest, STR("Collective test starting:")))
+        return read_announcement(log, scan_word(&rest), err);
+    if (take_words(&rest, STR("Out of bounds")))
+        read_ending(log, rest);
+    else if (str_ends_with(rest, STR("-place")))
+        log->only_in_place = !str_contains(rest, STR("out-of-place"));
+    else if (!take_words(&rest, STR("Collective test concluded:")))
+        note_command(log, rest);
+    return true;
+}
+
+static bool starts_nccl_row(struct str line)
+{
+    struct str size = scan_word(&line), count = scan_word(&line), type = scan_word(&line);
+    double number;
+
+    return str_is_digits(size) && str_is_digits(count) && type.len && !scan_number(type, &number) &&
+           !str_equal(type, STR("N/A"));
+}
+
+static bool read_size(struct str word, int64_t *size, struct error *err)
+{
+    uint64_t number;
+
+    if (!str_to_u64(word, &number) || number >= UINT64_C(1) << 53)
+        return error_set(err, "a size must be below 2^53");
+    *size = (int64_t)number;
+    return true;
+}
+
+struct row {
+    struct str size, type, redop;
+    struct str cells[ROW_WORDS_MAX]; /* From the first time on. */
+};
+
+/* False if cells are missing, or if other output has taken their place. */
+static bool split_row(const struct columns *columns, struct str line, struct row *row)
+{
+    size_t needed = (columns->groups - 1) * columns->group_width + MAX(columns->wrong + 1, GROUP_WIDTH_USUAL);
+    double number;
+
+    row->size = scan_word(&line);
+    scan_word(&line);
+    row->type = scan_word(&line);
+    struct str rest = line, word = scan_word(&rest);
+    row->redop = scan_number(word, &number) ? STR("") : scan_word(&line);
+    if (needed > ROW_WORDS_MAX || (columns->has_root && !scan_number(scan_word(&line), &number)))
+        return false;
+    for (size_t i = 0; i < needed; i++) {
+        row->cells[i] = scan_word(&line);
+        bool is_time = i % columns->group_width == 0;
+        if (!row->cells[i].len ||
+            (is_time && !scan_number(row->cells[i], &number) && !str_equal(row->cells[i], STR("N/A"))))
+            return false;
+    }
+    return true;
+}
+
+static bool add_row(struct log *log, const struct row *row, struct error *err)
+{
+    const struct columns *columns = &log->columns;
+    struct sample sample = {.key = {.type = row->type, .redop = row->redop}};
+
+    forget_command(log);
+    if (!read_size(row->size, &sample.key.size, err))
+        return false;
+    for (size_t group = 0; group < columns->groups; group++) {
+        const struct str *cells = row->cells + group * columns->group_width;
+        double wrong_values;
+
+        sample.key.place = group || (columns->groups == 1 && log->only_in_place) ? STR("in") : STR("out");
+        sample.wrong = columns->wrong && scan_leading_number(cells[columns->wrong], &wrong_values) && wrong_values > 0;
+        if (scan_number(cells[0], &sample.time) && !benchmark_run_add_sample(&log->run, sample, err))
+            return false;
+    }
+    return true;
+}
+
+/* A row, or the rest of one. */
+static bool read_numbers(struct log *log, struct str line, struct error *err)
+{
+    struct str rest = line;
+    struct row row = {0};
+    double number;
+
+    if (starts_nccl_row(line)) {
+        drop_pieces(log);
+        log->pieces_line = log->line_number;
+    } else if (!log->pieces.len || !scan_number(scan_word(&rest), &number)) {
+        note_command(log, line);
+        return true;
+    }
+    buffer_add(&log->pieces, line);
+    buffer_add_char(&log->pieces, ' ');
+    if (split_row(&log->columns, buffer_str(&log->pieces), &row)) {
+        log->pieces.len = 0;
+        return add_row(log, &row, err);
+    }
+    if (log->pieces.len > PIECES_MAX)
+        drop_pieces(log);
+    return true;
+}
+
+/* "8192 | 764.55 | 0.00998 | success". */
+static bool read_hccl_row(struct log *log, struct str line, struct error *err)
+{
+    struct str rest = line, size = scan_trim(scan_until(&rest, '|')), time = scan_trim(scan_until(&rest, '|'));
+    struct sample sample = {0};
+
+    if (!str_is_digits(size) || size.len == line.len) {
+        note_command(log, line);
+        return true;
+    }
+    scan_until(&rest, '|');
+    struct str result = scan_trim(scan_until(&rest, '|'));
+    if (!result.len || !scan_number(time, &sample.time)) {
+        lose_row(log, log->line_number);
+        return true;
+    }
+    forget_command(log);
+    sample.wrong = str_starts_with(result, STR("failed"));
+    log->run.wrong |= sample.wrong;
+    if (!read_size(size, &sample.key.size, err))
+        return false;
+    log->size_before = log->last_size;
+    log->last_size = (uint64_t)sample.key.size;
+    return benchmark_run_add_sample(&log->run, sample, err);
+}
+
+/* "the minbytes is 8192, maxbytes is 67108864, ...", after its first three words. */
+static bool read_hccl_start(struct log *log, struct str rest, struct error *err)
+{
+    log->holds_run = true;
+    if (!begin_run(log, FAMILY_HCCL, err))
+        return false;
+    scan_until(&rest, ',');
+    if (take_words(&rest, STR("maxbytes is")))
+        str_to_u64(scan_trim(scan_until(&rest, ',')), &log->promised_size);
+    return true;
+}
+
+static bool read_line(struct log *log, struct str line, struct error *err)
+{
+    if (log->family == FAMILY_HCCL && str_contains(line, STR("check result failed")))
+        log->run.wrong = true;
+    if (scan_prefix(&line, STR("#")))
+        return read_comment(log, line, err);
+    if (take_words(&line, STR("the minbytes is")))
+        return read_hccl_start(log, line, err);
+    if (str_starts_with(line, STR("data_size")) && str_contains(line, STR("_time")))
+        return begin_run_unless_headless(log, FAMILY_HCCL, err);
+    if (log->family == FAMILY_HCCL)
+        return read_hccl_row(log, line, err);
+    if (log->has_header)
+        return read_numbers(log, line, err);
+    note_command(log, line);
+    return true;
+}
+
+bool perf_read_log(struct perf_file *file, struct buffer *text, struct error *err)
+{
+    struct str rest = {text->data, scan_clean(text->data, text->len)};
+    struct log log = {.file = file};
+    struct buffer scratch = {0};
+    bool ok = true;
+
+    while (ok && rest.len) {
+        struct known_hosts hosts = {&log.run.hosts, log.run.longest_host};
+        struct str line = log_line_clean(scan_until(&rest, '\n'), hosts, &scratch);
+
+        log.line_number++;
+        ok = !line.len || read_line(&log, line, err) || error_prefix(err, "line %zu", log.line_number);
+    }
+    ok = ok &&
+         (log.holds_run || error_set(err, "it holds no run of nccl-tests, rccl-tests or hccl_test, and is not JSON")) &&
+         settle_announcement(&log, err);
+    end_run(&log);
+    buffer_free(&log.pieces);
+    buffer_free(&scratch);
+    return ok;
+}

@@ -1,0 +1,101 @@
+#include "engine/perf/log_line.h"
+
+#include "base/scan.h"
+#include "base/utf8.h"
+
+enum { TAG_MAX = 256 };
+
+/* "2026-03-02T10:15:00.123Z ", as CI services, Docker and Kubernetes keep logs. */
+static struct str skip_timestamp(struct str line)
+{
+    struct str rest = line;
+
+    if (scan_digits(&rest).len != 4 || !scan_prefix(&rest, STR("-")))
+        return line;
+    struct str word = scan_word(&rest);
+    return word.len > 5 && word.data[5] == 'T' ? rest : line;
+}
+
+/* srun's "12: " and MPICH's "[12] ". */
+static struct str skip_rank_label(struct str line)
+{
+    struct str rest = scan_trim(line);
+    bool bracketed = scan_prefix(&rest, STR("["));
+
+    if (scan_digits(&rest).len && scan_prefix(&rest, bracketed ? STR("]") : STR(":")) &&
+        (!rest.len || is_blank(rest.data[0])))
+        return rest;
+    return line;
+}
+
+/* The length of the "[1,0]<stdout>:" that the text starts with, or 0. */
+static size_t tag_length(struct str text)
+{
+    struct str head = str_slice(text, 0, MIN(text.len, TAG_MAX)), rest = head;
+
+    scan_until(&rest, ']');
+    if (scan_prefix(&rest, STR("<stdout>:")) || scan_prefix(&rest, STR("<stderr>:")))
+        return head.len - rest.len;
+    return 0;
+}
+
+/* Open MPI tags each piece that it forwards, so a row that was flushed in parts has tags inside it too. */
+static struct str without_tags(struct str line, struct buffer *scratch)
+{
+    if (str_starts_with(line, STR("[")))
+        line = str_skip(line, tag_length(line));
+    if (!str_contains(line, STR("<std")))
+        return line;
+    scratch->len = 0;
+    while (line.len) {
+        size_t length = line.data[0] == '[' ? tag_length(line) : 0;
+
+        if (!length)
+            buffer_add_char(scratch, line.data[0]);
+        line = str_skip(line, MAX(length, 1));
+    }
+    return buffer_str(scratch);
+}
+
+/* Where the HOST of "HOST:pid:tid [dev] ... NCCL INFO" ends, or STR_NOT_FOUND. */
+static size_t find_message(struct str line)
+{
+    for (struct str rest = line; rest.len;) {
+        scan_until(&rest, ':');
+        struct str after = rest;
+
+        if (scan_digits(&after).len && scan_prefix(&after, STR(":")) && scan_digits(&after).len &&
+            scan_prefix(&after, STR(" [")))
+            return str_contains(after, STR("NCCL ")) ? line.len - rest.len - 1 : STR_NOT_FOUND;
+    }
+    return STR_NOT_FOUND;
+}
+
+/* Newer versions put "[2026-03-02 10:15:00] " before a warning. */
+static struct str without_message_time(struct str before)
+{
+    size_t bracket = str_ends_with(before, STR("] ")) ? str_find_last(before, STR("[")) : STR_NOT_FOUND;
+
+    return str_slice(before, 0, MIN(bracket, before.len));
+}
+
+static struct str cut_message(struct str line, struct known_hosts hosts)
+{
+    size_t end = find_message(line), word = end;
+
+    if (end == STR_NOT_FOUND)
+        return line;
+    while (word && !is_blank(line.data[word - 1]))
+        word--;
+    for (size_t length = MIN(hosts.longest, end - word); word && length; length--) {
+        if (map_find(hosts.names, str_slice(line, end - length, end)))
+            return without_message_time(str_slice(line, 0, end - length));
+    }
+    return without_message_time(str_slice(line, 0, word));
+}
+
+struct str log_line_clean(struct str line, struct known_hosts hosts, struct buffer *scratch)
+{
+    line = scan_trim(skip_timestamp(utf8_skip_bom(line)));
+    return scan_trim(cut_message(scan_trim(skip_rank_label(without_tags(line, scratch))), hosts));
+}
