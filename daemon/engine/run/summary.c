@@ -65,6 +65,10 @@ void summary_fini(struct summary *summary)
     for (size_t i = 0; i < summary->remarks.count; i++)
         free(summary->remarks.items[i]);
     free(summary->remarks.items);
+    free(summary->blame.all_ranks.items);
+    free(summary->blame.first_ranks.items);
+    free(summary->blame.collective);
+    free(summary->blame.group.items);
     pthread_mutex_destroy(&summary->lock);
 }
 
@@ -84,12 +88,25 @@ static bool comes_before(const struct finding *a, const struct finding *b)
     return a->position != b->position ? a->position < b->position : a->unit.rank < b->unit.rank;
 }
 
+static void note_first_rank(struct summary *summary, struct finding finding)
+{
+    struct finding first = summary->finding_count ? summary->findings[0] : finding;
+
+    first.unit.rank = finding.unit.rank;
+    if (summary->blame.is_stated || comes_before(&first, &finding))
+        return;
+    if (comes_before(&finding, &first))
+        summary->blame.first_ranks.count = 0;
+    VECTOR_PUSH(summary->blame.first_ranks, finding.unit.rank);
+}
+
 void summary_add_finding(struct summary *summary, struct unit_id unit, uint64_t position, enum verdict verdict,
                          struct str name, struct str reason)
 {
     struct finding finding = {.unit = unit, .position = position, .verdict = verdict};
 
     pthread_mutex_lock(&summary->lock);
+    note_first_rank(summary, finding);
     size_t at = summary->finding_count;
     while (at > 0 && comes_before(&finding, &summary->findings[at - 1]))
         at--;
@@ -118,4 +135,24 @@ void summary_remark(struct summary *summary, const char *format, ...)
     pthread_mutex_lock(&summary->lock);
     VECTOR_PUSH(summary->remarks, text);
     pthread_mutex_unlock(&summary->lock);
+}
+
+static void set_ranks(rank_list *list, const int64_t *ranks, size_t count)
+{
+    list->count = 0;
+    for (size_t i = 0; i < count; i++)
+        VECTOR_PUSH(*list, ranks[i]);
+}
+
+void summary_set_first_ranks(struct summary *summary, const int64_t *ranks, size_t count)
+{
+    summary->blame.is_stated = true;
+    set_ranks(&summary->blame.first_ranks, ranks, count);
+}
+
+void summary_blame_collective(struct summary *summary, struct str op_name, const int64_t *group, size_t count)
+{
+    free(summary->blame.collective);
+    summary->blame.collective = xasprintf("%.*s", STR_ARG(op_name));
+    set_ranks(&summary->blame.group, group, count);
 }

@@ -1,4 +1,4 @@
-/* summary.h - what a job tells its user at the end. Its size does not grow with the input.
+/* summary.h - what a job tells its user at the end. Its size grows only with the number of units.
  *
  * Any thread may add to it, and the result does not depend on their order. Read it once they have ended.
  */
@@ -57,6 +57,17 @@ struct finding {
 
 enum { SUMMARY_FINDINGS_MAX = 10 };
 
+typedef VECTOR(int64_t) rank_list;
+
+/* Which ranks went wrong first, for engine/topo/placement.h. The lists are unordered, and may repeat a rank. */
+struct blame {
+    rank_list all_ranks; /* Those of the job's units. */
+    rank_list first_ranks;
+    bool is_stated;   /* By the analysis. Until then, the first ranks are those that tie for the first finding. */
+    char *collective; /* One whose inputs agree on all its ranks and whose output does not, or NULL. */
+    rank_list group;  /* Its ranks. */
+};
+
 struct summary {
     pthread_mutex_t lock;
     const char *counted; /* "rows" or "nodes"; NULL for a job that judges nothing. A string constant. */
@@ -65,6 +76,7 @@ struct summary {
     struct finding findings[SUMMARY_FINDINGS_MAX];
     size_t finding_count;
     VECTOR(char *) remarks; /* Sentences to print as they are, in order. */
+    struct blame blame;
 };
 
 void summary_init(struct summary *summary);
@@ -75,3 +87,7 @@ void summary_add_tally(struct summary *summary, const struct tally *tally);
 void summary_add_finding(struct summary *summary, struct unit_id unit, uint64_t position, enum verdict verdict,
                          struct str name, struct str reason);
 void summary_remark(struct summary *summary, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* For an analysis that knows better than the order of its findings. Call these once its workers have ended. */
+void summary_set_first_ranks(struct summary *summary, const int64_t *ranks, size_t count);
+void summary_blame_collective(struct summary *summary, struct str op_name, const int64_t *group, size_t count);
