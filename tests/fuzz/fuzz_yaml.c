@@ -1,9 +1,21 @@
 /* Every kind of YAML file that drift takes, from the same bytes. */
 #include "engine/mapping/api_mapping.h"
+#include "engine/mapping/cell_mapping.h"
 #include "engine/mapping/layer_mapping.h"
 #include "engine/mapping/name_table.h"
 #include "engine/merge_result/merge_config.h"
 #include "tests/support/scratch.h"
+
+static void rename_a_cell(struct arena *arena, const struct name_table *table)
+{
+    struct cell_renamer renamer;
+    struct buffer name = {0};
+
+    cell_renamer_init(&renamer, table, cell_mapping_pieces(arena, table), &(struct dump){0});
+    cell_renamer_add_name(&renamer, &name, STR("Cell.h.0.fc1.Dense.forward.0"));
+    cell_renamer_fini(&renamer);
+    buffer_free(&name);
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -16,8 +28,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct run run;
 
     run_init(&run, NULL, (struct run_observer){0}, "fuzz");
-    if (name_table_load(&table, &arena, path, "a: b", &err))
+    if (name_table_load(&table, &arena, path, "a: b", &err)) {
+        rename_a_cell(&arena, &table);
         entry_uses_warn(table.file, table.entries, table.count, &run);
+    }
     layer_mapping_load(&arena, path, &err);
     api_mapping_load(&arena, path, &run, &err);
     if (merge_config_load(&config, &arena, path, &run, &err))

@@ -13,7 +13,8 @@ struct row_mapping {
     enum mapping_kind kind;
     struct api_mapping *apis;
     struct layer_mapping *layers;
-    struct name_table names; /* For -cm and -dm. */
+    struct name_table names;      /* For -cm and -dm. */
+    const struct needles *pieces; /* For -cm. */
     atomic_bool was_applied;
 };
 
@@ -29,7 +30,10 @@ static bool load_file(struct row_mapping *mapping, struct arena *arena, const ch
     case MAPPING_LAYER:
         return (mapping->layers = layer_mapping_load(arena, path, err)) != NULL;
     case MAPPING_CELL:
-        return name_table_load(&mapping->names, arena, path, "fc1.Dense: fc_in.Linear", err);
+        if (!name_table_load(&mapping->names, arena, path, "fc1.Dense: fc_in.Linear", err))
+            return false;
+        mapping->pieces = cell_mapping_pieces(arena, &mapping->names);
+        return true;
     default:
         return *path ? name_table_load(&mapping->names, arena, path, "<target row>: <golden row>", err)
                      : error_set(err, "-dm needs a file");
@@ -119,7 +123,7 @@ static void match_cells(const struct row_mapping *mapping, struct pairing *pairi
     struct buffer renamed = {0};
     struct str head = {0};
 
-    cell_renamer_init(&renamer, &mapping->names, pairing->golden.dump);
+    cell_renamer_init(&renamer, &mapping->names, mapping->pieces, pairing->golden.dump);
     for (size_t i = 0; !target->dump->is_debug && i < target->count; i++) {
         struct row *row = &target->items[i];
 

@@ -7,9 +7,19 @@ static bool is_module_prefix(struct str prefix)
     return str_equal(prefix, STR("Module")) || str_equal(prefix, STR("Cell"));
 }
 
-void cell_renamer_init(struct cell_renamer *renamer, const struct name_table *table, const struct dump *golden)
+const struct needles *cell_mapping_pieces(struct arena *arena, const struct name_table *table)
 {
-    *renamer = (struct cell_renamer){.table = table, .module_prefix = STR("Module")};
+    struct str *keys = ARENA_ARRAY(arena, struct str, table->count);
+
+    for (size_t i = 0; i < table->count; i++)
+        keys[i] = table->entries[i].from;
+    return needles_create(arena, keys, table->count);
+}
+
+void cell_renamer_init(struct cell_renamer *renamer, const struct name_table *table, const struct needles *pieces,
+                       const struct dump *golden)
+{
+    *renamer = (struct cell_renamer){.table = table, .pieces = pieces, .module_prefix = STR("Module")};
     for (size_t i = 0; golden->framework != FRAMEWORK_PYTORCH && i < golden->op_count; i++) {
         struct str prefix = str_segment(golden->ops[i].name, 0);
 
@@ -25,6 +35,7 @@ void cell_renamer_fini(struct cell_renamer *renamer)
     buffer_free(&renamer->middle);
     buffer_free(&renamer->spare);
     free(renamer->used.items);
+    free(renamer->hits.items);
 }
 
 /* Where the first segment that names a direction starts, less its dot. */
@@ -43,6 +54,18 @@ static size_t find_direction(struct str text)
     return STR_NOT_FOUND;
 }
 
+/* The first entry from `start` on that occurs in the middle, or the number of entries. */
+static size_t next_entry(struct cell_renamer *renamer, struct str middle, size_t start)
+{
+    size_t first = renamer->table->count;
+
+    needles_find(renamer->pieces, middle, &renamer->hits);
+    for (size_t i = 0; i < renamer->hits.count; i++)
+        if (renamer->hits.items[i] >= start)
+            first = MIN(first, renamer->hits.items[i]);
+    return first;
+}
+
 static struct str rename_middle(struct cell_renamer *renamer, struct str middle)
 {
     struct entry_use *whole = map_get(&renamer->table->index, middle);
@@ -51,13 +74,11 @@ static struct str rename_middle(struct cell_renamer *renamer, struct str middle)
         VECTOR_PUSH(renamer->used, whole);
         return whole->to;
     }
-    for (size_t i = 0; i < renamer->table->count; i++) {
+    for (size_t i = 0; (i = next_entry(renamer, middle, i)) < renamer->table->count; i++) {
         struct entry_use *entry = &renamer->table->entries[i];
         size_t at = str_find(middle, entry->from);
         struct buffer next = renamer->spare;
 
-        if (at == STR_NOT_FOUND)
-            continue;
         next.len = 0;
         buffer_add(&next, str_slice(middle, 0, at));
         buffer_add(&next, entry->to);

@@ -5,6 +5,8 @@
 #include "engine/mapping/entry_use.h"
 #include "engine/mapping/layer_tree.h"
 
+enum { RULE_LEVELS_MAX = 32 }; /* Each step down a path tries every length up to the longest rule's. */
+
 /* The rules inside modules of one class. */
 struct class_rules {
     struct map by_path; /* To a struct entry_use, whose `to` is the golden's path. */
@@ -35,6 +37,8 @@ static bool add_rules(struct layer_mapping *mapping, struct arena *arena, const 
 
         if (!yaml_expect(mapping->file, &pair->value, YAML_TEXT, "the child's name in the golden", err))
             return false;
+        if (str_segment_count(pair->key) > RULE_LEVELS_MAX)
+            return yaml_reject(mapping->file, pair->line, err, "a rule may span at most %d levels", RULE_LEVELS_MAX);
         struct entry_use *rule = &mapping->rules[mapping->rule_count++];
         struct str to = pair->value.text;
 

@@ -29,6 +29,7 @@ bool merge_config_load(struct merge_config *config, struct arena *arena, const c
     config->api_count = apis.count;
     for (size_t i = 0; i < apis.count; i++)
         config->apis[i] = arena_concat(arena, apis.items[i].text, STR("."));
+    config->api_finder = needles_create(arena, config->apis, apis.count);
     return true;
 }
 

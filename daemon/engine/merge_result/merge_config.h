@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/dump/dump.h"
+#include "engine/mapping/needles.h"
 #include "engine/mapping/yaml_file.h"
 
 /* Those of statistics mode, and Requires_grad Consistent. */
@@ -11,6 +12,7 @@ struct merge_config {
     const struct yaml_file *file;
     struct str *apis; /* Each with a dot after it. */
     size_t api_count;
+    const struct needles *api_finder;
     struct yaml_texts compare_index;
 };
 

@@ -18,6 +18,7 @@ struct gatherer {
     struct arena *arena;
     const struct merge_config *config;
     struct buffer text;
+    needle_hits apis;
     struct run *run;
     size_t unit, part, part_count;
 
@@ -130,16 +131,16 @@ static bool keep_row(struct gatherer *gatherer, const struct table_row *row, str
 static bool take_row(void *context, const struct table_row *row, struct error *err)
 {
     struct gatherer *gatherer = context;
-    bool is_wanted = false;
 
     /* Titles above the header and sheets of notes hold no results. */
     if (!gatherer->has_header || row->sheet != gatherer->header_sheet)
         return find_column(row, NAME_HEADING) == NO_COLUMN || read_header(gatherer, row, err);
 
     struct str name = cell_at(row, gatherer->columns.name);
-    for (size_t i = 0; i < gatherer->config->api_count; i++)
-        if (str_contains(name, gatherer->config->apis[i]))
-            is_wanted = gatherer->result->has_api[i] = true;
+    needles_find(gatherer->config->api_finder, name, &gatherer->apis);
+    for (size_t i = 0; i < gatherer->apis.count; i++)
+        gatherer->result->has_api[gatherer->apis.items[i]] = true;
+    bool is_wanted = gatherer->apis.count > 0;
     /* A workbook leaves out empty cells, and its container tells when it is cut off. */
     if (row->delimiter && row->count < gatherer->columns.needed &&
         (is_wanted || (row->count > 1 && str_segment_count(name) > 3)))
@@ -175,6 +176,7 @@ bool rank_result_read(struct rank_result *result, struct arena *arena, const str
             ok = error_set(err, "%s: not a result of compare: no line has the heading \"NPU Name\"", file->path);
     }
     buffer_free(&gatherer.text);
+    free(gatherer.apis.items);
     return ok;
 }
 
