@@ -34,6 +34,8 @@ struct first_diff *first_diff_create(struct arena *arena, const struct compare_j
                  pairs->is_debug ? "debug.json, which holds no ops" : "two files; give their folders");
         return NULL;
     }
+    if (job->settings.options.xlsx)
+        run_warn(job->run, "-da writes JSON in place of tables, so there is no workbook");
     struct first_diff *analysis = ARENA_NEW(arena, struct first_diff);
     struct subfolder *ranks = ARENA_ARRAY(arena, struct subfolder, count);
     *analysis = (struct first_diff){job, arena, ARENA_ARRAY(arena, struct step_search, count),

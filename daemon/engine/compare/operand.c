@@ -11,6 +11,18 @@ static const struct grouped_op {
     {STR_INIT("npu_dequant_swiglu_quant"), STR_INIT(".input.group_index")},
 };
 
+bool operand_check_name(const struct dump *dump, const struct value *value, struct error *err)
+{
+    struct str name = value->data_name;
+
+    if (name.len && memchr(name.data, '\0', name.len))
+        return error_set(err, "%s: the data_name that starts \"%.*s\" holds a NUL", dump->path, STR_ARG(name));
+    if (str_contains(name, STR("/")) || str_equal(name, STR("..")))
+        return error_set(err, "%s: the data_name \"%.*s\" is not a name in dump_tensor_data", dump->path,
+                         STR_ARG(name));
+    return true;
+}
+
 static bool open_file(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err)
 {
     struct str name = value->data_name;
@@ -20,11 +32,8 @@ static bool open_file(struct operand *operand, const struct dump *dump, const st
         err->errno_value = ENOENT;
         return false;
     }
-    if (memchr(name.data, '\0', name.len))
-        return error_set(err, "%s: the data_name that starts \"%.*s\" holds a NUL", dump->path, STR_ARG(name));
-    if (str_contains(name, STR("/")) || str_equal(name, STR("..")))
-        return error_set(err, "%s: the data_name \"%.*s\" is not a name in dump_tensor_data", dump->path,
-                         STR_ARG(name));
+    if (!operand_check_name(dump, value, err))
+        return false;
     struct str path = arena_printf(&operand->arena, "%s/dump_tensor_data/%.*s", dump->folder, STR_ARG(name));
     return tensor_open(&operand->files[operand->file_count++], path.data, err);
 }

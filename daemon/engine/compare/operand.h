@@ -23,6 +23,9 @@ static inline const struct value *operand_part(const struct value *value, size_t
     return value->form->part_count ? value->form->parts[index] : value;
 }
 
+/* Fails if the value's data_name would lead out of dump_tensor_data. */
+bool operand_check_name(const struct dump *dump, const struct value *value, struct error *err);
+
 /* Opens the value's file in the dump's dump_tensor_data, and never a file elsewhere. The errno_value is
  * ENOENT if no file was saved or it is missing. Close the operand whether or not this succeeds. */
 bool operand_open(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err);

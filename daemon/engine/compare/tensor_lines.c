@@ -210,12 +210,16 @@ static void measure_line(void *context, size_t index, unsigned worker)
 {
     struct batch *batch = context;
     struct line *line = &batch->lines[index];
+    struct turn turn = {batch, line, tensor_line_bytes(line->target, line->golden), 0};
+    struct error err;
 
     (void)worker;
     set_all_metrics(line, CELL_UNSUPPORTED);
+    /* A row is named after its file, so a bad name also costs it its match. */
+    if (!line->golden && !operand_check_name(batch->work->target, line->target, &err))
+        note_failure(&turn, &err);
     if (!is_matched(line) || (!should_have_file(line->target) && !should_have_file(line->golden)))
         return;
-    struct turn turn = {batch, line, tensor_line_bytes(line->target, line->golden), 0};
     struct operand target, golden;
     bool has_target = open_side(&turn, &target, batch->work->target, line->target);
     if (open_side(&turn, &golden, batch->work->golden, line->golden) && has_target)
