@@ -26,7 +26,7 @@ def pickled(value):
     return pickle.dumps(value, protocol=2)[2:-1]
 
 
-def pt(numbers, shape=None, dtype="float32"):
+def pt(numbers, shape=None, dtype="float32", function="torch._utils\n_rebuild_tensor_v2"):
     shape = (len(numbers),) if shape is None else tuple(shape)
     strides = [1] * len(shape)
     for axis in reversed(range(len(shape) - 1)):
@@ -34,7 +34,7 @@ def pt(numbers, shape=None, dtype="float32"):
     storage = pickled("storage") + f"ctorch\n{DTYPES[dtype][1]}\n".encode()
     storage += b"".join(map(pickled, ("0", "cpu", len(numbers))))
     view = b"".join(map(pickled, (0, shape, tuple(strides), False)))
-    program = b"\x80\x02ctorch._utils\n_rebuild_tensor_v2\n((%btQ%bccollections\nOrderedDict\n)RtR." % (storage, view)
+    program = b"\x80\x02c%b\n((%btQ%bccollections\nOrderedDict\n)RtR." % (function.encode(), storage, view)
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in (("data.pkl", program), ("data/0", elements(numbers, dtype)), ("version", "3\n")):
