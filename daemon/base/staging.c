@@ -43,6 +43,7 @@ struct staging {
     pthread_mutex_t lock; /* Guards `files` until publication. */
     VECTOR(struct staged_file *) files;
     size_t output_count;
+    bool is_held;
 };
 
 static mode_t folder_mode(mode_t file_mode)
@@ -111,6 +112,19 @@ bool staging_clean(const char *output, const char *tag, struct error *err)
     return ok;
 }
 
+/* Takes over both paths. */
+static struct staging *new_staging(char *output, char *folder, mode_t mode)
+{
+    struct staging *staging = xcalloc(1, sizeof *staging);
+
+    staging->output = output;
+    staging->folder = folder;
+    staging->mode = mode;
+    clock_gettime(CLOCK_REALTIME, &staging->time);
+    pthread_mutex_init(&staging->lock, NULL);
+    return staging;
+}
+
 struct staging *staging_create(const char *output, const char *tag, mode_t mode, struct error *err)
 {
     if (!folder_create(output, folder_mode(mode), err))
@@ -127,12 +141,17 @@ struct staging *staging_create(const char *output, const char *tag, mode_t mode,
         free(absolute);
         return NULL;
     }
-    struct staging *staging = xcalloc(1, sizeof *staging);
-    staging->output = absolute;
-    staging->folder = folder;
-    staging->mode = mode;
-    clock_gettime(CLOCK_REALTIME, &staging->time);
-    pthread_mutex_init(&staging->lock, NULL);
+    return new_staging(absolute, folder, mode);
+}
+
+struct staging *staging_create_held(const char *output, const char *folder, mode_t mode, struct error *err)
+{
+    if (mkdir(folder, 0700) != 0) {
+        error_errno(err, "cannot write to %s", folder);
+        return NULL;
+    }
+    struct staging *staging = new_staging(xstrdup(output), xstrdup(folder), mode);
+    staging->is_held = true;
     return staging;
 }
 
@@ -152,7 +171,8 @@ void staging_destroy(struct staging *staging)
         free(file->published);
         free(file);
     }
-    remove_hidden_folder(staging->folder, &ignored);
+    if (!staging->is_held)
+        remove_hidden_folder(staging->folder, &ignored);
     pthread_mutex_destroy(&staging->lock);
     free(staging->files.items);
     free(staging->folder);
@@ -170,8 +190,7 @@ static bool write_failed(const struct staged_file *file, struct error *err)
     return error_errno(err, "writing %s/%s*%s", file->staging->output, file->prefix, file->suffix);
 }
 
-struct staged_file *staged_file_create(struct staging *staging, const char *prefix, enum stamp stamp,
-                                       const char *suffix, struct error *err)
+static struct staged_file *enrol_file(struct staging *staging, const char *prefix, enum stamp stamp, const char *suffix)
 {
     struct staged_file *file = xcalloc(1, sizeof *file);
 
@@ -183,6 +202,15 @@ struct staged_file *staged_file_create(struct staging *staging, const char *pref
     file->temporary = xasprintf("%s/%zu.tmp", staging->folder, staging->files.count);
     VECTOR_PUSH(staging->files, file);
     pthread_mutex_unlock(&staging->lock);
+    file->fd = -1;
+    return file;
+}
+
+struct staged_file *staged_file_create(struct staging *staging, const char *prefix, enum stamp stamp,
+                                       const char *suffix, struct error *err)
+{
+    struct staged_file *file = enrol_file(staging, prefix, stamp, suffix);
+
     file->fd = open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, staging->mode);
     if (file->fd < 0) {
         write_failed(file, err);
@@ -233,6 +261,32 @@ void staged_file_discard(struct staged_file *file)
     file->fd = -1;
     file->finished = false;
     unlink(file->temporary);
+}
+
+bool staging_next_held(const struct staging *staging, size_t *cursor, struct held_file *held)
+{
+    while (*cursor < staging->files.count) {
+        const struct staged_file *file = staging->files.items[(*cursor)++];
+
+        *held = (struct held_file){file->temporary, file->prefix, file->suffix, file->stamp};
+        if (file->finished)
+            return true;
+    }
+    return false;
+}
+
+bool staging_adopt(struct staging *staging, const struct held_file *held, struct error *err)
+{
+    struct staged_file *file = enrol_file(staging, held->prefix, held->stamp, held->suffix);
+
+    if (staging->is_held) {
+        free(file->temporary);
+        file->temporary = xstrdup(held->path);
+    } else if (link(held->path, file->temporary) != 0 && rename(held->path, file->temporary) != 0) {
+        return write_failed(file, err);
+    }
+    file->finished = staging->is_held || stat(file->temporary, &file->status) == 0;
+    return file->finished || write_failed(file, err);
 }
 
 /* Finished files first, in natural order. */
@@ -374,6 +428,10 @@ bool staging_publish(struct staging *staging, struct error *err)
     if (count == 0)
         return true;
     qsort(staging->files.items, staging->files.count, sizeof(struct staged_file *), order_files);
+    if (staging->is_held) {
+        staging->output_count = count;
+        return true;
+    }
 
     char *manifest = xasprintf("%s/" MANIFEST_NAME, staging->folder);
     bool ok = name_files(staging, count, manifest, err) && sync_folders(staging, count, err) &&
@@ -390,5 +448,7 @@ size_t staging_output_count(const struct staging *staging)
 
 const char *staging_output(const struct staging *staging, size_t index)
 {
-    return staging->files.items[index]->published;
+    const struct staged_file *file = staging->files.items[index];
+
+    return staging->is_held ? file->temporary : file->published;
 }

@@ -51,3 +51,18 @@ const char *staging_output(const struct staging *staging, size_t index);
 
 /* Removes what a killed job with this tag left under `output`. True if nothing is left. */
 bool staging_clean(const char *output, const char *tag, struct error *err);
+
+/* When several processes make a job's files, all but one hold them: they write to `folder`, which this call creates,
+ * publishing moves nothing, and the files stay when the staging is destroyed. `output` is only for messages. */
+struct staging *staging_create_held(const char *output, const char *folder, mode_t mode, struct error *err);
+
+/* A finished file on its way from one staging to another. */
+struct held_file {
+    const char *path, *prefix, *suffix;
+    enum stamp stamp;
+};
+
+/* Gives the next finished file from `*cursor` on, which starts at 0. While no other thread uses the staging. */
+bool staging_next_held(const struct staging *staging, size_t *cursor, struct held_file *file);
+/* Makes the file one of this staging's. The original stays too, unless the file system has no hard links. */
+bool staging_adopt(struct staging *staging, const struct held_file *file, struct error *err);

@@ -1,6 +1,5 @@
 #include "engine/compare/first_diff.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/file.h"
@@ -12,7 +11,6 @@ enum { FLUSH_SIZE = 1 << 18, DIFFERING_PERCENT = 50 };
 struct step_search {
     struct origin_search search;
     size_t first_unit;
-    atomic_size_t compared; /* Of its ranks. */
 };
 
 struct first_diff {
@@ -20,6 +18,7 @@ struct first_diff {
     struct arena *arena;
     struct step_search *steps, **step_of_unit;
     size_t step_count;
+    bool *compared; /* By unit. */
 };
 
 struct first_diff *first_diff_create(struct arena *arena, const struct compare_job *job)
@@ -38,8 +37,12 @@ struct first_diff *first_diff_create(struct arena *arena, const struct compare_j
         run_warn(job->run, "-da writes JSON in place of tables, so there is no workbook");
     struct first_diff *analysis = ARENA_NEW(arena, struct first_diff);
     struct subfolder *ranks = ARENA_ARRAY(arena, struct subfolder, count);
-    *analysis = (struct first_diff){job, arena, ARENA_ARRAY(arena, struct step_search, count),
-                                    ARENA_ARRAY(arena, struct step_search *, count), 0};
+    *analysis = (struct first_diff){job,
+                                    arena,
+                                    ARENA_ARRAY(arena, struct step_search, count),
+                                    ARENA_ARRAY(arena, struct step_search *, count),
+                                    0,
+                                    ARENA_ARRAY(arena, bool, count)};
     for (size_t start = 0, end; start < count; start = end) {
         struct step_search *step = &analysis->steps[analysis->step_count++];
 
@@ -240,7 +243,7 @@ bool first_diff_add(struct first_diff *analysis, const struct pairing *pairing, 
 
     step->search.suspects[rank][origin_stage_of(pass.log, pass.first.position)] = pass.first;
     if (ok) {
-        step->compared++;
+        analysis->compared[pairing->unit] = true;
         pass.tally.golden_only = count_golden_only_ops(pairing);
         summary_add_tally(&run->summary, &pass.tally);
     } else {
@@ -250,6 +253,14 @@ bool first_diff_add(struct first_diff *analysis, const struct pairing *pairing, 
     buffer_free(&pass.out);
     buffer_free(&pass.scratch);
     return ok;
+}
+
+void first_diff_pass(struct first_diff *analysis, size_t unit, struct part *part)
+{
+    struct step_search *step = analysis->step_of_unit[unit];
+
+    analysis->compared[unit] = part_number(part, analysis->compared[unit]);
+    origin_search_pass(&step->search, unit - step->first_unit, part);
 }
 
 bool first_diff_conclude(struct first_diff *analysis, struct error *err)
@@ -262,7 +273,6 @@ bool first_diff_conclude(struct first_diff *analysis, struct error *err)
         const char *folder = analysis->job->plan.pairs[analysis->steps[i].first_unit].subfolder;
 
         run_progress(run, RUN_LAST_PASS, "order", (double)i / (double)analysis->step_count);
-        compared += analysis->steps[i].compared;
         origin_search_choose(search, true);
         if (!search->chosen_count)
             continue;
@@ -275,6 +285,8 @@ bool first_diff_conclude(struct first_diff *analysis, struct error *err)
                 *folder ? arena_printf(analysis->arena, "In %.*s, the difference", (int)strlen(folder) - 1, folder).data
                         : "The difference");
     }
+    for (size_t i = 0; i < analysis->job->plan.count; i++)
+        compared += analysis->compared[i];
     if (compared && !reports)
         summary_remark(&run->summary, "No op differs%s, so there is no diff_analyze file.",
                        compared < analysis->job->plan.count ? " in the ranks that were compared" : "");

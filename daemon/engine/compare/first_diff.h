@@ -5,6 +5,7 @@
 #pragma once
 
 #include "engine/compare/pairing.h"
+#include "engine/run/part.h"
 
 struct first_diff;
 
@@ -15,6 +16,9 @@ void first_diff_destroy(struct first_diff *analysis);
 
 /* Stages the unit's JSON file and adds its ops to the summary. Any worker may call it. */
 bool first_diff_add(struct first_diff *analysis, const struct pairing *pairing, struct error *err);
+
+/* Saves or loads what is kept of a unit. */
+void first_diff_pass(struct first_diff *analysis, size_t unit, struct part *part);
 
 /* After all units: stages each step's report, and tells the summary. */
 bool first_diff_conclude(struct first_diff *analysis, struct error *err);

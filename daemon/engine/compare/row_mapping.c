@@ -72,6 +72,19 @@ void row_mapping_warn_unused(const struct row_mapping *mapping, struct run *run)
         entry_uses_warn(mapping->names.file, mapping->names.entries, mapping->names.count, run);
 }
 
+void row_mapping_pass(struct row_mapping *mapping, struct part *part)
+{
+    if (!mapping)
+        return;
+    mapping->was_applied = part_total(part, mapping->was_applied) > 0;
+    if (mapping->apis)
+        api_mapping_pass(mapping->apis, part);
+    else if (mapping->layers)
+        layer_mapping_pass(mapping->layers, part);
+    else
+        entry_uses_pass(mapping->names.entries, mapping->names.count, part);
+}
+
 /* The part of the key that stands for the op, renumbered or not. */
 static struct str key_head(const struct row *row)
 {

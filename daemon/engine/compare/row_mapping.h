@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/compare/pairing.h"
+#include "engine/run/part.h"
 
 /* Reads the file of the flag that applies, and warns of the other flags. Leaves NULL if there is none. */
 bool row_mapping_load(struct arena *arena, struct run *run, const struct compare_options *options,
@@ -14,3 +15,5 @@ bool row_mapping_match(struct row_mapping *mapping, struct pairing *pairing, voi
 
 /* Once all units are done. Takes NULL. */
 void row_mapping_warn_unused(const struct row_mapping *mapping, struct run *run);
+/* Saves or loads which entries were used. Takes NULL. */
+void row_mapping_pass(struct row_mapping *mapping, struct part *part);

@@ -252,3 +252,8 @@ bool api_rule_add_suffix(const struct api_rule *rule, struct buffer *out, const 
     buffer_add(out, *golden_slot);
     return true;
 }
+
+void api_mapping_pass(struct api_mapping *mapping, struct part *part)
+{
+    entry_uses_pass(mapping->uses, mapping->count, part);
+}

@@ -11,6 +11,8 @@ struct api_mapping;
 struct api_mapping *api_mapping_load(struct arena *arena, const char *path, struct run *run, struct error *err);
 /* Once all units are done: a warning for each entry that none of them used. */
 void api_mapping_warn_unused(const struct api_mapping *mapping, struct run *run);
+/* Saves or loads which entries were used. */
+void api_mapping_pass(struct api_mapping *mapping, struct part *part);
 
 /* What becomes of one of the target's APIs. */
 struct api_rule {

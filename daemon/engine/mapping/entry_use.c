@@ -23,3 +23,14 @@ void entry_uses_warn(const struct yaml_file *file, const struct entry_use *uses,
     if (idle > WARNINGS_MAX)
         run_warn(run, "%s: %zu more entries match nothing", file->path, idle - WARNINGS_MAX);
 }
+
+void entry_uses_pass(struct entry_use *uses, size_t count, struct part *part)
+{
+    if (!part_require(part, part_number(part, count) == count))
+        return;
+    for (size_t i = 0; i < count; i++) {
+        unsigned reached = (unsigned)part_number(part, uses[i].reached);
+
+        uses[i].reached = part->loading ? uses[i].reached | reached : 0;
+    }
+}

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "engine/mapping/yaml_file.h"
+#include "engine/run/part.h"
 
 enum entry_reach {
     REACH_NOTHING,
@@ -26,3 +27,6 @@ static inline void entry_use_mark(struct entry_use *use, enum entry_reach reach)
 
 /* Warns of the entries that never reached the golden, and of the file's repeated keys. */
 void entry_uses_warn(const struct yaml_file *file, const struct entry_use *uses, size_t count, struct run *run);
+
+/* Saving forgets the marks, and loading adds to them. */
+void entry_uses_pass(struct entry_use *uses, size_t count, struct part *part);

@@ -180,3 +180,10 @@ void layer_mapping_warn_unused(const struct layer_mapping *mapping, struct run *
     if (paired)
         entry_uses_warn(mapping->file, mapping->rules, mapping->rule_count, run);
 }
+
+void layer_mapping_pass(struct layer_mapping *mapping, struct part *part)
+{
+    mapping->units_paired = part_total(part, mapping->units_paired);
+    mapping->units_without_tree = part_total(part, mapping->units_without_tree);
+    entry_uses_pass(mapping->rules, mapping->rule_count, part);
+}

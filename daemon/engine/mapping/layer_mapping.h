@@ -4,6 +4,7 @@
 #include "engine/dump/construct.h"
 #include "engine/dump/dump.h"
 #include "engine/dump/stacks.h"
+#include "engine/run/part.h"
 #include "engine/run/run.h"
 
 /* The rules of one file. Every unit of a job shares them, from any thread. */
@@ -25,3 +26,5 @@ const struct op **layer_mapping_pair(struct layer_mapping *mapping, struct arena
 
 /* Once all units are paired: a warning for each rule that none of them used. */
 void layer_mapping_warn_unused(const struct layer_mapping *mapping, struct run *run);
+/* Saves or loads which rules were used. */
+void layer_mapping_pass(struct layer_mapping *mapping, struct part *part);

@@ -195,3 +195,11 @@ void comm_log_fini(struct comm_log *log)
     free(log->calls.items);
     free(log->exchanges.items);
 }
+
+void comm_log_pass(struct comm_log *log, struct part *part)
+{
+    PART_PLAIN(part, log->rank);
+    PART_PLAIN(part, log->offset);
+    PART_VECTOR(part, log->calls);
+    PART_VECTOR(part, log->exchanges);
+}

@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "engine/dump/dump.h"
 #include "engine/dump/layout.h"
+#include "engine/run/part.h"
 
 enum comm_role {
     COMM_SENDS = 1,
@@ -48,3 +49,5 @@ bool op_communicates(struct str name);
 struct op_position comm_log_add(struct comm_log *log, struct subfolders world, const struct dump *dump,
                                 const struct op *op);
 void comm_log_fini(struct comm_log *log);
+/* Saves or loads it. */
+void comm_log_pass(struct comm_log *log, struct part *part);

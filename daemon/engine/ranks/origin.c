@@ -33,6 +33,21 @@ void origin_search_fini(struct origin_search *search)
     arena_free(&search->arena);
 }
 
+void origin_search_pass(struct origin_search *search, size_t rank, struct part *part)
+{
+    comm_log_pass(&search->logs[rank], part);
+    for (size_t stage = 0; stage < ORIGIN_STAGE_COUNT; stage++) {
+        struct suspect *suspect = &search->suspects[rank][stage];
+
+        part_text(part, &suspect->name);
+        part_text(part, &suspect->fault);
+        part_text(part, &suspect->source);
+        part_text(part, &suspect->json);
+        PART_PLAIN(part, suspect->index);
+        PART_PLAIN(part, suspect->position);
+    }
+}
+
 bool origin_ignores(struct str op_name)
 {
     return str_contains(op_name, STR("Torch.empty")) || str_contains(op_name, STR("Torch.fill"));

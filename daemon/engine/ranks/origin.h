@@ -39,6 +39,8 @@ struct origin_search {
 /* Workers then fill the log and the suspects of their own ranks. */
 void origin_search_init(struct origin_search *search, struct subfolders ranks, int64_t step);
 void origin_search_fini(struct origin_search *search);
+/* Saves or loads the log and the suspects at one index of the ranks. */
+void origin_search_pass(struct origin_search *search, size_t rank, struct part *part);
 
 /* Ops that hand out memory with anything in it, or fill it with what was asked for. They do not go in the log. */
 bool origin_ignores(struct str op_name);

@@ -57,6 +57,13 @@ uint64_t part_number(struct part *part, uint64_t number)
     return 0;
 }
 
+uint64_t part_total(struct part *part, uint64_t total)
+{
+    uint64_t passed = part_number(part, total);
+
+    return part->loading ? total + passed : 0;
+}
+
 size_t part_count(struct part *part, size_t count)
 {
     count = part_number(part, count);

@@ -35,6 +35,9 @@ size_t part_count(struct part *part, size_t count);
 /* A loaded view points into the part's bytes. */
 struct str part_view(struct part *part, struct str text);
 
+/* For a count that many units add to, and returns its new value: saving restarts it, and loading adds to it. */
+uint64_t part_total(struct part *part, uint64_t total);
+
 /* A C string on the heap, or NULL. Loading frees the one that was there. */
 void part_text(struct part *part, char **text);
 /* A loaded one lives in the arena, and is followed by a NUL. */
