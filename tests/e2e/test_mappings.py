@@ -212,6 +212,12 @@ def test_without_a_module_tree_layers_match_by_name_and_say_so(compare):
     assert result.goldens == ["Module.a.A.forward.0"] and "matched by name" in result.warnings[0]
 
 
+def test_an_empty_file_gets_a_warning(compare):
+    dump = side(calls("Torch.f.0.forward"))
+
+    assert compare(dump, dump, "-dm", "").warnings[0].endswith("map.yaml: holds no entries")
+
+
 def test_only_one_mapping_applies_and_the_other_is_named(compare):
     dump = side(calls("Torch.f.0.forward"))
 
@@ -258,9 +264,11 @@ LAUGHS = "k0: &k0 [x, x]\n" + "".join(f"k{n + 1}: &k{n + 1} [*k{n}, *k{n}]\n" fo
         ("-am", "- ms_api: a.b\n", "line 1: this entry lacks pt_api"),
         ("-lm", "Block: fc\n", "line 1: expected indented lines"),
         ("-lm", "Block:\n  " + "a." * 32 + "a: b\n", "line 2: a rule may span at most 32 levels"),
+        ("-lm", "Block:\n\ta: b\n", "line 2: not valid YAML: indent with spaces"),
+        ("-cm", "a:\u00a0b\nc: d\n", "line 1: not valid YAML: replace the no-break space"),
         ("-dm", LAUGHS, "the aliases expand to more than"),
     ],
-    ids=["syntax", "list", "no-api", "no-children", "deep-rule", "aliases"],
+    ids=["syntax", "list", "no-api", "no-children", "deep-rule", "tab", "no-break-space", "aliases"],
 )
 def test_a_malformed_file_is_named_with_its_line_and_nothing_is_written(
     module_drift, command, tmp_path, flag, text, cause

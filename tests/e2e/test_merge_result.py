@@ -97,6 +97,12 @@ def test_an_entry_is_plain_text_and_one_that_a_rank_lacks_is_named(merge, result
     assert 'no row of "Torch.mm" in the result of rank1' in said
 
 
+def test_string_arguments_that_look_like_numbers_stay_text(merge, results):
+    results(1).write_text(f'{",".join(HEADER)}\n{NAME},N/A,"1,234",(3)\n')
+
+    assert merge()[0]["Max diff"][1] == (NAME, 0.5, "NPU:1,234  Bench:(3)")
+
+
 def test_each_ranks_newest_result_is_taken(merge, results):
     write_table(results(1, stamp=20260101000001), {NAME: 2})
     write_table(results(1, ".xlsx"), {NAME: 1})
@@ -106,8 +112,9 @@ def test_each_ranks_newest_result_is_taken(merge, results):
     assert sheets["Max diff"][1] == (NAME, 0.5, 2) and "the newest of each is taken" in said
 
 
-def test_a_table_saved_by_a_european_spreadsheet_reads_as_the_clean_one(merge, results):
-    results(1).write_text(f"\ufeffRun 7;;;\r\n{';'.join(HEADER)}\r\n{NAME};-1,25;1;2\r\n", newline="")
+@pytest.mark.parametrize("number", ["-1,25", "\u22121,25", "(1,25)", "1,25-"])
+def test_a_table_saved_by_a_european_spreadsheet_reads_as_the_clean_one(merge, results, number):
+    results(1).write_text(f"\ufeffRun 7;;;\r\n{';'.join(HEADER)}\r\n{NAME};{number};1;2\r\n", newline="")
 
     assert merge()[0]["Max diff"][1] == (NAME, 0.5, -1.25)
 

@@ -62,7 +62,7 @@ static struct str join_field(struct arena *arena, const struct row *const *parts
 /* A NaN in any part wins, so that joining cannot hide one. */
 static struct pyval extreme(const struct row *const *parts, size_t count, enum statistic statistic)
 {
-    struct pyval best = {PY_NONE};
+    struct pyval best = {.kind = PY_NONE};
 
     for (size_t i = 0; i < count; i++) {
         double number;

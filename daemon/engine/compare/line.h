@@ -72,7 +72,7 @@ struct judging {
     bool is_merged;
     bool ignores_shapes;    /* A merged parameter keeps the shape of its shard. */
     bool forgives_spelling; /* Float32 is torch.float32. */
-    enum backend backend; /* Of --consistent_check. */
+    enum backend backend;   /* Of --consistent_check. */
 };
 
 void line_measure_statistics(enum dialect dialect, struct line *line);

@@ -8,6 +8,8 @@ void entry_uses_warn(const struct yaml_file *file, const struct entry_use *uses,
     size_t idle = 0;
 
     yaml_file_warn_replaced(file, run);
+    if (*file->path && file->root.count == 0)
+        run_warn(run, "%s: holds no entries", file->path);
     for (size_t i = 0; i < count; i++) {
         unsigned reached = atomic_load(&uses[i].reached);
 

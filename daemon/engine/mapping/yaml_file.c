@@ -55,6 +55,38 @@ static size_t line_at(struct str text, size_t offset)
     return line;
 }
 
+/* Slips that an editor hides or that look right. The parser stumbles on their line or the next. True if it set the
+ * error. */
+static bool blame_slip(struct reader *reader, size_t problem_line)
+{
+    static const struct {
+        struct str text;
+        bool at_start;
+        const char *advice;
+    } slips[] = {
+        {STR_INIT("\t"), true, "indent with spaces, not tabs"},
+        {STR_INIT("```"), true, "remove the ``` lines around the text"},
+        {STR_INIT("\xc2\xa0"), false, "replace the no-break space by a plain one"},
+        {STR_INIT("："), false, "replace the full-width colon by a colon and a space"},
+    };
+    struct str rest = reader->text;
+
+    for (size_t number = 1; number <= problem_line && rest.len; number++) {
+        struct str line = str_slice(rest, 0, MIN(str_find(rest, STR("\n")), rest.len));
+
+        rest = str_skip(rest, MIN(line.len + 1, rest.len));
+        if (number + 1 < problem_line)
+            continue;
+        line.len = MIN(line.len, str_find(line, STR("#")));
+        while (str_starts_with(line, STR(" ")))
+            line = str_skip(line, 1);
+        for (size_t i = 0; i < ARRAY_LEN(slips); i++)
+            if ((slips[i].at_start ? str_starts_with : str_contains)(line, slips[i].text))
+                return !yaml_reject(reader->file, number, reader->err, "not valid YAML: %s", slips[i].advice);
+    }
+    return false;
+}
+
 static bool reject_syntax(struct reader *reader)
 {
     const yaml_parser_t *parser = &reader->parser;
@@ -65,6 +97,8 @@ static bool reject_syntax(struct reader *reader)
         return yaml_reject(reader->file, line_at(reader->text, parser->problem_offset), reader->err,
                            "not valid YAML: %s", parser->problem);
     size_t line = parser->problem_mark.line + 1;
+    if (blame_slip(reader, line))
+        return false;
     if (parser->context && parser->context_mark.line + 1 != line)
         return yaml_reject(reader->file, line, reader->err, "not valid YAML: %s %s that starts on line %zu",
                            parser->problem, parser->context, parser->context_mark.line + 1);

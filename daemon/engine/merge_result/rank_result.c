@@ -100,10 +100,10 @@ static bool add_metric(struct gatherer *gatherer, const struct table_row *row, s
         return cell_add_value(out, text, row->delimiter, is_percentage, err);
     /* Where there is no metric, the values themselves tell most: a process group shows its ranks. */
     buffer_add(out, STR("NPU:"));
-    if (!cell_add_value(out, cell_at(row, columns->target_max), row->delimiter, false, err))
+    if (!cell_add_statistic(out, cell_at(row, columns->target_max), row->delimiter, err))
         return false;
     buffer_add(out, STR("  Bench:"));
-    return cell_add_value(out, cell_at(row, columns->golden_max), row->delimiter, false, err);
+    return cell_add_statistic(out, cell_at(row, columns->golden_max), row->delimiter, err);
 }
 
 static bool keep_row(struct gatherer *gatherer, const struct table_row *row, struct error *err)

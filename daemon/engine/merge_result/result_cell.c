@@ -48,7 +48,6 @@ bool cell_add_plain(struct buffer *out, struct str text, char delimiter, struct 
 /* Whether the only comma could as well part thousands as mark decimals: 1,234 but not 0,234 or 1,23. */
 static bool is_ambiguous(struct str number)
 {
-    number = str_skip(number, str_starts_with(number, STR("-")));
     size_t comma = str_find(number, STR(","));
 
     return comma <= 3 && number.data[0] != '0' && str_is_digits(str_slice(number, 0, comma)) &&
@@ -80,6 +79,25 @@ static size_t drop_locale(char *out, struct str text)
     return length;
 }
 
+/* Takes off a minus in any of the forms that spreadsheets print: -1, −1, (1), 1-. */
+static bool take_minus(struct str *number)
+{
+    static const struct {
+        struct str before, after;
+    } forms[] = {{STR_INIT("-"), STR_INIT("")},
+                 {STR_INIT("−"), STR_INIT("")},
+                 {STR_INIT("("), STR_INIT(")")},
+                 {STR_INIT(""), STR_INIT("-")}};
+
+    for (size_t i = 0; i < ARRAY_LEN(forms); i++) {
+        if (str_starts_with(*number, forms[i].before) && str_ends_with(*number, forms[i].after)) {
+            *number = str_slice(*number, forms[i].before.len, number->len - forms[i].after.len);
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Multiplying by 100 would disturb the last digit. */
 static double times_hundred(double number)
 {
@@ -95,8 +113,10 @@ bool cell_add_value(struct buffer *out, struct str text, char delimiter, bool is
     text = cell_trim(text);
     bool has_percent = str_ends_with(text, STR("%"));
     struct str spelled = cell_trim(str_slice(text, 0, text.len - has_percent));
-    char digits[2 * NUMBER_TEXT_MAX];
-    struct str plain = {digits, spelled.len <= sizeof digits ? drop_locale(digits, spelled) : 0};
+    size_t sign = take_minus(&spelled);
+    char digits[2 * NUMBER_TEXT_MAX] = "-";
+    size_t length = spelled.len < sizeof digits ? drop_locale(digits + sign, spelled) : 0;
+    struct str plain = {digits, length ? sign + length : 0};
     double number;
 
     if (cell_is(text, STR("true")) || cell_is(text, STR("false"))) {
@@ -122,4 +142,13 @@ bool cell_add_value(struct buffer *out, struct str text, char delimiter, bool is
     if (has_percent)
         buffer_add_char(out, '%');
     return true;
+}
+
+bool cell_add_statistic(struct buffer *out, struct str text, char delimiter, struct error *err)
+{
+    bool is_respelled = str_contains(text, STR(",")) || str_contains(text, STR("(")) || str_ends_with(text, STR("-"));
+
+    if (is_respelled && (!delimiter || delimiter == ','))
+        return cell_add_plain(out, text, delimiter, err);
+    return cell_add_value(out, text, delimiter, false, err);
 }

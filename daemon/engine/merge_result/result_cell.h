@@ -12,6 +12,10 @@ bool cell_is(struct str text, struct str word);
  * is not UTF-8. `delimiter` is the file's, and 0 for a workbook. */
 bool cell_add_plain(struct buffer *out, struct str text, char delimiter, struct error *err);
 
-/* The same for a metric or a statistic, which a spreadsheet may have respelled: TRUE, 1.00E-05, 0,5, or 0.25 in a
+/* The same for a metric, which a spreadsheet may have respelled: TRUE, 1.00E-05, 0,5, or 0.25 in a
  * workbook for 25%. Fails for a number that could be read in two ways. */
 bool cell_add_value(struct buffer *out, struct str text, char delimiter, bool is_percentage, struct error *err);
+
+/* The same for a statistic. That may be any string argument, so "1,2" and "(3)" stay text unless the file's own
+ * delimiter shows that its numbers were respelled. */
+bool cell_add_statistic(struct buffer *out, struct str text, char delimiter, struct error *err);

@@ -114,7 +114,8 @@ bool xml_part_read(const struct zip *zip, const struct zip_member *member, const
     XML_SetElementHandler(stream.parser, on_start, on_end);
     XML_SetCharacterDataHandler(stream.parser, on_text);
     XML_SetStartDoctypeDeclHandler(stream.parser, on_doctype);
-    bool ok = zip_stream(zip, member, part_size_max, take_piece, &stream, err) && feed(&stream, STR(""), true);
+    bool ok = zip_stream(zip, member, part_size_max, take_piece, &stream, err) &&
+              (feed(&stream, STR(""), true) || error_prefix(err, "%.*s", STR_ARG(member->name)));
     XML_ParserFree(stream.parser);
     buffer_free(&stream.text);
     return ok;
