@@ -19,14 +19,30 @@ static int report_absence(const char *text)
     return EXIT_OK;
 }
 
+static void print_users(const Drift__DaemonStatus *status)
+{
+    say_end();
+    say_line(TONE_BOLD, "  %-16s %7s %7s %7s %7s %11s", "USER", "THREADS", "RUNNING", "WAITING", "QUEUED",
+             "CONNECTIONS");
+    for (size_t i = 0; i < status->n_users; i++) {
+        const Drift__UserStatus *user = status->users[i];
+
+        say_line(TONE_PLAIN, "  %-16s %7u %7u %7u %7u %11u", USER_TEXT(user->uid), user->threads, user->running_jobs,
+                 user->waiting_jobs, user->queued_jobs, user->connections);
+    }
+}
+
 static void print_status(const Drift__DaemonStatus *status)
 {
-    say_line(TONE_BOLD, "driftd %s is running (pid %u, since %s).", status->version, status->pid,
-             TIME_TEXT(status->started_ms));
-    say_line(TONE_PLAIN, "  Jobs      %u running, %u queued", status->running_jobs, status->queued_jobs);
-    say_line(TONE_PLAIN, "  Threads   %u", status->threads);
+    say_line(TONE_BOLD, "driftd %s is running%s (pid %u, since %s).", status->version,
+             status->shared ? " as a shared service" : "", status->pid, TIME_TEXT(status->started_ms));
+    say_line(TONE_PLAIN, "  Jobs      %u running, %u waiting, %u queued", status->running_jobs, status->waiting_jobs,
+             status->queued_jobs);
+    say_line(TONE_PLAIN, "  Threads   %u of %u in use", status->threads_in_use, status->threads);
     say_line(TONE_PLAIN, "  Socket    %.*s", STR_ARG(bytes_str(status->socket)));
     say_line(TONE_PLAIN, "  State     %.*s", STR_ARG(bytes_str(status->state_dir)));
+    if (status->shared)
+        print_users(status);
 }
 
 static int show_status(struct session *session)

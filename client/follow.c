@@ -12,9 +12,9 @@
 enum {
     TICK_MS = 100,
     /* How long to wait for someone else to restart a daemon that this client cannot. */
-    RECONNECT_TIMEOUT_MS = 30000,
+    RECONNECT_TIMEOUT_MS = 300000,
     /* A job that brings down every daemon must not keep its client for ever. */
-    RECONNECTS_MAX = 50,
+    RECONNECTS_MAX = 1000,
 };
 
 struct follower {

@@ -1,6 +1,7 @@
 #include "client/job_text.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "client/output.h"
@@ -81,7 +82,8 @@ static void print_headline(const Drift__Job *job)
     else if (job->state == DRIFT__JOB_STATE__JOB_STATE_CANCELLED)
         say(TONE_BOLD, "was cancelled.");
     else if (job->state == DRIFT__JOB_STATE__JOB_STATE_RUNNING)
-        say(TONE_BOLD, "is running: %u%% after %s.", job->progress, DURATION_TEXT(time_taken_ms(job)));
+        say(TONE_BOLD, "is running%s: %u%% after %s.", job->waiting ? ", and waits" : "", job->progress,
+            DURATION_TEXT(time_taken_ms(job)));
     else
         say(TONE_BOLD, "is queued, since %s.", TIME_TEXT(job->submitted_ms));
     if (job->summary && job->summary->counted[0])
@@ -218,12 +220,18 @@ void job_text_print_list(const Drift__JobList *list)
         say_line(TONE_PLAIN, "No jobs yet.");
         return;
     }
-    say_line(TONE_BOLD, "%6s  %-15s  %-9s  %4s  %-19s  %11s  %s", "ID", "KIND", "STATE", "DONE", "SUBMITTED", "TIME",
-             "INPUT");
+    bool with_users = false;
+    for (size_t i = 0; i < list->n_jobs; i++)
+        with_users |= list->jobs[i]->uid != geteuid();
+    say_line(TONE_BOLD, "%6s  %s%-15s  %-9s  %4s  %-19s  %11s  %s", "ID", with_users ? "USER          " : "", "KIND",
+             "STATE", "DONE", "SUBMITTED", "TIME", "INPUT");
     for (size_t i = 0; i < list->n_jobs; i++) {
         const Drift__Job *job = list->jobs[i];
 
-        say(TONE_PLAIN, "%6" PRIu64 "  %-15s  ", job->id, job->kind);
+        say(TONE_PLAIN, "%6" PRIu64 "  ", job->id);
+        if (with_users)
+            say(TONE_PLAIN, "%-12s  ", USER_TEXT(job->uid));
+        say(TONE_PLAIN, "%-15s  ", job->kind);
         say(job->state == DRIFT__JOB_STATE__JOB_STATE_FAILED ? TONE_ERROR : TONE_PLAIN, "%-9s",
             job_state_name(job->state));
         say_line(TONE_PLAIN, "  %3u%%  %-19s  %11s  %.*s", job->progress, TIME_TEXT(job->submitted_ms),

@@ -1,6 +1,7 @@
 #include "client/output.h"
 
 #include <inttypes.h>
+#include <pwd.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <time.h>
@@ -227,5 +228,16 @@ const char *format_time(char text[FORMATTED_SIZE], int64_t since_epoch_ms)
 
     localtime_r(&seconds, &local);
     strftime(text, FORMATTED_SIZE, "%Y-%m-%d %H:%M:%S", &local);
+    return text;
+}
+
+const char *format_user(char text[FORMATTED_SIZE], uid_t uid)
+{
+    const struct passwd *user = getpwuid(uid);
+
+    if (user)
+        snprintf(text, FORMATTED_SIZE, "%s", user->pw_name);
+    else
+        snprintf(text, FORMATTED_SIZE, "%u", uid);
     return text;
 }

@@ -8,6 +8,7 @@
 #include <jansson.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/types.h>
 
 #include "base/error.h"
 
@@ -47,6 +48,9 @@ enum { FORMATTED_SIZE = 32 };
 const char *format_count(char text[FORMATTED_SIZE], uint64_t count);
 const char *format_duration(char text[FORMATTED_SIZE], int64_t milliseconds);
 const char *format_time(char text[FORMATTED_SIZE], int64_t since_epoch_ms);
+/* The name, or the number where there is none. */
+const char *format_user(char text[FORMATTED_SIZE], uid_t uid);
+#define USER_TEXT(uid) format_user((char[FORMATTED_SIZE]){0}, uid)
 #define COUNT_TEXT(count) format_count((char[FORMATTED_SIZE]){0}, count)
 #define DURATION_TEXT(milliseconds) format_duration((char[FORMATTED_SIZE]){0}, milliseconds)
 #define TIME_TEXT(since_epoch_ms) format_time((char[FORMATTED_SIZE]){0}, since_epoch_ms)

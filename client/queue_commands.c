@@ -45,6 +45,7 @@ static int run_jobs(const struct command *command, const struct arguments *argum
     (void)command;
     list.limit = (uint32_t)number_in(argument(arguments, "--limit"));
     list.before_id = number_in(argument(arguments, "--before"));
+    list.only_mine = argument(arguments, "--mine") != NULL;
     request.call_case = DRIFT__REQUEST__CALL_LIST;
     request.list = &list;
     Drift__Response *response = session_call(session, &request, DRIFT__RESPONSE__ANSWER_JOBS, &err);
@@ -124,6 +125,7 @@ const struct command jobs_command = {
         (const struct flag[]){
             {NULL, "--limit", "N", .help = "show at most this many (default: 50)"},
             {NULL, "--before", "ID", .help = "show only jobs older than this one"},
+            {NULL, "--mine", .help = "for an administrator: leave out other users' jobs"},
             {0},
         },
     .check = check_jobs,

@@ -46,7 +46,8 @@ static bool lose_daemon(struct session *session, struct error *err)
 bool session_send(struct session *session, Drift__Request *request, struct error *err)
 {
     request->id = ++session->last_id;
-    return frame_send(session->fd, &request->base) || lose_daemon(session, err);
+    /* A daemon that has closed the connection may have said why, so it is the next read that fails. */
+    return frame_send(session->fd, &request->base) || errno == ECONNRESET || lose_daemon(session, err);
 }
 
 static bool read_more(struct session *session, int timeout_ms, struct error *err)

@@ -13,87 +13,43 @@
 #include "proto/places.h"
 #include "runner/runner.h"
 #include "server/server.h"
+#include "server/systemd.h"
 
 enum { EXIT_USAGE = 2, LOG_SIZE_MAX = 4 << 20 };
 
 static const char usage[] =
-    "usage: driftd [--config FILE] [--SETTING VALUE]...\n"
+    "usage: driftd [--shared] [--config FILE] [--SETTING VALUE]...\n"
     "\n"
     "Runs drift's jobs for the user who starts it. You rarely need to: drift starts one by itself.\n"
     "\n"
-    "  --config FILE          settings (default: ~/.config/drift/driftd.conf, if it exists)\n"
-    "  --socket PATH          where to listen (default: under $XDG_RUNTIME_DIR)\n"
-    "  --state-dir DIR        where to keep jobs (default: under $XDG_STATE_HOME)\n"
+    "  --shared               serve every user of this machine, each job as its submitter (needs root)\n"
+    "  --config FILE          settings (default: ~/.config/drift/driftd.conf, or with --shared " SYSTEM_CONFIG ")\n"
+    "  --check-config [FILE]  check the settings, name the line at fault, and exit\n"
+    "  --socket PATH          where to listen (default: under $XDG_RUNTIME_DIR, or " SYSTEM_SOCKET ")\n"
+    "  --state-dir DIR        where to keep jobs (default: under $XDG_STATE_HOME, or " SYSTEM_STATE_DIR ")\n"
     "  --threads N            the threads that jobs share (default: every usable core)\n"
-    "  --max-running-jobs N   jobs that run at once (default: 4)\n"
-    "  --max-queued-jobs N    jobs that may wait (default: 10000)\n"
-    "  --history N            ended jobs to remember (default: 1000)\n"
-    "  --idle-timeout SECONDS when a daemon that drift started leaves (default: 600)\n"
-    "  --version, --help\n"
+    "  --version              show the version\n"
+    "  --help                 show this help\n"
     "\n"
-    "Example:\n"
-    "  driftd --socket /tmp/me/drift.sock --state-dir /tmp/me/state --threads 8\n";
+    "Every key of driftd.conf is a flag too, with dashes for its underscores.\n"
+    "\n"
+    "Examples:\n"
+    "  driftd --socket /tmp/me/drift.sock --state-dir /tmp/me/state --threads 8\n"
+    "  sudo driftd --shared --admin-group wheel\n";
 
-struct invocation {
-    struct config config;
-    const char *config_path;
-    bool on_demand; /* drift started it, and waits at STARTUP_FD. */
-};
-
-/* Takes "--some-key VALUE" or "--some-key=VALUE" at argv[*at]. */
-static bool read_setting(struct invocation *invocation, char **argv, int *at, struct error *err)
-{
-    const char *flag = argv[*at], *equals = strchrnul(flag, '=');
-
-    if (strncmp(flag, "--", 2) != 0)
-        return error_set(err, "unexpected argument '%s'", flag);
-    char *key = xasprintf("%.*s", (int)(equals - flag - 2), flag + 2);
-    const char *value = *equals ? equals + 1 : argv[++*at];
-    bool ok = value || error_set(err, "%s is not a flag, or needs a value", flag);
-
-    for (char *dash = key; (dash = strchr(dash, '-'));)
-        *dash = '_';
-    if (ok && strcmp(key, "config") == 0)
-        invocation->config_path = value;
-    else if (ok)
-        ok = config_set(&invocation->config, key, value, err);
-    free(key);
-    return ok;
-}
-
-static bool read_flags(struct invocation *invocation, char **argv, struct error *err)
-{
-    for (int at = 1; argv[at]; at++) {
-        if (strcmp(argv[at], "--on-demand") == 0)
-            invocation->on_demand = true;
-        else if (!read_setting(invocation, argv, &at, err))
-            return false;
-    }
-    return true;
-}
-
-static bool read_config_file(struct invocation *invocation, struct error *err)
-{
-    if (invocation->config_path)
-        return config_load(&invocation->config, invocation->config_path, err);
-    char *folder = place_in_home("XDG_CONFIG_HOME", ".config");
-    char *path = folder ? xasprintf("%s/driftd.conf", folder) : NULL;
-    bool ok = !path || !path_exists(path) || config_load(&invocation->config, path, err);
-
-    free(path);
-    free(folder);
-    return ok;
-}
-
-static bool choose_state_dir(struct config *config, struct error *err)
+static bool occupy_private(struct service *service, const struct config *config, struct premises *premises,
+                           struct error *err)
 {
     bool homeless = false;
+    char *usual = config->state_dir ? NULL : place_state_folder(&homeless, err);
+    const char *state_dir = config->state_dir ? config->state_dir : usual;
 
-    if (!config->state_dir)
-        config->state_dir = place_state_folder(&homeless, err);
-    if (homeless && config->state_dir)
-        log_line("the home folder cannot be written, so jobs are kept in %s", config->state_dir);
-    return config->state_dir != NULL;
+    if (homeless && usual)
+        log_line("the home folder cannot be written, so jobs are kept in %s", usual);
+    bool ok = state_dir && premises_occupy(premises, state_dir, config->socket, err) &&
+              (service->listener < 0 || premises_adopt(premises, service->listener, err));
+    free(usual);
+    return ok;
 }
 
 /* A log that has grown large starts afresh. Without one the daemon still serves. */
@@ -143,45 +99,60 @@ static void report_failure(const struct invocation *invocation, const struct err
         tell_client(err->errno_value == EWOULDBLOCK ? STARTUP_LOCKED : err->text);
 }
 
-static bool serve(const struct invocation *invocation, struct error *err)
+static bool serve(const struct invocation *invocation, struct config *config, struct error *err)
 {
-    const struct config *config = &invocation->config;
-    struct premises premises;
+    struct premises premises = {.lock_fd = -1};
+    struct service service = {.listener = -1, .spawner = -1};
     struct server server;
-    bool ok = premises_occupy(&premises, config->state_dir, config->socket, err);
+    bool ok = (invocation->on_demand || systemd_take_socket(&service.listener, err)) &&
+              (config->shared ? service_establish : occupy_private)(&service, config, &premises, err);
 
     if (ok) {
         if (invocation->on_demand)
             log_to_file(premises.state_dir);
         log_start();
-        ok = server_start(&server, config, &premises, invocation->on_demand, err);
+        ok = server_start(&server, invocation, config, &premises, service, err);
         if (ok && invocation->on_demand)
             tell_client(STARTUP_READY);
         server_run(&server);
         log_stop();
+        if (ok && server.failed)
+            ok = error_set(err, "stopped, since no more jobs could be started");
     }
     premises_leave(&premises);
     return ok;
 }
 
+static void report_good_config(const struct invocation *invocation)
+{
+    char *path = invocation_config_file(invocation);
+
+    if (path)
+        printf("%s is valid.\n", path);
+    else
+        puts("There is no configuration file, so the defaults apply.");
+    free(path);
+}
+
 static int run_daemon(char **argv)
 {
-    struct invocation invocation = {0};
+    struct invocation invocation;
+    struct config config;
     struct error err = {0};
-    int status = EXIT_SUCCESS;
 
     prepare_process();
-    config_init(&invocation.config);
-    /* The flags are read twice: first for the file's name, then to override what the file says. */
-    if (!read_flags(&invocation, argv, &err))
-        status = EXIT_USAGE;
-    else if (!read_config_file(&invocation, &err) || !read_flags(&invocation, argv, &err) ||
-             !choose_state_dir(&invocation.config, &err) || !serve(&invocation, &err))
-        status = EXIT_FAILURE;
-    if (status != EXIT_SUCCESS)
+    if (!invocation_parse(&invocation, argv, &err)) {
         report_failure(&invocation, &err);
-    config_fini(&invocation.config);
-    return status;
+        return EXIT_USAGE;
+    }
+    bool ok = invocation_configure(&invocation, &config, &err) &&
+              (invocation.check_config || serve(&invocation, &config, &err));
+    if (!ok)
+        report_failure(&invocation, &err);
+    else if (invocation.check_config)
+        report_good_config(&invocation);
+    config_fini(&config);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int main(int argc, char **argv)

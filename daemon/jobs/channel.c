@@ -27,7 +27,12 @@ bool channel_is_closed(const struct channel *channel)
 
 bool channel_is_congested(const struct channel *channel)
 {
-    return channel->unsent > UNSENT_MAX || channel_is_closed(channel);
+    return channel->unsent + channel->outbox.len > UNSENT_MAX || channel_is_closed(channel);
+}
+
+size_t channel_buffered_bytes(const struct channel *channel)
+{
+    return channel->unsent + channel->reader.received.capacity;
 }
 
 static void end(struct channel *channel, const char *problem)
@@ -76,6 +81,8 @@ static void deliver(struct channel *channel)
         if (status == FRAME_READY)
             channel->handlers->frame(channel, frame);
     }
+    if (status == FRAME_INCOMPLETE && channel->reader.taken == channel->reader.received.len)
+        frame_reader_free(&channel->reader); /* An idle channel holds no buffer. */
     if (status == FRAME_OVERSIZED)
         end(channel, err.text);
     if (channel_is_closed(channel) || channel->reading == wants_frames(channel))
@@ -110,27 +117,40 @@ static void on_written(uv_write_t *request, int status)
 
     channel->unsent -= outgoing->frame.len;
     outgoing_free(outgoing);
-    if (status < 0) {
-        end(channel, NULL);
-    } else if (was_congested && !channel_is_congested(channel)) {
+    /* A failure ends nothing: what the peer sent before it left must still be read, and reading finds the end. */
+    (void)status;
+    if (was_congested && !channel_is_congested(channel)) {
         deliver(channel);
         if (channel->handlers->drained)
             channel->handlers->drained(channel);
     }
 }
 
-void channel_send(struct channel *channel, const ProtobufCMessage *message)
+void channel_put(struct channel *channel, const ProtobufCMessage *message)
 {
-    if (channel_is_closed(channel))
+    if (!channel_is_closed(channel))
+        frame_pack(&channel->outbox, message);
+}
+
+void channel_flush(struct channel *channel)
+{
+    if (!channel->outbox.len || channel_is_closed(channel))
         return;
     struct outgoing *outgoing = xcalloc(1, sizeof *outgoing);
+    uv_buf_t bytes = {.base = channel->outbox.data, .len = channel->outbox.len};
 
-    frame_pack(&outgoing->frame, message);
-    uv_buf_t bytes = {.base = outgoing->frame.data, .len = outgoing->frame.len};
+    outgoing->frame = channel->outbox;
+    channel->outbox = (struct buffer){0};
     if (uv_write(&outgoing->request, (uv_stream_t *)&channel->pipe, &bytes, 1, on_written) == 0)
         channel->unsent += bytes.len;
     else
         outgoing_free(outgoing);
+}
+
+void channel_send(struct channel *channel, const ProtobufCMessage *message)
+{
+    channel_put(channel, message);
+    channel_flush(channel);
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -138,6 +158,7 @@ static void on_closed(uv_handle_t *handle)
     struct channel *channel = handle->data;
 
     frame_reader_free(&channel->reader);
+    buffer_free(&channel->outbox);
     channel->handlers->closed(channel);
 }
 

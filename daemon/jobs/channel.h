@@ -21,7 +21,8 @@ struct channel {
     uv_pipe_t pipe;
     const struct channel_handlers *handlers;
     struct frame_reader reader;
-    size_t unsent;
+    struct buffer outbox; /* Put, but not yet flushed. */
+    size_t unsent;        /* Flushed, but not yet written. */
     bool reading, held, ended;
 };
 
@@ -31,10 +32,14 @@ void channel_init(struct channel *channel, uv_loop_t *loop, size_t frame_limit,
  * that never reads costs bounded memory. Releasing it may deliver frames at once. */
 void channel_hold(struct channel *channel, bool held);
 
-/* Does nothing once the channel is closed. */
+/* These do nothing once the channel is closed. Frames that are put go out together at the next flush or send. */
 void channel_send(struct channel *channel, const ProtobufCMessage *message);
+void channel_put(struct channel *channel, const ProtobufCMessage *message);
+void channel_flush(struct channel *channel);
 /* The peer is not keeping up, or is gone: send only what cannot wait. */
 bool channel_is_congested(const struct channel *channel);
+/* The memory that waits for the peer, in either direction. */
+size_t channel_buffered_bytes(const struct channel *channel);
 
 /* Closing twice is harmless. */
 void channel_close(struct channel *channel);

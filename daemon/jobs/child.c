@@ -1,24 +1,27 @@
 #include "jobs/child.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "jobs/channel.h"
 #include "runner/runner.h"
 
-enum { EXIT_TIMEOUT_MS = 3000, CLEAN_TIMEOUT_MS = 10000 };
+enum { EXIT_TIMEOUT_MS = 3000 };
 
 struct child {
-    uv_process_t process;
+    struct process *process; /* NULL once it has exited. */
     struct channel channel;
     uv_timer_t timer;
     unsigned open_handles;
 
     const struct child_handlers *handlers; /* NULL once the end is told. */
     void *context;
-    bool exited, killed;
+    unsigned memory_limit_mb;
+    bool killed;
     char *problem; /* The first that was seen. */
 };
 
@@ -63,50 +66,58 @@ static void dispose(struct child *child)
         return;
     uv_close((uv_handle_t *)&child->timer, on_handle_closed);
     channel_close(&child->channel);
-    tell_end(child, child->problem ? child->problem : "the job's process does not respond");
+    tell_end(child, child->problem ? child->problem : "the job's process was stopped");
 }
 
 static void on_timeout(uv_timer_t *timer)
 {
     struct child *child = timer->data;
 
-    if (!child->exited && !child->killed) {
-        child_kill(child);
+    if (child->process && !child->killed) {
+        child_kill(child, "the job's process does not respond");
         return;
     }
-    /* It is reaped if it ever ends, but the daemon does not stay for it. */
-    if (!child->exited)
-        uv_unref((uv_handle_t *)&child->process);
+    if (child->process)
+        process_abandon(child->process);
+    child->process = NULL;
     dispose(child);
 }
 
-void child_kill(struct child *child)
+void child_kill(struct child *child, const char *reason)
 {
-    if (child->exited || child->killed)
+    if (!child->process || child->killed)
         return;
     child->killed = true;
-    uv_process_kill(&child->process, SIGKILL);
+    if (reason)
+        note_problem(child, xstrdup(reason));
+    process_kill(child->process);
     uv_timer_start(&child->timer, on_timeout, EXIT_TIMEOUT_MS, 0);
 }
 
-static char *describe_exit(int64_t status, int signal_number)
+static char *describe_end(const struct child *child, struct process_end end)
 {
-    if (signal_number == SIGKILL)
+    if (end.errno_value)
+        return xasprintf("cannot start a process for the job: %s", strerror(end.errno_value));
+    if (end.signal == SIGKILL)
         return xstrdup("the job's process was killed (SIGKILL), perhaps by the system for lack of memory");
-    if (signal_number)
-        return xasprintf("the job's process crashed (signal %d, %s)", signal_number, strsignal(signal_number));
-    if (status == RUNNER_EXIT_NO_MEMORY)
+    if (end.signal)
+        return xasprintf("the job's process crashed (signal %d, %s)", end.signal, strsignal(end.signal));
+    if (end.status == RUNNER_EXIT_NO_MEMORY)
         return xstrdup("the job ran out of memory; fewer threads in driftd.conf would need less");
-    return xasprintf("the job's process ended with status %d and no result; see the daemon's log", (int)status);
+    if (end.status == RUNNER_EXIT_MEMORY_LIMIT)
+        return xasprintf("the job used too much memory: max_job_memory_mb is %u", child->memory_limit_mb);
+    if (end.status == RUNNER_EXIT_NOT_STARTED)
+        return xstrdup("cannot run driftd as the job's user: it must be executable by all, and the user's processes "
+                       "must be within their limit");
+    return xasprintf("the job's process ended with status %d and no result; see the daemon's log", end.status);
 }
 
-static void on_exit_seen(uv_process_t *process, int64_t status, int signal_number)
+static void on_exit_seen(void *context, struct process_end end)
 {
-    struct child *child = process->data;
+    struct child *child = context;
 
-    child->exited = true;
-    note_problem(child, describe_exit(status, signal_number));
-    uv_close((uv_handle_t *)process, on_handle_closed);
+    child->process = NULL;
+    note_problem(child, describe_end(child, end));
     /* Its last reports may still be unread. */
     if (channel_is_closed(&child->channel))
         dispose(child);
@@ -122,9 +133,9 @@ static void on_channel_ended(struct channel *channel, const char *problem)
     if (problem) {
         free(child->problem);
         child->problem = xasprintf("the job's process sent a bad report: %s", problem);
-        child_kill(child);
+        child_kill(child, NULL);
     }
-    if (child->exited)
+    if (!child->process)
         dispose(child);
     else
         uv_timer_start(&child->timer, on_timeout, EXIT_TIMEOUT_MS, 0);
@@ -148,49 +159,48 @@ static void on_frame(struct channel *channel, struct str frame)
     message_free(report);
 }
 
-static int spawn(uv_loop_t *loop, struct child *child)
+void child_send(struct child *child, const ProtobufCMessage *message)
 {
-    char *arguments[] = {"driftd", RUNNER_FLAG, NULL};
-    uv_stdio_container_t descriptors[] = {
-        [STDERR_FILENO] = {.flags = UV_INHERIT_FD, .data.fd = STDERR_FILENO},
-        [RUNNER_SOCKET_FD] = {.flags = UV_CREATE_PIPE | UV_READABLE_PIPE | UV_WRITABLE_PIPE,
-                              .data.stream = (uv_stream_t *)&child->channel.pipe},
-    };
-    uv_process_options_t options = {
-        /* This very program, even after an upgrade has replaced or removed its file. */
-        .file = "/proc/self/exe",
-        .args = arguments,
-        .cwd = "/",
-        .stdio = descriptors,
-        .stdio_count = ARRAY_LEN(descriptors),
-        .exit_cb = on_exit_seen,
-    };
-
-    return uv_spawn(loop, &child->process, &options);
+    channel_send(&child->channel, message);
 }
 
-struct child *child_start(uv_loop_t *loop, const Drift__Assignment *assignment, const struct child_handlers *handlers,
-                          void *context)
+bool child_is_congested(const struct child *child)
+{
+    return channel_is_congested(&child->channel);
+}
+
+/* Fails with errno set. */
+static bool spawn(struct child *child, struct launcher *launcher, const struct identity *identity)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return false;
+    uv_pipe_open(&child->channel.pipe, ends[0]);
+    child->process = process_start(launcher, identity, ends[1], on_exit_seen, child);
+    return child->process != NULL;
+}
+
+struct child *child_start(struct launcher *launcher, struct child_plan plan)
 {
     static const struct channel_handlers channel_handlers = {
         .frame = on_frame, .ended = on_channel_ended, .closed = on_channel_closed};
     struct child *child = xmalloc(sizeof *child);
 
-    *child = (struct child){.open_handles = 3, .handlers = handlers, .context = context};
-    channel_init(&child->channel, loop, FRAME_REPORT_MAX, &channel_handlers);
-    uv_timer_init(loop, &child->timer);
-    int code = spawn(loop, child);
-    child->process.data = child->timer.data = child;
-    if (code != 0) {
-        child->exited = true;
-        child->problem = xasprintf("cannot start a process for the job: %s", uv_strerror(code));
-        uv_close((uv_handle_t *)&child->process, on_handle_closed);
+    *child = (struct child){.open_handles = 2, .handlers = plan.handlers, .context = plan.context};
+    channel_init(&child->channel, launcher->loop, FRAME_REPORT_MAX, &channel_handlers);
+    uv_timer_init(launcher->loop, &child->timer);
+    child->timer.data = child;
+    if (!spawn(child, launcher, plan.identity)) {
+        child->problem = describe_end(child, (struct process_end){.errno_value = errno});
         uv_timer_start(&child->timer, on_timeout, 0, 0);
         return child;
     }
-    if (!assignment->run)
-        uv_timer_start(&child->timer, on_timeout, CLEAN_TIMEOUT_MS, 0);
-    channel_send(&child->channel, &assignment->base);
+    if (plan.timeout_ms)
+        uv_timer_start(&child->timer, on_timeout, plan.timeout_ms, 0);
+    plan.assignment.nice = plan.limits->nice;
+    plan.assignment.memory_limit_mb = child->memory_limit_mb = plan.limits->max_job_memory_mb;
+    channel_send(&child->channel, &plan.assignment.base);
     channel_hold(&child->channel, false);
     return child;
 }

@@ -2,18 +2,16 @@
 
 #include <stdlib.h>
 
-#include "jobs/log.h"
-
-enum { MESSAGES_PER_EVENT = 128 };
+enum { MESSAGES_PER_EVENT = 128, DISPATCH_NS = 500000 };
 
 struct watch {
     struct subscriber *subscriber;
     struct job *job;
     uint64_t request_id;
     LIST_ENTRY(watch) of_job;
-    TAILQ_ENTRY(watch) of_subscriber;
+    TAILQ_ENTRY(watch) of_subscriber; /* In its `changed`, or else its `watches`. */
 
-    bool introduced, counted_as_ended;
+    bool changed, introduced, counted_as_ended;
     /* What the subscriber has seen. */
     uint64_t state_changes, progress_changes, log_end;
     size_t message_count;
@@ -26,10 +24,10 @@ static void send_event(struct subscriber *subscriber, uint64_t request_id, Drift
     response.id = request_id;
     response.answer_case = DRIFT__RESPONSE__ANSWER_EVENT;
     response.event = event;
-    channel_send(subscriber->channel, &response.base);
+    subscriber->handlers->put(subscriber, &response);
 }
 
-void subscriber_send_record(struct subscriber *subscriber, Drift__Job *record, uint64_t request_id)
+static void put_record(struct subscriber *subscriber, Drift__Job *record, uint64_t request_id)
 {
     Drift__Event event = DRIFT__EVENT__INIT;
 
@@ -39,12 +37,18 @@ void subscriber_send_record(struct subscriber *subscriber, Drift__Job *record, u
     send_event(subscriber, request_id, &event);
 }
 
+void subscriber_send_record(struct subscriber *subscriber, Drift__Job *record, uint64_t request_id)
+{
+    put_record(subscriber, record, request_id);
+    subscriber->handlers->flush(subscriber);
+}
+
 static void send_job(struct watch *watch)
 {
     const struct job *job = watch->job;
     Drift__Job view = job_view(job, job->state);
 
-    subscriber_send_record(watch->subscriber, &view, watch->request_id);
+    put_record(watch->subscriber, &view, watch->request_id);
     watch->introduced = true;
     watch->state_changes = job->state_changes;
     watch->progress_changes = job->progress_changes;
@@ -100,25 +104,44 @@ static void send_messages(struct watch *watch)
     send_event(watch->subscriber, watch->request_id, &event);
 }
 
+static struct watch_list *list_of(const struct watch *watch)
+{
+    return watch->changed ? &watch->subscriber->changed : &watch->subscriber->watches;
+}
+
+static void watch_mark(struct watch *watch, bool changed)
+{
+    if (watch->changed == changed)
+        return;
+    TAILQ_REMOVE(list_of(watch), watch, of_subscriber);
+    watch->changed = changed;
+    TAILQ_INSERT_TAIL(list_of(watch), watch, of_subscriber);
+}
+
 static void watch_destroy(struct watch *watch)
 {
     struct subscriber *subscriber = watch->subscriber;
 
     LIST_REMOVE(watch, of_job);
-    TAILQ_REMOVE(&subscriber->watches, watch, of_subscriber);
-    subscriber->watch_count--;
+    TAILQ_REMOVE(list_of(watch), watch, of_subscriber);
+    subscriber->account->watches--;
     subscriber->ended_count -= watch->counted_as_ended;
     job_release(watch->job);
     free(watch);
 }
 
-/* Destroys the watch once it has told of the job's end. */
-static void watch_catch_up(struct watch *watch)
+static bool is_congested(const struct subscriber *subscriber)
+{
+    return subscriber->dropped || subscriber->handlers->is_congested(subscriber);
+}
+
+/* Destroys the watch once it has told of the job's end. False if the subscriber had no room for everything. */
+static bool watch_catch_up(struct watch *watch)
 {
     const struct job *job = watch->job;
     bool ended = job_state_has_ended(job->state);
 
-    while (!channel_is_congested(watch->subscriber->channel)) {
+    while (!is_congested(watch->subscriber)) {
         bool new_messages = watch->message_count < job->messages.count || watch->log_end < job->log_end;
         bool new_state = watch->state_changes != job->state_changes;
 
@@ -127,66 +150,132 @@ static void watch_catch_up(struct watch *watch)
             send_job(watch);
             if (ended) {
                 watch_destroy(watch);
-                return;
+                return true;
             }
         } else if (new_messages) {
             send_messages(watch);
         } else if (watch->progress_changes != job->progress_changes) {
             send_progress(watch);
         } else {
-            return;
+            watch_mark(watch, false);
+            return true;
         }
     }
+    /* To the back, so that a talkative job does not starve the others. */
+    watch_mark(watch, false);
+    watch_mark(watch, true);
+    return false;
 }
 
-void subscriber_init(struct subscriber *subscriber, struct channel *channel)
+static void leave_line(struct subscriber *subscriber)
 {
-    *subscriber = (struct subscriber){.channel = channel};
-    TAILQ_INIT(&subscriber->watches);
-}
-
-static void each_watch(struct subscriber *subscriber, void (*visit)(struct watch *watch))
-{
-    for (struct watch *next, *watch = TAILQ_FIRST(&subscriber->watches); watch; watch = next) {
-        next = TAILQ_NEXT(watch, of_subscriber);
-        visit(watch);
-    }
-}
-
-void subscriber_fini(struct subscriber *subscriber)
-{
-    each_watch(subscriber, watch_destroy);
+    if (subscriber->is_behind)
+        TAILQ_REMOVE(&subscriber->dispatcher->behind, subscriber, link);
+    subscriber->is_behind = false;
 }
 
 void subscriber_catch_up(struct subscriber *subscriber)
 {
-    each_watch(subscriber, watch_catch_up);
+    leave_line(subscriber);
+    for (struct watch *next, *watch = TAILQ_FIRST(&subscriber->changed); watch; watch = next) {
+        next = TAILQ_NEXT(watch, of_subscriber);
+        if (is_congested(subscriber) || !watch_catch_up(watch))
+            break;
+    }
+    subscriber->handlers->flush(subscriber);
+}
+
+static void dispatch(uv_idle_t *idle)
+{
+    struct dispatcher *dispatcher = CONTAINER_OF(idle, struct dispatcher, idle);
+    uint64_t deadline = uv_hrtime() + DISPATCH_NS;
+
+    while (!TAILQ_EMPTY(&dispatcher->behind) && uv_hrtime() < deadline)
+        subscriber_catch_up(TAILQ_FIRST(&dispatcher->behind));
+    if (TAILQ_EMPTY(&dispatcher->behind))
+        uv_idle_stop(idle);
+}
+
+static void note_change(struct watch *watch)
+{
+    struct subscriber *subscriber = watch->subscriber;
+
+    watch_mark(watch, true);
+    if (subscriber->is_behind)
+        return;
+    subscriber->is_behind = true;
+    TAILQ_INSERT_TAIL(&subscriber->dispatcher->behind, subscriber, link);
+    uv_idle_start(&subscriber->dispatcher->idle, dispatch);
+}
+
+void dispatcher_init(struct dispatcher *dispatcher, uv_loop_t *loop)
+{
+    uv_idle_init(loop, &dispatcher->idle);
+    TAILQ_INIT(&dispatcher->behind);
+}
+
+void dispatcher_close(struct dispatcher *dispatcher)
+{
+    uv_close((uv_handle_t *)&dispatcher->idle, NULL);
+}
+
+void subscriber_init(struct subscriber *subscriber, struct dispatcher *dispatcher, struct account *account,
+                     const struct subscriber_handlers *handlers)
+{
+    *subscriber = (struct subscriber){.dispatcher = dispatcher, .account = account, .handlers = handlers};
+    TAILQ_INIT(&subscriber->watches);
+    TAILQ_INIT(&subscriber->changed);
+}
+
+void subscriber_fini(struct subscriber *subscriber)
+{
+    leave_line(subscriber);
+    for (int changed = 0; changed < 2; changed++) {
+        struct watch *watch = TAILQ_FIRST(changed ? &subscriber->changed : &subscriber->watches);
+
+        for (struct watch *next; watch; watch = next) {
+            next = TAILQ_NEXT(watch, of_subscriber);
+            watch_destroy(watch);
+        }
+    }
+}
+
+static void drop(struct subscriber *subscriber, const char *what, int limit)
+{
+    struct error err;
+
+    if (subscriber->dropped)
+        return;
+    subscriber->dropped = true;
+    error_set(&err, "%s are over the limit of %d", what, limit);
+    subscriber->handlers->drop(subscriber, err.text);
 }
 
 void subscriber_watch(struct subscriber *subscriber, struct job *job, uint64_t request_id)
 {
+    if (subscriber->account->watches >= USER_WATCHES_MAX) {
+        drop(subscriber, "this user's subscriptions", USER_WATCHES_MAX);
+        return;
+    }
     struct watch *watch = xmalloc(sizeof *watch);
 
     *watch = (struct watch){.subscriber = subscriber, .job = job_retain(job), .request_id = request_id};
     LIST_INSERT_HEAD(&job->watches, watch, of_job);
     TAILQ_INSERT_TAIL(&subscriber->watches, watch, of_subscriber);
-    subscriber->watch_count++;
-    watch_catch_up(watch);
+    subscriber->account->watches++;
+    note_change(watch);
 }
 
 void events_announce(struct job *job)
 {
-    for (struct watch *next, *watch = LIST_FIRST(&job->watches); watch; watch = next) {
+    for (struct watch *watch = LIST_FIRST(&job->watches); watch; watch = LIST_NEXT(watch, of_job)) {
         struct subscriber *subscriber = watch->subscriber;
 
-        next = LIST_NEXT(watch, of_job);
-        if (job_state_has_ended(job->state) && !watch->counted_as_ended) {
-            watch->counted_as_ended = true;
-            if (++subscriber->ended_count == SUBSCRIBER_ENDED_JOBS_MAX + 1) {
-                log_line("disconnected a subscriber that fell %d jobs behind", SUBSCRIBER_ENDED_JOBS_MAX);
-                channel_close(subscriber->channel);
-            }
-        }
-        watch_catch_up(watch);
+        note_change(watch);
+        if (!job_state_has_ended(job->state) || watch->counted_as_ended)
+            continue;
+        watch->counted_as_ended = true;
+        if (++subscriber->ended_count > SUBSCRIBER_ENDED_JOBS_MAX && is_congested(subscriber))
+            drop(subscriber, "the ended jobs that a subscriber has not read", SUBSCRIBER_ENDED_JOBS_MAX);
     }
 }

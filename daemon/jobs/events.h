@@ -1,33 +1,59 @@
 /* events.h - telling subscribers about jobs.
  *
- * No event is ever queued. A watch remembers how much of its job the subscriber has seen, and sends the
- * difference whenever the channel has room. So a slow subscriber gets fewer events and costs no more memory.
- * Loop thread only.
+ * No event is ever queued. A watch remembers how much of its job the subscriber has seen, and the difference is sent
+ * when the loop has time and the subscriber has room. So a slow subscriber gets fewer events and costs no more memory,
+ * and a crowd of them does not delay an answer. Loop thread only.
  */
 #pragma once
 
-#include "jobs/channel.h"
 #include "jobs/job.h"
 
-/* A subscriber that is this many jobs behind is disconnected, since its watches keep them in memory. */
-enum { SUBSCRIBER_ENDED_JOBS_MAX = 256 };
-
-struct subscriber {
-    struct channel *channel;
-    TAILQ_HEAD(, watch) watches;
-    size_t watch_count, ended_count;
+enum {
+    /* A subscriber that is not reading is dropped when this many of its jobs have ended, since they stay in memory. */
+    SUBSCRIBER_ENDED_JOBS_MAX = 256,
+    USER_WATCHES_MAX = 1 << 19,
 };
 
-void subscriber_init(struct subscriber *subscriber, struct channel *channel);
+struct subscriber;
+
+/* None of these may end the subscriber before it returns. */
+struct subscriber_handlers {
+    void (*put)(struct subscriber *subscriber, const Drift__Response *response);
+    void (*flush)(struct subscriber *subscriber);
+    bool (*is_congested)(const struct subscriber *subscriber);
+    void (*drop)(struct subscriber *subscriber, const char *reason);
+};
+
+struct dispatcher {
+    uv_idle_t idle;
+    TAILQ_HEAD(, subscriber) behind;
+};
+
+struct subscriber {
+    struct dispatcher *dispatcher;
+    struct account *account;
+    const struct subscriber_handlers *handlers;
+    TAILQ_HEAD(watch_list, watch) watches, changed;
+    size_t ended_count;
+    bool is_behind, dropped;
+    TAILQ_ENTRY(subscriber) link;
+};
+
+void dispatcher_init(struct dispatcher *dispatcher, uv_loop_t *loop);
+/* Once it has no subscribers. */
+void dispatcher_close(struct dispatcher *dispatcher);
+
+void subscriber_init(struct subscriber *subscriber, struct dispatcher *dispatcher, struct account *account,
+                     const struct subscriber_handlers *handlers);
 /* Drops its watches. */
 void subscriber_fini(struct subscriber *subscriber);
 
-/* Sends the job as it is now, then its changes until it ends. The events carry `request_id`. */
+/* Sends the job as it is, then its changes until it ends. The events carry `request_id`. */
 void subscriber_watch(struct subscriber *subscriber, struct job *job, uint64_t request_id);
 /* The one event of a job that has ended and is no longer in memory. */
 void subscriber_send_record(struct subscriber *subscriber, Drift__Job *record, uint64_t request_id);
-/* For when the channel has room again. */
+/* Sends what it can now. Call it when the subscriber has room again. */
 void subscriber_catch_up(struct subscriber *subscriber);
 
-/* After any change to a job. The caller holds a reference to it. */
+/* After any change to a job. */
 void events_announce(struct job *job);

@@ -12,8 +12,9 @@ struct job *job_create(const struct stored_job *stored)
     *job = (struct job){
         .references = 1,
         .id = record->id,
-        .uid = record->uid,
+        .owner = identity_retain(stored->owner),
         .request = message_clone(&record->request->base),
+        .request_bytes = protobuf_c_message_get_packed_size(&record->request->base),
         .state = DRIFT__JOB_STATE__JOB_STATE_QUEUED,
         .submitted_ms = record->submitted_ms,
         .attempts = record->attempts,
@@ -66,14 +67,14 @@ void job_release(struct job *job)
     free(job->failure);
     message_free(job->result);
     message_free(job->request);
+    identity_release(job->owner);
     free(job);
 }
 
-void job_begin_attempt(struct job *job, uint32_t threads)
+void job_begin_attempt(struct job *job)
 {
     forget_reports(job);
     job->attempts++;
-    job->threads = threads;
     job->started_ms = clock_ms(CLOCK_REALTIME);
 }
 
@@ -175,12 +176,13 @@ Drift__Job job_view(const struct job *job, Drift__JobState state)
     view.state = state;
     view.progress = state == DRIFT__JOB_STATE__JOB_STATE_DONE ? 100 : job->progress;
     view.stage = (char *)(ended ? "" : job->stage);
-    view.uid = job->uid;
+    view.uid = job->owner->uid;
     view.submitted_ms = job->submitted_ms;
     view.started_ms = job->started_ms;
     view.ended_ms = ended ? job->ended_ms : 0;
     view.attempts = job->attempts;
     view.threads = job->threads;
+    view.waiting = job->seat.phase == PHASE_WAITING;
     view.request = job->request;
     view.units = job->units.items;
     view.n_units = job->units.count;

@@ -8,6 +8,7 @@
 #include <sys/queue.h>
 
 #include "base/alloc.h"
+#include "jobs/scheduler.h"
 #include "jobs/store.h"
 
 enum {
@@ -30,9 +31,10 @@ struct job_unit {
 struct job {
     unsigned references;
     uint64_t id;
-    uid_t uid;
+    struct identity *owner;
     char tag[JOB_TAG_SIZE];
     Drift__JobRequest *request;
+    size_t request_bytes;
 
     Drift__JobState state; /* As subscribers know it. */
     int64_t submitted_ms, started_ms, ended_ms;
@@ -54,9 +56,11 @@ struct job {
 
     /* The queue's own. */
     struct queue *queue;
+    struct seat seat;
     struct child *child;
-    Drift__JobState outcome; /* Set once it is decided, while cleaning and storing go on. */
-    bool cancelling, may_have_files, unsaved;
+    uint64_t worked_ms, working_since_ms; /* By the loop's clock. */
+    Drift__JobState outcome;              /* Set once it is decided, while cleaning and storing go on. */
+    bool cancelling, resuming, may_have_files, unsaved;
 };
 
 /* A queued job with one reference, from a record of its request, owner and past. */
@@ -65,7 +69,7 @@ struct job *job_retain(struct job *job);
 void job_release(struct job *job);
 
 /* Forgets what an earlier attempt reported, and counts a new one. */
-void job_begin_attempt(struct job *job, uint32_t threads);
+void job_begin_attempt(struct job *job);
 /* Takes in a runner's report. A user controls their runner, so this trusts nothing in it. */
 bool job_apply_report(struct job *job, const Drift__Report *report, struct error *err);
 

@@ -16,13 +16,50 @@
 #define FAILED DRIFT__JOB_STATE__JOB_STATE_FAILED
 #define CANCELLED DRIFT__JOB_STATE__JOB_STATE_CANCELLED
 
+enum { CLEAN_TIMEOUT_MS = 10000, LOGGED_ERROR_MAX = 512 };
+
 struct submission {
     struct job *job;
     queue_added *added;
     void *context;
 };
 
-static void schedule(struct queue *queue);
+static const struct limits *limits_of(const struct job *job)
+{
+    return job->queue->scheduler.limits;
+}
+
+static uint64_t time_worked_ms(const struct job *job)
+{
+    return job->worked_ms +
+           (job->seat.phase == PHASE_WORKING ? uv_now(job->queue->launcher->loop) - job->working_since_ms : 0);
+}
+
+static void move(struct job *job, enum phase phase)
+{
+    job->worked_ms = time_worked_ms(job);
+    job->working_since_ms = uv_now(job->queue->launcher->loop);
+    scheduler_move(&job->queue->scheduler, &job->seat, phase);
+}
+
+static struct job *enrol(struct queue *queue, const struct stored_job *stored, enum phase phase)
+{
+    struct job *job = job_create(stored);
+
+    job->queue = queue;
+    job->seat.account = account_acquire(&queue->scheduler, job->owner->uid);
+    job->seat.account->request_bytes += job->request_bytes;
+    move(job, phase);
+    return job;
+}
+
+static void discharge(struct job *job)
+{
+    move(job, PHASE_OUT);
+    job->seat.account->request_bytes -= job->request_bytes;
+    account_release(job->seat.account);
+    job_release(job);
+}
 
 static size_t position_of(const struct queue *queue, uint64_t id)
 {
@@ -44,7 +81,7 @@ struct job *queue_find(const struct queue *queue, uid_t uid, uint64_t id)
     size_t at = position_of(queue, id);
     struct job *job = at < queue->jobs.count ? queue->jobs.items[at] : NULL;
 
-    return job && job->id == id && job->uid == uid ? job : NULL;
+    return job && job->id == id && (uid == ANY_USER || job->owner->uid == uid) ? job : NULL;
 }
 
 static void forget(struct job *job)
@@ -54,7 +91,7 @@ static void forget(struct job *job)
 
     queue->jobs.count--;
     memmove(&queue->jobs.items[at], &queue->jobs.items[at + 1], (queue->jobs.count - at) * sizeof job);
-    job_release(job);
+    discharge(job);
 }
 
 static void announce_state(struct job *job, Drift__JobState state)
@@ -63,8 +100,8 @@ static void announce_state(struct job *job, Drift__JobState state)
 
     job->state = state;
     job->state_changes++;
-    log_line("job %" PRIu64 " (%s, uid %u) %s%s%s", job->id, view.kind, job->uid, job_state_name(state),
-             view.error[0] ? ": " : "", view.error);
+    log_user_line(job->owner->uid, "job %" PRIu64 " (%s) %s%s%.*s", job->id, view.kind, job_state_name(state),
+                  view.error[0] ? ": " : "", LOGGED_ERROR_MAX, view.error);
     events_announce(job);
 }
 
@@ -90,7 +127,7 @@ static void on_end_saved(void *context, const struct store_answer *answer)
         forget(job);
 }
 
-void queue_retry_saves(struct queue *queue)
+static void retry_saves(struct queue *queue)
 {
     for (size_t i = 0; i < queue->jobs.count; i++) {
         struct job *job = queue->jobs.items[i];
@@ -112,14 +149,22 @@ static void record_outcome(struct job *job)
 
 static void start_child(struct job *job, bool run, const struct child_handlers *handlers)
 {
-    Drift__Assignment assignment = DRIFT__ASSIGNMENT__INIT;
+    struct child_plan plan = {
+        .identity = job->owner,
+        .assignment = DRIFT__ASSIGNMENT__INIT,
+        .limits = limits_of(job),
+        .timeout_ms = run ? 0 : CLEAN_TIMEOUT_MS,
+        .handlers = handlers,
+        .context = job,
+    };
 
-    assignment.request = job->request;
-    assignment.tag = job->tag;
-    assignment.threads = job->threads;
-    assignment.clean = job->may_have_files;
-    assignment.run = run;
-    job->child = child_start(job->queue->loop, &assignment, handlers, job);
+    plan.assignment.request = job->request;
+    plan.assignment.tag = job->tag;
+    plan.assignment.threads = job->threads;
+    plan.assignment.most_threads = scheduler_user_threads(&job->queue->scheduler);
+    plan.assignment.clean = job->may_have_files;
+    plan.assignment.run = run;
+    job->child = child_start(job->queue->launcher, plan);
 }
 
 static bool on_cleaner_report(void *context, const Drift__Report *report, struct error *err)
@@ -146,6 +191,7 @@ static void conclude(struct job *job, Drift__JobState outcome)
 {
     static const struct child_handlers cleaner = {on_cleaner_report, on_cleaner_ended};
 
+    move(job, PHASE_OUT);
     job->outcome = outcome;
     if (job->may_have_files)
         start_child(job, false, &cleaner);
@@ -153,13 +199,36 @@ static void conclude(struct job *job, Drift__JobState outcome)
         record_outcome(job);
 }
 
+static void begin_waiting(struct job *job)
+{
+    unsigned most = limits_of(job)->max_waiting_jobs_per_user;
+    const unsigned *counts = job->seat.account->counts;
+    struct error err;
+
+    if (counts[PHASE_WAITING] + counts[PHASE_RESUMING] < most) {
+        move(job, PHASE_WAITING);
+    } else {
+        error_set(&err, "too many of your jobs are waiting for something: max_waiting_jobs_per_user is %u", most);
+        child_kill(job->child, err.text);
+    }
+}
+
 static bool on_runner_report(void *context, const Drift__Report *report, struct error *err)
 {
     struct job *job = context;
-    bool ok = job_apply_report(job, report, err);
 
+    if (!job_apply_report(job, report, err))
+        return false;
+    if (report->wait && job->seat.phase == PHASE_WORKING)
+        begin_waiting(job);
+    if (report->resume && job->seat.phase == PHASE_WAITING) {
+        job->resuming = true;
+        move(job, PHASE_RESUMING);
+    }
+    if (report->wait || report->resume)
+        queue_schedule(job->queue);
     events_announce(job);
-    return ok;
+    return true;
 }
 
 static void on_runner_ended(void *context, const char *problem)
@@ -168,8 +237,6 @@ static void on_runner_ended(void *context, const char *problem)
     struct queue *queue = job->queue;
 
     job->child = NULL;
-    queue->running--;
-    queue->threads_in_use -= job->threads;
     if (!problem) { /* Even if a cancel came meanwhile: its files are in place. */
         job->may_have_files = false;
         conclude(job, job->result->error[0] ? FAILED : DONE);
@@ -177,26 +244,14 @@ static void on_runner_ended(void *context, const char *problem)
         job->failure = message_string(problem, JOB_TEXT_MAX);
         conclude(job, job->cancelling ? CANCELLED : queue->stopping ? QUEUED : FAILED);
     }
-    schedule(queue);
-}
-
-unsigned queue_thread_grant(const struct queue *queue)
-{
-    unsigned budget = queue->limits.threads, unused = budget - MIN(budget, queue->threads_in_use);
-    unsigned share = budget / (queue->running + 1);
-
-    return MAX(MAX(unused, share), 1);
+    queue_schedule(queue);
 }
 
 static void start(struct job *job)
 {
     static const struct child_handlers runner = {on_runner_report, on_runner_ended};
-    struct queue *queue = job->queue;
 
-    job_begin_attempt(job, queue_thread_grant(queue));
-    queue->queued--;
-    queue->running++;
-    queue->threads_in_use += job->threads;
+    job_begin_attempt(job);
     start_child(job, true, &runner);
     job->may_have_files = true;
     /* Nothing waits for this write: after a crash, a queued job and a running one are treated alike. */
@@ -204,24 +259,57 @@ static void start(struct job *job)
     announce_state(job, RUNNING);
 }
 
-static bool is_waiting(const struct job *job)
+/* Brings a working job's runner in line with its seat. */
+static void hand_out_share(struct job *job)
 {
-    return job->state == QUEUED && !job->outcome;
+    Drift__Share share = DRIFT__SHARE__INIT;
+    bool changed = job->threads != job->seat.threads;
+
+    share.threads = job->threads = job->seat.threads;
+    share.resume = job->resuming;
+    job->resuming = false;
+    if (!job->child)
+        start(job);
+    else if (share.resume || (changed && !child_is_congested(job->child)))
+        child_send(job->child, &share.base);
 }
 
-static void schedule(struct queue *queue)
+static void each_working_job(struct queue *queue, void (*visit)(struct job *job))
 {
-    for (size_t i = 0; i < queue->jobs.count && queue->running < queue->limits.running_jobs && !queue->stopping; i++) {
-        if (is_waiting(queue->jobs.items[i]))
-            start(queue->jobs.items[i]);
+    const struct account *account;
+    struct seat *seat;
+
+    LIST_FOREACH (account, &queue->scheduler.accounts, link) {
+        TAILQ_FOREACH (seat, &account->seats[PHASE_WORKING], link)
+            visit(CONTAINER_OF(seat, struct job, seat));
     }
 }
 
-static void admit(struct queue *queue, struct job *job)
+void queue_schedule(struct queue *queue)
 {
-    job->queue = queue;
-    queue->queued++;
-    VECTOR_PUSH(queue->jobs, job);
+    if (queue->stopping)
+        return;
+    for (struct seat *seat; (seat = scheduler_next(&queue->scheduler));)
+        move(CONTAINER_OF(seat, struct job, seat), PHASE_WORKING);
+    scheduler_share(&queue->scheduler);
+    each_working_job(queue, hand_out_share);
+}
+
+static void check_time(struct job *job)
+{
+    unsigned most = limits_of(job)->max_job_seconds;
+    struct error err;
+
+    if (most && time_worked_ms(job) > most * UINT64_C(1000)) {
+        error_set(&err, "the job took too long: max_job_seconds is %u", most);
+        child_kill(job->child, err.text);
+    }
+}
+
+void queue_keep_house(struct queue *queue)
+{
+    each_working_job(queue, check_time);
+    retry_saves(queue);
 }
 
 static void on_added(void *context, const struct store_answer *answer)
@@ -231,17 +319,17 @@ static void on_added(void *context, const struct store_answer *answer)
     struct queue *queue = job->queue;
 
     free(context);
-    queue->being_added--;
     if (answer->problem || answer->existed) {
-        job_release(job);
+        discharge(job);
         submission.added(submission.context, NULL, answer);
         return;
     }
     job->id = answer->id;
-    admit(queue, job);
+    move(job, PHASE_QUEUED);
+    VECTOR_PUSH(queue->jobs, job);
     announce_state(job, QUEUED);
     submission.added(submission.context, job, answer);
-    schedule(queue);
+    queue_schedule(queue);
 }
 
 /* Random, because daemons on other hosts count their jobs from 1 too, and may write to the same folder. */
@@ -255,25 +343,39 @@ static bool make_tag(char tag[JOB_TAG_SIZE], struct error *err)
     return true;
 }
 
-bool queue_submit(struct queue *queue, uid_t uid, const Drift__Submit *submit, queue_added *added, void *context,
-                  struct error *err)
+static bool has_room_for(const struct job *job, struct error *err)
+{
+    const struct limits *limits = limits_of(job);
+    const unsigned *own = job->seat.account->counts, *all = job->queue->scheduler.counts;
+
+    if (own[PHASE_ARRIVING] + own[PHASE_QUEUED] > limits->max_queued_jobs_per_user)
+        return error_set(err, "too many of your jobs are queued: max_queued_jobs_per_user is %u",
+                         limits->max_queued_jobs_per_user);
+    if (job->seat.account->request_bytes > USER_REQUEST_BYTES_MAX)
+        return error_set(err, "the requests of your unfinished jobs are over the limit of %d bytes",
+                         USER_REQUEST_BYTES_MAX);
+    return all[PHASE_ARRIVING] + all[PHASE_QUEUED] <= limits->max_queued_jobs ||
+           error_set(err, "the queue is full: max_queued_jobs is %u", limits->max_queued_jobs);
+}
+
+bool queue_submit(struct queue *queue, struct identity *owner, const Drift__Submit *submit, queue_added *added,
+                  void *context, struct error *err)
 {
     Drift__Job record = DRIFT__JOB__INIT;
-    struct stored_job stored = {.record = &record};
+    struct stored_job stored = {.record = &record, .owner = owner};
 
-    if (queue->queued + queue->being_added >= queue->limits.queued_jobs)
-        return error_set(err, "the queue is full: max_queued_jobs is %u", queue->limits.queued_jobs);
     if (!make_tag(stored.tag, err))
         return false;
-    record.uid = uid;
     record.request = submit->request;
     record.submitted_ms = clock_ms(CLOCK_REALTIME);
-
+    struct job *job = enrol(queue, &stored, PHASE_ARRIVING);
+    if (!has_room_for(job, err)) {
+        discharge(job);
+        return false;
+    }
     struct submission *submission = xmalloc(sizeof *submission);
-    *submission = (struct submission){job_create(&stored), added, context};
-    submission->job->queue = queue;
-    record = job_view(submission->job, QUEUED);
-    queue->being_added++;
+    *submission = (struct submission){job, added, context};
+    record = job_view(job, QUEUED);
     store_add(queue->store, &stored, submit->key, on_added, submission);
     return true;
 }
@@ -285,56 +387,59 @@ void queue_cancel(struct job *job)
     job->cancelling = true;
     /* If the daemon dies before the job has ended, the next one must not run it again. */
     save(job, job->state, NULL);
-    if (job->child) {
-        child_kill(job->child);
-    } else {
-        job->queue->queued--;
+    if (job->child)
+        child_kill(job->child, NULL);
+    else
         conclude(job, CANCELLED);
-    }
 }
 
-static void take_up(void *context, const struct stored_job *stored)
+static bool take_up(void *context, const struct stored_job *stored, struct error *err)
 {
-    struct job *job = job_create(stored);
+    struct queue *queue = context;
 
+    if (!launcher_serves(queue->launcher, stored->owner->uid))
+        return error_set(err, "the state folder holds unfinished jobs of uid %u, which only `driftd --shared` can run",
+                         stored->owner->uid);
+    struct job *job = enrol(queue, stored, PHASE_QUEUED);
     job->may_have_files = true;
-    admit(context, job);
+    VECTOR_PUSH(queue->jobs, job);
+    return true;
 }
 
-bool queue_init(struct queue *queue, uv_loop_t *loop, struct store *store, struct queue_limits limits,
+bool queue_init(struct queue *queue, struct launcher *launcher, struct store *store, const struct limits *limits,
                 struct error *err)
 {
-    *queue = (struct queue){.loop = loop, .store = store, .limits = limits};
+    *queue = (struct queue){.launcher = launcher, .store = store, .scheduler.limits = limits};
     if (!store_read_unfinished(store, take_up, queue, err))
         return false;
     for (size_t i = 0; i < queue->jobs.count; i++) {
         if (queue->jobs.items[i]->cancelling)
             queue_cancel(queue->jobs.items[i]);
     }
-    schedule(queue);
+    queue_schedule(queue);
     return true;
 }
 
 bool queue_is_idle(const struct queue *queue)
 {
-    return !queue->jobs.count && !queue->being_added;
+    return !queue->jobs.count && !queue->scheduler.counts[PHASE_ARRIVING];
 }
 
 void queue_stop(struct queue *queue)
 {
     queue->stopping = true;
-    queue_retry_saves(queue);
+    retry_saves(queue);
     for (size_t i = 0; i < queue->jobs.count; i++) {
         const struct job *job = queue->jobs.items[i];
 
         if (job->child && !job->outcome)
-            child_kill(job->child);
+            child_kill(job->child, NULL);
     }
 }
 
 void queue_fini(struct queue *queue)
 {
     for (size_t i = 0; i < queue->jobs.count; i++)
-        job_release(queue->jobs.items[i]);
+        discharge(queue->jobs.items[i]);
     free(queue->jobs.items);
 }

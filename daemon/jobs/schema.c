@@ -14,14 +14,17 @@ static const char *const upgrades[] = {
     "CREATE TABLE jobs ("
     "  id INTEGER PRIMARY KEY AUTOINCREMENT,"
     "  uid INTEGER NOT NULL,"
+    "  identity BLOB NOT NULL," /* jobs/identity.h */
     "  key TEXT,"
     "  tag TEXT NOT NULL,"
     "  cancelling INTEGER NOT NULL DEFAULT 0,"
-    "  end_order INTEGER,"     /* Counts jobs as they end; NULL until then. */
+    "  end_order INTEGER," /* Counts a user's jobs as they end. Both are NULL until then. */
+    "  ended_ms INTEGER,"
     "  record BLOB NOT NULL);" /* A Job of drift.proto. */
     "CREATE INDEX jobs_by_user ON jobs (uid, id);"
     "CREATE UNIQUE INDEX jobs_by_key ON jobs (uid, key);"
-    "CREATE INDEX jobs_by_end ON jobs (end_order);",
+    "CREATE INDEX jobs_by_end ON jobs (uid, end_order);"
+    "CREATE INDEX jobs_by_age ON jobs (ended_ms);",
 };
 
 bool schema_error(sqlite3 *db, struct error *err)
@@ -31,6 +34,8 @@ bool schema_error(sqlite3 *db, struct error *err)
 
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
         return error_set(err, "the job database %s is damaged (%s): " START_AFRESH, path, sqlite3_errmsg(db));
+    if (code == SQLITE_FULL)
+        return error_set(err, "the job database %s cannot grow: its disk is full", path);
     return error_set(err, "the job database %s: %s", path, sqlite3_errmsg(db));
 }
 
@@ -50,7 +55,7 @@ static bool read_number(sqlite3 *db, const char *sql, int *number, struct error 
     return ok;
 }
 
-static bool check_file(sqlite3 *db, const char *path, int *version, struct error *err)
+static bool check_file(sqlite3 *db, const char *path, int known, int *version, struct error *err)
 {
     int application, tables, sound;
 
@@ -60,29 +65,29 @@ static bool check_file(sqlite3 *db, const char *path, int *version, struct error
         return false;
     if (*version < 0 || (application != APPLICATION_ID && (tables || *version)))
         return error_set(err, "%s is not a job database of drift: " START_AFRESH, path);
-    if (*version > (int)ARRAY_LEN(upgrades))
+    if (*version > known)
         return error_set(err,
-                         "the job database %s is from a newer drift (schema %d, and this one knows %zu): "
+                         "the job database %s is from a newer drift (schema %d, and this one knows %d): "
                          "use that version, or " START_AFRESH,
-                         path, *version, ARRAY_LEN(upgrades));
+                         path, *version, known);
     return read_number(db, "SELECT quick_check = 'ok' FROM pragma_quick_check(1)", &sound, err) &&
            (sound || error_set(err, "the job database %s is damaged: " START_AFRESH, path));
 }
 
-static bool upgrade(sqlite3 *db, int version, struct error *err)
+static bool upgrade(sqlite3 *db, const char *const *steps, int count, int version, struct error *err)
 {
     bool ok = true;
 
-    for (; ok && version < (int)ARRAY_LEN(upgrades); version++) {
-        char *sql = xasprintf("BEGIN; %s PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
-                              upgrades[version], APPLICATION_ID, version + 1);
+    for (; ok && version < count; version++) {
+        char *sql = xasprintf("BEGIN; %s PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT", steps[version],
+                              APPLICATION_ID, version + 1);
         ok = schema_execute(db, sql, err);
         free(sql);
     }
     return ok;
 }
 
-sqlite3 *schema_open(const char *path, struct error *err)
+sqlite3 *schema_open_with(const char *path, const char *const *steps, int count, struct error *err)
 {
     sqlite3 *db = NULL;
     int version = 0;
@@ -91,12 +96,17 @@ sqlite3 *schema_open(const char *path, struct error *err)
     /* With an exclusive lock the write-ahead log needs no shared memory, which is what makes it unsafe on NFS. */
     if (code != SQLITE_OK)
         error_set(err, "cannot open the job database %s: %s", path, sqlite3_errstr(code));
-    else if (schema_execute(db, "PRAGMA locking_mode = EXCLUSIVE", err) && check_file(db, path, &version, err) &&
+    else if (schema_execute(db, "PRAGMA locking_mode = EXCLUSIVE", err) && check_file(db, path, count, &version, err) &&
              schema_execute(db, "PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL", err) &&
-             upgrade(db, version, err))
+             upgrade(db, steps, count, version, err))
         return db;
     if (db)
         sqlite3_db_config(db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     sqlite3_close(db);
     return NULL;
+}
+
+sqlite3 *schema_open(const char *path, struct error *err)
+{
+    return schema_open_with(path, upgrades, ARRAY_LEN(upgrades), err);
 }

@@ -5,16 +5,18 @@
  */
 #pragma once
 
-#include <sys/types.h>
+#include <sqlite3.h>
 #include <uv.h>
 
-#include "base/error.h"
+#include "jobs/identity.h"
+#include "jobs/limits.h"
 #include "proto/message.h"
 
 enum { JOB_TAG_SIZE = 33 };
 
 struct stored_job {
     Drift__Job *record;
+    struct identity *owner;
     char tag[JOB_TAG_SIZE];
     bool cancelling;
 };
@@ -33,22 +35,32 @@ typedef void store_callback(void *context, const struct store_answer *answer);
 
 struct store;
 
-/* Blocks. A file that is damaged, or from a newer version, is refused and left as it is. `history` is the
- * number of ended jobs to keep. */
-struct store *store_open(uv_loop_t *loop, const char *path, unsigned history, struct error *err);
+/* Blocks. A file that is damaged, or from a newer version, is refused and left as it is. `limits` says how
+ * much history to keep, and may change. */
+struct store *store_open(uv_loop_t *loop, const char *path, const struct limits *limits, struct error *err);
 /* Once the loop has ended. Takes NULL. */
 void store_close(struct store *store);
 
-/* Blocks, so it is for start-up: gives each job that has not ended, oldest first. */
-bool store_read_unfinished(struct store *store, void (*found)(void *context, const struct stored_job *job),
-                           void *context, struct error *err);
+/* Blocks, so it is for start-up: gives each job that has not ended, oldest first, until `found` fails. */
+bool store_read_unfinished(struct store *store,
+                           bool (*found)(void *context, const struct stored_job *job, struct error *err), void *context,
+                           struct error *err);
 
 /* A new job, or a cancellation, is synced to disk before the callback. Other changes survive a crash of the daemon
  * but perhaps not one of the machine, after which the job just runs again. `key` may be empty. */
 void store_add(struct store *store, const struct stored_job *job, const char *key, store_callback *done, void *context);
 /* `done` may be NULL. */
 void store_update(struct store *store, const struct stored_job *job, store_callback *done, void *context);
+/* In these two, `uid` may be ANY_USER. */
 void store_get(struct store *store, uid_t uid, uint64_t id, store_callback *done, void *context);
 /* Gives fewer than `limit` if they are large. */
 void store_list(struct store *store, uid_t uid, uint64_t before_id, unsigned limit, store_callback *done,
                 void *context);
+/* Forgets the jobs that ended more than history_days ago. */
+void store_expire(struct store *store);
+
+/* For other tables. `work` runs on the store's thread, where it may use only the database and its context, and must
+ * leave no statement open. If it `writes`, it is part of a transaction that is synced before the callback, and its
+ * failure is that of the whole batch: so it should fail only when SQLite does (schema_error). `done` may be NULL. */
+typedef bool store_work(sqlite3 *db, void *context, struct error *err);
+void store_run(struct store *store, bool writes, store_work *work, store_callback *done, void *context);

@@ -7,11 +7,7 @@ extern const struct job_kind merge_result_job;
 
 static const struct job_kind *const kinds[] = {
     //
-    &compare_job,
-    &graph_visualize_job,
-    &overflow_check_job,
-    &merge_result_job,
-    NULL,
+    &compare_job, &graph_visualize_job, &overflow_check_job, &merge_result_job, NULL,
 };
 
 const struct job_kind *job_kind_find(const Drift__JobRequest *request)

@@ -32,7 +32,8 @@ struct pool {
     struct worker *workers;
     pthread_mutex_t lock; /* Guards all below, and the loops. */
     pthread_cond_t changed;
-    struct loop *loops; /* Those with turns left to start, oldest first. */
+    struct loop *loops;        /* Those with turns left to start, oldest first. */
+    unsigned started, allowed; /* Workers, with worker 0. */
     bool stopping;
 };
 
@@ -102,7 +103,7 @@ static void *work(void *argument)
     this_worker = worker->index;
     pthread_mutex_lock(&pool->lock);
     while (!pool->stopping) {
-        if (pool->loops)
+        if (pool->loops && worker->index < pool->allowed)
             take_turn(pool, pool->loops);
         else
             pthread_cond_wait(&pool->changed, &pool->lock);
@@ -111,25 +112,60 @@ static void *work(void *argument)
     return NULL;
 }
 
-struct parallel *pool_create(unsigned workers)
+void pool_allow(struct parallel *parallel, unsigned allowed)
 {
-    struct pool *pool = xcalloc(1, sizeof *pool);
+    struct pool *pool = CONTAINER_OF(parallel, struct pool, parallel);
     pthread_attr_t attributes;
 
-    pool->parallel = (struct parallel){.workers = 1, .run = run_loop};
-    pool->workers = xcalloc(workers, sizeof *pool->workers);
-    pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->changed, NULL);
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, WORKER_STACK_SIZE);
-    for (unsigned i = 1; i < workers; i++) {
-        pool->workers[i] = (struct worker){.pool = pool, .index = i};
-        if (pthread_create(&pool->workers[i].thread, &attributes, work, &pool->workers[i]) != 0)
+    pthread_mutex_lock(&pool->lock);
+    pool->allowed = MIN(allowed, parallel->workers);
+    for (; pool->started < pool->allowed && !pool->stopping; pool->started++) {
+        struct worker *worker = &pool->workers[pool->started];
+
+        *worker = (struct worker){.pool = pool, .index = pool->started};
+        if (pthread_create(&worker->thread, &attributes, work, worker) != 0)
             break;
-        pool->parallel.workers++;
     }
+    pthread_cond_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->lock);
     pthread_attr_destroy(&attributes);
+}
+
+struct parallel *pool_create_elastic(unsigned most, unsigned allowed)
+{
+    struct pool *pool = xcalloc(1, sizeof *pool);
+
+    pool->parallel = (struct parallel){.workers = MAX(most, 1), .run = run_loop};
+    pool->workers = xcalloc(pool->parallel.workers, sizeof *pool->workers);
+    pool->started = 1;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->changed, NULL);
+    pool_allow(&pool->parallel, allowed);
     return &pool->parallel;
+}
+
+struct parallel *pool_create(unsigned workers)
+{
+    return pool_create_elastic(workers, workers);
+}
+
+void pool_rest(struct parallel *parallel)
+{
+    struct pool *pool = CONTAINER_OF(parallel, struct pool, parallel);
+
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = true;
+    unsigned started = pool->started;
+    pthread_cond_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->lock);
+    for (unsigned i = 1; i < started; i++)
+        pthread_join(pool->workers[i].thread, NULL);
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = false;
+    pool->started = 1;
+    pthread_mutex_unlock(&pool->lock);
 }
 
 void pool_destroy(struct parallel *parallel)
@@ -137,12 +173,7 @@ void pool_destroy(struct parallel *parallel)
     if (!parallel)
         return;
     struct pool *pool = CONTAINER_OF(parallel, struct pool, parallel);
-    pthread_mutex_lock(&pool->lock);
-    pool->stopping = true;
-    pthread_cond_broadcast(&pool->changed);
-    pthread_mutex_unlock(&pool->lock);
-    for (unsigned i = 1; i < parallel->workers; i++)
-        pthread_join(pool->workers[i].thread, NULL);
+    pool_rest(parallel);
     pthread_cond_destroy(&pool->changed);
     pthread_mutex_destroy(&pool->lock);
     free(pool->workers);

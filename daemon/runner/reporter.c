@@ -6,10 +6,12 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "proto/frame.h"
+#include "base/clock.h"
 #include "proto/message.h"
+#include "runner/pool.h"
+#include "runner/runner.h"
 
-enum { REPORT_INTERVAL_MS = 50, MESSAGES_PER_REPORT = 256 };
+enum { REPORT_INTERVAL_MS = 50, WAITING_INTERVAL_MS = 250, MESSAGES_PER_REPORT = 256 };
 
 struct unit_progress {
     Drift__Unit unit;
@@ -18,11 +20,13 @@ struct unit_progress {
 };
 
 struct reporter {
-    int socket, wake;
+    struct reporter_setup setup;
+    int wake;
     pthread_t thread;
-    double last_pass_share;
 
     pthread_mutex_t lock; /* Guards the rest, and writing to the socket. */
+    pthread_cond_t resumed;
+    bool waiting;
     struct unit_progress *units;
     size_t unit_count;
     double fraction_sum;
@@ -35,7 +39,7 @@ struct reporter {
 static uint32_t overall_percent(const struct reporter *reporter)
 {
     double units = reporter->unit_count ? reporter->fraction_sum / (double)reporter->unit_count : 0;
-    double share = reporter->last_pass_share;
+    double share = reporter->setup.last_pass_share;
 
     return (uint32_t)(100 * (units * (1 - share) + reporter->last_pass.fraction * share));
 }
@@ -55,7 +59,7 @@ static void send_report(struct reporter *reporter)
     report.messages = messages;
     for (; report.n_messages < reporter->message_count; report.n_messages++)
         messages[report.n_messages] = &reporter->messages[report.n_messages];
-    if ((report.progress || report.n_messages) && !frame_send(reporter->socket, &report.base))
+    if ((report.progress || report.n_messages) && !frame_send(reporter->setup.socket, &report.base))
         _exit(EXIT_FAILURE);
 
     while (reporter->message_count)
@@ -137,28 +141,77 @@ static void on_message(void *context, enum message_level level, const char *text
     pthread_mutex_unlock(&reporter->lock);
 }
 
+static void on_waiting(void *context, bool waiting)
+{
+    struct reporter *reporter = context;
+    Drift__Report report = DRIFT__REPORT__INIT;
+
+    report.wait = waiting;
+    report.resume = !waiting;
+    pthread_mutex_lock(&reporter->lock);
+    if (reporter->waiting != waiting) {
+        reporter->waiting = true;
+        if (waiting)
+            pool_rest(reporter->setup.pool);
+        send_report(reporter);
+        if (!frame_send(reporter->setup.socket, &report.base))
+            _exit(EXIT_FAILURE);
+        while (!waiting && reporter->waiting)
+            pthread_cond_wait(&reporter->resumed, &reporter->lock);
+    }
+    pthread_mutex_unlock(&reporter->lock);
+}
+
+/* With the lock held. A share that was sent before the daemon heard of a wait no longer counts. */
+static void take_shares(struct reporter *reporter)
+{
+    struct error ignored;
+    struct str frame;
+
+    while (frame_reader_next(reporter->setup.reader, &frame, &ignored) == FRAME_READY) {
+        Drift__Share *share = message_unpack(&drift__share__descriptor, frame);
+
+        if (share && (share->resume || !reporter->waiting)) {
+            pool_allow(reporter->setup.pool, share->threads);
+            reporter->waiting = false;
+            pthread_cond_signal(&reporter->resumed);
+        }
+        message_free(share);
+    }
+}
+
 static void *report_until_woken(void *context)
 {
     struct reporter *reporter = context;
-    struct pollfd watched[] = {{.fd = reporter->socket, .events = POLLRDHUP}, {.fd = reporter->wake, .events = POLLIN}};
+    struct pollfd watched[] = {{.fd = reporter->setup.socket, .events = POLLIN},
+                               {.fd = reporter->wake, .events = POLLIN}};
+    int interval_ms = REPORT_INTERVAL_MS;
+    int64_t reported_ms = clock_ms(CLOCK_MONOTONIC);
 
     while (!watched[1].revents) {
-        poll(watched, ARRAY_LEN(watched), REPORT_INTERVAL_MS);
-        if (watched[0].revents)
+        poll(watched, ARRAY_LEN(watched), (int)MAX(reported_ms + interval_ms - clock_ms(CLOCK_MONOTONIC), 0));
+        if (watched[0].revents && !frame_reader_fill(reporter->setup.reader, reporter->setup.socket))
             _exit(EXIT_FAILURE);
         pthread_mutex_lock(&reporter->lock);
-        send_report(reporter);
+        take_shares(reporter);
+        if (watched[1].revents || clock_ms(CLOCK_MONOTONIC) - reported_ms >= interval_ms) {
+            reported_ms = clock_ms(CLOCK_MONOTONIC);
+            send_report(reporter);
+            if (!watched[1].revents)
+                runner_check_memory(reporter->setup.memory_limit_mb);
+        }
+        interval_ms = reporter->waiting ? WAITING_INTERVAL_MS : REPORT_INTERVAL_MS;
         pthread_mutex_unlock(&reporter->lock);
     }
     return NULL;
 }
 
-struct reporter *reporter_create(int socket, double last_pass_share, struct error *err)
+struct reporter *reporter_create(struct reporter_setup setup, struct error *err)
 {
     struct reporter *reporter = xcalloc(1, sizeof *reporter);
 
-    reporter->socket = socket;
-    reporter->last_pass_share = last_pass_share;
+    reporter->setup = setup;
+    pthread_cond_init(&reporter->resumed, NULL);
     drift__unit__init(&reporter->last_pass.unit);
     pthread_mutex_init(&reporter->lock, NULL);
     reporter->wake = eventfd(0, EFD_CLOEXEC);
@@ -176,7 +229,7 @@ struct reporter *reporter_create(int socket, double last_pass_share, struct erro
 
 struct run_observer reporter_observer(struct reporter *reporter)
 {
-    return (struct run_observer){reporter, on_units, on_progress, on_message};
+    return (struct run_observer){reporter, on_units, on_progress, on_message, on_waiting};
 }
 
 void reporter_destroy(struct reporter *reporter)
@@ -184,6 +237,7 @@ void reporter_destroy(struct reporter *reporter)
     eventfd_write(reporter->wake, 1);
     pthread_join(reporter->thread, NULL);
     close(reporter->wake);
+    pthread_cond_destroy(&reporter->resumed);
     pthread_mutex_destroy(&reporter->lock);
     free(reporter->unsent.items);
     free(reporter->units);

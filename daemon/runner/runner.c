@@ -1,9 +1,11 @@
 #include "runner/runner.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -21,6 +23,19 @@ static void exit_without_memory(void)
     _exit(RUNNER_EXIT_NO_MEMORY);
 }
 
+void runner_check_memory(unsigned limit_mb)
+{
+    char text[128] = "", *resident;
+    int fd = limit_mb ? open("/proc/self/statm", O_RDONLY | O_CLOEXEC) : -1;
+
+    if (fd < 0)
+        return;
+    if (read(fd, text, sizeof text - 1) > 0 && (resident = strchr(text, ' ')) &&
+        strtoull(resident, NULL, 10) * (unsigned long long)getpagesize() >> 20 >= limit_mb)
+        _exit(RUNNER_EXIT_MEMORY_LIMIT);
+    close(fd);
+}
+
 static void prepare_process(void)
 {
     /* A write past `ulimit -f` then fails like one to a full disk. */
@@ -30,25 +45,24 @@ static void prepare_process(void)
     signal(SIGHUP, SIG_IGN);
     signal(SIGINT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
+    fcntl(RUNNER_SOCKET_FD, F_SETFD, FD_CLOEXEC);
     /* The socket's closing ends the process too, but not while it is suspended. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, "drift-runner");
     alloc_on_failure(exit_without_memory);
 }
 
-static Drift__Assignment *receive_assignment(void)
+static Drift__Assignment *receive_assignment(struct frame_reader *reader)
 {
-    struct frame_reader reader = {.limit = FRAME_REPORT_MAX};
     Drift__Assignment *assignment = NULL;
     enum frame_status status = FRAME_INCOMPLETE;
     struct error ignored;
     struct str frame;
 
-    while (status == FRAME_INCOMPLETE && frame_reader_fill(&reader, RUNNER_SOCKET_FD))
-        status = frame_reader_next(&reader, &frame, &ignored);
+    while (status == FRAME_INCOMPLETE && frame_reader_fill(reader, RUNNER_SOCKET_FD))
+        status = frame_reader_next(reader, &frame, &ignored);
     if (status == FRAME_READY)
         assignment = message_unpack(&drift__assignment__descriptor, frame);
-    frame_reader_free(&reader);
     return assignment;
 }
 
@@ -82,28 +96,31 @@ static void fail(const struct job_call *call, const struct error *err)
     call->result->error = result_string(call->arena, err->text[0] ? err->text : "the job failed");
 }
 
-static void run_job(const struct job_kind *kind, const Drift__Assignment *assignment, struct job_call call)
+static void run_job(const struct job_kind *kind, const Drift__Assignment *assignment, struct frame_reader *reader,
+                    struct job_call call)
 {
+    struct parallel *pool = pool_create_elastic(assignment->most_threads, assignment->threads);
+    struct reporter_setup setup = {RUNNER_SOCKET_FD, reader, pool, kind->last_pass_share, assignment->memory_limit_mb};
     struct error err = {0};
-    struct reporter *reporter = reporter_create(RUNNER_SOCKET_FD, kind->last_pass_share, &err);
+    struct reporter *reporter = reporter_create(setup, &err);
     struct run run;
 
     if (!reporter) {
         fail(&call, &err);
+        pool_destroy(pool);
         return;
     }
-    struct parallel *pool = pool_create(MAX(assignment->threads, 1));
     run_init(&run, pool, reporter_observer(reporter), assignment->tag);
     call.run = &run;
     if (!kind->run(&call, &err))
         fail(&call, &err);
     result_collect(call.result, &run, call.arena);
     run_fini(&run);
-    pool_destroy(pool);
     reporter_destroy(reporter);
+    pool_destroy(pool);
 }
 
-static void carry_out(const Drift__Assignment *assignment, struct job_call call)
+static void carry_out(const Drift__Assignment *assignment, struct frame_reader *reader, struct job_call call)
 {
     const struct job_kind *kind = job_kind_find(call.request);
     struct error err;
@@ -119,26 +136,33 @@ static void carry_out(const Drift__Assignment *assignment, struct job_call call)
     if (assignment->clean && output && !staging_clean(output, assignment->tag, &err) && !assignment->run)
         fail(&call, &err);
     if (assignment->run)
-        run_job(kind, assignment, call);
+        run_job(kind, assignment, reader, call);
 }
 
 int runner_main(void)
 {
     Drift__Report report = DRIFT__REPORT__INIT;
     Drift__Job result = DRIFT__JOB__INIT;
+    struct frame_reader reader = {.limit = FRAME_REPORT_MAX};
     struct arena arena = {0};
 
     prepare_process();
-    Drift__Assignment *assignment = receive_assignment();
+    Drift__Assignment *assignment = receive_assignment(&reader);
     if (!assignment || !job_request_kind(assignment->request) || !assignment->request->environment) {
         fputs("driftd: " RUNNER_FLAG " is for the daemon's own use, and no job came from it\n", stderr);
         message_free(assignment);
+        frame_reader_free(&reader);
         return EXIT_FAILURE;
     }
-    carry_out(assignment, (struct job_call){.request = assignment->request, .arena = &arena, .result = &result});
+    /* Before any thread, since each has its own. A daemon that is nicer already keeps its niceness. */
+    if ((int)assignment->nice > MAX(getpriority(PRIO_PROCESS, 0), 0))
+        setpriority(PRIO_PROCESS, 0, (int)assignment->nice);
+    carry_out(assignment, &reader,
+              (struct job_call){.request = assignment->request, .arena = &arena, .result = &result});
     report.result = &result;
     bool sent = frame_send(RUNNER_SOCKET_FD, &report.base);
     arena_free(&arena);
+    frame_reader_free(&reader);
     message_free(assignment);
     return sent ? EXIT_SUCCESS : EXIT_FAILURE;
 }

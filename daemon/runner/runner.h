@@ -10,7 +10,13 @@ enum {
     RUNNER_SOCKET_FD = 3,
     /* Without memory there is no building a report, so the exit status says it. */
     RUNNER_EXIT_NO_MEMORY = 71,
+    RUNNER_EXIT_MEMORY_LIMIT = 72,
+    RUNNER_EXIT_NOT_STARTED = 73,
 };
 
 /* Returns the exit status. */
 int runner_main(void);
+
+/* Ends the process if it holds more than this, unless that is 0. Call it several times a second. An rlimit would count
+ * address space that is never touched, and sbatch would hand it on to the cluster's nodes. */
+void runner_check_memory(unsigned limit_mb);

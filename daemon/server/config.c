@@ -1,26 +1,50 @@
 #include "server/config.h"
 
+#include <errno.h>
+#include <grp.h>
 #include <ini.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "server/cores.h"
 
-enum { CONFIG_SIZE_MAX = 1 << 20 };
+enum { CONFIG_SIZE_MAX = 1 << 20, GROUP_ENTRY_MAX = 16 << 20, MANY = 100000000, SHARED_NICE = 5 };
+
+enum type { NUMBER, SWITCH, TEXT, GROUP };
+
+#define SETTING(name) #name, offsetof(struct config, name), sizeof((struct config){0}.name)
+#define LIMIT(name) #name, offsetof(struct config, limits.name), sizeof(unsigned), .type = NUMBER
 
 static const struct setting {
     const char *key;
-    size_t offset;
-    unsigned least, most, usual; /* All 0 for a path. */
+    size_t offset, size;
+    enum type type;
+    unsigned least, most, usual;
+    bool needs_restart;
 } settings[] = {
-    {"socket", offsetof(struct config, socket), 0, 0, 0},
-    {"state_dir", offsetof(struct config, state_dir), 0, 0, 0},
-    {"threads", offsetof(struct config, threads), 0, 4096, 0},
-    {"max_running_jobs", offsetof(struct config, max_running_jobs), 1, 4096, 4},
-    {"max_queued_jobs", offsetof(struct config, max_queued_jobs), 1, 1000000, 10000},
-    {"history", offsetof(struct config, history), 1, 100000000, 1000},
-    {"idle_timeout", offsetof(struct config, idle_timeout), 0, 100000000, 600},
+    {SETTING(socket), .type = TEXT, .needs_restart = true},
+    {SETTING(state_dir), .type = TEXT, .needs_restart = true},
+    {SETTING(idle_timeout), .type = NUMBER, .most = MANY, .usual = 600},
+    {SETTING(user), .type = TEXT, .needs_restart = true},
+    {SETTING(admin_group), .type = GROUP},
+    {SETTING(allowed_group), .type = GROUP},
+    {SETTING(allow_root), .type = SWITCH, .needs_restart = true},
+    {SETTING(min_uid), .type = NUMBER, .least = 1, .most = INT32_MAX, .usual = 1000, .needs_restart = true},
+    {LIMIT(threads), .most = 4096},
+    {LIMIT(threads_per_user), .most = 4096},
+    {LIMIT(max_running_jobs), .most = 4096},
+    {LIMIT(max_queued_jobs), .least = 1, .most = 1000000, .usual = 100000},
+    {LIMIT(max_queued_jobs_per_user), .least = 1, .most = 1000000, .usual = 10000},
+    {LIMIT(max_waiting_jobs_per_user), .least = 1, .most = 100000, .usual = 256},
+    {LIMIT(max_connections_per_user), .least = 1, .most = 1000000, .usual = 4096},
+    {LIMIT(max_job_memory_mb), .most = MANY, .usual = 65536},
+    {LIMIT(max_job_seconds), .most = MANY, .usual = 86400},
+    {LIMIT(nice), .most = 19},
+    {LIMIT(history), .least = 1, .most = MANY, .usual = 10000},
+    {LIMIT(history_days), .most = 100000, .usual = 90},
 };
 
 static void *member(struct config *config, const struct setting *setting)
@@ -28,46 +52,129 @@ static void *member(struct config *config, const struct setting *setting)
     return (char *)config + setting->offset;
 }
 
-void config_init(struct config *config)
+const char *config_key(size_t index)
 {
-    *config = (struct config){0};
+    return index < ARRAY_LEN(settings) ? settings[index].key : NULL;
+}
+
+void config_init(struct config *config, bool shared)
+{
+    *config = (struct config){.shared = shared};
     for (size_t i = 0; i < ARRAY_LEN(settings); i++) {
-        if (settings[i].most)
+        if (settings[i].type == NUMBER)
             *(unsigned *)member(config, &settings[i]) = settings[i].usual;
     }
+    config->limits.nice = shared ? SHARED_NICE : 0;
 }
 
 void config_fini(struct config *config)
 {
-    free(config->socket);
-    free(config->state_dir);
+    for (size_t i = 0; i < ARRAY_LEN(settings); i++) {
+        if (settings[i].type == TEXT || settings[i].type == GROUP)
+            free(*(char **)member(config, &settings[i]));
+    }
 }
 
-static bool set_value(struct config *config, const struct setting *setting, const char *value, struct error *err)
+void config_complete(struct config *config)
+{
+    if (!config->limits.threads)
+        config->limits.threads = cores_usable();
+}
+
+static bool differs(const struct setting *setting, const void *one, const void *other)
+{
+    if (setting->type != TEXT)
+        return memcmp(one, other, setting->size) != 0;
+    const char *first = *(char *const *)one, *second = *(char *const *)other;
+    return first && second ? strcmp(first, second) != 0 : first != second;
+}
+
+void config_update(struct config *config, struct config *fresh, void (*ignored)(const char *key))
+{
+    struct config old = *config;
+
+    for (const struct setting *setting = settings; setting < settings + ARRAY_LEN(settings); setting++) {
+        if (!setting->needs_restart) {
+            memcpy(member(config, setting), member(fresh, setting), setting->size);
+            memcpy(member(fresh, setting), member(&old, setting), setting->size);
+        } else if (differs(setting, member(config, setting), member(fresh, setting))) {
+            ignored(setting->key);
+        }
+    }
+}
+
+static bool set_number(unsigned *target, const struct setting *setting, const char *value, struct error *err)
 {
     uint64_t number;
 
-    if (!setting->most) {
-        char **path = member(config, setting);
-
-        if (!value[0])
-            return error_set(err, "%s needs a path", setting->key);
-        free(*path);
-        *path = xstrdup(value);
-        return true;
-    }
     if (!str_to_u64(str_from(value), &number) || number < setting->least || number > setting->most)
         return error_set(err, "%s must be a whole number from %u to %u, not '%s'", setting->key, setting->least,
                          setting->most, value);
-    *(unsigned *)member(config, setting) = (unsigned)number;
+    *target = (unsigned)number;
     return true;
+}
+
+static bool set_switch(bool *target, const struct setting *setting, const char *value, struct error *err)
+{
+    static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
+
+    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
+        if (strcasecmp(value, words[i]) == 0) {
+            *target = i % 2;
+            return true;
+        }
+    }
+    return error_set(err, "%s must be yes or no, not '%s'", setting->key, value);
+}
+
+/* An empty value brings back the default. */
+static bool set_text(char **target, const char *value)
+{
+    free(*target);
+    *target = value[0] ? xstrdup(value) : NULL;
+    return true;
+}
+
+static bool find_group(const char *name, gid_t *gid)
+{
+    struct group entry, *found = NULL;
+    uint64_t number;
+    int code = ERANGE;
+
+    /* An entry lists all the group's members. */
+    for (size_t size = 4096; code == ERANGE && size <= GROUP_ENTRY_MAX; size *= 4) {
+        char *room = xmalloc(size);
+
+        code = getgrnam_r(name, &entry, room, size, &found);
+        free(room);
+    }
+    if (!found && (!str_to_u64(str_from(name), &number) || number >= UINT32_MAX))
+        return false;
+    *gid = found ? entry.gr_gid : (gid_t)number;
+    return true;
+}
+
+static bool set_value(void *target, const struct setting *setting, const char *value, struct error *err)
+{
+    if (setting->type == SWITCH)
+        return set_switch(target, setting, value ? value : "yes", err);
+    if (!value)
+        return error_set(err, "%s needs a value", setting->key);
+    if (setting->type == NUMBER)
+        return set_number(target, setting, value, err);
+    if (setting->type == TEXT)
+        return set_text(target, value);
+    struct group_setting *group = target;
+    if (value[0] && !find_group(value, &group->gid))
+        return error_set(err, "%s: there is no group '%s'", setting->key, value);
+    return set_text(&group->name, value);
 }
 
 bool config_set(struct config *config, const char *key, const char *value, struct error *err)
 {
     for (size_t i = 0; i < ARRAY_LEN(settings); i++) {
         if (strcmp(key, settings[i].key) == 0)
-            return set_value(config, &settings[i], value, err);
+            return set_value(member(config, &settings[i]), &settings[i], value, err);
     }
     return error_set(err, "there is no setting '%s'", key);
 }

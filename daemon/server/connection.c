@@ -1,57 +1,60 @@
 #include "server/connection.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "jobs/channel.h"
 #include "jobs/log.h"
-#include "proto/places.h"
+#include "server/access.h"
 #include "server/calls.h"
 
-enum { PENDING_CALLS_MAX = 32 };
+enum { PENDING_CALLS_MAX = 32, DISMISSALS_LOGGED_PER_REVIEW = 5 };
 
-void connection_answer(struct connection *connection, uint64_t request_id, Drift__Response__AnswerCase which,
-                       ProtobufCMessage *answer)
+struct connection {
+    struct channel channel;
+    struct caller caller; /* Set up only once its identity is known. */
+    LIST_ENTRY(connection) link;
+};
+
+static struct connection *connection_of(const struct caller *caller)
 {
-    Drift__Response response = DRIFT__RESPONSE__INIT;
-
-    response.id = request_id;
-    response.answer_case = which;
-    response.done = (Drift__Empty *)answer; /* The members of the union are all pointers to messages. */
-    channel_send(&connection->channel, &response.base);
-}
-
-void connection_refuse(struct connection *connection, uint64_t request_id, Drift__ErrorCode code, const char *text)
-{
-    Drift__Error error = DRIFT__ERROR__INIT;
-
-    error.code = code;
-    error.text = message_string(text, ERROR_TEXT_MAX);
-    connection_answer(connection, request_id, DRIFT__RESPONSE__ANSWER_ERROR, &error.base);
-    free(error.text);
+    return CONTAINER_OF(caller, struct connection, caller);
 }
 
 static void dismiss(struct connection *connection, Drift__ErrorCode code, const char *reason)
 {
-    log_line("closed a connection of uid %u: %s", connection->uid, reason);
-    connection_refuse(connection, 0, code, reason);
+    struct caller *caller = &connection->caller;
+
+    if (channel_is_closed(&connection->channel))
+        return;
+    /* Anyone can cause these, as fast as they like. */
+    if (caller->server->dismissals++ < DISMISSALS_LOGGED_PER_REVIEW)
+        log_user_line(caller->identity->uid, "closed a connection: %s", reason);
+    caller_refuse(caller, 0, code, reason);
     channel_close(&connection->channel);
+}
+
+/* The copy stays open until the process ends, which is how the caller who stopped it learns that it has. */
+static void keep_open_until_exit(const struct connection *connection)
+{
+    int fd;
+
+    if (uv_fileno((const uv_handle_t *)&connection->channel.pipe, &fd) == 0)
+        fcntl(fd, F_DUPFD_CLOEXEC, 0);
 }
 
 static void on_frame(struct channel *channel, struct str frame)
 {
     struct connection *connection = CONTAINER_OF(channel, struct connection, channel);
-
-    if (connection->uid != geteuid()) {
-        dismiss(connection, DRIFT__ERROR_CODE__ERROR_CODE_DENIED,
-                "this daemon serves only the user who started it; `drift --private` starts your own");
-        return;
-    }
     Drift__Request *request = message_unpack(&drift__request__descriptor, frame);
+
     if (request)
-        calls_handle(connection, request);
+        calls_handle(&connection->caller, request);
     else
         dismiss(connection, DRIFT__ERROR_CODE__ERROR_CODE_BAD_FRAME, "a frame is not a protobuf Request");
     message_free(request);
+    if (connection->caller.pending_calls >= PENDING_CALLS_MAX)
+        channel_hold(channel, true);
 }
 
 static void on_ended(struct channel *channel, const char *problem)
@@ -63,40 +66,62 @@ static void on_ended(struct channel *channel, const char *problem)
 
 static void on_drained(struct channel *channel)
 {
-    subscriber_catch_up(&CONTAINER_OF(channel, struct connection, channel)->subscriber);
-}
-
-static void free_if_unused(struct connection *connection)
-{
-    if (!connection->closed || connection->pending_calls)
-        return;
-    subscriber_fini(&connection->subscriber);
-    free(connection);
+    caller_catch_up(&CONTAINER_OF(channel, struct connection, channel)->caller);
 }
 
 static void on_closed(struct channel *channel)
 {
     struct connection *connection = CONTAINER_OF(channel, struct connection, channel);
-    struct server *server = connection->server;
 
+    if (!connection->caller.identity) {
+        free(connection);
+        return;
+    }
     LIST_REMOVE(connection, link);
-    server->connection_count--;
-    server->last_busy_ms = uv_now(&server->loop);
-    connection->closed = true;
-    free_if_unused(connection);
+    caller_close(&connection->caller);
 }
 
-void connection_begin_call(struct connection *connection)
+static void on_send(struct caller *caller, const Drift__Response *response)
 {
-    if (++connection->pending_calls >= PENDING_CALLS_MAX)
-        channel_hold(&connection->channel, true);
+    channel_put(&connection_of(caller)->channel, &response->base);
 }
 
-void connection_end_call(struct connection *connection)
+static void on_flush(struct caller *caller)
 {
-    connection->pending_calls--;
-    if (connection->closed)
-        free_if_unused(connection);
+    channel_flush(&connection_of(caller)->channel);
+}
+
+static bool is_congested(const struct caller *caller)
+{
+    return channel_is_congested(&connection_of(caller)->channel);
+}
+
+static void on_drop(struct caller *caller, const char *reason)
+{
+    dismiss(connection_of(caller), DRIFT__ERROR_CODE__ERROR_CODE_BUSY, reason);
+}
+
+static void on_call_ended(struct caller *caller)
+{
+    channel_hold(&connection_of(caller)->channel, false);
+}
+
+static void on_released(struct caller *caller)
+{
+    free(connection_of(caller));
+}
+
+static void welcome(struct connection *connection, struct server *server, struct identity *identity)
+{
+    static const struct caller_handlers handlers = {on_send, on_flush,      is_congested,
+                                                    on_drop, on_call_ended, on_released};
+    struct error err;
+
+    caller_init(&connection->caller, server, identity, &handlers);
+    LIST_INSERT_HEAD(&server->connections, connection, link);
+    Drift__ErrorCode code = caller_admit(&connection->caller, &err);
+    if (code)
+        dismiss(connection, code, err.text);
     else
         channel_hold(&connection->channel, false);
 }
@@ -106,22 +131,56 @@ void connection_accept(struct server *server, uv_stream_t *listener)
     static const struct channel_handlers handlers = {on_frame, on_ended, on_drained, on_closed};
     struct connection *connection = xcalloc(1, sizeof *connection);
     uv_pipe_t *pipe = &connection->channel.pipe;
+    struct identity *identity = NULL;
+    struct error err;
     int fd;
 
-    connection->server = server;
     channel_init(&connection->channel, &server->loop, FRAME_REQUEST_MAX, &handlers);
-    subscriber_init(&connection->subscriber, &connection->channel);
-    LIST_INSERT_HEAD(&server->connections, connection, link);
-    server->connection_count++;
     if (uv_accept(listener, (uv_stream_t *)pipe) == 0 && uv_fileno((uv_handle_t *)pipe, &fd) == 0 &&
-        socket_peer(fd, &connection->uid))
-        channel_hold(&connection->channel, false);
+        !(identity = identity_of_peer(fd, &err)) && server->dismissals++ < DISMISSALS_LOGGED_PER_REVIEW)
+        log_line("refused a connection: %s", err.text);
+    if (identity)
+        welcome(connection, server, identity);
     else
         channel_close(&connection->channel);
+    identity_release(identity);
+}
+
+static void review(struct connection *connection)
+{
+    const struct caller *caller = &connection->caller;
+    size_t bytes = channel_buffered_bytes(&connection->channel);
+    struct error err;
+
+    if (!access_may_connect(caller->server->config, caller->identity, &err)) {
+        dismiss(connection, DRIFT__ERROR_CODE__ERROR_CODE_DENIED, err.text);
+    } else if (caller->account->buffered_bytes + bytes > USER_BUFFERED_BYTES_MAX) {
+        error_set(&err, "your connections hold more than %d bytes of unfinished requests and unread answers",
+                  USER_BUFFERED_BYTES_MAX);
+        dismiss(connection, DRIFT__ERROR_CODE__ERROR_CODE_BUSY, err.text);
+    } else {
+        caller->account->buffered_bytes += bytes;
+    }
+}
+
+void connections_review(struct server *server)
+{
+    struct connection *connection;
+
+    server->dismissals = 0;
+    LIST_FOREACH (connection, &server->connections, link)
+        connection->caller.account->buffered_bytes = 0;
+    LIST_FOREACH (connection, &server->connections, link)
+        review(connection);
 }
 
 void connections_close(struct server *server)
 {
-    for (struct connection *each = LIST_FIRST(&server->connections); each; each = LIST_NEXT(each, link))
-        channel_close(&each->channel);
+    struct connection *connection;
+
+    LIST_FOREACH (connection, &server->connections, link) {
+        if (&connection->caller == server->stopped_by)
+            keep_open_until_exit(connection);
+        channel_close(&connection->channel);
+    }
 }

@@ -63,7 +63,7 @@ bool premises_socket_is_gone(const struct premises *premises)
 
 void premises_leave(struct premises *premises)
 {
-    if (premises->socket && !premises_socket_is_gone(premises))
+    if (premises->socket && !premises->socket_is_lent && !premises_socket_is_gone(premises))
         unlink(premises->socket);
     if (premises->lock_fd >= 0)
         close(premises->lock_fd);
@@ -130,4 +130,17 @@ int premises_listen(struct premises *premises, struct error *err)
     if (fd >= 0)
         close(fd);
     return -1;
+}
+
+bool premises_adopt(struct premises *premises, int listener, struct error *err)
+{
+    struct sockaddr_un address = {0};
+    socklen_t size = sizeof address;
+
+    if (getsockname(listener, (struct sockaddr *)&address, &size) != 0)
+        return error_errno(err, "cannot tell where the inherited socket is");
+    free(premises->socket);
+    premises->socket = xasprintf("%.*s", (int)sizeof address.sun_path, address.sun_path);
+    premises->socket_is_lent = true;
+    return name_socket(premises, err);
 }

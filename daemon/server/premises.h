@@ -11,6 +11,7 @@
 struct premises {
     char *state_dir, *lock_path, *socket; /* Absolute. */
     bool socket_is_fixed;                 /* The user chose it. */
+    bool socket_is_lent;                  /* By systemd, who removes it. */
     int lock_fd;
     struct stat lock_status, socket_status;
 };
@@ -24,6 +25,8 @@ void premises_leave(struct premises *premises);
 /* Returns a listening socket, and names it in the lock file; -1 on failure. It may change premises->socket: one that
  * went with $XDG_RUNTIME_DIR at a logout is bound again in a temporary folder. */
 int premises_listen(struct premises *premises, struct error *err);
+/* In its place, for a socket that is listening already. */
+bool premises_adopt(struct premises *premises, int listener, struct error *err);
 
 bool premises_state_is_gone(const struct premises *premises);
 bool premises_socket_is_gone(const struct premises *premises);

@@ -7,9 +7,9 @@
 #include "base/clock.h"
 #include "jobs/log.h"
 #include "server/connection.h"
-#include "server/cores.h"
+#include "server/systemd.h"
 
-enum { HOUSEKEEPING_MS = 500 };
+enum { HOUSEKEEPING_MS = 500, EXPIRY_MS = 3600 * 1000 };
 
 static void on_connection(uv_stream_t *listener, int status)
 {
@@ -57,7 +57,8 @@ static void inspect(uv_work_t *work)
 
     server->inspection.new_socket = -1;
     server->inspection.state_is_gone = premises_state_is_gone(server->premises);
-    if (!server->inspection.state_is_gone && premises_socket_is_gone(server->premises))
+    if (!server->inspection.state_is_gone && !server->config->shared && !server->premises->socket_is_lent &&
+        premises_socket_is_gone(server->premises))
         server->inspection.new_socket = premises_listen(server->premises, &ignored);
 }
 
@@ -84,61 +85,121 @@ static void keep_house(uv_timer_t *timer)
 
     if (server->connection_count || !queue_is_idle(&server->queue))
         server->last_busy_ms = now;
-    if (server->on_demand && timeout_ms && now - server->last_busy_ms >= timeout_ms) {
+    if (server->invocation->on_demand && timeout_ms && now - server->last_busy_ms >= timeout_ms) {
         server_stop(server, "it is idle");
         return;
     }
-    queue_retry_saves(&server->queue);
+    systemd_pet_watchdog();
+    queue_keep_house(&server->queue);
+    connections_review(server);
+    if (now >= server->next_expiry_ms) {
+        server->next_expiry_ms = now + EXPIRY_MS;
+        store_expire(server->store);
+    }
     if (!server->inspection.active) {
         server->inspection.active = true;
         uv_queue_work(&server->loop, &server->inspection.work, inspect, on_inspected);
     }
 }
 
-static void on_signal(uv_signal_t *handle, int number)
+static void read_config(uv_work_t *work)
 {
-    server_stop(handle->data, strsignal(number));
+    struct server *server = work->data;
+
+    server->reload.ok = invocation_configure(server->invocation, &server->reload.config, &server->reload.err);
 }
 
-static void start_handles(struct server *server)
+static void on_key_ignored(const char *key)
 {
-    static const int stop_signals[STOP_SIGNAL_COUNT] = {SIGTERM, SIGINT, SIGHUP};
+    log_line("a change of %s takes effect only at the next start", key);
+}
 
-    for (size_t i = 0; i < STOP_SIGNAL_COUNT; i++) {
+static void reload(struct server *server);
+
+static void on_config_read(uv_work_t *work, int status)
+{
+    struct server *server = work->data;
+
+    (void)status;
+    server->reload.active = false;
+    if (server->reload.ok) {
+        config_update(server->config, &server->reload.config, on_key_ignored);
+        server->next_expiry_ms = 0;
+        queue_schedule(&server->queue);
+        log_line("reloaded the configuration");
+    } else {
+        log_line("kept the old configuration: %s", server->reload.err.text);
+    }
+    config_fini(&server->reload.config);
+    if (!server->stopping)
+        systemd_notify("READY=1");
+    if (server->reload.again)
+        reload(server);
+}
+
+static void reload(struct server *server)
+{
+    server->reload.again = server->reload.active;
+    if (server->reload.active || server->stopping)
+        return;
+    server->reload.active = true;
+    systemd_notify("RELOADING=1");
+    uv_queue_work(&server->loop, &server->reload.work, read_config, on_config_read);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    if (number == SIGHUP)
+        reload(handle->data);
+    else
+        server_stop(handle->data, strsignal(number));
+}
+
+static void on_spawner_lost(struct launcher *launcher)
+{
+    struct server *server = CONTAINER_OF(launcher, struct server, launcher);
+
+    server->failed = true;
+    server_stop(server, "its spawner has died");
+}
+
+static void start_handles(struct server *server, int spawner)
+{
+    static const int numbers[SIGNAL_COUNT] = {SIGTERM, SIGINT, SIGHUP};
+
+    launcher_init(&server->launcher, &server->loop, spawner, on_spawner_lost);
+    dispatcher_init(&server->dispatcher, &server->loop);
+    for (size_t i = 0; i < SIGNAL_COUNT; i++) {
         uv_signal_init(&server->loop, &server->signals[i]);
         server->signals[i].data = server;
-        uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
+        uv_signal_start(&server->signals[i], on_signal, numbers[i]);
         uv_unref((uv_handle_t *)&server->signals[i]);
     }
     uv_timer_init(&server->loop, &server->housekeeping);
-    server->housekeeping.data = server->inspection.work.data = server;
+    server->housekeeping.data = server->inspection.work.data = server->reload.work.data = server;
     uv_timer_start(&server->housekeeping, keep_house, HOUSEKEEPING_MS, HOUSEKEEPING_MS);
     server->last_busy_ms = uv_now(&server->loop);
 }
 
-static bool open_for_business(struct server *server, struct error *err)
+static bool open_for_business(struct server *server, int listener, struct error *err)
 {
-    const struct config *config = server->config;
-    struct queue_limits limits = {
-        .threads = config->threads ? config->threads : cores_usable(),
-        .running_jobs = config->max_running_jobs,
-        .queued_jobs = config->max_queued_jobs,
-    };
+    const struct limits *limits = &server->config->limits;
     char *path = xasprintf("%s/jobs.db", server->premises->state_dir);
 
-    server->store = store_open(&server->loop, path, config->history, err);
+    server->store = store_open(&server->loop, path, limits, err);
     free(path);
-    int fd = server->store ? premises_listen(server->premises, err) : -1;
-    return fd >= 0 && adopt_socket(server, fd, err) &&
-           queue_init(&server->queue, &server->loop, server->store, limits, err);
+    if (server->store && listener < 0)
+        listener = premises_listen(server->premises, err);
+    return server->store && listener >= 0 && adopt_socket(server, listener, err) &&
+           queue_init(&server->queue, &server->launcher, server->store, limits, err);
 }
 
-bool server_start(struct server *server, const struct config *config, struct premises *premises, bool on_demand,
-                  struct error *err)
+bool server_start(struct server *server, const struct invocation *invocation, struct config *config,
+                  struct premises *premises, struct service service, struct error *err)
 {
     struct stat program;
 
-    *server = (struct server){.config = config, .premises = premises, .on_demand = on_demand};
+    *server = (struct server){.invocation = invocation, .config = config, .premises = premises};
     server->started_ms = clock_ms(CLOCK_REALTIME);
     if (stat("/proc/self/exe", &program) == 0)
         server->built_ms = timespec_ms(program.st_mtim);
@@ -146,9 +207,11 @@ bool server_start(struct server *server, const struct config *config, struct pre
     if (code != 0)
         return error_set(err, "cannot start the event loop: %s", uv_strerror(code));
     server->loop.data = server;
-    start_handles(server);
-    if (open_for_business(server, err))
+    start_handles(server, service.spawner);
+    if (open_for_business(server, service.listener, err)) {
+        systemd_notify("READY=1");
         return true;
+    }
     server_stop(server, NULL);
     return false;
 }
@@ -160,6 +223,7 @@ void server_stop(struct server *server, const char *reason)
     server->stopping = true;
     if (reason)
         log_line("stopping: %s", reason);
+    systemd_notify("STOPPING=1");
     close_listener(server);
     uv_close((uv_handle_t *)&server->housekeeping, NULL);
     connections_close(server);
@@ -172,8 +236,10 @@ void server_run(struct server *server)
         return;
     uv_run(&server->loop, UV_RUN_DEFAULT);
     /* Closed last, so that a second signal does not cut the clean-up short. */
-    for (size_t i = 0; i < STOP_SIGNAL_COUNT; i++)
+    for (size_t i = 0; i < SIGNAL_COUNT; i++)
         uv_close((uv_handle_t *)&server->signals[i], NULL);
+    launcher_close(&server->launcher);
+    dispatcher_close(&server->dispatcher);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
     queue_fini(&server->queue);

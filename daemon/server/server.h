@@ -1,41 +1,55 @@
 /* server.h - the daemon: one libuv loop that listens, and keeps house twice a second. Loop thread only. */
 #pragma once
 
+#include "jobs/events.h"
 #include "jobs/queue.h"
-#include "server/config.h"
-#include "server/premises.h"
+#include "server/invocation.h"
+#include "server/service.h"
 
-enum { STOP_SIGNAL_COUNT = 3 };
+enum { SIGNAL_COUNT = 3 };
 
 struct server {
     uv_loop_t loop;
-    const struct config *config;
-    bool on_demand, stopping;
+    const struct invocation *invocation;
+    struct config *config; /* A reload changes it in place, and frees the texts that it replaces. */
+    bool stopping, failed;
+    const struct caller *stopped_by;
     int64_t started_ms, built_ms;
     struct store *store;
+    struct launcher launcher;
     struct queue queue;
+    struct dispatcher dispatcher;
 
     uv_pipe_t *listener;
     char *socket; /* The loop's own copy of the listener's path. */
     LIST_HEAD(, connection) connections;
-    unsigned connection_count;
-    uint64_t last_busy_ms; /* By the loop's clock. */
-    uv_signal_t signals[STOP_SIGNAL_COUNT];
+    LIST_HEAD(, caller) followers;         /* Those subscribed to all their jobs. */
+    unsigned connection_count;             /* Callers of every front end. */
+    unsigned dismissals;                   /* Since the last review of connections. */
+    uint64_t last_busy_ms, next_expiry_ms; /* By the loop's clock. */
+    uv_signal_t signals[SIGNAL_COUNT];
     uv_timer_t housekeeping;
 
-    /* While `active`, the inspection and the premises belong to its thread. */
+    /* While one of these two is `active`, what it reads and fills belongs to its thread. */
     struct premises *premises;
     struct {
         uv_work_t work;
         bool active, state_is_gone;
         int new_socket;
     } inspection;
+    struct {
+        uv_work_t work;
+        bool active, again, ok;
+        struct config config;
+        struct error err;
+    } reload;
 };
 
-/* Opens the store, listens, and takes up unfinished jobs. A daemon that is `on_demand` leaves when it is idle. Call
- * server_run after a failure too, to release what was set up. */
-bool server_start(struct server *server, const struct config *config, struct premises *premises, bool on_demand,
-                  struct error *err);
+/* Opens the store, listens unless the service has a listener, and takes up unfinished jobs. A daemon that was started
+ * on demand leaves when it is idle. Call server_run after a failure too, to release what was set up. */
+bool server_start(struct server *server, const struct invocation *invocation, struct config *config,
+                  struct premises *premises, struct service service, struct error *err);
 /* Serves until it is stopped, and releases everything. */
 void server_run(struct server *server);
+/* `reason` is logged, unless it is NULL. */
 void server_stop(struct server *server, const char *reason);

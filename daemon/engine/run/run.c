@@ -52,3 +52,15 @@ void run_message(struct run *run, enum message_level level, const char *format, 
     run->observer.message(run->observer.context, level, text);
     free(text);
 }
+
+void run_wait(struct run *run)
+{
+    if (run->observer.waiting)
+        run->observer.waiting(run->observer.context, true);
+}
+
+void run_resume(struct run *run)
+{
+    if (run->observer.waiting)
+        run->observer.waiting(run->observer.context, false);
+}

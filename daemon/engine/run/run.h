@@ -26,6 +26,7 @@ struct run_observer {
     void (*units)(void *context, const struct unit_id *units, size_t count);
     void (*progress)(void *context, size_t unit, const char *stage, double fraction);
     void (*message)(void *context, enum message_level level, const char *text);
+    void (*waiting)(void *context, bool waiting);
 };
 
 /* In place of a unit's index: the pass over all ranks that ends some jobs (links, indexes). */
@@ -52,3 +53,9 @@ void run_declare_units(struct run *run, const struct unit_id *units, size_t coun
 void run_progress(struct run *run, size_t unit, const char *stage, double fraction);
 void run_message(struct run *run, enum message_level level, const char *format, ...) PRINTF_LIKE(3, 4);
 #define run_warn(run, ...) run_message(run, MESSAGE_WARNING, __VA_ARGS__)
+
+/* For a job that has nothing to do for a long while. Between the two it has no threads but its own, and no share of the
+ * daemon's budget; progress and messages still work. run_resume returns once it has a share again. Call them on the
+ * job's own thread, outside any parallel loop. Repeating either does nothing. */
+void run_wait(struct run *run);
+void run_resume(struct run *run);

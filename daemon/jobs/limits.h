@@ -1,0 +1,10 @@
+/* limits.h - the settings that bound jobs and users. conf/driftd.conf explains each, and what 0 means. */
+#pragma once
+
+struct limits {
+    unsigned threads, threads_per_user;
+    unsigned max_running_jobs, max_queued_jobs;
+    unsigned max_queued_jobs_per_user, max_waiting_jobs_per_user, max_connections_per_user;
+    unsigned max_job_memory_mb, max_job_seconds, nice;
+    unsigned history, history_days;
+};
