@@ -245,6 +245,14 @@ def test_runs_whose_orders_conflict_are_an_error(module_drift, command):
     assert "the other way round" in error
 
 
+def test_the_rows_that_one_line_joins_have_a_limit(module_drift, command):
+    target = modules(TRAINING, *(f"block{number}.a" for number in range(257)))
+
+    error = module_drift(*command(target, modules(INFERENCE, "a"), "statistics"), *FSDP, status=1).stderr
+
+    assert "257 rows would be joined" in error
+
+
 @pytest.mark.parametrize("flags", [["-m", "atb"], ["-m", "torchair"], ["--rank", "0"], ["--step", "0"]], ids=" ".join)
 def test_what_drift_lacks_is_refused_by_name(module_drift, command, flags):
     error = module_drift(*command({}, {}), *flags, status=2).stderr

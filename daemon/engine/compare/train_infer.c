@@ -7,6 +7,8 @@
 
 enum { TARGET, GOLDEN, SIDES };
 
+enum { JOINED_ROWS_MAX = 256 }; /* Each line that shows them repeats all their names, and opens all their files. */
+
 /* The rows of one key. Those of the side that splits its projections are joined, if the other side has any. */
 struct group {
     const struct row **split;
@@ -64,7 +66,7 @@ static struct entry *add_entry(struct matching *matching, int side, const struct
     return entry;
 }
 
-static void make_entries(struct matching *matching)
+static bool make_entries(struct matching *matching, struct error *err)
 {
     const struct rows *split = matching->sides[matching->split], *fused = matching->sides[matching->fused];
 
@@ -74,6 +76,9 @@ static void make_entries(struct matching *matching)
         struct group *group = group_of(matching, &fused->items[i]);
         if (!group->split)
             continue;
+        if (group->split_count > JOINED_ROWS_MAX)
+            return error_set(err, "%s: %zu rows would be joined to meet %.*s, and the limit is %d", split->dump->path,
+                             group->split_count, STR_ARG(fused->items[i].name), JOINED_ROWS_MAX);
         if (!group->has_fused)
             group->joined = rows_join(matching->arena, group->split, group->split_count, matching->name_separator);
         group->has_fused = true;
@@ -83,6 +88,7 @@ static void make_entries(struct matching *matching)
     for (size_t i = 0; i < split->count; i++)
         if (!group_of(matching, &split->items[i])->has_fused)
             add_entry(matching, matching->split, &split->items[i]);
+    return true;
 }
 
 /* By position on the side that `context` points to. Lines that share a row there are both matched. */
@@ -122,7 +128,9 @@ static const struct entry **merge_orders(const struct matching *matching, struct
         } else if (!*target || !(*golden)->first[TARGET]) {
             lines[i] = *golden++;
         } else {
-            error_set(err, "%s has %.*s before %.*s, but %s has their matches the other way round",
+            error_set(err,
+                      "%s has %.*s before %.*s, but %s has their matches the other way round; --consistent_check needs "
+                      "two dumps of one model at level L0",
                       matching->sides[TARGET]->dump->path, STR_ARG((*target)->first[TARGET]->name),
                       STR_ARG((*golden)->first[TARGET]->name), matching->sides[GOLDEN]->dump->path);
             return NULL;
@@ -170,8 +178,7 @@ bool train_infer_match(struct pairing *pairing, struct error *err)
     rows_key_training(pairing->arena, backend, &pairing->target);
     rows_key_inference(pairing->arena, backend, &pairing->golden);
     fill_groups(&matching);
-    make_entries(&matching);
-    const struct entry **lines = merge_orders(&matching, err);
+    const struct entry **lines = make_entries(&matching, err) ? merge_orders(&matching, err) : NULL;
     if (lines)
         replace_rows(pairing, lines, matching.count);
     return lines != NULL;
