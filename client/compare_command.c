@@ -13,7 +13,7 @@ static const struct flag flags[] = {
     {"-am", "--api_mapping", "FILE", "match MindSpore APIs with PyTorch's", "api_mapping", .value_is_optional = true},
     {"-lm", "--layer_mapping", "FILE", "match models whose layers are named differently", "layer_mapping",
      .value_is_optional = true},
-    {"-da", "--diff_analyze", .help = "also find the first call that differs, across ranks", "diff_analyze"},
+    {"-da", "--diff_analyze", .help = "find the first call that differs, across ranks; writes JSON", "diff_analyze"},
     {"-tensor_log", "--is_print_compare_log", .help = "print the metrics of each tensor", "tensor_log"},
     {NULL, "--consistent_check", .help = "match a training run with an inference run of one model", "consistent_check"},
     {NULL, "--backend", "fsdp|megatron", "the training framework, for --consistent_check", .field = "backend"},

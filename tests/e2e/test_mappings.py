@@ -1,5 +1,6 @@
 """-dm, -cm, -am and -lm: which golden row each target row meets, and what is said about their files."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -182,6 +183,17 @@ def test_a_pipeline_stage_counts_its_layers_from_zero(compare):
         return calls(*(f"Module.t.layers.{n}.L.forward.0" for n in numbers), "Module.t.ParallelTransformer.forward.0")
 
     assert compare(side(stage(4, 5)), side(stage(0, 1)), "-lm").goldens == list(stage(0, 1))
+
+
+def test_a_flat_stack_file_puts_a_call_under_the_framework_function_that_made_it(module_drift, command, tmp_path):
+    target, golden = calls("Torch.add.0.forward", "Torch.add.1.forward"), calls("Torch.add.5.forward")
+    words = command(side(target), side(golden), "-lm")
+    wrapper, user = frame(source="return Template(x)", file="/opt/msprobe/wrap.py"), frame()
+    inside = frame(file="/venv/site-packages/torch/nn/functional.py", function="normalize")
+    stacks = {"Torch.add.0.forward": [wrapper, inside, user], "Torch.add.1.forward": [wrapper, user]}
+    (tmp_path / "target" / "rank0" / "stack.json").write_text(json.dumps(stacks))
+
+    assert Result(module_drift.json(*words)).goldens == ["N/A", "Torch.add.5.forward"]
 
 
 def test_a_rule_may_lead_out_of_the_goldens_tree(compare):

@@ -19,8 +19,8 @@ def padding(count):
     return {f"Torch.relu.{number}.forward": compute() for number in range(count)}
 
 
-def p2p(op, peer, value):
-    return {"class_type": "torch.distributed.P2POp", "tensor": value, "op": op, "peer": peer, "tag": 0}
+def p2p(op, peer, value, package="torch"):
+    return {"class_type": f"{package}.distributed.P2POp", "tensor": value, "op": op, "peer": peer, "tag": 0}
 
 
 def transfer(way, sender, receiver, value):
@@ -34,8 +34,9 @@ def transfer(way, sender, receiver, value):
         return tuple(
             {"Distributed.broadcast.0.forward": forward([before, scalar(sender)], [value])} for before in (value, GOOD)
         )
+    name, package = "Distributed.batch_isend_irecv.0.forward", "torch" if way == "batch" else "mindspore.mint"
     return tuple(
-        {"Distributed.batch_isend_irecv.0.forward": forward([[p2p(op, peer, before)]], [[p2p(op, peer, value)]])}
+        {name: forward([[p2p(op, peer, before, package)]], [[p2p(op, peer, value, package)]])}
         for op, peer, before in (("isend", receiver, value), ("irecv", sender, GOOD))
     )
 
@@ -137,7 +138,7 @@ def test_garbage_and_random_seeds_do_not_count(first_diff):
 
 
 @pytest.mark.parametrize("sender", [0, 1])
-@pytest.mark.parametrize("way", ["send", "broadcast", "batch"])
+@pytest.mark.parametrize("way", ["send", "broadcast", "batch", "mindspore-batch"])
 def test_the_sender_is_blamed_before_its_receiver(first_diff, overflow, way, sender):
     culprit = {f"rank_{sender}": "Torch.mm.0.forward"}
 
