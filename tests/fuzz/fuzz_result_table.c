@@ -13,6 +13,7 @@ static void read_result(const char *path, bool is_xlsx)
     struct error err;
     struct run run;
 
+    config.api_finder = needles_create(&arena, &api, 1);
     run_init(&run, NULL, (struct run_observer){0}, "fuzz");
     rank_result_read(&result, &arena, &config, (struct rank_files){&file, 1}, &run, 0, &err);
     rank_result_fini(&result);
