@@ -60,7 +60,7 @@ static void describe_flags(struct buffer *help, const struct flag *table)
             continue;
         buffer_printf(help, "  %s%s%s", flag->brief ? flag->brief : "", flag->brief ? ", " : "", flag->name);
         if (flag->value)
-            buffer_printf(help, flag->value_is_optional ? " [%s]" : " %s", flag->value);
+            buffer_printf(help, flag->value_is_optional ? " [%s]" : flag->takes_list ? " %s..." : " %s", flag->value);
         if (help->len - start + 2 > FLAG_COLUMNS) {
             buffer_add_char(help, '\n');
             start = help->len;

@@ -86,6 +86,17 @@ static bool is_a_choice(const char *value, const char *choices)
     return false;
 }
 
+static void forget_flag(struct arguments *arguments, const struct flag *flag)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < arguments->flags.count; i++) {
+        if (arguments->flags.items[i].flag != flag)
+            arguments->flags.items[kept++] = arguments->flags.items[i];
+    }
+    arguments->flags.count = kept;
+}
+
 static bool take_value(struct parser *parser, struct match match, struct error *err)
 {
     const struct flag *flag = match.flag;
@@ -97,7 +108,11 @@ static bool take_value(struct parser *parser, struct match match, struct error *
         return error_set(err, "%s needs a value (%s)", flag->name, flag->value);
     if (value && strchr(flag->value, '|') && !is_a_choice(value, flag->value))
         return error_set(err, "%s must be one of %s, not '%s'", flag->name, flag->value, value);
+    if (flag->takes_list)
+        forget_flag(parser->arguments, flag);
     VECTOR_PUSH(parser->arguments->flags, (struct given_flag){flag, value ? value : ""});
+    while (flag->takes_list && !match.attached && *parser->next && !looks_like_flag(*parser->next))
+        VECTOR_PUSH(parser->arguments->flags, (struct given_flag){flag, *parser->next++});
     return true;
 }
 

@@ -1,6 +1,5 @@
 #include "client/job_command.h"
-
-#define NO_MERGING "(merging parallel layouts) " NOT_YET
+#include "client/layout_flags.h"
 
 static const struct flag flags[] = {
     {"-tp", "--target_path", "DIR", "the run under test: a folder of a rank, of ranks or of steps", "target_path",
@@ -13,12 +12,9 @@ static const struct flag flags[] = {
     {"-oc", "--overflow_check", .help = "mark NaN, infinity and sudden growth", "overflow_check"},
     {"-tensor_log", "--is_print_compare_log", .help = "print the metrics of each tensor", "tensor_log"},
     {"-progress_log", "--is_print_progress_log", .help = "print progress as msprobe's viewer reads it"},
-    {NULL, "--rank_size", .refusal = NO_MERGING},
-    {NULL, "--tp", .refusal = NO_MERGING},
-    {NULL, "--pp", .refusal = NO_MERGING},
-    {NULL, "--vpp", .refusal = NO_MERGING},
-    {NULL, "--order", .refusal = NO_MERGING},
-    {NULL, "--file_type", .refusal = NOT_YET},
+    LAYOUT_FLAGS,
+    {NULL, "--complete", .help = "lose no op and hide no NaN in a merge; take Float32 for torch.float32", "complete"},
+    {NULL, "--file_type", "db|json", "json writes a merged run as a dump", .field = "file_type"},
     {0},
 };
 
@@ -27,7 +23,8 @@ const struct command graph_visualize_command = {
     .synopsis = "-tp DIR [-gp DIR] -o DIR [FLAGS]",
     .purpose = "Build or compare the models' graphs, and write a .vis.db file",
     .examples = "  drift graph_visualize -tp npu_dump -gp gpu_dump -o out\n"
-                "  drift graph_visualize -tp npu_dump/step3 -o out -oc\n",
+                "  drift graph_visualize -tp npu_dump/step3 -o out -oc\n"
+                "  drift graph_visualize -tp tp4_pp2 -gp single -o out --rank_size 8 1 --tp 4 1 --pp 2 1 --complete\n",
     .flags = flags,
     .shared_flags = job_flags,
     .run = job_command_run,

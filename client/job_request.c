@@ -82,11 +82,28 @@ static size_t read_value(const ProtobufCFieldDescriptor *field, const char *text
     }
 }
 
+/* For "a.b", `message` becomes its member `a`, which is made if need be. */
+static const ProtobufCFieldDescriptor *find_field(ProtobufCMessage **message, const char *path, struct arena *arena)
+{
+    const char *dot = strchr(path, '.');
+    const char *name = dot ? arena_str(arena, (struct str){path, (size_t)(dot - path)}).data : path;
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field_by_name((*message)->descriptor, name);
+
+    if (!dot)
+        return field;
+    const ProtobufCMessageDescriptor *type = field->descriptor;
+    ProtobufCMessage **inner = (ProtobufCMessage **)((char *)*message + field->offset);
+    if (!*inner)
+        protobuf_c_message_init(type, *inner = arena_alloc(arena, type->sizeof_message));
+    *message = *inner;
+    return protobuf_c_message_descriptor_get_field_by_name(type, dot + 1);
+}
+
 static bool set_field(ProtobufCMessage *message, const struct flag *flag, const char *text, size_t most_values,
                       struct arena *arena, struct error *err)
 {
-    const ProtobufCFieldDescriptor *field =
-        protobuf_c_message_descriptor_get_field_by_name(message->descriptor, flag->field);
+    const ProtobufCFieldDescriptor *field = find_field(&message, flag->field, arena);
     void *member = (char *)message + field->offset, *quantifier = (char *)message + field->quantifier_offset;
     union value value;
     size_t size = read_value(field, text, &value, arena);

@@ -302,6 +302,7 @@ static int order_files(const void *first, const void *second)
 static bool choose_names(struct staging *staging, size_t count)
 {
     char seconds[32], nanoseconds[48];
+    const char *const stamps[] = {[STAMP_SECONDS] = seconds, [STAMP_NANOSECONDS] = nanoseconds, [STAMP_NONE] = ""};
     struct tm local;
     struct stat status;
 
@@ -310,9 +311,8 @@ static bool choose_names(struct staging *staging, size_t count)
     for (size_t i = 0; i < count; i++) {
         struct staged_file *file = staging->files.items[i];
         free(file->published);
-        file->published = xasprintf("%s/%s%s%s", staging->output, file->prefix,
-                                    file->stamp == STAMP_SECONDS ? seconds : nanoseconds, file->suffix);
-        if (lstat(file->published, &status) == 0)
+        file->published = xasprintf("%s/%s%s%s", staging->output, file->prefix, stamps[file->stamp], file->suffix);
+        if (file->stamp != STAMP_NONE && lstat(file->published, &status) == 0)
             return false;
     }
     return true;
@@ -413,7 +413,7 @@ static bool name_files(struct staging *staging, size_t count, const char *manife
             return false;
         if (move_files(staging, count, err))
             return true;
-        if (err->errno_value != EEXIST)
+        if (err->errno_value != EEXIST || staging->files.items[0]->stamp == STAMP_NONE)
             return false;
     }
     return error_set(err, "%s has no free name for the result", staging->output);

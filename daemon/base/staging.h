@@ -27,6 +27,7 @@ const char *staging_folder(const struct staging *staging);
 enum stamp {
     STAMP_SECONDS,     /* Local time, YYYYmmddHHMMSS. */
     STAMP_NANOSECONDS, /* Since the epoch. */
+    STAMP_NONE,        /* The publication fails if the name is taken. */
 };
 
 /* A new empty file that will be named <output>/<prefix><timestamp><suffix>. The prefix may start

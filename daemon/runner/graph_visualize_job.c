@@ -1,5 +1,6 @@
 #include "engine/graph/visualize.h"
 #include "runner/kinds.h"
+#include "runner/layout_flags.h"
 
 static ProtobufCBinaryData output(const Drift__JobRequest *request)
 {
@@ -17,6 +18,9 @@ static bool run(const struct job_call *call, struct error *err)
         .fuzzy_match = request->fuzzy_match,
         .overflow_check = request->overflow_check,
         .tensor_log = request->tensor_log,
+        .layouts = job_layout_flags(request->layouts),
+        .complete = request->complete,
+        .writes_dumps = request->file_type == DRIFT__FILE_TYPE__FILE_TYPE_JSON,
     };
 
     return job_require(options.target, "target_path", err) && job_require(options.output, "output_path", err) &&

@@ -110,23 +110,16 @@ static void add_value(struct flattener *flattener, const struct path *path, cons
 
 static void walk(struct flattener *flattener, struct path *path, const struct pyval *json)
 {
-    if (json->kind == PY_NONE) {
-        add_value(flattener, path, NULL, NULL);
+    const struct pyval *fields;
+
+    if (json_is_leaf(json, &fields)) {
+        add_value(flattener, path, fields, json->kind == PY_DICT && fields != json ? json : NULL);
     } else if (json->kind == PY_LIST) {
         for (uint32_t i = 0; i < json->count; i++)
             walk(flattener, item_path(flattener, path, i), &json->items[i]);
     } else if (json->kind == PY_DICT) {
-        const struct pyval *type = pyval_get(json, STR("type"));
-
-        if (type && type->kind == PY_STR) {
-            add_value(flattener, path, json, NULL);
-        } else if (str_equal(pyval_str(pyval_get(json, STR("class_type"))), STR("torch.distributed.P2POp"))) {
-            const struct pyval *tensor = pyval_get(json, STR("tensor"));
-            add_value(flattener, path, tensor && tensor->kind == PY_DICT ? tensor : NULL, json);
-        } else {
-            for (uint32_t i = 0; i < json->count; i++)
-                walk(flattener, member_path(flattener, path, i, json->members[i].key), &json->members[i].value);
-        }
+        for (uint32_t i = 0; i < json->count; i++)
+            walk(flattener, member_path(flattener, path, i, json->members[i].key), &json->members[i].value);
     }
 }
 

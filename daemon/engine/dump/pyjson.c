@@ -250,6 +250,10 @@ uint64_t pyjson_offset(const struct pyjson *reader)
 
 void pyjson_seek(struct pyjson *reader, uint64_t offset)
 {
+    if (offset >= reader->window_offset && offset - reader->window_offset < reader->window.len) {
+        reader->at = (size_t)(offset - reader->window_offset);
+        return;
+    }
     reader->window_offset = offset;
     reader->window.len = reader->at = 0;
     reader->holds_end = false;

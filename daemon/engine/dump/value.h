@@ -82,6 +82,23 @@ struct value {
     struct str data_name;           /* Empty if nothing was saved. Not checked: it may hold "/" or NUL. */
 };
 
+/* Whether a part of an op's JSON gives one value. `fields` becomes that value's object: the part itself,
+ * a P2POp's tensor, or NULL for null. */
+static inline bool json_is_leaf(const struct pyval *json, const struct pyval **fields)
+{
+    *fields = NULL;
+    if (json->kind != PY_DICT)
+        return json->kind == PY_NONE;
+    const struct pyval *type = pyval_get(json, STR("type"));
+    if (type && type->kind == PY_STR) {
+        *fields = json;
+        return true;
+    }
+    const struct pyval *tensor = pyval_get(json, STR("tensor"));
+    *fields = tensor && tensor->kind == PY_DICT ? tensor : NULL;
+    return str_equal(pyval_str(pyval_get(json, STR("class_type"))), STR("torch.distributed.P2POp"));
+}
+
 static inline struct str value_checksum(const struct value *value)
 {
     return value->md5.len ? value->md5 : value->form->checksum;

@@ -12,6 +12,7 @@ enum { OMISSIONS_SHOWN = 3 };
 struct builder {
     struct graph *graph;
     const struct construct *construct;
+    bool is_final;      /* It names the root, as only that of a merged graph does, and so needs no repair. */
     struct buffer room; /* For a name that is only looked up. */
 };
 
@@ -127,7 +128,7 @@ static void add_listed_calls(struct builder *builder)
 
     for (size_t i = 0; i < builder->construct->count; i++) {
         const struct construct_entry *entry = &builder->construct->entries[i];
-        struct str parent_name = repaired_parent(builder, entry);
+        struct str parent_name = builder->is_final ? entry->parent : repaired_parent(builder, entry);
         struct node *parent = parent_name.len ? find_or_create(builder, parent_name) : root;
         struct node *node = find_or_create(builder, entry->name);
 
@@ -136,7 +137,7 @@ static void add_listed_calls(struct builder *builder)
     }
 }
 
-/* A dump of merged ranks lists collections of its own, whose numbers are passed over. */
+/* Numbers that a listed call has taken are passed over. */
 static struct node *create_collection(struct graph *graph, size_t *number)
 {
     for (;;) {
@@ -244,18 +245,23 @@ static bool load_source(struct arena *arena, const char *folder, const struct re
     return source->stacks != NULL;
 }
 
-struct graph *graph_load(struct arena *arena, const char *folder, const struct read_progress *progress,
+struct graph *graph_load(struct arena *arena, const char *folder, int64_t rank, const struct read_progress *progress,
                          struct error *err)
 {
     struct graph_source *source = ARENA_NEW(arena, struct graph_source);
 
     if (!load_source(arena, folder, progress, source, err))
         return NULL;
-    struct builder builder = {.graph = graph_create(arena, source), .construct = source->construct};
+    source->rank = rank;
+    const struct construct *construct = source->construct;
+    struct builder builder = {.graph = graph_create(arena, source), .construct = construct};
+    builder.is_final = str_equal(construct->entries[construct->count - 1].parent, builder.graph->root->name);
     add_listed_calls(&builder);
     buffer_free(&builder.room);
-    graph_nest_recomputed(builder.graph);
-    collect_apis(builder.graph);
+    if (!builder.is_final) {
+        graph_nest_recomputed(builder.graph);
+        collect_apis(builder.graph);
+    }
     add_gradients(builder.graph);
     graph_arrange(builder.graph);
     return builder.graph;

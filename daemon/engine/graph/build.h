@@ -7,7 +7,7 @@
 bool graph_check_folder(const char *folder, struct error *err);
 
 /* Returns an arranged graph, or NULL if a file is bad. `progress` may be NULL. */
-struct graph *graph_load(struct arena *arena, const char *folder, const struct read_progress *progress,
+struct graph *graph_load(struct arena *arena, const char *folder, int64_t rank, const struct read_progress *progress,
                          struct error *err);
 
 /* A sentence about the calls that are in the files but not in the tree, on the heap. NULL if none are. */

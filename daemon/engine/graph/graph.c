@@ -1,5 +1,19 @@
 #include "engine/graph/graph.h"
 
+#include <stdlib.h>
+
+#include "base/utf8.h"
+
+void source_add_data_dir(struct buffer *out, const struct graph_source *source)
+{
+    if (source->dump->data_dir != DATA_DIR_SET)
+        return;
+    char *absolute = realpath(source->dump->folder, NULL);
+    utf8_repair(out, str_from(absolute ? absolute : source->dump->folder));
+    buffer_add(out, STR("/dump_tensor_data"));
+    free(absolute);
+}
+
 struct graph *graph_create(struct arena *arena, const struct graph_source *source)
 {
     struct graph *graph = ARENA_NEW(arena, struct graph);
@@ -27,12 +41,13 @@ struct node *graph_put(struct graph *graph, struct str name, enum node_type type
     return entry->pointer;
 }
 
-static void detach(struct node *node)
+void node_detach(struct node *node)
 {
     if (!node->parent)
         return;
     *(node->previous ? &node->previous->next : &node->parent->first_child) = node->next;
     *(node->next ? &node->next->previous : &node->parent->last_child) = node->previous;
+    node->parent = node->previous = node->next = NULL;
 }
 
 static void attach(struct node *node, struct node *parent, struct node *previous, struct node *next)
@@ -46,13 +61,13 @@ static void attach(struct node *node, struct node *parent, struct node *previous
 
 void node_move(struct node *node, struct node *parent)
 {
-    detach(node);
+    node_detach(node);
     attach(node, parent, parent->last_child, NULL);
 }
 
 void node_move_before(struct node *node, struct node *sibling)
 {
-    detach(node);
+    node_detach(node);
     attach(node, sibling->parent, sibling->previous, sibling);
 }
 

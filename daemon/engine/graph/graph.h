@@ -16,7 +16,11 @@ struct graph_source {
     const struct dump *dump;
     const struct construct *construct;
     const struct stacks *stacks;
+    int64_t rank;
 };
+
+/* Appends where its tensors are now, if the dump names a place: that is one on the machine which wrote it. */
+void source_add_data_dir(struct buffer *out, const struct graph_source *source);
 
 /* The numbers are those of the file. */
 enum node_type { NODE_MODULE = 0, NODE_API = 1, NODE_COLLECTION = 9 };
@@ -32,11 +36,11 @@ struct node {
 
     const struct graph_source *source;
     const struct op *op; /* NULL if the dump has none for it. */
-    /* Its parameters, by section. No key repeats. A key is value_name() under the node's name. */
+    /* Its parameters, by section. No parameter_key() repeats. */
     const struct value *values;
     size_t value_count;
-    const struct stack *stack;      /* NULL for none. */
-    const struct pyval *merge_info; /* A list of lines about a merge of ranks, or NULL. */
+    const struct stack *stack;  /* NULL for none. */
+    struct merge_record *merge; /* NULL unless ranks were merged (merge/members.h). */
 
     struct node *match; /* In the other graph. */
     struct call *call;  /* What links it to other ranks, or NULL. */
@@ -74,6 +78,8 @@ static inline bool node_is_distributed(const struct node *node)
     return str_starts_with(node->name, STR("Distributed"));
 }
 
+/* Takes it, with all below it, out of the tree. */
+void node_detach(struct node *node);
 /* Makes it the last child of `parent`, taking it from where it was. */
 void node_move(struct node *node, struct node *parent);
 /* The same, in front of `sibling`. */

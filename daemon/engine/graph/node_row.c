@@ -2,21 +2,20 @@
 
 #include <stdlib.h>
 
-#include "base/utf8.h"
+#include "engine/graph/merge/members.h"
 #include "engine/graph/overflow.h"
 
 void row_printer_reset(struct row_printer *printer, enum dump_mode mode)
 {
     parameter_printer_reset(&printer->parameters, mode);
     printer->steps.count = 0;
-    printer->dump = NULL;
+    printer->source = NULL;
 }
 
 void row_printer_fini(struct row_printer *printer)
 {
     parameter_printer_fini(&printer->parameters);
     buffer_free(&printer->children);
-    buffer_free(&printer->merge_info);
     buffer_free(&printer->input);
     buffer_free(&printer->output);
     buffer_free(&printer->path);
@@ -57,28 +56,18 @@ static struct str path_text(struct row_printer *printer, const struct node *end)
     return buffer_str(text);
 }
 
-/* Where the tensors are now. The path in the dump is that of the machine which wrote it. */
-static struct str data_dir_text(struct row_printer *printer, const struct dump *dump)
+static struct str data_dir_text(struct row_printer *printer, const struct graph_source *source)
 {
-    if (printer->dump != dump) {
-        printer->dump = dump;
+    if (printer->source != source) {
+        printer->source = source;
         printer->data_dir.len = 0;
-        if (dump->data_dir == DATA_DIR_SET) {
-            char *absolute = realpath(dump->folder, NULL);
-
-            utf8_repair(&printer->data_dir, str_from(absolute ? absolute : dump->folder));
-            buffer_add(&printer->data_dir, STR("/dump_tensor_data"));
-            free(absolute);
-        }
+        source_add_data_dir(&printer->data_dir, source);
     }
     return buffer_str(&printer->data_dir);
 }
 
 struct visdb_node node_row(struct row_printer *printer, const struct node *node, const struct line *lines)
 {
-    printer->merge_info.len = 0;
-    if (node->merge_info)
-        pyval_add_json(&printer->merge_info, node->merge_info);
     parameters_print(&printer->parameters, node, lines, &printer->input, &printer->output);
     return (struct visdb_node){
         .texts[VISDB_NAME] = node->name,
@@ -86,11 +75,11 @@ struct visdb_node node_row(struct row_printer *printer, const struct node *node,
         .texts[VISDB_CHILDREN] = children_text(&printer->children, node),
         .texts[VISDB_OVERFLOW] = overflow_name(node->overflow),
         .texts[VISDB_MATCH] = node->match ? path_text(printer, node->match) : STR("[]"),
-        .texts[VISDB_MERGE_INFO] = buffer_str(&printer->merge_info),
+        .texts[VISDB_MERGE_INFO] = node->merge ? node->merge->lines : STR(""),
         .texts[VISDB_LINKS] = STR("{}"),
         .texts[VISDB_INPUT] = buffer_str(&printer->input),
         .texts[VISDB_OUTPUT] = buffer_str(&printer->output),
-        .texts[VISDB_DATA_DIR] = data_dir_text(printer, node->source->dump),
+        .texts[VISDB_DATA_DIR] = data_dir_text(printer, node->source),
         .page = MAX(node->page, 0),
         .order = node->order,
         .precision = node->is_judged ? PRECISION_PASS + node->verdict : PRECISION_NONE,

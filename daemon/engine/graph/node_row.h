@@ -13,11 +13,11 @@ struct path_step {
 /* Belongs to one thread. All zeros is ready for row_printer_reset(). */
 struct row_printer {
     struct parameter_printer parameters;
-    struct buffer children, merge_info, input, output;
+    struct buffer children, input, output;
     /* From the root to the last match, since the next one shares most of the way. */
     struct buffer path;
     VECTOR(struct path_step) steps;
-    const struct dump *dump; /* The one that `data_dir` is of. */
+    const struct graph_source *source; /* The one that `data_dir` is of. */
     struct buffer data_dir;
 };
 

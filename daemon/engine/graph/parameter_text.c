@@ -1,6 +1,7 @@
 #include "engine/graph/parameter_text.h"
 
 #include "engine/graph/field_text.h"
+#include "engine/graph/parameters.h"
 
 /* The fields that every parameter has. The first four are an enum statistic. */
 enum known_field { KNOWN_DATA_NAME = STAT_COUNT, KNOWN_MD5, KNOWN_GRAD, KNOWN_DTYPE, KNOWN_SHAPE, KNOWN_COUNT };
@@ -180,11 +181,12 @@ static void add_comparison(struct parameter_printer *printer, struct buffer *out
     buffer_add_char(out, '"');
 }
 
-static void add_key(struct parameter_printer *printer, struct buffer *out, const struct value *value)
+static void add_key(struct parameter_printer *printer, struct buffer *out, const struct node *node,
+                    const struct value *value)
 {
     buffer_add(out, out->len ? STR(",\"") : STR("{\""));
     if (value->data_name.len) {
-        buffer_add_json_escaped(out, value_name(&printer->arena, STR(""), value));
+        buffer_add_json_escaped(out, parameter_key(&printer->arena, node, value));
     } else {
         buffer_add(out, buffer_str(&printer->name));
         buffer_add_json_escaped(out, value->place->suffix);
@@ -203,7 +205,7 @@ void parameters_print(struct parameter_printer *printer, const struct node *node
         const struct form_text *shared = template_of(printer, value->form, in_batch);
         struct buffer *out = value->place->section == SECTION_OUTPUT ? output : input;
 
-        add_key(printer, out, value);
+        add_key(printer, out, node, value);
         size_t start = out->len;
         if (!fill_template(out, shared, value)) {
             out->len = start;

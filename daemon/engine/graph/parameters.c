@@ -1,5 +1,7 @@
 #include "engine/graph/parameters.h"
 
+#include "engine/graph/merge/members.h"
+
 enum { FEW_VALUES = 16 }; /* Up to here, comparing all pairs beats hashing. */
 
 /* The key without the op's name, which is nearly always its start. */
@@ -62,6 +64,16 @@ void node_take_op(struct arena *arena, struct node *node, const struct op *op)
     node->value_count = op->value_count;
     if (!few_distinct_keys(op))
         drop_repeats(arena, node);
+}
+
+struct str parameter_key(struct arena *arena, const struct node *node, const struct value *value)
+{
+    struct str key = value_name(arena, node->name, value);
+
+    if (!node->merge || !value->data_name.len)
+        return key;
+    struct str dumped = node_own_name(node_origin(node, value->place->section));
+    return str_starts_with(key, dumped) ? arena_concat(arena, node->name, str_skip(key, dumped.len)) : key;
 }
 
 const struct value *node_argument(const struct node *node, struct str suffix)

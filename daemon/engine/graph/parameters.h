@@ -7,5 +7,8 @@
  * `op` may be NULL. */
 void node_take_op(struct arena *arena, struct node *node, const struct op *op);
 
+/* Its file's name less the extension, else the node's name and its place. It follows a renamed node. */
+struct str parameter_key(struct arena *arena, const struct node *node, const struct value *value);
+
 /* The input with this suffix, such as ".input.dst", or NULL. */
 const struct value *node_argument(const struct node *node, struct str suffix);

@@ -194,7 +194,7 @@ static void write_part(void *context, size_t index, unsigned worker)
     summary_add_tally(&store->run->summary, &counts.tally);
 
     double done = (double)++writing->parts_done / (double)writing->parts.count;
-    if (mode != MODE_TENSOR) /* There the tensors tell. */
+    if (mode != MODE_TENSOR || pair->comparison->how.is_merged) /* Else the tensors tell. */
         run_progress(store->run, pair->unit, "write",
                      pair->progress_from + done * (progress_when_written - pair->progress_from));
 }

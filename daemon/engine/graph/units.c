@@ -6,11 +6,19 @@
 
 enum folder_kind { HOLDS_DUMP, HOLDS_RANKS, HOLDS_STEPS };
 
+/* A step whose ranks fit the layouts. */
+struct merged_step {
+    int64_t number;
+    struct subfolders ranks[SIDE_COUNT];
+};
+
 struct finder {
     struct arena *arena;
     struct run *run;
     bool compares;
+    const struct layout *layouts;
     VECTOR(struct graph_unit) units;
+    VECTOR(struct merged_step) merged_steps;
 };
 
 static bool scan(struct finder *finder, const char *path, struct dump_folder *folder, enum folder_kind *kind,
@@ -55,7 +63,7 @@ static bool add_unit(struct finder *finder, struct unit_id id, const char *const
 {
     const char *golden = finder->compares ? paths[SIDE_GOLDEN] : NULL;
 
-    VECTOR_PUSH(finder->units, (struct graph_unit){id, {paths[SIDE_TARGET], golden}});
+    VECTOR_PUSH(finder->units, (struct graph_unit){.id = id, .folders = {paths[SIDE_TARGET], golden}});
     return graph_check_folder(paths[SIDE_TARGET], err) && (!golden || graph_check_folder(golden, err));
 }
 
@@ -74,8 +82,61 @@ static struct subfolder_pairs pair_up(struct finder *finder, const struct dump_f
     return pairs;
 }
 
+static bool add_merged_step(struct finder *finder, int64_t number, const struct dump_folder *folders, struct error *err)
+{
+    struct merged_step step = {.number = number};
+
+    for (size_t side = 0; side <= finder->compares; side++) {
+        const struct layout *layout = &finder->layouts[side];
+        const struct subfolder lone = {0, "one rank's dump.json", folders[side].path};
+        struct subfolders ranks = folders[side].ranks;
+
+        if (folders[side].has_dump)
+            ranks = (struct subfolders){arena_copy(finder->arena, &lone, sizeof lone), 1};
+        if (!layout_check_ranks(layout, folders[side].path, ranks, err))
+            return false;
+        for (size_t i = 0; i < ranks.count; i++) {
+            if (!graph_check_folder(ranks.items[i].path, err))
+                return false;
+        }
+        step.ranks[side] = ranks;
+    }
+    VECTOR_PUSH(finder->merged_steps, step);
+    return true;
+}
+
+static int order_by_rank(const void *first, const void *second)
+{
+    int64_t a = ((const struct graph_unit *)first)->id.rank, b = ((const struct graph_unit *)second)->id.rank;
+
+    return (a > b) - (a < b);
+}
+
+/* The i-th replica of the target meets the i-th of the golden run. */
+static void add_replicas(struct finder *finder, const struct merged_step *step, struct group_reports *reports)
+{
+    const struct replica *replicas[SIDE_COUNT] = {0};
+    size_t count = layout_replica_count(finder->layouts);
+
+    for (size_t side = 0; side <= finder->compares; side++)
+        replicas[side] =
+            replicas_find(finder->arena, finder->run, &finder->layouts[side], step->ranks[side], &reports[side]);
+    for (size_t i = 0; i < count; i++) {
+        struct graph_unit unit = {.id = {step->number, replicas[SIDE_TARGET][i].ranks->number}};
+
+        for (size_t side = 0; side <= finder->compares; side++) {
+            unit.replicas[side] = &replicas[side][i];
+            unit.folders[side] = replicas[side][i].ranks->path;
+        }
+        VECTOR_PUSH(finder->units, unit);
+    }
+    qsort(finder->units.items + finder->units.count - count, count, sizeof *finder->units.items, order_by_rank);
+}
+
 static bool add_ranks(struct finder *finder, int64_t step, const struct dump_folder *folders, struct error *err)
 {
+    if (finder->layouts)
+        return add_merged_step(finder, step, folders, err);
     struct subfolder_pairs ranks = pair_up(finder, folders, HOLDS_RANKS, err);
 
     for (size_t i = 0; i < ranks.count; i++) {
@@ -106,20 +167,50 @@ static bool add_steps(struct finder *finder, const struct dump_folder *roots, st
     return steps.count > 0;
 }
 
-bool graph_units_find(struct arena *arena, struct run *run, const char *target, const char *golden,
-                      struct graph_units *units, struct error *err)
+/* Only a merged build takes its step from the name of the given folder. */
+static int64_t step_of_folder(const struct finder *finder, const char *path)
 {
-    struct finder finder = {.arena = arena, .run = run, .compares = golden != NULL};
-    const char *paths[SIDE_COUNT] = {target, golden};
+    if (!finder->layouts || finder->compares)
+        return 0;
+    char *absolute = realpath(path, NULL);
+    int64_t step = unit_from_path(path).step;
+    if (step == UNIT_UNKNOWN && absolute)
+        step = unit_from_path(absolute).step;
+    free(absolute);
+    return MAX(step, 0);
+}
+
+static bool add_all(struct finder *finder, const struct unit_search *search, struct error *err)
+{
     struct dump_folder folders[SIDE_COUNT];
     enum folder_kind kind = HOLDS_DUMP;
 
-    bool ok = scan_both(&finder, paths, folders, &kind, err) &&
-              (kind == HOLDS_DUMP    ? add_unit(&finder, (struct unit_id){0, 0}, paths, err)
-               : kind == HOLDS_RANKS ? add_ranks(&finder, 0, folders, err)
-                                     : add_steps(&finder, folders, err));
+    if (!scan_both(finder, search->paths, folders, &kind, err))
+        return false;
+    if (kind == HOLDS_STEPS)
+        return add_steps(finder, folders, err);
+    if ((kind == HOLDS_RANKS || finder->layouts) &&
+        !add_ranks(finder, step_of_folder(finder, search->paths[SIDE_TARGET]), folders, err))
+        return false;
+    if (kind == HOLDS_RANKS || (finder->layouts && search->merges_lone_folders))
+        return true;
+    finder->merged_steps.count = 0;
+    return add_unit(finder, (struct unit_id){0, 0}, search->paths, err);
+}
+
+bool graph_units_find(struct arena *arena, struct run *run, const struct unit_search *search, struct graph_units *units,
+                      struct error *err)
+{
+    struct finder finder = {
+        .arena = arena, .run = run, .compares = search->paths[SIDE_GOLDEN] != NULL, .layouts = search->layouts};
+    struct group_reports reports[SIDE_COUNT] = {0};
+    bool ok = add_all(&finder, search, err);
+
+    for (size_t i = 0; ok && i < finder.merged_steps.count; i++)
+        add_replicas(&finder, &finder.merged_steps.items[i], reports);
     units->count = finder.units.count;
     units->items = arena_copy(arena, finder.units.items, units->count * sizeof *units->items);
     free(finder.units.items);
+    free(finder.merged_steps.items);
     return ok;
 }

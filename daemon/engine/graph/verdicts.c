@@ -1,5 +1,9 @@
 #include "engine/graph/verdicts.h"
 
+#include "engine/graph/merge/members.h"
+#include "engine/graph/merge/tensors.h"
+#include "engine/graph/parameters.h"
+
 /* The golden values that no target value has taken yet. */
 struct partners {
     const struct node *node;
@@ -19,6 +23,11 @@ static const struct value *take_partner(struct partners *partners, const struct 
     return &node->values[partners->next++];
 }
 
+static bool hides_nan(const struct node *node, const struct value *value)
+{
+    return node->merge->hides_nan && node->merge->hides_nan[value - node->values];
+}
+
 static void pair_values(struct arena *arena, const struct node *node, struct line *lines)
 {
     struct partners partners = {.node = node->match};
@@ -26,9 +35,12 @@ static void pair_values(struct arena *arena, const struct node *node, struct lin
     for (size_t i = 0; i < node_line_count(node); i++) {
         const struct value *target = &node->values[i], *golden = take_partner(&partners, target);
 
-        lines[i] = (struct line){.name = value_name(arena, node->name, target), .target = target, .golden = golden};
-        if (golden)
-            lines[i].golden_name = value_name(arena, node->match->name, golden);
+        lines[i] = (struct line){.name = parameter_key(arena, node, target), .target = target, .golden = golden};
+        if (!golden)
+            continue;
+        lines[i].golden_name = parameter_key(arena, node->match, golden);
+        if (node->merge && hides_nan(node, target) != hides_nan(node->match, golden))
+            lines[i].notes = BIT(NOTE_NONFINITE_DIFFERS);
     }
 }
 
@@ -39,7 +51,7 @@ static bool returns_uninitialised_memory(const struct node *node)
         STR_INIT("new_empty"), STR_INIT("new_empty_strided"),
     };
 
-    return str_is_one_of(str_segment(node->name, 1), apis, ARRAY_LEN(apis));
+    return str_is_one_of(str_segment(node_own_name(node), 1), apis, ARRAY_LEN(apis));
 }
 
 static void judge_collection(struct node *node)
@@ -79,7 +91,9 @@ const struct line *nodes_judge(const struct comparison *comparison, struct arena
     for (size_t i = 0, at = 0; i < count; at += node_line_count(nodes[i++]))
         pair_values(arena, nodes[i], lines + at);
 
-    if (comparison->how.mode == MODE_TENSOR)
+    if (comparison->how.mode == MODE_TENSOR && comparison->how.is_merged)
+        merged_lines_measure(comparison->tensors, arena, nodes, count, lines);
+    else if (comparison->how.mode == MODE_TENSOR)
         lines_measure_tensors(comparison->tensors, arena, lines, line_count);
     for (size_t i = 0; comparison->how.mode == MODE_STATISTICS && i < line_count; i++)
         line_measure_statistics(DIALECT_GRAPH, &lines[i]);

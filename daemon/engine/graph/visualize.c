@@ -8,6 +8,9 @@
 #include "base/file.h"
 #include "engine/graph/build.h"
 #include "engine/graph/match.h"
+#include "engine/graph/merge/dump_files.h"
+#include "engine/graph/merge/merge.h"
+#include "engine/graph/merge/tensors.h"
 #include "engine/graph/overflow.h"
 #include "engine/graph/pages.h"
 #include "engine/graph/store.h"
@@ -16,12 +19,14 @@
 
 enum {
     RESULT_MODE = 0644, /* The viewer refuses what others can write to. */
-    OMISSION_WARNINGS_MAX = 8,
+    WARNINGS_OF_A_KIND_MAX = 8,
+    /* A match is stored as its path from the root, so the file grows with the square of the depth. */
+    COMPARED_DEPTH_MAX = 10000,
 };
 
 struct unit_result {
     struct stored_graph stored[SIDE_COUNT];
-    char *omissions[SIDE_COUNT];
+    char *warnings[MERGE_WARNING_COUNT][SIDE_COUNT];
     struct error *failure;
     size_t first_of_step, ranks_in_step;
     enum dump_mode mode;
@@ -35,7 +40,9 @@ struct job {
     struct run *run;
     struct arena arena;
     size_t side_count;
+    struct layout layouts[SIDE_COUNT];
     struct graph_units units;
+    bool merges, writes_dumps;
     struct layer_mapping *mapping; /* NULL unless it decides the matches. */
     struct visdb *db;
     struct graph_store *store;
@@ -50,6 +57,7 @@ struct work {
     struct job *job;
     struct arena *arenas;
     struct graph_pair pair;
+    struct merged_graph *merged[SIDE_COUNT];
     struct error errors[SIDE_COUNT];
     atomic_uint thousandths_read[SIDE_COUNT];
 };
@@ -81,29 +89,60 @@ static void report_reading(void *context, double fraction)
                  work->pair.progress_from * sum / (double)work->job->side_count);
 }
 
-static void load_side(void *context, size_t side, unsigned worker)
+static struct graph *load_rank(struct work *work, enum side side, const struct read_progress *progress)
 {
-    struct work *work = context;
     struct job *job = work->job;
     size_t index = work->pair.unit;
     const struct graph_unit *unit = &job->units.items[index];
     struct unit_result *result = &job->results[index];
+    struct error *err = &work->errors[side];
+
+    arena_reset(&work->arenas[side]);
+    struct graph *graph = graph_load(&work->arenas[side], unit->folders[side], unit->id.rank, progress, err);
+    if (!graph || (result->ranks_in_step > 1 && !call_log_fill(&job->logs[side][index], unit->id.rank, graph, err)))
+        return NULL;
+    if (job->options->overflow_check)
+        graph_mark_overflow(graph);
+    result->warnings[WARNING_OMISSIONS][side] = graph_describe_omissions(graph);
+    return graph;
+}
+
+static struct graph *load_replica(struct work *work, enum side side, const struct read_progress *progress)
+{
+    const struct job *job = work->job;
+    const struct merge_options options = {job->options->complete, job->options->overflow_check, progress};
+    struct merged_graph *merged = work->merged[side] = replica_merge(job->units.items[work->pair.unit].replicas[side],
+                                                                     &options, job->run->parallel, &work->errors[side]);
+
+    for (size_t kind = 0; merged && kind < MERGE_WARNING_COUNT; kind++)
+        job->results[work->pair.unit].warnings[kind][side] =
+            merged->warnings[kind] ? xstrdup(merged->warnings[kind]) : NULL;
+    return merged ? merged->graph : NULL;
+}
+
+static void load_side(void *context, size_t side, unsigned worker)
+{
+    struct work *work = context;
+    size_t index = work->pair.unit;
+    struct unit_id id = work->job->units.items[index].id;
+    struct stored_graph *stored = work->pair.stored[side] = &work->job->results[index].stored[side];
     struct reading reading = {work, side};
     const struct read_progress progress = {report_reading, &reading};
 
     (void)worker;
-    arena_reset(&work->arenas[side]);
-    struct graph *graph = graph_load(&work->arenas[side], unit->folders[side], &progress, &work->errors[side]);
-    if (!graph || (result->ranks_in_step > 1 &&
-                   !call_log_fill(&job->logs[side][index], unit->id.rank, graph, &work->errors[side])))
-        return;
-    if (job->options->overflow_check)
-        graph_mark_overflow(graph);
-    result->omissions[side] = graph_describe_omissions(graph);
-    result->stored[side].id = (struct visdb_graph){index * SIDE_COUNT + side, side, unit->id.step, unit->id.rank};
-    work->pair.stored[side] = &result->stored[side];
-    work->pair.graphs[side] = graph;
+    stored->id = (struct visdb_graph){index * SIDE_COUNT + side, side, id.step, id.rank};
+    work->pair.graphs[side] = (work->job->merges ? load_replica : load_rank)(work, side, &progress);
     report_reading(&reading, 1);
+}
+
+static bool check_depth(const struct graph *graph, struct error *err)
+{
+    for (size_t i = 0; i < graph->count; i++) {
+        if (graph->order[i]->depth > COMPARED_DEPTH_MAX)
+            return error_set(err, "%s/construct.json: %.*s lies deeper than the limit of %d levels for a comparison",
+                             graph->source->dump->folder, STR_ARG(graph->order[i]->name), COMPARED_DEPTH_MAX);
+    }
+    return true;
 }
 
 static struct layered_dump layers_of(const struct graph *graph)
@@ -111,18 +150,26 @@ static struct layered_dump layers_of(const struct graph *graph)
     return (struct layered_dump){graph->source->dump, graph->source->stacks, graph->source->construct};
 }
 
-static bool match_graphs(const struct job *job, struct graph *target, struct graph *golden, struct judging *how,
-                         struct error *err)
+static bool match_graphs(const struct job *job, const struct graph_pair *pair, struct judging *how, struct error *err)
 {
+    struct graph *target = pair->graphs[SIDE_TARGET], *golden = pair->graphs[SIDE_GOLDEN];
     const struct layered_dump ours = layers_of(target), theirs = layers_of(golden);
 
     if (!dump_pair_mode(ours.dump, theirs.dump, &how->mode, err))
         return false;
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        const struct replica *replica = job->units.items[pair->unit].replicas[side];
+
+        if (!check_depth(pair->graphs[side], err) || (replica && !replica_check_mode(replica, how->mode, err)))
+            return false;
+    }
+    how->is_merged = how->ignores_shapes = job->merges;
+    how->forgives_spelling = job->options->complete;
     how->crosses_frameworks = dump_pair_crosses_frameworks(ours.dump, theirs.dump);
     if (how->crosses_frameworks && !job->options->layer_mapping)
         return error_set(err, "%s and %s come from different frameworks, so their names do not match; add -lm",
                          ours.dump->path, theirs.dump->path);
-    if (job->options->fuzzy_match)
+    if (job->options->fuzzy_match || job->merges)
         graph_match_fuzzy(target, golden);
     else if (job->mapping)
         graph_match_mapped(target, golden, layer_mapping_pair(job->mapping, target->arena, &ours, &theirs));
@@ -131,8 +178,9 @@ static bool match_graphs(const struct job *job, struct graph *target, struct gra
     return true;
 }
 
-static bool match_and_store(struct job *job, struct graph_pair pair, struct error *err)
+static bool match_and_store(struct job *job, const struct work *work, struct error *err)
 {
+    struct graph_pair pair = work->pair;
     struct graph *target = pair.graphs[SIDE_TARGET], *golden = pair.graphs[SIDE_GOLDEN];
     struct unit_result *result = &job->results[pair.unit];
     struct tensor_work tensors = {.run = job->run, .log = job->options->tensor_log, .unit = pair.unit};
@@ -144,7 +192,7 @@ static bool match_and_store(struct job *job, struct graph_pair pair, struct erro
     };
 
     if (golden) {
-        if (!match_graphs(job, target, golden, &comparison.how, err))
+        if (!match_graphs(job, &pair, &comparison.how, err))
             return false;
         pair.comparison = &comparison;
         tensors.target = target->source->dump;
@@ -157,10 +205,13 @@ static bool match_and_store(struct job *job, struct graph_pair pair, struct erro
     result->mode = comparison.how.mode;
     result->crosses_frameworks = comparison.how.crosses_frameworks;
     result->has_values = target->source->dump->value_count > 0;
-    result->page_count = graph_assign_pages(target, golden);
+    result->page_count =
+        job->merges && !golden ? work->merged[SIDE_TARGET]->page_count : graph_assign_pages(target, golden);
     result->node_count = target->count;
     for (size_t i = 0; job->options->overflow_check && i < target->count; i++)
         result->overflow_counts[target->order[i]->overflow]++;
+    if (job->writes_dumps)
+        return dump_files_write(job->run->staging, comparison.unit, target, err);
     return graph_store_add(job->store, &pair, err);
 }
 
@@ -177,8 +228,10 @@ static void run_unit(void *context, size_t index, unsigned worker)
     parallel_for(job->run->parallel, job->side_count, load_side, &work);
     for (size_t side = 0; side < job->side_count && !failure; side++)
         failure = work.pair.graphs[side] ? NULL : &work.errors[side];
-    if (!failure && !match_and_store(job, work.pair, &work.errors[0]))
+    if (!failure && !match_and_store(job, &work, &work.errors[0]))
         failure = &work.errors[0];
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        merged_graph_destroy(work.merged[side]);
     if (failure) {
         job->results[index].failure = memcpy(xmalloc(sizeof *failure), failure, sizeof *failure);
         job->failed = true;
@@ -227,8 +280,8 @@ static bool load_mapping(struct job *job, struct error *err)
     if (job->side_count == 1 || !options->layer_mapping)
         return true;
     struct layer_mapping *mapping = layer_mapping_load(&job->arena, options->layer_mapping, err);
-    if (mapping && options->fuzzy_match)
-        run_warn(job->run, "the layer mapping is not used, since -fm overrides -lm");
+    if (mapping && (options->fuzzy_match || job->merges))
+        run_warn(job->run, "the layer mapping is not used, since %s overrides -lm", job->merges ? "a merge" : "-fm");
     else
         job->mapping = mapping;
     return mapping != NULL;
@@ -239,8 +292,14 @@ static bool open_output(struct job *job, struct error *err)
     const char *output = job->options->output;
     struct stat status;
 
+    for (size_t i = 0; job->writes_dumps && i < job->units.count; i++) {
+        if (!dump_files_check(output, job->units.items[i].id, err))
+            return false;
+    }
     if (!run_open_output(job->run, output, RESULT_MODE, err))
         return false;
+    if (job->writes_dumps)
+        return true;
     if (stat(output, &status) == 0 && status.st_mode & (S_IWGRP | S_IWOTH))
         run_warn(job->run, "others can write to %s, so the viewer will refuse it until `chmod go-w`", output);
     job->db = visdb_create(job->run->staging, job->side_count > 1 ? "compare_" : "build_", VISDB_PAGE_SIZE, err);
@@ -268,23 +327,33 @@ static bool run_units(struct job *job, struct error *err)
     return true;
 }
 
-static void warn(const struct job *job)
+static void warn_of_kind(const struct job *job, enum merge_warning kind)
 {
-    size_t omissions = 0;
-    bool crosses_frameworks = false;
+    static const char *const further[MERGE_WARNING_COUNT] = {"calls are left out of", "the merge loses ops in",
+                                                             "the merge hides a NaN in"};
+    size_t count = 0;
 
     for (const struct unit_result *result = job->results; result < job->results + job->units.count; result++) {
-        crosses_frameworks |= result->crosses_frameworks;
         for (enum side side = 0; side < SIDE_COUNT; side++) {
-            if (result->omissions[side] && omissions++ < OMISSION_WARNINGS_MAX)
-                run_warn(job->run, "%s", result->omissions[side]);
+            if (result->warnings[kind][side] && count++ < WARNINGS_OF_A_KIND_MAX)
+                run_warn(job->run, "%s", result->warnings[kind][side]);
         }
     }
-    if (omissions > OMISSION_WARNINGS_MAX)
-        run_warn(job->run, "calls are left out of %zu more graphs too", omissions - OMISSION_WARNINGS_MAX);
-    if (crosses_frameworks)
+    if (count > WARNINGS_OF_A_KIND_MAX)
+        run_warn(job->run, "%s %zu more graphs too", further[kind], count - WARNINGS_OF_A_KIND_MAX);
+}
+
+static void warn(const struct job *job)
+{
+    bool crosses_frameworks = false;
+
+    for (enum merge_warning kind = 0; kind < MERGE_WARNING_COUNT; kind++)
+        warn_of_kind(job, kind);
+    for (const struct unit_result *result = job->results; result < job->results + job->units.count; result++)
+        crosses_frameworks |= result->crosses_frameworks;
+    if (crosses_frameworks && !job->options->complete)
         run_warn(job->run, "the two frameworks spell dtypes differently, so every matched node with a tensor is an "
-                           "error and the colours mean little; see the note spelling-only");
+                           "error and the colours mean little; see the note spelling-only, or add --complete");
     if (job->mapping)
         layer_mapping_warn_unused(job->mapping, job->run);
 }
@@ -308,7 +377,7 @@ static void summarise(const struct job *job)
                        levels[OVERFLOW_CRITICAL], levels[OVERFLOW_HIGH], levels[OVERFLOW_MEDIUM]);
 }
 
-static bool finish(struct job *job, struct error *err)
+static bool finish_database(struct job *job, struct error *err)
 {
     const struct unit_result *typical = job->results, *end = job->results + job->units.count;
     int64_t page_count = 0;
@@ -324,7 +393,12 @@ static bool finish(struct job *job, struct error *err)
 
     parallel_for(job->run->parallel, job->units.count * SIDE_COUNT, link_graph, job);
     run_progress(job->run, RUN_LAST_PASS, "index", 0.3);
-    if (!visdb_finish(job->db, &config, job->run->parallel, err) || !staging_publish(job->run->staging, err))
+    return visdb_finish(job->db, &config, job->run->parallel, err);
+}
+
+static bool finish(struct job *job, struct error *err)
+{
+    if ((job->db && !finish_database(job, err)) || !staging_publish(job->run->staging, err))
         return false;
     run_progress(job->run, RUN_LAST_PASS, "index", 1);
     warn(job);
@@ -337,7 +411,8 @@ static void job_fini(struct job *job)
     for (size_t i = 0; job->results && i < job->units.count; i++) {
         free(job->results[i].failure);
         for (enum side side = 0; side < SIDE_COUNT; side++) {
-            free(job->results[i].omissions[side]);
+            for (size_t kind = 0; kind < MERGE_WARNING_COUNT; kind++)
+                free(job->results[i].warnings[kind][side]);
             held_rows_fini(&job->results[i].stored[side].held);
             call_log_fini(&job->logs[side][i]);
         }
@@ -347,12 +422,33 @@ static void job_fini(struct job *job)
     arena_free(&job->arena);
 }
 
+static bool plan(struct job *job, struct error *err)
+{
+    const struct visualize_options *options = job->options;
+    const char *golden = options->golden && *options->golden ? options->golden : NULL;
+    struct unit_search search = {.paths = {options->target, golden}, .merges_lone_folders = options->writes_dumps};
+
+    job->side_count = golden ? SIDE_COUNT : 1;
+    if (layout_flags_given(&options->layouts)) {
+        if (!layouts_resolve(&options->layouts, job->side_count, job->layouts, err))
+            return false;
+        if (options->writes_dumps && golden)
+            return error_set(err, "--file_type json writes one merged run as a dump, so it cannot be given with -gp");
+        search.layouts = job->layouts;
+    } else if (options->writes_dumps) {
+        run_warn(job->run, "--file_type json needs --rank_size, so a .vis.db is written");
+    }
+    if (!graph_units_find(&job->arena, job->run, &search, &job->units, err))
+        return false;
+    job->merges = job->units.items[0].replicas[SIDE_TARGET] != NULL;
+    job->writes_dumps = job->merges && options->writes_dumps;
+    return true;
+}
+
 bool visualize_run(const struct visualize_options *options, struct run *run, struct error *err)
 {
-    const char *golden = options->golden && *options->golden ? options->golden : NULL;
-    struct job job = {.options = options, .run = run, .side_count = golden ? SIDE_COUNT : 1};
-    bool ok = graph_units_find(&job.arena, run, options->target, golden, &job.units, err) && load_mapping(&job, err) &&
-              open_output(&job, err);
+    struct job job = {.options = options, .run = run};
+    bool ok = plan(&job, err) && load_mapping(&job, err) && open_output(&job, err);
 
     if (ok) {
         declare_units(&job);

@@ -1,6 +1,7 @@
 /* visualize.h - the graph_visualize job: one or two dumps in, one .vis.db out. */
 #pragma once
 
+#include "engine/graph/merge/layout.h"
 #include "engine/run/run.h"
 
 struct visualize_options {
@@ -9,6 +10,10 @@ struct visualize_options {
     const char *output;
     const char *layer_mapping; /* NULL when the flag is absent; "" for the flag without a file. */
     bool fuzzy_match, overflow_check, tensor_log;
+
+    struct layout_flags layouts;
+    bool complete;
+    bool writes_dumps; /* --file_type json. */
 };
 
 bool visualize_run(const struct visualize_options *options, struct run *run, struct error *err);

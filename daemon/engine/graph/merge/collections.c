@@ -1,0 +1,115 @@
+/* Top-level APIs differ from rank to rank, so their collections are shown side by side. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "engine/graph/merge/merger.h"
+
+#define JOINED "Apis_Between_Modules_All_Ranks."
+
+static bool is_joined(const struct node *node)
+{
+    return node->type == NODE_COLLECTION && str_starts_with(node->merge->own_name, STR(JOINED));
+}
+
+static struct str number_of(const struct node *collection)
+{
+    struct str name = collection->merge->own_name;
+
+    return str_pop_last(&name);
+}
+
+static struct node *create_joined(struct merger *merger, struct graph *graph, struct str number)
+{
+    struct node *node = ARENA_NEW(merger->arena, struct node);
+
+    *node = (struct node){.name = arena_concat(merger->arena, STR(JOINED), number),
+                          .source = graph->source,
+                          .page = PAGE_NONE,
+                          .type = NODE_COLLECTION};
+    merger_enrol(merger, node, 0);
+    merger_rename(merger, graph, node, node->name);
+    return node;
+}
+
+static void add_plain(struct merger *merger, struct graph *graph, struct node *joined, struct node *collection)
+{
+    merger->name.len = 0;
+    buffer_printf(&merger->name, "Apis_Between_Modules_Rank%" PRId64 ".%.*s", collection->source->rank,
+                  STR_ARG(number_of(collection)));
+    node_move(collection, joined);
+    merger_rename(merger, graph, collection, buffer_str(&merger->name));
+}
+
+static void add_from_member(struct merger *merger, struct graph *graph, struct node *joined, struct node *collection)
+{
+    if (!is_joined(collection)) {
+        add_plain(merger, graph, joined, collection);
+        merger_adopt(merger, graph, collection);
+        return;
+    }
+    while (collection->first_child) {
+        struct node *child = collection->first_child;
+
+        node_move(child, joined);
+        merger_adopt(merger, graph, child);
+    }
+    node_detach(collection);
+}
+
+void collections_join(struct merger *merger, struct graph *const *members, size_t count)
+{
+    struct graph *graph = members[0];
+    struct map by_number;
+
+    arena_reset(&merger->scratch);
+    map_init(&by_number, &merger->scratch, 0);
+    for (struct node *node = graph->root->first_child; node; node = node->next) {
+        if (node->type != NODE_COLLECTION)
+            continue;
+        if (!is_joined(node)) {
+            struct node *joined = create_joined(merger, graph, number_of(node));
+
+            node_move_before(joined, node);
+            add_plain(merger, graph, joined, node);
+            node = joined;
+        }
+        map_put(&by_number, number_of(node), NULL)->pointer = node;
+    }
+    for (size_t i = 1; i < count; i++) {
+        for (struct node *node = members[i]->root->first_child, *next; node; node = next) {
+            next = node->next;
+            if (node->type != NODE_COLLECTION)
+                continue;
+            struct map_entry *entry = map_put(&by_number, number_of(node), NULL);
+            if (!entry->pointer && merger->is_complete) {
+                entry->pointer = create_joined(merger, graph, number_of(node));
+                node_move(entry->pointer, graph->root);
+            }
+            if (entry->pointer)
+                add_from_member(merger, graph, entry->pointer, node);
+        }
+    }
+}
+
+static int order_by_rank(const void *first, const void *second)
+{
+    int64_t a = (*(struct node *const *)first)->source->rank, b = (*(struct node *const *)second)->source->rank;
+
+    return (a > b) - (a < b);
+}
+
+void collections_sort(struct graph *graph)
+{
+    VECTOR(struct node *) children = {0};
+
+    for (struct node *joined = graph->root->first_child; joined; joined = joined->next) {
+        children.count = 0;
+        for (struct node *child = is_joined(joined) ? joined->first_child : NULL; child; child = child->next)
+            VECTOR_PUSH(children, child);
+        if (children.count)
+            qsort(children.items, children.count, sizeof *children.items, order_by_rank);
+        for (size_t i = 0; i < children.count; i++)
+            node_move(children.items[i], joined);
+    }
+    free(children.items);
+}

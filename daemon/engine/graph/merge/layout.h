@@ -1,0 +1,39 @@
+/* layout.h - how a run was split over its ranks, as the user states it. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum { LAYOUT_RANKS_MAX = 1 << 20, LAYOUT_CHUNKS_MAX = 256 };
+
+enum layout_size { LAYOUT_RANK_SIZE, LAYOUT_TP, LAYOUT_PP, LAYOUT_VPP, LAYOUT_SIZE_COUNT };
+
+/* The flags as they were given, each with the target's value and then the golden run's. All zeros is none. */
+struct layout_flags {
+    struct {
+        const int64_t *values;
+        size_t count;
+    } sizes[LAYOUT_SIZE_COUNT];
+    char *const *orders;
+    size_t order_count;
+};
+
+enum dimension { DIMENSION_TP, DIMENSION_PP, DIMENSION_COUNT };
+
+struct layout {
+    const char *side; /* For messages: "target" or "golden run". */
+    size_t rank_count, chunk_count;
+    size_t sizes[DIMENSION_COUNT];
+    size_t strides[DIMENSION_COUNT]; /* Between the members of a group, by --order. */
+};
+
+bool layout_flags_given(const struct layout_flags *flags);
+
+/* Fills `side_count` layouts, which is 1 or 2. Errors name the side and the flag. */
+bool layouts_resolve(const struct layout_flags *flags, size_t side_count, struct layout *layouts, struct error *err);
+
+static inline size_t layout_replica_count(const struct layout *layout)
+{
+    return layout->rank_count / layout->sizes[DIMENSION_TP] / layout->sizes[DIMENSION_PP];
+}

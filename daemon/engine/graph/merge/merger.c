@@ -1,0 +1,201 @@
+#include "engine/graph/merge/merger.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+void merger_enrol(struct merger *merger, struct node *node, size_t stage)
+{
+    node->merge = arena_alloc(merger->arena, sizeof *node->merge);
+    *node->merge = (struct merge_record){
+        .own_name = node->name,
+        .inputs_from = node,
+        .outputs_from = node,
+        .position = merger->next_position++,
+        .stage = (uint32_t)stage,
+    };
+}
+
+static size_t second_segment_end(struct str name)
+{
+    struct str rest = name;
+    size_t first = str_pop_first(&rest).len, second = str_pop_first(&rest).len;
+
+    return MIN(first + 1 + second, name.len);
+}
+
+void name_add_tagged(struct buffer *out, struct str name, int64_t rank)
+{
+    size_t end = second_segment_end(name);
+
+    buffer_add(out, str_slice(name, 0, end));
+    buffer_add(out, STR("_rank"));
+    buffer_add_int(out, rank);
+    buffer_add(out, str_skip(name, end));
+}
+
+static struct str tagged(struct merger *merger, struct node *node, struct str name)
+{
+    merger->text.len = 0;
+    name_add_tagged(&merger->text, name, node->source->rank);
+    node->merge->untagged = name;
+    return arena_str(merger->arena, buffer_str(&merger->text));
+}
+
+static void enter(struct merger *merger, struct graph *graph, struct node *node, struct str name)
+{
+    struct map_entry *old = map_find(&graph->index, node->name), *entry;
+
+    if (old && old->pointer == node)
+        old->pointer = NULL;
+    if (graph_find(graph, name) && !node->merge->untagged.len)
+        name = tagged(merger, node, name);
+    struct str wanted = name;
+    while ((entry = map_put(&graph->index, name, NULL))->pointer) {
+        size_t end = second_segment_end(wanted);
+
+        name = arena_printf(merger->arena, "%.*s_%" PRIu64 "%.*s", STR_ARG(str_slice(wanted, 0, end)),
+                            merger->next_position++, STR_ARG(str_skip(wanted, end)));
+    }
+    entry->pointer = node;
+    node->name = name;
+    node->merge->position = merger->next_position++;
+}
+
+void merger_rename(struct merger *merger, struct graph *graph, struct node *node, struct str name)
+{
+    enter(merger, graph, node, str_equal(name, node->name) ? node->name : arena_str(merger->arena, name));
+}
+
+void merger_tag(struct merger *merger, struct graph *graph, struct node *node)
+{
+    enter(merger, graph, node, node->merge->untagged.len ? node->name : tagged(merger, node, node->name));
+}
+
+void merger_adopt(struct merger *merger, struct graph *graph, struct node *top)
+{
+    for (struct node *node = top; node; node = subtree_next(top, node, true)) {
+        node->merge->is_moved = true;
+        if (node->type == NODE_API)
+            merger_tag(merger, graph, node);
+        else
+            merger_rename(merger, graph, node, node->name);
+    }
+}
+
+/* At the top, calls keep their place among the modules, so that they fall on the right page. Below it
+ * they come last, so that the head's APIs still meet the golden run's in turn. */
+void merger_adopt_leftovers(struct merger *merger, struct graph *graph, struct graph *member)
+{
+    struct node *anchor = NULL;
+
+    for (struct node *node = member->root->first_child, *next; node; node = next) {
+        struct node *absorber = node->merge->absorber, *parent = node->parent->merge->absorber;
+
+        next = subtree_next(member->root, node, absorber != NULL);
+        if (absorber) {
+            anchor = absorber->parent == graph->root ? absorber : anchor;
+            continue;
+        }
+        struct node *following = anchor ? anchor->next : graph->root->first_child;
+        if (parent == graph->root && following)
+            node_move_before(node, following);
+        else
+            node_move(node, parent);
+        anchor = parent == graph->root ? node : anchor;
+        merger_adopt(merger, graph, node);
+    }
+}
+
+void merger_take_values(struct merger *merger, struct node *node, const struct node *from, bool outputs)
+{
+    const struct node *input = outputs ? node : from, *output = outputs ? from : node;
+    struct value *values = arena_alloc(merger->arena, (node->value_count + from->value_count) * sizeof *values);
+    size_t count = 0;
+
+    for (size_t i = 0; i < input->value_count; i++) {
+        if (input->values[i].place->section != SECTION_OUTPUT)
+            values[count++] = input->values[i];
+    }
+    for (size_t i = 0; i < output->value_count; i++) {
+        if (output->values[i].place->section == SECTION_OUTPUT)
+            values[count++] = output->values[i];
+    }
+    node->values = node->merge->values = values;
+    node->value_count = count;
+    node->merge->inputs_from = input->merge->inputs_from;
+    node->merge->outputs_from = output->merge->outputs_from;
+}
+
+struct value *merger_own_values(struct merger *merger, struct node *node)
+{
+    if (!node->merge->values)
+        node->values = node->merge->values =
+            arena_copy(merger->arena, node->values, node->value_count * sizeof *node->values);
+    return node->merge->values;
+}
+
+struct node *subtree_next(const struct node *top, const struct node *node, bool descend)
+{
+    if (descend && node->first_child)
+        return node->first_child;
+    while (node != top && !node->next)
+        node = node->parent;
+    return node == top ? NULL : node->next;
+}
+
+bool node_is_phase(const struct node *node)
+{
+    return str_equal(node->name, STR("optimizer")) || str_equal(node->name, STR("clip_grad"));
+}
+
+bool node_is_layer(const struct node *node)
+{
+    return name_layer_digits(node->name).len > 0;
+}
+
+struct str name_layer_digits(struct str name)
+{
+    for (size_t at; (at = str_find(name, STR("layer"))) != STR_NOT_FOUND;) {
+        name = str_skip(name, at + strlen("layer"));
+        size_t start = str_starts_with(name, STR("s.")) ? 2 : str_starts_with(name, STR(".")), end = start;
+
+        while (end < name.len && isdigit((unsigned char)name.data[end]))
+            end++;
+        if (start && end > start && end < name.len && name.data[end] == '.')
+            return str_slice(name, start, end);
+    }
+    return (struct str){0};
+}
+
+void name_add_renumbered(struct buffer *out, struct str name, size_t number, bool all)
+{
+    for (struct str digits = name_layer_digits(name); digits.len; digits = name_layer_digits(name)) {
+        size_t start = (size_t)(digits.data - name.data);
+
+        buffer_add(out, str_slice(name, 0, start));
+        buffer_add_int(out, (int64_t)number);
+        name = str_skip(name, start + digits.len);
+        if (!all)
+            break;
+    }
+    buffer_add(out, name);
+}
+
+size_t layer_counter_next(struct merger *merger, struct layer_counter *counter, const struct node *layer,
+                          bool by_module)
+{
+    if (!by_module)
+        return counter->count++;
+    struct str name = layer->merge->own_name, digits = name_layer_digits(name);
+    bool added;
+
+    if (!counter->numbers.arena)
+        map_init(&counter->numbers, &merger->scratch, 0);
+    merger->text.len = 0;
+    buffer_add_bytes(&merger->text, &layer->merge->stage, sizeof layer->merge->stage);
+    buffer_add(&merger->text, digits.len ? str_slice(name, 0, (size_t)(digits.data - name.data) + digits.len) : name);
+    struct map_entry *entry = map_put_copy(&counter->numbers, buffer_str(&merger->text), &added);
+    if (added)
+        entry->number = counter->count++;
+    return entry->number;
+}

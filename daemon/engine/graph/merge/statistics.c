@@ -1,0 +1,201 @@
+#include "engine/graph/merge/statistics.h"
+
+#include <math.h>
+
+#include "engine/graph/parameters.h"
+
+static const double rounding = 1e-6;
+
+static bool is_mergeable(const struct value *value)
+{
+    static const struct str dtypes[] = {
+        STR_INIT("torch.float32"), STR_INIT("torch.bfloat16"), STR_INIT("torch.float16"), STR_INIT("torch.float64"),
+        STR_INIT("torch.int64"),   STR_INIT("torch.int32"),    STR_INIT("torch.int8"),    STR_INIT("Float32"),
+        STR_INIT("Float16"),       STR_INIT("BFloat16"),
+    };
+
+    return value && str_is_one_of(value->form->dtype, dtypes, ARRAY_LEN(dtypes));
+}
+
+size_t shards_mergeable(const struct shard *shards, size_t count)
+{
+    size_t mergeable = 0;
+
+    while (mergeable < count && is_mergeable(shards[mergeable].value))
+        mergeable++;
+    return mergeable;
+}
+
+/* To msprobe two equal infinities differ, since their difference is NaN. */
+static bool sums_agree(const struct merger *merger, double a, double b)
+{
+    if (isinf(a) && isinf(b))
+        return a != b || merger->is_complete;
+    if (isnan(a) || isnan(b))
+        return isnan(a) && isnan(b);
+    return fabs(a == 0 ? b : (a - b) / a) < rounding;
+}
+
+bool shards_differ(const struct merger *merger, const struct shard *shards, size_t count)
+{
+    for (size_t i = 1; i < count; i++) {
+        for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
+            double a, b;
+
+            if (pyval_number(&shards[0].value->stats[statistic], &a) &&
+                pyval_number(&shards[i].value->stats[statistic], &b) &&
+                !(statistic <= STAT_MIN ? a == b : sums_agree(merger, a, b)))
+                return true;
+        }
+    }
+    return false;
+}
+
+bool statistics_equal(const struct value *a, const struct value *b)
+{
+    for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
+        double first, second;
+
+        if (pyval_number(&a->stats[statistic], &first) && pyval_number(&b->stats[statistic], &second) &&
+            first != second)
+            return false;
+    }
+    return true;
+}
+
+void merge_line_begin(struct buffer *lines)
+{
+    buffer_add(lines, lines->len ? STR(",\"") : STR("[\""));
+}
+
+void merge_line_end(struct buffer *lines)
+{
+    buffer_add_char(lines, '"');
+}
+
+/* The largest or smallest is one of the values themselves, so an integer stays one. */
+static bool combine(const struct merger *merger, const struct shard *shards, size_t count, enum statistic statistic,
+                    struct pyval *result)
+{
+    double best = 0, sum = 0, number;
+
+    for (size_t i = 0; i < count; i++) {
+        const struct pyval *value = &shards[i].value->stats[statistic];
+
+        if (!pyval_number(value, &number))
+            return false;
+        sum += statistic == STAT_NORM ? number * number : number;
+        if (i == 0 || (statistic == STAT_MAX ? number > best : number < best) ||
+            (merger->is_complete && isnan(number))) {
+            best = number;
+            *result = *value;
+        }
+    }
+    if (statistic > STAT_MIN)
+        *result = pyval_from_double(statistic == STAT_MEAN ? sum / (double)count : sqrt(sum));
+    return true;
+}
+
+static void add_formula(struct buffer *lines, const struct shard *shards, size_t count, enum statistic statistic)
+{
+    static const struct {
+        struct str opening, between, closing;
+    } formulas[STAT_COUNT] = {
+        [STAT_MAX] = {STR_INIT(" Max = max("), STR_INIT(", "), STR_INIT(")")},
+        [STAT_MIN] = {STR_INIT(" Min = min("), STR_INIT(", "), STR_INIT(")")},
+        [STAT_MEAN] = {STR_INIT(" Mean = ("), STR_INIT(" + "), STR_INIT(") / ")},
+        [STAT_NORM] = {STR_INIT(" Norm = sqrt("), STR_INIT("^2 + "), STR_INIT("^2)")},
+    };
+
+    for (size_t i = 0; i < count; i++) {
+        buffer_add(lines, i ? formulas[statistic].between : formulas[statistic].opening);
+        pyval_add_text(lines, &shards[i].value->stats[statistic]);
+    }
+    buffer_add(lines, formulas[statistic].closing);
+    if (statistic == STAT_MEAN)
+        buffer_add_int(lines, (int64_t)count);
+    buffer_add(lines, STR(" = "));
+}
+
+void shards_combine(struct merger *merger, struct node *node, size_t value, const struct shard *shards, size_t count,
+                    struct buffer *lines)
+{
+    struct str key = parameter_key(&merger->scratch, node, &node->values[value]);
+
+    if (key.len > node->name.len && str_starts_with(key, node->name))
+        key = str_skip(key, node->name.len + 1);
+    for (enum statistic statistic = 0; count > 1 && statistic < STAT_COUNT; statistic++) {
+        struct pyval result;
+
+        if (!combine(merger, shards, count, statistic, &result))
+            continue;
+        merger_own_values(merger, node)[value].stats[statistic] = result;
+        merge_line_begin(lines);
+        buffer_add_json_escaped(lines, key);
+        add_formula(lines, shards, count, statistic);
+        pyval_add_text(lines, &result);
+        merge_line_end(lines);
+    }
+}
+
+static bool is_nan(const struct pyval *value)
+{
+    return value->kind == PY_FLOAT && isnan(value->number);
+}
+
+static bool has_nan_bound(const struct value *value)
+{
+    return value && value->form->kind == LEAF_TENSOR &&
+           (is_nan(&value->stats[STAT_MAX]) || is_nan(&value->stats[STAT_MIN]));
+}
+
+static bool peers_have_nan(const struct node *node)
+{
+    for (size_t member = 1; member < node_member_count(node); member++) {
+        const struct node *peer = node_member(node, member);
+
+        for (size_t i = 0; i < peer->value_count; i++) {
+            if (has_nan_bound(&peer->values[i]))
+                return true;
+        }
+    }
+    return false;
+}
+
+static void take_nan(struct value *value, const struct value *shard)
+{
+    for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
+        if (is_nan(&shard->stats[statistic]))
+            value->stats[statistic] = shard->stats[statistic];
+    }
+}
+
+const struct node *node_check_nan(struct merger *merger, struct node *node)
+{
+    size_t count = node_member_count(node);
+    const struct node *first = NULL;
+
+    for (size_t member = 1; merger->is_complete && member < count; member++)
+        node->overflow = MAX(node->overflow, node_member(node, member)->overflow);
+    if (!peers_have_nan(node))
+        return NULL;
+    arena_reset(&merger->scratch);
+    const struct shard *shards = node_shards(&merger->scratch, node);
+    for (size_t i = 0; i < node->value_count * count; i++) {
+        size_t value = i / count;
+
+        if (!has_nan_bound(shards[i].value) || has_nan_bound(&node->values[value]) ||
+            node->values[value].form->kind != LEAF_TENSOR)
+            continue;
+        if (merger->is_complete) {
+            take_nan(&merger_own_values(merger, node)[value], shards[i].value);
+            continue;
+        }
+        if (!first) {
+            first = shards[i].origin;
+            node->merge->hides_nan = ARENA_ARRAY(merger->arena, bool, node->value_count);
+        }
+        node->merge->hides_nan[value] = true;
+    }
+    return first;
+}

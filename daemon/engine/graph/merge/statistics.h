@@ -1,0 +1,22 @@
+/* statistics.h - comparing and combining the statistics of a parameter's shards. Private to this folder. */
+#pragma once
+
+#include "engine/graph/merge/merger.h"
+
+/* How many of the `count` shards, from the first, have a dtype whose statistics can be combined. */
+size_t shards_mergeable(const struct shard *shards, size_t count);
+/* Whether any of them differs from the first by more than the order of a sum explains. */
+bool shards_differ(const struct merger *merger, const struct shard *shards, size_t count);
+bool statistics_equal(const struct value *a, const struct value *b);
+
+/* Gives the node's value the statistics of equal slices taken together, and says so in `lines`. */
+void shards_combine(struct merger *merger, struct node *node, size_t value, const struct shard *shards, size_t count,
+                    struct buffer *lines);
+
+/* `lines` is an open JSON list, or empty. These two go around the escaped text of a line. */
+void merge_line_begin(struct buffer *lines);
+void merge_line_end(struct buffer *lines);
+
+/* The first member with a NaN that the node's Max and Min do not show, or NULL. A complete merge
+ * makes the node show it instead, with the worst overflow level of its members. */
+const struct node *node_check_nan(struct merger *merger, struct node *node);

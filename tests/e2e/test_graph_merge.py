@@ -1,0 +1,334 @@
+"""graph_visualize --rank_size: merges of parallel layouts."""
+
+import json
+import math
+
+import pytest
+from dumps import backward, forward, frame, group, scalar, tensor
+from graphs import arguments, call, passing, refusal, saved, visualize, write_ranks, write_tree
+
+GPT, DECODER = "Module.0.GPT.forward.0", "Module.0.decoder.Block.forward.0"
+FC = "Module.fc.Linear.forward.0"
+PLAIN = [call(FC, passing())]
+TP2, PP2 = "--rank_size 2 --tp 2 --pp 1", "--rank_size 2 --tp 1 --pp 2"
+NAN = tensor(math.nan, Max=math.nan, Min=math.nan, Mean=math.nan)
+
+
+def layer_name(number, chunk=0, way="forward"):
+    return f"Module.{chunk}.decoder.layers.{number}.Layer.{way}.0"
+
+
+def layer(number, norm, *children, chunk=0):
+    return call(layer_name(number, chunk), passing(norm, norm + 0.5), *children)
+
+
+def gpt(*layers, after=(), chunk=0):
+    decoder = call(f"Module.{chunk}.decoder.Block.forward.0", None, *layers)
+    return call(f"Module.{chunk}.GPT.forward.0", None, decoder, *after)
+
+
+def apis(*names):
+    return [call(f"Torch.{name}.0.forward", passing()) for name in names]
+
+
+def reducing(ranks):
+    op = forward([tensor()], [tensor()], kwargs={"group": group(ranks)})
+    return [call(FC, passing(ranks[0] + 1), call("Distributed.all_reduce.0.forward", op))]
+
+
+def norms_of_layers(graph, parent=DECODER):
+    return {name: graph[name].statistics("input.0")[3] for name in graph[parent]["sub_nodes"] if ".layers." in name}
+
+
+@pytest.fixture(scope="module")
+def runs(module_drift):
+    for name, count in (("two", 2), ("four", 4), ("gap", 4)):
+        write_ranks(module_drift.cwd / name, [PLAIN] * count)
+    (module_drift.cwd / "gap/rank2").rename(module_drift.cwd / "gap/rank7")
+    write_ranks(module_drift.cwd / "md5", [[call(FC, forward([tensor(md5="0000000a")]))]] * 2)
+    return module_drift
+
+
+@pytest.mark.parametrize(
+    ("target", "golden", "flags", "expected"),
+    [
+        ("two", None, "--rank_size 2 --tp 2", "needs --pp"),
+        ("two", None, "--tp 2 --pp 1", "--tp needs --rank_size"),
+        ("two", None, "--order tp-dp", "--order needs --rank_size"),
+        ("two", None, "--rank_size 2 2 --tp 2 --pp 1", "--rank_size has 2 values"),
+        ("two", None, f"{PP2} --vpp 2 2", "--vpp has 2 values"),
+        ("two", "two", "--rank_size 2 2 --tp 1 1 --pp 2 2 --vpp 2", "--vpp has 1 value"),
+        ("two", "two", "--rank_size 2 2 --tp 1 1 --pp 2 2 --order pp", "--order has 1 value"),
+        ("two", "two", "--rank_size 2 2 --tp 2 -1 --pp 1 1", "golden run: --tp is -1"),
+        ("four", None, "--rank_size 4 --tp 3 --pp 1", "does not divide --rank_size 4"),
+        ("two", None, f"{TP2} --vpp 2", "--vpp 2 needs a pipeline"),
+        ("four", None, TP2, "target: --rank_size 2 needs exactly rank0 to rank1, but four holds 4"),
+        ("gap", None, "--rank_size 4 --tp 4 --pp 1", "rank2 is missing"),
+        ("two/rank0", None, TP2, "--rank_size 2 needs"),
+        ("two", None, f"{TP2} --order tp-xp", 'unknown word "xp"'),
+        ("two", None, f"{TP2} --order tp-", 'unknown word ""'),
+        ("two", None, f"{TP2} --order tp-dp-tp", 'repeats "tp"'),
+        ("two", None, f"{TP2} --order dp-pp", "lacks tp"),
+        ("two", None, f"{TP2} --order ep-tp-dp", "ep next to dp"),
+        ("four", "two", "--rank_size 4 2 --tp 2 2 --pp 1 1", "size of 2 and the golden run of 1"),
+        ("two", "two", "--rank_size 2 2 --tp 2 2 --pp 1 1 --file_type json", "cannot be given with -gp"),
+        ("md5", "md5", "--rank_size 2 2 --tp 1 2 --pp 2 1", "golden run: with --tp 2"),
+    ],
+)
+def test_flags_that_do_not_fit_are_named(runs, target, golden, flags, expected):
+    assert expected in refusal(runs, target, golden, flags)
+
+
+def test_every_step_is_checked_before_any_work(drift, tmp_path):
+    (write_ranks(tmp_path / "run/step0", [PLAIN] * 2) / "rank0/dump.json").write_text("{")
+    write_ranks(tmp_path / "run/step1", [PLAIN])
+
+    assert "run/step1 holds 1" in refusal(drift, "run", flags=TP2)
+
+
+def test_one_device_may_be_a_proc_folder_beside_stray_files(drift, tmp_path):
+    write_ranks(tmp_path / "target", [PLAIN] * 2)
+    write_tree(tmp_path / "golden/proc99", *PLAIN)
+    (tmp_path / "target/launch.log").write_text("")
+
+    result = visualize(drift, "target", "golden", "--rank_size 2 1 --tp 2 1 --pp 1 1")
+
+    assert result.graph()[FC]["precision_index"] == 0
+    assert visualize(drift, "golden/proc99", flags="--rank_size 1 --tp 1 --pp 1").graph()
+
+
+def test_json_without_a_merge_warns_and_gives_a_database(drift, tmp_path):
+    result = visualize(drift, write_tree(tmp_path / "run", *PLAIN), flags="--file_type json")
+
+    assert "--file_type json needs --rank_size" in result.warnings
+
+
+def test_a_build_lists_the_step_that_it_stores(drift, tmp_path):
+    result = visualize(drift, write_ranks(tmp_path / "step3", [PLAIN] * 2), flags=TP2)
+
+    assert result.config["step_list"] == "[3]"
+    assert result.graph(step=3)
+
+
+def test_recorded_groups_win_and_are_reported(drift, tmp_path):
+    run = write_ranks(tmp_path / "run", [reducing([rank % 2, rank % 2 + 2]) for rank in range(4)])
+
+    result = visualize(drift, run, flags="--rank_size 4 --tp 2 --pp 1")
+
+    assert result.config["rank_list"] == "[0, 1]"
+    assert "[0, 2] [1, 3], are used; --tp 2 and --order give [0, 1] [2, 3]" in result.warnings
+    assert "TP groups of the target: [0, 2] [1, 3]." in result.job["summary"]["remarks"]
+
+
+@pytest.mark.parametrize("later", [reducing([2, 3, 1]), PLAIN])
+def test_groups_that_are_no_partition_lose_no_rank(drift, tmp_path, later):
+    run = write_ranks(tmp_path / "run", [reducing([0, 1])] * 2 + [later] * 2)
+
+    result = visualize(drift, run, flags="--rank_size 4 --tp 2 --pp 1")
+
+    assert result.config["rank_list"] == "[0, 2]"
+    assert "do not fit the flags; --tp 2" in result.warnings
+
+
+def test_a_pipeline_follows_its_sends(drift, tmp_path):
+    def stage(rank):
+        send = call("Distributed.send.0.forward", forward([tensor()], kwargs={"dst": scalar(rank ^ 1)}))
+        return [gpt(layer(0, rank + 1)), send]
+
+    run = write_ranks(tmp_path / "run", map(stage, range(4)))
+    result = visualize(drift, run, flags="--rank_size 4 --tp 1 --pp 2")
+
+    assert norms_of_layers(result.graph(2)) == {layer_name(0): 3, layer_name(1): 4}
+
+
+def test_a_second_join_tags_the_apis_of_every_other_rank(drift, tmp_path):
+    run = write_ranks(tmp_path / "run", [apis("add", "mul")] * 8)
+
+    graph = visualize(drift, run, flags="--rank_size 8 --tp 2 --pp 2").graph()
+
+    collections = graph["Apis_Between_Modules_All_Ranks.0"]["sub_nodes"]
+    assert collections == [f"Apis_Between_Modules_Rank{rank}.0" for rank in (0, 1, 4, 5)]
+    assert [graph[name]["sub_nodes"][0] for name in collections] == [
+        f"Torch.add{tag}.0.forward" for tag in ("", "_rank1", "_rank4", "_rank5")
+    ]
+
+
+def test_layers_at_the_top_are_numbered_by_their_forward_calls(drift, tmp_path):
+    def stage(base):
+        backwards = [call(layer_name(n, way="backward"), backward([tensor(base + n)])) for n in (1, 0)]
+        return [layer(0, base), layer(1, base + 1), *backwards]
+
+    graph = visualize(drift, write_ranks(tmp_path / "run", [stage(1), stage(3)]), flags=PP2).graph()
+
+    ways = ("forward", "backward")
+    assert norms_of_layers(graph, "DefaultModel") == {layer_name(n, way=way): n + 1 for n in range(4) for way in ways}
+
+
+def test_layers_inside_a_moved_module_keep_their_numbers(drift, tmp_path):
+    inner = "Module.0.head.layers.1.Linear.forward.0"
+    head = call("Module.0.head.Head.forward.0", None, call(inner, passing()))
+    run = write_ranks(tmp_path / "run", [[gpt(layer(0, 1))], [gpt(layer(0, 2), after=[head])]])
+
+    assert visualize(drift, run, flags=PP2).graph()[head.name]["sub_nodes"] == [inner]
+
+
+def test_lost_ops_are_counted_and_complete_keeps_them(drift, tmp_path):
+    def stage(norm, *more):
+        return [
+            *apis("a", "b"),
+            gpt(layer(0, norm), after=apis("shared")),
+            call("optimizer", None, *apis("step")),
+            *more,
+        ]
+
+    later = stage(2, *apis("lone"), call("clip_grad"), *apis("c", "d"))
+    run = write_ranks(tmp_path / "run", [stage(1), later])
+
+    usual, complete = (visualize(drift, run, flags=f"{PP2} {flag}") for flag in ("", "--complete"))
+
+    assert "loses 5 ops (5 of rank 1)" in usual.warnings
+    assert "--complete" in usual.warnings
+    assert not complete.warnings
+    kept = {name for name in complete.graph().keys() - usual.graph().keys() if name.startswith("Torch")}
+    assert kept == {f"Torch.{name}_rank1.0.forward" for name in ("shared", "step", "lone", "c", "d")}
+    assert complete.graph()["Torch.step_rank1.0.forward"]["up_node"] == "optimizer"
+
+
+@pytest.fixture
+def chunks(tmp_path):
+    """Two stages with two chunks each. The last stage has a module of its own in each chunk."""
+
+    def stage(number):
+        def own(chunk, name):
+            return [call(f"Module.{chunk}.{name}.Linear.forward.0", passing())] * number
+
+        return [
+            gpt(layer(0, 2 * c + number + 1, chunk=c), after=own(c, n), chunk=c) for c, n in enumerate(("a", "out"))
+        ]
+
+    return write_ranks(tmp_path / "run", [stage(0), stage(1)])
+
+
+def test_only_the_parents_of_layers_take_later_chunks(drift, chunks):
+    result = visualize(drift, chunks, flags=f"{PP2} --vpp 2")
+
+    assert norms_of_layers(result.graph()) == {layer_name(n): n + 1 for n in range(4)}
+    assert result.graph()[GPT]["sub_nodes"] == [DECODER, "Module.0.a.Linear.forward.0"]
+    assert "such as Module.1.out.Linear.forward.0" in result.warnings
+
+
+def test_complete_keeps_the_last_chunks_output_layer(drift, chunks):
+    result = visualize(drift, chunks, flags=f"{PP2} --vpp 2 --complete")
+
+    assert result.graph()[GPT]["sub_nodes"][-1] == "Module.0.out.Linear.forward.0"
+    assert result.graph()["DefaultModel"]["sub_nodes"] == [GPT]
+    assert not result.warnings
+
+
+def test_slices_are_combined_and_replicas_left(drift, tmp_path):
+    def rank(norm, **statistics):
+        return [call(FC, forward([tensor(7.0)], [tensor(norm, **statistics)]))]
+
+    run = write_ranks(tmp_path / "run", [rank(3.0), rank(4.0, Max=2.0, Mean=1.5)])
+    node = visualize(drift, run, flags=TP2).graph()[FC]
+
+    assert (node.statistics("input.0"), node.statistics("output.0")) == ((1, -1, 0.5, 7), (2, -1, 1, 5))
+    assert node["parallel_merge_info"] == [
+        "TP merge of ranks [0, 1]",
+        "output.0 Max = max(1.0, 2.0) = 2.0",
+        "output.0 Min = min(-1.0, -1.0) = -1.0",
+        "output.0 Mean = (0.5 + 1.5) / 2 = 1.0",
+        "output.0 Norm = sqrt(3.0^2 + 4.0^2) = 5.0",
+    ]
+
+
+def test_a_nan_on_another_rank_is_reported_and_complete_shows_it(drift, tmp_path):
+    unsummed = {"Mean": None, "Norm": None}
+    healthy, broken = ([call(FC, forward([tensor()], [leaf | unsummed]))] for leaf in (tensor(), NAN))
+    dumps = write_ranks(tmp_path / "target", [healthy, broken]), write_ranks(tmp_path / "golden", [healthy])
+    flags = "--rank_size 2 1 --tp 2 1 --pp 1 1 -oc"
+
+    usual, complete = visualize(drift, *dumps, flags), visualize(drift, *dumps, f"{flags} --complete")
+
+    assert f"rank 1 has a NaN in {FC}" in usual.warnings
+    assert usual.graph()[FC].parameter("output.0")["Err_message"] == '["note: nonfinite-differs"]'
+    node = complete.graph()[FC]
+    assert (node.parameter("output.0")["Max"], node["precision_index"], node["overflow_level"]) == (
+        "nan",
+        1,
+        "critical",
+    )
+    assert not complete.warnings
+
+
+def test_complete_keeps_a_call_that_only_another_slice_made(drift, tmp_path):
+    run = write_ranks(tmp_path / "run", [PLAIN, [call(FC, passing(), *apis("clamp"))]])
+
+    assert "1 of rank 1" in visualize(drift, run, flags=TP2).warnings
+    assert visualize(drift, run, flags=f"{TP2} --complete").graph()[FC]["sub_nodes"] == ["Torch.clamp_rank1.0.forward"]
+
+
+def test_a_pipeline_compares_checksums(drift, tmp_path):
+    def summed(number, norm, md5):
+        return call(layer_name(number), forward([tensor(norm, md5="00000001")], [tensor(norm, md5=md5)]))
+
+    target = write_ranks(tmp_path / "target", [[gpt(summed(0, 1, "0000000a"))], [gpt(summed(0, 2, "0000000b"))]])
+    golden = write_ranks(tmp_path / "golden", [[gpt(summed(0, 1, "0000000a"), summed(1, 2, "0000000c"))]])
+
+    graph = visualize(drift, target, golden, "--rank_size 2 1 --tp 1 1 --pp 2 1").graph()
+
+    assert [graph[layer_name(n)]["precision_index"] for n in range(2)] == [0, 1]
+
+
+def test_a_moved_layer_reads_the_tensors_of_its_own_rank(drift, tmp_path):
+    def stored(folder, number, norm):
+        places = (f"{layer_name(number)}.{place}.0" for place in ("input", "output"))
+        leaves = [[saved(folder, place, [1.0, norm]) | {"Norm": norm}] for place in places]
+        return call(layer_name(number), forward(*leaves))
+
+    for rank in range(2):
+        folder = tmp_path / f"target/rank{rank}"
+        write_tree(folder, gpt(stored(folder, 0, rank + 2.0)), task="tensor")
+    folder = tmp_path / "golden/rank0"
+    write_tree(folder, gpt(stored(folder, 0, 2.0), stored(folder, 1, 3.0)), task="tensor")
+
+    graph = visualize(drift, "target", "golden", "--rank_size 2 1 --tp 1 1 --pp 2 1").graph()
+
+    assert [graph[layer_name(n)].parameter("output.0")["MaxAbsErr"] for n in range(2)] == ["0.0", "0.0"]
+
+
+@pytest.mark.parametrize("flag", ["", "--complete"])
+def test_a_merged_dump_gives_the_merged_graph_again(drift, tmp_path, flag):
+    def rank(number):
+        def part(base):
+            return tensor(base + number, md5="0000000a")
+
+        op = forward([part(1), scalar(3)], [[part(2), None]], kwargs={"mask": part(3)}, parameters={"weight": part(4)})
+        gradients = call("Module.0.decoder.layers.0.Layer.parameters_grad.0", {"weight": [part(5)]})
+        inner = call(layer_name(0, way="backward"), backward([part(6)], [part(7)]), gradients)
+        outer = call("Module.0.decoder.Block.backward.0", backward([part(8)], [tensor()]), inner)
+        model = gpt(call(layer_name(0), op))
+        model.op = forward([tensor()], [part(9)])
+        return [*apis("a", "b"), model, *apis("lone"), call("Module.0.GPT.backward.0", None, outer)]
+
+    run = write_ranks(tmp_path / "step2", map(rank, range(4)), stacks={layer_name(0): [frame()]})
+    flags = f"--rank_size 4 --tp 2 --pp 2 {flag}"
+    files = drift.outputs(*arguments(run, flags=f"{flags} --file_type json"))
+    merged, again = visualize(drift, run, flags=flags).graph(step=2), visualize(drift, files[0].parent).graph()
+
+    assert files == [tmp_path / "out/step2/rank0" / f"{name}.json" for name in ("construct", "dump", "stack")]
+    columns = ("node_name", "up_node", "input_data", "output_data")
+    assert [[node[c] for c in columns] for node in again.values()] == [
+        [node[c] for c in columns] for node in merged.values()
+    ]
+    op = json.loads(files[1].read_text())["data"][layer_name(1)]
+    assert op["parameters"]["weight"] == tensor(math.hypot(6, 7), md5="0000000a")
+    assert (op["input_args"][1], list(op)[-1]) == (scalar(3), "parallel_merge_info")
+
+
+def test_a_merged_dump_replaces_no_dump(drift, tmp_path):
+    dump = write_ranks(tmp_path / "out/step0", [PLAIN] * 2) / "rank0/dump.json"
+    before = dump.read_bytes()
+
+    assert "replaces no dump" in drift(*arguments("out", flags=f"{TP2} --file_type json"), status=1).stderr
+    assert dump.read_bytes() == before
