@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -136,4 +137,19 @@ bool path_exists(const char *path)
     struct stat status;
 
     return stat(path, &status) == 0;
+}
+
+/* NFS lacks RENAME_NOREPLACE, and some FUSE file systems lack links too. */
+bool file_move_without_replacing(const char *from, const char *to)
+{
+    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
+        return true;
+    if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP)
+        return false;
+    if (link(from, to) == 0)
+        return unlink(from) == 0;
+    if (errno != EPERM && errno != ENOSYS && errno != EOPNOTSUPP)
+        return false;
+    errno = EEXIST;
+    return !path_exists(to) && rename(from, to) == 0;
 }

@@ -21,6 +21,8 @@ bool file_read_text(const char *path, uint64_t limit, struct buffer *content, st
 
 /* Returns false with errno set. */
 bool file_write_all(int fd, const void *data, size_t size);
+/* Likewise; errno is EEXIST if the name is taken. */
+bool file_move_without_replacing(const char *from, const char *to);
 
 /* As `mkdir -p`. */
 bool folder_create(const char *path, mode_t mode, struct error *err);

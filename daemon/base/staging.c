@@ -337,21 +337,6 @@ static bool write_manifest(const struct staging *staging, size_t count, const ch
     return ok;
 }
 
-/* NFS lacks RENAME_NOREPLACE, and some FUSE file systems lack links too. */
-static bool move_without_replacing(const char *from, const char *to)
-{
-    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
-        return true;
-    if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP)
-        return false;
-    if (link(from, to) == 0)
-        return unlink(from) == 0;
-    if (errno != EPERM && errno != ENOSYS && errno != EOPNOTSUPP)
-        return false;
-    errno = EEXIST;
-    return !path_exists(to) && rename(from, to) == 0;
-}
-
 static char *folder_of(const struct staged_file *file)
 {
     return xasprintf("%.*s", (int)(strrchr(file->published, '/') - file->published), file->published);
@@ -364,7 +349,7 @@ static bool move_files(const struct staging *staging, size_t count, struct error
         const struct staged_file *file = staging->files.items[i];
         char *folder = folder_of(file);
         bool ok = folder_create(folder, folder_mode(staging->mode), err) &&
-                  (move_without_replacing(file->temporary, file->published) ||
+                  (file_move_without_replacing(file->temporary, file->published) ||
                    error_errno(err, "writing %s", file->published));
 
         free(folder);

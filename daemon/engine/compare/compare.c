@@ -6,6 +6,7 @@
 #include "engine/compare/first_diff.h"
 #include "engine/compare/row_mapping.h"
 #include "engine/compare/table.h"
+#include "engine/run/units.h"
 
 enum { ADVICE_SHOWN_MAX = 8 };
 
@@ -48,6 +49,33 @@ static void compare_unit(void *context, size_t unit, unsigned worker)
     run_progress(job->run, unit, result->failure ? "failed" : "done", 1);
 }
 
+static void name_inputs(void *context, size_t unit, unit_input_visitor *visit, void *visitor)
+{
+    const struct tables *tables = context;
+
+    visit(visitor, tables->job->plan.pairs[unit].target);
+    visit(visitor, tables->job->plan.pairs[unit].golden);
+}
+
+static void pass_unit(void *context, size_t unit, struct part *part)
+{
+    const struct tables *tables = context;
+
+    part_text(part, &tables->results[unit].failure);
+    part_text(part, &tables->results[unit].advice);
+    if (tables->first_diff)
+        first_diff_pass(tables->first_diff, unit, part);
+}
+
+static bool pass_shared(void *context, struct part *part, struct error *err)
+{
+    const struct tables *tables = context;
+
+    (void)err;
+    row_mapping_pass(tables->job->mapping, part);
+    return true;
+}
+
 static void show_advice(const struct tables *tables, struct arena *arena)
 {
     const struct plan *plan = &tables->job->plan;
@@ -84,18 +112,25 @@ static bool check_failures(const struct tables *tables, struct error *err)
            error_set(err, "%zu of the steps could not be compared", plan->failed_step_count);
 }
 
+static bool conclude(const struct tables *tables, struct arena *arena, struct error *err)
+{
+    struct run *run = tables->job->run;
+
+    run->summary.counted = tables->first_diff ? "ops" : "rows";
+    show_advice(tables, arena);
+    row_mapping_warn_unused(tables->job->mapping, run);
+    return (!tables->first_diff || first_diff_conclude(tables->first_diff, err)) &&
+           staging_publish(run->staging, err) && check_failures(tables, err);
+}
+
 static bool write_tables(const struct compare_job *job, struct arena *arena, struct error *err)
 {
     unsigned workers = parallel_workers(job->run->parallel);
     struct tables tables = {job, ARENA_ARRAY(arena, struct pairing_memory, workers),
                             ARENA_ARRAY(arena, struct unit_result, job->plan.count), first_diff_create(arena, job)};
+    const struct unit_work work = {&tables, job->plan.count, compare_unit, name_inputs, pass_unit, pass_shared};
+    bool ok = run_units(job->run, &work, err) && conclude(&tables, arena, err);
 
-    job->run->summary.counted = tables.first_diff ? "ops" : "rows";
-    parallel_for(job->run->parallel, job->plan.count, compare_unit, &tables);
-    show_advice(&tables, arena);
-    row_mapping_warn_unused(job->mapping, job->run);
-    bool ok = (!tables.first_diff || first_diff_conclude(tables.first_diff, err)) &&
-              staging_publish(job->run->staging, err) && check_failures(&tables, err);
     first_diff_destroy(tables.first_diff);
     for (size_t i = 0; i < job->plan.count; i++) {
         free(tables.results[i].failure);

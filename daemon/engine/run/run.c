@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "engine/run/units.h"
 
 void run_init(struct run *run, struct parallel *parallel, struct run_observer observer, const char *tag)
 {
@@ -21,7 +22,10 @@ void run_fini(struct run *run)
 
 bool run_open_output(struct run *run, const char *folder, mode_t mode, struct error *err)
 {
-    run->staging = staging_create(folder, run->tag, mode, err);
+    const char *held_folder = run->split ? run->split->held_folder : NULL;
+
+    run->staging =
+        held_folder ? staging_create_held(folder, held_folder, mode, err) : staging_create(folder, run->tag, mode, err);
     return run->staging != NULL;
 }
 

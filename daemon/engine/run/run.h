@@ -38,6 +38,7 @@ struct run {
     const char *tag; /* Unique to the job, and the same when it runs again (base/staging.h). */
     struct staging *staging;
     struct summary summary;
+    struct run_split *split; /* NULL unless other processes share the job (units.h). */
 };
 
 void run_init(struct run *run, struct parallel *parallel, struct run_observer observer, const char *tag);

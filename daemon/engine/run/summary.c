@@ -122,6 +122,13 @@ void summary_add_finding(struct summary *summary, struct unit_id unit, uint64_t 
     pthread_mutex_unlock(&summary->lock);
 }
 
+void summary_add_tie(struct summary *summary, struct unit_id unit, uint64_t position, enum verdict verdict)
+{
+    pthread_mutex_lock(&summary->lock);
+    note_first_rank(summary, (struct finding){.unit = unit, .position = position, .verdict = verdict});
+    pthread_mutex_unlock(&summary->lock);
+}
+
 void summary_remark(struct summary *summary, const char *format, ...)
 {
     char *text;

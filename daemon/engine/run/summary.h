@@ -86,6 +86,8 @@ void summary_add_tally(struct summary *summary, const struct tally *tally);
 /* A unit need offer only its first SUMMARY_FINDINGS_MAX of each verdict. */
 void summary_add_finding(struct summary *summary, struct unit_id unit, uint64_t position, enum verdict verdict,
                          struct str name, struct str reason);
+/* Counts a rank as tying for a finding, without the finding itself. */
+void summary_add_tie(struct summary *summary, struct unit_id unit, uint64_t position, enum verdict verdict);
 void summary_remark(struct summary *summary, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* For an analysis that knows better than the order of its findings. Call these once its workers have ended. */

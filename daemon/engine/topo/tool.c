@@ -182,8 +182,8 @@ static void name_command(const char *const *command, struct error *err)
     buffer_free(&words);
 }
 
-enum tool_outcome tool_run(const char *const *command, int limit_ms, size_t output_max, struct buffer *output,
-                           struct error *err)
+enum tool_outcome tool_capture(const char *const *command, int limit_ms, size_t output_max, struct buffer *output,
+                               struct buffer *errors, struct error *err)
 {
     enum tool_outcome outcome = TOOL_FAILED;
     struct tool tool = {0};
@@ -199,12 +199,22 @@ enum tool_outcome tool_run(const char *const *command, int limit_ms, size_t outp
     }
     if (outcome == TOOL_DONE)
         buffer_add(output, buffer_str(&tool.texts[STREAM_OUTPUT]));
-    else
-        name_command(command, err);
+    if (errors)
+        buffer_add(errors, buffer_str(&tool.texts[STREAM_ERRORS]));
     for (size_t i = 0; i < STREAM_COUNT; i++) {
         if (tool.pipes[i].fd >= 0)
             close(tool.pipes[i].fd);
         buffer_free(&tool.texts[i]);
     }
+    return outcome;
+}
+
+enum tool_outcome tool_run(const char *const *command, int limit_ms, size_t output_max, struct buffer *output,
+                           struct error *err)
+{
+    enum tool_outcome outcome = tool_capture(command, limit_ms, output_max, output, NULL, err);
+
+    if (outcome == TOOL_FAILED || outcome == TOOL_HUNG)
+        name_command(command, err);
     return outcome;
 }

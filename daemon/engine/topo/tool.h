@@ -11,3 +11,6 @@ enum tool_outcome { TOOL_DONE, TOOL_ABSENT, TOOL_FAILED, TOOL_HUNG };
  * behind. For a process with one thread. */
 enum tool_outcome tool_run(const char *const *command, int limit_ms, size_t output_max, struct buffer *output,
                            struct error *err);
+/* The same, and `errors` gets all of its standard error however it ends. */
+enum tool_outcome tool_capture(const char *const *command, int limit_ms, size_t output_max, struct buffer *output,
+                               struct buffer *errors, struct error *err);
