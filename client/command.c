@@ -5,6 +5,7 @@
 
 enum { FLAG_COLUMNS = 36 };
 
+extern const struct command diagnose_command;
 extern const struct command compare_command;
 extern const struct command graph_visualize_command;
 extern const struct command overflow_check_command;
@@ -12,7 +13,8 @@ extern const struct command merge_result_command;
 extern const struct command jobs_command, status_command, wait_command, cancel_command, daemon_command;
 
 const struct command *const commands[] = {
-    &compare_command, //
+    &diagnose_command, //
+    &compare_command,
     &graph_visualize_command,
     &overflow_check_command,
     &merge_result_command,

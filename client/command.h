@@ -1,6 +1,8 @@
 /* command.h - drift's commands. Each is a row of data; command.c lists them. */
 #pragma once
 
+#include <jansson.h>
+
 #include "client/flags.h"
 #include "client/session.h"
 
@@ -22,6 +24,8 @@ struct command {
     /* Optional, for a job with a result of its own: these replace job_text_print and job_has_findings. */
     void (*print_result)(const Drift__Job *job);
     bool (*has_findings)(const Drift__Job *job, const char *fail_on /* May be NULL. */);
+    /* Optional: its document for --json, in place of the job as it is. */
+    json_t *(*to_json)(const Drift__Job *job);
 };
 
 /* The flags of every command. */

@@ -67,7 +67,7 @@ void job_command_report(const Drift__Job *job)
     const struct command *command = command_find(job->kind);
 
     if (output_is_json())
-        output_json(message_to_json(&job->base));
+        output_json(command && command->to_json ? command->to_json(job) : message_to_json(&job->base));
     else if (command && command->print_result && job->state == DRIFT__JOB_STATE__JOB_STATE_DONE)
         command->print_result(job);
     else

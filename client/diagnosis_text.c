@@ -1,0 +1,150 @@
+#include "client/diagnosis_text.h"
+
+#include <inttypes.h>
+
+#include "base/percent.h"
+#include "client/job_text.h"
+#include "client/output.h"
+
+enum { OTHER_SUSPECTS_SHOWN = 3 };
+
+static const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void say_field(const char *label, const char *text)
+{
+    if (!text[0])
+        return;
+    say(TONE_DIM, "  %-8s", label);
+    say_line(TONE_PLAIN, "%s", text);
+}
+
+static void say_suspect_name(const Drift__Suspect *suspect)
+{
+    say(TONE_BOLD, "%s", suspect->op);
+    say(TONE_PLAIN, " (rank %" PRId64, suspect->rank);
+    if (suspect->step >= 0)
+        say(TONE_PLAIN, ", step %" PRId64, suspect->step);
+    say(TONE_PLAIN, ")");
+}
+
+static void say_sameness(const char *what, const char *sameness)
+{
+    if (strcmp(sameness, "unknown") == 0)
+        say(TONE_DIM, "%s: not in the dumps.", what);
+    else
+        say(strcmp(sameness, "same") == 0 ? TONE_PLAIN : TONE_WARNING, "%s: %s.", what, sameness);
+}
+
+static void say_first_suspect(const Drift__Diagnosis *diagnosis)
+{
+    const Drift__Suspect *suspect = diagnosis->suspects[0];
+
+    say_end();
+    say(TONE_PLAIN, "First suspect: ");
+    say_suspect_name(suspect);
+    say_end();
+    say_field("module", suspect->module);
+    say_field("source", suspect->source);
+    if (strcmp(suspect->source, suspect->golden_source) != 0)
+        say_field("golden", suspect->golden_source);
+    say_field("finding", suspect->reason);
+    for (size_t i = 0; i < suspect->n_details; i++)
+        say_field("", suspect->details[i]);
+    say_field("extent", suspect->spread);
+    if (diagnosis->inheriting_calls) {
+        say(TONE_DIM, "  %-8s", "effect");
+        say_line(TONE_PLAIN, "%s later call%s only inherit%s an error", COUNT_TEXT(diagnosis->inheriting_calls),
+                 plural(diagnosis->inheriting_calls), diagnosis->inheriting_calls == 1 ? "s" : "");
+    }
+}
+
+static void say_other_suspects(const Drift__Diagnosis *diagnosis)
+{
+    if (diagnosis->n_suspects < 2)
+        return;
+    say_end();
+    say_line(TONE_PLAIN, "Other suspects, which may follow from the first:");
+    for (size_t i = 1; i < diagnosis->n_suspects && i <= OTHER_SUSPECTS_SHOWN; i++) {
+        say(TONE_PLAIN, "  ");
+        say_suspect_name(diagnosis->suspects[i]);
+        say_line(TONE_PLAIN, " %s", diagnosis->suspects[i]->reason);
+    }
+    if (diagnosis->n_suspects > OTHER_SUSPECTS_SHOWN + 1)
+        say_line(TONE_DIM, "  and %zu more in --json", diagnosis->n_suspects - OTHER_SUSPECTS_SHOWN - 1);
+}
+
+static void say_extent(const Drift__Diagnosis *diagnosis, bool has_golden)
+{
+    say(TONE_PLAIN, "%s the %s of %s of %s calls, in %u step%s on %u rank%s", has_golden ? "Compared" : "Checked",
+        diagnosis->basis, COUNT_TEXT(diagnosis->compared_calls), COUNT_TEXT(diagnosis->calls), diagnosis->steps,
+        plural(diagnosis->steps), diagnosis->ranks, plural(diagnosis->ranks));
+    if (diagnosis->accepted_calls)
+        say(TONE_PLAIN, "; the accept file excused %s", COUNT_TEXT(diagnosis->accepted_calls));
+    say_line(TONE_PLAIN, ".");
+    if (diagnosis->result_error < 0)
+        return;
+    say(TONE_PLAIN, "From end to end, the forward pass is off by %s", PERCENT_TEXT(diagnosis->result_error));
+    if (diagnosis->gradient_error >= 0)
+        say(TONE_PLAIN, " and the median gradient by %s", PERCENT_TEXT(diagnosis->gradient_error));
+    say_line(TONE_PLAIN, ".");
+}
+
+static void say_reach(const Drift__Diagnosis *diagnosis, bool has_golden)
+{
+    if (!has_golden)
+        say_line(TONE_PLAIN, "%s tensor%s had a replica on another rank. A golden run (-gp) would show much more.",
+                 COUNT_TEXT(diagnosis->replicated_tensors), plural(diagnosis->replicated_tensors));
+    else if (strcmp(diagnosis->basis, "checksums") == 0)
+        say_line(TONE_PLAIN, "Checksums would have shown a single wrong bit.");
+    else if (diagnosis->sensitivity > 0)
+        say_line(TONE_PLAIN, "An error of scale above %s would have been seen at nine calls in ten.%s",
+                 PERCENT_TEXT(diagnosis->sensitivity),
+                 strcmp(diagnosis->basis, "tensors") == 0
+                     ? ""
+                     : " A tensor dump would also show misplaced or single wrong elements.");
+}
+
+static void say_diagnosis(const Drift__Diagnosis *diagnosis, bool has_golden)
+{
+    say(diagnosis->n_suspects ? TONE_ERROR : TONE_GOOD, "%s", diagnosis->verdict);
+    if (has_golden) {
+        if (diagnosis->n_suspects && strcmp(diagnosis->suspects[0]->kind, "checksum") == 0)
+            say_line(TONE_PLAIN, ": the runs are not the same bit for bit.");
+        else
+            say_line(TONE_PLAIN, ": the runs differ by %s than rounding.", diagnosis->n_suspects ? "more" : "no more");
+        say_sameness("Weights", diagnosis->weights);
+        say_sameness(" Batch", diagnosis->batch);
+        say_end();
+    } else {
+        say_line(TONE_PLAIN, diagnosis->n_suspects ? ": the run is unsound."
+                                                   : ": no NaN or infinity, and no replicas that differ.");
+    }
+    for (size_t i = 0; i < diagnosis->n_notes; i++)
+        say_line(TONE_PLAIN, "%s", diagnosis->notes[i]);
+    if (diagnosis->n_suspects)
+        say_first_suspect(diagnosis);
+    say_other_suspects(diagnosis);
+    say_end();
+    say_extent(diagnosis, has_golden);
+    if (!diagnosis->n_suspects)
+        say_reach(diagnosis, has_golden);
+    if (diagnosis->dumper_config[0]) {
+        say_line(TONE_PLAIN,
+                 "To see its elements, dump %s again with this config.json:", has_golden ? "both runs" : "the run");
+        say_line(TONE_DIM, "  %s", diagnosis->dumper_config);
+    }
+}
+
+void diagnosis_print(const Drift__Job *job)
+{
+    if (!job->diagnosis || !job->request || job->request->kind_case != DRIFT__JOB_REQUEST__KIND_DIAGNOSE) {
+        job_text_print(job);
+        return;
+    }
+    say_diagnosis(job->diagnosis, job->request->diagnose->golden_path.len > 0);
+    for (size_t i = 0; job->summary && i < job->summary->n_remarks; i++)
+        say_line(TONE_PLAIN, "%s", job->summary->remarks[i]);
+}

@@ -1,0 +1,403 @@
+#include "engine/diagnose/align.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "engine/diagnose/kinds.h"
+#include "engine/diagnose/measure.h"
+#include "engine/diagnose/sequence.h"
+#include "engine/dump/op_name.h"
+
+/* How far back the original of a recomputed call is looked for, and how far from its own place a value's partner. */
+enum { RECOMPUTE_REACH = 64, VALUE_REACH = 64 };
+
+/* The forward API calls of one module call, or the forward calls of one module. */
+struct group {
+    struct op_list calls;
+    size_t capacity;
+    struct str name;
+    struct group *next;
+};
+
+struct groups {
+    struct map by_name;
+    struct group *first;
+};
+
+struct side {
+    const struct dump *dump;
+    struct groups apis, modules;
+    uint32_t *parent, *forward, *backward; /* By op. */
+    uint32_t *backwards_before;            /* How many backward ops precede each op. */
+    uint32_t *twin;                        /* A module call's recomputation. */
+};
+
+struct aligner {
+    struct arena *arena;
+    struct side target, golden;
+    const struct align_hints *hints;
+    struct trace trace;
+    bool *is_taken; /* By golden op. */
+};
+
+static uint32_t index_of(const struct dump *dump, const struct op *op)
+{
+    return op ? (uint32_t)(op - dump->ops) : NO_INDEX;
+}
+
+static uint32_t *no_indexes(struct arena *arena, size_t count)
+{
+    return memset(arena_alloc(arena, (count + 1) * sizeof(uint32_t)), 0xff, count * sizeof(uint32_t));
+}
+
+static void groups_add(struct arena *arena, struct groups *groups, struct str name, const struct op *op)
+{
+    struct map_entry *entry = map_put(&groups->by_name, name, NULL);
+    struct group *group = entry->pointer;
+
+    if (!group) {
+        group = entry->pointer = ARENA_NEW(arena, struct group);
+        group->name = name;
+        group->next = groups->first;
+        groups->first = group;
+    }
+    if (group->calls.count == group->capacity) {
+        const struct op **items = ARENA_ARRAY(arena, const struct op *, group->capacity = group->capacity * 2 + 2);
+        for (size_t i = 0; i < group->calls.count; i++)
+            items[i] = group->calls.items[i];
+        group->calls.items = items;
+    }
+    group->calls.items[group->calls.count++] = op;
+}
+
+static struct op_list groups_find(const struct groups *groups, struct str name)
+{
+    const struct group *group = map_get(&groups->by_name, name);
+
+    return group ? group->calls : (struct op_list){0};
+}
+
+static struct side read_side(struct arena *arena, struct aligned_side given, bool use_parents)
+{
+    const struct dump *dump = given.dump;
+    size_t count = dump->op_count;
+    struct side side = {dump,
+                        .parent = no_indexes(arena, count),
+                        .forward = no_indexes(arena, count),
+                        .backward = no_indexes(arena, count),
+                        .backwards_before = no_indexes(arena, count),
+                        .twin = no_indexes(arena, count)};
+    struct buffer name = {0};
+    uint32_t backwards = 0;
+
+    map_init(&side.apis.by_name, arena, count / 4);
+    map_init(&side.modules.by_name, arena, 0);
+    for (uint32_t i = 0; i < count; i++) {
+        const struct op *op = &dump->ops[i];
+
+        side.backwards_before[i] = backwards;
+        if (op->kind == OP_FORWARD) {
+            const struct construct_entry *entry = construct_find(given.construct, op->name);
+            struct str parent = entry ? entry->parent : STR("");
+
+            side.parent[i] = parent.len ? index_of(dump, dump_find(dump, parent)) : NO_INDEX;
+            if (op_is_module(op))
+                groups_add(arena, &side.modules, op->stem, op);
+            else
+                groups_add(arena, &side.apis, use_parents ? parent : STR(""), op);
+        } else if (op->kind == OP_BACKWARD && op_forward_name(&name, op->name)) {
+            backwards++;
+            side.forward[i] = index_of(dump, dump_find(dump, buffer_str(&name)));
+            if (side.forward[i] != NO_INDEX)
+                side.backward[side.forward[i]] = i;
+        } else if (op->kind == OP_GRADIENTS) {
+            struct op_list calls = groups_find(&side.modules, module_stem(op));
+            side.forward[i] = calls.count ? index_of(dump, calls.items[calls.count - 1]) : NO_INDEX;
+        }
+    }
+    buffer_free(&name);
+    return side;
+}
+
+static void pair(struct aligner *aligner, const struct op *target, const struct op *golden)
+{
+    aligner->trace.calls[index_of(aligner->target.dump, target)].golden = golden;
+    if (golden)
+        aligner->is_taken[index_of(aligner->golden.dump, golden)] = true;
+}
+
+static const struct value *first_tensor(const struct op *op)
+{
+    for (size_t i = 0; i < op->value_count; i++)
+        if (op->values[i].form->kind == LEAF_TENSOR)
+            return &op->values[i];
+    return NULL;
+}
+
+static bool same_first_tensor(const struct op *a, const struct op *b)
+{
+    const struct value *x = first_tensor(a), *y = first_tensor(b);
+
+    for (size_t i = 0; x && y && i < STAT_COUNT; i++)
+        if (!pyval_equal(&x->stats[i], &y->stats[i]))
+            return false;
+    return x && y && str_equal(x->md5, y->md5);
+}
+
+/* Activation checkpointing calls a module again during the backward pass, on the same input and before that
+ * call's own backward op. Returns the other calls, and gives them their twins. */
+static struct op_list drop_recomputed(struct arena *arena, struct side *side, struct op_list calls)
+{
+    struct op_list originals = {ARENA_ARRAY(arena, const struct op *, calls.count + 1), 0};
+
+    for (size_t i = 0; i < calls.count; i++) {
+        uint32_t call = index_of(side->dump, calls.items[i]), original = NO_INDEX;
+
+        for (size_t k = originals.count; k-- && originals.count - k <= RECOMPUTE_REACH && original == NO_INDEX;) {
+            uint32_t earlier = index_of(side->dump, originals.items[k]);
+            if (side->twin[earlier] == NO_INDEX && side->backward[earlier] > call &&
+                side->backwards_before[earlier] < side->backwards_before[call] &&
+                same_first_tensor(originals.items[k], calls.items[i]))
+                original = earlier;
+        }
+        if (original == NO_INDEX)
+            originals.items[originals.count++] = calls.items[i];
+        else
+            side->twin[original] = call;
+    }
+    return originals;
+}
+
+static void pair_module_calls(struct aligner *aligner, struct op_list target, struct op_list golden)
+{
+    if (target.count != golden.count) {
+        target = drop_recomputed(aligner->arena, &aligner->target, target);
+        golden = drop_recomputed(aligner->arena, &aligner->golden, golden);
+    }
+    for (size_t i = 0; i < MIN(target.count, golden.count); i++) {
+        uint32_t twin = aligner->target.twin[index_of(aligner->target.dump, target.items[i])];
+        uint32_t golden_twin = aligner->golden.twin[index_of(aligner->golden.dump, golden.items[i])];
+
+        pair(aligner, target.items[i], golden.items[i]);
+        if (twin != NO_INDEX)
+            pair(aligner, &aligner->target.dump->ops[twin],
+                 golden_twin == NO_INDEX ? golden.items[i] : &aligner->golden.dump->ops[golden_twin]);
+    }
+}
+
+static const struct op *hint_for(const struct aligner *aligner, const struct op *op)
+{
+    return aligner->hints ? aligner->hints->ops[index_of(aligner->target.dump, op)] : NULL;
+}
+
+static void pair_modules(struct aligner *aligner)
+{
+    struct map by_path;
+
+    /* A module keeps its place when its class is swapped, as for a fused one. */
+    map_init(&by_path, aligner->arena, 0);
+    for (struct group *group = aligner->golden.modules.first; group; group = group->next)
+        map_put(&by_path, module_path(group->calls.items[0]), NULL)->pointer = group;
+    for (const struct group *group = aligner->target.modules.first; group; group = group->next) {
+        const struct op *hint = hint_for(aligner, group->calls.items[0]);
+        struct op_list golden = groups_find(&aligner->golden.modules, hint ? hint->stem : group->name);
+        const struct group *in_place = map_get(&by_path, module_path(group->calls.items[0]));
+
+        pair_module_calls(aligner, group->calls, golden.count || !in_place ? golden : in_place->calls);
+    }
+}
+
+static void pair_api_group(struct aligner *aligner, const struct group *group, const struct op **partners)
+{
+    const struct op *parent = dump_find(aligner->target.dump, group->name);
+    const struct op *golden_parent =
+        parent ? aligner->trace.calls[index_of(aligner->target.dump, parent)].golden : NULL;
+    struct op_list golden = groups_find(&aligner->golden.apis, golden_parent ? golden_parent->name : group->name);
+    size_t paired = 0;
+    bool respelled = false;
+
+    if (parent && parent->kind == OP_FORWARD && !golden_parent)
+        return;
+    sequences_pair(group->calls, golden, partners);
+    for (size_t i = 0; i < group->calls.count; i++) {
+        pair(aligner, group->calls.items[i], partners[i]);
+        paired += partners[i] != NULL;
+        respelled |= partners[i] && !str_equal(partners[i]->stem, group->calls.items[i]->stem);
+    }
+    for (size_t i = 0; (respelled || (paired < group->calls.count && paired < golden.count)) && i < group->calls.count;
+         i++)
+        aligner->trace.calls[index_of(aligner->target.dump, group->calls.items[i])].is_rewritten = true;
+}
+
+static void pair_apis(struct aligner *aligner)
+{
+    const struct dump *dump = aligner->target.dump;
+    const struct op **partners = ARENA_ARRAY(aligner->arena, const struct op *, dump->op_count + 1);
+
+    for (const struct group *group = aligner->target.apis.first; group; group = group->next)
+        pair_api_group(aligner, group, partners);
+    /* A hint that only repeats the API's name knows less than the order of calls does. */
+    for (size_t i = 0; aligner->hints && i < dump->op_count; i++) {
+        const struct op *op = &dump->ops[i], *hint = hint_for(aligner, op);
+
+        if (hint && op->kind == OP_FORWARD && !op_is_module(op) && !str_equal(hint->stem, op->stem) &&
+            (!aligner->trace.calls[i].golden || !str_equal(aligner->trace.calls[i].golden->stem, hint->stem)))
+            pair(aligner, op, hint);
+    }
+}
+
+static const struct op *golden_backward(const struct side *golden, const struct op *forward)
+{
+    uint32_t index = index_of(golden->dump, forward);
+
+    if (index != NO_INDEX && golden->backward[index] == NO_INDEX)
+        index = golden->twin[index];
+    return index == NO_INDEX || golden->backward[index] == NO_INDEX ? NULL
+                                                                    : &golden->dump->ops[golden->backward[index]];
+}
+
+static const struct op *golden_gradients(const struct aligner *aligner, const struct op *op, const struct op *forward)
+{
+    struct str name = arena_concat(aligner->arena, forward->stem, str_skip(op->name, module_stem(op).len));
+
+    return dump_find(aligner->golden.dump, name);
+}
+
+static void pair_the_rest(struct aligner *aligner)
+{
+    for (struct call *call = aligner->trace.calls; call < aligner->trace.calls + aligner->trace.call_count; call++) {
+        const struct op *op = call->target, *hint = hint_for(aligner, op);
+        const struct call *forward = call->forward == NO_INDEX ? NULL : &aligner->trace.calls[call->forward];
+
+        if (op->kind == OP_FORWARD)
+            continue;
+        if (!forward)
+            pair(aligner, op, hint ? hint : dump_find(aligner->golden.dump, op->name));
+        else if (op->kind == OP_BACKWARD)
+            pair(aligner, op, golden_backward(&aligner->golden, forward->golden));
+        else if (forward->golden)
+            pair(aligner, op, golden_gradients(aligner, op, forward->golden));
+        call->is_rewritten = forward && forward->is_rewritten;
+    }
+}
+
+/* Tells each call which golden calls were passed over just before its partner. */
+static void list_absent(struct aligner *aligner)
+{
+    const struct dump *golden = aligner->golden.dump;
+    struct trace *trace = &aligner->trace;
+    uint32_t *before = no_indexes(aligner->arena, golden->op_count),
+             *run = no_indexes(aligner->arena, golden->op_count);
+    uint32_t start = 0;
+
+    trace->absent = ARENA_ARRAY(aligner->arena, const struct op *, golden->op_count + 1);
+    for (size_t i = 0; i < golden->op_count; i++) {
+        if (aligner->is_taken[i]) {
+            before[i] = start;
+            run[i] = trace->absent_count - start;
+            start = trace->absent_count;
+        } else if (golden->ops[i].kind == OP_FORWARD) {
+            trace->absent[trace->absent_count++] = &golden->ops[i];
+        }
+    }
+    for (struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+        if (call->golden) {
+            call->absent_count = run[index_of(golden, call->golden)];
+            call->first_absent = before[index_of(golden, call->golden)];
+        }
+    }
+}
+
+/* `next` is where the search starts, and moves past each partner, so ops of one form take one step a value. */
+static const struct value *find_partner(const struct op *golden, const struct value *value, size_t *next)
+{
+    size_t count = golden->value_count;
+
+    for (size_t step = 0; step < MIN(count, 2 * (size_t)VALUE_REACH); step++) {
+        size_t at = (*next + (step < VALUE_REACH ? step : count + VALUE_REACH - 1 - step)) % count;
+        const struct place *place = golden->values[at].place;
+
+        if (place->section == value->place->section && str_equal(place->suffix, value->place->suffix)) {
+            *next = at + 1;
+            return &golden->values[at];
+        }
+    }
+    return NULL;
+}
+
+static float misfit(const struct reading *reading)
+{
+    return reading->gap == GAP_COUNT || !reading->golden ? 1 : reading->error;
+}
+
+/* a + b against b + a. */
+static void try_swapping(const struct call *call, struct reading *readings)
+{
+    struct reading first, second;
+
+    if (call->reading_count < 3 || call->golden->value_count < 3 || call->target->kind != OP_FORWARD ||
+        MIN(misfit(&readings[0]), misfit(&readings[1])) < 0.02F || reading_is_output(&readings[1]) ||
+        !(str_equal(op_word(call->target), STR("add")) || str_equal(op_word(call->target), STR("mul"))))
+        return;
+    reading_measure(&first, readings[0].target, &call->golden->values[1]);
+    reading_measure(&second, readings[1].target, &call->golden->values[0]);
+    if (4 * (misfit(&first) + misfit(&second)) < misfit(&readings[0]) + misfit(&readings[1])) {
+        readings[0] = first;
+        readings[1] = second;
+    }
+}
+
+static void measure_call(const struct aligner *aligner, const struct call *call)
+{
+    struct reading *readings = aligner->trace.readings + call->first_reading;
+    bool is_hinted = call->golden && hint_for(aligner, call->target) == call->golden;
+    size_t next = 0;
+
+    for (uint32_t i = 0; i < call->reading_count; i++) {
+        const struct value *value = &call->target->values[i];
+
+        reading_measure(&readings[i], value,
+                        is_hinted      ? aligner->hints->values[call->first_reading + i]
+                        : call->golden ? find_partner(call->golden, value, &next)
+                                       : NULL);
+    }
+    if (call->golden)
+        try_swapping(call, readings);
+}
+
+static bool has_parents(struct aligned_side side)
+{
+    return side.construct && side.construct->count;
+}
+
+struct trace trace_align(struct arena *arena, struct aligned_side target, struct aligned_side golden,
+                         const struct align_hints *hints)
+{
+    bool use_parents = has_parents(target) && has_parents(golden);
+    struct aligner aligner = {.arena = arena, .target = read_side(arena, target, use_parents), .hints = hints};
+    struct trace *trace = &aligner.trace;
+
+    *trace =
+        (struct trace){.target = target.dump, .golden = golden.dump, .call_count = (uint32_t)target.dump->op_count};
+    trace->calls = ARENA_ARRAY(arena, struct call, trace->call_count + 1);
+    trace->readings = arena_alloc(arena, (target.dump->value_count + 1) * sizeof *trace->readings);
+    for (uint32_t i = 0; i < trace->call_count; i++) {
+        trace->calls[i] = (struct call){.target = &target.dump->ops[i],
+                                        .first_reading = trace->reading_count,
+                                        .reading_count = (uint32_t)target.dump->ops[i].value_count,
+                                        .forward = aligner.target.forward[i],
+                                        .parent = aligner.target.parent[i]};
+        trace->reading_count += trace->calls[i].reading_count;
+    }
+    if (golden.dump) {
+        aligner.golden = read_side(arena, golden, use_parents);
+        aligner.is_taken = ARENA_ARRAY(arena, bool, golden.dump->op_count + 1);
+        pair_modules(&aligner);
+        pair_apis(&aligner);
+        pair_the_rest(&aligner);
+        list_absent(&aligner);
+    }
+    for (uint32_t i = 0; i < trace->call_count; i++)
+        measure_call(&aligner, &trace->calls[i]);
+    return *trace;
+}

@@ -1,0 +1,20 @@
+/* align.h - makes a trace from two dumps: modules pair by name, and APIs by their order inside a module. */
+#pragma once
+
+#include "engine/diagnose/trace.h"
+#include "engine/dump/construct.h"
+
+struct aligned_side {
+    const struct dump *dump;           /* NULL for the golden side of a run on its own. */
+    const struct construct *construct; /* NULL if the file is absent. */
+};
+
+/* What mappings say. It takes the place of names. */
+struct align_hints {
+    const struct op **ops;       /* For each op of the target, its partner or NULL. */
+    const struct value **values; /* The same for each value, counted through the whole dump. */
+};
+
+/* Errors come from statistics; measure.h refines them. `hints` may be NULL. */
+struct trace trace_align(struct arena *arena, struct aligned_side target, struct aligned_side golden,
+                         const struct align_hints *hints);

@@ -1,0 +1,185 @@
+#include "engine/diagnose/alone.h"
+
+#include <stdlib.h>
+
+#include "engine/diagnose/measure.h"
+
+enum badness { FINITE, INFINITE, NOT_A_NUMBER };
+
+static enum badness badness_of(const struct reading *reading, enum kind kind)
+{
+    double number;
+
+    if (reading->content == CONTENT_OTHER)
+        return pyval_number(&reading->target->stats[0], &number) && !isfinite(number)
+                   ? isnan(number) ? NOT_A_NUMBER : INFINITE
+                   : FINITE;
+    if (!reading->t.has_extremes)
+        return FINITE;
+    if (isnan(reading->t.max) || isnan(reading->t.min))
+        return NOT_A_NUMBER;
+    /* Elsewhere, minus infinity is a mask. */
+    bool overflows = kind >= KIND_PRODUCT && kind <= KIND_CONVOLUTION;
+    return reading->t.max == INFINITY || (overflows && reading->t.min == -INFINITY) ? INFINITE : FINITE;
+}
+
+struct examination {
+    uint32_t culprit; /* A reading, or NO_INDEX. */
+    enum badness in, out;
+};
+
+static struct examination examine(const struct judgement *judgement, uint32_t index)
+{
+    const struct call *call = &judgement->trace->calls[index];
+    enum kind kind = judgement->flow.kinds[index];
+    struct examination found = {NO_INDEX, FINITE, FINITE};
+
+    for (uint32_t i = call->first_reading; kind != KIND_UNINITIALISED && i < call->first_reading + call->reading_count;
+         i++) {
+        const struct reading *reading = &judgement->trace->readings[i];
+        uint32_t source = judgement->flow.links[i].source;
+        bool is_output = reading_is_output(reading);
+        enum badness badness = badness_of(reading, is_output && call->target->kind == OP_FORWARD ? kind : KIND_PLAIN);
+
+        if (!is_output && reading->t.min == -INFINITY && kind >= KIND_PRODUCT && kind <= KIND_CONVOLUTION)
+            found.in = MAX(found.in, INFINITE);
+        if (!badness || (!is_output && flow_may_hold_garbage(&judgement->flow, i)))
+            continue;
+        bool is_new = is_output ? badness > found.in && (source == NO_INDEX || !op_is_module(call->target))
+                                : source == NO_INDEX && reading->content != CONTENT_OTHER;
+        if (is_new && found.culprit == NO_INDEX)
+            found.culprit = i;
+        *(is_output ? &found.out : &found.in) = MAX(is_output ? found.out : found.in, badness);
+    }
+    return found;
+}
+
+struct judgement trace_judge_alone(struct arena *arena, const struct trace *trace, const struct judge_options *options)
+{
+    struct judgement judgement = {.trace = trace,
+                                  .flow = flow_find(arena, trace),
+                                  .rulings = ARENA_ARRAY(arena, struct ruling, trace->call_count + 1),
+                                  .closest_call = NO_INDEX,
+                                  .first_flip = NO_INDEX};
+    bool has_cause = false;
+    VECTOR(struct charge) charges = {0};
+
+    for (uint32_t i = 0; i < trace->call_count; i++) {
+        struct examination found = examine(&judgement, i);
+        struct ruling *ruling = &judgement.rulings[i];
+
+        ruling->sent = found.in != FINITE;
+        if (has_cause && (found.in || found.out)) {
+            *ruling = (struct ruling){1, 0, ruling->sent, STANDING_INHERITS};
+        } else if (found.culprit != NO_INDEX) {
+            struct charge charge = {CAUSE_NONFINITE, i, i, found.culprit, .error = 1, .excess = INFINITY, .count = 1};
+
+            charge_enter(&judgement, options, &charge);
+            VECTOR_PUSH(charges, charge);
+            has_cause = !charge.is_accepted;
+        }
+    }
+    judgement.charge_count = charges.count;
+    judgement.charges = arena_copy(arena, charges.items, charges.count * sizeof *charges.items);
+    free(charges.items);
+    return judgement;
+}
+
+static struct holding holding_of(const struct judgement *judgement, uint32_t index, const struct op_position *positions)
+{
+    const struct reading *reading = &judgement->trace->readings[index];
+    uint32_t position = judgement->flow.links[index].call;
+    const struct call *call = &judgement->trace->calls[position], *module = call_module(judgement->trace, call);
+    double key[] = {(double)reading->t.count, reading->t.max + 0.0, reading->t.min + 0.0};
+
+    return (struct holding){
+        .op = xasprintf("%.*s", STR_ARG(call->target->name)),
+        .place = xasprintf("%.*s", STR_ARG(reading->target->place->suffix)),
+        .module = module ? xasprintf("%.*s", STR_ARG(module_path(module->target))) : NULL,
+        .digest = str_hash((struct str){(const char *)key, sizeof key}) ^ str_hash(reading->target->md5),
+        .norm = reading->t.norm,
+        .position = position,
+        .start = positions[position],
+        .reduced_by = NO_INDEX,
+        .is_parameter = !reading_is_output(reading),
+        .is_matrix = str_contains(reading->target->form->shape, STR(",")),
+    };
+}
+
+/* MindSpore names a group without listing it. */
+static bool members_are_known(const struct op *op)
+{
+    for (const struct value *value = op->values; value < op->values + op->value_count; value++)
+        if (str_equal(value->form->type, STR("str")) || (str_contains(value->form->type, STR("ProcessGroup")) &&
+                                                         !pyval_get(&value->form->fields, STR("group_ranks"))))
+            return false;
+    return true;
+}
+
+static bool can_hold(const struct reading *reading)
+{
+    return reading->content == CONTENT_FLOATS && (reading->t.has_extremes || reading->target->md5.len) &&
+           !profile_is_nonfinite(&reading->t);
+}
+
+static struct str parameter_name(struct arena *arena, const struct op *module, const struct value *value)
+{
+    struct str suffix = value->place->suffix;
+
+    return arena_concat(arena, module_stem(module),
+                        value->place->section == SECTION_PARAMETERS ? str_skip(suffix, STR(".parameters").len)
+                                                                    : suffix);
+}
+
+/* Ranks that sum a gradient are replicas of its parameter. */
+static void hold_reduction(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
+                           const struct map *owners, uint32_t index, const struct op_position *positions)
+{
+    const struct trace *trace = judgement->trace;
+    const struct call *call = &trace->calls[index];
+    const struct reading *in = call_floats(trace, call, false, 0), *out = call_floats(trace, call, true, 0);
+
+    /* Older dumpers record an asynchronous call before it has ended. */
+    if (!in || !out || !can_hold(out) || readings_repeat(in, out) || !members_are_known(call->target))
+        return;
+    struct holding result = holding_of(judgement, (uint32_t)(out - trace->readings), positions);
+    result.reduced_by = positions[index].call;
+    VECTOR_PUSH(record->holdings, result);
+    const struct link *link = &judgement->flow.links[in - trace->readings];
+    if (link->source == NO_INDEX || link->is_part)
+        return;
+    const struct op *maker = trace->calls[judgement->flow.links[link->source].call].target;
+    const struct map_entry *owner =
+        maker->kind == OP_GRADIENTS
+            ? map_find(owners, parameter_name(arena, maker, trace->readings[link->source].target))
+            : NULL;
+    if (owner)
+        record->holdings.items[owner->number].reduced_by = positions[index].call;
+}
+
+void record_add_holdings(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
+                         const struct op_position *positions)
+{
+    const struct trace *trace = judgement->trace;
+    struct map owners;
+
+    map_init(&owners, arena, 0);
+    for (uint32_t i = 0; i < trace->call_count; i++) {
+        const struct call *call = &trace->calls[i];
+
+        if (positions[i].is_call && str_equal(op_word(call->target), STR("all_reduce")))
+            hold_reduction(record, arena, judgement, &owners, i, positions);
+        for (uint32_t k = call->first_reading; k < call->first_reading + call->reading_count; k++) {
+            const struct reading *reading = &trace->readings[k];
+            bool added = false;
+
+            if (reading->target->place->section != SECTION_PARAMETERS || !can_hold(reading))
+                continue;
+            struct map_entry *owner = map_put(&owners, parameter_name(arena, call->target, reading->target), &added);
+            if (added) {
+                owner->number = record->holdings.count;
+                VECTOR_PUSH(record->holdings, holding_of(judgement, k, positions));
+            }
+        }
+    }
+}

@@ -1,0 +1,11 @@
+/* alone.h - what can be told of a run without a golden one. */
+#pragma once
+
+#include "engine/diagnose/record.h"
+
+/* Charges the calls that make NaN or infinity. The trace has no golden side. */
+struct judgement trace_judge_alone(struct arena *arena, const struct trace *trace, const struct judge_options *options);
+
+/* Lists the parameters and the results of all-reduces, for replicas.h. */
+void record_add_holdings(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
+                         const struct op_position *positions);

@@ -1,0 +1,372 @@
+#include "engine/diagnose/conclude.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "engine/diagnose/replicas.h"
+#include "engine/ranks/causal_order.h"
+
+/* An error that arrives is the senders' up to this many times theirs. */
+#define RECEIVED_MARGIN 6
+/* A lead under the first excess gives way to a later one over the second. */
+#define EXCESS_WEAK 2
+#define EXCESS_STRONG 6
+
+struct candidate {
+    const struct unit_record *record;
+    const struct lead *lead;
+    struct moment moment;
+    bool gives_way, is_from_outside;
+};
+
+struct concluder {
+    struct diagnosis *diagnosis;
+    struct arena *arena;
+    struct unit_record *records;
+    size_t count;
+    VECTOR(struct candidate) candidates;
+};
+
+static const char *keep(struct arena *arena, const char *text)
+{
+    return text ? arena_str(arena, str_from(text)).data : "";
+}
+
+static float *sent_to_meetings(struct arena *arena, struct step_records step, const struct comm_meetings *meetings)
+{
+    float *sent = ARENA_ARRAY(arena, float, meetings->count + 1);
+
+    for (size_t m = 0; m < meetings->count; m++)
+        for (size_t i = meetings->first_party[m]; i < meetings->first_party[m + 1]; i++)
+            if (meetings->parties[i].role & COMM_SENDS)
+                sent[m] = MAX(sent[m], step.items[meetings->parties[i].log].sent.items[meetings->parties[i].call]);
+    return sent;
+}
+
+/* False if the senders answer for what the call brought. */
+static bool weigh_received(struct candidate *candidate, const struct comm_meetings *meetings, const float *sent)
+{
+    const struct comm_log *log = &candidate->record->log;
+    const struct comm_call *call = &log->calls.items[candidate->lead->start.call];
+
+    candidate->is_from_outside = true;
+    for (uint32_t i = call->first_exchange; i < call->first_exchange + call->exchange_count; i++) {
+        uint32_t meeting = log->exchanges.items[i].meeting;
+        float margin = candidate->lead->cause == CAUSE_NONFINITE ? 1 : RECEIVED_MARGIN;
+
+        if (sent[meeting] > 0 && candidate->lead->error <= margin * sent[meeting])
+            return false;
+        candidate->is_from_outside &= meetings->first_party[meeting + 1] - meetings->first_party[meeting] < 2;
+    }
+    /* The sender's noise is not known. */
+    return !candidate->is_from_outside || candidate->lead->excess > EXCESS_STRONG;
+}
+
+static void gather_step(struct concluder *concluder, struct step_records first, struct step_records step,
+                        const struct accept_list *accept)
+{
+    struct arena arena = {0};
+    struct comm_log *logs = ARENA_ARRAY(&arena, struct comm_log, step.count);
+    bool has_work = false;
+
+    for (size_t i = 0; i < step.count; i++) {
+        logs[i] = step.items[i].log;
+        has_work |= step.items[i].leads.count || step.items[i].holdings.count;
+    }
+    struct comm_meetings meetings = comm_meetings_find(&arena, logs, has_work ? step.count : 0);
+    struct causal_order order = causal_order_find(&arena, logs, has_work ? step.count : 0, &meetings);
+    const float *sent = sent_to_meetings(&arena, step, &meetings);
+    if (has_work && !concluder->diagnosis->has_golden)
+        concluder->diagnosis->replicated_tensors += replicas_check(first, step, accept);
+    for (size_t i = 0; i < step.count; i++) {
+        for (size_t k = 0; k < step.items[i].leads.count; k++) {
+            const struct lead *lead = &step.items[i].leads.items[k];
+            struct candidate candidate = {&step.items[i], lead, causal_moment(&order, i, lead->start), false, false};
+
+            if (!lead->is_received || weigh_received(&candidate, &meetings, sent))
+                VECTOR_PUSH(concluder->candidates, candidate);
+        }
+    }
+    arena_free(&arena);
+}
+
+static bool came_unrecorded(const struct candidate *candidate)
+{
+    return candidate->is_from_outside || (candidate->lead->is_entry && candidate->record->id.rank != 0) ||
+           (candidate->lead->is_entry && candidate->lead->position > 0);
+}
+
+static int compare_candidates(const void *left, const void *right)
+{
+    const struct candidate *a = left, *b = right;
+    int order = moment_compare(a->moment, b->moment);
+
+    if (a->gives_way != b->gives_way)
+        return a->gives_way - b->gives_way;
+    if (a->record->batch != b->record->batch)
+        return a->record->batch < b->record->batch ? -1 : 1;
+    if (order)
+        return order;
+    if (a->record != b->record)
+        return a->lead->excess > 2 * b->lead->excess   ? -1
+               : b->lead->excess > 2 * a->lead->excess ? 1
+               : a->record < b->record                 ? -1
+                                                       : 1;
+    return (a->lead > b->lead) - (a->lead < b->lead);
+}
+
+static bool same_group(const struct candidate *a, const struct candidate *b)
+{
+    return a->record->batch == b->record->batch && a->lead->cause == b->lead->cause &&
+           strcmp(a->lead->texts[LEAD_API], b->lead->texts[LEAD_API]) == 0;
+}
+
+/* An error of shape, data or finiteness follows from a small one as easily as from a large one. */
+static bool is_strong(const struct candidate *candidate)
+{
+    const struct lead *lead = candidate->lead;
+
+    return lead->excess > EXCESS_STRONG && (!lead->follows || lead->cause == CAUSE_OUTPUT ||
+                                            lead->cause == CAUSE_ARGUMENT || lead->cause == CAUSE_PARAMETER);
+}
+
+/* Everything after a fault is spoiled, so time ranks the leads. But a lead that only just passed its threshold
+ * may be noise, and what a rank starts with may come from another rank's fault. */
+static void order_candidates(struct concluder *concluder)
+{
+    struct candidate *candidates = concluder->candidates.items;
+    size_t count = concluder->candidates.count;
+    const struct candidate *strong = NULL, *own = NULL;
+
+    if (!count)
+        return;
+    qsort(candidates, count, sizeof *candidates, compare_candidates);
+    for (const struct candidate *candidate = candidates + count; candidate-- > candidates;) {
+        strong = is_strong(candidate) ? candidate : strong;
+        own = !came_unrecorded(candidate) && !candidate->lead->follows ? candidate : own;
+    }
+    for (struct candidate *candidate = candidates; candidate < candidates + count; candidate++) {
+        const struct lead *lead = candidate->lead;
+
+        if (strong && candidate < strong && lead->excess < EXCESS_WEAK && lead->calls == 1 &&
+            (lead->cause == CAUSE_OUTPUT || lead->cause == CAUSE_INPUT) &&
+            candidate->record->batch == strong->record->batch)
+            candidate->gives_way = true;
+        if (own && candidate < own && own->record != candidate->record &&
+            own->record->batch == candidate->record->batch && (came_unrecorded(candidate) || lead->follows))
+            candidate->gives_way = true;
+    }
+    qsort(candidates, count, sizeof *candidates, compare_candidates);
+}
+
+static size_t ranks_in_step(const struct concluder *concluder, uint32_t batch)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < concluder->count; i++)
+        count += concluder->records[i].batch == batch;
+    return count;
+}
+
+static const char *spread_of(const struct concluder *concluder, const struct candidate *candidate,
+                             const struct diagnosed_suspect *suspect)
+{
+    const struct lead *lead = candidate->lead;
+    size_t ranks = ranks_in_step(concluder, candidate->record->batch);
+    struct buffer text = {0};
+
+    if (lead->calls > 1 && !lead->api_calls)
+        buffer_printf(&text, "%u tensors", lead->calls);
+    else if (lead->calls > 1 && lead->calls >= lead->api_calls)
+        buffer_printf(&text, "every %s (%u calls)", lead->texts[LEAD_API], lead->calls);
+    else if (lead->api_calls > 1)
+        buffer_printf(&text, "%u of %u calls of %s", lead->calls, lead->api_calls, lead->texts[LEAD_API]);
+    if (ranks > 1 && text.len)
+        buffer_add(&text, STR(", "));
+    if (ranks > 1 && suspect->rank_count == 1)
+        buffer_printf(&text, "on rank %" PRId64 " only", suspect->unit.rank);
+    else if (ranks > 1 && suspect->rank_count == ranks)
+        buffer_printf(&text, "on all %zu ranks", ranks);
+    else if (ranks > 1)
+        buffer_printf(&text, "on %zu of %zu ranks", suspect->rank_count, ranks);
+    const char *spread = keep(concluder->arena, buffer_cstr(&text));
+    buffer_free(&text);
+    return spread;
+}
+
+static void split_details(struct arena *arena, const struct candidate *candidate, struct diagnosed_suspect *suspect)
+{
+    const char *text = candidate->lead->texts[LEAD_DETAILS] ? candidate->lead->texts[LEAD_DETAILS] : "";
+
+    suspect->details = ARENA_ARRAY(arena, const char *, strlen(text) + 1);
+    for (const char *end; (end = strchr(text, '\n')); text = end + 1)
+        suspect->details[suspect->detail_count++] = arena_str(arena, (struct str){text, (size_t)(end - text)}).data;
+    if (candidate->lead->is_received)
+        suspect->details[suspect->detail_count++] =
+            candidate->is_from_outside ? "The rank that sent this is not in the dump, and the fault may lie there."
+                                       : "What the ranks in the dump sent does not explain what arrived.";
+}
+
+static struct diagnosed_suspect suspect_of(const struct concluder *concluder, const struct candidate *candidate)
+{
+    struct arena *arena = concluder->arena;
+    const struct lead *lead = candidate->lead;
+    const struct candidate *end = concluder->candidates.items + concluder->candidates.count;
+    bool *is_listed = xcalloc(concluder->count, sizeof *is_listed);
+    struct diagnosed_suspect suspect = {
+        .unit = {candidate->record->id.step, MAX(candidate->record->id.rank, 0)},
+        .position = lead->position,
+        .op = keep(arena, lead->texts[LEAD_OP]),
+        .golden_op = keep(arena, lead->texts[LEAD_GOLDEN_OP]),
+        .module = keep(arena, lead->texts[LEAD_MODULE]),
+        .kind = cause_name(lead->cause),
+        .reason = keep(arena, lead->texts[LEAD_REASON]),
+        .source = keep(arena, lead->texts[LEAD_SOURCE]),
+        .golden_source = keep(arena, lead->texts[LEAD_GOLDEN_SOURCE]),
+        .error = lead->error,
+        .noise = lead->noise,
+        .calls = lead->calls,
+        .ranks = ARENA_ARRAY(arena, int64_t, ranks_in_step(concluder, candidate->record->batch)),
+    };
+
+    for (const struct candidate *other = candidate; other < end; other++) {
+        if (same_group(candidate, other) && other->lead->follows <= lead->follows &&
+            !is_listed[other->record - concluder->records]) {
+            is_listed[other->record - concluder->records] = true;
+            suspect.ranks[suspect.rank_count++] = MAX(other->record->id.rank, 0);
+        }
+    }
+    free(is_listed);
+    suspect.spread = spread_of(concluder, candidate, &suspect);
+    split_details(arena, candidate, &suspect);
+    return suspect;
+}
+
+static const char *dumper_config(struct arena *arena, const struct candidate *candidate)
+{
+    const struct unit_record *record = candidate->record;
+    const struct unit_figures *figures = &record->figures;
+
+    if (!candidate->lead->texts[LEAD_SCOPE])
+        return "";
+    return arena_printf(
+               arena,
+               "{\"task\": \"tensor\", \"dump_path\": \"./suspect_dump\", \"rank\": [%s], \"step\": [%s], "
+               "\"level\": \"%s\", \"tensor\": {\"scope\": [], \"list\": %s, \"data_mode\": [\"all\"]}}",
+               figures->has_rank && record->id.rank >= 0 ? arena_printf(arena, "%" PRId64, record->id.rank).data : "",
+               record->id.step >= 0 ? arena_printf(arena, "%" PRId64, record->id.step).data : "",
+               !figures->has_modules ? "L1"
+               : figures->has_apis   ? "mix"
+                                     : "L0",
+               candidate->lead->texts[LEAD_SCOPE])
+        .data;
+}
+
+static void list_suspects(struct concluder *concluder)
+{
+    struct diagnosis *diagnosis = concluder->diagnosis;
+    const struct candidate *listed[DIAGNOSIS_SUSPECTS_MAX], *first = concluder->candidates.items;
+
+    diagnosis->suspects = ARENA_ARRAY(concluder->arena, struct diagnosed_suspect, DIAGNOSIS_SUSPECTS_MAX);
+    for (size_t i = 0; i < concluder->candidates.count && diagnosis->suspect_count < DIAGNOSIS_SUSPECTS_MAX; i++) {
+        const struct candidate *candidate = &concluder->candidates.items[i];
+        /* Later steps start from spoiled weights. */
+        bool is_told = i && (candidate->record->batch > first->record->batch ||
+                             (candidate->lead->follows && !is_strong(candidate)));
+
+        for (size_t k = 0; k < diagnosis->suspect_count; k++)
+            is_told |= same_group(listed[k], candidate) || (listed[k]->record == candidate->record &&
+                                                            listed[k]->lead->position == candidate->lead->position);
+        if (!is_told) {
+            listed[diagnosis->suspect_count] = candidate;
+            diagnosis->suspects[diagnosis->suspect_count++] = suspect_of(concluder, candidate);
+        }
+    }
+    diagnosis->dumper_config = first ? dumper_config(concluder->arena, first) : "";
+}
+
+static const char *sameness(bool differs, bool is_known)
+{
+    return differs ? "different" : is_known ? "same" : "unknown";
+}
+
+static void add_up(struct concluder *concluder)
+{
+    static const char *const bases[] = {"statistics", "checksums", "tensors"};
+    struct diagnosis *diagnosis = concluder->diagnosis;
+    struct unit_figures total = {.basis = BASIS_TENSORS};
+    uint32_t last = concluder->candidates.count ? concluder->candidates.items->record->batch : UINT32_MAX;
+
+    diagnosis->result_error = diagnosis->gradient_error = -1;
+    for (const struct unit_record *record = concluder->records; record < concluder->records + concluder->count;
+         record++) {
+        const struct unit_figures *figures = &record->figures;
+
+        if (record->failure)
+            continue;
+        for (size_t i = 0; i < STANDING_COUNT; i++)
+            diagnosis->calls += figures->standings[i];
+        diagnosis->compared_calls += figures->compared_calls;
+        diagnosis->accepted_calls += figures->standings[STANDING_ACCEPTED];
+        diagnosis->inheriting_calls += concluder->candidates.count ? figures->standings[STANDING_INHERITS] : 0;
+        diagnosis->sensitivity = MAX(diagnosis->sensitivity, figures->sensitivity);
+        diagnosis->result_error = MAX(diagnosis->result_error, figures->result_error);
+        diagnosis->gradient_error = MAX(diagnosis->gradient_error, figures->gradient_error);
+        total.basis = MIN(total.basis, figures->basis);
+        total.parameters |= figures->parameters;
+        total.data |= figures->data;
+        total.parameters_differ |= figures->parameters_differ && record->batch <= last;
+        total.data_differ |= figures->data_differ && record->batch <= last;
+    }
+    diagnosis->basis = bases[total.basis];
+    diagnosis->weights = sameness(total.parameters_differ, total.parameters);
+    diagnosis->batch = sameness(total.data_differ, total.data);
+}
+
+static void gather_notes(struct concluder *concluder)
+{
+    struct diagnosis *diagnosis = concluder->diagnosis;
+
+    diagnosis->notes = ARENA_ARRAY(concluder->arena, const char *, TOPIC_COUNT);
+    for (size_t topic = 0; topic < TOPIC_COUNT; topic++) {
+        size_t i = 0;
+
+        while (i < concluder->count && !concluder->records[i].notes[topic])
+            i++;
+        if (i < concluder->count)
+            diagnosis->notes[diagnosis->note_count++] = keep(concluder->arena, concluder->records[i].notes[topic]);
+    }
+}
+
+void diagnosis_conclude(struct diagnosis *diagnosis, struct arena *arena, struct unit_record *records, size_t count,
+                        const struct accept_list *accept)
+{
+    struct concluder concluder = {diagnosis, arena, records, count, {0}};
+    struct step_records first = {0};
+
+    *diagnosis = (struct diagnosis){.has_golden = diagnosis->has_golden};
+    for (size_t start = 0, end = 0; start < count; start = end) {
+        while (end < count && records[end].batch == records[start].batch)
+            end++;
+        struct step_records step = {records + start, end - start};
+        first = start ? first : step;
+        gather_step(&concluder, first, step, accept);
+        diagnosis->steps++;
+        diagnosis->ranks = MAX(diagnosis->ranks, (uint32_t)step.count);
+    }
+    order_candidates(&concluder);
+    list_suspects(&concluder);
+    add_up(&concluder);
+    gather_notes(&concluder);
+    free(concluder.candidates.items);
+}
+
+void diagnosis_summarise(const struct diagnosis *diagnosis, struct summary *summary)
+{
+    const struct diagnosed_suspect *first = diagnosis->suspects;
+
+    for (size_t i = 0; i < diagnosis->suspect_count; i++)
+        summary_add_finding(summary, first[i].unit, first[i].position, i ? VERDICT_WARNING : VERDICT_ERROR,
+                            str_from(first[i].op), str_from(first[i].reason));
+    summary_set_first_ranks(summary, first->ranks, first->rank_count);
+}

@@ -1,0 +1,27 @@
+/* diagnose.h - the diagnose job: do two runs differ by more than rounding, and at which call does that begin? */
+#pragma once
+
+#include "base/arena.h"
+#include "engine/diagnose/diagnosis.h"
+#include "engine/run/run.h"
+
+struct judgement;
+
+/* Sees every call of every unit (judge.h). */
+struct diagnose_sink {
+    void *context;
+    /* NULL for none. It runs on the worker that judged the unit, for several at once, and all that it is given is
+     * gone afterwards. Returning false fails the unit. */
+    bool (*unit)(void *context, size_t index, struct unit_id id, const struct judgement *judgement, struct error *err);
+};
+
+struct diagnose_options {
+    const char *target;
+    const char *golden, *noise, *accept; /* Each may be NULL. */
+    struct diagnose_sink sink;
+};
+
+/* The diagnosis lives in `arena`. It may have suspects although the job fails, as when another rank is damaged;
+ * without suspects, that of a failed job means nothing. */
+bool diagnose_run(const struct diagnose_options *options, struct run *run, struct arena *arena,
+                  struct diagnosis *diagnosis, struct error *err);

@@ -1,0 +1,34 @@
+/* diagnosis.h - the answer of `drift diagnose`. Its texts are never NULL, and live in the caller's arena. */
+#pragma once
+
+#include "engine/run/summary.h"
+
+enum { DIAGNOSIS_SUSPECTS_MAX = 10 };
+
+struct diagnosed_suspect {
+    struct unit_id unit;
+    uint32_t position; /* In the unit's order of execution. */
+    const char *op, *golden_op, *module, *kind, *reason, *source, *golden_source;
+    const char *spread; /* "every Functional.layer_norm (5 calls), on all 4 ranks", or "". */
+    const char **details;
+    size_t detail_count;
+    double error, noise;
+    uint32_t calls; /* With the same finding, on its rank. */
+    int64_t *ranks; /* With the same finding, earliest first. */
+    size_t rank_count;
+};
+
+struct diagnosis {
+    bool has_golden;
+    struct diagnosed_suspect *suspects; /* Best first. None for a match. */
+    size_t suspect_count;
+    const char *weights, *batch; /* "same", "different" or "unknown". */
+    const char *basis;           /* "statistics", "checksums" or "tensors". */
+    const char **notes;
+    size_t note_count;
+    uint32_t steps, ranks;
+    uint64_t calls, compared_calls, inheriting_calls, accepted_calls, replicated_tensors;
+    double sensitivity;                  /* 0 if unknown. */
+    double result_error, gradient_error; /* Negative if unknown. */
+    const char *dumper_config;           /* JSON, or "". */
+};

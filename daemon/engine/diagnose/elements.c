@@ -1,0 +1,131 @@
+/* Errors from tensor files. Most pairs take the vectorised pass of compare; masks take a plain one. */
+#include <pthread.h>
+
+#include "engine/compare/operand.h"
+#include "engine/diagnose/measure.h"
+#include "engine/tensor/metrics.h"
+#include "engine/tensor/reader.h"
+
+enum { BLOCK = 1024 };
+
+/* Leaves out the positions that both sides mask. `top` becomes the largest magnitude among the others. */
+static bool measure_unmasked(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
+                             struct difference *difference, double *top, struct error *err)
+{
+    struct arena arena = {0};
+    uint64_t count = tensor_count(target);
+    struct tensor_reader *readers[] = {tensor_reader_create(&arena, target, count, meter->kernel),
+                                       tensor_reader_create(&arena, golden, count, meter->kernel)};
+    struct sums *sums = &difference->sums;
+    double t[BLOCK], g[BLOCK];
+    bool ok = true;
+
+    *difference = (struct difference){.count = count};
+    *top = 0;
+    for (uint64_t first = 0; ok && first < count; first += BLOCK) {
+        size_t size = MIN(count - first, BLOCK);
+
+        ok = tensor_read_doubles(readers[0], COMPONENT_REAL, first, size, t, err) &&
+             tensor_read_doubles(readers[1], COMPONENT_REAL, first, size, g, err);
+        for (size_t i = 0; ok && i < size; i++) {
+            difference->nonfinite_differs |= is_mask_value(t[i]) != is_mask_value(g[i]);
+            if (is_mask_value(t[i]) || is_mask_value(g[i]))
+                continue;
+            sums->target_square += t[i] * t[i];
+            sums->golden_square += g[i] * g[i];
+            sums->error_square += (t[i] - g[i]) * (t[i] - g[i]);
+            sums->max_error = MAX(sums->max_error, fabs(t[i] - g[i]));
+            *top = MAX(*top, MAX(fabs(t[i]), fabs(g[i])));
+        }
+    }
+    arena_free(&arena);
+    return ok;
+}
+
+static float share(double part, double whole)
+{
+    return part > 0 && whole > 0 ? (float)MIN(part / whole, 1) : 0;
+}
+
+bool reading_measure_elements(struct reading *reading, const struct meter *meter, const struct tensor *target,
+                              const struct tensor *golden, struct error *err)
+{
+    struct difference difference;
+    double top = MAX(profile_top(&reading->t), profile_top(&reading->g));
+
+    if (!(reading->is_mask ? measure_unmasked(meter, target, golden, &difference, &top, err)
+                           : tensors_measure(meter, target, golden, NULL, &difference, err)))
+        return false;
+    const struct sums *sums = &difference.sums;
+    double step = reading->is_subnormal ? FLOAT16_STEP : 0, steps = step * sqrt((double)difference.count);
+    double target_norm = sqrt(sums->target_square), golden_norm = sqrt(sums->golden_square);
+    double norm = MAX(target_norm, golden_norm);
+
+    reading->gap = GAP_MEASURED;
+    reading->is_exact = true;
+    reading->seen_in = SEEN_IN_ELEMENTS;
+    if (difference.nonfinite_differs) {
+        reading->gap = reading->is_mask ? GAP_MASK : GAP_NONFINITE;
+        reading->error = reading->norm_error = reading->peak_error = 1;
+    } else if (reading->content == CONTENT_INTEGERS) {
+        reading->error = sums->max_error > 0;
+    } else {
+        reading->error = share(sqrt(sums->error_square) - steps / 2, norm);
+        reading->norm_error = share(fabs(target_norm - golden_norm) - steps, norm);
+        reading->peak_error = share(sums->max_error - step, 2 * (reading->t.has_extremes ? top : norm));
+        if (difference.imaginary_differs && sums->error_square == 0) /* Only real parts are summed. */
+            reading->error = 1;
+    }
+    return true;
+}
+
+struct element_work {
+    struct trace *trace;
+    const struct meter *meter;
+    pthread_mutex_t lock;
+    size_t failure_count, first_failure;
+    struct error *err;
+};
+
+static void measure_one(void *context, size_t index, unsigned worker)
+{
+    struct element_work *work = context;
+    struct reading *reading = &work->trace->readings[index];
+    struct operand target = {0}, golden = {0};
+    struct error err;
+
+    (void)worker;
+    if (!reading->golden || !reading->target->data_name.len || !reading->golden->data_name.len ||
+        reading->content == CONTENT_OTHER || reading->t.count == 0 ||
+        (reading->gap != GAP_MEASURED && (reading->gap != GAP_UNKNOWN || reading->t.has_extremes)))
+        return;
+    bool ok = operand_open(&target, work->trace->target, reading->target, &err) &&
+              operand_open(&golden, work->trace->golden, reading->golden, &err);
+    if (ok && tensor_shapes_agree(&target.tensor, &golden.tensor) && tensor_count(&target.tensor)) {
+        operand_clear_garbage_rows(&target, work->trace->target, reading->target);
+        operand_clear_garbage_rows(&golden, work->trace->golden, reading->golden);
+        ok = reading_measure_elements(reading, work->meter, &target.tensor, &golden.tensor, &err);
+    }
+    operand_close(&target);
+    operand_close(&golden);
+    if (ok)
+        return;
+    pthread_mutex_lock(&work->lock);
+    if (work->failure_count++ == 0 || index < work->first_failure) {
+        work->first_failure = index;
+        *work->err = err;
+    }
+    pthread_mutex_unlock(&work->lock);
+}
+
+size_t trace_measure_elements(struct trace *trace, const struct meter *meter, struct error *err)
+{
+    struct element_work work = {.trace = trace, .meter = meter, .lock = PTHREAD_MUTEX_INITIALIZER, .err = err};
+    bool has_files = false;
+
+    for (uint32_t i = 0; i < trace->reading_count && !has_files; i++)
+        has_files = trace->readings[i].target->data_name.len > 0;
+    if (has_files)
+        parallel_for(meter->parallel, trace->reading_count, measure_one, &work);
+    return work.failure_count;
+}

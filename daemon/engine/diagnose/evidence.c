@@ -1,0 +1,166 @@
+#include "engine/diagnose/evidence.h"
+
+#include <inttypes.h>
+
+#include "engine/compare/operand.h"
+#include "engine/tensor/metrics.h"
+#include "engine/tensor/reader.h"
+
+enum { BLOCK = 1024, TRANSPOSED_DIMS_MAX = 5 };
+/* An explanation must leave no more than this share of the error. */
+#define UNEXPLAINED_MAX 0.3
+
+struct census {
+    uint64_t wrong, zeros;
+    uint64_t low[TENSOR_DIMS_MAX], high[TENSOR_DIMS_MAX], worst[TENSOR_DIMS_MAX];
+    double worst_gap, worst_target, worst_golden, gap_sum;
+};
+
+static void census_add(struct census *census, const uint64_t *at, unsigned dims, double target, double golden)
+{
+    double gap = isnan(target - golden) ? INFINITY : fabs(target - golden);
+
+    for (unsigned d = 0; d < dims; d++) {
+        census->low[d] = census->wrong ? MIN(census->low[d], at[d]) : at[d];
+        census->high[d] = MAX(census->high[d], at[d]);
+    }
+    census->wrong++;
+    census->zeros += target == 0;
+    if (gap > census->worst_gap) {
+        memcpy(census->worst, at, dims * sizeof *at);
+        census->worst_gap = gap;
+        census->worst_target = target;
+        census->worst_golden = golden;
+    }
+}
+
+static bool take_census(struct census *census, const struct tensor *target, const struct tensor *golden,
+                        const struct meter *meter, double allowed, double relative)
+{
+    struct arena arena = {0};
+    uint64_t count = tensor_count(target), at[TENSOR_DIMS_MAX] = {0};
+    struct tensor_reader *readers[] = {tensor_reader_create(&arena, target, count, meter->kernel),
+                                       tensor_reader_create(&arena, golden, count, meter->kernel)};
+    double t[BLOCK], g[BLOCK];
+    struct error ignored;
+    bool ok = true;
+
+    for (uint64_t first = 0; ok && first < count; first += BLOCK) {
+        size_t size = MIN(count - first, BLOCK);
+
+        ok = tensor_read_doubles(readers[0], COMPONENT_REAL, first, size, t, &ignored) &&
+             tensor_read_doubles(readers[1], COMPONENT_REAL, first, size, g, &ignored);
+        for (size_t i = 0; ok && i < size; i++) {
+            bool both_masked = is_mask_value(t[i]) && is_mask_value(g[i]);
+
+            census->gap_sum += t[i] - g[i];
+            if (t[i] != g[i] && !both_masked && !(isnan(t[i]) && isnan(g[i])) &&
+                !(fabs(t[i] - g[i]) <= allowed + relative * MIN(fabs(t[i]), fabs(g[i]))))
+                census_add(census, at, target->dims, t[i], g[i]);
+            for (unsigned d = target->dims; d-- && ++at[d] == target->sizes[d];)
+                at[d] = 0;
+        }
+    }
+    arena_free(&arena);
+    return ok;
+}
+
+static void add_census(struct buffer *out, const struct census *census, const struct tensor *tensor)
+{
+    bool is_confined = false;
+
+    for (unsigned d = 0; d < tensor->dims; d++)
+        is_confined |=
+            4 * (census->high[d] - census->low[d] + 1) <= 3 * tensor->sizes[d] ||
+            (census->wrong > 8 * tensor->sizes[d] && census->high[d] - census->low[d] + 1 < tensor->sizes[d]);
+    buffer_printf(out, "%" PRIu64 " of %" PRIu64 " elements %s wrong", census->wrong, tensor_count(tensor),
+                  census->wrong == 1 ? "is" : "are");
+    for (unsigned d = 0; is_confined && census->wrong > 1 && d < tensor->dims; d++) {
+        buffer_add(out, d ? STR(", ") : STR(", all within ["));
+        if (census->high[d] - census->low[d] + 1 == tensor->sizes[d])
+            buffer_add_char(out, ':');
+        else if (census->low[d] == census->high[d])
+            buffer_printf(out, "%" PRIu64, census->low[d]);
+        else
+            buffer_printf(out, "%" PRIu64 ":%" PRIu64, census->low[d], census->high[d] + 1);
+        buffer_add(out, d + 1 == tensor->dims ? STR("]") : STR(""));
+    }
+    if (census->wrong > 1)
+        buffer_add(out,
+                   census->zeros == census->wrong ? STR(", and all are zero; the worst is") : STR("; the worst is"));
+    buffer_add(out, census->wrong > 1 ? STR(" [") : STR(": ["));
+    for (unsigned d = 0; d < tensor->dims; d++)
+        buffer_printf(out, "%s%" PRIu64, d ? ", " : "", census->worst[d]);
+    buffer_printf(out, "], %.6g against %.6g.\n", census->worst_target, census->worst_golden);
+}
+
+static bool add_transpose(struct buffer *out, const struct tensor *target, const struct tensor *golden,
+                          const struct meter *meter, double explained)
+{
+    bool can_permute = golden->kind == TENSOR_FILE && golden->dims <= TRANSPOSED_DIMS_MAX;
+
+    for (unsigned b = can_permute ? golden->dims : 0; b--;) {
+        for (unsigned a = b; a--;) {
+            unsigned order[TRANSPOSED_DIMS_MAX] = {0, 1, 2, 3, 4};
+            struct tensor turned = *golden;
+            struct difference difference;
+            struct error ignored;
+
+            if (golden->sizes[a] != golden->sizes[b] || golden->sizes[a] == 1)
+                continue;
+            order[a] = b;
+            order[b] = a;
+            tensor_permute(&turned, order);
+            if (tensors_measure(meter, target, &turned, NULL, &difference, &ignored) &&
+                difference.sums.error_square < explained) {
+                buffer_printf(out, "The target is the golden tensor transposed (dimensions %u and %u).\n", a, b);
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static void explain(struct buffer *out, const struct reading *reading, const struct tensor *target,
+                    const struct tensor *golden, double noise, const struct meter *meter)
+{
+    struct difference difference;
+    struct census census = {0};
+    struct error ignored;
+
+    if (!tensors_measure(meter, target, golden, NULL, &difference, &ignored))
+        return;
+    const struct sums *sums = &difference.sums;
+    bool is_plain = reading->content == CONTENT_FLOATS && reading->gap == GAP_MEASURED && !reading->is_mask;
+    double count = (double)difference.count, explained = UNEXPLAINED_MAX * UNEXPLAINED_MAX * sums->error_square;
+    double factor = sums->product / sums->golden_square;
+    if (is_plain && count > 1 && sums->target_square - factor * sums->product < explained &&
+        sums->target_square - factor * sums->product <= 0.01 * sums->target_square) {
+        buffer_printf(out, "The target is the golden tensor times %.*g.\n", fabs(factor - 1) < 0.01 ? 7 : 4, factor);
+        return;
+    }
+    if (is_plain && reading->norm_error < reading->error / 8 && add_transpose(out, target, golden, meter, explained))
+        return;
+    double relative = reading->content == CONTENT_INTEGERS ? 0 : 5 * noise;
+    double typical = is_plain ? sqrt(sums->golden_square / count) : reading->is_mask ? 1 : profile_rms(&reading->g);
+    if (!take_census(&census, target, golden, meter, relative * typical, relative))
+        return;
+    if (is_plain && count > 1 && sums->error_square - census.gap_sum * census.gap_sum / count < explained)
+        buffer_printf(out, "The target is the golden tensor plus %.4g.\n", census.gap_sum / count);
+    else if (census.wrong && count > 1)
+        add_census(out, &census, target);
+}
+
+void evidence_add(struct buffer *out, const struct trace *trace, const struct reading *reading, double noise,
+                  const struct meter *meter)
+{
+    struct operand target = {0}, golden = {0};
+    struct error ignored;
+
+    if (operand_open(&target, trace->target, reading->target, &ignored) &&
+        operand_open(&golden, trace->golden, reading->golden, &ignored) &&
+        tensor_shapes_agree(&target.tensor, &golden.tensor) && tensor_count(&target.tensor))
+        explain(out, reading, &target.tensor, &golden.tensor, noise, meter);
+    operand_close(&target);
+    operand_close(&golden);
+}

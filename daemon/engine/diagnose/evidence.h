@@ -1,0 +1,9 @@
+/* evidence.h - what the elements of a wrong tensor say about how it went wrong. */
+#pragma once
+
+#include "engine/diagnose/measure.h"
+
+/* Adds a line for each thing that it finds: a constant factor or offset, a transpose, or where the wrong elements
+ * lie. `noise` is the relative error that does not count. Files that can no longer be read add nothing. */
+void evidence_add(struct buffer *out, const struct trace *trace, const struct reading *reading, double noise,
+                  const struct meter *meter);

@@ -1,0 +1,306 @@
+#include "engine/diagnose/flow.h"
+
+/* How many tensors of one identity are told apart by their norms, and how many outputs may have given a part. */
+enum { NAMESAKES_MAX = 8, RECENT_OUTPUTS = 16, AWAITED_MAX = 4 };
+
+/* From an identity to the latest reading that has it, and from there to earlier ones. */
+struct identities {
+    struct identity_slot {
+        uint32_t check, reading; /* The reading plus 1. */
+    } * slots;
+    uint32_t *earlier;
+    size_t mask;
+    bool of_target;
+};
+
+struct finder {
+    struct flow flow;
+    struct identities golden, target, parameters;
+    bool needs_target; /* Some calls have no golden side. */
+    uint32_t recent[RECENT_OUTPUTS];
+    uint32_t awaited[AWAITED_MAX]; /* Receive buffers, plus 1. */
+    size_t recent_count, awaited_count;
+};
+
+static struct identities identities_create(struct arena *arena, size_t entries, size_t readings, bool of_target)
+{
+    size_t size = 16;
+
+    while (size < entries + entries / 2)
+        size *= 2;
+    return (struct identities){ARENA_ARRAY(arena, struct identity_slot, size),
+                               arena_alloc(arena, (readings + 1) * sizeof(uint32_t)), size - 1, of_target};
+}
+
+static const struct profile *profile_in(const struct identities *identities, const struct reading *reading)
+{
+    return identities->of_target ? &reading->t : reading_reference(reading);
+}
+
+static struct identity_slot *slot_of(const struct identities *identities, const struct reading *reading)
+{
+    const struct profile *profile = profile_in(identities, reading);
+    const struct value *value = identities->of_target || !reading->golden ? reading->target : reading->golden;
+    double key[] = {(double)profile->count, profile->max + 0.0, profile->min + 0.0, reading->content};
+    uint64_t hash = str_hash(profile->has_extremes ? (struct str){(const char *)key, sizeof key} : value->md5);
+    uint32_t check = (uint32_t)(hash >> 32) | 1;
+
+    for (size_t at = hash;; at++) {
+        struct identity_slot *slot = &identities->slots[at & identities->mask];
+
+        if (!slot->reading)
+            slot->check = check;
+        if (slot->check == check)
+            return slot;
+    }
+}
+
+static void identities_add(struct identities *identities, const struct trace *trace, uint32_t index)
+{
+    struct identity_slot *slot = slot_of(identities, &trace->readings[index]);
+
+    identities->earlier[index] = slot->reading - 1;
+    slot->reading = index + 1;
+}
+
+/* Norms and means are summed in another order after a transpose, and rounded anew after a cast. */
+static bool sums_agree(const struct profile *a, const struct profile *b)
+{
+    double slack = 2.5 * MAX(a->roundoff, b->roundoff) + 1e-4;
+
+    return !(fabs(a->norm - b->norm) > slack * b->norm && isfinite(a->norm - b->norm)) &&
+           !(fabs(a->mean - b->mean) > slack * (fabs(b->mean) + profile_rms(b) / 16) + 0x1p-24);
+}
+
+static uint32_t identities_find(const struct identities *identities, const struct trace *trace, uint32_t index)
+{
+    const struct reading *reading = &trace->readings[index];
+    const struct profile *profile = profile_in(identities, reading);
+    uint32_t candidate = slot_of(identities, reading)->reading - 1, found = NO_INDEX;
+
+    for (size_t i = 0; candidate != NO_INDEX && i < NAMESAKES_MAX; i++, candidate = identities->earlier[candidate]) {
+        const struct profile *other = profile_in(identities, &trace->readings[candidate]);
+
+        if (other->count != profile->count || !sums_agree(profile, other))
+            continue;
+        if (readings_repeat(reading, &trace->readings[candidate]))
+            return candidate;
+        if (found == NO_INDEX)
+            found = candidate;
+    }
+    return found;
+}
+
+static bool same_number(double a, double b)
+{
+    return a == b || (isnan(a) && isnan(b));
+}
+
+bool readings_repeat(const struct reading *a, const struct reading *b)
+{
+    if (!a->t.has_extremes)
+        return str_equal(a->target->md5, b->target->md5);
+    return a->t.count == b->t.count && same_number(a->t.max, b->t.max) && same_number(a->t.min, b->t.min) &&
+           sums_agree(&a->t, &b->t);
+}
+
+static bool has_identity(const struct reading *reading)
+{
+    return reading->content != CONTENT_OTHER && (reading_reference(reading)->has_extremes || reading->target->md5.len);
+}
+
+static bool shares_extreme(double number, const struct profile *whole)
+{
+    /* Whole numbers, such as a probability of 1, are shared by chance. */
+    return (fabs(number) == fabs(whole->max) || fabs(number) == fabs(whole->min)) && number != floor(number);
+}
+
+static uint32_t find_whole(const struct finder *finder, const struct reading *part)
+{
+    const struct profile *profile = reading_reference(part);
+
+    for (size_t i = 1; part->content == CONTENT_FLOATS && i <= MIN(finder->recent_count, RECENT_OUTPUTS); i++) {
+        uint32_t index = finder->recent[(finder->recent_count - i) % RECENT_OUTPUTS];
+        const struct profile *whole = reading_reference(&finder->flow.trace->readings[index]);
+
+        if (shares_extreme(profile->max, whole) || shares_extreme(profile->min, whole))
+            return index;
+    }
+    return NO_INDEX;
+}
+
+static bool is_receive_buffer(const struct call *call, const struct reading *reading)
+{
+    struct str p2p = pyval_str(pyval_get(&reading->target->form->p2p, STR("op")));
+
+    return p2p.len ? str_equal(p2p, STR("irecv"))
+                   : str_ends_with(call->target->stem, STR("recv")) && !str_contains(call->target->stem, STR("send"));
+}
+
+/* The dumper records some receives before they have ended, so the tensor first shows where it is used. */
+static void await_arrival(struct finder *finder, const struct call *call, uint32_t index)
+{
+    const struct reading *reading = &finder->flow.trace->readings[index];
+    struct link *link = &finder->flow.links[index];
+
+    if (reading_is_output(reading)) {
+        if (finder->flow.kinds[link->call] == KIND_COMMUNICATE && link->source != NO_INDEX &&
+            is_receive_buffer(call, reading))
+            finder->awaited[finder->awaited_count++ % AWAITED_MAX] = index + 1;
+        return;
+    }
+    for (size_t i = 0; link->source == NO_INDEX && !link->is_parameter && i < MIN(finder->awaited_count, AWAITED_MAX);
+         i++) {
+        uint32_t *buffer = &finder->awaited[(finder->awaited_count - 1 - i) % AWAITED_MAX];
+
+        if (*buffer && finder->flow.trace->readings[*buffer - 1].t.count == reading->t.count &&
+            !flow_may_hold_garbage(&finder->flow, index)) {
+            link->source = *buffer - 1;
+            link->is_part = link->is_arrival = true;
+            *buffer = 0;
+        }
+    }
+}
+
+static void remember(struct finder *finder, uint32_t index)
+{
+    const struct trace *trace = finder->flow.trace;
+
+    if (trace->readings[index].golden)
+        identities_add(&finder->golden, trace, index);
+    if (finder->needs_target)
+        identities_add(&finder->target, trace, index);
+}
+
+static void link_reading(struct finder *finder, const struct call *call, uint32_t index)
+{
+    const struct trace *trace = finder->flow.trace;
+    const struct reading *reading = &trace->readings[index];
+    struct link *links = finder->flow.links, *link = &links[index];
+    bool is_api = finder->flow.kinds[link->call] != KIND_MODULE, is_output = reading_is_output(reading);
+
+    if (reading->golden)
+        link->source = identities_find(&finder->golden, trace, index);
+    if (finder->needs_target &&
+        (link->source == NO_INDEX || !readings_repeat(reading, &trace->readings[link->source]))) {
+        uint32_t in_target = identities_find(&finder->target, trace, index);
+        if (in_target != NO_INDEX && (!reading->golden || !trace->readings[in_target].golden))
+            link->source = in_target;
+    }
+    bool is_new = link->source == NO_INDEX || !readings_repeat(reading, &trace->readings[link->source]) ||
+                  (reading->golden && !trace->readings[link->source].golden);
+    if (!is_output)
+        link->is_parameter =
+            is_new ? identities_find(&finder->parameters, trace, index) != NO_INDEX : links[link->source].is_parameter;
+    await_arrival(finder, call, index);
+    if (link->source == NO_INDEX && !link->is_parameter && !(is_output && is_api)) {
+        link->source = find_whole(finder, reading);
+        link->is_part = link->source != NO_INDEX;
+    }
+    if (is_new || (is_output && is_api))
+        remember(finder, index);
+    if (is_output && is_new) {
+        finder->recent[finder->recent_count++ % RECENT_OUTPUTS] = index;
+    } else if (!is_output && is_api && call->target->kind == OP_FORWARD) {
+        struct link *used = link->source == NO_INDEX ? link : &links[link->source];
+        link->previous_use = used->last_use;
+        used->last_use = index;
+    }
+}
+
+static void find_parameters(struct arena *arena, struct finder *finder)
+{
+    const struct trace *trace = finder->flow.trace;
+    size_t count = 0;
+
+    for (uint32_t i = 0; i < trace->reading_count; i++)
+        count += trace->readings[i].target->place->section == SECTION_PARAMETERS;
+    finder->parameters = identities_create(arena, count, trace->reading_count, false);
+    for (uint32_t i = 0; i < trace->reading_count; i++)
+        if (trace->readings[i].target->place->section == SECTION_PARAMETERS && has_identity(&trace->readings[i]) &&
+            identities_find(&finder->parameters, trace, i) == NO_INDEX)
+            identities_add(&finder->parameters, trace, i);
+}
+
+struct flow flow_find(struct arena *arena, const struct trace *trace)
+{
+    struct finder finder = {.flow = {trace, arena_alloc(arena, (trace->reading_count + 1) * sizeof(struct link)),
+                                     ARENA_ARRAY(arena, uint8_t, trace->call_count + 1),
+                                     ARENA_ARRAY(arena, uint32_t, trace->call_count + 1)}};
+    struct flow *flow = &finder.flow;
+    struct map kinds;
+
+    map_init(&kinds, arena, 0);
+    memset(flow->backward, 0xff, trace->call_count * sizeof *flow->backward);
+    for (uint32_t i = 0; i < trace->call_count && !flow->has_apis; i++)
+        flow->has_apis = !op_is_module(trace->calls[i].target);
+    for (uint32_t i = 0; i < trace->call_count; i++) {
+        const struct call *call = &trace->calls[i];
+
+        flow->kinds[i] = (uint8_t)op_kind_of(&kinds, call->target, !flow->has_apis);
+        finder.needs_target |= !call->golden;
+        if (call->target->kind == OP_BACKWARD && call->forward != NO_INDEX)
+            flow->backward[call->forward] = i;
+    }
+    finder.golden = identities_create(arena, trace->reading_count, trace->reading_count, false);
+    if (finder.needs_target)
+        finder.target = identities_create(arena, trace->reading_count, trace->reading_count, true);
+    find_parameters(arena, &finder);
+    for (uint32_t i = 0; i < trace->call_count; i++) {
+        const struct call *call = &trace->calls[i];
+
+        for (uint32_t index = call->first_reading; index < call->first_reading + call->reading_count; index++) {
+            flow->links[index] = (struct link){i, NO_INDEX, NO_INDEX, NO_INDEX, false, false, false};
+            if (has_identity(&trace->readings[index]))
+                link_reading(&finder, call, index);
+        }
+    }
+    return *flow;
+}
+
+uint32_t flow_producer(const struct flow *flow, uint32_t reading)
+{
+    /* A cast or a slice is first seen as an input, which in turn has a source. */
+    for (size_t i = 0; i < NAMESAKES_MAX && (reading = flow->links[reading].source) != NO_INDEX; i++)
+        if (reading_is_output(&flow->trace->readings[reading]))
+            return flow->links[reading].call;
+    return NO_INDEX;
+}
+
+bool flow_may_hold_garbage(const struct flow *flow, uint32_t reading)
+{
+    const struct call *call = &flow->trace->calls[flow->links[reading].call];
+    const struct reading *readings = flow->trace->readings;
+    const struct place *place = readings[reading].target->place;
+    enum kind kind = flow->kinds[flow->links[reading].call];
+
+    if (call->target->kind != OP_FORWARD)
+        return false;
+    if (kind == KIND_OVERWRITE || kind == KIND_RANDOM || kind == KIND_UNINITIALISED)
+        return place->key == KEY_INPUT_ARGS && place->index == 0;
+    if (kind != KIND_COMMUNICATE)
+        return str_equal(place->suffix, STR(".input.out"));
+    if (is_receive_buffer(call, &readings[reading]))
+        return true;
+    /* Its outputs repeat the arguments, and those that it only reads come back as they were. */
+    uint32_t after = reading + call->reading_count / 2;
+    return !str_ends_with(op_word(call->target), STR("reduce")) && after < call->first_reading + call->reading_count &&
+           reading_is_output(&readings[after]) && readings[after].t.count == readings[reading].t.count &&
+           !readings_repeat(&readings[reading], &readings[after]);
+}
+
+const struct reading *call_floats(const struct trace *trace, const struct call *call, bool output, size_t n)
+{
+    /* Operands come first and results last, so a call with a long list of tensors costs no more than another. */
+    enum { REACH = 24 };
+    const struct reading *reading = trace->readings + call->first_reading, *end = reading + call->reading_count;
+
+    if (call->reading_count > REACH && output)
+        reading = end - REACH;
+    else if (call->reading_count > REACH)
+        end = reading + REACH;
+    for (; reading < end; reading++)
+        if (reading->content == CONTENT_FLOATS && reading_is_output(reading) == output && n-- == 0)
+            return reading;
+    return NULL;
+}

@@ -1,0 +1,270 @@
+/* Most gains are cancellation. Independent errors add up as the terms of a sum would if their signs were random,
+ * so the gain is the size that such a sum would have, over the size that it has. */
+#include "engine/diagnose/gain.h"
+
+#include "engine/diagnose/measure.h"
+
+/* Fused kernels hide their steps, so these stand for what the steps would give. */
+#define GAIN_FUSED 2.0
+#define GAIN_FUSED_BACKWARD 4.0
+#define GAIN_SOLVE 30.0
+#define GAIN_MAX 1e9
+
+static double rms(const struct reading *reading)
+{
+    return reading && !reading->is_mask ? profile_rms(reading_reference(reading)) : 0;
+}
+
+static double count(const struct reading *reading)
+{
+    return reading ? (double)MAX(reading_reference(reading)->count, 1) : 1;
+}
+
+static double norm(const struct reading *reading)
+{
+    return rms(reading) * sqrt(count(reading));
+}
+
+/* The root mean square about the mean. */
+static double deviation(const struct reading *reading)
+{
+    double mean = reading ? reading_reference(reading)->mean : 0, square = rms(reading) * rms(reading);
+
+    return isfinite(mean) ? sqrt(MAX(square - mean * mean, square * 1e-4)) : rms(reading);
+}
+
+/* An exponential turns the absolute error of its largest arguments into a relative one. */
+static double exponent(const struct reading *reading)
+{
+    const struct profile *profile = reading ? reading_reference(reading) : NULL;
+
+    if (!profile || profile->max < -1e3)
+        return 1;
+    return profile_is_mask(profile) ? fabs(profile->max) / 2 : MAX(fabs(profile->max) / 2, MIN(rms(reading), 8));
+}
+
+/* A size from the end of the shape if `axis` is negative; 1 if there is none. */
+static double extent(const struct reading *reading, int axis)
+{
+    const struct value *value = !reading ? NULL : reading->golden ? reading->golden : reading->target;
+    const struct pyval *shape = value ? pyval_get(&value->form->fields, STR("shape")) : NULL;
+    double size = 1;
+
+    if (shape && shape->kind == PY_LIST && shape->count)
+        pyval_number(&shape->items[axis < 0 ? shape->count - 1 : 0], &size);
+    return MAX(size, 1);
+}
+
+static double scalar_argument(const struct call *call, double otherwise)
+{
+    double number;
+
+    for (size_t i = 0; i < MIN(call->target->value_count, 3); i++)
+        if (call->target->values[i].form->kind == LEAF_SCALAR &&
+            pyval_number(&call->target->values[i].stats[0], &number))
+            return number;
+    return otherwise;
+}
+
+struct factors {
+    const struct reading *left, *right;
+    double terms;
+};
+
+static struct factors factors_of(const struct trace *trace, const struct call *call, enum kind kind)
+{
+    size_t first = kind == KIND_ADD_PRODUCT;
+    struct factors factors = {call_floats(trace, call, false, first), call_floats(trace, call, false, first + 1), 1};
+
+    if (kind == KIND_CONVOLUTION)
+        factors.terms = count(factors.right) / extent(factors.right, 0);
+    else if (kind != KIND_MULTIPLY)
+        factors.terms = extent(factors.left, -1);
+    return factors;
+}
+
+static struct gain bounded(struct gain gain)
+{
+    gain.factor = gain.factor > 1 ? MIN(gain.factor, GAIN_MAX) : 1; /* NaN too. */
+    return gain;
+}
+
+/* A divisor that takes both signs has elements as near to zero as chance will have it. */
+static bool crosses_zero(const struct reading *divisor)
+{
+    return divisor && reading_reference(divisor)->min < 0 && reading_reference(divisor)->max > 0;
+}
+
+static const struct reading *divisor_of(const struct trace *trace, const struct call *call)
+{
+    const struct reading *second = call_floats(trace, call, false, 1);
+    bool inverts = str_contains(call->target->stem, STR("__r")) || str_contains(call->target->stem, STR("eciprocal"));
+
+    return inverts ? call_floats(trace, call, false, 0) : second;
+}
+
+static double attention_exponent(const struct reading *query, const struct reading *key)
+{
+    /* Scaled scores have about the product of the two sizes, and the largest is a few times that. */
+    return MAX(2 * rms(query) * rms(key), 1);
+}
+
+struct gain gain_forward(const struct flow *flow, const struct call *call, const struct reading *output)
+{
+    const struct trace *trace = flow->trace;
+    enum kind kind = flow->kinds[call - trace->calls];
+    const struct reading *x = call_floats(trace, call, false, 0), *y = call_floats(trace, call, false, 1);
+    struct gain gain = GAIN_NONE;
+
+    if (output->is_mask)
+        return gain;
+    switch (kind) {
+    case KIND_ADD:
+        gain.factor = hypot(rms(x), y ? rms(y) * MIN(fabs(scalar_argument(call, 1)), 1) : 0) / rms(output);
+        break;
+    case KIND_MULTIPLY:
+    case KIND_PRODUCT:
+    case KIND_ADD_PRODUCT:
+    case KIND_CONVOLUTION: {
+        struct factors factors = factors_of(trace, call, kind);
+        gain.terms = factors.terms;
+        gain.factor = rms(factors.left) * rms(factors.right) * sqrt(factors.terms) / rms(output);
+        break;
+    }
+    case KIND_DIVIDE:
+        gain.factor = crosses_zero(divisor_of(trace, call)) ? count(divisor_of(trace, call)) : 1;
+        break;
+    case KIND_POWER:
+        gain.factor = gain.degree = MAX(fabs(scalar_argument(call, 2)), 1);
+        if (str_contains(call->target->stem, STR("__r")))
+            gain = (struct gain){2 * exponent(x) * fabs(log(scalar_argument(call, 2))), 1, 1, false};
+        break;
+    case KIND_SUM:
+    case KIND_MEAN:
+        gain.terms = MAX(count(x) / count(output), str_contains(call->target->stem, STR("cum")) ? extent(x, -1) : 1);
+        gain.factor = rms(x) * (kind == KIND_SUM ? sqrt(gain.terms) : 1 / sqrt(gain.terms)) / rms(output);
+        break;
+    case KIND_COMMUNICATE:
+        gain.factor = str_contains(call->target->stem, STR("all_reduce")) ? rms(x) / rms(output) : 1;
+        break;
+    case KIND_SPREAD:
+        gain.degree = 2;
+        gain.factor = 2 * MAX(rms(x) / deviation(x), y ? rms(x) / sqrt(rms(output)) : 1);
+        break;
+    case KIND_NORMALISE:
+        gain.factor = rms(x) / deviation(x);
+        break;
+    case KIND_SOFTMAX:
+    case KIND_EXP:
+        gain.factor = gain.degree = exponent(x) * (kind == KIND_EXP ? 2 : 1);
+        break;
+    case KIND_LOSS:
+        gain.factor = exponent(x) / MAX(rms(output), 1e-3) / (count(output) > 1 ? 1 : sqrt(extent(x, 0)));
+        break;
+    case KIND_ATTENTION:
+        gain.factor = attention_exponent(x, y);
+        break;
+    case KIND_RECURRENT:
+        gain.factor = GAIN_FUSED;
+        break;
+    case KIND_LOG:
+        gain.factor = 1 / rms(output);
+        break;
+    case KIND_PERIODIC:
+        gain.factor = rms(x) / rms(output);
+        break;
+    case KIND_SATURATING:
+        gain.factor = sqrt(rms(x));
+        break;
+    case KIND_SMOOTH:
+    case KIND_KINKED:
+        gain.factor = rms(x) / 2 / rms(output);
+        break;
+    case KIND_STEPPED:
+        gain.jumps = true;
+        break;
+    case KIND_SOLVE:
+        gain.factor = GAIN_SOLVE;
+        break;
+    default:
+        break;
+    }
+    return bounded(gain);
+}
+
+struct gain gain_backward(const struct flow *flow, const struct call *forward, const struct reading *operand,
+                          const struct reading *incoming, const struct reading *gradient)
+{
+    const struct trace *trace = flow->trace;
+    enum kind kind = flow->kinds[forward - trace->calls];
+    const struct reading *x = call_floats(trace, forward, false, 0), *result = call_floats(trace, forward, true, 0);
+    double shrinkage = norm(incoming) / norm(gradient);
+    struct gain gain = GAIN_NONE;
+
+    gain.terms = MAX(count(incoming) / count(gradient), 1);
+    switch (kind) {
+    case KIND_ADD:
+        gain.factor = gain.terms > 1 ? shrinkage : 1;
+        break;
+    case KIND_MULTIPLY:
+    case KIND_PRODUCT:
+    case KIND_ADD_PRODUCT:
+    case KIND_CONVOLUTION: {
+        struct factors factors = factors_of(trace, forward, kind);
+        gain.terms = count(incoming) * factors.terms / count(gradient);
+        if (operand == factors.left || operand == factors.right)
+            gain.factor = shrinkage * sqrt(factors.terms) * rms(operand == factors.left ? factors.right : factors.left);
+        else if (operand) /* A bias. */
+            gain.factor = shrinkage;
+        break;
+    }
+    case KIND_DIVIDE: {
+        const struct reading *divisor = divisor_of(trace, forward);
+        gain.degree = 2;
+        gain.factor = crosses_zero(divisor) ? count(divisor)
+                      : divisor             ? shrinkage * (operand == divisor ? rms(result) : 1) / rms(divisor)
+                                            : 1;
+        break;
+    }
+    case KIND_NORMALISE:
+        gain.factor = operand && operand != x ? shrinkage : shrinkage * deviation(result) / deviation(x);
+        gain.factor = MAX(gain.factor, rms(x) / deviation(x));
+        break;
+    case KIND_SOFTMAX:
+        gain.factor = MAX(shrinkage * rms(result), exponent(x));
+        break;
+    case KIND_LOSS:
+        gain.factor = exponent(x);
+        break;
+    case KIND_ATTENTION:
+        gain.factor = GAIN_FUSED_BACKWARD * attention_exponent(x, call_floats(trace, forward, false, 1));
+        break;
+    case KIND_RECURRENT:
+        gain.factor = GAIN_FUSED_BACKWARD;
+        break;
+    case KIND_SATURATING:
+        gain.factor = MAX(shrinkage * rms(result) / 2, rms(x));
+        break;
+    case KIND_SMOOTH:
+        gain.factor = MAX(shrinkage / 2, sqrt(rms(x)));
+        break;
+    case KIND_KINKED:
+    case KIND_SELECT:
+    case KIND_STEPPED:
+        gain.jumps = true;
+        break;
+    case KIND_POWER:
+    case KIND_SPREAD:
+    case KIND_EXP:
+    case KIND_PERIODIC:
+    case KIND_SOLVE:
+        gain.factor = result ? gain_forward(flow, forward, result).factor : 1;
+        break;
+    case KIND_LOG:
+        gain.factor = GAIN_FUSED;
+        break;
+    default:
+        break;
+    }
+    return bounded(gain);
+}

@@ -1,0 +1,24 @@
+/* gain.h - what each kind of operation can do to the rounding errors that it is given.
+ *
+ * Everything here is worked out from the golden side, so a fault cannot raise its own threshold.
+ */
+#pragma once
+
+#include "engine/diagnose/flow.h"
+
+struct gain {
+    double factor; /* Relative error out over relative error in; at least 1. */
+    double degree; /* The same for an error of scale. */
+    double terms;  /* In each of its sums. */
+    bool jumps;    /* An error of e puts a share e of the elements on the other side of a discontinuity. */
+};
+
+#define GAIN_NONE ((struct gain){1, 1, 1, false})
+
+/* For an output of a forward API call. */
+struct gain gain_forward(const struct flow *flow, const struct call *call, const struct reading *output);
+
+/* For the gradient of one input of a forward API call. `operand` is that input, or NULL if it is not known;
+ * `incoming` is the gradient of the call's output. */
+struct gain gain_backward(const struct flow *flow, const struct call *forward, const struct reading *operand,
+                          const struct reading *incoming, const struct reading *gradient);

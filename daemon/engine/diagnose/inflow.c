@@ -1,0 +1,215 @@
+#include "engine/diagnose/walk.h"
+
+/* How many of a tensor's consumers, and of a module's values, are looked at. */
+enum { USES_MAX = 4, OPERANDS_MAX = 16 };
+/* Gradients are filed by their norm, in bins of this many octaves. */
+enum { OCTAVES_PER_BIN = 3, ANY_NORM = 1 << 20 };
+
+static uint32_t index_of(const struct walk *walk, const struct reading *reading)
+{
+    return (uint32_t)(reading - walk->trace->readings);
+}
+
+static float noise_of(const struct level *level)
+{
+    return MAX(level->noise, level->error);
+}
+
+static void add_backward_of(const struct walk *walk, struct inflow *inflow, uint32_t forward,
+                            const struct reading *operand, const struct reading *incoming,
+                            const struct reading *gradient)
+{
+    struct gain gain = gain_backward(walk->flow, &walk->trace->calls[forward], operand, incoming, gradient);
+    enum kind kind = walk->flow->kinds[forward];
+
+    /* The slope of a sum does not depend on what was summed. */
+    if (kind != KIND_ADD && kind != KIND_SUM && kind != KIND_MEAN && kind != KIND_DROPOUT)
+        level_merge(&inflow->level, &walk->call_levels[forward], 1);
+    inflow->gain = (struct gain){MAX(inflow->gain.factor, gain.factor), MAX(inflow->gain.degree, gain.degree),
+                                 MAX(inflow->gain.terms, gain.terms), inflow->gain.jumps || gain.jumps};
+    if (gain.jumps)
+        inflow->jump_noise = MAX(inflow->jump_noise, noise_of(&walk->call_levels[forward]));
+}
+
+/* The dumper records little of the backward pass of a call such as matmul. But the gradient of a tensor is made
+ * by the calls that took that tensor in the forward pass, and those are known. */
+static void add_consumers(const struct walk *walk, struct inflow *inflow, const struct reading *tensor,
+                          uint32_t gradient)
+{
+    const struct trace *trace = walk->trace;
+    const struct link *links = walk->flow->links, *link = tensor ? &links[index_of(walk, tensor)] : NULL;
+
+    if (!link)
+        return;
+    uint32_t use =
+        link->last_use == NO_INDEX && link->source != NO_INDEX ? links[link->source].last_use : link->last_use;
+    for (size_t i = 0; use != NO_INDEX && i < USES_MAX; i++, use = links[use].previous_use) {
+        uint32_t forward = links[use].call, backward = walk->flow->backward[forward];
+        const struct reading *incoming =
+            backward == NO_INDEX ? NULL : call_floats(trace, &trace->calls[backward], false, 0);
+
+        if (!incoming)
+            continue;
+        /* A module's gradients may be listed before its backward call. */
+        if (index_of(walk, incoming) < gradient)
+            level_merge(&inflow->level, &walk->levels[index_of(walk, incoming)], 1);
+        add_backward_of(walk, inflow, forward, &trace->readings[use], incoming, &trace->readings[gradient]);
+    }
+}
+
+struct gradient_key {
+    uint64_t count;
+    int64_t bin;
+};
+
+static int64_t bin_of(const struct profile *profile)
+{
+    double size = profile_rms(profile);
+
+    return size > 0 && isfinite(size) ? ilogb(size) / OCTAVES_PER_BIN : -ANY_NORM;
+}
+
+void remember_gradient(struct walk *walk, uint32_t reading)
+{
+    const struct profile *profile = reading_reference(&walk->trace->readings[reading]);
+    struct gradient_key keys[] = {{profile->count, bin_of(profile)}, {profile->count, ANY_NORM}};
+
+    for (size_t i = 0; i < ARRAY_LEN(keys); i++) {
+        struct map_entry *entry = map_put_copy(&walk->gradients, (struct str){(char *)&keys[i], sizeof keys[i]}, NULL);
+
+        if (!entry->pointer)
+            entry->pointer = ARENA_NEW(walk->arena, struct level);
+        level_merge(entry->pointer, &walk->levels[reading], 1);
+    }
+}
+
+static void add_gradients_in_bin(const struct walk *walk, struct level *level, struct gradient_key key)
+{
+    const struct level *found = map_get(&walk->gradients, (struct str){(char *)&key, sizeof key});
+
+    if (found)
+        level_merge(level, found, 1);
+}
+
+/* Gradients are accumulated and reduced out of sight, and an optimizer's state is made of earlier ones. */
+static void add_like_gradients(const struct walk *walk, struct level *level, const struct profile *profile)
+{
+    for (int64_t step = -1; step <= 1; step++)
+        add_gradients_in_bin(walk, level, (struct gradient_key){profile->count, bin_of(profile) + step});
+    if (walk->options->updates)
+        add_gradients_in_bin(walk, level, (struct gradient_key){profile->count, ANY_NORM});
+}
+
+struct inflow inflow_of_input(const struct walk *walk, const struct call *call, uint32_t reading, size_t ordinal)
+{
+    const struct link *link = &walk->flow->links[reading];
+    const struct profile *profile = reading_reference(&walk->trace->readings[reading]);
+    struct inflow inflow = {.gain = GAIN_NONE};
+
+    if (link->source != NO_INDEX)
+        inflow.level = walk->levels[link->source];
+    if (link->source != NO_INDEX && !link->is_part)
+        return inflow;
+    ambient_merge_recent(&walk->ambient, &inflow.level);
+    if (call->target->kind == OP_BACKWARD && call->forward != NO_INDEX)
+        add_consumers(walk, &inflow, call_floats(walk->trace, &walk->trace->calls[call->forward], true, ordinal),
+                      reading);
+    else if (walk->has_gone_backward)
+        add_like_gradients(walk, &inflow.level, profile);
+    return inflow;
+}
+
+/* The forward value that a gradient belongs to. */
+static const struct reading *operand_of(const struct walk *walk, const struct call *call, uint32_t reading,
+                                        size_t ordinal)
+{
+    const struct trace *trace = walk->trace;
+    const struct reading *gradient = &trace->readings[reading];
+
+    if (call->forward == NO_INDEX)
+        return NULL;
+    const struct call *forward = &trace->calls[call->forward];
+    const struct reading *operand = call_floats(trace, forward, false, ordinal);
+    bool of_parameter = call->target->kind == OP_GRADIENTS;
+    if (!of_parameter && operand && operand->t.count == gradient->t.count)
+        return operand;
+    for (size_t i = 0; i < OPERANDS_MAX && (operand = call_floats(trace, forward, false, i)); i++)
+        if (operand->t.count == gradient->t.count &&
+            (!of_parameter || (operand->target->place->section == SECTION_PARAMETERS &&
+                               str_ends_with(operand->target->place->suffix, gradient->target->place->suffix))))
+            return operand;
+    return NULL;
+}
+
+bool is_parameter_gradient(const struct walk *walk, const struct call *call, uint32_t reading, size_t ordinal)
+{
+    if (call->target->kind != OP_BACKWARD)
+        return call->target->kind == OP_GRADIENTS;
+    const struct reading *operand = operand_of(walk, call, reading, ordinal);
+    return operand && walk->flow->links[index_of(walk, operand)].is_parameter;
+}
+
+/* Each term of a sum brings its error in proportion to its size. */
+static struct level weigh_terms(const struct walk *walk, const struct call *call, const struct reading *sum)
+{
+    const struct profile *whole = reading_reference(sum);
+    struct level level = {0};
+
+    for (uint32_t i = call->first_reading; !reading_is_output(&walk->trace->readings[i]); i++) {
+        const struct reading *term = &walk->trace->readings[i];
+        const struct profile *part = reading_reference(term);
+        double weight = MAX(profile_rms(part) / profile_rms(whole), profile_top(part) / profile_top(whole));
+        bool is_plain = term->content == CONTENT_FLOATS && !sum->is_mask && walk->levels[i].error < 0.5;
+
+        level_merge(&level, &walk->levels[i], is_plain && weight < 1 ? (float)weight : 1);
+    }
+    return level;
+}
+
+/* Where the true gradient is zero, as for an attention key's bias, both runs hold only rounding error. */
+static double gain_among_gradients(const struct walk *walk, const struct call *call, const struct reading *gradient)
+{
+    double largest = 0;
+
+    for (size_t i = 0; i < OPERANDS_MAX; i++) {
+        const struct reading *other = call_floats(walk->trace, call, true, i);
+        largest = other ? MAX(largest, profile_rms(reading_reference(other))) : largest;
+    }
+    return largest / 16 / profile_rms(reading_reference(gradient));
+}
+
+struct inflow inflow_of_output(const struct walk *walk, const struct call *call, const struct level *inputs,
+                               uint32_t reading, size_t ordinal)
+{
+    const struct trace *trace = walk->trace;
+    const struct reading *output = &trace->readings[reading];
+    const struct link *link = &walk->flow->links[reading];
+    enum kind kind = walk->flow->kinds[link->call];
+    struct inflow inflow = {*inputs, GAIN_NONE, noise_of(inputs)};
+
+    if (op_is_module(call->target) || call->target->kind == OP_DEBUG) {
+        if (link->source != NO_INDEX)
+            level_merge(&inflow.level, &walk->levels[link->source], 1);
+        ambient_merge_recent(&walk->ambient, &inflow.level);
+    }
+    if (call->target->kind == OP_FORWARD) {
+        if (kind == KIND_ADD && call->reading_count <= OPERANDS_MAX)
+            inflow.level = weigh_terms(walk, call, output);
+        inflow.gain = gain_forward(walk->flow, call, output);
+        return inflow;
+    }
+    inflow.jump_noise = 0;
+    const struct reading *operand = operand_of(walk, call, reading, ordinal);
+    const struct reading *incoming = call_floats(trace, call, false, 0);
+    if (call->forward != NO_INDEX && kind != KIND_MODULE && incoming)
+        add_backward_of(walk, &inflow, call->forward, operand, incoming, output);
+    else if (call->forward != NO_INDEX)
+        level_merge(&inflow.level, &walk->call_levels[call->forward], 1);
+    if (op_is_module(call->target))
+        add_consumers(walk, &inflow, operand, reading);
+    if (call->target->kind == OP_GRADIENTS) {
+        double gain = gain_among_gradients(walk, call, output);
+        inflow.gain.factor = gain > inflow.gain.factor ? MIN(gain, 1e9) : inflow.gain.factor;
+    }
+    return inflow;
+}

@@ -1,0 +1,89 @@
+/* judge.h - walks one rank's trace and tells the calls that make an error from those that pass one on.
+ *
+ * It knows nothing of files or of other ranks. Linear in the number of values; it lives as long as the arena.
+ */
+#pragma once
+
+#include "engine/diagnose/flow.h"
+
+struct accept_list;
+
+enum cause {
+    CAUSE_DATA,      /* Integer inputs differ: tokens, labels, positions. */
+    CAUSE_PARAMETER, /* A weight differs. */
+    CAUSE_ARGUMENT,  /* A number, flag or mode differs. */
+    CAUSE_INPUT,     /* A tensor that no recorded call answers for is off. */
+    CAUSE_OUTPUT,    /* The result is off although the inputs are not. */
+    CAUSE_NONFINITE,
+    CAUSE_SHAPE,
+    CAUSE_EXTRA_CALL, /* What only the target calls changed a value. */
+    CAUSE_BIAS,       /* All calls of one API lean the same way. */
+    CAUSE_PRECISION,  /* A few calls use a coarser dtype than all the rest. */
+    CAUSE_CHECKSUM,
+    CAUSE_REPLICA, /* Ranks that should hold the same tensor do not. */
+    CAUSE_COUNT
+};
+
+/* "data", "parameter", ..., "extra_call". */
+const char *cause_name(enum cause cause);
+
+enum standing {
+    STANDING_CLEAN,
+    STANDING_CAUSE,
+    STANDING_INHERITS,
+    STANDING_UNMATCHED,
+    STANDING_ACCEPTED,
+    STANDING_RECEIVED, /* A communication call that brought an error. The pass over all ranks tells whose it is. */
+    STANDING_COUNT
+};
+
+/* "clean", "cause", "inherits", "unmatched", "accepted", "received". */
+const char *standing_name(enum standing standing);
+
+struct ruling {
+    float error; /* The largest relative error of its outputs; for a cause, that of the evidence. */
+    float noise; /* What rounding alone would give there. */
+    float sent;  /* The largest error or noise among its inputs. */
+    uint8_t standing;
+};
+
+/* A call that makes an error. */
+struct charge {
+    enum cause cause;
+    uint32_t call;
+    uint32_t start;   /* The call at which it began, which orders charges. */
+    uint32_t reading; /* The evidence. It belongs to a later call when this one has no partner. */
+    float error, noise;
+    float excess;    /* The error over its threshold, so above 1; infinite where there are no degrees. */
+    uint32_t count;  /* The calls behind a bias, a change of precision or a run of extra calls. */
+    uint8_t seen_in; /* An enum statistic, SEEN_IN_ELEMENTS or SEEN_IN_PEAK. */
+    bool follows;    /* Its inputs were already spoiled. */
+    bool is_received, is_accepted, is_withdrawn;
+};
+
+struct judge_options {
+    int64_t updates;                  /* How often the weights have been updated since the runs were alike. */
+    const struct accept_list *accept; /* Or NULL. */
+};
+
+struct judgement {
+    const struct trace *trace;
+    struct flow flow;
+    struct ruling *rulings; /* For each call. */
+    struct charge *charges; /* In order of their start. */
+    size_t charge_count;
+    float sensitivity; /* An error of scale this large would have been seen in nine outputs of ten. */
+    float closest;     /* The largest excess that was not charged. */
+    uint32_t closest_call;
+    uint32_t parameter_count, data_count; /* Distinct weights and integer inputs that were compared. */
+    bool compares_bits;                   /* Both runs have checksums, and the same dtypes. */
+    uint32_t first_flip;                  /* The call at which rounding first changed a selection, or NO_INDEX. */
+};
+
+struct judgement trace_judge(struct arena *arena, const struct trace *trace, const struct judge_options *options);
+
+/* Asks the accept list about a charge, and gives its call the standing that follows. */
+void charge_enter(struct judgement *judgement, const struct judge_options *options, struct charge *charge);
+
+/* The module call that a call is, or lies in. NULL at the top. */
+const struct call *call_module(const struct trace *trace, const struct call *call);

@@ -1,0 +1,142 @@
+#include "engine/diagnose/kinds.h"
+
+#include <fnmatch.h>
+
+#include "engine/ranks/comm_log.h"
+
+enum { WORD_MAX = 96 };
+
+/* Patterns for a word in lower case without underscores, so that one serves PyTorch, MindSpore and vendors'
+ * kernels. The first row that fits wins. */
+static const struct {
+    enum kind kind;
+    const char *patterns;
+} rows[] = {
+    {KIND_UNINITIALISED, "empty* newempty* resize*"},
+    {KIND_OVERWRITE, "copy fill zero setitem *like newzeros newones newfull newtensor typeas foreachcopy"},
+    {KIND_ATTENTION, "*attention* *attn*"},
+    {KIND_DROPOUT, "*dropout*"},
+    {KIND_RANDOM, "rand* bernoulli multinomial normal uniform exponential poisson gumbelsoftmax"},
+    {KIND_TEST, "isnan isinf isfinite isneginf isposinf isfloatingpoint numel size"},
+    {KIND_LOSS, "*crossentropy* *logsoftmax* logsumexp kldiv ctcloss"},
+    {KIND_KINKED, "*relu *relu6 abs absolute clamp* clip hard* threshold maximum minimum amax amin *maxpool* l1loss "
+                  "*shrink *margin*loss gridsample* selu"},
+    {KIND_SPREAD, "var std varmean stdmean mseloss smoothl1loss huberloss cdist pdist pairwisedistance dist diff"},
+    {KIND_SOFTMAX, "*softmax* softmin"},
+    {KIND_NORMALISE, "*layernorm* *batchnorm* *groupnorm* *instancenorm* *rmsnorm* normalize localresponsenorm"},
+    {KIND_ADD_PRODUCT, "addmm addbmm baddbmm addmv"},
+    {KIND_PRODUCT, "linear dense *matmul* mm bmm mv dot vdot inner einsum tensordot bilinear cosinesimilarity"},
+    {KIND_CONVOLUTION, "conv?d convtranspose?d convolution conv?dtranspose"},
+    {KIND_RECURRENT, "lstm* gru* rnn* *scan*"},
+    {KIND_ADD, "add sub subtract lerp indexadd scatteradd foreachadd foreachsub"},
+    {KIND_MULTIPLY, "mul muls multiply outer"},
+    {KIND_STEPPED, "sign sgn round floor ceil trunc frac floordiv floordivide fmod mod remainder heaviside *addcdiv "
+                   "*quant* *adam* angle atan2"},
+    {KIND_DIVIDE, "div truediv divide truedivide realdiv reciprocal"},
+    {KIND_POWER, "pow square floatpower"},
+    {KIND_SUM, "sum nansum reducesum cumsum trace embeddingbag"},
+    {KIND_MEAN, "mean nanmean reducemean *avgpool*"},
+    {KIND_EXP, "exp exp2 expm1 sinh cosh cumprod prod"},
+    {KIND_LOG, "log log2 log10 log1p logit"},
+    {KIND_PERIODIC, "sin cos tan polar"},
+    {KIND_SATURATING, "tanh sigmoid erf softsign expit"},
+    {KIND_SMOOTH, "*gelu* silu swish mish elu celu softplus logsigmoid *glu"},
+    {KIND_SELECT, "*topk* sort argsort argmax argmin max min median kthvalue mode"},
+    {KIND_SOLVE, "*inv inverse *solve* *cholesky* *svd* *eig* qr linalgqr *det lstsq"},
+};
+
+bool op_is_module(const struct op *op)
+{
+    return str_starts_with(op->name, STR("Module.")) || str_starts_with(op->name, STR("Cell."));
+}
+
+struct str module_stem(const struct op *module)
+{
+    struct str stem = module->name;
+
+    /* Older dumps do not number their gradients. */
+    return str_equal(str_pop_last(&stem), STR("parameters_grad")) ? stem : module->stem;
+}
+
+struct str module_path(const struct op *module)
+{
+    struct str path = module_stem(module);
+
+    str_pop_first(&path);
+    str_pop_last(&path);
+    return path;
+}
+
+struct str op_api(const struct op *op)
+{
+    struct str stem = module_stem(op);
+
+    if (op->kind == OP_DEBUG || op->kind == OP_OTHER)
+        return op->stem.len ? op->stem : op->name;
+    return op_is_module(op) ? str_pop_last(&stem) : op->stem;
+}
+
+struct str op_word(const struct op *op)
+{
+    static const struct str operators[] = {STR_INIT("add"), STR_INIT("sub"),      STR_INIT("mul"),    STR_INIT("div"),
+                                           STR_INIT("pow"), STR_INIT("truediv"),  STR_INIT("matmul"), STR_INIT("mod"),
+                                           STR_INIT("and"), STR_INIT("floordiv"), STR_INIT("or")};
+    struct str api = op_api(op), word = str_pop_last(&api);
+
+    while (word.len && word.data[0] == '_')
+        word = str_skip(word, 1);
+    while (word.len && word.data[word.len - 1] == '_')
+        word.len--;
+    if (word.len && (word.data[0] == 'i' || word.data[0] == 'r') &&
+        str_is_one_of(str_skip(word, 1), operators, ARRAY_LEN(operators)))
+        word = str_skip(word, 1);
+    return str_equal(word, STR("truediv")) ? STR("div") : word;
+}
+
+static bool fits(const char *patterns, const char *word)
+{
+    char pattern[WORD_MAX];
+
+    while (*patterns) {
+        size_t len = strcspn(patterns, " ");
+
+        memcpy(pattern, patterns, len);
+        pattern[len] = '\0';
+        if (fnmatch(pattern, word, FNM_CASEFOLD) == 0)
+            return true;
+        patterns += len + (patterns[len] == ' ');
+    }
+    return false;
+}
+
+static enum kind look_up(const struct op *op)
+{
+    struct str word = op_word(op);
+    char plain[WORD_MAX];
+    size_t len = 0;
+
+    if (op_communicates(op->name))
+        return KIND_COMMUNICATE;
+    if (str_starts_with(word, STR("npu_")))
+        word = str_skip(word, 4);
+    for (size_t i = 0; i < word.len && len + 1 < sizeof plain; i++)
+        if (word.data[i] != '_')
+            plain[len++] = word.data[i];
+    plain[len] = '\0';
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++)
+        if (fits(rows[i].patterns, plain))
+            return rows[i].kind;
+    return op_is_module(op) ? KIND_MODULE : KIND_PLAIN;
+}
+
+enum kind op_kind_of(struct map *known, const struct op *op, bool by_class)
+{
+    bool added;
+
+    if (op_is_module(op) && !by_class)
+        return KIND_MODULE;
+    struct map_entry *entry = map_put(known, op_api(op), &added);
+    if (added)
+        entry->number = look_up(op);
+    return (enum kind)entry->number;
+}

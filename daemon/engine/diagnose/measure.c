@@ -1,0 +1,193 @@
+#include "engine/diagnose/measure.h"
+
+#define FLOAT16_LARGE 60000.0
+/* Errors are correlated along rows and columns, so a mean is no surer than that of this many elements. */
+#define INDEPENDENT_ELEMENTS 64
+
+static const struct number_format {
+    struct str name;
+    float roundoff;
+} formats[] = {
+    {STR_INIT("float32"), 0x1p-24F},
+    {STR_INIT("bfloat16"), 0x1p-8F},
+    {STR_INIT("float16"), 0x1p-11F},
+    {STR_INIT("int"), 0},
+    {STR_INIT("bool"), 0},
+    {STR_INIT("uint"), 0},
+    {STR_INIT("float64"), 0x1p-53F},
+    {STR_INIT("float8_e5"), 0x1p-3F},
+    {STR_INIT("float8"), 0x1p-4F},
+    {STR_INIT("hifloat8"), 0x1p-4F},
+    {STR_INIT("float4"), 0x1p-2F},
+    {STR_INIT("complex64"), 0x1p-24F},
+    {STR_INIT("complex32"), 0x1p-11F},
+    {STR_INIT("complex128"), 0x1p-53F},
+};
+
+static const struct number_format *format_of(struct str dtype)
+{
+    struct str name = str_pop_last(&dtype);
+
+    for (size_t i = 0; i < ARRAY_LEN(formats); i++)
+        if (name.len >= formats[i].name.len && (name.data[0] | ' ') == formats[i].name.data[0] &&
+            strncasecmp(name.data, formats[i].name.data, formats[i].name.len) == 0)
+            return &formats[i];
+    return NULL;
+}
+
+static bool read_statistic(const struct pyval *value, double *number)
+{
+    *number = NAN;
+    if (value->kind == PY_FLOAT)
+        *number = value->number;
+    else if (value->kind == PY_BOOL)
+        *number = (double)value->integer;
+    else
+        return value->kind != PY_NONE && pyval_loose_number(value, number);
+    return true;
+}
+
+static enum content read_profile(const struct value *value, struct profile *profile)
+{
+    const struct number_format *format = value->form->kind == LEAF_TENSOR ? format_of(value->form->dtype) : NULL;
+
+    if (!format)
+        return CONTENT_OTHER;
+    profile->count = value_element_count(value);
+    profile->roundoff = format->roundoff;
+    bool has_max = read_statistic(&value->stats[STAT_MAX], &profile->max);
+    profile->has_extremes = read_statistic(&value->stats[STAT_MIN], &profile->min) && has_max;
+    read_statistic(&value->stats[STAT_MEAN], &profile->mean);
+    read_statistic(&value->stats[STAT_NORM], &profile->norm);
+    return format->roundoff > 0 ? CONTENT_FLOATS : CONTENT_INTEGERS;
+}
+
+bool profile_is_mask(const struct profile *profile)
+{
+    return (profile->min <= -MASK_MAGNITUDE && profile->max < -profile->min / 50) ||
+           (profile->max > 1e30 && profile->max < INFINITY && profile->min > -profile->max / 1e20);
+}
+
+bool profile_is_nonfinite(const struct profile *profile)
+{
+    return profile->has_extremes && (isnan(profile->max) || isnan(profile->min) || profile->max == INFINITY);
+}
+
+static void set_total_gap(struct reading *reading, enum gap gap)
+{
+    reading->gap = (uint8_t)gap;
+    reading->error = reading->norm_error = 1;
+}
+
+static void offer(struct reading *reading, enum statistic statistic, double difference, double scale)
+{
+    /* A statistic that is absent or has overflowed fails this test. */
+    if (!(difference > 0 && difference < INFINITY && scale > 0))
+        return;
+    float error = (float)MIN(difference / scale, 1);
+    if (statistic == STAT_NORM)
+        reading->norm_error = error;
+    if (error > reading->error || (statistic == STAT_NORM && error == reading->error)) {
+        reading->error = error;
+        reading->seen_in = (uint8_t)statistic;
+    }
+}
+
+static void measure_statistics(struct reading *reading)
+{
+    const struct profile *t = &reading->t, *g = &reading->g;
+    double step = reading->is_subnormal ? FLOAT16_STEP : 0, top = MAX(profile_top(t), profile_top(g));
+    double root = sqrt((double)g->count), norm = MAX(t->norm, g->norm);
+
+    offer(reading, STAT_MAX, fabs(t->max - g->max) - step, 2 * top);
+    offer(reading, STAT_MIN, fabs(t->min - g->min) - step, 2 * top);
+    if (!isfinite(t->norm) || !isfinite(g->norm))
+        return;
+    offer(reading, STAT_MEAN, fabs(t->mean - g->mean) - step,
+          fabs(g->mean) + 2 * norm / root / MIN(root, sqrt(INDEPENDENT_ELEMENTS)));
+    offer(reading, STAT_NORM, fabs(t->norm - g->norm) - step * root, norm);
+}
+
+/* True if masks settle the reading. */
+static bool measure_masks(struct reading *reading)
+{
+    const struct profile *t = &reading->t, *g = &reading->g;
+    bool target_masks = profile_is_mask(t), golden_masks = profile_is_mask(g);
+
+    if (target_masks && golden_masks) {
+        double top = MAX(fabs(t->max), fabs(g->max));
+
+        reading->is_mask = true;
+        /* The largest score may be near zero by chance, and a softmax feels only absolute errors. */
+        if (top < FLOAT16_LARGE)
+            offer(reading, STAT_MAX, fabs(t->max - g->max), 2 * MAX(top, 0.25));
+        return true;
+    }
+    /* Ordinary numbers may lie on either side of the mask's threshold. */
+    if (target_masks == golden_masks || MAX(profile_top(t), profile_top(g)) < 8 * MIN(profile_top(t), profile_top(g)))
+        return false;
+    set_total_gap(reading, t->min == -INFINITY || g->min == -INFINITY ? GAP_NONFINITE : GAP_MASK);
+    return true;
+}
+
+static void measure_floats(struct reading *reading)
+{
+    const struct profile *t = &reading->t, *g = &reading->g;
+    bool target_bad = profile_is_nonfinite(t), golden_bad = profile_is_nonfinite(g);
+
+    if (target_bad && golden_bad) {
+        reading->gap = GAP_UNKNOWN;
+    } else if (target_bad || golden_bad) {
+        set_total_gap(reading, GAP_NONFINITE);
+    } else if (t->count != g->count) {
+        reading->gap = GAP_COUNT;
+        reading->is_mask = profile_is_mask(t) || profile_is_mask(g);
+        if (!reading->is_mask)
+            offer(reading, STAT_NORM, fabs(profile_rms(t) - profile_rms(g)), MAX(profile_rms(t), profile_rms(g)));
+    } else if (!measure_masks(reading)) {
+        measure_statistics(reading);
+    }
+}
+
+static void measure_integers(struct reading *reading)
+{
+    const struct profile *t = &reading->t, *g = &reading->g;
+
+    if (t->count != g->count) {
+        reading->gap = GAP_COUNT;
+    } else if (t->max != g->max || t->min != g->min) {
+        reading->error = 1;
+        reading->seen_in = t->max != g->max ? STAT_MAX : STAT_MIN;
+    } else if (fabs(t->mean - g->mean) > 1e-5 * profile_top(g)) { /* Older dumps have it, as a float. */
+        reading->error = 1;
+        reading->seen_in = STAT_MEAN;
+    }
+}
+
+void reading_measure(struct reading *reading, const struct value *target, const struct value *golden)
+{
+    *reading = (struct reading){.target = target, .golden = golden, .healthy_error = -1};
+    reading->content = (uint8_t)read_profile(target, &reading->t);
+    if (!golden || reading->content == CONTENT_OTHER)
+        return;
+    /* A mask of booleans against one of floats, or a tensor against None, is a difference of structure. */
+    if (read_profile(golden, &reading->g) != reading->content) {
+        reading->golden = NULL;
+        return;
+    }
+    reading->is_subnormal = reading->t.roundoff == 0x1p-11F || reading->g.roundoff == 0x1p-11F;
+    reading->bits_differ = target->md5.len && golden->md5.len && !str_equal(target->md5, golden->md5) &&
+                           str_equal(target->form->dtype, golden->form->dtype);
+    if (!reading->t.has_extremes || !reading->g.has_extremes) {
+        if (reading->t.count != reading->g.count)
+            reading->gap = GAP_COUNT;
+        else if (target->md5.len && golden->md5.len && str_equal(target->form->dtype, golden->form->dtype))
+            reading->gap = GAP_MEASURED;
+        return;
+    }
+    reading->gap = GAP_MEASURED;
+    if (reading->content == CONTENT_FLOATS)
+        measure_floats(reading);
+    else
+        measure_integers(reading);
+}

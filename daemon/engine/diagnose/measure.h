@@ -1,0 +1,34 @@
+/* measure.h - the error of one value, from its statistics or from its elements. */
+#pragma once
+
+#include "base/parallel.h"
+#include "engine/diagnose/trace.h"
+
+struct meter;
+struct tensor;
+
+#define FLOAT16_STEP 0x1p-24
+
+/* Masks are made of the dtype's minimum, of -inf, or of a constant from -1e4 down. */
+#define MASK_MAGNITUDE 9000.0
+
+static inline bool is_mask_value(double number)
+{
+    return number <= -MASK_MAGNITUDE || (number > 1e30 && number < INFINITY);
+}
+
+/* Fills the reading from statistics and checksums. `golden` may be NULL. */
+void reading_measure(struct reading *reading, const struct value *target, const struct value *golden);
+
+/* Whether it holds the huge negative numbers that hide positions from a softmax. */
+bool profile_is_mask(const struct profile *profile);
+/* NaN, or an infinity that is no mask value. */
+bool profile_is_nonfinite(const struct profile *profile);
+
+/* Replaces the errors of a reading with those of the elements. The shapes must agree. */
+bool reading_measure_elements(struct reading *reading, const struct meter *meter, const struct tensor *target,
+                              const struct tensor *golden, struct error *err);
+
+/* Does so for every reading whose two files were saved. Returns how many could not be read, with the first
+ * reason in `err`; those keep the errors of their statistics. */
+size_t trace_measure_elements(struct trace *trace, const struct meter *meter, struct error *err);

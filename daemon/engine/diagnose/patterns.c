@@ -1,0 +1,158 @@
+#include <stdlib.h>
+
+#include "engine/diagnose/walk.h"
+
+enum { BIAS_CALLS_LEAST = 6, BIAS_ELEMENTS_LEAST = 64, NORMS_KEPT = 64 };
+#define BIAS_SIGMAS 6.0
+
+/* The logarithm of the factor by which each call of one API changes the target's size against the golden's. */
+struct leaning {
+    struct leaning *next;
+    uint32_t first_call, first_reading, count;
+    double sum, squares;
+    /* A norm is rounded like the tensor, so calls with equal norms share one error and count once. */
+    double norms[NORMS_KEPT];
+    uint32_t distinct;
+};
+
+static double log_ratio(const struct reading *reading)
+{
+    double ratio = reading->gap == GAP_MEASURED && !reading->is_mask ? log(reading->t.norm / reading->g.norm) : NAN;
+
+    /* Where elements were compared, the size is known better than the dump has it. */
+    return reading->is_exact && isfinite(ratio) ? copysign(reading->norm_error, ratio) : ratio;
+}
+
+/* NaN for a call that takes no part. */
+static double lean_of(const struct walk *walk, const struct call *call, enum kind kind, const struct reading *output)
+{
+    double lean = log_ratio(output);
+
+    if (kind == KIND_SOFTMAX || kind == KIND_NORMALISE)
+        return lean;
+    if (kind != KIND_PRODUCT && kind != KIND_ADD_PRODUCT && kind != KIND_CONVOLUTION)
+        return NAN;
+    for (size_t i = 0; i < 2; i++) {
+        const struct reading *factor = call_floats(walk->trace, call, false, i + (kind == KIND_ADD_PRODUCT));
+
+        if (factor && !walk->flow->links[factor - walk->trace->readings].is_parameter)
+            lean -= log_ratio(factor);
+    }
+    return lean;
+}
+
+static void leaning_add(struct leaning *leaning, double lean, double norm)
+{
+    uint32_t known = 0;
+
+    leaning->count++;
+    leaning->sum += lean;
+    leaning->squares += lean * lean;
+    while (known < leaning->distinct && leaning->norms[known] != norm)
+        known++;
+    if (known == leaning->distinct && known < NORMS_KEPT)
+        leaning->norms[leaning->distinct++] = norm;
+}
+
+static void judge_leaning(struct walk *walk, const struct leaning *leaning)
+{
+    double roundoff = walk->ambient.roundoff, mean = leaning->sum / leaning->count;
+    double deviation = sqrt(MAX(leaning->squares / leaning->count - mean * mean, 0));
+    /* A few calls tell their spread only roughly, and the rounding of their norms gives it a floor. */
+    double spread = MAX(deviation * (1 + 4.0 / leaning->count), roundoff / 8 + roundoff * 2 / leaning->distinct);
+    double noise = MAX(roundoff / 4 / BIAS_SIGMAS, spread / sqrt(leaning->distinct));
+
+    if (leaning->distinct >= BIAS_CALLS_LEAST && fabs(mean) > BIAS_SIGMAS * noise)
+        walk_charge(walk, (struct charge){.cause = CAUSE_BIAS,
+                                          .call = leaning->first_call,
+                                          .start = leaning->first_call,
+                                          .reading = leaning->first_reading,
+                                          .error = (float)fabs(mean),
+                                          .noise = (float)noise,
+                                          .excess = (float)(fabs(mean) / noise / BIAS_SIGMAS),
+                                          .count = leaning->count,
+                                          .seen_in = mean > 0 ? STAT_MAX : STAT_MIN});
+}
+
+void charge_biases(struct walk *walk)
+{
+    struct leaning *leanings = NULL;
+    struct map by_api;
+
+    /* Updated weights lean by themselves, and so do sums in float32. */
+    if (walk->options->updates || walk->ambient.roundoff < 0x1p-12)
+        return;
+    map_init(&by_api, walk->arena, 0);
+    for (uint32_t i = 0; i < walk->trace->call_count; i++) {
+        const struct call *call = &walk->trace->calls[i];
+        const struct reading *output =
+            call->target->kind == OP_FORWARD ? call_floats(walk->trace, call, true, 0) : NULL;
+
+        if (!output || output->t.count < BIAS_ELEMENTS_LEAST || walk->call_levels[i].is_spoiled ||
+            walk->judgement->rulings[i].standing != STANDING_CLEAN)
+            continue;
+        double lean = lean_of(walk, call, walk->flow->kinds[i], output);
+        if (!isfinite(lean))
+            continue;
+        struct map_entry *entry = map_put(&by_api, op_api(call->target), NULL);
+        if (!entry->pointer) {
+            struct leaning *leaning = entry->pointer = ARENA_NEW(walk->arena, struct leaning);
+            *leaning = (struct leaning){leanings, i, (uint32_t)(output - walk->trace->readings), .count = 0};
+            leanings = leaning;
+        }
+        leaning_add(entry->pointer, lean, output->t.norm);
+    }
+    for (; leanings; leanings = leanings->next)
+        judge_leaning(walk, leanings);
+}
+
+/* A coarse dtype raises the noise floor, so an unwanted cast would hide itself. Mixed precision is told from
+ * such a cast by its extent: it takes in most products. */
+void charge_precision(struct walk *walk)
+{
+    const struct trace *trace = walk->trace;
+    size_t values = 0, coarse_values = 0, products = 0, coarse_products = 0;
+    uint32_t first = NO_INDEX, calls = 0, last_call = NO_INDEX;
+    float golden_roundoff = 0;
+
+    for (uint32_t i = 0; i < trace->reading_count; i++) {
+        golden_roundoff = MAX(golden_roundoff, trace->readings[i].g.roundoff);
+        if (trace->readings[i].healthy_error > 0x1p-14)
+            return;
+    }
+    for (uint32_t i = 0; golden_roundoff < walk->ambient.roundoff && i < trace->reading_count; i++) {
+        const struct reading *reading = &trace->readings[i];
+        uint32_t call = walk->flow->links[i].call;
+        enum kind kind = walk->flow->kinds[call];
+        bool is_coarse = reading->t.roundoff == walk->ambient.roundoff;
+
+        if (reading->content != CONTENT_FLOATS || !reading->golden)
+            continue;
+        values++;
+        coarse_values += is_coarse;
+        if (kind >= KIND_PRODUCT && kind <= KIND_CONVOLUTION && reading_is_output(reading) &&
+            trace->calls[call].target->kind == OP_FORWARD) {
+            products++;
+            coarse_products += is_coarse;
+        }
+        if (is_coarse && call != last_call) {
+            first = MIN(first, i);
+            last_call = call;
+            calls++;
+        }
+    }
+    /* Gradients are often sent in a coarser dtype on purpose. */
+    if (first == NO_INDEX || 5 * coarse_values > values || 3 * coarse_products > products ||
+        walk->flow->kinds[walk->flow->links[first].call] == KIND_COMMUNICATE)
+        return;
+    uint32_t call = walk->flow->links[first].call;
+    walk_charge(walk, (struct charge){.cause = CAUSE_PRECISION,
+                                      .call = call,
+                                      .start = call,
+                                      .reading = first,
+                                      .error = walk->ambient.roundoff,
+                                      .noise = golden_roundoff,
+                                      .excess = 2,
+                                      .count = calls,
+                                      .follows = walk->call_levels[call].is_spoiled});
+}

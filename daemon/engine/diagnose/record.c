@@ -1,0 +1,287 @@
+#include "engine/diagnose/record.h"
+
+#include <stdlib.h>
+
+#include "engine/diagnose/alone.h"
+#include "engine/diagnose/evidence.h"
+#include "engine/diagnose/wording.h"
+#include "engine/ranks/origin.h"
+
+/* Explaining a lead with its tensors reads them again. */
+enum { LEADS_WITH_EVIDENCE = 3 };
+
+struct recorder {
+    struct unit_record *record;
+    struct arena *arena;
+    const struct judgement *judgement;
+    const struct meter *meter;
+    const struct stacks *stacks, *golden_stacks;
+    struct op_position *positions;
+    struct map groups; /* To the lead's index plus 1. */
+    struct map api_calls;
+    struct buffer text;
+};
+
+void lead_fini(struct lead *lead)
+{
+    for (size_t i = 0; i < LEAD_TEXT_COUNT; i++)
+        free(lead->texts[i]);
+}
+
+void record_fini(struct unit_record *record)
+{
+    for (size_t i = 0; i < record->leads.count; i++)
+        lead_fini(&record->leads.items[i]);
+    for (size_t i = 0; i < record->holdings.count; i++) {
+        free(record->holdings.items[i].op);
+        free(record->holdings.items[i].place);
+        free(record->holdings.items[i].module);
+    }
+    for (size_t i = 0; i < TOPIC_COUNT; i++)
+        free(record->notes[i]);
+    free(record->failure);
+    free(record->shortfall);
+    free(record->leads.items);
+    free(record->holdings.items);
+    free(record->sent.items);
+    comm_log_fini(&record->log);
+}
+
+static char *heap_text(struct str text)
+{
+    return text.len ? xasprintf("%.*s", STR_ARG(text)) : NULL;
+}
+
+static char *take_text(struct buffer *text)
+{
+    char *copy = heap_text(buffer_str(text));
+
+    text->len = 0;
+    return copy;
+}
+
+/* A damaged stack file costs only the source lines. */
+static const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump)
+{
+    struct error ignored;
+
+    return dump ? stacks_load(arena, arena_printf(arena, "%s/stack.json", dump->folder).data, &ignored) : NULL;
+}
+
+static struct str group_name(struct buffer *out, const struct op *op)
+{
+    out->len = 0;
+    buffer_add(out, op_api(op));
+    buffer_add(out, op->kind == OP_BACKWARD    ? STR(" backward")
+                    : op->kind == OP_GRADIENTS ? STR(" gradients")
+                                               : STR(""));
+    return buffer_str(out);
+}
+
+static void add_scope(struct buffer *out, const struct trace *trace, const struct call *call)
+{
+    const struct call *module = call_module(trace, call), *scope = module ? module : call;
+    const struct call *calls[] = {scope->forward == NO_INDEX ? scope : &trace->calls[scope->forward], scope, call};
+    struct str names[2 * ARRAY_LEN(calls)];
+    size_t count = 0;
+
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        const struct op *op = i % 2 ? calls[i / 2]->golden : calls[i / 2]->target;
+
+        if (op && !str_is_one_of(op->name, names, count)) {
+            buffer_add(out, count ? STR(", ") : STR("["));
+            buffer_add_json_string(out, names[count++] = op->name);
+        }
+    }
+    buffer_add_char(out, ']');
+}
+
+static bool is_entry(const struct judgement *judgement, const struct charge *charge)
+{
+    const struct call *calls = judgement->trace->calls;
+
+    if ((charge->cause != CAUSE_INPUT && charge->cause != CAUSE_NONFINITE) ||
+        reading_is_output(&judgement->trace->readings[charge->reading]) ||
+        judgement->flow.links[charge->reading].source != NO_INDEX)
+        return false;
+    return charge->call == 0 ||
+           (calls[charge->call].target->kind == OP_BACKWARD && calls[charge->call - 1].target->kind == OP_FORWARD);
+}
+
+static char *source_of(const struct trace *trace, const struct stacks *stacks, const struct call *call, bool golden)
+{
+    /* Gradients have no stack, and a backward op has that of its forward op. */
+    const struct call *caller = call->forward == NO_INDEX ? call : &trace->calls[call->forward];
+    const struct op *op = golden ? caller->golden : caller->target;
+
+    return op ? op_source_line(stacks, op->name) : NULL;
+}
+
+static void add_lead(struct recorder *recorder, const struct charge *charge)
+{
+    const struct trace *trace = recorder->judgement->trace;
+    const struct call *call = &trace->calls[charge->call], *module = call_module(trace, call);
+    const struct reading *evidence = &trace->readings[charge->reading];
+    struct buffer *text = &recorder->text;
+    struct lead lead = {
+        .cause = charge->cause,
+        .position = charge->call,
+        .start = recorder->positions[charge->start],
+        .error = charge->error,
+        .noise = charge->noise,
+        .excess = charge->excess,
+        .calls = charge->cause == CAUSE_BIAS ? charge->count : 1,
+        .api_calls = (uint32_t)map_find(&recorder->api_calls, group_name(text, call->target))->number,
+        .follows = charge->follows,
+        .is_received = charge->is_received,
+        .is_entry = is_entry(recorder->judgement, charge),
+    };
+
+    lead.texts[LEAD_API] = take_text(text);
+    lead.texts[LEAD_OP] = heap_text(call->target->name);
+    lead.texts[LEAD_GOLDEN_OP] = call->golden ? heap_text(call->golden->name) : NULL;
+    lead.texts[LEAD_MODULE] = module ? heap_text(module_path(module->target)) : NULL;
+    lead.texts[LEAD_SOURCE] = source_of(trace, recorder->stacks, call, false);
+    lead.texts[LEAD_GOLDEN_SOURCE] = source_of(trace, recorder->golden_stacks, call, true);
+    charge_add_reason(text, recorder->judgement, charge);
+    lead.texts[LEAD_REASON] = take_text(text);
+    if (evidence->is_exact && recorder->record->leads.count < LEADS_WITH_EVIDENCE && charge->cause != CAUSE_BIAS &&
+        charge->cause != CAUSE_PRECISION)
+        evidence_add(text, trace, evidence, charge->noise, recorder->meter);
+    charge_add_details(text, recorder->judgement, charge);
+    lead.texts[LEAD_DETAILS] = take_text(text);
+    if (!evidence->target->data_name.len && evidence->content != CONTENT_OTHER)
+        add_scope(text, trace, call);
+    lead.texts[LEAD_SCOPE] = take_text(text);
+    VECTOR_PUSH(recorder->record->leads, lead);
+}
+
+static void prepare_leads(struct recorder *recorder)
+{
+    const struct trace *trace = recorder->judgement->trace;
+
+    recorder->stacks = stacks_beside(recorder->arena, trace->target);
+    recorder->golden_stacks = stacks_beside(recorder->arena, trace->golden);
+    map_init(&recorder->groups, recorder->arena, 0);
+    map_init(&recorder->api_calls, recorder->arena, 0);
+    for (uint32_t i = 0; i < trace->call_count; i++)
+        map_put_copy(&recorder->api_calls, group_name(&recorder->text, trace->calls[i].target), NULL)->number++;
+}
+
+static void add_leads(struct recorder *recorder)
+{
+    const struct judgement *judgement = recorder->judgement;
+    struct unit_record *record = recorder->record;
+    size_t received = 0;
+
+    for (const struct charge *charge = judgement->charges; charge < judgement->charges + judgement->charge_count;
+         charge++) {
+        record->figures.parameters_differ |= charge->cause == CAUSE_PARAMETER;
+        record->figures.data_differ |= charge->cause == CAUSE_DATA && !charge->follows;
+        if (charge->is_accepted)
+            continue;
+        if (!recorder->groups.arena)
+            prepare_leads(recorder);
+        group_name(&recorder->text, judgement->trace->calls[charge->call].target);
+        buffer_add_char(&recorder->text, (char)charge->cause);
+        /* Each received error is a lead of its own, since another rank may answer for some and not others. */
+        struct map_entry *group = map_put_copy(&recorder->groups, buffer_str(&recorder->text), NULL);
+        struct lead *first = group->number && !charge->is_received ? &record->leads.items[group->number - 1] : NULL;
+        if (first && (charge->excess < 4 * first->excess || first->excess > 2)) {
+            first->calls++;
+        } else if (charge->is_received
+                       ? received++ < RECORD_LEADS_MAX / 2
+                       : record->leads.count - MIN(received, RECORD_LEADS_MAX / 2) < RECORD_LEADS_MAX / 2) {
+            add_lead(recorder, charge);
+            group->number = charge->is_received ? group->number : record->leads.count;
+        }
+    }
+}
+
+static int compare_floats(const void *left, const void *right)
+{
+    float a = *(const float *)left, b = *(const float *)right;
+
+    return (a > b) - (a < b);
+}
+
+/* An error that grows a little at every call is never charged, but it shows here. */
+static void measure_ends(struct unit_figures *figures, const struct trace *trace)
+{
+    VECTOR(float) gradients = {0};
+    bool has_turned = false;
+
+    figures->result_error = figures->gradient_error = -1;
+    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+        bool is_gradients = call->target->kind == OP_GRADIENTS;
+
+        has_turned |= call->target->kind == OP_BACKWARD;
+        const struct reading *output = is_gradients || !has_turned ? call_floats(trace, call, true, 0) : NULL;
+        if (!output || output->gap == GAP_UNKNOWN || !output->t.has_extremes)
+            continue;
+        if (is_gradients)
+            VECTOR_PUSH(gradients, output->error);
+        else
+            figures->result_error = output->error;
+    }
+    if (gradients.count) {
+        qsort(gradients.items, gradients.count, sizeof *gradients.items, compare_floats);
+        figures->gradient_error = gradients.items[gradients.count / 2];
+    }
+    free(gradients.items);
+}
+
+static void count_figures(struct unit_figures *figures, const struct judgement *judgement)
+{
+    const struct trace *trace = judgement->trace;
+    size_t measured = 0, exact = 0;
+
+    for (uint32_t i = 0; i < trace->call_count; i++) {
+        const struct call *call = &trace->calls[i];
+        size_t before = measured;
+
+        for (uint32_t k = call->first_reading; k < call->first_reading + call->reading_count; k++) {
+            const struct reading *reading = &trace->readings[k];
+            measured += trace->golden ? reading->gap != GAP_UNKNOWN || (reading->golden && reading->t.has_extremes)
+                                      : reading->t.has_extremes || reading->target->md5.len;
+            exact += reading->is_exact;
+        }
+        figures->compared_calls += measured > before;
+        figures->standings[judgement->rulings[i].standing]++;
+        figures->has_modules |= op_is_module(call->target);
+    }
+    figures->has_apis = judgement->flow.has_apis;
+    figures->has_rank = !str_contains(str_from(trace->target->folder), STR("/proc"));
+    figures->basis = 2 * exact > measured       ? BASIS_TENSORS
+                     : judgement->compares_bits ? BASIS_CHECKSUMS
+                                                : BASIS_STATISTICS;
+    figures->parameters = judgement->parameter_count;
+    figures->data = judgement->data_count;
+    figures->sensitivity = judgement->sensitivity;
+    measure_ends(figures, trace);
+}
+
+void record_fill(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
+                 struct subfolders world, const struct meter *meter)
+{
+    const struct trace *trace = judgement->trace;
+    struct recorder recorder = {record, arena, judgement, meter,
+                                .positions = ARENA_ARRAY(arena, struct op_position, trace->call_count + 1)};
+
+    record->log.rank = MAX(record->id.rank, 0);
+    for (uint32_t i = 0; i < trace->call_count; i++) {
+        recorder.positions[i] = comm_log_add(&record->log, world, trace->target, trace->calls[i].target);
+        if (recorder.positions[i].is_call)
+            VECTOR_PUSH(record->sent, judgement->rulings[i].sent);
+    }
+    count_figures(&record->figures, judgement);
+    add_leads(&recorder);
+    for (enum topic topic = 0; trace->golden && topic < TOPIC_COUNT; topic++) {
+        recorder.text.len = 0;
+        topic_add_note(&recorder.text, judgement, topic);
+        record->notes[topic] = take_text(&recorder.text);
+    }
+    if (!trace->golden && world.count > 1)
+        record_add_holdings(record, arena, judgement, recorder.positions);
+    buffer_free(&recorder.text);
+}

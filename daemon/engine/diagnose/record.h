@@ -1,0 +1,85 @@
+/* record.h - what the pass over all ranks needs of one unit, once its dumps are gone.
+ *
+ * It holds numbers, vectors and heap strings, and points into nothing else, so it can go through a file. It
+ * grows with the unit's communication calls and, for a run on its own, with its parameters.
+ */
+#pragma once
+
+#include "engine/diagnose/judge.h"
+#include "engine/ranks/comm_log.h"
+
+struct meter;
+
+enum { RECORD_LEADS_MAX = 48 };
+
+enum lead_text {
+    LEAD_OP,
+    LEAD_GOLDEN_OP,
+    LEAD_MODULE, /* Its path. */
+    LEAD_API,    /* "Functional.gelu" or "Functional.gelu backward". Leads of one API and cause form a group. */
+    LEAD_REASON,
+    LEAD_DETAILS, /* Sentences, each ended by a newline. */
+    LEAD_SOURCE,
+    LEAD_GOLDEN_SOURCE,
+    LEAD_SCOPE, /* What the dumper should record to show more, as a JSON list; NULL if it has already. */
+    LEAD_TEXT_COUNT
+};
+
+/* The first charge of a group. */
+struct lead {
+    char *texts[LEAD_TEXT_COUNT]; /* NULL for none. */
+    enum cause cause;
+    uint32_t position;
+    struct op_position start;
+    float error, noise, excess;
+    uint32_t calls, api_calls; /* In the group, and of its API. */
+    bool follows, is_received;
+    bool is_entry; /* It is the first tensor of a pass, which may have come from another rank unrecorded. */
+};
+
+/* A tensor that other ranks may hold too. */
+struct holding {
+    char *op, *place, *module;
+    uint64_t digest; /* Of its size, extremes and checksum. */
+    double norm;
+    uint32_t position;
+    struct op_position start;
+    uint32_t reduced_by; /* The all-reduce that gave it or that sums its gradient, or NO_INDEX. */
+    bool is_parameter, is_matrix;
+};
+
+enum topic { TOPIC_DTYPES, TOPIC_TARGET_ONLY, TOPIC_GOLDEN_ONLY, TOPIC_FLIP, TOPIC_DROPOUT, TOPIC_COUNT };
+
+enum basis { BASIS_STATISTICS, BASIS_CHECKSUMS, BASIS_TENSORS };
+
+struct unit_figures {
+    uint64_t standings[STANDING_COUNT]; /* Calls. */
+    uint64_t compared_calls;
+    uint32_t parameters, data; /* Tensors that were compared. */
+    bool parameters_differ, data_differ;
+    bool has_apis, has_modules, has_rank;
+    enum basis basis;
+    float sensitivity;
+    float result_error, gradient_error; /* Of the last forward result, and of the median gradient; or negative. */
+};
+
+/* All zeros is an empty one. */
+struct unit_record {
+    struct unit_id id;
+    uint32_t batch;  /* The units of one step share this number, and are next to each other in order of rank. */
+    char *failure;   /* Why it could not be judged, or NULL. */
+    char *shortfall; /* Why too little of it was compared to call it a match, or NULL. */
+    struct unit_figures figures;
+    char *notes[TOPIC_COUNT];
+    VECTOR(struct lead) leads;
+    VECTOR(struct holding) holdings;
+    struct comm_log log;
+    VECTOR(float) sent; /* The ruling's `sent`, for each call of the log. */
+};
+
+/* Fills all but the first four fields. `world` is the ranks of the step. It reads stacks and tensor files where
+ * there is something to explain. */
+void record_fill(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
+                 struct subfolders world, const struct meter *meter);
+void record_fini(struct unit_record *record);
+void lead_fini(struct lead *lead);

@@ -1,0 +1,21 @@
+/* replicas.h - tensors that should be equal on several ranks of one run, and are not.
+ *
+ * A dump does not say which ranks are replicas. They are those that sum a parameter's gradient, and those that
+ * held most of their matrices in common in the first step.
+ */
+#pragma once
+
+#include "engine/diagnose/record.h"
+#include "engine/ranks/comm_meetings.h"
+
+struct accept_list;
+
+/* The records of one step. */
+struct step_records {
+    struct unit_record *items;
+    size_t count;
+};
+
+/* Adds a lead to each rank of `step` that is the odd one out, and returns how many tensors had another to be
+ * compared with. The logs' meetings must be numbered. `first` is the run's first step, which may be `step`. */
+size_t replicas_check(struct step_records first, struct step_records step, const struct accept_list *accept);

@@ -1,0 +1,230 @@
+#include "engine/diagnose/unit.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/diagnose/accept.h"
+#include "engine/diagnose/align.h"
+#include "engine/diagnose/alone.h"
+#include "engine/diagnose/measure.h"
+#include "engine/tensor/metrics.h"
+
+enum side { SIDE_TARGET, SIDE_GOLDEN, SIDE_HEALTHY, SIDE_COUNT };
+/* Of a unit's time, roughly, for the progress bar. */
+#define READ_SHARE 0.7
+
+/* The sides are read side by side, so each has an arena. */
+struct unit_memory {
+    struct arena sides[SIDE_COUNT], work;
+};
+
+struct loading {
+    const struct diagnose_job *job;
+    const struct diagnosed_unit *unit;
+    struct unit_memory *memory;
+    struct aligned_side sides[SIDE_COUNT];
+    struct error errors[SIDE_COUNT];
+};
+
+bool diagnose_job_init(struct diagnose_job *job, struct arena *arena, const struct diagnose_options *options,
+                       struct run *run, struct error *err)
+{
+    *job = (struct diagnose_job){.options = options,
+                                 .run = run,
+                                 .meter = ARENA_NEW(arena, struct meter),
+                                 .memory = ARENA_ARRAY(arena, struct unit_memory, parallel_workers(run->parallel))};
+    meter_init(job->meter, run->parallel);
+    return !options->accept || (job->accept = accept_list_load(arena, options->accept, err));
+}
+
+void diagnose_job_fini(struct diagnose_job *job)
+{
+    for (unsigned i = 0; i < parallel_workers(job->run->parallel); i++) {
+        for (size_t side = 0; side < SIDE_COUNT; side++)
+            arena_free(&job->memory[i].sides[side]);
+        arena_free(&job->memory[i].work);
+    }
+    meter_fini(job->meter);
+}
+
+static void report_read(void *context, double fraction)
+{
+    const struct loading *loading = context;
+
+    run_progress(loading->job->run, loading->unit->index, "read", fraction * READ_SHARE / 2);
+}
+
+static const char *path_of(const struct diagnosed_unit *unit, size_t side)
+{
+    return side == SIDE_TARGET ? unit->target : side == SIDE_GOLDEN ? unit->golden : unit->healthy;
+}
+
+static void load_side(void *context, size_t side, unsigned worker)
+{
+    struct loading *loading = context;
+    struct arena *arena = &loading->memory->sides[side];
+    struct error *err = &loading->errors[side];
+    const char *path = path_of(loading->unit, side);
+
+    (void)worker;
+    arena_reset(arena);
+    const struct dump *dump =
+        path ? dump_load(arena, path, side == SIDE_TARGET ? &(struct read_progress){report_read, loading} : NULL, err)
+             : NULL;
+    if (!dump)
+        return;
+    const struct construct *construct =
+        construct_load(arena, arena_printf(arena, "%s/construct.json", dump->folder).data, err);
+    if (construct || err->errno_value == ENOENT)
+        loading->sides[side] = (struct aligned_side){dump, construct};
+}
+
+static bool check_dump(const struct dump *dump, struct error *err)
+{
+    if (!str_equal(dump->task, STR("statistics")) && !str_equal(dump->task, STR("tensor")))
+        return error_set(err,
+                         "%s: the task is \"%.*s\", which records no values; dump with the task statistics or tensor",
+                         dump->path, STR_ARG(dump->task));
+    if (dump->value_count >= NO_INDEX / 2)
+        return error_set(err, "%s: has more than %u values", dump->path, NO_INDEX / 2);
+    return dump->value_count ||
+           error_set(err, "%s: holds no values; the job was probably killed before it wrote them", dump->path);
+}
+
+static bool load(struct loading *loading, struct error *err)
+{
+    run_progress(loading->job->run, loading->unit->index, "read", 0);
+    parallel_for(loading->job->run->parallel, SIDE_COUNT, load_side, loading);
+    for (size_t side = 0; side < SIDE_COUNT; side++) {
+        if (!path_of(loading->unit, side))
+            continue;
+        if (!loading->sides[side].dump) {
+            *err = loading->errors[side];
+            return false;
+        }
+        if (!check_dump(loading->sides[side].dump, err))
+            return false;
+    }
+    return true;
+}
+
+static void measure_elements(const struct loading *loading, struct trace *trace)
+{
+    struct error err;
+    size_t unread = trace_measure_elements(trace, loading->job->meter, &err);
+
+    if (unread)
+        run_warn(loading->job->run, "%s%zu tensor%s judged by statistics alone; the first: %s", loading->unit->label,
+                 unread, unread == 1 ? " is" : "s are", err.text);
+}
+
+static float healthy_error_of(const struct reading *reading)
+{
+    if (reading->content == CONTENT_OTHER)
+        return !pyval_equal(&reading->target->form->fields, &reading->golden->form->fields);
+    return reading->gap == GAP_UNKNOWN
+               ? -1
+               : MAX(reading->error, reading->gap == GAP_COUNT || reading->bits_differ ? 0x1p-24F : 0);
+}
+
+/* Gives each reading the error that the healthy run has against the same golden value. */
+static bool add_healthy_errors(const struct loading *loading, struct trace *trace, struct error *err)
+{
+    struct arena *arena = &loading->memory->sides[SIDE_HEALTHY];
+    struct trace healthy = trace_align(arena, loading->sides[SIDE_HEALTHY], loading->sides[SIDE_GOLDEN], NULL);
+    struct map by_golden;
+
+    measure_elements(loading, &healthy);
+    map_init(&by_golden, arena, healthy.reading_count);
+    for (struct reading *reading = healthy.readings; reading < healthy.readings + healthy.reading_count; reading++)
+        if (reading->golden)
+            map_put(&by_golden, (struct str){(const char *)&reading->golden, sizeof(void *)}, NULL)->pointer = reading;
+    for (struct reading *reading = trace->readings; reading < trace->readings + trace->reading_count; reading++) {
+        const struct reading *twin = map_get(&by_golden, (struct str){(const char *)&reading->golden, sizeof(void *)});
+
+        if (twin)
+            reading->healthy_error = healthy_error_of(twin);
+    }
+    return by_golden.count || error_set(err, "nothing in %s pairs with %s, so it shows no noise", healthy.target->path,
+                                        healthy.golden->path);
+}
+
+static size_t count_calls(const struct dump *dump, bool modules)
+{
+    size_t count = 0;
+
+    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++) {
+        bool has_tensor = false;
+
+        for (size_t i = 0; i < op->value_count && !has_tensor; i++)
+            has_tensor = op->values[i].form->kind == LEAF_TENSOR;
+        count += has_tensor && op_is_module(op) == modules;
+    }
+    return count;
+}
+
+/* Too little for any verdict is a failure, and too little for a match is a shortfall. */
+static bool check_coverage(const struct trace *trace, struct unit_record *record, struct error *err)
+{
+    size_t compared = record->figures.compared_calls, fewer = 0, more = 0;
+
+    if (!trace->golden)
+        return compared || error_set(err, "%s: no tensor has statistics or a checksum", trace->target->path);
+    /* A dump of modules alone may be held against one of modules and APIs. */
+    for (size_t modules = 0; modules < 2; modules++) {
+        size_t target = count_calls(trace->target, modules), golden = count_calls(trace->golden, modules);
+
+        fewer += MIN(target, golden);
+        more += target && golden ? MAX(target, golden) : 0;
+    }
+    if (!compared || 2 * compared < fewer)
+        return error_set(
+            err,
+            "only %zu of the %u calls in %s could be compared with %s; both runs need the same level, summary_mode "
+            "and module names, or a mapping (-lm, -cm, -am, -dm)",
+            compared, trace->call_count, trace->target->path, trace->golden->path);
+    if (2 * compared < more)
+        record->shortfall = xasprintf(
+            "no fault in the %zu calls that could be compared, but that is too few for a match: %s has %zu "
+            "calls and %s has %zu; one was cut short or filtered",
+            compared, trace->target->path, trace->target->op_count, trace->golden->path, trace->golden->op_count);
+    return true;
+}
+
+static bool judge_unit(struct loading *loading, struct unit_record *record, struct error *err)
+{
+    const struct diagnose_job *job = loading->job;
+    const struct diagnosed_unit *unit = loading->unit;
+    const struct diagnose_sink *sink = &job->options->sink;
+    struct arena *arena = &loading->memory->work;
+    struct judge_options options = {MAX(unit->id.step, 0), job->accept};
+
+    arena_reset(arena);
+    run_progress(job->run, unit->index, "pair", READ_SHARE);
+    struct trace trace = trace_align(arena, loading->sides[SIDE_TARGET], loading->sides[SIDE_GOLDEN], NULL);
+    if (unit->golden)
+        measure_elements(loading, &trace);
+    if (unit->healthy && !add_healthy_errors(loading, &trace, err))
+        return false;
+    run_progress(job->run, unit->index, "judge", (1 + READ_SHARE) / 2);
+    struct judgement judgement = (unit->golden ? trace_judge : trace_judge_alone)(arena, &trace, &options);
+    record_fill(record, arena, &judgement, unit->world, job->meter);
+    return check_coverage(&trace, record, err) &&
+           (!sink->unit || sink->unit(sink->context, unit->index, unit->id, &judgement, err));
+}
+
+void diagnose_unit(const struct diagnose_job *job, const struct diagnosed_unit *unit, unsigned worker,
+                   struct unit_record *record)
+{
+    struct loading loading = {.job = job, .unit = unit, .memory = &job->memory[worker]};
+    struct error err;
+
+    record->id = unit->id;
+    if (!load(&loading, &err) || !judge_unit(&loading, record, &err)) {
+        record_fini(record);
+        *record = (struct unit_record){
+            .id = unit->id, .batch = record->batch, .failure = xasprintf("%s%s", unit->label, err.text)};
+        record->log.rank = MAX(unit->id.rank, 0);
+    }
+    run_progress(job->run, unit->index, record->failure ? "failed" : "done", 1);
+}

@@ -1,0 +1,32 @@
+/* unit.h - one rank in one step, from its files to its record. */
+#pragma once
+
+#include "engine/compare/plan.h"
+#include "engine/diagnose/diagnose.h"
+#include "engine/diagnose/record.h"
+
+/* What all units of a job share. It does not change while they run. */
+struct diagnose_job {
+    const struct diagnose_options *options;
+    struct run *run;
+    const struct accept_list *accept; /* Or NULL. */
+    struct meter *meter;
+    struct unit_memory *memory; /* For each worker. */
+};
+
+struct diagnosed_unit {
+    size_t index; /* Among the job's units. */
+    struct unit_id id;
+    const char *target, *golden, *healthy; /* Dump files; the last two may be NULL. */
+    const char *label;                     /* Starts a message: "step3/rank0: ". */
+    struct subfolders world;               /* The ranks of its step. */
+};
+
+/* Reads the files that the options name beside the dumps. Call diagnose_job_fini() whether or not it succeeds. */
+bool diagnose_job_init(struct diagnose_job *job, struct arena *arena, const struct diagnose_options *options,
+                       struct run *run, struct error *err);
+void diagnose_job_fini(struct diagnose_job *job);
+
+/* Fills an empty record, whose `batch` is the caller's to set. A failure is in the record. */
+void diagnose_unit(const struct diagnose_job *job, const struct diagnosed_unit *unit, unsigned worker,
+                   struct unit_record *record);

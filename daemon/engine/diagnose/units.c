@@ -1,0 +1,112 @@
+#include "engine/diagnose/units.h"
+
+#include <stdlib.h>
+
+static bool add_healthy(struct diagnosed_units *units, struct arena *arena, struct run *run, struct run_paths paths,
+                        struct error *err)
+{
+    struct plan plan;
+    struct map by_golden;
+    size_t found = 0;
+
+    if (!plan_build(arena, run, paths.healthy, paths.golden, &plan, err))
+        return error_prefix(err, "--noise");
+    map_init(&by_golden, arena, plan.count);
+    for (size_t i = 0; i < plan.count; i++)
+        map_put(&by_golden, str_from(plan.pairs[i].golden), NULL)->pointer = &plan.pairs[i];
+    for (struct diagnosed_unit *unit = units->items; unit < units->items + units->count; unit++) {
+        const struct planned_pair *pair = map_get(&by_golden, str_from(unit->golden));
+
+        unit->healthy = pair ? pair->target : NULL;
+        found += pair != NULL;
+    }
+    return found || error_set(err, "--noise: %s has none of the steps and ranks that are compared", paths.healthy);
+}
+
+bool units_plan(struct diagnosed_units *units, struct arena *arena, struct run *run, struct run_paths paths,
+                struct error *err)
+{
+    struct plan plan;
+    uint32_t batch = 0;
+
+    if (!plan_build(arena, run, paths.target, paths.golden ? paths.golden : paths.target, &plan, err))
+        return false;
+    *units = (struct diagnosed_units){ARENA_ARRAY(arena, struct diagnosed_unit, plan.count),
+                                      ARENA_ARRAY(arena, struct unit_record, plan.count), plan.count,
+                                      plan.failed_step_count};
+    struct subfolder *ranks = ARENA_ARRAY(arena, struct subfolder, plan.count);
+    for (size_t start = 0, end = 0; start < plan.count; start = end, batch++) {
+        while (end < plan.count && strcmp(plan.pairs[end].subfolder, plan.pairs[start].subfolder) == 0)
+            end++;
+        for (size_t i = start; i < end; i++) {
+            const struct planned_pair *pair = &plan.pairs[i];
+
+            ranks[i].number = MAX(pair->unit.rank, 0);
+            units->records[i].batch = batch;
+            units->items[i] = (struct diagnosed_unit){i,
+                                                      pair->unit,
+                                                      pair->target,
+                                                      paths.golden ? pair->golden : NULL,
+                                                      .label = planned_pair_label(arena, pair),
+                                                      {ranks + start, end - start}};
+        }
+    }
+    return !paths.healthy || add_healthy(units, arena, run, paths, err);
+}
+
+void units_fini(struct diagnosed_units *units)
+{
+    for (size_t i = 0; i < units->count; i++)
+        record_fini(&units->records[i]);
+}
+
+void units_declare(const struct diagnosed_units *units, struct run *run)
+{
+    struct unit_id *ids = xcalloc(units->count, sizeof *ids);
+
+    for (size_t i = 0; i < units->count; i++)
+        ids[i] = units->items[i].id;
+    run_declare_units(run, ids, units->count);
+    free(ids);
+}
+
+struct unit_loop {
+    struct diagnosed_units *units;
+    const struct diagnose_job *job;
+};
+
+static void diagnose_one(void *context, size_t index, unsigned worker)
+{
+    const struct unit_loop *work = context;
+    struct unit_record *record = &work->units->records[index];
+
+    diagnose_unit(work->job, &work->units->items[index], worker, record);
+    /* A lone failure is the job's own error. */
+    if (record->failure && work->units->count > 1)
+        run_message(work->job->run, MESSAGE_ERROR, "%s", record->failure);
+}
+
+void units_diagnose(struct diagnosed_units *units, const struct diagnose_job *job)
+{
+    parallel_for(job->run->parallel, units->count, diagnose_one, &(struct unit_loop){units, job});
+}
+
+bool units_check(const struct diagnosed_units *units, const struct diagnosis *diagnosis, struct error *err)
+{
+    const char *failure = NULL, *shortfall = NULL;
+    size_t count = 0;
+
+    for (const struct unit_record *record = units->records; record < units->records + units->count; record++) {
+        if (record->failure && count++ == 0)
+            failure = record->failure;
+        shortfall = shortfall ? shortfall : record->shortfall;
+    }
+    if (failure && units->count == 1)
+        return error_set(err, "%s", failure);
+    if (failure)
+        return error_set(err, "%zu of %zu ranks could not be judged; %s%s", count, units->count,
+                         count > 1 ? "the first is " : "", failure);
+    if (units->failed_step_count)
+        return error_set(err, "%zu of the steps could not be judged", units->failed_step_count);
+    return !shortfall || diagnosis->suspect_count || error_set(err, "%s", shortfall);
+}

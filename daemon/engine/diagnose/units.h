@@ -1,0 +1,26 @@
+/* units.h - the units that two or three paths make, and their records. */
+#pragma once
+
+#include "engine/diagnose/unit.h"
+
+struct run_paths {
+    const char *target, *golden, *healthy; /* The last two may be NULL. */
+};
+
+/* All zeros is an empty one. */
+struct diagnosed_units {
+    struct diagnosed_unit *items; /* By step, then by rank. */
+    struct unit_record *records;
+    size_t count, failed_step_count;
+};
+
+bool units_plan(struct diagnosed_units *units, struct arena *arena, struct run *run, struct run_paths paths,
+                struct error *err);
+void units_fini(struct diagnosed_units *units);
+
+void units_declare(const struct diagnosed_units *units, struct run *run);
+/* Fills every record, side by side. */
+void units_diagnose(struct diagnosed_units *units, const struct diagnose_job *job);
+
+/* Fails if a unit did, or if too little was compared for the match that the diagnosis would be. */
+bool units_check(const struct diagnosed_units *units, const struct diagnosis *diagnosis, struct error *err);

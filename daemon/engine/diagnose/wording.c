@@ -1,0 +1,311 @@
+#include "engine/diagnose/wording.h"
+
+#include "base/percent.h"
+#include "engine/diagnose/measure.h"
+
+enum { APIS_NAMED_MAX = 3, CONTEXT_CALLS = 8, ARGUMENT_TEXT_MAX = 200 };
+
+static void add_relative(struct buffer *out, double error)
+{
+    buffer_add(out, str_from(PERCENT_TEXT(error)));
+}
+
+static void add_place(struct buffer *out, const struct reading *reading)
+{
+    struct str suffix = reading->target->place->suffix;
+
+    buffer_add(out, suffix.len ? str_skip(suffix, 1) : STR("the value"));
+}
+
+static double statistic_of(const struct profile *profile, unsigned statistic)
+{
+    const double statistics[STAT_COUNT] = {profile->max, profile->min, profile->mean, profile->norm};
+
+    return statistics[statistic];
+}
+
+/* With as many digits as tell the two apart. */
+static void add_pair(struct buffer *out, double target, double golden)
+{
+    double gap = fabs(target - golden) / MAX(fabs(target), fabs(golden));
+    int digits = gap > 0 && gap < 0.1 ? MIN(2 - (int)floor(log10(gap)), 9) : 3;
+
+    buffer_printf(out, "%.*g against %.*g", digits, target, digits, golden);
+}
+
+static void add_size(struct buffer *out, const struct reading *reading, const struct charge *charge)
+{
+    if (reading->gap == GAP_MASK) {
+        buffer_printf(out, "%s",
+                      reading->is_exact              ? "the runs mask different positions"
+                      : profile_is_mask(&reading->t) ? "only the target holds mask values"
+                                                     : "only the golden run holds mask values");
+        return;
+    }
+    if (reading->content == CONTENT_INTEGERS && reading->gap == GAP_COUNT) {
+        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(reading->target->form->shape),
+                      STR_ARG(reading->golden->form->shape));
+    } else if (reading->content == CONTENT_INTEGERS && (reading->is_exact || reading->error == 0)) {
+        buffer_add(out, STR("the elements differ"));
+    } else if (reading->gap == GAP_COUNT) {
+        buffer_add(out, STR("the root mean square is "));
+        add_pair(out, profile_rms(&reading->t), profile_rms(&reading->g));
+    } else if (charge->seen_in < STAT_COUNT) {
+        buffer_printf(out, "%.*s is ",
+                      STR_ARG(reading->t.count == 1 ? STR("the value") : statistic_keys[charge->seen_in]));
+        add_pair(out, statistic_of(&reading->t, charge->seen_in), statistic_of(&reading->g, charge->seen_in));
+    }
+    if (reading->content == CONTENT_INTEGERS)
+        return;
+    buffer_printf(out, "%s",
+                  charge->seen_in == SEEN_IN_PEAK       ? "the worst element is off by "
+                  : charge->seen_in == SEEN_IN_ELEMENTS ? "the elements are off by "
+                                                        : ": an error of ");
+    add_relative(out, charge->error);
+    double times = charge->error / charge->noise;
+    buffer_printf(out, ", %.*f times the noise here (", times < 9.95, times);
+    add_relative(out, charge->noise);
+    buffer_add_char(out, ')');
+}
+
+static void add_argument(struct buffer *out, const struct value *value)
+{
+    struct buffer text = {0};
+
+    pyval_add_repr(&text, pyval_get(&value->form->fields, STR("value")));
+    buffer_add(out, str_slice(buffer_str(&text), 0, MIN(text.len, ARGUMENT_TEXT_MAX)));
+    buffer_add(out, text.len > ARGUMENT_TEXT_MAX ? STR("...") : STR(""));
+    buffer_free(&text);
+}
+
+static struct str dtype_of(const struct value *value)
+{
+    struct str dtype = value->form->dtype;
+
+    return str_pop_last(&dtype);
+}
+
+static void add_nonfinite(struct buffer *out, const struct reading *reading)
+{
+    bool in_golden = reading->golden && !profile_is_nonfinite(&reading->t) && reading->t.min != -INFINITY &&
+                     (profile_is_nonfinite(&reading->g) || reading->g.min == -INFINITY);
+    const struct profile *profile = in_golden ? &reading->g : &reading->t;
+
+    buffer_printf(out, "%s%s", isnan(profile->max) || isnan(profile->min) ? "NaN" : "infinity",
+                  in_golden         ? " in the golden run only"
+                  : reading->golden ? " in the target only"
+                                    : "");
+    if (reading_is_output(reading))
+        buffer_add(out, STR(", which no input had"));
+}
+
+/* The APIs of some calls, each once: "Torch.matmul, Functional.softmax and others". */
+struct api_names {
+    struct str names[APIS_NAMED_MAX];
+    size_t count;
+    bool has_more;
+};
+
+static void api_names_add(struct api_names *list, const struct op *op)
+{
+    if (str_is_one_of(op_api(op), list->names, list->count))
+        return;
+    if (list->count < APIS_NAMED_MAX)
+        list->names[list->count++] = op_api(op);
+    else
+        list->has_more = true;
+}
+
+static void add_api_names(struct buffer *out, const struct api_names *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        buffer_printf(out, "%s%.*s",
+                      i == 0                                    ? ""
+                      : i + 1 == list->count && !list->has_more ? " and "
+                                                                : ", ",
+                      STR_ARG(list->names[i]));
+    buffer_add(out, list->has_more ? STR(" and others") : STR(""));
+}
+
+static void add_extra_call(struct buffer *out, const struct judgement *judgement, const struct charge *charge)
+{
+    const struct trace *trace = judgement->trace;
+    uint32_t seen_at = judgement->flow.links[charge->reading].call;
+    struct api_names names = {0};
+
+    for (uint32_t i = charge->start; i < seen_at && i - charge->start < 2 * CONTEXT_CALLS; i++)
+        if (!trace->calls[i].golden && (i == charge->start || charge->count > 1))
+            api_names_add(&names, trace->calls[i].target);
+    buffer_add(out, STR("only the target calls "));
+    add_api_names(out, &names);
+    buffer_printf(out, " here, and the result is off in %.*s.", STR_ARG(trace->calls[seen_at].target->name));
+}
+
+void charge_add_reason(struct buffer *out, const struct judgement *judgement, const struct charge *charge)
+{
+    const struct reading *reading = &judgement->trace->readings[charge->reading];
+
+    if (charge->cause == CAUSE_EXTRA_CALL)
+        add_extra_call(out, judgement, charge);
+    add_place(out, reading);
+    buffer_add(out, charge->cause == CAUSE_PARAMETER ? STR(", a weight: ")
+                    : charge->cause == CAUSE_DATA    ? STR(": the runs read different data: ")
+                                                     : STR(": "));
+    if (charge->cause == CAUSE_ARGUMENT) {
+        buffer_add(out, STR("the argument is "));
+        add_argument(out, reading->target);
+        buffer_add(out, STR(" against "));
+        add_argument(out, reading->golden);
+    } else if (charge->cause == CAUSE_NONFINITE || reading->gap == GAP_NONFINITE) {
+        add_nonfinite(out, reading);
+    } else if (charge->cause == CAUSE_SHAPE || (charge->cause == CAUSE_PARAMETER && reading->gap == GAP_COUNT)) {
+        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(reading->target->form->shape),
+                      STR_ARG(reading->golden->form->shape));
+    } else if (charge->cause == CAUSE_CHECKSUM) {
+        buffer_printf(out, "the checksum is %.*s against %.*s", STR_ARG(reading->target->md5),
+                      STR_ARG(reading->golden->md5));
+    } else if (charge->cause == CAUSE_PRECISION) {
+        buffer_printf(out, "the target drops to %.*s against %.*s, in only %u of its calls",
+                      STR_ARG(dtype_of(reading->target)), STR_ARG(dtype_of(reading->golden)), charge->count);
+    } else if (charge->cause == CAUSE_BIAS) {
+        buffer_printf(out, "over %u calls the result is too %s by ", charge->count,
+                      charge->seen_in == STAT_MAX ? "large" : "small");
+        add_relative(out, charge->error);
+        buffer_add(out, STR(" on average, where rounding would average out to "));
+        add_relative(out, charge->noise);
+    } else {
+        add_size(out, reading, charge);
+    }
+}
+
+/* The tensor's own evidence says this better, where there is one. */
+static void add_common_factor(struct buffer *out, const struct reading *reading, const struct charge *charge)
+{
+    const struct profile *t = &reading->t, *g = &reading->g;
+    double factor = t->norm / g->norm, slack = profile_top(t) * MIN(fabs(factor - 1) / 4, 3 * charge->noise);
+
+    if (!reading->is_exact && reading->gap == GAP_MEASURED && t->count > 1 && t->max != t->min && isfinite(factor) &&
+        fabs(t->max - factor * g->max) < slack && fabs(t->min - factor * g->min) < slack)
+        buffer_printf(out, "Max, Min and Norm are all %.3g times the golden run's.\n", factor);
+}
+
+static void add_neighbours(struct buffer *out, const struct trace *trace, const struct charge *charge, uint32_t seen_at)
+{
+    struct api_names absent = {0}, extra = {0};
+
+    for (uint32_t i = seen_at - MIN(seen_at, 2); i <= seen_at; i++) {
+        const struct call *call = &trace->calls[i];
+
+        for (uint32_t k = 0; k < MIN(call->absent_count, CONTEXT_CALLS); k++)
+            api_names_add(&absent, trace->absent[call->first_absent + k]);
+        if (!call->golden && charge->cause != CAUSE_EXTRA_CALL && trace->golden)
+            api_names_add(&extra, call->target);
+    }
+    for (size_t side = 0; side < 2; side++) {
+        if ((side ? extra : absent).count) {
+            buffer_printf(out, "Just before it, only the %s calls ", side ? "target" : "golden run");
+            add_api_names(out, side ? &extra : &absent);
+            buffer_add(out, STR(".\n"));
+        }
+    }
+}
+
+void charge_add_details(struct buffer *out, const struct judgement *judgement, const struct charge *charge)
+{
+    const struct reading *reading = &judgement->trace->readings[charge->reading];
+    enum kind kind = judgement->flow.kinds[charge->call];
+    uint32_t producer = flow_producer(&judgement->flow, charge->reading);
+    bool is_measured = charge->cause == CAUSE_OUTPUT || charge->cause == CAUSE_INPUT ||
+                       charge->cause == CAUSE_PARAMETER || charge->cause == CAUSE_EXTRA_CALL;
+
+    if (is_measured && reading->content == CONTENT_FLOATS)
+        add_common_factor(out, reading, charge);
+    add_neighbours(out, judgement->trace, charge, judgement->flow.links[charge->reading].call);
+    if (charge->cause == CAUSE_INPUT && producer != NO_INDEX && !judgement->flow.links[charge->reading].is_part)
+        buffer_printf(out, "The golden run passes the result of %.*s here; the target passes something else.\n",
+                      STR_ARG(judgement->trace->calls[producer].target->name));
+    else if (charge->cause == CAUSE_INPUT)
+        buffer_add(out, STR("No recorded call answers for this input: look at the code just before the call.\n"));
+    if (charge->cause == CAUSE_OUTPUT && (kind == KIND_RANDOM || kind == KIND_DROPOUT))
+        buffer_add(out, STR("This call draws random numbers. Give both runs one generator, or switch it off.\n"));
+    if (charge->cause == CAUSE_OUTPUT && kind >= KIND_PRODUCT && kind <= KIND_CONVOLUTION && charge->error < 0x1p-10 &&
+        charge->error > 0x1p-17 && reading->t.roundoff == 0x1p-24F)
+        buffer_add(out, STR("An error of this size is what TF32 or HF32 products give.\n"));
+}
+
+static void note_dtypes(struct buffer *out, const struct judgement *judgement)
+{
+    const struct trace *trace = judgement->trace;
+    const struct reading *first = NULL;
+    size_t floats = 0, unlike = 0;
+
+    for (const struct reading *reading = trace->readings; reading < trace->readings + trace->reading_count; reading++) {
+        if (reading->content != CONTENT_FLOATS || !reading->golden)
+            continue;
+        floats++;
+        if (reading->t.roundoff != reading->g.roundoff && unlike++ == 0)
+            first = reading;
+    }
+    if (!first)
+        return;
+    buffer_printf(out, "The target has %.*s against %.*s", STR_ARG(dtype_of(first->target)),
+                  STR_ARG(dtype_of(first->golden)));
+    if (3 * unlike >= 2 * floats)
+        buffer_add(out, STR(" throughout."));
+    else
+        buffer_printf(out, " in %zu%% of its tensors, first in %.*s.", MAX(100 * unlike / floats, 1),
+                      STR_ARG(trace->calls[judgement->flow.links[first - trace->readings].call].target->name));
+}
+
+static void note_unpaired(struct buffer *out, const struct trace *trace, bool golden)
+{
+    struct api_names names = {0};
+    const struct op *first = NULL;
+    size_t count = 0;
+
+    for (uint32_t i = 0; i < (golden ? trace->absent_count : trace->call_count); i++) {
+        const struct op *op = golden ? trace->absent[i] : trace->calls[i].golden ? NULL : trace->calls[i].target;
+
+        if (op && op->kind == OP_FORWARD) {
+            first = count++ ? first : op;
+            api_names_add(&names, op);
+        }
+    }
+    if (!first)
+        return;
+    buffer_printf(out, "Only the %s makes %zu call%s of ", golden ? "golden run" : "target", count,
+                  count == 1 ? "" : "s");
+    add_api_names(out, &names);
+    buffer_printf(out, "%s %.*s.", count == 1 ? ":" : "; the first is", STR_ARG(first->name));
+}
+
+static void note_dropout(struct buffer *out, const struct judgement *judgement)
+{
+    const struct trace *trace = judgement->trace;
+
+    for (uint32_t i = 0; i < trace->call_count && !out->len; i++) {
+        const struct call *call = &trace->calls[i];
+
+        if (judgement->flow.kinds[i] != KIND_DROPOUT || call->target->kind != OP_FORWARD)
+            continue;
+        const struct reading *in = call_floats(trace, call, false, 0), *result = call_floats(trace, call, true, 0);
+        if (in && result && result->gap == GAP_MEASURED && !readings_repeat(in, result) && in->g.norm != result->g.norm)
+            buffer_printf(out, "Dropout is on in both runs (%.*s), so they agree only if they draw the same numbers.",
+                          STR_ARG(call->target->name));
+    }
+}
+
+void topic_add_note(struct buffer *out, const struct judgement *judgement, enum topic topic)
+{
+    if (topic == TOPIC_DTYPES)
+        note_dtypes(out, judgement);
+    else if (topic == TOPIC_TARGET_ONLY || topic == TOPIC_GOLDEN_ONLY)
+        note_unpaired(out, judgement->trace, topic == TOPIC_GOLDEN_ONLY);
+    else if (topic == TOPIC_DROPOUT)
+        note_dropout(out, judgement);
+    else if (judgement->first_flip != NO_INDEX)
+        buffer_printf(out,
+                      "Rounding changed a selection, such as a token's expert, first in %.*s; what depends on it is "
+                      "judged more loosely.",
+                      STR_ARG(judgement->trace->calls[judgement->first_flip].target->name));
+}
