@@ -56,6 +56,8 @@ $(BUILD)/generated/%.o: $(BUILD)/generated/%.c
 VECTOR_FLAGS := -ftree-vectorize -fno-trapping-math
 $(BUILD)/obj/daemon/engine/tensor/%.o: FILE_FLAGS := $(VECTOR_FLAGS)
 
+$(BUILD)/obj/daemon/runner/strict_alloc.o: FILE_FLAGS := $(if $(SANITIZE),-DDRIFT_SANITIZED)
+
 $(BUILD)/obj/%.o: %.c | $(PROTO_HEADER)
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(INCLUDES) $(CPPFLAGS) $(COMMON_FLAGS) $(FILE_FLAGS) -MD -MP -c -o $@ $<

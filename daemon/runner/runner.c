@@ -15,6 +15,7 @@
 #include "runner/pool.h"
 #include "runner/reporter.h"
 #include "runner/result.h"
+#include "runner/strict_alloc.h"
 
 enum { DEFAULT_UMASK = 022 };
 
@@ -50,6 +51,7 @@ static void prepare_process(void)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, "drift-runner");
     alloc_on_failure(exit_without_memory);
+    strict_alloc_enable();
 }
 
 static Drift__Assignment *receive_assignment(struct frame_reader *reader)
