@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <time.h>
 #include <xlsxwriter.h>
 
 #include "base/utf8.h"
@@ -19,6 +20,15 @@ struct xlsx {
     struct buffer text;
     bool finished;
 };
+
+/* libxlsxwriter dates a workbook with gmtime() while it closes, and libc has one result for all threads. Closing
+ * is most of the work and so cannot take turns; this definition takes the place of libc's. */
+struct tm *gmtime(const time_t *timer)
+{
+    static _Thread_local struct tm fields;
+
+    return gmtime_r(timer, &fields);
+}
 
 static bool failed(const struct xlsx *xlsx, lxw_error code, struct error *err)
 {
