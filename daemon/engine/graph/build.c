@@ -105,7 +105,8 @@ static const struct stack *stack_of(struct builder *builder, struct str name)
     return forward ? forward->stack : &no_forward_stack;
 }
 
-static struct node *find_or_create(struct builder *builder, struct str name)
+/* `entry` is that of the name, or NULL if it is not at hand. */
+static struct node *find_or_create(struct builder *builder, struct str name, const struct construct_entry *entry)
 {
     struct graph *graph = builder->graph;
     bool added;
@@ -116,7 +117,7 @@ static struct node *find_or_create(struct builder *builder, struct str name)
     node_take_op(graph->arena, node, dump_find(graph->source->dump, name));
     node->stack = stack_of(builder, name);
     if (builder->construct->has_micro_steps) {
-        const struct construct_entry *entry = construct_find(builder->construct, name);
+        entry = entry ? entry : construct_find(builder->construct, name);
         node->page = entry ? entry->micro_step : 0;
     }
     return node;
@@ -124,14 +125,18 @@ static struct node *find_or_create(struct builder *builder, struct str name)
 
 static void add_listed_calls(struct builder *builder)
 {
-    struct node *root = builder->graph->root;
+    struct node *root = builder->graph->root, *node = root, *parent = root;
 
     for (size_t i = 0; i < builder->construct->count; i++) {
         const struct construct_entry *entry = &builder->construct->entries[i];
         struct str parent_name = builder->is_final ? entry->parent : repaired_parent(builder, entry);
-        struct node *parent = parent_name.len ? find_or_create(builder, parent_name) : root;
-        struct node *node = find_or_create(builder, entry->name);
 
+        /* Most calls follow their parent or a sibling. */
+        if (str_equal(parent_name, node->name))
+            parent = node;
+        else if (!str_equal(parent_name, parent->name))
+            parent = parent_name.len ? find_or_create(builder, parent_name, NULL) : root;
+        node = find_or_create(builder, entry->name, entry);
         if (node != parent && node != root)
             node_move(node, parent);
     }

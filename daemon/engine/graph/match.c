@@ -18,9 +18,17 @@ void graph_match_exact(struct graph *target, struct graph *golden)
     pair(target->root, golden->root);
     for (size_t i = target->count - 1; i-- > 0;) {
         struct node *node = target->order[i];
-        struct node *namesake = node->parent->match ? graph_find(golden, node->name) : NULL;
+        const struct node *parent = node->parent->match;
 
-        if (namesake && namesake->parent == node->parent->match)
+        if (!parent)
+            continue;
+        /* Siblings nearly always come in the same order, which spares the index. */
+        struct node *namesake = !node->next         ? parent->last_child
+                                : node->next->match ? node->next->match->previous
+                                                    : NULL;
+        if (!namesake || !str_equal(namesake->name, node->name))
+            namesake = graph_find(golden, node->name);
+        if (namesake && namesake->parent == parent)
             pair(node, namesake);
     }
 }

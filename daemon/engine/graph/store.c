@@ -163,6 +163,15 @@ static void write_batch(const struct writing *writing, struct workspace *workspa
     }
 }
 
+/* A dump lies in the order of execution and a graph in that of its tree, so values come from all over memory. */
+static void prefetch_values(const struct node *node)
+{
+    enum { CACHE_LINE = 64, SIZE_MOST = 1024 };
+
+    for (size_t at = 0; node && at < MIN(node->value_count * sizeof *node->values, SIZE_MOST); at += CACHE_LINE)
+        __builtin_prefetch((const char *)node->values + at);
+}
+
 static void write_part(void *context, size_t index, unsigned worker)
 {
     struct writing *writing = context;
@@ -182,6 +191,11 @@ static void write_part(void *context, size_t index, unsigned worker)
         size_t count = MIN(batch, part->end - at);
         const struct line *lines = NULL;
 
+        for (size_t i = 0; i < count; i++) {
+            __builtin_prefetch(nodes[i]->name.data);
+            prefetch_values(nodes[i]);
+            prefetch_values(part->side == SIDE_TARGET ? nodes[i]->match : NULL);
+        }
         arena_reset(&workspace->lines);
         if (pair->comparison && part->side == SIDE_TARGET)
             lines = nodes_judge(pair->comparison, &workspace->lines, nodes, count, &counts);

@@ -8,6 +8,8 @@
 
 /* A writer sorts and stores its keys when it has this many, or this much text in them. */
 enum { RUN_KEYS_MAX = 16384, RUN_TEXT_MAX = 8 << 20 };
+/* An index is built in spans of about this many pages' worth of stored keys, side by side. */
+enum { SPAN_PAGES = 16 };
 
 struct visdb {
     struct staged_file *file, *scratch_file;
@@ -18,6 +20,7 @@ struct visdb {
     VECTOR(struct subtree) leaves[VISDB_TREE_COUNT]; /* Of the tables, in no order. */
     struct key_sorter sorters[VISDB_TREE_COUNT];     /* Of the indexes. */
     uint32_t roots[VISDB_TREE_COUNT];
+    struct parallel *parallel; /* While the indexes are built. */
 };
 
 /* What the indexes need of a row. */
@@ -153,25 +156,24 @@ static struct index_key key_of(enum visdb_tree index, const struct visdb_graph *
     }
 }
 
-/* Each index starts from the order that the one before it left. */
 static void store_keys(struct visdb_writer *writer, const struct indexed_row *rows, size_t count,
                        const enum visdb_tree *indexes, size_t index_count)
 {
     struct index_key *keys = arena_alloc(&writer->texts, count * sizeof *keys);
     const struct index_key **sorted = arena_alloc(&writer->texts, count * sizeof *sorted);
 
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = &keys[i];
     for (const enum visdb_tree *index = indexes; index < indexes + index_count; index++) {
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < count; i++) {
             keys[i] = key_of(*index, &writer->graph, &rows[i]);
+            if (*index != INDEX_NODE_ID) /* Ids sort as the names before them did. */
+                sorted[i] = &keys[i];
+        }
         key_sorter_add(&writer->db->sorters[*index], sorted, count, &writer->work);
     }
 }
 
 static void store_all_keys(struct visdb_writer *writer)
 {
-    /* In this order, most need no sorting. */
     static const enum visdb_tree of_nodes[] = {INDEX_SIDE_ORDER, INDEX_ORDER, INDEX_PAGE, INDEX_DISTRIBUTED,
                                                INDEX_CHILDREN,   INDEX_MATCH, INDEX_NAME, INDEX_NODE_ID};
     static const enum visdb_tree of_stacks[] = {INDEX_STACK_ID};
@@ -305,9 +307,14 @@ static void add_config(struct visdb *db, const struct visdb_config *config)
     buffer_free(&work);
 }
 
+/* The leaves of one span of an index. */
 struct index_builder {
+    struct pager *pager;
+    const struct key_sorter *sorter;
+    struct key_span span;
     const enum key_column *columns;
     struct leaf_writer writer;
+    bool is_followed;
 };
 
 static struct field key_field(const struct index_key *key, enum key_column column)
@@ -328,7 +335,7 @@ static struct field key_field(const struct index_key *key, enum key_column colum
     }
 }
 
-static void add_key(void *context, const struct index_key *key)
+static void add_key(void *context, const struct index_key *key, bool is_last)
 {
     struct index_builder *builder = context;
     struct field fields[INDEX_COLUMNS_MAX + 1];
@@ -337,18 +344,45 @@ static void add_key(void *context, const struct index_key *key)
     for (; builder->columns[count] != COLUMN_END; count++)
         fields[count] = key_field(key, builder->columns[count]);
     fields[count++] = field_integer(key->rowid);
-    leaf_writer_add(&builder->writer, 0, fields, count);
+    if (is_last && builder->is_followed)
+        leaf_writer_hand_on(&builder->writer, fields, count);
+    else
+        leaf_writer_add(&builder->writer, 0, fields, count);
 }
 
-static uint32_t build_index(struct visdb *db, enum visdb_tree index)
+static void build_span(void *context, size_t index, unsigned worker)
 {
-    struct index_builder builder = {.columns = visdb_index_columns[index]};
+    struct index_builder *builder = (struct index_builder *)context + index;
 
-    leaf_writer_init(&builder.writer, &db->pager, TREE_INDEX);
-    key_sorter_merge(&db->sorters[index], add_key, &builder);
-    leaf_writer_flush(&builder.writer);
-    uint32_t root = btree_finish(&db->pager, TREE_INDEX, builder.writer.leaves.items, builder.writer.leaves.count);
-    leaf_writer_fini(&builder.writer);
+    (void)worker;
+    leaf_writer_init(&builder->writer, builder->pager, TREE_INDEX);
+    key_sorter_merge(builder->sorter, builder->span, add_key, builder);
+    leaf_writer_flush(&builder->writer);
+    leaf_writer_close(&builder->writer);
+}
+
+static uint32_t build_index(struct visdb *db, enum visdb_tree index, struct parallel *parallel)
+{
+    VECTOR(struct subtree) leaves = {0};
+    struct key_span *spans;
+    size_t count = key_sorter_cut(&db->sorters[index], SPAN_PAGES * db->pager.page_size, &spans);
+    struct index_builder *builders = xcalloc(count + 1, sizeof *builders);
+
+    for (size_t i = 0; i < count; i++) {
+        builders[i] = (struct index_builder){&db->pager, &db->sorters[index], spans[i], visdb_index_columns[index],
+                                             .is_followed = i + 1 < count};
+    }
+    parallel_for(parallel, count, build_span, builders);
+    for (size_t i = 0; i < count; i++) {
+        for (size_t leaf = 0; leaf < builders[i].writer.leaves.count; leaf++)
+            VECTOR_PUSH(leaves, builders[i].writer.leaves.items[leaf]);
+    }
+    uint32_t root = btree_finish(&db->pager, TREE_INDEX, leaves.items, leaves.count);
+    for (size_t i = 0; i < count; i++)
+        leaf_writer_fini(&builders[i].writer);
+    free(leaves.items);
+    free(builders);
+    free(spans);
     return root;
 }
 
@@ -371,7 +405,8 @@ static void build_tree(void *context, size_t turn, unsigned worker)
     enum visdb_tree tree = (turn + INDEX_MATCH) % VISDB_TREE_COUNT;
 
     (void)worker;
-    db->roots[tree] = visdb_schema[tree].kind == TREE_TABLE ? build_table(db, tree) : build_index(db, tree);
+    db->roots[tree] =
+        visdb_schema[tree].kind == TREE_TABLE ? build_table(db, tree) : build_index(db, tree, db->parallel);
 }
 
 bool visdb_finish(struct visdb *db, const struct visdb_config *config, struct parallel *parallel, struct error *err)
@@ -379,6 +414,7 @@ bool visdb_finish(struct visdb *db, const struct visdb_config *config, struct pa
     if (!visdb_check(db, err))
         return false;
     add_config(db, config);
+    db->parallel = parallel;
     parallel_for(parallel, VISDB_TREE_COUNT, build_tree, db);
     pager_finish(&db->pager, visdb_schema, db->roots, VISDB_TREE_COUNT);
     staged_file_discard(db->scratch_file);

@@ -108,11 +108,17 @@ void leaf_writer_init(struct leaf_writer *writer, struct pager *pager, enum tree
         .pager = pager, .kind = kind, .batch = xmalloc(BATCH_SIZE), .content_start = pager->page_size};
 }
 
+void leaf_writer_close(struct leaf_writer *writer)
+{
+    free(writer->batch);
+    writer->batch = NULL;
+    buffer_free(&writer->payload);
+}
+
 void leaf_writer_fini(struct leaf_writer *writer)
 {
+    leaf_writer_close(writer);
     free(writer->leaves.items);
-    free(writer->batch);
-    buffer_free(&writer->payload);
     arena_free(&writer->dividers);
 }
 
@@ -177,7 +183,9 @@ static unsigned char *room_for_cell(struct leaf_writer *writer, size_t size)
     return place_cell(writer, size);
 }
 
-void leaf_writer_add(struct leaf_writer *writer, int64_t rowid, const struct field *fields, size_t count)
+/* `find_room` says where the cell goes. */
+static inline void add_cell(struct leaf_writer *writer, int64_t rowid, const struct field *fields, size_t count,
+                            unsigned char *(*find_room)(struct leaf_writer *writer, size_t size))
 {
     struct record record;
 
@@ -190,7 +198,7 @@ void leaf_writer_add(struct leaf_writer *writer, int64_t rowid, const struct fie
     size_t local = local_size(writer->pager->page_size, writer->kind, record.size);
     size_t size = varint_size(record.size) + (is_table ? varint_size((uint64_t)rowid) : 0) + local +
                   (local < record.size ? PAGE_NUMBER_SIZE : 0);
-    unsigned char *cell = room_for_cell(writer, size);
+    unsigned char *cell = find_room(writer, size);
 
     assert(size >= CELL_SIZE_MIN);
     cell += varint_write(cell, record.size);
@@ -205,6 +213,11 @@ void leaf_writer_add(struct leaf_writer *writer, int64_t rowid, const struct fie
     record_write(&record, (unsigned char *)payload);
     big_endian_write(mempcpy(cell, payload, local), write_overflow(writer->pager, payload + local, record.size - local),
                      PAGE_NUMBER_SIZE);
+}
+
+void leaf_writer_add(struct leaf_writer *writer, int64_t rowid, const struct field *fields, size_t count)
+{
+    add_cell(writer, rowid, fields, count, room_for_cell);
 }
 
 /* The last leaf may not be empty, so the cell before the last one becomes the divider instead. */
@@ -229,6 +242,21 @@ void leaf_writer_flush(struct leaf_writer *writer)
     if (writer->cell_count)
         close_leaf(writer, (struct str){0});
     write_batch(writer);
+}
+
+static unsigned char *room_after_last_leaf(struct leaf_writer *writer, size_t size)
+{
+    char *divider = arena_alloc(&writer->dividers, size);
+
+    leaf_writer_flush(writer);
+    if (writer->leaves.count) /* Only a failure leaves none. */
+        writer->leaves.items[writer->leaves.count - 1].divider = (struct str){divider, size};
+    return (unsigned char *)divider;
+}
+
+void leaf_writer_hand_on(struct leaf_writer *writer, const struct field *fields, size_t count)
+{
+    add_cell(writer, 0, fields, count, room_after_last_leaf);
 }
 
 static size_t interior_cell_size(enum tree_kind kind, const struct subtree *child)

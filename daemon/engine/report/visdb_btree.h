@@ -42,12 +42,18 @@ struct leaf_writer {
 };
 
 void leaf_writer_init(struct leaf_writer *writer, struct pager *pager, enum tree_kind kind);
+/* After the last flush: frees all but `leaves`. */
+void leaf_writer_close(struct leaf_writer *writer);
 void leaf_writer_fini(struct leaf_writer *writer);
 
 /* Records come in the tree's order. An index has its rowid as the last field, and ignores `rowid`. */
 void leaf_writer_add(struct leaf_writer *writer, int64_t rowid, const struct field *fields, size_t count);
 /* Writes what is left, which completes `leaves`. A table's writer can then go on at any rowid. */
 void leaf_writer_flush(struct leaf_writer *writer);
+
+/* In place of the last leaf_writer_add() and the flush, for an index that another writer goes on with:
+ * the record becomes the divider after the last leaf. At least one record must have come before. */
+void leaf_writer_hand_on(struct leaf_writer *writer, const struct field *fields, size_t count);
 
 /* Writes the pages above all the leaves of a tree, and returns its root. Overwrites `leaves`. */
 uint32_t btree_finish(struct pager *pager, enum tree_kind kind, struct subtree *leaves, size_t count);

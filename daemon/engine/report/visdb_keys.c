@@ -3,14 +3,16 @@
 #include <stdlib.h>
 
 #include "engine/report/visdb_record.h"
+#include "engine/report/visdb_sort.h"
 
-/* A stored key: its numbers, the length that its text shares with the previous one, the length of
- * the rest, and the rest. */
+/* A stored key: the length that its text shares with the previous one and whether its leading numbers
+ * follow, those numbers, its order, the step of its rowid, the length of the rest of its text, and that rest. */
 enum { KEY_HEAD_MAX = (KEY_LEADING_COUNT + 4) * VARINT_MAX, READ_SIZE = 16 << 10 };
 
 struct key_run {
     struct extent extent;
-    struct index_key first; /* Its text is on the heap. */
+    size_t key_count;
+    struct index_key first, last; /* Their texts are on the heap. */
 };
 
 struct cursor {
@@ -28,8 +30,10 @@ void key_sorter_init(struct key_sorter *sorter, struct shared_file *scratch)
 
 void key_sorter_fini(struct key_sorter *sorter)
 {
-    for (size_t i = 0; i < sorter->runs.count; i++)
+    for (size_t i = 0; i < sorter->runs.count; i++) {
         free((char *)sorter->runs.items[i].first.text.data);
+        free((char *)sorter->runs.items[i].last.text.data);
+    }
     free(sorter->runs.items);
     pthread_mutex_destroy(&sorter->lock);
 }
@@ -46,42 +50,49 @@ static inline bool key_precedes(const struct index_key *a, const struct index_ke
     return a->order != b->order ? a->order < b->order : a->rowid < b->rowid;
 }
 
-/* No two keys are equal, since each has its own rowid. */
-static int order_keys(const void *a, const void *b)
-{
-    return key_precedes(*(const struct index_key *const *)a, *(const struct index_key *const *)b) ? -1 : 1;
-}
-
 static int order_runs(const void *a, const void *b)
 {
     return key_precedes(&((const struct key_run *)a)->first, &((const struct key_run *)b)->first) ? -1 : 1;
 }
 
-/* Rounded down to whole words, which is quicker and costs a few bytes. */
-static size_t shared_length(struct str a, struct str b)
+static uint64_t zigzag(int64_t number)
 {
-    size_t length = 0, limit = MIN(a.len, b.len);
-
-    while (length + sizeof(uint64_t) <= limit && memcmp(a.data + length, b.data + length, sizeof(uint64_t)) == 0)
-        length += sizeof(uint64_t);
-    return length;
+    return (uint64_t)number << 1 ^ (uint64_t)(number >> 63);
 }
 
-static void store_key(struct buffer *out, const struct index_key *key, struct str previous)
+static int64_t unzigzag(uint64_t number)
 {
-    size_t shared = shared_length(previous, key->text);
+    return (int64_t)(number >> 1 ^ -(number & 1));
+}
 
-    for (size_t i = 0; i < KEY_LEADING_COUNT; i++)
-        buffer_add_varint(out, (uint64_t)key->leading[i]);
-    buffer_add_varint(out, (uint64_t)key->order);
-    buffer_add_varint(out, (uint64_t)key->rowid);
-    buffer_add_varint(out, shared);
-    buffer_add_varint(out, key->text.len - shared);
-    buffer_add(out, str_skip(key->text, shared));
+static void store_key(struct buffer *out, const struct index_key *key, const struct index_key *previous)
+{
+    size_t shared = key_shared_length(previous->text, key->text), rest = key->text.len - shared;
+    unsigned char *start = (unsigned char *)buffer_reserve(out, KEY_HEAD_MAX + rest), *at = start;
+    bool leads_anew = memcmp(key->leading, previous->leading, sizeof key->leading) != 0;
+
+    at += varint_write(at, shared * 2 + leads_anew);
+    for (size_t i = 0; leads_anew && i < KEY_LEADING_COUNT; i++)
+        at += varint_write(at, (uint64_t)key->leading[i]);
+    at += varint_write(at, (uint64_t)key->order);
+    at += varint_write(at, zigzag(key->rowid - previous->rowid));
+    at += varint_write(at, rest);
+    if (rest)
+        memcpy(at, key->text.data + shared, rest);
+    out->len += (size_t)(at - start) + rest;
+}
+
+static struct index_key copy_key(const struct index_key *key)
+{
+    struct index_key copy = *key;
+
+    copy.text.data = key->text.len ? memcpy(xmalloc(key->text.len), key->text.data, key->text.len) : NULL;
+    return copy;
 }
 
 void key_sorter_add(struct key_sorter *sorter, const struct index_key **keys, size_t count, struct buffer *work)
 {
+    static const struct index_key none;
     size_t sorted = 1;
 
     if (count == 0)
@@ -89,14 +100,13 @@ void key_sorter_add(struct key_sorter *sorter, const struct index_key **keys, si
     while (sorted < count && key_precedes(keys[sorted - 1], keys[sorted]))
         sorted++;
     if (sorted < count)
-        qsort(keys, count, sizeof *keys, order_keys);
+        index_keys_sort(keys, count);
     work->len = 0;
     for (size_t i = 0; i < count; i++)
-        store_key(work, keys[i], i ? keys[i - 1]->text : (struct str){0});
+        store_key(work, keys[i], i ? keys[i - 1] : &none);
 
-    struct key_run run = {shared_file_append(sorter->scratch, buffer_str(work)), *keys[0]};
-    struct str text = run.first.text;
-    run.first.text.data = text.len ? memcpy(xmalloc(text.len), text.data, text.len) : NULL;
+    struct key_run run = {shared_file_append(sorter->scratch, buffer_str(work)), count, copy_key(keys[0]),
+                          copy_key(keys[count - 1])};
     pthread_mutex_lock(&sorter->lock);
     VECTOR_PUSH(sorter->runs, run);
     pthread_mutex_unlock(&sorter->lock);
@@ -135,11 +145,12 @@ static bool cursor_next(struct cursor *cursor, struct shared_file *scratch)
 {
     if (!cursor_fill(cursor, scratch, KEY_HEAD_MAX) || cursor->at == cursor->window.len)
         return false;
-    for (size_t i = 0; i < KEY_LEADING_COUNT; i++)
+    uint64_t head = cursor_number(cursor);
+    for (size_t i = 0; head % 2 && i < KEY_LEADING_COUNT; i++)
         cursor->key.leading[i] = (int64_t)cursor_number(cursor);
     cursor->key.order = (int64_t)cursor_number(cursor);
-    cursor->key.rowid = (int64_t)cursor_number(cursor);
-    cursor->text.len = cursor_number(cursor);
+    cursor->key.rowid += unzigzag(cursor_number(cursor));
+    cursor->text.len = head / 2;
     size_t rest = cursor_number(cursor);
     if (!cursor_fill(cursor, scratch, rest))
         return false;
@@ -176,15 +187,35 @@ static void sift_down(struct cursor **heap, size_t count, struct cursor *cursor)
     heap[at] = cursor;
 }
 
-void key_sorter_merge(struct key_sorter *sorter, void (*visit)(void *context, const struct index_key *key),
-                      void *context)
+size_t key_sorter_cut(struct key_sorter *sorter, uint64_t least_size, struct key_span **spans)
 {
     const struct key_run *runs = sorter->runs.items;
-    size_t count = sorter->runs.count, next = 0, open = 0;
+    const struct index_key *greatest = NULL;
+    uint64_t size = 0;
+    size_t count = 0, keys = 0;
 
-    if (count == 0)
-        return;
-    qsort(sorter->runs.items, count, sizeof *runs, order_runs);
+    *spans = xcalloc(sorter->runs.count + 1, sizeof **spans);
+    if (sorter->runs.count)
+        qsort(sorter->runs.items, sorter->runs.count, sizeof *runs, order_runs);
+    for (size_t i = 0; i < sorter->runs.count; i++) {
+        if (!greatest || (size >= least_size && keys > 1 && key_precedes(greatest, &runs[i].first))) {
+            (*spans)[count++].first = i;
+            size = keys = 0;
+        }
+        (*spans)[count - 1].count++;
+        size += runs[i].extent.size;
+        keys += runs[i].key_count;
+        if (!greatest || key_precedes(greatest, &runs[i].last))
+            greatest = &runs[i].last;
+    }
+    return count;
+}
+
+void key_sorter_merge(const struct key_sorter *sorter, struct key_span span,
+                      void (*visit)(void *context, const struct index_key *key, bool is_last), void *context)
+{
+    const struct key_run *runs = sorter->runs.items + span.first;
+    size_t count = span.count, next = 0, open = 0;
     struct cursor **heap = xcalloc(count, sizeof *heap);
     while (open > 0 || next < count) {
         if (open == 0 || (next < count && key_precedes(&runs[next].first, &heap[0]->key))) {
@@ -198,7 +229,8 @@ void key_sorter_merge(struct key_sorter *sorter, void (*visit)(void *context, co
             continue;
         }
         struct cursor *least = heap[0];
-        visit(context, &least->key);
+        visit(context, &least->key,
+              open == 1 && next == count && least->at == least->window.len && !least->unread.size);
         if (cursor_next(least, sorter->scratch)) {
             sift_down(heap, open, least);
         } else {

@@ -21,6 +21,16 @@ struct index_key {
     int64_t order, rowid;
 };
 
+/* Rounded down to whole words, which is quicker and costs a few bytes. */
+static inline size_t key_shared_length(struct str a, struct str b)
+{
+    size_t length = 0, limit = MIN(a.len, b.len);
+
+    while (length + sizeof(uint64_t) <= limit && memcmp(a.data + length, b.data + length, sizeof(uint64_t)) == 0)
+        length += sizeof(uint64_t);
+    return length;
+}
+
 struct key_sorter {
     struct shared_file *scratch;
     pthread_mutex_t lock; /* Guards `runs` until the merge. */
@@ -30,9 +40,19 @@ struct key_sorter {
 void key_sorter_init(struct key_sorter *sorter, struct shared_file *scratch);
 void key_sorter_fini(struct key_sorter *sorter);
 
-/* Sorts the pointers and stores their keys, using `work` for room. Any thread may call this. */
+/* Sorts the pointers and stores their keys, using `work` for room. Any thread may call this.
+ * The keys are of one graph, and in the order of their rows unless they are sorted already. */
 void key_sorter_add(struct key_sorter *sorter, const struct index_key **keys, size_t count, struct buffer *work);
 
-/* Visits all keys in order, unless the scratch file fails. */
-void key_sorter_merge(struct key_sorter *sorter, void (*visit)(void *context, const struct index_key *key),
-                      void *context);
+/* Runs whose keys all lie before those of the next span, so that each span can be merged on its own thread. */
+struct key_span {
+    size_t first, count;
+};
+
+/* After the last run is added. Returns the number of spans, which are on the heap. All but the last hold
+ * at least `least_size` stored bytes, and two keys. */
+size_t key_sorter_cut(struct key_sorter *sorter, uint64_t least_size, struct key_span **spans);
+
+/* Visits the span's keys in order, unless the scratch file fails. */
+void key_sorter_merge(const struct key_sorter *sorter, struct key_span span,
+                      void (*visit)(void *context, const struct index_key *key, bool is_last), void *context);

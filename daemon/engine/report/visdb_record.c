@@ -9,12 +9,8 @@ size_t varint_size(uint64_t number)
     return number >> 56 ? VARINT_MAX : (size_t)(70 - __builtin_clzll(number | 1)) / 7;
 }
 
-size_t varint_write(unsigned char *out, uint64_t number)
+size_t varint_write_long(unsigned char *out, uint64_t number)
 {
-    if (number < 0x80) {
-        *out = (unsigned char)number;
-        return 1;
-    }
     size_t size = varint_size(number), at = size - 1;
     /* The ninth byte holds eight bits, every other seven. */
     out[at] = (unsigned char)(size == VARINT_MAX ? number : number & 0x7f);
@@ -23,7 +19,7 @@ size_t varint_write(unsigned char *out, uint64_t number)
     return size;
 }
 
-size_t varint_read(const unsigned char *bytes, uint64_t *number)
+size_t varint_read_long(const unsigned char *bytes, uint64_t *number)
 {
     uint64_t sum = 0;
 

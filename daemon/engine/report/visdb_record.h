@@ -5,14 +5,28 @@
 
 enum { VARINT_MAX = 9 };
 
-/* Both return the number of bytes. */
-size_t varint_write(unsigned char *out, uint64_t number);
-size_t varint_read(const unsigned char *bytes, uint64_t *number);
 size_t varint_size(uint64_t number);
+size_t varint_write_long(unsigned char *out, uint64_t number);
+size_t varint_read_long(const unsigned char *bytes, uint64_t *number);
 
-static inline void buffer_add_varint(struct buffer *out, uint64_t number)
+/* Both return the number of bytes. Most numbers take one or two. */
+static inline size_t varint_write(unsigned char *out, uint64_t number)
 {
-    out->len += varint_write((unsigned char *)buffer_reserve(out, VARINT_MAX), number);
+    if (number < 0x80) {
+        out[0] = (unsigned char)number;
+        return 1;
+    }
+    if (number >= 0x4000)
+        return varint_write_long(out, number);
+    out[0] = (unsigned char)(number >> 7 | 0x80);
+    out[1] = number & 0x7f;
+    return 2;
+}
+
+static inline size_t varint_read(const unsigned char *bytes, uint64_t *number)
+{
+    *number = bytes[0];
+    return bytes[0] < 0x80 ? 1 : varint_read_long(bytes, number);
 }
 
 static inline void big_endian_write(unsigned char *out, uint64_t number, size_t size)
