@@ -10,6 +10,7 @@ extern const struct command compare_command;
 extern const struct command graph_visualize_command;
 extern const struct command overflow_check_command;
 extern const struct command merge_result_command;
+extern const struct command perf_check_command, perf_command, topo_command;
 extern const struct command jobs_command, status_command, wait_command, cancel_command, daemon_command;
 
 const struct command *const commands[] = {
@@ -18,6 +19,9 @@ const struct command *const commands[] = {
     &graph_visualize_command,
     &overflow_check_command,
     &merge_result_command,
+    &perf_check_command,
+    &perf_command,
+    &topo_command,
     &jobs_command,
     &status_command,
     &wait_command,

@@ -16,6 +16,7 @@ struct command {
     const struct flag *flags;
     const struct flag *shared_flags; /* job_flags, or NULL. */
     const char *operand;             /* What its one operand is, if it has one. */
+    bool takes_more_operands;        /* Which `check` then counts. */
     /* Optional: the rules that the table of flags cannot state. A failure is a usage error. */
     bool (*check)(const struct arguments *arguments, struct error *err);
     /* Returns the exit status. */
@@ -24,6 +25,8 @@ struct command {
     /* Optional, for a job with a result of its own: these replace job_text_print and job_has_findings. */
     void (*print_result)(const Drift__Job *job);
     bool (*has_findings)(const Drift__Job *job, const char *fail_on /* May be NULL. */);
+    /* Optional: replaces the whole report when this command has submitted the job. Returns the exit status. */
+    int (*conclude)(const Drift__Job *job);
     /* Optional: its document for --json, in place of the job as it is. */
     json_t *(*to_json)(const Drift__Job *job);
 };

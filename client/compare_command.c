@@ -26,6 +26,7 @@ static const struct flag flags[] = {
     {"-s", "--stack_mode", .help = "with -i: take stacks from its stack_path", "stack_mode"},
     {"-c", "--compare_only", .help = "with -i: write no advice file", "compare_only"},
     {"-hl", "--highlight", .help = "colour suspect rows; implies --xlsx", "highlight"},
+    CLUSTER_FLAG,
     {0},
 };
 

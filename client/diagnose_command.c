@@ -10,6 +10,7 @@ static const struct flag flags[] = {
     {NULL, "--noise", "DIR", "a second healthy run, whose differences from the golden run are noise",
      .field = "noise_path"},
     {NULL, "--accept", "FILE", "a YAML list of known differences", .field = "accept_path"},
+    CLUSTER_FLAG,
     {0},
 };
 

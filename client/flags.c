@@ -111,6 +111,8 @@ static bool take_value(struct parser *parser, struct match match, struct error *
     if (flag->takes_list)
         forget_flag(parser->arguments, flag);
     VECTOR_PUSH(parser->arguments->flags, (struct given_flag){flag, value ? value : ""});
+    while (flag->takes_many && *parser->next && !looks_like_flag(*parser->next))
+        VECTOR_PUSH(parser->arguments->flags, (struct given_flag){flag, *parser->next++});
     while (flag->takes_list && !match.attached && *parser->next && !looks_like_flag(*parser->next))
         VECTOR_PUSH(parser->arguments->flags, (struct given_flag){flag, *parser->next++});
     return true;

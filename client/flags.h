@@ -16,6 +16,7 @@ struct flag {
     const char *field; /* The field of the job's message that it sets, if any: "a", or "a.b" inside `a`. */
     const char *usual; /* Its value when none is given. */
     bool required, value_is_optional;
+    bool takes_many;     /* Each word up to the next flag is one more use of it. */
     bool takes_list;     /* All the values that follow it, in place of those of an earlier use. */
     const char *refusal; /* Why it cannot be used, to follow the flag's name. */
 };

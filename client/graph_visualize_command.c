@@ -15,6 +15,7 @@ static const struct flag flags[] = {
     LAYOUT_FLAGS,
     {NULL, "--complete", .help = "lose no op and hide no NaN in a merge; take Float32 for torch.float32", "complete"},
     {NULL, "--file_type", "db|json", "json writes a merged run as a dump", .field = "file_type"},
+    CLUSTER_FLAG,
     {0},
 };
 

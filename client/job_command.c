@@ -94,6 +94,13 @@ int job_command_await(struct session *session, struct follow follow, const char 
 
     if (!job)
         return output_failure(follow.interrupted ? EXIT_INTERRUPTED : EXIT_FAILED, &err);
+    const struct command *command = follow.submit ? command_find(job->kind) : NULL;
+    if (command && command->conclude) {
+        int concluded = command->conclude(job);
+
+        message_free(job);
+        return follow.interrupted ? EXIT_INTERRUPTED : concluded;
+    }
     job_command_report(job);
     if (job->state == DRIFT__JOB_STATE__JOB_STATE_CANCELLED)
         output_record_error("the job was cancelled");

@@ -9,6 +9,12 @@
         NULL, "--fail-on", "error|warning|note", .help = "exit 3 if the job finds this, or worse" \
     }
 
+/* For the kinds that report ranks. */
+#define CLUSTER_FLAG \
+    { \
+        NULL, "--cluster", "FILE", .help = "name the host and device of each rank (default: as in driftd.conf)" \
+    }
+
 extern const struct flag job_flags[];
 
 /* Fills the message of the command's kind from the flags that name a field, submits it, and waits or detaches. */

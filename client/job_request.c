@@ -125,8 +125,8 @@ static bool set_field(ProtobufCMessage *message, const struct flag *flag, const 
     return true;
 }
 
-static bool set_fields(ProtobufCMessage *options, const struct flag *flags, const struct arguments *arguments,
-                       struct arena *arena, struct error *err)
+bool message_fill(ProtobufCMessage *options, const struct flag *flags, const struct arguments *arguments,
+                  struct arena *arena, struct error *err)
 {
     for (const struct flag *flag = flags; flag->name; flag++) {
         if (flag->field && flag->usual && !argument(arguments, flag->name) &&
@@ -156,5 +156,13 @@ bool job_request_fill(Drift__JobRequest *request, const struct command *command,
     protobuf_c_message_init(type, options);
     request->kind_case = (Drift__JobRequest__KindCase)kind->id;
     *(ProtobufCMessage **)((char *)request + kind->offset) = options;
-    return set_fields(options, command->flags, arguments, arena, err);
+    for (size_t i = 0; i < arguments->flags.count; i++) {
+        struct given_flag given = arguments->flags.items[i];
+
+        if (!given.flag->field && strcmp(given.flag->name, "--cluster") == 0) {
+            request->cluster_case = DRIFT__JOB_REQUEST__CLUSTER_CLUSTER_PATH;
+            request->cluster_path = bytes_from(given.value);
+        }
+    }
+    return message_fill(options, command->flags, arguments, arena, err);
 }

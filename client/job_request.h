@@ -8,3 +8,6 @@
  * A repeated field takes every use of its flag. A failure is a usage error. */
 bool job_request_fill(Drift__JobRequest *request, const struct command *command, const struct arguments *arguments,
                       struct arena *arena, struct error *err);
+/* The same for any message. */
+bool message_fill(ProtobufCMessage *options, const struct flag *flags, const struct arguments *arguments,
+                  struct arena *arena, struct error *err);

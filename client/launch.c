@@ -25,8 +25,7 @@ static char *program_in(struct str folder)
     return real;
 }
 
-/* Beside this program's real file, whatever link it was called by; else on PATH. */
-static char *find_program(void)
+char *launch_find_program(void)
 {
     char self[PATH_MAX];
     ssize_t length = readlink("/proc/self/exe", self, sizeof self);
@@ -44,7 +43,7 @@ static char *find_program(void)
 
 int64_t launch_built_ms(void)
 {
-    char *program = find_program();
+    char *program = launch_find_program();
     struct stat status;
     int64_t built = program && stat(program, &status) == 0 ? timespec_ms(status.st_mtim) : 0;
 
@@ -117,7 +116,7 @@ static enum launch_result read_verdict(int startup, const char *state_dir, struc
 enum launch_result launch_daemon(const char *state_dir, struct error *err)
 {
     enum launch_result result = LAUNCH_FAILED;
-    char *program = find_program();
+    char *program = launch_find_program();
     int startup[2];
 
     if (!program) {

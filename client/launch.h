@@ -19,3 +19,6 @@ int64_t launch_built_ms(void);
 
 /* Whether a daemon has the state folder, reachable or not. */
 bool launch_is_locked(const char *state_dir);
+
+/* driftd: beside this program's real file, whatever link it was called by; else on PATH. NULL if there is none. */
+char *launch_find_program(void);

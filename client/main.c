@@ -52,7 +52,7 @@ static bool check_arguments(const struct command *command, const struct argument
 {
     size_t operands = command->operand ? 1 : 0;
 
-    if (arguments->operands.count > operands)
+    if (arguments->operands.count > operands && !command->takes_more_operands)
         return error_set(err, "unexpected argument '%s'", arguments->operands.items[operands]);
     if (arguments->operands.count < operands)
         return error_set(err, "%s needs %s", command->name, command->operand);

@@ -1,7 +1,7 @@
 /* output.h - everything that drift prints.
  *
- * Standard output carries one of three things: text for a person, one JSON document, or the PROGRESS lines that
- * msprobe's viewer reads. In the last two modes, text goes to standard error.
+ * Standard output carries text for a person, one JSON document, the PROGRESS lines that msprobe's viewer reads, or the
+ * one word of perf-check's verdict. In all modes but the first, text goes to standard error.
  */
 #pragma once
 
@@ -13,7 +13,7 @@
 #include "base/error.h"
 
 enum exit_status { EXIT_OK, EXIT_FAILED, EXIT_USAGE, EXIT_FINDINGS, EXIT_INTERRUPTED = 130 };
-enum output_mode { OUTPUT_TEXT, OUTPUT_JSON, OUTPUT_PROGRESS_LOG };
+enum output_mode { OUTPUT_TEXT, OUTPUT_JSON, OUTPUT_PROGRESS_LOG, OUTPUT_VERDICT };
 enum tone { TONE_PLAIN, TONE_BOLD, TONE_DIM, TONE_GOOD, TONE_WARNING, TONE_ERROR };
 
 void output_set_mode(enum output_mode mode);

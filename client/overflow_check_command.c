@@ -3,6 +3,7 @@
 static const struct flag flags[] = {
     {"-i", "--input_path", "DIR", "one step of a run: the folder that holds the ranks", "input_path", .required = true},
     {"-o", "--output_path", "DIR", "where to write", "output_path", "./output", .value_is_optional = true},
+    CLUSTER_FLAG,
     {0},
 };
 

@@ -11,6 +11,7 @@
 #include "base/printable.h"
 #include "jobs/log.h"
 #include "proto/places.h"
+#include "runner/direct.h"
 #include "runner/runner.h"
 #include "server/server.h"
 #include "server/systemd.h"
@@ -159,6 +160,8 @@ int main(int argc, char **argv)
 {
     if (argc == 2 && strcmp(argv[1], RUNNER_FLAG) == 0)
         return runner_main();
+    if (argc == 2 && strcmp(argv[1], DIRECT_FLAG) == 0)
+        return direct_main();
     for (int at = 1; at < argc; at++) {
         if (strcmp(argv[at], "--help") == 0 || strcmp(argv[at], "-h") == 0)
             return fputs(usage, stdout) < 0;

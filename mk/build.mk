@@ -49,8 +49,9 @@ $(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: proto/%.proto
 	@mkdir -p $(@D)
 	protoc-c --proto_path=proto --c_out=$(@D) $<
 
+# protoc-c leaves out a pair of braces for bytes in a oneof.
 $(BUILD)/generated/%.o: $(BUILD)/generated/%.c
-	$(CC) $(INCLUDES) $(CPPFLAGS) $(COMMON_FLAGS) -c -o $@ $<
+	$(CC) $(INCLUDES) $(CPPFLAGS) $(COMMON_FLAGS) -Wno-missing-braces -c -o $@ $<
 
 # The tensor code is written for the vectoriser. Neither flag changes a result.
 VECTOR_FLAGS := -ftree-vectorize -fno-trapping-math

@@ -60,7 +60,8 @@ struct job {
     struct child *child;
     uint64_t worked_ms, working_since_ms; /* By the loop's clock. */
     Drift__JobState outcome;              /* Set once it is decided, while cleaning and storing go on. */
-    bool cancelling, resuming, may_have_files, unsaved;
+    bool cancelling, resuming, may_have_files, unsaved, awaits_baseline;
+    struct str baseline; /* Only while its runner is being started. */
 };
 
 /* A queued job with one reference, from a record of its request, owner and past. */

@@ -7,4 +7,5 @@ struct limits {
     unsigned max_queued_jobs_per_user, max_waiting_jobs_per_user, max_connections_per_user;
     unsigned max_job_memory_mb, max_job_seconds, nice;
     unsigned history, history_days;
+    char *cluster; /* For a job that names none. May be NULL. */
 };

@@ -8,7 +8,9 @@
 #include "base/clock.h"
 #include "jobs/child.h"
 #include "jobs/events.h"
+#include "jobs/histories.h"
 #include "jobs/log.h"
+#include "proto/perf_check.h"
 
 #define QUEUED DRIFT__JOB_STATE__JOB_STATE_QUEUED
 #define RUNNING DRIFT__JOB_STATE__JOB_STATE_RUNNING
@@ -164,6 +166,8 @@ static void start_child(struct job *job, bool run, const struct child_handlers *
     plan.assignment.most_threads = scheduler_user_threads(&job->queue->scheduler);
     plan.assignment.clean = job->may_have_files;
     plan.assignment.run = run;
+    plan.assignment.usual_cluster = bytes_from(plan.limits->cluster ? plan.limits->cluster : "");
+    plan.assignment.perf_baseline = (ProtobufCBinaryData){job->baseline.len, (uint8_t *)job->baseline.data};
     job->child = child_start(job->queue->launcher, plan);
 }
 
@@ -187,6 +191,24 @@ static void on_cleaner_ended(void *context, const char *problem)
     record_outcome(job);
 }
 
+static void on_check_recorded(void *context, const struct histories_answer *answer)
+{
+    struct job *job = context;
+    Drift__PerfResult *perf = job->result->perf;
+
+    if (answer->problem) {
+        job->failure = xasprintf("the verdict is %s, but it could not be recorded: %s",
+                                 perf_result_passed(perf) ? "PASS" : "FAIL", answer->problem);
+        job->outcome = FAILED;
+        message_free(job->result);
+        job->result = NULL;
+    } else {
+        perf->has_check_case = DRIFT__PERF_RESULT__HAS_CHECK_CHECK;
+        perf->check = answer->check;
+    }
+    record_outcome(job);
+}
+
 static void conclude(struct job *job, Drift__JobState outcome)
 {
     static const struct child_handlers cleaner = {on_cleaner_report, on_cleaner_ended};
@@ -195,6 +217,9 @@ static void conclude(struct job *job, Drift__JobState outcome)
     job->outcome = outcome;
     if (job->may_have_files)
         start_child(job, false, &cleaner);
+    else if (outcome == DONE && histories_judge(job->request) && job->request->perf_check->record && job->result->perf)
+        histories_record(job->queue->store, job->owner->uid, job->request->perf_check, job->result->perf, job->tag,
+                         on_check_recorded, job);
     else
         record_outcome(job);
 }
@@ -259,6 +284,35 @@ static void start(struct job *job)
     announce_state(job, RUNNING);
 }
 
+static void on_baseline_read(void *context, const struct histories_answer *answer)
+{
+    struct job *job = context;
+    struct queue *queue = job->queue;
+
+    job->awaits_baseline = false;
+    if (!job->outcome && answer->problem) {
+        job->failure = message_string(answer->problem, JOB_TEXT_MAX);
+        conclude(job, FAILED);
+    } else if (!job->outcome && !queue->stopping) {
+        job->baseline = answer->baseline;
+        start(job);
+        job->baseline = (struct str){0};
+    }
+    job_release(job);
+    queue_schedule(queue);
+}
+
+static void prepare(struct job *job)
+{
+    if (!histories_judge(job->request)) {
+        start(job);
+    } else if (!job->awaits_baseline) {
+        job->awaits_baseline = true;
+        histories_read_baseline(job->queue->store, job->owner->uid, job->request->perf_check, on_baseline_read,
+                                job_retain(job));
+    }
+}
+
 /* Brings a working job's runner in line with its seat. */
 static void hand_out_share(struct job *job)
 {
@@ -269,7 +323,7 @@ static void hand_out_share(struct job *job)
     share.resume = job->resuming;
     job->resuming = false;
     if (!job->child)
-        start(job);
+        prepare(job);
     else if (share.resume || (changed && !child_is_congested(job->child)))
         child_send(job->child, &share.base);
 }
@@ -300,7 +354,7 @@ static void check_time(struct job *job)
     unsigned most = limits_of(job)->max_job_seconds;
     struct error err;
 
-    if (most && time_worked_ms(job) > most * UINT64_C(1000)) {
+    if (most && job->child && time_worked_ms(job) > most * UINT64_C(1000)) {
         error_set(&err, "the job took too long: max_job_seconds is %u", most);
         child_kill(job->child, err.text);
     }

@@ -42,7 +42,7 @@ struct account {
     uint64_t last_turn;
 
     /* Counted here by those who limit them. */
-    unsigned connections, lists_pending;
+    unsigned connections, lists_pending, history_calls;
     size_t request_bytes, buffered_bytes, watches;
 };
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "runner/history/history.h"
 
 #define START_AFRESH "move it away to start with no jobs"
 
@@ -24,7 +25,7 @@ static const char *const upgrades[] = {
     "CREATE INDEX jobs_by_user ON jobs (uid, id);"
     "CREATE UNIQUE INDEX jobs_by_key ON jobs (uid, key);"
     "CREATE INDEX jobs_by_end ON jobs (uid, end_order);"
-    "CREATE INDEX jobs_by_age ON jobs (ended_ms);",
+    "CREATE INDEX jobs_by_age ON jobs (ended_ms);" HISTORY_TABLES,
 };
 
 bool schema_error(sqlite3 *db, struct error *err)

@@ -48,4 +48,5 @@ static bool run(const struct job_call *call, struct error *err)
            read_backend(request, &options.consistent_check, err) && compare_run(&options, call->run, err);
 }
 
-const struct job_kind compare_job = {.id = DRIFT__JOB_REQUEST__KIND_COMPARE, .output = output, .run = run};
+const struct job_kind compare_job = {
+    .id = DRIFT__JOB_REQUEST__KIND_COMPARE, .reports_ranks = true, .output = output, .run = run};

@@ -92,4 +92,5 @@ static bool run(const struct job_call *call, struct error *err)
     return ok;
 }
 
-const struct job_kind diagnose_job = {.id = DRIFT__JOB_REQUEST__KIND_DIAGNOSE, .output = output, .run = run};
+const struct job_kind diagnose_job = {
+    .id = DRIFT__JOB_REQUEST__KIND_DIAGNOSE, .reports_ranks = true, .output = output, .run = run};

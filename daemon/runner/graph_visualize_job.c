@@ -30,6 +30,7 @@ static bool run(const struct job_call *call, struct error *err)
 const struct job_kind graph_visualize_job = {
     .id = DRIFT__JOB_REQUEST__KIND_GRAPH_VISUALIZE,
     .last_pass_share = 0.15,
+    .reports_ranks = true,
     .output = output,
     .run = run,
 };

@@ -5,10 +5,11 @@ extern const struct job_kind diagnose_job;
 extern const struct job_kind graph_visualize_job;
 extern const struct job_kind overflow_check_job;
 extern const struct job_kind merge_result_job;
+extern const struct job_kind perf_check_job;
 
 static const struct job_kind *const kinds[] = {
     //
-    &compare_job, &diagnose_job, &graph_visualize_job, &overflow_check_job, &merge_result_job, NULL,
+    &compare_job, &diagnose_job, &graph_visualize_job, &overflow_check_job, &merge_result_job, &perf_check_job, NULL,
 };
 
 const struct job_kind *job_kind_find(const Drift__JobRequest *request)

@@ -6,6 +6,7 @@
 #include "proto/message.h"
 
 struct job_call {
+    const Drift__Assignment *assignment;
     const Drift__JobRequest *request;
     struct run *run;
     struct arena *arena; /* Lasts until the result is sent. */
@@ -16,6 +17,7 @@ struct job_kind {
     Drift__JobRequest__KindCase id;
     /* The share of the job's time that goes to RUN_LAST_PASS. */
     double last_pass_share;
+    bool reports_ranks; /* Then it takes --cluster (placement.h). */
     /* The folder in which it stages files; empty if it writes none. */
     ProtobufCBinaryData (*output)(const Drift__JobRequest *request);
     bool (*run)(const struct job_call *call, struct error *err);

@@ -19,6 +19,7 @@ static bool run(const struct job_call *call, struct error *err)
 
 const struct job_kind overflow_check_job = {
     .id = DRIFT__JOB_REQUEST__KIND_OVERFLOW_CHECK,
+    .reports_ranks = true,
     .output = output,
     .run = run,
 };

@@ -12,6 +12,7 @@
 
 #include "proto/frame.h"
 #include "runner/kinds.h"
+#include "runner/placement.h"
 #include "runner/pool.h"
 #include "runner/reporter.h"
 #include "runner/result.h"
@@ -114,7 +115,7 @@ static void run_job(const struct job_kind *kind, const Drift__Assignment *assign
     }
     run_init(&run, pool, reporter_observer(reporter), assignment->tag);
     call.run = &run;
-    if (!kind->run(&call, &err))
+    if (!placement_run(kind, &call, &err))
         fail(&call, &err);
     result_collect(call.result, &run, call.arena);
     run_fini(&run);
@@ -160,7 +161,8 @@ int runner_main(void)
     if ((int)assignment->nice > MAX(getpriority(PRIO_PROCESS, 0), 0))
         setpriority(PRIO_PROCESS, 0, (int)assignment->nice);
     carry_out(assignment, &reader,
-              (struct job_call){.request = assignment->request, .arena = &arena, .result = &result});
+              (struct job_call){
+                  .assignment = assignment, .request = assignment->request, .arena = &arena, .result = &result});
     report.result = &result;
     bool sent = frame_send(RUNNER_SOCKET_FD, &report.base);
     arena_free(&arena);

@@ -6,6 +6,7 @@
 #include "jobs/log.h"
 #include "proto/frame.h"
 #include "server/access.h"
+#include "server/history_calls.h"
 #include "server/job_calls.h"
 
 static void handle_hello(struct caller *caller, const Drift__Request *request)
@@ -107,6 +108,7 @@ void calls_handle(struct caller *caller, const Drift__Request *request)
         [DRIFT__REQUEST__CALL_SUBSCRIBE] = handle_subscribe,
         [DRIFT__REQUEST__CALL_DAEMON_STATUS] = handle_daemon_status,
         [DRIFT__REQUEST__CALL_STOP] = handle_stop,
+        [DRIFT__REQUEST__CALL_PERF_HISTORY] = handle_perf_history,
     };
     struct error err;
 

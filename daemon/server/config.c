@@ -23,11 +23,12 @@ static const struct setting {
     size_t offset, size;
     enum type type;
     unsigned least, most, usual;
-    bool needs_restart;
+    bool needs_restart, is_absolute;
 } settings[] = {
     {SETTING(socket), .type = TEXT, .needs_restart = true},
     {SETTING(state_dir), .type = TEXT, .needs_restart = true},
     {SETTING(idle_timeout), .type = NUMBER, .most = MANY, .usual = 600},
+    {"cluster", offsetof(struct config, limits.cluster), sizeof(char *), .type = TEXT, .is_absolute = true},
     {SETTING(user), .type = TEXT, .needs_restart = true},
     {SETTING(admin_group), .type = GROUP},
     {SETTING(allowed_group), .type = GROUP},
@@ -162,6 +163,8 @@ static bool set_value(void *target, const struct setting *setting, const char *v
         return error_set(err, "%s needs a value", setting->key);
     if (setting->type == NUMBER)
         return set_number(target, setting, value, err);
+    if (setting->is_absolute && value[0] && value[0] != '/')
+        return error_set(err, "%s must be an absolute path, not '%s'", setting->key, value);
     if (setting->type == TEXT)
         return set_text(target, value);
     struct group_setting *group = target;

@@ -175,6 +175,7 @@ static void answer_with_list(const struct call *call, const struct store_answer 
 
         views[i] = job ? job_view(job, job->state) : *answer->jobs[i];
         views[i].n_units = views[i].n_messages = 0;
+        views[i].perf = NULL;
         list.jobs[i] = &views[i];
     }
     caller_answer(call->caller, call->request_id, DRIFT__RESPONSE__ANSWER_JOBS, &list.base);

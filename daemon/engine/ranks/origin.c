@@ -41,6 +41,7 @@ void origin_search_pass(struct origin_search *search, size_t rank, struct part *
 
         part_text(part, &suspect->name);
         part_text(part, &suspect->fault);
+        PART_PLAIN(part, suspect->has_bad_input);
         part_text(part, &suspect->source);
         part_text(part, &suspect->json);
         PART_PLAIN(part, suspect->index);

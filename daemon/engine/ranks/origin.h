@@ -16,6 +16,7 @@ struct suspect {
     char *fault; /* What is wrong with it, for the user. */
     size_t index;
     struct op_position position;
+    bool has_bad_input;
     char *source; /* Where it was called, or NULL. */
     char *json;   /* The members of its entry in the report, after "op_name". */
 };

@@ -25,12 +25,6 @@ const struct collective *collective_find(struct str name)
     return NULL;
 }
 
-void collective_list(struct buffer *out)
-{
-    for (size_t i = 0; i < ARRAY_LEN(collectives); i++)
-        buffer_printf(out, "%s%s", i ? ", " : "", collectives[i].name);
-}
-
 double collective_bus_factor(const struct collective *collective, double ranks)
 {
     return collective->laps ? collective->laps * (ranks - 1) / ranks : 1;

@@ -10,8 +10,6 @@ struct collective;
 
 /* By a name such as "allreduce". NULL for one without a model. */
 const struct collective *collective_find(struct str name);
-/* Appends the names that have a model. */
-void collective_list(struct buffer *out);
 /* The share of the buffer that crosses each link of a ring: bus bandwidth over algorithm bandwidth. */
 double collective_bus_factor(const struct collective *collective, double ranks);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/scan.h"
 #include "engine/topo/cluster.h"
 #include "engine/topo/json_io.h"
 
@@ -69,6 +70,14 @@ static void renumber(struct merger *merger, struct pyval machines)
         qsort(merger->ids.items, merger->ids.count, sizeof(struct renumbering), compare_old_ids);
 }
 
+/* Paddle's probe leaves a newline in some types. */
+static struct pymember tidy(struct pymember member)
+{
+    if (member.value.kind == PY_STR && (str_equal(member.key, STR("type")) || str_equal(member.key, STR("model"))))
+        member.value = pyval_from_str(scan_trim(pyval_str(&member.value)));
+    return member;
+}
+
 static void put_renumbered(struct merger *merger, const struct pyval *object, const char *const *id_keys)
 {
     json_open(&merger->json, NULL, '{', JSON_ONE_LINE);
@@ -82,11 +91,12 @@ static void put_renumbered(struct merger *merger, const struct pyval *object, co
             *key && merger->ids.count
                 ? bsearch(&wanted, merger->ids.items, merger->ids.count, sizeof wanted, compare_old_ids)
                 : NULL;
+        struct pymember member = tidy(object->members[i]);
 
         if (found)
             json_put_number(&merger->json, *key, (double)found->new_id);
         else
-            json_put_member(&merger->json, &object->members[i]);
+            json_put_member(&merger->json, &member);
     }
     json_close(&merger->json, '}');
 }

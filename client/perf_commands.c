@@ -1,0 +1,227 @@
+/* perf-check and perf. They keep mscclpp's exit statuses: 0 for PASS, 1 for FAIL, and 2 for anything that is neither.
+ */
+#include <inttypes.h>
+
+#include "client/direct.h"
+#include "client/job_command.h"
+#include "client/job_request.h"
+#include "client/output.h"
+#include "client/perf_text.h"
+#include "client/verbs.h"
+
+enum { EXIT_GATE_FAILED = 1, EXIT_NO_VERDICT = 2 };
+
+#define LOG_FLAGS \
+    {NULL, "--name", "COLLECTIVE", "for a log that does not tell", .field = "name"}, \
+        {NULL, "--ranks", "N", "likewise", .field = "ranks"}, \
+    { \
+        NULL, "--ranks-per-node", "N", "likewise", .field = "ranks_per_node" \
+    }
+
+static const struct flag check_flags[] = {
+    {NULL, "--perf-file", "FILE", "the results: JSON lines, or logs of nccl-tests or hccl_test", "perf_files",
+     .required = true, .takes_many = true},
+    {NULL, "--baseline-file", "FILE", "what they should match", "baseline_files", .takes_many = true},
+    {NULL, "--history", "NAME", "or take the baseline from this history", .field = "history"},
+    {NULL, "--history-file", "FILE", "keep histories there, not in the daemon", .field = "history_file"},
+    {NULL, "--record", .help = "add this check to the history", .field = "record"},
+    {NULL, "--label", "TEXT", "to know it by, such as a commit", .field = "label"},
+    {NULL, "--time-threshold", "X", "the change allowed to a latency key (default: 0.15)", .field = "time_threshold"},
+    {NULL, "--bandwidth-threshold", "X", "and to a throughput key (default: 0.05)", .field = "bandwidth_threshold"},
+    {NULL, "--strict", .help = "mscclpp's rule: the last sample alone counts, and faster fails", .field = "strict"},
+    {NULL, "--fail-on", "LIST", "fail also on any of faster,noisy,new,missing", .field = "fail_on"},
+    LOG_FLAGS,
+    {NULL, "--cluster", "FILE", "measure efficiency against this cluster's links", .field = "cluster_path"},
+    {NULL, "--min-efficiency", "X", "fail below this, at each series' largest size", .field = "min_efficiency"},
+    {0},
+};
+
+static void print_result(const Drift__Job *job)
+{
+    perf_text_print_result(job);
+    if (job->perf)
+        say_line(perf_result_passed(job->perf) ? TONE_GOOD : TONE_ERROR, "%s", job->perf->verdict);
+}
+
+static bool has_findings(const Drift__Job *job, const char *fail_on)
+{
+    (void)fail_on;
+    return !job->perf || !perf_result_passed(job->perf);
+}
+
+static int conclude(const Drift__Job *job)
+{
+    struct error err;
+
+    if (job->state != DRIFT__JOB_STATE__JOB_STATE_DONE || !job->perf) {
+        error_set(&err, "%s", job->error[0] ? job->error : "the job was cancelled");
+        return output_failure(EXIT_FAILED, &err);
+    }
+    if (output_is_json()) {
+        perf_print_json(&job->perf->base);
+    } else {
+        perf_text_print_result(job);
+        puts(perf_result_passed(job->perf) ? "PASS" : "FAIL");
+    }
+    return perf_result_passed(job->perf) ? EXIT_OK : EXIT_FINDINGS;
+}
+
+static int run_check(const struct command *command, const struct arguments *arguments, struct session *session)
+{
+    Drift__JobRequest request = DRIFT__JOB_REQUEST__INIT;
+    struct arena arena = {0};
+    struct error err;
+
+    if (!output_is_json())
+        output_set_mode(OUTPUT_VERDICT);
+    int status =
+        job_request_fill(&request, command, arguments, &arena, &err) && perf_check_is_valid(request.perf_check, &err)
+            ? job_command_submit(request, arguments, session)
+            : output_failure(EXIT_USAGE, &err);
+    arena_free(&arena);
+    return status == EXIT_FINDINGS ? EXIT_GATE_FAILED : status == EXIT_FAILED ? EXIT_NO_VERDICT : status;
+}
+
+/* An empty value, as from a variable that CI did not set, must not quietly switch a check off. */
+static bool check_values(const struct arguments *arguments, struct error *err)
+{
+    for (size_t i = 0; i < arguments->flags.count; i++) {
+        struct given_flag given = arguments->flags.items[i];
+
+        if (given.flag->value && !given.value[0] && strcmp(given.flag->name, "--label") != 0)
+            return error_set(err, "%s needs a value (%s)", given.flag->name, given.flag->value);
+    }
+    return true;
+}
+
+const struct command perf_check_command = {
+    .name = "perf-check",
+    .synopsis = "--perf-file FILE... [--baseline-file FILE... | --history NAME] [--cluster FILE]",
+    .purpose = "Decide whether collective benchmarks got slower",
+    .examples = "  drift perf-check --perf-file run1.log run2.log run3.log --baseline-file baseline.jsonl\n"
+                "  drift perf-check --perf-file *.log --history h100-nightly --record --label \"$COMMIT\"\n"
+                "  drift perf-check --perf-file all_reduce.log --cluster cluster.json --min-efficiency 0.6\n",
+    .flags = check_flags,
+    .check = check_values,
+    .run = run_check,
+    .print_result = print_result,
+    .has_findings = has_findings,
+    .conclude = conclude,
+};
+
+static const struct flag perf_flags[] = {
+    LOG_FLAGS,
+    {NULL, "--history-file", "FILE", .help = "use the histories there, not the daemon's"},
+    {0},
+};
+
+static const struct verb verbs[] = {
+    {"import", 1, SIZE_MAX, "files", "--name --ranks --ranks-per-node"},
+    {"history", 0, 1, "", "--history-file"},
+    {"accept", 1, 1, "the name of a history", "--history-file"},
+    {"forget", 1, 1, "the name of a history", "--history-file"},
+    {0},
+};
+
+static bool check_verb(const struct arguments *arguments, struct error *err)
+{
+    const char *const *words = arguments->operands.items;
+
+    return verbs_check(verbs, perf_flags, arguments, err) &&
+           (strcmp(words[0], "import") == 0 || arguments->operands.count == 1 ||
+            perf_history_name_is_valid(words[1], err));
+}
+
+static bool import(const struct arguments *arguments, struct error *err)
+{
+    Drift__DirectRequest request = DRIFT__DIRECT_REQUEST__INIT;
+    Drift__PerfImport files = DRIFT__PERF_IMPORT__INIT;
+    struct arena arena = {0};
+
+    request.command_case = DRIFT__DIRECT_REQUEST__COMMAND_PERF_IMPORT;
+    request.perf_import = &files;
+    files.files = verb_operands(arguments, &files.n_files, &arena);
+    Drift__DirectAnswer *answer =
+        message_fill(&files.base, perf_flags, arguments, &arena, err) ? direct_call(&request, err) : NULL;
+    bool ok = answer != NULL;
+    message_free(answer);
+    arena_free(&arena);
+    return ok;
+}
+
+static void print_history(const Drift__PerfHistoryCall *call, const Drift__PerfHistory *history)
+{
+    if (output_is_json())
+        perf_print_json(&history->base);
+    else if (call->action == DRIFT__PERF_HISTORY_ACTION__PERF_HISTORY_ACTION_ACCEPT)
+        say_line(TONE_PLAIN, "Check %" PRIu64 " is now the baseline of '%s'.", history->total, call->name);
+    else if (call->action == DRIFT__PERF_HISTORY_ACTION__PERF_HISTORY_ACTION_FORGET)
+        say_line(TONE_PLAIN, "The history '%s' is removed.", call->name);
+    else if (call->name[0])
+        perf_text_print_history(history);
+    else
+        perf_text_print_names(history);
+}
+
+static bool ask_file(Drift__PerfHistoryCall *call, const char *path, struct error *err)
+{
+    Drift__DirectRequest request = DRIFT__DIRECT_REQUEST__INIT;
+
+    request.command_case = DRIFT__DIRECT_REQUEST__COMMAND_PERF_HISTORY;
+    request.perf_history = call;
+    request.history_file = bytes_from(path);
+    Drift__DirectAnswer *answer = direct_call(&request, err);
+    if (!answer)
+        return false;
+    print_history(call, answer->history);
+    message_free(answer);
+    return true;
+}
+
+static bool ask_daemon(Drift__PerfHistoryCall *call, struct session *session, struct error *err)
+{
+    Drift__Request request = DRIFT__REQUEST__INIT;
+
+    request.call_case = DRIFT__REQUEST__CALL_PERF_HISTORY;
+    request.perf_history = call;
+    Drift__Response *response = session_call(session, &request, DRIFT__RESPONSE__ANSWER_PERF_HISTORY, err);
+    if (!response)
+        return false;
+    print_history(call, response->perf_history);
+    message_free(response);
+    return true;
+}
+
+static int run_verb(const struct command *command, const struct arguments *arguments, struct session *session)
+{
+    const char *const *words = arguments->operands.items, *file = argument(arguments, "--history-file");
+    Drift__PerfHistoryCall call = DRIFT__PERF_HISTORY_CALL__INIT;
+    struct error err;
+    bool ok;
+
+    (void)command;
+    call.name = (char *)(arguments->operands.count > 1 ? words[1] : "");
+    if (strcmp(words[0], "accept") == 0)
+        call.action = DRIFT__PERF_HISTORY_ACTION__PERF_HISTORY_ACTION_ACCEPT;
+    if (strcmp(words[0], "forget") == 0)
+        call.action = DRIFT__PERF_HISTORY_ACTION__PERF_HISTORY_ACTION_FORGET;
+    if (strcmp(words[0], "import") == 0)
+        ok = import(arguments, &err);
+    else
+        ok = file ? ask_file(&call, file, &err) : ask_daemon(&call, session, &err);
+    return ok ? EXIT_OK : output_failure(EXIT_NO_VERDICT, &err);
+}
+
+const struct command perf_command = {
+    .name = "perf",
+    .synopsis = "import FILE... | history [NAME] | accept NAME | forget NAME",
+    .purpose = "Make a baseline from logs, or look after perf-check's histories",
+    .examples = "  drift perf import run1.log run2.log run3.log > baseline.jsonl\n"
+                "  drift perf history h100-nightly\n"
+                "  drift perf accept h100-nightly --history-file .cache/perf.db\n",
+    .flags = perf_flags,
+    .operand = "import, history, accept or forget",
+    .takes_more_operands = true,
+    .check = check_verb,
+    .run = run_verb,
+};

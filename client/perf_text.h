@@ -1,0 +1,12 @@
+/* perf_text.h - the gate's result and its histories, for a person or as JSON. */
+#pragma once
+
+#include "proto/perf_check.h"
+
+/* The counts, the problems and a table of the keys that are not ok, for a job that is done. */
+void perf_text_print_result(const Drift__Job *job);
+
+void perf_text_print_history(const Drift__PerfHistory *history);
+void perf_text_print_names(const Drift__PerfHistory *list);
+
+void perf_print_json(const ProtobufCMessage *message);

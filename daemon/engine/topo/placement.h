@@ -1,0 +1,38 @@
+/* placement.h - puts the ranks that a job reports on a cluster, and says what those that went wrong first share. */
+#pragma once
+
+#include "engine/run/run.h"
+#include "engine/topo/group.h"
+
+/* After the first, they are tried in this order. */
+enum rank_pattern {
+    PATTERN_NONE,
+    PATTERN_ALL,
+    PATTERN_DEVICE,
+    PATTERN_MODEL,
+    PATTERN_HOST,
+    PATTERN_POSITION,
+    PATTERN_LINK,
+    PATTERN_SCATTERED
+};
+
+const char *rank_pattern_name(enum rank_pattern pattern);
+
+/* Ascending and distinct. */
+struct rank_set {
+    size_t *ranks, count;
+};
+
+struct placement {
+    enum rank_pattern pattern;
+    const char *conclusion;
+    struct rank_set first;
+    struct rank_set named; /* The first ranks and those of the findings, as far as the cluster has them. */
+
+    const char *collective; /* The one that the summary blames, if the cluster has its ranks. */
+    struct rank_set members;
+    struct group group;
+};
+
+/* Once the job's workers have ended. Adds the same as remarks to the run's summary. The result lives in the arena. */
+struct placement placement_explain(struct arena *arena, const struct cluster *cluster, struct run *run);

@@ -1,0 +1,203 @@
+/* Reading a history: its checks, and each key's course through them. */
+#include <stdlib.h>
+
+#include "engine/perf/gate.h"
+#include "runner/history/rows.h"
+
+struct point {
+    uint64_t check;
+    double time;
+};
+
+struct course {
+    Drift__PerfTrend trend;
+    VECTOR(struct point) points; /* Newest first. */
+    bool streak_is_over;
+};
+
+struct reading {
+    struct arena *arena;
+    struct map by_key;
+    VECTOR(struct course *) courses;
+    bool is_before_accept; /* Walking back, an accepted check has been reached. */
+};
+
+static char *column_text(sqlite3_stmt *row, int column, struct arena *arena)
+{
+    const char *text = (const char *)sqlite3_column_text(row, column);
+    char *valid = message_string(text ? text : "", PERF_LABEL_MAX);
+    char *copy = arena_copy(arena, valid, strlen(valid) + 1);
+
+    free(valid);
+    return copy;
+}
+
+static bool list_histories(struct history *history, Drift__PerfHistory *answer, struct arena *arena, struct error *err)
+{
+    sqlite3_stmt *query = history_prepare(history,
+                                          "SELECT name, checks, time_ms, passed FROM perf_histories JOIN perf_checks"
+                                          " ON history = id AND number = checks WHERE owner = ?2 ORDER BY name",
+                                          err);
+    int code;
+
+    answer->histories = ARENA_ARRAY(arena, Drift__PerfHistoryEntry *, HISTORY_NAMES_MAX);
+    while ((code = sqlite3_step(query)) == SQLITE_ROW && answer->n_histories < HISTORY_NAMES_MAX) {
+        Drift__PerfHistoryEntry *entry = ARENA_NEW(arena, Drift__PerfHistoryEntry);
+
+        drift__perf_history_entry__init(entry);
+        entry->name = column_text(query, 0, arena);
+        entry->checks = (uint64_t)sqlite3_column_int64(query, 1);
+        entry->time_ms = sqlite3_column_int64(query, 2);
+        entry->verdict = sqlite3_column_int(query, 3) ? "PASS" : "FAIL";
+        answer->histories[answer->n_histories++] = entry;
+    }
+    return history_finish(history, query, code, err);
+}
+
+/* A check that did not measure the key neither ends its streak nor begins it. */
+static void add_point(struct reading *reading, const Drift__PerfRow *row, uint64_t check)
+{
+    Drift__PerfKey key = perf_row_key(row);
+    struct map_entry *entry = history_key_entry(&reading->by_key, &key);
+    struct course *course = entry->pointer;
+
+    if (!course) {
+        course = entry->pointer = ARENA_NEW(reading->arena, struct course);
+        drift__perf_trend__init(&course->trend);
+        course->trend.key = arena_copy(reading->arena, &key, sizeof key);
+        VECTOR_PUSH(reading->courses, course);
+    }
+    VECTOR_PUSH(course->points, (struct point){check, row->time});
+    course->streak_is_over |= reading->is_before_accept || strcmp(row->status, "slower") != 0;
+    if (!course->streak_is_over) {
+        course->trend.has_slower_since_case = DRIFT__PERF_TREND__HAS_SLOWER_SINCE_SLOWER_SINCE;
+        course->trend.slower_since = check;
+    }
+}
+
+static Drift__PerfHistoryCheck *add_check(struct reading *reading, sqlite3_stmt *row, const Drift__PerfResult *result)
+{
+    Drift__PerfHistoryCheck *check = ARENA_NEW(reading->arena, Drift__PerfHistoryCheck);
+
+    drift__perf_history_check__init(check);
+    check->number = (uint64_t)sqlite3_column_int64(row, 0);
+    check->time_ms = sqlite3_column_int64(row, 1);
+    check->label = column_text(row, 2, reading->arena);
+    check->accepted = sqlite3_column_int(row, 3) != 0;
+    check->verdict = perf_result_passed(result) ? "PASS" : "FAIL";
+    check->hosts = result->hosts;
+    check->n_hosts = result->n_hosts;
+    check->counts = ARENA_ARRAY(reading->arena, Drift__PerfHistoryCheck__CountsEntry *, result->n_counts);
+    for (size_t i = 0; i < result->n_counts; i++) {
+        Drift__PerfHistoryCheck__CountsEntry *count = ARENA_NEW(reading->arena, Drift__PerfHistoryCheck__CountsEntry);
+
+        drift__perf_history_check__counts_entry__init(count);
+        count->key = result->counts[i]->key;
+        count->value = result->counts[i]->value;
+        check->counts[check->n_counts++] = count;
+    }
+    reading->is_before_accept |= check->accepted;
+    for (size_t i = 0; i < result->n_rows; i++) {
+        if (result->rows[i]->n_times)
+            add_point(reading, result->rows[i], check->number);
+    }
+    return check;
+}
+
+/* The array is filled from its end. */
+static bool read_checks(struct history *history, struct reading *reading, Drift__PerfHistory *answer, struct error *err)
+{
+    sqlite3_stmt *query = history_prepare(
+        history,
+        "SELECT number, time_ms, label, accepted, result FROM perf_checks WHERE history = ?1 ORDER BY number DESC",
+        err);
+    const Drift__PerfResult *result = NULL;
+    size_t bytes = 0;
+    int code;
+
+    answer->checks = ARENA_ARRAY(reading->arena, Drift__PerfHistoryCheck *, HISTORY_SHOWN_CHECKS_MAX);
+    answer->checks += HISTORY_SHOWN_CHECKS_MAX;
+    while ((code = sqlite3_step(query)) == SQLITE_ROW && answer->n_checks < HISTORY_SHOWN_CHECKS_MAX &&
+           bytes < HISTORY_SHOWN_BYTES_MAX &&
+           (result = history_unpack(history, &drift__perf_result__descriptor, query, 4, reading->arena, err))) {
+        bytes += (size_t)sqlite3_column_bytes(query, 4);
+        *--answer->checks = add_check(reading, query, result);
+        answer->n_checks++;
+    }
+    return history_finish(history, query, code, err) && (result || code == SQLITE_DONE);
+}
+
+static bool add_baselines(struct history *history, struct reading *reading, struct error *err)
+{
+    const Drift__PerfBaseline *baseline = history_load_baseline(history, reading->arena, err);
+
+    for (size_t i = 0; baseline && i < baseline->n_keys; i++) {
+        Drift__PerfBaselineKey *key = baseline->keys[i];
+        struct course *course = history_key_entry(&reading->by_key, key->key)->pointer;
+
+        if (!course || !key->n_times)
+            continue;
+        sort_numbers(key->times, key->n_times);
+        course->trend.has_baseline_case = DRIFT__PERF_TREND__HAS_BASELINE_BASELINE;
+        course->trend.baseline = sorted_median(key->times, key->n_times);
+    }
+    return baseline != NULL;
+}
+
+static Drift__PerfTrend *finish_course(struct course *course, struct arena *arena)
+{
+    Drift__PerfTrend *trend = &course->trend;
+    size_t count = trend->n_checks = trend->n_times = course->points.count;
+
+    trend->checks = ARENA_ARRAY(arena, uint64_t, count);
+    trend->times = ARENA_ARRAY(arena, double, count);
+    for (size_t i = 0; i < count; i++) {
+        trend->checks[i] = course->points.items[count - 1 - i].check;
+        trend->times[i] = course->points.items[count - 1 - i].time;
+    }
+    free(course->points.items);
+    return trend;
+}
+
+static bool read_history(struct history *history, Drift__PerfHistory *answer, struct arena *arena, struct error *err)
+{
+    struct reading reading = {.arena = arena};
+
+    map_init(&reading.by_key, arena, 0);
+    bool ok = history_find(history, true, err) && read_checks(history, &reading, answer, err) &&
+              add_baselines(history, &reading, err);
+
+    answer->name = (char *)arena_str(arena, str_from(history->name)).data;
+    answer->total = (uint64_t)history->checks;
+    answer->trends = ARENA_ARRAY(arena, Drift__PerfTrend *, reading.courses.count);
+    for (size_t i = 0; i < reading.courses.count; i++)
+        answer->trends[answer->n_trends++] = finish_course(reading.courses.items[i], arena);
+    free(reading.courses.items);
+    return ok;
+}
+
+static bool act(struct history *history, Drift__PerfHistoryAction action, struct error *err)
+{
+    history->code = DRIFT__ERROR_CODE__ERROR_CODE_INVALID;
+    if ((history->name[0] || action) && !perf_history_name_is_valid(history->name, err))
+        return false;
+    if (action == DRIFT__PERF_HISTORY_ACTION__PERF_HISTORY_ACTION_ACCEPT)
+        return history_accept(history, err);
+    if (action == DRIFT__PERF_HISTORY_ACTION__PERF_HISTORY_ACTION_FORGET)
+        return history_forget(history, err);
+    return !action || history_refuse(history, DRIFT__ERROR_CODE__ERROR_CODE_UNSUPPORTED, err,
+                                     "driftd " DRIFT_VERSION " does not know this action on a history");
+}
+
+Drift__PerfHistory *history_answer(struct history *history, const Drift__PerfHistoryCall *call, struct arena *arena,
+                                   struct error *err)
+{
+    Drift__PerfHistory *answer = ARENA_NEW(arena, Drift__PerfHistory);
+    bool lists = !call->name[0] || call->action == DRIFT__PERF_HISTORY_ACTION__PERF_HISTORY_ACTION_FORGET;
+
+    drift__perf_history__init(answer);
+    history->name = call->name;
+    return act(history, call->action, err) && (lists ? list_histories : read_history)(history, answer, arena, err)
+               ? answer
+               : NULL;
+}

@@ -1,0 +1,108 @@
+#include "runner/history/rows.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#define STORAGE DRIFT__ERROR_CODE__ERROR_CODE_STORAGE
+
+bool history_refuse(struct history *history, Drift__ErrorCode code, struct error *err, const char *format, ...)
+{
+    char text[ERROR_TEXT_MAX];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    history->code = code;
+    return error_set(err, "%s", text);
+}
+
+static bool fail(struct history *history, struct error *err)
+{
+    return history_refuse(history, STORAGE, err, "%s: %s", sqlite3_db_filename(history->db, "main"),
+                          sqlite3_errmsg(history->db));
+}
+
+sqlite3_stmt *history_prepare(struct history *history, const char *sql, struct error *err)
+{
+    sqlite3_stmt *statement = NULL;
+
+    if (sqlite3_prepare_v2(history->db, sql, -1, &statement, NULL) != SQLITE_OK) {
+        fail(history, err);
+        return NULL;
+    }
+    /* A statement that has fewer parameters ignores the rest. */
+    sqlite3_bind_int64(statement, 1, history->id);
+    sqlite3_bind_int64(statement, 2, history->owner);
+    sqlite3_bind_text(statement, 3, history->name, -1, SQLITE_STATIC);
+    return statement;
+}
+
+bool history_finish(struct history *history, sqlite3_stmt *statement, int code, struct error *err)
+{
+    bool ok = statement && (code == SQLITE_ROW || code == SQLITE_DONE || fail(history, err));
+
+    sqlite3_finalize(statement);
+    return ok;
+}
+
+bool history_find(struct history *history, bool must_exist, struct error *err)
+{
+    sqlite3_stmt *query =
+        history_prepare(history, "SELECT id, checks FROM perf_histories WHERE owner = ?2 AND name = ?3", err);
+    int code = sqlite3_step(query);
+
+    history->id = code == SQLITE_ROW ? sqlite3_column_int64(query, 0) : 0;
+    history->checks = code == SQLITE_ROW ? sqlite3_column_int64(query, 1) : 0;
+    return history_finish(history, query, code, err) &&
+           (history->id || !must_exist ||
+            history_refuse(history, DRIFT__ERROR_CODE__ERROR_CODE_NOT_FOUND, err, "there is no history '%s'",
+                           history->name));
+}
+
+static void *allocate(void *arena, size_t size)
+{
+    return arena_alloc(arena, size);
+}
+
+static void leave(void *arena, void *memory)
+{
+    (void)arena;
+    (void)memory;
+}
+
+void *history_unpack(struct history *history, const ProtobufCMessageDescriptor *type, sqlite3_stmt *row, int column,
+                     struct arena *arena, struct error *err)
+{
+    ProtobufCAllocator allocator = {allocate, leave, arena};
+    const uint8_t *bytes = sqlite3_column_blob(row, column);
+    size_t size = (size_t)sqlite3_column_bytes(row, column);
+    ProtobufCMessage *message =
+        size <= HISTORY_BASELINE_MAX ? protobuf_c_message_unpack(type, &allocator, size, bytes) : NULL;
+
+    if (!message)
+        history_refuse(history, STORAGE, err, "%s: the history '%s' is damaged; `drift perf forget` removes it",
+                       sqlite3_db_filename(history->db, "main"), history->name);
+    return message;
+}
+
+Drift__PerfBaseline *history_load_baseline(struct history *history, struct arena *arena, struct error *err)
+{
+    sqlite3_stmt *query = history_prepare(history, "SELECT (SELECT baseline FROM perf_histories WHERE id = ?1)", err);
+    int code = sqlite3_step(query);
+    Drift__PerfBaseline *baseline =
+        code == SQLITE_ROW ? history_unpack(history, &drift__perf_baseline__descriptor, query, 0, arena, err) : NULL;
+
+    return history_finish(history, query, code, err) ? baseline : NULL;
+}
+
+struct map_entry *history_key_entry(struct map *map, const Drift__PerfKey *key)
+{
+    struct buffer packed = {0};
+
+    if (key)
+        message_pack(&packed, &key->base);
+    struct map_entry *entry = map_put_copy(map, buffer_str(&packed), NULL);
+    buffer_free(&packed);
+    return entry;
+}

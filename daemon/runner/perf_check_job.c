@@ -1,0 +1,178 @@
+/* For a history in the daemon's store, the daemon sends the baseline and records the result (jobs/histories.h). */
+#include "base/clock.h"
+#include "engine/perf/read.h"
+#include "runner/history/file.h"
+#include "runner/kinds.h"
+#include "runner/perf_result.h"
+
+static const double usual_time_threshold = 0.15, usual_bandwidth_threshold = 0.05;
+
+struct perf_job {
+    const struct job_call *call;
+    const Drift__PerfCheck *check;
+    const char *history_file;
+    struct sample_set results, baseline;
+    size_t files_read;
+};
+
+static ProtobufCBinaryData output(const Drift__JobRequest *request)
+{
+    (void)request;
+    return (ProtobufCBinaryData){0};
+}
+
+static bool read_files(struct perf_job *job, struct sample_set *set, const ProtobufCBinaryData *paths, size_t count,
+                       struct error *err)
+{
+    const Drift__PerfCheck *check = job->check;
+    struct perf_hints hints = {check->name[0] ? check->name : NULL, check->ranks, check->ranks_per_node};
+
+    for (size_t i = 0; i < count; i++) {
+        run_progress(job->call->run, RUN_LAST_PASS, "read",
+                     (double)job->files_read++ / (double)(check->n_perf_files + check->n_baseline_files));
+        if (!perf_read_file(set, job_path(job->call, paths[i]), &hints, job->call->run, err))
+            return false;
+    }
+    return true;
+}
+
+static bool add_baseline_key(struct sample_set *set, const Drift__PerfBaselineKey *stored, struct error *err)
+{
+    const Drift__PerfKey *key = stored->key;
+
+    if (!key)
+        return error_set(err, "it is damaged");
+    struct sample sample = {.key = {str_from(key->name), (int64_t)key->kernel, (int64_t)key->ranks,
+                                    (int64_t)key->rankspernode, str_from(key->type), str_from(key->redop),
+                                    str_from(key->place), (int64_t)key->size},
+                            .target = perf_target_parse(str_from(stored->target))};
+
+    for (size_t i = 0; i < stored->n_times; i++) {
+        sample.time = stored->times[i];
+        if (!sample_set_add(set, sample, err))
+            return false;
+    }
+    return true;
+}
+
+static bool add_baseline(struct perf_job *job, struct str packed, struct error *err)
+{
+    Drift__PerfBaseline *baseline = message_unpack(&drift__perf_baseline__descriptor, packed);
+    bool ok = baseline || error_set(err, "it is damaged");
+
+    for (size_t i = 0; ok && baseline && i < baseline->n_keys; i++)
+        ok = add_baseline_key(&job->baseline, baseline->keys[i], err);
+    message_free(baseline);
+    return ok || error_prefix(err, "the baseline of the history '%s'", job->check->history);
+}
+
+static bool read_history(struct perf_job *job, struct error *err)
+{
+    struct buffer packed = {0};
+
+    if (!job->history_file)
+        return add_baseline(job, bytes_str(job->call->assignment->perf_baseline), err);
+    struct history history = {history_file_open(job->history_file, HISTORY_READ, err), .name = job->check->history};
+    bool ok = history_file_close(history.db, history.db && history_read_baseline(&history, &packed, err), err) &&
+              add_baseline(job, buffer_str(&packed), err);
+
+    buffer_free(&packed);
+    return ok;
+}
+
+static bool record_in_file(const struct perf_job *job, Drift__PerfResult *result, struct error *err)
+{
+    struct history history = {history_file_open(job->history_file, HISTORY_CREATE, err), .name = job->check->history};
+    struct history_entry entry = {result, job->check->label, job->call->run->tag, clock_ms(CLOCK_REALTIME)};
+    uint64_t number = 0;
+
+    if (!history_file_close(history.db, history.db && history_record(&history, entry, &number, err), err))
+        return error_prefix(err, "the verdict is %s, but it could not be recorded", result->verdict);
+    result->has_check_case = DRIFT__PERF_RESULT__HAS_CHECK_CHECK;
+    result->check = number;
+    return true;
+}
+
+static struct gate_options options_of(const struct perf_job *job)
+{
+    const Drift__PerfCheck *check = job->check;
+    struct gate_options options = {
+        .time_threshold = check->has_time_threshold_case ? check->time_threshold : usual_time_threshold,
+        .bandwidth_threshold =
+            check->has_bandwidth_threshold_case ? check->bandwidth_threshold : usual_bandwidth_threshold,
+        .strict = check->strict,
+        .begins_history = check->record && !job->baseline.samples.count,
+        .min_efficiency = check->has_min_efficiency_case ? check->min_efficiency : -1,
+    };
+
+    for (enum perf_status status = 0; status < PERF_STATUS_COUNT; status++)
+        options.fail_on |= perf_check_fails_on(check, perf_status_name(status)) ? BIT(status) : 0;
+    return options;
+}
+
+/* For whoever knows only the summary that all jobs have. */
+static void summarise(const struct perf_job *job, const struct gate_result *gate, const struct gate_options *options)
+{
+    struct summary *summary = &job->call->run->summary;
+    struct tally tally = {0};
+
+    for (enum perf_status status = 0; status < PERF_STATUS_COUNT; status++) {
+        enum verdict verdict = status == STATUS_NOISY || status == STATUS_MISSING ? VERDICT_WARNING : VERDICT_PASS;
+
+        tally.verdicts[gate->failing & BIT(status) ? VERDICT_ERROR : verdict] += gate->counts[status];
+    }
+    summary->counted = "keys";
+    summary_add_tally(summary, &tally);
+    if (gate->counts[STATUS_NOISY])
+        summary_remark(summary, "The noisy keys moved, but within their own spread: more runs would decide them.");
+    if (options->begins_history && gate->passed)
+        summary_remark(summary, "The history '%s' has begun: this check is its first baseline.", job->check->history);
+    else if (job->check->history[0] && !job->baseline.samples.count)
+        summary_remark(summary, "The history '%s' has no baseline yet: it needs a check that passes, with --record.",
+                       job->check->history);
+}
+
+static bool judge(struct perf_job *job, struct error *err)
+{
+    const struct job_call *call = job->call;
+    const char *cluster = job_path(call, job->check->cluster_path);
+    struct gate_options options = options_of(job);
+    struct gate_result gate;
+
+    if ((cluster && !(options.cluster = cluster_load(call->arena, cluster, err))) ||
+        !gate_judge(&gate, call->arena, &job->results, &job->baseline, &options, call->run, err))
+        return false;
+    summarise(job, &gate, &options);
+    Drift__PerfResult *result = call->result->perf = perf_result_from(&gate, &job->results, call->arena);
+    if (job->check->history[0] && !job->history_file) {
+        result->has_history_case = DRIFT__PERF_RESULT__HAS_HISTORY_HISTORY;
+        result->history = job->check->history;
+    }
+    return !job->check->record || !job->history_file || record_in_file(job, result, err);
+}
+
+static bool run(const struct job_call *call, struct error *err)
+{
+    const Drift__PerfCheck *check = call->request->perf_check;
+    struct perf_job job = {call, check, .history_file = job_path(call, check->history_file)};
+
+    sample_set_init(&job.results);
+    sample_set_init(&job.baseline);
+    bool ok = perf_check_is_valid(check, err) &&
+              read_files(&job, &job.results, check->perf_files, check->n_perf_files, err) &&
+              read_files(&job, &job.baseline, check->baseline_files, check->n_baseline_files, err) &&
+              (!check->history[0] || read_history(&job, err));
+    if (ok)
+        sample_set_warn(&job.baseline, call->run);
+    ok = ok && judge(&job, err);
+    sample_set_fini(&job.results);
+    sample_set_fini(&job.baseline);
+    return ok;
+}
+
+const struct job_kind perf_check_job = {
+    .id = DRIFT__JOB_REQUEST__KIND_PERF_CHECK,
+    .last_pass_share = 1,
+    .output = output,
+    .run = run,
+};

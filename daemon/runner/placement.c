@@ -1,0 +1,100 @@
+#include "runner/placement.h"
+
+#include <stdlib.h>
+
+#include "engine/topo/describe.h"
+#include "engine/topo/placement.h"
+#include "runner/result.h"
+
+static uint64_t *copy_ranks(struct arena *arena, struct rank_set set, size_t *count)
+{
+    uint64_t *ranks = ARENA_ARRAY(arena, uint64_t, set.count);
+
+    for (*count = 0; *count < set.count; ++*count)
+        ranks[*count] = set.ranks[*count];
+    return ranks;
+}
+
+static Drift__RankPlace *place_of(struct arena *arena, const struct cluster *cluster, size_t rank)
+{
+    Drift__RankPlace *place = ARENA_NEW(arena, Drift__RankPlace);
+    const struct device *device = &cluster->ranks[rank];
+
+    drift__rank_place__init(place);
+    place->rank = rank;
+    place->host = result_string(arena, cluster_host(cluster, rank).data);
+    place->local_id = (uint64_t)device->local_id;
+    place->model = result_string(arena, device->model.data);
+    place->pci_bus_id = result_string(arena, device->pci_bus_id.data);
+    place->findings = ARENA_ARRAY(arena, char *, CLUSTER_FAULT_COUNT);
+    for (enum cluster_fault fault = 0; fault < CLUSTER_FAULT_COUNT; fault++) {
+        if (rank_has_fault(cluster, rank, fault))
+            place->findings[place->n_findings++] = (char *)cluster_fault_name(fault);
+    }
+    return place;
+}
+
+static Drift__BlamedCollective *collective_of(struct arena *arena, const struct cluster *cluster,
+                                              const struct placement *placement)
+{
+    Drift__BlamedCollective *collective = ARENA_NEW(arena, Drift__BlamedCollective);
+    const struct group *group = &placement->group;
+
+    drift__blamed_collective__init(collective);
+    collective->name = result_string(arena, placement->collective);
+    collective->ranks = copy_ranks(arena, placement->members, &collective->n_ranks);
+    collective->hosts = ARENA_ARRAY(arena, char *, group->part_count);
+    for (size_t i = 0; i < group->part_count; i++)
+        collective->hosts[collective->n_hosts++] =
+            result_string(arena, cluster->machines[group->parts[i].machine].hostname.data);
+    collective->link_types = ARENA_ARRAY(arena, char *, LINK_TYPE_COUNT);
+    for (enum link_type type = 0; type < LINK_TYPE_COUNT; type++) {
+        if (group->link_types & BIT(type))
+            collective->link_types[collective->n_link_types++] = (char *)link_type_name(type).data;
+    }
+    collective->from_rank = group->slowest_source;
+    collective->to_rank = group->slowest.target;
+    collective->type = (char *)link_type_name(group->slowest.type).data;
+    collective->bandwidth = group->slowest.bandwidth;
+    return collective;
+}
+
+static void place_ranks(const struct job_call *call, const struct cluster *cluster, const char *path)
+{
+    struct arena *arena = call->arena;
+    struct placement found = placement_explain(arena, cluster, call->run);
+    Drift__Placement *placement = call->result->placement = ARENA_NEW(arena, Drift__Placement);
+    char *absolute = realpath(path, NULL);
+
+    drift__placement__init(placement);
+    placement->cluster_path = bytes_from(arena_str(arena, str_from(absolute ? absolute : path)).data);
+    free(absolute);
+    placement->pattern = (char *)rank_pattern_name(found.pattern);
+    placement->conclusion = result_string(arena, found.conclusion);
+    placement->first_ranks = copy_ranks(arena, found.first, &placement->n_first_ranks);
+    placement->places = ARENA_ARRAY(arena, Drift__RankPlace *, found.named.count);
+    for (size_t i = 0; i < found.named.count; i++)
+        placement->places[placement->n_places++] = place_of(arena, cluster, found.named.ranks[i]);
+    if (found.collective)
+        placement->collective = collective_of(arena, cluster, &found);
+}
+
+bool placement_run(const struct job_kind *kind, const struct job_call *call, struct error *err)
+{
+    bool is_asked_for = call->request->cluster_case;
+    const char *path = job_path(call, is_asked_for ? call->request->cluster_path : call->assignment->usual_cluster);
+
+    if (!path || !kind->reports_ranks)
+        return (!path || !is_asked_for || error_set(err, "this kind of job reports no ranks to place on a cluster")) &&
+               kind->run(call, err);
+    const struct cluster *cluster = cluster_load(call->arena, path, err);
+    if (!cluster && is_asked_for)
+        return false;
+    /* The user did not ask for that file, and may be unable to mend it. */
+    if (!cluster)
+        run_warn(call->run, "the cluster named in driftd.conf is left out: %s", err->text);
+    bool ok = kind->run(call, err);
+    if (cluster && (ok || call->run->summary.finding_count))
+        place_ranks(call, cluster, path);
+    return ok;
+}

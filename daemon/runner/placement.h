@@ -1,0 +1,8 @@
+/* placement.h - --cluster, for every kind of job that reports ranks. */
+#pragma once
+
+#include "runner/kinds.h"
+
+/* Runs the job. With a cluster, from the request or else from the daemon's settings, it then sets the result's
+ * placement and adds to the summary. */
+bool placement_run(const struct job_kind *kind, const struct job_call *call, struct error *err);

@@ -1,0 +1,130 @@
+/* The client has checked the flags, and counted the operands. */
+#include "base/replace.h"
+#include "engine/topo/merge.h"
+#include "engine/topo/nominal.h"
+#include "engine/topo/probe.h"
+#include "engine/topo/show.h"
+#include "runner/direct.h"
+
+struct topo_call {
+    const Drift__Topo *topo;
+    const char **operands;
+    struct arena arena;
+    struct buffer *out;
+    struct run *run;
+};
+
+static const char *path_of(struct topo_call *call, ProtobufCBinaryData path)
+{
+    return arena_str(&call->arena, bytes_str(path)).data;
+}
+
+/* The captures are saved before they are parsed, since those that do not parse are the ones worth keeping. */
+static bool probe(struct topo_call *call, struct error *err)
+{
+    const Drift__Topo *topo = call->topo;
+    const char *from = path_of(call, topo->from);
+    struct captures captures = {0};
+
+    if (!from[0])
+        captures_take(&captures, (int)(topo->timeout * 1000), call->run);
+    bool ok = (!from[0] || captures_load(&captures, from, err)) &&
+              (!topo->save.len || captures_save(&captures, path_of(call, topo->save), err)) &&
+              (probe_write_node(call->out, &captures, call->run, err) || (from[0] && error_prefix(err, "%s", from)));
+    captures_free(&captures);
+    return ok;
+}
+
+static bool merge(struct topo_call *call, struct error *err)
+{
+    return topo_merge(call->out, call->operands, call->topo->n_operands, call->topo->net_bandwidth, err);
+}
+
+static bool nominal(struct topo_call *call, struct error *err)
+{
+    const Drift__Topo *topo = call->topo;
+    struct nominal_cluster cluster = {topo->model,           topo->memory, topo->intra_bandwidth,
+                                      topo->inter_bandwidth, topo->nodes,  topo->devices};
+
+    return nominal_cluster_write(call->out, &cluster, err);
+}
+
+static bool show(struct topo_call *call, struct error *err)
+{
+    const struct cluster *cluster = cluster_load(&call->arena, call->operands[0], err);
+
+    if (cluster)
+        (call->topo->json ? topo_show_json : topo_show_text)(call->out, cluster);
+    return cluster != NULL;
+}
+
+static bool path(struct topo_call *call, struct error *err)
+{
+    const struct cluster *cluster = cluster_load(&call->arena, call->operands[0], err);
+    uint64_t from = UINT64_MAX, to = UINT64_MAX;
+
+    str_to_u64(str_from(call->operands[1]), &from);
+    str_to_u64(str_from(call->operands[2]), &to);
+    if (!cluster || !group_check_rank(cluster, from, err) || !group_check_rank(cluster, to, err))
+        return false;
+    (call->topo->json ? topo_path_json : topo_path_text)(call->out, cluster, from, to);
+    return true;
+}
+
+static bool cost(struct topo_call *call, struct error *err)
+{
+    const Drift__Topo *topo = call->topo;
+    const struct collective *collective = collective_find(str_from(topo->op));
+    enum algorithm algorithm = !topo->algo[0]                    ? ALGORITHM_USUAL
+                               : strcmp(topo->algo, "tree") == 0 ? ALGORITHM_TREE
+                                                                 : ALGORITHM_RING;
+    const struct cluster *cluster = cluster_load(&call->arena, call->operands[0], err);
+    size_t *ranks, count;
+
+    if (!cluster || !group_parse_ranks(&call->arena, cluster, topo->ranks[0] ? topo->ranks : NULL, &ranks, &count, err))
+        return false;
+    if (!collective)
+        return error_set(err, "there is no model of '%s'", topo->op);
+    struct group group = group_survey(&call->arena, cluster, ranks, count);
+    struct cost result = cost_of(cluster, &group, collective, algorithm);
+
+    if (algorithm == ALGORITHM_TREE && result.algorithm != ALGORITHM_TREE)
+        run_warn(call->run, "only an allreduce has a tree, so this is the cost of a ring");
+    if (topo->json)
+        topo_cost_json(call->out, &group, &result, (double)topo->size);
+    else
+        topo_cost_text(call->out, cluster, &group, &result, (double)topo->size);
+    return true;
+}
+
+static bool dispatch(struct topo_call *call, struct error *err)
+{
+    static const struct {
+        const char *name;
+        size_t least_operands;
+        bool (*run)(struct topo_call *call, struct error *err);
+    } verbs[] = {{"probe", 0, probe}, {"merge", 1, merge}, {"default", 0, nominal},
+                 {"show", 1, show},   {"path", 3, path},   {"cost", 1, cost}};
+
+    for (size_t i = 0; i < ARRAY_LEN(verbs); i++) {
+        if (strcmp(call->topo->verb, verbs[i].name) == 0 && call->topo->n_operands >= verbs[i].least_operands)
+            return verbs[i].run(call, err);
+    }
+    return error_set(err, "driftd " DRIFT_VERSION " does not know this use of `topo %s`", call->topo->verb);
+}
+
+bool topo_command_run(const Drift__Topo *topo, struct buffer *out, struct run *run, struct error *err)
+{
+    struct topo_call call = {.topo = topo, .out = out, .run = run};
+
+    call.operands = ARENA_ARRAY(&call.arena, const char *, topo->n_operands);
+    for (size_t i = 0; i < topo->n_operands; i++)
+        call.operands[i] = path_of(&call, topo->operands[i]);
+    bool ok = dispatch(&call, err);
+    if (ok && topo->output.len) {
+        ok = file_replace(path_of(&call, topo->output), buffer_str(out), err);
+        out->len = 0;
+    }
+    arena_free(&call.arena);
+    return ok;
+}

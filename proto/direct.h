@@ -1,0 +1,12 @@
+/* direct.h - how drift starts driftd for a command that needs no daemon. The frames travel over standard input. */
+#pragma once
+
+#include <direct.pb-c.h>
+
+#include "proto/frame.h"
+#include "proto/message.h"
+
+#define DIRECT_FLAG "--direct"
+
+/* Waits for one frame. NULL if the peer goes first, or sends something else. */
+void *direct_receive(int fd, const ProtobufCMessageDescriptor *type);
