@@ -162,3 +162,9 @@ void accept_list_warn_unused(const struct accept_list *list, struct run *run)
         if (!list->entries[i].is_used)
             run_warn(run, "%s: line %zu: this entry accepted nothing", list->file->path, list->entries[i].line);
 }
+
+void accept_list_pass(const struct accept_list *list, struct part *part)
+{
+    for (size_t i = 0; list && i < list->count; i++)
+        list->entries[i].is_used = part_total(part, list->entries[i].is_used) > 0;
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/diagnose/judge.h"
+#include "engine/run/part.h"
 #include "engine/run/run.h"
 
 enum { ACCEPT_ENTRIES_MAX = 1000, ACCEPT_PATTERN_MAX = 1000 };
@@ -15,3 +16,5 @@ bool accept_list_excuses(const struct accept_list *list, struct str op, struct s
 
 /* Once all units are done: a warning for each entry that excused nothing. */
 void accept_list_warn_unused(const struct accept_list *list, struct run *run);
+/* Saves or loads which entries excused something. `list` may be NULL. */
+void accept_list_pass(const struct accept_list *list, struct part *part);

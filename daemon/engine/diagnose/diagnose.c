@@ -17,7 +17,9 @@ bool diagnose_run(const struct diagnose_options *options, struct run *run, struc
         units_plan(&units, &scratch, run, (struct run_paths){options->target, options->golden, options->noise}, err);
     if (ok) {
         units_declare(&units, run);
-        units_diagnose(&units, &job);
+        ok = units_diagnose(&units, &job, err);
+    }
+    if (ok) {
         run_progress(run, RUN_LAST_PASS, "order", 0);
         diagnosis_conclude(diagnosis, arena, units.records, units.count, job.accept);
         diagnosis_summarise(diagnosis, &run->summary);

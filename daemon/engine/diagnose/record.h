@@ -82,4 +82,6 @@ struct unit_record {
 void record_fill(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
                  struct subfolders world, const struct meter *meter);
 void record_fini(struct unit_record *record);
+/* Saves it, or loads an empty one. A new pointer in any of these structs needs a line there. */
+void record_pass(struct unit_record *record, struct part *part);
 void lead_fini(struct lead *lead);

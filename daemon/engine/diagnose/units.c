@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+#include "engine/diagnose/accept.h"
+#include "engine/run/units.h"
+
 static bool add_healthy(struct diagnosed_units *units, struct arena *arena, struct run *run, struct run_paths paths,
                         struct error *err)
 {
@@ -86,9 +89,35 @@ static void diagnose_one(void *context, size_t index, unsigned worker)
         run_message(work->job->run, MESSAGE_ERROR, "%s", record->failure);
 }
 
-void units_diagnose(struct diagnosed_units *units, const struct diagnose_job *job)
+static void name_inputs(void *context, size_t index, unit_input_visitor *visit, void *visitor)
 {
-    parallel_for(job->run->parallel, units->count, diagnose_one, &(struct unit_loop){units, job});
+    const struct diagnosed_unit *unit = &((const struct unit_loop *)context)->units->items[index];
+    const char *const paths[] = {unit->target, unit->golden, unit->healthy};
+
+    for (size_t i = 0; i < ARRAY_LEN(paths); i++) {
+        if (paths[i])
+            visit(visitor, paths[i]);
+    }
+}
+
+static void pass_unit(void *context, size_t index, struct part *part)
+{
+    record_pass(&((const struct unit_loop *)context)->units->records[index], part);
+}
+
+static bool pass_shared(void *context, struct part *part, struct error *err)
+{
+    (void)err;
+    accept_list_pass(((const struct unit_loop *)context)->job->accept, part);
+    return true;
+}
+
+bool units_diagnose(struct diagnosed_units *units, const struct diagnose_job *job, struct error *err)
+{
+    const struct unit_work work = {
+        &(struct unit_loop){units, job}, units->count, diagnose_one, name_inputs, pass_unit, pass_shared};
+
+    return run_units(job->run, &work, err);
 }
 
 bool units_check(const struct diagnosed_units *units, const struct diagnosis *diagnosis, struct error *err)

@@ -19,8 +19,8 @@ bool units_plan(struct diagnosed_units *units, struct arena *arena, struct run *
 void units_fini(struct diagnosed_units *units);
 
 void units_declare(const struct diagnosed_units *units, struct run *run);
-/* Fills every record, side by side. */
-void units_diagnose(struct diagnosed_units *units, const struct diagnose_job *job);
+/* Fills every record, side by side or in other processes (engine/run/units.h). */
+bool units_diagnose(struct diagnosed_units *units, const struct diagnose_job *job, struct error *err);
 
 /* Fails if a unit did, or if too little was compared for the match that the diagnosis would be. */
 bool units_check(const struct diagnosed_units *units, const struct diagnosis *diagnosis, struct error *err);

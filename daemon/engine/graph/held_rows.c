@@ -4,10 +4,10 @@
 
 enum { UNSAVED_MAX = 256 << 10 };
 
-/* Its texts follow it. Only this process reads it back, so the pointer to the call stays good. */
+/* Its texts follow it. */
 struct held_row {
     struct visdb_node row;
-    const struct call *call;
+    size_t call;
 };
 
 static void save(struct held_rows *rows, struct visdb *db)
@@ -19,7 +19,7 @@ static void save(struct held_rows *rows, struct visdb *db)
 
 void held_rows_add(struct held_rows *rows, struct visdb *db, const struct visdb_node *row, const struct call *call)
 {
-    const struct held_row held = {*row, call};
+    const struct held_row held = {*row, call_number(call)};
 
     buffer_add_bytes(&rows->unsaved, &held, sizeof held);
     for (size_t i = 0; i < VISDB_TEXT_COUNT; i++)
@@ -77,7 +77,7 @@ void held_rows_release(const struct held_rows *rows, struct visdb *db, struct vi
 
             at = read_row(at, &held);
             links.len = 0;
-            call_add_links(&links, held.call, own, peers);
+            call_add_links(&links, own->calls.items[held.call], own, peers);
             held.row.texts[VISDB_LINKS] = buffer_str(&links);
             visdb_add_node(writer, &held.row);
         }

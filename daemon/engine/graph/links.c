@@ -24,6 +24,7 @@ static const struct api {
 };
 
 struct channel {
+    size_t number;          /* Of its entry in the log's map; so too for a group. */
     struct str partner_key; /* Of the channel that holds the partners, on their rank. */
     enum direction direction;
     int64_t peer; /* Point to point. */
@@ -38,11 +39,12 @@ struct turn {
 };
 
 struct group {
-    size_t count;
+    size_t number, count;
     int64_t ranks[];
 };
 
 struct call {
+    size_t number;
     struct str name, state;
     const struct group *group; /* NULL when point to point. */
     bool is_root;
@@ -103,6 +105,7 @@ static void join_channel(struct logger *logger, struct call *call, struct str ap
         const struct api *api = find_api(api_name);
 
         channel = entry->pointer = ARENA_NEW(arena, struct channel);
+        channel->number = logger->log->channels.count - 1;
         channel->peer = peer;
         channel->direction = api ? api->direction : SENDS_AND_RECEIVES;
         channel->partner_key = api && api->opposite.len
@@ -124,10 +127,27 @@ static struct call *create_call(struct call_log *log, struct node *node, size_t 
 {
     node->call = arena_array(&log->arena, 1, sizeof(struct call) + turns * sizeof(struct turn));
     node->call->name = arena_str(&log->arena, node->name);
+    node->call->number = log->calls.count;
+    VECTOR_PUSH(log->calls, node->call);
     return node->call;
 }
 
 /* Thousands of calls name one group, so its ranks are kept once. */
+static const struct group *add_group(struct call_log *log, struct str ranks)
+{
+    const struct group *known = map_get(&log->groups, ranks);
+
+    if (known)
+        return known;
+    struct group *group = arena_alloc(&log->arena, sizeof *group + ranks.len);
+    group->number = log->groups.count;
+    group->count = ranks.len / sizeof *group->ranks;
+    if (ranks.len)
+        memcpy(group->ranks, ranks.data, ranks.len);
+    map_put(&log->groups, (struct str){(const char *)group->ranks, ranks.len}, NULL)->pointer = group;
+    return group;
+}
+
 static const struct group *keep_group(struct logger *logger, const struct pyval *ranks)
 {
     struct buffer *key = &logger->key;
@@ -138,15 +158,7 @@ static const struct group *keep_group(struct logger *logger, const struct pyval 
         if (read_rank(&ranks->items[i], &rank))
             buffer_add_bytes(key, &rank, sizeof rank);
     }
-    const struct group *known = map_get(&logger->log->groups, buffer_str(key));
-    if (known)
-        return known;
-    struct group *group = arena_alloc(&logger->log->arena, sizeof *group + key->len);
-    group->count = key->len / sizeof rank;
-    if (key->len)
-        memcpy(group->ranks, key->data, key->len);
-    map_put(&logger->log->groups, (struct str){(const char *)group->ranks, key->len}, NULL)->pointer = group;
-    return group;
+    return add_group(logger->log, buffer_str(key));
 }
 
 static void log_single(struct logger *logger, struct node *node, struct str api_name)
@@ -236,7 +248,85 @@ bool call_log_fill(struct call_log *log, int64_t rank, struct graph *graph, stru
 
 void call_log_fini(struct call_log *log)
 {
+    free(log->calls.items);
     arena_free(&log->arena);
+}
+
+static void pass_groups(struct call_log *log, struct part *part)
+{
+    for (size_t i = 0, count = part_count(part, log->groups.count); i < count; i++) {
+        struct str ranks = part_view(part, part->loading ? STR("") : log->groups.entries[i].key);
+
+        if (part->loading)
+            add_group(log, ranks);
+    }
+}
+
+static void pass_channels(struct call_log *log, struct part *part)
+{
+    for (size_t i = 0, count = part_count(part, log->channels.count); i < count; i++) {
+        struct str key = part_view(part, part->loading ? STR("") : log->channels.entries[i].key);
+        struct channel *channel =
+            part->loading ? ARENA_NEW(&log->arena, struct channel) : log->channels.entries[i].pointer;
+
+        part_str(part, &channel->partner_key, &log->arena);
+        PART_PLAIN(part, channel->direction);
+        PART_PLAIN(part, channel->peer);
+        channel->count = part_count(part, channel->count);
+        if (part->loading) {
+            channel->calls = ARENA_ARRAY(&log->arena, const struct call *, channel->count);
+            map_put_copy(&log->channels, key, NULL)->pointer = channel;
+        }
+    }
+}
+
+static void pass_turn(struct call_log *log, struct call *call, struct turn *turn, struct part *part)
+{
+    size_t number = part_number(part, part->loading ? 0 : turn->channel->number);
+
+    turn->number = part_number(part, turn->number);
+    if (!part->loading || !part_require(part, number < log->channels.count))
+        return;
+    turn->channel = log->channels.entries[number].pointer;
+    if (part_require(part, turn->number < turn->channel->count))
+        turn->channel->calls[turn->number] = call;
+}
+
+static struct call *pass_call(struct call_log *log, struct call *call, struct part *part)
+{
+    size_t turns = part_count(part, call ? call->turn_count : 0);
+    size_t group = part_number(part, call && call->group ? call->group->number + 1 : 0);
+
+    if (!call)
+        call = arena_array(&log->arena, 1, sizeof *call + turns * sizeof(struct turn));
+    call->turn_count = turns;
+    if (group && part_require(part, group <= log->groups.count && turns))
+        call->group = log->groups.entries[group - 1].pointer;
+    call->is_root = part_number(part, call->is_root);
+    part_str(part, &call->name, &log->arena);
+    part_str(part, &call->state, &log->arena);
+    for (size_t i = 0; i < turns; i++)
+        pass_turn(log, call, &call->turns[i], part);
+    return call;
+}
+
+void call_log_pass(struct call_log *log, struct part *part)
+{
+    if (part->loading) {
+        map_init(&log->channels, &log->arena, 0);
+        map_init(&log->groups, &log->arena, 0);
+    }
+    PART_PLAIN(part, log->rank);
+    pass_groups(log, part);
+    pass_channels(log, part);
+    PART_LENGTH(part, log->calls);
+    for (size_t i = 0; i < log->calls.count; i++)
+        log->calls.items[i] = pass_call(log, log->calls.items[i], part);
+}
+
+size_t call_number(const struct call *call)
+{
+    return call->number;
 }
 
 void call_set_state(struct call *call, struct str state)

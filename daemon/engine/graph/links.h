@@ -6,18 +6,25 @@
 #pragma once
 
 #include "engine/graph/graph.h"
+#include "engine/run/part.h"
 
 /* The calls of one graph. All zeros is none. */
 struct call_log {
     int64_t rank;
     struct map channels; /* The calls of one kind with one peer or group, in order. */
     struct map groups;
+    VECTOR(struct call *) calls; /* By their numbers. */
     struct arena arena;
 };
 
 /* Sets `call` on each node of the arranged graph that could have a partner. */
 bool call_log_fill(struct call_log *log, int64_t rank, struct graph *graph, struct error *err);
 void call_log_fini(struct call_log *log);
+/* Saves it, or loads an empty one. */
+void call_log_pass(struct call_log *log, struct part *part);
+
+/* Its place in the log's `calls`. */
+size_t call_number(const struct call *call);
 
 /* What partners show of the call. The text must outlive the log. */
 void call_set_state(struct call *call, struct str state);

@@ -26,7 +26,7 @@ struct graph_store {
     struct workspace **workspaces; /* For each worker, from its first part on. */
 };
 
-struct part {
+struct node_range {
     enum side side;
     size_t first, end; /* In the graph's order. */
     struct held_rows held;
@@ -42,7 +42,7 @@ struct writing {
     struct graph_store *store;
     const struct graph_pair *pair;
     struct stack_table stack_tables[SIDE_COUNT];
-    VECTOR(struct part) parts;
+    VECTOR(struct node_range) parts;
     atomic_size_t parts_done;
 };
 
@@ -129,7 +129,7 @@ static void cut_into_parts(struct writing *writing, enum side side)
             top = top->next;
         bool in_collection = top && top->type == NODE_COLLECTION && top->order >= end;
         if (end == graph->count || (end - first >= PART_NODES && !in_collection)) {
-            VECTOR_PUSH(writing->parts, (struct part){.side = side, .first = first, .end = end});
+            VECTOR_PUSH(writing->parts, (struct node_range){.side = side, .first = first, .end = end});
             first = end;
         }
     }
@@ -144,7 +144,7 @@ static struct str state_of(const struct graph_store *store, const struct node *n
     return store->shows_overflow ? overflow_name(node->overflow) : verdicts[node->verdict];
 }
 
-static void write_batch(const struct writing *writing, struct workspace *workspace, struct part *part,
+static void write_batch(const struct writing *writing, struct workspace *workspace, struct node_range *part,
                         struct node *const *nodes, size_t count, const struct line *lines)
 {
     for (size_t i = 0; i < count; i++) {
@@ -178,7 +178,7 @@ static void write_part(void *context, size_t index, unsigned worker)
     struct graph_store *store = writing->store;
     const struct graph_pair *pair = writing->pair;
     struct workspace *workspace = workspace_of(store, worker);
-    struct part *part = &writing->parts.items[index];
+    struct node_range *part = &writing->parts.items[index];
     enum dump_mode mode = pair->comparison ? pair->comparison->how.mode : MODE_STRUCTURE;
     size_t batch = mode == MODE_TENSOR ? TENSOR_BATCH_NODES : BATCH_NODES;
     struct verdict_counts counts = {0};

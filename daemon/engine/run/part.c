@@ -1,7 +1,5 @@
 #include "engine/run/part.h"
 
-#include <stdlib.h>
-
 bool part_require(struct part *part, bool condition)
 {
     if (part->loading && !condition) {
@@ -83,11 +81,11 @@ struct str part_view(struct part *part, struct str text)
 void part_text(struct part *part, char **text)
 {
     /* With its NUL, which tells "" from NULL. */
-    struct str bytes = part_view(part, (struct str){*text, *text ? strlen(*text) + 1 : 0});
+    struct str bytes =
+        part_view(part, part->loading || !*text ? (struct str){0} : (struct str){*text, strlen(*text) + 1});
 
     if (!part->loading)
         return;
-    free(*text);
     *text = bytes.len && part_require(part, bytes.data[bytes.len - 1] == '\0') ? xstrdup(bytes.data) : NULL;
 }
 
@@ -105,7 +103,6 @@ void *part_array(struct part *part, void *items, size_t *count, size_t item_size
 
     if (!part->loading)
         return items;
-    free(items);
     *count = part_require(part, bytes.len % item_size == 0) ? bytes.len / item_size : 0;
     return *count ? memcpy(xmalloc(bytes.len), bytes.data, bytes.len) : NULL;
 }
