@@ -1,6 +1,7 @@
 """Times drift and msprobe in one run, on a tmpfs, and checks that their results are equal."""
 
 import argparse
+import json
 import re
 import shlex
 import shutil
@@ -10,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from graph_shapes import shapes
 from measure import Drift, wall_time
 
 
@@ -81,6 +83,20 @@ def graph(bench):
     bench.status_latency(args)
 
 
+def wide(bench: Bench) -> None:
+    print("graph_visualize on many ranks")
+    costs = []
+    for preset in ("medium", "wide"):
+        args = ["graph_visualize", *bench.dumps(preset)]
+        ops = sum(len(json.loads(path.read_bytes())["data"]) for path in args[2].glob("*/dump.json"))
+        memory = bench.drift.peak_memory(args, bench.ours)
+        seconds = bench.drift.median_time(args, bench.ours, 3)
+        shutil.rmtree(bench.ours)
+        costs.append(seconds / ops)
+        print(f"  {preset:8} {seconds:9.3f} s, median of 3; {costs[-1] * 1e6:.1f} µs an op; {memory / 1e6:.0f} MB")
+    print(f"  an op of wide takes {costs[1] / costs[0]:.2f} times as long")
+
+
 def resnet(bench):
     # msprobe refuses a folder that it cannot write to.
     source, copy = bench.options.shared / "corpus/dumps/resnet50-gpu", bench.folder / "resnet50-gpu"
@@ -100,7 +116,7 @@ def tensor(bench):
     subprocess.run([programs / "kernels"], check=True)
 
 
-CASES = {case.__name__: case for case in (compare, graph, resnet, tensor)}
+CASES = {case.__name__: case for case in (compare, graph, wide, shapes, resnet, tensor)}
 
 
 def main():
@@ -108,7 +124,7 @@ def main():
     parser.add_argument("--build", type=lambda text: Path(text).resolve(), required=True)
     parser.add_argument("--shared", type=Path, required=True, help="the folder with tools/ and corpus/")
     parser.add_argument("--peer", type=shlex.split, default=[], help="msprobe's command; without it, drift alone")
-    parser.add_argument("--tmpfs", default="/dev/shm", help="needs 8 GB (default: %(default)s)")
+    parser.add_argument("--tmpfs", default="/dev/shm", help="needs 12 GB (default: %(default)s)")
     parser.add_argument("cases", nargs="*", metavar="case", help=f"of {', '.join(CASES)} (default: all)")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):

@@ -6,8 +6,9 @@
 #include "engine/report/visdb_keys.h"
 #include "engine/report/visdb_schema.h"
 
-/* A writer sorts and stores its keys when it has this many, or this much text in them. */
-enum { RUN_KEYS_MAX = 16384, RUN_TEXT_MAX = 8 << 20 };
+/* A writer sorts and stores its keys while their text is still in the processor's cache. Each run costs
+ * the memory of two keys, so it takes at least a few, unless they are huge. */
+enum { RUN_KEYS_MIN = 256, RUN_KEYS_MAX = 16384, RUN_TEXT_USUAL = 640 << 10, RUN_TEXT_MAX = 32 << 20 };
 /* An index is built in spans of about this many pages' worth of stored keys, side by side. */
 enum { SPAN_PAGES = 16 };
 
@@ -186,8 +187,10 @@ static void store_all_keys(struct visdb_writer *writer)
 
 static void limit_keys(struct visdb_writer *writer, const struct indexed_row *added)
 {
+    size_t count = writer->nodes.count + writer->stacks.count;
+
     writer->text_size += added->id.len + added->parent.len + added->match.len;
-    if (writer->text_size >= RUN_TEXT_MAX || writer->nodes.count + writer->stacks.count >= RUN_KEYS_MAX)
+    if (writer->text_size >= (count < RUN_KEYS_MIN ? RUN_TEXT_MAX : RUN_TEXT_USUAL) || count >= RUN_KEYS_MAX)
         store_all_keys(writer);
 }
 
@@ -317,21 +320,20 @@ struct index_builder {
     bool is_followed;
 };
 
-static struct field key_field(const struct index_key *key, enum key_column column)
+/* In place: a field that is built and then copied stalls the processor, millions of times. */
+static void set_key_field(struct field *field, const struct index_key *key, enum key_column column)
 {
-    switch (column) {
-    case COLUMN_STEP:
-        return field_integer(key->leading[0]);
-    case COLUMN_RANK:
-        return field_integer(key->leading[1]);
-    case COLUMN_SOURCE:
-        return field_text(source_names[key->leading[2] != 0]);
-    case COLUMN_NUMBER:
-        return field_integer(key->leading[2]);
-    case COLUMN_TEXT:
-        return field_text(key->text);
-    default:
-        return field_integer(key->order);
+    field->kind = column == COLUMN_SOURCE || column == COLUMN_TEXT ? FIELD_TEXT : FIELD_INTEGER;
+    if (field->kind == FIELD_TEXT) {
+        const struct str *text = column == COLUMN_TEXT ? &key->text : &source_names[key->leading[2] != 0];
+
+        field->text.data = text->data;
+        field->text.len = text->len;
+    } else {
+        field->integer = column == COLUMN_STEP     ? key->leading[0]
+                         : column == COLUMN_RANK   ? key->leading[1]
+                         : column == COLUMN_NUMBER ? key->leading[2]
+                                                   : key->order;
     }
 }
 
@@ -342,8 +344,9 @@ static void add_key(void *context, const struct index_key *key, bool is_last)
     size_t count = 0;
 
     for (; builder->columns[count] != COLUMN_END; count++)
-        fields[count] = key_field(key, builder->columns[count]);
-    fields[count++] = field_integer(key->rowid);
+        set_key_field(&fields[count], key, builder->columns[count]);
+    fields[count].kind = FIELD_INTEGER;
+    fields[count++].integer = key->rowid;
     if (is_last && builder->is_followed)
         leaf_writer_hand_on(&builder->writer, fields, count);
     else

@@ -15,6 +15,7 @@ enum {
     LOCK_OFFSET = 1 << 30,       /* SQLite locks bytes here, and never uses their page. */
     RECORD_SIZE_MAX = 999999999, /* SQLite reads nothing longer. */
     BATCH_SIZE = 256 << 10,      /* Stays in the processor's cache until it is written. */
+    BATCH_SIZE_MAX = 1 << 20,
     WRITEBACK_SIZE = 8 << 20,
 };
 
@@ -42,8 +43,10 @@ static void write_pages(struct pager *pager, uint64_t reserved, const unsigned c
     size_t low = reserved < LOCK_OFFSET ? MIN(size, LOCK_OFFSET - reserved) : 0;
     uint64_t block = (reserved + size) / WRITEBACK_SIZE;
 
+    pager->writing++;
     shared_file_write(&pager->file, reserved, pages, low);
     shared_file_write(&pager->file, file_offset(pager, reserved + low), pages + low, size - low);
+    pager->writing--;
     /* The disk works while the job computes, which shortens the final sync. */
     if (block > reserved / WRITEBACK_SIZE && block >= 2)
         sync_file_range(pager->file.fd, (off_t)(block - 2) * WRITEBACK_SIZE, WRITEBACK_SIZE, SYNC_FILE_RANGE_WRITE);
@@ -105,7 +108,7 @@ static void seal_page(unsigned char *page, size_t header_at, unsigned char type,
 void leaf_writer_init(struct leaf_writer *writer, struct pager *pager, enum tree_kind kind)
 {
     *writer = (struct leaf_writer){
-        .pager = pager, .kind = kind, .batch = xmalloc(BATCH_SIZE), .content_start = pager->page_size};
+        .pager = pager, .kind = kind, .batch = xmalloc(BATCH_SIZE_MAX), .content_start = pager->page_size};
 }
 
 void leaf_writer_close(struct leaf_writer *writer)
@@ -151,7 +154,9 @@ static void close_leaf(struct leaf_writer *writer, struct str divider)
     VECTOR_PUSH(writer->leaves, (struct subtree){.last_rowid = writer->last_rowid, .divider = divider});
     writer->cell_count = 0;
     writer->content_start = writer->pager->page_size;
-    if (++writer->batch_count * writer->pager->page_size == BATCH_SIZE)
+    /* The kernel lets one thread write to a file at a time, so filling more pages beats waiting for it. */
+    size_t size = ++writer->batch_count * writer->pager->page_size;
+    if (size == BATCH_SIZE_MAX || (size >= BATCH_SIZE && !writer->pager->writing))
         write_batch(writer);
 }
 

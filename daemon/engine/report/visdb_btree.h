@@ -13,6 +13,7 @@
 struct pager {
     struct shared_file file;
     size_t page_size;
+    atomic_uint writing; /* How many threads are. */
 };
 
 /* `page_size` is a power of two from 4,096 to 32,768. */
