@@ -45,8 +45,9 @@ static struct examination examine(const struct judgement *judgement, uint32_t in
             found.in = MAX(found.in, INFINITE);
         if (!badness || (!is_output && flow_may_hold_garbage(&judgement->flow, i)))
             continue;
-        bool is_new = is_output ? badness > found.in && (source == NO_INDEX || !op_is_module(call->target))
-                                : source == NO_INDEX && reading->content != CONTENT_OTHER;
+        bool is_new =
+            is_output ? badness > found.in && (source == NO_INDEX || !op_is_module(call->target))
+                      : (source == NO_INDEX || judgement->flow.links[i].is_part) && reading->content != CONTENT_OTHER;
         if (is_new && found.culprit == NO_INDEX)
             found.culprit = i;
         *(is_output ? &found.out : &found.in) = MAX(is_output ? found.out : found.in, badness);

@@ -306,12 +306,23 @@ static void hear_integer_output(struct walk *walk, struct hearing *hearing, uint
         &(struct level){.noise = level->noise, .is_spoiled = level->is_spoiled, .may_flip = level->may_flip});
 }
 
+/* An API's backward op records its last autograd node, and another layout or device may end in another node. */
+static bool shows_another_node(const struct call *call, const struct reading *output)
+{
+    return call->golden && call->target->kind == OP_BACKWARD && !op_is_module(call->target) &&
+           (output->gap == GAP_COUNT || call->target->value_count != call->golden->value_count);
+}
+
 static void hear_new_floats(struct walk *walk, struct hearing *hearing, uint32_t index, size_t ordinal)
 {
     const struct reading *reading = &walk->trace->readings[index];
     const struct link *link = &walk->flow->links[index];
     struct inflow inflow = inflow_of_output(walk, hearing->call, &hearing->inputs, index, ordinal);
 
+    if (shows_another_node(hearing->call, reading) && walk->judgement->first_flip == NO_INDEX) {
+        walk->levels[index] = inflow.level;
+        return;
+    }
     inflow.level.extra =
         op_is_module(hearing->call->target) && link->source != NO_INDEX ? walk->levels[link->source].extra : 0;
     struct assessment assessment = noise_assess(&walk->ambient, &inflow, reading);

@@ -6,6 +6,8 @@
 #define MARGIN 6.0
 #define MARGIN_EXACT 5.0
 #define ROUNDOFF_LEAST 0x1p-22F
+/* Formats of 8 bits hold single tensors, and their noise goes only where those do. */
+#define ROUNDOFF_MOST 0x1p-8F
 /* Gains are rough, and the margin covers one this small. */
 #define GAIN_ALLOWED 1.5
 /* The part of the elements' noise that shows in an extreme or a mean. */
@@ -33,8 +35,10 @@ void level_merge(struct level *whole, const struct level *part, float weight)
 
 void ambient_see_dtypes(struct ambient *ambient, const struct reading *reading)
 {
+    float roundoff = larger(reading->t.roundoff, reading->g.roundoff);
+
     ambient->roundoff =
-        larger(larger(ambient->roundoff, ROUNDOFF_LEAST), larger(reading->t.roundoff, reading->g.roundoff));
+        larger(ambient->roundoff, roundoff > ROUNDOFF_MOST ? ROUNDOFF_LEAST : larger(roundoff, ROUNDOFF_LEAST));
 }
 
 /* One or two outliers do not count. */
@@ -100,6 +104,11 @@ static double own_noise(const struct ambient *ambient, const struct gain *gain, 
     const struct profile *reference = reading_reference(reading);
     double noise = MAX(ambient->roundoff, 0x1p-25 * sqrt(gain->terms) * gain->factor);
 
+    double coarse = larger(reading->t.roundoff, reading->g.roundoff);
+
+    /* Where both runs round to one grid, only the elements next to a step differ. */
+    if (coarse > ROUNDOFF_MOST)
+        noise = MAX(noise, reading->t.roundoff == reading->g.roundoff ? sqrt(noise * coarse) : coarse);
     if (reading->is_subnormal && profile_rms(reference) > 0)
         noise = MAX(noise, FLOAT16_STEP / profile_rms(reference));
     if (reading->gap == GAP_COUNT) /* Some rows are others. */
@@ -139,7 +148,7 @@ struct assessment noise_assess(const struct ambient *ambient, const struct inflo
     weigh(&assessment, reading->seen_in, reading->error, floor, reading->is_exact ? MARGIN_EXACT : MARGIN);
     weigh(&assessment, STAT_NORM, reading->norm_error, norm_floor, MARGIN);
     /* One element that crosses a discontinuity may be off by all of its size. */
-    if (reading->is_exact && !inflow->gain.jumps)
+    if (reading->is_exact && !inflow->gain.jumps && reading->t.roundoff <= ROUNDOFF_MOST)
         weigh(&assessment, SEEN_IN_PEAK, reading->peak_error,
               MAX(floor, MAX(ambient->peak_error, in->peak_error * factor)), MARGIN_EXACT);
     if (reading->is_exact && inflow->gain.jumps && reading->peak_error > 0)
@@ -165,7 +174,8 @@ struct assessment noise_assess_conversion(const struct ambient *ambient, const s
 {
     const struct profile *t = &reading->t, *g = &reading->g;
     struct assessment assessment = {.level = {reading->error, reading->norm_error, reading->peak_error}};
-    double roundoff = ambient->roundoff, top = MAX(profile_top(t), profile_top(g)), root = sqrt((double)g->count);
+    double roundoff = larger(ambient->roundoff, larger(t->roundoff, g->roundoff)),
+           top = MAX(profile_top(t), profile_top(g)), root = sqrt((double)g->count);
     double step = reading->is_subnormal ? FLOAT16_STEP : 0, summing = 0x1p-24 * root;
 
     if (reading->healthy_error > 0)
