@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "engine/diagnose/kinds.h"
+#include "engine/diagnose/loss_scale.h"
 #include "engine/diagnose/measure.h"
 #include "engine/diagnose/sequence.h"
 #include "engine/dump/op_name.h"
@@ -377,8 +378,8 @@ struct trace trace_align(struct arena *arena, struct aligned_side target, struct
     struct aligner aligner = {.arena = arena, .target = read_side(arena, target, use_parents), .hints = hints};
     struct trace *trace = &aligner.trace;
 
-    *trace =
-        (struct trace){.target = target.dump, .golden = golden.dump, .call_count = (uint32_t)target.dump->op_count};
+    *trace = (struct trace){
+        .target = target.dump, .golden = golden.dump, .loss_scale = 1, .call_count = (uint32_t)target.dump->op_count};
     trace->calls = ARENA_ARRAY(arena, struct call, trace->call_count + 1);
     trace->readings = arena_alloc(arena, (target.dump->value_count + 1) * sizeof *trace->readings);
     for (uint32_t i = 0; i < trace->call_count; i++) {
@@ -399,5 +400,7 @@ struct trace trace_align(struct arena *arena, struct aligned_side target, struct
     }
     for (uint32_t i = 0; i < trace->call_count; i++)
         measure_call(&aligner, &trace->calls[i]);
+    if (golden.dump)
+        trace_remove_loss_scale(trace);
     return *trace;
 }

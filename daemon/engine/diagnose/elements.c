@@ -53,11 +53,16 @@ bool reading_measure_elements(struct reading *reading, const struct meter *meter
     struct difference difference;
     double top = MAX(profile_top(&reading->t), profile_top(&reading->g));
 
-    if (!(reading->is_mask ? measure_unmasked(meter, target, golden, &difference, &top, err)
-                           : tensors_measure(meter, target, golden, NULL, &difference, err)))
+    if (!(reading->is_mask && reading->scale == 1 ? measure_unmasked(meter, target, golden, &difference, &top, err)
+                                                  : tensors_measure(meter, target, golden, NULL, &difference, err)))
         return false;
-    const struct sums *sums = &difference.sums;
-    double step = reading->is_subnormal ? FLOAT16_STEP : 0, steps = step * sqrt((double)difference.count);
+    struct sums *sums = &difference.sums;
+    if (reading->scale != 1) {
+        sums->target_square /= (double)reading->scale * reading->scale;
+        sums->error_square = MAX(sums->target_square - 2 * sums->product / reading->scale + sums->golden_square, 0);
+        sums->max_error = 0;
+    }
+    double step = reading->step, steps = step * sqrt((double)difference.count);
     double target_norm = sqrt(sums->target_square), golden_norm = sqrt(sums->golden_square);
     double norm = MAX(target_norm, golden_norm);
 

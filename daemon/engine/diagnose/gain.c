@@ -261,7 +261,8 @@ struct gain gain_backward(const struct flow *flow, const struct call *forward, c
         gain.factor = result ? gain_forward(flow, forward, result).factor : 1;
         break;
     case KIND_LOG:
-        gain.factor = GAIN_FUSED;
+    case KIND_ROOT: /* The slope is steepest at the smallest elements, which are the least sure. */
+        gain.factor = gain.degree = 3;
         break;
     default:
         break;

@@ -185,7 +185,8 @@ struct inflow inflow_of_output(const struct walk *walk, const struct call *call,
     const struct reading *output = &trace->readings[reading];
     const struct link *link = &walk->flow->links[reading];
     enum kind kind = walk->flow->kinds[link->call];
-    struct inflow inflow = {*inputs, GAIN_NONE, noise_of(inputs)};
+    struct inflow inflow = {*inputs, GAIN_NONE, !op_is_module(call->target) && call->target->kind != OP_DEBUG,
+                            noise_of(inputs)};
 
     if (op_is_module(call->target) || call->target->kind == OP_DEBUG) {
         if (link->source != NO_INDEX)

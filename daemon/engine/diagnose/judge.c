@@ -7,7 +7,7 @@
 #include "engine/diagnose/walk.h"
 
 /* An error this near its threshold takes the blame for one that is charged within a few calls downstream. */
-#define DOUBT_EXCESS 0.5F
+#define DOUBT_EXCESS 0.6F
 enum { DOUBT_REACH = 16 };
 /* A spoiled value shows as inherited at this many times the noise before the cause. */
 #define INHERITED_MARGIN 3
@@ -113,6 +113,7 @@ static void offer_traced(const struct walk *walk, struct hearing *hearing, enum 
 static void note_flip(struct walk *walk, const struct hearing *hearing, struct level *level)
 {
     level->noise = MAX(level->noise, FLIP_NOISE);
+    level->jump = MAX(level->jump, FLIP_NOISE);
     level->may_flip = true;
     if (walk->judgement->first_flip == NO_INDEX && !level->is_spoiled)
         walk->judgement->first_flip = hearing->index;
@@ -301,9 +302,10 @@ static void hear_integer_output(struct walk *walk, struct hearing *hearing, uint
         if (inflow.error < 1 && !hearing->counts_differ)
             offer_certain(walk, hearing, reading->gap == GAP_COUNT ? CAUSE_SHAPE : CAUSE_OUTPUT, index, &inflow);
     }
-    ambient_add_recent(
-        &walk->ambient,
-        &(struct level){.noise = level->noise, .is_spoiled = level->is_spoiled, .may_flip = level->may_flip});
+    ambient_add_recent(&walk->ambient, &(struct level){.noise = level->noise,
+                                                       .jump = level->jump,
+                                                       .is_spoiled = level->is_spoiled,
+                                                       .may_flip = level->may_flip});
 }
 
 /* An API's backward op records its last autograd node, and another layout or device may end in another node. */
@@ -483,7 +485,7 @@ static void rule(struct walk *walk, struct hearing *hearing)
 
     *ruling = hearing->ruling;
     ruling->standing = hearing->call->golden ? STANDING_CLEAN : STANDING_UNMATCHED;
-    ruling->sent = MAX(hearing->inputs.error, hearing->inputs.noise / 2);
+    ruling->sent = MAX(hearing->inputs.error, MAX(hearing->inputs.noise, hearing->inputs.jump) / 2);
     if (hearing->bits_differ)
         ruling->sent = MAX(ruling->sent, walk->ambient.roundoff);
     ruling->noise = MAX(ruling->noise, walk->ambient.roundoff / 2);

@@ -34,6 +34,7 @@ static const struct {
                    "*quant* *adam* angle atan2"},
     {KIND_DIVIDE, "div truediv divide truedivide realdiv reciprocal"},
     {KIND_POWER, "pow square floatpower"},
+    {KIND_ROOT, "sqrt rsqrt foreachsqrt"},
     {KIND_SUM, "sum nansum reducesum cumsum trace embeddingbag"},
     {KIND_MEAN, "mean nanmean reducemean *avgpool*"},
     {KIND_EXP, "exp exp2 expm1 sinh cosh cumprod prod"},
@@ -117,6 +118,9 @@ static enum kind look_up(const struct op *op)
 
     if (op_communicates(op->name))
         return KIND_COMMUNICATE;
+    /* A module is called Quantised for what is somewhere in it. */
+    if (op_is_module(op) && str_contains(word, STR("uant")))
+        return KIND_MODULE;
     if (str_starts_with(word, STR("npu_")))
         word = str_skip(word, 4);
     for (size_t i = 0; i < word.len && len + 1 < sizeof plain; i++)

@@ -10,6 +10,7 @@ enum kind {
     KIND_MULTIPLY,
     KIND_DIVIDE,
     KIND_POWER,
+    KIND_ROOT,
     KIND_PRODUCT,     /* Sums of products of its first two tensors. */
     KIND_ADD_PRODUCT, /* The same of its last two. */
     KIND_CONVOLUTION,

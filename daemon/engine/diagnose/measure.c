@@ -1,5 +1,7 @@
 #include "engine/diagnose/measure.h"
 
+#define FLOAT16_STEP 0x1p-24F
+#define FLOAT16_ROUNDOFF 0x1p-11F
 #define FLOAT16_LARGE 60000.0
 /* Errors are correlated along rows and columns, so a mean is no surer than that of this many elements. */
 #define INDEPENDENT_ELEMENTS 64
@@ -96,7 +98,7 @@ static void offer(struct reading *reading, enum statistic statistic, double diff
 static void measure_statistics(struct reading *reading)
 {
     const struct profile *t = &reading->t, *g = &reading->g;
-    double step = reading->is_subnormal ? FLOAT16_STEP : 0, top = MAX(profile_top(t), profile_top(g));
+    double step = reading->step, top = MAX(profile_top(t), profile_top(g));
     double root = sqrt((double)g->count), norm = MAX(t->norm, g->norm);
 
     offer(reading, STAT_MAX, fabs(t->max - g->max) - step, 2 * top);
@@ -166,8 +168,20 @@ static void measure_integers(struct reading *reading)
 
 void reading_measure(struct reading *reading, const struct value *target, const struct value *golden)
 {
-    *reading = (struct reading){.target = target, .golden = golden, .healthy_error = -1};
-    reading->content = (uint8_t)read_profile(target, &reading->t);
+    reading_measure_scaled(reading, target, golden, 1);
+}
+
+void reading_measure_scaled(struct reading *reading, const struct value *target, const struct value *golden,
+                            double scale)
+{
+    struct profile *t = &reading->t;
+
+    *reading = (struct reading){.target = target, .golden = golden, .healthy_error = -1, .scale = (float)scale};
+    reading->content = (uint8_t)read_profile(target, t);
+    if (scale != 1)
+        *t = (struct profile){t->max / scale, t->min / scale, t->mean / scale, t->norm / scale,
+                              t->count,       t->roundoff,    t->has_extremes};
+    reading->step = t->roundoff == FLOAT16_ROUNDOFF ? FLOAT16_STEP / reading->scale : 0;
     if (!golden || reading->content == CONTENT_OTHER)
         return;
     /* A mask of booleans against one of floats, or a tensor against None, is a difference of structure. */
@@ -175,8 +189,9 @@ void reading_measure(struct reading *reading, const struct value *target, const 
         reading->golden = NULL;
         return;
     }
-    reading->is_subnormal = reading->t.roundoff == 0x1p-11F || reading->g.roundoff == 0x1p-11F;
-    reading->bits_differ = target->md5.len && golden->md5.len && !str_equal(target->md5, golden->md5) &&
+    if (reading->g.roundoff == FLOAT16_ROUNDOFF)
+        reading->step = MAX(reading->step, FLOAT16_STEP);
+    reading->bits_differ = scale == 1 && target->md5.len && golden->md5.len && !str_equal(target->md5, golden->md5) &&
                            str_equal(target->form->dtype, golden->form->dtype);
     if (!reading->t.has_extremes || !reading->g.has_extremes) {
         if (reading->t.count != reading->g.count)

@@ -7,8 +7,6 @@
 struct meter;
 struct tensor;
 
-#define FLOAT16_STEP 0x1p-24
-
 /* Masks are made of the dtype's minimum, of -inf, or of a constant from -1e4 down. */
 #define MASK_MAGNITUDE 9000.0
 
@@ -19,6 +17,10 @@ static inline bool is_mask_value(double number)
 
 /* Fills the reading from statistics and checksums. `golden` may be NULL. */
 void reading_measure(struct reading *reading, const struct value *target, const struct value *golden);
+
+/* The same for a target that is `scale` times too large on purpose. */
+void reading_measure_scaled(struct reading *reading, const struct value *target, const struct value *golden,
+                            double scale);
 
 /* Whether it holds the huge negative numbers that hide positions from a softmax. */
 bool profile_is_mask(const struct profile *profile);

@@ -12,9 +12,16 @@
 #define GAIN_ALLOWED 1.5
 /* The part of the elements' noise that shows in an extreme or a mean. */
 #define NOISE_IN_STATISTICS 0.35
-/* Noise this many times the error that was seen would have shown. */
+#define JUMPS_IN_STATISTICS 0.7
+/* Noise of more than a few times what is seen would show, so it fades with each tensor in which it does not. */
 #define HIDDEN_NOISE_MAX 16
+#define HIDDEN_NOISE_LIKELY 4
+#define HIDDEN_NOISE_FADING 0.75
+/* Where elements are compared, the errors that go in are known, and the ambient noise is only a safeguard. */
+#define AMBIENT_SHARE_EXACT 0.33
+/* Rounding errors are correlated along rows and columns. Jumps are less so. */
 #define INDEPENDENT_ELEMENTS 64
+#define INDEPENDENT_JUMPS 1024
 
 static float larger(float a, float b)
 {
@@ -29,6 +36,7 @@ void level_merge(struct level *whole, const struct level *part, float weight)
     whole->norm_error = larger(whole->norm_error, part->norm_error * weight);
     whole->peak_error = larger(whole->peak_error, part->peak_error * weight);
     whole->noise = larger(whole->noise, part->noise * weight);
+    whole->jump = larger(whole->jump, part->jump * weight);
     whole->is_spoiled |= part->is_spoiled;
     whole->may_flip |= part->may_flip;
 }
@@ -109,20 +117,77 @@ static double own_noise(const struct ambient *ambient, const struct gain *gain, 
     /* Where both runs round to one grid, only the elements next to a step differ. */
     if (coarse > ROUNDOFF_MOST)
         noise = MAX(noise, reading->t.roundoff == reading->g.roundoff ? sqrt(noise * coarse) : coarse);
-    if (reading->is_subnormal && profile_rms(reference) > 0)
-        noise = MAX(noise, FLOAT16_STEP / profile_rms(reference));
+    if (reading->step > 0 && profile_rms(reference) > 0)
+        noise = MAX(noise, reading->step / profile_rms(reference));
     if (reading->gap == GAP_COUNT) /* Some rows are others. */
         noise = MAX(noise, sqrt(fabs((double)reading->t.count - (double)reading->g.count) /
                                 (double)MAX(reading->t.count, reading->g.count)));
     return noise;
 }
 
+/* A share e of the elements is off by all of its size, and if any is, then at least one. */
+static double own_jump(const struct ambient *ambient, const struct inflow *inflow, const struct reading *reading)
+{
+    double usual = sqrtf(larger(inflow->jump_noise, ambient->roundoff));
+
+    return inflow->gain.jumps ? MAX(usual, MIN(2 / sqrt((double)reading->t.count), 10 * usual)) : 0;
+}
+
 /* Errors of the elements average out in a norm, as far as many elements have a say in it. */
-static double norm_noise(double noise, const struct profile *profile)
+static double norm_noise(double noise, const struct profile *profile, double independent)
 {
     double say = profile_rms(profile) * sqrt((double)profile->count) / profile_top(profile);
 
-    return MAX(noise / (say > 1 ? MIN(say, sqrt(INDEPENDENT_ELEMENTS)) : 1), noise * noise);
+    return MAX(noise / (say > 1 ? MIN(say, sqrt(independent)) : 1), noise * noise / 2);
+}
+
+/* The errors that a tensor may have without fault. */
+struct forecast {
+    double factor, ambient, seen;
+    double own, own_jump; /* What its call adds. */
+    double noise, jump;
+};
+
+static struct forecast forecast_of(const struct ambient *ambient, const struct inflow *inflow,
+                                   const struct reading *reading)
+{
+    const struct level *in = &inflow->level;
+    struct forecast forecast = {
+        .factor = MAX(inflow->gain.factor / GAIN_ALLOWED, 1),
+        .ambient = reading->is_exact && inflow->is_complete ? AMBIENT_SHARE_EXACT : 1,
+        .own = own_noise(ambient, &inflow->gain, reading),
+        .own_jump = own_jump(ambient, inflow, reading),
+    };
+
+    forecast.seen = MAX(larger(ambient->roundoff, in->error), forecast.ambient * ambient->error);
+    forecast.noise = MAX(forecast.own, forecast.factor * MAX(forecast.seen, in->noise));
+    forecast.jump = MAX(forecast.own_jump, forecast.factor * in->jump);
+    return forecast;
+}
+
+static struct level level_after(const struct ambient *ambient, const struct level *in, const struct forecast *forecast,
+                                const struct reading *reading)
+{
+    struct level level = *in;
+    /* Gains do not compound: only what was seen is amplified for good. */
+    double noise = MAX(in->noise, forecast->factor * forecast->seen);
+    double seen = larger(larger(reading->error, ambient->error), ambient->roundoff / 2);
+
+    level.extra = 0;
+    level.jump = (float)MAX(in->jump, forecast->own_jump);
+    if (reading->golden && reading->gap != GAP_UNKNOWN) {
+        level.error = reading->error;
+        level.norm_error = reading->norm_error;
+        level.peak_error = reading->peak_error;
+    }
+    if (reading->is_exact && reading->t.count >= INDEPENDENT_ELEMENTS) {
+        noise = reading->error;
+        level.jump = 0;
+    } else if (reading->gap == GAP_MEASURED && !reading->is_mask && noise > HIDDEN_NOISE_LIKELY * seen) {
+        noise = MIN(noise * (reading->t.count > 1 && !in->may_flip ? HIDDEN_NOISE_FADING : 1), HIDDEN_NOISE_MAX * seen);
+    }
+    level.noise = (float)MIN(MAX(noise, forecast->own), 1);
+    return level;
 }
 
 struct assessment noise_assess(const struct ambient *ambient, const struct inflow *inflow,
@@ -130,43 +195,27 @@ struct assessment noise_assess(const struct ambient *ambient, const struct inflo
 {
     const struct level *in = &inflow->level;
     const struct profile *reference = reading_reference(reading);
-    double factor = MAX(inflow->gain.factor / GAIN_ALLOWED, 1), least = ambient->roundoff / 2;
-    double seen = larger(ambient->roundoff, larger(ambient->error, in->error));
-    double own = own_noise(ambient, &inflow->gain, reading);
+    struct forecast forecast = forecast_of(ambient, inflow, reading);
+    double margin = reading->is_exact ? MARGIN_EXACT : MARGIN;
 
-    if (inflow->gain.jumps)
-        own = MAX(own, sqrt(larger(inflow->jump_noise, ambient->roundoff)));
-    double noise = MAX(own, factor * MAX(seen, in->noise));
-    double norm_floor = MAX(MAX(least, ambient->norm_error), in->norm_error * inflow->gain.degree);
-    /* The dumper sums the norm in float32. */
-    norm_floor = MAX(norm_floor, MAX(norm_noise(noise, reference), 0x1p-28 * sqrt((double)reference->count)));
-    norm_floor = MAX(norm_floor, reading->healthy_error);
-    double floor = MAX(MAX(ambient->error, in->error), norm_floor);
-    floor = MAX(floor, reading->is_exact ? noise : noise * NOISE_IN_STATISTICS);
+    double norm_floor = MAX(ambient->roundoff / 2, forecast.ambient * ambient->norm_error);
+    norm_floor = MAX(norm_floor, MAX(in->norm_error * inflow->gain.degree, reading->healthy_error));
+    norm_floor = MAX(norm_floor, norm_noise(forecast.noise, reference, INDEPENDENT_ELEMENTS));
+    norm_floor = MAX(norm_floor, norm_noise(forecast.jump, reference, INDEPENDENT_JUMPS));
+    norm_floor = MAX(norm_floor, 0x1p-28 * sqrt((double)reference->count)); /* The dumper sums in float32. */
 
-    struct assessment assessment = {.level = *in, .scale_threshold = (float)(MARGIN * norm_floor)};
-    weigh(&assessment, reading->seen_in, reading->error, floor, reading->is_exact ? MARGIN_EXACT : MARGIN);
+    double floor = MAX(norm_floor, MAX(forecast.ambient * ambient->error, in->error * MAX(inflow->gain.degree / 2, 1)));
+    floor = MAX(floor, forecast.noise * (reading->is_exact ? 1 : NOISE_IN_STATISTICS));
+    floor = MAX(floor, forecast.jump * (reading->is_exact ? 1 : JUMPS_IN_STATISTICS));
+
+    struct assessment assessment = {.level = level_after(ambient, in, &forecast, reading),
+                                    .scale_threshold = (float)MIN(MARGIN * norm_floor, margin * floor)};
+    weigh(&assessment, reading->seen_in, reading->error, floor, margin);
     weigh(&assessment, STAT_NORM, reading->norm_error, norm_floor, MARGIN);
     /* One element that crosses a discontinuity may be off by all of its size. */
-    if (reading->is_exact && !inflow->gain.jumps && reading->t.roundoff <= ROUNDOFF_MOST)
+    if (reading->is_exact && forecast.jump == 0 && reading->t.roundoff <= ROUNDOFF_MOST)
         weigh(&assessment, SEEN_IN_PEAK, reading->peak_error,
-              MAX(floor, MAX(ambient->peak_error, in->peak_error * factor)), MARGIN_EXACT);
-    if (reading->is_exact && inflow->gain.jumps && reading->peak_error > 0)
-        assessment.excess *= (float)MIN(1, floor * sqrt((double)reference->count));
-
-    /* Gains do not compound: only what was seen is amplified for good. */
-    double carried = MAX(MAX(own, in->noise), factor * seen);
-    assessment.level.extra = 0;
-    if (reading->golden && reading->gap != GAP_UNKNOWN) {
-        assessment.level.error = reading->error;
-        assessment.level.norm_error = reading->norm_error;
-        assessment.level.peak_error = reading->peak_error;
-        if (reading->is_exact && reference->count >= INDEPENDENT_ELEMENTS)
-            carried = reading->error;
-        else if (reading->gap != GAP_COUNT && !reading->is_mask)
-            carried = MIN(carried, HIDDEN_NOISE_MAX * MAX(MAX(reading->error, ambient->error), least));
-    }
-    assessment.level.noise = (float)MIN(carried, 1);
+              MAX(floor, MAX(forecast.ambient * ambient->peak_error, in->peak_error * forecast.factor)), margin);
     return assessment;
 }
 
@@ -176,7 +225,7 @@ struct assessment noise_assess_conversion(const struct ambient *ambient, const s
     struct assessment assessment = {.level = {reading->error, reading->norm_error, reading->peak_error}};
     double roundoff = larger(ambient->roundoff, larger(t->roundoff, g->roundoff)),
            top = MAX(profile_top(t), profile_top(g)), root = sqrt((double)g->count);
-    double step = reading->is_subnormal ? FLOAT16_STEP : 0, summing = 0x1p-24 * root;
+    double step = reading->step, summing = 0x1p-24 * root;
 
     if (reading->healthy_error > 0)
         roundoff = MAX(roundoff, MARGIN * reading->healthy_error);

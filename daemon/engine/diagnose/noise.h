@@ -11,10 +11,11 @@
 struct level {
     float error, norm_error, peak_error; /* As seen. */
     float noise;                         /* Of its elements, as predicted. */
-    uint32_t doubt;                      /* A near miss just upstream, plus 1; or 0. */
-    uint32_t extra;                      /* The first of the unpaired calls that made it, plus 1; or 0. */
-    bool is_spoiled;                     /* It descends from a cause. */
-    bool may_flip;                       /* It descends from a selection that rounding can change. */
+    float jump;      /* The same of the few elements that rounding has put across a discontinuity. */
+    uint32_t doubt;  /* A near miss just upstream, plus 1; or 0. */
+    uint32_t extra;  /* The first of the unpaired calls that made it, plus 1; or 0. */
+    bool is_spoiled; /* It descends from a cause. */
+    bool may_flip;   /* It descends from a selection that rounding can change. */
 };
 
 /* `weight` is the part's share in the whole, at most 1. */
@@ -41,6 +42,7 @@ void ambient_merge_recent(const struct ambient *ambient, struct level *level);
 struct inflow {
     struct level level;
     struct gain gain;
+    bool is_complete; /* All that goes in was recorded, so nothing need be guessed from the ambient noise. */
     float jump_noise; /* Of the values that meet the discontinuity. */
 };
 

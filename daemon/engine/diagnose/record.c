@@ -145,8 +145,8 @@ static void add_lead(struct recorder *recorder, const struct charge *charge)
     lead.texts[LEAD_GOLDEN_SOURCE] = source_of(trace, recorder->golden_stacks, call, true);
     charge_add_reason(text, recorder->judgement, charge);
     lead.texts[LEAD_REASON] = take_text(text);
-    if (evidence->is_exact && recorder->record->leads.count < LEADS_WITH_EVIDENCE && charge->cause != CAUSE_BIAS &&
-        charge->cause != CAUSE_PRECISION)
+    if (evidence->is_exact && evidence->scale == 1 && recorder->record->leads.count < LEADS_WITH_EVIDENCE &&
+        charge->cause != CAUSE_BIAS && charge->cause != CAUSE_PRECISION)
         evidence_add(text, trace, evidence, charge->noise, recorder->meter);
     charge_add_details(text, recorder->judgement, charge);
     lead.texts[LEAD_DETAILS] = take_text(text);

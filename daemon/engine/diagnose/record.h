@@ -48,7 +48,15 @@ struct holding {
     bool is_parameter, is_matrix;
 };
 
-enum topic { TOPIC_DTYPES, TOPIC_TARGET_ONLY, TOPIC_GOLDEN_ONLY, TOPIC_FLIP, TOPIC_DROPOUT, TOPIC_COUNT };
+enum topic {
+    TOPIC_DTYPES,
+    TOPIC_LOSS_SCALE,
+    TOPIC_TARGET_ONLY,
+    TOPIC_GOLDEN_ONLY,
+    TOPIC_FLIP,
+    TOPIC_DROPOUT,
+    TOPIC_COUNT
+};
 
 enum basis { BASIS_STATISTICS, BASIS_CHECKSUMS, BASIS_TENSORS };
 

@@ -38,11 +38,12 @@ struct reading {
     /* Relative errors: an estimate for the elements, that of the norm, and that of the worst element. */
     float error, norm_error, peak_error;
     float healthy_error; /* The `error` of a second healthy run here, or negative. */
+    float scale;         /* The target's profile has been divided by this loss scale. */
+    float step;          /* The smallest difference that float16 can hold, or 0. */
     uint8_t content, gap, seen_in;
-    bool is_mask;      /* On both sides, so only Max tells anything. */
-    bool is_exact;     /* Compared element by element. */
-    bool bits_differ;  /* Both have checksums of one dtype, and they differ. */
-    bool is_subnormal; /* A side is float16, whose smallest step is not negligible. */
+    bool is_mask;     /* On both sides, so only Max tells anything. */
+    bool is_exact;    /* Compared element by element. */
+    bool bits_differ; /* Both have checksums of one dtype, and they differ. */
 };
 
 struct call {
@@ -62,6 +63,7 @@ struct trace {
     uint32_t call_count, reading_count;
     const struct op **absent; /* The golden run's forward calls that have no partner, in order. */
     uint32_t absent_count;
+    double loss_scale; /* The target's over the golden run's. */
 };
 
 static inline bool reading_is_output(const struct reading *reading)

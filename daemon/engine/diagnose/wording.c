@@ -279,6 +279,13 @@ static void note_unpaired(struct buffer *out, const struct trace *trace, bool go
     buffer_printf(out, "%s %.*s.", count == 1 ? ":" : "; the first is", STR_ARG(first->name));
 }
 
+static void note_loss_scale(struct buffer *out, double scale)
+{
+    if (scale != 1)
+        buffer_printf(
+            out, "The target's loss scale is %g times the golden run's; its gradients are judged without that.", scale);
+}
+
 static void note_dropout(struct buffer *out, const struct judgement *judgement)
 {
     const struct trace *trace = judgement->trace;
@@ -301,6 +308,8 @@ void topic_add_note(struct buffer *out, const struct judgement *judgement, enum 
         note_dtypes(out, judgement);
     else if (topic == TOPIC_TARGET_ONLY || topic == TOPIC_GOLDEN_ONLY)
         note_unpaired(out, judgement->trace, topic == TOPIC_GOLDEN_ONLY);
+    else if (topic == TOPIC_LOSS_SCALE)
+        note_loss_scale(out, judgement->trace->loss_scale);
     else if (topic == TOPIC_DROPOUT)
         note_dropout(out, judgement);
     else if (judgement->first_flip != NO_INDEX)

@@ -1,0 +1,78 @@
+#include "engine/diagnose/loss_scale.h"
+
+#include "engine/diagnose/kinds.h"
+#include "engine/diagnose/measure.h"
+
+/* A smaller factor is more likely a mistake with the number of micro-batches. */
+#define SCALE_LEAST 8.0
+
+static bool has_float16(const struct dump *dump)
+{
+    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++)
+        for (const struct value *value = op->values; value < op->values + op->value_count; value++)
+            if (str_ends_with(value->form->dtype, STR(".float16")) || str_equal(value->form->dtype, STR("Float16")))
+                return true;
+    return false;
+}
+
+/* The backward pass starts from the scale, or from 1 with a multiplication by the scale. */
+static double scale_of(const struct dump *dump)
+{
+    const struct op *op = dump->ops, *end = dump->ops + dump->op_count;
+    double scale = 1;
+    int exponent;
+
+    while (op < end && op->kind != OP_BACKWARD)
+        op++;
+    for (size_t i = 0; op < end && i < op->value_count; i++) {
+        const struct value *value = &op->values[i];
+        bool is_output = value->place->section == SECTION_OUTPUT;
+
+        if (value_element_count(value) == 1 && (!is_output || str_equal(op_word(op), STR("mul"))))
+            pyval_number(&value->stats[STAT_MAX], &scale);
+        if (is_output)
+            break;
+    }
+    return scale >= SCALE_LEAST && isfinite(scale) && frexp(scale, &exponent) == 0.5 ? scale : 1;
+}
+
+static bool is_near(double ratio, double scale)
+{
+    return ratio > scale / 2 && ratio < scale * 2;
+}
+
+static void unscale_argument(struct reading *reading, double scale)
+{
+    double target, golden;
+
+    if (pyval_number(&reading->target->stats[0], &target) && pyval_number(&reading->golden->stats[0], &golden) &&
+        (target == golden * scale || target * scale == golden))
+        reading->golden = NULL;
+}
+
+void trace_remove_loss_scale(struct trace *trace)
+{
+    double scale = scale_of(trace->target) / scale_of(trace->golden);
+
+    if (scale == 1 || (!has_float16(trace->target) && !has_float16(trace->golden)))
+        return;
+    trace->loss_scale = scale;
+
+    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+        for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
+            struct reading *reading = &trace->readings[i];
+            double ratio = profile_top(&reading->t) / profile_top(&reading->g);
+
+            if (reading->content == CONTENT_OTHER && reading->golden)
+                unscale_argument(reading, scale);
+            if (reading->content != CONTENT_FLOATS)
+                continue;
+            /* The scale also reaches the forward calls that apply it and take it out. */
+            if (is_near(ratio, scale) ||
+                (call->target->kind != OP_FORWARD && (reading->t.count > 1 || !is_near(ratio, 1))))
+                reading_measure_scaled(reading, reading->target, reading->golden, scale);
+            else if (reading->t.count == 1 && is_near(ratio, 1 / scale))
+                reading_measure_scaled(reading, reading->target, reading->golden, 1 / scale);
+        }
+    }
+}
