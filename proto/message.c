@@ -19,6 +19,29 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, struct str bytes)
     return protobuf_c_message_unpack(type, NULL, bytes.len, (const uint8_t *)bytes.data);
 }
 
+static void *allocate_within(void *context, size_t size)
+{
+    size_t *budget = context, cost = size + 2 * sizeof(size_t);
+
+    if (cost > *budget)
+        return NULL;
+    *budget -= cost;
+    return malloc(size);
+}
+
+static void release(void *context, void *memory)
+{
+    (void)context;
+    free(memory);
+}
+
+void *message_unpack_within(const ProtobufCMessageDescriptor *type, struct str bytes, size_t budget)
+{
+    ProtobufCAllocator allocator = {allocate_within, release, &budget};
+
+    return protobuf_c_message_unpack(type, &allocator, bytes.len, (const uint8_t *)bytes.data);
+}
+
 void *message_clone(const ProtobufCMessage *message)
 {
     struct buffer packed = {0};

@@ -20,8 +20,10 @@ static inline ProtobufCBinaryData bytes_from(const char *text)
 void message_pack(struct buffer *out, const ProtobufCMessage *message);
 /* NULL if the bytes are not such a message. */
 void *message_unpack(const ProtobufCMessageDescriptor *type, struct str bytes);
+/* Also NULL if it would take more than `budget` bytes of memory: two bytes of an empty message become a hundred. */
+void *message_unpack_within(const ProtobufCMessageDescriptor *type, struct str bytes, size_t budget);
 void *message_clone(const ProtobufCMessage *message) __attribute__((returns_nonnull));
-/* For what message_unpack and message_clone return. Takes NULL. */
+/* For what those three return. Takes NULL. */
 void message_free(void *message);
 
 /* A field's values, as an array of its C type: none for an absent message or member of a oneof. */

@@ -104,9 +104,11 @@ static bool create_one_folder(const char *path, mode_t mode, struct error *err)
     if (mkdir(path, mode) == 0)
         return true;
     int reason = errno;
+    errno = 0;
     if (path_is_folder(path))
         return true;
-    errno = reason == EEXIST ? ENOTDIR : reason;
+    /* What is there may be a link that the user is not allowed to follow. */
+    errno = reason != EEXIST ? reason : errno == EACCES ? EACCES : ENOTDIR;
     return error_errno(err, "cannot create the folder %s", path);
 }
 

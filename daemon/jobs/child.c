@@ -10,7 +10,7 @@
 #include "jobs/channel.h"
 #include "runner/runner.h"
 
-enum { EXIT_TIMEOUT_MS = 3000 };
+enum { EXIT_TIMEOUT_MS = 3000, REPORT_MEMORY_MAX = 3 * FRAME_REPORT_MAX };
 
 struct child {
     struct process *process; /* NULL once it has exited. */
@@ -144,11 +144,11 @@ static void on_channel_ended(struct channel *channel, const char *problem)
 static void on_frame(struct channel *channel, struct str frame)
 {
     struct child *child = CONTAINER_OF(channel, struct child, channel);
-    Drift__Report *report = message_unpack(&drift__report__descriptor, frame);
+    Drift__Report *report = message_unpack_within(&drift__report__descriptor, frame, REPORT_MEMORY_MAX);
     struct error err;
 
     if (!report || !child->handlers) {
-        on_channel_ended(channel, "it is not protobuf, or follows the result");
+        on_channel_ended(channel, "it is not protobuf, is too large, or follows the result");
     } else if (!child->handlers->report(child->context, report, &err)) {
         on_channel_ended(channel, err.text);
     } else if (report->result) {

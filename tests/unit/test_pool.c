@@ -73,11 +73,39 @@ TEST(a_lone_unit_gets_every_worker)
     assert_int_equal(meeting.workers_seen, (1U << WORKERS) - 1);
 }
 
+static void note_worker(void *seen, size_t index, unsigned worker)
+{
+    (void)index;
+    *(atomic_uint *)seen |= 1U << worker;
+    sched_yield();
+}
+
+TEST(a_pool_shrinks_rests_and_grows_again)
+{
+    struct meeting meeting = {.pool = pool_create_elastic(WORKERS, WORKERS)};
+    atomic_uint seen = 0;
+
+    pool_allow(meeting.pool, 2);
+    parallel_for(meeting.pool, INNER, note_worker, &seen);
+    assert_int_equal(seen & ~3U, 0);
+    pool_rest(meeting.pool);
+    seen = 0;
+    parallel_for(meeting.pool, INNER, note_worker, &seen);
+    assert_int_equal(seen, 1);
+    pool_allow(meeting.pool, WORKERS + 5);
+    pthread_barrier_init(&meeting.barrier, NULL, WORKERS);
+    parallel_for(meeting.pool, 1, call_meeting, &meeting);
+    pool_destroy(meeting.pool);
+    pthread_barrier_destroy(&meeting.barrier);
+    assert_int_equal(meeting.workers_seen, (1U << WORKERS) - 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nested_loops_run_each_turn_once_and_no_worker_holds_two_of_one_loop),
         cmocka_unit_test(a_lone_unit_gets_every_worker),
+        cmocka_unit_test(a_pool_shrinks_rests_and_grows_again),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
