@@ -1,0 +1,226 @@
+"""perf-check and perf import: the files that they read, the verdict, and what a person sees."""
+
+import json
+import re
+
+import pytest
+from benchmarks import MIB, hccl_log, lines, nccl_json, nccl_log, nccl_row
+
+TIMES = {1 * MIB: 25.5, 64 * MIB: 300.0}
+
+
+@pytest.fixture
+def drift(module_drift):
+    return module_drift
+
+
+def write(drift, name, content):
+    (drift.cwd / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+def gate(drift, result, baseline, *flags):
+    files = ["--perf-file", write(drift, "result.txt", result), "--baseline-file", write(drift, "base.txt", baseline)]
+    return ["perf-check", *files, *flags]
+
+
+def imported(drift, content, *flags, name="in.txt"):
+    return [
+        json.loads(line) for line in drift("perf", "import", write(drift, name, content), *flags).stdout.splitlines()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("times", "flags", "status", "exit_status"),
+    [
+        ((106, 106, 106), [], "ok", 0),
+        ((108, 109, 110), [], "noisy", 0),
+        ((108, 109, 110), ["--fail-on", "new,noisy"], "noisy", 1),
+        ((113, 114, 115), [], "slower", 1),
+        ((113, 114, 115), ["--bandwidth-threshold=0.2"], "ok", 0),
+        ((80, 81, 82), [], "faster", 0),
+        ((80, 81, 82), ["--strict"], "faster", 1),
+        ((500, 500, 112), ["--strict"], "ok", 0),
+    ],
+)
+def test_a_key_fails_only_for_a_change_that_is_large_and_beyond_the_noise(drift, times, flags, status, exit_status):
+    result = drift.json(*gate(drift, lines(*times), lines(100, 101, 112), *flags), status=exit_status)
+    assert [row["status"] for row in result["rows"]] == [status]
+    assert result["verdict"] == ("FAIL" if exit_status else "PASS")
+
+
+def test_standard_output_is_one_word_and_the_rest_explains_it(drift):
+    result = nccl_log({1 * MIB: 25.5, 64 * MIB: 360.0}, hosts=("node-1", "node-\x07"))
+    done = drift(*gate(drift, result, nccl_log(TIMES, hosts=("a", "b"))), status=1)
+    assert done.stdout == "FAIL\n"
+    assert done.stderr.splitlines() == [
+        "  status  key                                             size  baseline us  time us  change  threshold"
+        "  samples  slowest sample",
+        *(
+            f"  slower  allreduce, 2 ranks (1 a node), float sum {place:3}  64 MiB       300.00   360.00  +20.0%"
+            "         5%    1 + 1  result.txt on node-1, node-\\x07"
+            for place in ("in", "out")
+        ),
+        "4 keys: 2 ok, 2 slower",
+    ]
+    done = drift(*gate(drift, lines(108, 109, 110), lines(100, 101, 112)))
+    assert done.stdout == "PASS\n" and "more runs would decide them" in done.stderr
+    job = drift.json("jobs")["jobs"][0]
+    assert job["perf"] is None and job["summary"]["verdicts"] == {"pass": 0, "warning": 1, "error": 0}
+    assert drift("status", job["id"]).stdout.endswith("PASS\n")
+
+
+@pytest.mark.parametrize(
+    ("result", "problems"),
+    [
+        ("", [(None, "nothing-compared")]),
+        (lines(1), [(None, "nothing-compared")]),
+        (nccl_log(TIMES, ends=False), [(1, "incomplete")]),
+        (nccl_log(TIMES, ends=False) + "  134217728 33554432 float sum -1 node-1: Test failure", [(1, "incomplete")]),
+        (nccl_log(TIMES, ends=False) + nccl_log(TIMES), [(1, "incomplete")]),
+        (nccl_log(TIMES) + nccl_log({}), [(2, "incomplete")]),
+        (nccl_log(TIMES) + "# Collective test starting: alltoall_perf\nSegmentation fault\n", [(2, "incomplete")]),
+        (nccl_log(TIMES, wrong=3), [(1, "wrong")]),
+        (nccl_log(TIMES) + hccl_log(TIMES, result="failed"), [(2, "wrong")]),
+    ],
+)
+def test_a_crash_a_wrong_value_or_nothing_to_compare_never_passes(drift, result, problems):
+    found = drift.json(*gate(drift, result, nccl_log(TIMES)), status=1)["problems"]
+    assert [(problem.get("run"), problem["problem"]) for problem in found] == problems
+
+
+def test_a_problem_in_the_baseline_is_a_warning(drift):
+    done = drift(*gate(drift, nccl_log(TIMES), nccl_log(TIMES, wrong=1)))
+    assert "warning: base.txt: run 1 found wrong values" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lines(1) + "\n" + lines(float("nan")), 'line 3: "time" must be a finite number'),
+        (lines(0), "line 1: a time must be a finite number above 0"),
+        (lines(1) + lines(1)[:30], "line 2, column 31"),
+        (lines(1)[:21] + "\n" + lines(1), "in the object that starts on line 1"),
+        (lines(1, ranks=None), 'line 1: "ranks" is missing'),
+        (lines(1, size=1.5), '"size" must be a whole number'),
+        (lines(1, name="x" * 300), "longer than the limit"),
+        (nccl_log({8: "0.00"}), "line 6: a time must be"),
+        ("mpirun: command not found\n", "it holds no run"),
+    ],
+)
+def test_a_malformed_file_gives_no_verdict_and_names_its_line(drift, content, message):
+    done = drift(*gate(drift, content, lines(1)), status=2)
+    assert done.stdout == "" and "result.txt: " in done.stderr and message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "one of --baseline-file, --history and --cluster"),
+        (["--baseline-file", "b", "--history", "h"], "cannot be given together"),
+        (["--baseline-file", "b", "--record"], "--record needs --history"),
+        (["--baseline-file", "b", "--min-efficiency", "0.5"], "needs --cluster"),
+        (["--baseline-file", "b", "--cluster", ""], "--cluster needs a value"),
+        (["--baseline-file", "b", "--fail-on", "ok"], "not 'ok'"),
+        (["--baseline-file", "b", "--time-threshold", "-1"], "must not be negative"),
+        (["--baseline-file", "b", "--time-threshold", "5%"], "needs a number"),
+        (["--baseline-file", "b"], "a: No such file"),
+    ],
+)
+def test_bad_usage_is_status_2(drift, flags, message):
+    assert message in drift("perf-check", "--perf-file", "a", *flags, status=2).stderr
+
+
+def prefixed(prefix):
+    return lambda log: "".join(prefix + line for line in log.splitlines(keepends=True))
+
+
+INFO = "node-1:7:7 [0] NCCL INFO Connected all rings\n"
+CAPTURES = {
+    "windows": lambda log: "\ufeff" + log.replace("\n", "\r\n"),
+    "powershell": lambda log: log.replace("\n", "\r\n").encode("utf-16"),
+    "terminal": lambda log: prefixed("\x1b[1;32m")(log).replace("\n", "\x1b(B\x1b[m\r\r\n"),
+    "tabs": lambda log: re.sub(" +", "\t", log),
+    "srun": prefixed(" 12: "),
+    "mpich": prefixed("[0] "),
+    "ci": prefixed("2026-03-02T10:15:00.1234567Z "),
+    "tags": lambda log: prefixed("[1,0]<stdout>:")(log).replace(" -1", " -1[1,0]<stdout>:"),
+    "messages": lambda log: log.replace("\n", "\n" + INFO),
+    "glued": lambda log: log.replace(" -1", " -1" + INFO + INFO),
+    "warning": lambda log: log.replace(" -1", " -1\n[2026-03-02 10:15:00] node-1:7:7 [0] net.cc:12 NCCL WARN 1 2 x\n"),
+}
+
+
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_a_log_reads_the_same_however_it_was_captured(drift, capture):
+    clean = imported(drift, nccl_log(TIMES))
+    assert [(row["size"], row["time"], row["place"]) for row in clean] == [
+        (size, time, place) for size, time in TIMES.items() for place in ("out", "in")
+    ]
+    assert imported(drift, CAPTURES[capture](nccl_log(TIMES))) == clean
+
+
+def test_a_row_that_is_lost_is_reported(drift):
+    log = nccl_log(TIMES).replace(nccl_row(MIB, 25.5), nccl_row(MIB, 25.5)[:50])
+    done = drift("perf", "import", write(drift, "in.txt", log))
+    assert len(done.stdout.splitlines()) == 2 and "in.txt: line 6: this row is cut short" in done.stderr
+    done = drift("perf", "import", write(drift, "in.txt", hccl_log({8: 1, 16: 2}, maxbytes=64)))
+    assert "run 1 stops at 16 of 64 bytes" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("before", "flags", "file", "name"),
+    [
+        ("+ ./all_gather_perf -b 8\n# Collective test starting: gather_perf\n", [], "in.txt", "gather"),
+        ("+ /opt/bin/reduce_scatter_perf_mpi -b 8\n", ["--name", "reduce"], "in.txt", "reducescatter"),
+        ("./my_all_reduce_perf\n", ["--name", "send_recv_perf"], "broadcast.log", "sendrecv"),
+        ("# Collective test concluded: reduce_perf\n", [], "All-To-All_v1.log", "alltoallv"),
+        ("", [], "in.txt", "unknown"),
+    ],
+)
+def test_the_collective_is_named_by_the_best_evidence(drift, before, flags, file, name):
+    assert {row["name"] for row in imported(drift, before + nccl_log(TIMES, program=None), *flags, name=file)} == {name}
+
+
+def test_hccl_takes_its_ranks_from_the_command_or_the_flags(drift):
+    log = hccl_log({MIB: 100.0}) + hccl_log({MIB: 50.0}, command="")
+    first, second = imported(drift, log, "--name", "allreduce", "--ranks", "4")
+    assert (first["name"], first["ranks"], first["ranksPerNode"]) == ("allgather", 16, 8)
+    assert (second["name"], second["ranks"], second["ranksPerNode"]) == ("allreduce", 4, 4)
+    assert second["busBw"] == pytest.approx(MIB / 50 / 1000 * 1.5)
+
+
+def test_an_import_is_a_baseline_and_keeps_wrong_values_wrong(drift):
+    baseline = drift("perf", "import", write(drift, "in.txt", nccl_log(TIMES, wrong=1))).stdout
+    assert drift.json(*gate(drift, nccl_log(TIMES), baseline))["counts"]["ok"] == 4
+    assert drift.json(*gate(drift, baseline, nccl_log(TIMES)), status=1)["counts"]["wrong"] == 4
+
+
+def test_the_environment_in_nccl_json_is_never_stored_or_shown(drift):
+    secret = "hunter2-do-not-keep"
+    document = nccl_json(TIMES, secret)
+    (row, _) = imported(drift, document)
+    assert (row["name"], row["ranks"], row["ranksPerNode"], row["type"]) == ("allreduce", 8, 4, "half")
+    history = ["perf-check", "--perf-file", write(drift, "a.json", document), "--history", "h", "--record"]
+    runs = [
+        drift(*history, "--json"),
+        drift(*history, "--history-file", "h.db"),
+        drift("perf", "history", "h", "--json"),
+    ]
+    for damaged in (document[: document.index(secret) + len(secret)], nccl_json(TIMES, secret, results=7)):
+        runs.append(drift(*gate(drift, damaged, document), status=2))
+    assert not any(secret in done.stdout + done.stderr for done in runs)
+    kept = [drift.cwd / "h.db", *(path for path in drift.home.rglob("*") if path.is_file())]
+    assert len(kept) > 2 and not any(secret.encode() in path.read_bytes() for path in kept)
+
+
+def test_efficiency_needs_no_baseline_and_judges_the_largest_size(drift):
+    drift("topo", "default", "--devices", "8", "--intra-bandwidth", "100", "-o", "cluster.json")
+    bound = 56 + 1.75 * 64 * MIB / 100_000
+    results = lines(9000, size=32 * MIB) + lines(2 * bound) + lines(1, ranks=16)
+    check = ["perf-check", "--perf-file", write(drift, "r.txt", results), "--cluster", "cluster.json"]
+    _, largest, too_wide = drift.json(*check, "--min-efficiency", "0.6", status=1)["rows"]
+    assert (largest["status"], largest["efficiency"]) == ("inefficient", pytest.approx(0.5))
+    assert "efficiency" not in too_wide
+    assert "no room for 16 ranks" in drift(*check, "--min-efficiency", "0.4").stderr
+    assert drift.json(*check, status=1)["problems"] == [{"problem": "nothing-compared"}]

@@ -1,0 +1,133 @@
+"""--cluster: the hosts and devices of the ranks that a job reports, and what the first bad ones share."""
+
+import json
+from pathlib import Path
+
+import pytest
+from dumps import forward, group, tensor, write_rank
+
+NAN = float("nan")
+GOOD, FAR, BROKEN = tensor(), tensor(9.0, Max=9.0), tensor(NAN, Max=NAN, Min=NAN)
+RANKS = range(6)
+
+
+def write_cluster(path):
+    """Three hosts with two devices each. The last host is of another model, and rank 3 has lost PCIe lanes."""
+
+    def device(rank):
+        return {
+            "global_id": rank,
+            "local_id": rank % 2,
+            "type": "GPU",
+            "model": "old" if rank < 4 else "new",
+            "pci_bus_id": f"0000:{rank}A:00.0",
+            "nic": f"mlx5_{rank % 2}",
+            "pcie_width": 8 if rank == 3 else 16,
+            "pcie_width_max": 16,
+        }
+
+    machines = [{"hostname": f"node-{n}", "devices": [device(2 * n), device(2 * n + 1)]} for n in range(3)]
+    for machine in machines:
+        a, b = (device["global_id"] for device in machine["devices"])
+        pairs = ((a, b), (b, a))
+        machine["links"] = [
+            {"source_global_id": s, "target_global_id": t, "type": "NVL", "bandwidth": 200} for s, t in pairs
+        ]
+    path.write_text(json.dumps({"machines": machines, "net_bandwidth": 50}))
+    return path
+
+
+def write_run(folder, bad_ranks=(), value=FAR, *, in_collective=False, members=RANKS, bad_input=None):
+    """A product, then an all_reduce over `members` that spreads whatever is wrong with it."""
+    for rank in RANKS:
+        own = value if rank in bad_ranks and not in_collective else GOOD
+        summed = own if rank not in members else value if bad_ranks else GOOD
+        ops = {"Torch.mm.0.forward": forward([GOOD], [own])}
+        if rank in members:
+            given = value if rank == bad_input else own
+            ops["Distributed.all_reduce.0.forward"] = forward([given], [summed], kwargs={"group": group(members)})
+        write_rank(folder / f"rank{rank}", ops, construct=dict.fromkeys(ops), stacks={}, level="mix")
+    return folder
+
+
+@pytest.fixture
+def run(module_drift, tmp_path):
+    def run(command, bad_ranks, *flags, **options):
+        target = write_run(
+            tmp_path / "target/step0", bad_ranks, BROKEN if command == "overflow_check" else FAR, **options
+        )
+        golden = write_run(tmp_path / "golden/step0", members=options.get("members", RANKS))
+        inputs = ["-i", target] if command == "overflow_check" else ["-tp", target, "-gp", golden]
+        output = [] if command == "diagnose" else ["-o", tmp_path / "out"]
+        return [*command.split(), *inputs, *output, "--cluster", write_cluster(tmp_path / "cluster.json"), *flags]
+
+    return run
+
+
+@pytest.mark.parametrize("command", ["compare", "compare -da", "overflow_check", "graph_visualize", "diagnose"])
+def test_every_analysis_names_the_device(module_drift, run, command):
+    arguments = run(command, [3])
+    text = module_drift(*arguments, status=None).stdout
+    assert "rank 3 = node-1 device 1 (old, 0000:3A:00.0); PCIe runs at x8 of x16\n" in text
+    assert "Rank 3 alone goes wrong first, which points to that device: node-1 device 1.\n" in text
+    placement = module_drift.json(*arguments, status=None)["placement"]
+    assert (placement["pattern"], placement["first_ranks"], placement["collective"]) == ("device", [3], None)
+    place = {"rank": 3, "host": "node-1", "local_id": 1, "model": "old", "pci_bus_id": "0000:3A:00.0"}
+    assert place | {"findings": ["pcie-width"]} in placement["places"]
+
+
+@pytest.mark.parametrize("command", ["compare", "overflow_check"])
+@pytest.mark.parametrize(
+    ("bad_ranks", "pattern", "words"),
+    [
+        ([], "none", ""),
+        ([*RANKS], "all", "not tied to hardware."),
+        ([0, 1, 2, 3], "model", "GPU-old, which points to that model of device"),
+        ([2, 3], "host", "node-1, which points to that host"),
+        ([1, 5], "position", "device 1 of its host, which points to that position in the parallel layout"),
+        ([0, 1, 3], "scattered", "Ranks 0-1,3 go wrong first"),
+    ],
+)
+def test_the_first_bad_ranks_are_told_by_what_they_share(module_drift, run, command, bad_ranks, pattern, words):
+    placement = module_drift.json(*run(command, bad_ranks))["placement"]
+    assert (placement["pattern"], placement["first_ranks"]) == (pattern, bad_ranks)
+    assert words in placement["conclusion"]
+
+
+@pytest.mark.parametrize("command", ["compare -da", "overflow_check"])
+def test_a_collective_that_spoils_sound_inputs_is_reported_with_its_links(module_drift, run, command):
+    job = module_drift.json(*run(command, [1], in_collective=True, members=[1, 2, 3]))
+    assert (job["placement"]["pattern"], job["placement"]["first_ranks"]) == ("link", [1, 2, 3])
+    assert job["placement"]["collective"]["hosts"] == ["node-0", "node-1"]
+    assert job["summary"]["remarks"][-1].endswith(
+        "ranks 1-3 on node-0, node-1; it crosses NVL, NET; "
+        "its slowest link is node-0 device 1 -> node-1 device 0, NET 50 GB/s, mlx5_1 -> mlx5_0."
+    )
+    job = module_drift.json(*run(command, [1], in_collective=True, members=[1, 2, 3], bad_input=3))
+    assert job["placement"]["collective"] is None
+
+
+def test_the_cluster_changes_no_file_and_a_bad_one_stops_the_job(module_drift, run, tmp_path):
+    arguments = run("compare", [3])
+    placed, plain = (module_drift.outputs(*words) for words in (arguments, arguments[:-2]))
+    assert [path.read_bytes() for path in placed] == [path.read_bytes() for path in plain] != []
+    arguments[-1].write_text('{"machines": 7}')
+    job = module_drift.json(*arguments, status=1)
+    assert 'cluster.json: "machines" must be a list' in job["error"] and not job["outputs"]
+
+
+def test_a_rank_that_the_cluster_lacks_keeps_its_number(module_drift, run):
+    arguments = run("overflow_check", [5])
+    module_drift("topo", "default", "--devices", "4", "-o", arguments[-1])
+    done = module_drift(*arguments)
+    assert "the dump's ranks 4-5 cannot be placed" in done.stderr
+    assert "Rank 5 alone goes wrong first, which points to that device.\n" in done.stdout
+
+
+def test_the_daemons_cluster_is_the_default_and_never_fails_a_job(drift, run, tmp_path):
+    *arguments, _, cluster = run("overflow_check", [3])
+    drift.configure(cluster=cluster)
+    assert Path(drift.json(*arguments)["placement"]["cluster_path"]) == cluster
+    assert drift.json(*arguments, "--cluster", "")["placement"] is None
+    cluster.unlink()
+    assert "the cluster named in driftd.conf is left out" in drift(*arguments).stderr

@@ -1,0 +1,44 @@
+/* A cluster file, and all that is done with one. Merging it must keep its ranks. */
+#include <assert.h>
+
+#include "engine/topo/merge.h"
+#include "engine/topo/show.h"
+#include "tests/support/scratch.h"
+
+static void use(const struct cluster *cluster, struct arena *arena)
+{
+    struct buffer out = {0};
+    struct error err;
+    size_t *ranks, count;
+
+    topo_show_json(&out, cluster);
+    topo_show_text(&out, cluster);
+    if (group_parse_ranks(arena, cluster, NULL, &ranks, &count, &err)) {
+        struct group group = group_survey(arena, cluster, ranks, count);
+        struct cost cost = cost_of(cluster, &group, collective_find(STR("allreduce")), ALGORITHM_USUAL);
+
+        topo_cost_text(&out, cluster, &group, &cost, 1024);
+        topo_path_text(&out, cluster, 0, count - 1);
+    }
+    buffer_free(&out);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const char *path = scratch_write("cluster.json", (struct str){(const char *)data, size});
+    struct buffer merged = {0};
+    struct arena arena = {0};
+    struct error err;
+    const struct cluster *cluster = cluster_load(&arena, path, &err);
+
+    if (cluster)
+        use(cluster, &arena);
+    if (topo_merge(&merged, &path, 1, 0, &err)) {
+        const struct cluster *again = cluster_load(&arena, scratch_write("merged.json", buffer_str(&merged)), &err);
+
+        assert(cluster && (again ? again->rank_count == cluster->rank_count : strstr(err.text, "nested") != NULL));
+    }
+    buffer_free(&merged);
+    arena_free(&arena);
+    return 0;
+}

@@ -1,0 +1,34 @@
+/* The matrix and the other captures, which form feeds part in the order of enum capture. A node file must load. */
+#include <assert.h>
+
+#include "base/scan.h"
+#include "engine/topo/cluster.h"
+#include "engine/topo/json_io.h"
+#include "engine/topo/probe.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct str rest = {(const char *)data, size};
+    struct captures captures = {0};
+    struct syntax syntax = {0};
+    struct buffer node = {0};
+    struct arena arena = {0};
+    struct pyval document;
+    struct error err;
+    struct run run;
+
+    for (enum capture capture = 0; capture < CAPTURE_COUNT; capture++)
+        buffer_add(&captures.texts[capture], scan_until(&rest, '\f'));
+    run_init(&run, NULL, (struct run_observer){0}, "fuzz");
+    if (probe_write_node(&node, &captures, &run, &err)) {
+        bool loads = json_text_parse(&syntax, &node, &document, &err) && cluster_from_json(&arena, &document, &err);
+
+        assert(loads || strstr(err.text, "longer than the limit"));
+    }
+    run_fini(&run);
+    captures_free(&captures);
+    syntax_free(&syntax);
+    buffer_free(&node);
+    arena_free(&arena);
+    return 0;
+}

@@ -1,0 +1,187 @@
+#include <math.h>
+
+#include "base/scan.h"
+#include "engine/topo/cost.h"
+#include "engine/topo/cpu.h"
+#include "engine/topo/json_io.h"
+#include "engine/topo/matrix.h"
+#include "tests/support/check.h"
+#include "tests/support/random.h"
+
+enum { RANKS_MAX = 12 };
+
+static const struct cluster *parse(struct arena *arena, struct buffer *text)
+{
+    struct syntax syntax = {0};
+    struct pyval document;
+    struct error err;
+
+    REQUIRE(json_text_parse(&syntax, text, &document, &err));
+    const struct cluster *cluster = cluster_from_json(arena, &document, &err);
+    REQUIRE(cluster);
+    syntax_free(&syntax);
+    return cluster;
+}
+
+/* Global ids are ranks. `listed` gets each pair's last bandwidth. */
+static void write_random_cluster(struct buffer *text, uint64_t *seed, double listed[RANKS_MAX][RANKS_MAX])
+{
+    static const double bandwidths[] = {0, 12, 24, 50, 200};
+    size_t ranks = 2 + random_below(seed, RANKS_MAX - 1), links = random_below(seed, 3 * ranks * ranks);
+
+    buffer_printf(text, "{\"net_bandwidth\": %d, \"machines\": [{\"devices\": [", random_below(seed, 2) ? 12 : 100);
+    for (size_t rank = 0; rank < ranks; rank++) {
+        buffer_printf(text, "%s{\"global_id\": %zu, \"type\": \"GPU\", \"fabric_bandwidth\": 300}",
+                      !rank                   ? ""
+                      : random_below(seed, 3) ? ","
+                                              : "]}, {\"devices\": [",
+                      rank);
+    }
+    buffer_add(text, STR("], \"links\": ["));
+    for (size_t i = 0; i < links; i++) {
+        size_t source = random_below(seed, ranks), target = random_below(seed, ranks);
+
+        listed[source][target] = bandwidths[random_below(seed, ARRAY_LEN(bandwidths))];
+        buffer_printf(text,
+                      "%s{\"source_global_id\": %zu, \"target_global_id\": %zu, \"bandwidth\": %g, \"type\": \"%s\"%s}",
+                      i ? "," : "", source, target, listed[source][target], random_below(seed, 2) ? "NVL" : "NET",
+                      random_below(seed, 9) ? "" : ", \"hop\": 3");
+    }
+    buffer_add(text, STR("]}]}"));
+}
+
+static void check_part(const struct cluster *cluster, const struct group_part *part, const size_t *ranks, size_t count)
+{
+    double inner = INFINITY, outer = INFINITY;
+
+    for (size_t a = 0; a < count; a++) {
+        double fastest = 0, fabric = 0;
+
+        if (cluster->ranks[ranks[a]].machine != part->machine)
+            continue;
+        for (size_t b = 0; b < count; b++) {
+            struct link link = cluster_link(cluster, ranks[a], ranks[b]);
+            bool is_inner = cluster->ranks[ranks[b]].machine == part->machine;
+
+            fastest = fmax(fastest, is_inner ? link.bandwidth : 0);
+            fabric += is_inner && link_is_fabric(link.type) ? link.bandwidth : 0;
+            outer = fmin(outer, is_inner ? INFINITY : link.bandwidth);
+        }
+        inner = fmin(inner, fmax(fastest, fmin(300, fabric)));
+    }
+    assert_true(part->inner_bandwidth == inner && part->outer_bandwidth == outer);
+}
+
+TEST(a_survey_finds_what_a_walk_over_all_pairs_finds)
+{
+    for (uint64_t round = 0, seed = 1; round < 500; round++) {
+        double listed[RANKS_MAX][RANKS_MAX] = {{0}}, slowest = INFINITY, hop = 0;
+        size_t ranks[RANKS_MAX] = {0}, count = 0;
+        struct buffer text = {0};
+        struct arena arena = {0};
+        unsigned types = 0;
+
+        write_random_cluster(&text, &seed, listed);
+        const struct cluster *cluster = parse(&arena, &text);
+        for (size_t rank = 0; rank < cluster->rank_count; rank++) {
+            if (rank < 2 || random_below(&seed, 3))
+                ranks[count++] = rank;
+        }
+        for (size_t pair = 0; pair < count * count; pair++) {
+            size_t a = ranks[pair / count], b = ranks[pair % count];
+            struct link link = cluster_link(cluster, a, b);
+            double unlisted = cluster->ranks[a].machine == cluster->ranks[b].machine ? 24 : cluster->net_bandwidth;
+
+            if (a == b)
+                continue;
+            assert_true(link.bandwidth == (listed[a][b] > 0 ? listed[a][b] : unlisted));
+            slowest = fmin(slowest, link.bandwidth);
+            hop = fmax(hop, link.hop);
+            types |= BIT(link.type);
+        }
+        struct group group = group_survey(&arena, cluster, ranks, count);
+        assert_true(group.slowest.bandwidth == slowest && group.hop == hop && group.link_types == types);
+        assert_true(cluster_link(cluster, group.slowest_source, group.slowest.target).bandwidth == slowest);
+        for (size_t i = 0; i < group.part_count; i++)
+            check_part(cluster, &group.parts[i], ranks, count);
+        buffer_free(&text);
+        arena_free(&arena);
+    }
+}
+
+static void add_gap(struct buffer *text, uint64_t *seed)
+{
+    static const char *const gaps[] = {" ", "\t", "    ", " \t ", "\x1b[0m\t\x1b[4m"};
+
+    buffer_printf(text, "%s", gaps[random_below(seed, ARRAY_LEN(gaps))]);
+}
+
+TEST(a_matrix_reads_the_same_with_any_spacing_and_fails_when_cut)
+{
+    for (uint64_t round = 0, seed = 2; round < 200; round++) {
+        size_t count = 2 + random_below(&seed, 6), last_cell = 0;
+        const char *end = random_below(&seed, 2) ? "\r\n" : "\n";
+        struct buffer text = {0};
+        struct arena arena = {0};
+        struct matrix matrix;
+        struct error err;
+
+        for (size_t column = 0; column < count; column++) {
+            add_gap(&text, &seed);
+            buffer_printf(&text, "NPU%zu", column);
+        }
+        buffer_printf(&text, " CPU Affinity%s", end);
+        for (size_t row = 0; row < count; row++) {
+            buffer_printf(&text, "NPU%zu", row);
+            for (size_t column = 0; column < count; column++) {
+                add_gap(&text, &seed);
+                buffer_printf(&text, "c%zu", row * count + column);
+            }
+            buffer_printf(&text, "%s", end);
+        }
+        text.len = scan_clean(text.data, text.len);
+        REQUIRE(matrix_parse(&matrix, &arena, buffer_str(&text), &err) && matrix.count == count);
+        for (size_t cell = 0; cell < count * count; cell++)
+            assert_str(matrix.entries[cell / count].cells[cell % count], arena_printf(&arena, "c%zu", cell).data);
+        last_cell = (size_t)(matrix.entries[count - 1].cells[count - 1].data - text.data);
+        size_t header = str_find(buffer_str(&text), STR("\n"));
+        text.len = header + random_below(&seed, last_cell - header + 1);
+        assert_false(matrix_parse(&matrix, &arena, buffer_str(&text), &err));
+        buffer_free(&text);
+        arena_free(&arena);
+    }
+}
+
+TEST(the_clock_comes_from_the_first_line_that_has_it)
+{
+    static const struct {
+        const char *lines;
+        double gigahertz;
+    } cases[] = {
+        {"BIOS Model name: X @ 9.0GHz\n  Model name: X @ 2.20GHz\nCPU max MHz: 3000", 2.2},
+        {"Model name: EPYC\nCPU MHz: 1500\nCPU max MHz: 3000.0", 3},
+        {"Architecture: x86_64\nBogoMIPS: 5000", 2.5},
+        {"Architecture: aarch64\nBogoMIPS: 200", 0},
+    };
+    struct arena arena = {0};
+
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct str text =
+            arena_printf(&arena, "%s\nSocket(s): -\nCluster(s): 2\nCore(s) per cluster: 4\nFlags: sse avx2 avx512fp16",
+                         cases[i].lines);
+
+        assert_true(fabs(cpu_gflops(text) - 2 * 4 * cases[i].gigahertz * 2 * 8) < 1e-9);
+    }
+    arena_free(&arena);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_survey_finds_what_a_walk_over_all_pairs_finds),
+        cmocka_unit_test(a_matrix_reads_the_same_with_any_spacing_and_fails_when_cut),
+        cmocka_unit_test(the_clock_comes_from_the_first_line_that_has_it),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
