@@ -206,6 +206,7 @@ static char *next_line(char *line, int size, void *context)
         text = str_skip(text, 1);
     if (str_starts_with(text, STR("#")) || str_starts_with(text, STR(";")))
         text.len = 0;
+    text.len = MIN(text.len, MIN(str_find(text, STR(" #")), str_find(text, STR("\t#")))); /* inih knows only " ;". */
     if (text.len + 2 > (size_t)size || memchr(text.data, '\0', text.len)) {
         parse->failed = !error_set(parse->err, "it is over %d bytes, or not text", size - 2);
         return NULL;
