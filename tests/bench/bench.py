@@ -13,6 +13,7 @@ from pathlib import Path
 
 from graph_shapes import shapes
 from measure import Drift, wall_time
+from service import service
 
 
 class Bench:
@@ -116,7 +117,7 @@ def tensor(bench):
     subprocess.run([programs / "kernels"], check=True)
 
 
-CASES = {case.__name__: case for case in (compare, graph, wide, shapes, resnet, tensor)}
+CASES = {case.__name__: case for case in (compare, graph, wide, shapes, resnet, tensor, service)}
 
 
 def main():
