@@ -28,7 +28,8 @@ objects_of = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
 PROTO_HEADER := $(patsubst proto/%.proto,$(BUILD)/generated/%.pb-c.h,$(wildcard proto/*.proto))
 BASE_OBJECTS := $(call objects_of,$(call sources_in,daemon/base))
 PROTO_OBJECTS := $(call objects_of,$(call sources_in,proto)) $(PROTO_HEADER:.h=.o)
-CLIENT_OBJECTS := $(call objects_of,$(call sources_in,client))
+MANUAL_OBJECTS := $(call objects_of,$(call sources_in,client/manual))
+CLIENT_OBJECTS := $(filter-out $(MANUAL_OBJECTS),$(call objects_of,$(call sources_in,client)))
 DAEMON_OBJECTS := $(filter-out $(BASE_OBJECTS),$(call objects_of,$(call sources_in,daemon)))
 
 .PHONY: all

@@ -10,6 +10,8 @@ packages_of() {
             libdragonbox-dev libsystemd-dev
         ;;
     test) echo libcmocka-dev python3 python3-pytest python3-openpyxl python3-protobuf protobuf-compiler procps ;;
+    deb) echo dpkg-dev ;;
+    packaging) echo dpkg-dev groff-base systemd zsh ;;
     spreadsheet) echo libreoffice-calc-nogui ;;
     lint) echo clang-format clang-tidy shellcheck mypy ;;
     coverage) echo gcovr ;;
