@@ -11,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from cluster_scale import cluster
 from graph_shapes import shapes
 from measure import Drift, wall_time
 from service import service
@@ -117,7 +118,7 @@ def tensor(bench):
     subprocess.run([programs / "kernels"], check=True)
 
 
-CASES = {case.__name__: case for case in (compare, graph, wide, shapes, resnet, tensor, service)}
+CASES = {case.__name__: case for case in (compare, graph, wide, shapes, resnet, tensor, cluster, service)}
 
 
 def main():
