@@ -24,7 +24,8 @@ def median_time(action: Callable[[], object]) -> float:
 def measure(bench: Any, title: str, args: list[Any], floor: float) -> str:
     """Returns what the command prints."""
     answer = subprocess.run(bench.drift.argv(*args), env=bench.drift.env, capture_output=True, text=True, check=True)
-    seconds, memory = bench.drift.median_time(args, None, RUNS), bench.drift.peak_memory(args, None)
+    seconds = bench.drift.median_time(args, None, RUNS)
+    memory = max(bench.drift.peak_memory(args, None) for _ in range(RUNS))
     print(
         f"  {title:11}{seconds:6.3f} s, median of {RUNS}; {memory / 1e6:.0f} MB; {seconds / floor:.2f} times Python's"
     )

@@ -70,7 +70,7 @@ class Drift:
         client, peaks = self.start(args, output), {}
         while client.poll() is None:
             try:
-                for pid in (client.pid, *process_tree(self.daemon["pid"])):
+                for pid in (*process_tree(client.pid), *process_tree(self.daemon["pid"])):
                     peaks[pid] = max(peaks.get(pid, 0), peak_bytes(pid))
             except OSError:  # The process has just ended.
                 continue
