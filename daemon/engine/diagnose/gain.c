@@ -137,7 +137,7 @@ struct gain gain_forward(const struct flow *flow, const struct call *call, const
     case KIND_POWER:
         gain.factor = gain.degree = MAX(fabs(scalar_argument(call, 2)), 1);
         if (str_contains(call->target->stem, STR("__r")))
-            gain = (struct gain){2 * exponent(x) * fabs(log(scalar_argument(call, 2))), 1, 1, false};
+            gain = (struct gain){2 * exponent(x) * fabs(log(scalar_argument(call, 2))), 1, 1, false, false};
         break;
     case KIND_SUM:
     case KIND_MEAN:
@@ -229,6 +229,11 @@ struct gain gain_backward(const struct flow *flow, const struct call *forward, c
     case KIND_NORMALISE:
         gain.factor = operand && operand != x ? shrinkage : shrinkage * deviation(result) / deviation(x);
         gain.factor = MAX(gain.factor, rms(x) / deviation(x));
+        gain.sums_coarsely = operand != x;
+        break;
+    case KIND_GATHER: /* Some rows are taken far more often than others. */
+        gain.terms = MAX(gain.terms, count(incoming) / extent(incoming, -1) / 4);
+        gain.sums_coarsely = true;
         break;
     case KIND_SOFTMAX:
         gain.factor = MAX(shrinkage * rms(result), exponent(x));

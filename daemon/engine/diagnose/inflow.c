@@ -26,7 +26,8 @@ static void add_backward_of(const struct walk *walk, struct inflow *inflow, uint
     if (kind != KIND_ADD && kind != KIND_SUM && kind != KIND_MEAN && kind != KIND_DROPOUT)
         level_merge(&inflow->level, &walk->call_levels[forward], 1);
     inflow->gain = (struct gain){MAX(inflow->gain.factor, gain.factor), MAX(inflow->gain.degree, gain.degree),
-                                 MAX(inflow->gain.terms, gain.terms), inflow->gain.jumps || gain.jumps};
+                                 MAX(inflow->gain.terms, gain.terms), inflow->gain.sums_coarsely || gain.sums_coarsely,
+                                 inflow->gain.jumps || gain.jumps};
     if (gain.jumps)
         inflow->jump_noise = MAX(inflow->jump_noise, noise_of(&walk->call_levels[forward]));
 }
@@ -116,6 +117,12 @@ struct inflow inflow_of_input(const struct walk *walk, const struct call *call, 
                       reading);
     else if (walk->has_gone_backward)
         add_like_gradients(walk, &inflow.level, profile);
+    /* A running mean is made of the input's means, which may be zero but for rounding. */
+    if (call->target->kind == OP_FORWARD && walk->flow->kinds[link->call] == KIND_NORMALISE && ordinal > 0) {
+        double gain =
+            profile_rms(reading_reference(call_floats(walk->trace, call, false, 0))) / 16 / profile_rms(profile);
+        inflow.gain.factor = gain > 1 && walk->has_gone_backward ? MIN(gain, 1e9) : 1;
+    }
     return inflow;
 }
 

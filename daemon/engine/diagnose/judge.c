@@ -9,6 +9,8 @@
 /* An error this near its threshold takes the blame for one that is charged within a few calls downstream. */
 #define DOUBT_EXCESS 0.6F
 enum { DOUBT_REACH = 16 };
+/* How many calls back a module's clean result can clear a charge. */
+enum { GUESS_REACH = 256 };
 /* A spoiled value shows as inherited at this many times the noise before the cause. */
 #define INHERITED_MARGIN 3
 /* The noise that a changed selection leaves, at least. */
@@ -232,6 +234,17 @@ static void hear_floats(struct walk *walk, struct hearing *hearing, enum cause c
     }
 }
 
+/* Buffers, and weights that no module lists, drift with each update too. */
+static bool may_be_state(const struct walk *walk, const struct hearing *hearing, uint32_t index)
+{
+    const struct link *link = &walk->flow->links[index];
+    const struct reading *reading = &walk->trace->readings[index];
+
+    return walk->options->updates && hearing->call->target->kind == OP_FORWARD && reading->gap == GAP_MEASURED &&
+           (link->source == NO_INDEX || link->is_part) && !link->is_arrival &&
+           (reading->target->form->requires_grad == GRAD_TRUE || !str_contains(reading->target->form->shape, STR(",")));
+}
+
 static void hear_input(struct walk *walk, struct hearing *hearing, uint32_t index, size_t ordinal)
 {
     const struct reading *reading = &walk->trace->readings[index];
@@ -253,6 +266,8 @@ static void hear_input(struct walk *walk, struct hearing *hearing, uint32_t inde
             hear_integer_input(walk, hearing, index, inflow.level);
         } else {
             struct assessment assessment = noise_assess(&walk->ambient, &inflow, reading);
+            if (assessment.excess > DOUBT_EXCESS && may_be_state(walk, hearing, index))
+                assessment = assess_updated(walk, reading);
             hear_floats(walk, hearing, CAUSE_INPUT, index, &inflow, &assessment);
             level->extra = reading->golden ? 0 : inflow.level.extra;
         }
@@ -382,7 +397,26 @@ bool walk_charge(struct walk *walk, struct charge charge)
 {
     charge_enter(walk->judgement, walk->options, &charge);
     VECTOR_PUSH(walk->charges, charge);
+    walk->cause_count += !charge.is_accepted;
     return !charge.is_accepted;
+}
+
+/* Whether the two calls may well be different steps of two ways to compute one thing. */
+static bool is_guess(const struct walk *walk, const struct charge *charge)
+{
+    const struct link *link = &walk->flow->links[charge->reading];
+
+    return walk->trace->calls[charge->start].is_rewritten || charge->cause == CAUSE_SHAPE ||
+           (charge->cause == CAUSE_INPUT && link->source != NO_INDEX && !link->is_part && charge->error > 0.3F);
+}
+
+static void unspoil(struct walk *walk, uint32_t index, bool is_spoiled)
+{
+    const struct call *call = &walk->trace->calls[index];
+
+    walk->call_levels[index].is_spoiled = is_spoiled;
+    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++)
+        walk->levels[i].is_spoiled = is_spoiled;
 }
 
 /* Two ways to write a module give unlike steps with a like result, and then the steps were paired in error. */
@@ -390,29 +424,31 @@ static void withdraw_guesses(struct walk *walk, struct hearing *hearing)
 {
     const struct call *calls = walk->trace->calls;
     uint32_t module = hearing->call->target->kind == OP_BACKWARD ? hearing->call->forward : hearing->index;
-    bool withdrew = false;
+    struct charge *end = walk->charges.items + walk->charges.count, *first = end;
+    bool has_guess = false;
 
-    if (hearing->ruling.error > 2 * walk->calm || !call_floats(walk->trace, hearing->call, true, 0))
+    if (hearing->ruling.error > 2 * walk->calm || !call_floats(walk->trace, hearing->call, true, 0) ||
+        module == NO_INDEX)
         return;
-    for (size_t i = walk->charges.count; i-- && walk->charges.count - i <= DOUBT_REACH;) {
-        struct charge *charge = &walk->charges.items[i];
-        const struct call *start = &calls[charge->start];
+    for (; first > walk->charges.items && !first[-1].is_withdrawn && first[-1].cause != CAUSE_PARAMETER &&
+           !first[-1].is_accepted && call_module(walk->trace, &calls[first[-1].start]) == &calls[module] &&
+           calls[first[-1].start].target->kind == hearing->call->target->kind;
+         first--)
+        has_guess |= is_guess(walk, &first[-1]);
+    if (!has_guess || hearing->index - first->start > GUESS_REACH)
+        return;
+    for (struct charge *charge = first; charge < end; charge++)
+        charge->is_withdrawn = true;
+    walk->cause_count -= (size_t)(end - first);
+    for (uint32_t i = first->start; i <= hearing->index; i++) {
+        struct ruling *ruling = &walk->judgement->rulings[i];
 
-        if (!charge->is_withdrawn && start->is_rewritten && start->parent == module &&
-            charge->cause != CAUSE_PARAMETER) {
-            withdrew = charge->is_withdrawn = true;
-            walk->judgement->rulings[charge->call].standing = STANDING_UNMATCHED;
-        }
+        if (ruling->standing == STANDING_CAUSE || ruling->standing == STANDING_INHERITS)
+            ruling->standing = i == hearing->index ? STANDING_CLEAN : STANDING_UNMATCHED;
+        unspoil(walk, i, first->follows);
     }
-    for (uint32_t i = 0; withdrew && i < hearing->call->reading_count; i++) {
-        uint32_t index = hearing->call->first_reading + i, source = walk->flow->links[index].source;
-
-        if (!reading_is_output(&walk->trace->readings[index]))
-            continue;
-        walk->levels[index].is_spoiled = hearing->inputs.is_spoiled;
-        if (source != NO_INDEX)
-            walk->levels[source].is_spoiled = hearing->inputs.is_spoiled;
-    }
+    for (size_t i = 0; i < RECENT_LEVELS; i++)
+        walk->ambient.recent[i].is_spoiled = first->follows;
 }
 
 /* Whether the call's best charge is one that its kind of call can answer for. */
@@ -421,9 +457,9 @@ static bool stands(const struct walk *walk, const struct hearing *hearing)
     const struct charge *charge = &hearing->charge;
     const struct call *call = hearing->call;
 
-    if (call->is_rewritten && call->target->kind == OP_BACKWARD && call->forward != NO_INDEX &&
-        (walk->judgement->rulings[call->forward].standing != STANDING_CLEAN ||
-         !reading_is_output(&walk->trace->readings[charge->reading])))
+    if (call->target->kind == OP_BACKWARD && call->forward != NO_INDEX && !op_is_module(call->target) &&
+        (walk->judgement->rulings[call->forward].standing == STANDING_UNMATCHED ||
+         (call->is_rewritten && !reading_is_output(&walk->trace->readings[charge->reading]))))
         return false;
     /* A module is listed after its calls. What none of them took, and left no trace in its result, was not used. */
     if (walk->flow->has_apis && op_is_module(call->target) && call->target->kind == OP_FORWARD &&
@@ -499,7 +535,7 @@ static void rule(struct walk *walk, struct hearing *hearing)
             judgement->closest_call = hearing->index;
         }
     }
-    if (op_is_module(hearing->call->target) && hearing->call->golden)
+    if (op_is_module(hearing->call->target) && hearing->call->golden && !spoils)
         withdraw_guesses(walk, hearing);
     settle_values(walk, hearing, spoils);
     if (ruling->standing == STANDING_CLEAN && hearing->outputs.is_spoiled &&
@@ -507,9 +543,8 @@ static void rule(struct walk *walk, struct hearing *hearing)
         ruling->standing = STANDING_INHERITS;
         ruling->noise = walk->calm;
     }
-    if (!hearing->outputs.is_spoiled && !walk->has_cause)
+    if (!hearing->outputs.is_spoiled && !walk->cause_count)
         walk->calm = MAX(walk->ambient.error, walk->ambient.roundoff / 2);
-    walk->has_cause |= spoils;
 }
 
 static void hear_arguments(const struct walk *walk, struct hearing *hearing)

@@ -14,6 +14,7 @@ enum kind {
     KIND_PRODUCT,     /* Sums of products of its first two tensors. */
     KIND_ADD_PRODUCT, /* The same of its last two. */
     KIND_CONVOLUTION,
+    KIND_GATHER,
     KIND_SUM,
     KIND_MEAN,
     KIND_SPREAD, /* Subtracts a mean first. */

@@ -22,6 +22,8 @@
 /* Rounding errors are correlated along rows and columns. Jumps are less so. */
 #define INDEPENDENT_ELEMENTS 64
 #define INDEPENDENT_JUMPS 1024
+/* Longer sums are taken in blocks. */
+#define COARSE_TERMS_ROOT_MAX 32
 
 static float larger(float a, float b)
 {
@@ -73,12 +75,23 @@ static void slide(float *window, size_t at, float number, float *third)
         *third = third_largest(window);
 }
 
+/* Errors of the elements average out in a norm by the root of how many have a say in it. */
+static double say_in_norm(const struct profile *profile, double independent)
+{
+    double say = profile_rms(profile) * sqrt((double)profile->count) / profile_top(profile);
+
+    return say > 1 ? MIN(say, sqrt(independent)) : 1;
+}
+
 void ambient_add(struct ambient *ambient, const struct reading *reading)
 {
     size_t at = ambient->count++ % AMBIENT_WINDOW;
 
     slide(ambient->errors, at, larger(reading->error, reading->healthy_error), &ambient->error);
-    slide(ambient->norm_errors, at, reading->norm_error, &ambient->norm_error);
+    /* The norm of a small tensor says little about that of a large one. */
+    slide(ambient->norm_errors, at,
+          reading->norm_error * (float)(say_in_norm(&reading->g, INDEPENDENT_ELEMENTS) / sqrt(INDEPENDENT_ELEMENTS)),
+          &ambient->norm_error);
     slide(ambient->peak_errors, at, reading->peak_error, &ambient->peak_error);
 }
 
@@ -114,6 +127,8 @@ static double own_noise(const struct ambient *ambient, const struct gain *gain, 
 
     double coarse = larger(reading->t.roundoff, reading->g.roundoff);
 
+    if (gain->sums_coarsely)
+        noise = MAX(noise, coarse * MIN(sqrt(gain->terms), COARSE_TERMS_ROOT_MAX) / 4);
     /* Where both runs round to one grid, only the elements next to a step differ. */
     if (coarse > ROUNDOFF_MOST)
         noise = MAX(noise, reading->t.roundoff == reading->g.roundoff ? sqrt(noise * coarse) : coarse);
@@ -133,12 +148,9 @@ static double own_jump(const struct ambient *ambient, const struct inflow *inflo
     return inflow->gain.jumps ? MAX(usual, MIN(2 / sqrt((double)reading->t.count), 10 * usual)) : 0;
 }
 
-/* Errors of the elements average out in a norm, as far as many elements have a say in it. */
 static double norm_noise(double noise, const struct profile *profile, double independent)
 {
-    double say = profile_rms(profile) * sqrt((double)profile->count) / profile_top(profile);
-
-    return MAX(noise / (say > 1 ? MIN(say, sqrt(independent)) : 1), noise * noise / 2);
+    return MAX(noise / say_in_norm(profile, independent), noise * noise / 2);
 }
 
 /* The errors that a tensor may have without fault. */
@@ -174,7 +186,11 @@ static struct level level_after(const struct ambient *ambient, const struct leve
     double seen = larger(larger(reading->error, ambient->error), ambient->roundoff / 2);
 
     level.extra = 0;
-    level.jump = (float)MAX(in->jump, forecast->own_jump);
+    /* Each jump moves the mean, so a mean that is right bounds how many there were. */
+    double shown =
+        MAX(reading->error, ambient->roundoff / 2) * MAX(sqrt((double)reading->t.count), sqrt(INDEPENDENT_ELEMENTS));
+    level.jump =
+        (float)MAX(in->jump, reading->gap == GAP_MEASURED ? MIN(forecast->own_jump, shown) : forecast->own_jump);
     if (reading->golden && reading->gap != GAP_UNKNOWN) {
         level.error = reading->error;
         level.norm_error = reading->norm_error;

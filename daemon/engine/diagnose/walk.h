@@ -23,7 +23,8 @@ struct walk {
     struct map gradients;      /* The worst level among parameter gradients of about one size. */
     double weight_logs;        /* The sum of the logarithms of `weight_count` matrices' largest elements. */
     size_t weight_count;
-    bool has_selected, has_gone_backward, has_cause;
+    size_t cause_count; /* Charges that stand. */
+    bool has_selected, has_gone_backward;
 
     VECTOR(struct charge) charges, doubts;
     uint32_t thresholds[THRESHOLD_BINS];
