@@ -10,18 +10,31 @@ static const struct flag flags[] = {
     {NULL, "--noise", "DIR", "a second healthy run, whose differences from the golden run are noise",
      .field = "noise_path"},
     {NULL, "--accept", "FILE", "a YAML list of known differences", .field = "accept_path"},
+    {NULL, "--follow", .help = "judge each step as training writes it, until one diverges", "follow"},
+    {"-dm", "--data_mapping", "FILE", "pair values by name, as this YAML file says", .field = "data_mapping"},
+    {"-cm", "--cell_mapping", "FILE", "match MindSpore cells with PyTorch modules", "cell_mapping",
+     .value_is_optional = true},
+    {"-am", "--api_mapping", "FILE", "match MindSpore APIs with PyTorch's", "api_mapping", .value_is_optional = true},
+    {"-lm", "--layer_mapping", "FILE", "match models whose layers are named differently", "layer_mapping",
+     .value_is_optional = true},
     CLUSTER_FLAG,
     {0},
 };
 
 static bool check(const struct arguments *arguments, struct error *err)
 {
-    const char *golden = argument(arguments, "--golden_path");
+    static const char *const need_golden[] = {"--noise", "--data_mapping", "--cell_mapping", "--api_mapping",
+                                              "--layer_mapping"};
+    static const char *const need_value[] = {"--golden_path", "--noise", "--accept", "--data_mapping"};
 
     /* An unset shell variable must not turn a comparison into a check of one run. */
-    if (golden && !golden[0])
-        return error_set(err, "-gp/--golden_path is empty");
-    return golden || !argument(arguments, "--noise") || error_set(err, "--noise needs -gp/--golden_path");
+    for (size_t i = 0; i < ARRAY_LEN(need_value); i++)
+        if (argument(arguments, need_value[i]) && !argument(arguments, need_value[i])[0])
+            return error_set(err, "%s is empty", need_value[i]);
+    for (size_t i = 0; i < ARRAY_LEN(need_golden); i++)
+        if (argument(arguments, need_golden[i]) && !argument(arguments, "--golden_path"))
+            return error_set(err, "%s needs -gp/--golden_path", need_golden[i]);
+    return true;
 }
 
 static bool has_findings(const Drift__Job *job, const char *fail_on)
@@ -49,6 +62,7 @@ const struct command diagnose_command = {
     .purpose = "Tell a bug from rounding, and name the call at fault",
     .examples = "  drift diagnose -tp npu_dump -gp gpu_dump\n"
                 "  drift diagnose -tp new -gp baseline --accept known.yaml --json\n"
+                "  drift diagnose -tp run -gp baseline --follow\n"
                 "  drift diagnose -tp run\n",
     .flags = flags,
     .shared_flags = job_flags,

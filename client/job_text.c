@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "client/diagnosis_text.h"
 #include "client/output.h"
 
 enum { FINDINGS_SHOWN = 5, FILES_SHOWN = 8, UNITS_SHOWN = 16 };
@@ -201,6 +202,7 @@ void job_text_print(const Drift__Job *job)
     if (!job_state_has_ended(job->state))
         print_active_units(job);
     print_files(job);
+    diagnosis_print_pointer(job);
 }
 
 /* A kind's first path is its main input. */

@@ -10,6 +10,9 @@ demo:
 	$(BUILD)/drift compare -tp examples/target -gp examples/golden -o $(BUILD)/demo
 	@echo
 	$(BUILD)/drift graph_visualize -tp examples/target -gp examples/golden -o $(BUILD)/demo
+	@echo
+	@echo $(BUILD)/drift diagnose -tp examples/target -gp examples/golden
+	@$(BUILD)/drift diagnose -tp examples/target -gp examples/golden; test $$? = 3 # The example has a bug.
 
 SHARED ?= ../shared
 export PEER

@@ -80,11 +80,18 @@ static bool run(const struct job_call *call, struct error *err)
         .golden = job_path(call, request->golden_path),
         .noise = job_path(call, request->noise_path),
         .accept = job_path(call, request->accept_path),
+        .data_mapping = job_mapping(call, request->data_mapping),
+        .cell_mapping = job_mapping(call, request->cell_mapping),
+        .api_mapping = job_mapping(call, request->api_mapping),
+        .layer_mapping = job_mapping(call, request->layer_mapping),
+        .follow = request->follow,
     };
     struct diagnosis diagnosis;
+    bool needs_golden =
+        options.noise || options.data_mapping || options.cell_mapping || options.api_mapping || options.layer_mapping;
 
     if (!job_require(options.target, "target_path", err) ||
-        (options.noise && !job_require(options.golden, "golden_path", err)))
+        (needs_golden && !job_require(options.golden, "golden_path", err)))
         return false;
     bool ok = diagnose_run(&options, call->run, call->arena, &diagnosis, err);
     if (ok || diagnosis.suspect_count)

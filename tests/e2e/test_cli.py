@@ -28,7 +28,9 @@ def test_a_job_ends_with_counts_first_failures_and_files_and_no_bar_in_a_pipe(cl
     done = cli("compare", *PAIR, "-o", "out")
     assert re.search(r"Verdicts +\d+ pass, \d+ warning, \d+ error\n +Notes +\d+ large-error", done.stdout)
     assert re.search(r"First to fail\n +error +Tensor.__mul__.0.forward.input.1 +step 0, rank 0", done.stdout)
-    assert done.stdout.split("Wrote 2 files")[1].split() == list(map(str, files_under(tmp_path / "out")))
+    *files, pointer = done.stdout.split("Wrote 2 files")[1].strip().splitlines()
+    assert [line.strip() for line in files] == list(map(str, files_under(tmp_path / "out")))
+    assert pointer.startswith("To tell a bug from rounding: drift diagnose -tp ")
     assert done.stderr == "" and "\033" not in done.stdout
 
 

@@ -351,16 +351,18 @@ static void try_swapping(const struct call *call, struct reading *readings)
 static void measure_call(const struct aligner *aligner, const struct call *call)
 {
     struct reading *readings = aligner->trace.readings + call->first_reading;
-    bool is_hinted = call->golden && hint_for(aligner, call->target) == call->golden;
+    const struct op *hint = call->golden ? hint_for(aligner, call->target) : NULL;
+    /* The order of calls may have found another call of the API that the hint names. */
+    bool is_hinted = hint && hint->kind == call->golden->kind && str_equal(hint->stem, call->golden->stem);
     size_t next = 0;
 
     for (uint32_t i = 0; i < call->reading_count; i++) {
         const struct value *value = &call->target->values[i];
+        const struct value *partner = is_hinted ? aligner->hints->values[call->first_reading + i] : value;
 
-        reading_measure(&readings[i], value,
-                        is_hinted      ? aligner->hints->values[call->first_reading + i]
-                        : call->golden ? find_partner(call->golden, value, &next)
-                                       : NULL);
+        if (partner && hint != call->golden)
+            partner = find_partner(call->golden, partner, &next);
+        reading_measure(&readings[i], value, call->golden ? partner : NULL);
     }
     if (call->golden)
         try_swapping(call, readings);

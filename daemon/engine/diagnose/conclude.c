@@ -16,6 +16,7 @@ struct candidate {
     const struct unit_record *record;
     const struct lead *lead;
     struct moment moment;
+    uint32_t meeting; /* Of a received error, or NO_INDEX. */
     bool gives_way, is_from_outside;
 };
 
@@ -56,6 +57,7 @@ static bool weigh_received(struct candidate *candidate, const struct comm_meetin
 
         if (sent[meeting] > 0 && candidate->lead->error <= margin * sent[meeting])
             return false;
+        candidate->meeting = meeting;
         candidate->is_from_outside &= meetings->first_party[meeting + 1] - meetings->first_party[meeting] < 2;
     }
     /* The sender's noise is not known. */
@@ -81,7 +83,8 @@ static void gather_step(struct concluder *concluder, struct step_records first, 
     for (size_t i = 0; i < step.count; i++) {
         for (size_t k = 0; k < step.items[i].leads.count; k++) {
             const struct lead *lead = &step.items[i].leads.items[k];
-            struct candidate candidate = {&step.items[i], lead, causal_moment(&order, i, lead->start), false, false};
+            struct candidate candidate = {&step.items[i], lead,  causal_moment(&order, i, lead->start),
+                                          NO_INDEX,       false, false};
 
             if (!lead->is_received || weigh_received(&candidate, &meetings, sent))
                 VECTOR_PUSH(concluder->candidates, candidate);
@@ -207,6 +210,21 @@ static void split_details(struct arena *arena, const struct candidate *candidate
                                        : "What the ranks in the dump sent does not explain what arrived.";
 }
 
+static void list_group(const struct concluder *concluder, const struct candidate *candidate,
+                       struct diagnosed_suspect *suspect)
+{
+    suspect->group = ARENA_ARRAY(concluder->arena, int64_t, ranks_in_step(concluder, candidate->record->batch));
+    for (const struct unit_record *record = concluder->records; record < concluder->records + concluder->count;
+         record++) {
+        bool takes_part = false;
+
+        for (size_t i = 0; record->batch == candidate->record->batch && i < record->log.exchanges.count; i++)
+            takes_part |= record->log.exchanges.items[i].meeting == candidate->meeting;
+        if (takes_part)
+            suspect->group[suspect->group_size++] = record->log.rank;
+    }
+}
+
 static struct diagnosed_suspect suspect_of(const struct concluder *concluder, const struct candidate *candidate)
 {
     struct arena *arena = concluder->arena;
@@ -239,6 +257,8 @@ static struct diagnosed_suspect suspect_of(const struct concluder *concluder, co
     free(is_listed);
     suspect.spread = spread_of(concluder, candidate, &suspect);
     split_details(arena, candidate, &suspect);
+    if (candidate->meeting != NO_INDEX && !candidate->is_from_outside)
+        list_group(concluder, candidate, &suspect);
     return suspect;
 }
 
@@ -338,18 +358,17 @@ static void gather_notes(struct concluder *concluder)
     }
 }
 
-void diagnosis_conclude(struct diagnosis *diagnosis, struct arena *arena, struct unit_record *records, size_t count,
-                        const struct accept_list *accept)
+void diagnosis_conclude(struct diagnosis *diagnosis, struct arena *arena, struct step_records first,
+                        struct unit_record *records, size_t count, const struct accept_list *accept)
 {
     struct concluder concluder = {diagnosis, arena, records, count, {0}};
-    struct step_records first = {0};
 
     *diagnosis = (struct diagnosis){.has_golden = diagnosis->has_golden};
     for (size_t start = 0, end = 0; start < count; start = end) {
         while (end < count && records[end].batch == records[start].batch)
             end++;
         struct step_records step = {records + start, end - start};
-        first = start ? first : step;
+        first = first.count ? first : step;
         gather_step(&concluder, first, step, accept);
         diagnosis->steps++;
         diagnosis->ranks = MAX(diagnosis->ranks, (uint32_t)step.count);
@@ -369,4 +388,6 @@ void diagnosis_summarise(const struct diagnosis *diagnosis, struct summary *summ
         summary_add_finding(summary, first[i].unit, first[i].position, i ? VERDICT_WARNING : VERDICT_ERROR,
                             str_from(first[i].op), str_from(first[i].reason));
     summary_set_first_ranks(summary, first->ranks, first->rank_count);
+    if (first->group_size)
+        summary_blame_collective(summary, str_from(first->op), first->group, first->group_size);
 }

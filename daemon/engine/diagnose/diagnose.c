@@ -2,32 +2,48 @@
 
 #include "engine/diagnose/accept.h"
 #include "engine/diagnose/conclude.h"
+#include "engine/diagnose/follow.h"
 #include "engine/diagnose/units.h"
+
+static bool diagnose_all(const struct diagnose_job *job, struct arena *scratch, struct arena *arena,
+                         struct diagnosis *diagnosis, struct error *err)
+{
+    const struct diagnose_options *options = job->options;
+    struct diagnosed_units units = {0};
+    bool ok = units_plan(&units, scratch, job->run,
+                         (struct run_paths){options->target, options->golden, options->noise}, err);
+
+    if (ok) {
+        units_declare(&units, job->run);
+        ok = units_diagnose(&units, job, err);
+    }
+    if (ok) {
+        run_progress(job->run, RUN_LAST_PASS, "order", 0);
+        diagnosis_conclude(diagnosis, arena, (struct step_records){0}, units.records, units.count, job->accept);
+        ok = units_check(&units, diagnosis, err);
+    }
+    units_fini(&units);
+    return ok;
+}
 
 bool diagnose_run(const struct diagnose_options *options, struct run *run, struct arena *arena,
                   struct diagnosis *diagnosis, struct error *err)
 {
     struct arena scratch = {0};
     struct diagnose_job job;
-    struct diagnosed_units units = {0};
 
     *diagnosis = (struct diagnosis){.has_golden = options->golden != NULL};
-    bool ok =
-        diagnose_job_init(&job, &scratch, options, run, err) &&
-        units_plan(&units, &scratch, run, (struct run_paths){options->target, options->golden, options->noise}, err);
-    if (ok) {
-        units_declare(&units, run);
-        ok = units_diagnose(&units, &job, err);
-    }
-    if (ok) {
-        run_progress(run, RUN_LAST_PASS, "order", 0);
-        diagnosis_conclude(diagnosis, arena, units.records, units.count, job.accept);
+    if (options->follow && (run->split || options->sink.unit))
+        return error_set(err,
+                         "--follow runs in the daemon and writes no files, so it takes neither --executor nor --html");
+    bool ok = diagnose_job_init(&job, &scratch, options, run, err) &&
+              (options->follow ? diagnose_follow(&job, arena, diagnosis, err)
+                               : diagnose_all(&job, &scratch, arena, diagnosis, err));
+    if (ok || diagnosis->suspect_count)
         diagnosis_summarise(diagnosis, &run->summary);
-        ok = units_check(&units, diagnosis, err);
-    }
-    if (ok)
+    if (ok && !options->follow)
         accept_list_warn_unused(job.accept, run);
-    units_fini(&units);
+    row_mapping_warn_unused(job.mapping, run);
     diagnose_job_fini(&job);
     arena_free(&scratch);
     return ok;

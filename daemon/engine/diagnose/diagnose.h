@@ -18,6 +18,9 @@ struct diagnose_sink {
 struct diagnose_options {
     const char *target;
     const char *golden, *noise, *accept; /* Each may be NULL. */
+    /* As in compare: NULL when the flag is absent, and "" for the flag without a file. */
+    const char *data_mapping, *cell_mapping, *api_mapping, *layer_mapping;
+    bool follow; /* It takes no sink, and cannot be split. */
     struct diagnose_sink sink;
 };
 

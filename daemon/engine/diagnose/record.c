@@ -258,6 +258,14 @@ static void count_figures(struct unit_figures *figures, const struct judgement *
     figures->parameters = judgement->parameter_count;
     figures->data = judgement->data_count;
     figures->sensitivity = judgement->sensitivity;
+    figures->ending = str_hash(trace->target->ops[trace->target->op_count - 1].name) | 1;
+    if (trace->golden) {
+        const struct op *last = &trace->golden->ops[trace->golden->op_count - 1];
+
+        figures->golden_ending = str_hash(last->name);
+        for (uint32_t i = 0; i < trace->call_count; i++)
+            figures->reaches_golden_end |= trace->calls[i].golden == last;
+    }
     measure_ends(figures, trace);
 }
 

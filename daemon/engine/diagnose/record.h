@@ -67,6 +67,9 @@ struct unit_figures {
     bool parameters_differ, data_differ;
     bool has_apis, has_modules, has_rank;
     enum basis basis;
+    /* For --follow: hashes of each side's last op, and whether the target has come as far as the golden run. */
+    uint64_t ending, golden_ending;
+    bool reaches_golden_end;
     float sensitivity;
     float result_error, gradient_error; /* Of the last forward result, and of the median gradient; or negative. */
 };
@@ -83,6 +86,12 @@ struct unit_record {
     VECTOR(struct holding) holdings;
     struct comm_log log;
     VECTOR(float) sent; /* The ruling's `sent`, for each call of the log. */
+};
+
+/* The records of one step. */
+struct step_records {
+    struct unit_record *items;
+    size_t count;
 };
 
 /* Fills all but the first four fields. `world` is the ranks of the step. It reads stacks and tensor files where

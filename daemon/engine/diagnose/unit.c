@@ -6,6 +6,7 @@
 #include "engine/diagnose/accept.h"
 #include "engine/diagnose/align.h"
 #include "engine/diagnose/alone.h"
+#include "engine/diagnose/mapped.h"
 #include "engine/diagnose/measure.h"
 #include "engine/tensor/metrics.h"
 
@@ -34,7 +35,12 @@ bool diagnose_job_init(struct diagnose_job *job, struct arena *arena, const stru
                                  .meter = ARENA_NEW(arena, struct meter),
                                  .memory = ARENA_ARRAY(arena, struct unit_memory, parallel_workers(run->parallel))};
     meter_init(job->meter, run->parallel);
-    return !options->accept || (job->accept = accept_list_load(arena, options->accept, err));
+    struct compare_options mappings = {.data_mapping = options->data_mapping,
+                                       .cell_mapping = options->cell_mapping,
+                                       .api_mapping = options->api_mapping,
+                                       .layer_mapping = options->layer_mapping};
+    return row_mapping_load(arena, run, &mappings, &job->mapping, err) &&
+           (!options->accept || (job->accept = accept_list_load(arena, options->accept, err)));
 }
 
 void diagnose_job_fini(struct diagnose_job *job)
@@ -201,7 +207,12 @@ static bool judge_unit(struct loading *loading, struct unit_record *record, stru
 
     arena_reset(arena);
     run_progress(job->run, unit->index, "pair", READ_SHARE);
-    struct trace trace = trace_align(arena, loading->sides[SIDE_TARGET], loading->sides[SIDE_GOLDEN], NULL);
+    struct align_hints hints;
+    if (job->mapping && !hints_from_mapping(&hints, arena, job->mapping, job->run, loading->sides[SIDE_TARGET].dump,
+                                            loading->sides[SIDE_GOLDEN].dump, err))
+        return false;
+    struct trace trace =
+        trace_align(arena, loading->sides[SIDE_TARGET], loading->sides[SIDE_GOLDEN], job->mapping ? &hints : NULL);
     if (unit->golden)
         measure_elements(loading, &trace);
     if (unit->healthy && !add_healthy_errors(loading, &trace, err))
@@ -222,8 +233,10 @@ void diagnose_unit(const struct diagnose_job *job, const struct diagnosed_unit *
     record->id = unit->id;
     if (!load(&loading, &err) || !judge_unit(&loading, record, &err)) {
         record_fini(record);
-        *record = (struct unit_record){
-            .id = unit->id, .batch = record->batch, .failure = xasprintf("%s%s", unit->label, err.text)};
+        *record = (struct unit_record){.id = unit->id,
+                                       .batch = record->batch,
+                                       .figures.ending = record->figures.ending,
+                                       .failure = xasprintf("%s%s", unit->label, err.text)};
         record->log.rank = MAX(unit->id.rank, 0);
     }
     run_progress(job->run, unit->index, record->failure ? "failed" : "done", 1);

@@ -1,7 +1,7 @@
 /* unit.h - one rank in one step, from its files to its record. */
 #pragma once
 
-#include "engine/compare/plan.h"
+#include "engine/compare/row_mapping.h"
 #include "engine/diagnose/diagnose.h"
 #include "engine/diagnose/record.h"
 
@@ -10,6 +10,7 @@ struct diagnose_job {
     const struct diagnose_options *options;
     struct run *run;
     const struct accept_list *accept; /* Or NULL. */
+    struct row_mapping *mapping;      /* Or NULL. */
     struct meter *meter;
     struct unit_memory *memory; /* For each worker. */
 };

@@ -108,6 +108,7 @@ static void pass_unit(void *context, size_t index, struct part *part)
 static bool pass_shared(void *context, struct part *part, struct error *err)
 {
     (void)err;
+    row_mapping_pass(((const struct unit_loop *)context)->job->mapping, part);
     accept_list_pass(((const struct unit_loop *)context)->job->accept, part);
     return true;
 }

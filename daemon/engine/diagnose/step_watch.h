@@ -1,0 +1,21 @@
+/* step_watch.h - what can be told of a step that a trainer may still be writing, without reading its files.
+ *
+ * Cluster file systems send no change events, so this is polled.
+ */
+#pragma once
+
+#include "engine/dump/layout.h"
+
+struct step_glance {
+    const char *path; /* NULL if the run has no such step yet. */
+    int64_t step;
+    size_t rank_count;
+    uint64_t signature; /* Changes whenever one of its JSON files does. */
+    int64_t newest_ns;  /* The latest time at which one was written. */
+    bool is_locked;     /* The dumper is writing one right now. */
+    bool has_moved_on;  /* Every rank has begun a later step, so this one is final. */
+};
+
+/* The run's first step from `least` on. A root that does not exist yet has none; one that cannot be read, or is
+ * no folder of steps, is an error. */
+bool step_glance(struct step_glance *glance, struct arena *arena, const char *root, int64_t least, struct error *err);
