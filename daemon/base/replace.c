@@ -20,6 +20,16 @@ static bool write_through(const char *path, struct str content, struct error *er
     return ok;
 }
 
+bool folder_create_for(const char *path, struct error *err)
+{
+    const char *slash = strrchr(path, '/');
+    char *folder = slash ? xasprintf("%.*s", (int)(slash - path) + 1, path) : NULL;
+    bool ok = !folder || folder_create(folder, 0777, err);
+
+    free(folder);
+    return ok;
+}
+
 bool file_replace(const char *path, struct str content, struct error *err)
 {
     struct stat status;
@@ -28,6 +38,8 @@ bool file_replace(const char *path, struct str content, struct error *err)
 
     if (exists && !S_ISREG(status.st_mode))
         return write_through(path, content, err);
+    if (!exists && !folder_create_for(path, err))
+        return false;
     if ((exists && access(path, W_OK) != 0) || getentropy(&random, sizeof random) != 0)
         return error_errno(err, "cannot write %s", path);
     char *real = realpath(path, NULL);

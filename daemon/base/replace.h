@@ -4,5 +4,9 @@
 #include "base/error.h"
 #include "base/str.h"
 
-/* An existing file keeps its mode, and a symbolic link its place. A device or a pipe is simply written to. */
+/* The folders that lead to a file. */
+bool folder_create_for(const char *path, struct error *err);
+
+/* Creates those too. An existing file keeps its mode, and a symbolic link its place. A device or a pipe is simply
+ * written to. */
 bool file_replace(const char *path, struct str content, struct error *err);

@@ -5,6 +5,8 @@
 #include "base/macros.h"
 #include "base/number.h"
 
+#define NO_BREAK_SPACE "\xc2\xa0"
+
 enum { ESCAPE = 0x1b };
 
 static struct str skip_blanks(struct str text)
@@ -112,7 +114,8 @@ size_t scan_clean(char *text, size_t length)
 {
     size_t kept = 0;
 
-    if (!length || (!memchr(text, ESCAPE, length) && !memchr(text, '\r', length)))
+    if (!length ||
+        (!memchr(text, ESCAPE, length) && !memchr(text, '\r', length) && !memchr(text, NO_BREAK_SPACE[0], length)))
         return length;
     for (size_t at = 0; at < length;) {
         if (text[at] == ESCAPE) {
@@ -123,6 +126,9 @@ size_t scan_clean(char *text, size_t length)
                 at++;
             at += at < length && text[at] == '\n';
             text[kept++] = '\n';
+        } else if (str_starts_with((struct str){text + at, length - at}, STR(NO_BREAK_SPACE))) {
+            at += strlen(NO_BREAK_SPACE);
+            text[kept++] = ' ';
         } else {
             text[kept++] = text[at++];
         }

@@ -31,5 +31,6 @@ bool scan_number(struct str text, double *number);
 /* The same for the start of the text, as in "400 Gb/sec". */
 bool scan_leading_number(struct str text, double *number);
 
-/* In place, removes ANSI escapes and ends every line with '\n' alone. Returns the new length. */
+/* In place, removes ANSI escapes, ends every line with '\n' alone, and makes plain the no-break spaces that a web page
+ * leaves in copied text. Returns the new length. */
 size_t scan_clean(char *text, size_t length);

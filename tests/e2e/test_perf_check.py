@@ -141,6 +141,7 @@ CAPTURES = {
     "powershell": lambda log: log.replace("\n", "\r\n").encode("utf-16"),
     "terminal": lambda log: prefixed("\x1b[1;32m")(log).replace("\n", "\x1b(B\x1b[m\r\r\n"),
     "tabs": lambda log: re.sub(" +", "\t", log),
+    "web page": lambda log: log.replace(" ", "\u00a0"),
     "srun": prefixed(" 12: "),
     "mpich": prefixed("[0] "),
     "ci": prefixed("2026-03-02T10:15:00.1234567Z "),

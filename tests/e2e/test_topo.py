@@ -174,7 +174,8 @@ def test_merging_renumbers_devices_and_keeps_what_it_does_not_know(drift):
     )
     first["devices"][0]["nic"] = "n"
     second = {"machines": [machine("b", 0), machine("c", 1)], "alpha_latency": {"switch": 5}}
-    drift("topo", "merge", save(drift, "a.json", first), save(drift, "b.json", second), "-o", "all.json")
+    drift("topo", "merge", save(drift, "a.json", first), save(drift, "b.json", second), "-o", "new/all.json")
+    (drift.cwd / "new/all.json").rename(drift.cwd / "all.json")
     merged = json.loads((drift.cwd / "all.json").read_text())
     assert [[device["global_id"] for device in each["devices"]] for each in merged["machines"]] == [[1, 0], [2], [3]]
     assert merged["machines"][0]["links"] == [link | {"source_global_id": 1, "target_global_id": 0, "type": "SYS"}]

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/replace.h"
 
 enum { APPLICATION_ID = 0x64726668 /* "drfh" */, FORMAT_VERSION = 1, LOCK_WAIT_MS = 30000 };
 
@@ -49,12 +50,11 @@ static bool check_format(sqlite3 *db, struct error *err)
 /* SQLite's own modes would ignore a umask that shares with the group. */
 static bool create_file(const char *path, struct error *err)
 {
-    char *folder = xasprintf("%.*s", (int)(strrchr(path, '/') - path + 1), path);
-    bool ok = folder_create(folder, 0777, err);
-    FILE *file = ok ? fopen(path, "ae") : NULL;
+    if (!folder_create_for(path, err))
+        return false;
+    FILE *file = fopen(path, "ae");
 
-    free(folder);
-    return ok && ((file && fclose(file) == 0) || error_errno(err, "cannot create %s", path));
+    return (file && fclose(file) == 0) || error_errno(err, "cannot create %s", path);
 }
 
 sqlite3 *history_file_open(const char *path, enum history_access access, struct error *err)
