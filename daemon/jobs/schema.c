@@ -8,7 +8,7 @@
 
 #define START_AFRESH "move it away to start with no jobs"
 
-enum { APPLICATION_ID = 0x64726674 /* "drft" */ };
+enum { APPLICATION_ID = 0x64726674 /* "drft" */, READER_PATIENCE_MS = 1000 };
 
 /* Entry N takes the file from version N to N + 1. Released entries never change. */
 static const char *const upgrades[] = {
@@ -88,18 +88,34 @@ static bool upgrade(sqlite3 *db, const char *const *steps, int count, int versio
     return ok;
 }
 
+/* The unix-excl layer locks the file for the whole process, and keeps the write-ahead log's index on the heap. So the
+ * log needs no shared memory, which is what makes it unsafe on NFS, and yet two connections can use it. */
+static bool connect_to(const char *path, sqlite3 **db, struct error *err)
+{
+    int code = sqlite3_open_v2(path, db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX, "unix-excl");
+
+    return code == SQLITE_OK || error_set(err, "cannot open the job database %s: %s", path, sqlite3_errstr(code));
+}
+
+sqlite3 *schema_open_reader(sqlite3 *first, struct error *err)
+{
+    sqlite3 *db = NULL;
+
+    if (connect_to(sqlite3_db_filename(first, "main"), &db, err) &&
+        sqlite3_busy_timeout(db, READER_PATIENCE_MS) == SQLITE_OK)
+        return db;
+    sqlite3_close(db);
+    return NULL;
+}
+
 sqlite3 *schema_open_with(const char *path, const char *const *steps, int count, struct error *err)
 {
     sqlite3 *db = NULL;
     int version = 0;
-    int code = sqlite3_open_v2(path, &db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX, NULL);
 
-    /* With an exclusive lock the write-ahead log needs no shared memory, which is what makes it unsafe on NFS. */
-    if (code != SQLITE_OK)
-        error_set(err, "cannot open the job database %s: %s", path, sqlite3_errstr(code));
-    else if (schema_execute(db, "PRAGMA locking_mode = EXCLUSIVE", err) && check_file(db, path, count, &version, err) &&
-             schema_execute(db, "PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL", err) &&
-             upgrade(db, steps, count, version, err))
+    if (connect_to(path, &db, err) && check_file(db, path, count, &version, err) &&
+        schema_execute(db, "PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL", err) &&
+        upgrade(db, steps, count, version, err))
         return db;
     if (db)
         sqlite3_db_config(db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);

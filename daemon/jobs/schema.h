@@ -9,6 +9,8 @@
 sqlite3 *schema_open(const char *path, struct error *err);
 /* The same for any schema: step N is the SQL that takes version N to N + 1, in one transaction. */
 sqlite3 *schema_open_with(const char *path, const char *const *steps, int count, struct error *err);
+/* A second connection to the same file, for another thread. It reads while the first writes and syncs. */
+sqlite3 *schema_open_reader(sqlite3 *first, struct error *err);
 
 /* Describes the connection's last failure. Returns false. */
 bool schema_error(sqlite3 *db, struct error *err);

@@ -34,9 +34,11 @@ static const char *const statement_sql[STATEMENT_COUNT] = {
     [SELECT_UNFINISHED] = "SELECT id, record, tag, cancelling, identity FROM jobs WHERE ended_ms IS NULL ORDER BY id",
 };
 
+struct lane;
+
 /* Belongs to the loop until its batch starts, then to the store's thread until the batch ends. */
 struct task {
-    bool (*run)(struct store *store, struct task *task, struct error *err);
+    bool (*run)(struct lane *lane, struct task *task, struct error *err);
     store_work *work;
     store_callback *done;
     void *context;
@@ -54,27 +56,48 @@ struct task {
 
 typedef VECTOR(struct task *) task_list;
 
-struct store {
+/* A connection, and the tasks that it takes in order. */
+struct lane {
     uv_loop_t *loop;
     uv_work_t work;
     task_list waiting, batch;
     sqlite3 *db;
     sqlite3_stmt *statements[STATEMENT_COUNT];
+};
+
+struct store {
+    struct lane ordered, express;
     const struct limits *limits;
 };
+
+static bool lane_open(struct lane *lane, uv_loop_t *loop, sqlite3 *db, struct error *err)
+{
+    bool ok = db != NULL;
+
+    lane->loop = loop;
+    lane->db = db;
+    for (size_t i = 0; ok && i < STATEMENT_COUNT; i++)
+        ok = sqlite3_prepare_v2(db, statement_sql[i], -1, &lane->statements[i], NULL) == SQLITE_OK ||
+             schema_error(db, err);
+    return ok;
+}
+
+static void lane_close(struct lane *lane)
+{
+    for (size_t i = 0; i < STATEMENT_COUNT; i++)
+        sqlite3_finalize(lane->statements[i]);
+    sqlite3_close(lane->db);
+    free(lane->waiting.items);
+    free(lane->batch.items);
+}
 
 struct store *store_open(uv_loop_t *loop, const char *path, const struct limits *limits, struct error *err)
 {
     struct store *store = xcalloc(1, sizeof *store);
 
-    store->loop = loop;
     store->limits = limits;
-    store->db = schema_open(path, err);
-    bool ok = store->db != NULL;
-    for (size_t i = 0; ok && i < STATEMENT_COUNT; i++)
-        ok = sqlite3_prepare_v2(store->db, statement_sql[i], -1, &store->statements[i], NULL) == SQLITE_OK ||
-             schema_error(store->db, err);
-    if (ok)
+    if (lane_open(&store->ordered, loop, schema_open(path, err), err) &&
+        lane_open(&store->express, loop, schema_open_reader(store->ordered.db, err), err))
         return store;
     store_close(store);
     return NULL;
@@ -84,18 +107,15 @@ void store_close(struct store *store)
 {
     if (!store)
         return;
-    for (size_t i = 0; i < STATEMENT_COUNT; i++)
-        sqlite3_finalize(store->statements[i]);
-    sqlite3_close(store->db);
-    free(store->waiting.items);
-    free(store->batch.items);
+    lane_close(&store->express);
+    lane_close(&store->ordered);
     free(store);
 }
 
 /* Resets the statement, whose last step gave `code`. */
-static bool conclude(struct store *store, sqlite3_stmt *statement, int code, struct error *err)
+static bool conclude(struct lane *lane, sqlite3_stmt *statement, int code, struct error *err)
 {
-    bool ok = code == SQLITE_DONE || code == SQLITE_ROW || schema_error(store->db, err);
+    bool ok = code == SQLITE_DONE || code == SQLITE_ROW || schema_error(lane->db, err);
 
     sqlite3_reset(statement);
     return ok;
@@ -108,14 +128,14 @@ static struct str column_bytes(sqlite3_stmt *row, int column)
     return (struct str){bytes, (size_t)sqlite3_column_bytes(row, column)};
 }
 
-static bool row_is_damaged(struct store *store, sqlite3_stmt *row, struct error *err)
+static bool row_is_damaged(struct lane *lane, sqlite3_stmt *row, struct error *err)
 {
     return error_set(err,
                      "the job database %s is damaged (job %lld cannot be read): move it away to start with no jobs",
-                     sqlite3_db_filename(store->db, "main"), sqlite3_column_int64(row, 0));
+                     sqlite3_db_filename(lane->db, "main"), sqlite3_column_int64(row, 0));
 }
 
-static Drift__Job *read_record(struct store *store, sqlite3_stmt *row, struct error *err)
+static Drift__Job *read_record(struct lane *lane, sqlite3_stmt *row, struct error *err)
 {
     Drift__Job *job = message_unpack(&drift__job__descriptor, column_bytes(row, 1));
 
@@ -123,7 +143,7 @@ static Drift__Job *read_record(struct store *store, sqlite3_stmt *row, struct er
         job->id = (uint64_t)sqlite3_column_int64(row, 0);
         return job;
     }
-    row_is_damaged(store, row, err);
+    row_is_damaged(lane, row, err);
     message_free(job);
     return NULL;
 }
@@ -132,13 +152,14 @@ bool store_read_unfinished(struct store *store,
                            bool (*found)(void *context, const struct stored_job *job, struct error *err), void *context,
                            struct error *err)
 {
-    sqlite3_stmt *query = store->statements[SELECT_UNFINISHED];
+    struct lane *lane = &store->ordered;
+    sqlite3_stmt *query = lane->statements[SELECT_UNFINISHED];
     bool ok = true;
     int code;
 
     while (ok && (code = sqlite3_step(query)) == SQLITE_ROW) {
         struct stored_job job = {
-            .record = read_record(store, query, err),
+            .record = read_record(lane, query, err),
             .owner = identity_unpack(column_bytes(query, 4)),
             .cancelling = sqlite3_column_int(query, 3),
         };
@@ -148,16 +169,16 @@ bool store_read_unfinished(struct store *store,
         if (job.record && job.owner && job.owner->uid == job.record->uid)
             ok = found(context, &job, err);
         else
-            ok = row_is_damaged(store, query, err);
+            ok = row_is_damaged(lane, query, err);
         identity_release(job.owner);
         message_free(job.record);
     }
-    return conclude(store, query, code, err) && ok;
+    return conclude(lane, query, code, err) && ok;
 }
 
-static bool add_job(struct store *store, struct task *task, struct error *err)
+static bool add_job(struct lane *lane, struct task *task, struct error *err)
 {
-    sqlite3_stmt *find = store->statements[FIND_KEY], *insert = store->statements[INSERT];
+    sqlite3_stmt *find = lane->statements[FIND_KEY], *insert = lane->statements[INSERT];
 
     sqlite3_bind_int64(find, 1, task->uid);
     sqlite3_bind_text(find, 2, task->key, -1, SQLITE_STATIC);
@@ -165,7 +186,7 @@ static bool add_job(struct store *store, struct task *task, struct error *err)
     task->answer.existed = code == SQLITE_ROW;
     if (task->answer.existed)
         task->answer.id = (uint64_t)sqlite3_column_int64(find, 0);
-    if (!conclude(store, find, code, err))
+    if (!conclude(lane, find, code, err))
         return false;
     if (task->answer.existed)
         return true;
@@ -176,13 +197,13 @@ static bool add_job(struct store *store, struct task *task, struct error *err)
     sqlite3_bind_blob64(insert, 4, task->record.data, task->record.len, SQLITE_STATIC);
     sqlite3_bind_blob64(insert, 5, task->identity.data, task->identity.len, SQLITE_STATIC);
     code = sqlite3_step(insert);
-    task->answer.id = (uint64_t)sqlite3_last_insert_rowid(store->db);
-    return conclude(store, insert, code, err);
+    task->answer.id = (uint64_t)sqlite3_last_insert_rowid(lane->db);
+    return conclude(lane, insert, code, err);
 }
 
-static bool update_job(struct store *store, struct task *task, struct error *err)
+static bool update_job(struct lane *lane, struct task *task, struct error *err)
 {
-    sqlite3_stmt *update = store->statements[UPDATE], *prune = store->statements[PRUNE];
+    sqlite3_stmt *update = lane->statements[UPDATE], *prune = lane->statements[PRUNE];
 
     sqlite3_bind_int64(update, 1, task->first_id);
     sqlite3_bind_blob64(update, 2, task->record.data, task->record.len, SQLITE_STATIC);
@@ -191,26 +212,26 @@ static bool update_job(struct store *store, struct task *task, struct error *err
     sqlite3_bind_int64(update, 5, task->uid);
     sqlite3_bind_int64(prune, 1, task->uid);
     sqlite3_bind_int64(prune, 2, task->limit);
-    return conclude(store, update, sqlite3_step(update), err) &&
-           (!task->ended_ms || conclude(store, prune, sqlite3_step(prune), err));
+    return conclude(lane, update, sqlite3_step(update), err) &&
+           (!task->ended_ms || conclude(lane, prune, sqlite3_step(prune), err));
 }
 
-static bool expire_jobs(struct store *store, struct task *task, struct error *err)
+static bool expire_jobs(struct lane *lane, struct task *task, struct error *err)
 {
-    sqlite3_stmt *expire = store->statements[EXPIRE];
+    sqlite3_stmt *expire = lane->statements[EXPIRE];
 
     sqlite3_bind_int64(expire, 1, task->ended_ms);
-    return conclude(store, expire, sqlite3_step(expire), err);
+    return conclude(lane, expire, sqlite3_step(expire), err);
 }
 
-static bool do_work(struct store *store, struct task *task, struct error *err)
+static bool do_work(struct lane *lane, struct task *task, struct error *err)
 {
-    return task->work(store->db, task->context, err);
+    return task->work(lane->db, task->context, err);
 }
 
-static bool read_jobs(struct store *store, struct task *task, struct error *err)
+static bool read_jobs(struct lane *lane, struct task *task, struct error *err)
 {
-    sqlite3_stmt *query = store->statements[task->uid == ANY_USER ? SELECT_OF_ALL : SELECT_OF_USER];
+    sqlite3_stmt *query = lane->statements[task->uid == ANY_USER ? SELECT_OF_ALL : SELECT_OF_USER];
     struct store_answer *answer = &task->answer;
     size_t bytes = 0;
     bool ok = true;
@@ -224,46 +245,46 @@ static bool read_jobs(struct store *store, struct task *task, struct error *err)
         answer->more = answer->job_count == task->limit || bytes > LIST_BYTES_MAX;
         if (answer->more)
             break;
-        answer->jobs[answer->job_count] = read_record(store, query, err);
+        answer->jobs[answer->job_count] = read_record(lane, query, err);
         ok = answer->jobs[answer->job_count++] != NULL;
         bytes += (size_t)sqlite3_column_bytes(query, 1);
     }
-    return conclude(store, query, code, err) && ok;
+    return conclude(lane, query, code, err) && ok;
 }
 
 /* All of the batch's writes, or none. */
-static bool write_batch(struct store *store, struct error *err)
+static bool write_batch(struct lane *lane, struct error *err)
 {
     bool writes = false, must_sync = false;
 
-    for (size_t i = 0; i < store->batch.count; i++) {
-        writes |= store->batch.items[i]->writes;
-        must_sync |= store->batch.items[i]->must_sync;
+    for (size_t i = 0; i < lane->batch.count; i++) {
+        writes |= lane->batch.items[i]->writes;
+        must_sync |= lane->batch.items[i]->must_sync;
     }
     if (!writes)
         return true;
     bool ok = schema_execute(
-        store->db, must_sync ? "PRAGMA synchronous = FULL; BEGIN" : "PRAGMA synchronous = NORMAL; BEGIN", err);
-    for (size_t i = 0; ok && i < store->batch.count; i++) {
-        struct task *task = store->batch.items[i];
-        ok = !task->writes || task->run(store, task, err);
+        lane->db, must_sync ? "PRAGMA synchronous = FULL; BEGIN" : "PRAGMA synchronous = NORMAL; BEGIN", err);
+    for (size_t i = 0; ok && i < lane->batch.count; i++) {
+        struct task *task = lane->batch.items[i];
+        ok = !task->writes || task->run(lane, task, err);
     }
-    if (ok && schema_execute(store->db, "COMMIT", err))
+    if (ok && schema_execute(lane->db, "COMMIT", err))
         return true;
-    sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL);
+    sqlite3_exec(lane->db, "ROLLBACK", NULL, NULL, NULL);
     return false;
 }
 
 static void run_batch(uv_work_t *work)
 {
-    struct store *store = CONTAINER_OF(work, struct store, work);
+    struct lane *lane = CONTAINER_OF(work, struct lane, work);
     struct error write_error, read_error;
-    bool written = write_batch(store, &write_error);
+    bool written = write_batch(lane, &write_error);
 
-    for (size_t i = 0; i < store->batch.count; i++) {
-        struct task *task = store->batch.items[i];
+    for (size_t i = 0; i < lane->batch.count; i++) {
+        struct task *task = lane->batch.items[i];
 
-        if (task->writes ? !written : !task->run(store, task, &read_error))
+        if (task->writes ? !written : !task->run(lane, task, &read_error))
             task->answer.problem = task->problem = xstrdup(task->writes ? write_error.text : read_error.text);
     }
 }
@@ -280,43 +301,43 @@ static void task_free(struct task *task)
     free(task);
 }
 
-static void start_batch(struct store *store);
+static void start_batch(struct lane *lane);
 
 static void end_batch(uv_work_t *work, int status)
 {
-    struct store *store = CONTAINER_OF(work, struct store, work);
+    struct lane *lane = CONTAINER_OF(work, struct lane, work);
 
     (void)status;
-    for (size_t i = 0; i < store->batch.count; i++) {
-        struct task *task = store->batch.items[i];
+    for (size_t i = 0; i < lane->batch.count; i++) {
+        struct task *task = lane->batch.items[i];
 
         if (task->done)
             task->done(task->context, &task->answer);
         task_free(task);
     }
-    store->batch.count = 0;
-    start_batch(store);
+    lane->batch.count = 0;
+    start_batch(lane);
 }
 
-static void start_batch(struct store *store)
+static void start_batch(struct lane *lane)
 {
-    if (store->batch.count || !store->waiting.count)
+    if (lane->batch.count || !lane->waiting.count)
         return;
-    task_list empty = store->batch;
-    store->batch = store->waiting;
-    store->waiting = empty;
-    uv_queue_work(store->loop, &store->work, run_batch, end_batch);
+    task_list empty = lane->batch;
+    lane->batch = lane->waiting;
+    lane->waiting = empty;
+    uv_queue_work(lane->loop, &lane->work, run_batch, end_batch);
 }
 
-static void enqueue(struct store *store, struct task task, store_callback *done, void *context)
+static void enqueue(struct lane *lane, struct task task, store_callback *done, void *context)
 {
     struct task *queued = xmalloc(sizeof *queued);
 
     *queued = task;
     queued->done = done;
     queued->context = context;
-    VECTOR_PUSH(store->waiting, queued);
-    start_batch(store);
+    VECTOR_PUSH(lane->waiting, queued);
+    start_batch(lane);
 }
 
 void store_add(struct store *store, const struct stored_job *job, const char *key, store_callback *done, void *context)
@@ -326,7 +347,7 @@ void store_add(struct store *store, const struct stored_job *job, const char *ke
     identity_pack(&task.identity, job->owner);
     memcpy(task.tag, job->tag, sizeof task.tag);
     message_pack(&task.record, &job->record->base);
-    enqueue(store, task, done, context);
+    enqueue(&store->ordered, task, done, context);
 }
 
 void store_update(struct store *store, const struct stored_job *job, store_callback *done, void *context)
@@ -343,15 +364,24 @@ void store_update(struct store *store, const struct stored_job *job, store_callb
     };
 
     message_pack(&task.record, &job->record->base);
-    enqueue(store, task, done, context);
+    enqueue(&store->ordered, task, done, context);
+}
+
+static struct task reading_one(uid_t uid, uint64_t id)
+{
+    int64_t row = (int64_t)MIN(id, INT64_MAX);
+
+    return (struct task){.run = read_jobs, .uid = uid, .first_id = row, .last_id = row, .limit = 1};
 }
 
 void store_get(struct store *store, uid_t uid, uint64_t id, store_callback *done, void *context)
 {
-    int64_t row = (int64_t)MIN(id, INT64_MAX);
+    enqueue(&store->ordered, reading_one(uid, id), done, context);
+}
 
-    enqueue(store, (struct task){.run = read_jobs, .uid = uid, .first_id = row, .last_id = row, .limit = 1}, done,
-            context);
+void store_peek(struct store *store, uid_t uid, uint64_t id, store_callback *done, void *context)
+{
+    enqueue(&store->express, reading_one(uid, id), done, context);
 }
 
 void store_list(struct store *store, uid_t uid, uint64_t before_id, unsigned limit, store_callback *done, void *context)
@@ -359,7 +389,8 @@ void store_list(struct store *store, uid_t uid, uint64_t before_id, unsigned lim
     /* A before_id of 0 wraps around to the newest. */
     int64_t last_id = (int64_t)MIN(before_id - 1, INT64_MAX);
 
-    enqueue(store, (struct task){.run = read_jobs, .uid = uid, .last_id = last_id, .limit = limit}, done, context);
+    enqueue(&store->ordered, (struct task){.run = read_jobs, .uid = uid, .last_id = last_id, .limit = limit}, done,
+            context);
 }
 
 void store_expire(struct store *store)
@@ -367,10 +398,11 @@ void store_expire(struct store *store)
     int64_t before_ms = clock_ms(CLOCK_REALTIME) - (int64_t)store->limits->history_days * DAY_MS;
 
     if (store->limits->history_days)
-        enqueue(store, (struct task){.run = expire_jobs, .writes = true, .ended_ms = before_ms}, NULL, NULL);
+        enqueue(&store->ordered, (struct task){.run = expire_jobs, .writes = true, .ended_ms = before_ms}, NULL, NULL);
 }
 
 void store_run(struct store *store, bool writes, store_work *work, store_callback *done, void *context)
 {
-    enqueue(store, (struct task){.run = do_work, .work = work, .writes = writes, .must_sync = writes}, done, context);
+    enqueue(&store->ordered, (struct task){.run = do_work, .work = work, .writes = writes, .must_sync = writes}, done,
+            context);
 }

@@ -51,8 +51,10 @@ bool store_read_unfinished(struct store *store,
 void store_add(struct store *store, const struct stored_job *job, const char *key, store_callback *done, void *context);
 /* `done` may be NULL. */
 void store_update(struct store *store, const struct stored_job *job, store_callback *done, void *context);
-/* In these two, `uid` may be ANY_USER. */
+/* In these three, `uid` may be ANY_USER. */
 void store_get(struct store *store, uid_t uid, uint64_t id, store_callback *done, void *context);
+/* store_get out of order: it sees what is committed, and never waits for the disk to sync. */
+void store_peek(struct store *store, uid_t uid, uint64_t id, store_callback *done, void *context);
 /* Gives fewer than `limit` if they are large. */
 void store_list(struct store *store, uid_t uid, uint64_t before_id, unsigned limit, store_callback *done,
                 void *context);

@@ -76,7 +76,8 @@ static void on_job_read(void *context, const struct store_answer *answer)
         answer_from_memory(call, job);
     } else if (answer->problem) {
         refuse(call, DRIFT__ERROR_CODE__ERROR_CODE_STORAGE, answer->problem);
-    } else if (answer->job_count) {
+    } else if (answer->job_count &&
+               job_state_has_ended(answer->jobs[0]->state)) { /* Else it is not acknowledged yet. */
         answer_about(call, answer->jobs[0]);
         if (call->subscribe)
             subscriber_send_record(&call->caller->subscriber, answer->jobs[0], call->request_id);
@@ -100,7 +101,8 @@ static void answer_about_job(struct call call)
     if (job && !call.cancel)
         answer_from_memory(&call, job);
     else
-        store_get(call.caller->server->store, scope_of(call.caller), call.job_id, on_job_read, defer(call));
+        (job ? store_get : store_peek)(call.caller->server->store, scope_of(call.caller), call.job_id, on_job_read,
+                                       defer(call));
 }
 
 static void tell_followers(struct server *server, struct job *job)
