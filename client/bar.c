@@ -39,6 +39,10 @@ void bar_take_progress(struct bar *bar, const Drift__Progress *progress, int64_t
         take_unit(bar, progress->units[i]);
     if (progress->stage[0])
         snprintf(bar->stage, sizeof bar->stage, "%s", progress->stage);
+    if (progress->slurm && progress->slurm->n_job_ids)
+        snprintf(bar->slurm, sizeof bar->slurm, "Slurm %" PRIu64 "%s%s",
+                 progress->slurm->job_ids[progress->slurm->n_job_ids - 1], progress->slurm->reason[0] ? " waits: " : "",
+                 progress->slurm->reason);
     if (progress->progress > bar->percent) {
         bar->percent = MIN(progress->progress, 100);
         bar->latest_ms = now_ms;
@@ -47,7 +51,7 @@ void bar_take_progress(struct bar *bar, const Drift__Progress *progress, int64_t
 
 void bar_take_job(struct bar *bar, const Drift__Job *job, int64_t now_ms)
 {
-    Drift__Progress progress = {.stage = job->stage, .n_units = job->n_units, .units = job->units};
+    Drift__Progress progress = {.stage = job->stage, .n_units = job->n_units, .units = job->units, .slurm = job->slurm};
 
     bar->job_id = job->id;
     bar->state = job->state;
@@ -89,6 +93,10 @@ static void describe(const struct bar *bar, int64_t now_ms, struct buffer *text)
     buffer_printf(text, "%3u%%  job %" PRIu64, bar->percent, bar->job_id);
     if (bar->state == DRIFT__JOB_STATE__JOB_STATE_QUEUED)
         buffer_add(text, STR(", waiting for its turn"));
+    if (bar->slurm[0]) {
+        buffer_add(text, STR(", "));
+        printable_add(text, str_from(bar->slurm));
+    }
     if (left_ms >= 0)
         buffer_printf(text, ", %s left", DURATION_TEXT((left_ms / 1000 + 1) * 1000));
     if (bar->unit_has_ended.count > 1)

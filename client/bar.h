@@ -10,6 +10,7 @@ struct bar {
     Drift__JobState state;
     uint32_t percent;
     char stage[32];
+    char slurm[96]; /* Its job id, and why it waits. Empty for a local job. */
     VECTOR(bool) unit_has_ended;
     size_t ended_units;
     /* By the monotonic clock. The pace between the first figure seen and the latest gives the time left. */

@@ -1,4 +1,5 @@
 #include "client/job_command.h"
+#include "client/slurm_flags.h"
 
 static const struct flag flags[] = {
     {"-tp", "--target_path", "PATH", "the run under test: a dump.json, or a folder of ranks or steps",
@@ -27,6 +28,7 @@ static const struct flag flags[] = {
     {"-c", "--compare_only", .help = "with -i: write no advice file", "compare_only"},
     {"-hl", "--highlight", .help = "colour suspect rows; implies --xlsx", "highlight"},
     CLUSTER_FLAG,
+    EXECUTOR_FLAGS,
     {0},
 };
 

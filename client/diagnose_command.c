@@ -1,5 +1,6 @@
 #include "client/diagnosis_text.h"
 #include "client/job_command.h"
+#include "client/slurm_flags.h"
 #include "proto/json.h"
 
 static const struct flag flags[] = {
@@ -18,6 +19,7 @@ static const struct flag flags[] = {
     {"-lm", "--layer_mapping", "FILE", "match models whose layers are named differently", "layer_mapping",
      .value_is_optional = true},
     CLUSTER_FLAG,
+    EXECUTOR_FLAGS,
     {0},
 };
 

@@ -1,5 +1,6 @@
 #include "client/job_command.h"
 #include "client/layout_flags.h"
+#include "client/slurm_flags.h"
 
 static const struct flag flags[] = {
     {"-tp", "--target_path", "DIR", "the run under test: a folder of a rank, of ranks or of steps", "target_path",
@@ -16,6 +17,7 @@ static const struct flag flags[] = {
     {NULL, "--complete", .help = "lose no op and hide no NaN in a merge; take Float32 for torch.float32", "complete"},
     {NULL, "--file_type", "db|json", "json writes a merged run as a dump", .field = "file_type"},
     CLUSTER_FLAG,
+    EXECUTOR_FLAGS,
     {0},
 };
 

@@ -151,6 +151,23 @@ static void print_summary(const Drift__Summary *summary)
         say_line(TONE_PLAIN, "%s", summary->remarks[i]);
 }
 
+static void print_slurm(const Drift__Job *job)
+{
+    const Drift__SlurmStatus *slurm = job->slurm;
+
+    if (!slurm || !slurm->n_job_ids)
+        return;
+    begin_row("Slurm");
+    say(TONE_PLAIN, "job %" PRIu64 ": %u of %u task%s done", slurm->job_ids[0], slurm->tasks_done, slurm->tasks,
+        slurm->tasks == 1 ? "" : "s");
+    if (slurm->retries)
+        say(TONE_PLAIN, ", %u tried again (last as job %" PRIu64 ")", slurm->retries,
+            slurm->job_ids[slurm->n_job_ids - 1]);
+    if (!job_state_has_ended(job->state))
+        say(TONE_PLAIN, ", %u running%s%s", slurm->tasks_running, slurm->reason[0] ? "; waiting: " : "", slurm->reason);
+    say_end();
+}
+
 static void print_message_count(const Drift__Job *job)
 {
     if (!job->n_messages)
@@ -196,6 +213,7 @@ static void print_active_units(const Drift__Job *job)
 void job_text_print(const Drift__Job *job)
 {
     print_headline(job);
+    print_slurm(job);
     print_message_count(job);
     if (job->summary)
         print_summary(job->summary);

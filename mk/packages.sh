@@ -13,6 +13,7 @@ packages_of() {
     deb) echo dpkg-dev ;;
     packaging) echo dpkg-dev groff-base systemd zsh ;;
     spreadsheet) echo libreoffice-calc-nogui ;;
+    slurm) echo slurmctld slurmd slurm-client munge iproute2 util-linux ;;
     lint) echo clang-format clang-tidy shellcheck mypy ;;
     coverage) echo gcovr ;;
     fuzz) echo clang libclang-rt-dev ;;

@@ -63,6 +63,7 @@ static void send_progress(struct watch *watch)
 
     progress.progress = job->progress;
     progress.stage = job->stage;
+    progress.slurm = job->slurm;
     progress.units = xcalloc(job->units.count, sizeof *progress.units);
     for (size_t i = 0; i < job->units.count; i++) {
         if (CONTAINER_OF(job->units.items[i], struct job_unit, unit)->changed_at > watch->progress_changes)

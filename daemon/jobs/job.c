@@ -51,6 +51,8 @@ static void forget_reports(struct job *job)
         message_free(job->messages.items[--job->messages.count]);
     while (job->log_start < job->log_end)
         drop_log_line(job);
+    message_free(job->slurm);
+    job->slurm = NULL;
     job->error_count = 0;
     job->messages_dropped = 0;
     job->stage[0] = '\0';
@@ -117,6 +119,16 @@ static bool apply_progress(struct job *job, const Drift__Progress *progress, str
     return copy_stage(job->stage, progress->stage, err);
 }
 
+static bool apply_slurm(struct job *job, const Drift__SlurmStatus *status, struct error *err)
+{
+    if (strlen(status->state) + strlen(status->reason) > JOB_TEXT_MAX || status->n_job_ids > JOB_SLURM_IDS_MAX)
+        return error_set(err, "Slurm's status is over %d bytes of text or %d ids", JOB_TEXT_MAX, JOB_SLURM_IDS_MAX);
+    message_free(job->slurm);
+    job->slurm = message_clone(&status->base);
+    job->progress_changes++;
+    return true;
+}
+
 static void add_log_line(struct job *job, const char *text)
 {
     if (!job->log)
@@ -151,6 +163,8 @@ bool job_apply_report(struct job *job, const Drift__Report *report, struct error
         return error_set(err, "it has unknown fields, or text that is not UTF-8");
     if (report->progress && !apply_progress(job, report->progress, err))
         return false;
+    if (report->slurm && !apply_slurm(job, report->slurm, err))
+        return false;
     for (size_t i = 0; i < report->n_messages; i++) {
         if (!apply_message(job, report->messages[i], err))
             return false;
@@ -183,6 +197,7 @@ Drift__Job job_view(const struct job *job, Drift__JobState state)
     view.attempts = job->attempts;
     view.threads = job->threads;
     view.waiting = job->seat.phase == PHASE_WAITING;
+    view.slurm = job->slurm;
     view.request = job->request;
     view.units = job->units.items;
     view.n_units = job->units.count;

@@ -17,6 +17,7 @@ enum {
     JOB_UNITS_MAX = 1 << 20,
     JOB_TEXT_MAX = 8192,
     JOB_STAGE_SIZE = 32,
+    JOB_SLURM_IDS_MAX = 1024,
     /* The latest log lines wait for subscribers, within both limits. */
     JOB_LOG_LINES_MAX = 1 << 16,
     JOB_LOG_BYTES_MAX = 16 << 20,
@@ -44,8 +45,9 @@ struct job {
     VECTOR(Drift__Message *) messages;
     size_t error_count;
     uint64_t messages_dropped;
-    Drift__Job *result; /* From the runner. */
-    char *failure;      /* Why there is none. */
+    Drift__SlurmStatus *slurm; /* NULL for a local job. */
+    Drift__Job *result;        /* From the runner. */
+    char *failure;             /* Why there is none. */
 
     char **log; /* A ring that holds lines log_start up to log_end. */
     uint64_t log_start, log_end;

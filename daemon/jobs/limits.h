@@ -8,4 +8,6 @@ struct limits {
     unsigned max_job_memory_mb, max_job_seconds, nice;
     unsigned history, history_days;
     char *cluster; /* For a job that names none. May be NULL. */
+    char *slurm_partition, *slurm_account, *slurm_options;
+    unsigned slurm_above_mb, slurm_max_tasks, slurm_retries, slurm_poll_seconds;
 };

@@ -149,8 +149,23 @@ static void record_outcome(struct job *job)
     save(job, job->outcome, on_end_saved);
 }
 
+static Drift__SlurmSettings slurm_settings(const struct limits *limits)
+{
+    Drift__SlurmSettings settings = DRIFT__SLURM_SETTINGS__INIT;
+
+    settings.partition = limits->slurm_partition ? limits->slurm_partition : "";
+    settings.account = limits->slurm_account ? limits->slurm_account : "";
+    settings.options = limits->slurm_options ? limits->slurm_options : "";
+    settings.above_mb = limits->slurm_above_mb;
+    settings.max_tasks = limits->slurm_max_tasks;
+    settings.retries = limits->slurm_retries;
+    settings.poll_seconds = limits->slurm_poll_seconds;
+    return settings;
+}
+
 static void start_child(struct job *job, bool run, const struct child_handlers *handlers)
 {
+    Drift__SlurmSettings slurm = slurm_settings(limits_of(job));
     struct child_plan plan = {
         .identity = job->owner,
         .assignment = DRIFT__ASSIGNMENT__INIT,
@@ -166,6 +181,8 @@ static void start_child(struct job *job, bool run, const struct child_handlers *
     plan.assignment.most_threads = scheduler_user_threads(&job->queue->scheduler);
     plan.assignment.clean = job->may_have_files;
     plan.assignment.run = run;
+    plan.assignment.abandon = !run && job->outcome != QUEUED;
+    plan.assignment.slurm = &slurm;
     plan.assignment.usual_cluster = bytes_from(plan.limits->cluster ? plan.limits->cluster : "");
     plan.assignment.perf_baseline = (ProtobufCBinaryData){job->baseline.len, (uint8_t *)job->baseline.data};
     job->child = child_start(job->queue->launcher, plan);

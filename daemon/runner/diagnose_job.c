@@ -99,5 +99,15 @@ static bool run(const struct job_call *call, struct error *err)
     return ok;
 }
 
+static const char *stays_local(const Drift__JobRequest *request)
+{
+    return request->diagnose->follow ? "--follow" : NULL;
+}
+
 const struct job_kind diagnose_job = {
-    .id = DRIFT__JOB_REQUEST__KIND_DIAGNOSE, .reports_ranks = true, .output = output, .run = run};
+    .id = DRIFT__JOB_REQUEST__KIND_DIAGNOSE,
+    .reports_ranks = true,
+    .output = output,
+    .run = run,
+    .stays_local = stays_local,
+};

@@ -11,6 +11,8 @@ struct job_call {
     struct run *run;
     struct arena *arena; /* Lasts until the result is sent. */
     Drift__Job *result;  /* For a kind with a result of its own. The runner adds outputs, summary and error. */
+    /* Optional: read in place of the cluster file, which a compute node may not see. */
+    const char *cluster_copy;
 };
 
 struct job_kind {
@@ -21,6 +23,9 @@ struct job_kind {
     /* The folder in which it stages files; empty if it writes none. */
     ProtobufCBinaryData (*output)(const Drift__JobRequest *request);
     bool (*run)(const struct job_call *call, struct error *err);
+    /* A kind whose message has an `execution` can run on Slurm, through engine/run/units.h. Optional: the flag of this
+     * request that rules that out, or NULL. */
+    const char *(*stays_local)(const Drift__JobRequest *request);
 };
 
 /* NULL if this build has no such kind. */

@@ -79,15 +79,20 @@ static void place_ranks(const struct job_call *call, const struct cluster *clust
         placement->collective = collective_of(arena, cluster, &found);
 }
 
+const char *placement_cluster_path(const struct job_call *call)
+{
+    return job_path(call, call->request->cluster_case ? call->request->cluster_path : call->assignment->usual_cluster);
+}
+
 bool placement_run(const struct job_kind *kind, const struct job_call *call, struct error *err)
 {
     bool is_asked_for = call->request->cluster_case;
-    const char *path = job_path(call, is_asked_for ? call->request->cluster_path : call->assignment->usual_cluster);
+    const char *path = placement_cluster_path(call);
 
     if (!path || !kind->reports_ranks)
         return (!path || !is_asked_for || error_set(err, "this kind of job reports no ranks to place on a cluster")) &&
                kind->run(call, err);
-    const struct cluster *cluster = cluster_load(call->arena, path, err);
+    const struct cluster *cluster = cluster_load(call->arena, call->cluster_copy ? call->cluster_copy : path, err);
     if (!cluster && is_asked_for)
         return false;
     /* The user did not ask for that file, and may be unable to mend it. */

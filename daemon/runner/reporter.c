@@ -34,6 +34,7 @@ struct reporter {
     VECTOR(Drift__Unit *) unsent;
     Drift__Message messages[MESSAGES_PER_REPORT];
     size_t message_count;
+    struct buffer slurm_told; /* Packed. */
 };
 
 static uint32_t overall_percent(const struct reporter *reporter)
@@ -232,6 +233,25 @@ struct run_observer reporter_observer(struct reporter *reporter)
     return (struct run_observer){reporter, on_units, on_progress, on_message, on_waiting};
 }
 
+void reporter_tell_slurm(struct reporter *reporter, const Drift__SlurmStatus *status)
+{
+    Drift__Report report = DRIFT__REPORT__INIT;
+    Drift__SlurmStatus valid = *status;
+    struct buffer packed = {0};
+
+    valid.reason = message_string(status->reason, REPORT_TEXT_MAX);
+    report.slurm = &valid;
+    message_pack(&packed, &valid.base);
+    pthread_mutex_lock(&reporter->lock);
+    if (!str_equal(buffer_str(&packed), buffer_str(&reporter->slurm_told)) &&
+        !frame_send(reporter->setup.socket, &report.base))
+        _exit(EXIT_FAILURE);
+    buffer_free(&reporter->slurm_told);
+    reporter->slurm_told = packed;
+    pthread_mutex_unlock(&reporter->lock);
+    free(valid.reason);
+}
+
 void reporter_destroy(struct reporter *reporter)
 {
     eventfd_write(reporter->wake, 1);
@@ -239,6 +259,7 @@ void reporter_destroy(struct reporter *reporter)
     close(reporter->wake);
     pthread_cond_destroy(&reporter->resumed);
     pthread_mutex_destroy(&reporter->lock);
+    buffer_free(&reporter->slurm_told);
     free(reporter->unsent.items);
     free(reporter->units);
     free(reporter);

@@ -7,6 +7,7 @@
 
 #include "engine/run/run.h"
 #include "proto/frame.h"
+#include "proto/message.h"
 
 /* The longest text of a message or a result, in bytes. */
 enum { REPORT_TEXT_MAX = 4096 };
@@ -23,5 +24,7 @@ struct reporter_setup {
 
 struct reporter *reporter_create(struct reporter_setup setup, struct error *err);
 struct run_observer reporter_observer(struct reporter *reporter);
+/* Sends it at once, unless it is as it was. */
+void reporter_tell_slurm(struct reporter *reporter, const Drift__SlurmStatus *status);
 /* Sends what is still unsent. The workers must have ended. */
 void reporter_destroy(struct reporter *reporter);

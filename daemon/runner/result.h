@@ -10,3 +10,4 @@ char *result_string(struct arena *arena, const char *text);
 
 /* Sets the outputs and the summary, as copies in the arena. */
 void result_collect(Drift__Job *result, const struct run *run, struct arena *arena);
+void result_collect_outputs(Drift__Job *result, const struct run *run, struct arena *arena);

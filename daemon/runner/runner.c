@@ -6,24 +6,13 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "proto/frame.h"
-#include "runner/kinds.h"
-#include "runner/placement.h"
+#include "runner/call.h"
 #include "runner/pool.h"
 #include "runner/reporter.h"
-#include "runner/result.h"
-#include "runner/strict_alloc.h"
-
-enum { DEFAULT_UMASK = 022 };
-
-static void exit_without_memory(void)
-{
-    _exit(RUNNER_EXIT_NO_MEMORY);
-}
+#include "runner/slurm/head.h"
 
 void runner_check_memory(unsigned limit_mb)
 {
@@ -40,9 +29,7 @@ void runner_check_memory(unsigned limit_mb)
 
 static void prepare_process(void)
 {
-    /* A write past `ulimit -f` then fails like one to a full disk. */
-    signal(SIGXFSZ, SIG_IGN);
-    signal(SIGPIPE, SIG_IGN);
+    job_process_prepare("drift-runner");
     /* A logout or a shutdown signals every process. The daemon answers it, so the job runs again and does not fail. */
     signal(SIGHUP, SIG_IGN);
     signal(SIGINT, SIG_IGN);
@@ -50,9 +37,6 @@ static void prepare_process(void)
     fcntl(RUNNER_SOCKET_FD, F_SETFD, FD_CLOEXEC);
     /* The socket's closing ends the process too, but not while it is suspended. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    prctl(PR_SET_NAME, "drift-runner");
-    alloc_on_failure(exit_without_memory);
-    strict_alloc_enable();
 }
 
 static Drift__Assignment *receive_assignment(struct frame_reader *reader)
@@ -69,36 +53,6 @@ static Drift__Assignment *receive_assignment(struct frame_reader *reader)
     return assignment;
 }
 
-static bool is_relative(struct str path)
-{
-    return path.len && path.data[0] != '/';
-}
-
-static bool adopt_environment(const struct job_call *call, struct error *err)
-{
-    const Drift__Environment *environment = call->request->environment;
-    const char *folder = job_path(call, environment->working_dir);
-
-    umask(environment->mask_case ? environment->umask : DEFAULT_UMASK);
-    for (const char *const *name = job_variables; *name; name++)
-        unsetenv(*name);
-    for (size_t i = 0; i < environment->n_variables; i++) {
-        char *name = (char *)job_path(call, environment->variables[i]), *value = strchr(name, '=');
-
-        *value = '\0';
-        setenv(name, value + 1, 1);
-    }
-    tzset();
-    /* After sudo the folder may be closed to the user, which matters only to a relative path. */
-    return chdir(folder) == 0 || !message_any_bytes(job_request_options(call->request), is_relative) ||
-           error_errno(err, "cannot enter the working folder %s", folder);
-}
-
-static void fail(const struct job_call *call, const struct error *err)
-{
-    call->result->error = result_string(call->arena, err->text[0] ? err->text : "the job failed");
-}
-
 static void run_job(const struct job_kind *kind, const Drift__Assignment *assignment, struct frame_reader *reader,
                     struct job_call call)
 {
@@ -109,15 +63,13 @@ static void run_job(const struct job_kind *kind, const Drift__Assignment *assign
     struct run run;
 
     if (!reporter) {
-        fail(&call, &err);
+        job_call_fail(&call, &err);
         pool_destroy(pool);
         return;
     }
     run_init(&run, pool, reporter_observer(reporter), assignment->tag);
     call.run = &run;
-    if (!placement_run(kind, &call, &err))
-        fail(&call, &err);
-    result_collect(call.result, &run, call.arena);
+    slurm_or_local_run(kind, &call, reporter);
     run_fini(&run);
     reporter_destroy(reporter);
     pool_destroy(pool);
@@ -130,14 +82,16 @@ static void carry_out(const Drift__Assignment *assignment, struct frame_reader *
 
     if (!kind)
         error_set(&err, "this build of driftd cannot run %s", job_request_kind(call.request)->name);
-    if (!kind || !adopt_environment(&call, &err)) {
-        fail(&call, &err);
+    if (!kind || !job_call_enter(&call, &err)) {
+        job_call_fail(&call, &err);
         return;
     }
     const char *output = job_path(&call, kind->output(call.request));
     /* If a job cannot clean its output folder, it will say what is wrong when it comes to write there. */
     if (assignment->clean && output && !staging_clean(output, assignment->tag, &err) && !assignment->run)
-        fail(&call, &err);
+        job_call_fail(&call, &err);
+    if (assignment->abandon && !slurm_clean(kind, &call, &err))
+        job_call_fail(&call, &err);
     if (assignment->run)
         run_job(kind, assignment, reader, call);
 }

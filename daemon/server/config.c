@@ -16,6 +16,7 @@ enum { CONFIG_SIZE_MAX = 1 << 20, GROUP_ENTRY_MAX = 16 << 20, MANY = 100000000, 
 enum type { NUMBER, SWITCH, TEXT, GROUP };
 
 #define SETTING(name) #name, offsetof(struct config, name), sizeof((struct config){0}.name)
+#define LIMIT_TEXT(name) #name, offsetof(struct config, limits.name), sizeof(char *), .type = TEXT
 #define LIMIT(name) #name, offsetof(struct config, limits.name), sizeof(unsigned), .type = NUMBER
 
 static const struct setting {
@@ -44,6 +45,13 @@ static const struct setting {
     {LIMIT(max_job_memory_mb), .most = MANY, .usual = 65536},
     {LIMIT(max_job_seconds), .most = MANY, .usual = 86400},
     {LIMIT(nice), .most = 19},
+    {LIMIT_TEXT(slurm_partition)},
+    {LIMIT_TEXT(slurm_account)},
+    {LIMIT_TEXT(slurm_options)},
+    {LIMIT(slurm_above_mb), .most = MANY},
+    {LIMIT(slurm_max_tasks), .least = 1, .most = 10000, .usual = 128},
+    {LIMIT(slurm_retries), .most = 100, .usual = 3},
+    {LIMIT(slurm_poll_seconds), .least = 1, .most = 3600, .usual = 30},
     {LIMIT(history), .least = 1, .most = MANY, .usual = 10000},
     {LIMIT(history_days), .most = 100000, .usual = 90},
 };

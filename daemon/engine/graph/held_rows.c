@@ -48,6 +48,15 @@ void held_rows_fini(struct held_rows *rows)
     *rows = (struct held_rows){0};
 }
 
+void held_rows_pass(struct held_rows *rows, const struct visdb *db, struct part *part)
+{
+    if (part->loading)
+        rows->unsaved = (struct buffer){0};
+    PART_LENGTH(part, rows->saved);
+    for (size_t i = 0; i < rows->saved.count; i++)
+        visdb_pass_extent(db, &rows->saved.items[i], part);
+}
+
 /* Returns where the next one starts. */
 static const char *read_row(const char *bytes, struct held_row *held)
 {

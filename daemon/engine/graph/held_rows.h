@@ -17,6 +17,8 @@ void held_rows_save(struct held_rows *rows, struct visdb *db);
 /* Moves saved rows to the end of `rows`. */
 void held_rows_take(struct held_rows *rows, struct held_rows *later);
 void held_rows_fini(struct held_rows *rows);
+/* Saves or loads where the saved rows are, after visdb_pass(). */
+void held_rows_pass(struct held_rows *rows, const struct visdb *db, struct part *part);
 
 /* Writes them with their links. A failure shows in visdb_check(). */
 void held_rows_release(const struct held_rows *rows, struct visdb *db, struct visdb_writer *writer,

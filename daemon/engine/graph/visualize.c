@@ -13,26 +13,16 @@
 #include "engine/graph/merge/tensors.h"
 #include "engine/graph/overflow.h"
 #include "engine/graph/pages.h"
-#include "engine/graph/store.h"
+#include "engine/graph/unit_result.h"
 #include "engine/graph/viewer_config.h"
 #include "engine/mapping/layer_mapping.h"
+#include "engine/run/units.h"
 
 enum {
     RESULT_MODE = 0644, /* The viewer refuses what others can write to. */
     WARNINGS_OF_A_KIND_MAX = 8,
     /* A match is stored as its path from the root, so the file grows with the square of the depth. */
     COMPARED_DEPTH_MAX = 10000,
-};
-
-struct unit_result {
-    struct stored_graph stored[SIDE_COUNT];
-    char *warnings[MERGE_WARNING_COUNT][SIDE_COUNT];
-    struct error *failure;
-    size_t first_of_step, ranks_in_step;
-    enum dump_mode mode;
-    bool crosses_frameworks, has_values;
-    int64_t page_count;
-    size_t node_count, overflow_counts[OVERFLOW_CRITICAL + 1]; /* Of the target. */
 };
 
 struct job {
@@ -49,7 +39,7 @@ struct job {
     struct arena (*arenas)[SIDE_COUNT]; /* By worker. */
     struct unit_result *results;        /* These are by unit. */
     struct call_log *logs[SIDE_COUNT];
-    atomic_bool failed;
+    atomic_size_t failed_unit; /* Any that has failed, or SIZE_MAX. */
 };
 
 /* One unit, while a worker has it. */
@@ -221,7 +211,7 @@ static void run_unit(void *context, size_t index, unsigned worker)
     struct work work = {.job = job, .arenas = job->arenas[worker], .pair.unit = index};
     struct error *failure = NULL;
 
-    if (job->failed)
+    if (index > job->failed_unit)
         return;
     work.pair.progress_from = reading_share(job, &work);
     run_progress(job->run, index, "read", 0);
@@ -234,7 +224,7 @@ static void run_unit(void *context, size_t index, unsigned worker)
         merged_graph_destroy(work.merged[side]);
     if (failure) {
         job->results[index].failure = memcpy(xmalloc(sizeof *failure), failure, sizeof *failure);
-        job->failed = true;
+        job->failed_unit = index;
     } else {
         run_progress(job->run, index, "write", 1);
     }
@@ -308,23 +298,53 @@ static bool open_output(struct job *job, struct error *err)
     return job->db != NULL;
 }
 
-/* Units start in order, so the first failure is the same for any number of workers. */
-static bool run_units(struct job *job, struct error *err)
+static void name_inputs(void *context, size_t index, unit_input_visitor *visit, void *visitor)
+{
+    const struct job *job = context;
+    const struct graph_unit *unit = &job->units.items[index];
+
+    for (size_t side = 0; side < job->side_count; side++) {
+        for (size_t i = 0; i < (job->merges ? unit->replicas[side]->rank_count : 1); i++)
+            visit(visitor, job->merges ? unit->replicas[side]->ranks[i].path : unit->folders[side]);
+    }
+}
+
+static void pass_unit(void *context, size_t index, struct part *part)
+{
+    const struct job *job = context;
+
+    unit_result_pass(&job->results[index], job->db, part);
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        call_log_pass(&job->logs[side][index], part);
+}
+
+static bool pass_shared(void *context, struct part *part, struct error *err)
+{
+    const struct job *job = context;
+
+    if (job->mapping)
+        layer_mapping_pass(job->mapping, part);
+    return !job->db || visdb_pass(job->db, job->run->parallel, part, err);
+}
+
+/* A failure stops only later units, so the first failure is the same for any number of workers. */
+static bool store_units(struct job *job, struct error *err)
 {
     unsigned workers = parallel_workers(job->run->parallel);
 
     job->arenas = xcalloc(workers, sizeof *job->arenas);
-    parallel_for(job->run->parallel, job->units.count, run_unit, job);
+    bool ok = run_units(job->run,
+                        &(struct unit_work){job, job->units.count, run_unit, name_inputs, pass_unit, pass_shared}, err);
     for (unsigned i = 0; i < workers * SIDE_COUNT; i++)
         arena_free(&job->arenas[i / SIDE_COUNT][i % SIDE_COUNT]);
     free(job->arenas);
-    for (size_t i = 0; i < job->units.count; i++) {
+    for (size_t i = 0; ok && i < job->units.count; i++) {
         if (job->results[i].failure) {
             *err = *job->results[i].failure;
             return false;
         }
     }
-    return true;
+    return ok;
 }
 
 static void warn_of_kind(const struct job *job, enum merge_warning kind)
@@ -409,13 +429,9 @@ static bool finish(struct job *job, struct error *err)
 static void job_fini(struct job *job)
 {
     for (size_t i = 0; job->results && i < job->units.count; i++) {
-        free(job->results[i].failure);
-        for (enum side side = 0; side < SIDE_COUNT; side++) {
-            for (size_t kind = 0; kind < MERGE_WARNING_COUNT; kind++)
-                free(job->results[i].warnings[kind][side]);
-            held_rows_fini(&job->results[i].stored[side].held);
+        unit_result_fini(&job->results[i]);
+        for (enum side side = 0; side < SIDE_COUNT; side++)
             call_log_fini(&job->logs[side][i]);
-        }
     }
     graph_store_destroy(job->store);
     visdb_destroy(job->db);
@@ -447,12 +463,12 @@ static bool plan(struct job *job, struct error *err)
 
 bool visualize_run(const struct visualize_options *options, struct run *run, struct error *err)
 {
-    struct job job = {.options = options, .run = run};
+    struct job job = {.options = options, .run = run, .failed_unit = SIZE_MAX};
     bool ok = plan(&job, err) && load_mapping(&job, err) && open_output(&job, err);
 
     if (ok) {
         declare_units(&job);
-        ok = run_units(&job, err) && finish(&job, err);
+        ok = store_units(&job, err) && finish(&job, err);
     }
     job_fini(&job);
     return ok;

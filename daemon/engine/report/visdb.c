@@ -3,26 +3,13 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "engine/report/visdb_keys.h"
-#include "engine/report/visdb_schema.h"
+#include "engine/report/visdb_state.h"
 
 /* A writer sorts and stores its keys while their text is still in the processor's cache. Each run costs
  * the memory of two keys, so it takes at least a few, unless they are huge. */
 enum { RUN_KEYS_MIN = 256, RUN_KEYS_MAX = 16384, RUN_TEXT_USUAL = 640 << 10, RUN_TEXT_MAX = 32 << 20 };
 /* An index is built in spans of about this many pages' worth of stored keys, side by side. */
 enum { SPAN_PAGES = 16 };
-
-struct visdb {
-    struct staged_file *file, *scratch_file;
-    char *name; /* For errors. */
-    struct pager pager;
-    struct shared_file scratch;
-    pthread_mutex_t lock;                            /* Guards `leaves`. */
-    VECTOR(struct subtree) leaves[VISDB_TREE_COUNT]; /* Of the tables, in no order. */
-    struct key_sorter sorters[VISDB_TREE_COUNT];     /* Of the indexes. */
-    uint32_t roots[VISDB_TREE_COUNT];
-    struct parallel *parallel; /* While the indexes are built. */
-};
 
 /* What the indexes need of a row. */
 struct indexed_row {

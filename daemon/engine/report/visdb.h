@@ -11,6 +11,7 @@
 #include "base/staging.h"
 #include "engine/report/visdb_file.h"
 #include "engine/report/visdb_record.h"
+#include "engine/run/part.h"
 
 enum side { SIDE_TARGET, SIDE_GOLDEN, SIDE_COUNT };
 
@@ -68,6 +69,12 @@ void visdb_destroy(struct visdb *db);
 bool visdb_check(struct visdb *db, struct error *err);
 /* A place for data that has to wait, which goes away with the database's other temporary data. */
 struct shared_file *visdb_scratch(struct visdb *db);
+
+/* While no writer is in a part: saves the rows that have come since the last call, or adds such rows from another
+ * process's database, whose staging was held (base/staging.h). */
+bool visdb_pass(struct visdb *db, struct parallel *parallel, struct part *part, struct error *err);
+/* For a place in the scratch file that was filled along with the rows that passed last. */
+void visdb_pass_extent(const struct visdb *db, struct extent *extent, struct part *part);
 
 /* After all parts have ended: builds the indexes and syncs the file, which is then ready to publish. */
 bool visdb_finish(struct visdb *db, const struct visdb_config *config, struct parallel *parallel, struct error *err);

@@ -364,3 +364,98 @@ void pager_finish(struct pager *pager, const struct schema_entry *entries, const
     write_pages(pager, 0, page, pager->page_size);
     leaf_writer_fini(&schema);
 }
+
+uint32_t pager_shifted_page(const struct pager *pager, uint32_t page, uint64_t shift)
+{
+    uint64_t offset = (uint64_t)(page - 1) * pager->page_size;
+
+    return page_number(pager, (offset < LOCK_OFFSET ? offset : offset - pager->page_size) + shift);
+}
+
+struct page_copy {
+    struct pager *pager;
+    struct shared_file *source;
+    struct extent extent;
+    uint64_t shift;
+    unsigned char **rooms; /* By worker. */
+};
+
+static size_t big_endian_read(const unsigned char *bytes, size_t size)
+{
+    size_t number = 0;
+
+    while (size--)
+        number = number << 8 | *bytes++;
+    return number;
+}
+
+/* 0 ends a chain. */
+static void shift_link(const struct page_copy *copy, unsigned char *link)
+{
+    uint32_t page = (uint32_t)big_endian_read(link, PAGE_NUMBER_SIZE);
+
+    if (page)
+        big_endian_write(link, pager_shifted_page(copy->pager, page, copy->shift), PAGE_NUMBER_SIZE);
+}
+
+/* An overflow page starts with a page number, whose first byte reaches a leaf's type only past 200 million pages. */
+static bool shift_links(const struct page_copy *copy, unsigned char *page)
+{
+    size_t page_size = copy->pager->page_size, cells = big_endian_read(page + 3, 2);
+
+    if (page[0] != leaf_types[TREE_TABLE]) {
+        shift_link(copy, page);
+        return page[0] < leaf_types[TREE_TABLE];
+    }
+    if (LEAF_HEADER_SIZE + cells * CELL_POINTER_SIZE > page_size)
+        return false;
+    for (size_t i = 0; i < cells; i++) {
+        size_t at = big_endian_read(page + LEAF_HEADER_SIZE + i * CELL_POINTER_SIZE, CELL_POINTER_SIZE);
+        uint64_t size, rowid;
+
+        if (at >= page_size)
+            return false;
+        at += varint_read(page + at, &size);
+        at += varint_read(page + at, &rowid);
+        size_t local = local_size(page_size, TREE_TABLE, size);
+        if (local == size)
+            continue;
+        if (at + local + PAGE_NUMBER_SIZE > page_size)
+            return false;
+        shift_link(copy, page + at + local);
+    }
+    return true;
+}
+
+static void copy_batch(void *context, size_t index, unsigned worker)
+{
+    const struct page_copy *copy = context;
+    uint64_t from = copy->extent.offset + (uint64_t)index * BATCH_SIZE;
+    size_t size = MIN(copy->extent.offset + copy->extent.size - from, BATCH_SIZE);
+    size_t low = from < LOCK_OFFSET ? MIN(size, LOCK_OFFSET - from) : 0;
+
+    if (!copy->rooms[worker]) /* The varints of a damaged cell may reach past its page. */
+        copy->rooms[worker] = xcalloc(BATCH_SIZE + 2 * VARINT_MAX, 1);
+    unsigned char *pages = copy->rooms[worker];
+    if (!shared_file_read(copy->source, from, pages, low) ||
+        !shared_file_read(copy->source, file_offset(copy->pager, from + low), pages + low, size - low))
+        return;
+    for (size_t at = 0; at < size; at += copy->pager->page_size) {
+        if (!shift_links(copy, pages + at))
+            shared_file_fail(copy->source, EBADMSG);
+    }
+    write_pages(copy->pager, from + copy->shift, pages, size);
+}
+
+uint64_t pager_copy(struct pager *pager, struct shared_file *source, struct extent extent, struct parallel *parallel)
+{
+    unsigned workers = parallel_workers(parallel);
+    struct page_copy copy = {pager, source, extent, shared_file_reserve(&pager->file, extent.size) - extent.offset,
+                             xcalloc(workers, sizeof *copy.rooms)};
+
+    parallel_for(parallel, (extent.size + BATCH_SIZE - 1) / BATCH_SIZE, copy_batch, &copy);
+    for (unsigned i = 0; i < workers; i++)
+        free(copy.rooms[i]);
+    free(copy.rooms);
+    return copy.shift;
+}

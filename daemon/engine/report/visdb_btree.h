@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/arena.h"
+#include "base/parallel.h"
 #include "engine/report/visdb_file.h"
 #include "engine/report/visdb_record.h"
 
@@ -18,6 +19,11 @@ struct pager {
 
 /* `page_size` is a power of two from 4,096 to 32,768. */
 void pager_init(struct pager *pager, int fd, size_t page_size);
+
+/* Appends what another pager of the same page size reserved in `extent`: leaves of tables, with their overflow pages.
+ * Returns how far they moved. A page that is neither fails the source. */
+uint64_t pager_copy(struct pager *pager, struct shared_file *source, struct extent extent, struct parallel *parallel);
+uint32_t pager_shifted_page(const struct pager *pager, uint32_t page, uint64_t shift);
 
 /* A written page, and what separates it from the next one. */
 struct subtree {

@@ -28,12 +28,18 @@ void key_sorter_init(struct key_sorter *sorter, struct shared_file *scratch)
     pthread_mutex_init(&sorter->lock, NULL);
 }
 
-void key_sorter_fini(struct key_sorter *sorter)
+static void forget_runs(struct key_sorter *sorter)
 {
     for (size_t i = 0; i < sorter->runs.count; i++) {
         free((char *)sorter->runs.items[i].first.text.data);
         free((char *)sorter->runs.items[i].last.text.data);
     }
+    sorter->runs.count = 0;
+}
+
+void key_sorter_fini(struct key_sorter *sorter)
+{
+    forget_runs(sorter);
     free(sorter->runs.items);
     pthread_mutex_destroy(&sorter->lock);
 }
@@ -240,4 +246,23 @@ void key_sorter_merge(const struct key_sorter *sorter, struct key_span span,
         }
     }
     free(heap);
+}
+
+void key_sorter_pass(struct key_sorter *sorter, uint64_t shift, struct part *part)
+{
+    for (size_t i = 0, count = part_count(part, sorter->runs.count); i < count; i++) {
+        struct key_run run = part->loading ? (struct key_run){0} : sorter->runs.items[i];
+
+        PART_PLAIN(part, run);
+        run.first.text = part_view(part, run.first.text);
+        run.last.text = part_view(part, run.last.text);
+        if (part->loading) {
+            run.extent.offset += shift;
+            run.first = copy_key(&run.first);
+            run.last = copy_key(&run.last);
+            VECTOR_PUSH(sorter->runs, run);
+        }
+    }
+    if (!part->loading)
+        forget_runs(sorter);
 }

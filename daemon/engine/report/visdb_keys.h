@@ -11,6 +11,7 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "engine/report/visdb_file.h"
+#include "engine/run/part.h"
 
 enum { KEY_LEADING_COUNT = 3 };
 
@@ -43,6 +44,9 @@ void key_sorter_fini(struct key_sorter *sorter);
 /* Sorts the pointers and stores their keys, using `work` for room. Any thread may call this.
  * The keys are of one graph, and in the order of their rows unless they are sorted already. */
 void key_sorter_add(struct key_sorter *sorter, const struct index_key **keys, size_t count, struct buffer *work);
+
+/* Saves the runs and forgets them, or adds saved ones whose bytes now lie `shift` further on in the scratch file. */
+void key_sorter_pass(struct key_sorter *sorter, uint64_t shift, struct part *part);
 
 /* Runs whose keys all lie before those of the next span, so that each span can be merged on its own thread. */
 struct key_span {

@@ -1,0 +1,365 @@
+#include "runner/slurm/task.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/map.h"
+#include "runner/call.h"
+#include "runner/pool.h"
+#include "runner/slurm/batches.h"
+#include "runner/slurm/diary.h"
+#include "runner/slurm/sealed.h"
+
+enum { THREADS_MAX = 4096 };
+/* Units this large spread over the cores by themselves, and are too dear to lose with the rest of a round. */
+#define ROUND_BYTES_MAX (UINT64_C(4) << 30)
+
+struct task {
+    struct workplace place;
+    struct manifest manifest;
+    size_t batch;
+    const struct job_kind *kind;
+    struct job_call call;
+    struct parallel *pool;
+    struct news news; /* These two are for reading rounds. */
+    struct buffer room;
+};
+
+/* One run of the analysis: for the batch, or for the join. */
+struct pass {
+    struct run_split split;
+    struct task *task;
+    struct run run;
+    struct diary *diary;
+    Drift__Job result;
+    bool (*at_units)(struct pass *pass, const struct unit_work *work, struct error *err);
+    bool concludes, planned, ok;
+    struct error *err;
+};
+
+static const char *node_name(void)
+{
+    const char *name = getenv("SLURMD_NODENAME");
+
+    return name ? name : "?";
+}
+
+static bool blame_file_system(struct error *err)
+{
+    struct error cause = *err;
+
+    return error_set(err,
+                     "node %s does not see what the head node sees: %s; the inputs must be on a file system that "
+                     "the nodes share, under the same paths, and must stay as they are",
+                     node_name(), cause.text);
+}
+
+static bool on_units(struct run_split *split, struct run *run, const struct unit_work *work, struct error *err)
+{
+    struct pass *pass = CONTAINER_OF(split, struct pass, split);
+    const struct manifest *manifest = &pass->task->manifest;
+
+    (void)run;
+    if (work->count != manifest->batch_of.count || units_fingerprint(work) != manifest->fingerprint)
+        return error_set(err, "it finds other steps and ranks (%zu, where there were %zu)", work->count,
+                         manifest->batch_of.count);
+    pass->planned = true;
+    pass->ok = pass->at_units(pass, work, pass->err);
+    return (pass->ok && pass->concludes) || error_set(err, "the task ends here");
+}
+
+static bool pass_run(struct pass *pass, const char *progress_name, struct error *err)
+{
+    struct task *task = pass->task;
+    struct job_call call = task->call;
+    struct error stop = {0};
+    uint64_t random;
+
+    if (getentropy(&random, sizeof random) != 0)
+        return error_errno(err, "cannot get random numbers");
+    if (!(pass->diary = diary_create(task->place.path, progress_name, err)))
+        return false;
+    pass->split.run_units = on_units;
+    pass->split.held_folder = arena_printf(call.arena, "%s/files/%016" PRIx64, task->place.path, random).data;
+    pass->err = err;
+    drift__job__init(&pass->result);
+    run_init(&pass->run, task->pool, diary_observer(pass->diary), "task");
+    pass->run.split = &pass->split;
+    call.run = &pass->run;
+    call.result = &pass->result;
+    if (pass->concludes)
+        job_call_run(task->kind, &call);
+    else if (!task->kind->run(&call, &stop))
+        job_call_fail(&call, &stop);
+    if (pass->planned)
+        return pass->ok;
+    error_set(err, "%s", pass->result.error);
+    return blame_file_system(err);
+}
+
+static void pass_fini(struct pass *pass)
+{
+    if (pass->diary)
+        run_fini(&pass->run);
+    diary_destroy(pass->diary);
+    pass->diary = NULL;
+}
+
+static bool read_round(struct task *task, size_t batch, size_t start, struct str *body, struct error *err)
+{
+    const char *path = workplace_entry(&task->place, "%zu.%zu.round", batch, start);
+
+    return news_read(&task->news, path, &task->room, body, err) &&
+           (news_is_round(&task->news, &task->manifest, batch, start) || error_set(err, "%s is damaged", path));
+}
+
+/* Moves past the rounds that another task has saved. */
+static bool skip_saved(struct task *task, size_t *start, struct error *err)
+{
+    workplace_refresh(&task->place);
+    for (; *start < batch_size(&task->manifest, task->batch); *start += task->news.marks.count) {
+        if (!read_round(task, task->batch, *start, NULL, err))
+            return err->errno_value == ENOENT;
+    }
+    return true;
+}
+
+struct round {
+    const struct unit_work *work;
+    const size_t *units;
+    size_t start, count;
+};
+
+static struct round next_round(const struct task *task, const struct unit_work *work, size_t start)
+{
+    const struct manifest *manifest = &task->manifest;
+    struct round round = {work, manifest->units + manifest->starts[task->batch] + start, start, 0};
+    size_t most = MIN(batch_size(manifest, task->batch) - start, parallel_workers(task->pool));
+
+    for (uint64_t bytes = 0; round.count < most && bytes < ROUND_BYTES_MAX; round.count++)
+        bytes += manifest->weights.items[round.units[round.count]];
+    return round;
+}
+
+static void run_turn(void *context, size_t index, unsigned worker)
+{
+    const struct round *round = context;
+
+    round->work->run(round->work->context, round->units[index], worker);
+}
+
+static bool pass_round(struct run *run, const struct round *round, struct part *body, struct error *err)
+{
+    const struct unit_work *work = round->work;
+
+    summary_pass(&run->summary, body);
+    if (work->pass_shared && !work->pass_shared(work->context, body, err))
+        return false;
+    for (size_t i = 0; i < round->count; i++)
+        work->pass_unit(work->context, round->units[i], body);
+    return true;
+}
+
+static bool save_round(struct pass *pass, const struct round *round, size_t *file_cursor, struct error *err)
+{
+    struct task *task = pass->task;
+    struct part news = {0}, body = {0};
+    bool ok = pass_round(&pass->run, round, &body, err);
+
+    diary_save(pass->diary, pass->run.staging, file_cursor, &news);
+    const struct str sections[] = {buffer_str(&news.saved), buffer_str(&body.saved)};
+    ok = ok && (sealed_write(workplace_entry(&task->place, "%zu.%zu.round", task->batch, round->start), SEAL_FIRST,
+                             sections, ARRAY_LEN(sections), err) ||
+                err->errno_value == EEXIST);
+    buffer_free(&news.saved);
+    buffer_free(&body.saved);
+    return ok;
+}
+
+static bool run_rounds(struct pass *pass, const struct unit_work *work, struct error *err)
+{
+    struct task *task = pass->task;
+    size_t start = 0, file_cursor = 0;
+
+    while (skip_saved(task, &start, err)) {
+        if (start == batch_size(&task->manifest, task->batch))
+            return true;
+        struct round round = next_round(task, work, start);
+
+        summary_fini(&pass->run.summary);
+        summary_init(&pass->run.summary);
+        diary_follow(pass->diary, round.units, round.count);
+        parallel_for(task->pool, round.count, run_turn, &round);
+        if (!save_round(pass, &round, &file_cursor, err))
+            break;
+    }
+    return false;
+}
+
+static bool leave_sign(const char *path, struct error *err)
+{
+    return sealed_write(path, SEAL_REPLACE, NULL, 0, err);
+}
+
+static bool do_batch(struct task *task, struct error *err)
+{
+    struct pass pass = {.task = task, .at_units = run_rounds};
+
+    if (path_exists(workplace_entry(&task->place, "%zu.done", task->batch)))
+        return true;
+    bool ok = pass_run(&pass, arena_printf(task->call.arena, "%zu.progress", task->batch).data, err);
+    pass_fini(&pass);
+    return ok && leave_sign(workplace_entry(&task->place, "%zu.done", task->batch), err);
+}
+
+static bool load_round(struct pass *pass, struct round *round, size_t batch, struct error *err)
+{
+    struct task *task = pass->task;
+    struct str bytes;
+
+    if (!read_round(task, batch, round->start, &bytes, err))
+        return false;
+    round->units = task->manifest.units + task->manifest.starts[batch] + round->start;
+    round->count = task->news.marks.count;
+    for (size_t i = 0; i < task->news.files.count; i++) {
+        if (!pass->run.staging || !staging_adopt(pass->run.staging, &task->news.files.items[i], err))
+            return error_set(err, "cannot take over %s", task->news.files.items[i].path);
+    }
+    struct part body = part_to_load(bytes);
+    return pass_round(&pass->run, round, &body, err) &&
+           (part_require(&body, !body.rest.len) ||
+            error_set(err, "%s was written by another build of drift; give every node the same one",
+                      workplace_entry(&task->place, "%zu.%zu.round", batch, round->start)));
+}
+
+static bool load_rounds(struct pass *pass, const struct unit_work *work, struct error *err)
+{
+    const struct manifest *manifest = &pass->task->manifest;
+
+    diary_follow(pass->diary, &(size_t){RUN_LAST_PASS}, 1);
+    run_progress(&pass->run, RUN_LAST_PASS, "join", 0);
+    for (size_t batch = 0; batch < manifest->batch_count; batch++) {
+        for (struct round round = {.work = work}; round.start < batch_size(manifest, batch);
+             round.start += round.count) {
+            if (!load_round(pass, &round, batch, err))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool save_outcome(struct pass *pass, struct error *err)
+{
+    struct part news = {0};
+    struct buffer result = {0};
+    size_t cursor = 0;
+
+    diary_save(pass->diary, pass->result.n_outputs ? pass->run.staging : NULL, &cursor, &news);
+    pass->result.n_outputs = 0;
+    message_pack(&result, &pass->result.base);
+    const struct str sections[] = {buffer_str(&news.saved), buffer_str(&result)};
+    bool ok =
+        sealed_write(workplace_entry(&pass->task->place, "outcome"), SEAL_FIRST, sections, ARRAY_LEN(sections), err) ||
+        err->errno_value == EEXIST;
+    buffer_free(&news.saved);
+    buffer_free(&result);
+    return ok;
+}
+
+static bool is_result(void *results, const char *path)
+{
+    return map_get(results, str_from(path)) != NULL;
+}
+
+/* Freeing gigabytes takes time, which the head node should not spend. */
+static bool remove_leftovers(struct task *task, struct error *err)
+{
+    struct map results;
+
+    if (!news_read(&task->news, workplace_entry(&task->place, "outcome"), &task->room, NULL, err))
+        return false;
+    map_init(&results, task->call.arena, task->news.files.count);
+    for (size_t i = 0; i < task->news.files.count; i++)
+        map_put(&results, str_from(task->news.files.items[i].path), NULL)->pointer = task;
+    workplace_sweep(&task->place, is_result, &results);
+    return true;
+}
+
+static bool join(struct task *task, struct error *err)
+{
+    struct pass pass = {.concludes = true, .task = task, .at_units = load_rounds};
+    bool ok = path_exists(workplace_entry(&task->place, "outcome")) ||
+              (pass_run(&pass, "joining.progress", err) && save_outcome(&pass, err));
+
+    pass_fini(&pass);
+    return ok && remove_leftovers(task, err) && leave_sign(workplace_entry(&task->place, "ready"), err);
+}
+
+/* If no task finds itself last, or the last one dies, the head node sends another. */
+static bool is_last(struct task *task)
+{
+    struct error taken;
+
+    workplace_refresh(&task->place);
+    for (size_t batch = task->manifest.batch_count; batch-- > 0;) {
+        if (!path_exists(workplace_entry(&task->place, "%zu.done", batch)))
+            return false;
+    }
+    return sealed_write(workplace_entry(&task->place, "joining"), SEAL_FIRST, NULL, 0, &taken);
+}
+
+static uint64_t variable_number(const char *name, uint64_t absent)
+{
+    const char *text = getenv(name);
+    uint64_t number;
+
+    return text && str_to_u64(str_from(text), &number) ? number : absent;
+}
+
+static bool prepare(struct task *task, struct error *err)
+{
+    if (!manifest_read(&task->manifest, &task->place, err))
+        return error_prefix(err, "node %s", node_name());
+    task->batch = variable_number("SLURM_ARRAY_TASK_ID", SIZE_MAX);
+    task->call.assignment = message_unpack(&drift__assignment__descriptor, task->manifest.assignment);
+    task->call.request = task->call.assignment ? task->call.assignment->request : NULL;
+    task->call.cluster_copy = arena_printf(task->call.arena, "%s/cluster", task->place.path).data;
+    task->kind = task->call.request && task->call.request->environment ? job_kind_find(task->call.request) : NULL;
+    if (!task->kind || task->batch >= task->manifest.batch_count)
+        return error_set(err, TASK_FLAG " is for drift's own job arrays, and this is no task of one");
+    if (!job_call_enter(&task->call, err))
+        return blame_file_system(err);
+    task->pool = pool_create((unsigned)MIN(MAX(variable_number("SLURM_CPUS_ON_NODE", 1), 1), THREADS_MAX));
+    return true;
+}
+
+int slurm_task_main(const char *folder)
+{
+    struct arena arena = {0};
+    struct task task = {.place.path = folder, .call.arena = &arena};
+    struct error err = {0}, ignored;
+
+    job_process_prepare("drift-task");
+    bool ok = prepare(&task, &err) && do_batch(&task, &err) && (!is_last(&task) || join(&task, &err));
+    if (!ok) {
+        const struct str fault = str_from(err.text);
+
+        fprintf(stderr, "driftd: %s\n", err.text);
+        /* A task that was given up for lost must not spoil what its successor has finished. */
+        if (!path_exists(workplace_entry(&task.place, "outcome")))
+            sealed_write(workplace_entry(&task.place, "fault"), SEAL_FIRST, &fault, 1, &ignored);
+    }
+    if (task.pool)
+        pool_destroy(task.pool);
+    message_free((void *)task.call.assignment);
+    buffer_free(&task.room);
+    news_clear(&task.news);
+    manifest_fini(&task.manifest);
+    workplace_fini(&task.place);
+    arena_free(&arena);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}

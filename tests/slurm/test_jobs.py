@@ -1,0 +1,142 @@
+"""Jobs that go well, and those that are refused."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from split import essence, write_run
+from two_nodes import ARRAY_SIZE_MAX, AS_USER, wait_until
+
+SHARED = Path(os.environ.get("DRIFT_SHARED", "../shared"))
+COMPARE = ["compare", "-tp", "target", "-gp", "golden", "-o", "out", "--executor", "slurm"]
+
+
+@pytest.mark.skipif(not (SHARED / "corpus").is_dir(), reason="there is no corpus")
+def test_the_corpus_passes_as_an_unprivileged_user(cluster, drift):
+    cases = {path.parent.name: json.loads(path.read_text()) for path in SHARED.glob("corpus/cases/dist-*/case.json")}
+    names = [name for name, case in cases.items() if case["args"][0] in ("compare", "graph_visualize")]
+    corpus = cluster.root / "corpus"  # The folders above it may be closed to the user.
+    corpus.mkdir()
+    subprocess.run(["mount", "--bind", SHARED, corpus], check=True)
+    wrapper = drift.cwd / "on-slurm"
+    wrapper.write_text(f'#!/bin/sh\nexec {drift.program} --private "$@" --executor slurm --slurm-tasks 2\n')
+    wrapper.chmod(0o755)
+    before = cluster.submissions()
+    try:
+        command = [*AS_USER, sys.executable, corpus / "tools/run-corpus", "--command", wrapper, "--jobs", "3", *names]
+        report = drift.run(command, env={"TMPDIR": str(drift.cwd)}).stdout
+    finally:
+        subprocess.run(["umount", corpus], check=True)
+    assert f"{len(names)} passed, 0 failed" in report
+    assert cluster.submissions() - before == len(names) > 20
+
+
+@pytest.mark.skipif(not (SHARED / "corpus").is_dir(), reason="there is no corpus")
+def test_diagnose_finds_in_real_dumps_what_it_finds_locally(drift):
+    for number, dumps in enumerate(sorted(SHARED.glob("corpus/dumps/dist-*"))):
+        if (dumps / "target").is_dir() and (dumps / "golden").is_dir():
+            shutil.copytree(dumps, drift.cwd / f"pair{number}")
+    pairs = [["diagnose", "-tp", pair / "target", "-gp", pair / "golden", "--json"] for pair in drift.cwd.glob("pair*")]
+    split = [drift.start(*args, "--executor", "slurm", "--slurm-tasks", 2) for args in pairs]
+    for args, process in zip(pairs, split, strict=True):
+        local, job = drift(*args, status=None), json.loads(process.communicate()[0])
+        assert essence(job, drift.cwd / "none") == essence(json.loads(local.stdout), drift.cwd / "none")
+        assert process.returncode == local.returncode
+    assert len(pairs) > 3
+
+
+def test_paths_reach_the_tasks_as_they_are(cluster, drift):
+    name = "a b'c\"d %j %% $HOME `id` $(touch x);\\\n#SBATCH -p urgent é"
+    folder = drift.cwd / name
+    cluster.folder().rename(folder)
+    write_run(folder / name, faulty=[1])
+    drift.program = Path(shutil.copytree(cluster.programs, folder / "bin"), "drift")
+    args = ["graph_visualize", "-tp", name, "-gp", drift.cwd / "golden"]
+    local = drift.json(*args, "-o", "local", cwd=folder)
+    split = drift.json(*args, "-o", f"{name}-out", "--executor", "slurm", "--slurm-tasks", 2, cwd=folder)
+    assert essence(split, folder / f"{name}-out") == essence(local, folder / "local")
+
+
+def test_a_task_uses_the_cores_that_it_is_given(cluster, drift):
+    for rank in (0, 1):
+        (drift.cwd / f"target/step0/rank{rank}/hold").touch()
+    gate = f"--sbatch-option=--export=ALL,LD_PRELOAD={cluster.programs}/gate.so"
+    drift(*COMPARE, gate, "--sbatch-option=--cpus-per-task=2", "--detach")
+    wait_until(lambda: all((drift.cwd / f"target/step0/rank{rank}/reads").read_text() for rank in (0, 1)))
+
+
+def test_an_array_shrinks_to_what_the_cluster_takes(drift):
+    for folder in drift.cwd.glob("*/step0/rank*"):
+        for step in range(1, ARRAY_SIZE_MAX // 2):
+            shutil.copytree(folder, folder.parents[1] / f"step{step}" / folder.name)
+    (drift.cwd / "target/step0/rank0/dump_tensor_data").mkdir()
+    with (drift.cwd / "target/step0/rank0/dump_tensor_data/unread.pt").open("w") as file:
+        file.truncate(64 << 30)
+    assert drift.json(*COMPARE)["slurm"]["tasks"] == ARRAY_SIZE_MAX
+    error = drift(*COMPARE, "--slurm-tasks", ARRAY_SIZE_MAX + 1, status=1).stderr
+    assert "Invalid job array specification (ask for fewer with --slurm-tasks)" in error
+
+
+def test_a_waiting_job_shows_slurms_id_and_reason_and_can_be_cancelled(cluster, drift):
+    job = drift(
+        *COMPARE, "--slurm-tasks", 2, "--partition", "hidden", "--sbatch-option=--hold", "--detach"
+    ).stdout.strip()
+    wait_until(lambda: "waiting: JobHeldUser" in drift("status", job).stdout)
+    status = drift.json("status", job)
+    (array,) = status["slurm"]["job_ids"]
+    assert (status["state"], status["waiting"], status["slurm"]["state"]) == ("running", True, "PENDING")
+    assert f"job {array}: 0 of 2 tasks done" in drift("status", job).stdout
+    assert cluster.queue() == [f"{array}_0", f"{array}_1"]
+    drift("cancel", job)
+    assert not cluster.queue()
+    assert not list((drift.cwd / "out").iterdir())
+
+
+def test_a_waiting_array_that_is_cancelled_in_slurm_is_not_submitted_again(cluster, drift):
+    process = drift.start(*COMPARE, "--slurm-tasks", 2, "--sbatch-option=--hold")
+    cluster("scancel", wait_until(cluster.queue)[0].partition("_")[0])
+    assert "ended as CANCELLED" in process.communicate()[1]
+    assert not cluster.queue()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--partition", "nope"], ["invalid partition specified: nope", "sinfo -s"]),
+        (["--partition", "physics", "--account", "art"], ["use this partition (physics allows physics)", "--account"]),
+        (["--partition", "brief", "--sbatch-option=--time=10"], ["PartitionTimeLimit", "scontrol show partition"]),
+        (["--sbatch-option=--bogus"], ["unrecognized option '--bogus'", "--sbatch-option"]),
+    ],
+    ids=["partition", "account", "time", "option"],
+)
+def test_what_slurm_will_not_run_fails_in_its_words(cluster, drift, options, words):
+    error = drift(*COMPARE, *options, status=1).stderr
+    assert all(part in error for part in words), error
+    assert not cluster.queue()
+    assert not list((drift.cwd / "out").iterdir())
+
+
+def test_an_input_that_the_nodes_cannot_see(cluster, drift):
+    target = write_run(cluster.folder(cluster.head_only) / "target")
+    job = drift.json(*COMPARE, "-tp", target, status=1)
+    assert f"does not see what the head node sees: {target}: No such file or directory" in job["error"]
+    assert job["slurm"]["retries"] == 0
+    assert not list((drift.cwd / "out").iterdir())
+
+
+def test_an_output_that_the_nodes_cannot_see(cluster, drift):
+    output = cluster.folder(cluster.head_only)
+    job = drift.json(*COMPARE, "-o", output, status=1)
+    assert f"cannot see {output}/" in job["error"]
+    assert "--slurm-dir" in job["error"]
+    assert not list(output.iterdir())
+    assert len(drift.outputs(*COMPARE, "-o", output, "--slurm-dir", ".")) == 4
+
+
+def test_a_program_that_the_nodes_cannot_see(cluster, drift):
+    drift.program = Path(shutil.copytree(cluster.programs, cluster.head_only / "bin"), "drift")
+    assert f"so that the nodes can run {drift.program}d" in drift(*COMPARE, status=1).stderr
