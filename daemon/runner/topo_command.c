@@ -28,7 +28,7 @@ static bool probe(struct topo_call *call, struct error *err)
 
     if (!from[0])
         captures_take(&captures, (int)(topo->timeout * 1000), call->run);
-    bool ok = (!from[0] || captures_load(&captures, from, err)) &&
+    bool ok = (!from[0] || captures_load(&captures, from, call->run, err)) &&
               (!topo->save.len || captures_save(&captures, path_of(call, topo->save), err)) &&
               (probe_write_node(call->out, &captures, call->run, err) || (from[0] && error_prefix(err, "%s", from)));
     captures_free(&captures);

@@ -114,7 +114,7 @@ void captures_take(struct captures *captures, int limit_ms, struct run *run)
     }
 }
 
-bool captures_load(struct captures *captures, const char *folder, struct error *err)
+bool captures_load(struct captures *captures, const char *folder, struct run *run, struct error *err)
 {
     size_t found = 0;
 
@@ -129,7 +129,9 @@ bool captures_load(struct captures *captures, const char *folder, struct error *
             return false;
         found += read;
     }
-    return found || error_set(err, "%s holds none of the files that `topo probe --save` writes", folder);
+    if (!found)
+        run_warn(run, "%s holds none of the files that `topo probe --save` writes", folder);
+    return true;
 }
 
 bool captures_save(const struct captures *captures, const char *folder, struct error *err)

@@ -29,7 +29,7 @@ const char *capture_name(enum capture capture);
 
 /* A tool that is not installed is passed over. One that fails, or outlasts the limit, gets a warning. */
 void captures_take(struct captures *captures, int limit_ms, struct run *run);
-bool captures_load(struct captures *captures, const char *folder, struct error *err);
+bool captures_load(struct captures *captures, const char *folder, struct run *run, struct error *err);
 /* Replaces the captures that the folder has. */
 bool captures_save(const struct captures *captures, const char *folder, struct error *err);
 void captures_free(struct captures *captures);

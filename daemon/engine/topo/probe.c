@@ -165,8 +165,8 @@ static void put_machine(struct probe *probe)
     struct str type = device_type_name(first ? first->type : DEVICE_CPU);
     double gflops = cpu_gflops(probe->texts[CAPTURE_LSCPU]), bandwidth = first ? first->pcie_bandwidth : 0;
 
-    for (size_t i = 1; i < probe->accelerators.count; i++)
-        bandwidth = fmin(bandwidth, probe->accelerators.items[i].pcie_bandwidth);
+    for (size_t i = 1; first && i < probe->accelerators.count; i++)
+        bandwidth = fmin(bandwidth, first[i].pcie_bandwidth);
     json_open(json, NULL, '{', JSON_LINES);
     put_known_text(json, "hostname", name.len ? name : STR("localhost"));
     put_known_text(json, "addr", address.len ? address : STR("127.0.0.1"));
