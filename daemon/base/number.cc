@@ -1,6 +1,7 @@
 /* The project's only C++: fast_float and Dragonbox are header libraries. It links against libc alone. */
 #include "base/number.h"
 
+#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -17,22 +18,18 @@ constexpr int DOUBLE_DIGITS = 17;
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the first digit is the lowest byte");
 
-struct powers_of_ten {
-    uint64_t of[20] = {1};
-
-    constexpr powers_of_ten()
-    {
-        for (int i = 1; i < 20; i++)
-            of[i] = of[i - 1] * 10;
-    }
-};
-constexpr powers_of_ten POWERS;
+constexpr auto POWERS_OF_TEN = [] {
+    std::array<uint64_t, 20> powers = {1};
+    for (size_t i = 1; i < powers.size(); i++)
+        powers[i] = powers[i - 1] * 10;
+    return powers;
+}();
 
 inline int digit_count(uint64_t number)
 {
     int count = (64 - __builtin_clzll(number | 1)) * 1233 >> 12; /* log10(2) is about 1233 / 4096. */
 
-    return count + ((number | 1) >= POWERS.of[count]);
+    return count + ((number | 1) >= POWERS_OF_TEN[count]);
 }
 
 /* One digit in each byte, split side by side: 2 x 4 digits, then 4 x 2, then 8 x 1. */
@@ -83,7 +80,7 @@ inline char *put_positive(char *text, double number)
     auto decimal = jkj::dragonbox::to_decimal(number, jkj::dragonbox::policy::sign::ignore,
                                               jkj::dragonbox::policy::trailing_zero::ignore);
     int count = digit_count(decimal.significand), point = count + decimal.exponent;
-    uint64_t padded = decimal.significand * POWERS.of[DOUBLE_DIGITS - count];
+    uint64_t padded = decimal.significand * POWERS_OF_TEN[DOUBLE_DIGITS - count];
     auto upper = static_cast<uint32_t>(padded / 100000000);
     auto first = static_cast<char>('0' + upper / 100000000);
     uint64_t middle = eight_digits(upper % 100000000), last = eight_digits(static_cast<uint32_t>(padded % 100000000));
