@@ -1,0 +1,157 @@
+#include "engine/view/query.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/utf8.h"
+
+static PRINTF_LIKE(3, 0) void set_fault(struct query *query, enum query_fault fault, const char *format, va_list values)
+{
+    query->fault = fault;
+    vsnprintf(query->err.text, sizeof query->err.text, format, values);
+}
+
+bool query_refuse(struct query *query, const char *format, ...)
+{
+    va_list values;
+
+    va_start(values, format);
+    set_fault(query, FAULT_QUERY, format, values);
+    va_end(values);
+    return false;
+}
+
+bool query_absent(struct query *query, const char *format, ...)
+{
+    va_list values;
+
+    va_start(values, format);
+    set_fault(query, FAULT_ABSENT, format, values);
+    va_end(values);
+    return false;
+}
+
+const char *query_text(const struct query *query, const char *name)
+{
+    const char *text = json_string_value(json_object_get(query->parameters, name));
+
+    return text ? text : "";
+}
+
+const char *query_path(struct query *query, const char *name)
+{
+    const char *path = query_text(query, name);
+
+    return path[0] == '/' || query_refuse(query, "%s must be an absolute path", name) ? path : NULL;
+}
+
+bool query_flag(const struct query *query, const char *name)
+{
+    return strcmp(query_text(query, name), "true") == 0 || strcmp(query_text(query, name), "1") == 0;
+}
+
+bool query_number(struct query *query, const char *name, int64_t least, int64_t most, int64_t *number)
+{
+    const char *text = query_text(query, name);
+    char *end;
+
+    if (!*text)
+        return true;
+    int64_t value = strtoll(text, &end, 10);
+    if (*end || value < least || value > most)
+        return query_refuse(query, "%s must be a whole number from %" PRId64 " to %" PRId64, name, least, most);
+    *number = value;
+    return true;
+}
+
+bool query_choice(struct query *query, const char *name, const char *const *choices, unsigned *index)
+{
+    const char *text = query_text(query, name);
+    struct buffer known = {0};
+
+    for (*index = 0; choices[*index]; ++*index) {
+        if (!*text || strcmp(text, choices[*index]) == 0)
+            return true;
+    }
+    for (size_t i = 0; choices[i]; i++)
+        buffer_printf(&known, "%s%s", i ? ", " : "", choices[i]);
+    query_refuse(query, "%s must be one of: %s", name, buffer_cstr(&known));
+    buffer_free(&known);
+    return false;
+}
+
+bool query_page(struct query *query, struct page *page)
+{
+    int64_t offset = 0, limit = PAGE_USUAL;
+    bool ok = query_number(query, "offset", 0, INT32_MAX, &offset) && query_number(query, "limit", 1, PAGE_MAX, &limit);
+
+    *page = (struct page){(size_t)offset, (size_t)limit};
+    return ok;
+}
+
+json_t *json_text(struct str text)
+{
+    struct buffer valid = {0};
+
+    utf8_repair(&valid, text);
+    json_t *json = json_stringn_nocheck(buffer_cstr(&valid), valid.len);
+    buffer_free(&valid);
+    return json;
+}
+
+json_t *json_measure(double number)
+{
+    return isfinite(number) ? json_real(number) : json_null();
+}
+
+struct str json_str(const json_t *string)
+{
+    return (struct str){json_string_value(string), json_string_length(string)};
+}
+
+static int add_piece(const char *piece, size_t size, void *out)
+{
+    buffer_add_bytes(out, piece, size);
+    return 0;
+}
+
+void buffer_add_json(struct buffer *out, const json_t *json)
+{
+    json_dump_callback(json, add_piece, out, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(7));
+}
+
+static char lower(char letter)
+{
+    return letter >= 'A' && letter <= 'Z' ? (char)(letter | 0x20) : letter;
+}
+
+static bool has_word(struct str text, struct str word)
+{
+    char first = lower(word.data[0]);
+
+    for (size_t at = 0; at + word.len <= text.len; at++) {
+        size_t same = 1;
+
+        if (lower(text.data[at]) != first)
+            continue;
+        while (same < word.len && lower(text.data[at + same]) == lower(word.data[same]))
+            same++;
+        if (same == word.len)
+            return true;
+    }
+    return false;
+}
+
+bool text_has_words(struct str text, struct str words)
+{
+    for (size_t start = 0, end; start < words.len; start = end + 1) {
+        for (end = start; end < words.len && words.data[end] != ' ';)
+            end++;
+        if (end > start && !has_word(text, str_slice(words, start, end)))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,118 @@
+#include "engine/view/shelf.h"
+
+#include <errno.h>
+
+/* Also remembers the file as it is now. */
+static bool is_unchanged(const char *path, struct stat *seen)
+{
+    struct stat now = {0};
+    bool same = stat(path, &now) == 0 && now.st_dev == seen->st_dev && now.st_ino == seen->st_ino &&
+                now.st_size == seen->st_size && now.st_mtim.tv_sec == seen->st_mtim.tv_sec &&
+                now.st_mtim.tv_nsec == seen->st_mtim.tv_nsec;
+
+    *seen = now;
+    return same;
+}
+
+void shelf_drop_tree(struct view *view)
+{
+    tree_destroy(view->tree);
+    view->tree = NULL;
+}
+
+struct vis_file *shelf_vis_file(struct view *view, struct query *query)
+{
+    const char *path = query_path(query, "file");
+
+    if (!path)
+        return NULL;
+    if (!is_unchanged(path, &view->vis_status) || !view->vis || vis_file_was_written(view->vis)) {
+        shelf_drop_tree(view);
+        vis_file_close(view->vis);
+        view->vis = vis_file_open(path, &query->err);
+    }
+    return view->vis;
+}
+
+struct result_table *shelf_table(struct view *view, struct query *query)
+{
+    const char *path = query_path(query, "file");
+
+    if (!path)
+        return NULL;
+    if (!is_unchanged(path, &view->table_status) || !view->table) {
+        result_table_destroy(view->table);
+        view->table = result_table_load(path, &query->err);
+    }
+    return view->table;
+}
+
+struct survey *shelf_survey(struct view *view, struct query *query, const char *parameter)
+{
+    const char *path = query_path(query, parameter);
+
+    if (!path)
+        return NULL;
+    if (!is_unchanged(path, &view->survey_status) || !view->survey) {
+        survey_close(view->survey);
+        view->survey = survey_open(path, &query->err);
+    }
+    return view->survey;
+}
+
+static bool join_survey(struct view *view, struct query *query, bool is_new)
+{
+    const struct survey_unit *unit = NULL;
+
+    if (*query_text(query, "survey")) {
+        struct survey *survey = shelf_survey(view, query, "survey");
+
+        if (!survey)
+            return false;
+        unit = survey_load_unit(survey, view->tree->unit, &query->err);
+        if (!unit && query->err.errno_value != ENOENT)
+            return false;
+    }
+    if (is_new || view->joined != (unit ? unit->serial : 0))
+        tree_join(view->tree, unit);
+    view->joined = unit ? unit->serial : 0;
+    return true;
+}
+
+struct tree *shelf_tree(struct view *view, struct query *query)
+{
+    struct vis_file *file = shelf_vis_file(view, query);
+
+    if (!file)
+        return NULL;
+    struct unit_id unit = file->first_unit;
+    if (!query_number(query, "step", 0, INT64_MAX, &unit.step) ||
+        !query_number(query, "rank", 0, INT64_MAX, &unit.rank))
+        return NULL;
+    bool is_new = !view->tree || view->tree->unit.step != unit.step || view->tree->unit.rank != unit.rank;
+    if (is_new) {
+        shelf_drop_tree(view);
+        view->tree = tree_load(file->db, unit, file->is_comparison, view->parallel, &query->err);
+    }
+    if (view->tree && !join_survey(view, query, is_new))
+        shelf_drop_tree(view);
+    return view->tree;
+}
+
+struct tree_node *shelf_node(const struct tree *tree, struct query *query, const char *parameter,
+                             const char *side_parameter)
+{
+    static const char *const sides[] = {[TREE_TARGET] = "target", [TREE_GOLDEN] = "golden", NULL};
+    const char *name = query_text(query, parameter);
+    unsigned side;
+
+    if (!query_choice(query, side_parameter, sides, &side))
+        return NULL;
+    struct tree_node *node = *name ? tree_find(tree, side, str_from(name)) : tree->root;
+    if (node && node->side == TREE_GOLDEN && node->match)
+        node = node->match;
+    if (node && node->is_placed)
+        return node;
+    query_absent(query, "this graph has no node %s", name);
+    return NULL;
+}

@@ -1,0 +1,153 @@
+#include "engine/view/survey.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "engine/view/database.h"
+
+const char *survey_role_name(enum survey_role role)
+{
+    static const char *const names[ROLE_COUNT] = {
+        [ROLE_UNPAIRED] = "unpaired", [ROLE_CLEAN] = "clean", [ROLE_INHERITS] = "inherits", [ROLE_CAUSE] = "cause"};
+
+    return names[role < ROLE_COUNT ? role : ROLE_UNPAIRED];
+}
+
+static bool check_version(sqlite3 *db, const char *path, struct error *err)
+{
+    sqlite3_stmt *row = database_prepare(db, "PRAGMA user_version", err);
+    bool ok = row && sqlite3_step(row) == SQLITE_ROW && sqlite3_column_int(row, 0) == SURVEY_VERSION;
+
+    sqlite3_finalize(row);
+    if (!ok) {
+        error_set(err, "%s is from another version of drift", path);
+        err->errno_value = ENOENT;
+    }
+    return ok;
+}
+
+static bool read_units(struct survey *survey, struct error *err)
+{
+    sqlite3_stmt *rows = database_prepare(survey->db, "SELECT step, rank FROM units ORDER BY step, rank", err);
+    int code = SQLITE_ERROR;
+
+    while (rows && (code = sqlite3_step(rows)) == SQLITE_ROW)
+        VECTOR_PUSH(survey->units, (struct unit_id){sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1)});
+    bool ok = code == SQLITE_DONE || (rows && database_error(survey->db, err));
+    sqlite3_finalize(rows);
+    return ok;
+}
+
+struct survey *survey_open(const char *path, struct error *err)
+{
+    static const char *const tables[] = {"units", "ops", "layers", NULL};
+    struct survey *survey = xcalloc(1, sizeof *survey);
+
+    survey->db = database_open(path, "survey of diagnose", tables, err);
+    if (survey->db && check_version(survey->db, path, err) && read_units(survey, err))
+        return survey;
+    survey_close(survey);
+    return NULL;
+}
+
+void survey_close(struct survey *survey)
+{
+    if (!survey)
+        return;
+    sqlite3_close(survey->db);
+    free(survey->units.items);
+    free(survey->loaded.ops);
+    arena_free(&survey->arena);
+    free(survey);
+}
+
+/* Each line is "<producer> <name>". */
+static void read_inputs(struct arena *arena, struct str text, size_t position, struct survey_op *op)
+{
+    size_t lines = 0;
+
+    for (size_t i = 0; i < text.len; i++)
+        lines += text.data[i] == '\n';
+    struct survey_input *inputs = arena_alloc(arena, lines * sizeof *inputs);
+    text = arena_str(arena, text);
+    for (; lines; lines--) {
+        size_t end = str_find(text, STR("\n")), space = str_find(str_slice(text, 0, end), STR(" "));
+        uint64_t producer;
+
+        if (space != STR_NOT_FOUND && str_to_u64(str_slice(text, 0, space), &producer) && producer < position)
+            inputs[op->input_count++] = (struct survey_input){str_slice(text, space + 1, end), (uint32_t)producer};
+        text = str_skip(text, end + 1);
+    }
+    op->inputs = inputs;
+}
+
+static float read_measure(sqlite3_stmt *row, int column)
+{
+    return sqlite3_column_type(row, column) == SQLITE_NULL ? NAN : (float)sqlite3_column_double(row, column);
+}
+
+static bool read_ops(struct survey *survey, struct unit_id id, struct error *err)
+{
+    static const char sql[] = "SELECT name, error, floor, role, inputs FROM ops " SURVEY_ROWS_OF_UNIT;
+    sqlite3_stmt *rows = database_prepare(survey->db, sql, err);
+    VECTOR(struct survey_op) ops = {0};
+    int code;
+
+    if (!rows)
+        return false;
+    sqlite3_bind_int64(rows, 1, id.step);
+    sqlite3_bind_int64(rows, 2, id.rank);
+    while ((code = sqlite3_step(rows)) == SQLITE_ROW && ops.count < SURVEY_OPS_MAX) {
+        struct survey_op op = {arena_str(&survey->arena, column_str(rows, 0)), read_measure(rows, 1),
+                               read_measure(rows, 2), .role = (unsigned)sqlite3_column_int(rows, 3) % ROLE_COUNT};
+
+        read_inputs(&survey->arena, column_str(rows, 4), ops.count, &op);
+        VECTOR_PUSH(ops, op);
+    }
+    bool ok = code == SQLITE_DONE || (code == SQLITE_ROW ? error_set(err, "a rank has more than %d ops", SURVEY_OPS_MAX)
+                                                         : database_error(survey->db, err));
+    sqlite3_finalize(rows);
+    survey->loaded.ops = ops.items;
+    survey->loaded.op_count = ops.count;
+    return ok;
+}
+
+static const struct unit_id *find_unit(const struct survey *survey, struct unit_id id)
+{
+    const struct unit_id *units = survey->units.items, *found = NULL;
+    bool one_step = true, one_rank = true;
+
+    for (size_t i = 1; i < survey->units.count; i++) {
+        one_step = one_step && units[i].step == units[0].step;
+        one_rank = one_rank && units[i].rank == units[0].rank;
+    }
+    for (size_t i = 0; !found && i < survey->units.count; i++) {
+        if ((units[i].step == id.step || (one_step && id.step == 0)) &&
+            (units[i].rank == id.rank || (one_rank && id.rank == 0)))
+            found = &units[i];
+    }
+    return found;
+}
+
+const struct survey_unit *survey_load_unit(struct survey *survey, struct unit_id id, struct error *err)
+{
+    static uint64_t serial;
+    const struct unit_id *found = find_unit(survey, id);
+
+    if (!found) {
+        error_set(err, "the diagnosis has no step %" PRId64 ", rank %" PRId64, id.step, id.rank);
+        err->errno_value = ENOENT;
+        return NULL;
+    }
+    if (survey->loaded.serial && survey->loaded.id.step == found->step && survey->loaded.id.rank == found->rank)
+        return &survey->loaded;
+    free(survey->loaded.ops);
+    arena_reset(&survey->arena);
+    survey->loaded = (struct survey_unit){.id = *found};
+    if (!read_ops(survey, *found, err))
+        return NULL;
+    survey->loaded.serial = ++serial;
+    return &survey->loaded;
+}

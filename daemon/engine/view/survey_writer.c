@@ -1,0 +1,341 @@
+#include "engine/view/survey_writer.h"
+
+#include <stdlib.h>
+
+#include "engine/diagnose/judge.h"
+#include "engine/view/database.h"
+#include "engine/view/survey.h"
+
+static const char schema[] = "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN;"
+                             "CREATE TABLE units (id INTEGER PRIMARY KEY, step INTEGER, rank INTEGER);"
+                             "CREATE INDEX units_by_place ON units (step, rank);"
+                             /* An op's id is its unit's, shifted left by 32, plus its position; a layer's likewise. */
+                             "CREATE TABLE ops (id INTEGER PRIMARY KEY, name TEXT, error REAL, floor REAL, role "
+                             "INTEGER, inputs TEXT, layer INTEGER);"
+                             "CREATE TABLE layers (id INTEGER PRIMARY KEY, key TEXT, name TEXT, backward INTEGER, op "
+                             "TEXT, error REAL, role INTEGER)";
+
+enum { INSERT_UNIT, INSERT_OP, INSERT_LAYER, MARK_OP, MARK_LAYER, STATEMENT_COUNT };
+
+static const char *const statements[STATEMENT_COUNT] = {
+    [INSERT_UNIT] = "INSERT INTO units VALUES (?, ?, ?)",
+    [INSERT_OP] = "INSERT INTO ops VALUES (?, ?, ?, ?, ?, ?, ?)",
+    [INSERT_LAYER] = "INSERT INTO layers VALUES (?, ?, ?, ?, ?, ?, ?)",
+    [MARK_OP] = "UPDATE ops SET role = ?2, error = max(coalesce(error, 0), ?3) WHERE id = ?1",
+    [MARK_LAYER] = ("UPDATE layers SET (op, error, role) = (SELECT name, error, role FROM ops WHERE id = ?1) "
+                    "WHERE role != ?2 AND id = (SELECT layer FROM ops WHERE id = ?1)"),
+};
+
+struct blamed {
+    int64_t id;
+    struct str api;
+};
+
+struct written_unit {
+    struct unit_id id;
+    int64_t first_id;
+};
+
+struct survey_writer {
+    pthread_mutex_t lock; /* Guards all the rest. */
+    sqlite3 *db;
+    sqlite3_stmt *statements[STATEMENT_COUNT];
+    VECTOR(struct written_unit) units;
+    VECTOR(struct blamed) blamed; /* By their own rank. */
+    struct arena arena;
+};
+
+struct survey_writer *survey_writer_create(const char *path, struct error *err)
+{
+    struct survey_writer *writer = xcalloc(1, sizeof *writer);
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
+
+    pthread_mutex_init(&writer->lock, NULL);
+    bool ok = sqlite3_open_v2(path, &writer->db, flags, NULL) == SQLITE_OK
+                  ? database_execute(writer->db, schema, err)
+                  : error_set(err, "cannot create %s: %s", path, sqlite3_errmsg(writer->db));
+    for (size_t i = 0; ok && i < STATEMENT_COUNT; i++)
+        ok = (writer->statements[i] = database_prepare(writer->db, statements[i], err)) != NULL;
+    if (ok)
+        return writer;
+    survey_writer_destroy(writer);
+    return NULL;
+}
+
+void survey_writer_destroy(struct survey_writer *writer)
+{
+    if (!writer)
+        return;
+    for (size_t i = 0; i < STATEMENT_COUNT; i++)
+        sqlite3_finalize(writer->statements[i]);
+    sqlite3_close(writer->db);
+    pthread_mutex_destroy(&writer->lock);
+    free(writer->units.items);
+    free(writer->blamed.items);
+    arena_free(&writer->arena);
+    free(writer);
+}
+
+static bool execute(sqlite3_stmt *statement, struct error *err)
+{
+    bool ok = sqlite3_step(statement) == SQLITE_DONE || database_error(sqlite3_db_handle(statement), err);
+
+    sqlite3_reset(statement);
+    return ok;
+}
+
+/* A column of the heat map: one direction through a numbered layer, through a module with none inside it, or through
+ * the calls that lie between two of those. */
+struct layer {
+    struct str key, name;
+    bool backward;
+    uint32_t worst; /* The call with the largest error, or NO_INDEX. */
+};
+
+struct layering {
+    const struct judgement *judgement;
+    struct arena arena;
+    struct map containers, by_key;
+    VECTOR(struct layer) layers;
+    uint32_t *of_call;
+};
+
+static struct str layer_path(const struct trace *trace, const struct call *call)
+{
+    const struct call *module = call_module(trace, call);
+    struct str path = module ? module_path(module->target) : (struct str){0}, rest = path;
+
+    /* A leading number is that of a pipeline's chunk. */
+    for (str_pop_first(&rest); rest.len;) {
+        struct str segment = str_pop_first(&rest);
+
+        if (str_is_digits(segment))
+            return str_slice(path, 0, (size_t)(segment.data + segment.len - path.data));
+    }
+    return path;
+}
+
+static void find_containers(struct layering *layering)
+{
+    const struct trace *trace = layering->judgement->trace;
+
+    map_init(&layering->containers, &layering->arena, 0);
+    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+        struct str path = op_is_module(call->target) ? layer_path(trace, call) : (struct str){0};
+
+        for (bool added = true; added && path.len;) {
+            str_pop_last(&path);
+            map_put(&layering->containers, path, &added);
+        }
+    }
+}
+
+static enum survey_role role_of(const struct ruling *ruling)
+{
+    switch (ruling->standing) {
+    case STANDING_CLEAN:
+    case STANDING_ACCEPTED:
+        return ROLE_CLEAN;
+    case STANDING_UNMATCHED:
+        return ROLE_UNPAIRED;
+    default:
+        return ROLE_INHERITS;
+    }
+}
+
+static void weigh(struct layer *layer, const struct ruling *rulings, uint32_t call)
+{
+    enum survey_role role = role_of(&rulings[call]);
+    const struct ruling *worst = layer->worst == NO_INDEX ? NULL : &rulings[layer->worst];
+
+    if (!worst || role > role_of(worst) || (role == role_of(worst) && rulings[call].error > worst->error))
+        layer->worst = call;
+}
+
+static void find_layers(struct layering *layering)
+{
+    const struct trace *trace = layering->judgement->trace;
+    struct buffer key = {0};
+    struct str before = {0};
+
+    find_containers(layering);
+    map_init(&layering->by_key, &layering->arena, 0);
+    layering->of_call = ARENA_ARRAY(&layering->arena, uint32_t, trace->call_count + 1);
+    for (uint32_t i = 0; i < trace->call_count; i++) {
+        struct str path = layer_path(trace, &trace->calls[i]);
+        bool is_between = !path.len || map_find(&layering->containers, path), added;
+        bool backward = trace->calls[i].target->kind == OP_BACKWARD || trace->calls[i].target->kind == OP_GRADIENTS;
+
+        key.len = 0;
+        buffer_add(&key, is_between ? STR("after ") : STR(""));
+        buffer_add_char(&key, backward ? '<' : '>');
+        buffer_add(&key, is_between ? before : path);
+        struct map_entry *entry = map_put_copy(&layering->by_key, buffer_str(&key), &added);
+        if (added) {
+            entry->number = layering->layers.count;
+            VECTOR_PUSH(layering->layers,
+                        (struct layer){entry->key, path.len ? path : STR("top level"), backward, NO_INDEX});
+        }
+        before = is_between ? before : entry->key;
+        layering->of_call[i] = (uint32_t)entry->number;
+        weigh(&layering->layers.items[entry->number], layering->judgement->rulings, i);
+    }
+    buffer_free(&key);
+}
+
+static void list_inputs(struct buffer *out, const struct judgement *judgement, const struct call *call)
+{
+    out->len = 0;
+    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
+        const struct reading *reading = &judgement->trace->readings[i];
+        uint32_t producer = reading_is_output(reading) ? NO_INDEX : flow_producer(&judgement->flow, i);
+        struct str suffix = reading->target->place->suffix;
+
+        if (producer != NO_INDEX && suffix.len && !str_contains(suffix, STR("\n"))) {
+            buffer_add_int(out, producer);
+            buffer_add_char(out, ' ');
+            buffer_add(out, str_skip(suffix, 1));
+            buffer_add_char(out, '\n');
+        }
+    }
+}
+
+/* A call with no output to measure would be drawn as exact. SQLite keeps NaN as NULL. */
+static double error_of(const struct judgement *judgement, uint32_t position)
+{
+    const struct ruling *ruling = &judgement->rulings[position];
+    const struct call *call = &judgement->trace->calls[position];
+    const struct reading *readings = judgement->trace->readings + call->first_reading;
+
+    for (size_t i = 0; ruling->error == 0 && i < call->reading_count; i++) {
+        if (reading_is_output(&readings[i]) && readings[i].gap != GAP_UNKNOWN)
+            return 0;
+    }
+    return ruling->error == 0 ? NAN : ruling->error;
+}
+
+static bool write_ops(struct survey_writer *writer, const struct layering *layering, int64_t first_id,
+                      struct error *err)
+{
+    const struct judgement *judgement = layering->judgement;
+    sqlite3_stmt *insert = writer->statements[INSERT_OP];
+    struct buffer inputs = {0};
+    bool ok = true;
+
+    for (uint32_t i = 0; ok && i < judgement->trace->call_count; i++) {
+        const struct call *call = &judgement->trace->calls[i];
+
+        list_inputs(&inputs, judgement, call);
+        sqlite3_bind_int64(insert, 1, first_id + i);
+        bind_str(insert, 2, call->target->name);
+        sqlite3_bind_double(insert, 3, error_of(judgement, i));
+        sqlite3_bind_double(insert, 4, judgement->rulings[i].noise);
+        sqlite3_bind_int(insert, 5, role_of(&judgement->rulings[i]));
+        bind_str(insert, 6, buffer_str(&inputs));
+        sqlite3_bind_int64(insert, 7, first_id + layering->of_call[i]);
+        ok = execute(insert, err);
+        if (judgement->rulings[i].standing == STANDING_CAUSE)
+            VECTOR_PUSH(writer->blamed, (struct blamed){first_id + i, arena_str(&writer->arena, op_api(call->target))});
+    }
+    buffer_free(&inputs);
+    return ok;
+}
+
+static bool write_layers(struct survey_writer *writer, const struct layering *layering, int64_t first_id,
+                         struct error *err)
+{
+    const struct judgement *judgement = layering->judgement;
+    sqlite3_stmt *insert = writer->statements[INSERT_LAYER];
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < layering->layers.count; i++) {
+        const struct layer *layer = &layering->layers.items[i];
+
+        sqlite3_bind_int64(insert, 1, first_id + (int64_t)i);
+        bind_str(insert, 2, layer->key);
+        bind_str(insert, 3, layer->name);
+        sqlite3_bind_int(insert, 4, layer->backward);
+        bind_str(insert, 5, judgement->trace->calls[layer->worst].target->name);
+        sqlite3_bind_double(insert, 6, judgement->rulings[layer->worst].error);
+        sqlite3_bind_int(insert, 7, role_of(&judgement->rulings[layer->worst]));
+        ok = execute(insert, err);
+    }
+    return ok;
+}
+
+static bool take_unit(void *context, size_t index, struct unit_id id, const struct judgement *judgement,
+                      struct error *err)
+{
+    struct survey_writer *writer = context;
+    struct layering layering = {.judgement = judgement};
+    sqlite3_stmt *insert = writer->statements[INSERT_UNIT];
+
+    (void)index;
+    find_layers(&layering);
+    pthread_mutex_lock(&writer->lock);
+    /* In order of arrival, so that every row is an append. */
+    int64_t number = (int64_t)writer->units.count, first_id = number << SURVEY_UNIT_SHIFT;
+    VECTOR_PUSH(writer->units, (struct written_unit){id, first_id});
+    sqlite3_bind_int64(insert, 1, number);
+    sqlite3_bind_int64(insert, 2, MAX(id.step, 0));
+    sqlite3_bind_int64(insert, 3, MAX(id.rank, 0));
+    bool ok = execute(insert, err) && write_ops(writer, &layering, first_id, err) &&
+              write_layers(writer, &layering, first_id, err);
+    pthread_mutex_unlock(&writer->lock);
+    free(layering.layers.items);
+    arena_free(&layering.arena);
+    return ok;
+}
+
+struct diagnose_sink survey_writer_sink(struct survey_writer *writer)
+{
+    return (struct diagnose_sink){writer, take_unit};
+}
+
+static bool mark_cause(struct survey_writer *writer, int64_t id, double error, struct error *err)
+{
+    for (size_t i = MARK_OP; i <= MARK_LAYER; i++) {
+        sqlite3_bind_int64(writer->statements[i], 1, id);
+        sqlite3_bind_int(writer->statements[i], 2, ROLE_CAUSE);
+    }
+    sqlite3_bind_double(writer->statements[MARK_OP], 3, error);
+    return execute(writer->statements[MARK_OP], err) && execute(writer->statements[MARK_LAYER], err);
+}
+
+/* Adds its API to `apis`. */
+static bool mark_suspect(struct survey_writer *writer, const struct diagnosed_suspect *suspect, struct map *apis,
+                         struct error *err)
+{
+    const struct written_unit *unit = writer->units.items, *end = unit + writer->units.count;
+
+    while (unit < end && (unit->id.step != suspect->unit.step || unit->id.rank != suspect->unit.rank))
+        unit++;
+    if (unit == end)
+        return true;
+    int64_t id = unit->first_id + suspect->position;
+    for (size_t i = 0; i < writer->blamed.count; i++) {
+        if (writer->blamed.items[i].id == id)
+            map_put(apis, writer->blamed.items[i].api, NULL);
+    }
+    return mark_cause(writer, id, suspect->error, err);
+}
+
+bool survey_writer_finish(struct survey_writer *writer, const struct diagnosis *diagnosis, struct error *err)
+{
+    struct map apis;
+    bool ok = true;
+
+    map_init(&apis, &writer->arena, 0);
+    for (size_t i = 0; ok && i < diagnosis->suspect_count; i++)
+        ok = mark_suspect(writer, &diagnosis->suspects[i], &apis, err);
+    for (size_t i = 0; ok && i < writer->blamed.count; i++) {
+        if (map_find(&apis, writer->blamed.items[i].api))
+            ok = mark_cause(writer, writer->blamed.items[i].id, 0, err);
+    }
+    struct str absolve = arena_printf(
+        &writer->arena, "UPDATE ops SET role = %d WHERE role = %d; UPDATE layers SET role = %d WHERE role = %d",
+        ROLE_CLEAN, ROLE_INHERITS, ROLE_CLEAN, ROLE_INHERITS);
+    struct str commit = arena_printf(&writer->arena, "PRAGMA user_version = %d; COMMIT", SURVEY_VERSION);
+    return ok && (diagnosis->suspect_count || database_execute(writer->db, absolve.data, err)) &&
+           database_execute(writer->db, commit.data, err);
+}
