@@ -11,6 +11,7 @@ extern const struct command graph_visualize_command;
 extern const struct command overflow_check_command;
 extern const struct command merge_result_command;
 extern const struct command perf_check_command, perf_command, topo_command;
+extern const struct command dashboard_command, token_command;
 extern const struct command jobs_command, status_command, wait_command, cancel_command, daemon_command;
 
 const struct command *const commands[] = {
@@ -22,10 +23,12 @@ const struct command *const commands[] = {
     &perf_check_command,
     &perf_command,
     &topo_command,
+    &dashboard_command,
     &jobs_command,
     &status_command,
     &wait_command,
     &cancel_command,
+    &token_command,
     &daemon_command,
     NULL,
 };

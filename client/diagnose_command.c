@@ -11,6 +11,7 @@ static const struct flag flags[] = {
     {NULL, "--noise", "DIR", "a second healthy run, whose differences from the golden run are noise",
      .field = "noise_path"},
     {NULL, "--accept", "FILE", "a YAML list of known differences", .field = "accept_path"},
+    {NULL, "--html", "FILE", "also write the verdict as one page, to attach to a ticket", .field = "html_path"},
     {NULL, "--follow", .help = "judge each step as training writes it, until one diverges", "follow"},
     {"-dm", "--data_mapping", "FILE", "pair values by name, as this YAML file says", .field = "data_mapping"},
     {"-cm", "--cell_mapping", "FILE", "match MindSpore cells with PyTorch modules", "cell_mapping",

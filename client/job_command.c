@@ -17,7 +17,7 @@ const struct flag job_flags[] = {
     {0},
 };
 
-static bool describe_environment(Drift__Environment *environment, struct arena *arena, struct error *err)
+bool describe_environment(Drift__Environment *environment, struct arena *arena, struct error *err)
 {
     char *folder = getcwd(NULL, 0);
     size_t count = 0;

@@ -1,6 +1,7 @@
 /* job_command.h - what the commands that submit or await a job have in common. */
 #pragma once
 
+#include "base/arena.h"
 #include "client/command.h"
 #include "client/follow.h"
 
@@ -16,6 +17,9 @@
     }
 
 extern const struct flag job_flags[];
+
+/* This process's working folder, umask and variables. */
+bool describe_environment(Drift__Environment *environment, struct arena *arena, struct error *err);
 
 /* Fills the message of the command's kind from the flags that name a field, submits it, and waits or detaches. */
 int job_command_run(const struct command *command, const struct arguments *arguments, struct session *session);

@@ -54,7 +54,7 @@ static bool check_arguments(const struct command *command, const struct argument
 
     if (arguments->operands.count > operands && !command->takes_more_operands)
         return error_set(err, "unexpected argument '%s'", arguments->operands.items[operands]);
-    if (arguments->operands.count < operands)
+    if (arguments->operands.count < operands && !command->operand_is_optional)
         return error_set(err, "%s needs %s", command->name, command->operand);
     for (const struct flag *flag = command->flags; flag && flag->name; flag++) {
         const char *value = argument(arguments, flag->name);

@@ -7,11 +7,14 @@ packages_of() {
     build)
         echo gcc g++ libc6-dev protobuf-c-compiler libprotobuf-c-dev libuv1-dev libsqlite3-dev libjansson-dev \
             libinih-dev libxlsxwriter-dev libyaml-dev libexpat1-dev zlib1g-dev libxxhash-dev libfast-float-dev \
-            libdragonbox-dev libsystemd-dev
+            libdragonbox-dev libsystemd-dev libmicrohttpd-dev nettle-dev
         ;;
     test) echo libcmocka-dev python3 python3-pytest python3-openpyxl python3-protobuf protobuf-compiler procps ;;
     deb) echo dpkg-dev ;;
     packaging) echo dpkg-dev groff-base systemd zsh ;;
+    # Node.js from elsewhere has its own npm, and conflicts with Debian's.
+    web) command -v npm >/dev/null || echo nodejs npm ;;
+    browser) echo chromium fonts-liberation ;;
     spreadsheet) echo libreoffice-calc-nogui ;;
     slurm) echo slurmctld slurmd slurm-client munge iproute2 util-linux ;;
     lint) echo clang-format clang-tidy shellcheck mypy ;;

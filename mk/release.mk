@@ -4,7 +4,7 @@
 
 # The packages come first and the build is a make of its own, because flags depend on what is installed.
 demo:
-	@mk/packages.sh build
+	@mk/packages.sh build web
 	@$(MAKE) -s -j$(JOBS) all
 	@rm -rf $(BUILD)/demo
 	$(BUILD)/drift compare -tp examples/target -gp examples/golden -o $(BUILD)/demo
@@ -17,6 +17,6 @@ demo:
 SHARED ?= ../shared
 export PEER
 bench:
-	@mk/packages.sh build test
+	@mk/packages.sh build web test
 	@$(MAKE) -s -j$(JOBS) all $(BENCHMARKS)
 	$(PYTHON) tests/bench/bench.py --build $(BUILD) --shared $(SHARED) --peer="$$PEER" $(BENCH_ARGS)

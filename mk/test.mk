@@ -37,7 +37,7 @@ fuzzers: $(FUZZERS)
 
 .PHONY: test check fuzz-replay fuzz
 test:
-	@mk/packages.sh build test
+	@mk/packages.sh build web test
 	@$(MAKE) check
 
 # Builds side by side, then runs one suite at a time.

@@ -25,6 +25,12 @@ static const char *const upgrades[] = {
     "CREATE INDEX jobs_by_user ON jobs (uid, id);"
     "CREATE UNIQUE INDEX jobs_by_key ON jobs (uid, key);"
     "CREATE INDEX jobs_by_end ON jobs (uid, end_order);"
+    "CREATE TABLE tokens (" /* server/http/sessions.h */
+    "  key BLOB PRIMARY KEY,"
+    "  identity BLOB NOT NULL,"
+    "  environment BLOB NOT NULL,"
+    "  expires_ms INTEGER NOT NULL,"
+    "  port INTEGER NOT NULL);"
     "CREATE INDEX jobs_by_age ON jobs (ended_ms);" HISTORY_TABLES,
 };
 

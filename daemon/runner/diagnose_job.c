@@ -1,12 +1,7 @@
 #include "engine/diagnose/diagnose.h"
 #include "runner/kinds.h"
 #include "runner/result.h"
-
-static ProtobufCBinaryData output(const Drift__JobRequest *request)
-{
-    (void)request;
-    return (ProtobufCBinaryData){0};
-}
+#include "runner/surveying.h"
 
 static char **result_strings(struct arena *arena, const char *const *texts, size_t count)
 {
@@ -86,17 +81,19 @@ static bool run(const struct job_call *call, struct error *err)
         .layer_mapping = job_mapping(call, request->layer_mapping),
         .follow = request->follow,
     };
-    struct diagnosis diagnosis;
+    struct diagnosis diagnosis = {0};
+    struct surveying surveying;
     bool needs_golden =
         options.noise || options.data_mapping || options.cell_mapping || options.api_mapping || options.layer_mapping;
 
     if (!job_require(options.target, "target_path", err) ||
         (needs_golden && !job_require(options.golden, "golden_path", err)))
         return false;
-    bool ok = diagnose_run(&options, call->run, call->arena, &diagnosis, err);
+    bool ok = surveying_begin(&surveying, call, &options.sink, err) &&
+              diagnose_run(&options, call->run, call->arena, &diagnosis, err);
     if (ok || diagnosis.suspect_count)
         call->result->diagnosis = describe(call->arena, &diagnosis);
-    return ok;
+    return surveying_end(&surveying, call, &diagnosis, err) && ok;
 }
 
 static const char *stays_local(const Drift__JobRequest *request)
@@ -107,7 +104,7 @@ static const char *stays_local(const Drift__JobRequest *request)
 const struct job_kind diagnose_job = {
     .id = DRIFT__JOB_REQUEST__KIND_DIAGNOSE,
     .reports_ranks = true,
-    .output = output,
+    .output = surveying_folder,
     .run = run,
     .stays_local = stays_local,
 };

@@ -11,6 +11,7 @@
 #include "proto/frame.h"
 #include "runner/call.h"
 #include "runner/pool.h"
+#include "runner/reading.h"
 #include "runner/reporter.h"
 #include "runner/slurm/head.h"
 
@@ -105,6 +106,12 @@ int runner_main(void)
 
     prepare_process();
     Drift__Assignment *assignment = receive_assignment(&reader);
+    if (assignment && assignment->read) {
+        reading_serve(assignment, &reader);
+        message_free(assignment);
+        frame_reader_free(&reader);
+        return EXIT_SUCCESS;
+    }
     if (!assignment || !job_request_kind(assignment->request) || !assignment->request->environment) {
         fputs("driftd: " RUNNER_FLAG " is for the daemon's own use, and no job came from it\n", stderr);
         message_free(assignment);

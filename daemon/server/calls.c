@@ -7,6 +7,7 @@
 #include "proto/frame.h"
 #include "server/access.h"
 #include "server/history_calls.h"
+#include "server/http/http.h"
 #include "server/job_calls.h"
 
 static void handle_hello(struct caller *caller, const Drift__Request *request)
@@ -108,6 +109,7 @@ void calls_handle(struct caller *caller, const Drift__Request *request)
         [DRIFT__REQUEST__CALL_SUBSCRIBE] = handle_subscribe,
         [DRIFT__REQUEST__CALL_DAEMON_STATUS] = handle_daemon_status,
         [DRIFT__REQUEST__CALL_STOP] = handle_stop,
+        [DRIFT__REQUEST__CALL_LOGIN] = handle_login,
         [DRIFT__REQUEST__CALL_PERF_HISTORY] = handle_perf_history,
     };
     struct error err;

@@ -54,6 +54,11 @@ static const struct setting {
     {LIMIT(slurm_poll_seconds), .least = 1, .most = 3600, .usual = 30},
     {LIMIT(history), .least = 1, .most = MANY, .usual = 10000},
     {LIMIT(history_days), .most = 100000, .usual = 90},
+    {SETTING(http_address), .type = TEXT, .needs_restart = true},
+    {SETTING(http_port), .type = NUMBER, .most = UINT16_MAX, .needs_restart = true},
+    {SETTING(http_hosts), .type = TEXT, .needs_restart = true},
+    {SETTING(http_link_seconds), .type = NUMBER, .least = 1, .most = MANY, .usual = 600},
+    {SETTING(http_token_seconds), .type = NUMBER, .least = 1, .most = MANY, .usual = 86400},
 };
 
 static void *member(struct config *config, const struct setting *setting)

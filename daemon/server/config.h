@@ -18,6 +18,8 @@ struct config {
     struct group_setting admin_group, allowed_group;
     bool allow_root;
     unsigned min_uid, idle_timeout;
+    char *http_address, *http_hosts; /* NULL for loopback. */
+    unsigned http_port, http_link_seconds, http_token_seconds;
     struct limits limits;
 };
 

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "jobs/log.h"
 #include "server/connection.h"
+#include "server/http/http.h"
 #include "server/systemd.h"
 
 enum { HOUSEKEEPING_MS = 500, EXPIRY_MS = 3600 * 1000 };
@@ -209,6 +210,7 @@ bool server_start(struct server *server, const struct invocation *invocation, st
     server->loop.data = server;
     start_handles(server, service.spawner);
     if (open_for_business(server, service.listener, err)) {
+        server->http = http_create(server);
         systemd_notify("READY=1");
         return true;
     }
@@ -227,6 +229,7 @@ void server_stop(struct server *server, const char *reason)
     close_listener(server);
     uv_close((uv_handle_t *)&server->housekeeping, NULL);
     connections_close(server);
+    http_stop(server->http);
     queue_stop(&server->queue);
 }
 
@@ -242,6 +245,7 @@ void server_run(struct server *server)
     dispatcher_close(&server->dispatcher);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
+    http_destroy(server->http);
     queue_fini(&server->queue);
     store_close(server->store);
     free(server->socket);

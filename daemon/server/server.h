@@ -19,6 +19,7 @@ struct server {
     struct launcher launcher;
     struct queue queue;
     struct dispatcher dispatcher;
+    struct http *http;
 
     uv_pipe_t *listener;
     char *socket; /* The loop's own copy of the listener's path. */

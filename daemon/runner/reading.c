@@ -1,0 +1,94 @@
+#include "runner/reading.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/time.h>
+
+#include "engine/view/view.h"
+#include "runner/pool.h"
+#include "runner/runner.h"
+
+enum { MEMORY_CHECK_US = 100 * 1000 };
+
+static unsigned memory_limit_mb;
+
+static void check_memory(int signal_number)
+{
+    (void)signal_number;
+    runner_check_memory(memory_limit_mb);
+}
+
+/* The timer counts the processor's time, so a reader that waits is never woken. */
+static void watch_memory(unsigned limit_mb)
+{
+    struct sigaction action = {.sa_handler = check_memory, .sa_flags = SA_RESTART};
+    struct itimerval often = {{.tv_usec = MEMORY_CHECK_US}, {.tv_usec = MEMORY_CHECK_US}};
+
+    memory_limit_mb = limit_mb;
+    sigaction(SIGVTALRM, &action, NULL);
+    setitimer(ITIMER_VIRTUAL, &often, NULL);
+}
+
+static bool find_answer(struct view *view, const Drift__Read *read, struct query *query)
+{
+    const struct view_route *route = view_route_find(str_from(read->route));
+
+    if (!route)
+        return query_absent(query, "there is no such route");
+    return view_answer(view, route, query) &&
+           (query->text.len <= READ_ANSWER_MAX ||
+            query_refuse(query, "the answer is over %d MiB; ask with a smaller limit", READ_ANSWER_MAX >> 20));
+}
+
+static bool answer(struct view *view, const Drift__Read *read)
+{
+    static const Drift__ErrorCode codes[] = {[FAULT_FILE] = DRIFT__ERROR_CODE__ERROR_CODE_STORAGE,
+                                             [FAULT_QUERY] = DRIFT__ERROR_CODE__ERROR_CODE_INVALID,
+                                             [FAULT_ABSENT] = DRIFT__ERROR_CODE__ERROR_CODE_NOT_FOUND};
+    Drift__Report report = DRIFT__REPORT__INIT;
+    Drift__ReadAnswer reply = DRIFT__READ_ANSWER__INIT;
+    Drift__Error error = DRIFT__ERROR__INIT;
+    json_t *parameters = json_loads(read->parameters, 0, NULL);
+    struct query query = {.parameters = parameters};
+
+    if (find_answer(view, read, &query)) {
+        reply.body = (ProtobufCBinaryData){query.text.len, (uint8_t *)query.text.data};
+    } else {
+        error.code = codes[query.fault];
+        error.text = message_string(query.err.text, ERROR_TEXT_MAX);
+        reply.error = &error;
+    }
+    report.answer = &reply;
+    bool sent = frame_send(RUNNER_SOCKET_FD, &report.base);
+    if (reply.error)
+        free(error.text);
+    buffer_free(&query.text);
+    json_decref(parameters);
+    return sent;
+}
+
+static Drift__Read *receive(struct frame_reader *frames)
+{
+    enum frame_status status;
+    struct error ignored;
+    struct str frame;
+
+    while ((status = frame_reader_next(frames, &frame, &ignored)) == FRAME_INCOMPLETE) {
+        if (!frame_reader_fill(frames, RUNNER_SOCKET_FD))
+            return NULL;
+    }
+    return status == FRAME_READY ? message_unpack(&drift__read__descriptor, frame) : NULL;
+}
+
+void reading_serve(const Drift__Assignment *assignment, struct frame_reader *frames)
+{
+    struct parallel *pool = pool_create(MAX(assignment->threads, 1));
+    struct view *view = view_create(pool);
+    Drift__Read *read;
+
+    watch_memory(assignment->memory_limit_mb);
+    for (bool open = true; open && (read = receive(frames)); message_free(read))
+        open = answer(view, read);
+    view_destroy(view);
+    pool_destroy(pool);
+}

@@ -1,0 +1,158 @@
+#include "runner/surveying.h"
+
+#include <dirent.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "engine/view/snapshot.h"
+#include "engine/view/survey_writer.h"
+#include "proto/json.h"
+#include "proto/places.h"
+#include "web/assets.h"
+
+#define SURVEY_SUFFIX ".survey.db"
+
+enum { SURVEYS_KEPT = 32, SURVEYS_MB_MAX = 2048 };
+
+ProtobufCBinaryData surveying_folder(const Drift__JobRequest *request)
+{
+    static char folder[PATH_MAX];
+    struct str html = bytes_str(request->diagnose->html_path);
+    size_t slash = str_find_last(html, STR("/"));
+    struct error ignored;
+    bool homeless;
+
+    if (html.len) {
+        struct str parent = slash == STR_NOT_FOUND ? STR(".") : str_slice(html, 0, MAX(slash, 1));
+
+        snprintf(folder, sizeof folder, "%.*s", STR_ARG(parent));
+    } else if (request->diagnose->survey) {
+        /* The user's own, also under the shared service, whose folder a runner cannot write to. */
+        char *state = place_state_folder(&homeless, &ignored);
+
+        if (state)
+            snprintf(folder, sizeof folder, "%s/surveys", state);
+        free(state);
+    }
+    return bytes_from(folder);
+}
+
+static int is_survey(const struct dirent *entry)
+{
+    return str_ends_with(str_from(entry->d_name), STR(SURVEY_SUFFIX));
+}
+
+/* Their names are their times. The page makes one again when it finds it gone. */
+static void forget_old_surveys(const char *folder)
+{
+    struct dirent **entries;
+    int count = scandir(folder, &entries, is_survey, versionsort);
+    uint64_t bytes = 0;
+
+    for (int i = count - 1; i >= 0; i--) {
+        char *path = xasprintf("%s/%s", folder, entries[i]->d_name);
+        struct stat status;
+
+        bytes += stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+        if (count - i >= SURVEYS_KEPT || bytes >> 20 >= SURVEYS_MB_MAX)
+            unlink(path);
+        free(path);
+        free(entries[i]);
+    }
+    if (count >= 0)
+        free(entries);
+}
+
+static bool check_report(const struct job_call *call, const char *path, struct error *err)
+{
+    struct stat status;
+
+    if (call->request->diagnose->survey)
+        return error_set(err, "survey and html_path cannot be given together");
+    if (str_ends_with(str_from(path), STR("/")) || (stat(path, &status) == 0 && !S_ISREG(status.st_mode)))
+        return error_set(err, "--html %s: that is not a file's name", path);
+    return web_report_template().len ||
+           error_set(err, "--html: this driftd was built without its dashboard; install npm and build it again");
+}
+
+bool surveying_begin(struct surveying *surveying, const struct job_call *call, struct diagnose_sink *sink,
+                     struct error *err)
+{
+    const char *report = job_path(call, call->request->diagnose->html_path);
+    const char *folder = job_path(call, surveying_folder(call->request));
+
+    *surveying = (struct surveying){0};
+    if (!report && !call->request->diagnose->survey)
+        return true;
+    if (report && !check_report(call, report, err))
+        return false;
+    if (!folder)
+        return error_set(err, "there is no writable folder for the survey: set XDG_STATE_HOME to one");
+    if (!report)
+        forget_old_surveys(folder);
+    if (!run_open_output(call->run, folder, report ? 0666 : 0600, err) ||
+        !(surveying->file = staged_file_create(call->run->staging, "", STAMP_NANOSECONDS, SURVEY_SUFFIX, err)) ||
+        !(surveying->writer = survey_writer_create(staged_file_path(surveying->file), err)))
+        return false;
+    *sink = survey_writer_sink(surveying->writer);
+    return true;
+}
+
+/* Inside a script element only '<' can end the data, and in JSON it occurs only within strings. */
+static void add_page(struct buffer *page, const json_t *data)
+{
+    struct str template = web_report_template();
+    size_t mark = str_find(template, STR(REPORT_MARK));
+    char *text = json_dumps(data, JSON_COMPACT | JSON_REAL_PRECISION(7));
+
+    buffer_add(page, str_slice(template, 0, mark));
+    for (const char *at = text; *at; at++)
+        buffer_add(page, *at == '<' ? STR("\\u003c") : (struct str){at, 1});
+    buffer_add(page, str_skip(template, mark + strlen(REPORT_MARK)));
+    free(text);
+}
+
+static bool write_report(const struct job_call *call, const char *survey, const struct diagnosis *diagnosis,
+                         const char *problem, struct error *err)
+{
+    const Drift__Diagnose *request = call->request->diagnose;
+    const char *path = job_path(call, request->html_path), *slash = strrchr(path, '/');
+    json_t *data = survey_snapshot(survey, diagnosis, err);
+    struct buffer page = {0};
+
+    if (!data)
+        return false;
+    json_object_update_new(data, json_pack("{ss so so s{so so}}", "version", DRIFT_VERSION, "target",
+                                           text_to_json(bytes_str(request->target_path)), "golden",
+                                           text_to_json(bytes_str(request->golden_path)), "job", "diagnosis",
+                                           message_to_json(&call->result->diagnosis->base), "error",
+                                           text_to_json(str_from(problem))));
+    add_page(&page, data);
+    struct staged_file *file = staged_file_create(call->run->staging, slash ? slash + 1 : path, STAMP_NONE, "", err);
+    bool ok = file && staged_file_write(file, buffer_str(&page), err) && staged_file_finish(file, err);
+    /* The user named the file, so the new report takes the place of an old one. */
+    if (ok)
+        unlink(path);
+    buffer_free(&page);
+    json_decref(data);
+    return ok;
+}
+
+bool surveying_end(struct surveying *surveying, const struct job_call *call, const struct diagnosis *diagnosis,
+                   struct error *err)
+{
+    bool wanted = surveying->writer && call->result->diagnosis;
+    bool ok = !wanted || survey_writer_finish(surveying->writer, diagnosis, err);
+
+    survey_writer_destroy(surveying->writer);
+    if (!wanted || !ok)
+        return ok;
+    ok = call->request->diagnose->html_path.len
+             ? write_report(call, staged_file_path(surveying->file), diagnosis, err->text, err)
+             : staged_file_finish(surveying->file, err);
+    return ok && staging_publish(call->run->staging, err);
+}

@@ -1,0 +1,274 @@
+#include <errno.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "jobs/log.h"
+#include "server/access.h"
+#include "server/http/exchange.h"
+
+enum { CONNECTIONS_MAX = 4096, CONNECTION_TIMEOUT_S = 30, HOUSEKEEPING_MS = 2000 };
+
+static void on_turn(uv_timer_t *timer);
+
+static void take_turn(struct http *http)
+{
+    MHD_UNSIGNED_LONG_LONG timeout_ms;
+
+    uv_timer_stop(&http->turn);
+    MHD_run(http->daemon);
+    /* Never 0: libuv would run the timer again before it polls, and a busy client would hold the loop. */
+    if (!uv_is_active((uv_handle_t *)&http->turn) && MHD_get_timeout(http->daemon, &timeout_ms) == MHD_YES)
+        uv_timer_start(&http->turn, on_turn, MAX(timeout_ms, 1), 0);
+}
+
+static void on_turn(uv_timer_t *timer)
+{
+    take_turn(timer->data);
+}
+
+static void on_ready(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    take_turn(poll->data);
+}
+
+void http_schedule(struct http *http)
+{
+    if (!http->stopping)
+        uv_timer_start(&http->turn, on_turn, 1, 0);
+}
+
+/* A write is the only way to learn that a stream's client has gone. */
+static void keep_house(uv_timer_t *timer)
+{
+    struct http *http = timer->data;
+    struct exchange *exchange;
+    struct error ignored;
+
+    sessions_expire(&http->sessions, false);
+    readers_review(&http->readers, false);
+    LIST_FOREACH (exchange, &http->exchanges, link) {
+        if (!exchange->streams || exchange->stream_ended)
+            continue;
+        if (!sessions_find_key(&http->sessions, exchange->key) ||
+            !access_may_connect(http->server->config, exchange->caller.identity, &ignored))
+            exchange->stream_ended = true;
+        else if (exchange->suspended)
+            buffer_add(&exchange->unsent, STR(":\n\n"));
+        exchange_flush(exchange);
+    }
+}
+
+static const char *address_of(const struct config *config)
+{
+    return config->http_address ? config->http_address : "127.0.0.1";
+}
+
+/* Returns the socket and sets `port` to the one that it got; -1 on failure. */
+static int open_listener(const char *host, unsigned *port, struct error *err)
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } address;
+    socklen_t size = sizeof address;
+
+    if (uv_ip4_addr(host, (int)*port, &address.v4) != 0 && uv_ip6_addr(host, (int)*port, &address.v6) != 0) {
+        error_set(err, "http_address is %s, which is not a numeric address", host);
+        return -1;
+    }
+    int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+        bind(fd, &address.any, size) == 0 && listen(fd, SOMAXCONN) == 0 && getsockname(fd, &address.any, &size) == 0) {
+        *port = ntohs(address.any.sa_family == AF_INET ? address.v4.sin_port : address.v6.sin6_port);
+        return fd;
+    }
+    error_errno(err, "cannot serve HTTP on %s, port %u", host, *port);
+    if (fd >= 0)
+        close(fd);
+    return -1;
+}
+
+static bool start_serving(struct http *http, int fd, struct error *err)
+{
+    http->daemon = MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, exchange_on_request, http,
+                                    MHD_OPTION_LISTEN_SOCKET, fd,                                  //
+                                    MHD_OPTION_NOTIFY_COMPLETED, exchange_on_completed, http,      //
+                                    MHD_OPTION_CONNECTION_LIMIT, (unsigned)CONNECTIONS_MAX,        //
+                                    MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CONNECTION_TIMEOUT_S, //
+                                    MHD_OPTION_END);
+    if (!http->daemon)
+        return error_errno(err, "cannot start the HTTP server");
+    uv_poll_init(&http->server->loop, &http->poll,
+                 MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
+    http->poll.data = http;
+    uv_poll_start(&http->poll, UV_READABLE, on_ready);
+    uv_timer_start(&http->housekeeping, keep_house, HOUSEKEEPING_MS, HOUSEKEEPING_MS);
+    return true;
+}
+
+/* On the port that open pages know, if it can. If that is taken, whoever has it may be sent their tokens. */
+static bool ensure_listening(struct http *http, struct error *err)
+{
+    const struct config *config = http->server->config;
+    unsigned port = config->http_port ? config->http_port : http->sessions.port;
+
+    if (http->daemon)
+        return true;
+    if (http->stopping || strcmp(address_of(config), "off") == 0)
+        return error_set(err, http->stopping ? "the daemon is stopping" : "HTTP is switched off: http_address is off");
+    int fd = open_listener(address_of(config), &port, err);
+    if (fd < 0 || port != http->sessions.port)
+        sessions_expire(&http->sessions, true);
+    if (fd < 0 && !config->http_port) {
+        port = 0;
+        fd = open_listener(address_of(config), &port, err);
+    }
+    if (fd < 0 || !start_serving(http, fd, err))
+        return false;
+    http->sessions.port = port;
+    log_line("serving HTTP on %s, port %u", address_of(config), port);
+    return true;
+}
+
+static void on_sessions_loaded(struct web_sessions *sessions)
+{
+    struct http *http = CONTAINER_OF(sessions, struct http, sessions);
+    struct error err;
+
+    if (http->stopping)
+        return;
+    sessions_expire(sessions, false);
+    if ((http->server->config->http_port || !TAILQ_EMPTY(&sessions->all)) && !ensure_listening(http, &err))
+        log_line("%s", err.text);
+}
+
+struct http *http_create(struct server *server)
+{
+    const struct config *config = server->config;
+    struct http *http = xcalloc(1, sizeof *http);
+
+    http->server = server;
+    http->hosts = xasprintf("%s %s", config->http_hosts ? config->http_hosts : "", address_of(config));
+    uv_timer_init(&server->loop, &http->turn);
+    uv_timer_init(&server->loop, &http->housekeeping);
+    http->turn.data = http->housekeeping.data = http;
+    readers_init(&http->readers, &server->loop);
+    sessions_init(&http->sessions, server->store, on_sessions_loaded);
+    return http;
+}
+
+void http_stop(struct http *http)
+{
+    struct exchange *exchange;
+
+    if (!http)
+        return;
+    http->stopping = true;
+    uv_close((uv_handle_t *)&http->turn, NULL);
+    uv_close((uv_handle_t *)&http->housekeeping, NULL);
+    if (!http->daemon)
+        return;
+    /* libmicrohttpd cannot stop while a connection is suspended. */
+    LIST_FOREACH (exchange, &http->exchanges, link)
+        exchange_end_stream(exchange);
+    uv_close((uv_handle_t *)&http->poll, NULL);
+    MHD_stop_daemon(http->daemon);
+    http->daemon = NULL;
+    readers_review(&http->readers, true);
+}
+
+void http_destroy(struct http *http)
+{
+    if (!http)
+        return;
+    sessions_fini(&http->sessions);
+    free(http->hosts);
+    free(http);
+}
+
+struct login {
+    struct caller *caller;
+    uint64_t request_id;
+    Drift__Login *asked;
+    int64_t expires_ms;
+    char secret[SECRET_TEXT_SIZE];
+};
+
+static char *url_of(const struct http *http)
+{
+    const char *host = address_of(http->server->config);
+
+    if (strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0)
+        host = "localhost";
+    return xasprintf(strchr(host, ':') ? "http://[%s]:%u" : "http://%s:%u", host, http->sessions.port);
+}
+
+static void end_login(struct login *login, Drift__ErrorCode code, const char *problem)
+{
+    const struct http *http = login->caller->server->http;
+    Drift__Access access = DRIFT__ACCESS__INIT;
+
+    if (problem) {
+        caller_refuse(login->caller, login->request_id, code, problem);
+    } else {
+        access.url = url_of(http);
+        access.secret = login->secret;
+        access.expires_ms = login->expires_ms;
+        caller_answer(login->caller, login->request_id, DRIFT__RESPONSE__ANSWER_ACCESS, &access.base);
+        free(access.url);
+    }
+    caller_end_call(login->caller);
+    message_free(login->asked);
+    free(login);
+}
+
+static void on_login_stored(void *login, const struct store_answer *answer)
+{
+    end_login(login, DRIFT__ERROR_CODE__ERROR_CODE_STORAGE, answer->problem);
+}
+
+static void grant(void *context, const struct store_answer *answer)
+{
+    struct login *login = context;
+    struct server *server = login->caller->server;
+    unsigned seconds = login->asked->link ? server->config->http_link_seconds : server->config->http_token_seconds;
+    struct web_session session = {.is_link = login->asked->link,
+                                  .expires_ms = clock_ms(CLOCK_REALTIME) + seconds * INT64_C(1000),
+                                  .identity = login->caller->identity,
+                                  .environment = login->asked->environment};
+    struct error err;
+
+    (void)answer;
+    login->expires_ms = session.expires_ms;
+    if (ensure_listening(server->http, &err))
+        sessions_add(&server->http->sessions, session, login->secret, on_login_stored, login);
+    else
+        end_login(login, DRIFT__ERROR_CODE__ERROR_CODE_UNSUPPORTED, err.text);
+}
+
+static bool do_nothing(sqlite3 *db, void *context, struct error *err)
+{
+    (void)db, (void)context, (void)err;
+    return true;
+}
+
+void handle_login(struct caller *caller, const Drift__Request *request)
+{
+    const Drift__Environment *environment = request->login->environment;
+
+    if (!environment || !str_starts_with(bytes_str(environment->working_dir), STR("/")) ||
+        protobuf_c_message_get_packed_size(&environment->base) > SESSION_ENVIRONMENT_MAX) {
+        caller_refuse(caller, request->id, DRIFT__ERROR_CODE__ERROR_CODE_INVALID,
+                      "the environment needs an absolute working_dir, and may not be huge");
+        return;
+    }
+    struct login *login = xmalloc(sizeof *login);
+    *login = (struct login){caller, request->id, .asked = message_clone(&request->login->base)};
+    caller_begin_call(caller);
+    /* The store answers in order, so the tokens of the last run, and their port, are known by then. */
+    store_run(caller->server->store, false, do_nothing, grant, login);
+}

@@ -1,0 +1,19 @@
+/* http.h - the HTTP front end: the dashboard and its API, by libmicrohttpd on the daemon's loop.
+ *
+ * It listens from the start if a port is configured or a stored token is still good, and otherwise from the first
+ * login. Loop thread only.
+ */
+#pragma once
+
+#include "server/caller.h"
+
+struct http;
+
+/* Once the store is open. */
+struct http *http_create(struct server *server);
+/* Closes every connection and ends every reader. Both take NULL; the second is for when the loop has ended. */
+void http_stop(struct http *http);
+void http_destroy(struct http *http);
+
+/* The call `login`, from the Unix socket. */
+void handle_login(struct caller *caller, const Drift__Request *request);

@@ -1,0 +1,78 @@
+// The answers of the HTTP API, as docs/http-api.md and proto/drift.proto describe them.
+
+export type JobState = "queued" | "running" | "done" | "failed" | "cancelled";
+export type Verdict = "pass" | "warning" | "error";
+export type Role = "cause" | "inherits" | "clean" | "unpaired";
+export type Side = "target" | "golden";
+
+export interface Unit {
+  index: number;
+  step: number | null;
+  rank: number | null;
+  stage: string;
+  progress: number;
+}
+
+export interface Message {
+  level: "log" | "warning" | "error";
+  text: string;
+}
+
+export interface Environment {
+  working_dir: string;
+}
+
+export type Options = Record<string, unknown>;
+export type JobRequest = { environment?: Environment | null } & Record<string, unknown>;
+
+export interface Summary {
+  counted: string;
+  verdicts: Partial<Record<Verdict, number>>;
+  findings: { step: number | null; rank: number | null; verdict: Verdict; name: string; reason: string }[];
+  remarks: string[];
+}
+
+export interface Job {
+  id: number;
+  uid: number;
+  kind: string;
+  state: JobState;
+  progress: number;
+  stage: string;
+  submitted_ms: number;
+  started_ms: number;
+  ended_ms: number;
+  request: JobRequest;
+  units: Unit[];
+  messages: Message[];
+  messages_dropped: number;
+  error: string;
+  outputs: string[];
+  summary: Summary | null;
+  slurm?: { reason: string } | null;
+  diagnosis?: import("../verdict/types").Diagnosis | null;
+  perf?: import("../perf/types").PerfResult | null;
+  placement?: import("../cluster/types").Placement | null;
+}
+
+export interface JobEvent {
+  job_id: number;
+  job?: Job;
+  progress?: { progress: number; stage: string; units: Unit[] };
+  messages?: { messages: Message[] };
+}
+
+export interface Session {
+  uid: number;
+  host: string;
+  working_dir: string;
+  expires_ms: number;
+}
+
+/** The ranks of each step. */
+export type Steps = { step: number; ranks: number[] }[];
+
+export interface UnitId {
+  step: number;
+  rank: number;
+}

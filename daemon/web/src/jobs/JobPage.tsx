@@ -1,0 +1,193 @@
+// One job, with a tab for each way to look at it. Jobs on the same two dumps lend each other their results.
+import type { ComponentChildren } from "preact";
+import { ClusterView } from "../cluster/ClusterView";
+import { useTitle } from "../core/hooks";
+import { hasEnded, isOwn, jobs, newestFirst, useJob } from "../core/jobs";
+import { href, useRoute } from "../core/router";
+import { useStore } from "../core/store";
+import type { Job } from "../core/types";
+import { GraphView } from "../graph/GraphView";
+import { PerfView } from "../perf/PerfView";
+import { TableView } from "../table/TableView";
+import { Empty, Problem, Waiting } from "../ui/states";
+import { liveSource } from "../verdict/source";
+import { VerdictView } from "../verdict/VerdictView";
+import { canDiagnose, type Diagnosed, useDiagnosis } from "./diagnosis";
+import { JobFacts } from "./JobFacts";
+import { Inputs } from "./JobList";
+import { commandOf, comparisonOf, KINDS } from "./kinds";
+import { JobActions, ProgressBar, RankCells, State } from "./progress";
+
+const TITLES = {
+  verdict: "Verdict",
+  graph: "Graph",
+  table: "Table",
+  perf: "Performance",
+  cluster: "Cluster",
+  job: "Job",
+};
+type Tab = keyof typeof TITLES;
+
+const RESULTS = {
+  graph: { kind: "graph_visualize", pattern: /\.vis\.db$/ },
+  table: { kind: "compare", pattern: /\/compare_result[^/]*\.(csv|xlsx)$/ },
+};
+
+function tabsOf(job: Job): Tab[] {
+  const compares = comparisonOf(job) !== undefined;
+  const has: Record<Tab, boolean> = {
+    verdict: canDiagnose(job),
+    graph: compares || job.kind === "graph_visualize",
+    table: compares || job.kind === "compare",
+    perf: job.kind === "perf_check",
+    cluster: Boolean(job.placement?.cluster_path),
+    job: true,
+  };
+  return (Object.keys(TITLES) as Tab[]).filter((tab) => has[tab]);
+}
+
+const hasResult = (job: Job) => job.state === "done" || job.outputs.length > 0 || Boolean(job.perf);
+
+function Working({ job, children }: { job?: Job; children: ComponentChildren }) {
+  return (
+    <div class="empty" role="status">
+      <h2>{children}</h2>
+      {job && <ProgressBar job={job} />}
+      {job && <RankCells units={job.units} />}
+    </div>
+  );
+}
+
+function useResult(job: Job, tab: keyof typeof RESULTS): { maker?: Job; files: string[] } {
+  const { kind, pattern } = RESULTS[tab];
+  const { byId } = useStore(jobs);
+  const isSibling = (other: Job) =>
+    other.kind === kind && comparisonOf(other) === comparisonOf(job) && (!hasEnded(other) || hasResult(other));
+  const { job: maker } = useJob(
+    job.kind === kind ? job.id : comparisonOf(job) === undefined ? undefined : newestFirst(byId).find(isSibling)?.id,
+  );
+  return { maker, files: maker?.outputs.filter((path) => pattern.test(path)) ?? [] };
+}
+
+function Missing({ job, tab, maker }: { job: Job; tab: keyof typeof RESULTS; maker?: Job }) {
+  const { kind } = RESULTS[tab];
+  if (maker && !hasEnded(maker)) return <Working job={maker}>Making the {tab}</Working>;
+  return (
+    <Empty title={`No ${tab} of these dumps yet`}>
+      <p>
+        It comes from <code>drift {kind}</code>.
+      </p>
+      <Problem error={maker?.error} />
+      <a class="button primary" href={href("new", { from: job.id, kind })}>
+        Make the {tab}…
+      </a>
+    </Empty>
+  );
+}
+
+function VerdictTab({ job, diagnosed, hasGraph }: { job: Job; diagnosed: Diagnosed; hasGraph: boolean }) {
+  const { survey, error, retry } = diagnosed;
+  if (error) {
+    return (
+      <Empty title="There is no verdict">
+        <Problem error={error} />
+        <button onClick={retry}>Diagnose again</button>
+      </Empty>
+    );
+  }
+  if (!survey || !diagnosed.job?.diagnosis) return <Working job={diagnosed.job}>Looking for the cause</Working>;
+  return (
+    <VerdictView
+      job={diagnosed.job}
+      source={liveSource(survey.file, survey.steps)}
+      graphLink={hasGraph ? (unit, node) => href(`jobs/${job.id}/graph`, { ...unit, node }) : undefined}
+    />
+  );
+}
+
+function GraphTab({ file, diagnosed, expected }: { file: string; diagnosed: Diagnosed; expected: boolean }) {
+  const { survey, error, job } = diagnosed;
+  // A finished diagnosis is a moment away, and worth the wait: the view opens on its first suspect.
+  if (expected && !survey && !error && (!job || hasEnded(job))) return <Waiting>Reading the graph…</Waiting>;
+  const notice = expected && !survey && (
+    <span class="faint" role="status" title={error}>
+      {error ? "No causes: see Verdict" : `Looking for the cause: ${job?.progress ?? 0}%`}
+    </span>
+  );
+  return <GraphView file={file} survey={survey?.file} suspects={survey && job?.diagnosis?.suspects} notice={notice} />;
+}
+
+function Opened({ job }: { job: Job }) {
+  const { path, query } = useRoute();
+  const tabs = tabsOf(job);
+  const tab = tabs.find((each) => each === path[2]) ?? (hasResult(job) ? tabs[0]! : "job");
+  const diagnosed = useDiagnosis(job, hasResult(job) || (tab === "verdict" && hasEnded(job)));
+  const graph = useResult(job, "graph");
+  const table = useResult(job, "table");
+  const selection = { step: query.step, rank: query.rank, node: query.side ? undefined : query.node };
+  useTitle(`${TITLES[tab]} of job ${job.id}`);
+
+  const views: Record<Tab, () => ComponentChildren> = {
+    verdict: () =>
+      hasEnded(job) ? (
+        <VerdictTab job={job} diagnosed={diagnosed} hasGraph={graph.files.length > 0} />
+      ) : (
+        <JobFacts job={job} />
+      ),
+    graph: () =>
+      graph.files[0] ? (
+        <GraphTab file={graph.files[0]} diagnosed={diagnosed} expected={canDiagnose(job) && hasResult(job)} />
+      ) : (
+        <Missing job={job} tab="graph" maker={graph.maker} />
+      ),
+    table: () =>
+      table.files.length ? <TableView files={table.files} /> : <Missing job={job} tab="table" maker={table.maker} />,
+    perf: () => (job.perf ? <PerfView perf={job.perf} /> : <JobFacts job={job} />),
+    cluster: () => <ClusterView placement={diagnosed.job?.placement ?? job.placement!} />,
+    job: () => <JobFacts job={job} />,
+  };
+  return (
+    <>
+      <header class="subject">
+        <h1>
+          <span class="faint">{job.id}</span> {commandOf(job)}
+        </h1>
+        <nav class="tabs" aria-label="Views">
+          {tabs.map((each) => (
+            <a
+              key={each}
+              aria-current={each === tab ? "page" : undefined}
+              href={href(`jobs/${job.id}/${each}`, each === "graph" && tab === "verdict" ? selection : {})}
+            >
+              {TITLES[each]}
+              {each === "job" && job.messages.length > 0 && (
+                <span class="badge warning">{job.messages.length + job.messages_dropped}</span>
+              )}
+            </a>
+          ))}
+        </nav>
+        <Inputs job={job} />
+        <State job={job} />
+        <JobActions job={job} />
+        {job.kind in KINDS && isOwn(job) && (
+          <a class="button small" href={href("new", { from: job.id })}>
+            Change…
+          </a>
+        )}
+      </header>
+      <div class="view">{views[tab]()}</div>
+    </>
+  );
+}
+
+export function JobPage({ id }: { id: number }) {
+  const { job, error } = useJob(id);
+  if (job) return <Opened key={id} job={job} />;
+  if (!error) return <Waiting />;
+  return (
+    <Empty title={`Cannot show job ${id}`}>
+      <Problem error={error} />
+      <a href={href("jobs")}>See your jobs</a>
+    </Empty>
+  );
+}

@@ -1,0 +1,220 @@
+// The rows of a compare result. The daemon sorts, filters and pages them.
+import { useRef, useState } from "preact/hooks";
+import { get, getFile, type Parameters, saveFile } from "../core/api";
+import { baseName, count, shortCell } from "../core/format";
+import { useAction, useKeys, useLoad } from "../core/hooks";
+import { change, numberIn, useRoute } from "../core/router";
+import { Search, Segments, Select } from "../ui/controls";
+import { Empty, Problem, Unready } from "../ui/states";
+import { Badge, Breakable } from "../ui/text";
+
+const PAGE = 100;
+const DOWNLOAD_PAGE = 1000;
+const FILTERS = { all: "All", error: "Errors", warning: "Warnings", pass: "Passed", unmatched: "Unmatched" };
+/** Too long for a column; an opened row shows them. */
+const IN_DETAILS = ["Bench Name", "NPU_Stack_Info", "Data_name", "Err_message"];
+
+interface Page {
+  columns: string[];
+  counts: Record<string, number>;
+  total: number;
+  offset: number;
+  rows: string[][];
+}
+
+/** The name and the verdict, then the errors, then what each side held. */
+function columnOrder(columns: string[]): number[] {
+  const place = (name: string) =>
+    ["NPU Name", "Result"].includes(name)
+      ? 0
+      : /Err|Cosine|EucDist|MD5/.test(name)
+        ? 1
+        : name.endsWith(" diff")
+          ? 2
+          : 3;
+  return [...columns.keys()]
+    .filter((index) => !IN_DETAILS.includes(columns[index]!))
+    .sort((a, b) => place(columns[a]!) - place(columns[b]!));
+}
+
+const isText = (column: string) => /Name|Result|Dtype|Shape|grad|MD5/.test(column);
+
+function Cell({ column, text }: { column: string; text: string }) {
+  if (column !== "Result") {
+    return (
+      <td class={isText(column) ? "" : "number"} title={text}>
+        {shortCell(text)}
+      </td>
+    );
+  }
+  return (
+    <td>
+      {text === "error" || text === "warning" ? <Badge tone={text}>{text}</Badge> : <span class="faint">{text}</span>}
+    </td>
+  );
+}
+
+/** A stack and the messages are lists, as Python prints them. */
+function linesOf(text: string): string[] {
+  if (!/^\[["'].*["']\]$/s.test(text)) return text === "[]" ? [] : [text];
+  return text
+    .slice(2, -2)
+    .split(/["'], ["']/)
+    .map((line) => line.replace(", \\n", ":"));
+}
+
+function Row({ columns, order, cells }: { columns: string[]; order: number[]; cells: string[] }) {
+  const [open, setOpen] = useState(false);
+  const [name = "", golden = ""] = cells;
+  return (
+    <>
+      <tr class="opens" onClick={() => setOpen(!open)}>
+        <th scope="row">
+          <button class="plain op" aria-expanded={open}>
+            <Breakable text={name} />
+          </button>
+          {golden !== name && (
+            <div class="op faint">{golden === "N/A" ? "unmatched" : <Breakable text={`↔ ${golden}`} />}</div>
+          )}
+        </th>
+        {order.slice(1).map((index) => (
+          <Cell key={index} column={columns[index]!} text={cells[index]!} />
+        ))}
+      </tr>
+      {open && (
+        <tr class="opened">
+          <td colSpan={order.length}>
+            <dl class="facts">
+              {[...IN_DETAILS].reverse().flatMap((column) => {
+                const lines = linesOf(cells[columns.indexOf(column)] ?? "[]");
+                return lines.length
+                  ? [<dt key={column}>{column}</dt>, <dd key={`${column} text`}>{lines.join("\n")}</dd>]
+                  : [];
+              })}
+            </dl>
+          </td>
+        </tr>
+      )}
+    </>
+  );
+}
+
+async function download(file: string, choice: Parameters, total: number) {
+  const parts = [];
+  for (let offset = 0; offset < total; offset += DOWNLOAD_PAGE) {
+    parts.push(await getFile("table/csv", { ...choice, offset, limit: DOWNLOAD_PAGE }));
+  }
+  saveFile(baseName(file).replace(/\.\w+$/, ".csv"), parts);
+}
+
+/** Each file by what tells it from the others, such as its rank. */
+function fileLabels(files: string[]): [string, string][] {
+  const labels = files.map((file) => file.match(/(?:step|rank|proc|part)\d+(?=[^/]*(?:\/[^/]*)?$)/g)?.join(" ") ?? "");
+  return files.map((file, index) => [file, new Set(labels).size === files.length ? labels[index]! : baseName(file)]);
+}
+
+export function TableView({ files }: { files: string[] }) {
+  const { query } = useRoute();
+  const file = files[numberIn(query.part) ?? 0] ?? files[0]!;
+  const { q = "", filter = "all", sort } = query;
+  const descending = query.descending === "true";
+  const choice = { file, q, filter, sort, descending };
+  const offset = numberIn(query.offset) ?? 0;
+  const load = useLoad((signal) => get<Page>("table", { ...choice, offset, limit: PAGE }, signal), [choice, offset]);
+  const saving = useAction();
+  const input = useRef<HTMLInputElement>(null);
+  const page = load.data;
+  const choose = (changes: Parameters) => change({ ...changes, offset: null }, { replace: true });
+  const turn = (by: number) =>
+    page && offset + by >= 0 && offset + by < page.total && change({ offset: offset + by || null });
+  useKeys({ "/": () => input.current?.select(), n: () => turn(PAGE), p: () => turn(-PAGE) });
+
+  if (!page) return <Unready load={load} what="the table" />;
+  const order = columnOrder(page.columns);
+  const sortBy = (column: string) =>
+    choose(sort !== column ? { sort: column, descending: true } : descending ? { descending: null } : { sort: null });
+  return (
+    <div class="table-view">
+      <div class="toolbar">
+        {files.length > 1 && (
+          <Select
+            label="File"
+            value={file}
+            options={fileLabels(files)}
+            onChange={(next) => choose({ part: files.indexOf(next) })}
+          />
+        )}
+        <Search label="Search names  ( / )" inputRef={input} value={q} onInput={(q) => choose({ q })} />
+        <Segments
+          label="Filter"
+          value={filter}
+          options={Object.entries(FILTERS).map(([name, text]) => [
+            name,
+            <>
+              {text} <span class="faint">{count(page.counts[name] ?? 0)}</span>
+            </>,
+          ])}
+          onChange={(filter) => choose({ filter: filter === "all" ? null : filter })}
+        />
+        <span class="grow" />
+        <Problem error={saving.error} />
+        <output class="faint" aria-label="Rows">
+          {page.total > 0 &&
+            `${count(page.offset + 1)}–${count(page.offset + page.rows.length)} of ${count(page.total)}`}
+        </output>
+        <div class="segments">
+          <button aria-label="Previous page" title="Previous page (p)" disabled={!offset} onClick={() => turn(-PAGE)}>
+            ←
+          </button>
+          <button
+            aria-label="Next page"
+            title="Next page (n)"
+            disabled={offset + PAGE >= page.total}
+            onClick={() => turn(PAGE)}
+          >
+            →
+          </button>
+        </div>
+        <button
+          title="These rows, in this order, with all columns"
+          disabled={saving.busy || !page.total}
+          onClick={() => saving.run(() => download(file, choice, page.total))}
+        >
+          {saving.busy ? "Preparing…" : "Download CSV"}
+        </button>
+      </div>
+      {page.total === 0 ? (
+        <Empty title="No row fits">
+          <button onClick={() => choose({ q: null, filter: null })}>Clear the search and the filter</button>
+        </Empty>
+      ) : (
+        <div class="sheet" key={page.offset} tabIndex={0} aria-busy={load.loading}>
+          <table class="grid">
+            <thead>
+              <tr>
+                {order
+                  .map((index) => page.columns[index]!)
+                  .map((column) => (
+                    <th
+                      key={column}
+                      class={isText(column) ? "" : "number"}
+                      aria-sort={sort !== column ? undefined : descending ? "descending" : "ascending"}
+                    >
+                      <button class="plain" onClick={() => sortBy(column)}>
+                        {column}
+                      </button>
+                    </th>
+                  ))}
+              </tr>
+            </thead>
+            <tbody>
+              {page.rows.map((cells, index) => (
+                <Row key={`${index} ${cells[0]}`} columns={page.columns} order={order} cells={cells} />
+              ))}
+            </tbody>
+          </table>
+        </div>
+      )}
+    </div>
+  );
+}

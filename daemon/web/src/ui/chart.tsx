@@ -1,0 +1,87 @@
+// The frame that all charts share: a grid, two axes, a legend and a tip.
+import type { ComponentChildren } from "preact";
+
+export const MARGIN = { top: 12, right: 20, bottom: 38, left: 60 };
+
+export interface Axis {
+  scale: (value: number) => number;
+  ticks: number[];
+  format: (value: number) => string;
+}
+
+export function Axes({
+  x,
+  y,
+  width,
+  height,
+  caption,
+}: {
+  x: Axis;
+  y: Axis;
+  width: number;
+  height: number;
+  caption: string;
+}) {
+  const base = height - MARGIN.bottom;
+  return (
+    <g class="axes">
+      {y.ticks.map((tick) => (
+        <g key={tick} transform={`translate(0 ${Math.round(y.scale(tick)) + 0.5})`}>
+          <line x1={MARGIN.left} x2={width - MARGIN.right} />
+          <text x={MARGIN.left - 8} dy="0.32em" text-anchor="end">
+            {y.format(tick)}
+          </text>
+        </g>
+      ))}
+      {x.ticks.map((tick) => (
+        <text key={tick} x={x.scale(tick)} y={base + 16} text-anchor="middle">
+          {x.format(tick)}
+        </text>
+      ))}
+      <text x={(MARGIN.left + width - MARGIN.right) / 2} y={height - 4} text-anchor="middle">
+        {caption}
+      </text>
+    </g>
+  );
+}
+
+/** Every n-th, so that at most `most` are left. */
+export function thinned<T>(ticks: T[], most: number): T[] {
+  const stride = Math.ceil(ticks.length / Math.max(most, 1));
+  return ticks.filter((_, index) => index % stride === 0);
+}
+
+export function powersOfTen(low: number, high: number): number[] {
+  const first = Math.ceil(Math.log10(low) - 1e-9);
+  return Array.from({ length: Math.floor(Math.log10(high) + 1e-9) - first + 1 }, (_, index) =>
+    Number(`1e${first + index}`),
+  );
+}
+
+export const linePath = (points: [number, number][]) =>
+  points.map(([x, y], index) => `${index ? "L" : "M"}${x.toFixed(1)} ${y.toFixed(1)}`).join("");
+
+export const diamond = (x: number, y: number, size: number) =>
+  `M${x} ${y - size}l${size} ${size}l${-size} ${size}l${-size} ${-size}z`;
+
+export function Legend({ items }: { items: [kind: string, text: string][] }) {
+  return (
+    <ul class="legend">
+      {items.map(([kind, text]) => (
+        <li key={kind}>
+          <i class={`key ${kind}`} />
+          {text}
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+export function Tip({ x, y, width, children }: { x: number; y: number; width: number; children: ComponentChildren }) {
+  const side = x > width / 2 ? { right: `${width - x + 12}px` } : { left: `${x + 12}px` };
+  return (
+    <div class="tip" style={{ top: `${y}px`, ...side }}>
+      {children}
+    </div>
+  );
+}

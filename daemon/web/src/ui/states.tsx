@@ -1,0 +1,42 @@
+// What a view shows in place of its content.
+import type { ComponentChildren } from "preact";
+import { capital } from "../core/format";
+import type { Loaded } from "../core/hooks";
+
+export function Empty({ title, children }: { title: string; children?: ComponentChildren }) {
+  return (
+    <div class="empty">
+      <h2>{title}</h2>
+      {children}
+    </div>
+  );
+}
+
+export function Waiting({ children }: { children?: ComponentChildren }) {
+  return (
+    <div class="empty waiting" role="status">
+      <span class="spinner" />
+      {children ?? "Loading…"}
+    </div>
+  );
+}
+
+export function Problem({ error }: { error?: Error | string }) {
+  const text = typeof error === "string" ? error : error?.message;
+  return text ? (
+    <p class="problem" role="alert">
+      {/^[a-z]+[ :]/.test(text) ? capital(text) : text}
+    </p>
+  ) : null;
+}
+
+/** For a load that has no data. */
+export function Unready({ load, what }: { load: Loaded<unknown>; what: string }) {
+  if (!load.error) return <Waiting>Reading {what}…</Waiting>;
+  return (
+    <Empty title={`Cannot show ${what}`}>
+      <Problem error={load.error} />
+      <button onClick={load.reload}>Try again</button>
+    </Empty>
+  );
+}
