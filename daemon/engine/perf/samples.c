@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/scan.h"
 #include "base/utf8.h"
 #include "engine/topo/cost.h"
 #include "engine/topo/json_io.h"
@@ -72,6 +73,7 @@ void sample_set_fini(struct sample_set *set)
 
 bool sample_set_keep_text(struct sample_set *set, struct str *text, struct error *err)
 {
+    *text = scan_trim(*text);
     const struct map_entry *known = map_find(&set->texts, *text);
     struct buffer valid = {0};
 

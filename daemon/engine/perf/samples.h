@@ -71,7 +71,7 @@ void sample_set_fini(struct sample_set *set);
 /* Copies the key's texts and settles the target. A sample of size 0 is dropped, and one without a sound time refused.
  */
 bool sample_set_add(struct sample_set *set, struct sample sample, struct error *err);
-/* Replaces the text by the set's own copy. */
+/* Replaces the text by the set's own copy, trimmed. */
 bool sample_set_keep_text(struct sample_set *set, struct str *text, struct error *err);
 /* The same for a host, which joins the set's list. */
 bool sample_set_keep_host(struct sample_set *set, struct str *host, struct error *err);
