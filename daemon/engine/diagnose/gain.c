@@ -9,6 +9,7 @@
 #define GAIN_FUSED_BACKWARD 4.0
 #define GAIN_SOLVE 30.0
 #define GAIN_MAX 1e9
+enum { FEW_ELEMENTS = 8 };
 
 static double rms(const struct reading *reading)
 {
@@ -83,8 +84,11 @@ static struct factors factors_of(const struct trace *trace, const struct call *c
     return factors;
 }
 
-static struct gain bounded(struct gain gain)
+static struct gain bounded(struct gain gain, const struct reading *result)
 {
+    /* Rounding leaves something over, so a result of nothing but zeros did not cancel. */
+    if (rms(result) == 0 && count(result) > FEW_ELEMENTS)
+        gain.factor = 1;
     gain.factor = gain.factor > 1 ? MIN(gain.factor, GAIN_MAX) : 1; /* NaN too. */
     return gain;
 }
@@ -128,6 +132,7 @@ struct gain gain_forward(const struct flow *flow, const struct call *call, const
     case KIND_CONVOLUTION: {
         struct factors factors = factors_of(trace, call, kind);
         gain.terms = factors.terms;
+        gain.columns = kind == KIND_MULTIPLY || !factors.right ? 0 : count(factors.right) / factors.terms;
         gain.factor = rms(factors.left) * rms(factors.right) * sqrt(factors.terms) / rms(output);
         break;
     }
@@ -137,7 +142,7 @@ struct gain gain_forward(const struct flow *flow, const struct call *call, const
     case KIND_POWER:
         gain.factor = gain.degree = MAX(fabs(scalar_argument(call, 2)), 1);
         if (str_contains(call->target->stem, STR("__r")))
-            gain = (struct gain){2 * exponent(x) * fabs(log(scalar_argument(call, 2))), 1, 1, false, false};
+            gain.factor = gain.degree = MAX(2 * exponent(x) * fabs(log(scalar_argument(call, 2))), 1);
         break;
     case KIND_SUM:
     case KIND_MEAN:
@@ -189,7 +194,7 @@ struct gain gain_forward(const struct flow *flow, const struct call *call, const
     default:
         break;
     }
-    return bounded(gain);
+    return bounded(gain, output);
 }
 
 struct gain gain_backward(const struct flow *flow, const struct call *forward, const struct reading *operand,
@@ -272,5 +277,5 @@ struct gain gain_backward(const struct flow *flow, const struct call *forward, c
     default:
         break;
     }
-    return bounded(gain);
+    return bounded(gain, gradient);
 }

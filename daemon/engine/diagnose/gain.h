@@ -10,11 +10,12 @@ struct gain {
     double factor;      /* Relative error out over relative error in; at least 1. */
     double degree;      /* The same for an error of scale. */
     double terms;       /* In each of its sums. */
+    double columns;     /* Of a product. Each shares the errors of one row of weights. 0 if unknown. */
     bool sums_coarsely; /* Common kernels keep its running sums in the tensor's own dtype. */
     bool jumps;         /* An error of e puts a share e of the elements on the other side of a discontinuity. */
 };
 
-#define GAIN_NONE ((struct gain){1, 1, 1, false, false})
+#define GAIN_NONE ((struct gain){.factor = 1, .degree = 1, .terms = 1})
 
 /* For an output of a forward API call. */
 struct gain gain_forward(const struct flow *flow, const struct call *call, const struct reading *output);

@@ -1,7 +1,7 @@
 #include "engine/diagnose/walk.h"
 
 /* How many of a tensor's consumers, and of a module's values, are looked at. */
-enum { USES_MAX = 4, OPERANDS_MAX = 16 };
+enum { USES_MAX = 8, DEPTH_MAX = 32, OPERANDS_MAX = 16 };
 /* Gradients are filed by their norm, in bins of this many octaves. */
 enum { OCTAVES_PER_BIN = 3, ANY_NORM = 1 << 20 };
 
@@ -25,23 +25,49 @@ static void add_backward_of(const struct walk *walk, struct inflow *inflow, uint
     /* The slope of a sum does not depend on what was summed. */
     if (kind != KIND_ADD && kind != KIND_SUM && kind != KIND_MEAN && kind != KIND_DROPOUT)
         level_merge(&inflow->level, &walk->call_levels[forward], 1);
-    inflow->gain = (struct gain){MAX(inflow->gain.factor, gain.factor), MAX(inflow->gain.degree, gain.degree),
-                                 MAX(inflow->gain.terms, gain.terms), inflow->gain.sums_coarsely || gain.sums_coarsely,
+    inflow->gain = (struct gain){MAX(inflow->gain.factor, gain.factor),
+                                 MAX(inflow->gain.degree, gain.degree),
+                                 MAX(inflow->gain.terms, gain.terms),
+                                 0,
+                                 inflow->gain.sums_coarsely || gain.sums_coarsely,
                                  inflow->gain.jumps || gain.jumps};
     if (gain.jumps)
         inflow->jump_noise = MAX(inflow->jump_noise, noise_of(&walk->call_levels[forward]));
 }
 
+static bool lies_in(const struct trace *trace, uint32_t call, uint32_t module)
+{
+    for (size_t depth = 0; call != module && call != NO_INDEX && depth < DEPTH_MAX; depth++)
+        call = trace->calls[call].parent;
+    return call == module;
+}
+
+/* The consumer's own part of a gradient, if its backward op recorded that. */
+static const struct reading *recorded_term(const struct walk *walk, uint32_t backward, const struct reading *gradient)
+{
+    const struct call *call = &walk->trace->calls[backward];
+    const struct reading *term = call_floats(walk->trace, call, true, 0),
+                         *incoming = call_floats(walk->trace, call, false, 0);
+
+    return term && term < gradient && term->t.count == gradient->t.count && term->gap == GAP_MEASURED &&
+                   !call_floats(walk->trace, call, true, 1) && !readings_repeat(term, incoming)
+               ? term
+               : NULL;
+}
+
 /* The dumper records little of the backward pass of a call such as matmul. But the gradient of a tensor is made
- * by the calls that took that tensor in the forward pass, and those are known. */
-static void add_consumers(const struct walk *walk, struct inflow *inflow, const struct reading *tensor,
-                          uint32_t gradient)
+ * by the calls that took that tensor in the forward pass, and those are known. With a `module`, only the calls
+ * inside it count. Returns whether there were any. */
+static bool add_consumers(const struct walk *walk, struct inflow *inflow, const struct reading *tensor, uint32_t index,
+                          uint32_t module)
 {
     const struct trace *trace = walk->trace;
+    const struct reading *gradient = &trace->readings[index];
     const struct link *links = walk->flow->links, *link = tensor ? &links[index_of(walk, tensor)] : NULL;
+    bool found = false;
 
     if (!link)
-        return;
+        return false;
     uint32_t use =
         link->last_use == NO_INDEX && link->source != NO_INDEX ? links[link->source].last_use : link->last_use;
     for (size_t i = 0; use != NO_INDEX && i < USES_MAX; i++, use = links[use].previous_use) {
@@ -49,13 +75,23 @@ static void add_consumers(const struct walk *walk, struct inflow *inflow, const 
         const struct reading *incoming =
             backward == NO_INDEX ? NULL : call_floats(trace, &trace->calls[backward], false, 0);
 
-        if (!incoming)
+        if (!incoming || (module != NO_INDEX && !lies_in(trace, forward, module)))
             continue;
+        found = true;
+        const struct reading *term = recorded_term(walk, backward, gradient);
+        if (term) {
+            double share = profile_rms(reading_reference(term)) / profile_rms(reading_reference(gradient));
+
+            level_merge(&inflow->level, &walk->levels[index_of(walk, term)], share < 1 ? (float)share : 1);
+            inflow->gain.factor = share > inflow->gain.factor && isfinite(share) ? share : inflow->gain.factor;
+            continue;
+        }
         /* A module's gradients may be listed before its backward call. */
-        if (index_of(walk, incoming) < gradient)
+        if (incoming < gradient)
             level_merge(&inflow->level, &walk->levels[index_of(walk, incoming)], 1);
-        add_backward_of(walk, inflow, forward, &trace->readings[use], incoming, &trace->readings[gradient]);
+        add_backward_of(walk, inflow, forward, &trace->readings[use], incoming, gradient);
     }
+    return found;
 }
 
 struct gradient_key {
@@ -111,11 +147,13 @@ struct inflow inflow_of_input(const struct walk *walk, const struct call *call, 
         inflow.level = walk->levels[link->source];
     if (link->source != NO_INDEX && !link->is_part)
         return inflow;
-    ambient_merge_recent(&walk->ambient, &inflow.level);
-    if (call->target->kind == OP_BACKWARD && call->forward != NO_INDEX)
+    bool is_gradient = call->target->kind == OP_BACKWARD && call->forward != NO_INDEX;
+    bool is_explained =
+        is_gradient &&
         add_consumers(walk, &inflow, call_floats(walk->trace, &walk->trace->calls[call->forward], true, ordinal),
-                      reading);
-    else if (walk->has_gone_backward)
+                      reading, NO_INDEX);
+    ambient_merge_recent(&walk->ambient, &inflow.level, is_explained ? profile_rms(profile) : 0);
+    if (!is_gradient && walk->has_gone_backward)
         add_like_gradients(walk, &inflow.level, profile);
     /* A running mean is made of the input's means, which may be zero but for rounding. */
     if (call->target->kind == OP_FORWARD && walk->flow->kinds[link->call] == KIND_NORMALISE && ordinal > 0) {
@@ -195,12 +233,11 @@ struct inflow inflow_of_output(const struct walk *walk, const struct call *call,
     struct inflow inflow = {*inputs, GAIN_NONE, !op_is_module(call->target) && call->target->kind != OP_DEBUG,
                             noise_of(inputs)};
 
-    if (op_is_module(call->target) || call->target->kind == OP_DEBUG) {
-        if (link->source != NO_INDEX)
-            level_merge(&inflow.level, &walk->levels[link->source], 1);
-        ambient_merge_recent(&walk->ambient, &inflow.level);
-    }
+    if (!inflow.is_complete && link->source != NO_INDEX)
+        level_merge(&inflow.level, &walk->levels[link->source], 1);
     if (call->target->kind == OP_FORWARD) {
+        if (!inflow.is_complete)
+            ambient_merge_recent(&walk->ambient, &inflow.level, 0);
         if (kind == KIND_ADD && call->reading_count <= OPERANDS_MAX)
             inflow.level = weigh_terms(walk, call, output);
         inflow.gain = gain_forward(walk->flow, call, output);
@@ -213,11 +250,17 @@ struct inflow inflow_of_output(const struct walk *walk, const struct call *call,
         add_backward_of(walk, &inflow, call->forward, operand, incoming, output);
     else if (call->forward != NO_INDEX)
         level_merge(&inflow.level, &walk->call_levels[call->forward], 1);
-    if (op_is_module(call->target))
-        add_consumers(walk, &inflow, operand, reading);
+    /* The gradient of a shared parameter is a sum over all its uses. */
+    bool is_explained =
+        !inflow.is_complete &&
+        add_consumers(walk, &inflow, operand, reading, call->target->kind == OP_BACKWARD ? call->forward : NO_INDEX);
+    if (!inflow.is_complete)
+        ambient_merge_recent(&walk->ambient, &inflow.level,
+                             is_explained && call->target->kind == OP_BACKWARD ? profile_rms(reading_reference(output))
+                                                                               : 0);
     if (call->target->kind == OP_GRADIENTS) {
         double gain = gain_among_gradients(walk, call, output);
-        inflow.gain.factor = gain > inflow.gain.factor ? MIN(gain, 1e9) : inflow.gain.factor;
+        inflow.gain.factor = gain > inflow.gain.factor && isfinite(gain) ? MIN(gain, 1e9) : inflow.gain.factor;
     }
     return inflow;
 }

@@ -297,7 +297,7 @@ static void hear_integer_output(struct walk *walk, struct hearing *hearing, uint
     struct level *level = &walk->levels[index], inflow = hearing->inputs;
 
     if (hearing->kind == KIND_MODULE)
-        ambient_merge_recent(&walk->ambient, &inflow);
+        ambient_merge_recent(&walk->ambient, &inflow, 0);
     *level = (struct level){.is_spoiled = inflow.is_spoiled, .may_flip = inflow.may_flip};
     if (selects_by_floats(walk, hearing)) {
         const struct level *scores =
@@ -317,10 +317,11 @@ static void hear_integer_output(struct walk *walk, struct hearing *hearing, uint
         if (inflow.error < 1 && !hearing->counts_differ)
             offer_certain(walk, hearing, reading->gap == GAP_COUNT ? CAUSE_SHAPE : CAUSE_OUTPUT, index, &inflow);
     }
-    ambient_add_recent(&walk->ambient, &(struct level){.noise = level->noise,
-                                                       .jump = level->jump,
-                                                       .is_spoiled = level->is_spoiled,
-                                                       .may_flip = level->may_flip});
+    ambient_add_recent(
+        &walk->ambient,
+        &(struct level){
+            .noise = level->noise, .jump = level->jump, .is_spoiled = level->is_spoiled, .may_flip = level->may_flip},
+        INFINITY);
 }
 
 /* An API's backward op records its last autograd node, and another layout or device may end in another node. */
@@ -491,7 +492,7 @@ static void settle_values(struct walk *walk, struct hearing *hearing, bool spoil
         if (is_parameter_gradient(walk, call, i, ordinal++)) {
             remember_gradient(walk, i);
         } else if (!is_repeat(walk, i) && hearing->kind != KIND_UNINITIALISED) {
-            ambient_add_recent(&walk->ambient, level);
+            ambient_add_recent(&walk->ambient, level, profile_rms(reading_reference(reading)));
             if (reading->gap == GAP_MEASURED && reading->t.count > 1)
                 ambient_add(&walk->ambient, reading);
         }

@@ -95,18 +95,22 @@ void ambient_add(struct ambient *ambient, const struct reading *reading)
     slide(ambient->peak_errors, at, reading->peak_error, &ambient->peak_error);
 }
 
-void ambient_add_recent(struct ambient *ambient, const struct level *level)
+void ambient_add_recent(struct ambient *ambient, const struct level *level, double size)
 {
-    struct level *slot = &ambient->recent[ambient->recent_count++ % RECENT_LEVELS];
+    size_t at = ambient->recent_count++ % RECENT_LEVELS;
 
-    *slot = *level;
-    slot->doubt = 0; /* Only known dataflow carries blame. */
+    ambient->recent[at] = *level;
+    ambient->recent[at].doubt = 0; /* Only known dataflow carries blame. */
+    ambient->recent_sizes[at] = size;
 }
 
-void ambient_merge_recent(const struct ambient *ambient, struct level *level)
+void ambient_merge_recent(const struct ambient *ambient, struct level *level, double size)
 {
-    for (size_t i = 0; i < RECENT_LEVELS; i++)
-        level_merge(level, &ambient->recent[i], 1);
+    for (size_t i = 0; i < RECENT_LEVELS; i++) {
+        double weight = 4 * ambient->recent_sizes[i] / size;
+
+        level_merge(level, &ambient->recent[i], weight < 1 && !ambient->recent[i].is_spoiled ? (float)weight : 1);
+    }
 }
 
 static void weigh(struct assessment *assessment, unsigned seen_in, double error, double floor, double margin)
@@ -128,7 +132,7 @@ static double own_noise(const struct ambient *ambient, const struct gain *gain, 
     double coarse = larger(reading->t.roundoff, reading->g.roundoff);
 
     if (gain->sums_coarsely)
-        noise = MAX(noise, coarse * MIN(sqrt(gain->terms), COARSE_TERMS_ROOT_MAX) / 4);
+        noise = MAX(noise, coarse * MIN(sqrt(gain->terms), COARSE_TERMS_ROOT_MAX) / 2.5);
     /* Where both runs round to one grid, only the elements next to a step differ. */
     if (coarse > ROUNDOFF_MOST)
         noise = MAX(noise, reading->t.roundoff == reading->g.roundoff ? sqrt(noise * coarse) : coarse);
@@ -213,10 +217,12 @@ struct assessment noise_assess(const struct ambient *ambient, const struct inflo
     const struct profile *reference = reading_reference(reading);
     struct forecast forecast = forecast_of(ambient, inflow, reading);
     double margin = reading->is_exact ? MARGIN_EXACT : MARGIN;
+    double independent =
+        inflow->gain.columns > 0 ? MIN(2 * inflow->gain.columns, INDEPENDENT_ELEMENTS) : INDEPENDENT_ELEMENTS;
 
     double norm_floor = MAX(ambient->roundoff / 2, forecast.ambient * ambient->norm_error);
     norm_floor = MAX(norm_floor, MAX(in->norm_error * inflow->gain.degree, reading->healthy_error));
-    norm_floor = MAX(norm_floor, norm_noise(forecast.noise, reference, INDEPENDENT_ELEMENTS));
+    norm_floor = MAX(norm_floor, norm_noise(forecast.noise, reference, independent));
     norm_floor = MAX(norm_floor, norm_noise(forecast.jump, reference, INDEPENDENT_JUMPS));
     norm_floor = MAX(norm_floor, 0x1p-28 * sqrt((double)reference->count)); /* The dumper sums in float32. */
 
@@ -226,7 +232,8 @@ struct assessment noise_assess(const struct ambient *ambient, const struct inflo
 
     struct assessment assessment = {.level = level_after(ambient, in, &forecast, reading),
                                     .scale_threshold = (float)MIN(MARGIN * norm_floor, margin * floor)};
-    weigh(&assessment, reading->seen_in, reading->error, floor, margin);
+    weigh(&assessment, reading->seen_in, reading->error,
+          reading->seen_in == STAT_MEAN ? floor * sqrt(INDEPENDENT_ELEMENTS / independent) : floor, margin);
     weigh(&assessment, STAT_NORM, reading->norm_error, norm_floor, MARGIN);
     /* One element that crosses a discontinuity may be off by all of its size. */
     if (reading->is_exact && forecast.jump == 0 && reading->t.roundoff <= ROUNDOFF_MOST)

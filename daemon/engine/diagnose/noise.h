@@ -29,14 +29,17 @@ struct ambient {
     float error, norm_error, peak_error;
     float errors[AMBIENT_WINDOW], norm_errors[AMBIENT_WINDOW], peak_errors[AMBIENT_WINDOW];
     struct level recent[RECENT_LEVELS];
+    double recent_sizes[RECENT_LEVELS];
     size_t count, recent_count;
 };
 
 void ambient_see_dtypes(struct ambient *ambient, const struct reading *reading);
 void ambient_add(struct ambient *ambient, const struct reading *reading);
-void ambient_add_recent(struct ambient *ambient, const struct level *level);
-/* Stands in for the inputs of calls that were not recorded. */
-void ambient_merge_recent(const struct ambient *ambient, struct level *level);
+/* `size` is the tensor's root mean square. */
+void ambient_add_recent(struct ambient *ambient, const struct level *level, double size);
+/* Stands in for the inputs of calls that were not recorded. With a `size` above 0, much smaller tensors count for less.
+ */
+void ambient_merge_recent(const struct ambient *ambient, struct level *level, double size);
 
 /* All that goes into a tensor. */
 struct inflow {
