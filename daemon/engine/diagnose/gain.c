@@ -84,6 +84,16 @@ static struct factors factors_of(const struct trace *trace, const struct call *c
     return factors;
 }
 
+static double columns_of(struct factors factors, enum kind kind)
+{
+    double fewer = MIN(count(factors.left), count(factors.right));
+
+    if (!factors.right)
+        return 0;
+    /* The error of a single number is one of scale, which is accounted for apart. */
+    return kind != KIND_MULTIPLY ? count(factors.right) / factors.terms : fewer > 1 ? fewer : 0;
+}
+
 static struct gain bounded(struct gain gain, const struct reading *result)
 {
     /* Rounding leaves something over, so a result of nothing but zeros did not cancel. */
@@ -132,7 +142,7 @@ struct gain gain_forward(const struct flow *flow, const struct call *call, const
     case KIND_CONVOLUTION: {
         struct factors factors = factors_of(trace, call, kind);
         gain.terms = factors.terms;
-        gain.columns = kind == KIND_MULTIPLY || !factors.right ? 0 : count(factors.right) / factors.terms;
+        gain.columns = columns_of(factors, kind);
         gain.factor = rms(factors.left) * rms(factors.right) * sqrt(factors.terms) / rms(output);
         break;
     }
@@ -158,6 +168,7 @@ struct gain gain_forward(const struct flow *flow, const struct call *call, const
         break;
     case KIND_NORMALISE:
         gain.factor = rms(x) / deviation(x);
+        gain.columns = y ? count(y) : 0;
         break;
     case KIND_SOFTMAX:
     case KIND_EXP:
@@ -217,6 +228,7 @@ struct gain gain_backward(const struct flow *flow, const struct call *forward, c
     case KIND_CONVOLUTION: {
         struct factors factors = factors_of(trace, forward, kind);
         gain.terms = count(incoming) * factors.terms / count(gradient);
+        gain.columns = kind == KIND_MULTIPLY ? columns_of(factors, kind) : 0;
         if (operand == factors.left || operand == factors.right)
             gain.factor = shrinkage * sqrt(factors.terms) * rms(operand == factors.left ? factors.right : factors.left);
         else if (operand) /* A bias. */

@@ -10,7 +10,7 @@ struct gain {
     double factor;      /* Relative error out over relative error in; at least 1. */
     double degree;      /* The same for an error of scale. */
     double terms;       /* In each of its sums. */
-    double columns;     /* Of a product. Each shares the errors of one row of weights. 0 if unknown. */
+    double columns;     /* Each shares the errors of one row of weights, or of one mean. 0 if unknown. */
     bool sums_coarsely; /* Common kernels keep its running sums in the tensor's own dtype. */
     bool jumps;         /* An error of e puts a share e of the elements on the other side of a discontinuity. */
 };

@@ -28,7 +28,7 @@ static void add_backward_of(const struct walk *walk, struct inflow *inflow, uint
     inflow->gain = (struct gain){MAX(inflow->gain.factor, gain.factor),
                                  MAX(inflow->gain.degree, gain.degree),
                                  MAX(inflow->gain.terms, gain.terms),
-                                 0,
+                                 gain.columns > 0 ? gain.columns : inflow->gain.columns,
                                  inflow->gain.sums_coarsely || gain.sums_coarsely,
                                  inflow->gain.jumps || gain.jumps};
     if (gain.jumps)
@@ -153,6 +153,9 @@ struct inflow inflow_of_input(const struct walk *walk, const struct call *call, 
         add_consumers(walk, &inflow, call_floats(walk->trace, &walk->trace->calls[call->forward], true, ordinal),
                       reading, NO_INDEX);
     ambient_merge_recent(&walk->ambient, &inflow.level, is_explained ? profile_rms(profile) : 0);
+    /* A selection's gradient comes back through indexing, which is not recorded. */
+    if (is_gradient && walk->call_levels[call->forward].may_flip)
+        level_merge(&inflow.level, &walk->call_levels[call->forward], 1);
     if (!is_gradient && walk->has_gone_backward)
         add_like_gradients(walk, &inflow.level, profile);
     /* A running mean is made of the input's means, which may be zero but for rounding. */

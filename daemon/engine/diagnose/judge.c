@@ -8,6 +8,8 @@
 
 /* An error this near its threshold takes the blame for one that is charged within a few calls downstream. */
 #define DOUBT_EXCESS 0.6F
+/* One this near does so even where the dataflow between the two is not known. */
+#define DOUBT_EXCESS_GRAVE 0.85F
 enum { DOUBT_REACH = 16 };
 /* How many calls back a module's clean result can clear a charge. */
 enum { GUESS_REACH = 256 };
@@ -85,6 +87,19 @@ static void offer_certain(const struct walk *walk, struct hearing *hearing, enum
                                .level = *inflow});
 }
 
+static const struct charge *doubt_behind(const struct walk *walk, const struct hearing *hearing,
+                                         const struct level *inflow)
+{
+    const struct charge *doubts = walk->doubts.items, *found = inflow->doubt ? &doubts[inflow->doubt - 1] : NULL;
+
+    if (found && hearing->index - found->call > DOUBT_REACH)
+        found = NULL;
+    for (size_t i = walk->doubts.count; !walk->cause_count && i-- && hearing->index - doubts[i].call <= DOUBT_REACH;)
+        if (doubts[i].excess >= DOUBT_EXCESS_GRAVE && (!found || &doubts[i] < found))
+            found = &doubts[i];
+    return found;
+}
+
 /* A charge moves to the unpaired calls that made the value, or to a near miss just upstream. */
 static void offer_traced(const struct walk *walk, struct hearing *hearing, enum cause cause, uint32_t reading,
                          const struct level *inflow, const struct assessment *assessment)
@@ -94,8 +109,9 @@ static void offer_traced(const struct walk *walk, struct hearing *hearing, enum 
     offer(hearing, cause, reading, assessment);
     if (charge->reading != reading || charge->excess <= 1 || inflow->is_spoiled)
         return;
-    if (inflow->doubt && hearing->index - walk->doubts.items[inflow->doubt - 1].call <= DOUBT_REACH) {
-        *charge = walk->doubts.items[inflow->doubt - 1];
+    const struct charge *doubt = doubt_behind(walk, hearing, inflow);
+    if (doubt) {
+        *charge = *doubt;
         charge->excess = assessment->excess;
     } else if (inflow->extra) {
         const struct call *first = &walk->trace->calls[inflow->extra - 1], *module = call_module(walk->trace, first);
@@ -115,7 +131,7 @@ static void offer_traced(const struct walk *walk, struct hearing *hearing, enum 
 static void note_flip(struct walk *walk, const struct hearing *hearing, struct level *level)
 {
     level->noise = MAX(level->noise, FLIP_NOISE);
-    level->jump = MAX(level->jump, FLIP_NOISE);
+    level->jump = MAX(level->jump, 1.5F * FLIP_NOISE);
     level->may_flip = true;
     if (walk->judgement->first_flip == NO_INDEX && !level->is_spoiled)
         walk->judgement->first_flip = hearing->index;
@@ -427,9 +443,9 @@ static void withdraw_guesses(struct walk *walk, struct hearing *hearing)
     uint32_t module = hearing->call->target->kind == OP_BACKWARD ? hearing->call->forward : hearing->index;
     struct charge *end = walk->charges.items + walk->charges.count, *first = end;
     bool has_guess = false;
+    const struct reading *result = call_floats(walk->trace, hearing->call, true, 0);
 
-    if (hearing->ruling.error > 2 * walk->calm || !call_floats(walk->trace, hearing->call, true, 0) ||
-        module == NO_INDEX)
+    if (hearing->ruling.error > 2 * walk->calm || !result || result->gap != GAP_MEASURED || module == NO_INDEX)
         return;
     for (; first > walk->charges.items && !first[-1].is_withdrawn && first[-1].cause != CAUSE_PARAMETER &&
            !first[-1].is_accepted && call_module(walk->trace, &calls[first[-1].start]) == &calls[module] &&

@@ -132,7 +132,7 @@ static double own_noise(const struct ambient *ambient, const struct gain *gain, 
     double coarse = larger(reading->t.roundoff, reading->g.roundoff);
 
     if (gain->sums_coarsely)
-        noise = MAX(noise, coarse * MIN(sqrt(gain->terms), COARSE_TERMS_ROOT_MAX) / 2.5);
+        noise = MAX(noise, coarse * MIN(sqrt(gain->terms), COARSE_TERMS_ROOT_MAX) / 2);
     /* Where both runs round to one grid, only the elements next to a step differ. */
     if (coarse > ROUNDOFF_MOST)
         noise = MAX(noise, reading->t.roundoff == reading->g.roundoff ? sqrt(noise * coarse) : coarse);
@@ -210,6 +210,22 @@ static struct level level_after(const struct ambient *ambient, const struct leve
     return level;
 }
 
+/* Few columns leave few errors to average out, and so does cancellation. */
+static double independent_errors(const struct gain *gain, double factor)
+{
+    double independent = MAX(INDEPENDENT_ELEMENTS / factor / factor, 4);
+
+    return gain->columns > 0 ? MIN(2 * gain->columns, independent) : independent;
+}
+
+/* The error of a mean is scaled for a large tensor with many columns. */
+static double mean_unsureness(const struct gain *gain, const struct profile *profile)
+{
+    double few_columns = gain->columns > 0 ? sqrt(INDEPENDENT_ELEMENTS / gain->columns) : 1;
+
+    return MAX(few_columns, profile->count <= 4 * (uint64_t)INDEPENDENT_ELEMENTS ? 1.6 : 1);
+}
+
 struct assessment noise_assess(const struct ambient *ambient, const struct inflow *inflow,
                                const struct reading *reading)
 {
@@ -217,13 +233,14 @@ struct assessment noise_assess(const struct ambient *ambient, const struct inflo
     const struct profile *reference = reading_reference(reading);
     struct forecast forecast = forecast_of(ambient, inflow, reading);
     double margin = reading->is_exact ? MARGIN_EXACT : MARGIN;
-    double independent =
-        inflow->gain.columns > 0 ? MIN(2 * inflow->gain.columns, INDEPENDENT_ELEMENTS) : INDEPENDENT_ELEMENTS;
+    double independent = independent_errors(&inflow->gain, forecast.factor);
 
     double norm_floor = MAX(ambient->roundoff / 2, forecast.ambient * ambient->norm_error);
     norm_floor = MAX(norm_floor, MAX(in->norm_error * inflow->gain.degree, reading->healthy_error));
     norm_floor = MAX(norm_floor, norm_noise(forecast.noise, reference, independent));
-    norm_floor = MAX(norm_floor, norm_noise(forecast.jump, reference, INDEPENDENT_JUMPS));
+    /* The largest element understates how many have a say, and jumps are independent enough for that to count. */
+    double jump_noise = norm_noise(forecast.jump, reference, INDEPENDENT_JUMPS);
+    norm_floor = MAX(norm_floor, jump_noise / MIN(MAX(say_in_norm(reference, INDEPENDENT_JUMPS) / 4, 1), 2));
     norm_floor = MAX(norm_floor, 0x1p-28 * sqrt((double)reference->count)); /* The dumper sums in float32. */
 
     double floor = MAX(norm_floor, MAX(forecast.ambient * ambient->error, in->error * MAX(inflow->gain.degree / 2, 1)));
@@ -233,7 +250,7 @@ struct assessment noise_assess(const struct ambient *ambient, const struct inflo
     struct assessment assessment = {.level = level_after(ambient, in, &forecast, reading),
                                     .scale_threshold = (float)MIN(MARGIN * norm_floor, margin * floor)};
     weigh(&assessment, reading->seen_in, reading->error,
-          reading->seen_in == STAT_MEAN ? floor * sqrt(INDEPENDENT_ELEMENTS / independent) : floor, margin);
+          reading->seen_in == STAT_MEAN ? floor * mean_unsureness(&inflow->gain, reference) : floor, margin);
     weigh(&assessment, STAT_NORM, reading->norm_error, norm_floor, MARGIN);
     /* One element that crosses a discontinuity may be off by all of its size. */
     if (reading->is_exact && forecast.jump == 0 && reading->t.roundoff <= ROUNDOFF_MOST)

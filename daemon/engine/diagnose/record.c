@@ -198,6 +198,26 @@ static void add_leads(struct recorder *recorder)
     }
 }
 
+/* Once the first calls have spoiled the run, the same fault in later ones no longer passes the threshold. */
+static void count_repeats(struct recorder *recorder)
+{
+    const struct judgement *judgement = recorder->judgement;
+
+    for (uint32_t i = 0; recorder->groups.arena && i < judgement->trace->call_count; i++) {
+        const struct ruling *ruling = &judgement->rulings[i];
+
+        if (ruling->standing == STANDING_CAUSE || ruling->standing == STANDING_ACCEPTED ||
+            !(ruling->error > 2 * ruling->sent))
+            continue;
+        group_name(&recorder->text, judgement->trace->calls[i].target);
+        buffer_add_char(&recorder->text, CAUSE_OUTPUT);
+        const struct map_entry *group = map_find(&recorder->groups, buffer_str(&recorder->text));
+        struct lead *lead = group && group->number ? &recorder->record->leads.items[group->number - 1] : NULL;
+        if (lead && i > lead->position && ruling->error > lead->error / 2)
+            lead->calls++;
+    }
+}
+
 static int compare_floats(const void *left, const void *right)
 {
     float a = *(const float *)left, b = *(const float *)right;
@@ -284,6 +304,7 @@ void record_fill(struct unit_record *record, struct arena *arena, const struct j
     }
     count_figures(&record->figures, judgement);
     add_leads(&recorder);
+    count_repeats(&recorder);
     for (enum topic topic = 0; trace->golden && topic < TOPIC_COUNT; topic++) {
         recorder.text.len = 0;
         topic_add_note(&recorder.text, judgement, topic);
