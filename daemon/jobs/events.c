@@ -11,7 +11,8 @@ struct watch {
     LIST_ENTRY(watch) of_job;
     TAILQ_ENTRY(watch) of_subscriber; /* In its `changed`, or else its `watches`. */
 
-    bool changed, introduced, counted_as_ended;
+    bool changed, introduced;
+    size_t ended_count; /* Its part of the subscriber's. */
     /* What the subscriber has seen. */
     uint64_t state_changes, progress_changes, log_end;
     size_t message_count;
@@ -126,7 +127,7 @@ static void watch_destroy(struct watch *watch)
     LIST_REMOVE(watch, of_job);
     TAILQ_REMOVE(list_of(watch), watch, of_subscriber);
     subscriber->account->watches--;
-    subscriber->ended_count -= watch->counted_as_ended;
+    subscriber->ended_count -= watch->ended_count;
     job_release(watch->job);
     free(watch);
 }
@@ -273,10 +274,12 @@ void events_announce(struct job *job)
         struct subscriber *subscriber = watch->subscriber;
 
         note_change(watch);
-        if (!job_state_has_ended(job->state) || watch->counted_as_ended)
+        if (!job_state_has_ended(job->state) || watch->ended_count)
             continue;
-        watch->counted_as_ended = true;
-        if (++subscriber->ended_count > SUBSCRIBER_ENDED_JOBS_MAX && is_congested(subscriber))
+        size_t bytes = job->log_bytes + job->request_bytes + job->units.count * sizeof(struct job_unit);
+        watch->ended_count = MIN(1 + bytes / ENDED_JOB_BYTES, SUBSCRIBER_ENDED_JOBS_MAX);
+        subscriber->ended_count += watch->ended_count;
+        if (subscriber->ended_count > SUBSCRIBER_ENDED_JOBS_MAX && is_congested(subscriber))
             drop(subscriber, "the ended jobs that a subscriber has not read", SUBSCRIBER_ENDED_JOBS_MAX);
     }
 }

@@ -9,8 +9,10 @@
 #include "jobs/job.h"
 
 enum {
-    /* A subscriber that is not reading is dropped when this many of its jobs have ended, since they stay in memory. */
+    /* A subscriber that is not reading is dropped when this many of its jobs have ended, since they stay in memory.
+     * A large job counts once more for each ENDED_JOB_BYTES that it holds. */
     SUBSCRIBER_ENDED_JOBS_MAX = 256,
+    ENDED_JOB_BYTES = 256 << 10,
     USER_WATCHES_MAX = 1 << 19,
 };
 

@@ -117,7 +117,7 @@ void scheduler_share(struct scheduler *scheduler)
         unsigned threads = account->threads, seats = account->counts[PHASE_WORKING];
 
         TAILQ_FOREACH (seat, &account->seats[PHASE_WORKING], link) {
-            seat->threads = (threads + seats - 1) / seats;
+            seat->threads = (threads + seats - 1) / MAX(seats, 1);
             threads -= seat->threads;
             seats--;
         }

@@ -1,9 +1,12 @@
 #include "runner/reporter.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -181,11 +184,25 @@ static void take_shares(struct reporter *reporter)
     }
 }
 
+/* Where the kernel schedules by session, as it does outside cgroups, a runner that has its own must be nice there too.
+ * The kernel takes only ten such changes a second, so short jobs make none. False if it should be tried again. */
+static bool make_session_nice(void)
+{
+    int nice = getpriority(PRIO_PROCESS, 0);
+    int fd = nice > 0 && getsid(0) == getpid() ? open("/proc/self/autogroup", O_WRONLY | O_CLOEXEC) : -1;
+    bool settled = fd < 0 || dprintf(fd, "%d", nice) > 0 || errno != EAGAIN;
+
+    if (fd >= 0)
+        close(fd);
+    return settled;
+}
+
 static void *report_until_woken(void *context)
 {
     struct reporter *reporter = context;
     struct pollfd watched[] = {{.fd = reporter->setup.socket, .events = POLLIN},
                                {.fd = reporter->wake, .events = POLLIN}};
+    bool session_is_nice = false;
     int interval_ms = REPORT_INTERVAL_MS;
     int64_t reported_ms = clock_ms(CLOCK_MONOTONIC);
 
@@ -198,8 +215,10 @@ static void *report_until_woken(void *context)
         if (watched[1].revents || clock_ms(CLOCK_MONOTONIC) - reported_ms >= interval_ms) {
             reported_ms = clock_ms(CLOCK_MONOTONIC);
             send_report(reporter);
-            if (!watched[1].revents)
+            if (!watched[1].revents) {
                 runner_check_memory(reporter->setup.memory_limit_mb);
+                session_is_nice = session_is_nice || make_session_nice();
+            }
         }
         interval_ms = reporter->waiting ? WAITING_INTERVAL_MS : REPORT_INTERVAL_MS;
         pthread_mutex_unlock(&reporter->lock);

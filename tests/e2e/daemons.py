@@ -44,7 +44,7 @@ def files_under(folder):
 
 
 class LongJob:
-    """A step of 1,024 ranks, all links to one. It takes seconds, which is time to catch its runner and suspend it."""
+    """A step of 1,024 ranks, all links to one. On two threads it takes seconds: time to suspend its runner."""
 
     def __init__(self, folder, ranks=1024, ops=2000):
         op = forward([tensor()], [tensor()])
@@ -58,8 +58,13 @@ class LongJob:
 
     def suspend(self, daemon_pid, others=()):
         """Stops its runner once that has staged a file, and returns the pid."""
-        (runner,) = wait_until(lambda: set(descendants(daemon_pid, "drift-runner")) - set(others))
+
+        def lone_runner():  # That of an earlier job may still be leaving.
+            runners = set(descendants(daemon_pid, "drift-runner")) - set(others)
+            return len(runners) == 1 and runners.pop()
+
         wait_until(lambda: any(self.output.glob(".drift-*/*")))
+        runner = wait_until(lone_runner)
         os.kill(runner, signal.SIGSTOP)
         return runner
 
@@ -82,6 +87,7 @@ class Daemon:
         self.process = None
 
     def configure(self, **settings):
+        settings = {"threads": 2} | settings
         self.config.write_text("".join(f"{key} = {value}\n" for key, value in settings.items()))
         self.config.chmod(0o644)
 

@@ -24,6 +24,12 @@ def cli(module_drift, tmp_path):
     return module_drift
 
 
+@pytest.fixture
+def long(drift, tmp_path):
+    drift.configure(threads=2)
+    return LongJob(tmp_path)
+
+
 def test_a_job_ends_with_counts_first_failures_and_files_and_no_bar_in_a_pipe(cli, tmp_path):
     done = cli("compare", *PAIR, "-o", "out")
     assert re.search(r"Verdicts +\d+ pass, \d+ warning, \d+ error\n +Notes +\d+ large-error", done.stdout)
@@ -178,8 +184,7 @@ class Terminal:
         return status
 
 
-def test_a_terminal_gets_a_bar_with_the_time_left_and_ctrl_c_cancels(drift, tmp_path):
-    long = LongJob(tmp_path)
+def test_a_terminal_gets_a_bar_with_the_time_left_and_ctrl_c_cancels(drift, long):
     terminal = Terminal(drift, *long.args)
     terminal.expect(r"\r[#-]{10,} +\d+%  job 1, [^,]+ left, \d+/1024 ranks")
     assert "\n" not in terminal.screen and max(map(len, terminal.screen.replace("\033[K", "").split("\r"))) < 80
@@ -187,8 +192,7 @@ def test_a_terminal_gets_a_bar_with_the_time_left_and_ctrl_c_cancels(drift, tmp_
     assert drift.json("status", 1)["state"] == "cancelled" and files_under(long.output) == []
 
 
-def test_ctrl_c_in_wait_leaves_the_job_running_and_cancel_ends_a_waiter(drift, tmp_path):
-    long = LongJob(tmp_path)
+def test_ctrl_c_in_wait_leaves_the_job_running_and_cancel_ends_a_waiter(drift, long):
     drift(*long.args, "--detach")
     long.suspend(drift.daemon()["pid"])
     terminal, waiter = Terminal(drift, "wait", 1), drift.start("wait", 1)
@@ -199,8 +203,8 @@ def test_ctrl_c_in_wait_leaves_the_job_running_and_cancel_ends_a_waiter(drift, t
     assert "was cancelled" in waiter.communicate(timeout=TIMEOUT)[0] and waiter.returncode == 1
 
 
-def test_a_client_that_is_killed_leaves_its_job_running(drift, tmp_path):
-    long, pid = LongJob(tmp_path), drift.daemon()["pid"]
+def test_a_client_that_is_killed_leaves_its_job_running(drift, long):
+    pid = drift.daemon()["pid"]
     client = drift.start(*long.args)
     long.suspend(pid)
     client.send_signal(signal.SIGKILL)

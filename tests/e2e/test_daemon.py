@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import re
+import shutil
 import signal
 import sqlite3
 
@@ -35,6 +36,26 @@ def test_a_running_job_gives_threads_to_the_next_and_gets_them_back(drift, long)
         connection.call(cancel={"id": second})
         connection.wait(second)
         assert connection.job(first).threads == 4
+
+
+def test_a_waiting_job_holds_no_share_and_no_pool_threads_until_it_works_again(drift, long, tmp_path):
+    daemon = Daemon(drift, threads=8, max_running_jobs=1, max_waiting_jobs_per_user=1).start()
+    (tmp_path / "live").mkdir()
+    follow = ["diagnose", "-tp", "live", "-gp", EXAMPLES / "golden", "--follow"]
+    job = int(daemon(*follow, "--detach").stdout)
+    with daemon.connect() as connection:
+        wait_until(lambda: connection.job(job).waiting)
+        (runner,), status = daemon.runners(), connection.call(daemon_status={}).daemon
+        assert (status.threads_in_use, status.waiting_jobs) == (0, 1) and int(process_status(runner)["Threads"][0]) < 4
+        assert "max_waiting_jobs_per_user is 1" in daemon(*follow, status=1).stderr
+        blocker = connection.submit(long.request)
+        long.suspend(daemon.pid, others=[runner])
+        assert connection.job(blocker).threads == 8
+        shutil.copytree(EXAMPLES / "target", tmp_path / "live", dirs_exist_ok=True)
+        wait_until(lambda: not connection.job(job).waiting)
+        assert connection.job(job).state == pb.JOB_STATE_RUNNING
+        connection.call(cancel={"id": blocker})
+        assert connection.wait(job).state == pb.JOB_STATE_DONE
 
 
 def test_jobs_past_the_budget_queue_in_order_and_can_be_cancelled_there(drift, long, small):

@@ -86,6 +86,7 @@ def test_with_no_writable_home_it_keeps_its_state_beside_the_socket_and_says_so(
 
 
 def test_after_it_is_killed_the_waiting_client_starts_another_and_the_job_goes_on(drift, tmp_path):
+    drift.configure(threads=2)
     long, pid = LongJob(tmp_path), drift.daemon()["pid"]
     client = drift.start(*long.args, "--json")
     long.suspend(pid)
@@ -98,6 +99,7 @@ def test_after_it_is_killed_the_waiting_client_starts_another_and_the_job_goes_o
 def test_a_newer_client_replaces_it_once_it_is_idle(drift, tmp_path):
     for name in ("drift", "driftd"):
         os.utime(shutil.copy(BUILD / name, tmp_path), (1, 1))
+    drift.configure(threads=2)
     long, newer, drift.program = LongJob(tmp_path), drift.program, tmp_path / "drift"
     old = drift.daemon()["pid"]
     drift(*long.args, "--detach")

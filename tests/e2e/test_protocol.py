@@ -122,6 +122,23 @@ def test_a_client_that_never_reads_is_no_longer_read(daemon, connection):
         assert int(process_status(daemon.pid)["VmRSS"][0]) - before < 100_000
 
 
+def test_a_subscriber_that_would_keep_too_many_ended_jobs_in_memory_is_disconnected(drift, tmp_path):
+    daemon, long = Daemon(drift, threads=1).start(), LongJob(tmp_path)
+    with daemon.connect() as deaf, daemon.connect() as connection:
+        connection.submit(long.request)
+        long.suspend(daemon.pid)
+        deaf.call(subscribe={})
+        connection.submit(wire.compare("a" * 900_000, "b", "c"))  # Its first event fills the socket.
+        for _ in range(6):
+            for _ in range(50):
+                connection.send(submit={"request": long.request})
+            for job in [connection.receive().job.id for _ in range(50)]:
+                connection.send(cancel={"id": job})
+            assert all(connection.receive().HasField("job") for _ in range(50))
+        assert connection.call(daemon_status={}).daemon.connections == 1
+    wait_until(lambda: "the ended jobs that a subscriber has not read" in daemon.log())
+
+
 def test_a_key_makes_a_submission_safe_to_repeat(connection, small):
     first = connection.submit(small, key="once")
     assert connection.submit(small, key="once") == first

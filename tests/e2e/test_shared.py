@@ -90,6 +90,13 @@ def test_only_the_spawner_has_capabilities_and_a_runner_inherits_only_its_socket
     assert (service.state.stat().st_uid, stat.S_IMODE(service.state.stat().st_mode)) == (SERVICE_UID, 0o700)
 
 
+@pytest.mark.skipif(not os.path.exists("/proc/self/autogroup"), reason="this kernel does not schedule by session")
+def test_a_runners_session_is_as_nice_as_the_runner(service):
+    service(*service.long_job("alice", ALICE).args, "--detach", **as_user(ALICE))
+    (runner,) = wait_until(service.runners)
+    wait_until(lambda: int(Path(f"/proc/{runner}/autogroup").read_text().split()[-1]) >= 5)
+
+
 def test_every_request_about_another_users_job_is_answered_as_if_it_did_not_exist(service):
     long = service.long_job("alice", ALICE)
     with service.connect(ALICE) as alice, service.connect(BOB) as bob, service.connect(BOB) as follower:
