@@ -147,6 +147,8 @@ void diagnosis_print(const Drift__Job *job)
     say_diagnosis(job->diagnosis, job->request->diagnose->golden_path.len > 0);
     for (size_t i = 0; job->summary && i < job->summary->n_remarks; i++)
         say_line(TONE_PLAIN, "%s", job->summary->remarks[i]);
+    if (job->request->diagnose->html_path.len && job->n_outputs)
+        say_line(TONE_PLAIN, "Wrote %.*s", STR_ARG(bytes_str(job->outputs[0])));
 }
 
 /* As a shell would need it. */

@@ -98,7 +98,9 @@ static bool run(const struct job_call *call, struct error *err)
 
 static const char *stays_local(const Drift__JobRequest *request)
 {
-    return request->diagnose->follow ? "--follow" : NULL;
+    const Drift__Diagnose *diagnose = request->diagnose;
+
+    return diagnose->follow ? "--follow" : diagnose->html_path.len || diagnose->survey ? "--html" : NULL;
 }
 
 const struct job_kind diagnose_job = {

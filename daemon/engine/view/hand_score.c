@@ -109,7 +109,7 @@ static void measure_tensors(struct arena *arena, const struct vis_record records
 
 static void append_score(json_t *fields, enum dump_mode mode, const struct line *line)
 {
-    struct buffer text = {0};
+    struct buffer text = {0}, quoted = {0};
 
     for (size_t i = 0; i < metric_count(mode); i++) {
         text.len = 0;
@@ -121,7 +121,11 @@ static void append_score(json_t *fields, enum dump_mode mode, const struct line 
     json_object_set_new(fields, result_key, json_text(verdict_name(line->verdict)));
     text.len = 0;
     line_add_messages(&text, DIALECT_GRAPH, line);
-    json_object_set_new(fields, messages_key, json_text(buffer_str(&text)));
+    buffer_add_char(&quoted, '"');
+    field_add_string(&quoted, buffer_str(&text));
+    buffer_add_char(&quoted, '"');
+    json_object_set_new(fields, messages_key, json_loadb(quoted.data, quoted.len, JSON_DECODE_ANY, NULL));
+    buffer_free(&quoted);
     buffer_free(&text);
 }
 
