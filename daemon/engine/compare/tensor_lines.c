@@ -15,6 +15,7 @@ enum { DECIMALS = 12, DECIMALS_NEAR_ONE = 6, REASONS_SHOWN_MAX = 3 };
 
 struct batch {
     struct tensor_work *work;
+    const struct line_source *source; /* Or NULL. */
     struct line *lines;
     struct meter meter;
     pthread_mutex_t lock; /* Guards the arena. */
@@ -27,6 +28,7 @@ struct turn {
     struct line *line;
     uint64_t bytes;
     atomic_uint_fast64_t counted_bytes;
+    struct line_result result;
 };
 
 /* The first number in a dtype's name is its bits, in every framework: torch.bfloat16, Int64, float8_e5m2. */
@@ -178,7 +180,7 @@ static void measure_operands(struct turn *turn, struct operand *target, const st
         note_unlike_files(turn, target, golden);
         return;
     }
-    operand_clear_garbage_rows(target, turn->batch->work->target, turn->line->target);
+    operand_clear_garbage_rows(target, turn->result.target, turn->line->target);
     if (tensors_measure(&turn->batch->meter, &target->tensor, &golden->tensor, &progress, &difference, &err))
         set_metrics(turn->line, &difference);
     else
@@ -206,23 +208,47 @@ static bool is_matched(const struct line *line)
     return line->golden && line->target != &absent_target;
 }
 
+/* False if the line is left to its own two files. */
+static bool ask_source(struct turn *turn, size_t index)
+{
+    const struct line_source *source = turn->batch->source;
+    struct error err;
+    enum line_outcome outcome = source->measure(source->context, index, &turn->batch->meter, &turn->result, &err);
+
+    if (outcome == LINE_MEASURED)
+        set_metrics(turn->line, &turn->result.difference);
+    else if (outcome == LINE_SHAPES_DIFFER)
+        set_all_metrics(turn->line, CELL_SHAPE_UNMATCHED);
+    else if (outcome == LINE_RELATION_UNKNOWN)
+        turn->line->notes |= BIT(NOTE_RELATION_UNKNOWN);
+    else if (outcome == LINE_FAILED)
+        note_failure(turn, &err);
+    return outcome != LINE_FROM_OWN_FILES;
+}
+
 static void measure_line(void *context, size_t index, unsigned worker)
 {
     struct batch *batch = context;
     struct line *line = &batch->lines[index];
-    struct turn turn = {batch, line, tensor_line_bytes(line->target, line->golden), 0};
+    struct turn turn = {batch,
+                        line,
+                        tensor_line_bytes(line->target, line->golden),
+                        0,
+                        {.target = batch->work->target, .golden = batch->work->golden}};
     struct error err;
 
     (void)worker;
     set_all_metrics(line, CELL_UNSUPPORTED);
+    if (batch->source && ask_source(&turn, index))
+        return;
     /* A row is named after its file, so a bad name also costs it its match. */
-    if (!line->golden && !operand_check_name(batch->work->target, line->target, &err))
+    if (!line->golden && !operand_check_name(turn.result.target, line->target, &err))
         note_failure(&turn, &err);
     if (!is_matched(line) || (!should_have_file(line->target) && !should_have_file(line->golden)))
         return;
     struct operand target, golden;
-    bool has_target = open_side(&turn, &target, batch->work->target, line->target);
-    if (open_side(&turn, &golden, batch->work->golden, line->golden) && has_target)
+    bool has_target = open_side(&turn, &target, turn.result.target, line->target);
+    if (open_side(&turn, &golden, turn.result.golden, line->golden) && has_target)
         measure_operands(&turn, &target, &golden);
     operand_close(&target);
     operand_close(&golden);
@@ -244,7 +270,13 @@ static void log_line(struct run *run, const struct line *line)
 
 void lines_measure_tensors(struct tensor_work *work, struct arena *arena, struct line *lines, size_t count)
 {
-    struct batch batch = {.work = work, .lines = lines, .arena = arena};
+    lines_measure_from(work, NULL, arena, lines, count);
+}
+
+void lines_measure_from(struct tensor_work *work, const struct line_source *source, struct arena *arena,
+                        struct line *lines, size_t count)
+{
+    struct batch batch = {.work = work, .source = source, .lines = lines, .arena = arena};
 
     meter_init(&batch.meter, work->run->parallel);
     pthread_mutex_init(&batch.lock, NULL);

@@ -5,6 +5,7 @@
 
 #include "engine/compare/line.h"
 #include "engine/run/run.h"
+#include "engine/tensor/metrics.h"
 
 /* One unit's tensor work. Zero it, then set the fields above `done_bytes`. */
 struct tensor_work {
@@ -25,3 +26,21 @@ uint64_t tensor_line_bytes(const struct value *target, const struct value *golde
  * Several threads may call it for one unit, each with its own arena. A unit's first few reasons are also
  * warnings. */
 void lines_measure_tensors(struct tensor_work *work, struct arena *arena, struct line *lines, size_t count);
+
+enum line_outcome { LINE_FROM_OWN_FILES, LINE_MEASURED, LINE_SHAPES_DIFFER, LINE_RELATION_UNKNOWN, LINE_FAILED };
+
+struct line_result {
+    const struct dump *target, *golden; /* For LINE_FROM_OWN_FILES: the dumps that have them. */
+    struct difference difference;       /* For LINE_MEASURED. */
+};
+
+/* For lines that are more than two files of the work's dumps. It is called for several at once. */
+struct line_source {
+    enum line_outcome (*measure)(void *context, size_t index, const struct meter *meter, struct line_result *result,
+                                 struct error *err);
+    void *context;
+};
+
+/* As lines_measure_tensors(), asking the source first. */
+void lines_measure_from(struct tensor_work *work, const struct line_source *source, struct arena *arena,
+                        struct line *lines, size_t count);

@@ -1,7 +1,6 @@
 #include "engine/graph/verdicts.h"
 
 #include "engine/graph/merge/members.h"
-#include "engine/graph/merge/tensors.h"
 #include "engine/graph/parameters.h"
 
 /* The golden values that no target value has taken yet. */
@@ -92,7 +91,7 @@ const struct line *nodes_judge(const struct comparison *comparison, struct arena
         pair_values(arena, nodes[i], lines + at);
 
     if (comparison->how.mode == MODE_TENSOR && comparison->how.is_merged)
-        merged_lines_measure(comparison->tensors, arena, nodes, count, lines);
+        merged_lines_measure(comparison->tensors, &comparison->merged, arena, nodes, count, lines);
     else if (comparison->how.mode == MODE_TENSOR)
         lines_measure_tensors(comparison->tensors, arena, lines, line_count);
     for (size_t i = 0; comparison->how.mode == MODE_STATISTICS && i < line_count; i++)

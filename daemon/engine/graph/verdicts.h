@@ -3,13 +3,15 @@
 
 #include "engine/compare/tensor_lines.h"
 #include "engine/graph/graph.h"
+#include "engine/graph/merge/tensors.h"
 
 /* What all batches of one pair of graphs share. */
 struct comparison {
     struct judging how;
     struct unit_id unit;
     struct summary *summary;
-    struct tensor_work *tensors; /* In tensor mode. */
+    struct tensor_work *tensors;  /* In tensor mode. */
+    struct merged_tensors merged; /* The same, if the graphs are merged. */
 };
 
 /* What one thread has counted and reported. All zeros to start. */

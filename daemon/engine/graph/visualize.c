@@ -153,7 +153,8 @@ static bool match_graphs(const struct job *job, const struct graph_pair *pair, s
         if (!check_depth(pair->graphs[side], err) || (replica && !replica_check_mode(replica, how->mode, err)))
             return false;
     }
-    how->is_merged = how->ignores_shapes = job->merges;
+    how->is_merged = job->merges;
+    how->ignores_shapes = job->merges && how->mode != MODE_TENSOR;
     how->forgives_spelling = job->options->complete;
     how->crosses_frameworks = dump_pair_crosses_frameworks(ours.dump, theirs.dump);
     if (how->crosses_frameworks && !job->options->layer_mapping)
@@ -185,6 +186,8 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
         if (!match_graphs(job, &pair, &comparison.how, err))
             return false;
         pair.comparison = &comparison;
+        if (job->merges && comparison.how.mode == MODE_TENSOR)
+            comparison.merged = merged_tensors_survey(target, golden);
         tensors.target = target->source->dump;
         tensors.golden = golden->source->dump;
         tensors.progress_from = pair.progress_from;

@@ -25,6 +25,7 @@ struct str note_name(enum note note)
         [NOTE_NO_CHECKSUM] = STR_INIT("no-checksum"),
         [NOTE_LARGE_ERROR] = STR_INIT("large-error"),
         [NOTE_SPELLING_ONLY] = STR_INIT("spelling-only"),
+        [NOTE_RELATION_UNKNOWN] = STR_INIT("relation-unknown"),
     };
 
     return names[note];

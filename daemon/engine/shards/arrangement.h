@@ -10,7 +10,8 @@
 /* Each slice is `count` sections. The whole has the first section of every rank, then the second, and so on. */
 struct arrangement {
     uint64_t count;
-    uint64_t lead; /* The first section is this many times as long as each other one: queries, before keys and values. */
+    uint64_t
+        lead; /* The first section is this many times as long as each other one: queries, before keys and values. */
 };
 
 #define ARRANGEMENT_PLAIN ((struct arrangement){1, 1})

@@ -103,7 +103,7 @@ static void settle(struct split *split, int sliced)
 
 static bool names_vocabulary(struct str name)
 {
-    static const struct str words[] = {STR_INIT("embed"), STR_INIT("Embed"), STR_INIT("output_layer"),
+    static const struct str words[] = {STR_INIT("embed"),   STR_INIT("Embed"),  STR_INIT("output_layer"),
                                        STR_INIT("lm_head"), STR_INIT("LMHead"), STR_INIT("Vocab")};
 
     for (size_t i = 0; i < ARRAY_LEN(words); i++)

@@ -2,38 +2,217 @@
 
 #include "engine/graph/merge/members.h"
 #include "engine/graph/verdicts.h"
+#include "engine/shards/wholes.h"
+
+/* Copies that are all this near the golden tensor are no partial sums. */
+#define COPIES_ERROR_MAX 0.02
+/* A relation explains the shards if it leaves this many times less error than the worst of them has. */
+#define EXPLAINS 8
+enum { REDUCTION_REACH = 16 };
 
 bool replica_check_mode(const struct replica *replica, enum dump_mode mode, struct error *err)
 {
     size_t slices = replica->layout->sizes[DIMENSION_TP];
 
-    if (slices == 1 || (mode != MODE_MD5 && mode != MODE_TENSOR))
-        return true;
-    return error_set(err,
-                     "%s: with --tp %zu each rank has only a part of a tensor, and the parts of %s dumps cannot be "
-                     "joined; dump statistics instead",
-                     replica->layout->side, slices, mode == MODE_MD5 ? "md5" : "tensor");
+    return slices == 1 || mode != MODE_MD5 ||
+           error_set(err,
+                     "%s: with --tp %zu each rank has only a part of a tensor, and the parts of md5 dumps cannot be "
+                     "joined; dump statistics or tensors instead",
+                     replica->layout->side, slices);
 }
 
-void merged_lines_measure(struct tensor_work *work, struct arena *arena, struct node *const *nodes, size_t count,
-                          struct line *lines)
+/* The pieces of each value of a node in turn. */
+static struct piece *pieces_of(struct arena *arena, const struct node *node)
 {
-    struct tensor_work same_ranks = {.run = work->run, .log = work->log, .unit = work->unit};
-    struct line *first = lines, *line = lines;
+    size_t count = node->value_count * node_member_count(node);
+    const struct shard *shards = node_shards(arena, node);
+    struct piece *pieces = arena_alloc(arena, count * sizeof *pieces);
 
-    for (struct node *const *node = nodes; node < nodes + count; node++) {
-        for (size_t i = 0; i < node_line_count(*node); i++, line++) {
-            enum section section = line->target->place->section;
-            const struct dump *target = node_origin(*node, section)->source->dump;
-            const struct dump *golden = node_origin((*node)->match, section)->source->dump;
+    for (size_t i = 0; i < count; i++)
+        pieces[i] = (struct piece){shards[i].origin->source->dump, shards[i].value};
+    return pieces;
+}
 
-            if (line > first && (target != same_ranks.target || golden != same_ranks.golden)) {
-                lines_measure_tensors(&same_ranks, arena, first, (size_t)(line - first));
-                first = line;
-            }
-            same_ranks.target = target;
-            same_ranks.golden = golden;
+static struct split split_at(const struct node *node, const struct piece *pieces, const struct value *value)
+{
+    size_t count = node_member_count(node);
+
+    return (struct split){pieces + (size_t)(value - node->values) * count, count, .kind = SPLIT_COPIES};
+}
+
+static bool is_on_every_rank(const struct split *split, size_t slices)
+{
+    for (size_t i = 0; i < split->count; i++)
+        if (!split->pieces[i].value || split->pieces[i].value->form->kind != LEAF_TENSOR)
+            return false;
+    return split->count == slices;
+}
+
+static const struct value *first_parameter(const struct node *node)
+{
+    for (size_t i = 0; i < node->value_count; i++)
+        if (node->values[i].place->section == SECTION_PARAMETERS)
+            return &node->values[i];
+    return NULL;
+}
+
+struct merged_tensors merged_tensors_survey(const struct graph *target, const struct graph *golden)
+{
+    struct merged_tensors survey = {node_member_count(target->root), node_member_count(golden->root), {0}};
+    struct arena arena = {0};
+
+    for (size_t i = 0; survey.target_slices != survey.golden_slices && i < target->count; i++) {
+        const struct node *node = target->order[i];
+        const struct value *ours = first_parameter(node), *theirs = node->match ? first_parameter(node->match) : NULL;
+
+        if (!ours || !theirs)
+            continue;
+        arena_reset(&arena);
+        struct split_pair pair = {.target = split_at(node, pieces_of(&arena, node), ours),
+                                  .golden = split_at(node->match, pieces_of(&arena, node->match), theirs)};
+        if (is_on_every_rank(&pair.target, survey.target_slices) &&
+            is_on_every_rank(&pair.golden, survey.golden_slices))
+            vocabulary_learn(&survey.vocabulary, node->name, &pair);
+    }
+    arena_free(&arena);
+    return survey;
+}
+
+struct sharded_line {
+    const struct node *node;
+    struct split_pair pair;
+    enum { LINE_PLAIN, LINE_FITS, LINE_MISFITS, LINE_UNTOLD } state;
+};
+
+static bool is_reduced_later(const struct node *node)
+{
+    for (size_t level = 0; level < 2 && node; level++, node = node->parent) {
+        const struct node *later = node->next;
+
+        for (size_t i = 0; later && i < REDUCTION_REACH && later->type == NODE_API; i++, later = later->next)
+            if (name_is_reduction(later->name))
+                return true;
+    }
+    return false;
+}
+
+/* Unlike shards of the whole shape are copies of which some are wrong, or partial sums. A module must not hand on
+ * partial sums that nothing reduces, so that they would add up is no excuse there. False if it cannot be told. */
+static bool choose_relation(const struct sharded_line *line, const struct extremes *copies,
+                            const struct difference *sum, struct difference *chosen)
+{
+    const struct node *node = line->node;
+    enum section section = line->pair.target.pieces->value->place->section;
+    double best = difference_relative(&copies->best), worst = difference_relative(&copies->worst);
+    bool adds_up = difference_relative(sum) < worst / EXPLAINS, are_terms;
+
+    if (section == SECTION_GRADIENTS)
+        are_terms = adds_up || difference_relative(sum) < best;
+    else if (node->type == NODE_MODULE)
+        are_terms =
+            adds_up && section != SECTION_PARAMETERS && (is_reduced_later(node) || is_reduced_later(node->match));
+    else
+        are_terms = adds_up || (section == SECTION_OUTPUT && (node->merge->reduction || node->match->merge->reduction));
+    *chosen = are_terms ? *sum : copies->worst;
+    return are_terms || node->type == NODE_MODULE || best < worst / EXPLAINS;
+}
+
+static enum line_outcome measure_wholes(const struct sharded_line *line, struct wholes *wholes,
+                                        const struct meter *meter, struct difference *difference, struct error *err)
+{
+    struct extremes copies, sum;
+    struct tensor_pair tensors;
+
+    if (!wholes_in_turn(wholes, 0, &tensors))
+        return LINE_SHAPES_DIFFER;
+    if (!wholes_measure(wholes, meter, &copies, err))
+        return LINE_FAILED;
+    *difference = copies.worst;
+    if (difference_relative(&copies.worst) < COPIES_ERROR_MAX || split_pair_is_parallel(&line->pair))
+        return LINE_MEASURED;
+    /* Token numbers and masks are made local to a rank's part of the vocabulary. */
+    if (line->node->type == NODE_API && dtypes[wholes->target->tensor.dtype].family == FAMILY_INTEGER &&
+        line->pair.target.count != line->pair.golden.count)
+        return LINE_RELATION_UNKNOWN;
+    if (!split_pair_is_open(&line->pair))
+        return LINE_MEASURED;
+    wholes->pair = split_pair_as_terms(line->pair);
+    if (!wholes_measure(wholes, meter, &sum, err))
+        return LINE_FAILED;
+    return choose_relation(line, &copies, &sum.worst, difference) ? LINE_MEASURED : LINE_RELATION_UNKNOWN;
+}
+
+static enum line_outcome measure_line(void *context, size_t index, const struct meter *meter,
+                                      struct line_result *result, struct error *err)
+{
+    const struct sharded_line *line = (const struct sharded_line *)context + index;
+    struct wholes wholes;
+
+    result->target = line->pair.target.pieces->dump;
+    result->golden = line->pair.golden.pieces ? line->pair.golden.pieces->dump : NULL;
+    if (line->state != LINE_FITS)
+        return line->state == LINE_PLAIN     ? LINE_FROM_OWN_FILES
+               : line->state == LINE_MISFITS ? LINE_SHAPES_DIFFER
+                                             : LINE_RELATION_UNKNOWN;
+    enum line_outcome outcome = wholes_open(&wholes, &line->pair, meter, err)
+                                    ? measure_wholes(line, &wholes, meter, &result->difference, err)
+                                    : LINE_FAILED;
+    wholes_close(&wholes);
+    return outcome;
+}
+
+static const struct value *with_shape(struct arena *arena, const struct value *value, struct str shape)
+{
+    struct value *copy = arena_copy(arena, value, sizeof *value);
+    struct form *form = arena_copy(arena, value->form, sizeof *form);
+
+    form->shape = shape;
+    copy->form = form;
+    return copy;
+}
+
+static void relate(const struct merged_tensors *survey, struct arena *arena, struct sharded_line *sharded,
+                   struct line *line)
+{
+    struct split_pair *pair = &sharded->pair;
+    const struct node *node = sharded->node;
+
+    if (!line->golden || (survey->target_slices == 1 && survey->golden_slices == 1) ||
+        line->target->form->kind != LEAF_TENSOR || line->golden->form->kind != LEAF_TENSOR)
+        return;
+    bool is_complete = is_on_every_rank(&pair->target, survey->target_slices) &&
+                       is_on_every_rank(&pair->golden, survey->golden_slices);
+    bool has_shape = str_equal(line->target->form->shape, line->golden->form->shape);
+    if (is_complete && value_element_count(line->golden) && split_pair_fit(pair, node->name, &survey->vocabulary))
+        sharded->state = LINE_FITS;
+    else if (!has_shape) /* Inside a module, each layout has shapes of its own. */
+        sharded->state = is_complete && node->type == NODE_MODULE ? LINE_MISFITS : LINE_UNTOLD;
+    if (sharded->state == LINE_FITS || sharded->state == LINE_UNTOLD)
+        line->target = with_shape(arena, line->target, line->golden->form->shape);
+}
+
+void merged_lines_measure(struct tensor_work *work, const struct merged_tensors *survey, struct arena *arena,
+                          struct node *const *nodes, size_t count, struct line *lines)
+{
+    size_t line_count = 0;
+
+    for (size_t i = 0; i < count; i++)
+        line_count += node_line_count(nodes[i]);
+    struct sharded_line *all = ARENA_ARRAY(arena, struct sharded_line, line_count), *sharded = all;
+    struct line *line = lines;
+    for (size_t i = 0; i < count; i++) {
+        const struct node *node = nodes[i];
+
+        if (!node_line_count(node))
+            continue;
+        const struct piece *ours = pieces_of(arena, node), *theirs = pieces_of(arena, node->match);
+        for (size_t k = 0; k < node->value_count; k++, line++, sharded++) {
+            sharded->node = node;
+            sharded->pair.target = split_at(node, ours, line->target);
+            if (line->golden)
+                sharded->pair.golden = split_at(node->match, theirs, line->golden);
+            relate(survey, arena, sharded, line);
         }
     }
-    lines_measure_tensors(&same_ranks, arena, first, (size_t)(line - first));
+    lines_measure_from(work, &(struct line_source){measure_line, all}, arena, lines, line_count);
 }

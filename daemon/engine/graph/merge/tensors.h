@@ -1,13 +1,24 @@
-/* tensors.h - tensor mode for merged graphs, where each value's file lies with the rank that dumped it. */
+/* tensors.h - tensor mode for merged graphs, where a value's files lie with the ranks that dumped its parts. */
 #pragma once
 
 #include "engine/compare/tensor_lines.h"
 #include "engine/graph/graph.h"
 #include "engine/graph/merge/replicas.h"
+#include "engine/shards/split.h"
 
 /* Fails if dumps of this mode cannot be compared in the replica's layout. */
 bool replica_check_mode(const struct replica *replica, enum dump_mode mode, struct error *err);
 
-/* As lines_measure_tensors(), for the lines of these target nodes in turn. */
-void merged_lines_measure(struct tensor_work *work, struct arena *arena, struct node *const *nodes, size_t count,
-                          struct line *lines);
+/* What the lines of two merged graphs need to know of the whole. */
+struct merged_tensors {
+    size_t target_slices, golden_slices;
+    struct vocabulary vocabulary;
+};
+
+/* The graphs have been matched. */
+struct merged_tensors merged_tensors_survey(const struct graph *target, const struct graph *golden);
+
+/* As lines_measure_tensors(), for the lines of these target nodes in turn. Where a line's shards fit the golden
+ * tensor, its target becomes a value of that shape. */
+void merged_lines_measure(struct tensor_work *work, const struct merged_tensors *survey, struct arena *arena,
+                          struct node *const *nodes, size_t count, struct line *lines);
