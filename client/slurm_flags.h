@@ -2,14 +2,11 @@
 #pragma once
 
 /* clang-format off */
-#define SLURM_PLACE_FLAGS \
-    {NULL, "--partition", "NAME", "with Slurm: the partition", .field = "execution.partition"}, \
-    {NULL, "--account", "NAME", "with Slurm: the account to charge", .field = "execution.account"}
-
 #define EXECUTOR_FLAGS \
     {NULL, "--executor", "local|slurm", "where to run (default: local, or as in driftd.conf)", \
      .field = "execution.executor"}, \
-    SLURM_PLACE_FLAGS, \
+    {NULL, "--partition", "NAME", "with Slurm: the partition", .field = "execution.partition"}, \
+    {NULL, "--account", "NAME", "with Slurm: the account to charge", .field = "execution.account"}, \
     {NULL, "--sbatch-option", "OPTION", "with Slurm: as in --sbatch-option=--time=30; may be repeated", \
      .field = "execution.sbatch_options"}, \
     {NULL, "--slurm-tasks", "N", "with Slurm: the size of the job array (default: by the size of the dumps)", \

@@ -13,9 +13,10 @@ enum { TIMEOUT_MAX = 86400 };
 static const struct flag flags[] = {
     {"-o", "--output", "FILE", "probe, merge, default: write there, not to standard output", .field = "output"},
     {NULL, "--from", "DIR", "probe: read saved captures, and run nothing", .field = "from"},
+    {NULL, "--slurm", .help = "probe: every node of this Slurm allocation, into one cluster file", "slurm"},
     {NULL, "--save", "DIR", "probe: keep the captures", .field = "save"},
     {NULL, "--timeout", "SECONDS", "probe: for each vendor tool", "timeout", .usual = "30"},
-    {NULL, "--net-bandwidth", "GB/S", "merge: between machines (default: the slowest NIC in use, else 12)",
+    {NULL, "--net-bandwidth", "GB/S", "merge, --slurm: between machines (default: the slowest NIC in use, else 12)",
      .field = "net_bandwidth"},
     {NULL, "--model", "NAME", "default: the accelerator", "model", .usual = "V100"},
     {NULL, "--memory", "GIB", "default: its memory", "memory", .usual = "32"},
@@ -32,7 +33,7 @@ static const struct flag flags[] = {
 };
 
 static const struct verb verbs[] = {
-    {"probe", 0, 0, "", "--output --from --save --timeout"},
+    {"probe", 0, 0, "", "--output --from --save --timeout --slurm --net-bandwidth"},
     {"merge", 1, SIZE_MAX, "node files", "--output --net-bandwidth"},
     {"default", 0, 0, "", "--output --model --memory --nodes --devices --intra-bandwidth --inter-bandwidth"},
     {"show", 1, 1, "a cluster file", ""},
@@ -87,6 +88,10 @@ static bool check(const struct arguments *arguments, struct error *err)
 
     if (!verbs_check(verbs, flags, arguments, err) || !check_positive(arguments, err))
         return false;
+    if (argument(arguments, "--slurm") && argument(arguments, "--from"))
+        return error_set(err, "--from cannot be given with --slurm");
+    if (strcmp(words[0], "probe") == 0 && argument(arguments, "--net-bandwidth") && !argument(arguments, "--slurm"))
+        return error_set(err, "probe takes --net-bandwidth only with --slurm");
     if (strcmp(words[0], "cost") == 0 && !(argument(arguments, "--op") && argument(arguments, "--bytes")))
         return error_set(err, "cost needs --op and --bytes");
     for (size_t i = 2; strcmp(words[0], "path") == 0 && i < arguments->operands.count; i++) {
@@ -130,7 +135,7 @@ const struct command topo_command = {
     .name = "topo",
     .synopsis = "probe | merge NODE... | default | show FILE | path FILE RANK RANK | cost FILE --op OP --bytes N",
     .purpose = "Describe a cluster's devices and links, and what a collective should cost",
-    .examples = "  srun sh -c 'drift topo probe -o nodes/$SLURMD_NODENAME.json'\n"
+    .examples = "  salloc -N 16 --exclusive drift topo probe --slurm -o cluster.json\n"
                 "  drift topo merge nodes/*.json -o cluster.json\n"
                 "  drift topo show cluster.json\n"
                 "  drift topo cost cluster.json --op allreduce --bytes 1G --ranks 0-15\n",

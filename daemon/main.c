@@ -13,6 +13,7 @@
 #include "proto/places.h"
 #include "runner/direct.h"
 #include "runner/runner.h"
+#include "runner/slurm/survey.h"
 #include "runner/slurm/task.h"
 #include "server/server.h"
 #include "server/systemd.h"
@@ -163,6 +164,8 @@ int main(int argc, char **argv)
         return runner_main();
     if (argc == 3 && strcmp(argv[1], TASK_FLAG) == 0)
         return slurm_task_main(argv[2]);
+    if (argc == 3 && strcmp(argv[1], SURVEY_FLAG) == 0)
+        return slurm_survey_node_main(argv[2]);
     if (argc == 2 && strcmp(argv[1], DIRECT_FLAG) == 0)
         return direct_main();
     for (int at = 1; at < argc; at++) {

@@ -5,6 +5,7 @@
 #include "engine/topo/probe.h"
 #include "engine/topo/show.h"
 #include "runner/direct.h"
+#include "runner/slurm/survey.h"
 
 struct topo_call {
     const Drift__Topo *topo;
@@ -26,6 +27,12 @@ static bool probe(struct topo_call *call, struct error *err)
     const char *from = path_of(call, topo->from);
     struct captures captures = {0};
 
+    if (topo->slurm) {
+        const struct survey_options options = {(int)(topo->timeout * 1000), topo->net_bandwidth,
+                                               topo->save.len ? path_of(call, topo->save) : NULL};
+
+        return slurm_survey(call->out, &options, call->run, err);
+    }
     if (!from[0])
         captures_take(&captures, (int)(topo->timeout * 1000), call->run);
     bool ok = (!from[0] || captures_load(&captures, from, call->run, err)) &&

@@ -99,6 +99,8 @@ def test_the_task_of_a_lost_node_is_replaced_and_may_run_on_beside_its_successor
     (node,) = cluster.queue("--format=%N")
     cluster.kill_node(node)
     try:
+        # As the controller would by itself, after half a minute.
+        cluster("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=Not responding")
         job.await_reader(2)
         assert is_alive(first)
         (warning,) = job.finish()
@@ -116,8 +118,7 @@ def test_a_restarted_daemon_finds_its_array(job, drift, how):
     os.kill(daemon, how)
     wait_until(lambda: not is_alive(daemon))
     wait_until(lambda: (drift.json("status", job.id)["slurm"] or {}).get("tasks_running"))
-    status = drift.json("status", job.id)
-    assert [unit["progress"] == 100 for unit in status["units"]] == [True, True, False, True]
+    wait_until(lambda: [unit["progress"] // 100 for unit in drift.json("status", job.id)["units"]] == [1, 1, 0, 1])
     assert job.finish() == []
     assert (job.submissions(), job.readers(2)) == (1, [task])
 

@@ -34,7 +34,6 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 MaxArraySize={array_size}
-SlurmdTimeout=6
 ReturnToService=2
 KillWait=1
 StateSaveLocation={root}/state

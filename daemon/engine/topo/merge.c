@@ -199,7 +199,8 @@ static bool add_document(struct merger *merger, const struct pyval *document, co
                      CLUSTER_FILE_MAX);
 }
 
-bool topo_merge(struct buffer *out, const char *const *paths, size_t count, double net_bandwidth, struct error *err)
+bool topo_merge_texts(struct buffer *out, const char *const *paths, struct buffer *texts, size_t count,
+                      double net_bandwidth, struct error *err)
 {
     struct merger merger = {.json.out = out, .slowest_nic = INFINITY};
     struct syntax syntax = {0};
@@ -212,8 +213,9 @@ bool topo_merge(struct buffer *out, const char *const *paths, size_t count, doub
     json_open(&merger.json, NULL, '{', JSON_LINES);
     json_open(&merger.json, "machines", '[', JSON_LINES);
     for (size_t i = 0; ok && i < count; i++) {
-        ok = file_read_text(paths[i], CLUSTER_FILE_MAX, &text, err) &&
-             ((json_text_parse(&syntax, &text, &document, err) && add_document(&merger, &document, paths[i], err)) ||
+        ok = (texts || file_read_text(paths[i], CLUSTER_FILE_MAX, &text, err)) &&
+             ((json_text_parse(&syntax, texts ? &texts[i] : &text, &document, err) &&
+               add_document(&merger, &document, paths[i], err)) ||
               error_prefix(err, "%s", paths[i]));
     }
     json_close(&merger.json, ']');
@@ -231,4 +233,9 @@ bool topo_merge(struct buffer *out, const char *const *paths, size_t count, doub
     arena_free(&merger.scratch);
     arena_free(&merger.arena);
     return ok;
+}
+
+bool topo_merge(struct buffer *out, const char *const *paths, size_t count, double net_bandwidth, struct error *err)
+{
+    return topo_merge_texts(out, paths, NULL, count, net_bandwidth, err);
 }

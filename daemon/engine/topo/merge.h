@@ -9,3 +9,6 @@
 
 /* With a `net_bandwidth` of 0, it is that of the slowest NIC in use. On failure `out` holds a part of the file. */
 bool topo_merge(struct buffer *out, const char *const *paths, size_t count, double net_bandwidth, struct error *err);
+/* The same for files that are in memory, which it may change. Without `texts` it reads them. */
+bool topo_merge_texts(struct buffer *out, const char *const *paths, struct buffer *texts, size_t count,
+                      double net_bandwidth, struct error *err);

@@ -8,7 +8,7 @@
 #include "engine/topo/tool.h"
 
 enum {
-    OUTPUT_MAX = 64 << 20,
+    OUTPUT_MAX = 512 << 20,
     SUBMIT_LIMIT_MS = 180000, /* sbatch itself tries for two minutes while the controller's queue is full. */
     LIST_LIMIT_MS = 120000,
     CANCEL_LIMIT_MS = 6000, /* Within the time that the daemon allows for cleaning up. */
@@ -89,28 +89,30 @@ bool slurm_add_options(word_list *words, struct arena *arena, const Drift__Slurm
     return true;
 }
 
-static const char *advice_for(const char *complaint)
+static const char *advice_for(const char *complaint, const char *usual)
 {
     /* The first that fits. */
     static const struct {
         const char *words, *advice;
     } known[] = {
-        {"account", "`sacctmgr show associations user=$USER` lists your accounts; name one with --account"},
-        {"partition", "`sinfo -s` lists the partitions; name one with --partition"},
+        {"invalid account", "`sacctmgr show associations user=$USER` lists your accounts; name one with --account"},
+        {"invalid partition", "`sinfo -s` lists the partitions; name one with --partition"},
+        {"no partition specified", "`sinfo -s` lists the partitions; name one with --partition"},
         {"job array", "ask for fewer with --slurm-tasks"},
         {"contact slurm controller", "`scontrol ping` tells whether Slurm is up; try again when it is"},
         {"configuration source", "set SLURM_CONF to the cluster's slurm.conf"},
         {"slurm.conf", "set SLURM_CONF to the cluster's slurm.conf"},
-        {"", "check --sbatch-option, and slurm_options in driftd.conf"},
     };
-    size_t i = 0;
 
-    while (!strcasestr(complaint, known[i].words))
-        i++;
-    return known[i].advice;
+    for (size_t i = 0; i < ARRAY_LEN(known); i++) {
+        if (strcasestr(complaint, known[i].words))
+            return known[i].advice;
+    }
+    return usual;
 }
 
-bool slurm_command(const char *const *command, int limit_ms, struct buffer *output, struct error *err)
+bool slurm_command(const char *const *command, int limit_ms, const char *advice, struct buffer *output,
+                   struct error *err)
 {
     struct buffer errors = {0}, said = {0};
     enum tool_outcome outcome = tool_capture(command, limit_ms, OUTPUT_MAX, output, &errors, err);
@@ -121,11 +123,14 @@ bool slurm_command(const char *const *command, int limit_ms, struct buffer *outp
         if (line.len)
             buffer_printf(&said, "%s%.*s", said.len ? "; " : "", (int)MIN(line.len, ERROR_TEXT_MAX / 4), line.data);
     }
+    advice = advice_for(buffer_cstr(&said), advice);
+    if (advice && said.len)
+        buffer_printf(&said, " (%s)", advice);
     if (outcome == TOOL_ABSENT)
         error_set(err, "Slurm was not found: there is no %s in PATH; add its folder, or work on a node that has it",
                   command[0]);
     else if (outcome != TOOL_DONE && said.len)
-        error_set(err, "%s (%s)", buffer_cstr(&said), advice_for(buffer_cstr(&said)));
+        error_set(err, "%s", buffer_cstr(&said));
     else if (outcome != TOOL_DONE)
         error_prefix(err, "%s", command[0]);
     buffer_free(&errors);
@@ -156,7 +161,9 @@ bool slurm_submit(const struct submission *submission, uint64_t *job_id, struct 
     add_words(&words, fixed);
     add_words(&words, submission->script_call);
     VECTOR_PUSH(words, NULL);
-    bool ok = slurm_command(words.items, SUBMIT_LIMIT_MS, &output, err) &&
+    bool ok = slurm_command(words.items, SUBMIT_LIMIT_MS,
+                            "check --partition, --account, --sbatch-option and the slurm_ keys of driftd.conf", &output,
+                            err) &&
               sbatch_answer_parse(buffer_str(&output), job_id, err);
     buffer_free(&output);
     free(words.items);
@@ -178,14 +185,14 @@ bool slurm_list(const char *name, struct buffer *text, task_list *tasks, struct 
                                    "--states=all", "--array", "--noheader", format, NULL};
 
     tasks->count = 0;
-    return slurm_command(command, LIST_LIMIT_MS, text, err) && squeue_answer_parse(buffer_str(text), tasks, err);
+    return slurm_command(command, LIST_LIMIT_MS, NULL, text, err) && squeue_answer_parse(buffer_str(text), tasks, err);
 }
 
 bool slurm_cancel(const char *name, struct error *err)
 {
     struct buffer output = {0};
-    bool ok =
-        slurm_command((const char *const[]){"scancel", "--me", "--name", name, NULL}, CANCEL_LIMIT_MS, &output, err);
+    bool ok = slurm_command((const char *const[]){"scancel", "--me", "--name", name, NULL}, CANCEL_LIMIT_MS, NULL,
+                            &output, err);
 
     buffer_free(&output);
     return ok;
@@ -205,4 +212,19 @@ const char *slurm_own_program(struct arena *arena, struct error *err)
     if (str_ends_with(text, replaced))
         text.len -= replaced.len;
     return arena_str(arena, text).data;
+}
+
+uint64_t slurm_number(const char *variable, uint64_t absent)
+{
+    const char *text = getenv(variable);
+    uint64_t number;
+
+    return text && str_to_u64(str_from(text), &number) ? number : absent;
+}
+
+const char *slurm_node_name(void)
+{
+    const char *name = getenv("SLURMD_NODENAME");
+
+    return name ? name : "?";
 }

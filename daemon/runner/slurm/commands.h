@@ -17,8 +17,10 @@ void slurm_clear_environment(void);
 bool slurm_add_options(word_list *words, struct arena *arena, const Drift__SlurmSettings *settings,
                        const Drift__Execution *execution, struct error *err);
 
-/* Runs `command`, which ends with NULL, and adds what to do to an error that it knows. */
-bool slurm_command(const char *const *command, int limit_ms, struct buffer *output, struct error *err);
+/* Runs `command`, which ends with NULL. Its complaint is followed by what to do: `advice`, unless that is NULL or a
+ * better one is known. */
+bool slurm_command(const char *const *command, int limit_ms, const char *advice, struct buffer *output,
+                   struct error *err);
 
 /* All of a job's submissions have one name, by which they are found and cancelled. */
 struct submission {
@@ -38,3 +40,7 @@ bool slurm_cancel(const char *name, struct error *err);
 
 /* This program's absolute path, for the nodes to run. NULL on failure. */
 const char *slurm_own_program(struct arena *arena, struct error *err);
+
+/* From the variables that Slurm sets. */
+uint64_t slurm_number(const char *variable, uint64_t absent);
+const char *slurm_node_name(void);

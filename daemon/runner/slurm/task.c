@@ -11,6 +11,7 @@
 #include "runner/call.h"
 #include "runner/pool.h"
 #include "runner/slurm/batches.h"
+#include "runner/slurm/commands.h"
 #include "runner/slurm/diary.h"
 #include "runner/slurm/sealed.h"
 
@@ -41,13 +42,6 @@ struct pass {
     struct error *err;
 };
 
-static const char *node_name(void)
-{
-    const char *name = getenv("SLURMD_NODENAME");
-
-    return name ? name : "?";
-}
-
 static bool blame_file_system(struct error *err)
 {
     struct error cause = *err;
@@ -55,7 +49,7 @@ static bool blame_file_system(struct error *err)
     return error_set(err,
                      "node %s does not see what the head node sees: %s; the inputs must be on a file system that "
                      "the nodes share, under the same paths, and must stay as they are",
-                     node_name(), cause.text);
+                     slurm_node_name(), cause.text);
 }
 
 static bool on_units(struct run_split *split, struct run *run, const struct unit_work *work, struct error *err)
@@ -312,19 +306,11 @@ static bool is_last(struct task *task)
     return sealed_write(workplace_entry(&task->place, "joining"), SEAL_FIRST, NULL, 0, &taken);
 }
 
-static uint64_t variable_number(const char *name, uint64_t absent)
-{
-    const char *text = getenv(name);
-    uint64_t number;
-
-    return text && str_to_u64(str_from(text), &number) ? number : absent;
-}
-
 static bool prepare(struct task *task, struct error *err)
 {
     if (!manifest_read(&task->manifest, &task->place, err))
-        return error_prefix(err, "node %s", node_name());
-    task->batch = variable_number("SLURM_ARRAY_TASK_ID", SIZE_MAX);
+        return error_prefix(err, "node %s", slurm_node_name());
+    task->batch = slurm_number("SLURM_ARRAY_TASK_ID", SIZE_MAX);
     task->call.assignment = message_unpack(&drift__assignment__descriptor, task->manifest.assignment);
     task->call.request = task->call.assignment ? task->call.assignment->request : NULL;
     task->call.cluster_copy = arena_printf(task->call.arena, "%s/cluster", task->place.path).data;
@@ -333,7 +319,7 @@ static bool prepare(struct task *task, struct error *err)
         return error_set(err, TASK_FLAG " is for drift's own job arrays, and this is no task of one");
     if (!job_call_enter(&task->call, err))
         return blame_file_system(err);
-    task->pool = pool_create((unsigned)MIN(MAX(variable_number("SLURM_CPUS_ON_NODE", 1), 1), THREADS_MAX));
+    task->pool = pool_create((unsigned)MIN(MAX(slurm_number("SLURM_CPUS_ON_NODE", 1), 1), THREADS_MAX));
     return true;
 }
 
