@@ -226,7 +226,7 @@ struct flow flow_find(struct arena *arena, const struct trace *trace)
 {
     struct finder finder = {.flow = {trace, arena_alloc(arena, (trace->reading_count + 1) * sizeof(struct link)),
                                      ARENA_ARRAY(arena, uint8_t, trace->call_count + 1),
-                                     ARENA_ARRAY(arena, uint32_t, trace->call_count + 1)}};
+                                     ARENA_ARRAY(arena, uint32_t, trace->call_count + 1), false}};
     struct flow *flow = &finder.flow;
     struct map kinds;
 

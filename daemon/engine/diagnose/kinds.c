@@ -18,7 +18,7 @@ static const struct {
     {KIND_DROPOUT, "*dropout*"},
     {KIND_RANDOM, "rand* bernoulli multinomial normal uniform exponential poisson gumbelsoftmax"},
     {KIND_TEST, "isnan isinf isfinite isneginf isposinf isfloatingpoint numel size"},
-    {KIND_LOSS, "*crossentropy* *logsoftmax* logsumexp kldiv ctcloss"},
+    {KIND_LOSS, "*crossentropy* *logsoftmax* logsumexp kldiv"},
     {KIND_KINKED, "*relu *relu6 abs absolute clamp* clip hard* threshold maximum minimum amax amin *maxpool* l1loss "
                   "*shrink *margin*loss gridsample* selu"},
     {KIND_SPREAD, "var std varmean stdmean mseloss smoothl1loss huberloss cdist pdist pairwisedistance dist diff"},
@@ -44,7 +44,7 @@ static const struct {
     {KIND_SATURATING, "tanh sigmoid erf softsign expit"},
     {KIND_SMOOTH, "*gelu* silu swish mish elu celu softplus logsigmoid *glu"},
     {KIND_SELECT, "*topk* sort argsort argmax argmin max min median kthvalue mode"},
-    {KIND_SOLVE, "*inv inverse *solve* *cholesky* *svd* *eig* qr linalgqr *det lstsq"},
+    {KIND_SOLVE, "*inv inverse *solve* *cholesky* *svd* *eig* qr linalgqr *det lstsq ctcloss"},
 };
 
 bool op_is_module(const struct op *op)

@@ -32,7 +32,7 @@ enum kind {
     KIND_STEPPED,    /* Its value jumps. */
     KIND_SELECT,     /* Picks elements by their size. */
     KIND_TEST,       /* Asks what rounding does not change, such as isnan. */
-    KIND_SOLVE,
+    KIND_SOLVE,      /* Ill-conditioned, by how much its statistics do not tell. */
     KIND_DROPOUT,
     KIND_RANDOM,
     KIND_UNINITIALISED,

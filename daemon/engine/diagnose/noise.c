@@ -5,7 +5,8 @@
 /* An error is charged at this many times its floor. Elements give a steadier measure than statistics do. */
 #define MARGIN 6.0
 #define MARGIN_EXACT 5.0
-#define ROUNDOFF_LEAST 0x1p-22F
+/* Kernels in float32 are right to a few units in the last place, and each library to another few. */
+#define ROUNDOFF_LEAST 0x1p-20F
 /* Formats of 8 bits hold single tensors, and their noise goes only where those do. */
 #define ROUNDOFF_MOST 0x1p-8F
 /* Gains are rough, and the margin covers one this small. */
@@ -13,6 +14,8 @@
 /* The part of the elements' noise that shows in an extreme or a mean. */
 #define NOISE_IN_STATISTICS 0.35
 #define JUMPS_IN_STATISTICS 0.7
+/* The part of it that could pass for a change of the whole tensor by one factor. */
+#define ONE_FACTOR_SHARE 0.5
 /* Noise of more than a few times what is seen would show, so it fades with each tensor in which it does not. */
 #define HIDDEN_NOISE_MAX 16
 #define HIDDEN_NOISE_LIKELY 4
@@ -226,6 +229,17 @@ static double mean_unsureness(const struct gain *gain, const struct profile *pro
     return MAX(few_columns, profile->count <= 4 * (uint64_t)INDEPENDENT_ELEMENTS ? 1.6 : 1);
 }
 
+/* Noise moves Max, Min and Norm each its own way. */
+static bool is_one_factor(const struct reading *reading)
+{
+    const struct profile *t = &reading->t, *g = &reading->g;
+    double change = t->norm / g->norm - 1;
+
+    return reading->gap == GAP_MEASURED && g->count >= 16 && g->min < 0 && g->max > 0 &&
+           fabs(t->max / g->max - 1 - change) < fabs(change) / 4 &&
+           fabs(t->min / g->min - 1 - change) < fabs(change) / 4;
+}
+
 struct assessment noise_assess(const struct ambient *ambient, const struct inflow *inflow,
                                const struct reading *reading)
 {
@@ -237,7 +251,8 @@ struct assessment noise_assess(const struct ambient *ambient, const struct inflo
 
     double norm_floor = MAX(ambient->roundoff / 2, forecast.ambient * ambient->norm_error);
     norm_floor = MAX(norm_floor, MAX(in->norm_error * inflow->gain.degree, reading->healthy_error));
-    norm_floor = MAX(norm_floor, norm_noise(forecast.noise, reference, independent));
+    double coherence = forecast.factor == 1 && is_one_factor(reading) ? ONE_FACTOR_SHARE : 1;
+    norm_floor = MAX(norm_floor, coherence * norm_noise(forecast.noise, reference, independent));
     /* The largest element understates how many have a say, and jumps are independent enough for that to count. */
     double jump_noise = norm_noise(forecast.jump, reference, INDEPENDENT_JUMPS);
     norm_floor = MAX(norm_floor, jump_noise / MIN(MAX(say_in_norm(reference, INDEPENDENT_JUMPS) / 4, 1), 2));
@@ -252,6 +267,10 @@ struct assessment noise_assess(const struct ambient *ambient, const struct inflo
     weigh(&assessment, reading->seen_in, reading->error,
           reading->seen_in == STAT_MEAN ? floor * mean_unsureness(&inflow->gain, reference) : floor, margin);
     weigh(&assessment, STAT_NORM, reading->norm_error, norm_floor, MARGIN);
+    /* Of two channels that tell the same, the norm is the easier to read. */
+    if (!reading->is_exact && reading->norm_error > MAX(MARGIN * norm_floor, reading->error / 2))
+        assessment = (struct assessment){assessment.excess, reading->norm_error,        (float)norm_floor,
+                                         STAT_NORM,         assessment.scale_threshold, assessment.level};
     /* One element that crosses a discontinuity may be off by all of its size. */
     if (reading->is_exact && forecast.jump == 0 && reading->t.roundoff <= ROUNDOFF_MOST)
         weigh(&assessment, SEEN_IN_PEAK, reading->peak_error,
@@ -262,7 +281,7 @@ struct assessment noise_assess(const struct ambient *ambient, const struct inflo
 struct assessment noise_assess_conversion(const struct ambient *ambient, const struct reading *reading)
 {
     const struct profile *t = &reading->t, *g = &reading->g;
-    struct assessment assessment = {.level = {reading->error, reading->norm_error, reading->peak_error}};
+    struct assessment assessment = {.level = {reading->error, reading->norm_error, reading->peak_error, .noise = 0}};
     double roundoff = larger(ambient->roundoff, larger(t->roundoff, g->roundoff)),
            top = MAX(profile_top(t), profile_top(g)), root = sqrt((double)g->count);
     double step = reading->step, summing = 0x1p-24 * root;

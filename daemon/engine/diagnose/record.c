@@ -229,21 +229,27 @@ static int compare_floats(const void *left, const void *right)
 static void measure_ends(struct unit_figures *figures, const struct trace *trace)
 {
     VECTOR(float) gradients = {0};
+    float latest = -1;
     bool has_turned = false;
 
     figures->result_error = figures->gradient_error = -1;
     for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        bool is_gradients = call->target->kind == OP_GRADIENTS;
+        const struct reading *output = call_floats(trace, call, true, 0);
 
+        /* Each micro-batch's backward pass starts from a single number. */
+        if (call->target->kind == OP_BACKWARD &&
+            (!has_turned || (call->reading_count && trace->readings[call->first_reading].t.count == 1)))
+            figures->result_error = MAX(figures->result_error, latest);
         has_turned |= call->target->kind == OP_BACKWARD;
-        const struct reading *output = is_gradients || !has_turned ? call_floats(trace, call, true, 0) : NULL;
         if (!output || output->gap == GAP_UNKNOWN || !output->t.has_extremes)
             continue;
-        if (is_gradients)
+        if (call->target->kind == OP_GRADIENTS)
             VECTOR_PUSH(gradients, output->error);
-        else
-            figures->result_error = output->error;
+        else if (call->target->kind != OP_BACKWARD)
+            latest = output->error;
     }
+    if (!has_turned)
+        figures->result_error = latest;
     if (gradients.count) {
         qsort(gradients.items, gradients.count, sizeof *gradients.items, compare_floats);
         figures->gradient_error = gradients.items[gradients.count / 2];

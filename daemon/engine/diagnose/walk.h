@@ -9,6 +9,10 @@
 /* Thresholds are counted in bins of an eighth of an octave, down from 1. */
 enum { BINS_PER_OCTAVE = 8, THRESHOLD_BINS = 32 * BINS_PER_OCTAVE };
 
+/* An error this near its threshold takes the blame for one that is charged within a few calls downstream. */
+#define DOUBT_EXCESS 0.6F
+enum { DOUBT_REACH = 16 };
+
 struct walk {
     struct arena *arena;
     const struct trace *trace;
@@ -30,6 +34,39 @@ struct walk {
     uint32_t thresholds[THRESHOLD_BINS];
 };
 
+/* One call under judgement. */
+struct hearing {
+    uint32_t index;
+    const struct call *call;
+    enum kind kind;
+    struct level inputs, outputs;
+    struct charge charge; /* The best so far; its excess is 0 while there is none. */
+    struct ruling ruling;
+    bool counts_differ, bits_differ; /* Among its inputs. */
+};
+
+/* values.c: a call's tensors, in order. `ordinal` counts those of floats among its inputs, or its outputs. */
+
+void hear_input(struct walk *walk, struct hearing *hearing, uint32_t index, size_t ordinal);
+void hear_output(struct walk *walk, struct hearing *hearing, uint32_t index, size_t ordinal);
+/* Whether an earlier reading already answers for the same tensor. */
+bool walk_is_repeat(const struct walk *walk, uint32_t index);
+
+/* charges.c: which call takes the blame. */
+
+void hearing_offer(struct hearing *hearing, enum cause cause, uint32_t reading, const struct assessment *assessment);
+/* For a difference that has no degrees. */
+void hearing_offer_certain(const struct walk *walk, struct hearing *hearing, enum cause cause, uint32_t reading,
+                           const struct level *inflow);
+void hearing_offer_traced(const struct walk *walk, struct hearing *hearing, enum cause cause, uint32_t reading,
+                          const struct level *inflow, const struct assessment *assessment);
+void charge_move_to_extra_calls(const struct walk *walk, struct charge *charge, uint32_t start);
+/* Keeps the hearing's charge, which fell short, for what may show downstream. */
+void raise_doubt(struct walk *walk, const struct hearing *hearing);
+void withdraw_guesses(struct walk *walk, struct hearing *hearing);
+/* Adds a charge, which the accept list may excuse. Returns whether it stands. */
+bool walk_charge(struct walk *walk, struct charge charge);
+
 /* inflow.c: what goes into a tensor that is seen for the first time. */
 
 struct inflow inflow_of_input(const struct walk *walk, const struct call *call, uint32_t reading, size_t ordinal);
@@ -44,6 +81,3 @@ void remember_gradient(struct walk *walk, uint32_t reading);
 
 void charge_biases(struct walk *walk);
 void charge_precision(struct walk *walk);
-
-/* Adds a charge, which the accept list may excuse. Returns whether it stands. */
-bool walk_charge(struct walk *walk, struct charge charge);
