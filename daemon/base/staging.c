@@ -185,9 +185,12 @@ const char *staging_folder(const struct staging *staging)
     return staging->folder;
 }
 
-static bool write_failed(const struct staged_file *file, struct error *err)
+bool staged_file_fail(const struct staged_file *file, const char *cause, struct error *err)
 {
-    return error_errno(err, "writing %s/%s*%s", file->staging->output, file->prefix, file->suffix);
+    const char *output = file->staging->output;
+
+    return cause ? error_set(err, "writing %s/%s*%s: %s", output, file->prefix, file->suffix, cause)
+                 : error_errno(err, "writing %s/%s*%s", output, file->prefix, file->suffix);
 }
 
 static struct staged_file *enrol_file(struct staging *staging, const char *prefix, enum stamp stamp, const char *suffix)
@@ -213,7 +216,7 @@ struct staged_file *staged_file_create(struct staging *staging, const char *pref
 
     file->fd = open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, staging->mode);
     if (file->fd < 0) {
-        write_failed(file, err);
+        staged_file_fail(file, NULL, err);
         return NULL;
     }
     return file;
@@ -232,7 +235,7 @@ int staged_file_fd(const struct staged_file *file)
 bool staged_file_write(struct staged_file *file, struct str data, struct error *err)
 {
     if (!file_write_all(file->fd, data.data, data.len))
-        return write_failed(file, err);
+        return staged_file_fail(file, NULL, err);
     file->written += data.len;
     if (file->written - file->written_back >= WRITEBACK_SIZE) {
         sync_file_range(file->fd, (off_t)file->written_back, 0, SYNC_FILE_RANGE_WRITE);
@@ -246,10 +249,10 @@ bool staged_file_finish(struct staged_file *file, struct error *err)
     int fd = file->fd;
 
     if ((fsync(fd) != 0 && errno != EINVAL) || fstat(fd, &file->status) != 0)
-        return write_failed(file, err);
+        return staged_file_fail(file, NULL, err);
     file->fd = -1;
     file->finished = close(fd) == 0;
-    return file->finished || write_failed(file, err);
+    return file->finished || staged_file_fail(file, NULL, err);
 }
 
 void staged_file_discard(struct staged_file *file)
@@ -283,10 +286,10 @@ bool staging_adopt(struct staging *staging, const struct held_file *held, struct
         free(file->temporary);
         file->temporary = xstrdup(held->path);
     } else if (link(held->path, file->temporary) != 0 && rename(held->path, file->temporary) != 0) {
-        return write_failed(file, err);
+        return staged_file_fail(file, NULL, err);
     }
     file->finished = staging->is_held || stat(file->temporary, &file->status) == 0;
-    return file->finished || write_failed(file, err);
+    return file->finished || staged_file_fail(file, NULL, err);
 }
 
 /* Finished files first, in natural order. */

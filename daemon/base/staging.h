@@ -39,6 +39,8 @@ struct staged_file *staged_file_create(struct staging *staging, const char *pref
 const char *staged_file_path(const struct staged_file *file);
 int staged_file_fd(const struct staged_file *file);
 bool staged_file_write(struct staged_file *file, struct str data, struct error *err);
+/* Fails with the file's name and `cause`, or errno's text if that is NULL. */
+bool staged_file_fail(const struct staged_file *file, const char *cause, struct error *err);
 /* Syncs and closes it. Only finished files are published. */
 bool staged_file_finish(struct staged_file *file, struct error *err);
 /* Gives its space back and keeps it from being published, finished or not. Takes NULL. */

@@ -1,31 +1,83 @@
+#include <signal.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include "base/file.h"
+#include "base/zip.h"
 #include "engine/report/table_file.h"
 #include "tests/support/check.h"
 #include "tests/support/scratch.h"
 
 /* Publishes a table of one column that counts its lines from 0. */
-static struct staging *write_numbers(const char *folder, enum sheet_format format, size_t count)
+static bool fill_with_numbers(struct staging *staging, enum sheet_format format, size_t count, struct error *err)
 {
     struct sheet_rows header = {.format = format}, rows = {.format = format};
-    struct error err;
-    struct staging *staging = staging_create(scratch_path(folder), "job", 0644, &err);
 
     sheet_add_text(&header, STR("n"));
     sheet_end_row(&header, ROW_HEADER);
-    struct table_file *table = table_file_create(staging, "t_", &header, count, &err);
-    for (size_t i = 0; i < count; i++) {
+    struct table_file *table = table_file_create(staging, "t_", &header, count, err);
+    bool ok = table != NULL;
+    for (size_t i = 0; ok && i < count; i++) {
         sheet_add_int(&rows, (int64_t)i);
         sheet_end_row(&rows, ROW_PLAIN);
         if (rows.ends.count == 777 || i + 1 == count) {
-            assert_true(table_file_append(table, &rows, &err));
+            ok = table_file_append(table, &rows, err);
             sheet_rows_clear(&rows);
         }
     }
-    assert_true(table_file_finish(table, &err) && staging_publish(staging, &err));
+    ok = ok && table_file_finish(table, err) && staging_publish(staging, err);
     table_file_destroy(table);
     sheet_rows_free(&header);
     sheet_rows_free(&rows);
+    return ok;
+}
+
+static struct staging *write_numbers(const char *folder, enum sheet_format format, size_t count)
+{
+    struct error err;
+    struct staging *staging = staging_create(scratch_path(folder), "job", 0644, &err);
+
+    assert_true(fill_with_numbers(staging, format, count, &err));
     return staging;
+}
+
+static uint64_t first_sheet_size(const char *path)
+{
+    struct error err;
+    struct zip zip;
+    uint64_t size = 0;
+    int fd = file_open(path, &size, &err);
+
+    assert_true(zip_open(&zip, fd, size, &err));
+    const struct zip_member *sheet = zip_find(&zip, STR("xl/worksheets/sheet1.xml"));
+    size = sheet ? sheet->size : 0;
+    zip_close(&zip);
+    close(fd);
+    return size;
+}
+
+/* The rows and the zipped workbook fit, and only the library's unchecked copy of the sheet does not. */
+TEST(a_workbook_whose_sheet_runs_out_of_space_while_it_closes_is_not_published)
+{
+    struct staging *whole = write_numbers("roomy", SHEET_XLSX, 2000);
+    uint64_t size = first_sheet_size(staging_output(whole, 0));
+    struct rlimit usual;
+    struct error err;
+
+    staging_destroy(whole);
+    signal(SIGXFSZ, SIG_IGN);
+    getrlimit(RLIMIT_FSIZE, &usual);
+    for (uint64_t lost = 1; lost < 10000; lost *= 4) {
+        struct staging *staging = staging_create(scratch_path("tight"), "job", 0644, &err);
+
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){size - lost, usual.rlim_max});
+        bool ok = fill_with_numbers(staging, SHEET_XLSX, 2000, &err);
+        setrlimit(RLIMIT_FSIZE, &usual);
+        assert_false(ok);
+        assert_contains(err.text, "tight/t_*.xlsx: ");
+        assert_int_equal(staging_output_count(staging), 0);
+        staging_destroy(staging);
+    }
 }
 
 TEST(a_csv_is_split_only_above_a_million_lines)
@@ -81,6 +133,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_csv_is_split_only_above_a_million_lines),
+        cmocka_unit_test(a_workbook_whose_sheet_runs_out_of_space_while_it_closes_is_not_published),
         cmocka_unit_test(csv_cells_are_quoted_and_guarded_only_where_needed),
     };
 

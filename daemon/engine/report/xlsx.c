@@ -6,17 +6,18 @@
 #include <xlsxwriter.h>
 
 #include "base/utf8.h"
+#include "engine/report/xlsx_check.h"
 
 enum { CELL_UNITS_MAX = 32767 }; /* Excel counts UTF-16 units. */
 static const long ZIP32_SIZE_MAX = 3L << 30;
 
 struct xlsx {
     struct staged_file *file;
-    char *prefix;
     lxw_workbook *book; /* NULL once closed. */
     lxw_worksheet *sheet;
     lxw_row_t next_row;
     lxw_format *styles[ROW_STYLE_COUNT];
+    VECTOR(uint64_t) row_bytes; /* Of each ended sheet, as XML. */
     struct buffer text;
     bool finished;
 };
@@ -32,9 +33,7 @@ struct tm *gmtime(const time_t *timer)
 
 static bool failed(const struct xlsx *xlsx, lxw_error code, struct error *err)
 {
-    if (errno)
-        return error_errno(err, "writing %s*.xlsx", xlsx->prefix);
-    return error_set(err, "writing %s*.xlsx: %s", xlsx->prefix, lxw_strerror(code));
+    return staged_file_fail(xlsx->file, errno ? NULL : lxw_strerror(code), err);
 }
 
 static lxw_format *add_style(lxw_workbook *book, enum row_style style)
@@ -61,7 +60,6 @@ struct xlsx *xlsx_create(struct staging *staging, const char *prefix, struct err
         return NULL;
     struct xlsx *xlsx = xcalloc(1, sizeof *xlsx);
     xlsx->file = file;
-    xlsx->prefix = xstrdup(prefix);
     xlsx->book = workbook_new_opt(staged_file_path(file), &options);
     if (!xlsx->book)
         alloc_fail();
@@ -84,7 +82,7 @@ void xlsx_destroy(struct xlsx *xlsx)
     if (!xlsx->finished)
         staged_file_discard(xlsx->file);
     buffer_free(&xlsx->text);
-    free(xlsx->prefix);
+    free(xlsx->row_bytes.items);
     free(xlsx);
 }
 
@@ -98,9 +96,20 @@ static bool check_rows_written(struct xlsx *xlsx, struct error *err)
     return (fflush(rows) == 0 && !ferror(rows)) || failed(xlsx, LXW_ERROR_CREATING_TMPFILE, err);
 }
 
-bool xlsx_add_sheet(struct xlsx *xlsx, const char *name, struct error *err)
+static bool end_sheet(struct xlsx *xlsx, struct error *err)
 {
     errno = 0;
+    if (!xlsx->sheet)
+        return true;
+    lxw_worksheet_write_single_row(xlsx->sheet); /* It holds the last row back. */
+    VECTOR_PUSH(xlsx->row_bytes, (uint64_t)ftell(xlsx->sheet->optimize_tmpfile));
+    return check_rows_written(xlsx, err);
+}
+
+bool xlsx_add_sheet(struct xlsx *xlsx, const char *name, struct error *err)
+{
+    if (!end_sheet(xlsx, err))
+        return false;
     xlsx->sheet = workbook_add_worksheet(xlsx->book, name);
     xlsx->next_row = 0;
     if (!xlsx->sheet)
@@ -168,12 +177,14 @@ bool xlsx_append(struct xlsx *xlsx, const struct sheet_rows *rows, size_t first,
 
 bool xlsx_finish(struct xlsx *xlsx, struct error *err)
 {
-    errno = 0;
+    if (!end_sheet(xlsx, err))
+        return false;
     lxw_error code = workbook_close(xlsx->book);
     xlsx->book = NULL;
-    /* Closing copies the rows through another unchecked file. Only errno tells that some were lost. */
-    if (code != LXW_NO_ERROR || errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO)
+    if (code != LXW_NO_ERROR)
         return failed(xlsx, code, err);
+    if (!xlsx_is_whole(staged_file_fd(xlsx->file), xlsx->row_bytes.items, xlsx->row_bytes.count))
+        return staged_file_fail(xlsx->file, "a part of the workbook was lost, probably because the disk is full", err);
     xlsx->finished = staged_file_finish(xlsx->file, err);
     return xlsx->finished;
 }
