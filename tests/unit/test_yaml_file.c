@@ -140,6 +140,35 @@ TEST(test_written_pairs_read_back)
     buffer_free(&text);
 }
 
+TEST(test_pairs_are_written_as_pyyaml_writes_them)
+{
+    static const struct {
+        const char *key, *value, *text;
+    } cases[] = {
+        {"Module.a.A.forward.0.input.0", "N/A", "Module.a.A.forward.0.input.0: N/A\n"},
+        {"Module.é.名.😀", "Module.a: b's", "\"Module.\\xE9.\\u540D.\\U0001F600\": 'Module.a: b''s'\n"},
+        {"Module.a b", "Module.名名名名名名名名名名名名名名 x.y",
+         "Module.a b: \"Module.\\u540D\\u540D\\u540D\\u540D\\u540D\\u540D\\u540D\\u540D\\u"
+         "540D\\u540D\\u540D\\\n  \\u540D\\u540D\\u540D x.y\"\n"},
+        {"Module.aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
+         "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa",
+         "Module.word word word word word word word word word word word word wor"
+         "d word word word word word end",
+         "? Module.aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
+         "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa\n: Module.word "
+         "word word word word word word word word word word word word word word\n"
+         "  word word word end\n"},
+    };
+    struct buffer text = {0};
+
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        text.len = 0;
+        yaml_add_pair(&text, str_from(cases[i].key), str_from(cases[i].value));
+        assert_str(buffer_str(&text), cases[i].text);
+    }
+    buffer_free(&text);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -150,6 +179,7 @@ int main(void)
         cmocka_unit_test(test_errors_name_the_file_and_the_line),
         cmocka_unit_test(test_aliases_cannot_blow_up),
         cmocka_unit_test(test_written_pairs_read_back),
+        cmocka_unit_test(test_pairs_are_written_as_pyyaml_writes_them),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
