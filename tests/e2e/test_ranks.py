@@ -231,3 +231,9 @@ def test_a_damaged_rank_fails_the_check_but_the_others_are_searched(overflow, tm
     answer = overflow([{"Torch.log.0.forward": compute(BROKEN)}], status=1)
 
     assert answer.blamed == {"rank_0": "Torch.log.0.forward"} and "1 of 2 ranks could not be read" in answer.error
+
+
+def test_overflow_check_says_what_to_give_in_place_of_a_file(module_drift, tmp_path):
+    file = write_rank(tmp_path / "rank0", {}) / "dump.json"
+
+    assert "give the folder of a step" in module_drift("overflow_check", "-i", file, status=1).stderr

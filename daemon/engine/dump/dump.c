@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "engine/dump/flatten.h"
 #include "engine/dump/pyjson.h"
 
@@ -47,7 +48,10 @@ static bool read_op(struct loader *loader, struct str name, struct error *err)
     classify(&op, loader->dump->is_debug);
     if (json.kind != PY_DICT && (op.kind == OP_FORWARD || op.kind == OP_BACKWARD))
         return pyjson_reject(loader->reader, err, "the op %.*s should be a JSON object", STR_ARG(op.name));
-    flatten_op(&loader->flattener, &json, &op);
+    if (op.name.len > NAME_SIZE_MAX || !flatten_op(&loader->flattener, &json, &op))
+        return pyjson_reject(loader->reader, err,
+                             "this op's name, or a path of keys in it, is longer than the limit of %d bytes",
+                             NAME_SIZE_MAX);
 
     struct map_entry *entry = map_put(&loader->dump->op_index, op.name, &added);
     if (added) {
@@ -134,23 +138,35 @@ static void finish(struct loader *loader)
     dump->is_debug |= str_equal(dump->level, STR("debug"));
 }
 
+/* A folder that has the other of the two files was dumped at another level, and no job was killed. */
+static void explain_missing(struct arena *arena, const struct dump *dump, struct error *err)
+{
+    const char *other = dump->is_debug ? "dump.json" : "debug.json";
+    bool is_standard = dump->is_debug || str_ends_with(str_from(dump->path), STR("dump.json"));
+
+    if (is_standard && path_exists(arena_printf(arena, "%s/%s", dump->folder, other).data))
+        error_set(err, "%s: the file is missing, but there is a %s: this run was %s at level debug", dump->path, other,
+                  dump->is_debug ? "not dumped" : "dumped");
+    else
+        error_set(err, "%s: the file is missing; the training job was probably killed before it wrote it", dump->path);
+    err->errno_value = ENOENT;
+}
+
 const struct dump *dump_load(struct arena *arena, const char *path, const struct read_progress *progress,
                              struct error *err)
 {
     struct loader loader = {.arena = arena, .progress = progress, .reader = pyjson_open(path, err)};
-
-    if (!loader.reader) {
-        if (err->errno_value == ENOENT) {
-            error_set(err, "%s: the file is missing; the training job was probably killed before it wrote it", path);
-            err->errno_value = ENOENT;
-        }
-        return NULL;
-    }
     const char *slash = strrchr(path, '/');
     struct dump *dump = loader.dump = ARENA_NEW(arena, struct dump);
+
     dump->path = arena_str(arena, str_from(path)).data;
     dump->folder = slash ? arena_str(arena, (struct str){path, (size_t)(slash - path) + (slash == path)}).data : ".";
     dump->is_debug = strcmp(slash ? slash + 1 : path, "debug.json") == 0;
+    if (!loader.reader) {
+        if (err->errno_value == ENOENT)
+            explain_missing(arena, dump, err);
+        return NULL;
+    }
 
     flattener_init(&loader.flattener, arena);
     bool ok = read_file(&loader, err);

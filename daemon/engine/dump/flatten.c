@@ -108,33 +108,39 @@ static void add_value(struct flattener *flattener, const struct path *path, cons
     VECTOR_PUSH(flattener->values, value);
 }
 
-static void walk(struct flattener *flattener, struct path *path, const struct pyval *json)
+static bool walk(struct flattener *flattener, struct path *path, const struct pyval *json)
 {
     const struct pyval *fields;
+    bool ok = true;
 
+    if (path->place.suffix.len > NAME_SIZE_MAX)
+        return false;
     if (json_is_leaf(json, &fields)) {
         add_value(flattener, path, fields, json->kind == PY_DICT && fields != json ? json : NULL);
     } else if (json->kind == PY_LIST) {
-        for (uint32_t i = 0; i < json->count; i++)
-            walk(flattener, item_path(flattener, path, i), &json->items[i]);
+        for (uint32_t i = 0; ok && i < json->count; i++)
+            ok = walk(flattener, item_path(flattener, path, i), &json->items[i]);
     } else if (json->kind == PY_DICT) {
-        for (uint32_t i = 0; i < json->count; i++)
-            walk(flattener, member_path(flattener, path, i, json->members[i].key), &json->members[i].value);
+        for (uint32_t i = 0; ok && i < json->count; i++)
+            ok = walk(flattener, member_path(flattener, path, i, json->members[i].key), &json->members[i].value);
     }
+    return ok;
 }
 
-void flatten_op(struct flattener *flattener, const struct pyval *json, struct op *op)
+bool flatten_op(struct flattener *flattener, const struct pyval *json, struct op *op)
 {
+    bool ok = true;
+
     flattener->values.count = 0;
     if (op->kind == OP_GRADIENTS || op->kind == OP_DEBUG) {
-        walk(flattener, flattener->roots[op->kind == OP_DEBUG ? KEY_DEBUG : KEY_GRADIENTS], json);
+        ok = walk(flattener, flattener->roots[op->kind == OP_DEBUG ? KEY_DEBUG : KEY_GRADIENTS], json);
     } else {
-        for (enum op_key key = KEY_INPUT_ARGS; key <= KEY_OUTPUT; key++) {
+        for (enum op_key key = KEY_INPUT_ARGS; ok && key <= KEY_OUTPUT; key++) {
             const struct pyval *part = pyval_get(json, op_keys[key].key);
-            if (part)
-                walk(flattener, flattener->roots[key], part);
+            ok = !part || walk(flattener, flattener->roots[key], part);
         }
     }
     op->value_count = flattener->values.count;
     op->values = arena_copy(flattener->arena, flattener->values.items, op->value_count * sizeof *op->values);
+    return ok;
 }

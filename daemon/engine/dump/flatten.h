@@ -18,5 +18,8 @@ struct flattener {
 void flattener_init(struct flattener *flattener, struct arena *arena);
 void flattener_fini(struct flattener *flattener);
 
-/* Sets the values of an op whose kind is known. */
-void flatten_op(struct flattener *flattener, const struct pyval *json, struct op *op);
+/* Every value's name repeats its op's name and the keys above it, so long ones would multiply a small file. */
+enum { NAME_SIZE_MAX = 4096 };
+
+/* Sets the values of an op whose kind is known. False if a place in it is longer than NAME_SIZE_MAX. */
+bool flatten_op(struct flattener *flattener, const struct pyval *json, struct op *op);

@@ -291,8 +291,11 @@ static bool find_ranks(struct arena *arena, const char *input, struct subfolders
 {
     struct dump_folder folder;
 
-    if (!dump_folder_scan(arena, input, &folder, err))
+    if (!dump_folder_scan(arena, input, &folder, err)) {
+        if (err->errno_value == ENOTDIR)
+            error_set(err, "%s is not a folder; give the folder of a step, or of one rank", input);
         return false;
+    }
     *ranks = folder.ranks;
     if (!ranks->count && folder.has_dump) {
         *ranks = (struct subfolders){ARENA_NEW(arena, struct subfolder), 1};
