@@ -8,7 +8,7 @@ import subprocess
 
 import openpyxl
 import pytest
-from dumps import backward, forward, frame, read_table, scalar, tensor, write_pair
+from dumps import backward, forward, frame, read_table, scalar, tensor, write_pair, write_rank
 
 FORMULA_OP = "=HYPERLINK(1).f.0.forward"
 FORMULA_OPS = {FORMULA_OP: forward([scalar("-1"), scalar("a;@b"), scalar("＋x"), scalar("bell\a")], [tensor(Min=-2.5)])}
@@ -146,3 +146,21 @@ def test_a_bad_input_file_is_named_with_its_fault(drift, tmp_path, text, cause):
     error = drift.json("compare", "-i", "input.json", "-o", "out", status=1)["error"]
 
     assert "input.json" in error and cause in error
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{'npu_path': 't', 'bench_path': 'g', 'is_print_compare_log': False, 'rank_id': [], 'stack_path': None}",
+        '\ufeff{\r\n\t"npu_path": "t",\r\n\t"bench_path": "g",\r\n}',
+        '{npu_path: "t", bench_path: "g"}',
+    ],
+)
+def test_an_input_file_with_other_quoting_reads_as_the_clean_one(module_drift, tmp_path, text):
+    write_rank(tmp_path / "t", chain(9.0))
+    write_rank(tmp_path / "g", chain(1.0))
+    (tmp_path / "input.json").write_text(text)
+
+    job = module_drift.json("compare", "-i", "input.json", "-c", cwd=tmp_path)
+
+    assert job["messages"] == [] and read_table(*job["outputs"])[-1]["NPU l2norm"] == 9

@@ -1,8 +1,10 @@
 #include "engine/compare/settings.h"
 
 #include <jansson.h>
+#include <strings.h>
 
 #include "base/file.h"
+#include "engine/mapping/yaml_file.h"
 
 enum { INPUT_SIZE_MAX = 1 << 20 };
 
@@ -58,6 +60,36 @@ static bool read_fields(struct arena *arena, struct run *run, json_t *input, str
     return true;
 }
 
+/* Of a list or a map, the fields ask only whether it is empty. */
+static json_t *json_from_yaml(const struct yaml_value *value)
+{
+    if (value->kind != YAML_TEXT)
+        return value->count ? json_object() : json_array();
+    if (value->is_null || str_equal(value->text, STR("None")))
+        return json_null();
+    if (strcasecmp(value->text.data, "true") == 0 || strcasecmp(value->text.data, "false") == 0)
+        return json_boolean(value->text.len == strlen("true"));
+    return json_string(value->text.data);
+}
+
+/* Single quotes, bare keys, Python's True and a trailing comma are no JSON, but YAML has them all. NULL unless the
+ * file then names both dumps beyond doubt. */
+static json_t *load_leniently(struct arena *arena, const char *path)
+{
+    struct error ignored;
+    const struct yaml_file *file = yaml_file_load(arena, path, &ignored);
+
+    if (!file || file->root.kind != YAML_MAP || file->replaced_count)
+        return NULL;
+    json_t *input = json_object();
+    for (const struct yaml_pair *pair = file->root.pairs; pair < file->root.pairs + file->root.count; pair++)
+        json_object_set_new(input, pair->key.data, json_from_yaml(&pair->value));
+    if (json_object_get(input, "npu_path") && json_object_get(input, "bench_path"))
+        return input;
+    json_decref(input);
+    return NULL;
+}
+
 static bool read_input(struct arena *arena, struct run *run, struct compare_settings *settings, struct error *err)
 {
     const char *path = settings->options.input;
@@ -67,6 +99,8 @@ static bool read_input(struct arena *arena, struct run *run, struct compare_sett
 
     if (ok) {
         json_t *input = json_loadb(text.data, text.len, JSON_REJECT_DUPLICATES, &problem);
+        if (!input && json_error_code(&problem) != json_error_duplicate_key)
+            input = load_leniently(arena, path);
         if (input)
             ok = read_fields(arena, run, input, settings, err) || error_prefix(err, "%s", path);
         else
