@@ -52,14 +52,14 @@ static void end_cell(struct csv_parser *parser)
     parser->cell_start = parser->text.len;
 }
 
-static bool end_row(struct csv_parser *parser, struct error *err)
+static bool end_row(struct csv_parser *parser, bool ends_file, struct error *err)
 {
     end_cell(parser);
     const char *text = buffer_cstr(&parser->text);
     for (size_t i = 0; i < parser->cells.count; text += parser->cells.items[i++].len)
         parser->cells.items[i].data = text;
 
-    struct table_row row = {parser->cells.items, parser->cells.count, 0, parser->delimiter};
+    struct table_row row = {parser->cells.items, parser->cells.count, 0, parser->delimiter, ends_file};
     if (!parser->sink->take_row(parser->sink->context, &row, err))
         return false;
     parser->text.len = parser->cells.count = parser->cell_start = 0;
@@ -103,7 +103,7 @@ static bool parse_block(struct csv_parser *parser, struct str block, struct erro
             parser->state = AT_CELL_START;
             at++;
         } else if (*at == '\n' || *at == '\r') {
-            if (!end_row(parser, err))
+            if (!end_row(parser, false, err))
                 return false;
             parser->state = *at++ == '\r' ? AFTER_RETURN : AT_CELL_START;
         } else {
@@ -121,7 +121,7 @@ static bool parse_end(struct csv_parser *parser, struct error *err)
 {
     if (parser->state == IN_QUOTES)
         return error_set(err, "the file ends inside quotes; is it cut off?");
-    return (!parser->text.len && !parser->cells.count) || end_row(parser, err);
+    return (!parser->text.len && !parser->cells.count) || end_row(parser, true, err);
 }
 
 static bool read_block(int fd, uint64_t offset, struct buffer *block, const char *path, struct error *err)

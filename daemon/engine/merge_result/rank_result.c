@@ -11,6 +11,7 @@
 struct columns {
     size_t name, target_max, golden_max, metrics[MERGE_METRICS_MAX];
     size_t needed; /* A row with fewer cells is cut short. */
+    size_t count;
 };
 
 struct gatherer {
@@ -71,6 +72,7 @@ static bool read_header(struct gatherer *gatherer, const struct table_row *row, 
     gatherer->has_header = true;
     gatherer->header_sheet = row->sheet;
     columns->needed = 0;
+    columns->count = row->count;
     columns->name = need_column(columns, row, NAME_HEADING);
     columns->target_max = need_column(columns, row, STR("NPU max"));
     columns->golden_max = need_column(columns, row, STR("Bench max"));
@@ -128,6 +130,18 @@ static bool keep_row(struct gatherer *gatherer, const struct table_row *row, str
     return true;
 }
 
+/* A workbook leaves out empty cells, and its container tells when it is cut off. A footer is short too, but names no
+ * row. A line may have lost the empty cell at its end and no more. */
+static bool is_cut_short(const struct columns *columns, const struct table_row *row, struct str name, bool is_wanted)
+{
+    size_t parts = str_segment_count(name);
+
+    if (row->lacks_line_end && row->count + 1 < columns->count &&
+        (parts > 3 || (parts > 1 && !str_contains(name, STR(" ")))))
+        return true;
+    return row->delimiter && row->count < columns->needed && (is_wanted || (row->count > 1 && parts > 3));
+}
+
 static bool take_row(void *context, const struct table_row *row, struct error *err)
 {
     struct gatherer *gatherer = context;
@@ -141,10 +155,8 @@ static bool take_row(void *context, const struct table_row *row, struct error *e
     for (size_t i = 0; i < gatherer->apis.count; i++)
         gatherer->result->has_api[gatherer->apis.items[i]] = true;
     bool is_wanted = gatherer->apis.count > 0;
-    /* A workbook leaves out empty cells, and its container tells when it is cut off. */
-    if (row->delimiter && row->count < gatherer->columns.needed &&
-        (is_wanted || (row->count > 1 && str_segment_count(name) > 3)))
-        return error_set(err, "the line ends after %zu cells, and the header has more; is the file cut off?",
+    if (is_cut_short(&gatherer->columns, row, name, is_wanted))
+        return error_set(err, "the line ends in its cell %zu, and the header has more; is the file cut off?",
                          row->count);
     return !is_wanted || keep_row(gatherer, row, err);
 }

@@ -11,8 +11,9 @@
 struct table_row {
     const struct str *cells; /* They last until the sink returns. A workbook's booleans read True and False. */
     size_t count;
-    size_t sheet;   /* From 0. */
-    char delimiter; /* 0 in a workbook. */
+    size_t sheet;        /* From 0. */
+    char delimiter;      /* 0 in a workbook. */
+    bool lacks_line_end; /* A text file stops in this row. */
 };
 
 /* False stops the reading. */

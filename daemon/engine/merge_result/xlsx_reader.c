@@ -137,7 +137,7 @@ static bool end_cell(struct workbook *book, struct error *err)
 
 static bool end_row(struct workbook *book, struct error *err)
 {
-    struct table_row row = {book->cells.items, book->cells.count, book->sheet, 0};
+    struct table_row row = {book->cells.items, book->cells.count, book->sheet, 0, false};
     bool ok = !row.count || book->sink->take_row(book->sink->context, &row, err);
 
     book->cells.count = book->row_size = 0;
