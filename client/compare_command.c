@@ -48,6 +48,8 @@ static bool check(const struct arguments *arguments, struct error *err)
         return error_set(err, "--mode %s " NOT_YET ", which has only --mode auto", mode);
     if (!argument(arguments, "--consistent_check") != !argument(arguments, "--backend"))
         return error_set(err, "--consistent_check and --backend must be given together");
+    if (argument(arguments, "--consistent_check") && argument(arguments, "--diff_analyze"))
+        return error_set(err, "--consistent_check writes a table, so it cannot be combined with -da");
     if (argument(arguments, "--data_mapping") && !has_value(arguments, "--data_mapping"))
         return error_set(err, "--data_mapping needs a file");
     if (has_value(arguments, "--input_path"))

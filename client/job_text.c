@@ -29,6 +29,12 @@ static struct counts count(const Drift__Summary *summary)
     return counts;
 }
 
+/* What keeps a job whose rows all pass from being called clean. Its messages name what it left out. */
+static bool has_reservations(const Drift__Job *job, struct counts counts)
+{
+    return counts.notes || job->summary->golden_only || job->n_messages;
+}
+
 bool job_has_findings(const Drift__Job *job, const char *level)
 {
     if (!job->summary)
@@ -39,7 +45,7 @@ bool job_has_findings(const Drift__Job *job, const char *level)
     for (size_t i = 0; i < job->summary->n_findings; i++)
         *(strcmp(job->summary->findings[i]->verdict, "error") == 0 ? &counts.error : &counts.warning) += 1;
     return counts.error || (counts.warning && strcmp(level, "error") != 0) ||
-           ((counts.notes || job->summary->golden_only) && strcmp(level, "note") == 0);
+           (has_reservations(job, counts) && strcmp(level, "note") == 0);
 }
 
 static void begin_row(const char *label)
@@ -56,8 +62,7 @@ static void print_verdict(const Drift__Job *job)
 {
     const Drift__Summary *summary = job->summary;
     struct counts counts = count(summary);
-    bool complete =
-        job->state == DRIFT__JOB_STATE__JOB_STATE_DONE && !job->n_messages && !counts.notes && !summary->golden_only;
+    bool complete = job->state == DRIFT__JOB_STATE__JOB_STATE_DONE && !has_reservations(job, counts);
 
     if (counts.error)
         say(TONE_ERROR, " Errors in %s of %s %s.", COUNT_TEXT(counts.error), COUNT_TEXT(counts.total),

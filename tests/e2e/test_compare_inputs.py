@@ -221,3 +221,34 @@ def test_dumps_are_never_written_to(drift, examples, tmp_path):
     before = state()
     assert compare(drift, examples / "target", examples / "golden")["outputs"]
     assert state() == before
+
+
+@pytest.mark.parametrize(
+    "ops", [{"a" * 4096 + ".0.forward": forward([None])}, {RELU: forward(kwargs={"k" * 4096: [None]})}]
+)
+def test_a_name_that_every_row_would_repeat_has_a_limit(module_drift, tmp_path, ops):
+    folder = write_rank(tmp_path / "rank0", ops)
+
+    error = compare(module_drift, folder, folder, status=1, cwd=tmp_path)["error"]
+
+    assert "dump.json: line 7" in error and "limit of 4096 bytes" in error
+
+
+@pytest.mark.parametrize("files", [("dump.json", "debug.json"), ("debug.json", "dump.json")])
+def test_a_run_dumped_at_another_level_is_not_said_to_be_killed(module_drift, tmp_path, files):
+    target, golden = (write_rank(tmp_path / file / "rank0", relu(), file=file).parent for file in files)
+
+    error = compare(module_drift, target, golden, status=1, cwd=tmp_path)["error"]
+
+    assert f"there is a {files[1]}" in error and "killed" not in error
+
+
+@pytest.mark.parametrize("ops", [{}, None], ids=["empty rank", "absent rank"])
+def test_the_strictest_gate_fails_when_a_rank_was_not_compared(module_drift, tmp_path, ops):
+    target, golden = write_ranks(tmp_path / "target", [0]), write_ranks(tmp_path / "golden", [0, 1])
+    if ops is not None:
+        write_rank(target / "rank1", ops)
+
+    compare(module_drift, golden, golden, "--fail-on", "note", status=0, cwd=tmp_path)
+    compare(module_drift, target, golden, "--fail-on", "warning", status=0, cwd=tmp_path)
+    compare(module_drift, target, golden, "--fail-on", "note", status=3, cwd=tmp_path)

@@ -258,3 +258,7 @@ def test_what_drift_lacks_is_refused_by_name(module_drift, command, flags):
     error = module_drift(*command({}, {}), *flags, status=2).stderr
 
     assert "not supported" in error and any(word in error for word in flags)
+
+
+def test_a_search_for_the_first_difference_is_a_bad_command_line_here(module_drift, command):
+    assert "cannot be combined with -da" in module_drift(*command({}, {}), *FSDP, "-da", status=2).stderr
