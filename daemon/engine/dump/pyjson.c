@@ -160,6 +160,7 @@ struct pyjson *pyjson_open(const char *path, struct error *err)
     if (ok && utf16_has_bom(buffer_str(&reader->window))) {
         ok = file_read_text(path, VALUE_SIZE_MAX, &reader->decoded, err);
         reader->size = reader->decoded.len;
+        reader->window.len = 0; /* It holds the undecoded bytes. */
         pyjson_seek(reader, 0);
     }
     if (!ok) {
