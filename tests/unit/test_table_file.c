@@ -100,6 +100,29 @@ TEST(a_csv_is_split_only_above_a_million_lines)
     staging_destroy(split);
 }
 
+TEST(a_long_workbook_has_sheets_of_equal_length)
+{
+    struct staging *staging = write_numbers("sheets", SHEET_XLSX, 1048501);
+    struct buffer text = {0};
+    struct error err;
+    struct zip zip;
+    uint64_t size = 0;
+    int fd = file_open(staging_output(staging, 0), &size, &err);
+
+    REQUIRE(zip_open(&zip, fd, size, &err));
+    assert_true(zip_read(&zip, zip_find(&zip, STR("xl/workbook.xml")), 1 << 20, &text, &err));
+    assert_contains(buffer_cstr(&text), "name=\"part_0\"");
+    assert_contains(buffer_cstr(&text), "name=\"part_1\"");
+    assert_null(zip_find(&zip, STR("xl/worksheets/sheet3.xml")));
+    assert_true(zip_read(&zip, zip_find(&zip, STR("xl/worksheets/sheet2.xml")), 1 << 30, &text, &err));
+    assert_true(str_contains(buffer_str(&text), STR("<c r=\"A2\"><v>524251</v>")));
+    assert_true(str_contains(buffer_str(&text), STR("<c r=\"A524251\"><v>1048500</v></c></row></sheetData>")));
+    zip_close(&zip);
+    close(fd);
+    buffer_free(&text);
+    staging_destroy(staging);
+}
+
 TEST(csv_cells_are_quoted_and_guarded_only_where_needed)
 {
     static const struct {
@@ -134,6 +157,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_csv_is_split_only_above_a_million_lines),
         cmocka_unit_test(a_workbook_whose_sheet_runs_out_of_space_while_it_closes_is_not_published),
+        cmocka_unit_test(a_long_workbook_has_sheets_of_equal_length),
         cmocka_unit_test(csv_cells_are_quoted_and_guarded_only_where_needed),
     };
 
