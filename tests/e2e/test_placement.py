@@ -107,6 +107,15 @@ def test_a_collective_that_spoils_sound_inputs_is_reported_with_its_links(module
     assert job["placement"]["collective"] is None
 
 
+def test_a_graph_whose_ranks_are_not_those_of_devices_blames_none(module_drift, run):
+    merged = run("graph_visualize", [3], "--rank_size", 6, 6, "--tp", 2, 2, "--pp", 1, 1)
+    alone = [word / "rank3" if str(word).endswith("step0") else word for word in run("graph_visualize", [3])]
+    for arguments in (merged, alone):
+        job = module_drift.json(*arguments)
+        assert (job["placement"]["pattern"], job["placement"]["places"]) == ("none", [])
+        assert job["summary"]["findings"] and "not placed on the cluster" in job["messages"][-1]["text"]
+
+
 def test_the_cluster_changes_no_file_and_a_bad_one_stops_the_job(module_drift, run, tmp_path):
     arguments = run("compare", [3])
     placed, plain = (module_drift.outputs(*words) for words in (arguments, arguments[:-2]))

@@ -195,6 +195,7 @@ static bool add_all(struct finder *finder, const struct unit_search *search, str
     if (kind == HOLDS_RANKS || (finder->layouts && search->merges_lone_folders))
         return true;
     finder->merged_steps.count = 0;
+    finder->run->summary.blame.caveat = "a graph of one rank's folder calls it rank 0, whatever its number";
     return add_unit(finder, (struct unit_id){0, 0}, search->paths, err);
 }
 
@@ -208,6 +209,8 @@ bool graph_units_find(struct arena *arena, struct run *run, const struct unit_se
 
     for (size_t i = 0; ok && i < finder.merged_steps.count; i++)
         add_replicas(&finder, &finder.merged_steps.items[i], reports);
+    if (finder.merged_steps.count)
+        run->summary.blame.caveat = "those of a merged run stand for several ranks each";
     units->count = finder.units.count;
     units->items = arena_copy(arena, finder.units.items, units->count * sizeof *units->items);
     free(finder.units.items);

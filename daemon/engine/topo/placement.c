@@ -205,7 +205,7 @@ static void remark_on_places(const struct cluster *cluster, struct rank_set name
     }
 }
 
-struct placement placement_explain(struct arena *arena, const struct cluster *cluster, struct run *run)
+static struct placement place_ranks(struct arena *arena, const struct cluster *cluster, struct run *run)
 {
     const struct summary *summary = &run->summary;
     const struct blame *blame = &summary->blame;
@@ -238,4 +238,15 @@ struct placement placement_explain(struct arena *arena, const struct cluster *cl
     remark(run, &text);
     buffer_free(&text);
     return placement;
+}
+
+struct placement placement_explain(struct arena *arena, const struct cluster *cluster, struct run *run)
+{
+    const char *caveat = run->summary.blame.caveat;
+
+    if (!caveat)
+        return place_ranks(arena, cluster, run);
+    if (run->summary.finding_count)
+        run_warn(run, "the findings are not placed on the cluster: %s", caveat);
+    return (struct placement){.conclusion = ""};
 }
