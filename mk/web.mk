@@ -9,7 +9,7 @@ WEB_TOOLS := $(WEB_BUILD)/tools/node_modules
 
 DAEMON_LIBS += -lmicrohttpd -lnettle
 
-.PHONY: web web-tools lint-web format-web test-browser check-browser
+.PHONY: web web-tools web-scripts lint-web format-web test-browser check-browser
 web: $(WEB_DIST)/app.js
 
 $(WEB_BUILD)/dist/app.js: $(WEB_SOURCES)
@@ -37,7 +37,10 @@ test-browser:
 	@$(MAKE) -s -j$(JOBS) all
 	@$(MAKE) -s check-browser
 
-check-browser: all web-tools
-	@$(WEB_TOOLS)/.bin/esbuild daemon/web/tests/browser.test.ts --bundle --packages=external --platform=node \
-	    --format=esm --sourcemap=inline --log-level=warning --outfile=$(WEB_BUILD)/tools/browser.test.mjs
-	DRIFT_BUILD=$(abspath $(BUILD)) node --enable-source-maps $(BROWSER_ARGS) $(WEB_BUILD)/tools/browser.test.mjs
+# Node.js 18 does not run TypeScript.
+web-scripts: web-tools
+	@$(WEB_TOOLS)/.bin/esbuild daemon/web/tests/browser.test.ts daemon/web/tests/bench.ts --bundle --packages=external \
+	    --platform=node --format=esm --sourcemap=inline --log-level=warning --outdir=$(WEB_BUILD)/tools
+
+check-browser: all web-scripts
+	DRIFT_BUILD=$(abspath $(BUILD)) node --enable-source-maps $(BROWSER_ARGS) $(WEB_BUILD)/tools/browser.test.js

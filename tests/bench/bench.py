@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from cluster_scale import cluster
+from dashboard import dashboard
 from diagnosis import diagnose
 from graph_shapes import shapes
 from measure import Drift, wall_time
@@ -119,7 +120,10 @@ def tensor(bench):
     subprocess.run([programs / "kernels"], check=True)
 
 
-CASES = {case.__name__: case for case in (compare, diagnose, graph, wide, shapes, resnet, tensor, cluster, service)}
+CASES = {
+    case.__name__: case
+    for case in (compare, diagnose, graph, wide, shapes, resnet, tensor, cluster, service, dashboard)
+}
 
 
 def main():

@@ -166,15 +166,20 @@ static void find_layers(struct layering *layering)
         bool is_between = !path.len || map_find(&layering->containers, path), added;
         bool backward = trace->calls[i].target->kind == OP_BACKWARD || trace->calls[i].target->kind == OP_GRADIENTS;
 
+        /* The loss belongs to the forward pass, and the all_reduce of the gradients to the backward one. */
+        backward = is_between ? str_starts_with(before, STR("<")) : backward;
         key.len = 0;
         buffer_add(&key, is_between ? STR("after ") : STR(""));
         buffer_add_char(&key, backward ? '<' : '>');
         buffer_add(&key, is_between ? before : path);
         struct map_entry *entry = map_put_copy(&layering->by_key, buffer_str(&key), &added);
         if (added) {
+            struct str name =
+                !is_between ? path
+                            : arena_printf(&layering->arena, "(%.*s)", STR_ARG(path.len ? path : STR("top level")));
+
             entry->number = layering->layers.count;
-            VECTOR_PUSH(layering->layers,
-                        (struct layer){entry->key, path.len ? path : STR("top level"), backward, NO_INDEX});
+            VECTOR_PUSH(layering->layers, (struct layer){entry->key, name, backward, NO_INDEX});
         }
         before = is_between ? before : entry->key;
         layering->of_call[i] = (uint32_t)entry->number;

@@ -97,38 +97,44 @@ function Hosts({ cluster, suspects, current }: { cluster: Cluster; suspects: Set
   );
 }
 
-export function ClusterView({ placement }: { placement: Placement }) {
+function Conclusion({ placement }: { placement: Placement }) {
+  const suspects = new Set(placement.first_ranks);
+  const link = placement.collective;
+  return (
+    <section class={`card headline ${suspects.size ? "cause" : "good"}`}>
+      <h2>{capital(placement.conclusion) || "No rank is suspected"}</h2>
+      {placement.places
+        .filter(({ rank }) => suspects.has(rank))
+        .slice(0, 8)
+        .map((place) => (
+          <p key={place.rank}>
+            <b>Rank {place.rank}</b> is on {placeText(place)}
+          </p>
+        ))}
+      {link && (
+        <p>
+          The slowest link of <OpName name={link.name} /> is {link.type} from rank {link.from_rank} to rank{" "}
+          {link.to_rank}, at {brief(link.bandwidth)} GB/s.
+        </p>
+      )}
+    </section>
+  );
+}
+
+export function ClusterView({ file, placement }: { file: string; placement?: Placement | null }) {
   const wanted = useRoute().query.host;
-  const file = placement.cluster_path;
   const load = useLoad((signal) => get<Cluster>("cluster", { file }, signal), file);
   const cluster = load.data;
   if (!cluster) return <Unready load={load} what="the cluster" />;
 
-  const suspects = new Set(placement.first_ranks);
+  const suspects = new Set(placement?.first_ranks);
   const holdsSuspect = (host: Host) => ranksOf(host).some((rank) => suspects.has(rank));
   const host =
     cluster.hosts.find((each) => each.host === wanted) ?? cluster.hosts.find(holdsSuspect) ?? cluster.hosts[0]!;
   const matrix = cluster.matrices[host.matrix ?? -1];
-  const link = placement.collective;
   return (
     <div class="page">
-      <section class={`card headline ${suspects.size ? "cause" : "good"}`}>
-        <h2>{capital(placement.conclusion) || "No rank is suspected"}</h2>
-        {placement.places
-          .filter(({ rank }) => suspects.has(rank))
-          .slice(0, 8)
-          .map((place) => (
-            <p key={place.rank}>
-              <b>Rank {place.rank}</b> is on {placeText(place)}
-            </p>
-          ))}
-        {link && (
-          <p>
-            The slowest link of <OpName name={link.name} /> is {link.type} from rank {link.from_rank} to rank{" "}
-            {link.to_rank}, at {brief(link.bandwidth)} GB/s.
-          </p>
-        )}
-      </section>
+      {placement && <Conclusion placement={placement} />}
       <div class="side-by-side">
         <Card
           title={`${plural(cluster.machines, "host")}, ${plural(cluster.ranks, "rank")}`}
@@ -142,9 +148,12 @@ export function ClusterView({ placement }: { placement: Placement }) {
           }
         >
           <Hosts cluster={cluster} suspects={suspects} current={host} />
-          {cluster.findings.slice(0, HOSTS_SHOWN).map(({ kind, text }, index) => (
+          {cluster.findings.slice(0, HOSTS_SHOWN).map(({ kind, host, rank, text }, index) => (
             <p key={index} class="message">
-              <Badge tone="warning">{kind}</Badge> {text}
+              <Badge tone="warning">{kind}</Badge>
+              <span>
+                <b>{rank === undefined ? host : `${host}, rank ${rank}`}:</b> {text}
+              </span>
             </p>
           ))}
         </Card>

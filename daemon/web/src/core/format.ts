@@ -52,13 +52,5 @@ export const baseName = (path: string) => path.slice(path.lastIndexOf("/") + 1);
 
 export const capital = (text: string) => text.charAt(0).toUpperCase() + text.slice(1);
 
-/** "0–3, 7" */
-export function ranges(numbers: number[]): string {
-  const runs: [number, number][] = [];
-  for (const number of [...numbers].sort((a, b) => a - b)) {
-    const last = runs.at(-1);
-    if (last?.[1] === number - 1) last[1] = number;
-    else runs.push([number, number]);
-  }
-  return runs.map(([first, last]) => (first === last ? first : `${first}–${last}`)).join(", ");
-}
+/** With a capital, unless it starts with a name. */
+export const sentence = (text: string) => (/^[a-z]+ /.test(text) ? capital(text) : text);

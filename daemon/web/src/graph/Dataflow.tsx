@@ -9,7 +9,8 @@ import { OpName } from "../ui/text";
 import { aroundOf, type Flow, type Graph, type GraphNode, keyOf, type NodeDetails, refOf, toneOf } from "./types";
 
 const LETTER_WIDTH = 6.7;
-const SMALLEST_SCALE = 0.8;
+const CALLS_DRAWN = 60;
+const SMALLEST_SCALE = 0.75;
 
 interface Point {
   x: number;
@@ -30,15 +31,27 @@ function labelOf({ name, type, error }: GraphNode): [string, string] {
   if (type === "collection" || parts.length < 5) return [parts.length < 4 ? name : parts[1]!, size];
   const path = parts.slice(1, -3);
   const own = path.slice(/^\d+$/.test(path.at(-1)!) ? -2 : -1).join(".");
-  return [own, [parts.at(-2) === "backward" ? "backward" : parts.at(-3), size].filter(Boolean).join(" · ")];
+  return [own, size];
+}
+
+/** Without the calls that have no record, such as views and casts, or that only the golden run makes: no edge meets them. */
+function recordedPart(flow: Flow): Flow {
+  const all = [...flow.calls, ...flow.sources];
+  const calls = flow.calls.filter((call) => call.side === "target" && (call.role !== null || call.children > 0));
+  const indexOf = (index: number) => [...calls, ...flow.sources].indexOf(all[index]!);
+  return {
+    ...flow,
+    calls,
+    edges: flow.edges.map((edge) => ({ ...edge, from: indexOf(edge.from), to: indexOf(edge.to) })),
+  };
 }
 
 function arrange({ calls, sources, edges }: Flow) {
-  const diagram = new Diagram().setGraph({ nodesep: 14, ranksep: 24, edgesep: 10, marginx: 12, marginy: 14 });
+  const diagram = new Diagram().setGraph({ nodesep: 10, ranksep: 30, edgesep: 10, marginx: 12, marginy: 14 });
   const nodes = [...calls, ...sources];
   nodes.forEach((node, index) => {
     const [title, note] = labelOf(node);
-    const width = Math.max(title.length, note.length * 0.85, 6) * LETTER_WIDTH + 20;
+    const width = Math.max(title.length, 6) * LETTER_WIDTH + 18;
     diagram.setNode(String(index), { width, height: note ? 38 : 26 });
   });
   for (const { from, to } of edges) diagram.setEdge(String(from), String(to), { weight: 2 });
@@ -77,6 +90,10 @@ function Drawing({ flow, graph, selected }: { flow: Flow; graph: Graph; selected
   const { ref, width } = useWidth();
   const scale = Math.max(Math.min(width / size.width, 1), SMALLEST_SCALE);
 
+  useLayoutEffect(() => {
+    const pane = ref.current!;
+    pane.scrollTo((pane.scrollWidth - pane.clientWidth) / 2, 0);
+  }, [flow, width > 0]);
   useLayoutEffect(() => {
     ref.current?.querySelector(".selected")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   }, [flow, selected, width > 0]);
@@ -135,13 +152,16 @@ function Drawing({ flow, graph, selected }: { flow: Flow; graph: Graph; selected
 }
 
 export function Dataflow({ graph, details }: { graph: Graph; details?: NodeDetails }) {
-  const opened = details?.children ? details : details?.path.at(-1);
-  const around = opened !== details && (opened?.children ?? 0) > 60 ? details : undefined;
+  // A module that only wraps one call has no flow to show.
+  const chain = details ? [...details.path, details] : [];
+  const opened = chain.findLast(({ children }) => children > 2) ?? chain[0];
+  const held = opened && chain[chain.indexOf(opened) + 1];
+  const around = (opened?.children ?? 0) > CALLS_DRAWN ? held : undefined;
   const parameters = { ...graph.scope, ...(opened && refOf(opened)), ...aroundOf(around) };
   const load = useLoad((signal) => get<Flow>("graph/flow", parameters, signal), [parameters, graph.edition]);
-  const flow = load.data;
+  const flow = useMemo(() => load.data && recordedPart(load.data), [load.data]);
   if (!flow) return <Unready load={load} what="the dataflow" />;
-  const { parent, offset, calls } = flow;
+  const { parent, offset, calls } = load.data!;
   return (
     <>
       <header class="pane-title">
@@ -153,7 +173,7 @@ export function Dataflow({ graph, details }: { graph: Graph; details?: NodeDetai
           </span>
         )}
       </header>
-      {calls.length > 0 && <Drawing flow={flow} graph={graph} selected={details && keyOf(details)} />}
+      {flow.calls.length > 0 && <Drawing flow={flow} graph={graph} selected={held && keyOf(held)} />}
     </>
   );
 }

@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { get } from "../core/api";
-import { capital, plural, relative } from "../core/format";
+import { capital, plural, relative, sentence } from "../core/format";
 import { useLoad } from "../core/hooks";
 import { hrefWith } from "../core/router";
 import type { Side } from "../core/types";
@@ -15,7 +15,9 @@ import { Values } from "./Values";
 const PEER_STATES: Record<string, string | undefined> = { "0": "pass", "0.5": "warning", "1": "error", Nan: "" };
 const COMMUNICATION: Record<string, string | undefined> = { send: "Sends to", receive: "Receives from" };
 
-const isOwnCode = ({ file }: Frame) => file !== "" && !/\/(site|dist)-packages\//.test(file);
+/** A model from a package, such as transformers, is still the code that the user wants to see. */
+const isOwnCode = ({ file }: Frame) =>
+  file !== "" && !/-packages\/(torch|torch_npu|mindspore|mindtorch|msprobe)\//.test(file);
 
 function Section({ title, children }: { title: string; children: ComponentChildren }) {
   return (
@@ -91,7 +93,11 @@ export function Details({ graph, details, suspect, onEdit }: Props) {
         <Copy text={details.name} />
       </header>
       <p class="badges">
-        {details.role && <RoleBadge role={details.role} />}
+        {details.below.causes > 0 && details.role !== "cause" ? (
+          <Badge tone="error">{plural(details.below.causes, "cause")} inside</Badge>
+        ) : (
+          details.role && <RoleBadge role={details.role} />
+        )}
         {details.verdict && (
           <Badge tone={graph.colours === "msprobe" && details.verdict !== "pass" ? details.verdict : "muted"}>
             msprobe: {details.verdict}
@@ -104,7 +110,7 @@ export function Details({ graph, details, suspect, onEdit }: Props) {
           </span>
         )}
       </p>
-      {suspect && <p class="reason">{capital(suspect.reason)}</p>}
+      {suspect && <p class="reason">{sentence(suspect.reason)}</p>}
       {frame && <SourceLine frame={frame} />}
       {details.unmatched && matching}
       {own.peers.length > 0 && <Peers record={own} side={details.side} />}

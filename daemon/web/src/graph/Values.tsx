@@ -26,18 +26,42 @@ function gap(target?: string, golden?: string): number {
   return Number.isNaN(ratio) ? (Number(target) === Number(golden) ? 0 : Infinity) : ratio;
 }
 
-/** What a value is, or for anything but a tensor, what it holds. */
-function describe(fields: Fields): string {
-  if (fields.group_ranks) return `group ${fields.group_ranks}`;
-  if (!isTensor(fields)) return String(fields.value ?? fields.Max ?? fields.type);
-  const md5 = fields.md5 && ` md5 ${fields.md5}`;
-  return `${String(fields.dtype).replace("torch.", "")} ${fields.shape}${fields.requires_grad === "True" ? " grad" : ""}${md5 ?? ""}`;
+/** What a tensor is, part by part; for anything else, what it holds. */
+function describe(fields: Fields): string[] {
+  if (fields.group_ranks) return [`group ${fields.group_ranks}`];
+  if (!isTensor(fields)) return [String(fields.value ?? fields.Max ?? fields.type)];
+  const grad = fields.requires_grad === "True" ? "grad" : "";
+  return [
+    String(fields.dtype).replace("torch.", ""),
+    String(fields.shape),
+    grad,
+    fields.md5 ? `md5 ${fields.md5}` : "",
+  ];
+}
+
+function Description({ pair }: { pair: ValuePair }) {
+  const [own = [], other = own] = [pair.target, pair.golden].flatMap((fields) => (fields ? [describe(fields)] : []));
+  const alike = own.length === other.length;
+  const parts = alike ? own.map((part, index) => [part, other[index]!]) : [[own.join(" "), other.join(" ")]];
+  return (
+    <code>
+      {parts.map(([target, golden], index) =>
+        target === golden ? (
+          target && `${target} `
+        ) : (
+          <b key={index} title="target ≠ golden">
+            {target || "none"} <span class="faint">≠</span> {golden || "none"}{" "}
+          </b>
+        ),
+      )}
+    </code>
+  );
 }
 
 /** Means are left out, since many are zero but for rounding. */
 function difference({ target, golden }: ValuePair): number {
   if (!target || !golden) return 1;
-  if (!isTensor(target)) return describe(target) === describe(golden) ? 0 : Infinity;
+  if (!isTensor(target)) return describe(target).join() === describe(golden).join() ? 0 : Infinity;
   return Math.max(
     ...["Max", "Min", "Norm"].map((name) => gap(target[name], golden[name])),
     target.md5 === golden.md5 ? 0 : 1,
@@ -93,7 +117,7 @@ function Statistics({ pair: { target, golden }, comparison }: { pair: ValuePair;
           <tr class="gaps">
             <th>off by</th>
             {gaps.map((size, index) => (
-              <td key={index} class={size >= 0.05 ? "large" : ""}>
+              <td key={index} class={size >= 0.05 && STATISTICS[index] !== "Mean" ? "large" : ""}>
                 {size === Infinity ? "≠" : relative(size)}
               </td>
             ))}
@@ -116,27 +140,17 @@ function Value({
   producer?: SurveyOp;
 }) {
   const { target, golden } = pair;
-  const [first, second] = [target, golden].flatMap((fields) => (fields ? [describe(fields)] : []));
+
   const result = target?.Result as Verdict | undefined;
   return (
     <li class="value">
       <header>
         <b title={pair.name ?? pair.golden_name ?? ""}>{shortName(pair, details)}</b>
-        {second !== undefined && second !== first ? (
-          <code class="differs">
-            {first} <span class="faint">≠ golden</span> {second}
-          </code>
-        ) : (
-          <code>{first}</code>
-        )}
+        <Description pair={pair} />
         {details.match !== null && !(target && golden) && (
           <Badge tone="muted">{target ? "target" : "golden"} only</Badge>
         )}
-        {result && result !== "pass" && (
-          <Badge tone={graph.colours === "msprobe" ? result : "muted"} title="By msprobe's rules">
-            {result}
-          </Badge>
-        )}
+        {graph.colours === "msprobe" && result && result !== "pass" && <Badge tone={result}>{result}</Badge>}
       </header>
       {(isTensor(target) || isTensor(golden)) && (
         <Statistics pair={pair} comparison={details.match !== null || details.unmatched} />
@@ -153,7 +167,7 @@ function Value({
       )}
       {messagesOf(target).map((message) => (
         <p key={message} class="remark">
-          {message}
+          {graph.colours === "cause" && !message.startsWith("note") ? `msprobe ${message}` : message}
         </p>
       ))}
       {producer && (

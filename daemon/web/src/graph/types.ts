@@ -96,5 +96,9 @@ export const aroundOf = (node?: NodeRef) => ({ around: node?.name, around_side: 
 /** The class that colours a node. */
 export function toneOf(node: GraphNode, colours: Graph["colours"]): string {
   if (colours === "msprobe") return `msprobe-${node.unmatched ? "unmatched" : (node.verdict ?? "none")}`;
-  return node.role === "cause" ? "cause" : node.below.causes ? "holds-cause" : (node.role ?? "");
+  return node.role === "cause"
+    ? "cause"
+    : node.below.causes
+      ? "holds-cause"
+      : (node.role ?? (node.children ? "" : "unpaired"));
 }

@@ -15,10 +15,10 @@ export function Inputs({ job }: { job: Job }) {
     <span class="inputs">
       <Breakable text={first} />
       {golden && (
-        <>
+        <span class="golden-input">
           <span class="faint"> against </span>
           <Breakable text={golden} />
-        </>
+        </span>
       )}
     </span>
   );

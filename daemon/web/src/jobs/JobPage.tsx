@@ -15,7 +15,7 @@ import { VerdictView } from "../verdict/VerdictView";
 import { canDiagnose, type Diagnosed, useDiagnosis } from "./diagnosis";
 import { JobFacts } from "./JobFacts";
 import { Inputs } from "./JobList";
-import { commandOf, comparisonOf, KINDS } from "./kinds";
+import { clusterOf, commandOf, comparisonOf, KINDS } from "./kinds";
 import { JobActions, ProgressBar, RankCells, State } from "./progress";
 
 const TITLES = {
@@ -40,7 +40,7 @@ function tabsOf(job: Job): Tab[] {
     graph: compares || job.kind === "graph_visualize",
     table: compares || job.kind === "compare",
     perf: job.kind === "perf_check",
-    cluster: Boolean(job.placement?.cluster_path),
+    cluster: clusterOf(job) !== undefined,
     job: true,
   };
   return (Object.keys(TITLES) as Tab[]).filter((tab) => has[tab]);
@@ -143,7 +143,7 @@ function Opened({ job }: { job: Job }) {
     table: () =>
       table.files.length ? <TableView files={table.files} /> : <Missing job={job} tab="table" maker={table.maker} />,
     perf: () => (job.perf ? <PerfView perf={job.perf} /> : <JobFacts job={job} />),
-    cluster: () => <ClusterView placement={diagnosed.job?.placement ?? job.placement!} />,
+    cluster: () => <ClusterView file={clusterOf(job)!} placement={diagnosed.job?.placement ?? job.placement} />,
     job: () => <JobFacts job={job} />,
   };
   return (

@@ -95,13 +95,21 @@ export function inputsOf(job: Job): string[] {
   return [first, options.golden_path].filter((value): value is string => typeof value === "string" && value !== "");
 }
 
+const absolute = (job: Job, path: string) =>
+  (path.startsWith("/") ? path : `${job.request.environment?.working_dir}/${path}`).replace(/\/+$/, "");
+
+/** The cluster that a job was placed on, or measured against. */
+export function clusterOf(job: Job): string | undefined {
+  const path = job.placement?.cluster_path ?? (optionsOf(job).cluster_path as string | undefined);
+  return path ? absolute(job, path) : undefined;
+}
+
 /** Both runs of a comparison, as text that is equal for the jobs that share them. */
 export function comparisonOf(job: Job): string | undefined {
   const { target_path: target, golden_path: golden } = optionsOf(job);
-  const absolute = (path: string) =>
-    (path.startsWith("/") ? path : `${job.request.environment?.working_dir}/${path}`).replace(/\/+$/, "");
+
   return typeof target === "string" && typeof golden === "string" && target && golden
-    ? `${absolute(target)}\0${absolute(golden)}`
+    ? `${absolute(job, target)}\0${absolute(job, golden)}`
     : undefined;
 }
 

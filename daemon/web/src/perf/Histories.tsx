@@ -112,7 +112,9 @@ function Trends({ history }: { history: History }) {
               <td class="number">{each.baseline ? microseconds(each.baseline) : "–"}</td>
               <td class="number">{each.baseline ? signed(each.times.at(-1)! / each.baseline - 1) : "–"}</td>
               <td>
-                {each.slower_since !== undefined && (
+                {each.slower_since === undefined ? (
+                  <span class="faint">ok</span>
+                ) : (
                   <Badge tone="cause">slower since {nameOf(each.slower_since, checks.get(each.slower_since))}</Badge>
                 )}
               </td>

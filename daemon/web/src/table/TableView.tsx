@@ -39,17 +39,17 @@ function columnOrder(columns: string[]): number[] {
 
 const isText = (column: string) => /Name|Result|Dtype|Shape|grad|MD5/.test(column);
 
-function Cell({ column, text }: { column: string; text: string }) {
+function Cell({ column, text, why }: { column: string; text: string; why: string }) {
   if (column !== "Result") {
     return (
-      <td class={isText(column) ? "" : "number"} title={text}>
+      <td class={isText(column) ? "" : /^(0|0\.0%?|N\/A)$/.test(text) ? "number faint" : "number"} title={text}>
         {shortCell(text)}
       </td>
     );
   }
   return (
-    <td>
-      {text === "error" || text === "warning" ? <Badge tone={text}>{text}</Badge> : <span class="faint">{text}</span>}
+    <td class="result faint" title={why}>
+      {text === "error" || text === "warning" ? <Badge tone={text}>{text}</Badge> : text} {why.replace(/^\w+: /, "")}
     </td>
   );
 }
@@ -66,6 +66,7 @@ function linesOf(text: string): string[] {
 function Row({ columns, order, cells }: { columns: string[]; order: number[]; cells: string[] }) {
   const [open, setOpen] = useState(false);
   const [name = "", golden = ""] = cells;
+  const why = linesOf(cells[columns.indexOf("Err_message")] ?? "[]").join("\n");
   return (
     <>
       <tr class="opens" onClick={() => setOpen(!open)}>
@@ -78,7 +79,7 @@ function Row({ columns, order, cells }: { columns: string[]; order: number[]; ce
           )}
         </th>
         {order.slice(1).map((index) => (
-          <Cell key={index} column={columns[index]!} text={cells[index]!} />
+          <Cell key={index} column={columns[index]!} text={cells[index]!} why={why} />
         ))}
       </tr>
       {open && (

@@ -1,6 +1,6 @@
 // What a view shows in place of its content.
 import type { ComponentChildren } from "preact";
-import { capital } from "../core/format";
+import { sentence } from "../core/format";
 import type { Loaded } from "../core/hooks";
 
 export function Empty({ title, children }: { title: string; children?: ComponentChildren }) {
@@ -25,7 +25,7 @@ export function Problem({ error }: { error?: Error | string }) {
   const text = typeof error === "string" ? error : error?.message;
   return text ? (
     <p class="problem" role="alert">
-      {/^[a-z]+[ :]/.test(text) ? capital(text) : text}
+      {sentence(text)}
     </p>
   ) : null;
 }

@@ -1,11 +1,9 @@
 // The verdict in words: the suspect with its source line, and what the comparison rests on.
 import { placeText, type Placement } from "../cluster/types";
-import { capital, count, plural, relative } from "../core/format";
+import { capital, count, plural, relative, sentence } from "../core/format";
 import { Card } from "../ui/controls";
 import { Command, type Frame, OpName, SourceLine } from "../ui/text";
 import type { Diagnosis, Suspect } from "./types";
-
-export const sentence = (text: string) => (/^[a-z]+ /.test(text) ? capital(text) : text);
 
 function frameOf(text: string): Frame {
   const [, file = "", line = "", source = text] = /^(.*?):(\d+)(?:: (.*))?$/s.exec(text) ?? [];
@@ -53,7 +51,7 @@ export function Accusation({
         <div>
           {source && <SourceLine frame={frameOf(source)} label={differs ? "Target" : undefined} />}
           {differs && <SourceLine frame={frameOf(golden)} label="Golden" />}
-          {[suspect.spread && `The same at ${suspect.spread}.`, ...suspect.details].filter(Boolean).map((text) => (
+          {[suspect.spread && `Extent: ${suspect.spread}.`, ...suspect.details].filter(Boolean).map((text) => (
             <p key={text} class="remark">
               {sentence(text)}
             </p>

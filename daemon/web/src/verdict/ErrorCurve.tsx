@@ -83,7 +83,7 @@ function Plot({ curve, range, selected, onSelect, onZoom, width, height }: Props
         height={height}
         role="img"
         aria-label="Error against execution order"
-        tabIndex={0}
+        tabindex={0}
         onKeyDown={step}
         onMouseDown={(event) => setDrag({ from: locate(event).left, to: locate(event).left })}
         onMouseMove={(event) => {
@@ -107,7 +107,11 @@ function Plot({ curve, range, selected, onSelect, onZoom, width, height }: Props
               : "calls in order of execution"
           }
           x={{ scale: x, ticks: x.ticks(width / 110).filter(Number.isInteger), format: count }}
-          y={{ scale: y, ticks: [0, ...thinned(powersOfTen(low, high).reverse(), height / 30)], format: relative }}
+          y={{
+            scale: y,
+            ticks: [0, ...thinned(powersOfTen(low, high).reverse(), height / 30)],
+            format: (tick) => (tick && low >= 1e-6 ? `${Number((tick * 100).toPrecision(1))}%` : relative(tick)),
+          }}
         />
         <path class="floor" d={linePath(floor)} />
         {inView && (

@@ -28,6 +28,10 @@ function moveFocus(event: KeyboardEvent) {
   row.closest("table")?.rows[row.rowIndex + down]?.cells[cell.cellIndex + right]?.querySelector("button")?.focus();
 }
 
+/** "layers.3" or "norm". The calls between layers come with their container's name in parentheses. */
+const shortName = (layer: string) =>
+  (layer.startsWith("(") ? "(" : "") + (/[^.(]*(\.\d+)?\)?$/.exec(layer)?.[0] ?? layer);
+
 /** Layers that share a direction, in runs. */
 function passesOf(heat: Heat): { backward: boolean; span: number }[] {
   const passes: { backward: boolean; span: number }[] = [];
@@ -93,7 +97,7 @@ export function HeatMap({ heat, by, current, selected, onSelect }: Props) {
             <td />
             {heat.rows.map(({ layer }, index) => (
               <th key={index} title={layer}>
-                {index % labelEvery === 0 && <span>{layer.split(".").slice(-2).join(".")}</span>}
+                {index % labelEvery === 0 && <span>{shortName(layer)}</span>}
               </th>
             ))}
           </tr>

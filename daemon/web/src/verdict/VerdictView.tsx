@@ -1,5 +1,5 @@
 // Where a comparison opens: the first suspect, the error curve and the heat map. A click on any of them selects an op.
-import { relative } from "../core/format";
+import { relative, sentence } from "../core/format";
 import { useKeys, useLoad } from "../core/hooks";
 import { change, hrefWith, numberIn, useRoute } from "../core/router";
 import type { Job, UnitId } from "../core/types";
@@ -8,7 +8,7 @@ import { Card, nearestUnit, Segments, UnitSelect } from "../ui/controls";
 import { ErrorBar, RoleBadge } from "../ui/role";
 import { Problem, Waiting } from "../ui/states";
 import { OpName } from "../ui/text";
-import { Accusation, Acquittal, Evidence, sentence, whereOf } from "./Answer";
+import { Accusation, Acquittal, Evidence, whereOf } from "./Answer";
 import { ErrorCurve } from "./ErrorCurve";
 import { HeatMap } from "./HeatMap";
 import type { Source } from "./source";
