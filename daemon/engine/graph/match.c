@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "engine/mapping/api_names.h"
 
 static void pair(struct node *target, struct node *golden)
 {
@@ -67,8 +68,39 @@ struct waiting {
     struct waiting *next;
 };
 
-static void match_apis(struct node *parent, struct arena *scratch, struct buffer *room)
+struct fuzzy_matcher {
+    struct arena scratch;
+    struct buffer room;
+    bool translates;
+};
+
+static struct str api_key(struct fuzzy_matcher *matcher, const struct node *node)
 {
+    struct str key = fuzzy_key(&matcher->room, node->name), api = key;
+
+    if (!matcher->translates || node->source->dump->framework == FRAMEWORK_PYTORCH)
+        return key;
+    str_pop_last(&api);
+    return arena_concat(&matcher->scratch, api_in_pytorch(&matcher->scratch, api), str_skip(key, api.len));
+}
+
+/* MindSpore says Cell for Module. */
+static struct node *find_module(struct fuzzy_matcher *matcher, const struct graph *golden, struct str name)
+{
+    struct node *namesake = graph_find(golden, name);
+    struct str kind = str_segment(name, 0);
+
+    if (namesake || !matcher->translates || (!str_equal(kind, STR("Cell")) && !str_equal(kind, STR("Module"))))
+        return namesake;
+    matcher->room.len = 0;
+    buffer_add(&matcher->room, str_equal(kind, STR("Cell")) ? STR("Module") : STR("Cell"));
+    buffer_add(&matcher->room, str_skip(name, kind.len));
+    return graph_find(golden, buffer_str(&matcher->room));
+}
+
+static void match_apis(struct fuzzy_matcher *matcher, struct node *parent)
+{
+    struct arena *scratch = &matcher->scratch;
     struct map queues;
 
     arena_reset(scratch);
@@ -76,11 +108,11 @@ static void match_apis(struct node *parent, struct arena *scratch, struct buffer
     for (struct node *child = parent->match->last_child; child; child = child->previous) {
         if (child->type != NODE_API)
             continue;
-        struct map_entry *queue = map_put_copy(&queues, fuzzy_key(room, child->name), NULL);
+        struct map_entry *queue = map_put_copy(&queues, api_key(matcher, child), NULL);
         queue->pointer = arena_copy(scratch, &(struct waiting){child, queue->pointer}, sizeof(struct waiting));
     }
     for (struct node *child = parent->first_child; child; child = child->next) {
-        struct map_entry *queue = child->type == NODE_API ? map_find(&queues, fuzzy_key(room, child->name)) : NULL;
+        struct map_entry *queue = child->type == NODE_API ? map_find(&queues, api_key(matcher, child)) : NULL;
         const struct waiting *first = queue ? queue->pointer : NULL;
 
         if (first) {
@@ -90,22 +122,31 @@ static void match_apis(struct node *parent, struct arena *scratch, struct buffer
     }
 }
 
-void graph_match_fuzzy(struct graph *target, struct graph *golden)
+static void match_fuzzy(struct graph *target, struct graph *golden, bool translates)
 {
-    struct arena scratch = {0};
-    struct buffer room = {0};
+    struct fuzzy_matcher matcher = {.translates = translates};
 
     for (size_t i = 0; i < target->count; i++) {
         struct node *node = target->order[i];
 
         if (node->type == NODE_API)
             continue;
-        pair(node, graph_find(golden, node->name));
+        pair(node, find_module(&matcher, golden, node->name));
         if (node->match && node->first_child)
-            match_apis(node, &scratch, &room);
+            match_apis(&matcher, node);
     }
-    buffer_free(&room);
-    arena_free(&scratch);
+    buffer_free(&matcher.room);
+    arena_free(&matcher.scratch);
+}
+
+void graph_match_fuzzy(struct graph *target, struct graph *golden)
+{
+    match_fuzzy(target, golden, false);
+}
+
+void graph_match_translated(struct graph *target, struct graph *golden)
+{
+    match_fuzzy(target, golden, dump_pair_crosses_frameworks(target->source->dump, golden->source->dump));
 }
 
 /* Breadth first, which decides the link of a golden node that several nodes match: the last one's. */

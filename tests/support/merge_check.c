@@ -1,0 +1,117 @@
+#include "tests/support/merge_check.h"
+
+#include "engine/graph/build.h"
+#include "engine/graph/match.h"
+#include "engine/graph/merge/members.h"
+#include "engine/graph/merge/merge.h"
+#include "engine/graph/pages.h"
+#include "tests/support/scratch.h"
+
+static const struct layout layouts[] = {
+    {"target", 4, 2, {2, 2}, {1, 2}},
+    {"target", 4, 3, {1, 4}, {1, 1}},
+    {"target", 4, 1, {4, 1}, {1, 4}},
+    {"target", 8, 1, {2, 2}, {1, 4}}, /* One of two replicas. */
+};
+
+static void add_tensor(struct buffer *text, uint64_t norm)
+{
+    buffer_printf(text, "[{\"type\": \"torch.Tensor\", \"dtype\": \"torch.float32\", \"Max\": %s, \"Norm\": %d}]",
+                  norm % 7 ? "1" : "NaN", (int)(norm % 3));
+}
+
+static bool write_rank(struct arena *arena, size_t rank, struct str tree, struct subfolder *folder)
+{
+    const char *name = arena_printf(arena, "rank%zu", rank).data;
+    const char *path = scratch_write(arena_printf(arena, "%s/construct.json", name).data, tree);
+    struct buffer text = {0};
+    struct error err;
+    const struct construct *construct = construct_load(arena, path, &err);
+
+    if (!construct || construct->count == 0)
+        return false;
+    for (size_t i = 0; i < construct->count; i++) {
+        struct str call = construct->entries[i].name;
+
+        buffer_add(&text, i ? STR(", ") : STR("{\"task\": \"statistics\", \"data\": {"));
+        buffer_add_json_string(&text, call);
+        buffer_add(&text, STR(": {\"input\": "));
+        add_tensor(&text, call.len + rank * (call.len % 3));
+        buffer_add(&text, STR(", \"output\": "));
+        add_tensor(&text, call.len + rank * (call.len % 5));
+        buffer_add_char(&text, '}');
+    }
+    buffer_add(&text, STR("}}"));
+    scratch_write(arena_printf(arena, "%s/dump.json", name).data, buffer_str(&text));
+    scratch_write(arena_printf(arena, "%s/stack.json", name).data, STR("{}"));
+    *folder = (struct subfolder){(int64_t)rank, name, scratch_path(name)};
+    buffer_free(&text);
+    return true;
+}
+
+static size_t count_apis(const struct graph *graph)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < graph->count; i++)
+        count += graph->order[i]->type == NODE_API ? node_member_count(graph->order[i]) : 0;
+    return count;
+}
+
+static const char *check_merged(const struct merged_graph *merged, bool is_complete, size_t api_count)
+{
+    const struct graph *graph = merged->graph;
+
+    for (size_t i = 0; i < graph->count; i++) {
+        const struct node *node = graph->order[i];
+
+        if (graph_find(graph, node->name) != node)
+            return "each name leads to its own node";
+        if (node != graph->root && (!node->parent->in_tree || node->parent->order <= node->order))
+            return "a parent comes after its children";
+    }
+    if (count_apis(graph) > api_count || (count_apis(graph) < api_count && !merged->warnings[WARNING_LOSSES]))
+        return "each API is shown once, or its loss is reported";
+    if (is_complete && (merged->warnings[WARNING_LOSSES] || merged->warnings[WARNING_HIDDEN_NAN]))
+        return "a complete merge loses nothing";
+    return NULL;
+}
+
+static const char *check_replica(const struct replica *replica, size_t api_count)
+{
+    struct error err;
+    struct merged_graph *usual = replica_merge(replica, &(struct merge_options){.overflow_check = true}, NULL, &err);
+    struct merged_graph *complete = replica_merge(replica, &(struct merge_options){.complete = true}, NULL, &err);
+    const char *broken = usual && complete ? check_merged(usual, false, api_count) : "ranks that load also merge";
+
+    if (!broken)
+        broken = check_merged(complete, true, api_count);
+    if (!broken) {
+        graph_match_fuzzy(usual->graph, complete->graph);
+        graph_assign_pages(usual->graph, complete->graph);
+    }
+    merged_graph_destroy(usual);
+    merged_graph_destroy(complete);
+    return broken;
+}
+
+const char *merge_check(const struct str *constructs)
+{
+    struct subfolder ranks[MERGE_CHECK_RANKS];
+    struct arena arena = {0};
+    const char *broken = NULL;
+    size_t loaded = 0, api_count = 0;
+
+    for (; loaded < MERGE_CHECK_RANKS && write_rank(&arena, loaded, constructs[loaded], &ranks[loaded]); loaded++) {
+        struct error err;
+        const struct graph *graph = graph_load(&arena, ranks[loaded].path, 0, NULL, &err);
+
+        if (!graph)
+            break;
+        api_count += count_apis(graph);
+    }
+    for (size_t i = 0; loaded == MERGE_CHECK_RANKS && !broken && i < ARRAY_LEN(layouts); i++)
+        broken = check_replica(&(struct replica){&layouts[i], ranks, MERGE_CHECK_RANKS}, api_count);
+    arena_free(&arena);
+    return broken;
+}
