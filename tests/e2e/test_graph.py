@@ -223,13 +223,14 @@ def test_one_bad_rank_fails_the_job_and_leaves_no_file(drift, tmp_path):
 def slow_pair(root):
     """Two small dumps whose many tensors take a while to compare."""
     for side in ("target", "golden"):
-        leaf = saved(root / side, "x", [1.0] * 500_000)
-        calls = [call(f"Torch.abs.{n}.forward", forward([leaf])) for n in range(20_000)]
+        leaf = saved(root / side, "x", [1.0] * 1_000_000)
+        calls = [call(f"Torch.abs.{n}.forward", forward([leaf])) for n in range(3000)]
         write_tree(root / side, *calls, task="tensor")
     return arguments("target", "golden")
 
 
 def test_progress_moves_with_the_tensors_and_ctrl_c_leaves_no_file(drift, tmp_path):
+    drift.configure(threads=1)
     process = drift.start(*slow_pair(tmp_path), "-progress_log")
     seen = set()
     for line in process.stdout:

@@ -4,7 +4,7 @@ import json
 import math
 
 import pytest
-from dumps import backward, forward, frame, group, scalar, tensor
+from dumps import backward, forward, frame, group, mindspore_tensor, scalar, tensor
 from graphs import arguments, call, passing, refusal, saved, visualize, write_ranks, write_tree
 
 GPT, DECODER = "Module.0.GPT.forward.0", "Module.0.decoder.Block.forward.0"
@@ -72,6 +72,7 @@ def runs(module_drift):
         ("two", None, f"{TP2} --order ep-tp-dp", "ep next to dp"),
         ("four", "two", "--rank_size 4 2 --tp 2 2 --pp 1 1", "size of 2 and the golden run of 1"),
         ("two", "two", "--rank_size 2 2 --tp 2 2 --pp 1 1 --file_type json", "cannot be given with -gp"),
+        ("md5", None, TP2, "target: with --tp 2"),
         ("md5", "md5", "--rank_size 2 2 --tp 1 2 --pp 2 1", "golden run: with --tp 2"),
     ],
 )
@@ -268,6 +269,17 @@ def test_complete_keeps_a_call_that_only_another_slice_made(drift, tmp_path):
     assert visualize(drift, run, flags=f"{TP2} --complete").graph()[FC]["sub_nodes"] == ["Torch.clamp_rank1.0.forward"]
 
 
+def test_complete_matches_across_frameworks(drift, tmp_path):
+    cell, op = "Cell.fc.Linear.forward.0", forward([mindspore_tensor()], [mindspore_tensor()])
+    write_ranks(tmp_path / "ms", [[call(cell, op, call("Mint.add.3.forward", op))]] * 2, framework="mindspore")
+    write_ranks(tmp_path / "pt", [[call(FC, passing(), *apis("add"))]])
+
+    graph = visualize(drift, "ms", "pt", "--rank_size 2 1 --tp 2 1 --pp 1 1 --complete").graph()
+
+    assert graph["Mint.add.3.forward"]["matched_node_link"] == ["DefaultModel", FC, "Torch.add.0.forward"]
+    assert graph[cell]["precision_index"] == 0
+
+
 def test_a_pipeline_compares_checksums(drift, tmp_path):
     def summed(number, norm, md5):
         return call(layer_name(number), forward([tensor(norm, md5="00000001")], [tensor(norm, md5=md5)]))
@@ -278,6 +290,8 @@ def test_a_pipeline_compares_checksums(drift, tmp_path):
     graph = visualize(drift, target, golden, "--rank_size 2 1 --tp 1 1 --pp 2 1").graph()
 
     assert [graph[layer_name(n)]["precision_index"] for n in range(2)] == [0, 1]
+    dump = drift.outputs(*arguments(target, flags=f"{PP2} --file_type json"))[1]
+    assert json.loads(dump.read_text())["data"][layer_name(1)]["output"][0]["md5"] == "0000000b"
 
 
 def test_a_moved_layer_reads_the_tensors_of_its_own_rank(drift, tmp_path):
@@ -301,7 +315,7 @@ def test_a_moved_layer_reads_the_tensors_of_its_own_rank(drift, tmp_path):
 def test_a_merged_dump_gives_the_merged_graph_again(drift, tmp_path, flag):
     def rank(number):
         def part(base):
-            return tensor(base + number, md5="0000000a")
+            return tensor(base + number, layout="x")
 
         op = forward([part(1), scalar(3)], [[part(2), None]], kwargs={"mask": part(3)}, parameters={"weight": part(4)})
         gradients = call("Module.0.decoder.layers.0.Layer.parameters_grad.0", {"weight": [part(5)]})
@@ -322,7 +336,7 @@ def test_a_merged_dump_gives_the_merged_graph_again(drift, tmp_path, flag):
         [node[c] for c in columns] for node in merged.values()
     ]
     op = json.loads(files[1].read_text())["data"][layer_name(1)]
-    assert op["parameters"]["weight"] == tensor(math.hypot(6, 7), md5="0000000a")
+    assert op["parameters"]["weight"] == tensor(math.hypot(6, 7), layout="x")
     assert (op["input_args"][1], list(op)[-1]) == (scalar(3), "parallel_merge_info")
 
 

@@ -1,12 +1,13 @@
 /* The pages that drift writes, held to SQLite: its integrity check, and the same rows put in through its API. */
+#include <fcntl.h>
 #include <signal.h>
 #include <sqlite3.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/arena.h"
-#include "engine/report/visdb.h"
-#include "engine/report/visdb_btree.h"
+#include "engine/report/visdb_state.h"
 #include "runner/pool.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
@@ -19,6 +20,7 @@ struct sample {
     uint64_t seed;
     size_t page_size, graph_count, part_size, text_max;
     struct visdb *db;
+    uint32_t free_pages; /* After the first page: a hole, which makes a large file at no cost. */
 };
 
 static const struct visdb_config config = {
@@ -79,6 +81,28 @@ static void write_part(void *context, size_t turn, unsigned worker)
     arena_free(&arena);
 }
 
+/* Puts the hole's pages on SQLite's list of free ones, so that the file is valid in full. */
+static void list_free_pages(const char *path, const struct sample *sample)
+{
+    enum { FREE_LIST_OFFSET = 32, PAGES_PER_TRUNK = 1000 };
+    unsigned char trunk[4 * (2 + PAGES_PER_TRUNK)];
+    uint32_t end = 2 + sample->free_pages;
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+    big_endian_write(trunk, UINT64_C(2) << 32 | sample->free_pages, 8);
+    REQUIRE(pwrite(fd, trunk, 8, FREE_LIST_OFFSET) == 8);
+    for (uint32_t page = 2; page < end; page += PAGES_PER_TRUNK) {
+        uint32_t count = MIN(end - page, PAGES_PER_TRUNK);
+
+        big_endian_write(trunk, page + count < end ? page + count : 0, 4);
+        big_endian_write(trunk + 4, count - 1, 4);
+        for (size_t i = 1; i < count; i++)
+            big_endian_write(trunk + 4 + 4 * i, page + i, 4);
+        REQUIRE(pwrite(fd, trunk, 4 + (size_t)4 * count, (off_t)((page - 1) * sample->page_size)) > 0);
+    }
+    close(fd);
+}
+
 /* Returns NULL if the file could not be written. The scratch file starts at `scratch_offset`. */
 static sqlite3 *write_sample(struct sample *sample, uint64_t scratch_offset, struct error *err)
 {
@@ -90,10 +114,13 @@ static sqlite3 *write_sample(struct sample *sample, uint64_t scratch_offset, str
     sample->db = visdb_create(staging, "build_", sample->page_size, err);
     REQUIRE(sample->db);
     shared_file_reserve(visdb_scratch(sample->db), scratch_offset);
+    shared_file_reserve(&sample->db->pager.file, sample->free_pages * sample->page_size);
     parallel_for(pool, sample->graph_count * PARTS_PER_GRAPH, write_part, sample);
     if (visdb_finish(sample->db, &config, pool, err)) {
         REQUIRE(staging_publish(staging, err) && staging_output_count(staging) == 1);
         REQUIRE(rename(staging_output(staging, 0), scratch_path("sample.db")) == 0);
+        if (sample->free_pages)
+            list_free_pages(scratch_path("sample.db"), sample);
         REQUIRE(sqlite3_open(scratch_path("sample.db"), &db) == SQLITE_OK);
     }
     pool_destroy(pool);
@@ -201,24 +228,22 @@ static sqlite3 *check_sample(struct sample sample)
 TEST(test_rows_equal_those_that_sqlite_writes_at_every_fill_of_a_page)
 {
     for (uint64_t seed = 0; seed < 60; seed++)
-        sqlite3_close(check_sample((struct sample){seed, SMALL_PAGE, 1 + seed % 3, seed, 1200, NULL}));
+        sqlite3_close(check_sample((struct sample){seed, SMALL_PAGE, 1 + seed % 3, seed, 1200, NULL, 0}));
 }
 
 TEST(test_long_rows_and_keys_continue_on_overflow_pages)
 {
-    sqlite3_close(check_sample((struct sample){1, SMALL_PAGE, 18, 12, 3 * SMALL_PAGE, NULL}));
-    sqlite3_close(check_sample((struct sample){2, VISDB_PAGE_SIZE, 2, 20, 3 * VISDB_PAGE_SIZE, NULL}));
+    sqlite3_close(check_sample((struct sample){1, SMALL_PAGE, 18, 12, 3 * SMALL_PAGE, NULL, 0}));
+    sqlite3_close(check_sample((struct sample){2, VISDB_PAGE_SIZE, 2, 20, 3 * VISDB_PAGE_SIZE, NULL, 0}));
 }
 
 TEST(test_a_part_may_hold_more_keys_than_one_sorted_run)
 {
-    sqlite3_close(check_sample((struct sample){3, SMALL_PAGE, 1, 8300, 60, NULL}));
+    sqlite3_close(check_sample((struct sample){3, SMALL_PAGE, 1, 8300, 60, NULL, 0}));
 }
 
-TEST(test_sqlite_can_update_the_file_as_the_viewer_does)
+static void update_as_the_viewer_does(sqlite3 *db)
 {
-    sqlite3 *db = check_sample((struct sample){4, SMALL_PAGE, 4, 100, 1500, NULL});
-
     expect(db, "PRAGMA main.journal_mode = WAL", "wal");
     execute(db, "PRAGMA synchronous = OFF;"
                 "UPDATE tb_nodes SET modified = 1, matched_node_link = id || input_data WHERE node_order % 3 = 0;"
@@ -226,6 +251,25 @@ TEST(test_sqlite_can_update_the_file_as_the_viewer_does)
     expect(db, "PRAGMA integrity_check", "ok");
     expect(db, "SELECT count(*) FROM tb_nodes INDEXED BY index6 WHERE step = 0 AND rank = 2 AND modified = 1", "160");
     sqlite3_close(db);
+}
+
+TEST(test_sqlite_can_update_the_file_as_the_viewer_does)
+{
+    update_as_the_viewer_does(check_sample((struct sample){4, SMALL_PAGE, 4, 100, 1500, NULL, 0}));
+}
+
+/* The mark falls early in the file, then late. */
+TEST(test_all_that_holds_past_1_gib_too)
+{
+    static const uint32_t pages_before[] = {20, 85};
+
+    for (size_t i = 0; i < ARRAY_LEN(pages_before); i++) {
+        uint32_t hole = (1 << 30) / VISDB_PAGE_SIZE - pages_before[i];
+        sqlite3 *db = check_sample((struct sample){4, VISDB_PAGE_SIZE, 4, 100, 1500, NULL, hole});
+
+        expect(db, "SELECT page_count * page_size > 1 << 30 FROM pragma_page_count, pragma_page_size", "1");
+        update_as_the_viewer_does(db);
+    }
 }
 
 static void write_table_near_1_gib(const char *path, uint64_t pages_before)
@@ -268,7 +312,7 @@ TEST(test_leaves_and_overflow_chains_step_over_the_lock_page_at_1_gib)
 
 TEST(test_a_failed_write_is_an_error_that_names_the_file)
 {
-    struct sample sample = {5, SMALL_PAGE, 2, 100, 1500, NULL};
+    struct sample sample = {5, SMALL_PAGE, 2, 100, 1500, NULL, 0};
     struct rlimit usual, small;
     struct error of_pages, of_keys;
 
@@ -307,6 +351,7 @@ int main(void)
         cmocka_unit_test(test_long_rows_and_keys_continue_on_overflow_pages),
         cmocka_unit_test(test_a_part_may_hold_more_keys_than_one_sorted_run),
         cmocka_unit_test(test_sqlite_can_update_the_file_as_the_viewer_does),
+        cmocka_unit_test(test_all_that_holds_past_1_gib_too),
         cmocka_unit_test(test_leaves_and_overflow_chains_step_over_the_lock_page_at_1_gib),
         cmocka_unit_test(test_a_failed_write_is_an_error_that_names_the_file),
         cmocka_unit_test(test_varints_read_back_at_every_length),
