@@ -56,7 +56,7 @@ struct stack_group {
 /* Equal stacks of different ranks make one group, so groups go by their text. */
 static bool write_stacks(struct writer *writer, struct error *err)
 {
-    VECTOR(struct stack_group) groups = {0};
+    VECTOR(struct stack_group *) groups = {0};
     struct buffer frames = {0};
     struct map by_address, by_text;
     bool is_first = true, ok = true, added;
@@ -75,22 +75,23 @@ static bool write_stacks(struct writer *writer, struct error *err)
             pyval_add_json(&frames, &node->stack->frames);
             struct map_entry *entry = map_put_copy(&by_text, buffer_str(&frames), &added);
             if (added) {
-                entry->number = groups.count;
-                VECTOR_PUSH(groups, (struct stack_group){.frames = entry->key});
+                entry->pointer = arena_copy(&writer->scratch, &(struct stack_group){.frames = entry->key},
+                                            sizeof(struct stack_group));
+                VECTOR_PUSH(groups, entry->pointer);
             }
-            known->number = entry->number;
+            known->pointer = entry->pointer;
         }
-        struct buffer *names = &groups.items[known->number].names;
+        struct buffer *names = &((struct stack_group *)known->pointer)->names;
         buffer_add(names, names->len ? STR(", ") : STR("[["));
         buffer_add_json_string(names, node->name);
     }
     for (size_t i = 0; i < groups.count; i++) {
         add_key(&writer->text, &is_first, arena_printf(&writer->scratch, "%zu", i));
-        buffer_add(&writer->text, buffer_str(&groups.items[i].names));
+        buffer_add(&writer->text, buffer_str(&groups.items[i]->names));
         buffer_add(&writer->text, STR("], "));
-        buffer_add(&writer->text, groups.items[i].frames);
+        buffer_add(&writer->text, groups.items[i]->frames);
         buffer_add_char(&writer->text, ']');
-        buffer_free(&groups.items[i].names);
+        buffer_free(&groups.items[i]->names);
         ok = ok && flush(writer, FLUSH_SIZE, err);
     }
     free(groups.items);

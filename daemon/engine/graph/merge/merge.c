@@ -113,11 +113,11 @@ static void arrange(const struct loading *loading)
 /* An absorber is absorbed at most once in each of the three merges. */
 static bool is_lost(const struct node *node)
 {
-    const struct node *standing = node;
-
-    while (standing && !standing->in_tree)
-        standing = standing->merge->absorber;
-    return !standing && node->type != NODE_COLLECTION && !node_is_phase(node);
+    if (node->type == NODE_COLLECTION || node_is_phase(node))
+        return false;
+    while (!node->in_tree && node->merge->absorber)
+        node = node->merge->absorber;
+    return !node->in_tree;
 }
 
 static char *describe_losses(const struct loading *loading)

@@ -238,10 +238,11 @@ static void combine_blocks(struct merger *merger, struct node *const *nodes, siz
     const struct node **last_rows = xcalloc(count, sizeof *last_rows); /* By the order of their parent. */
 
     for (size_t i = 0; i < count; i++) {
-        const struct node *node = nodes[i], **last = node->parent ? &last_rows[node->parent->order] : NULL;
+        const struct node *child = nodes[i]->last_child;
 
-        if (last && (!*last || (*last)->order < node->order) && str_contains(node->name, STR("RowParallelLinear")))
-            *last = node;
+        while (child && !str_contains(child->name, STR("RowParallelLinear")))
+            child = child->previous;
+        last_rows[nodes[i]->order] = child;
     }
     for (size_t i = 0; i < count; i++) {
         const struct node *last = nodes[i]->parent ? last_rows[nodes[i]->parent->order] : NULL;
