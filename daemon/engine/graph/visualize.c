@@ -157,10 +157,13 @@ static bool match_graphs(const struct job *job, const struct graph_pair *pair, s
     how->ignores_shapes = job->merges && how->mode != MODE_TENSOR;
     how->forgives_spelling = job->options->complete;
     how->crosses_frameworks = dump_pair_crosses_frameworks(ours.dump, theirs.dump);
-    if (how->crosses_frameworks && !job->options->layer_mapping)
-        return error_set(err, "%s and %s come from different frameworks, so their names do not match; add -lm",
-                         ours.dump->path, theirs.dump->path);
-    if (job->options->fuzzy_match || job->merges)
+    bool translates = job->merges && job->options->complete;
+    if (how->crosses_frameworks && !job->options->layer_mapping && !translates)
+        return error_set(err, "%s and %s come from different frameworks, so their names do not match; add %s",
+                         ours.dump->path, theirs.dump->path, job->merges ? "--complete" : "-lm");
+    if (translates)
+        graph_match_translated(target, golden);
+    else if (job->options->fuzzy_match || job->merges)
         graph_match_fuzzy(target, golden);
     else if (job->mapping)
         graph_match_mapped(target, golden, layer_mapping_pair(job->mapping, target->arena, &ours, &theirs));
@@ -182,6 +185,9 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
         .tensors = &tensors,
     };
 
+    if (job->merges && !golden && target->source->dump->has_md5 &&
+        !replica_check_mode(job->units.items[pair.unit].replicas[SIDE_TARGET], MODE_MD5, err))
+        return false;
     if (golden) {
         if (!match_graphs(job, &pair, &comparison.how, err))
             return false;
