@@ -2,6 +2,7 @@
 
 /* How many of a tensor's consumers, and of a module's values, are looked at. */
 enum { USES_MAX = 8, DEPTH_MAX = 32, OPERANDS_MAX = 16 };
+#define GAIN_HIDDEN 4.5
 /* Gradients are filed by their norm, in bins of this many octaves. */
 enum { OCTAVES_PER_BIN = 3, ANY_NORM = 1 << 20 };
 
@@ -137,6 +138,15 @@ static void add_like_gradients(const struct walk *walk, struct level *level, con
         add_gradients_in_bin(walk, level, (struct gradient_key){profile->count, ANY_NORM});
 }
 
+/* A dump of modules alone hides the calls between them, which may cancel and may have kinks. */
+static void allow_for_hidden_calls(const struct walk *walk, struct inflow *inflow)
+{
+    if (walk->flow->has_apis)
+        return;
+    inflow->gain.factor = MAX(inflow->gain.factor, GAIN_HIDDEN);
+    inflow->gain.jumps = true;
+}
+
 struct inflow inflow_of_input(const struct walk *walk, const struct call *call, uint32_t reading, size_t ordinal)
 {
     const struct link *link = &walk->flow->links[reading];
@@ -153,6 +163,8 @@ struct inflow inflow_of_input(const struct walk *walk, const struct call *call, 
         add_consumers(walk, &inflow, call_floats(walk->trace, &walk->trace->calls[call->forward], true, ordinal),
                       reading, NO_INDEX);
     ambient_merge_recent(&walk->ambient, &inflow.level, is_explained ? profile_rms(profile) : 0);
+    if (is_gradient)
+        allow_for_hidden_calls(walk, &inflow);
     /* A selection's gradient comes back through indexing, which is not recorded. */
     if (is_gradient && walk->call_levels[call->forward].may_flip)
         level_merge(&inflow.level, &walk->call_levels[call->forward], 1);
@@ -261,6 +273,8 @@ struct inflow inflow_of_output(const struct walk *walk, const struct call *call,
         ambient_merge_recent(&walk->ambient, &inflow.level,
                              is_explained && call->target->kind == OP_BACKWARD ? profile_rms(reading_reference(output))
                                                                                : 0);
+    if (kind == KIND_MODULE || call->target->kind == OP_GRADIENTS)
+        allow_for_hidden_calls(walk, &inflow);
     if (call->target->kind == OP_GRADIENTS) {
         double gain = gain_among_gradients(walk, call, output);
         inflow.gain.factor = gain > inflow.gain.factor && isfinite(gain) ? MIN(gain, 1e9) : inflow.gain.factor;

@@ -5,6 +5,7 @@
 
 /* A smaller factor is more likely a mistake with the number of micro-batches. */
 #define SCALE_LEAST 8.0
+#define SCALE_SEEN_OCTAVES_LEAST 7
 
 static bool has_float16(const struct dump *dump)
 {
@@ -36,6 +37,23 @@ static double scale_of(const struct dump *dump)
     return scale >= SCALE_LEAST && isfinite(scale) && frexp(scale, &exponent) == 0.5 ? scale : 1;
 }
 
+/* A dump of modules alone starts its backward pass behind the loss, where only the first gradient's size tells. */
+static double scale_seen(const struct trace *trace)
+{
+    const struct call *call = trace->calls, *end = call + trace->call_count;
+
+    while (call < end && (call->target->kind == OP_FORWARD || !call->reading_count))
+        call++;
+    const struct reading *first =
+        call < end && op_is_module(call->target) ? &trace->readings[call->first_reading] : NULL;
+    if (!first || first->gap != GAP_MEASURED || first->content != CONTENT_FLOATS)
+        return 1;
+    double octaves = log2(profile_top(&first->t) / profile_top(&first->g));
+    return fabs(octaves) > SCALE_SEEN_OCTAVES_LEAST - 0.5 && fabs(octaves - round(octaves)) < 0.05
+               ? exp2(round(octaves))
+               : 1;
+}
+
 static bool is_near(double ratio, double scale)
 {
     return ratio > scale / 2 && ratio < scale * 2;
@@ -54,6 +72,8 @@ void trace_remove_loss_scale(struct trace *trace)
 {
     double scale = scale_of(trace->target) / scale_of(trace->golden);
 
+    if (scale == 1)
+        scale = scale_seen(trace);
     if (scale == 1 || (!has_float16(trace->target) && !has_float16(trace->golden)))
         return;
     trace->loss_scale = scale;

@@ -101,6 +101,18 @@ bool walk_is_repeat(const struct walk *walk, uint32_t index)
            reading->error <= 2 * source->error + walk->ambient.roundoff;
 }
 
+/* Without APIs no selection is on record, and only a few rows more or fewer in a module's input tell of one. */
+static bool looks_routed(const struct walk *walk, const struct hearing *hearing, enum cause cause,
+                         const struct reading *reading)
+{
+    struct str shape = reading->target->form->shape, golden_shape = reading->golden->form->shape;
+    size_t comma = str_find(shape, STR(",")), golden_comma = str_find(golden_shape, STR(","));
+
+    return !walk->flow->has_apis && cause == CAUSE_INPUT && hearing->index > 0 && comma != STR_NOT_FOUND &&
+           golden_comma != STR_NOT_FOUND && str_equal(str_skip(shape, comma), str_skip(golden_shape, golden_comma)) &&
+           MAX(reading->t.count, reading->g.count) / 2 < MIN(reading->t.count, reading->g.count);
+}
+
 static void hear_floats(struct walk *walk, struct hearing *hearing, enum cause cause, uint32_t index,
                         const struct inflow *inflow, const struct assessment *assessment)
 {
@@ -115,7 +127,8 @@ static void hear_floats(struct walk *walk, struct hearing *hearing, enum cause c
         hearing_offer_certain(walk, hearing, CAUSE_NONFINITE, index, level);
         if (hearing->charge.reading == index && inflow->level.extra && !level->is_spoiled)
             charge_move_to_extra_calls(walk, &hearing->charge, inflow->level.extra - 1);
-    } else if (reading->gap == GAP_COUNT && !level->may_flip && walk->judgement->first_flip == NO_INDEX) {
+    } else if (reading->gap == GAP_COUNT && !level->may_flip && walk->judgement->first_flip == NO_INDEX &&
+               !looks_routed(walk, hearing, cause, reading)) {
         /* Code that is written another way may lay its inputs out another way. */
         if (cause == CAUSE_OUTPUT || !(hearing->call->absent_count || inflow->level.extra || reading->is_mask))
             hearing_offer_certain(walk, hearing, CAUSE_SHAPE, index, level);
