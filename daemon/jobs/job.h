@@ -61,7 +61,9 @@ struct job {
     struct seat seat;
     struct child *child;
     uint64_t worked_ms, working_since_ms; /* By the loop's clock. */
-    Drift__JobState outcome;              /* Set once it is decided, while cleaning and storing go on. */
+    uint64_t cleaning_since_ms;
+    unsigned cleaners;
+    Drift__JobState outcome; /* Set once it is decided, while cleaning and storing go on. */
     bool cancelling, resuming, may_have_files, unsaved, awaits_baseline;
     struct str baseline; /* Only while its runner is being started. */
 };

@@ -18,7 +18,7 @@
 #define FAILED DRIFT__JOB_STATE__JOB_STATE_FAILED
 #define CANCELLED DRIFT__JOB_STATE__JOB_STATE_CANCELLED
 
-enum { CLEAN_TIMEOUT_MS = 10000, LOGGED_ERROR_MAX = 512 };
+enum { CLEAN_TIMEOUT_MS = 10000, CLEANERS_MAX = 8, LOGGED_ERROR_MAX = 512 };
 
 struct submission {
     struct job *job;
@@ -198,6 +198,8 @@ static bool on_cleaner_report(void *context, const Drift__Report *report, struct
     return true;
 }
 
+static void start_cleaner(struct job *job);
+
 static void on_cleaner_ended(void *context, const char *problem)
 {
     struct job *job = context;
@@ -205,7 +207,21 @@ static void on_cleaner_ended(void *context, const char *problem)
     if (problem)
         log_line("cleaning up after job %" PRIu64 ": %s", job->id, problem);
     job->child = NULL;
-    record_outcome(job);
+    /* Whatever killed the runner may kill its cleaner too. One that ran out of time would do so again. */
+    if (problem && job->cleaners < CLEANERS_MAX &&
+        uv_now(job->queue->launcher->loop) - job->cleaning_since_ms < CLEAN_TIMEOUT_MS)
+        start_cleaner(job);
+    else
+        record_outcome(job);
+}
+
+static void start_cleaner(struct job *job)
+{
+    static const struct child_handlers cleaner = {on_cleaner_report, on_cleaner_ended};
+
+    job->cleaning_since_ms = uv_now(job->queue->launcher->loop);
+    job->cleaners++;
+    start_child(job, false, &cleaner);
 }
 
 static void on_check_recorded(void *context, const struct histories_answer *answer)
@@ -228,12 +244,10 @@ static void on_check_recorded(void *context, const struct histories_answer *answ
 
 static void conclude(struct job *job, Drift__JobState outcome)
 {
-    static const struct child_handlers cleaner = {on_cleaner_report, on_cleaner_ended};
-
     move(job, PHASE_OUT);
     job->outcome = outcome;
     if (job->may_have_files)
-        start_child(job, false, &cleaner);
+        start_cleaner(job);
     else if (outcome == DONE && histories_judge(job->request) && job->request->perf_check->record && job->result->perf)
         histories_record(job->queue->store, job->owner->uid, job->request->perf_check, job->result->perf, job->tag,
                          on_check_recorded, job);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/resource.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
@@ -91,6 +92,12 @@ void config_fini(struct config *config)
 
 void config_complete(struct config *config)
 {
+    unsigned *connections = &config->limits.max_connections_per_user;
+    struct rlimit files;
+
+    /* One user must not be able to take every descriptor. */
+    if (config->shared && getrlimit(RLIMIT_NOFILE, &files) == 0)
+        *connections = (unsigned)MIN(*connections, files.rlim_max / 2);
     if (!config->limits.threads)
         config->limits.threads = cores_usable();
 }

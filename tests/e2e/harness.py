@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -118,6 +119,8 @@ class Drift:
             _signal_all(pids, signal.SIGCONT)
             wait_until(lambda: not any(map(is_alive, pids)))
             reports = [path.read_text(errors="replace") for path in self.home.glob("sanitizer*")]
+            # LeakSanitizer says this of a process that is killed while it is being checked.
+            reports = [re.sub(r"==\d+==Unable to get registers from thread \d+\.\n", "", text) for text in reports]
             # With both sanitizers in one program, UBSan writes to standard error, which is the daemon's log.
             logs = [path.read_text(errors="replace") for path in self.home.rglob("driftd.log")]
             reports += [log for log in logs if "runtime error:" in log]

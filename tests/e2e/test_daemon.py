@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import sqlite3
+from pathlib import Path
 
 import pytest
 import wire
@@ -89,6 +90,24 @@ def test_a_runner_that_dies_fails_only_its_own_job_and_leaves_nothing(drift, lon
         job = connection.wait(doomed)
         assert job.state == pb.JOB_STATE_FAILED and cause in job.error
         assert files_under(long.output) == [] and connection.wait(other).state == pb.JOB_STATE_DONE
+
+
+def test_a_cleaner_that_is_killed_is_followed_by_another(drift, long):
+    daemon = Daemon(drift).start()
+    with daemon.connect() as connection:
+        job = connection.submit(long.request)
+        runner = long.suspend(daemon.pid)
+        (staging,) = long.output.iterdir()
+        for number in range(3000):  # Enough work that the cleaner can be caught at it.
+            (staging / f"extra{number}").touch()
+        os.kill(runner, signal.SIGKILL)
+        children = Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children")
+        while not (cleaners := set(map(int, children.read_text().split())) - {runner}) and staging.exists():
+            pass
+        for cleaner in cleaners:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(cleaner, signal.SIGKILL)
+        assert connection.wait(job).state == pb.JOB_STATE_FAILED and files_under(long.output) == []
 
 
 def test_a_runner_that_cannot_be_reaped_is_cancelled_and_frees_its_share(drift, long, small):

@@ -1,5 +1,6 @@
 """driftd --shared, with real and separate uids: nobody sees or hurts another."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -197,6 +198,14 @@ def test_one_users_limits_and_history_are_not_anothers(drift):
         assert "max_queued_jobs_per_user" in alice.call(submit={"request": failing}).error.text
         forgotten, _ = (bob.wait(bob.submit(failing)).id for _ in range(2))
         assert alice.job(remembered).id and not bob.job(forgotten).id
+
+
+def test_one_user_cannot_take_every_descriptor(drift):
+    service = Service(drift, prefix=["prlimit", "--nofile=100"]).start()
+    with contextlib.ExitStack() as held:
+        last = [held.enter_context(service.connect(ALICE)) for _ in range(120)][-1]
+        assert "max_connections_per_user is 50" in last.receive().error.text
+        service("jobs", **as_user(BOB))
 
 
 def test_a_refused_caller_is_told_why_and_of_private(service):
