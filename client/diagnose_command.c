@@ -1,5 +1,6 @@
 #include "client/diagnosis_text.h"
 #include "client/job_command.h"
+#include "client/layout_flags.h"
 #include "client/slurm_flags.h"
 #include "proto/json.h"
 
@@ -19,6 +20,7 @@ static const struct flag flags[] = {
     {"-am", "--api_mapping", "FILE", "match MindSpore APIs with PyTorch's", "api_mapping", .value_is_optional = true},
     {"-lm", "--layer_mapping", "FILE", "match models whose layers are named differently", "layer_mapping",
      .value_is_optional = true},
+    LAYOUT_FLAGS,
     CLUSTER_FLAG,
     EXECUTOR_FLAGS,
     {0},

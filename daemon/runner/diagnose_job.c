@@ -1,5 +1,6 @@
 #include "engine/diagnose/diagnose.h"
 #include "runner/kinds.h"
+#include "runner/layout_flags.h"
 #include "runner/result.h"
 #include "runner/surveying.h"
 
@@ -80,6 +81,7 @@ static bool run(const struct job_call *call, struct error *err)
         .api_mapping = job_mapping(call, request->api_mapping),
         .layer_mapping = job_mapping(call, request->layer_mapping),
         .follow = request->follow,
+        .layouts = job_layout_flags(request->layouts),
     };
     struct diagnosis diagnosis = {0};
     struct surveying surveying;

@@ -3,6 +3,7 @@
 #include "engine/diagnose/accept.h"
 #include "engine/diagnose/conclude.h"
 #include "engine/diagnose/follow.h"
+#include "engine/diagnose/layouts/layouts.h"
 #include "engine/diagnose/units.h"
 
 static bool diagnose_all(const struct diagnose_job *job, struct arena *scratch, struct arena *arena,
@@ -37,8 +38,9 @@ bool diagnose_run(const struct diagnose_options *options, struct run *run, struc
         return error_set(err,
                          "--follow runs in the daemon and writes no files, so it takes neither --executor nor --html");
     bool ok = diagnose_job_init(&job, &scratch, options, run, err) &&
-              (options->follow ? diagnose_follow(&job, arena, diagnosis, err)
-                               : diagnose_all(&job, &scratch, arena, diagnosis, err));
+              (layout_flags_given(&options->layouts) ? diagnose_layouts(&job, &scratch, arena, diagnosis, err)
+               : options->follow                     ? diagnose_follow(&job, arena, diagnosis, err)
+                                                     : diagnose_all(&job, &scratch, arena, diagnosis, err));
     if (ok || diagnosis->suspect_count)
         diagnosis_summarise(diagnosis, &run->summary);
     if (ok && !options->follow)

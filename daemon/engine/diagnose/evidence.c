@@ -121,8 +121,8 @@ static bool add_transpose(struct buffer *out, const struct tensor *target, const
     return false;
 }
 
-static void explain(struct buffer *out, const struct reading *reading, const struct tensor *target,
-                    const struct tensor *golden, double noise, const struct meter *meter)
+void evidence_explain(struct buffer *out, const struct reading *reading, const struct tensor *target,
+                      const struct tensor *golden, double noise, const struct meter *meter)
 {
     struct difference difference;
     struct census census = {0};
@@ -160,7 +160,7 @@ void evidence_add(struct buffer *out, const struct trace *trace, const struct re
     if (operand_open(&target, trace->target, reading->target, &ignored) &&
         operand_open(&golden, trace->golden, reading->golden, &ignored) &&
         tensor_shapes_agree(&target.tensor, &golden.tensor) && tensor_count(&target.tensor))
-        explain(out, reading, &target.tensor, &golden.tensor, noise, meter);
+        evidence_explain(out, reading, &target.tensor, &golden.tensor, noise, meter);
     operand_close(&target);
     operand_close(&golden);
 }

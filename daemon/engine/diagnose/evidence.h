@@ -7,3 +7,7 @@
  * lie. `noise` is the relative error that does not count. Files that can no longer be read add nothing. */
 void evidence_add(struct buffer *out, const struct trace *trace, const struct reading *reading, double noise,
                   const struct meter *meter);
+
+/* The same for tensors that are at hand. Their shapes agree, and they have elements. */
+void evidence_explain(struct buffer *out, const struct reading *reading, const struct tensor *target,
+                      const struct tensor *golden, double noise, const struct meter *meter);

@@ -55,6 +55,7 @@ enum topic {
     TOPIC_GOLDEN_ONLY,
     TOPIC_FLIP,
     TOPIC_DROPOUT,
+    TOPIC_LAYOUTS, /* What a merge of layouts could not compare. */
     TOPIC_COUNT
 };
 

@@ -65,26 +65,6 @@ static const char *path_of(const struct diagnosed_unit *unit, size_t side)
     return side == SIDE_TARGET ? unit->target : side == SIDE_GOLDEN ? unit->golden : unit->healthy;
 }
 
-static void load_side(void *context, size_t side, unsigned worker)
-{
-    struct loading *loading = context;
-    struct arena *arena = &loading->memory->sides[side];
-    struct error *err = &loading->errors[side];
-    const char *path = path_of(loading->unit, side);
-
-    (void)worker;
-    arena_reset(arena);
-    const struct dump *dump =
-        path ? dump_load(arena, path, side == SIDE_TARGET ? &(struct read_progress){report_read, loading} : NULL, err)
-             : NULL;
-    if (!dump)
-        return;
-    const struct construct *construct =
-        construct_load(arena, arena_printf(arena, "%s/construct.json", dump->folder).data, err);
-    if (construct || err->errno_value == ENOENT)
-        loading->sides[side] = (struct aligned_side){dump, construct};
-}
-
 static bool check_dump(const struct dump *dump, struct error *err)
 {
     if (!str_equal(dump->task, STR("statistics")) && !str_equal(dump->task, STR("tensor")))
@@ -97,21 +77,52 @@ static bool check_dump(const struct dump *dump, struct error *err)
            error_set(err, "%s: holds no values; the job was probably killed before it wrote them", dump->path);
 }
 
+bool side_load(struct aligned_side *side, struct arena *arena, const char *path, const struct read_progress *progress,
+               struct error *err)
+{
+    const struct dump *dump = dump_load(arena, path, progress, err);
+
+    if (!dump)
+        return false;
+    const struct construct *construct =
+        construct_load(arena, arena_printf(arena, "%s/construct.json", dump->folder).data, err);
+    if ((!construct && err->errno_value != ENOENT) || !check_dump(dump, err))
+        return false;
+    *side = (struct aligned_side){dump, construct};
+    return true;
+}
+
+static void load_side(void *context, size_t side, unsigned worker)
+{
+    struct loading *loading = context;
+    struct arena *arena = &loading->memory->sides[side];
+    const char *path = path_of(loading->unit, side);
+    const struct read_progress progress = {report_read, loading};
+
+    (void)worker;
+    arena_reset(arena);
+    if (path)
+        side_load(&loading->sides[side], arena, path, side == SIDE_TARGET ? &progress : NULL, &loading->errors[side]);
+}
+
 static bool load(struct loading *loading, struct error *err)
 {
     run_progress(loading->job->run, loading->unit->index, "read", 0);
     parallel_for(loading->job->run->parallel, SIDE_COUNT, load_side, loading);
     for (size_t side = 0; side < SIDE_COUNT; side++) {
-        if (!path_of(loading->unit, side))
-            continue;
-        if (!loading->sides[side].dump) {
+        if (path_of(loading->unit, side) && !loading->sides[side].dump) {
             *err = loading->errors[side];
             return false;
         }
-        if (!check_dump(loading->sides[side].dump, err))
-            return false;
     }
     return true;
+}
+
+void warn_of_unread(struct run *run, const char *label, size_t count, const struct error *first)
+{
+    if (count)
+        run_warn(run, "%s%zu tensor%s judged by statistics alone; the first: %s", label, count,
+                 count == 1 ? " is" : "s are", first->text);
 }
 
 static void measure_elements(const struct loading *loading, struct trace *trace)
@@ -119,9 +130,7 @@ static void measure_elements(const struct loading *loading, struct trace *trace)
     struct error err;
     size_t unread = trace_measure_elements(trace, loading->job->meter, &err);
 
-    if (unread)
-        run_warn(loading->job->run, "%s%zu tensor%s judged by statistics alone; the first: %s", loading->unit->label,
-                 unread, unread == 1 ? " is" : "s are", err.text);
+    warn_of_unread(loading->job->run, loading->unit->label, unread, &err);
 }
 
 static float healthy_error_of(const struct reading *reading)
@@ -169,8 +178,7 @@ static size_t count_calls(const struct dump *dump, bool modules)
     return count;
 }
 
-/* Too little for any verdict is a failure, and too little for a match is a shortfall. */
-static bool check_coverage(const struct trace *trace, struct unit_record *record, struct error *err)
+bool trace_check_coverage(const struct trace *trace, struct unit_record *record, struct error *err)
 {
     size_t compared = record->figures.compared_calls, fewer = 0, more = 0;
 
@@ -220,7 +228,7 @@ static bool judge_unit(struct loading *loading, struct unit_record *record, stru
     run_progress(job->run, unit->index, "judge", (1 + READ_SHARE) / 2);
     struct judgement judgement = (unit->golden ? trace_judge : trace_judge_alone)(arena, &trace, &options);
     record_fill(record, arena, &judgement, unit->world, job->meter);
-    return check_coverage(&trace, record, err) &&
+    return trace_check_coverage(&trace, record, err) &&
            (!sink->unit || sink->unit(sink->context, unit->index, unit->id, &judgement, err));
 }
 

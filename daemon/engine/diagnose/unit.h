@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/compare/row_mapping.h"
+#include "engine/diagnose/align.h"
 #include "engine/diagnose/diagnose.h"
 #include "engine/diagnose/record.h"
 
@@ -31,3 +32,13 @@ void diagnose_job_fini(struct diagnose_job *job);
 /* Fills an empty record, whose `batch` is the caller's to set. A failure is in the record. */
 void diagnose_unit(const struct diagnose_job *job, const struct diagnosed_unit *unit, unsigned worker,
                    struct unit_record *record);
+
+/* The steps that a merge of layouts shares. */
+
+/* Reads a dump.json that has values, and the construct.json beside it if there is one. `progress` may be NULL. */
+bool side_load(struct aligned_side *side, struct arena *arena, const char *path, const struct read_progress *progress,
+               struct error *err);
+/* Says nothing if `count` is 0. */
+void warn_of_unread(struct run *run, const char *label, size_t count, const struct error *first);
+/* Too little for any verdict is a failure, and too little for a match is the filled record's shortfall. */
+bool trace_check_coverage(const struct trace *trace, struct unit_record *record, struct error *err);

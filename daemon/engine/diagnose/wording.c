@@ -312,7 +312,7 @@ void topic_add_note(struct buffer *out, const struct judgement *judgement, enum 
         note_loss_scale(out, judgement->trace->loss_scale);
     else if (topic == TOPIC_DROPOUT)
         note_dropout(out, judgement);
-    else if (judgement->first_flip != NO_INDEX)
+    else if (topic == TOPIC_FLIP && judgement->first_flip != NO_INDEX)
         buffer_printf(out,
                       "Rounding changed a selection, such as a token's expert, first in %.*s; what depends on it is "
                       "judged more loosely.",

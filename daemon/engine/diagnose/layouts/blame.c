@@ -1,0 +1,324 @@
+#include "engine/diagnose/layouts/blame.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "engine/diagnose/evidence.h"
+#include "engine/diagnose/measure.h"
+#include "engine/ranks/origin.h"
+
+/* A rank shares the blame if its error is at least this share of the worst. */
+#define SHARED_BLAME 0.125
+/* A term answers for the error of a sum if that error points its way, by this squared cosine. */
+#define ALIGNED 0.9
+
+/* One lead while its ranks are sought. */
+struct inquiry {
+    struct blaming *blaming;
+    const struct charge *charge;
+    const struct call *call;
+    const struct reading *reading;
+    const struct joint *joint;
+    double *guilt; /* For each slice; 0 clears it. */
+    bool is_guess;
+    struct buffer details;
+};
+
+static size_t most_guilty(const struct inquiry *inquiry)
+{
+    size_t most = 0;
+
+    for (size_t i = 1; i < inquiry->blaming->target->slice_count; i++)
+        most = inquiry->guilt[i] > inquiry->guilt[most] ? i : most;
+    return most;
+}
+
+static double guilt_by_elements(const struct inquiry *inquiry, const struct tensor_pair *tensors)
+{
+    struct reading part = *inquiry->reading;
+    struct error ignored; /* These files have just been read. */
+
+    if (!reading_measure_elements(&part, inquiry->blaming->meter, &tensors->target, &tensors->golden, &ignored))
+        return 0;
+    return part.gap == GAP_MEASURED ? MAX(part.error, part.peak_error) : 1e9;
+}
+
+static double product_of(const struct inquiry *inquiry, const struct tensor *a, const struct tensor *b,
+                         struct difference *difference)
+{
+    struct error ignored;
+
+    return tensors_measure(inquiry->blaming->meter, a, b, NULL, difference, &ignored) ? difference->sums.product : NAN;
+}
+
+/* A term that is scaled, or counted twice, leaves an error that is a multiple of itself. */
+static void weigh_terms(struct inquiry *inquiry, const struct wholes *wholes, const struct tensor_pair *sums)
+{
+    struct difference whole = {0}, part = {0};
+
+    product_of(inquiry, &sums->target, &sums->golden, &whole);
+    for (size_t i = 0; i < wholes->pair.target.count; i++) {
+        const struct tensor *term = &wholes->target[i].tensor;
+        double along =
+            product_of(inquiry, term, &sums->target, &part) - product_of(inquiry, term, &sums->golden, &part);
+
+        inquiry->guilt[i] = along * along > ALIGNED * part.sums.target_square * whole.sums.error_square;
+    }
+}
+
+static void weigh_by_elements(struct inquiry *inquiry, struct wholes *wholes)
+{
+    const struct split *target = &wholes->pair.target;
+    struct tensor_pair tensors;
+
+    for (size_t i = 0; target->kind != SPLIT_TERMS && i < target->count; i++)
+        if (target->kind == SPLIT_SLICES ? wholes_of_slice(wholes, i, &tensors) : wholes_in_turn(wholes, i, &tensors))
+            inquiry->guilt[i] = guilt_by_elements(inquiry, &tensors);
+    if (!wholes_in_turn(wholes, most_guilty(inquiry), &tensors))
+        return;
+    if (target->kind == SPLIT_TERMS)
+        weigh_terms(inquiry, wholes, &tensors);
+    if (inquiry->reading->scale == 1 && inquiry->joint->state != JOINT_UNREDUCED &&
+        inquiry->charge->cause != CAUSE_BIAS && inquiry->charge->cause != CAUSE_PRECISION)
+        evidence_explain(&inquiry->details, inquiry->reading, &tensors.target, &tensors.golden, inquiry->charge->noise,
+                         inquiry->blaming->meter);
+}
+
+/* Only the whole has golden statistics. A slice that leaves its range is wrong, one that still has an extreme of it
+ * is probably right, and among the rest the norm leans one way. */
+static void weigh_slices_by_statistics(struct inquiry *inquiry)
+{
+    const struct split *split = &inquiry->joint->pair.target;
+    const struct profile *t = &inquiry->reading->t, *g = &inquiry->reading->g;
+    double slack = 2 * inquiry->charge->noise * profile_top(g), scale = inquiry->reading->scale;
+    bool any_leaves = false;
+    size_t left = 0;
+
+    for (size_t i = 0; i < split->count; i++) {
+        const struct value *value = split->pieces[i].value;
+        double beyond =
+            MAX(value_statistic(value, STAT_MAX) / scale - g->max, g->min - value_statistic(value, STAT_MIN) / scale);
+
+        inquiry->guilt[i] = beyond > slack;
+        any_leaves |= beyond > slack;
+    }
+    for (size_t i = 0; !any_leaves && i < split->count; i++) {
+        const struct value *value = split->pieces[i].value;
+        double share = value_statistic(value, STAT_NORM) / scale / t->norm;
+        bool has_extreme = fabs(value_statistic(value, STAT_MAX) / scale - g->max) <= slack ||
+                           fabs(value_statistic(value, STAT_MIN) / scale - g->min) <= slack;
+
+        inquiry->guilt[i] = (has_extreme ? 2 : 4) + (!(share <= 1) ? 0 : t->norm > g->norm ? share : -share);
+        left += !has_extreme;
+    }
+    for (size_t i = 0; !any_leaves && left && i < split->count; i++)
+        inquiry->guilt[i] = inquiry->guilt[i] < 3 ? 0 : inquiry->guilt[i];
+    inquiry->is_guess = !any_leaves && left != 1;
+}
+
+static void weigh_by_statistics(struct inquiry *inquiry)
+{
+    const struct split_pair *pair = &inquiry->joint->pair;
+
+    if (inquiry->joint->state == JOINT_REDUCED || split_pair_has(pair, SPLIT_TERMS) || pair->is_padded)
+        return;
+    if (pair->target.kind == SPLIT_SLICES) {
+        weigh_slices_by_statistics(inquiry);
+        return;
+    }
+    for (size_t i = 0; i < pair->target.count; i++) {
+        struct reading own;
+
+        pair_measure_turn(&own, inquiry->blaming->arena, pair, i, inquiry->reading->scale);
+        inquiry->guilt[i] = reading_badness(&own);
+    }
+}
+
+/* True if that settles it. */
+static bool weigh_by_oddity(struct inquiry *inquiry)
+{
+    const struct split *split = &inquiry->joint->pair.target;
+    bool found = false;
+
+    for (size_t i = 0; i < split->count; i++) {
+        const struct value *value = split->pieces[i].value;
+        struct reading own;
+
+        if (!value)
+            continue;
+        reading_measure(&own, value, NULL);
+        if (inquiry->charge->cause == CAUSE_ARGUMENT)
+            inquiry->guilt[i] = pyval_equal(&value->form->fields, &inquiry->reading->target->form->fields);
+        else if (inquiry->reading->gap == GAP_NONFINITE)
+            inquiry->guilt[i] = profile_is_nonfinite(&own.t);
+        found |= inquiry->guilt[i] > 0;
+    }
+    return found;
+}
+
+static void weigh(struct inquiry *inquiry)
+{
+    struct wholes wholes = {0};
+    struct error ignored;
+
+    if (!weigh_by_oddity(inquiry) && inquiry->joint->state >= JOINT_TOLD) {
+        if (inquiry->reading->is_exact &&
+            wholes_open(&wholes, &inquiry->joint->pair, inquiry->blaming->meter, &ignored))
+            weigh_by_elements(inquiry, &wholes);
+        else
+            weigh_by_statistics(inquiry);
+    }
+    wholes_close(&wholes);
+    double worst = inquiry->guilt[most_guilty(inquiry)];
+    for (size_t i = 0; i < inquiry->blaming->target->slice_count; i++) {
+        if (!(worst > 0) || inquiry->joint->state == JOINT_UNREDUCED)
+            inquiry->guilt[i] = 1;
+        else if (inquiry->guilt[i] < SHARED_BLAME * worst ||
+                 (inquiry->guilt[i] < worst / 2 && inquiry->guilt[i] < 4 * inquiry->charge->noise))
+            inquiry->guilt[i] = 0;
+    }
+    inquiry->is_guess |= !(worst > 0);
+}
+
+static void describe(struct inquiry *inquiry)
+{
+    const struct joint *joint = inquiry->joint;
+    const struct model *model = inquiry->blaming->target;
+    const struct call *module = call_module(inquiry->blaming->judgement->trace, inquiry->call);
+    struct buffer *out = &inquiry->details;
+
+    if (joint->state == JOINT_UNREDUCED)
+        buffer_printf(
+            out,
+            "The %s ranks hold partial sums here, which add up to about the other run's tensor: an all-reduce "
+            "is missing.\n",
+            joint->pair.target.kind == SPLIT_UNLIKE ? "target's" : "golden run's");
+    else if (joint->state == JOINT_REDUCED)
+        buffer_add(out, STR("Partial sums are judged by the result of their reduction, which may be at fault too.\n"));
+    else if (joint->state == JOINT_TOLD && joint->pair.target.kind == SPLIT_UNLIKE && split_pair_is_open(&joint->pair))
+        buffer_printf(out, "The tensor-parallel ranks should all hold the same tensor here, and do not%s.\n",
+                      joint->takes_slices && reading_is_output(inquiry->reading) ? ", as when an all-reduce is missing"
+                                                                                 : "");
+    if (inquiry->is_guess && model->slice_count > 1)
+        buffer_add(out, STR("Which of the tensor-parallel ranks is at fault cannot be told.\n"));
+    if (!module)
+        return;
+    struct op whole = {.name = model_member(model, module->target, 0)->whole_name};
+    whole.stem = whole.name;
+    str_pop_last(&whole.stem);
+    str_pop_last(&whole.stem);
+    if (!str_equal(module_path(&whole), module_path(module->target)))
+        buffer_printf(out, "In the whole model, this module is %.*s.\n", STR_ARG(module_path(&whole)));
+}
+
+/* A damaged stack file costs only the source line. */
+static char *source_of(struct blaming *blaming, const struct rank_op *call)
+{
+    const char *folder = call->rank->files.dump->folder;
+    struct error ignored;
+    bool is_new;
+
+    if (!blaming->stacks.arena)
+        map_init(&blaming->stacks, blaming->arena, 0);
+    struct map_entry *entry = map_put(&blaming->stacks, str_from(folder), &is_new);
+    if (is_new)
+        entry->pointer =
+            (void *)stacks_load(blaming->arena, arena_printf(blaming->arena, "%s/stack.json", folder).data, &ignored);
+    return op_source_line(entry->pointer, call->op->name);
+}
+
+static void set_text(struct lead *lead, enum lead_text which, char *text)
+{
+    free(lead->texts[which]);
+    lead->texts[which] = text;
+}
+
+static char *heap_text(struct str text)
+{
+    return text.len ? xasprintf("%.*s", STR_ARG(text)) : NULL;
+}
+
+/* Communication is no part of the trace, so its faults show in the input that follows. That was right when it left. */
+static const struct rank_op *faulty_transfer(const struct inquiry *inquiry, size_t slice)
+{
+    const struct judgement *judgement = inquiry->blaming->judgement;
+    const struct link *link = &judgement->flow.links[inquiry->charge->reading];
+
+    if (inquiry->charge->cause != CAUSE_INPUT || inquiry->joint->state != JOINT_TOLD ||
+        link->call != inquiry->charge->call || link->source == NO_INDEX ||
+        judgement->trace->readings[link->source].gap != GAP_MEASURED)
+        return NULL;
+    return model_bringer(inquiry->blaming->target, inquiry->call->target, slice,
+                         inquiry->joint->pair.target.pieces[slice].value);
+}
+
+static void name_lead(const struct inquiry *inquiry, struct lead *lead, const struct provenance *member, size_t slice)
+{
+    struct blaming *blaming = inquiry->blaming;
+    const struct call *call = inquiry->call, *calls = blaming->judgement->trace->calls;
+    const struct call *caller =
+        call->target->kind == OP_GRADIENTS && call->forward != NO_INDEX ? &calls[call->forward] : call;
+    const struct provenance *own_caller = model_member(blaming->target, caller->target, slice);
+    const struct rank_op *transfer = faulty_transfer(inquiry, slice), *own = transfer ? transfer : &member->own;
+
+    lead->position = (uint32_t)(own->op - own->rank->files.dump->ops);
+    set_text(lead, LEAD_OP, heap_text(own->op->name));
+    set_text(lead, LEAD_SOURCE, source_of(blaming, transfer || !own_caller ? own : &own_caller->own));
+    set_text(lead, LEAD_GOLDEN_SOURCE,
+             caller->golden && !transfer ? source_of(blaming, &model_member(blaming->golden, caller->golden, 0)->own)
+                                         : NULL);
+    if (transfer) {
+        set_text(lead, LEAD_API, heap_text(op_api(transfer->op)));
+        set_text(lead, LEAD_GOLDEN_OP, NULL);
+        set_text(lead, LEAD_DETAILS, NULL);
+        set_text(lead, LEAD_REASON,
+                 xasprintf("its result is off in %.*s.%s", STR_ARG(member->own.op->name), lead->texts[LEAD_REASON]));
+        lead->api_calls = 1;
+    }
+    if (inquiry->reading->is_exact)
+        set_text(lead, LEAD_SCOPE, NULL);
+}
+
+static void hand_over(const struct inquiry *inquiry, const struct lead *whole, size_t slice)
+{
+    const struct model *model = inquiry->blaming->target;
+    const struct provenance *member = model_member(model, inquiry->call->target, slice);
+    struct lead lead = *whole;
+
+    for (size_t i = 0; i < LEAD_TEXT_COUNT; i++)
+        lead.texts[i] = whole->texts[i] ? xstrdup(whole->texts[i]) : NULL;
+    name_lead(inquiry, &lead, member, slice);
+    set_text(&lead, LEAD_DETAILS,
+             xasprintf("%.*s%s", STR_ARG(buffer_str(&inquiry->details)),
+                       lead.texts[LEAD_DETAILS] ? lead.texts[LEAD_DETAILS] : ""));
+    /* The whole model's order is the clock of all its ranks. The likeliest rank comes first. */
+    lead.start = (struct op_position){.offset = 2 * inquiry->charge->start +
+                                                (inquiry->guilt[slice] < 0.99 * inquiry->guilt[most_guilty(inquiry)])};
+    lead.is_entry = lead.is_received = false;
+    VECTOR_PUSH(inquiry->blaming->records[member->own.rank - model->ranks]->leads, lead);
+}
+
+void lead_blame(struct blaming *blaming, const struct lead *lead)
+{
+    const struct judgement *judgement = blaming->judgement;
+    const struct charge *charge = judgement->charges;
+    size_t slices = blaming->target->slice_count;
+
+    while (charge->call != lead->position || charge->cause != lead->cause)
+        charge++;
+    struct inquiry inquiry = {blaming,
+                              charge,
+                              &judgement->trace->calls[charge->call],
+                              &judgement->trace->readings[charge->reading],
+                              &blaming->joints->items[charge->reading],
+                              .guilt = ARENA_ARRAY(blaming->arena, double, slices)};
+    weigh(&inquiry);
+    describe(&inquiry);
+    /* The first slice makes every call of the trace. */
+    if (!model_member(blaming->target, inquiry.call->target, most_guilty(&inquiry)))
+        inquiry.guilt[0] = inquiry.guilt[most_guilty(&inquiry)];
+    for (size_t slice = 0; slice < slices; slice++)
+        if (inquiry.guilt[slice] > 0 && model_member(blaming->target, inquiry.call->target, slice))
+            hand_over(&inquiry, lead, slice);
+    buffer_free(&inquiry.details);
+}

@@ -1,0 +1,280 @@
+#include "engine/diagnose/layouts/joint.h"
+
+#include "engine/diagnose/kinds.h"
+#include "engine/diagnose/measure.h"
+
+/* Copies that are all this near the other run's tensor are no partial sums. */
+#define COPIES_ERROR_MAX 0.02
+/* One account is better than another if it leaves this many times less error. */
+#define EXPLAINS 8
+
+/* One reading while its relation is chosen. */
+struct question {
+    const struct joint_site *site;
+    struct reading *reading;
+    struct joint *joint;
+    struct arena *arena;
+    struct error *err;
+    struct wholes wholes;
+    bool has_files, has_failed;
+};
+
+/* Its file and its checksum are one rank's, so they go. */
+static const struct value *value_in_turn(struct arena *arena, const struct split_pair *pair, const struct split *side,
+                                         size_t turn)
+{
+    const struct value *own = side->pieces[split_piece_in_turn(pair, side, turn)].value;
+    bool is_sliced = pair->target.count > 1 || pair->golden.count > 1;
+
+    if (side->kind != SPLIT_SLICES && !own->data_name.len && !(is_sliced && own->md5.len))
+        return own;
+    struct value whole = side->kind == SPLIT_SLICES ? split_join_slices(arena, side) : *own;
+    whole.data_name.len = 0;
+    whole.md5.len = is_sliced ? 0 : whole.md5.len;
+    return arena_copy(arena, &whole, sizeof whole);
+}
+
+void pair_measure_turn(struct reading *reading, struct arena *arena, const struct split_pair *pair, size_t turn,
+                       double scale)
+{
+    reading_measure_scaled(reading, value_in_turn(arena, pair, &pair->target, turn),
+                           value_in_turn(arena, pair, &pair->golden, turn), scale);
+}
+
+/* The value still shows the judge where a later tensor came from. */
+static void leave_uncompared(struct question *question)
+{
+    struct reading *reading = question->reading;
+    const struct split_pair *pair = &question->joint->pair;
+    const struct value *stand_in = question->joint->state == JOINT_UNTOLD
+                                       ? reading->golden
+                                       : value_in_turn(question->arena, pair, &pair->golden, 0);
+    struct value *target = arena_copy(question->arena, stand_in, sizeof *stand_in);
+
+    target->place = reading->target->place;
+    target->data_name.len = target->md5.len = 0;
+    reading_measure(reading, target, stand_in);
+    reading->gap = GAP_UNKNOWN;
+    reading->t.has_extremes = false;
+    question->joint->state = JOINT_UNTOLD;
+}
+
+static void give_up_files(struct question *question)
+{
+    question->has_files = false;
+    question->has_failed = true;
+}
+
+static void refine(struct question *question, struct reading *reading, size_t turn)
+{
+    struct tensor_pair tensors;
+
+    if (question->has_files && reading->golden &&
+        (reading->gap == GAP_MEASURED || (reading->gap == GAP_UNKNOWN && !reading->t.has_extremes)) &&
+        wholes_in_turn(&question->wholes, turn, &tensors) &&
+        !reading_measure_elements(reading, question->site->meter, &tensors.target, &tensors.golden, question->err))
+        give_up_files(question);
+}
+
+static const struct value *first_nonfinite(const struct split *split)
+{
+    for (size_t i = 0; i < split->count; i++)
+        if (!(value_statistic(split->pieces[i].value, STAT_MAX) < INFINITY) &&
+            split->pieces[i].value->stats[STAT_MAX].kind != PY_NONE)
+            return split->pieces[i].value;
+    return NULL;
+}
+
+/* A reason may quote them. */
+static void measure_norms(struct question *question, struct reading *reading)
+{
+    struct tensor_pair tensors;
+    struct difference difference;
+    struct error ignored; /* These files have just been read. */
+
+    if (!wholes_in_turn(&question->wholes, 0, &tensors) ||
+        !tensors_measure(question->site->meter, &tensors.target, &tensors.golden, NULL, &difference, &ignored))
+        return;
+    reading->t.norm =
+        reading->g.norm * sqrt(difference.sums.target_square / difference.sums.golden_square) / reading->scale;
+}
+
+/* For sums and padded tensors, of which no statistics were dumped: one side's stand for both. False without files. */
+static bool measure_by_elements(struct question *question, const struct split_pair *pair, struct reading *reading)
+{
+    const struct split *known = pair->golden.kind == SPLIT_TERMS ? &pair->target : &pair->golden;
+    const struct value *golden = value_in_turn(question->arena, pair, known, 0), *bad = first_nonfinite(&pair->target);
+    struct value *target = arena_copy(question->arena, golden, sizeof *golden);
+
+    target->place = question->reading->target->place;
+    if (bad && !first_nonfinite(&pair->golden))
+        memcpy(target->stats, bad->stats, sizeof target->stats);
+    reading_measure(reading, target, golden);
+    reading->t.roundoff = question->reading->t.roundoff;
+    reading->step = question->reading->step;
+    reading->scale = question->reading->scale;
+    question->wholes.pair = *pair;
+    refine(question, reading, 0);
+    if (reading->is_exact && reading->gap == GAP_MEASURED && reading->norm_error > 8 * reading->t.roundoff)
+        measure_norms(question, reading);
+    return reading->is_exact || reading->gap == GAP_NONFINITE;
+}
+
+float reading_badness(const struct reading *reading)
+{
+    return reading->gap == GAP_NONFINITE || reading->gap == GAP_COUNT ? 2 : MAX(reading->error, reading->peak_error);
+}
+
+/* Leaves the worst turn in `worst`, and returns the error of the best. */
+static float measure_turns(struct question *question, struct reading *worst)
+{
+    const struct split_pair *pair = &question->joint->pair;
+    size_t turns = question->has_files || split_pair_has(pair, SPLIT_UNLIKE) ? split_pair_turns(pair) : 1;
+    float best = INFINITY;
+
+    for (size_t turn = 0; turn < turns; turn++) {
+        struct reading reading;
+
+        pair_measure_turn(&reading, question->arena, pair, turn, question->reading->scale);
+        refine(question, &reading, turn);
+        best = MIN(best, reading.error);
+        if (!turn || reading_badness(&reading) > reading_badness(worst))
+            *worst = reading;
+    }
+    return best;
+}
+
+static double total_mean(const struct split *split, struct arena *arena)
+{
+    struct value whole = split->kind == SPLIT_SLICES ? split_join_slices(arena, split) : *split->pieces->value;
+    double mean = value_statistic(&whole, STAT_MEAN);
+
+    for (size_t i = 1; split->kind == SPLIT_UNLIKE && i < split->count; i++)
+        mean += value_statistic(split->pieces[i].value, STAT_MEAN);
+    return mean;
+}
+
+/* Of all statistics, only the mean of a sum follows from those of its terms. */
+static bool means_add_up(const struct question *question, const struct reading *worst)
+{
+    const struct split_pair *pair = &question->joint->pair;
+    double gap = total_mean(&pair->target, question->arena) / worst->scale - total_mean(&pair->golden, question->arena);
+
+    return fabs(gap) * EXPLAINS < fabs(worst->t.mean - worst->g.mean);
+}
+
+/* Without files, the result of the reduction stands for its terms. */
+static bool measure_reduced(struct question *question)
+{
+    const struct joint_site *site = question->site;
+    struct split_pair pair = question->joint->pair;
+
+    if ((pair.target.kind == SPLIT_TERMS &&
+         !model_reduce(site->target, question->arena, site->call->target, &pair.target)) ||
+        (pair.golden.kind == SPLIT_TERMS &&
+         !model_reduce(site->golden, question->arena, site->call->golden, &pair.golden)) ||
+        !split_pair_fit(&pair, STR(""), site->vocabulary) || pair.is_padded || split_pair_has(&pair, SPLIT_TERMS))
+        return false;
+    const struct place *place = question->reading->target->place;
+    question->joint->pair = pair;
+    question->joint->state = JOINT_REDUCED;
+    question->has_files = false;
+    measure_turns(question, question->reading);
+    struct value *target = arena_copy(question->arena, question->reading->target, sizeof *target);
+    target->place = place;
+    question->reading->target = target;
+    return true;
+}
+
+/* `measured` is the reading of the sum, if it is at hand. */
+static void take_terms(struct question *question, const struct reading *measured)
+{
+    question->joint->pair = split_pair_as_terms(question->joint->pair);
+    if (measured)
+        *question->reading = *measured;
+    else if (!reading_is_output(question->reading) || !measure_reduced(question))
+        leave_uncompared(question);
+}
+
+enum relation { AS_COPIES, AS_TERMS, AS_UNTOLD };
+
+static enum relation choose_relation(const struct question *question, bool one_is_right, bool adds_up)
+{
+    const struct call *call = question->site->call;
+    const struct joint *joint = question->joint;
+
+    if (question->reading->target->place->section == SECTION_PARAMETERS)
+        return AS_COPIES;
+    if (call->target->kind == OP_GRADIENTS)
+        return joint->takes_slices || (adds_up && !one_is_right) ? AS_TERMS : AS_COPIES;
+    if (op_is_module(call->target))
+        return (adds_up || !one_is_right) && joint->is_reduced_later ? AS_TERMS : AS_COPIES;
+    if (reading_is_output(question->reading) && joint->takes_slices)
+        return joint->is_product ? AS_TERMS : AS_UNTOLD;
+    return one_is_right && !adds_up && !joint->is_reduced_later ? AS_COPIES : AS_UNTOLD;
+}
+
+static void settle_open(struct question *question)
+{
+    struct split_pair terms = split_pair_as_terms(question->joint->pair);
+    struct reading worst, sum;
+    float best = measure_turns(question, &worst);
+
+    if (reading_badness(&worst) < COPIES_ERROR_MAX || question->reading->content == CONTENT_INTEGERS) {
+        *question->reading = worst;
+        return;
+    }
+    bool has_sum = measure_by_elements(question, &terms, &sum);
+    bool adds_up = has_sum ? sum.error * EXPLAINS < worst.error : means_add_up(question, &worst);
+    enum relation relation =
+        choose_relation(question, best < COPIES_ERROR_MAX && best * EXPLAINS < worst.error, adds_up);
+    if (relation == AS_TERMS && has_sum && 2 * worst.error < sum.error)
+        relation = AS_COPIES; /* They have drifted apart, as after updates. */
+    if (relation == AS_TERMS) {
+        take_terms(question, has_sum ? &sum : NULL);
+    } else if (relation == AS_UNTOLD) {
+        leave_uncompared(question);
+    } else {
+        *question->reading = worst;
+        question->joint->state = adds_up && best >= COPIES_ERROR_MAX ? JOINT_UNREDUCED : JOINT_TOLD;
+    }
+}
+
+static void settle(struct question *question)
+{
+    const struct split_pair *pair = &question->joint->pair;
+    struct reading reading;
+
+    if (pair->is_padded || split_pair_has(pair, SPLIT_TERMS)) {
+        bool is_measured = !split_pair_is_open(pair) && measure_by_elements(question, pair, &reading);
+
+        if (pair->is_padded && !is_measured)
+            leave_uncompared(question);
+        else
+            take_terms(question, is_measured ? &reading : NULL);
+    } else if (split_pair_is_open(pair)) {
+        settle_open(question);
+    } else {
+        measure_turns(question, &reading);
+        *question->reading = reading;
+    }
+    if ((question->reading->error > 0 || question->reading->gap == GAP_COUNT) && question->joint->may_be_local)
+        leave_uncompared(question);
+}
+
+bool joint_measure(struct joint *joint, struct reading *reading, const struct joint_site *site, struct arena *arena,
+                   struct error *err)
+{
+    struct question question = {site, reading, joint, arena, err, .has_files = false};
+
+    if (joint->state == JOINT_UNTOLD)
+        leave_uncompared(&question);
+    if (joint->state != JOINT_TOLD)
+        return true;
+    question.has_files = reading->t.count && split_pair_has_files(&joint->pair);
+    if (question.has_files && !wholes_open(&question.wholes, &joint->pair, site->meter, err))
+        give_up_files(&question);
+    settle(&question);
+    wholes_close(&question.wholes);
+    return !question.has_failed;
+}

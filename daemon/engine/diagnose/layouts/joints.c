@@ -1,0 +1,288 @@
+#include "engine/diagnose/layouts/joints.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "engine/diagnose/flow.h"
+
+/* Larger integer arguments are sizes and offsets. */
+enum { AXIS_MAX = 8, OPERANDS_MAX = 8 };
+
+struct joiner {
+    struct joints *joints;
+    struct trace *trace;
+    const struct model *target, *golden;
+    const struct meter *meter;
+    struct vocabulary vocabulary;
+    uint32_t
+        *next_settled; /* By call: the first module call from it on, in its pass, with an output that is not open. */
+    pthread_mutex_t lock;
+    size_t first_unread;
+};
+
+static bool slices_differ(const struct joiner *joiner)
+{
+    return joiner->target->slice_count != joiner->golden->slice_count;
+}
+
+static bool all_are(const struct split *split, enum leaf_kind kind)
+{
+    for (size_t i = 0; i < split->count; i++)
+        if (!split->pieces[i].value || split->pieces[i].value->form->kind != kind)
+            return false;
+    return true;
+}
+
+static struct split_pair pair_of(const struct joiner *joiner, const struct call *call, const struct reading *reading)
+{
+    return (struct split_pair){.target = model_split(joiner->target, call->target, reading->target),
+                               .golden = model_split(joiner->golden, call->golden, reading->golden)};
+}
+
+static void learn_vocabulary(struct joiner *joiner, const struct call *call)
+{
+    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
+        const struct reading *reading = &joiner->trace->readings[i];
+
+        if (!reading->golden || reading->target->place->section != SECTION_PARAMETERS)
+            continue;
+        struct split_pair pair = pair_of(joiner, call, reading);
+        if (all_are(&pair.target, LEAF_TENSOR) && all_are(&pair.golden, LEAF_TENSOR))
+            vocabulary_learn(&joiner->vocabulary, call->target->name, &pair);
+    }
+}
+
+static const struct pyval *content_of(const struct value *value)
+{
+    return pyval_get(&value->form->fields, STR("value"));
+}
+
+/* A rank with another argument than the golden run stands for all. Counts of heads and the like follow the layout. */
+static void join_argument(const struct joiner *joiner, struct reading *reading, const struct split_pair *pair)
+{
+    const struct pyval *golden = content_of(reading->golden);
+
+    for (size_t i = 0; golden && all_are(&pair->target, LEAF_SCALAR) && i < pair->target.count; i++) {
+        const struct pyval *own = content_of(pair->target.pieces[i].value);
+
+        if (!own || pyval_equal(own, slices_differ(joiner) || !all_are(&pair->golden, LEAF_SCALAR)
+                                         ? golden
+                                         : content_of(pair->golden.pieces[i].value)))
+            continue;
+        reading->target = pair->target.pieces[i].value;
+        if (slices_differ(joiner) && own->kind == PY_INT && golden->kind == PY_INT &&
+            (i > 0 || MAX(own->integer, golden->integer) > AXIS_MAX ||
+             (double)own->integer * (double)pair->target.count == (double)golden->integer * (double)pair->golden.count))
+            reading->golden = NULL;
+        return;
+    }
+}
+
+static void fit_call(void *context, size_t index, unsigned worker)
+{
+    const struct joiner *joiner = context;
+    const struct call *call = &joiner->trace->calls[index];
+
+    (void)worker;
+    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
+        struct reading *reading = &joiner->trace->readings[i];
+        struct joint *joint = &joiner->joints->items[i];
+
+        if (!reading->golden)
+            continue;
+        joint->pair = pair_of(joiner, call, reading);
+        if (reading->content == CONTENT_OTHER) {
+            join_argument(joiner, reading, &joint->pair);
+            continue;
+        }
+        joint->state = JOINT_UNTOLD;
+        if (!all_are(&joint->pair.target, LEAF_TENSOR) || !all_are(&joint->pair.golden, LEAF_TENSOR))
+            continue;
+        if (split_pair_fit(&joint->pair, call->target->name, &joiner->vocabulary)) {
+            joint->state = JOINT_TOLD;
+        } else if (!slices_differ(joiner)) { /* Runs that are sliced alike have the same shapes, unless one is wrong. */
+            joint->state = JOINT_TOLD;
+            joint->pair.target.kind = joint->pair.golden.kind = SPLIT_UNLIKE;
+        }
+    }
+}
+
+static uint32_t first_output(const struct joiner *joiner, const struct call *call)
+{
+    const struct reading *output = call_floats(joiner->trace, call, true, 0);
+
+    return output ? (uint32_t)(output - joiner->trace->readings) : NO_INDEX;
+}
+
+static void find_settled_calls(struct joiner *joiner)
+{
+    const struct provenance *provenances = joiner->target->slices->provenances;
+    uint32_t next = NO_INDEX;
+
+    for (uint32_t i = joiner->trace->call_count; i--;) {
+        const struct call *call = &joiner->trace->calls[i];
+        uint32_t output =
+            op_is_module(call->target) && call->target->kind != OP_GRADIENTS ? first_output(joiner, call) : NO_INDEX;
+
+        if (next != NO_INDEX && provenances[next].pass != provenances[i].pass)
+            next = NO_INDEX;
+        if (output != NO_INDEX && joiner->joints->items[output].state == JOINT_TOLD &&
+            !split_pair_is_open(&joiner->joints->items[output].pair))
+            next = i;
+        joiner->next_settled[i] = next;
+    }
+    joiner->next_settled[joiner->trace->call_count] = NO_INDEX;
+}
+
+/* Whether the model adds an open value up before any module gives a settled result. */
+static bool is_reduced_later(const struct joiner *joiner, uint32_t index, uint32_t reading)
+{
+    const struct split_pair *pair = &joiner->joints->items[reading].pair;
+    const struct call *call = &joiner->trace->calls[index];
+    uint32_t next = joiner->next_settled[index + reading_is_output(&joiner->trace->readings[reading])];
+    bool in_target = pair->target.kind == SPLIT_UNLIKE;
+    const struct model *model = in_target ? joiner->target : joiner->golden;
+
+    if (next == NO_INDEX)
+        return false;
+    const struct call *settled = &joiner->trace->calls[next];
+    if (model_member(model, in_target ? settled->target : settled->golden, 0)->reductions_before >
+        model_member(model, in_target ? call->target : call->golden, 0)->reductions_before)
+        return true;
+    /* Where reductions are not recorded, their result is: the same tensor on every rank. */
+    const struct split_pair *result = &joiner->joints->items[first_output(joiner, settled)].pair;
+    return (!model->slices->reduction_count || next == index) && !split_pair_has(result, SPLIT_SLICES) &&
+           value_element_count(result->target.pieces->value) == value_element_count(pair->target.pieces->value);
+}
+
+/* For the gradients of a module's weights, what counts is whether its output is sliced. */
+static bool takes_slices(const struct joiner *joiner, const struct call *call, bool in_target)
+{
+    bool of_weights = call->target->kind == OP_GRADIENTS;
+
+    if (of_weights && call->forward != NO_INDEX)
+        call = &joiner->trace->calls[call->forward];
+    /* Operands come first and results last. */
+    for (uint32_t i = 0; i < MIN(call->reading_count, OPERANDS_MAX); i++) {
+        uint32_t index = call->first_reading + (of_weights ? call->reading_count - 1 - i : i);
+        const struct joint *joint = &joiner->joints->items[index];
+
+        if (joint->state == JOINT_TOLD && reading_is_output(&joiner->trace->readings[index]) == of_weights &&
+            (in_target ? &joint->pair.target : &joint->pair.golden)->kind == SPLIT_SLICES)
+            return true;
+    }
+    return false;
+}
+
+static void find_surroundings(const struct joiner *joiner, uint32_t index, enum kind kind)
+{
+    const struct call *call = &joiner->trace->calls[index];
+    /* Inside a module, token numbers are made local to a rank's part of the vocabulary. Selections do count. */
+    bool has_local_integers = !op_is_module(call->target) && kind != KIND_SELECT &&
+                              (slices_differ(joiner) || (joiner->target->stage_count != joiner->golden->stage_count &&
+                                                         call->parent == NO_INDEX));
+
+    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
+        struct joint *joint = &joiner->joints->items[i];
+
+        joint->may_be_local = has_local_integers && joiner->trace->readings[i].content == CONTENT_INTEGERS;
+        if (joint->state != JOINT_TOLD || !split_pair_is_open(&joint->pair))
+            continue;
+        joint->is_product = call->target->kind == OP_FORWARD && kind >= KIND_PRODUCT && kind <= KIND_CONVOLUTION;
+        joint->takes_slices = takes_slices(joiner, call, joint->pair.target.kind == SPLIT_UNLIKE);
+        joint->is_reduced_later = is_reduced_later(joiner, index, i);
+    }
+}
+
+static void settle_call(void *context, size_t index, unsigned worker)
+{
+    struct joiner *joiner = context;
+    struct joints *joints = joiner->joints;
+    const struct call *call = &joiner->trace->calls[index];
+    const struct joint_site site = {joiner->target, joiner->golden, call, &joiner->vocabulary, joiner->meter};
+
+    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
+        struct error err;
+
+        if (joint_measure(&joints->items[i], &joiner->trace->readings[i], &site, &joints->arenas[worker], &err))
+            continue;
+        pthread_mutex_lock(&joiner->lock);
+        if (joints->unread_count++ == 0 || i < joiner->first_unread) {
+            joiner->first_unread = i;
+            joints->first_unread = err;
+        }
+        pthread_mutex_unlock(&joiner->lock);
+    }
+}
+
+/* The module call, other than the embedding's own, that uses the embedding's weight too. */
+static const struct op *find_tied(const struct dump *dump, const struct op **embedding)
+{
+    const struct value *weight = NULL;
+
+    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++) {
+        for (size_t i = 0; op_is_module(op) && op->kind == OP_FORWARD && i < op->value_count; i++) {
+            const struct value *value = &op->values[i];
+
+            if (!str_ends_with(value->place->suffix, STR(".weight")) || value->form->kind != LEAF_TENSOR)
+                continue;
+            if (weight && !str_equal(op->stem, (*embedding)->stem) && values_agree(value, weight))
+                return op;
+            if (!weight && str_contains(op->name, STR("mbed"))) {
+                weight = value;
+                *embedding = op;
+            }
+        }
+    }
+    return NULL;
+}
+
+/* One device adds both gradients of a tied weight up at once. A pipeline does so after the backward pass. */
+static void excuse_tied_gradients(struct joiner *joiner)
+{
+    const struct op *embedding = NULL, *head = find_tied(joiner->trace->target, &embedding);
+    const struct call *calls = joiner->trace->calls;
+
+    if (!head || (joiner->target->stage_count > 1) == (joiner->golden->stage_count > 1))
+        return;
+    joiner->joints->has_tied_weights = true;
+    for (const struct call *call = calls; call < calls + joiner->trace->call_count; call++) {
+        struct str stem = module_stem(call->target);
+
+        if (call->target->kind != OP_GRADIENTS || (!str_equal(stem, embedding->stem) && !str_equal(stem, head->stem)))
+            continue;
+        for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++)
+            if (joiner->joints->items[i].state)
+                joiner->joints->items[i].state = JOINT_UNTOLD;
+    }
+}
+
+void joints_make(struct joints *joints, struct trace *trace, const struct model *target, const struct model *golden,
+                 const struct meter *meter)
+{
+    struct joiner joiner = {joints, trace, target, golden, meter, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct arena scratch = {0};
+    struct map kinds;
+
+    joints->arena_count = parallel_workers(meter->parallel);
+    joints->arenas = xcalloc(joints->arena_count, sizeof *joints->arenas);
+    joints->items = ARENA_ARRAY(joints->arenas, struct joint, trace->reading_count + 1);
+    joiner.next_settled = ARENA_ARRAY(&scratch, uint32_t, trace->call_count + 1);
+    map_init(&kinds, &scratch, 0);
+    for (uint32_t i = 0; i < trace->call_count; i++)
+        learn_vocabulary(&joiner, &trace->calls[i]);
+    parallel_for(meter->parallel, trace->call_count, fit_call, &joiner);
+    excuse_tied_gradients(&joiner);
+    find_settled_calls(&joiner);
+    for (uint32_t i = 0; i < trace->call_count; i++)
+        find_surroundings(&joiner, i, op_kind_of(&kinds, trace->calls[i].target, false));
+    parallel_for(meter->parallel, trace->call_count, settle_call, &joiner);
+    arena_free(&scratch);
+}
+
+void joints_fini(struct joints *joints)
+{
+    for (size_t i = 0; i < joints->arena_count; i++)
+        arena_free(&joints->arenas[i]);
+    free(joints->arenas);
+}

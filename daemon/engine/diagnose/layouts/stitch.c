@@ -1,0 +1,403 @@
+#include "engine/diagnose/layouts/stitch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "engine/diagnose/kinds.h"
+#include "engine/dump/op_name.h"
+#include "engine/ranks/comm_log.h"
+#include "engine/shards/split.h"
+
+enum { NESTING_MAX = 256 }; /* Parents may form a cycle. */
+
+enum phase { PHASE_BEFORE, PHASE_FORWARD, PHASE_BACKWARD, PHASE_AFTER };
+
+struct item {
+    struct rank_op own;
+    enum phase phase;
+    uint64_t batch;
+    uint32_t stage, chunk;
+    int64_t progress; /* Of its stage and chunk along the pass. */
+    size_t sequence;
+};
+
+/* The numbers in one list of layers on one stage and chunk. */
+struct layer_range {
+    uint64_t least, most, offset;
+    struct str list;
+    struct layer_range *next;
+};
+
+struct stitcher {
+    struct arena *arena, scratch;
+    const struct stitch_plan *plan;
+    struct item *items;
+    size_t count;
+    struct map *ranges; /* For each stage, by the name up to the number. */
+    struct buffer text;
+};
+
+static bool names_module(struct str name)
+{
+    return op_is_module(&(struct op){.name = name});
+}
+
+static uint32_t chunk_of(const struct stitcher *stitcher, struct str module)
+{
+    uint64_t chunk;
+
+    return str_to_u64(str_segment(module, 1), &chunk) && chunk < stitcher->plan->chunk_count ? (uint32_t)chunk : 0;
+}
+
+/* A module's first numbered segment, apart from its chunk and its call. Empty if it has none. */
+static struct str layer_digits(struct str name, uint64_t *number)
+{
+    str_pop_last(&name);
+    str_pop_first(&name);
+    str_pop_first(&name);
+    while (name.len) {
+        struct str segment = str_pop_first(&name);
+
+        if (str_to_u64(segment, number) && *number < UINT32_MAX)
+            return segment;
+    }
+    return (struct str){0};
+}
+
+static struct str text_before(struct str name, struct str part)
+{
+    return str_slice(name, 0, (size_t)(part.data - name.data));
+}
+
+static struct str text_after(struct str name, struct str part)
+{
+    return str_skip(name, text_before(name, part).len + part.len);
+}
+
+static void gather_ranges(struct stitcher *stitcher, size_t stage, struct layer_range **by_place)
+{
+    const struct dump *dump = stitcher->plan->stages[stage].files.dump;
+
+    map_init(&stitcher->ranges[stage], &stitcher->scratch, 0);
+    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++) {
+        uint64_t number = 0;
+        struct str digits = op_is_module(op) ? layer_digits(op->name, &number) : (struct str){0};
+
+        if (!digits.len)
+            continue;
+        struct str list = text_before(op->name, digits);
+        struct map_entry *entry = map_put(&stitcher->ranges[stage], list, NULL);
+        struct layer_range *range = entry->pointer;
+        if (!range) {
+            struct layer_range **first = &by_place[chunk_of(stitcher, list) * stitcher->plan->stage_count + stage];
+
+            range = entry->pointer = ARENA_NEW(&stitcher->scratch, struct layer_range);
+            if (stitcher->plan->chunk_count > 1)
+                list = text_after(list, str_segment(list, 1));
+            *range = (struct layer_range){number, number, 0, list, *first};
+            *first = range;
+        }
+        range->least = MIN(range->least, number);
+        range->most = MAX(range->most, number);
+    }
+}
+
+/* Megatron numbers each stage's layers from 0. Others keep the numbers of the whole model. */
+static void number_layers(struct stitcher *stitcher)
+{
+    size_t places = stitcher->plan->stage_count * stitcher->plan->chunk_count;
+    struct layer_range **by_place = ARENA_ARRAY(&stitcher->scratch, struct layer_range *, places);
+    struct map ends;
+
+    stitcher->ranges = ARENA_ARRAY(&stitcher->scratch, struct map, stitcher->plan->stage_count);
+    for (size_t stage = 0; stage < stitcher->plan->stage_count; stage++)
+        gather_ranges(stitcher, stage, by_place);
+    map_init(&ends, &stitcher->scratch, 0);
+    for (size_t place = 0; place < places; place++) {
+        for (struct layer_range *range = by_place[place]; range; range = range->next) {
+            struct map_entry *end = map_put(&ends, range->list, NULL);
+
+            range->offset = range->least < end->number ? end->number : 0;
+            end->number = range->offset + range->most + 1;
+        }
+    }
+}
+
+static void add_whole_module_name(struct stitcher *stitcher, struct str name, size_t stage)
+{
+    uint64_t number = 0;
+    struct str digits = layer_digits(name, &number), rest = name;
+    const struct layer_range *range = digits.len ? map_get(&stitcher->ranges[stage], text_before(name, digits)) : NULL;
+
+    if (chunk_of(stitcher, name)) {
+        buffer_printf(&stitcher->text, "%.*s.0", STR_ARG(str_segment(name, 0)));
+        rest = text_after(name, str_segment(name, 1));
+    }
+    if (range) {
+        buffer_printf(&stitcher->text, "%.*s%" PRIu64, STR_ARG(text_before(rest, digits)), range->offset + number);
+        rest = text_after(name, digits);
+    }
+    buffer_add(&stitcher->text, rest);
+}
+
+/* An API's number only has to be unique, and the same in both directions. */
+static struct str whole_name(struct stitcher *stitcher, struct str name, size_t stage)
+{
+    struct str stem = name, direction = str_pop_last(&stem);
+    uint64_t number;
+
+    stitcher->text.len = 0;
+    if (stitcher->plan->stage_count == 1)
+        return name;
+    if (names_module(name))
+        add_whole_module_name(stitcher, name, stage);
+    else if (str_to_u64(str_pop_last(&stem), &number))
+        buffer_printf(&stitcher->text, "%.*s.%" PRIu64 ".%.*s", STR_ARG(stem),
+                      number * stitcher->plan->stage_count + stage, STR_ARG(direction));
+    else
+        return name;
+    return arena_str(stitcher->arena, buffer_str(&stitcher->text));
+}
+
+static struct str parent_of(const struct rank_dump *rank, struct str name)
+{
+    const struct construct_entry *entry = construct_find(rank->files.construct, name);
+
+    return entry ? entry->parent : (struct str){0};
+}
+
+/* One stage while its ops are given their passes. */
+struct stage_walk {
+    const struct rank_dump *rank;
+    struct item *items;
+    struct map nested; /* Modules that have been seen inside another: at the top, they are being recomputed. */
+    struct {
+        struct str leader; /* The first module at the top. Each of its calls starts a micro-batch. */
+        uint64_t batch;
+    } * chunks;
+};
+
+static void enter_forward(const struct stitcher *stitcher, struct stage_walk *walk, struct item *item)
+{
+    struct str top = item->own.op->name, parent;
+    uint64_t number;
+
+    for (size_t depth = 0; depth < NESTING_MAX && (parent = parent_of(walk->rank, top)).len; depth++) {
+        if (!depth && op_is_module(item->own.op))
+            map_put(&walk->nested, item->own.op->stem, NULL);
+        top = parent;
+    }
+    if (!names_module(top) || !str_to_u64(str_pop_last(&top), &number) ||
+        !str_equal(str_pop_last(&top), STR("forward")) || map_find(&walk->nested, top))
+        return;
+    uint32_t chunk = chunk_of(stitcher, top);
+    if (!walk->chunks[chunk].leader.len || str_equal(walk->chunks[chunk].leader, top)) {
+        walk->chunks[chunk].leader = top;
+        walk->chunks[chunk].batch = number;
+    }
+    item->phase = PHASE_FORWARD;
+    item->batch = walk->chunks[chunk].batch;
+    item->chunk = chunk;
+}
+
+static void enter_backward(struct stitcher *stitcher, const struct stage_walk *walk, struct item *item)
+{
+    const struct dump *dump = walk->rank->files.dump;
+    const struct op *op =
+        op_forward_name(&stitcher->text, item->own.op->name) ? dump_find(dump, buffer_str(&stitcher->text)) : NULL;
+    const struct item *forward = op && op < item->own.op ? &walk->items[op - dump->ops] : NULL;
+
+    if (forward && forward->phase != PHASE_BEFORE) {
+        item->phase = PHASE_BACKWARD;
+        item->batch = forward->batch;
+        item->chunk = forward->chunk;
+    }
+}
+
+/* An op that tells nothing of its pass belongs to that of the op before it. */
+static void list_stage(struct stitcher *stitcher, uint32_t stage)
+{
+    struct stage_walk walk = {&stitcher->plan->stages[stage], stitcher->items + stitcher->count, .chunks = NULL};
+    const struct dump *dump = walk.rank->files.dump;
+    struct item item = {.stage = stage};
+    size_t end = SIZE_MAX;
+
+    walk.chunks = arena_array(&stitcher->scratch, stitcher->plan->chunk_count, sizeof *walk.chunks);
+    map_init(&walk.nested, &stitcher->scratch, 0);
+    for (size_t i = 0; i < dump->op_count; i++) {
+        item.own = (struct rank_op){walk.rank, &dump->ops[i]};
+        item.sequence = stitcher->count;
+        if (dump->ops[i].kind == OP_FORWARD)
+            enter_forward(stitcher, &walk, &item);
+        else if (dump->ops[i].kind == OP_BACKWARD)
+            enter_backward(stitcher, &walk, &item);
+        item.progress = (int64_t)(item.chunk * stitcher->plan->stage_count + stage);
+        item.progress *= item.phase == PHASE_BACKWARD ? -1 : 1;
+        if (dump->ops[i].kind == OP_BACKWARD || dump->ops[i].kind == OP_GRADIENTS ||
+            (end != SIZE_MAX && op_is_module(&dump->ops[i])))
+            end = i + 1;
+        stitcher->items[stitcher->count++] = item;
+    }
+    for (size_t i = end; i < dump->op_count; i++)
+        walk.items[i].phase = PHASE_AFTER;
+}
+
+static int compare_items(const void *left, const void *right)
+{
+    const struct item *a = left, *b = right;
+
+    if (a->phase != b->phase)
+        return a->phase < b->phase ? -1 : 1;
+    if (a->batch != b->batch)
+        return a->batch < b->batch ? -1 : 1;
+    if (a->progress != b->progress)
+        return a->progress < b->progress ? -1 : 1;
+    return a->sequence < b->sequence ? -1 : 1;
+}
+
+/* An optimizer visits its own rank's weights, and every stage prepares its own batch. Only the loss is common. */
+static bool is_left_out(struct stitcher *stitcher, const struct item *item)
+{
+    const struct stitch_plan *plan = stitcher->plan;
+    struct str name = item->own.op->name;
+
+    if (item->phase == PHASE_AFTER)
+        return true;
+    if (!plan->by_passes || op_is_module(item->own.op))
+        return false;
+    if (item->own.op->kind == OP_BACKWARD && op_forward_name(&stitcher->text, name))
+        name = buffer_str(&stitcher->text);
+    if (parent_of(item->own.rank, name).len)
+        return false;
+    return item->phase != (item->own.op->kind == OP_BACKWARD ? PHASE_BACKWARD : PHASE_FORWARD) ||
+           item->stage + 1 < plan->stage_count || item->chunk + 1 < plan->chunk_count;
+}
+
+static size_t count_inputs(const struct op *op)
+{
+    size_t count = 0;
+
+    while (count < op->value_count && op->values[count].place->section < SECTION_OUTPUT)
+        count++;
+    return count;
+}
+
+/* The later call of a wrapper takes over the inputs of the earlier one, which is dropped. A backward call without
+ * outputs comes before its children, so there the earlier one stays. */
+static bool continue_wrapper(struct arena *arena, struct stitched *stitched, size_t earlier, size_t later)
+{
+    struct op *first = &stitched->ops[earlier], *last = &stitched->ops[later];
+    size_t inputs = count_inputs(first), skipped = count_inputs(last), outputs = last->value_count - skipped;
+    struct value *values = ARENA_ARRAY(arena, struct value, inputs + outputs + 1);
+
+    if (last->kind == OP_BACKWARD && !outputs) {
+        first->value_count = inputs;
+        return false;
+    }
+    for (size_t i = 0; i < inputs + outputs; i++)
+        values[i] = i < inputs ? first->values[i] : last->values[skipped + i - inputs];
+    last->values = values;
+    last->value_count = inputs + outputs;
+    stitched->provenances[later].inputs = stitched->provenances[earlier].inputs;
+    stitched->provenances[earlier].own.op = NULL;
+    return true;
+}
+
+static size_t add_ops(struct stitcher *stitcher, struct stitched *stitched)
+{
+    struct map names;
+    size_t count = 0;
+    uint32_t pass = 0;
+
+    map_init(&names, &stitcher->scratch, stitcher->count);
+    for (const struct item *item = stitcher->items; item < stitcher->items + stitcher->count; item++) {
+        const struct op *own = item->own.op;
+
+        pass += item > stitcher->items && (item->phase != item[-1].phase || item->batch != item[-1].batch);
+        if (str_starts_with(own->name, STR("Distributed.")) || op_communicates(own->name)) {
+            stitched->transfers[stitched->transfer_count++] = item->own;
+            stitched->reduction_count += name_is_reduction(own->name);
+            continue;
+        }
+        if (is_left_out(stitcher, item)) {
+            stitched->left_out++;
+            continue;
+        }
+        struct op *op = &stitched->ops[count];
+        *op = *own;
+        op->name = op->stem = whole_name(stitcher, own->name, item->stage);
+        str_pop_last(&op->stem);
+        str_pop_last(&op->stem);
+        stitched->provenances[count] = (struct provenance){item->own,
+                                                           item->own,
+                                                           op->name,
+                                                           pass,
+                                                           (uint32_t)stitched->transfer_count,
+                                                           (uint32_t)stitched->reduction_count};
+        bool is_new;
+        struct map_entry *entry = map_put(&names, op->name, &is_new);
+        if (is_new || continue_wrapper(stitcher->arena, stitched, entry->number, count))
+            entry->number = count++;
+    }
+    return count;
+}
+
+static void index_ops(struct stitcher *stitcher, struct stitched *stitched, size_t count)
+{
+    struct arena *arena = stitcher->arena;
+    struct dump *dump = arena_copy(arena, stitcher->plan->stages->files.dump, sizeof *dump);
+    struct construct *construct = ARENA_NEW(arena, struct construct);
+    struct construct_entry *entries = ARENA_ARRAY(arena, struct construct_entry, count + 1);
+
+    dump->ops = stitched->ops;
+    dump->op_count = dump->value_count = 0;
+    construct->entries = entries;
+    map_init(&dump->op_index, arena, count);
+    map_init(&construct->index, arena, count);
+    for (size_t i = 0; i < count; i++) {
+        struct rank_op own = stitched->provenances[i].own;
+
+        if (!own.op)
+            continue;
+        size_t at = dump->op_count++, stage = (size_t)(own.rank - stitcher->plan->stages);
+        stitched->ops[at] = stitched->ops[i];
+        stitched->provenances[at] = stitched->provenances[i];
+        dump->value_count += stitched->ops[at].value_count;
+        entries[at].name = stitched->ops[at].name;
+        entries[at].parent = whole_name(stitcher, parent_of(own.rank, own.op->name), stage);
+        map_put(&dump->op_index, entries[at].name, NULL)->number = at;
+        map_put(&construct->index, entries[at].name, NULL)->number = at;
+    }
+    construct->count = dump->op_count;
+    stitched->side = (struct aligned_side){dump, construct};
+}
+
+struct stitched pipeline_stitch(struct arena *arena, const struct stitch_plan *plan)
+{
+    struct stitcher stitcher = {.arena = arena, .plan = plan};
+    size_t total = 1;
+
+    for (size_t stage = 0; stage < plan->stage_count; stage++)
+        total += plan->stages[stage].files.dump->op_count;
+    struct stitched stitched = {.ops = arena_alloc(arena, total * sizeof(struct op)),
+                                .provenances = arena_alloc(arena, total * sizeof(struct provenance)),
+                                .transfers = arena_alloc(arena, total * sizeof(struct rank_op))};
+    stitcher.items = arena_alloc(&stitcher.scratch, total * sizeof *stitcher.items);
+    for (uint32_t stage = 0; stage < plan->stage_count; stage++)
+        list_stage(&stitcher, stage);
+    if (plan->by_passes)
+        qsort(stitcher.items, stitcher.count, sizeof *stitcher.items, compare_items);
+    number_layers(&stitcher);
+    index_ops(&stitcher, &stitched, add_ops(&stitcher, &stitched));
+    buffer_free(&stitcher.text);
+    arena_free(&stitcher.scratch);
+    return stitched;
+}
+
+void stitched_restore_names(struct stitched *stitched)
+{
+    for (size_t i = 0; i < stitched->side.dump->op_count; i++) {
+        stitched->ops[i].name = stitched->provenances[i].own.op->name;
+        stitched->ops[i].stem = stitched->provenances[i].own.op->stem;
+    }
+}
