@@ -6,7 +6,7 @@ import re
 from random import Random
 
 import pytest
-from dumps import backward, forward, scalar, tensor, write_pair, write_rank
+from dumps import backward, forward, frame, scalar, tensor, write_pair, write_rank
 from harness import EXAMPLES
 from runs import Run, integers, poisoned, scaled
 from tensor_files import pt
@@ -83,6 +83,39 @@ def test_a_suspect_has_its_place_its_numbers_and_a_dumper_configuration(diagnose
     config = json.loads(answer["dumper_config"])
     assert (config["task"], config["rank"], config["step"]) == ("tensor", [0], [0])
     assert config["tensor"]["list"] == ["Module.layers.2.Block.forward.0", GELU]
+
+
+def test_the_source_is_the_users_own_line_with_the_librarys_beside_it(diagnose):
+    target = Run(faults={GELU: 2}).train()
+    files = ["/env/site-packages/torch/nn/functional.py", "/env/site-packages/models/llama.py", "/home/user/train.py"]
+    target.stacks[GELU] = [frame(line, file=file) for line, file in enumerate(files)]
+    (suspect,) = diagnose(target)["suspects"]
+    assert suspect["source"] == f"{files[2]}:2: y = f(x)"
+    assert suspect["details"][-1] == f"Inside a library, the call is at {files[1]}:1: y = f(x)"
+
+
+def test_a_mask_that_shares_its_extremes_with_a_selection_does_not_hide_it(diagnose):
+    def routed(least):
+        def activation(run, x, index):
+            run.add(f"Torch.ones.{index}.forward", forward([], [integers(1)]))
+            run.add(f"Torch.argmax.{index}.forward", forward([x], [integers(3)]))
+            run.add(f"Functional.one_hot.{index}.forward", forward([integers(3)], [integers(1)]))
+            run.add(f"Torch.sum.{index}.forward", forward([integers(1)], [integers(40, (4,)) | {"Min": least}]))
+            return run.call("Functional.gelu", x, name=index + 1)
+
+        return activation
+
+    golden = Run().train(activation=routed(22))
+    assert diagnose(Run("bfloat16").train(activation=routed(23)), golden=golden)["verdict"] == "match"
+
+
+def test_an_optimizer_may_step_a_weight_that_is_all_noise(diagnose):
+    runs = Run("bfloat16", {"bias": 3}).train(), Run().train()
+    for run in runs:
+        bias = run.result("bias", "bias", [], size=1e-5, shape=(64,))
+        run.module("key.Linear", run.value("x"), lambda x: x, bias=bias)
+        run.call("Tensor.mul_", bias, 0.99, size=1e-5, shape=(64,))
+    assert diagnose(runs[0], golden=runs[1], step=1)["verdict"] == "match"
 
 
 def test_other_data_comes_first(diagnose):

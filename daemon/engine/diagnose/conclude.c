@@ -9,7 +9,7 @@
 /* An error that arrives is the senders' up to this many times theirs. */
 #define RECEIVED_MARGIN 6
 /* A lead under the first excess gives way to a later one over the second. */
-#define EXCESS_WEAK 2
+#define EXCESS_WEAK 1.5
 #define EXCESS_STRONG 6
 
 struct candidate {
@@ -129,7 +129,7 @@ static bool is_strong(const struct candidate *candidate)
 {
     const struct lead *lead = candidate->lead;
 
-    return lead->excess > EXCESS_STRONG && (!lead->follows || lead->cause == CAUSE_OUTPUT ||
+    return lead->excess > EXCESS_STRONG && (!lead->follows || (lead->cause == CAUSE_OUTPUT && isfinite(lead->excess)) ||
                                             lead->cause == CAUSE_ARGUMENT || lead->cause == CAUSE_PARAMETER);
 }
 

@@ -192,9 +192,13 @@ struct gain gain_forward(const struct flow *flow, const struct call *call, const
     case KIND_SATURATING:
         gain.factor = sqrt(rms(x));
         break;
-    case KIND_SMOOTH:
-    case KIND_KINKED:
-        gain.factor = rms(x) / 2 / rms(output);
+    case KIND_SMOOTH: /* Far below zero it is an exponential. */
+        gain.factor = MIN(rms(x) / 2 / rms(output), rms(x));
+        break;
+    case KIND_KINKED: /* What it cuts off takes its errors along. */
+        gain.factor = x ? MIN(rms(x) / 2 / rms(output),
+                              2 * profile_top(reading_reference(x)) / profile_top(reading_reference(output)))
+                        : 1;
         break;
     case KIND_STEPPED:
         gain.jumps = true;
@@ -268,7 +272,7 @@ struct gain gain_backward(const struct flow *flow, const struct call *forward, c
         gain.factor = MAX(shrinkage * rms(result) / 2, rms(x));
         break;
     case KIND_SMOOTH:
-        gain.factor = MAX(shrinkage / 2, sqrt(rms(x)));
+        gain.factor = MAX(MIN(shrinkage / 2, 2 * rms(x)), sqrt(rms(x)));
         break;
     case KIND_KINKED:
     case KIND_SELECT:

@@ -253,7 +253,8 @@ struct inflow inflow_of_output(const struct walk *walk, const struct call *call,
     if (call->target->kind == OP_FORWARD) {
         if (!inflow.is_complete)
             ambient_merge_recent(&walk->ambient, &inflow.level, 0);
-        if (kind == KIND_ADD && call->reading_count <= OPERANDS_MAX)
+        if (kind == KIND_ADD && call->reading_count <= OPERANDS_MAX &&
+            !(walk->options->updates && walk->has_gone_backward))
             inflow.level = weigh_terms(walk, call, output);
         inflow.gain = gain_forward(walk->flow, call, output);
         return inflow;

@@ -108,13 +108,35 @@ static bool is_entry(const struct judgement *judgement, const struct charge *cha
            (calls[charge->call].target->kind == OP_BACKWARD && calls[charge->call - 1].target->kind == OP_FORWARD);
 }
 
-static char *source_of(const struct trace *trace, const struct stacks *stacks, const struct call *call, bool golden)
+/* Gradients have no stack, and a backward op has that of its forward op. */
+static const struct call *caller_of(const struct trace *trace, const struct call *call)
 {
-    /* Gradients have no stack, and a backward op has that of its forward op. */
-    const struct call *caller = call->forward == NO_INDEX ? call : &trace->calls[call->forward];
-    const struct op *op = golden ? caller->golden : caller->target;
+    return call->forward == NO_INDEX ? call : &trace->calls[call->forward];
+}
 
-    return op ? op_source_line(stacks, op->name) : NULL;
+static bool is_installed(struct str file)
+{
+    return str_contains(file, STR("/site-packages/")) || str_contains(file, STR("/dist-packages/")) ||
+           str_contains(file, STR("/msprobe/"));
+}
+
+/* The user's own line, or else the innermost outside the framework. If the two differ, `library` gets the latter. */
+static char *source_of(const struct stacks *stacks, const struct op *op, struct buffer *library)
+{
+    const struct stack *stack = op ? stacks_find(stacks, op->name) : NULL;
+    char *innermost = op ? op_source_line(stacks, op->name) : NULL;
+    struct frame frame;
+
+    for (size_t i = 0; stack && innermost && is_installed(str_from(innermost)) && i < stack->frames.count; i++) {
+        if (frame_parse(pyval_str(&stack->frames.items[i]), &frame) && !is_installed(frame.file)) {
+            if (library)
+                buffer_printf(library, "Inside a library, the call is at %s\n", innermost);
+            free(innermost);
+            return xasprintf("%.*s:%.*s%s%.*s", STR_ARG(frame.file), STR_ARG(frame.line), frame.source.len ? ": " : "",
+                             STR_ARG(frame.source));
+        }
+    }
+    return innermost;
 }
 
 static void add_lead(struct recorder *recorder, const struct charge *charge)
@@ -141,14 +163,14 @@ static void add_lead(struct recorder *recorder, const struct charge *charge)
     lead.texts[LEAD_OP] = heap_text(call->target->name);
     lead.texts[LEAD_GOLDEN_OP] = call->golden ? heap_text(call->golden->name) : NULL;
     lead.texts[LEAD_MODULE] = module ? heap_text(module_path(module->target)) : NULL;
-    lead.texts[LEAD_SOURCE] = source_of(trace, recorder->stacks, call, false);
-    lead.texts[LEAD_GOLDEN_SOURCE] = source_of(trace, recorder->golden_stacks, call, true);
     charge_add_reason(text, recorder->judgement, charge);
     lead.texts[LEAD_REASON] = take_text(text);
     if (evidence->is_exact && evidence->scale == 1 && recorder->record->leads.count < LEADS_WITH_EVIDENCE &&
         charge->cause != CAUSE_BIAS && charge->cause != CAUSE_PRECISION)
         evidence_add(text, trace, evidence, charge->noise, recorder->meter);
     charge_add_details(text, recorder->judgement, charge);
+    lead.texts[LEAD_SOURCE] = source_of(recorder->stacks, caller_of(trace, call)->target, text);
+    lead.texts[LEAD_GOLDEN_SOURCE] = source_of(recorder->golden_stacks, caller_of(trace, call)->golden, NULL);
     lead.texts[LEAD_DETAILS] = take_text(text);
     if (!evidence->target->data_name.len && evidence->content != CONTENT_OTHER)
         add_scope(text, trace, call);

@@ -183,6 +183,11 @@ void hear_input(struct walk *walk, struct hearing *hearing, uint32_t index, size
     hearing->counts_differ |= reading->gap == GAP_COUNT;
     hearing->bits_differ |= walk->trace->readings[walk_is_repeat(walk, index) ? link->source : index].bits_differ;
     level_merge(&hearing->inputs, level, 1);
+    /* A small weight's drift counts for little in a layer, and in full where the call works on that weight alone. */
+    const struct reading *result = walk->options->updates ? call_floats(walk->trace, hearing->call, true, 0) : NULL;
+    if (result && reading->content == CONTENT_FLOATS && result->t.count == reading->t.count)
+        level_merge(&hearing->inputs,
+                    &(struct level){reading->error, reading->norm_error, reading->peak_error, .noise = 0}, 1);
     if (level->extra && (!hearing->inputs.extra || level->extra < hearing->inputs.extra))
         hearing->inputs.extra = level->extra;
 }
@@ -267,7 +272,8 @@ void hear_output(struct walk *walk, struct hearing *hearing, uint32_t index, siz
 
     if (hearing->kind == KIND_UNINITIALISED)
         return;
-    if (walk_is_repeat(walk, index)) {
+    /* Integers share their extremes by chance: every mask has 0 and 1. */
+    if (walk_is_repeat(walk, index) && (reading->content == CONTENT_FLOATS || op_is_module(hearing->call->target))) {
         walk->levels[index] = walk->levels[walk->flow->links[index].source];
         hearing->ruling.noise =
             MAX(hearing->ruling.noise,
