@@ -17,7 +17,7 @@ import drift_pb2
 
 
 def frame(request: drift_pb2.Request) -> bytes:
-    body = request.SerializeToString()
+    body: bytes = request.SerializeToString()
     return struct.pack(">I", len(body)) + body
 
 

@@ -30,6 +30,7 @@ lint-scripts:
 	shellcheck $(SHELL_FILES)
 	$(RUFF) check .
 	$(RUFF) format --check .
+	mypy --strict --ignore-missing-imports --cache-dir $(BUILD)/mypy examples/client.py
 
 format:
 	@clang-format -i $(C_FILES)
