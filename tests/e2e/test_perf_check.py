@@ -82,6 +82,8 @@ def test_standard_output_is_one_word_and_the_rest_explains_it(drift):
         (nccl_log(TIMES) + "# Collective test starting: alltoall_perf\nSegmentation fault\n", [(2, "incomplete")]),
         (nccl_log(TIMES, wrong=3), [(1, "wrong")]),
         (nccl_log(TIMES) + hccl_log(TIMES, result="failed"), [(2, "wrong")]),
+        (nccl_log(TIMES) + hccl_log(TIMES, result="1.75 | failed"), [(2, "wrong")]),
+        (nccl_log(TIMES) + hccl_log(TIMES) + "hccl interface return err a.cc:5, retcode: 7\n", [(2, "incomplete")]),
     ],
 )
 def test_a_crash_a_wrong_value_or_nothing_to_compare_never_passes(drift, result, problems):
@@ -145,6 +147,15 @@ CAPTURES = {
     "srun": prefixed(" 12: "),
     "mpich": prefixed("[0] "),
     "ci": prefixed("2026-03-02T10:15:00.1234567Z "),
+    "pdsh": prefixed("node-1: "),
+    "ts": lambda log: "".join(f"Mar {n} 10:15:{n:02} {line}\n" for n, line in enumerate(log.splitlines(), 7)),
+    "jenkins": prefixed("[2026-03-02T10:15:00.123Z] "),
+    "logger": prefixed("2026-03-02 10:15:00,123 INFO  3: "),
+    "compose": prefixed("bench-1  | "),
+    "kubectl": prefixed("[pod/launcher-x7/main] [1,0]<stdout>:"),
+    "mpirun with times": prefixed("Mon Mar  2 10:15:00 2026[1,0]<stdout>:"),
+    "prefixed messages": lambda log: prefixed("10:15:00 node-1: ")(log.replace(" -1", " -1" + INFO + INFO)),
+    "script": lambda log: "+ grep -c '# nThread ' old.log\n# old: # nThread 1\n" + log,
     "tags": lambda log: prefixed("[1,0]<stdout>:")(log).replace(" -1", " -1[1,0]<stdout>:"),
     "messages": lambda log: log.replace("\n", "\n" + INFO),
     "glued": lambda log: log.replace(" -1", " -1" + INFO + INFO),
@@ -165,8 +176,22 @@ def test_a_row_that_is_lost_is_reported(drift):
     log = nccl_log(TIMES).replace(nccl_row(MIB, 25.5), nccl_row(MIB, 25.5)[:50])
     done = drift("perf", "import", write(drift, "in.txt", log))
     assert len(done.stdout.splitlines()) == 2 and "in.txt: line 6: this row is cut short" in done.stderr
-    done = drift("perf", "import", write(drift, "in.txt", hccl_log({8: 1, 16: 2}, maxbytes=64)))
-    assert "run 1 stops at 16 of 64 bytes" in done.stderr
+
+
+def test_each_run_of_a_log_may_have_its_own_prefix(drift):
+    runs = [hccl_log(TIMES), nccl_log(TIMES), nccl_log(TIMES).replace(" -1", " -1" + INFO + INFO)]
+    log = prefixed("Mon Mar  2 10:15:00 2026<stdout>:")(runs[0]) + prefixed("host: ")(runs[1]) + runs[2]
+    assert imported(drift, log) == imported(drift, "".join(runs))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "maxbytes"),
+    [((8, 16, 32, 64), 64), ((8, 32, 128), 500), ((100, 200, 300, 400), 400), ((100, 150, 225), 300), ((64,), 64)],
+)
+def test_an_hccl_sweep_that_is_cut_at_any_row_is_incomplete(drift, sizes, maxbytes):
+    runs = [hccl_log(dict.fromkeys(sizes[: n + 1], 9.0), maxbytes=maxbytes) for n in range(len(sizes))]
+    found = drift.json(*gate(drift, "".join(runs), runs[-1]), status=int(len(sizes) > 1))["problems"]
+    assert [(each["run"], each["problem"]) for each in found] == [(n, "incomplete") for n in range(1, len(sizes))]
 
 
 @pytest.mark.parametrize(
@@ -225,3 +250,4 @@ def test_efficiency_needs_no_baseline_and_judges_the_largest_size(drift):
     assert "efficiency" not in too_wide
     assert "no room for 16 ranks" in drift(*check, "--min-efficiency", "0.4").stderr
     assert drift.json(*check, status=1)["problems"] == [{"problem": "nothing-compared"}]
+    assert "judges only with --min-efficiency" in drift(*check, status=1).stderr

@@ -1,6 +1,4 @@
 /* One pass over the lines. A log may hold many runs, of either family, among any other output. */
-#include <inttypes.h>
-
 #include "base/scan.h"
 #include "engine/perf/log_line.h"
 #include "engine/perf/names.h"
@@ -23,6 +21,12 @@ struct preamble {
     int64_t ranks, ranks_per_node;
 };
 
+/* hccl_test prints no last line, but its sizes grow by a factor or a step up to the one that it announced. */
+struct sweep {
+    double promised;
+    double sizes[3]; /* The latest first; 0 where there is none. */
+};
+
 struct log {
     struct perf_file *file;
     size_t line_number;
@@ -35,7 +39,7 @@ struct log {
     struct columns columns;
     struct buffer pieces; /* Of a row that something has broken into. */
     size_t pieces_line, lost_rows, first_lost_line;
-    uint64_t promised_size, last_size, size_before;
+    struct sweep sweep;
 };
 
 static void lose_row(struct log *log, size_t line)
@@ -51,11 +55,16 @@ static void drop_pieces(struct log *log)
     log->pieces.len = 0;
 }
 
-/* hccl_test prints no last line, but its sizes grow by a factor or a step up to the one that it announced. */
-static bool stops_early(const struct log *log)
+/* Two sizes fit a factor or a step, and a factor expects less. One size fits anything, and 2 is the usual factor. */
+static bool stops_early(const struct sweep *sweep)
 {
-    return log->size_before && log->last_size > log->size_before &&
-           (double)log->last_size * ((double)log->last_size / (double)log->size_before) <= (double)log->promised_size;
+    double last = sweep->sizes[0], before = sweep->sizes[1], step = last - before;
+
+    if (step <= 0)
+        return false;
+    if (sweep->sizes[2] > 0 && before - sweep->sizes[2] == step)
+        return last + step <= sweep->promised;
+    return last * (before > 0 ? last / before : 2) <= sweep->promised;
 }
 
 static void end_run(struct log *log)
@@ -65,17 +74,17 @@ static void end_run(struct log *log)
     if (log->family == FAMILY_NONE)
         return;
     drop_pieces(log);
+    if (stops_early(&log->sweep))
+        log->run.ended = false;
     /* Where the run broke off, that is reported already. */
     if (log->lost_rows && log->run.ended)
         run_warn(file->run, "%s: line %zu: this row is cut short or garbled, and is left out (%zu in all in run %zu)",
                  file->path, log->first_lost_line, log->lost_rows, file->run_count);
-    if (stops_early(log))
-        run_warn(file->run, "%s: run %zu stops at %" PRIu64 " of %" PRIu64 " bytes, so it may have crashed or hung",
-                 file->path, file->run_count, log->last_size, log->promised_size);
     benchmark_run_end(&log->run);
     log->family = FAMILY_NONE;
     log->has_header = false;
-    log->lost_rows = log->promised_size = log->last_size = log->size_before = 0;
+    log->lost_rows = 0;
+    log->sweep = (struct sweep){0};
 }
 
 static bool begin_run(struct log *log, enum family family, struct error *err)
@@ -341,18 +350,17 @@ static bool read_hccl_row(struct log *log, struct str line, struct error *err)
         return true;
     }
     scan_until(&rest, '|');
-    struct str result = scan_trim(scan_until(&rest, '|'));
-    if (!result.len || !scan_number(time, &sample.time)) {
+    if (!scan_trim(rest).len || !scan_number(time, &sample.time)) {
         lose_row(log, log->line_number);
         return true;
     }
     forget_command(log);
-    sample.wrong = str_starts_with(result, STR("failed"));
+    sample.wrong = str_contains(rest, STR("failed"));
     log->run.wrong |= sample.wrong;
     if (!read_size(size, &sample.key.size, err))
         return false;
-    log->size_before = log->last_size;
-    log->last_size = (uint64_t)sample.key.size;
+    log->sweep =
+        (struct sweep){log->sweep.promised, {(double)sample.key.size, log->sweep.sizes[0], log->sweep.sizes[1]}};
     return benchmark_run_add_sample(&log->run, sample, err);
 }
 
@@ -364,14 +372,23 @@ static bool read_hccl_start(struct log *log, struct str rest, struct error *err)
         return false;
     scan_until(&rest, ',');
     if (take_words(&rest, STR("maxbytes is")))
-        str_to_u64(scan_trim(scan_until(&rest, ',')), &log->promised_size);
+        scan_leading_number(rest, &log->sweep.promised);
     return true;
+}
+
+/* Any rank may print these, also after the last row. */
+static void note_hccl_failure(struct log *log, struct str line)
+{
+    if (str_contains(line, STR("check result failed")))
+        log->run.wrong = true;
+    if (str_contains(line, STR("interface return err")) || str_contains(line, STR("hccl_op_base execute failed")))
+        log->run.ended = false;
 }
 
 static bool read_line(struct log *log, struct str line, struct error *err)
 {
-    if (log->family == FAMILY_HCCL && str_contains(line, STR("check result failed")))
-        log->run.wrong = true;
+    if (log->family == FAMILY_HCCL)
+        note_hccl_failure(log, line);
     if (scan_prefix(&line, STR("#")))
         return read_comment(log, line, err);
     if (take_words(&line, STR("the minbytes is")))
@@ -390,12 +407,12 @@ bool perf_read_log(struct perf_file *file, struct buffer *text, struct error *er
 {
     struct str rest = {text->data, scan_clean(text->data, text->len)};
     struct log log = {.file = file};
-    struct buffer scratch = {0};
+    struct line_cleaner cleaner = {0};
     bool ok = true;
 
     while (ok && rest.len) {
         struct known_hosts hosts = {&log.run.hosts, log.run.longest_host};
-        struct str line = log_line_clean(scan_until(&rest, '\n'), hosts, &scratch);
+        struct str line = log_line_clean(&cleaner, scan_until(&rest, '\n'), hosts);
 
         log.line_number++;
         ok = !line.len || read_line(&log, line, err) || error_prefix(err, "line %zu", log.line_number);
@@ -405,6 +422,6 @@ bool perf_read_log(struct perf_file *file, struct buffer *text, struct error *er
          settle_announcement(&log, err);
     end_run(&log);
     buffer_free(&log.pieces);
-    buffer_free(&scratch);
+    line_cleaner_fini(&cleaner);
     return ok;
 }

@@ -1,9 +1,11 @@
 #include "engine/perf/log_line.h"
 
+#include <ctype.h>
+
 #include "base/scan.h"
 #include "base/utf8.h"
 
-enum { TAG_MAX = 256 };
+enum { TAG_MAX = 256, PREFIX_MAX = 256 };
 
 /* "2026-03-02T10:15:00.123Z ", as CI services, Docker and Kubernetes keep logs. */
 static struct str skip_timestamp(struct str line)
@@ -94,8 +96,81 @@ static struct str cut_message(struct str line, struct known_hosts hosts)
     return without_message_time(str_slice(line, 0, word));
 }
 
-struct str log_line_clean(struct str line, struct known_hosts hosts, struct buffer *scratch)
+/* Where a benchmark's first words are in the line, or STR_NOT_FOUND. A script that looks for them has no value after.
+ */
+static size_t find_first_words(struct str line)
 {
-    line = scan_trim(skip_timestamp(utf8_skip_bom(line)));
-    return scan_trim(cut_message(scan_trim(skip_rank_label(without_tags(line, scratch))), hosts));
+    static const struct str starts[] = {STR_INIT("# Collective test starting: "), STR_INIT("# nThread "),
+                                        STR_INIT("the minbytes is ")};
+
+    for (size_t i = 0; i < ARRAY_LEN(starts); i++) {
+        size_t at = str_find(line, starts[i]);
+
+        if (at != STR_NOT_FOUND && at + starts[i].len < line.len &&
+            isalnum((unsigned char)line.data[at + starts[i].len]))
+            return at;
+    }
+    return STR_NOT_FOUND;
+}
+
+/* Takes a word or number, for which it returns 'a', or one other byte. Returns 0 at the end. */
+static char take_shape(struct str *rest)
+{
+    size_t start = 0, end;
+
+    while (start < rest->len && is_blank(rest->data[start]))
+        start++;
+    for (end = start; end < rest->len && isalnum((unsigned char)rest->data[end]);)
+        end++;
+    const char *shape = end > start ? "a" : end < rest->len ? &rest->data[end++] : "";
+    *rest = str_skip(*rest, end);
+    return *shape;
+}
+
+/* Times, hosts and ranks differ from line to line, and the punctuation between them does not. */
+static struct str skip_alike(struct str line, struct str prefix)
+{
+    bool ends_in_blank = prefix.len && is_blank(prefix.data[prefix.len - 1]);
+    struct str rest = line;
+
+    for (char shape; (shape = take_shape(&prefix));) {
+        if (take_shape(&rest) != shape)
+            return line;
+    }
+    return ends_in_blank && rest.len && !is_blank(rest.data[0]) ? line : rest;
+}
+
+/* Words alone would fit the start of any row, and a run that is commented out should stay so. */
+static bool could_be_prefix(struct str text)
+{
+    if (text.len > PREFIX_MAX || str_starts_with(scan_trim(text), STR("#")))
+        return false;
+    for (char shape; (shape = take_shape(&text));) {
+        if (shape != 'a')
+            return true;
+    }
+    return false;
+}
+
+struct str log_line_clean(struct line_cleaner *cleaner, struct str line, struct known_hosts hosts)
+{
+    line = utf8_skip_bom(line);
+    struct str own = skip_alike(line, cleaner->prefix), clean = scan_trim(skip_timestamp(own));
+
+    clean = scan_trim(cut_message(scan_trim(skip_rank_label(without_tags(clean, &cleaner->scratch))), hosts));
+    size_t at = find_first_words(clean);
+    if (at == 0 && own.len == line.len)
+        cleaner->prefix = STR("");
+    if (at == 0 || at == STR_NOT_FOUND)
+        return clean;
+    struct str prefix = str_slice(line, 0, MIN(find_first_words(line), line.len));
+    if (!could_be_prefix(prefix))
+        return clean;
+    cleaner->prefix = prefix;
+    return str_skip(clean, at);
+}
+
+void line_cleaner_fini(struct line_cleaner *cleaner)
+{
+    buffer_free(&cleaner->scratch);
 }

@@ -10,5 +10,12 @@ struct known_hosts {
     size_t longest;
 };
 
-/* The result lies in the line, or in `scratch`. */
-struct str log_line_clean(struct str line, struct known_hosts hosts, struct buffer *scratch);
+/* For the lines of one log, in order. Starts zeroed. */
+struct line_cleaner {
+    struct str prefix; /* What stood before the first line of the present run, if no known launcher explains it. */
+    struct buffer scratch;
+};
+
+/* The result lies in the line or in the cleaner. The line must last as long as the cleaner. */
+struct str log_line_clean(struct line_cleaner *cleaner, struct str line, struct known_hosts hosts);
+void line_cleaner_fini(struct line_cleaner *cleaner);
