@@ -24,6 +24,7 @@ enum {
     NAME_ATTEMPTS_MAX = 1 << 20,
     /* The disk starts on this much at a time while the job computes, which shortens the final sync. */
     WRITEBACK_SIZE = 8 << 20,
+    COPY_SIZE = 1 << 20,
 };
 
 struct staged_file {
@@ -209,17 +210,18 @@ static struct staged_file *enrol_file(struct staging *staging, const char *prefi
     return file;
 }
 
+static bool open_file(struct staged_file *file, struct error *err)
+{
+    file->fd = open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, file->staging->mode);
+    return file->fd >= 0 || staged_file_fail(file, NULL, err);
+}
+
 struct staged_file *staged_file_create(struct staging *staging, const char *prefix, enum stamp stamp,
                                        const char *suffix, struct error *err)
 {
     struct staged_file *file = enrol_file(staging, prefix, stamp, suffix);
 
-    file->fd = open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, staging->mode);
-    if (file->fd < 0) {
-        staged_file_fail(file, NULL, err);
-        return NULL;
-    }
-    return file;
+    return open_file(file, err) ? file : NULL;
 }
 
 const char *staged_file_path(const struct staged_file *file)
@@ -278,6 +280,29 @@ bool staging_next_held(const struct staging *staging, size_t *cursor, struct hel
     return false;
 }
 
+static bool copy_into(struct staged_file *file, const char *path, struct error *err)
+{
+    uint64_t size;
+    int source = file_open(path, &size, err);
+    struct buffer room = {0};
+    bool ok = source >= 0 && open_file(file, err);
+
+    for (uint64_t at = 0; ok && at < size; at += room.len) {
+        size_t piece = MIN(size - at, COPY_SIZE);
+
+        room.len = 0;
+        errno = EIO; /* If it has shrunk. */
+        ok = file_read_at(source, buffer_reserve(&room, piece), piece, at) == (ssize_t)piece ||
+             error_errno(err, "reading %s", path);
+        room.len = piece;
+        ok = ok && staged_file_write(file, buffer_str(&room), err);
+    }
+    if (source >= 0)
+        close(source);
+    buffer_free(&room);
+    return ok && staged_file_finish(file, err);
+}
+
 bool staging_adopt(struct staging *staging, const struct held_file *held, struct error *err)
 {
     struct staged_file *file = enrol_file(staging, held->prefix, held->stamp, held->suffix);
@@ -286,7 +311,7 @@ bool staging_adopt(struct staging *staging, const struct held_file *held, struct
         free(file->temporary);
         file->temporary = xstrdup(held->path);
     } else if (link(held->path, file->temporary) != 0 && rename(held->path, file->temporary) != 0) {
-        return staged_file_fail(file, NULL, err);
+        return errno == EXDEV ? copy_into(file, held->path, err) : staged_file_fail(file, NULL, err);
     }
     file->finished = staging->is_held || stat(file->temporary, &file->status) == 0;
     return file->finished || staged_file_fail(file, NULL, err);

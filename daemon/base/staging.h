@@ -67,5 +67,5 @@ struct held_file {
 
 /* Gives the next finished file from `*cursor` on, which starts at 0. While no other thread uses the staging. */
 bool staging_next_held(const struct staging *staging, size_t *cursor, struct held_file *file);
-/* Makes the file one of this staging's. The original stays too, unless the file system has no hard links. */
+/* Makes the file one of this staging's, by a link or else a copy. It is moved only if its file system has no links. */
 bool staging_adopt(struct staging *staging, const struct held_file *file, struct error *err);

@@ -8,8 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from daemons import Service
+from harness import BUILD, Drift
 from split import essence, write_run
-from two_nodes import ARRAY_SIZE_MAX, AS_USER, wait_until
+from two_nodes import ARRAY_SIZE_MAX, AS_USER, USER, wait_until
 
 SHARED = Path(os.environ.get("DRIFT_SHARED", "../shared"))
 COMPARE = ["compare", "-tp", "target", "-gp", "golden", "-o", "out", "--executor", "slurm"]
@@ -59,6 +61,21 @@ def test_paths_reach_the_tasks_as_they_are(cluster, drift):
     local = drift.json(*args, "-o", "local", cwd=folder)
     split = drift.json(*args, "-o", f"{name}-out", "--executor", "slurm", "--slurm-tasks", 2, cwd=folder)
     assert essence(split, folder / f"{name}-out") == essence(local, folder / "local")
+
+
+def test_the_shared_service_submits_as_the_user_and_by_its_own_rule(cluster, drift):
+    administrator = Drift(drift.cwd)
+    try:
+        service = Service(administrator, slurm_above_mb=1, slurm_partition="hidden")
+        service.command[service.command.index(BUILD / "driftd")] = cluster.programs / "driftd"
+        service.start(env={"SLURM_CONF": None})
+        write_run(drift.cwd / "target", padding=300_000)
+        job = drift.json("--socket", service.socket, *COMPARE[:-2])
+    finally:
+        administrator.close()
+    (array,) = job["slurm"]["job_ids"]
+    assert cluster.queue("--states=all", f"--jobs={array}", "--format=%u %P") == [f"{USER.pw_name} hidden"]
+    assert [Path(path).owner() for path in job["outputs"]] == [USER.pw_name] * 4
 
 
 def test_a_task_uses_the_cores_that_it_is_given(cluster, drift):
@@ -134,7 +151,8 @@ def test_an_output_that_the_nodes_cannot_see(cluster, drift):
     assert f"cannot see {output}/" in job["error"]
     assert "--slurm-dir" in job["error"]
     assert not list(output.iterdir())
-    assert len(drift.outputs(*COMPARE, "-o", output, "--slurm-dir", ".")) == 4
+    local = drift.json(*COMPARE, "--executor", "local")
+    assert essence(drift.json(*COMPARE, "-o", output, "--slurm-dir", "."), output) == essence(local, drift.cwd / "out")
 
 
 def test_a_program_that_the_nodes_cannot_see(cluster, drift):

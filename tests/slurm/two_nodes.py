@@ -53,7 +53,7 @@ PartitionName=physics Nodes=n1,n2 AllowAccounts=physics
 
 
 class Cluster:
-    """`shared` is a folder that every node sees, and `head_only` one that is empty on the nodes."""
+    """`shared` is a folder that every node sees, and `head_only` one on another file system, which they do not."""
 
     def __init__(self) -> None:
         assert os.environ.get("DRIFT_TEST_ISOLATED"), "run this through tests/slurm/isolate.sh"
@@ -63,6 +63,7 @@ class Cluster:
         for folder in (self.shared, self.head_only, self.programs, self.root / "munge", self.root / "state"):
             folder.mkdir()
             folder.chmod(0o755)
+        subprocess.run(["mount", "-t", "tmpfs", "none", self.head_only], check=True)
         for program in ("drift", "driftd"):  # The checkout may be closed to the user.
             shutil.copy(BUILD / program, self.programs)
         configuration = self.root / "slurm.conf"
@@ -123,6 +124,7 @@ class Cluster:
         for daemon in reversed(self.daemons.values()):
             daemon.kill()
             daemon.wait()
+        subprocess.run(["umount", "--lazy", self.head_only], check=True)
         shutil.rmtree(self.root, ignore_errors=True)
 
 

@@ -13,7 +13,7 @@
 #include "tests/support/random.h"
 #include "tests/support/scratch.h"
 
-enum { SMALL_PAGE = 4096, PARTS_PER_GRAPH = 3 };
+enum { SMALL_PAGE = 4096, PARTS_PER_GRAPH = 3, FIRST_SPLIT_SEED = 100 };
 
 /* Graphs of random rows. Each row follows from its place, so any thread can make it, and make it again. */
 struct sample {
@@ -103,6 +103,40 @@ static void list_free_pages(const char *path, const struct sample *sample)
     close(fd);
 }
 
+/* As the tasks of a split job would: two databases of their own take turns, and each part is a round. */
+static void write_parts_elsewhere(const struct sample *sample, struct parallel *pool)
+{
+    struct sample tasks[] = {*sample, *sample};
+    struct staging *stagings[ARRAY_LEN(tasks)];
+    char folder[64];
+    struct error err;
+
+    for (size_t i = 0; i < ARRAY_LEN(tasks); i++) {
+        snprintf(folder, sizeof folder, "held-%u-%zu", (unsigned)sample->seed, i);
+        stagings[i] = staging_create_held("out", scratch_path(folder), 0644, &err);
+        REQUIRE(stagings[i]);
+        tasks[i].db = visdb_create(stagings[i], "build_", sample->page_size, &err);
+        REQUIRE(tasks[i].db);
+    }
+    /* The second task's file passes the mark at 1 GiB too, at another of its pages. */
+    shared_file_reserve(&tasks[1].db->pager.file,
+                        (1 << 30) - (sample->seed - FIRST_SPLIT_SEED + 1) * 7 * sample->page_size);
+    tasks[1].db->pages_saved = tasks[1].db->pager.file.reserved;
+    for (size_t turn = 0; turn < sample->graph_count * PARTS_PER_GRAPH; turn++) {
+        struct part saving = {0};
+
+        write_part(&tasks[turn % 2], turn, 0);
+        REQUIRE(visdb_pass(tasks[turn % 2].db, NULL, &saving, &err));
+        struct part loading = part_to_load(buffer_str(&saving.saved));
+        REQUIRE(visdb_pass(sample->db, pool, &loading, &err) && !loading.damaged && !loading.rest.len);
+        buffer_free(&saving.saved);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(tasks); i++) {
+        visdb_destroy(tasks[i].db);
+        staging_destroy(stagings[i]);
+    }
+}
+
 /* Returns NULL if the file could not be written. The scratch file starts at `scratch_offset`. */
 static sqlite3 *write_sample(struct sample *sample, uint64_t scratch_offset, struct error *err)
 {
@@ -115,7 +149,10 @@ static sqlite3 *write_sample(struct sample *sample, uint64_t scratch_offset, str
     REQUIRE(sample->db);
     shared_file_reserve(visdb_scratch(sample->db), scratch_offset);
     shared_file_reserve(&sample->db->pager.file, sample->free_pages * sample->page_size);
-    parallel_for(pool, sample->graph_count * PARTS_PER_GRAPH, write_part, sample);
+    if (sample->seed >= FIRST_SPLIT_SEED)
+        write_parts_elsewhere(sample, pool);
+    else
+        parallel_for(pool, sample->graph_count * PARTS_PER_GRAPH, write_part, sample);
     if (visdb_finish(sample->db, &config, pool, err)) {
         REQUIRE(staging_publish(staging, err) && staging_output_count(staging) == 1);
         REQUIRE(rename(staging_output(staging, 0), scratch_path("sample.db")) == 0);
@@ -242,6 +279,16 @@ TEST(test_a_part_may_hold_more_keys_than_one_sorted_run)
     sqlite3_close(check_sample((struct sample){3, SMALL_PAGE, 1, 8300, 60, NULL, 0}));
 }
 
+TEST(test_rows_from_other_databases_keep_their_overflow_pages_across_1_gib)
+{
+    for (uint32_t i = 0; i < 3; i++) {
+        uint32_t hole = (1 << 30) / VISDB_PAGE_SIZE - 40 * i - 5;
+
+        sqlite3_close(check_sample(
+            (struct sample){FIRST_SPLIT_SEED + i, VISDB_PAGE_SIZE, 2, 10, 3 * VISDB_PAGE_SIZE, NULL, hole}));
+    }
+}
+
 static void update_as_the_viewer_does(sqlite3 *db)
 {
     expect(db, "PRAGMA main.journal_mode = WAL", "wal");
@@ -351,6 +398,7 @@ int main(void)
         cmocka_unit_test(test_long_rows_and_keys_continue_on_overflow_pages),
         cmocka_unit_test(test_a_part_may_hold_more_keys_than_one_sorted_run),
         cmocka_unit_test(test_sqlite_can_update_the_file_as_the_viewer_does),
+        cmocka_unit_test(test_rows_from_other_databases_keep_their_overflow_pages_across_1_gib),
         cmocka_unit_test(test_all_that_holds_past_1_gib_too),
         cmocka_unit_test(test_leaves_and_overflow_chains_step_over_the_lock_page_at_1_gib),
         cmocka_unit_test(test_a_failed_write_is_an_error_that_names_the_file),

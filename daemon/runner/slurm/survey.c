@@ -40,7 +40,7 @@ int slurm_survey_node_main(const char *limit_ms)
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* The step shares the job's resources, so it starts beside a training run, and sees all of each node that the job has.
+/* The step shares the job's resources, so it starts beside a training run.
  */
 static bool run_step(struct arena *arena, size_t nodes, int limit_ms, struct buffer *output, struct error *err)
 {
@@ -52,7 +52,6 @@ static bool run_step(struct arena *arena, size_t nodes, int limit_ms, struct buf
         arena_printf(arena, "--ntasks=%zu", nodes).data,
         "--ntasks-per-node=1",
         "--overlap",
-        "--whole",
         "--mpi=none",
         "--chdir=/",
         "--job-name=drift-probe",
