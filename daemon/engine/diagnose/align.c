@@ -25,6 +25,9 @@ struct groups {
     struct group *first;
 };
 
+/* How a side's API calls are put into groups. */
+enum grouping { GROUP_NOTHING, GROUP_ALL, GROUP_BY_PARENT };
+
 struct side {
     const struct dump *dump;
     struct groups apis, modules;
@@ -78,7 +81,7 @@ static struct op_list groups_find(const struct groups *groups, struct str name)
     return group ? group->calls : (struct op_list){0};
 }
 
-static struct side read_side(struct arena *arena, struct aligned_side given, bool use_parents)
+static struct side read_side(struct arena *arena, struct aligned_side given, enum grouping grouping)
 {
     const struct dump *dump = given.dump;
     size_t count = dump->op_count;
@@ -91,7 +94,7 @@ static struct side read_side(struct arena *arena, struct aligned_side given, boo
     struct buffer name = {0};
     uint32_t backwards = 0;
 
-    map_init(&side.apis.by_name, arena, count / 4);
+    map_init(&side.apis.by_name, arena, grouping == GROUP_BY_PARENT ? count / 4 : 0);
     map_init(&side.modules.by_name, arena, 0);
     for (uint32_t i = 0; i < count; i++) {
         const struct op *op = &dump->ops[i];
@@ -104,8 +107,8 @@ static struct side read_side(struct arena *arena, struct aligned_side given, boo
             side.parent[i] = parent.len ? index_of(dump, dump_find(dump, parent)) : NO_INDEX;
             if (op_is_module(op))
                 groups_add(arena, &side.modules, op->stem, op);
-            else
-                groups_add(arena, &side.apis, use_parents ? parent : STR(""), op);
+            else if (grouping != GROUP_NOTHING)
+                groups_add(arena, &side.apis, grouping == GROUP_BY_PARENT ? parent : STR(""), op);
         } else if (op->kind == OP_BACKWARD && op_forward_name(&name, op->name)) {
             backwards++;
             side.forward[i] = index_of(dump, dump_find(dump, buffer_str(&name)));
@@ -373,11 +376,21 @@ static bool has_parents(struct aligned_side side)
     return side.construct && side.construct->count;
 }
 
+bool dumps_line_up(const struct dump *target, const struct dump *golden)
+{
+    for (size_t i = 0; target->op_count == golden->op_count && i < target->op_count; i++)
+        if (!str_equal(target->ops[i].name, golden->ops[i].name))
+            return false;
+    return target->op_count == golden->op_count;
+}
+
 struct trace trace_align(struct arena *arena, struct aligned_side target, struct aligned_side golden,
                          const struct align_hints *hints)
 {
     bool use_parents = has_parents(target) && has_parents(golden);
-    struct aligner aligner = {.arena = arena, .target = read_side(arena, target, use_parents), .hints = hints};
+    bool is_plain = !golden.dump || (!hints && dumps_line_up(target.dump, golden.dump));
+    enum grouping grouping = is_plain ? GROUP_NOTHING : use_parents ? GROUP_BY_PARENT : GROUP_ALL;
+    struct aligner aligner = {.arena = arena, .target = read_side(arena, target, grouping), .hints = hints};
     struct trace *trace = &aligner.trace;
 
     *trace = (struct trace){
@@ -386,14 +399,15 @@ struct trace trace_align(struct arena *arena, struct aligned_side target, struct
     trace->readings = arena_alloc(arena, (target.dump->value_count + 1) * sizeof *trace->readings);
     for (uint32_t i = 0; i < trace->call_count; i++) {
         trace->calls[i] = (struct call){.target = &target.dump->ops[i],
+                                        .golden = is_plain && golden.dump ? &golden.dump->ops[i] : NULL,
                                         .first_reading = trace->reading_count,
                                         .reading_count = (uint32_t)target.dump->ops[i].value_count,
                                         .forward = aligner.target.forward[i],
                                         .parent = aligner.target.parent[i]};
         trace->reading_count += trace->calls[i].reading_count;
     }
-    if (golden.dump) {
-        aligner.golden = read_side(arena, golden, use_parents);
+    if (!is_plain) {
+        aligner.golden = read_side(arena, golden, grouping);
         aligner.is_taken = ARENA_ARRAY(arena, bool, golden.dump->op_count + 1);
         pair_modules(&aligner);
         pair_apis(&aligner);

@@ -15,6 +15,9 @@ struct align_hints {
     const struct value **values; /* The same for each value, counted through the whole dump. */
 };
 
+/* Whether both have the same ops in the same order. The golden side then needs no construct. */
+bool dumps_line_up(const struct dump *target, const struct dump *golden);
+
 /* Errors come from statistics; measure.h refines them. `hints` may be NULL. */
 struct trace trace_align(struct arena *arena, struct aligned_side target, struct aligned_side golden,
                          const struct align_hints *hints);

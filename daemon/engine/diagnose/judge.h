@@ -73,7 +73,8 @@ struct judgement {
     struct charge *charges; /* In order of their start. */
     size_t charge_count;
     float sensitivity; /* An error of scale this large would have been seen in nine outputs of ten. */
-    float closest;     /* The largest excess that was not charged. */
+    /* The nearest miss, which tells whoever tunes the method how much room a healthy run had. */
+    float closest;
     uint32_t closest_call;
     uint32_t parameter_count, data_count; /* Distinct weights and integer inputs that were compared. */
     bool compares_bits;                   /* Both runs have checksums, and the same dtypes. */

@@ -120,7 +120,9 @@ void charge_precision(struct walk *walk)
         if (trace->readings[i].healthy_error > 0x1p-14)
             return;
     }
-    for (uint32_t i = 0; golden_roundoff < walk->ambient.roundoff && i < trace->reading_count; i++) {
+    for (uint32_t i = 0;
+         golden_roundoff < walk->ambient.roundoff && walk->ambient.roundoff > 0x1p-12 && i < trace->reading_count;
+         i++) {
         const struct reading *reading = &trace->readings[i];
         uint32_t call = walk->flow->links[i].call;
         enum kind kind = walk->flow->kinds[call];

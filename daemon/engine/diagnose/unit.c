@@ -77,19 +77,27 @@ static bool check_dump(const struct dump *dump, struct error *err)
            error_set(err, "%s: holds no values; the job was probably killed before it wrote them", dump->path);
 }
 
-bool side_load(struct aligned_side *side, struct arena *arena, const char *path, const struct read_progress *progress,
-               struct error *err)
+static bool load_dump(struct aligned_side *side, struct arena *arena, const char *path,
+                      const struct read_progress *progress, struct error *err)
 {
     const struct dump *dump = dump_load(arena, path, progress, err);
 
-    if (!dump)
-        return false;
-    const struct construct *construct =
-        construct_load(arena, arena_printf(arena, "%s/construct.json", dump->folder).data, err);
-    if ((!construct && err->errno_value != ENOENT) || !check_dump(dump, err))
-        return false;
-    *side = (struct aligned_side){dump, construct};
-    return true;
+    *side = (struct aligned_side){dump && check_dump(dump, err) ? dump : NULL, NULL};
+    return side->dump != NULL;
+}
+
+static bool load_construct(struct aligned_side *side, struct arena *arena, struct error *err)
+{
+    side->construct = construct_load(arena, arena_printf(arena, "%s/construct.json", side->dump->folder).data, err);
+    if (!side->construct && err->errno_value != ENOENT)
+        side->dump = NULL;
+    return side->dump != NULL;
+}
+
+bool side_load(struct aligned_side *side, struct arena *arena, const char *path, const struct read_progress *progress,
+               struct error *err)
+{
+    return load_dump(side, arena, path, progress, err) && load_construct(side, arena, err);
 }
 
 static void load_side(void *context, size_t side, unsigned worker)
@@ -102,7 +110,8 @@ static void load_side(void *context, size_t side, unsigned worker)
     (void)worker;
     arena_reset(arena);
     if (path)
-        side_load(&loading->sides[side], arena, path, side == SIDE_TARGET ? &progress : NULL, &loading->errors[side]);
+        (side == SIDE_GOLDEN ? load_dump : side_load)(&loading->sides[side], arena, path,
+                                                      side == SIDE_TARGET ? &progress : NULL, &loading->errors[side]);
 }
 
 static bool load(struct loading *loading, struct error *err)
@@ -115,7 +124,11 @@ static bool load(struct loading *loading, struct error *err)
             return false;
         }
     }
-    return true;
+    struct aligned_side *golden = &loading->sides[SIDE_GOLDEN];
+    return !golden->dump ||
+           (!loading->job->mapping && !loading->unit->healthy &&
+            dumps_line_up(loading->sides[SIDE_TARGET].dump, golden->dump)) ||
+           load_construct(golden, &loading->memory->sides[SIDE_GOLDEN], err);
 }
 
 void warn_of_unread(struct run *run, const char *label, size_t count, const struct error *first)
