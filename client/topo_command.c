@@ -136,7 +136,7 @@ const struct command topo_command = {
     .synopsis = "probe | merge NODE... | default | show FILE | path FILE RANK RANK | cost FILE --op OP --bytes N",
     .purpose = "Describe a cluster's devices and links, and what a collective should cost",
     .examples = "  salloc -N 16 --exclusive drift topo probe --slurm -o cluster.json\n"
-                "  drift topo merge nodes/*.json -o cluster.json\n"
+                "  drift topo merge node{1..16}.json -o cluster.json\n"
                 "  drift topo show cluster.json\n"
                 "  drift topo cost cluster.json --op allreduce --bytes 1G --ranks 0-15\n",
     .flags = flags,

@@ -9,6 +9,7 @@ from dumps import forward, group, tensor, write_rank
 NAN = float("nan")
 GOOD, FAR, BROKEN = tensor(), tensor(9.0, Max=9.0), tensor(NAN, Max=NAN, Min=NAN)
 RANKS = range(6)
+PRODUCT = "Torch.mm.0.forward"
 
 
 def write_cluster(path):
@@ -37,12 +38,12 @@ def write_cluster(path):
     return path
 
 
-def write_run(folder, bad_ranks=(), value=FAR, *, in_collective=False, members=RANKS, bad_input=None):
+def write_run(folder, bad_ranks=(), value=FAR, *, in_collective=False, members=RANKS, bad_input=None, op=PRODUCT):
     """A product, then an all_reduce over `members` that spreads whatever is wrong with it."""
     for rank in RANKS:
         own = value if rank in bad_ranks and not in_collective else GOOD
         summed = own if rank not in members else value if bad_ranks else GOOD
-        ops = {"Torch.mm.0.forward": forward([GOOD], [own])}
+        ops = {op: forward([GOOD], [own])}
         if rank in members:
             given = value if rank == bad_input else own
             ops["Distributed.all_reduce.0.forward"] = forward([given], [summed], kwargs={"group": group(members)})
@@ -56,7 +57,9 @@ def run(module_drift, tmp_path):
         target = write_run(
             tmp_path / "target/step0", bad_ranks, BROKEN if command == "overflow_check" else FAR, **options
         )
-        golden = write_run(tmp_path / "golden/step0", members=options.get("members", RANKS))
+        golden = write_run(
+            tmp_path / "golden/step0", members=options.get("members", RANKS), op=options.get("op", PRODUCT)
+        )
         inputs = ["-i", target] if command == "overflow_check" else ["-tp", target, "-gp", golden]
         output = [] if command == "diagnose" else ["-o", tmp_path / "out"]
         return [*command.split(), *inputs, *output, "--cluster", write_cluster(tmp_path / "cluster.json"), *flags]
@@ -114,6 +117,27 @@ def test_a_graph_whose_ranks_are_not_those_of_devices_blames_none(module_drift, 
         job = module_drift.json(*arguments)
         assert (job["placement"]["pattern"], job["placement"]["places"]) == ("none", [])
         assert job["summary"]["findings"] and "not placed on the cluster" in job["messages"][-1]["text"]
+
+
+@pytest.mark.parametrize(("command", "tp"), [("diagnose", 2), ("diagnose", 1), ("graph_visualize", 1)])
+def test_across_layouts_the_device_is_that_of_the_targets_own_rank(module_drift, run, command, tp):
+    arguments = run(
+        command,
+        [3],
+        "--rank_size",
+        6,
+        6,
+        "--tp",
+        tp,
+        tp,
+        "--pp",
+        1,
+        1,
+        members=[],
+        op="Module.0.norm.LayerNorm.forward.0",
+    )
+    placement = module_drift.json(*arguments, status=None)["placement"]
+    assert placement["conclusion"] == "Rank 3 alone goes wrong first, which points to that device: node-1 device 1."
 
 
 def test_the_cluster_changes_no_file_and_a_bad_one_stops_the_job(module_drift, run, tmp_path):

@@ -209,8 +209,6 @@ bool graph_units_find(struct arena *arena, struct run *run, const struct unit_se
 
     for (size_t i = 0; ok && i < finder.merged_steps.count; i++)
         add_replicas(&finder, &finder.merged_steps.items[i], reports);
-    if (finder.merged_steps.count)
-        run->summary.blame.caveat = "those of a merged run stand for several ranks each";
     units->count = finder.units.count;
     units->items = arena_copy(arena, finder.units.items, units->count * sizeof *units->items);
     free(finder.units.items);

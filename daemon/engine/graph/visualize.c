@@ -256,6 +256,7 @@ static void declare_units(struct job *job)
 {
     size_t count = job->units.count;
     struct unit_id *ids = ARENA_ARRAY(&job->arena, struct unit_id, count);
+    const struct replica *replica = job->units.items->replicas[SIDE_TARGET];
 
     job->results = ARENA_ARRAY(&job->arena, struct unit_result, count);
     for (enum side side = 0; side < SIDE_COUNT; side++)
@@ -270,6 +271,9 @@ static void declare_units(struct job *job)
         }
     }
     run_declare_units(job->run, ids, count);
+    if (replica && replica->rank_count > 1)
+        job->run->summary.blame.caveat =
+            "those of a merged run stand for several ranks each; diagnose tells them apart";
 }
 
 static bool load_mapping(struct job *job, struct error *err)

@@ -74,6 +74,9 @@ static bool plan(struct pairs *pairs, struct arena *arena, struct error *err)
         ids[i] = pairs->items[i].id;
     }
     run_declare_units(pairs->job->run, ids, units.count);
+    /* A unit is a whole replica, and any of its ranks may take the blame. */
+    for (size_t i = 0; i < pairs->ranks.count; i++)
+        VECTOR_PUSH(pairs->job->run->summary.blame.all_ranks, pairs->ranks.records[i].id.rank);
     return true;
 }
 
