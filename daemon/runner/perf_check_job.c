@@ -28,10 +28,16 @@ static bool read_files(struct perf_job *job, struct sample_set *set, const Proto
     struct perf_hints hints = {check->name[0] ? check->name : NULL, check->ranks, check->ranks_per_node};
 
     for (size_t i = 0; i < count; i++) {
+        const char *path = job_path(job->call, paths[i]);
+        size_t runs = set->run_count, samples = set->samples.count;
+
         run_progress(job->call->run, RUN_LAST_PASS, "read",
                      (double)job->files_read++ / (double)(check->n_perf_files + check->n_baseline_files));
-        if (!perf_read_file(set, job_path(job->call, paths[i]), &hints, job->call->run, err))
+        if (!perf_read_file(set, path, &hints, job->call->run, err))
             return false;
+        /* A run that was killed before it flushed must not hide behind the others. Alone, it is nothing-compared. */
+        if (set == &job->results && count > 1 && set->run_count == runs && set->samples.count == samples)
+            VECTOR_PUSH(set->problems, (struct perf_problem){path, 1, PROBLEM_INCOMPLETE});
     }
     return true;
 }

@@ -91,6 +91,11 @@ def test_a_crash_a_wrong_value_or_nothing_to_compare_never_passes(drift, result,
     assert [(problem.get("run"), problem["problem"]) for problem in found] == problems
 
 
+def test_an_empty_file_does_not_pass_among_sound_ones(drift):
+    check = [*gate(drift, lines(1), lines(1)), "--perf-file", write(drift, "hung.log", "")]
+    assert drift.json(*check, status=1)["problems"] == [{"file": "hung.log", "run": 1, "problem": "incomplete"}]
+
+
 def test_a_problem_in_the_baseline_is_a_warning(drift):
     done = drift(*gate(drift, nccl_log(TIMES), nccl_log(TIMES, wrong=1)))
     assert "warning: base.txt: run 1 found wrong values" in done.stderr
