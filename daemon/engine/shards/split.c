@@ -223,10 +223,16 @@ struct split_pair split_pair_as_terms(struct split_pair pair)
     return pair;
 }
 
-/* Equal statistics do not prove equal elements, so each of the target's copies is read. */
+/* Equal statistics do not prove equal elements, so each of the target's copies is read, beside its counterpart if it
+ * has one. */
 static size_t turns_of(const struct split_pair *pair, const struct split *side)
 {
-    return side->kind == SPLIT_UNLIKE || (side->kind == SPLIT_COPIES && side == &pair->target) ? side->count : 1;
+    bool has_counterparts = pair->target.count == pair->golden.count &&
+                            (pair->target.kind == SPLIT_COPIES || pair->target.kind == SPLIT_UNLIKE);
+
+    if (side->kind == SPLIT_COPIES)
+        return side == &pair->target || has_counterparts ? side->count : 1;
+    return side->kind == SPLIT_UNLIKE ? side->count : 1;
 }
 
 size_t split_pair_turns(const struct split_pair *pair)

@@ -11,6 +11,7 @@
 #define SHARED_BLAME 0.125
 /* A term answers for the error of a sum if that error points its way, by this squared cosine. */
 #define ALIGNED 0.9
+#define SLIGHT_ERROR 0.004F
 
 /* One lead while its ranks are sought. */
 struct inquiry {
@@ -91,16 +92,20 @@ static void weigh_slices_by_statistics(struct inquiry *inquiry)
     const struct split *split = &inquiry->joint->pair.target;
     const struct profile *t = &inquiry->reading->t, *g = &inquiry->reading->g;
     double slack = 2 * inquiry->charge->noise * profile_top(g), scale = inquiry->reading->scale;
-    bool any_leaves = false;
+    enum statistic seen_in = inquiry->charge->seen_in;
+    /* An extreme that has moved a little is still the same element. */
+    bool is_slight = seen_in <= STAT_MIN && inquiry->charge->error < SLIGHT_ERROR, any_leaves = false;
     size_t left = 0;
 
     for (size_t i = 0; i < split->count; i++) {
         const struct value *value = split->pieces[i].value;
         double beyond =
             MAX(value_statistic(value, STAT_MAX) / scale - g->max, g->min - value_statistic(value, STAT_MIN) / scale);
+        bool holds_shifted =
+            is_slight && value_statistic(value, seen_in) / scale == (seen_in == STAT_MAX ? t->max : t->min);
 
-        inquiry->guilt[i] = beyond > slack;
-        any_leaves |= beyond > slack;
+        inquiry->guilt[i] = beyond > slack || holds_shifted;
+        any_leaves |= inquiry->guilt[i] > 0;
     }
     for (size_t i = 0; !any_leaves && i < split->count; i++) {
         const struct value *value = split->pieces[i].value;
@@ -120,7 +125,7 @@ static void weigh_by_statistics(struct inquiry *inquiry)
 {
     const struct split_pair *pair = &inquiry->joint->pair;
 
-    if (inquiry->joint->state == JOINT_REDUCED || split_pair_has(pair, SPLIT_TERMS) || pair->is_padded)
+    if ((inquiry->joint->state == JOINT_REDUCED && pair->target.kind != SPLIT_UNLIKE) || split_pair_has(pair, SPLIT_TERMS) || pair->is_padded)
         return;
     if (pair->target.kind == SPLIT_SLICES) {
         weigh_slices_by_statistics(inquiry);
@@ -238,13 +243,14 @@ static char *heap_text(struct str text)
     return text.len ? xasprintf("%.*s", STR_ARG(text)) : NULL;
 }
 
-/* Communication is no part of the trace, so its faults show in the input that follows. That was right when it left. */
+/* Communication is no part of the trace, so its faults show in the value that follows. That was right when it left. */
 static const struct rank_op *faulty_transfer(const struct inquiry *inquiry, size_t slice)
 {
     const struct judgement *judgement = inquiry->blaming->judgement;
     const struct link *link = &judgement->flow.links[inquiry->charge->reading];
+    bool is_handed_on = inquiry->charge->cause == CAUSE_OUTPUT && op_is_module(inquiry->call->target);
 
-    if (inquiry->charge->cause != CAUSE_INPUT || inquiry->joint->state != JOINT_TOLD ||
+    if ((inquiry->charge->cause != CAUSE_INPUT && !is_handed_on) || inquiry->joint->state != JOINT_TOLD ||
         link->call != inquiry->charge->call || link->source == NO_INDEX ||
         judgement->trace->readings[link->source].gap != GAP_MEASURED)
         return NULL;

@@ -44,7 +44,7 @@ static bool is_compared(const struct trace *trace, const struct call *call)
     return false;
 }
 
-/* Wrong sizes in the flags leave whole layers without a partner. Returns a shortfall, or NULL. */
+/* Wrong sizes in the flags leave whole layers without a partner. Returns the complaint, or NULL. */
 static char *check_modules(struct work *work, bool golden)
 {
     const struct trace *trace = &work->trace;
@@ -68,20 +68,20 @@ static char *check_modules(struct work *work, bool golden)
     }
     if (!example || (double)missed <= (1 - COVERAGE_LEAST) * (double)modules.count)
         return NULL;
-    return xasprintf(
-        "%sno fault in what could be compared, but that is too little for a match: %zu of the %s %zu "
-        "module results have no counterpart that fits, first %.*s; check --tp, --pp and --vpp, and that both "
-        "runs have the same model and batch size",
-        work->pair->label, missed, golden ? "golden run's" : "target's", modules.count, STR_ARG(example->name));
+    return xasprintf("%zu of the %s %zu module results have no counterpart that fits, first %.*s; check --tp, --pp "
+                     "and --vpp, and that both runs have the same model and batch size",
+                     missed, golden ? "golden run's" : "target's", modules.count, STR_ARG(example->name));
 }
 
-static char *describe_gaps(const struct work *work)
+static char *describe_gaps(const struct work *work, const char *misfit)
 {
     size_t untold = 0, left_out = work->target.slices->left_out;
     struct buffer text = {0};
 
     for (uint32_t i = 0; i < work->trace.reading_count; i++)
         untold += work->joints.items[i].state == JOINT_UNTOLD;
+    if (misfit)
+        buffer_printf(&text, " %s.", misfit);
     if (untold)
         buffer_printf(&text, " %zu tensor%s not compared, since how the ranks' parts make the whole cannot be told%s.",
                       untold, untold == 1 ? " is" : "s are",
@@ -137,8 +137,8 @@ static bool judge(struct work *work, struct error *err)
     work->trace = trace_align(&work->arena, work->target.slices->side, work->golden.slices->side, NULL);
     joints_make(&work->joints, &work->trace, &work->target, &work->golden, job->meter);
     warn_of_unread(job->run, pair->label, work->joints.unread_count, &work->joints.first_unread);
-    char *shortfall = check_modules(work, false);
-    shortfall = shortfall ? shortfall : check_modules(work, true);
+    char *misfit = check_modules(work, false);
+    misfit = misfit ? misfit : check_modules(work, true);
 
     run_progress(job->run, pair->index, "judge", 0.9);
     stitched_restore_names(work->target.slices);
@@ -146,12 +146,16 @@ static bool judge(struct work *work, struct error *err)
     struct judgement judgement =
         trace_judge(&work->arena, &work->trace, &(struct judge_options){MAX(pair->id.step, 0), job->accept});
     record_fill(head, &work->arena, &judgement, (struct subfolders){0}, job->meter);
-    head->notes[TOPIC_LAYOUTS] = describe_gaps(work);
+    head->notes[TOPIC_LAYOUTS] = describe_gaps(work, misfit);
     bool ok = trace_check_coverage(&work->trace, head, err);
-    if (shortfall) {
+    if (misfit && ok) {
         free(head->shortfall);
-        head->shortfall = shortfall;
+        head->shortfall = xasprintf("%sno fault in what could be compared, but that is too little for a match: %s",
+                                    pair->label, misfit);
+    } else if (misfit) {
+        error_set(err, "too little could be compared: %s", misfit);
     }
+    free(misfit);
     if (ok)
         share_out(work, &judgement);
     return ok;

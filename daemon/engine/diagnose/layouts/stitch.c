@@ -177,7 +177,20 @@ struct stage_walk {
     } * chunks;
 };
 
-static void enter_forward(const struct stitcher *stitcher, struct stage_walk *walk, struct item *item)
+static void enter_backward(struct stitcher *stitcher, const struct stage_walk *walk, struct item *item, struct str name)
+{
+    const struct dump *dump = walk->rank->files.dump;
+    const struct op *op = op_forward_name(&stitcher->text, name) ? dump_find(dump, buffer_str(&stitcher->text)) : NULL;
+    const struct item *forward = op && op < item->own.op ? &walk->items[op - dump->ops] : NULL;
+
+    if (forward && forward->phase != PHASE_BEFORE) {
+        item->phase = PHASE_BACKWARD;
+        item->batch = forward->batch;
+        item->chunk = forward->chunk;
+    }
+}
+
+static void enter_forward(struct stitcher *stitcher, struct stage_walk *walk, struct item *item)
 {
     struct str top = item->own.op->name, parent;
     uint64_t number;
@@ -186,6 +199,11 @@ static void enter_forward(const struct stitcher *stitcher, struct stage_walk *wa
         if (!depth && op_is_module(item->own.op))
             map_put(&walk->nested, item->own.op->stem, NULL);
         top = parent;
+        /* A hand-written backward function calls forward APIs. */
+        if (str_contains(top, STR(".backward."))) {
+            enter_backward(stitcher, walk, item, top);
+            return;
+        }
     }
     if (!names_module(top) || !str_to_u64(str_pop_last(&top), &number) ||
         !str_equal(str_pop_last(&top), STR("forward")) || map_find(&walk->nested, top))
@@ -198,20 +216,6 @@ static void enter_forward(const struct stitcher *stitcher, struct stage_walk *wa
     item->phase = PHASE_FORWARD;
     item->batch = walk->chunks[chunk].batch;
     item->chunk = chunk;
-}
-
-static void enter_backward(struct stitcher *stitcher, const struct stage_walk *walk, struct item *item)
-{
-    const struct dump *dump = walk->rank->files.dump;
-    const struct op *op =
-        op_forward_name(&stitcher->text, item->own.op->name) ? dump_find(dump, buffer_str(&stitcher->text)) : NULL;
-    const struct item *forward = op && op < item->own.op ? &walk->items[op - dump->ops] : NULL;
-
-    if (forward && forward->phase != PHASE_BEFORE) {
-        item->phase = PHASE_BACKWARD;
-        item->batch = forward->batch;
-        item->chunk = forward->chunk;
-    }
 }
 
 /* An op that tells nothing of its pass belongs to that of the op before it. */
@@ -230,7 +234,7 @@ static void list_stage(struct stitcher *stitcher, uint32_t stage)
         if (dump->ops[i].kind == OP_FORWARD)
             enter_forward(stitcher, &walk, &item);
         else if (dump->ops[i].kind == OP_BACKWARD)
-            enter_backward(stitcher, &walk, &item);
+            enter_backward(stitcher, &walk, &item, dump->ops[i].name);
         item.progress = (int64_t)(item.chunk * stitcher->plan->stage_count + stage);
         item.progress *= item.phase == PHASE_BACKWARD ? -1 : 1;
         if (dump->ops[i].kind == OP_BACKWARD || dump->ops[i].kind == OP_GRADIENTS ||
