@@ -125,7 +125,8 @@ static void weigh_by_statistics(struct inquiry *inquiry)
 {
     const struct split_pair *pair = &inquiry->joint->pair;
 
-    if ((inquiry->joint->state == JOINT_REDUCED && pair->target.kind != SPLIT_UNLIKE) || split_pair_has(pair, SPLIT_TERMS) || pair->is_padded)
+    if ((inquiry->joint->state == JOINT_REDUCED && pair->target.kind != SPLIT_UNLIKE) ||
+        split_pair_has(pair, SPLIT_TERMS) || pair->is_padded)
         return;
     if (pair->target.kind == SPLIT_SLICES) {
         weigh_slices_by_statistics(inquiry);

@@ -116,6 +116,10 @@ static bool visit(struct pipeline *pipeline, struct node *node)
     }
     if (node->merge->is_split || (node_is_phase(node) && !merger->is_complete))
         return false;
+    /* msprobe keeps the first stage's values of a wrapper whose stages get their inputs as arguments. */
+    if (merger->is_complete && differences.in_inputs && differences.in_outputs)
+        differences = (struct differences){.in_inputs = str_contains(node->name, STR(".backward.")),
+                                           .in_outputs = !str_contains(node->name, STR(".backward."))};
     if (differences.in_inputs != differences.in_outputs &&
         str_contains(node->name, differences.in_outputs ? STR(".forward.") : STR(".backward.")))
         merger_take_values(merger, node, pipeline->namesakes[pipeline->namesake_count - 1], differences.in_outputs);
