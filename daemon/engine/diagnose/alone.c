@@ -69,7 +69,7 @@ struct judgement trace_judge_alone(struct arena *arena, const struct trace *trac
         struct examination found = examine(&judgement, i);
         struct ruling *ruling = &judgement.rulings[i];
 
-        ruling->sent = found.in != FINITE;
+        ruling->sent = found.in != FINITE ? 1 : 0;
         if (has_cause && (found.in || found.out)) {
             *ruling = (struct ruling){1, 0, ruling->sent, STANDING_INHERITS};
         } else if (found.culprit != NO_INDEX) {

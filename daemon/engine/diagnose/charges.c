@@ -55,10 +55,12 @@ void hearing_offer_certain(const struct walk *walk, struct hearing *hearing, enu
 static const struct charge *doubt_behind(const struct walk *walk, const struct hearing *hearing,
                                          const struct level *inflow)
 {
-    const struct charge *doubts = walk->doubts.items, *found = inflow->doubt ? &doubts[inflow->doubt - 1] : NULL;
+    const struct charge *doubts = walk->doubts.items, *found = NULL;
 
-    if (found && hearing->index - found->call > DOUBT_REACH)
-        found = NULL;
+    if (!doubts)
+        return NULL;
+    if (inflow->doubt && hearing->index - doubts[inflow->doubt - 1].call <= DOUBT_REACH)
+        found = &doubts[inflow->doubt - 1];
     for (size_t i = walk->doubts.count; !walk->cause_count && i-- && hearing->index - doubts[i].call <= DOUBT_REACH;)
         if (doubts[i].excess >= DOUBT_EXCESS_GRAVE && (!found || &doubts[i] < found))
             found = &doubts[i];

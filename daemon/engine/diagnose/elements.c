@@ -73,7 +73,7 @@ bool reading_measure_elements(struct reading *reading, const struct meter *meter
         reading->gap = reading->is_mask ? GAP_MASK : GAP_NONFINITE;
         reading->error = reading->norm_error = reading->peak_error = 1;
     } else if (reading->content == CONTENT_INTEGERS) {
-        reading->error = sums->max_error > 0;
+        reading->error = sums->max_error > 0 ? 1 : 0;
     } else {
         reading->error = share(sqrt(sums->error_square) - steps / 2, norm);
         reading->norm_error = share(fabs(target_norm - golden_norm) - steps, norm);

@@ -149,7 +149,7 @@ static void measure_elements(const struct loading *loading, struct trace *trace)
 static float healthy_error_of(const struct reading *reading)
 {
     if (reading->content == CONTENT_OTHER)
-        return !pyval_equal(&reading->target->form->fields, &reading->golden->form->fields);
+        return pyval_equal(&reading->target->form->fields, &reading->golden->form->fields) ? 0 : 1;
     return reading->gap == GAP_UNKNOWN
                ? -1
                : MAX(reading->error, reading->gap == GAP_COUNT || reading->bits_differ ? 0x1p-24F : 0);
