@@ -131,6 +131,9 @@ static void summarise(const struct perf_job *job, const struct gate_result *gate
     summary_add_tally(summary, &tally);
     if (gate->counts[STATUS_NOISY])
         summary_remark(summary, "The noisy keys moved, but within their own spread: more runs would decide them.");
+    if (gate->series_judged)
+        summary_remark(summary, "Efficiency at the largest size of %zu series: %.2f at the lowest, and %g is needed.",
+                       gate->series_judged, gate->lowest_efficiency, options->min_efficiency);
     if (!job->check->n_baseline_files && !job->check->history[0] && options->min_efficiency < 0)
         summary_remark(summary, "Without a baseline, --cluster judges only with --min-efficiency: start with 0.6.");
     if (options->begins_history && gate->passed)

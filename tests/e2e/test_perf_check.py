@@ -253,6 +253,7 @@ def test_efficiency_needs_no_baseline_and_judges_the_largest_size(drift):
     _, largest, too_wide = drift.json(*check, "--min-efficiency", "0.6", status=1)["rows"]
     assert (largest["status"], largest["efficiency"]) == ("inefficient", pytest.approx(0.5))
     assert "efficiency" not in too_wide
-    assert "no room for 16 ranks" in drift(*check, "--min-efficiency", "0.4").stderr
+    said = drift(*check, "--min-efficiency", "0.4").stderr
+    assert "no room for 16 ranks" in said and "of 1 series: 0.50 at the lowest, and 0.4 is needed" in said
     assert drift.json(*check, status=1)["problems"] == [{"problem": "nothing-compared"}]
     assert "judges only with --min-efficiency" in drift(*check, status=1).stderr

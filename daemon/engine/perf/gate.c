@@ -153,28 +153,30 @@ static struct gate_row judge_next(struct arena *arena, struct side *results, str
     return row;
 }
 
-/* At the largest size that each series has in the results. Returns how many keys that judged. */
-static size_t judge_efficiency(struct gate_result *result, double least)
+/* At the largest size that each series has in the results. */
+static void judge_efficiency(struct gate_result *result, double least)
 {
     const struct gate_row *larger = NULL;
-    size_t judged = 0;
 
+    result->lowest_efficiency = INFINITY;
     for (size_t i = result->row_count; i-- > 0;) {
         struct gate_row *row = &result->rows[i];
 
         if (!row->samples || (larger && perf_series_compare(&row->key, &larger->key) == 0))
             continue;
         larger = row;
-        judged += !isnan(row->efficiency);
+        result->series_judged += !isnan(row->efficiency);
+        result->lowest_efficiency = fmin(result->lowest_efficiency, row->efficiency);
         if (row->efficiency < least && row->status != STATUS_SLOWER && row->status != STATUS_WRONG)
             row->status = STATUS_INEFFICIENT;
     }
-    return judged;
 }
 
 static void conclude(struct gate_result *result, struct arena *arena, const struct sample_set *results,
-                     const struct gate_options *options, size_t compared)
+                     const struct gate_options *options)
 {
+    size_t compared = result->series_judged;
+
     result->failing = BIT(STATUS_SLOWER) | BIT(STATUS_WRONG) | BIT(STATUS_INEFFICIENT) | options->fail_on |
                       (options->strict ? BIT(STATUS_FASTER) : 0);
     result->passed = true;
@@ -196,7 +198,7 @@ bool gate_judge(struct gate_result *result, struct arena *arena, const struct sa
                 struct error *err)
 {
     struct side ours = sort_side(arena, results), theirs = sort_side(arena, baseline);
-    size_t room = MIN(results->samples.count + baseline->samples.count, PERF_KEYS_MAX), judged = 0;
+    size_t room = MIN(results->samples.count + baseline->samples.count, PERF_KEYS_MAX);
 
     *result = (struct gate_result){.rows = arena_alloc(arena, room * sizeof *result->rows)};
     while (ours.next < ours.end || theirs.next < theirs.end) {
@@ -206,8 +208,10 @@ bool gate_judge(struct gate_result *result, struct arena *arena, const struct sa
     }
     if (options->cluster)
         efficiency_measure(result->rows, result->row_count, options->cluster, run);
-    if (options->min_efficiency >= 0 && !(judged = judge_efficiency(result, options->min_efficiency)))
+    if (options->min_efficiency >= 0)
+        judge_efficiency(result, options->min_efficiency);
+    if (options->min_efficiency >= 0 && !result->series_judged)
         run_warn(run, "--min-efficiency judged nothing: no series has an efficiency at its largest size");
-    conclude(result, arena, results, options, judged);
+    conclude(result, arena, results, options);
     return true;
 }

@@ -51,6 +51,8 @@ struct gate_result {
     struct gate_row *rows; /* By key. */
     struct perf_problem *problems;
     size_t row_count, problem_count;
+    size_t series_judged;     /* By their efficiency. */
+    double lowest_efficiency; /* Of those. */
 };
 
 /* The result lives in the arena, and borrows from both sets. It fails only for too many keys. */

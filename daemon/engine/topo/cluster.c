@@ -248,7 +248,6 @@ static void find_meshes(struct loader *loader, struct cluster *cluster)
         struct mesh *mesh = &meshes[machine->mesh];
         mesh->name = entry->key;
         mesh->machine_count++;
-        mesh->rank_count += machine->rank_count;
         mesh->most_ranks = MAX(mesh->most_ranks, machine->rank_count);
     }
     /* Each mesh's part of the array is filled from its end. */

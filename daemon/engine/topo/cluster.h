@@ -49,7 +49,7 @@ struct machine {
 struct mesh {
     struct str name;
     const size_t *machines;
-    size_t machine_count, rank_count, most_ranks;
+    size_t machine_count, most_ranks;
 };
 
 /* Microseconds. */
