@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import replace
 
 import pytest
@@ -251,3 +252,25 @@ def test_a_damaged_rank_is_named(cli):
     path = cli.cwd / "target/step0/rank3/dump.json"
     path.write_text(path.read_text()[:-200])
     assert "rank3/dump.json" in diagnose(cli, flags)["error"]
+
+
+def test_a_healthy_run_in_the_golden_layout_raises_the_floor(cli):
+    def unsteady(job):
+        return replace(job, faults={("activation", 0, rank): times(1.001) for rank in range(job.tp)})
+
+    job = Job(tp=2, layers=1, task="statistics")
+    flags = write(cli, unsteady(job))
+    unsteady(single(job)).write(cli.cwd / "healthy")
+
+    assert diagnose(cli, flags)["verdict"] == "diverged"
+    assert diagnose(cli, f"{flags} --noise healthy")["verdict"] == "match"
+
+
+def test_the_html_report_has_every_rank(cli):
+    flags = write(cli, Job(tp=2, pp=2, layers=2, task="statistics", faults={("activation", 1, 3): times(3)}))
+    done = cli("diagnose", "-tp", "target", "-gp", "golden", *flags.split(), "--html", "r.html", status=None)
+    if "without its dashboard" in done.stderr:
+        pytest.skip("this build has no dashboard")
+
+    data = json.loads(re.search(r'id="report">(.*?)</script>', (cli.cwd / "r.html").read_text())[1])
+    assert len(data["units"]) == 4

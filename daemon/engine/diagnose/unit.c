@@ -146,7 +146,7 @@ static void measure_elements(const struct loading *loading, struct trace *trace)
     warn_of_unread(loading->job->run, loading->unit->label, unread, &err);
 }
 
-static float healthy_error_of(const struct reading *reading)
+float healthy_error_of(const struct reading *reading)
 {
     if (reading->content == CONTENT_OTHER)
         return pyval_equal(&reading->target->form->fields, &reading->golden->form->fields) ? 0 : 1;

@@ -42,3 +42,5 @@ bool side_load(struct aligned_side *side, struct arena *arena, const char *path,
 void warn_of_unread(struct run *run, const char *label, size_t count, const struct error *first);
 /* Too little for any verdict is a failure, and too little for a match is the filled record's shortfall. */
 bool trace_check_coverage(const struct trace *trace, struct unit_record *record, struct error *err);
+/* The `healthy_error` that a healthy run's reading, which has a partner, gives the target's. */
+float healthy_error_of(const struct reading *reading);

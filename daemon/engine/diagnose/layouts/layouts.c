@@ -19,11 +19,7 @@ struct pairs {
 static bool check_options(const struct diagnose_job *job, struct error *err)
 {
     const struct diagnose_options *options = job->options;
-    const char *other = options->noise       ? "--noise"
-                        : options->follow    ? "--follow"
-                        : job->mapping       ? "a mapping"
-                        : options->sink.unit ? "--html"
-                                             : NULL;
+    const char *other = options->follow ? "--follow" : job->mapping ? "a mapping" : NULL;
 
     if (!options->golden)
         return error_set(err, "--rank_size compares two layouts, so it needs -gp; one run is checked rank by rank");
@@ -36,9 +32,13 @@ static struct replica_pair pair_of(struct pairs *pairs, struct arena *arena, con
     const struct replica *target = unit->replicas[SIDE_TARGET];
     size_t batch = index / layout_replica_count(target->layout);
     struct unit_id id = {unit_from_path(target->ranks->path).step, MAX(unit->id.rank, 0)};
-    struct replica_pair pair = {index,  id,
-                                target, unit->replicas[SIDE_GOLDEN],
-                                "",     ARENA_ARRAY(arena, struct unit_record *, target->rank_count)};
+    struct replica_pair pair = {index,
+                                id,
+                                target,
+                                unit->replicas[SIDE_GOLDEN],
+                                NULL,
+                                "",
+                                ARENA_ARRAY(arena, struct unit_record *, target->rank_count)};
 
     if (pairs->count > 1 && id.step >= 0)
         pair.label = arena_printf(arena, "step%" PRId64 "/rank%" PRId64 ": ", id.step, id.rank).data;
@@ -52,6 +52,32 @@ static struct replica_pair pair_of(struct pairs *pairs, struct arena *arena, con
             (struct unit_record){.id = {id.step, MAX(target->ranks[i].number, 0)}, .batch = (uint32_t)batch};
     }
     return pair;
+}
+
+/* The healthy run has the golden run's layout. */
+static bool add_healthy(struct pairs *pairs, struct arena *arena, struct error *err)
+{
+    const struct diagnose_options *options = pairs->job->options;
+    struct layout *layouts = ARENA_ARRAY(arena, struct layout, SIDE_COUNT);
+    struct graph_units units;
+    struct map by_golden;
+    size_t found = 0;
+
+    layouts[SIDE_TARGET] = layouts[SIDE_GOLDEN] = *pairs->items->golden->layout;
+    layouts[SIDE_TARGET].side = "healthy run";
+    if (!graph_units_find(arena, pairs->job->run,
+                          &(struct unit_search){{options->noise, options->golden}, layouts, true}, &units, err))
+        return error_prefix(err, "--noise");
+    map_init(&by_golden, arena, units.count);
+    for (struct graph_unit *unit = units.items; unit < units.items + units.count; unit++)
+        map_put(&by_golden, str_from(unit->folders[SIDE_GOLDEN]), NULL)->pointer = unit;
+    for (struct replica_pair *pair = pairs->items; pair < pairs->items + pairs->count; pair++) {
+        const struct graph_unit *unit = map_get(&by_golden, str_from(pair->golden->ranks->path));
+
+        pair->healthy = unit ? unit->replicas[SIDE_TARGET] : NULL;
+        found += unit != NULL;
+    }
+    return found || error_set(err, "--noise: %s has none of the steps that are compared", options->noise);
 }
 
 static bool plan(struct pairs *pairs, struct arena *arena, struct error *err)
@@ -122,6 +148,7 @@ bool diagnose_layouts(const struct diagnose_job *job, struct arena *scratch, str
     struct pairs pairs = {.job = job};
     bool ok =
         check_options(job, err) && plan(&pairs, scratch, err) &&
+        (!job->options->noise || add_healthy(&pairs, scratch, err)) &&
         run_units(job->run, &(struct unit_work){&pairs, pairs.count, diagnose_one, name_inputs, pass_unit, pass_shared},
                   err);
 

@@ -147,7 +147,7 @@ const struct provenance *model_member(const struct model *model, const struct op
 
 struct split model_split(const struct model *model, const struct op *op, const struct value *value)
 {
-    size_t index = model->first_values[model_index(model, op)] + (size_t)(value - op->values);
+    size_t index = model_value_index(model, op, value);
 
     return (struct split){model->pieces + index * model->slice_count, model->slice_count, .kind = SPLIT_COPIES};
 }

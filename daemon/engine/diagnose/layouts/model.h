@@ -31,6 +31,12 @@ static inline size_t model_index(const struct model *model, const struct op *op)
     return (size_t)(op - model->slices->ops);
 }
 
+/* Of one of the op's values, counted through the whole slice. */
+static inline size_t model_value_index(const struct model *model, const struct op *op, const struct value *value)
+{
+    return model->first_values[model_index(model, op)] + (size_t)(value - op->values);
+}
+
 /* NULL if that slice does not make the call. */
 const struct provenance *model_member(const struct model *model, const struct op *op, size_t slice);
 struct split model_split(const struct model *model, const struct op *op, const struct value *value);

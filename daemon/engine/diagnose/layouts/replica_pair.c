@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/diagnose/layouts/blame.h"
+#include "engine/diagnose/layouts/projection.h"
 
 /* A match needs this share of each run's modules. */
 #define COVERAGE_LEAST 0.9
@@ -14,6 +15,7 @@ struct work {
     struct model target, golden;
     struct trace trace;
     struct joints joints;
+    bool by_passes;
 };
 
 static bool has_tensor_output(const struct op *op)
@@ -118,13 +120,79 @@ static bool load(struct work *work, struct error *err)
 {
     const struct replica_pair *pair = work->pair;
     struct run *run = work->job->run;
-    bool by_passes = pair->target->layout->sizes[DIMENSION_PP] > 1 || pair->golden->layout->sizes[DIMENSION_PP] > 1;
 
+    work->by_passes = pair->target->layout->sizes[DIMENSION_PP] > 1 || pair->golden->layout->sizes[DIMENSION_PP] > 1;
     run_progress(run, pair->index, "read", 0);
-    if (!model_load(&work->target, pair->target, by_passes, run->parallel, err))
+    if (!model_load(&work->target, pair->target, work->by_passes, run->parallel, err))
         return false;
     run_progress(run, pair->index, "read", 0.4);
-    return model_load(&work->golden, pair->golden, by_passes, run->parallel, err);
+    return model_load(&work->golden, pair->golden, work->by_passes, run->parallel, err);
+}
+
+/* For each reading, the index of its golden value among those of the golden model, or SIZE_MAX. Joining replaces
+ * the values, so this comes first. */
+static const size_t *index_partners(struct work *work, const struct trace *trace)
+{
+    size_t *partners = ARENA_ARRAY(&work->arena, size_t, trace->reading_count + 1);
+
+    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+        for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
+            const struct value *golden = trace->readings[i].golden;
+
+            partners[i] = golden ? model_value_index(&work->golden, call->golden, golden) : SIZE_MAX;
+        }
+    }
+    return partners;
+}
+
+/* Gives each reading the error that the healthy run has against the same golden value. */
+static bool add_healthy_errors(struct work *work, const size_t *partners, struct error *err)
+{
+    const struct reading **twins =
+        ARENA_ARRAY(&work->arena, const struct reading *, work->trace.golden->value_count + 1);
+    struct model model = {0};
+    struct joints joints = {0};
+    size_t found = 0;
+    bool ok = model_load(&model, work->pair->healthy, work->by_passes, work->job->run->parallel, err);
+
+    if (ok) {
+        struct trace healthy = trace_align(&work->arena, model.slices->side, work->golden.slices->side, NULL);
+        const size_t *theirs = index_partners(work, &healthy);
+
+        joints_make(&joints, &healthy, &model, &work->golden, work->job->meter);
+        warn_of_unread(work->job->run, work->pair->label, joints.unread_count, &joints.first_unread);
+        for (uint32_t i = 0; i < healthy.reading_count; i++)
+            if (healthy.readings[i].golden)
+                twins[theirs[i]] = &healthy.readings[i];
+    }
+    for (uint32_t i = 0; ok && i < work->trace.reading_count; i++) {
+        if (work->trace.readings[i].golden && twins[partners[i]]) {
+            work->trace.readings[i].healthy_error = healthy_error_of(twins[partners[i]]);
+            found++;
+        }
+    }
+    joints_fini(&joints);
+    model_fini(&model);
+    return ok && (found || error_set(err, "nothing in %s pairs with %s, so it shows no noise",
+                                     work->pair->healthy->ranks->path, work->pair->golden->ranks->path));
+}
+
+static bool feed_sink(const struct work *work, const struct judgement *judgement, struct error *err)
+{
+    const struct diagnose_sink *sink = &work->job->options->sink;
+    size_t count = work->pair->target->rank_count;
+    struct arena arena = {0};
+    bool ok = true;
+
+    for (size_t i = 0; ok && sink->unit && i < count; i++) {
+        const struct unit_record *record = work->pair->records[i];
+
+        arena_reset(&arena);
+        ok = sink->unit(sink->context, work->pair->index * count + i, record->id,
+                        judgement_project(&arena, judgement, &work->target, i, record->leads.count > 0), err);
+    }
+    arena_free(&arena);
+    return ok;
 }
 
 static bool judge(struct work *work, struct error *err)
@@ -135,8 +203,11 @@ static bool judge(struct work *work, struct error *err)
 
     run_progress(job->run, pair->index, "pair", 0.6);
     work->trace = trace_align(&work->arena, work->target.slices->side, work->golden.slices->side, NULL);
+    const size_t *partners = pair->healthy ? index_partners(work, &work->trace) : NULL;
     joints_make(&work->joints, &work->trace, &work->target, &work->golden, job->meter);
     warn_of_unread(job->run, pair->label, work->joints.unread_count, &work->joints.first_unread);
+    if (partners && !add_healthy_errors(work, partners, err))
+        return false;
     char *misfit = check_modules(work, false);
     misfit = misfit ? misfit : check_modules(work, true);
 
@@ -158,7 +229,7 @@ static bool judge(struct work *work, struct error *err)
     free(misfit);
     if (ok)
         share_out(work, &judgement);
-    return ok;
+    return ok && feed_sink(work, &judgement, err);
 }
 
 void replica_pair_diagnose(const struct diagnose_job *job, const struct replica_pair *pair)

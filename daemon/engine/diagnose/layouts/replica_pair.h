@@ -8,8 +8,9 @@ struct replica_pair {
     size_t index; /* Among the job's units. */
     struct unit_id id;
     const struct replica *target, *golden;
-    const char *label;            /* Starts a message. */
-    struct unit_record **records; /* For the target's ranks, in their order. The head's has the figures. */
+    const struct replica *healthy; /* Or NULL. */
+    const char *label;             /* Starts a message. */
+    struct unit_record **records;  /* For the target's ranks, in their order. The head's has the figures. */
 };
 
 /* The records are empty but for their `id` and `batch`. A failure is in the head's. */
