@@ -151,8 +151,8 @@ def test_a_job_past_a_limit_fails_and_names_it(drift, long, limit):
     daemon = Daemon(drift, **{limit: 1}).start()
     with daemon.connect() as connection:
         job = connection.submit(long.request)
-        if limit == "max_job_seconds":
-            long.suspend(daemon.pid)
+        for runner in wait_until(daemon.runners) if limit == "max_job_seconds" else []:
+            os.kill(runner, signal.SIGSTOP)
         assert f"{limit} is 1" in connection.wait(job).error and files_under(long.output) == []
 
 

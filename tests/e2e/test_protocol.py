@@ -1,5 +1,6 @@
 """The socket protocol, through the Python client that stock protoc generates."""
 
+import itertools
 import os
 import struct
 import sys
@@ -98,8 +99,9 @@ def test_a_subscriber_that_does_not_read_gets_fewer_events_and_delays_nobody(dae
         # Each first event holds 1,024 ranks, so these fill the socket.
         for _ in range(100):
             slow.send(subscribe={"job_id": job})
-        before = connection.job(job).progress
-        wait_until(lambda: connection.job(job).progress > before + 2)
+        with daemon.connect() as quick:
+            quick.call(subscribe={"job_id": job})
+            assert len(list(itertools.islice(quick.events(), 8))) == 8
         connection.call(cancel={"id": job})
         connection.wait(job)
         ends = progress = 0
@@ -107,7 +109,7 @@ def test_a_subscriber_that_does_not_read_gets_fewer_events_and_delays_nobody(dae
             event = slow.receive().event
             ends += event.job.state == pb.JOB_STATE_CANCELLED
             progress += event.HasField("progress")
-        assert progress < 100, "one that kept up would have had three for each subscription"
+        assert progress < 100, "one that kept up would have had seven for each subscription"
 
 
 def test_a_client_that_never_reads_is_no_longer_read(daemon, connection):
