@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 
 import pytest
 from harness import wait_until
@@ -76,6 +77,7 @@ ON_SLURM = [*COMPARE, "--executor", "slurm"]
         ["graph_visualize", "-tp", "target", "--rank_size", "5", "--tp", "1", "--pp", "5", "--file_type", "json"],
         ["diagnose", *BOTH],
         ["diagnose", *BOTH, "--accept", "known.yaml", "--noise", "golden"],
+        ["diagnose", *BOTH, "--rank_size", "5", "5", "--tp", "1", "1", "--pp", "5", "5"],
         ["diagnose", "-tp", "target"],
     ],
     ids=" ".join,
@@ -154,6 +156,19 @@ def test_a_task_that_keeps_timing_out_is_given_up(drift, fake, tmp_path):
     assert "101_1 ended as TIMEOUT on n2; gave up after 2 attempts; allow more time" in job["error"]
     assert submitted(fake, "--array") == ["--array=0-1", "--array=1"]
     assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_daemon_that_dies_while_the_job_tidies_up_does_not_run_it_again(drift, fake, tmp_path):
+    (fake / "skip").write_text("1\n")  # Only a job that had a retry calls scancel at its end.
+    (fake / "squeue").write_text(f"#!/bin/sh\nrm -f {fake}/skip\n")
+    (fake / "scancel").write_text(f"#!/bin/sh\ntouch {fake}/tidying\nexec sleep 60\n")
+    daemon = drift.daemon()["pid"]
+    job = drift(*ON_SLURM, "--slurm-tasks", 2, "--detach").stdout.strip()
+    wait_until((fake / "tidying").exists)
+    os.kill(daemon, signal.SIGKILL)
+    outputs = drift.outputs("wait", job)
+    assert sorted((tmp_path / "out").rglob("*.*")) == sorted(outputs) and len(outputs) == 10
+    assert submitted(fake, "--array") == ["--array=0-1", "--array=1"]
 
 
 def test_a_job_outlasts_a_controller_that_does_not_answer(drift, fake, tmp_path):

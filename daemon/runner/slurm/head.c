@@ -281,18 +281,46 @@ static void leave_allocated(void *arena, void *memory)
     (void)memory;
 }
 
+static bool take_result(const struct job_call *call, struct str packed)
+{
+    ProtobufCAllocator in_arena = {allocate, leave_allocated, call->arena};
+    const Drift__Job *result = drift__job__unpack(&in_arena, packed.len, (const uint8_t *)packed.data);
+
+    if (result)
+        *call->result = *result;
+    return result != NULL;
+}
+
+/* Removing the workplace may take a while. A runner that follows one killed meanwhile must not do the job again. */
+static void leave_receipt(struct head *head)
+{
+    struct error ignored;
+
+    head->room.len = 0;
+    message_pack(&head->room, &head->call->result->base);
+    const struct str section = buffer_str(&head->room);
+    sealed_write(workplace_receipt(&head->place), SEAL_REPLACE, &section, 1, &ignored);
+}
+
+static bool take_receipt(struct head *head)
+{
+    struct error ignored;
+    struct str packed;
+
+    return sealed_read(workplace_receipt(&head->place), &head->room, &packed, 1, &ignored) &&
+           take_result(head->call, packed);
+}
+
 static bool publish(struct head *head, struct error *err)
 {
     const struct job_call *call = head->call;
     const char *path = workplace_entry(&head->place, "outcome");
-    ProtobufCAllocator in_arena = {allocate, leave_allocated, call->arena};
     struct staging *staging = call->run->staging;
     struct str packed;
 
     if (!news_read(&head->news, path, &head->room, &packed, err))
         return false;
-    const Drift__Job *result = drift__job__unpack(&in_arena, packed.len, (const uint8_t *)packed.data);
-    if (!result || (head->news.files.count && !staging))
+    if (!take_result(call, packed) || (head->news.files.count && !staging))
         return error_set(err, "%s is damaged", path);
     for (size_t i = 0; i < head->news.files.count; i++) {
         if (!staging_adopt(staging, &head->news.files.items[i], err))
@@ -301,8 +329,8 @@ static bool publish(struct head *head, struct error *err)
     if (staging && !staging_publish(staging, err))
         return false;
     tell_news(head, 1);
-    *call->result = *result;
     result_collect_outputs(call->result, call->run, call->arena);
+    leave_receipt(head);
     return true;
 }
 
@@ -359,7 +387,7 @@ static void run_split(struct head *head)
 {
     const struct job_call *call = head->call;
     struct error err = {0};
-    bool ok = false;
+    bool ok = head->resumed && take_receipt(head);
 
     head->array = (struct array){.run = call->run,
                                  .place = &head->place,
@@ -367,13 +395,15 @@ static void run_split(struct head *head)
                                  .retries = head->settings->retries,
                                  .poll_seconds = head->settings->poll_seconds};
     call->run->split = &head->split;
-    job_call_run(head->kind, call);
+    if (!ok)
+        job_call_run(head->kind, call);
     call->run->split = NULL;
     if (head->taken) {
-        drift__job__init(call->result);
         ok = hand_to_slurm(head, &err);
-        if (!ok)
+        if (!ok) {
+            drift__job__init(call->result);
             job_call_fail(call, &err);
+        }
     }
     conclude(head, ok);
     array_fini(&head->array);
@@ -426,7 +456,8 @@ void slurm_or_local_run(const struct job_kind *kind, const struct job_call *call
 
     if (!obstacle) {
         head.place.path = workplace_path(kind, call);
-        head.resumed = call->assignment->clean && path_exists(workplace_entry(&head.place, "journal"));
+        head.resumed = call->assignment->clean && (path_exists(workplace_entry(&head.place, "journal")) ||
+                                                   path_exists(workplace_receipt(&head.place)));
     }
     bool may_go = !obstacle && (head.asked || head.resumed || (!execution->executor && settings->above_mb));
     if (!check_execution(execution, obstacle, may_go, &err))

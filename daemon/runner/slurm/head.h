@@ -1,8 +1,8 @@
 /* head.h - the runner on the head node, for a job that Slurm does.
  *
  * It plans the job as a local run would, submits it, passes on what the tasks leave in the workplace, and publishes
- * their files. It reads no dump and holds no threads. It may be killed at any moment: the next one goes on from the
- * workplace.
+ * their files. It reads no dump through and holds no threads. It may be killed at any moment: the next one goes on from
+ * the workplace.
  */
 #pragma once
 

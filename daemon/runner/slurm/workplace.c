@@ -38,11 +38,21 @@ const char *workplace_entry(struct workplace *place, const char *format, ...)
     return buffer_cstr(&place->scratch);
 }
 
-static const char *closed_path(struct workplace *place)
+static const char *beside(struct workplace *place, const char *suffix)
 {
     place->scratch.len = 0;
-    buffer_printf(&place->scratch, "%s-closed", place->path);
+    buffer_printf(&place->scratch, "%s-%s", place->path, suffix);
     return buffer_cstr(&place->scratch);
+}
+
+static const char *closed_path(struct workplace *place)
+{
+    return beside(place, "closed");
+}
+
+const char *workplace_receipt(struct workplace *place)
+{
+    return beside(place, "receipt");
 }
 
 void workplace_fini(struct workplace *place)
@@ -72,7 +82,7 @@ bool workplace_refresh(const struct workplace *place)
 
 bool workplace_exists(struct workplace *place)
 {
-    return path_exists(place->path) || path_exists(closed_path(place));
+    return path_exists(place->path) || path_exists(closed_path(place)) || path_exists(workplace_receipt(place));
 }
 
 void workplace_close(struct workplace *place)
@@ -103,6 +113,7 @@ bool workplace_remove(struct workplace *place, struct error *err)
     for (int attempt = 0; attempt < REMOVE_ATTEMPTS; attempt++) {
         workplace_close(place);
         remove_under(closed_path(place), NULL, NULL);
+        unlink(workplace_receipt(place));
         if (!workplace_exists(place))
             return true;
         usleep(REMOVE_PAUSE_US);

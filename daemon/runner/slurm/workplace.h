@@ -28,6 +28,8 @@ struct workplace {
 
 /* The path of an entry, until the next call. */
 const char *workplace_entry(struct workplace *place, const char *format, ...) PRINTF_LIKE(2, 3);
+/* The same for a file beside the folder, which says that the job is published, and is the last thing to be removed. */
+const char *workplace_receipt(struct workplace *place);
 void workplace_fini(struct workplace *place);
 
 /* Makes the folder, empty but for the script and files/. */
