@@ -262,6 +262,8 @@ def test_the_diagnosis_is_made_once_until_it_is_replaced(api, example, survey):
     assert api.wait(api.post(f"jobs/{example.job['id']}/diagnosis", after=first["id"]))["id"] > first["id"]
     other = api.post("jobs", request={"overflow_check": {}})
     assert "no verdict" in api.post(f"jobs/{other['id']}/diagnosis", status=400)
+    other = api.post("jobs", request={"compare": {"golden_path": "g", "consistent_check": True}})
+    assert "--consistent_check" in api.post(f"jobs/{other['id']}/diagnosis", status=400)
 
 
 def test_the_survey_has_a_step_at_the_cause(api, survey):

@@ -129,23 +129,17 @@ static unsigned filters_of(const struct tree *tree, const struct tree_node *node
 }
 
 struct search {
-    struct str words;
+    const bool *has_words; /* By position. */
     unsigned filter;
     size_t counts[FILTER_COUNT]; /* Of the nodes that have the words. */
     VECTOR(const struct tree_node *) found;
 };
 
-static bool has_words(const struct tree_node *node, struct str words)
-{
-    return !words.len || text_has_words(node->name, words) ||
-           (node->match && !str_equal(node->match->name, node->name) && text_has_words(node->match->name, words));
-}
-
 static void search_under(const struct tree *tree, const struct tree_node *top, struct search *search)
 {
     for (size_t i = top->first; i <= top->position; i++) {
         const struct tree_node *node = tree->order[i];
-        unsigned filters = has_words(node, search->words) ? filters_of(tree, node) : 0;
+        unsigned filters = search->has_words[i] ? filters_of(tree, node) : 0;
 
         if (filters & BIT(search->filter))
             VECTOR_PUSH(search->found, node);
@@ -167,9 +161,9 @@ static size_t step_from(const struct search *search, const struct tree_node *fro
 json_t *graph_search(struct view *view, struct query *query)
 {
     static const char *const moves[] = {"none", "next", "previous", NULL};
-    const struct tree *tree = shelf_tree(view, query);
+    struct tree *tree = shelf_tree(view, query);
     const struct tree_node *from = tree ? shelf_node(tree, query, "node", "side") : NULL;
-    struct search search = {.words = str_from(query_text(query, "q"))};
+    struct search search = {0};
     int64_t micro_step = -1;
     struct page page;
     unsigned move;
@@ -177,6 +171,7 @@ json_t *graph_search(struct view *view, struct query *query)
     if (!from || !query_page(query, &page) || !query_choice(query, "filter", filter_names, &search.filter) ||
         !query_choice(query, "move", moves, &move) || !query_number(query, "micro_step", 0, INT32_MAX, &micro_step))
         return NULL;
+    search.has_words = tree_seek(tree, query_text(query, "q"));
     for (size_t i = 0; i < tree->root->child_count; i++) {
         if (is_on_page(tree, tree->root->children[i], micro_step))
             search_under(tree, tree->root->children[i], &search);

@@ -76,7 +76,8 @@ static void pair_children(struct edit *edit, struct node_pair parents)
     }
     for (size_t i = 0; i < parents.target->child_count; i++) {
         struct tree_node *child = parents.target->children[i];
-        struct map_entry *queue = child->match ? NULL : map_find(&queues, likeness(&edit->arena, child));
+        struct map_entry *queue =
+            child->match || child->side != TREE_TARGET ? NULL : map_find(&queues, likeness(&edit->arena, child));
         const struct waiting *first = queue ? queue->pointer : NULL;
 
         if (first) {

@@ -7,6 +7,7 @@
 #include "engine/view/database.h"
 #include "engine/view/query.h"
 
+enum { LOOK_AHEAD = 6 };
 enum { AT_ROWID, AT_NAME, AT_TYPE, AT_PARENT, AT_VERDICT, AT_OVERFLOW, AT_MICRO_STEP, AT_LINK, AT_MODIFIED };
 
 static const char select_nodes[] =
@@ -148,6 +149,7 @@ static void link_matches(struct tree *tree, const struct names *names)
                           : tree_find(tree, TREE_GOLDEN, names[i].match);
         if (node->match) {
             node->match->match = node;
+            node->is_renamed = names[i].match.data != node->name.data;
             expected = (size_t)(node->match - golden->nodes.items) + 1;
         }
     }
@@ -306,8 +308,21 @@ void tree_destroy(struct tree *tree)
         free(tree->runs[side].nodes.items);
     }
     free(tree->order);
+    free(tree->sought);
+    free(tree->has_sought);
     free(tree->node_of_op);
     free(tree);
+}
+
+/* A dump's order is nearly the tree's, and a look at the next few nodes is faster than the map's misses in the cache.
+ */
+static struct tree_node *find_from(const struct tree *tree, size_t position, struct str name)
+{
+    for (size_t i = position; i < MIN(position + LOOK_AHEAD, tree->count); i++) {
+        if (tree->order[i]->side == TREE_TARGET && str_equal(tree->order[i]->name, name))
+            return tree->order[i];
+    }
+    return tree_find(tree, TREE_TARGET, name);
 }
 
 void tree_join(struct tree *tree, const struct survey_unit *survey)
@@ -318,12 +333,13 @@ void tree_join(struct tree *tree, const struct survey_unit *survey)
     }
     free(tree->node_of_op);
     tree->node_of_op = xcalloc(survey ? survey->op_count + 1 : 1, sizeof *tree->node_of_op);
-    for (size_t i = 0; survey && i < survey->op_count; i++) {
-        struct tree_node *node = tree_find(tree, TREE_TARGET, survey->ops[i].name);
+    for (size_t i = 0, next = 0; survey && i < survey->op_count; i++) {
+        struct tree_node *node = find_from(tree, next, survey->ops[i].name);
 
         if (node && node->is_placed) {
             node->op = &survey->ops[i];
             tree->node_of_op[i] = node;
+            next = node->position + 1;
         }
     }
     for (size_t i = 0; i + 1 < tree->count; i++) {
@@ -339,6 +355,23 @@ void tree_join(struct tree *tree, const struct survey_unit *survey)
 struct tree_node *tree_find(const struct tree *tree, enum tree_side side, struct str name)
 {
     return map_get(&tree->runs[side].by_name, name);
+}
+
+const bool *tree_seek(struct tree *tree, const char *words)
+{
+    struct str text = str_from(words);
+
+    if (tree->sought && strcmp(tree->sought, words) == 0)
+        return tree->has_sought;
+    free(tree->sought);
+    tree->sought = xstrdup(words);
+    tree->has_sought = xreallocarray(tree->has_sought, tree->count, sizeof *tree->has_sought);
+    for (size_t i = 0; i < tree->count; i++) {
+        const struct tree_node *node = tree->order[i], *other = node->is_renamed ? node->match : NULL;
+
+        tree->has_sought[i] = text_has_words(node->name, text) || (other && text_has_words(other->name, text));
+    }
+    return tree->has_sought;
 }
 
 size_t tree_child_holding(const struct tree_node *parent, const struct tree_node *node)

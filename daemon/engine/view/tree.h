@@ -32,7 +32,7 @@ struct tree_node {
     struct tree_node *match;
     const struct survey_op *op; /* NULL if no survey knows it. */
     uint8_t side, type, verdict, overflow;
-    bool by_hand;
+    bool by_hand, is_renamed; /* The second: its match has another name. */
     int32_t micro_step;
 
     /* In the merged tree. */
@@ -50,6 +50,10 @@ struct tree {
     struct tree_node **order; /* Of execution: children, then their parent. */
     size_t count;
     struct tree_node **node_of_op; /* By the index in the survey that was joined; NULL for an op without a node. */
+
+    /* The last search, by position. The page asks twice in a row, and again for each next hit. */
+    char *sought;
+    bool *has_sought;
 
     struct tree_run {
         struct arena arena;
@@ -69,6 +73,9 @@ void tree_join(struct tree *tree, const struct survey_unit *survey);
 
 /* NULL if that run has no such node. */
 struct tree_node *tree_find(const struct tree *tree, enum tree_side side, struct str name);
+
+/* For each position, whether the node or its match has all the words. It lasts until other words are sought. */
+const bool *tree_seek(struct tree *tree, const char *words);
 
 static inline bool tree_is_unmatched(const struct tree *tree, const struct tree_node *node)
 {

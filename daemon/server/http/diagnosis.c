@@ -37,6 +37,10 @@ Drift__Submit *diagnosis_for(const Drift__Job *job, uint64_t after, struct arena
         error_set(err, "job %" PRIu64 " does not compare two dumps, so it has no verdict", job->id);
         return NULL;
     }
+    if (job->request->kind_case == DRIFT__JOB_REQUEST__KIND_COMPARE && job->request->compare->consistent_check) {
+        error_set(err, "job %" PRIu64 " pairs its dumps by --consistent_check, which diagnose cannot do", job->id);
+        return NULL;
+    }
     Drift__Submit *submit = ARENA_NEW(arena, Drift__Submit);
     Drift__JobRequest *request = ARENA_NEW(arena, Drift__JobRequest);
     Drift__Diagnose *diagnose = ARENA_NEW(arena, Drift__Diagnose);
@@ -44,9 +48,13 @@ Drift__Submit *diagnosis_for(const Drift__Job *job, uint64_t after, struct arena
     drift__diagnose__init(diagnose);
     for (size_t i = 0; i < ARRAY_LEN(shared_options); i++)
         copy_option(diagnose, job_request_options(job->request), shared_options[i]);
-    diagnose->survey = ARENA_NEW(arena, Drift__Survey);
-    drift__survey__init(diagnose->survey);
-    diagnose->survey->of_job = job->id;
+    /* Merged ranks have a verdict but no survey. */
+    if (!diagnose->layouts || !diagnose->layouts->n_rank_size) {
+        diagnose->layouts = NULL;
+        diagnose->survey = ARENA_NEW(arena, Drift__Survey);
+        drift__survey__init(diagnose->survey);
+        diagnose->survey->of_job = job->id;
+    }
 
     drift__job_request__init(request);
     request->environment = job->request->environment;

@@ -1,15 +1,19 @@
 // One job, with a tab for each way to look at it. Jobs on the same two dumps lend each other their results.
 import type { ComponentChildren } from "preact";
 import { ClusterView } from "../cluster/ClusterView";
-import { useTitle } from "../core/hooks";
+import { get } from "../core/api";
+import { useLoad, useTitle } from "../core/hooks";
 import { hasEnded, isOwn, jobs, newestFirst, useJob } from "../core/jobs";
 import { href, useRoute } from "../core/router";
 import { useStore } from "../core/store";
 import type { Job } from "../core/types";
 import { GraphView } from "../graph/GraphView";
+import type { GraphOverview } from "../graph/types";
 import { PerfView } from "../perf/PerfView";
 import { TableView } from "../table/TableView";
+import { nearestUnit } from "../ui/controls";
 import { Empty, Problem, Waiting } from "../ui/states";
+import { Accusation, Acquittal } from "../verdict/Answer";
 import { liveSource } from "../verdict/source";
 import { VerdictView } from "../verdict/VerdictView";
 import { canDiagnose, type Diagnosed, useDiagnosis } from "./diagnosis";
@@ -87,15 +91,31 @@ function Missing({ job, tab, maker }: { job: Job; tab: keyof typeof RESULTS; mak
 
 function VerdictTab({ job, diagnosed, hasGraph }: { job: Job; diagnosed: Diagnosed; hasGraph: boolean }) {
   const { survey, error, retry } = diagnosed;
-  if (error) {
+  if (error || !survey || !diagnosed.job?.diagnosis) {
+    // A diagnose job has its own answer, even if its dumps are gone.
+    const own = job.diagnosis ?? (error ? diagnosed.job?.diagnosis : undefined);
     return (
-      <Empty title="There is no verdict">
-        <Problem error={error} />
-        <button onClick={retry}>Diagnose again</button>
-      </Empty>
+      <>
+        {own && (
+          <div class="page">
+            {own.suspects[0] ? (
+              <Accusation suspect={own.suspects[0]} index={0} placement={job.placement} />
+            ) : (
+              <Acquittal diagnosis={own} />
+            )}
+          </div>
+        )}
+        {error ? (
+          <Empty title={own ? "There is no curve" : "There is no verdict"}>
+            <Problem error={error} />
+            {!diagnosed.final && <button onClick={retry}>Diagnose again</button>}
+          </Empty>
+        ) : (
+          <Working job={diagnosed.job}>{own ? "Measuring every call" : "Looking for the cause"}</Working>
+        )}
+      </>
     );
   }
-  if (!survey || !diagnosed.job?.diagnosis) return <Working job={diagnosed.job}>Looking for the cause</Working>;
   return (
     <VerdictView
       job={diagnosed.job}
@@ -117,14 +137,27 @@ function GraphTab({ file, diagnosed, expected }: { file: string; diagnosed: Diag
   return <GraphView file={file} survey={survey?.file} suspects={survey && job?.diagnosis?.suspects} notice={notice} />;
 }
 
+/** While the user reads the verdict, the daemon reads the graph that they will open next. */
+function usePreload(file: string | undefined, { survey, job }: Diagnosed, wanted: boolean) {
+  const suspect = job?.diagnosis?.suspects[0];
+  const preload = async (signal: AbortSignal) => {
+    const { steps } = await get<GraphOverview>("graph", { file }, signal);
+    const unit = nearestUnit(steps, { step: suspect?.step ?? undefined, rank: suspect?.rank ?? undefined });
+    await get("graph/children", { file, survey: survey?.file, ...unit, limit: 1 }, signal);
+  };
+  useLoad(wanted && file && survey ? preload : null, [file, survey?.file]);
+}
+
 function Opened({ job }: { job: Job }) {
   const { path, query } = useRoute();
   const tabs = tabsOf(job);
-  const tab = tabs.find((each) => each === path[2]) ?? (hasResult(job) ? tabs[0]! : "job");
-  const diagnosed = useDiagnosis(job, hasResult(job) || (tab === "verdict" && hasEnded(job)));
+  const diagnosed = useDiagnosis(job, hasResult(job) || (path[2] === "verdict" && hasEnded(job)));
+  const usual = !hasResult(job) ? "job" : !diagnosed.refused ? tabs[0]! : job.kind === "compare" ? "table" : "graph";
+  const tab = tabs.find((each) => each === path[2]) ?? usual;
   const graph = useResult(job, "graph");
   const table = useResult(job, "table");
   const selection = { step: query.step, rank: query.rank, node: query.side ? undefined : query.node };
+  usePreload(graph.files[0], diagnosed, tab === "verdict");
   useTitle(`${TITLES[tab]} of job ${job.id}`);
 
   const views: Record<Tab, () => ComponentChildren> = {

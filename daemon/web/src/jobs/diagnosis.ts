@@ -1,5 +1,5 @@
 // The diagnose job behind a comparison's verdict. The page starts it once, and finds it again afterwards.
-import { useEffect } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { ApiError, get, post } from "../core/api";
 import { useAction, useLoad } from "../core/hooks";
 import { jobs, newestFirst, useJob } from "../core/jobs";
@@ -12,6 +12,9 @@ export interface Diagnosed {
   /** The file with every op's error, and the units in it, once they are known to be readable. */
   survey?: { file: string; steps: Steps };
   error?: string;
+  /** This job can never have a verdict; and, trying again would change nothing. */
+  refused: boolean;
+  final: boolean;
   retry: () => void;
 }
 
@@ -22,16 +25,17 @@ export function useDiagnosis(subject: Job, wanted: boolean): Diagnosed {
   const enabled = wanted && listed && canDiagnose(subject);
   const ownId = surveyedJob(subject) === undefined ? undefined : subject.id;
   const knownId = newestFirst(byId).find((job) => surveyedJob(job) === subject.id)?.id ?? ownId;
+  const [replacement, setReplacement] = useState<number>();
   const start = (after?: number) => post<Job>(`jobs/${subject.id}/diagnosis`, { after });
   const started = useLoad(enabled && knownId === undefined ? () => start() : null, subject.id);
-  const { job, error } = useJob(enabled ? (knownId ?? started.data?.id) : undefined);
+  const { job, error } = useJob(enabled ? (knownId ?? replacement ?? started.data?.id) : undefined);
 
   const file = job?.diagnosis ? job.outputs.find((path) => path.endsWith(".survey.db")) : undefined;
   const load = (signal: AbortSignal) =>
     get<{ steps: Steps }>("survey", { file }, signal).then(({ steps }) => ({ file: file!, steps }));
   const survey = useLoad(file ? load : null, file);
   const again = useAction();
-  const retry = () => (job ? again.run(() => start(job.id)) : started.reload());
+  const retry = () => (job ? again.run(async () => setReplacement((await start(job.id)).id)) : started.reload());
 
   // Old surveys make room for new ones.
   const gone = survey.error instanceof ApiError && survey.error.status === 404;
@@ -43,11 +47,18 @@ export function useDiagnosis(subject: Job, wanted: boolean): Diagnosed {
       : job?.state === "failed" && !file
         ? job.error
         : undefined;
+  const refused = started.error instanceof ApiError && [400, 403].includes(started.error.status);
+  const merged = job?.state === "done" && !file;
   const failure = again.error ?? started.error ?? error ?? (gone ? undefined : survey.error);
   return {
     job,
     survey: survey.data?.file === file ? survey.data : undefined,
-    error: failure?.message ?? stopped,
+    error:
+      failure?.message ??
+      stopped ??
+      (merged ? "Runs that are merged by --rank_size have only their suspects." : undefined),
+    final: refused || merged,
+    refused,
     retry,
   };
 }

@@ -22,7 +22,7 @@ export function Accusation({
 }: {
   suspect: Suspect;
   index: number;
-  link: string;
+  link?: string;
   placement?: Placement | null;
 }) {
   const { source, golden_source: golden } = suspect;
