@@ -206,6 +206,24 @@ def test_equal_statistics_do_not_make_one_golden_rank_stand_for_another(cli):
     assert rows(cli, "--rank_size 2 2 --tp 2 2 --pp 1 1")[f"{op}.output.0"]["Cosine"] == "1.0"
 
 
+def test_what_each_rank_selects_in_its_own_slice_is_no_fault(cli):
+    def rank(width, largest, index):
+        logits = tensor(math.sqrt(width), shape=(4, width))
+        results = [
+            tensor(largest, shape=(4,)),
+            tensor(None, shape=(4,), dtype="torch.int64", Max=index, Min=0, Mean=None),
+        ]
+        loss = forward([logits], [tensor(5.0, shape=(4,))])
+        return [call("Module.loss.Loss.forward.0", loss, call("Torch.max.0.forward", forward([logits], results)))]
+
+    write_ranks(cli.cwd / "target", [rank(50, 1.99, 41), rank(50, 1.98, 47)])
+    write_ranks(cli.cwd / "golden", [rank(100, 2.0, 97)])
+
+    answer = diagnose(cli, "--rank_size 2 1 --tp 2 1 --pp 1 1")
+    assert answer["verdict"] == "match"
+    assert [note for note in answer["notes"] if not note.startswith("2 tensors are not compared")] == []
+
+
 def test_a_bad_shard_file_is_named(cli):
     flags, key = write(cli, Job(tp=2, layers=1)), ROW.format(0) + ".input.0"
     (cli.cwd / f"target/step0/rank1/dump_tensor_data/{key}.pt").write_bytes(tensor_files.pt([1.0]))

@@ -219,8 +219,12 @@ static void settle_open(struct question *question)
     struct split_pair terms = split_pair_as_terms(question->joint->pair);
     struct reading worst, sum;
     float best = measure_turns(question, &worst);
+    /* A rank's largest logit is near the largest of all, and yet no copy of it. */
+    bool may_be_near = !op_is_module(question->site->call->target) &&
+                       (question->joint->takes_slices || question->joint->is_reduced_later);
 
-    if (reading_badness(&worst) < COPIES_ERROR_MAX || question->reading->content == CONTENT_INTEGERS) {
+    if ((reading_badness(&worst) < COPIES_ERROR_MAX && !may_be_near) ||
+        question->reading->content == CONTENT_INTEGERS) {
         *question->reading = worst;
         return;
     }

@@ -177,7 +177,8 @@ static bool takes_slices(const struct joiner *joiner, const struct call *call, b
 static void find_surroundings(const struct joiner *joiner, uint32_t index, enum kind kind)
 {
     const struct call *call = &joiner->trace->calls[index];
-    /* Inside a module, token numbers are made local to a rank's part of the vocabulary. Selections do count. */
+    /* Inside a module, token numbers are made local to a rank's part of the vocabulary. Selections count, unless
+     * they are made in a slice. */
     bool has_local_integers = !op_is_module(call->target) && kind != KIND_SELECT &&
                               (slices_differ(joiner) || (joiner->target->stage_count != joiner->golden->stage_count &&
                                                          call->parent == NO_INDEX));
@@ -190,6 +191,7 @@ static void find_surroundings(const struct joiner *joiner, uint32_t index, enum 
             continue;
         joint->is_product = call->target->kind == OP_FORWARD && kind >= KIND_PRODUCT && kind <= KIND_CONVOLUTION;
         joint->takes_slices = takes_slices(joiner, call, joint->pair.target.kind == SPLIT_UNLIKE);
+        joint->may_be_local |= joint->takes_slices && joiner->trace->readings[i].content == CONTENT_INTEGERS;
         joint->is_reduced_later = is_reduced_later(joiner, index, i);
     }
 }

@@ -92,7 +92,7 @@ static void gather_ranges(struct stitcher *stitcher, size_t stage, struct layer_
             struct layer_range **first = &by_place[chunk_of(stitcher, list) * stitcher->plan->stage_count + stage];
 
             range = entry->pointer = ARENA_NEW(&stitcher->scratch, struct layer_range);
-            if (stitcher->plan->chunk_count > 1)
+            if (stitcher->plan->chunk_count > 1 && str_is_digits(str_segment(list, 1)))
                 list = text_after(list, str_segment(list, 1));
             *range = (struct layer_range){number, number, 0, list, *first};
             *first = range;
