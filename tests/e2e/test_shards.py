@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 import tensor_files
 from dumps import forward, tensor
-from graphs import call, visualize, write_ranks
+from graphs import arguments, call, visualize, write_ranks
 from sharded import Job, layout_flags, mapped
 
 ROW = "Module.0.decoder.layers.{}.fc2.RowParallelLinear.forward.0"
@@ -244,6 +244,12 @@ def test_layers_without_a_counterpart_are_never_a_match(cli):
     error = diagnose(cli, flags)["error"]
     assert "too little for a match: 8 of the golden run's" in error
     assert ROW.format(0) in error
+
+
+def test_a_merged_graph_points_to_diagnose_with_its_layouts(cli):
+    flags = write(cli, Job(tp=2, layers=1, task="statistics"))
+    pointer = cli(*arguments("target", "golden", flags)).stdout.split("from rounding: drift ")[1]
+    assert cli(*pointer.split()).stdout.startswith("match")
 
 
 def test_a_forgotten_flag_is_pointed_out(cli):

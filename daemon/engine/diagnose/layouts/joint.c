@@ -217,7 +217,7 @@ static enum relation choose_relation(const struct question *question, bool one_i
 static void settle_open(struct question *question)
 {
     struct split_pair terms = split_pair_as_terms(question->joint->pair);
-    struct reading worst, sum;
+    struct reading worst = {0}, sum = {0};
     float best = measure_turns(question, &worst);
     /* A rank's largest logit is near the largest of all, and yet no copy of it. */
     bool may_be_near = !op_is_module(question->site->call->target) &&
@@ -247,7 +247,7 @@ static void settle_open(struct question *question)
 static void settle(struct question *question)
 {
     const struct split_pair *pair = &question->joint->pair;
-    struct reading reading;
+    struct reading reading = {0};
 
     if (pair->is_padded || split_pair_has(pair, SPLIT_TERMS)) {
         bool is_measured = !split_pair_is_open(pair) && measure_by_elements(question, pair, &reading);
