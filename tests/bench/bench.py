@@ -9,11 +9,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cluster_scale import cluster
 from dashboard import dashboard
 from diagnosis import diagnose
+from floors import floors
 from graph_shapes import shapes
 from measure import Drift, wall_time
 from service import service
@@ -45,11 +47,13 @@ class Bench:
         )
         if not theirs or ours.keys() != theirs.keys():
             return f"msprobe wrote {sorted(theirs)} and drift {sorted(ours)}"
-        for name, path in theirs.items():
-            done = self.tool("visdb-diff" if path.suffix == ".db" else "table-diff", path, ours[name])
-            if done.returncode:
-                return f"{name}: {(done.stdout + done.stderr).decode()[:1000]}"
-        return None
+
+        def check(name):
+            done = self.tool("visdb-diff" if name.endswith(".db") else "table-diff", theirs[name], ours[name])
+            return done.returncode and f"{name}: {(done.stdout + done.stderr).decode()[:1000]}"
+
+        with ThreadPoolExecutor(self.drift.daemon["threads"]) as pool:
+            return next(filter(None, pool.map(check, theirs)), None)
 
     def race(self, title, args, runs=5, peer_runs=1):
         print(title)
@@ -122,7 +126,7 @@ def tensor(bench):
 
 CASES = {
     case.__name__: case
-    for case in (compare, diagnose, graph, wide, shapes, resnet, tensor, cluster, service, dashboard)
+    for case in (compare, diagnose, graph, wide, shapes, resnet, tensor, floors, cluster, service, dashboard)
 }
 
 

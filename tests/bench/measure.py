@@ -39,12 +39,14 @@ def peak_bytes(pid):
 class Drift:
     """drift with a warm private daemon of its own."""
 
-    def __init__(self, build, folder):
+    def __init__(self, build, folder, settings=""):
         self.program = build / "drift"
         self.env = {name: value for name, value in os.environ.items() if name != "DRIFT_SOCKET"}
         for name in ("XDG_RUNTIME_DIR", "XDG_STATE_HOME", "XDG_CONFIG_HOME"):
             self.env[name] = str(folder / name)
             (folder / name).mkdir(mode=0o700)
+        (folder / "XDG_CONFIG_HOME/drift").mkdir()
+        (folder / "XDG_CONFIG_HOME/drift/driftd.conf").write_text(settings)
         self.ask("jobs")
         self.daemon = self.ask("daemon", "status")
 
