@@ -16,7 +16,7 @@ SHAPES = {
     "22 ranks": ["medium", "--ranks", "22"],
     "one rank": ["medium", "--ranks", "1", "--micro-batches", "176"],
 }
-WORDS = ["layers.3.", "all_reduce", "gelu", "parameters_grad", "layers.7.mlp", "linear.99.", "embedding"]
+WORDS = ["layers.3.", "all_reduce", "gelu", "parameters_grad", "layers.7.mlp", "einsum.99.", "embedding"]
 
 
 def diagnose(drift: Any, job: int) -> float:

@@ -7,7 +7,8 @@ const EXPANSIONS = 9;
 /** In the page: does something, and gives the time until a frame has been drawn in which `done` holds. */
 function install() {
   const painted = (done: () => boolean) =>
-    new Promise<number>((resolve) => {
+    new Promise<number>((resolve, reject) => {
+      setTimeout(() => reject(new Error(`never true: ${done.toString()}`)), 60_000);
       const check = () => (done() ? setTimeout(() => resolve(performance.now())) : requestAnimationFrame(check));
       requestAnimationFrame(check);
     });

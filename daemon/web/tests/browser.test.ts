@@ -131,9 +131,9 @@ await test("a level of many calls opens around the node, and grows on request", 
   const run = writeLongRun(join(drift.folder, "flat"), 1, 1000);
   return visit(browser, `${drift.link(graphOf(["-tp", run]).outputs[0]!)}&node=Torch.add.700.forward`, async (page) => {
     await shows(selectedRow(page), "Torch.add.700.forward");
-    assert.equal(await page.getByRole("treeitem").count(), 201);
-    await page.getByRole("button", { name: "Show later calls (200)" }).click();
-    await row(page, "Torch.add.999.forward").waitFor();
+    assert.equal(await page.getByRole("treeitem").count(), 101);
+    await page.getByRole("button", { name: "Show later calls (250)" }).click();
+    await row(page, "Torch.add.849.forward").waitFor();
   });
 });
 

@@ -151,6 +151,9 @@ function Drawing({ flow, graph, selected }: { flow: Flow; graph: Graph; selected
   );
 }
 
+/** Laying a diagram out takes a while, so the tree goes first, and a held arrow key lays out none. */
+const pause = () => new Promise((resolve) => setTimeout(resolve, 150));
+
 export function Dataflow({ graph, details }: { graph: Graph; details?: NodeDetails }) {
   // A module that only wraps one call has no flow to show.
   const chain = details ? [...details.path, details] : [];
@@ -158,7 +161,10 @@ export function Dataflow({ graph, details }: { graph: Graph; details?: NodeDetai
   const held = opened && chain[chain.indexOf(opened) + 1];
   const around = (opened?.children ?? 0) > CALLS_DRAWN ? held : undefined;
   const parameters = { ...graph.scope, ...(opened && refOf(opened)), ...aroundOf(around) };
-  const load = useLoad((signal) => get<Flow>("graph/flow", parameters, signal), [parameters, graph.edition]);
+  const load = useLoad(
+    (signal) => pause().then(() => get<Flow>("graph/flow", parameters, signal)),
+    [parameters, graph.edition],
+  );
   const flow = useMemo(() => load.data && recordedPart(load.data), [load.data]);
   if (!flow) return <Unready load={load} what="the dataflow" />;
   const { parent, offset, calls } = load.data!;

@@ -1,4 +1,4 @@
-import { useLayoutEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import { count, plural } from "../core/format";
 import { ErrorBar } from "../ui/role";
 import { Empty, Problem, Waiting } from "../ui/states";
@@ -80,6 +80,13 @@ function TreeRow({ row, graph, levels, selected }: { row: Row; graph: Graph; lev
   );
 }
 
+/** A tree may show thousands of rows, of which a selection changes two. */
+function KeptRow(props: Parameters<typeof TreeRow>[0]) {
+  const { row, graph, levels, selected } = props;
+  const shown = row.kind === "node" ? [row.node, row.open] : [row.count, row.level];
+  return useMemo(() => <TreeRow {...props} />, [...shown, levels, selected, graph.colours]);
+}
+
 /** Returns false for a key that is not the tree's. */
 function move(key: string, rows: NodeRow[], at: number, graph: Graph, levels: Levels): boolean {
   const row = rows[at];
@@ -136,7 +143,7 @@ export function Tree({ graph, selected, details }: { graph: Graph; selected?: No
       }
     >
       {rows.map((row) => (
-        <TreeRow key={row.key} row={row} graph={graph} levels={levels} selected={row.key === selectedKey} />
+        <KeptRow key={row.key} row={row} graph={graph} levels={levels} selected={row.key === selectedKey} />
       ))}
     </div>
   );

@@ -5,7 +5,7 @@ import { reconnections } from "../core/hooks";
 import { Store, useStore } from "../core/store";
 import { aroundOf, type Graph, type GraphNode, keyOf, type Level, type NodeRef, refOf } from "./types";
 
-const WINDOW = 200;
+const WINDOW = 100;
 const ROOT = "";
 
 export type Row =
@@ -66,7 +66,7 @@ export class Levels {
         void this.load(key, parent, aroundOf(child));
       }
     });
-    this.announce();
+    if (!this.pending.size) this.announce();
   }
 
   extend(key: string, earlier: boolean) {
@@ -94,7 +94,8 @@ export class Levels {
       this.error = error as Error;
     }
     this.pending.delete(key);
-    this.announce();
+    // The levels on a path come one after another, and are drawn together.
+    if (!this.pending.size) this.announce();
   }
 
   private announce() {

@@ -6,21 +6,23 @@ export function Breakable({ text }: { text: string }) {
   return <>{(text.match(/[^./]*[./]|[^./]+/g) ?? []).map((piece) => [piece, <wbr key="" />])}</>;
 }
 
+/** Needs no breaks inside, which would be most of a tree's elements. */
+const SHORT_NAME = 40;
+
 /** An op's whole name, with the parts that tell it from its neighbours in the stronger ink. */
 export function OpName({ name, within }: { name: string; within?: string }) {
   const [, kind = "", core = name, tail = ""] =
     /^((?:Module|Cell)\.)?(.+?)((?:\.\d+)?\.(?:forward|backward|parameters_grad)(?:\.\d+)?)$/s.exec(name) ?? [];
   const parentPath = /^(?:Module|Cell)\.(.+\.)[^.]+\.(?:forward|backward)\.\d+$/s.exec(within ?? "")?.[1] ?? "";
   const shared = kind && core.startsWith(parentPath) ? parentPath : "";
+  const own = core.slice(shared.length);
   return (
     <span class="op">
-      <span class="faint">
-        <Breakable text={kind + shared} />
-      </span>
-      <Breakable text={core.slice(shared.length)} />
-      <span class="faint">
-        <Breakable text={tail} />
-      </span>
+      {kind && <span class="faint">{kind + shared}</span>}
+      {shared && <wbr />}
+      {own.length > SHORT_NAME ? <Breakable text={own} /> : own}
+      <wbr />
+      <span class="faint">{tail}</span>
     </span>
   );
 }
