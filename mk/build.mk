@@ -20,7 +20,7 @@ COMMON_FLAGS = $(WARNINGS) -ffp-contract=off -pthread $(SANITIZE_$(SANITIZE)) $(
 LINK = $(CC) $(COMMON_FLAGS) -Wl,--as-needed $(LDFLAGS)
 
 CLIENT_LIBS := -lprotobuf-c -ljansson -lm
-DAEMON_LIBS := $(CLIENT_LIBS) -luv -lsqlite3 -linih -lsystemd -lxlsxwriter -lyaml -lexpat -lz
+DAEMON_LIBS := $(CLIENT_LIBS) -luv -lsqlite3 -linih -lyaml -lexpat -lz
 
 sources_in = $(sort $(shell find $(wildcard $(1)) /dev/null -name '*.c' -o -name '*.cc'))
 objects_of = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))

@@ -56,8 +56,9 @@ DEB_STAGE = $(abspath $(BUILD))/deb/debian/drift
 
 # Writes build/drift_<version>_<architecture>.deb.
 deb:
-	@mk/packages.sh build deb
-	@$(MAKE) -s -j$(JOBS) all
+	@mk/packages.sh build web deb
+	@$(MAKE) -s -j$(JOBS) all $(BUILD)/loaded-libraries
+	@test -s "$(WEB_DIST)/app.js" || { echo "A package must hold the dashboard, so none is made." >&2; exit 1; }
 	@rm -rf "$(BUILD)/deb"
 	@$(MAKE) -s install DESTDIR="$(DEB_STAGE)" PREFIX=/usr UNIT_DIR=/lib/systemd/system \
 	    ZSH_DIR=/usr/share/zsh/vendor-completions

@@ -7,7 +7,7 @@ WEB_SOURCES := $(shell find daemon/web/src daemon/web/styles -type f) \
     $(addprefix daemon/web/,bundle.js package-lock.json tsconfig.json)
 WEB_TOOLS := $(WEB_BUILD)/tools/node_modules
 
-DAEMON_LIBS += -lmicrohttpd -lnettle
+DAEMON_LIBS += -lnettle
 
 .PHONY: web web-tools web-scripts lint-web format-web test-browser check-browser
 web: $(WEB_DIST)/app.js

@@ -106,6 +106,9 @@ int runner_main(void)
 
     prepare_process();
     Drift__Assignment *assignment = receive_assignment(&reader);
+    /* Before any thread, since each has its own. A daemon that is nicer already keeps its niceness. */
+    if (assignment && (int)assignment->nice > MAX(getpriority(PRIO_PROCESS, 0), 0))
+        setpriority(PRIO_PROCESS, 0, (int)assignment->nice);
     if (assignment && assignment->read) {
         reading_serve(assignment, &reader);
         message_free(assignment);
@@ -118,9 +121,6 @@ int runner_main(void)
         frame_reader_free(&reader);
         return EXIT_FAILURE;
     }
-    /* Before any thread, since each has its own. A daemon that is nicer already keeps its niceness. */
-    if ((int)assignment->nice > MAX(getpriority(PRIO_PROCESS, 0), 0))
-        setpriority(PRIO_PROCESS, 0, (int)assignment->nice);
     carry_out(assignment, &reader,
               (struct job_call){
                   .assignment = assignment, .request = assignment->request, .arena = &arena, .result = &result});

@@ -209,7 +209,7 @@ bool server_start(struct server *server, const struct invocation *invocation, st
         return error_set(err, "cannot start the event loop: %s", uv_strerror(code));
     server->loop.data = server;
     start_handles(server, service.spawner);
-    if (open_for_business(server, service.listener, err)) {
+    if (http_load_library(err) && open_for_business(server, service.listener, err)) {
         server->http = http_create(server);
         systemd_notify("READY=1");
         return true;

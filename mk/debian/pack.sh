@@ -18,7 +18,9 @@ printf 'drift (%s) unstable; urgency=medium\n\n  * Release %s.\n\n -- %s  %s\n' 
     "$version" "$version" "$maintainer" "$(date -R -r "$output/driftd")" >"$stage/../changelog"
 
 cd "$stage/../.."
-dpkg-shlibdeps debian/drift/usr/bin/*
+cp "$output/loaded-libraries" debian/drift/
+dpkg-shlibdeps --warnings=1 debian/drift/usr/bin/* debian/drift/loaded-libraries
+rm debian/drift/loaded-libraries
 dpkg-gencontrol -Pdebian/drift
 (cd debian/drift && find usr lib -type f -exec md5sum {} + | sort -k 2 >DEBIAN/md5sums)
 dpkg-deb --root-owner-group -Zgzip --build debian/drift "$output"

@@ -1,7 +1,9 @@
 """The HTTP front end: who may ask, jobs, events and restarts."""
 
+import contextlib
 import hashlib
 import hmac
+import os
 import re
 import shutil
 import socket
@@ -10,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from api import Api
-from daemons import ALICE, BOB, LongJob, Service, as_user, needs_root
+from daemons import ALICE, BOB, Daemon, LongJob, Service, as_user, needs_root
 from harness import is_alive, wait_until
 
 
@@ -168,6 +170,27 @@ def test_other_bad_requests_have_their_own_statuses(api):
     Api(api.url).ask("POST", "session", " " * 2000, status=413)
 
 
+def test_silent_strangers_keep_nobody_out_and_end_nobodys_stream(drift, examples):
+    daemon = Daemon(drift, prefix=["prlimit", "--nofile=100"]).start()
+    api = Api.of(daemon)
+    with contextlib.ExitStack() as held:
+        stream = held.enter_context(api.open("GET", "events"))
+        strangers = [held.enter_context(socket.create_connection(("127.0.0.1", api.port), 20)) for _ in range(120)]
+        assert strangers[0].recv(1) == b""
+        job = api.post("jobs", request=compare(examples))
+        assert f'"job_id":{job["id"]}'.encode() in next(line for line in stream if line.startswith(b"data"))
+        assert api.wait(job)["state"] == daemon.json("status", job["id"])["state"] == "done"
+
+
+def test_requests_whose_bodies_never_end_count_against_their_user(drift):
+    api = Api.of(drift)
+    with contextlib.ExitStack() as held:
+        for _ in range(128):
+            connection = api.send("POST", "jobs", **{"Content-Length": "1000000", "Expect": "100-continue"})
+            assert b" 100 " in held.enter_context(contextlib.closing(connection)).sock.recv(100)
+        assert "too many HTTP requests" in api.get("jobs", status=429)
+
+
 def test_a_token_and_its_port_outlive_a_restart_and_only_its_hash_is_stored(drift):
     api = Api.of(drift)
     state = Path(drift.daemon()["state_dir"])
@@ -212,6 +235,7 @@ def test_one_users_token_reaches_nothing_of_anothers(drift):
     job = alice.wait(alice.post("jobs", request={"graph_visualize": options}))
     (file,) = job["outputs"]
     assert Path(file).stat().st_uid == ALICE.uid and alice.get("graph", file=file)["comparison"]
+    assert min(os.getpriority(os.PRIO_PROCESS, reader) for reader in service.runners()) >= 5
 
     assert bob.get("jobs")["jobs"] == [] and bob.get("session")["uid"] == BOB.uid
     for method, path in [("GET", ""), ("GET", "/events"), ("POST", "/cancel"), ("POST", "/diagnosis")]:

@@ -8,6 +8,7 @@ import socket
 import subprocess
 
 import pytest
+from api import Api
 from daemons import ALICE, Daemon, Service, as_user, needs_root
 from harness import BUILD, ROOT, TIMEOUT, wait_until
 
@@ -78,9 +79,23 @@ def test_the_package_holds_everything_and_runs_the_example(drift, tmp_path):
         *("usr/share/bash-completion/completions/drift", "usr/share/zsh/vendor-completions/_drift"),
     ]:
         assert (tmp_path / "root" / path).stat().st_size
-    assert "libsystemd0" in output_of("dpkg-deb", "--field", package, "Depends")
+    depends = output_of("dpkg-deb", "--field", package, "Depends")
+    assert all(name in depends for name in ("libsqlite3", "libsystemd", "libmicrohttpd", "libxlsxwriter"))
     assert (tmp_path / "root/DEBIAN/conffiles").read_text() == "/etc/drift/driftd.conf\n"
     run_the_example(drift, tmp_path / "root/usr")
+    assert Api.of(drift).get("/app.js") == (BUILD / "web/dist/app.js").read_text() != ""
+
+
+def test_the_start_of_a_job_loads_no_library_that_few_jobs_use():
+    assert not re.search("microhttpd|systemd|xlsxwriter|crypto|gnutls", output_of("ldd", BUILD / "driftd"))
+
+
+def test_a_daemon_that_a_command_starts_does_not_speak_for_the_commands_unit(drift):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as manager:
+        manager.bind(str(drift.home / "notify"))
+        drift("jobs", env={"NOTIFY_SOCKET": str(drift.home / "notify")})
+        with pytest.raises(BlockingIOError):
+            manager.recv(100)
 
 
 @needs("groff")

@@ -5,11 +5,23 @@
 #include <time.h>
 #include <xlsxwriter.h>
 
+#include "base/library.h"
 #include "base/utf8.h"
 #include "engine/report/xlsx_check.h"
 
 enum { CELL_UNITS_MAX = 32767 }; /* Excel counts UTF-16 units. */
 static const long ZIP32_SIZE_MAX = 3L << 30;
+
+// clang-format off
+#define LXW_FUNCTIONS(X) \
+    X(format_set_bg_color) X(format_set_bold) X(format_set_pattern) X(lxw_strerror) X(lxw_workbook_free) \
+    X(lxw_worksheet_write_single_row) X(workbook_add_format) X(workbook_add_worksheet) X(workbook_close) \
+    X(workbook_new_opt) X(worksheet_freeze_panes) X(worksheet_write_boolean) X(worksheet_write_number) \
+    X(worksheet_write_string)
+// clang-format on
+static struct {
+    LXW_FUNCTIONS(LIBRARY_MEMBER)
+} lxw;
 
 struct xlsx {
     struct staged_file *file;
@@ -33,26 +45,28 @@ struct tm *gmtime(const time_t *timer)
 
 static bool failed(const struct xlsx *xlsx, lxw_error code, struct error *err)
 {
-    return staged_file_fail(xlsx->file, errno ? NULL : lxw_strerror(code), err);
+    return staged_file_fail(xlsx->file, errno ? NULL : lxw.lxw_strerror(code), err);
 }
 
 static lxw_format *add_style(lxw_workbook *book, enum row_style style)
 {
-    lxw_format *format = workbook_add_format(book);
+    lxw_format *format = lxw.workbook_add_format(book);
 
     if (!format)
         alloc_fail();
     if (style == ROW_HEADER) {
-        format_set_bold(format);
+        lxw.format_set_bold(format);
     } else {
-        format_set_pattern(format, LXW_PATTERN_SOLID);
-        format_set_bg_color(format, style == ROW_RED ? LXW_COLOR_RED : LXW_COLOR_YELLOW);
+        lxw.format_set_pattern(format, LXW_PATTERN_SOLID);
+        lxw.format_set_bg_color(format, style == ROW_RED ? LXW_COLOR_RED : LXW_COLOR_YELLOW);
     }
     return format;
 }
 
 struct xlsx *xlsx_create(struct staging *staging, const char *prefix, struct error *err)
 {
+    if (!LIBRARY_LOAD(lxw, SONAME_xlsxwriter, LXW_FUNCTIONS, err))
+        return NULL;
     struct staged_file *file = staged_file_create(staging, prefix, STAMP_SECONDS, ".xlsx", err);
     lxw_workbook_options options = {.constant_memory = LXW_TRUE, .tmpdir = (char *)staging_folder(staging)};
 
@@ -60,7 +74,7 @@ struct xlsx *xlsx_create(struct staging *staging, const char *prefix, struct err
         return NULL;
     struct xlsx *xlsx = xcalloc(1, sizeof *xlsx);
     xlsx->file = file;
-    xlsx->book = workbook_new_opt(staged_file_path(file), &options);
+    xlsx->book = lxw.workbook_new_opt(staged_file_path(file), &options);
     if (!xlsx->book)
         alloc_fail();
     for (enum row_style style = ROW_HEADER; style < ROW_STYLE_COUNT; style++)
@@ -77,7 +91,7 @@ void xlsx_destroy(struct xlsx *xlsx)
         for (lxw_worksheet *sheet = STAILQ_FIRST(xlsx->book->worksheets); sheet;
              sheet = STAILQ_NEXT(sheet, list_pointers))
             fclose(sheet->optimize_tmpfile);
-        lxw_workbook_free(xlsx->book);
+        lxw.lxw_workbook_free(xlsx->book);
     }
     if (!xlsx->finished)
         staged_file_discard(xlsx->file);
@@ -101,7 +115,7 @@ static bool end_sheet(struct xlsx *xlsx, struct error *err)
     errno = 0;
     if (!xlsx->sheet)
         return true;
-    lxw_worksheet_write_single_row(xlsx->sheet); /* It holds the last row back. */
+    lxw.lxw_worksheet_write_single_row(xlsx->sheet); /* It holds the last row back. */
     VECTOR_PUSH(xlsx->row_bytes, (uint64_t)ftell(xlsx->sheet->optimize_tmpfile));
     return check_rows_written(xlsx, err);
 }
@@ -110,11 +124,11 @@ bool xlsx_add_sheet(struct xlsx *xlsx, const char *name, struct error *err)
 {
     if (!end_sheet(xlsx, err))
         return false;
-    xlsx->sheet = workbook_add_worksheet(xlsx->book, name);
+    xlsx->sheet = lxw.workbook_add_worksheet(xlsx->book, name);
     xlsx->next_row = 0;
     if (!xlsx->sheet)
         return failed(xlsx, LXW_ERROR_CREATING_TMPFILE, err);
-    worksheet_freeze_panes(xlsx->sheet, 1, 0);
+    lxw.worksheet_freeze_panes(xlsx->sheet, 1, 0);
     return true;
 }
 
@@ -149,10 +163,11 @@ static const char *fit_for_a_cell(struct buffer *out, struct str text)
 static lxw_error write_cell(struct xlsx *xlsx, lxw_col_t column, const struct sheet_cell *cell, lxw_format *style)
 {
     if (cell->kind == SHEET_NUMBER)
-        return worksheet_write_number(xlsx->sheet, xlsx->next_row, column, cell->number, style);
+        return lxw.worksheet_write_number(xlsx->sheet, xlsx->next_row, column, cell->number, style);
     if (cell->kind == SHEET_BOOL)
-        return worksheet_write_boolean(xlsx->sheet, xlsx->next_row, column, cell->number != 0, style);
-    return worksheet_write_string(xlsx->sheet, xlsx->next_row, column, fit_for_a_cell(&xlsx->text, cell->text), style);
+        return lxw.worksheet_write_boolean(xlsx->sheet, xlsx->next_row, column, cell->number != 0, style);
+    return lxw.worksheet_write_string(xlsx->sheet, xlsx->next_row, column, fit_for_a_cell(&xlsx->text, cell->text),
+                                      style);
 }
 
 bool xlsx_append(struct xlsx *xlsx, const struct sheet_rows *rows, size_t first, size_t count, struct error *err)
@@ -179,7 +194,7 @@ bool xlsx_finish(struct xlsx *xlsx, struct error *err)
 {
     if (!end_sheet(xlsx, err))
         return false;
-    lxw_error code = workbook_close(xlsx->book);
+    lxw_error code = lxw.workbook_close(xlsx->book);
     xlsx->book = NULL;
     if (code != LXW_NO_ERROR)
         return failed(xlsx, code, err);

@@ -11,7 +11,7 @@
 #include "server/http/metrics.h"
 #include "web/assets.h"
 
-enum { USER_EXCHANGES_MAX = 128, STREAM_BACKLOG_MAX = 256 << 10 };
+enum { STREAM_BACKLOG_MAX = 256 << 10 };
 
 static unsigned status_of(Drift__ErrorCode code)
 {
@@ -113,20 +113,14 @@ static bool admit(struct exchange *exchange, const struct web_session *session)
                                                     .drop = on_dropped,
                                                     .call_ended = submit_diagnosis,
                                                     .released = on_released};
-    const struct exchange *other;
-    unsigned count = 0;
     struct error err;
 
     memcpy(exchange->key, session->key, SECRET_BYTES);
     exchange_retain(exchange)->has_caller = true;
     caller_init(&exchange->caller, exchange->http->server, session->identity, &handlers);
-    LIST_FOREACH (other, &exchange->http->exchanges, link)
-        count += other->has_caller && other->caller.account == exchange->caller.account;
     Drift__ErrorCode code = caller_admit(&exchange->caller, &err);
     if (code)
         exchange_refuse(exchange, status_of(code), err.text);
-    else if (count > USER_EXCHANGES_MAX)
-        exchange_refuse(exchange, HTTP_TOO_MANY, "you have too many HTTP requests under way");
     return !exchange->answered;
 }
 

@@ -5,7 +5,7 @@
 
 #include "proto/frame.h"
 
-enum { STRANGER_BODY_MAX = 1024, STREAM_BLOCK = 32 << 10, QUERY_PARAMETERS_MAX = 64 };
+enum { USER_EXCHANGES_MAX = 128, STRANGER_BODY_MAX = 1024, STREAM_BLOCK = 32 << 10, QUERY_PARAMETERS_MAX = 64 };
 
 static const char *const headers[][2] = {
     {"Content-Security-Policy", "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -29,7 +29,7 @@ void exchange_release(struct exchange *exchange)
     if (--exchange->references)
         return;
     if (exchange->response)
-        MHD_destroy_response(exchange->response);
+        mhd.MHD_destroy_response(exchange->response);
     message_free(exchange->subject);
     route_free(&exchange->route);
     buffer_free(&exchange->body);
@@ -40,7 +40,7 @@ void exchange_release(struct exchange *exchange)
 static void suspend(struct exchange *exchange)
 {
     exchange->suspended = true;
-    MHD_suspend_connection(exchange->connection);
+    mhd.MHD_suspend_connection(exchange->connection);
 }
 
 void exchange_flush(struct exchange *exchange)
@@ -48,7 +48,7 @@ void exchange_flush(struct exchange *exchange)
     if (!exchange->connection || !exchange->suspended)
         return;
     exchange->suspended = false;
-    MHD_resume_connection(exchange->connection);
+    mhd.MHD_resume_connection(exchange->connection);
     http_schedule(exchange->http);
 }
 
@@ -57,10 +57,10 @@ static void respond(struct exchange *exchange, unsigned status, const char *medi
     if (!response)
         alloc_fail();
     for (size_t i = 0; i < ARRAY_LEN(headers); i++)
-        MHD_add_response_header(response, headers[i][0], headers[i][1]);
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, media_type);
+        mhd.MHD_add_response_header(response, headers[i][0], headers[i][1]);
+    mhd.MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, media_type);
     if (status == HTTP_UNAUTHORIZED)
-        MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
+        mhd.MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
     exchange->answered = true;
     exchange->response = response;
     exchange->status = status;
@@ -72,7 +72,7 @@ void exchange_answer(struct exchange *exchange, unsigned status, const char *med
 {
     if (!exchange->answered)
         respond(exchange, status, media_type,
-                MHD_create_response_from_buffer(body.len, (void *)body.data, MHD_RESPMEM_MUST_COPY));
+                mhd.MHD_create_response_from_buffer(body.len, (void *)body.data, MHD_RESPMEM_MUST_COPY));
 }
 
 void exchange_answer_json(struct exchange *exchange, unsigned status, json_t *json)
@@ -118,7 +118,7 @@ void exchange_start_stream(struct exchange *exchange)
         return;
     exchange->streams = true;
     respond(exchange, HTTP_OK, "text/event-stream",
-            MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream, exchange, NULL));
+            mhd.MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream, exchange, NULL));
 }
 
 void exchange_end_stream(struct exchange *exchange)
@@ -129,7 +129,7 @@ void exchange_end_stream(struct exchange *exchange)
 
 static const char *header(const struct exchange *exchange, const char *name)
 {
-    return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
+    return mhd.MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
 }
 
 static struct web_session *session_of(const struct exchange *exchange)
@@ -165,10 +165,12 @@ static void dispatch(struct exchange *exchange, const char *path, const char *me
     struct error err;
 
     exchange->dispatched = true;
-    MHD_get_connection_values(exchange->connection, MHD_GET_ARGUMENT_KIND, add_parameter, query);
+    mhd.MHD_get_connection_values(exchange->connection, MHD_GET_ARGUMENT_KIND, add_parameter, query);
     unsigned status = route_parse(&exchange->route, &request, exchange->http->hosts, &err);
     json_decref(query);
-    if (exchange->body.len > exchange->body_limit && status != HTTP_FORBIDDEN && status != HTTP_UNAUTHORIZED)
+    if (exchange->over_limit)
+        exchange_refuse(exchange, HTTP_TOO_MANY, "you have too many HTTP requests under way");
+    else if (exchange->body.len > exchange->body_limit && status != HTTP_FORBIDDEN && status != HTTP_UNAUTHORIZED)
         exchange_refuse(exchange, HTTP_TOO_LARGE, "the request's body is too large");
     else if (status != HTTP_OK)
         exchange_refuse(exchange, status, err.text);
@@ -176,12 +178,27 @@ static void dispatch(struct exchange *exchange, const char *path, const char *me
         exchange_act(exchange, path, exchange->route.action >= ACTION_SESSION ? session : NULL);
 }
 
+static unsigned count_exchanges(const struct http *http, uid_t uid)
+{
+    const struct exchange *exchange;
+    unsigned count = 0;
+
+    LIST_FOREACH (exchange, &http->exchanges, link)
+        count += exchange->uid == uid;
+    return count;
+}
+
+/* It counts from its headers on, since a body that never ends holds memory and a connection too. */
 static struct exchange *exchange_create(struct http *http, struct MHD_Connection *connection)
 {
     struct exchange *exchange = xmalloc(sizeof *exchange);
 
     *exchange = (struct exchange){.http = http, .connection = connection, .references = 1};
-    exchange->body_limit = session_of(exchange) ? FRAME_REQUEST_MAX : STRANGER_BODY_MAX;
+    const struct web_session *session = session_of(exchange);
+    exchange->over_limit = session && count_exchanges(http, session->identity->uid) >= USER_EXCHANGES_MAX;
+    exchange->uid = session && !exchange->over_limit ? session->identity->uid : ANY_USER;
+    exchange->body_limit = exchange->uid == ANY_USER ? STRANGER_BODY_MAX : FRAME_REQUEST_MAX;
+    crowd_protect(&http->crowd, connection, exchange->uid != ANY_USER);
     LIST_INSERT_HEAD(&http->exchanges, exchange, link);
     return exchange;
 }
@@ -208,8 +225,8 @@ enum MHD_Result exchange_on_request(void *http, struct MHD_Connection *connectio
         suspend(exchange);
         return MHD_YES;
     }
-    enum MHD_Result result = MHD_queue_response(connection, exchange->status, exchange->response);
-    MHD_destroy_response(exchange->response);
+    enum MHD_Result result = mhd.MHD_queue_response(connection, exchange->status, exchange->response);
+    mhd.MHD_destroy_response(exchange->response);
     exchange->response = NULL;
     return result;
 }
@@ -219,10 +236,11 @@ void exchange_on_completed(void *http, struct MHD_Connection *connection, void *
 {
     struct exchange *exchange = *state;
 
-    (void)http, (void)connection, (void)reason;
+    (void)http, (void)reason;
     if (!exchange)
         return;
     *state = NULL;
+    crowd_protect(&exchange->http->crowd, connection, false);
     exchange->connection = NULL;
     LIST_REMOVE(exchange, link);
     if (exchange->has_caller)

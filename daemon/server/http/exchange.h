@@ -3,12 +3,25 @@
 
 #include <microhttpd.h>
 
+#include "base/library.h"
+#include "server/http/crowd.h"
 #include "server/http/http.h"
 #include "server/http/readers.h"
 #include "server/http/route.h"
 #include "server/http/sessions.h"
 
 enum { STATUS_CLASSES = 6 };
+
+// clang-format off
+#define MHD_FUNCTIONS(X) \
+    X(MHD_add_response_header) X(MHD_create_response_from_buffer) X(MHD_create_response_from_callback) \
+    X(MHD_destroy_response) X(MHD_get_connection_info) X(MHD_get_connection_values) X(MHD_get_daemon_info) \
+    X(MHD_get_timeout) X(MHD_lookup_connection_value) X(MHD_queue_response) X(MHD_resume_connection) X(MHD_run) \
+    X(MHD_start_daemon) X(MHD_stop_daemon) X(MHD_suspend_connection)
+// clang-format on
+extern struct mhd {
+    MHD_FUNCTIONS(LIBRARY_MEMBER)
+} mhd;
 
 struct http {
     struct server *server;
@@ -18,6 +31,7 @@ struct http {
     char *hosts;
     bool stopping;
 
+    struct crowd crowd;
     struct web_sessions sessions;
     struct readers readers;
     LIST_HEAD(, exchange) exchanges;
@@ -29,6 +43,8 @@ struct exchange {
     LIST_ENTRY(exchange) link;
     struct MHD_Connection *connection; /* NULL once libmicrohttpd is done with it. */
     unsigned references;
+    uid_t uid;       /* Against whose limit it counts: ANY_USER for none. */
+    bool over_limit; /* Its user had too many when it came. */
     struct buffer body;
     size_t body_limit;
     struct route route;

@@ -8,7 +8,9 @@
 #include "server/access.h"
 #include "server/http/exchange.h"
 
-enum { CONNECTIONS_MAX = 4096, CONNECTION_TIMEOUT_S = 30, HOUSEKEEPING_MS = 2000 };
+enum { CONNECTION_TIMEOUT_S = 30, HOUSEKEEPING_MS = 2000 };
+
+struct mhd mhd;
 
 static void on_turn(uv_timer_t *timer);
 
@@ -17,9 +19,9 @@ static void take_turn(struct http *http)
     MHD_UNSIGNED_LONG_LONG timeout_ms;
 
     uv_timer_stop(&http->turn);
-    MHD_run(http->daemon);
+    mhd.MHD_run(http->daemon);
     /* Never 0: libuv would run the timer again before it polls, and a busy client would hold the loop. */
-    if (!uv_is_active((uv_handle_t *)&http->turn) && MHD_get_timeout(http->daemon, &timeout_ms) == MHD_YES)
+    if (!uv_is_active((uv_handle_t *)&http->turn) && mhd.MHD_get_timeout(http->daemon, &timeout_ms) == MHD_YES)
         uv_timer_start(&http->turn, on_turn, MAX(timeout_ms, 1), 0);
 }
 
@@ -94,16 +96,17 @@ static int open_listener(const char *host, unsigned *port, struct error *err)
 
 static bool start_serving(struct http *http, int fd, struct error *err)
 {
-    http->daemon = MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, exchange_on_request, http,
-                                    MHD_OPTION_LISTEN_SOCKET, fd,                                  //
-                                    MHD_OPTION_NOTIFY_COMPLETED, exchange_on_completed, http,      //
-                                    MHD_OPTION_CONNECTION_LIMIT, (unsigned)CONNECTIONS_MAX,        //
-                                    MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CONNECTION_TIMEOUT_S, //
-                                    MHD_OPTION_END);
+    http->daemon = mhd.MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, exchange_on_request,
+                                        http, MHD_OPTION_LISTEN_SOCKET, fd,                              //
+                                        MHD_OPTION_NOTIFY_COMPLETED, exchange_on_completed, http,        //
+                                        MHD_OPTION_NOTIFY_CONNECTION, crowd_on_connection, &http->crowd, //
+                                        MHD_OPTION_CONNECTION_LIMIT, crowd_init(&http->crowd),           //
+                                        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CONNECTION_TIMEOUT_S,   //
+                                        MHD_OPTION_END);
     if (!http->daemon)
         return error_errno(err, "cannot start the HTTP server");
     uv_poll_init(&http->server->loop, &http->poll,
-                 MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
+                 mhd.MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
     http->poll.data = http;
     uv_poll_start(&http->poll, UV_READABLE, on_ready);
     uv_timer_start(&http->housekeeping, keep_house, HOUSEKEEPING_MS, HOUSEKEEPING_MS);
@@ -146,6 +149,11 @@ static void on_sessions_loaded(struct web_sessions *sessions)
         log_line("%s", err.text);
 }
 
+bool http_load_library(struct error *err)
+{
+    return LIBRARY_LOAD(mhd, SONAME_microhttpd, MHD_FUNCTIONS, err);
+}
+
 struct http *http_create(struct server *server)
 {
     const struct config *config = server->config;
@@ -176,7 +184,7 @@ void http_stop(struct http *http)
     LIST_FOREACH (exchange, &http->exchanges, link)
         exchange_end_stream(exchange);
     uv_close((uv_handle_t *)&http->poll, NULL);
-    MHD_stop_daemon(http->daemon);
+    mhd.MHD_stop_daemon(http->daemon);
     http->daemon = NULL;
     readers_review(&http->readers, true);
 }

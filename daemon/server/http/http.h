@@ -9,6 +9,8 @@
 
 struct http;
 
+/* Blocks, so it is for start-up. */
+bool http_load_library(struct error *err);
 /* Once the store is open. */
 struct http *http_create(struct server *server);
 /* Closes every connection and ends every reader. Both take NULL; the second is for when the loop has ended. */

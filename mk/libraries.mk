@@ -1,0 +1,10 @@
+# The libraries that driftd loads only when it needs them (daemon/base/library.h), by the names that linking would record.
+
+LOADED_LIBRARIES := microhttpd systemd xlsxwriter
+
+soname_of = $(shell objdump -p "$$($(CC) $(LDFLAGS) -print-file-name=lib$(1).so)" 2>/dev/null | sed -n 's/^ *SONAME *//p')
+INCLUDES += $(foreach name,$(LOADED_LIBRARIES),-DSONAME_$(name)='"$(or $(call soname_of,$(name)),lib$(name).so)"')
+
+# A program that links them, from which the package learns that it depends on them.
+$(BUILD)/loaded-libraries: mk/libraries.mk
+	echo 'int main(void) { return 0; }' | $(CC) -x c - -o $@ $(LDFLAGS) -Wl,--no-as-needed $(LOADED_LIBRARIES:%=-l%)
