@@ -469,9 +469,11 @@ void queue_cancel(struct job *job)
 {
     if (job->outcome)
         return;
-    job->cancelling = true;
-    /* If the daemon dies before the job has ended, the next one must not run it again. */
-    save(job, job->state, NULL);
+    if (!job->cancelling) {
+        job->cancelling = true;
+        /* If the daemon dies before the job has ended, the next one must not run it again. */
+        save(job, job->state, NULL);
+    }
     if (job->child)
         child_kill(job->child, NULL);
     else

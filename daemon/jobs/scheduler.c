@@ -15,6 +15,7 @@ struct account *account_acquire(struct scheduler *scheduler, uid_t uid)
         account->uid = uid;
         for (enum phase phase = 0; phase < PHASE_COUNT; phase++)
             TAILQ_INIT(&account->seats[phase]);
+        STAILQ_INIT(&account->unread);
         LIST_INSERT_HEAD(&scheduler->accounts, account, link);
     }
     account->references++;

@@ -42,8 +42,9 @@ struct account {
     uint64_t last_turn;
 
     /* Counted here by those who limit them. */
-    unsigned connections, lists_pending, history_calls;
+    unsigned connections, lists_pending, reads_pending, history_calls;
     size_t request_bytes, buffered_bytes, watches;
+    STAILQ_HEAD(, call) unread; /* Calls that wait for their turn to read a job from the store. */
 };
 
 /* Start with all zeros and the limits, whose `threads` is not 0. */

@@ -7,14 +7,15 @@
 #include "server/access.h"
 #include "server/submit_check.h"
 
-enum { LIST_USUAL = 50, LIST_MAX = 1000, USER_LISTS_MAX = 64 };
+enum { LIST_USUAL = 50, LIST_MAX = 1000, USER_LISTS_MAX = 64, USER_READS_MAX = 8 };
 
 /* A request on its way to an answer. */
 struct call {
     struct caller *caller;
     uint64_t request_id, job_id;
     bool subscribe, cancel;
-    bool answers_with_done; /* Else with the job. */
+    bool answers_with_done;  /* Else with the job. */
+    STAILQ_ENTRY(call) link; /* In its account's unread. */
 };
 
 static struct call *defer(struct call call)
@@ -66,6 +67,26 @@ static void answer_from_memory(const struct call *call, struct job *job)
     }
 }
 
+static void on_job_read(void *context, const struct store_answer *answer);
+
+/* A user's reads take turns, since a record may be large, and everyone's share the store's thread and memory. */
+static void start_reads(struct account *account)
+{
+    while (account->reads_pending < USER_READS_MAX && !STAILQ_EMPTY(&account->unread)) {
+        struct call *call = STAILQ_FIRST(&account->unread);
+
+        STAILQ_REMOVE_HEAD(&account->unread, link);
+        if (call->caller->closed) {
+            finish(call);
+            continue;
+        }
+        account->reads_pending++;
+        /* The store answers in order, so a cancel that goes through it is answered once it is on disk. */
+        (call->cancel ? store_get : store_peek)(call->caller->server->store, scope_of(call->caller), call->job_id,
+                                                on_job_read, call);
+    }
+}
+
 static void on_job_read(void *context, const struct store_answer *answer)
 {
     struct call *call = context;
@@ -85,6 +106,8 @@ static void on_job_read(void *context, const struct store_answer *answer)
         error_set(&err, "there is no job %" PRIu64, call->job_id);
         refuse(call, DRIFT__ERROR_CODE__ERROR_CODE_NOT_FOUND, err.text);
     }
+    call->caller->account->reads_pending--;
+    start_reads(call->caller->account);
     finish(call);
 }
 
@@ -97,12 +120,13 @@ static void answer_about_job(struct call call)
         log_user_line(uid, "an administrator asks to cancel job %" PRIu64, job->id);
     if (job && call.cancel)
         queue_cancel(job);
-    /* The store answers in order, so a cancel that goes through it is answered once it is on disk. */
-    if (job && !call.cancel)
+    if (job && !call.cancel) {
         answer_from_memory(&call, job);
-    else
-        (job ? store_get : store_peek)(call.caller->server->store, scope_of(call.caller), call.job_id, on_job_read,
-                                       defer(call));
+        return;
+    }
+    struct call *deferred = defer(call);
+    STAILQ_INSERT_TAIL(&call.caller->account->unread, deferred, link);
+    start_reads(call.caller->account);
 }
 
 static void tell_followers(struct server *server, struct job *job)

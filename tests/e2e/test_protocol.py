@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import struct
 import sys
 
@@ -139,6 +140,21 @@ def test_a_subscriber_that_would_keep_too_many_ended_jobs_in_memory_is_disconnec
             assert all(connection.receive().HasField("job") for _ in range(50))
         assert connection.call(daemon_status={}).daemon.connections == 1
     wait_until(lambda: "the ended jobs that a subscriber has not read" in daemon.log())
+
+
+def test_many_questions_about_a_large_ended_job_are_not_all_read_into_memory_at_once(drift):
+    daemon = Daemon(drift).start()
+    with daemon.connect() as connection:
+        job = connection.wait(connection.submit(wire.compare("a" * 900_000, "b", "c"))).id
+        before = int(process_status(daemon.pid)["VmHWM"][0])
+        daemon.process.send_signal(signal.SIGSTOP)  # So that it finds them all together.
+        for _ in range(30):
+            with daemon.connect() as leaving:
+                leaving.socket.sendall(wire.client.frame(pb.Request(id=1, status={"id": job})) * 30)
+        daemon.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: connection.call(daemon_status={}).daemon.connections == 1)
+        assert connection.job(job).id == job
+    assert int(process_status(daemon.pid)["VmHWM"][0]) - before < 400_000
 
 
 def test_a_key_makes_a_submission_safe_to_repeat(connection, small):
