@@ -15,7 +15,7 @@ import sys
 import time
 from pathlib import Path
 
-SUBSCRIBERS, RATE, SECONDS, RUDE, LONG_RUN = 1000, 500, 10, 200, 50_000
+SUBSCRIBERS, RATE, SECONDS, RUDE, LONG_RUN, BATCH = 1000, 500, 10, 200, 50_000, 100
 
 
 def percentiles(times):
@@ -32,7 +32,8 @@ class Load:
         harness, dumps, self.daemons, self.wire = map(importlib.import_module, ("harness", "dumps", "daemons", "wire"))
         self.shared, self.drift = os.geteuid() == 0, harness.Drift(folder)
         self.alice, self.bob, self.carol = self.daemons.ALICE, self.daemons.BOB, self.daemons.CAROL
-        self.daemon = (self.daemons.Service if self.shared else self.daemons.Daemon)(self.drift).start()
+        self.daemon = (self.daemons.Service if self.shared else self.daemons.Daemon)(self.drift)
+        self.daemon.start(start_new_session=True)
         self.folder, self.names = folder, itertools.count()
         ops = {f"Torch.add.{index}.forward": dumps.forward([dumps.tensor()], [dumps.tensor()]) for index in range(10)}
         self.pair = dumps.write_pair(folder, ops, ops)
@@ -128,6 +129,7 @@ class Load:
         stop, ready = multiprocessing.Event(), multiprocessing.Barrier(len(parts) + 1, timeout=120)
 
         def play(part):
+            os.setsid()  # As a login has. The kernel may share the processors by session.
             steps = part(stop)
             next(steps)
             ready.wait()
@@ -158,20 +160,21 @@ class Load:
             stalled.sendall(frame(request(id=1, hello={"version": "x" * 1000}))[:500])
 
     def long_run(self):
-        with self.connect(self.bob) as connection:
-            start = time.perf_counter()
-            for done in range(0, LONG_RUN + 1, 100):
+        """The next batch is queued while the last is checked, so that the daemon never waits for this client."""
+        with self.connect(self.bob) as submitter, self.connect(self.bob) as waiter:
+            start, earlier = time.perf_counter(), []
+            for done in range(0, LONG_RUN + 1, BATCH):
+                batch = [self.small() for _ in range(BATCH * (done < LONG_RUN))]
+                for request, _ in batch:
+                    submitter.send(submit={"request": request})
+                for job, output in earlier:
+                    assert waiter.wait(job).outputs
+                    shutil.rmtree(output)
+                earlier = [(submitter.receive().job.id, output) for _, output in batch]
                 if done % (LONG_RUN // 5) == 0:
                     memory = int(self.daemons.process_status(self.daemon.pid)["VmRSS"][0]) / 1000
                     descriptors = len(os.listdir(f"/proc/{self.daemon.pid}/fd"))
                     print(f"  after {done:6} jobs: {memory:.1f} MB, {descriptors} descriptors")
-                batch = [self.small() for _ in range(100 * (done < LONG_RUN))]
-                for request, _ in batch:
-                    connection.send(submit={"request": request})
-                for job in [connection.receive().job.id for _ in batch]:
-                    assert connection.wait(job).outputs
-                for _, output in batch:
-                    shutil.rmtree(output)
             print(f"  {LONG_RUN / (time.perf_counter() - start):.0f} jobs a second ran to their end")
 
 
