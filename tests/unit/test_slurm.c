@@ -125,9 +125,9 @@ TEST(any_damage_to_a_sealed_file_is_found)
     REQUIRE(file_read(path, SIZE_MAX, &file, &err));
     for (size_t i = 0; i < file.len; i++) {
         assert_false(sealed_read(scratch_write("bad", (struct str){file.data, i}), &room, read, ARRAY_LEN(read), &err));
-        file.data[i] ^= (char)(1 << i % 8);
+        ((uint8_t *)file.data)[i] ^= 1U << i % 8;
         assert_false(sealed_read(scratch_write("bad", buffer_str(&file)), &room, read, ARRAY_LEN(read), &err));
-        file.data[i] ^= (char)(1 << i % 8);
+        ((uint8_t *)file.data)[i] ^= 1U << i % 8;
     }
     memset(file.data, 0, file.len);
     assert_false(sealed_read(scratch_write("bad", buffer_str(&file)), &room, read, 1, &err));
