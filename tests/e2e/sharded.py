@@ -178,7 +178,9 @@ class Job:
         )
         active = self.add("Functional.silu", own, [ups], self.spoil("activation", layer, [*map(self.activate, ups)]))
         terms = self.multiply(row, active, [*map(turned, seconds)], "term", layer)
-        downs = terms if self.dropped == (layer, "forward") else self.reduce(row, terms, layer)
+        downs = (
+            terms if self.dropped == (layer, "forward") else self.reduce(row, self.spoil("sent", layer, terms), layer)
+        )
         self.add(row, own, [active], downs, seconds)
         self.saved[layer] = normed, ups
         sums = self.add("Tensor.__add__", own, [xs, downs], [total(pair) for pair in zip(xs, downs, strict=True)])

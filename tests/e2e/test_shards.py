@@ -136,6 +136,10 @@ def test_a_fault_on_one_rank_is_laid_at_its_door(cli, task, site, op):
     assert suspect["ranks"] == [3]
 
 
+def test_a_reduction_does_not_answer_for_what_it_was_given(cli):
+    assert first_suspect(cli, Job(tp=2, layers=1, faults={("sent", 0, 1): times(2)}))["op"] == ROW.format(0)
+
+
 def test_a_wrong_term_of_a_sum_is_told_from_the_others(cli):
     suspect = first_suspect(cli, Job(tp=4, layers=1, faults={("term", 0, 2): times(2)}))
     assert (suspect["op"], suspect["ranks"]) == ("Torch.matmul.1.forward", [2])

@@ -255,8 +255,13 @@ static const struct rank_op *faulty_transfer(const struct inquiry *inquiry, size
         link->call != inquiry->charge->call || link->source == NO_INDEX ||
         judgement->trace->readings[link->source].gap != GAP_MEASURED)
         return NULL;
-    return model_bringer(inquiry->blaming->target, inquiry->call->target, slice,
-                         inquiry->joint->pair.target.pieces[slice].value);
+    const struct model *model = inquiry->blaming->target;
+    const struct op *maker = judgement->trace->calls[judgement->flow.links[link->source].call].target;
+    struct split terms = inquiry->blaming->joints->items[link->source].pair.target;
+    /* Terms that changed on their way to the reduction are not its fault. */
+    if (terms.kind == SPLIT_TERMS && !model_reduce(model, inquiry->blaming->arena, maker, &terms))
+        return NULL;
+    return model_bringer(model, inquiry->call->target, slice, inquiry->joint->pair.target.pieces[slice].value);
 }
 
 static void name_lead(const struct inquiry *inquiry, struct lead *lead, const struct provenance *member, size_t slice)
