@@ -148,6 +148,9 @@ void output_record_error(const char *text)
     if (!output.errors)
         output.errors = json_array();
     json_array_append_new(output.errors, text_to_json(str_from(text)));
+    /* The viewer shows errors only while the process is running, and takes any end for a success. */
+    if (output.mode == OUTPUT_PROGRESS_LOG)
+        write_progress_line(true);
 }
 
 void output_progress(uint32_t percent)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import stat
 
@@ -52,6 +53,15 @@ def test_stray_entries_are_ignored_and_ranks_pair_by_number(drift, tmp_path):
     assert not result.warnings
 
 
+def test_a_bare_rank_meets_rank0_and_a_build_ignores_stray_files(drift, tmp_path):
+    write_tree(tmp_path / "target/step0/rank", MODEL)
+    write_tree(tmp_path / "golden/step0/rank0", MODEL)
+    (tmp_path / "target/notes.txt").write_text("")
+
+    assert visualize(drift, "target", "golden").graph()[RELU]["precision_index"] == 0
+    assert RELU in visualize(drift, "target").graph()
+
+
 def test_steps_and_ranks_of_one_side_are_named(drift, tmp_path):
     write_ranks(tmp_path / "target/step0", [[MODEL]] * 2)
     write_ranks(tmp_path / "golden/step0", [[MODEL]])
@@ -73,6 +83,14 @@ def test_calls_that_the_root_does_not_reach_are_named(drift, tmp_path):
     assert list(result.graph()) == [RELU, FC, "DefaultModel"]
     assert "leaves out 3 calls" in result.warnings
     assert "Torch.unlisted.0.forward" in result.warnings
+
+
+def test_gradients_without_a_backward_call_are_named(drift, tmp_path):
+    name = "Module.fc.Linear.parameters_grad.0"
+
+    result = visualize(drift, write_tree(tmp_path / "run", MODEL, ops={name: {"weight": [tensor()]}}))
+
+    assert f"leaves out 1 call that construct.json does not connect to the model: {name}" in result.warnings
 
 
 def test_a_module_named_output_keeps_its_parameters_apart(drift, tmp_path):
@@ -251,6 +269,8 @@ def test_progress_moves_with_the_tensors_and_ctrl_c_leaves_no_file(drift, tmp_pa
     [
         (lambda folder: (folder / "construct.json").write_text("{}"), "level L0 or mix"),
         (lambda folder: (folder / "stack.json").unlink(), "stack.json: the file is missing"),
+        (lambda folder: (folder / "dump.json").rename(folder / "debug.json"), "golden is a dump of level debug"),
+        (lambda folder: (shutil.rmtree(folder), folder.write_text("{}")), "golden is not a folder"),
         (lambda folder: (folder / "construct.json").write_text("[1"), "construct.json: line 1"),
         (lambda folder: ((folder / "stack.json").unlink(), os.mkfifo(folder / "stack.json")), "stack.json"),
         (lambda folder: write_tree(folder, MODEL, task="tensor"), "tensor"),
@@ -262,6 +282,57 @@ def test_bad_input_is_named(drift, tmp_path, damage, expected):
     damage(golden)
 
     assert expected in refusal(drift, target, golden)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("debug.json", "rank1 is a dump of level debug"), ("other", "missing; the training job")]
+)
+def test_a_rank_without_a_dump_says_why(drift, tmp_path, name, expected):
+    dump = write_ranks(tmp_path / "run/step0", [[MODEL]] * 2) / "rank1/dump.json"
+    dump.rename(dump.with_name(name))
+
+    assert expected in refusal(drift, "run")
+
+
+def progress_of(done):
+    """What the viewer reads. Standard output holds nothing else."""
+    return [json.loads(line.removeprefix("PROGRESS: ")) for line in done.stdout.splitlines()]
+
+
+def test_the_viewers_own_command_line_ends_at_100(drift, tmp_path):
+    write_tree(tmp_path / "run", MODEL)
+
+    *running, last = progress_of(drift(*arguments("run"), "-gp", "", "-progress_log"))
+
+    figures = [line["current_progress"] for line in running]
+    assert figures == sorted(set(figures) - {100})
+    assert all(line["process_running"] for line in running)
+    assert last == {"current_progress": 100, "process_running": False, "error_msg": []}
+
+
+@pytest.mark.parametrize(("words", "status"), [([], 1), (["--file_type", "PROGRESS: absent"], 2)])
+def test_the_viewer_hears_of_an_error_before_the_end(drift, words, status):
+    done = drift(*arguments("PROGRESS: absent"), "-progress_log", *words, status=status)
+
+    *_, running, last = progress_of(done)
+    (error,) = last["error_msg"]
+    assert "PROGRESS: absent" in error
+    assert running == last | {"process_running": True}
+    assert not last["process_running"]
+    assert last["current_progress"] < 100
+    assert (done.stdout + done.stderr).count("PROGRESS") == len(done.stdout.splitlines())
+
+
+def test_the_tensor_log_names_a_row_before_and_after_it_is_read(drift, tmp_path):
+    key = f"{RELU}.input.0"
+    for side in ("target", "golden"):
+        write_tree(tmp_path / side, call(RELU, forward([saved(tmp_path / side, key, [3.0, 4.0])])), task="tensor")
+
+    done = drift(*arguments("target", "golden", "-tensor_log"))
+
+    before, after = (line for line in (done.stdout + done.stderr).splitlines() if key in line)
+    assert before.endswith(f"comparing {key}")
+    assert f"{key}: Cosine 1.0, EucDist 0.0" in after
 
 
 def test_a_deep_tree_is_built_but_not_compared(drift, tmp_path):

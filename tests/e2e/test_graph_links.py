@@ -60,3 +60,16 @@ def test_a_root_links_to_all_and_shows_their_verdicts(drift, tmp_path):
 
     assert links(result, 1, name) == {"communications_type": "send", "nodes_info": {"0": ["0", name], "2": ["1", name]}}
     assert links(result, 2, name) == {"communications_type": "receive", "nodes_info": {"1": ["0", name]}}
+
+
+def test_calls_without_a_partner_have_no_link(drift, tmp_path):
+    def named(api, *inputs, **kwargs):
+        return call(f"Distributed.{api}.0.forward", forward([tensor(), *inputs], kwargs=kwargs))
+
+    both = [named("broadcast", scalar(5), group=group([0, 1, 5])), named("all_gather", group=scalar("world"))]
+    first = [named("send", dst=scalar(1)), named("recv", src=scalar(9)), named("all_reduce", group=group([0, 1]))]
+    second = [named("irecv", src=scalar(0)), named("all_reduce", group=group([0, 1], "other"))]
+
+    result = visualize(drift, write_ranks(tmp_path / "run", [first + both, second + both]))
+
+    assert [row["matched_distributed"] for row in result.rows if row["is_distributed"]] == [{}] * 9

@@ -142,6 +142,20 @@ def test_a_pipeline_follows_its_sends(drift, tmp_path):
     assert norms_of_layers(result.graph(2)) == {layer_name(0): 3, layer_name(1): 4}
 
 
+def test_a_pipeline_that_only_runs_forward_bears_the_flags_out(drift, tmp_path):
+    send = call("Distributed.send.0.forward", forward([tensor()], kwargs={"dst": scalar(1)}))
+    run = write_ranks(tmp_path / "run", [[gpt(layer(0, 1)), send], [gpt(layer(0, 2))]])
+
+    assert not visualize(drift, run, flags=PP2).warnings
+    assert "recorded, [0, 1], do not fit the flags; --pp 1" in visualize(drift, run, flags=TP2).warnings
+
+
+def test_the_calls_that_each_rank_leaves_out_are_reported(drift, tmp_path):
+    run = write_ranks(tmp_path / "run", [PLAIN] * 4, ops={"Torch.unlisted.0.forward": passing()})
+
+    assert "left out of 3 more ranks" in visualize(drift, run, flags="--rank_size 4 --tp 4 --pp 1").warnings
+
+
 def test_a_second_join_tags_the_apis_of_every_other_rank(drift, tmp_path):
     run = write_ranks(tmp_path / "run", [apis("add", "mul")] * 8)
 
@@ -224,6 +238,71 @@ def test_complete_keeps_the_last_chunks_output_layer(drift, chunks):
     assert result.graph()[GPT]["sub_nodes"][-1] == "Module.0.out.Linear.forward.0"
     assert result.graph()["DefaultModel"]["sub_nodes"] == [GPT]
     assert not result.warnings
+
+
+@pytest.mark.parametrize(("flag", "size"), [("", 1), ("--vpp 3", 3)])
+def test_chunks_that_contradict_the_flag_are_reported(drift, chunks, flag, size):
+    warnings = visualize(drift, chunks, flags=f"{PP2} --complete {flag}").warnings
+
+    assert warnings == f"target: --vpp is {size}, but the layers of {chunks}/rank0 lie in 2 model chunks"
+
+
+def test_complete_leaves_a_layer_that_only_the_first_stage_has_its_own_output(drift, tmp_path):
+    first = [gpt(layer(0, 3 * c + 1, chunk=c), layer(1, 3 * c + 2, chunk=c), chunk=c) for c in range(2)]
+    last = [gpt(layer(0, 3 * c + 3, chunk=c), chunk=c) for c in range(2)]
+
+    graph = visualize(drift, write_ranks(tmp_path / "run", [first, last]), flags=f"{PP2} --vpp 2 --complete").graph()
+
+    assert [graph[layer_name(n)].statistics("output.0")[3] for n in range(6)] == [n + 1.5 for n in range(6)]
+
+
+def test_layers_that_cannot_be_told_apart_count_as_lost(drift, tmp_path):
+    run = write_ranks(tmp_path / "run", [[gpt(call(layer_name(0)))]] * 2, task="structure")
+
+    assert f"loses 1 op (1 of rank 1), such as {layer_name(0)}" in visualize(drift, run, flags=PP2).warnings
+    assert layer_name(1) in visualize(drift, run, flags=f"{PP2} --complete").graph()
+
+
+def test_layers_under_another_name_are_reported(drift, tmp_path):
+    name = "Module.0.decoder.blocks.0.Layer.forward.0"
+    run = write_ranks(tmp_path / "run", [[gpt(call(name, passing(norm)))] for norm in (1, 2)])
+
+    assert f"{name} of {run}/rank1 is taken for" in visualize(drift, run, flags=f"{PP2} --complete").warnings
+
+
+@pytest.mark.parametrize(("bad_rank", "bad_chunk"), [(0, 0), (2, 0), (3, 0), (0, 1), (3, 1), (5, 2)])
+def test_complete_shows_a_nan_in_a_module_that_every_stage_has(drift, tmp_path, bad_rank, bad_chunk):
+    def model(rank, chunk):
+        op = forward([tensor()], [NAN if (rank, chunk) == (bad_rank, bad_chunk) else tensor()])
+        return gpt(
+            layer(0, rank // 2, chunk=chunk), after=[call(f"Module.{chunk}.rope.Rope.forward.0", op)], chunk=chunk
+        )
+
+    run = write_ranks(tmp_path / "run", [[model(rank, chunk) for chunk in range(3)] for rank in range(6)])
+
+    result = visualize(drift, run, flags="--rank_size 6 --tp 2 --pp 3 --vpp 3 --complete -oc")
+
+    node = result.graph()["Module.0.rope.Rope.forward.0"]
+    assert (node.parameter("output.0")["Max"], node["overflow_level"]) == ("nan", "critical")
+
+
+def test_complete_shows_a_nan_in_the_last_stages_tied_gradient(drift, tmp_path):
+    name = "Module.0.embedding.Embedding.parameters_grad.0"
+
+    def stage(leaf):
+        return [call("Module.0.embedding.Embedding.backward.0", None, call(name, {"weight": [leaf]}))]
+
+    run = write_ranks(tmp_path / "run", [stage(tensor()), stage(NAN)])
+
+    assert visualize(drift, run, flags=f"{PP2} --complete").graph()[name].parameter("weight")["Max"] == "nan"
+
+
+def test_complete_keeps_a_wrappers_healthy_input_when_a_stage_passes_a_nan_on(drift, tmp_path):
+    stages = [[call(GPT, forward([first], [NAN]), layer(0, n))] for n, first in enumerate((tensor(), NAN))]
+
+    node = visualize(drift, write_ranks(tmp_path / "run", stages), flags=f"{PP2} --complete").graph()[GPT]
+
+    assert [node.parameter(place)["Max"] for place in ("input.0", "output.0")] == ["1.0", "nan"]
 
 
 def test_slices_are_combined_and_replicas_left(drift, tmp_path):

@@ -238,6 +238,8 @@ static void measure_line(void *context, size_t index, unsigned worker)
     struct error err;
 
     (void)worker;
+    if (batch->work->announces)
+        run_message(batch->work->run, MESSAGE_LOG, "comparing %.*s", STR_ARG(line->name));
     set_all_metrics(line, CELL_UNSUPPORTED);
     if (batch->source && ask_source(&turn, index))
         return;

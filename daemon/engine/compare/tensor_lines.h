@@ -11,7 +11,8 @@
 struct tensor_work {
     struct run *run;
     const struct dump *target, *golden;
-    bool log; /* -tensor_log: one message for each line. */
+    bool log;       /* -tensor_log: one message for each line. */
+    bool announces; /* And one before its tensors are read. */
     size_t unit;
     double progress_from, progress_to; /* The part of the unit's progress that its tensors make up. */
     uint64_t total_bytes;              /* The sum of tensor_line_bytes() over all the unit's lines. */

@@ -217,21 +217,29 @@ static void add_gradients(struct graph *graph)
     }
 }
 
+static bool holds(const char *folder, const char *name)
+{
+    char *path = xasprintf("%s/%s", folder, name);
+    bool exists = path_exists(path);
+
+    free(path);
+    return exists;
+}
+
 bool graph_check_folder(const char *folder, struct error *err)
 {
     static const char *const names[] = {"dump.json", "construct.json", "stack.json"};
-    bool ok = true;
 
-    for (size_t i = 0; ok && i < ARRAY_LEN(names); i++) {
-        char *path = xasprintf("%s/%s", folder, names[i]);
-
-        ok = path_exists(path) ||
-             error_set(err, "%s: the file is missing; %s", path,
-                       i == 0 ? "the training job was probably killed before it wrote it"
-                              : "a graph needs dump.json, construct.json and stack.json, dumped at level L0 or mix");
-        free(path);
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        if (holds(folder, names[i]))
+            continue;
+        if (i == 0 && holds(folder, "debug.json"))
+            return error_set(err, "%s is a dump of level debug, and a graph needs level L0 or mix", folder);
+        return error_set(err, "%s/%s: the file is missing; %s", folder, names[i],
+                         i == 0 ? "the training job was probably killed before it wrote it"
+                                : "a graph needs dump.json, construct.json and stack.json, dumped at level L0 or mix");
     }
-    return ok;
+    return true;
 }
 
 static bool load_source(struct arena *arena, const char *folder, const struct read_progress *progress,

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "engine/graph/build.h"
 
 enum folder_kind { HOLDS_DUMP, HOLDS_RANKS, HOLDS_STEPS };
@@ -24,14 +25,13 @@ struct finder {
 static bool scan(struct finder *finder, const char *path, struct dump_folder *folder, enum folder_kind *kind,
                  struct error *err)
 {
+    if (path_exists(path) && !path_is_folder(path))
+        return error_set(err, "%s is not a folder; a graph needs the folder of a rank, of ranks or of steps", path);
     if (!dump_folder_scan(finder->arena, path, folder, err))
         return false;
     *kind = folder->has_dump ? HOLDS_DUMP : folder->ranks.count ? HOLDS_RANKS : HOLDS_STEPS;
-    if (*kind == HOLDS_STEPS && !folder->steps.count) {
-        if (folder->has_debug)
-            return error_set(err, "%s is a dump of level debug, and a graph needs level L0 or mix", path);
-        return dump_folder_reject(folder, err);
-    }
+    if (*kind == HOLDS_STEPS && !folder->steps.count)
+        return (!folder->has_debug || graph_check_folder(path, err)) && dump_folder_reject(folder, err);
     if (*kind == HOLDS_RANKS && folder->ranks.items[0].number == BARE_RANK) {
         run_warn(finder->run, "%s is left out, since rank0 beside it has its number", folder->ranks.items[0].path);
         folder->ranks.items++;

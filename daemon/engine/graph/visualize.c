@@ -177,7 +177,8 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
     struct graph_pair pair = work->pair;
     struct graph *target = pair.graphs[SIDE_TARGET], *golden = pair.graphs[SIDE_GOLDEN];
     struct unit_result *result = &job->results[pair.unit];
-    struct tensor_work tensors = {.run = job->run, .log = job->options->tensor_log, .unit = pair.unit};
+    bool logs = job->options->tensor_log;
+    struct tensor_work tensors = {.run = job->run, .log = logs, .announces = logs, .unit = pair.unit};
     struct comparison comparison = {
         .how.dialect = DIALECT_GRAPH,
         .unit = job->units.items[pair.unit].id,
@@ -362,8 +363,12 @@ static bool store_units(struct job *job, struct error *err)
 
 static void warn_of_kind(const struct job *job, enum merge_warning kind)
 {
-    static const char *const further[MERGE_WARNING_COUNT] = {"calls are left out of", "the merge loses ops in",
-                                                             "the merge hides a NaN in"};
+    static const char *const further[MERGE_WARNING_COUNT] = {
+        [WARNING_OMISSIONS] = "calls are left out of",
+        [WARNING_MISFIT] = "the pipeline does not fit in",
+        [WARNING_LOSSES] = "the merge loses ops in",
+        [WARNING_HIDDEN_NAN] = "the merge hides a NaN in",
+    };
     size_t count = 0;
 
     for (const struct unit_result *result = job->results; result < job->results + job->units.count; result++) {

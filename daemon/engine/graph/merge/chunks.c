@@ -130,12 +130,19 @@ static void absorb(struct merger *merger, const struct graph *graph, const struc
 
         if (!namesake)
             continue;
-        if (chunk == merger->chunk_count - 1)
-            merger_take_values(merger, node, namesake, runs_forward(node));
         if (!wrapper->is_in_container &&
             (namesake->parent == graph->root ? node == wrapper->top
                                              : namesake->parent->merge->absorber == node->parent))
             namesake->merge->absorber = node;
+        /* In a complete merge, one that is not absorbed stays in the tree and shows its values itself. */
+        if (chunk == merger->chunk_count - 1 && (!merger->is_complete || namesake->merge->absorber == node))
+            merger_take_values(merger, node, namesake, runs_forward(node));
+    }
+    for (size_t chunk = 1; chunk < merger->chunk_count; chunk++) {
+        const struct node *namesake = namesake_in(merger, graph, node, chunk);
+
+        if (namesake && namesake->merge->absorber == node)
+            merger_take_alarms(merger, node, namesake);
     }
 }
 
@@ -147,7 +154,8 @@ void chunks_merge(struct merger *merger, struct graph *graph)
     bool *is_container = xcalloc(graph->count, sizeof *is_container); /* By order. */
     for (struct node *top = graph->root->first_child; top; top = top->next) {
         for (struct node *node = is_in_first_chunk(top) ? top : NULL; node;) {
-            bool wraps = node->type == NODE_MODULE && !node->merge->is_split && !node->merge->is_moved;
+            bool wraps = node->type == NODE_MODULE && !node->merge->is_split && !node->merge->is_moved &&
+                         !(merger->is_complete && node_is_layer(node));
 
             if (wraps) {
                 is_container[node->order] = holds_layers(node);

@@ -21,6 +21,7 @@ struct merge_record {
     uint64_t position;     /* In the graph's index. */
     uint32_t stage;
     bool is_split, is_moved, is_visited;
+    bool is_mistaken; /* A layer that was taken for the first stage's of its name, which cannot stand for it. */
 };
 
 /* Member 0 is the node itself and the others are its peers. A member's rank is source->rank, its op on

@@ -115,9 +115,91 @@ static bool is_lost(const struct node *node)
 {
     if (node->type == NODE_COLLECTION || node_is_phase(node))
         return false;
-    while (!node->in_tree && node->merge->absorber)
+    while (!node->in_tree && node->merge->absorber && !node->merge->is_mistaken)
         node = node->merge->absorber;
     return !node->in_tree;
+}
+
+static char *describe_omissions(const struct loading *loading)
+{
+    char *first = NULL, *text;
+    size_t others = 0;
+
+    for (size_t i = 0; i < loading->replica->rank_count; i++) {
+        if (!first) {
+            first = loading->ranks[i].omissions;
+        } else if (loading->ranks[i].omissions) {
+            free(loading->ranks[i].omissions);
+            others++;
+        }
+    }
+    if (!others)
+        return first;
+    text = xasprintf("%s; calls are left out of %zu more %s of this merge too", first, others,
+                     others == 1 ? "rank" : "ranks");
+    free(first);
+    return text;
+}
+
+/* By the names of the head's layers. 0 if they name no chunk. */
+static uint64_t count_chunks(const struct loaded_rank *head)
+{
+    uint64_t count = 0, chunk;
+
+    for (struct node *const *node = head->nodes; node < head->nodes + head->node_count; node++) {
+        struct str name = node_own_name(*node);
+
+        if (str_to_u64(str_segment(name, 1), &chunk) && chunk < LAYOUT_CHUNKS_MAX && name_layer_digits(name).len)
+            count = MAX(count, chunk + 1);
+    }
+    return count;
+}
+
+/* As "Module.blocks.3.Block.forward.0": a number that is neither the chunk's nor the call's. */
+static bool is_in_a_list(struct str name)
+{
+    str_pop_first(&name);
+    str_pop_first(&name);
+    str_pop_last(&name);
+    while (name.len) {
+        if (str_is_digits(str_pop_first(&name)))
+            return true;
+    }
+    return false;
+}
+
+/* A later stage's module that looks like a layer under another name, and so was taken for the first stage's. */
+static const struct node *find_unknown_layer(const struct loading *loading)
+{
+    const struct node *found = NULL;
+
+    for (size_t stage = 1; stage < loading->replica->layout->sizes[DIMENSION_PP]; stage++) {
+        const struct loaded_rank *rank = &loading->ranks[stage];
+
+        for (struct node *const *node = rank->nodes; node < rank->nodes + rank->node_count; node++) {
+            if (!(*node)->in_tree && (*node)->merge->absorber && !node_is_layer(*node) && is_in_a_list((*node)->name) &&
+                (!found || (*node)->depth < found->depth))
+                found = *node;
+        }
+    }
+    return found;
+}
+
+static char *describe_misfit(const struct loading *loading)
+{
+    const struct layout *layout = loading->replica->layout;
+    uint64_t chunks = layout->sizes[DIMENSION_PP] > 1 ? count_chunks(loading->ranks) : 0;
+    const struct node *unknown = find_unknown_layer(loading);
+
+    if (unknown)
+        return xasprintf("%s: %.*s of %s is taken for the first stage's module of that name, since a merge tells only "
+                         "modules named layers.<N> or layer.<N> apart",
+                         layout->side, STR_ARG(unknown->name), unknown->source->dump->folder);
+    if (chunks && chunks != layout->chunk_count)
+        return xasprintf("%s: --vpp is %zu, but the layers of %s lie in %" PRIu64 " model %s", layout->side,
+                         layout->chunk_count, loading->replica->ranks[0].path, chunks,
+                         chunks == 1 ? "chunk" : "chunks");
+    return NULL;
 }
 
 static char *describe_losses(const struct loading *loading)
@@ -183,12 +265,7 @@ struct merged_graph *replica_merge(const struct replica *replica, const struct m
     };
 
     parallel_for(parallel, count, load_rank, &loading);
-    for (size_t i = 0; i < count; i++) {
-        if (merged->warnings[WARNING_OMISSIONS])
-            free(loading.ranks[i].omissions);
-        else
-            merged->warnings[WARNING_OMISSIONS] = loading.ranks[i].omissions;
-    }
+    merged->warnings[WARNING_OMISSIONS] = describe_omissions(&loading);
     if (!check_ranks(&loading, err)) {
         merged_graph_destroy(merged);
         return NULL;
@@ -206,6 +283,7 @@ struct merged_graph *replica_merge(const struct replica *replica, const struct m
     arrange(&loading);
     merged->graph = loading.graphs[0];
     merged->page_count = loading.ranks[0].page_count;
+    merged->warnings[WARNING_MISFIT] = describe_misfit(&loading);
     merged->warnings[WARNING_LOSSES] = describe_losses(&loading);
     merged->warnings[WARNING_HIDDEN_NAN] = check_nan(&merger, replica);
     arena_free(&merger.scratch);

@@ -16,7 +16,7 @@ struct merge_options {
 };
 
 /* Sentences for the user, on the heap, each NULL if there is nothing to say. */
-enum merge_warning { WARNING_OMISSIONS, WARNING_LOSSES, WARNING_HIDDEN_NAN, MERGE_WARNING_COUNT };
+enum merge_warning { WARNING_OMISSIONS, WARNING_MISFIT, WARNING_LOSSES, WARNING_HIDDEN_NAN, MERGE_WARNING_COUNT };
 
 struct merged_graph {
     struct graph *graph; /* Arranged. Its source is the head's. */

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 
 void merger_enrol(struct merger *merger, struct node *node, size_t stage)
 {
@@ -106,8 +107,28 @@ void merger_adopt_leftovers(struct merger *merger, struct graph *graph, struct g
     }
 }
 
+bool value_has_nan_bound(const struct value *value)
+{
+    for (enum statistic bound = STAT_MAX; value && value->form->kind == LEAF_TENSOR && bound <= STAT_MIN; bound++) {
+        if (value->stats[bound].kind == PY_FLOAT && isnan(value->stats[bound].number))
+            return true;
+    }
+    return false;
+}
+
+bool node_has_nan(const struct node *node, bool outputs)
+{
+    for (const struct value *value = node->values; value < node->values + node->value_count; value++) {
+        if ((value->place->section == SECTION_OUTPUT) == outputs && value_has_nan_bound(value))
+            return true;
+    }
+    return false;
+}
+
 void merger_take_values(struct merger *merger, struct node *node, const struct node *from, bool outputs)
 {
+    if (merger->is_complete && node_has_nan(node, outputs) && !node_has_nan(from, outputs))
+        return;
     const struct node *input = outputs ? node : from, *output = outputs ? from : node;
     struct value *values = arena_alloc(merger->arena, (node->value_count + from->value_count) * sizeof *values);
     size_t count = 0;
@@ -124,6 +145,20 @@ void merger_take_values(struct merger *merger, struct node *node, const struct n
     node->value_count = count;
     node->merge->inputs_from = input->merge->inputs_from;
     node->merge->outputs_from = output->merge->outputs_from;
+}
+
+/* A wrapper that shows a NaN at one end keeps its other end: there the later stages merely pass the NaN on. */
+void merger_take_alarms(struct merger *merger, struct node *node, const struct node *from)
+{
+    if (!merger->is_complete)
+        return;
+    node->overflow = MAX(node->overflow, from->overflow);
+    if (node_has_nan(node, false) || node_has_nan(node, true))
+        return;
+    if (node_has_nan(from, false))
+        merger_take_values(merger, node, from, false);
+    if (node_has_nan(from, true))
+        merger_take_values(merger, node, from, true);
 }
 
 struct value *merger_own_values(struct merger *merger, struct node *node)

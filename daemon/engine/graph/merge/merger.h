@@ -29,8 +29,15 @@ void merger_adopt(struct merger *merger, struct graph *graph, struct node *top);
 /* Moves what `member` still holds, and nothing in `graph` stands for, under the nodes that stand for its parents. */
 void merger_adopt_leftovers(struct merger *merger, struct graph *graph, struct graph *member);
 
-/* The node takes the outputs of `from`, or all its other values. */
+/* The node takes the outputs of `from`, or all its other values. A complete merge gives up no NaN for that. */
 void merger_take_values(struct merger *merger, struct node *node, const struct node *from, bool outputs);
+/* In a complete merge, the node shows a NaN and the overflow level of another stage's or chunk's call that it
+ * stands for. */
+void merger_take_alarms(struct merger *merger, struct node *node, const struct node *from);
+/* Whether it is a tensor with a NaN for its Max or Min. Takes NULL. */
+bool value_has_nan_bound(const struct value *value);
+/* The same for any of the node's outputs, or of all its other values. */
+bool node_has_nan(const struct node *node, bool outputs);
 /* The node's values, to be changed. */
 struct value *merger_own_values(struct merger *merger, struct node *node);
 

@@ -100,7 +100,8 @@ static struct groups reduction_groups(struct finder *finder)
     return groups;
 }
 
-static struct groups sending_chains(struct finder *finder)
+/* With `to_the_end`, a chain also takes the rank that its last sender names. */
+static struct groups sending_chains(struct finder *finder, bool to_the_end)
 {
     size_t count = finder->ranks.count;
     int64_t *ranks = ARENA_ARRAY(&finder->scratch, int64_t, count);
@@ -110,8 +111,9 @@ static struct groups sending_chains(struct finder *finder)
     for (size_t start = 0; start < count; start++) {
         size_t length = 0;
 
-        for (size_t rank = start; rank < count && !visited[rank] && finder->recorded[rank].next != NO_RANK;
-             rank = (size_t)finder->recorded[rank].next) {
+        for (size_t rank = start; rank < count && !visited[rank]; rank = (size_t)finder->recorded[rank].next) {
+            if (finder->recorded[rank].next == NO_RANK && !(to_the_end && length))
+                break;
             visited[rank] = true;
             ranks[length++] = (int64_t)rank;
         }
@@ -180,14 +182,18 @@ static void warn(struct finder *finder, enum dimension dimension, struct groups 
              describe(finder, default_groups(finder, dimension)), outcome);
 }
 
-static struct groups choose(struct finder *finder, enum dimension dimension, struct groups recorded)
+/* A last stage that only runs forward sends nothing. Its pipeline is then no group, but may bear the flags out. */
+static struct groups choose(struct finder *finder, enum dimension dimension)
 {
+    struct groups recorded = dimension == DIMENSION_TP ? reduction_groups(finder) : sending_chains(finder, false);
     size_t size = finder->layout->sizes[dimension];
     struct groups defaults = default_groups(finder, dimension);
 
     if (size > 1 && is_partition(finder, recorded, size))
         return recorded;
-    if (recorded.count)
+    if (dimension == DIMENSION_PP)
+        recorded = sending_chains(finder, true);
+    if (recorded.count && !groups_equal(recorded, defaults))
         warn(finder, dimension, recorded, "do not fit the flags", "which are used instead");
     return defaults;
 }
@@ -240,8 +246,8 @@ const struct replica *replicas_find(struct arena *arena, struct run *run, const 
     finder.recorded[0].next = NO_RANK;
     if (ranks.count > 1)
         parallel_for(run->parallel, ranks.count, read_rank, &finder);
-    groups[DIMENSION_TP] = choose(&finder, DIMENSION_TP, reduction_groups(&finder));
-    groups[DIMENSION_PP] = choose(&finder, DIMENSION_PP, sending_chains(&finder));
+    groups[DIMENSION_TP] = choose(&finder, DIMENSION_TP);
+    groups[DIMENSION_PP] = choose(&finder, DIMENSION_PP);
     /* Reductions are the weaker evidence, so they give way first. The two defaults always fit. */
     for (enum dimension dimension = 0; !assemble(&finder, groups, sorted) && dimension < DIMENSION_COUNT; dimension++) {
         struct groups defaults = default_groups(&finder, dimension);

@@ -113,6 +113,7 @@ static bool visit(struct pipeline *pipeline, struct node *node)
             plan_move(pipeline, pipeline->namesakes[i], node->parent);
         else
             pipeline->namesakes[i]->merge->absorber = node;
+        pipeline->namesakes[i]->merge->is_mistaken = !node->merge->is_split && node_is_layer(node);
     }
     if (node->merge->is_split || (node_is_phase(node) && !merger->is_complete))
         return false;
@@ -123,6 +124,8 @@ static bool visit(struct pipeline *pipeline, struct node *node)
     if (differences.in_inputs != differences.in_outputs &&
         str_contains(node->name, differences.in_outputs ? STR(".forward.") : STR(".backward.")))
         merger_take_values(merger, node, pipeline->namesakes[pipeline->namesake_count - 1], differences.in_outputs);
+    for (size_t i = 0; i < pipeline->namesake_count; i++)
+        merger_take_alarms(merger, node, pipeline->namesakes[i]);
     if (!merger->is_complete)
         move_unique_children(pipeline, node);
     return true;

@@ -143,21 +143,13 @@ static bool is_nan(const struct pyval *value)
     return value->kind == PY_FLOAT && isnan(value->number);
 }
 
-static bool has_nan_bound(const struct value *value)
-{
-    return value && value->form->kind == LEAF_TENSOR &&
-           (is_nan(&value->stats[STAT_MAX]) || is_nan(&value->stats[STAT_MIN]));
-}
-
 static bool peers_have_nan(const struct node *node)
 {
     for (size_t member = 1; member < node_member_count(node); member++) {
         const struct node *peer = node_member(node, member);
 
-        for (size_t i = 0; i < peer->value_count; i++) {
-            if (has_nan_bound(&peer->values[i]))
-                return true;
-        }
+        if (node_has_nan(peer, false) || node_has_nan(peer, true))
+            return true;
     }
     return false;
 }
@@ -184,7 +176,7 @@ const struct node *node_check_nan(struct merger *merger, struct node *node)
     for (size_t i = 0; i < node->value_count * count; i++) {
         size_t value = i / count;
 
-        if (!has_nan_bound(shards[i].value) || has_nan_bound(&node->values[value]) ||
+        if (!value_has_nan_bound(shards[i].value) || value_has_nan_bound(&node->values[value]) ||
             node->values[value].form->kind != LEAF_TENSOR)
             continue;
         if (merger->is_complete) {
