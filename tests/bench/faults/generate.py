@@ -16,12 +16,25 @@ from cases import NOISES
 SETS = {
     "first": ("seq2seq", "unet", "statespace", "recommender", "graph"),
     "second": ("windows", "towers", "mobile", "speech", "policy"),
+    "third": ("library",),
+    "fourth": ("trained",),
 }
+
+
+def architectures(modules):
+    """A module is one architecture, unless it lists several."""
+    for name in modules:
+        module = importlib.import_module(f"models.{name}")
+        yield from getattr(module, "ARCHITECTURES", {name: module}).items()
+
+
+def healthy_folder(parent, prefix, precision, case):
+    return parent / f"{prefix}-{precision.name}-{case.task}-{case.steps}steps-seed{case.seed}"
 
 
 def healthy_run(parent, prefix, architecture, precision, case, variant=None):
     """Dumps the run unless an earlier case has."""
-    folder = parent / f"{prefix}-{precision.name}-{case.task}-{case.steps}steps-seed{case.seed}"
+    folder = healthy_folder(parent, prefix, precision, case)
     if not folder.exists():
         training.dump(folder, architecture, precision, case, variant)
     return folder
@@ -37,6 +50,8 @@ def make_case(output, twins, model, architecture, case):
     target = output / "dumps" / name
     golden = healthy_run(output / "dumps", f"golden-{model}", architecture, noise.golden, case)
     training.dump(target, architecture, noise.target, case, case.variant, bug)
+    if not bug and not case.variant and not (later := healthy_folder(twins, model, noise.target, case)).exists():
+        later.symlink_to(target)
     twin = (
         healthy_run(twins, name if case.variant else model, architecture, noise.target, case, case.variant)
         if bug
@@ -72,8 +87,7 @@ def main():
     torch.set_num_threads(1)
     failures = 0
     with tempfile.TemporaryDirectory() as twins:
-        for model in SETS[args.set]:
-            architecture = importlib.import_module(f"models.{model}")
+        for model, architecture in architectures(SETS[args.set]):
             for case in architecture.CASES:
                 name = f"{model}-{case.name}"
                 if not name.startswith(args.only) or (output / "cases" / name).exists():

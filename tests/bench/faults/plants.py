@@ -25,7 +25,7 @@ def weight(change, name="weight"):
         parameter = getattr(module, name)
         with torch.no_grad():
             parameter.copy_(change(parameter.clone()))
-            run.masters[parameter].copy_(parameter)
+            run.masters.get(parameter, parameter).copy_(parameter)
 
     return plant
 

@@ -49,7 +49,8 @@ class Run:
 
     def accumulate(self, batch):
         with torch.autocast("cpu", self.precision.dtype, enabled=self.precision.autocast):
-            loss = self.model(**batch)
+            result = self.model(**batch)
+        loss = getattr(result, "loss", result)
         if self.architecture.MICRO_BATCHES > 1:
             loss = loss / self.loss_divisor
         if self.precision.loss_scale != 1:
@@ -83,6 +84,7 @@ class Run:
 
 def dump(folder, architecture, precision, case, variant=None, bug=None):
     """Writes the run's stepN folders into `folder`."""
+    getattr(architecture, "weights", None)  # Trains them once, before forking.
     options = {"scope": [], "list": [], "data_mode": ["all"], "summary_mode": "statistics"}
     config = {"task": case.task, "dump_path": str(folder), "rank": [], "step": [], "level": "mix", case.task: options}
     with tempfile.TemporaryDirectory() as work:
