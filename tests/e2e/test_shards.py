@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 import tensor_files
 from dumps import forward, tensor
-from graphs import arguments, call, visualize, write_ranks
+from graphs import arguments, call, saved, visualize, write_ranks, write_tree
 from sharded import Job, layout_flags, mapped
 
 ROW = "Module.0.decoder.layers.{}.fc2.RowParallelLinear.forward.0"
@@ -98,6 +98,22 @@ def test_a_dropped_all_reduce_is_named_by_its_own_rank_and_name(cli, task, level
     assert suspect["source"].endswith(f"rank2({ROW.format(1)})")
     assert "an all-reduce is missing" in suspect["details"][0]
     assert "In the whole model, this module is 0.decoder.layers.3.fc2." in suspect["details"]
+
+
+def test_the_list_that_a_collective_gathers_is_not_taken_for_slices(cli):
+    name, whole = "Distributed.all_gather.0.forward", [1.0, -2.0, 3.0, 5.0]
+    for side, size in (("target", 4), ("golden", 2)):
+        parts = [whole[at : at + 4 // size] for at in range(0, 4, 4 // size)]
+        for rank in range(size):
+            folder = cli.cwd / side / f"rank{rank}"
+            gathered = [saved(folder, f"{name}.output.0.{at}", part) for at, part in enumerate(parts)]
+            op = forward([saved(folder, f"{name}.input.0", parts[rank])], [gathered])
+            write_tree(folder, call(name, op), task="tensor")
+
+    found = rows(cli, "--rank_size 4 2 --tp 4 2 --pp 1 1")
+
+    assert found[f"{name}.input.0"]["MaxAbsErr"] == "0.0"
+    assert {found[f"{name}.output.0.{at}"]["Err_message"] for at in range(2)} == {'["note: relation-unknown"]'}
 
 
 def test_partial_sums_that_nothing_reduces_are_no_excuse_in_the_graph(cli):

@@ -25,10 +25,11 @@ struct finder {
 static bool scan(struct finder *finder, const char *path, struct dump_folder *folder, enum folder_kind *kind,
                  struct error *err)
 {
-    if (path_exists(path) && !path_is_folder(path))
-        return error_set(err, "%s is not a folder; a graph needs the folder of a rank, of ranks or of steps", path);
-    if (!dump_folder_scan(finder->arena, path, folder, err))
+    if (!dump_folder_scan(finder->arena, path, folder, err)) {
+        if (path_exists(path) && !path_is_folder(path))
+            error_set(err, "%s is not a folder; a graph needs the folder of a rank, of ranks or of steps", path);
         return false;
+    }
     *kind = folder->has_dump ? HOLDS_DUMP : folder->ranks.count ? HOLDS_RANKS : HOLDS_STEPS;
     if (*kind == HOLDS_STEPS && !folder->steps.count)
         return (!folder->has_debug || graph_check_folder(path, err)) && dump_folder_reject(folder, err);

@@ -10,6 +10,11 @@
 #include "engine/shards/split.h"
 #include "engine/tensor/metrics.h"
 
+/* Copies that are all this near the other run's tensor are no partial sums. */
+#define COPIES_ERROR_MAX 0.02
+/* One account of the pieces is better than another if it leaves this many times less error. */
+#define EXPLAINS 8
+
 /* All zeros is closed. */
 struct wholes {
     struct split_pair pair; /* The caller may change unlike pieces to terms, and back. */

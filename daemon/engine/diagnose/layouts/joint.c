@@ -3,11 +3,6 @@
 #include "engine/diagnose/kinds.h"
 #include "engine/diagnose/measure.h"
 
-/* Copies that are all this near the other run's tensor are no partial sums. */
-#define COPIES_ERROR_MAX 0.02
-/* One account is better than another if it leaves this many times less error. */
-#define EXPLAINS 8
-
 /* One reading while its relation is chosen. */
 struct question {
     const struct joint_site *site;

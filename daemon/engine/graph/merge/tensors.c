@@ -4,10 +4,6 @@
 #include "engine/graph/verdicts.h"
 #include "engine/shards/wholes.h"
 
-/* Copies that are all this near the golden tensor are no partial sums. */
-#define COPIES_ERROR_MAX 0.02
-/* A relation explains the shards if it leaves this many times less error than the worst of them has. */
-#define EXPLAINS 8
 enum { REDUCTION_REACH = 16 };
 
 bool replica_check_mode(const struct replica *replica, enum dump_mode mode, struct error *err)
@@ -171,6 +167,13 @@ static const struct value *with_shape(struct arena *arena, const struct value *v
     return copy;
 }
 
+/* A collective's list has an element for each rank, so under another size the same place holds another part. */
+static bool is_a_ranks_element(const struct node *node, const struct value *value)
+{
+    return node_is_distributed(node) && value->place->depth > 1 && !value->place->in_object &&
+           value->form->p2p.kind == PY_NONE;
+}
+
 static void relate(const struct merged_tensors *survey, struct arena *arena, struct sharded_line *sharded,
                    struct line *line)
 {
@@ -183,7 +186,10 @@ static void relate(const struct merged_tensors *survey, struct arena *arena, str
     bool is_complete = is_on_every_rank(&pair->target, survey->target_slices) &&
                        is_on_every_rank(&pair->golden, survey->golden_slices);
     bool has_shape = str_equal(line->target->form->shape, line->golden->form->shape);
-    if (is_complete && value_element_count(line->golden) && split_pair_fit(pair, node->name, &survey->vocabulary))
+    if (survey->target_slices != survey->golden_slices &&
+        (is_a_ranks_element(node, line->target) || is_a_ranks_element(node->match, line->golden)))
+        sharded->state = LINE_UNTOLD;
+    else if (is_complete && value_element_count(line->golden) && split_pair_fit(pair, node->name, &survey->vocabulary))
         sharded->state = LINE_FITS;
     else if (!has_shape) /* Inside a module, each layout has shapes of its own. */
         sharded->state = is_complete && node->type == NODE_MODULE ? LINE_MISFITS : LINE_UNTOLD;
