@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares two dumps through driftd's socket, and prints the job's events. docs/protocol.md is the guide.
 
-mkdir -p /tmp/generated && protoc --proto_path=proto --python_out=/tmp/generated proto/*.proto
+mkdir -p /tmp/generated && protoc --proto_path=proto --python_out=/tmp/generated proto/drift.proto
 drift jobs    # starts a daemon if there is none; `drift daemon status` names its socket
 PYTHONPATH=/tmp/generated python3 examples/client.py SOCKET examples/target examples/golden out
 """

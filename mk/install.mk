@@ -36,7 +36,7 @@ INSTALLED_DOCS = $(DESTDIR)$(PREFIX)/share/doc/drift
 .PHONY: install uninstall deb
 install: all
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(BUILD)/drift $(BUILD)/driftd
-	install -D -m 644 -t "$(INSTALLED_DATA)" proto/*.proto conf/driftd.conf
+	install -D -m 644 -t "$(INSTALLED_DATA)" proto/drift.proto conf/driftd.conf
 	install -D -m 644 -t "$(INSTALLED_DOCS)" LICENSE $(wildcard *.md)
 	install -D -m 644 -t "$(INSTALLED_DOCS)/docs" docs/*.md
 	cp -R examples "$(INSTALLED_DATA)/" && rm -rf "$(INSTALLED_DATA)/examples/__pycache__"

@@ -12,9 +12,7 @@ from harness import EXAMPLES, ROOT, TIMEOUT
 
 GENERATED = tempfile.mkdtemp(prefix="drift-proto-")
 atexit.register(shutil.rmtree, GENERATED, ignore_errors=True)
-subprocess.run(
-    ["protoc", f"--proto_path={ROOT / 'proto'}", f"--python_out={GENERATED}", *ROOT.glob("proto/*.proto")], check=True
-)
+subprocess.run(["protoc", f"--proto_path={ROOT / 'proto'}", f"--python_out={GENERATED}", "drift.proto"], check=True)
 sys.path += [GENERATED, str(EXAMPLES)]
 pb, client = importlib.import_module("drift_pb2"), importlib.import_module("client")
 

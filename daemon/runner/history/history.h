@@ -19,7 +19,7 @@
     "  name TEXT NOT NULL," \
     "  checks INTEGER NOT NULL DEFAULT 0," \
     "  bytes INTEGER NOT NULL DEFAULT 0," \
-    "  baseline BLOB," /* A PerfBaseline of perf.proto. */ \
+    "  baseline BLOB," /* A PerfBaseline of drift.proto. */ \
     "  UNIQUE (owner, name));" \
     "CREATE TABLE perf_checks (" \
     "  history INTEGER NOT NULL," \
