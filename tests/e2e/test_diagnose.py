@@ -154,6 +154,61 @@ def test_calls_that_one_side_lacks_are_said_once_and_charged_only_if_they_change
     assert charged(answer) == [("Torch.clip.1.forward", "extra_call")]
 
 
+@pytest.mark.parametrize(
+    ("side", "change", "found"),
+    [
+        ("golden", 0.96, [("Functional.gelu.0.forward", "input")]),
+        ("target", 0.96, [("Torch.tanh.0.forward", "extra_call")]),
+        ("golden", 0.99, []),
+        ("target", 0.99, []),
+    ],
+)
+def test_a_soft_cap_in_one_run_shows_below_the_noise_between_the_runs(diagnose, side, change, found):
+    def capped(run, x, index):
+        y = x | {"Max": x["Max"] * change, "Min": x["Min"] * change}
+        run.add(f"Torch.tanh.{index}.forward", forward([x], [y]))
+        return run.call("Functional.gelu", y, name=index + 1)
+
+    target = Run("bfloat16").train(1, activation=capped if side == "target" else None)
+    assert charged(diagnose(target, golden=Run().train(1, activation=capped if side == "golden" else None))) == found
+
+
+def test_a_call_whose_result_arrives_through_indexing_is_still_named(diagnose):
+    def routed(is_normalised):
+        def activation(run, x, index):
+            if is_normalised:
+                run.add("Tensor.sum.0.forward", forward([x], [run.value("sums", shape=(64, 1))]))
+            for _ in range(4):
+                x = run.call("Functional.silu", x)
+            return run.call("Tensor.mul", x, run.value("picked", error=1.4 if is_normalised else 1))
+
+        return Run().train(1, activation=activation)
+
+    assert charged(diagnose(routed(True), golden=routed(False))) == [("Tensor.sum.0.forward", "extra_call")]
+    (suspect,) = diagnose(routed(False), golden=routed(True))["suspects"]
+    assert suspect["op"] == "Tensor.mul.0.forward"
+    assert "Earlier in the module, only the golden run calls Tensor.sum." in suspect["details"]
+
+
+def test_an_argument_of_another_step_is_no_finding(cli, tmp_path):
+    def masking(api, shape, number):
+        run = Run().train()
+        run.add(f"{api}.0.forward", forward([integers(1)], [integers(1)]))
+        ones = run.value("mask", shape=shape)
+        run.add("Tensor.__eq__.0.forward", forward([ones, scalar(number)], [integers(1, shape)]))
+        return run.write(tmp_path / api, construct={})
+
+    target, golden = masking("Torch.all", (2, 24), 1), masking("Torch.any", (2, 24, 24), 0)
+    assert "argument" not in str(charged(cli.json("diagnose", "-tp", target, "-gp", golden, status=None)))
+
+
+def test_a_wrong_loss_says_that_labels_were_barely_compared(diagnose):
+    runs = Run(faults={"Functional.nll_loss.0.forward": 2}).train(), Run().train()
+    for run in runs:
+        run.call("Functional.nll_loss", run.value("scores"), integers(), shape=())
+    assert "only Max and Min were compared" in diagnose(runs[0], golden=runs[1])["suspects"][0]["details"][0]
+
+
 def test_unlike_steps_with_a_like_result_are_no_fault(diagnose):
     def by_way_of(shape):
         return lambda run, x, index: run.call("Torch.matmul", run.call("Torch.matmul", x, shape=shape), name=index + 1)
@@ -235,6 +290,43 @@ def test_one_error_is_a_fault_or_noise_by_the_kind_of_call(cli, tmp_path, api, i
 
 
 @pytest.mark.parametrize(
+    ("size", "change", "verdict"),
+    [
+        (100, lambda leaf: scaled(leaf, 0.8), "match"),
+        (100, lambda leaf: scaled(leaf, 1.25), "diverged"),
+        (100, lambda leaf: scaled(leaf, 0.1), "diverged"),
+        (20, lambda leaf: scaled(leaf, 0.8), "diverged"),
+        (20, lambda leaf: leaf | {"Mean": leaf["Mean"] + 1.2}, "match"),
+    ],
+)
+def test_a_running_sum_in_bfloat16_stalls_only_where_its_terms_lean(cli, tmp_path, size, change, verdict):
+    sides = []
+    for run in (Run("bfloat16"), Run()):
+        x, y, gradient, passed = (run.value(name, shape=(512, 64)) for name in ("x", "y", "gradient", "passed"))
+        summed = run.value("summed", size=size, shape=(64,))
+        sides.append(
+            {
+                "Functional.layer_norm.0.forward": forward([x, run.value("bias", shape=(64,))], [y]),
+                "Functional.layer_norm.0.backward": backward([gradient], [passed, summed if sides else change(summed)]),
+            }
+        )
+    target, golden = write_pair(tmp_path, *sides)
+    assert cli.json("diagnose", "-tp", target, "-gp", golden, status=None)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(1e-5, "match"), (0.1, "diverged")])
+def test_between_modules_a_gradient_that_all_but_vanished_is_noise(cli, tmp_path, size, verdict):
+    sides = []
+    for run, error in ((Run("bfloat16"), 1.3), (Run(), 1)):
+        key, value = run.value("to key", size=size, error=error), run.value("to value")
+        ops = {f"Module.{name}.Linear.forward.0": forward([run.value("x")], [run.value(name)]) for name in "kv"}
+        ops["Module.v.Linear.backward.0"] = backward([value], [run.value("from value")])
+        sides.append(ops | {"Module.k.Linear.backward.0": backward([key], [])})
+    target, golden = write_pair(tmp_path, *sides)
+    assert cli.json("diagnose", "-tp", target, "-gp", golden, status=None)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
     ("name", "target", "golden", "verdict"),
     [
         ("eps", 1e-5, 1e-6, "diverged"),
@@ -311,6 +403,13 @@ def test_a_second_healthy_run_gives_the_noise(diagnose, tmp_path):
     assert diagnose(target)["verdict"] == "diverged"
     assert diagnose(target, "--noise", "healthy")["verdict"] == "match"
     assert charged(diagnose(Run(faults={GELU: 1.02}).train(), "--noise", "healthy")) == [(GELU, "output")]
+
+
+@pytest.mark.parametrize("error", [1.001, 1.5])
+def test_a_noise_run_that_is_far_from_the_golden_one_gets_a_warning(diagnose, tmp_path, error):
+    Run(faults={"Functional.embedding.0.forward": error}).train().write(tmp_path / "healthy")
+    messages = diagnose(Run().train(), "--noise", "healthy")["messages"]
+    assert ("it hides faults" in str(messages)) == (error == 1.5)
 
 
 @pytest.mark.parametrize(

@@ -113,8 +113,10 @@ const struct reading *call_differing_argument(const struct flow *flow, const str
         if (reading->target->form->kind != LEAF_SCALAR || !reading->golden || reading_is_output(reading) ||
             reading->golden->form->kind != LEAF_SCALAR || reading->healthy_error > 0 || !differs(call, reading, slack))
             continue;
-        /* Two spellings of an API order their arguments differently, and a flag may stand for a mask. */
-        if ((!str_equal(call->target->stem, call->golden->stem) && call->is_rewritten) ||
+        /* Two spellings of an API order their arguments differently, a call on another tensor may be another step,
+         * and a flag may stand for a mask. */
+        if ((call->is_rewritten &&
+             (!str_equal(call->target->stem, call->golden->stem) || readings->gap == GAP_COUNT)) ||
             tensor_count_of(call->target) != tensor_count_of(call->golden) ||
             (kind == KIND_DROPOUT && drops_nothing(call->target) && drops_nothing(call->golden)))
             return NULL;

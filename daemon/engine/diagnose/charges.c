@@ -87,6 +87,7 @@ void hearing_offer_traced(const struct walk *walk, struct hearing *hearing, enum
                           const struct level *inflow, const struct assessment *assessment)
 {
     struct charge *charge = &hearing->charge;
+    uint32_t loose_end;
 
     hearing_offer(hearing, cause, reading, assessment);
     if (charge->reading != reading || charge->excess <= 1 || inflow->is_spoiled)
@@ -97,6 +98,9 @@ void hearing_offer_traced(const struct walk *walk, struct hearing *hearing, enum
         charge->excess = assessment->excess;
     } else if (inflow->extra) {
         charge_move_to_extra_calls(walk, charge, inflow->extra - 1);
+    } else if (cause == CAUSE_INPUT && (loose_end = find_loose_end(walk, reading)) != NO_INDEX) {
+        charge->cause = CAUSE_EXTRA_CALL;
+        charge->call = charge->start = loose_end;
     }
 }
 

@@ -293,5 +293,8 @@ struct gain gain_backward(const struct flow *flow, const struct call *forward, c
     default:
         break;
     }
+    /* Terms of random signs carry no sum much beyond four times the root of their number. */
+    if (gain.sums_coarsely && rms(incoming) > 0)
+        gain.drift = MAX(profile_top(reading_reference(gradient)) / rms(incoming) - 4 * sqrt(gain.terms), 0);
     return bounded(gain, gradient);
 }

@@ -11,6 +11,7 @@ struct gain {
     double degree;      /* The same for an error of scale. */
     double terms;       /* In each of its sums. */
     double columns;     /* Each shares the errors of one row of weights, or of one mean. 0 if unknown. */
+    double drift;       /* How far terms of one sign carry its largest sum, counted in terms. */
     bool sums_coarsely; /* Common kernels keep its running sums in the tensor's own dtype. */
     bool jumps;         /* An error of e puts a share e of the elements on the other side of a discontinuity. */
 };

@@ -3,6 +3,8 @@
 /* How many of a tensor's consumers, and of a module's values, are looked at. */
 enum { USES_MAX = 8, DEPTH_MAX = 32, OPERANDS_MAX = 16 };
 #define GAIN_HIDDEN 4.5
+/* Scales and small weights shrink a gradient this much without any cancellation. */
+#define HIDDEN_SHRINKAGE 128
 /* Gradients are filed by their norm, in bins of this many octaves. */
 enum { OCTAVES_PER_BIN = 3, ANY_NORM = 1 << 20 };
 
@@ -26,12 +28,11 @@ static void add_backward_of(const struct walk *walk, struct inflow *inflow, uint
     /* The slope of a sum does not depend on what was summed. */
     if (kind != KIND_ADD && kind != KIND_SUM && kind != KIND_MEAN && kind != KIND_DROPOUT)
         level_merge(&inflow->level, &walk->call_levels[forward], 1);
-    inflow->gain = (struct gain){MAX(inflow->gain.factor, gain.factor),
-                                 MAX(inflow->gain.degree, gain.degree),
-                                 MAX(inflow->gain.terms, gain.terms),
-                                 gain.columns > 0 ? gain.columns : inflow->gain.columns,
-                                 inflow->gain.sums_coarsely || gain.sums_coarsely,
-                                 inflow->gain.jumps || gain.jumps};
+    inflow->gain =
+        (struct gain){MAX(inflow->gain.factor, gain.factor), MAX(inflow->gain.degree, gain.degree),
+                      MAX(inflow->gain.terms, gain.terms),   gain.columns > 0 ? gain.columns : inflow->gain.columns,
+                      MAX(inflow->gain.drift, gain.drift),   inflow->gain.sums_coarsely || gain.sums_coarsely,
+                      inflow->gain.jumps || gain.jumps};
     if (gain.jumps)
         inflow->jump_noise = MAX(inflow->jump_noise, noise_of(&walk->call_levels[forward]));
 }
@@ -147,6 +148,21 @@ static void allow_for_hidden_calls(const struct walk *walk, struct inflow *inflo
     inflow->gain.jumps = true;
 }
 
+/* A gradient far smaller than those just before it is what hidden calls, such as a softmax, left of them. */
+static void allow_for_hidden_cancellation(const struct walk *walk, struct inflow *inflow, const struct profile *profile)
+{
+    const struct ambient *ambient = &walk->ambient;
+    size_t gradients = ambient->recent_count - walk->forward_recent_count;
+
+    for (size_t i = 0; !walk->flow->has_apis && i < MIN(gradients, RECENT_LEVELS); i++) {
+        double gain = ambient->recent_sizes[(ambient->recent_count - 1 - i) % RECENT_LEVELS] / HIDDEN_SHRINKAGE /
+                      profile_rms(profile);
+
+        if (gain > inflow->gain.factor && isfinite(gain))
+            inflow->gain.factor = MIN(gain, 1e9);
+    }
+}
+
 struct inflow inflow_of_input(const struct walk *walk, const struct call *call, uint32_t reading, size_t ordinal)
 {
     const struct link *link = &walk->flow->links[reading];
@@ -163,8 +179,10 @@ struct inflow inflow_of_input(const struct walk *walk, const struct call *call, 
         add_consumers(walk, &inflow, call_floats(walk->trace, &walk->trace->calls[call->forward], true, ordinal),
                       reading, NO_INDEX);
     ambient_merge_recent(&walk->ambient, &inflow.level, is_explained ? profile_rms(profile) : 0);
-    if (is_gradient)
+    if (is_gradient) {
         allow_for_hidden_calls(walk, &inflow);
+        allow_for_hidden_cancellation(walk, &inflow, profile);
+    }
     /* A selection's gradient comes back through indexing, which is not recorded. */
     if (is_gradient && walk->call_levels[call->forward].may_flip)
         level_merge(&inflow.level, &walk->call_levels[call->forward], 1);

@@ -140,6 +140,8 @@ static void hear(struct walk *walk, uint32_t index)
         ordinal += readings[i].content == CONTENT_FLOATS;
     }
     rule(walk, &hearing);
+    if (call->target->kind == OP_FORWARD)
+        walk->forward_recent_count = walk->ambient.recent_count;
 }
 
 static float sensitivity_of(const struct walk *walk)

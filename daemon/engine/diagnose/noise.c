@@ -27,6 +27,7 @@
 #define INDEPENDENT_JUMPS 1024
 /* Longer sums are taken in blocks. */
 #define COARSE_TERMS_ROOT_MAX 32
+#define STALL_MOST 0.12
 
 static float larger(float a, float b)
 {
@@ -225,8 +226,20 @@ static double independent_errors(const struct gain *gain, double factor)
 static double mean_unsureness(const struct gain *gain, const struct profile *profile)
 {
     double few_columns = gain->columns > 0 ? sqrt(INDEPENDENT_ELEMENTS / gain->columns) : 1;
+    /* In a sum over rows, each row's error goes to every column. */
+    double few_elements = gain->sums_coarsely ? 3.2 : 1.6;
 
-    return MAX(few_columns, profile->count <= 4 * (uint64_t)INDEPENDENT_ELEMENTS ? 1.6 : 1);
+    return MAX(few_columns, profile->count <= 4 * (uint64_t)INDEPENDENT_ELEMENTS ? few_elements : 1);
+}
+
+/* A running sum stops growing once its terms are below its own rounding. That does not average out, and it only
+ * ever makes the sum smaller. */
+static double stall_noise(const struct gain *gain, const struct reading *reading)
+{
+    const struct profile *smaller = reading->t.norm < reading->g.norm ? &reading->t : &reading->g;
+    double lost = gain->drift * smaller->roundoff;
+
+    return MIN(lost * lost / 16, STALL_MOST);
 }
 
 /* Noise moves Max, Min and Norm each its own way. */
@@ -256,6 +269,7 @@ struct assessment noise_assess(const struct ambient *ambient, const struct inflo
     /* The largest element understates how many have a say, and jumps are independent enough for that to count. */
     double jump_noise = norm_noise(forecast.jump, reference, INDEPENDENT_JUMPS);
     norm_floor = MAX(norm_floor, jump_noise / MIN(MAX(say_in_norm(reference, INDEPENDENT_JUMPS) / 4, 1), 2));
+    norm_floor = MAX(norm_floor, stall_noise(&inflow->gain, reading));
     norm_floor = MAX(norm_floor, 0x1p-28 * sqrt((double)reference->count)); /* The dumper sums in float32. */
 
     double floor = MAX(norm_floor, MAX(forecast.ambient * ambient->error, in->error * MAX(inflow->gain.degree / 2, 1)));

@@ -13,6 +13,7 @@
 enum side { SIDE_TARGET, SIDE_GOLDEN, SIDE_HEALTHY, SIDE_COUNT };
 /* Of a unit's time, roughly, for the progress bar. */
 #define READ_SHARE 0.7
+#define NOISE_PLAUSIBLE 0.05F
 
 /* The sides are read side by side, so each has an arena. */
 struct unit_memory {
@@ -155,6 +156,25 @@ float healthy_error_of(const struct reading *reading)
                : MAX(reading->error, reading->gap == GAP_COUNT || reading->bits_differ ? 0x1p-24F : 0);
 }
 
+/* Another model, other weights or another batch would pass for noise, and excuse every fault. */
+static void warn_if_unlike(const struct loading *loading, const struct trace *healthy)
+{
+    size_t tensors = 0, alike = 0;
+
+    for (const struct reading *reading = healthy->readings; reading < healthy->readings + healthy->reading_count;
+         reading++) {
+        tensors += reading->content == CONTENT_FLOATS && reading_is_output(reading);
+        alike += reading->content == CONTENT_FLOATS && reading_is_output(reading) && reading->golden &&
+                 reading->error < NOISE_PLAUSIBLE;
+    }
+    if (2 * alike < tensors)
+        run_warn(
+            loading->job->run,
+            "%s--noise: only %zu of the %zu results in %s are near the golden run's; if it is no healthy run of the "
+            "same weights and batch, it hides faults",
+            loading->unit->label, alike, tensors, healthy->target->path);
+}
+
 /* Gives each reading the error that the healthy run has against the same golden value. */
 static bool add_healthy_errors(const struct loading *loading, struct trace *trace, struct error *err)
 {
@@ -163,6 +183,7 @@ static bool add_healthy_errors(const struct loading *loading, struct trace *trac
     struct map by_golden;
 
     measure_elements(loading, &healthy);
+    warn_if_unlike(loading, &healthy);
     map_init(&by_golden, arena, healthy.reading_count);
     for (struct reading *reading = healthy.readings; reading < healthy.readings + healthy.reading_count; reading++)
         if (reading->golden)

@@ -176,6 +176,7 @@ void hear_input(struct walk *walk, struct hearing *hearing, uint32_t index, size
             struct assessment assessment = noise_assess(&walk->ambient, &inflow, reading);
             if (assessment.excess > DOUBT_EXCESS && may_be_state(walk, hearing, index))
                 assessment = assess_updated(walk, reading);
+            weigh_detour(walk, index, &assessment);
             hear_floats(walk, hearing, CAUSE_INPUT, index, &inflow, &assessment);
             level->extra = reading->golden ? 0 : inflow.level.extra;
         }

@@ -27,7 +27,8 @@ struct walk {
     struct map gradients;      /* The worst level among parameter gradients of about one size. */
     double weight_logs;        /* The sum of the logarithms of `weight_count` matrices' largest elements. */
     size_t weight_count;
-    size_t cause_count; /* Charges that stand. */
+    size_t cause_count;          /* Charges that stand. */
+    size_t forward_recent_count; /* The ambient's `recent_count` after the latest forward call. */
     bool has_selected, has_gone_backward;
 
     VECTOR(struct charge) charges, doubts;
@@ -76,6 +77,15 @@ struct inflow inflow_of_output(const struct walk *walk, const struct call *call,
 /* Whether it is the gradient of a parameter, on which nothing more in the pass depends. */
 bool is_parameter_gradient(const struct walk *walk, const struct call *call, uint32_t reading, size_t ordinal);
 void remember_gradient(struct walk *walk, uint32_t reading);
+
+/* detours.c: calls that only one run makes. */
+
+/* Raises the assessment of an input that such calls have changed, while the other run passes it on as it was. */
+void weigh_detour(const struct walk *walk, uint32_t index, struct assessment *assessment);
+
+/* For an input that no recorded call made: the latest call in the same module that only the target makes, and whose
+ * result no recorded call took. NO_INDEX if there is none. */
+uint32_t find_loose_end(const struct walk *walk, uint32_t index);
 
 /* patterns.c: causes that show only over many calls. Both add charges once the walk has ended. */
 

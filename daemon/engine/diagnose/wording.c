@@ -3,7 +3,7 @@
 #include "base/percent.h"
 #include "engine/diagnose/measure.h"
 
-enum { APIS_NAMED_MAX = 3, CONTEXT_CALLS = 8, ARGUMENT_TEXT_MAX = 200 };
+enum { APIS_NAMED_MAX = 3, CONTEXT_CALLS = 8, NEIGHBOURS = 2, ARGUMENT_TEXT_MAX = 200 };
 
 static void add_relative(struct buffer *out, double error)
 {
@@ -189,11 +189,23 @@ static void add_common_factor(struct buffer *out, const struct reading *reading,
         buffer_printf(out, "Max, Min and Norm are all %.3g times the golden run's.\n", factor);
 }
 
+static void add_strays(struct buffer *out, const char *where, const struct api_names *absent,
+                       const struct api_names *extra)
+{
+    for (size_t side = 0; side < 2; side++) {
+        if ((side ? extra : absent)->count) {
+            buffer_printf(out, "%s, only the %s calls ", where, side ? "target" : "golden run");
+            add_api_names(out, side ? extra : absent);
+            buffer_add(out, STR(".\n"));
+        }
+    }
+}
+
 static void add_neighbours(struct buffer *out, const struct trace *trace, const struct charge *charge, uint32_t seen_at)
 {
     struct api_names absent = {0}, extra = {0};
 
-    for (uint32_t i = seen_at - MIN(seen_at, 2); i <= seen_at; i++) {
+    for (uint32_t i = seen_at - MIN(seen_at, NEIGHBOURS); i <= seen_at; i++) {
         const struct call *call = &trace->calls[i];
 
         for (uint32_t k = 0; k < MIN(call->absent_count, CONTEXT_CALLS); k++)
@@ -201,13 +213,37 @@ static void add_neighbours(struct buffer *out, const struct trace *trace, const 
         if (!call->golden && charge->cause != CAUSE_EXTRA_CALL && trace->golden)
             api_names_add(&extra, call->target);
     }
-    for (size_t side = 0; side < 2; side++) {
-        if ((side ? extra : absent).count) {
-            buffer_printf(out, "Just before it, only the %s calls ", side ? "target" : "golden run");
-            add_api_names(out, side ? &extra : &absent);
-            buffer_add(out, STR(".\n"));
-        }
+    add_strays(out, "Just before it", &absent, &extra);
+}
+
+/* Indexing is not recorded, so what spoiled an input may lie well before it. */
+static void add_earlier_strays(struct buffer *out, const struct trace *trace, uint32_t seen_at)
+{
+    enum { REACH = 256 };
+    const struct call *module = call_module(trace, &trace->calls[seen_at]);
+    struct api_names absent = {0}, extra = {0};
+
+    for (uint32_t i = seen_at - MIN(seen_at, REACH); module && i + NEIGHBOURS < seen_at; i++) {
+        const struct call *call = &trace->calls[i];
+
+        if (call->target->kind != OP_FORWARD || call_module(trace, call) != module)
+            continue;
+        for (uint32_t k = 0; k < MIN(call->absent_count, CONTEXT_CALLS); k++)
+            api_names_add(&absent, trace->absent[call->first_absent + k]);
+        if (!call->golden)
+            api_names_add(&extra, call->target);
     }
+    add_strays(out, "Earlier in the module", &absent, &extra);
+}
+
+/* Max and Min are all that statistics tell of integers. */
+static bool takes_unseen_integers(const struct trace *trace, const struct call *call)
+{
+    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++)
+        if (trace->readings[i].content == CONTENT_INTEGERS && !trace->readings[i].is_exact &&
+            !trace->readings[i].target->md5.len && !reading_is_output(&trace->readings[i]))
+            return true;
+    return false;
 }
 
 void charge_add_details(struct buffer *out, const struct judgement *judgement, const struct charge *charge)
@@ -221,6 +257,12 @@ void charge_add_details(struct buffer *out, const struct judgement *judgement, c
     if (is_measured && reading->content == CONTENT_FLOATS)
         add_common_factor(out, reading, charge);
     add_neighbours(out, judgement->trace, charge, judgement->flow.links[charge->reading].call);
+    if (charge->cause == CAUSE_INPUT)
+        add_earlier_strays(out, judgement->trace, judgement->flow.links[charge->reading].call);
+    if (charge->cause == CAUSE_OUTPUT && judgement->trace->golden &&
+        takes_unseen_integers(judgement->trace, &judgement->trace->calls[charge->call]))
+        buffer_add(out, STR("It takes integers, of which only Max and Min were compared: the tokens, labels or mask "
+                            "may differ.\n"));
     if (charge->cause == CAUSE_INPUT && producer != NO_INDEX && !judgement->flow.links[charge->reading].is_part)
         buffer_printf(out, "The golden run passes the result of %.*s here; the target passes something else.\n",
                       STR_ARG(judgement->trace->calls[producer].target->name));

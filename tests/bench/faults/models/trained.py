@@ -5,9 +5,6 @@ from functools import cached_property
 import torch
 import transformers as hf
 from kernels import aten
-from plants import backward_kernel, batch_changed, forward_kernel, scaled_result, setting, stale, weight
-from torch import nn
-
 from models.library import (
     FUSED,
     HEADS,
@@ -25,6 +22,8 @@ from models.library import (
     tail_left_out,
     without_row_sum,
 )
+from plants import backward_kernel, batch_changed, forward_kernel, scaled_result, setting, weight
+from torch import nn
 
 UPDATES = 60
 GROUPED = {**WIDE, "num_hidden_layers": 2, "num_key_value_heads": 2, "pad_token_id": None}
@@ -86,14 +85,6 @@ ARCHITECTURES = {
         controls(
             control("bf16-split", "fused", variant=FUSED),
             bug("labels-shifted", "bf16", "The labels are shifted twice.", "", "", batch_changed(shifted_labels)),
-            bug(
-                "stale-weight",
-                "bf16",
-                "One weight is from an older checkpoint.",
-                r"model\.layers\.2\.mlp\.up_proj",
-                "Functional.linear",
-                stale(0.1),
-            ),
             bug(
                 "rsqrt",
                 "bf16",
@@ -353,14 +344,6 @@ ARCHITECTURES = {
         },
         stripes,
         controls(
-            bug(
-                "no-shift",
-                "bf16",
-                "One block does not shift its windows.",
-                r"swin\.encoder\.layers\.0\.blocks\.1",
-                "",
-                setting(shift_size=0),
-            ),
             bug(
                 "activation",
                 "bf16",

@@ -1,0 +1,84 @@
+/* Calls that only one run makes.
+ *
+ * Where one run passes a tensor on as it is and the other sends it through more calls, what those did can be read
+ * off the second run alone. The noise between the two runs has no part in that, so far less shows. */
+#include "engine/diagnose/walk.h"
+
+/* Calls that undo each other leave a few roundings. */
+#define DETOUR_MARGIN 3
+enum { LOOSE_END_REACH = 256 };
+
+static bool same_extremes(const struct profile *a, const struct profile *b)
+{
+    return a->count == b->count && a->max == b->max && a->min == b->min;
+}
+
+/* The mean is left out: it may be zero but for rounding. */
+static double change_between(const struct profile *before, const struct profile *after, uint8_t *seen_in)
+{
+    double top = 2 * MAX(profile_top(before), profile_top(after)), largest = 0;
+    const double changes[STAT_COUNT] = {
+        [STAT_MAX] = fabs(after->max - before->max) / top,
+        [STAT_MIN] = fabs(after->min - before->min) / top,
+        [STAT_NORM] = fabs(after->norm - before->norm) / MAX(after->norm, before->norm),
+    };
+
+    for (size_t i = 0; i < STAT_COUNT; i++) {
+        if (changes[i] > largest) {
+            largest = changes[i];
+            *seen_in = (uint8_t)i;
+        }
+    }
+    return largest;
+}
+
+static bool is_plain(const struct reading *reading)
+{
+    return reading && reading->content == CONTENT_FLOATS && reading->gap == GAP_MEASURED && !reading->is_mask &&
+           !reading->is_exact && reading->t.has_extremes && reading->t.min < reading->t.max;
+}
+
+void weigh_detour(const struct walk *walk, uint32_t index, struct assessment *assessment)
+{
+    const struct call *calls = walk->trace->calls, *call = &calls[walk->flow->links[index].call], *maker = call;
+    const struct reading *after = &walk->trace->readings[index];
+
+    if (call->target->kind != OP_FORWARD || call->is_rewritten || !is_plain(after) || assessment->excess > 1)
+        return;
+    while (maker > calls && call - maker < DOUBT_REACH && !(--maker)->golden)
+        continue;
+    bool in_target = call - maker > 1;
+    const struct reading *before = call_floats(walk->trace, maker, true, 0);
+    if (in_target == (call->absent_count > 0) || !is_plain(before) ||
+        !(in_target ? same_extremes(&before->g, &after->g) : same_extremes(&before->t, &after->t)))
+        return;
+    uint8_t seen_in = STAT_NORM;
+    double change = change_between(in_target ? &before->t : &before->g, in_target ? &after->t : &after->g, &seen_in);
+    float floor = MAX(walk->ambient.roundoff, MAX(after->healthy_error, before->error / 2));
+    if (change > DETOUR_MARGIN * floor) {
+        assessment->excess = (float)(change / floor / DETOUR_MARGIN);
+        assessment->error = (float)change;
+        assessment->floor = floor;
+        assessment->seen_in = seen_in;
+    }
+}
+
+uint32_t find_loose_end(const struct walk *walk, uint32_t index)
+{
+    const struct link *links = walk->flow->links;
+    uint32_t taker = links[index].call;
+    const struct call *calls = walk->trace->calls;
+
+    if (calls[taker].target->kind != OP_FORWARD || calls[taker].is_rewritten || calls[taker].parent == NO_INDEX ||
+        (links[index].source != NO_INDEX && !links[index].is_part))
+        return NO_INDEX;
+    for (uint32_t i = taker; i-- && taker - i <= LOOSE_END_REACH;) {
+        const struct reading *result = call_floats(walk->trace, &calls[i], true, 0);
+
+        /* A single number is more likely logged than used. */
+        if (!calls[i].golden && calls[i].parent == calls[taker].parent && !op_is_module(calls[i].target) && result &&
+            result->t.count > 1 && links[result - walk->trace->readings].last_use == NO_INDEX)
+            return i;
+    }
+    return NO_INDEX;
+}
