@@ -50,18 +50,18 @@ static bool answer(struct view *view, const Drift__Read *read)
     Drift__Error error = DRIFT__ERROR__INIT;
     json_t *parameters = json_loads(read->parameters, 0, NULL);
     struct query query = {.parameters = parameters};
+    char *problem = NULL;
 
     if (find_answer(view, read, &query)) {
         reply.body = (ProtobufCBinaryData){query.text.len, (uint8_t *)query.text.data};
     } else {
         error.code = codes[query.fault];
-        error.text = message_string(query.err.text, ERROR_TEXT_MAX);
+        error.text = problem = message_string(query.err.text, ERROR_TEXT_MAX);
         reply.error = &error;
     }
     report.answer = &reply;
     bool sent = frame_send(RUNNER_SOCKET_FD, &report.base);
-    if (reply.error)
-        free(error.text);
+    free(problem);
     buffer_free(&query.text);
     json_decref(parameters);
     return sent;

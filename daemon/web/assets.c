@@ -2,7 +2,8 @@
 
 #define EMBED(name, path) \
     __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n" #name "_end:\n.popsection"); \
-    extern const char name[] __attribute__((visibility("hidden"))), name##_end[] __attribute__((visibility("hidden")))
+    extern const char(name)[] __attribute__((visibility("hidden"))), name##_end[] __attribute__((visibility("hidde" \
+                                                                                                            "n")))
 #define CONTENT(name) ((struct str){name, (uintptr_t)name##_end - (uintptr_t)(name)})
 
 EMBED(web_index, "daemon/web/index.html");

@@ -62,7 +62,7 @@ def measure(bench: Any, title: str, options: list[str]) -> None:
     for name, operand in (("with causes", job["id"]), ("bare vis.db", job["outputs"][0])):
         runs = [browse(bench, link(operand))[0] for _ in range(3)]
         line = f"    {name}: painted in {statistics.median(run['paint'] for run in runs):.0f} ms, median of 3"
-        for action in ("expand", "search"):
+        for action in ("expand", "search", "reveal"):
             times = [each for run in runs for each in run[action]]
             line += f"; {action} {statistics.median(times):.0f} ms (worst of {len(times)}: {max(times):.0f})"
         print(line)
@@ -73,7 +73,7 @@ def measure(bench: Any, title: str, options: list[str]) -> None:
 
 
 def dashboard(bench: Any) -> None:
-    print("the dashboard in Chromium")
+    print("the dashboard in Chromium; a search gives its hits, and then reveals the first in the tree")
     subprocess.run([ROOT / "mk/packages.sh", "web", "browser"], check=True)
     subprocess.run(["make", "-s", "-C", ROOT, f"BUILD={bench.options.build}", "web-scripts"], check=True)
     for title, options in SHAPES.items():

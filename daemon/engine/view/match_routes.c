@@ -219,9 +219,11 @@ json_t *graph_unmatch_by_hand(struct view *view, struct query *query)
     const struct tree *tree = shelf_tree(view, query);
     struct tree_node *target = tree ? named_node(tree, query, TREE_TARGET) : NULL;
 
-    if (!target || (!target->match && !query_refuse(query, "%s is not matched", target->name.data)))
-        return NULL;
-    return carry_out(view, query, (struct node_pair){target, target->match}, false);
+    if (target && target->match)
+        return carry_out(view, query, (struct node_pair){target, target->match}, false);
+    if (target)
+        query_refuse(query, "%s is not matched", target->name.data);
+    return NULL;
 }
 
 static bool add_mapping(const struct vis_file *file, const struct tree_node *target, struct query *query)

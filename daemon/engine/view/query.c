@@ -123,14 +123,14 @@ void buffer_add_json(struct buffer *out, const json_t *json)
     json_dump_callback(json, add_piece, out, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(7));
 }
 
-static char lower(char letter)
+static int lower(char letter)
 {
-    return letter >= 'A' && letter <= 'Z' ? (char)(letter | 0x20) : letter;
+    return letter >= 'A' && letter <= 'Z' ? letter | 0x20 : letter;
 }
 
 static bool has_word(struct str text, struct str word)
 {
-    char first = lower(word.data[0]);
+    int first = lower(word.data[0]);
 
     for (size_t at = 0; at + word.len <= text.len; at++) {
         size_t same = 1;

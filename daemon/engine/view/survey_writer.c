@@ -152,6 +152,12 @@ static void weigh(struct layer *layer, const struct ruling *rulings, uint32_t ca
         layer->worst = call;
 }
 
+/* A backward module that is written in Python makes forward calls. Takes NULL. */
+static bool goes_backward(const struct call *call)
+{
+    return call && (call->target->kind == OP_BACKWARD || call->target->kind == OP_GRADIENTS);
+}
+
 static void find_layers(struct layering *layering)
 {
     const struct trace *trace = layering->judgement->trace;
@@ -164,7 +170,7 @@ static void find_layers(struct layering *layering)
     for (uint32_t i = 0; i < trace->call_count; i++) {
         struct str path = layer_path(trace, &trace->calls[i]);
         bool is_between = !path.len || map_find(&layering->containers, path), added;
-        bool backward = trace->calls[i].target->kind == OP_BACKWARD || trace->calls[i].target->kind == OP_GRADIENTS;
+        bool backward = goes_backward(&trace->calls[i]) || goes_backward(call_module(trace, &trace->calls[i]));
 
         /* The loss belongs to the forward pass, and the all_reduce of the gradients to the backward one. */
         backward = is_between ? str_starts_with(before, STR("<")) : backward;

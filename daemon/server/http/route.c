@@ -19,7 +19,7 @@ static bool read_number(const struct route *route, const char *name, uint64_t mo
 
 static json_t *parse_object(struct str body, struct error *err)
 {
-    json_error_t problem;
+    json_error_t problem = {0};
     json_t *json = body.len ? json_loadb(body.data, body.len, JSON_REJECT_DUPLICATES, &problem) : json_object();
 
     if (json_is_object(json))

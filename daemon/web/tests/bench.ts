@@ -1,5 +1,6 @@
 // node bench.js LINK WORD...: opens a graph, and prints in JSON the milliseconds until it is painted, until each of a few
-// modules is opened, and until each search has found its node. tests/bench/dashboard.py runs it.
+// modules is opened, until each search has its hits, and until the first is revealed in the tree.
+// tests/bench/dashboard.py runs it.
 import { launchBrowser } from "./harness";
 
 const EXPANSIONS = 9;
@@ -31,10 +32,17 @@ function install() {
     search(word: string) {
       const input = document.querySelector<HTMLInputElement>(".finder input")!;
       input.value = word;
-      return time(
-        () => input.dispatchEvent(new Event("input")),
-        () => selected().includes(word),
-      );
+      const address = () => new URLSearchParams(location.hash).get("node") ?? "";
+      return Promise.all([
+        time(
+          () => input.dispatchEvent(new Event("input")),
+          () => address().includes(word),
+        ),
+        time(
+          () => {},
+          () => selected().includes(word),
+        ),
+      ]);
     },
   };
   Object.assign(window, { timers });
@@ -50,11 +58,19 @@ const page = await browser.newPage({ viewport: { width: 1920, height: 1080 } });
 await page.goto(new URL("/healthz", link).href);
 await page.addInitScript(install);
 await page.goto(link);
-const figures = { paint: await page.evaluate(() => timers.paint), expand: [] as number[], search: [] as number[] };
+const figures = {
+  paint: await page.evaluate(() => timers.paint),
+  expand: [] as number[],
+  search: [] as number[],
+  reveal: [] as number[],
+};
 const rest = () => page.waitForTimeout(400);
 for (let turn = 0; turn < EXPANSIONS; turn++)
   figures.expand.push(await rest().then(() => page.evaluate(() => timers.expand())));
-for (const word of words)
-  figures.search.push(await rest().then(() => page.evaluate((text) => timers.search(text), word)));
+for (const word of words) {
+  const [found, revealed] = await rest().then(() => page.evaluate((text) => timers.search(text), word));
+  figures.search.push(found);
+  figures.reveal.push(revealed);
+}
 await browser.close();
 console.log(JSON.stringify(figures));

@@ -6,7 +6,7 @@ export function Breakable({ text }: { text: string }) {
   return <>{(text.match(/[^./]*[./]|[^./]+/g) ?? []).map((piece) => [piece, <wbr key="" />])}</>;
 }
 
-/** Needs no breaks inside, which would be most of a tree's elements. */
+/** In the tree, such a name gets no breaks inside: they would be most of its elements. */
 const SHORT_NAME = 40;
 
 /** An op's whole name, with the parts that tell it from its neighbours in the stronger ink. */
@@ -20,7 +20,7 @@ export function OpName({ name, within }: { name: string; within?: string }) {
     <span class="op">
       {kind && <span class="faint">{kind + shared}</span>}
       {shared && <wbr />}
-      {own.length > SHORT_NAME ? <Breakable text={own} /> : own}
+      {within === undefined || own.length > SHORT_NAME ? <Breakable text={own} /> : own}
       <wbr />
       <span class="faint">{tail}</span>
     </span>

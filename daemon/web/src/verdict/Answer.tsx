@@ -10,6 +10,16 @@ function frameOf(text: string): Frame {
   return { file, line, function: "", source: file && source === text ? "" : source };
 }
 
+/** One that ends in a source line is set as one. */
+function Detail({ text }: { text: string }) {
+  const [, lead, line] = /^(.*?)(?:, the call is)? at (\S+:\d+: .*)$/s.exec(text) ?? [];
+  return line ? (
+    <SourceLine frame={frameOf(line)} label={sentence(`${lead}:`)} />
+  ) : (
+    <p class="remark">{sentence(text)}</p>
+  );
+}
+
 export function whereOf({ step, rank }: Suspect): string {
   return [step !== null && `step ${step}`, rank !== null && `rank ${rank}`].filter(Boolean).join(", ");
 }
@@ -42,6 +52,7 @@ export function Accusation({
             </a>
           </h2>
           <p class="reason">{sentence(suspect.reason)}</p>
+          {suspect.spread && <p class="remark">Extent: {suspect.spread}.</p>}
           {place && (
             <p>
               On {placeText(place)}. {capital(placement!.conclusion)}
@@ -51,10 +62,8 @@ export function Accusation({
         <div>
           {source && <SourceLine frame={frameOf(source)} label={differs ? "Target" : undefined} />}
           {differs && <SourceLine frame={frameOf(golden)} label="Golden" />}
-          {[suspect.spread && `Extent: ${suspect.spread}.`, ...suspect.details].filter(Boolean).map((text) => (
-            <p key={text} class="remark">
-              {sentence(text)}
-            </p>
+          {suspect.details.map((text) => (
+            <Detail key={text} text={text} />
           ))}
         </div>
       </div>
