@@ -4,6 +4,7 @@
 #include <sqlite3.h>
 #include <stdlib.h>
 
+#include "engine/view/view.h"
 #include "server/http/diagnosis.h"
 #include "server/http/route.h"
 #include "server/submit_check.h"
@@ -45,7 +46,7 @@ static void read_result(const struct route *route)
     json_object_set_new(route->parameters, "file", json_string(strstr(route->read->name, "table") ? table : database));
     if (json_object_get(route->parameters, "survey"))
         json_object_set_new(route->parameters, "survey", json_string(database));
-    view_answer(view, route->read, &query);
+    view_answer(view, view_route_find(str_from(route->read->name)), &query);
     buffer_free(&query.text);
     view_destroy(view);
 }

@@ -20,21 +20,21 @@ static json_t *cluster_overview(struct view *view, struct query *query)
 }
 
 static const struct view_route routes[] = {
-    {"graph", .answer = graph_overview},
-    {"graph/children", .answer = graph_children},
-    {"graph/search", .answer = graph_search},
-    {"graph/node", .answer = graph_node},
-    {"graph/flow", .answer = graph_flow},
-    {"graph/match", .writes = true, .answer = graph_match_by_hand},
-    {"graph/unmatch", .writes = true, .answer = graph_unmatch_by_hand},
-    {"graph/mapping", .media_type = "application/yaml", .answer = graph_mapping},
-    {"table", .answer = table_rows},
-    {"table/csv", .media_type = "text/csv; charset=utf-8", .answer = table_csv},
-    {"cluster", .answer = cluster_overview},
-    {"survey", .answer = survey_overview},
-    {"survey/curve", .answer = survey_curve},
-    {"survey/heat", .answer = survey_heat},
-    {"survey/op", .answer = survey_one_op},
+    {"graph", graph_overview},
+    {"graph/children", graph_children},
+    {"graph/search", graph_search},
+    {"graph/node", graph_node},
+    {"graph/flow", graph_flow},
+    {"graph/match", graph_match_by_hand},
+    {"graph/unmatch", graph_unmatch_by_hand},
+    {"graph/mapping", graph_mapping},
+    {"table", table_rows},
+    {"table/csv", table_csv},
+    {"cluster", cluster_overview},
+    {"survey", survey_overview},
+    {"survey/curve", survey_curve},
+    {"survey/heat", survey_heat},
+    {"survey/op", survey_one_op},
 };
 
 const struct view_route *view_route_find(struct str name)

@@ -11,9 +11,8 @@
 struct view;
 
 struct view_route {
-    const char *name;       /* Such as "graph/children". */
-    bool writes;            /* It changes the file. */
-    const char *media_type; /* NULL for JSON. */
+    const char *name; /* Such as "graph/children". */
+
     /* Returns NULL on failure. A route may fill query->text itself, and return json_null(). */
     json_t *(*answer)(struct view *view, struct query *query);
 };

@@ -158,7 +158,6 @@ static void call(struct exchange *exchange, struct web_session *session)
 static void on_read(struct pending_read *read, const Drift__ReadAnswer *answer, const char *problem)
 {
     struct exchange *exchange = CONTAINER_OF(read, struct exchange, read);
-    const char *media_type = exchange->route.read->media_type;
 
     if (!answer)
         exchange_refuse(exchange, HTTP_UNAVAILABLE, problem);
@@ -167,20 +166,15 @@ static void on_read(struct pending_read *read, const Drift__ReadAnswer *answer, 
     else if (answer->error)
         exchange_refuse(exchange, status_of(answer->error->code), answer->error->text);
     else
-        exchange_answer(exchange, HTTP_OK, media_type ? media_type : "application/json", bytes_str(answer->body));
+        exchange_answer(exchange, HTTP_OK, exchange->route.read->media_type, bytes_str(answer->body));
     free(read->question.parameters);
     exchange_release(exchange);
-}
-
-static struct str parameter(const struct exchange *exchange, const char *name)
-{
-    return json_str(json_object_get(exchange->route.parameters, name));
 }
 
 static void read_result(struct exchange *exchange, struct web_session *session)
 {
     struct pending_read *read = &exchange->read;
-    struct str file = parameter(exchange, "file");
+    struct str file = route_parameter(&exchange->route, "file");
     struct error err;
 
     if (!access_may_run(exchange->http->server->config, session->identity, &err)) {
@@ -201,8 +195,8 @@ static void describe_session(struct exchange *exchange, struct web_session *sess
     gethostname(host, sizeof host - 1);
     exchange_answer_json(exchange, HTTP_OK,
                          json_pack("{sI so so sI ss}", "uid", (json_int_t)session->identity->uid, "host",
-                                   json_text(str_from(host)), "working_dir",
-                                   json_text(bytes_str(session->environment->working_dir)), "expires_ms",
+                                   text_to_json(str_from(host)), "working_dir",
+                                   text_to_json(bytes_str(session->environment->working_dir)), "expires_ms",
                                    (json_int_t)session->expires_ms, "version", DRIFT_VERSION));
 }
 
@@ -235,7 +229,7 @@ static void on_signed_in(void *context, const struct store_answer *answer)
 static void trade_link(struct exchange *exchange, struct web_session *none)
 {
     struct http *http = exchange->http;
-    struct web_session *link = sessions_find(&http->sessions, parameter(exchange, "code"), true);
+    struct web_session *link = sessions_find(&http->sessions, route_parameter(&exchange->route, "code"), true);
 
     (void)none;
     if (!link) {
@@ -257,8 +251,8 @@ static void trade_link(struct exchange *exchange, struct web_session *none)
 static void prove(struct exchange *exchange, struct web_session *none)
 {
     char proof[SECRET_TEXT_SIZE];
-    bool known =
-        sessions_prove(&exchange->http->sessions, parameter(exchange, "id"), parameter(exchange, "challenge"), proof);
+    bool known = sessions_prove(&exchange->http->sessions, route_parameter(&exchange->route, "id"),
+                                route_parameter(&exchange->route, "challenge"), proof);
 
     (void)none;
     exchange_answer_json(exchange, HTTP_OK, json_pack("{ss?}", "proof", known ? proof : NULL));

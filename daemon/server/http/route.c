@@ -1,16 +1,25 @@
 #include "server/http/route.h"
 
+#include <stdlib.h>
 #include <strings.h>
 
 #include "proto/json_read.h"
 
 #define API "/api/v1/"
+#define JSON "application/json"
 
 typedef bool route_reader(struct route *route, uint64_t id, struct str body, struct error *err);
 
+struct str route_parameter(const struct route *route, const char *name)
+{
+    const json_t *value = json_object_get(route->parameters, name);
+
+    return (struct str){json_string_value(value), json_string_length(value)};
+}
+
 static bool read_number(const struct route *route, const char *name, uint64_t most, uint64_t *number, struct error *err)
 {
-    struct str text = json_str(json_object_get(route->parameters, name));
+    struct str text = route_parameter(route, name);
 
     *number = 0;
     return !text.len || (str_to_u64(text, number) && *number <= most) ||
@@ -40,14 +49,10 @@ static bool read_parameters(struct route *route, uint64_t id, struct str body, s
     (void)id;
     json_object_foreach(object, key, value)
     {
-        struct buffer text = {0};
+        char *spelled = json_is_string(value) || json_is_null(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY);
 
-        if (json_is_string(value))
-            buffer_add(&text, json_str(value));
-        else if (!json_is_null(value))
-            buffer_add_json(&text, value);
-        json_object_set_new(route->parameters, key, json_text(buffer_str(&text)));
-        buffer_free(&text);
+        json_object_set_new(route->parameters, key, spelled ? json_string(spelled) : json_incref(value));
+        free(spelled);
     }
     json_decref(object);
     return object != NULL;
@@ -75,7 +80,7 @@ static bool read_list(struct route *route, uint64_t id, struct str body, struct 
     if (!read_number(route, "limit", UINT32_MAX, &limit, err))
         return false;
     list->limit = (uint32_t)limit;
-    list->only_mine = str_equal(json_str(json_object_get(route->parameters, "only_mine")), STR("true"));
+    list->only_mine = str_equal(route_parameter(route, "only_mine"), STR("true"));
     return read_number(route, "before_id", INT64_MAX, &list->before_id, err);
 }
 
@@ -115,7 +120,7 @@ static bool read_subscribe(struct route *route, uint64_t id, struct str body, st
 
 static bool read_history(struct route *route, uint64_t id, struct str body, struct error *err)
 {
-    struct str name = json_str(json_object_get(route->parameters, "name"));
+    struct str name = route_parameter(route, "name");
 
     (void)id, (void)body, (void)err;
     ((Drift__PerfHistoryCall *)make_call(route, DRIFT__REQUEST__CALL_PERF_HISTORY))->name =
@@ -149,6 +154,17 @@ static const struct entry {
     {"GET", API "jobs/#/events", ACTION_EVENTS, read_subscribe},
 };
 
+static const struct read_route reads[] = {
+    {"graph", "GET", JSON},          {"graph/children", "GET", JSON},
+    {"graph/search", "GET", JSON},   {"graph/node", "GET", JSON},
+    {"graph/flow", "GET", JSON},     {"graph/match", "POST", JSON},
+    {"graph/unmatch", "POST", JSON}, {"graph/mapping", "GET", "application/yaml"},
+    {"table", "GET", JSON},          {"table/csv", "GET", "text/csv; charset=utf-8"},
+    {"cluster", "GET", JSON},        {"survey", "GET", JSON},
+    {"survey/curve", "GET", JSON},   {"survey/heat", "GET", JSON},
+    {"survey/op", "GET", JSON},
+};
+
 static bool fits(const char *pattern, const char *path, uint64_t *id)
 {
     for (*id = 0; *pattern; pattern++) {
@@ -173,8 +189,12 @@ static struct entry find_entry(struct route *route, const char *method, const ch
                 return found;
         }
     }
-    if (str_starts_with(str_from(path), STR(API)) && (route->read = view_route_find(str_from(path + strlen(API)))))
-        return (struct entry){route->read->writes ? "POST" : "GET", path, ACTION_READ, read_parameters};
+    for (size_t i = 0; str_starts_with(str_from(path), STR(API)) && i < ARRAY_LEN(reads); i++) {
+        if (strcmp(path + strlen(API), reads[i].name) == 0) {
+            route->read = &reads[i];
+            return (struct entry){reads[i].method, path, ACTION_READ, read_parameters};
+        }
+    }
     return found;
 }
 

@@ -5,7 +5,6 @@
 #include <jansson.h>
 
 #include "base/arena.h"
-#include "engine/view/view.h"
 #include "proto/message.h"
 
 enum {
@@ -46,11 +45,17 @@ enum action {
     ACTION_COUNT
 };
 
+/* A question that a reader answers (engine/view/view.h). The reader is the user's, so it does not get to choose the
+ * type. */
+struct read_route {
+    const char *name, *method, *media_type;
+};
+
 struct route {
     enum action action;
     json_t *parameters; /* Those of the query, and for a plain POST those of the body, all as strings. */
     Drift__Request call;
-    const struct view_route *read;
+    const struct read_route *read;
     uint64_t after; /* ACTION_DIAGNOSE: the earlier diagnosis to replace. */
     struct arena arena;
 };
@@ -59,3 +64,6 @@ struct route {
  * or the status to refuse with. Free the route either way. */
 unsigned route_parse(struct route *route, const struct http_request *request, const char *hosts, struct error *err);
 void route_free(struct route *route);
+
+/* Empty if it is absent. */
+struct str route_parameter(const struct route *route, const char *name);
