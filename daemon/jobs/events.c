@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { MESSAGES_PER_EVENT = 128, DISPATCH_NS = 500000 };
+enum { MESSAGES_PER_EVENT = 128, DISPATCH_NS = 500000, REST_MS = 2 };
 
 struct watch {
     struct subscriber *subscriber;
@@ -171,9 +171,16 @@ static bool watch_catch_up(struct watch *watch)
 
 static void leave_line(struct subscriber *subscriber)
 {
-    if (subscriber->is_behind)
-        TAILQ_REMOVE(&subscriber->dispatcher->behind, subscriber, link);
+    struct account *account = subscriber->account;
+
+    if (!subscriber->is_behind)
+        return;
     subscriber->is_behind = false;
+    TAILQ_REMOVE(&account->behind, subscriber, link);
+    TAILQ_REMOVE(&subscriber->dispatcher->behind, account, of_dispatcher);
+    /* Users take turns, so that one's crowd does not delay another's events. */
+    if (!TAILQ_EMPTY(&account->behind))
+        TAILQ_INSERT_TAIL(&subscriber->dispatcher->behind, account, of_dispatcher);
 }
 
 void subscriber_catch_up(struct subscriber *subscriber)
@@ -187,15 +194,18 @@ void subscriber_catch_up(struct subscriber *subscriber)
     subscriber->handlers->flush(subscriber);
 }
 
-static void dispatch(uv_idle_t *idle)
+/* It rests between its turns, so that a crowd leaves the loop free, and asleep, for most of the time. */
+static void dispatch(uv_timer_t *timer)
 {
-    struct dispatcher *dispatcher = CONTAINER_OF(idle, struct dispatcher, idle);
+    struct dispatcher *dispatcher = CONTAINER_OF(timer, struct dispatcher, timer);
     uint64_t deadline = uv_hrtime() + DISPATCH_NS;
 
     while (!TAILQ_EMPTY(&dispatcher->behind) && uv_hrtime() < deadline)
-        subscriber_catch_up(TAILQ_FIRST(&dispatcher->behind));
-    if (TAILQ_EMPTY(&dispatcher->behind))
-        uv_idle_stop(idle);
+        subscriber_catch_up(TAILQ_FIRST(&TAILQ_FIRST(&dispatcher->behind)->behind));
+    if (!TAILQ_EMPTY(&dispatcher->behind)) {
+        uv_update_time(timer->loop);
+        uv_timer_start(timer, dispatch, REST_MS, 0);
+    }
 }
 
 static void note_change(struct watch *watch)
@@ -206,19 +216,22 @@ static void note_change(struct watch *watch)
     if (subscriber->is_behind)
         return;
     subscriber->is_behind = true;
-    TAILQ_INSERT_TAIL(&subscriber->dispatcher->behind, subscriber, link);
-    uv_idle_start(&subscriber->dispatcher->idle, dispatch);
+    if (TAILQ_EMPTY(&subscriber->account->behind))
+        TAILQ_INSERT_TAIL(&subscriber->dispatcher->behind, subscriber->account, of_dispatcher);
+    TAILQ_INSERT_TAIL(&subscriber->account->behind, subscriber, link);
+    if (!uv_is_active((uv_handle_t *)&subscriber->dispatcher->timer))
+        uv_timer_start(&subscriber->dispatcher->timer, dispatch, 0, 0);
 }
 
 void dispatcher_init(struct dispatcher *dispatcher, uv_loop_t *loop)
 {
-    uv_idle_init(loop, &dispatcher->idle);
+    uv_timer_init(loop, &dispatcher->timer);
     TAILQ_INIT(&dispatcher->behind);
 }
 
 void dispatcher_close(struct dispatcher *dispatcher)
 {
-    uv_close((uv_handle_t *)&dispatcher->idle, NULL);
+    uv_close((uv_handle_t *)&dispatcher->timer, NULL);
 }
 
 void subscriber_init(struct subscriber *subscriber, struct dispatcher *dispatcher, struct account *account,

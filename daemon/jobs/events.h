@@ -27,8 +27,8 @@ struct subscriber_handlers {
 };
 
 struct dispatcher {
-    uv_idle_t idle;
-    TAILQ_HEAD(, subscriber) behind;
+    uv_timer_t timer;
+    TAILQ_HEAD(, account) behind; /* Those with a subscriber that is. */
 };
 
 struct subscriber {

@@ -16,6 +16,7 @@ struct account *account_acquire(struct scheduler *scheduler, uid_t uid)
         for (enum phase phase = 0; phase < PHASE_COUNT; phase++)
             TAILQ_INIT(&account->seats[phase]);
         STAILQ_INIT(&account->unread);
+        TAILQ_INIT(&account->behind);
         LIST_INSERT_HEAD(&scheduler->accounts, account, link);
     }
     account->references++;

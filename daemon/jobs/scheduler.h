@@ -45,6 +45,10 @@ struct account {
     unsigned connections, lists_pending, reads_pending, history_calls;
     size_t request_bytes, buffered_bytes, watches;
     STAILQ_HEAD(, call) unread; /* Calls that wait for their turn to read a job from the store. */
+
+    /* The dispatcher's (events.h). */
+    TAILQ_HEAD(, subscriber) behind;
+    TAILQ_ENTRY(account) of_dispatcher;
 };
 
 /* Start with all zeros and the limits, whose `threads` is not 0. */
