@@ -1,5 +1,6 @@
 #include "server/config.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <grp.h>
 #include <ini.h>
@@ -10,6 +11,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "runner/slurm/commands.h"
 #include "server/cores.h"
 
 enum { CONFIG_SIZE_MAX = 1 << 20, GROUP_ENTRY_MAX = 16 << 20, MANY = 100000000, SHARED_NICE = 5 };
@@ -20,17 +22,47 @@ enum type { NUMBER, SWITCH, TEXT, GROUP };
 #define LIMIT_TEXT(name) #name, offsetof(struct config, limits.name), sizeof(char *), .type = TEXT
 #define LIMIT(name) #name, offsetof(struct config, limits.name), sizeof(unsigned), .type = NUMBER
 
+static bool check_cluster(const char *value, struct error *err)
+{
+    return value[0] == '/' || error_set(err, "cluster must be an absolute path, not '%s'", value);
+}
+
+static bool check_address(const char *value, struct error *err)
+{
+    struct in6_addr address;
+    char *host = xasprintf("%.*s", (int)strcspn(value, "%"), value); /* An IPv6 address may name its interface. */
+    bool ok = strcmp(value, "off") == 0 || inet_pton(AF_INET, value, &address) == 1 ||
+              inet_pton(AF_INET6, host, &address) == 1;
+
+    free(host);
+    return ok || error_set(err, "http_address must be a numeric address or off, not '%s'", value);
+}
+
+static bool check_slurm_options(const char *value, struct error *err)
+{
+    Drift__SlurmSettings slurm = DRIFT__SLURM_SETTINGS__INIT;
+    struct arena arena = {0};
+    word_list words = {0};
+
+    slurm.options = (char *)value;
+    bool ok = slurm_add_options(&words, &arena, &slurm, NULL, err);
+    free(words.items);
+    arena_free(&arena);
+    return ok;
+}
+
 static const struct setting {
     const char *key;
     size_t offset, size;
     enum type type;
     unsigned least, most, usual;
-    bool needs_restart, is_absolute;
+    bool needs_restart;
+    bool (*check)(const char *value, struct error *err); /* Of a text that is not empty. */
 } settings[] = {
     {SETTING(socket), .type = TEXT, .needs_restart = true},
     {SETTING(state_dir), .type = TEXT, .needs_restart = true},
     {SETTING(idle_timeout), .type = NUMBER, .most = MANY, .usual = 600},
-    {"cluster", offsetof(struct config, limits.cluster), sizeof(char *), .type = TEXT, .is_absolute = true},
+    {LIMIT_TEXT(cluster), .check = check_cluster},
     {SETTING(user), .type = TEXT, .needs_restart = true},
     {SETTING(admin_group), .type = GROUP},
     {SETTING(allowed_group), .type = GROUP},
@@ -48,14 +80,14 @@ static const struct setting {
     {LIMIT(nice), .most = 19},
     {LIMIT_TEXT(slurm_partition)},
     {LIMIT_TEXT(slurm_account)},
-    {LIMIT_TEXT(slurm_options)},
+    {LIMIT_TEXT(slurm_options), .check = check_slurm_options},
     {LIMIT(slurm_above_mb), .most = MANY},
     {LIMIT(slurm_max_tasks), .least = 1, .most = 10000, .usual = 128},
     {LIMIT(slurm_retries), .most = 100, .usual = 3},
     {LIMIT(slurm_poll_seconds), .least = 1, .most = 3600, .usual = 30},
     {LIMIT(history), .least = 1, .most = MANY, .usual = 10000},
     {LIMIT(history_days), .most = 100000, .usual = 90},
-    {SETTING(http_address), .type = TEXT, .needs_restart = true},
+    {SETTING(http_address), .type = TEXT, .needs_restart = true, .check = check_address},
     {SETTING(http_port), .type = NUMBER, .most = UINT16_MAX, .needs_restart = true},
     {SETTING(http_hosts), .type = TEXT, .needs_restart = true},
     {SETTING(http_link_seconds), .type = NUMBER, .least = 1, .most = MANY, .usual = 600},
@@ -183,8 +215,8 @@ static bool set_value(void *target, const struct setting *setting, const char *v
         return error_set(err, "%s needs a value", setting->key);
     if (setting->type == NUMBER)
         return set_number(target, setting, value, err);
-    if (setting->is_absolute && value[0] && value[0] != '/')
-        return error_set(err, "%s must be an absolute path, not '%s'", setting->key, value);
+    if (setting->check && value[0] && !setting->check(value, err))
+        return false;
     if (setting->type == TEXT)
         return set_text(target, value);
     struct group_setting *group = target;

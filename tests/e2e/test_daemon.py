@@ -234,6 +234,9 @@ def test_check_config_names_the_line_at_fault(drift, tmp_path):
     path.write_text("\ufeff# mine\r\n[daemon]\r\n  threads=2 ; two\r\nthread = 3\r\n")
     for flags in (["--check-config", path], ["--config", path, "--check-config", "--shared"]):
         assert f"{path}: line 4: there is no setting 'thread'" in drift.run([driftd, *flags], status=1).stderr
+    for line, cause in [("http_address = localhost", "numeric address"), ("slurm_options = -t 5", "its long form")]:
+        path.write_text(f"http_address = ::1\n{line}\n")
+        assert re.search(f"line 2: .*{cause}", drift.run([driftd, "--check-config", path], status=1).stderr)
     assert "threads must be a whole number" in drift.run([driftd, "--threads", "many"], status=2).stderr
 
 
