@@ -41,24 +41,23 @@ static void see_out(struct crowd *crowd, struct visitor *visitor)
     set_idle(crowd, visitor, false);
 }
 
-void crowd_on_connection(void *crowd, struct MHD_Connection *connection, void **state,
-                         enum MHD_ConnectionNotificationCode code)
+struct visitor *crowd_enter(struct crowd *crowd, struct MHD_Connection *connection)
 {
-    struct crowd *all = crowd;
-    struct visitor *oldest = TAILQ_FIRST(&all->idle);
+    struct visitor *oldest = TAILQ_FIRST(&crowd->idle), *visitor = xcalloc(1, sizeof *visitor);
 
-    if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
-        see_out(all, *state);
-        free(*state);
-        return;
-    }
-    if (++all->count > all->most && oldest) {
+    if (++crowd->count > crowd->most && oldest) {
         shutdown(oldest->fd, SHUT_RDWR);
-        see_out(all, oldest);
+        see_out(crowd, oldest);
     }
-    struct visitor *visitor = *state = xcalloc(1, sizeof *visitor);
     visitor->fd = mhd.MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    set_idle(all, visitor, true);
+    set_idle(crowd, visitor, true);
+    return visitor;
+}
+
+void crowd_leave(struct crowd *crowd, struct visitor *visitor)
+{
+    see_out(crowd, visitor);
+    free(visitor);
 }
 
 void crowd_protect(struct crowd *crowd, struct MHD_Connection *connection, bool protected)

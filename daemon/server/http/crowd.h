@@ -17,7 +17,7 @@ struct crowd {
 
 /* Returns the limit for libmicrohttpd, which is higher, since a connection takes a moment to go. */
 unsigned crowd_init(struct crowd *crowd);
-/* libmicrohttpd's callback. */
-void crowd_on_connection(void *crowd, struct MHD_Connection *connection, void **state,
-                         enum MHD_ConnectionNotificationCode code);
+/* The visitor must become the connection's socket context. */
+struct visitor *crowd_enter(struct crowd *crowd, struct MHD_Connection *connection);
+void crowd_leave(struct crowd *crowd, struct visitor *visitor);
 void crowd_protect(struct crowd *crowd, struct MHD_Connection *connection, bool protected);

@@ -94,14 +94,27 @@ static int open_listener(const char *host, unsigned *port, struct error *err)
     return -1;
 }
 
+static void on_connection(void *context, struct MHD_Connection *connection, void **visitor,
+                          enum MHD_ConnectionNotificationCode code)
+{
+    struct http *http = context;
+
+    if (code == MHD_CONNECTION_NOTIFY_STARTED) {
+        *visitor = crowd_enter(&http->crowd, connection);
+    } else {
+        crowd_leave(&http->crowd, *visitor);
+        http_schedule(http); /* At its limit libmicrohttpd stops listening, and starts again only in a later turn. */
+    }
+}
+
 static bool start_serving(struct http *http, int fd, struct error *err)
 {
     http->daemon = mhd.MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, exchange_on_request,
-                                        http, MHD_OPTION_LISTEN_SOCKET, fd,                              //
-                                        MHD_OPTION_NOTIFY_COMPLETED, exchange_on_completed, http,        //
-                                        MHD_OPTION_NOTIFY_CONNECTION, crowd_on_connection, &http->crowd, //
-                                        MHD_OPTION_CONNECTION_LIMIT, crowd_init(&http->crowd),           //
-                                        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CONNECTION_TIMEOUT_S,   //
+                                        http, MHD_OPTION_LISTEN_SOCKET, fd,                            //
+                                        MHD_OPTION_NOTIFY_COMPLETED, exchange_on_completed, http,      //
+                                        MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,             //
+                                        MHD_OPTION_CONNECTION_LIMIT, crowd_init(&http->crowd),         //
+                                        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CONNECTION_TIMEOUT_S, //
                                         MHD_OPTION_END);
     if (!http->daemon)
         return error_errno(err, "cannot start the HTTP server");
