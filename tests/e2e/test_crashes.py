@@ -23,11 +23,12 @@ def contents(paths):
 
 def kill_at_random(daemon, connect, folder, examples, seed):
     """Submits a job and kills the daemon or a runner, over and over."""
-    chance, acknowledged, kills = random.Random(seed), {}, 0
+    chance, acknowledged, kills, span = random.Random(seed), {}, 0, 0.1
     with connect() as connection:
-        start = time.monotonic()
-        whole = contents(connection.wait(connection.submit(wire.compare(*examples, folder / "whole"))).outputs)
-        span = min(1.3 * (time.monotonic() - start), 0.1)
+        for _ in range(3):  # By the quickest, since a kill that comes after the job's end shows little.
+            start = time.monotonic()
+            whole = contents(connection.wait(connection.submit(wire.compare(*examples, folder / "whole"))).outputs)
+            span = min(1.3 * (time.monotonic() - start), span)
     while kills < KILLS:
         output = folder / f"out{len(acknowledged)}"
         with connect() as connection:

@@ -8,6 +8,7 @@ import re
 import shutil
 import socket
 import stat
+import struct
 from pathlib import Path
 
 import pytest
@@ -221,7 +222,8 @@ def test_an_open_page_keeps_a_private_daemon(drift):
     with api.open("GET", "events") as stream:
         pid = drift.daemon()["pid"]
         assert stream.readline() == b":\n" and is_alive(pid)  # The first heartbeat comes after the timeout.
-        stream.fp.raw._sock.shutdown(socket.SHUT_RDWR)
+        # A reset, which the very next heartbeat meets.
+        stream.fp.raw._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     wait_until(lambda: not is_alive(pid))
 
 

@@ -17,6 +17,9 @@ def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
 
 
+plain_build_only = pytest.mark.skipif(BUILD != ROOT / "build", reason="a build with sanitizers is not installed")
+
+
 def output_of(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, **options)
     assert (done.returncode, done.stderr) == (0, "")
@@ -53,10 +56,12 @@ def run_the_example(drift, prefix):
     assert os.readlink(f"/proc/{drift.daemon()['pid']}/exe") == str(prefix / "bin/driftd")
 
 
+@plain_build_only
 def test_the_installed_drift_runs_the_example_with_the_installed_daemon(drift, prefix):
     run_the_example(drift, prefix)
 
 
+@plain_build_only
 def test_destdir_moves_only_the_files_and_uninstall_takes_them_all(tmp_path):
     make("install", f"DESTDIR={tmp_path}/a b", "PREFIX=/opt/x")
     assert (
@@ -67,7 +72,7 @@ def test_destdir_moves_only_the_files_and_uninstall_takes_them_all(tmp_path):
 
 
 @needs("dpkg-shlibdeps")
-@pytest.mark.skipif(BUILD != ROOT / "build", reason="a build with sanitizers is not packaged")
+@plain_build_only
 def test_the_package_holds_everything_and_runs_the_example(drift, tmp_path):
     make("deb")
     (package,) = BUILD.glob(f"drift_{drift.json('--version')['version']}_*.deb")
@@ -99,6 +104,7 @@ def test_a_daemon_that_a_command_starts_does_not_speak_for_the_commands_unit(dri
 
 
 @needs("groff")
+@plain_build_only
 def test_the_man_pages_cover_every_command_flag_and_key(prefix, documented):
     pages = {
         path.name: output_of("groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rHY=0", path)
@@ -113,6 +119,7 @@ def test_the_man_pages_cover_every_command_flag_and_key(prefix, documented):
     assert keys and all(key in pages["driftd.conf.5"] for key in keys)
 
 
+@plain_build_only
 def test_bash_completes_every_command_flag_and_choice(prefix, documented):
     def complete(*words):
         script = 'source "$0"; COMP_WORDS=(drift "$@"); COMP_CWORD=$#; _drift; printf "%s\n" "${COMPREPLY[@]}"'
@@ -127,6 +134,7 @@ def test_bash_completes_every_command_flag_and_choice(prefix, documented):
 
 
 @needs("zsh")
+@plain_build_only
 def test_zsh_completes_every_command_flag_and_choice(prefix, documented, tmp_path):
     script = """
         zmodload zsh/zpty; zpty shell zsh -f
@@ -145,6 +153,7 @@ def test_zsh_completes_every_command_flag_and_choice(prefix, documented, tmp_pat
 
 
 @needs("systemd-analyze")
+@plain_build_only
 def test_systemd_finds_no_fault_in_the_units(drift, prefix):
     units = prefix / "lib/systemd"
     for flags in ([*units.glob("system/*")], ["--user", units / "user/driftd.service"]):
