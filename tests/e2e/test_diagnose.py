@@ -209,6 +209,18 @@ def test_a_wrong_loss_says_that_labels_were_barely_compared(diagnose):
     assert "only Max and Min were compared" in diagnose(runs[0], golden=runs[1])["suspects"][0]["details"][0]
 
 
+def test_an_accumulated_gradient_inherits_from_the_earlier_micro_batches(diagnose):
+    fault = "Functional.gelu.0.backward"
+    runs = Run("bfloat16", {fault: 2}), Run()
+    for run in runs:
+        for batch in range(12):
+            run.tape = []
+            run.train(1)
+            total = run.value(f"total {batch}", error=run.faults.get(fault, 1), size=8)
+            run.add(f"Module.layers.0.up.Linear.parameters_grad.{batch}", {"weight": [total]})
+    assert charged(diagnose(runs[0], golden=runs[1])) == [(fault, "output")]
+
+
 def test_unlike_steps_with_a_like_result_are_no_fault(diagnose):
     def by_way_of(shape):
         return lambda run, x, index: run.call("Torch.matmul", run.call("Torch.matmul", x, shape=shape), name=index + 1)

@@ -60,7 +60,6 @@ struct judgement trace_judge_alone(struct arena *arena, const struct trace *trac
     struct judgement judgement = {.trace = trace,
                                   .flow = flow_find(arena, trace),
                                   .rulings = ARENA_ARRAY(arena, struct ruling, trace->call_count + 1),
-                                  .closest_call = NO_INDEX,
                                   .first_flip = NO_INDEX};
     bool has_cause = false;
     VECTOR(struct charge) charges = {0};

@@ -108,10 +108,20 @@ static int64_t bin_of(const struct profile *profile)
     return size > 0 && isfinite(size) ? ilogb(size) / OCTAVES_PER_BIN : -ANY_NORM;
 }
 
+/* What the gradients of one parameter share, from one micro-batch to the next. */
+static struct gradient_key accumulator_of(const struct walk *walk, uint32_t reading)
+{
+    const struct op *op = walk->trace->calls[walk->flow->links[reading].call].target;
+
+    return (struct gradient_key){str_hash(module_stem(op)),
+                                 (int64_t)str_hash(walk->trace->readings[reading].target->place->suffix)};
+}
+
 void remember_gradient(struct walk *walk, uint32_t reading)
 {
     const struct profile *profile = reading_reference(&walk->trace->readings[reading]);
-    struct gradient_key keys[] = {{profile->count, bin_of(profile)}, {profile->count, ANY_NORM}};
+    struct gradient_key keys[] = {
+        {profile->count, bin_of(profile)}, {profile->count, ANY_NORM}, accumulator_of(walk, reading)};
 
     for (size_t i = 0; i < ARRAY_LEN(keys); i++) {
         struct map_entry *entry = map_put_copy(&walk->gradients, (struct str){(char *)&keys[i], sizeof keys[i]}, NULL);
@@ -296,6 +306,8 @@ struct inflow inflow_of_output(const struct walk *walk, const struct call *call,
         allow_for_hidden_calls(walk, &inflow);
     if (call->target->kind == OP_GRADIENTS) {
         double gain = gain_among_gradients(walk, call, output);
+
+        add_gradients_in_bin(walk, &inflow.level, accumulator_of(walk, reading));
         inflow.gain.factor = gain > inflow.gain.factor && isfinite(gain) ? MIN(gain, 1e9) : inflow.gain.factor;
     }
     return inflow;

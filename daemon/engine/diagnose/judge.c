@@ -84,13 +84,9 @@ static void rule(struct walk *walk, struct hearing *hearing)
         charge->error = ruling->error;
     if (charge->excess > 1 && stands(walk, hearing)) {
         spoils = walk_charge(walk, *charge);
-    } else if (charge->excess <= 1 && !charge->follows && hearing->kind != KIND_COMMUNICATE) {
-        if (charge->excess >= DOUBT_EXCESS)
-            raise_doubt(walk, hearing);
-        if (charge->excess > judgement->closest) {
-            judgement->closest = charge->excess;
-            judgement->closest_call = hearing->index;
-        }
+    } else if (charge->excess <= 1 && charge->excess >= DOUBT_EXCESS && !charge->follows &&
+               hearing->kind != KIND_COMMUNICATE) {
+        raise_doubt(walk, hearing);
     }
     if (op_is_module(hearing->call->target) && hearing->call->golden && !spoils)
         withdraw_guesses(walk, hearing);
@@ -182,7 +178,6 @@ struct judgement trace_judge(struct arena *arena, const struct trace *trace, con
                                   .flow = flow_find(arena, trace),
                                   .rulings = ARENA_ARRAY(arena, struct ruling, trace->call_count + 1),
                                   .compares_bits = compares_bits(trace),
-                                  .closest_call = NO_INDEX,
                                   .first_flip = NO_INDEX};
     struct walk walk = {.arena = arena,
                         .trace = trace,

@@ -35,7 +35,6 @@ const struct judgement *judgement_project(struct arena *arena, const struct judg
     *own = (struct judgement){.trace = trace,
                               .flow = whole->flow,
                               .rulings = ARENA_ARRAY(arena, struct ruling, dump->op_count),
-                              .closest_call = NO_INDEX,
                               .first_flip = NO_INDEX};
     flow->trace = trace;
     flow->links = arena_copy(arena, flow->links, (trace->reading_count + 1) * sizeof *flow->links);
