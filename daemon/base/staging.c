@@ -273,7 +273,8 @@ bool staging_next_held(const struct staging *staging, size_t *cursor, struct hel
     while (*cursor < staging->files.count) {
         const struct staged_file *file = staging->files.items[(*cursor)++];
 
-        *held = (struct held_file){file->temporary, file->prefix, file->suffix, file->stamp};
+        *held = (struct held_file){file->temporary, file->prefix, file->suffix, file->stamp,
+                                   (uint64_t)file->status.st_size};
         if (file->finished)
             return true;
     }
@@ -303,6 +304,13 @@ static bool copy_into(struct staged_file *file, const char *path, struct error *
     return ok && staged_file_finish(file, err);
 }
 
+static bool take_in(struct staged_file *file, const char *path, struct error *err)
+{
+    if (link(path, file->temporary) != 0 && rename(path, file->temporary) != 0)
+        return errno == EXDEV ? copy_into(file, path, err) : error_errno(err, "taking over %s", path);
+    return stat(file->temporary, &file->status) == 0 || staged_file_fail(file, NULL, err);
+}
+
 bool staging_adopt(struct staging *staging, const struct held_file *held, struct error *err)
 {
     struct staged_file *file = enrol_file(staging, held->prefix, held->stamp, held->suffix);
@@ -310,11 +318,13 @@ bool staging_adopt(struct staging *staging, const struct held_file *held, struct
     if (staging->is_held) {
         free(file->temporary);
         file->temporary = xstrdup(held->path);
-    } else if (link(held->path, file->temporary) != 0 && rename(held->path, file->temporary) != 0) {
-        return errno == EXDEV ? copy_into(file, held->path, err) : staged_file_fail(file, NULL, err);
+        file->status.st_size = (off_t)held->size;
+    } else if (!take_in(file, held->path, err)) {
+        return false;
     }
-    file->finished = staging->is_held || stat(file->temporary, &file->status) == 0;
-    return file->finished || staged_file_fail(file, NULL, err);
+    file->finished = (uint64_t)file->status.st_size == held->size;
+    return file->finished || error_set(err, "%s is damaged: it has %jd bytes, and was written with %" PRIu64,
+                                       held->path, (intmax_t)file->status.st_size, held->size);
 }
 
 /* Finished files first, in natural order. */

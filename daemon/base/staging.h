@@ -63,9 +63,11 @@ struct staging *staging_create_held(const char *output, const char *folder, mode
 struct held_file {
     const char *path, *prefix, *suffix;
     enum stamp stamp;
+    uint64_t size;
 };
 
 /* Gives the next finished file from `*cursor` on, which starts at 0. While no other thread uses the staging. */
 bool staging_next_held(const struct staging *staging, size_t *cursor, struct held_file *file);
-/* Makes the file one of this staging's, by a link or else a copy. It is moved only if its file system has no links. */
+/* Makes the file one of this staging's, by a link or else a copy. It is moved only if its file system has no links.
+ * A staging that publishes refuses a file whose size has changed. */
 bool staging_adopt(struct staging *staging, const struct held_file *file, struct error *err);

@@ -2,13 +2,16 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
 from harness import wait_until
+from sharded import Job, layout_flags
 from split import essence, write_run
 
-# It runs the tasks at once, last first, each with two cores. $FAKE/skip names those that never start.
+# It runs the tasks at once, last first, each with two cores. $FAKE/skip names those that never start, and
+# $FAKE/after is a script to run then.
 SBATCH = """
 printf '%s\\n' "$@" >>"$FAKE/sbatch.log"
 [ ! -e "$FAKE/refusal" ] || { cat "$FAKE/refusal" >&2; exit 1; }
@@ -20,6 +23,7 @@ case $array in *-*) indexes=$(seq "${array#*-}" -1 0) ;; *) indexes=$(echo "$arr
 for index in $indexes; do
     grep -qsx "$index" "$FAKE/skip" || SLURM_ARRAY_TASK_ID=$index SLURM_CPUS_ON_NODE=2 SLURMD_NODENAME=n1 sh "$@"
 done
+[ ! -e "$FAKE/after" ] || . "$FAKE/after"
 echo "$((100 + $(grep -c ^--array= "$FAKE/sbatch.log")));cluster"
 """
 
@@ -180,3 +184,99 @@ def test_a_job_outlasts_a_controller_that_does_not_answer(drift, fake, tmp_path)
     (fake / "skip").unlink()
     (fake / "queue").touch()
     assert len(drift.outputs("wait", job)) == 10
+
+
+@pytest.mark.parametrize(
+    "command", [["diagnose", "--noise", "golden"], ["graph_visualize", "--complete"]], ids=" ".join
+)
+def test_tensors_across_layouts_are_split_too(drift, fake, tmp_path, command):
+    jobs = {"target": Job(tp=2, layers=1, dropped=(0, "forward")), "golden": Job(layers=1)}
+    for name, job in jobs.items():
+        shutil.rmtree(tmp_path / name)
+        job.write(tmp_path / name)
+        shutil.copytree(tmp_path / name / "step0", tmp_path / name / "step1")
+    assert same_both_ways(drift, *command, *BOTH, *layout_flags(*jobs.values()).split())["state"] == "done"
+
+
+# For $FAKE/after, in which $3 is the private folder.
+TASK = """
+task() { SLURM_ARRAY_TASK_ID=$1 SLURM_CPUS_ON_NODE=$2 sh "$script" "$program" "$folder"; }
+script=$1 program=$2 folder=$3
+"""
+
+
+def run_by_hand(fake, script):
+    (fake / "skip").write_text("0\n1\n2\n")
+    (fake / "after").write_text(TASK + script)
+
+
+@pytest.mark.parametrize("command", ["graph_visualize", "diagnose"])
+def test_a_task_is_overtaken_by_one_with_fewer_cores(drift, fake, command):
+    """Like a name that is taken but cannot be seen yet, a link to nowhere lets the second task begin that round too."""
+    run_by_hand(
+        fake,
+        """
+        task 0 1
+        rm "$3"/0.done "$3"/0.[1-9].round
+        mv "$3/0.0.round" "$3/unseen" && ln -s seen "$3/0.0.round"
+        task 0 3 &
+        for _ in $(seq 1000); do grep -q 'another task' "$3/0.log" && break; sleep 0.01; done
+        mv "$3/unseen" "$3/seen"
+        wait
+        task 1 2; task 2 2
+        """,
+    )
+    assert same_both_ways(drift, command, *BOTH)["state"] == "done"
+
+
+@pytest.mark.parametrize("late", ["1.done", "ready"])
+def test_files_that_show_late_cost_no_retry(drift, fake, late):
+    drift.configure(slurm_retries=0)
+    (fake / "queue").write_text("101|0|COMPLETED|0:0|n1|None\n101|1|COMPLETED|0:0|n2|None\n")
+    (fake / "after").write_text(f'mv "$3/{late}" "$FAKE/late"; ln -s "$FAKE/shown" "$3/{late}"')
+    (fake / "squeue").write_text(
+        f"#!/bin/sh\ncd {fake}\ncat queue\nif [ -e asked ]; then mv late shown; else touch asked; fi\n"
+    )
+    assert len(drift.outputs(*ON_SLURM, "--slurm-tasks", 2)) == 10
+
+
+@pytest.mark.parametrize(
+    ("command", "damage"),
+    [
+        ("compare", 'truncate -s 100 "$3"/files/*/0.tmp'),
+        ("graph_visualize", 'printf damage | dd of="$(echo "$3"/files/*/0.tmp)" bs=1 seek=70000 conv=notrunc'),
+        ("graph_visualize", 'printf damage | dd of="$(echo "$3"/files/*/1.tmp)" bs=1 seek=20 conv=notrunc'),
+    ],
+    ids=["table", "pages", "scratch"],
+)
+def test_a_damaged_part_fails_the_job(drift, fake, tmp_path, command, damage):
+    run_by_hand(fake, f"task 0 2; {damage}; task 1 2")
+    job = drift.json(command, *BOTH, "-o", "out", "--executor", "slurm", "--slurm-tasks", 2, status=1)
+    assert ".tmp is damaged" in job["error"]
+    assert not list((tmp_path / "out").iterdir())
+
+
+def waiting_job(drift, fake, *args):
+    (fake / "skip").write_text("0\n")
+    (fake / "queue").write_text("101|0|PENDING|0:0||Resources\n")
+    job = drift(*args, "--detach").stdout.strip()
+    wait_until(lambda: (drift.json("status", job)["slurm"] or {}).get("job_ids"))
+    return job
+
+
+def test_an_array_whose_folder_has_gone_is_cancelled_before_another_is_submitted(drift, fake, tmp_path):
+    job = waiting_job(drift, fake, *ON_SLURM)
+    drift("daemon", "stop")
+    wait_until(lambda: not drift.daemons())
+    shutil.rmtree(tmp_path / "out")
+    (fake / "skip").unlink()
+    (fake / "after").write_text('cp "$FAKE/scancel.log" "$FAKE/cancelled"')
+    assert len(drift.outputs("wait", job)) == 10
+    assert "--name drift-" in (fake / "cancelled").read_text()
+
+
+def test_the_healthy_run_counts_towards_the_size_across_layouts(drift, fake, tmp_path):
+    drift.configure(slurm_above_mb=2)
+    write_run(tmp_path / "healthy", ranks=5, steps=2, padding=220_000)
+    layouts = ["--rank_size", 5, 5, "--tp", 1, 1, "--pp", 5, 5]
+    assert drift.json("diagnose", *BOTH, *layouts, "--noise", "healthy", status=None)["slurm"]

@@ -143,8 +143,8 @@ static void make_news(struct news *news, uint64_t *seed)
     for (size_t i = random_below(seed, 4); i > 0; i--)
         VECTOR_PUSH(news->messages, (struct kept_message){random_below(seed, 3), random_text(seed, &news->arena, 200)});
     for (size_t i = random_below(seed, 4); i > 0; i--)
-        VECTOR_PUSH(news->files,
-                    (struct held_file){random_text(seed, &news->arena, 40).data, "a/", "", random_below(seed, 3)});
+        VECTOR_PUSH(news->files, (struct held_file){random_text(seed, &news->arena, 40).data, "a/", "",
+                                                    random_below(seed, 3), random_next(seed)});
 }
 
 TEST(news_load_as_they_were_saved_and_never_from_a_piece)

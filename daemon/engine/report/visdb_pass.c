@@ -1,6 +1,6 @@
 /* A task writes rows and keys as ever, into files of its own, and saves only where they are. The join copies those
  * bytes and renumbers the pages, so no row is encoded twice. Both files only grow, which keeps a saved round good
- * whatever becomes of its task. */
+ * whatever becomes of its task. The join follows the lengths in those bytes, so it checks them against a sum first. */
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -14,31 +14,72 @@ enum { COPY_SIZE = 256 << 10 };
 struct addition {
     char *path;
     struct extent extent;
-    struct shared_file source; /* When loading. */
+    uint64_t checksum;
+    struct shared_file source;
 };
 
-static bool save_addition(struct staged_file *file, uint64_t *saved, uint64_t end, struct part *part, struct error *err)
-{
-    struct addition addition = {.path = (char *)staged_file_path(file), .extent = {*saved, end - *saved}};
+struct summing {
+    struct addition *addition;
+    atomic_uint_fast64_t sum;
+};
 
-    part_text(part, &addition.path);
-    PART_PLAIN(part, addition.extent);
+static void sum_piece(void *context, size_t index, unsigned worker)
+{
+    struct summing *summing = context;
+    struct extent extent = summing->addition->extent;
+    size_t size = MIN(extent.size - index * COPY_SIZE, COPY_SIZE);
+    char *room = xmalloc(size);
+
+    (void)worker;
+    /* The odd factor tells the pieces' places apart. */
+    if (shared_file_read(&summing->addition->source, extent.offset + index * COPY_SIZE, room, size))
+        summing->sum += str_hash((struct str){room, size}) * (2 * index + 1);
+    free(room);
+}
+
+static bool sum_addition(struct addition *addition, struct parallel *parallel, uint64_t *sum, struct error *err)
+{
+    struct summing summing = {.addition = addition};
+
+    parallel_for(parallel, (addition->extent.size + COPY_SIZE - 1) / COPY_SIZE, sum_piece, &summing);
+    *sum = summing.sum;
+    errno = addition->source.failure;
+    return !errno || error_errno(err, "reading %s", addition->path);
+}
+
+static void pass_addition(struct addition *addition, struct part *part)
+{
+    part_text(part, &addition->path);
+    PART_PLAIN(part, addition->extent);
+    PART_PLAIN(part, addition->checksum);
+}
+
+static bool save_addition(struct staged_file *file, uint64_t *saved, uint64_t end, struct parallel *parallel,
+                          struct part *part, struct error *err)
+{
+    struct addition addition = {
+        .path = (char *)staged_file_path(file), .extent = {*saved, end - *saved}, .source.fd = staged_file_fd(file)};
+
+    if (!sum_addition(&addition, parallel, &addition.checksum, err))
+        return false;
+    pass_addition(&addition, part);
     *saved = end;
     return fsync(staged_file_fd(file)) == 0 || errno == EINVAL || error_errno(err, "writing %s", addition.path);
 }
 
-static bool open_addition(struct addition *addition, struct part *part, struct error *err)
+static bool open_addition(struct addition *addition, struct parallel *parallel, struct part *part, struct error *err)
 {
-    uint64_t size;
+    uint64_t size, sum;
 
-    part_text(part, &addition->path);
-    PART_PLAIN(part, addition->extent);
+    pass_addition(addition, part);
     addition->source.fd = addition->path ? file_open(addition->path, &size, err) : -1;
     if (addition->source.fd < 0)
         return !addition->path && error_set(err, "a task has left no rows");
-    return !addition->extent.size ||
-           (addition->extent.offset <= size && addition->extent.size <= size - addition->extent.offset) ||
-           error_set(err, "%s is shorter than its task left it", addition->path);
+    if (addition->extent.size &&
+        (addition->extent.offset > size || addition->extent.size > size - addition->extent.offset))
+        return error_set(err, "%s is shorter than its task left it", addition->path);
+    return sum_addition(addition, parallel, &sum, err) &&
+           (sum == addition->checksum || error_set(err, "%s is damaged", addition->path));
 }
 
 static bool close_addition(struct addition *addition, struct error *err)
@@ -51,10 +92,10 @@ static bool close_addition(struct addition *addition, struct error *err)
     return ok;
 }
 
-static bool load_scratch(struct visdb *db, struct part *part, struct error *err)
+static bool load_scratch(struct visdb *db, struct parallel *parallel, struct part *part, struct error *err)
 {
     struct addition addition = {0};
-    bool ok = open_addition(&addition, part, err);
+    bool ok = open_addition(&addition, parallel, part, err);
     uint64_t from = addition.extent.offset, end = ok ? from + addition.extent.size : from;
     char *room = xmalloc(COPY_SIZE);
 
@@ -73,7 +114,7 @@ static bool load_pages(struct visdb *db, struct parallel *parallel, uint64_t *sh
                        struct error *err)
 {
     struct addition addition = {0};
-    bool ok = open_addition(&addition, part, err);
+    bool ok = open_addition(&addition, parallel, part, err);
 
     if (ok)
         *shift = pager_copy(&db->pager, &addition.source, addition.extent, parallel);
@@ -100,10 +141,14 @@ bool visdb_pass(struct visdb *db, struct parallel *parallel, struct part *part, 
 {
     uint64_t page_shift = 0;
 
+    /* First, since a write that failed explains a read that fails. */
+    if (!visdb_check(db, err))
+        return false;
     db->pages_saved = MAX(db->pages_saved, db->pager.page_size); /* The first page is the schema's. */
-    bool ok = part->loading ? load_pages(db, parallel, &page_shift, part, err) && load_scratch(db, part, err)
-                            : save_addition(db->file, &db->pages_saved, db->pager.file.reserved, part, err) &&
-                                  save_addition(db->scratch_file, &db->scratch_saved, db->scratch.reserved, part, err);
+    bool ok = part->loading
+                  ? load_pages(db, parallel, &page_shift, part, err) && load_scratch(db, parallel, part, err)
+                  : save_addition(db->file, &db->pages_saved, db->pager.file.reserved, parallel, part, err) &&
+                        save_addition(db->scratch_file, &db->scratch_saved, db->scratch.reserved, parallel, part, err);
 
     for (enum visdb_tree tree = 0; ok && tree < VISDB_TREE_COUNT; tree++) {
         pass_leaves(db, tree, page_shift, part);

@@ -73,6 +73,8 @@ static void begin_status(struct array *array, size_t batch_count)
     drift__slurm_status__init(&array->status);
     array->status.state = "PENDING";
     array->status.tasks = (uint32_t)batch_count;
+    free(array->awaited_since_ms);
+    array->awaited_since_ms = xcalloc(batch_count + 1, sizeof *array->awaited_since_ms);
 }
 
 bool array_start(struct array *array, size_t batch_count, struct error *err)
@@ -111,6 +113,7 @@ void array_fini(struct array *array)
 {
     free(array->job_ids.items);
     free(array->attempts.items);
+    free(array->awaited_since_ms);
     free(array->listed.items);
     free(array->options.items);
     buffer_free(&array->listing);
@@ -254,8 +257,8 @@ static bool may_retry(struct array *array, const struct listed_task *task, size_
     describe_end(array, task, batch, &end);
     if (status == TASK_EXIT_NO_FOLDER)
         return error_set(err,
-                         "node %.*s cannot see %s: write the output to a file system that the nodes share, or "
-                         "name a folder on one with --slurm-dir",
+                         "node %.*s cannot see %s, or cannot write there: put the output on a file system that the "
+                         "nodes share, or name a folder on one with --slurm-dir",
                          STR_ARG(task->node), array->place->path);
     if (status == EXIT_CANNOT_EXECUTE || status == EXIT_NOT_FOUND)
         return error_set(err, "%s: install drift and its libraries so that the nodes can run %s", end.text,
@@ -269,6 +272,7 @@ static bool may_retry(struct array *array, const struct listed_task *task, size_
                          array->refusal.text);
     run_warn(array->run, "%s; what it had not finished is tried again", end.text);
     array->attempts.items[slot]++;
+    array->awaited_since_ms[slot] = 0;
     array->status.retries++;
     return true;
 }
@@ -279,19 +283,35 @@ static bool tells_more(const struct listed_task *task, const struct listed_task 
     return !known || (known->phase == TASK_ENDED && (task->phase != TASK_ENDED || task->job_id > known->job_id));
 }
 
+static bool has_succeeded(const struct listed_task *task)
+{
+    return task && str_equal(task->state, STR("COMPLETED"));
+}
+
+/* A task that succeeded has left its files. Retries would all be spent before a slow file system shows them. */
+static bool awaits_files(struct array *array, size_t slot)
+{
+    int64_t now = clock_ms(CLOCK_MONOTONIC), *since = &array->awaited_since_ms[slot];
+
+    *since = *since ? *since : now;
+    return now - *since < WORKPLACE_LATE_MS;
+}
+
 /* With every batch done, any task goes straight to the join. */
 static bool mend_join(struct array *array, const struct listed_task *const *latest, struct buffer *indexes,
                       struct error *err)
 {
     const struct listed_task *joiner = NULL;
+    bool any_succeeded = false;
 
     for (size_t batch = 0; batch < batch_count_of(array); batch++) {
         const struct listed_task *task = latest[batch];
 
-        if (task && !str_equal(task->state, STR("COMPLETED")) && tells_more(task, joiner))
+        any_succeeded |= has_succeeded(task);
+        if (task && !has_succeeded(task) && tells_more(task, joiner))
             joiner = task;
     }
-    if (joiner && joiner->phase != TASK_ENDED)
+    if (joiner ? joiner->phase != TASK_ENDED : any_succeeded && awaits_files(array, batch_count_of(array)))
         return true;
     if (!may_retry(array, joiner, joiner && joiner->index != UINT64_MAX ? joiner->index : 0, batch_count_of(array),
                    err))
@@ -308,7 +328,8 @@ static bool choose_retries(struct array *array, const struct listed_task *const 
 
     for (size_t batch = 0; batch < batch_count_of(array); batch++) {
         all_done &= done[batch];
-        if (done[batch] || (latest[batch] && latest[batch]->phase != TASK_ENDED))
+        if (done[batch] || (latest[batch] && latest[batch]->phase != TASK_ENDED) ||
+            (has_succeeded(latest[batch]) && awaits_files(array, batch)))
             continue;
         if (!may_retry(array, latest[batch], batch, batch, err))
             return false;

@@ -22,6 +22,7 @@ struct array {
     /* Private. */
     VECTOR(uint64_t) job_ids;
     VECTOR(uint32_t) attempts; /* For each batch, then for the join. */
+    int64_t *awaited_since_ms; /* Likewise: since when a task that succeeded has been without its files, or 0. */
     bool unconfirmed;          /* sbatch was started, and its answer is not known. */
     int64_t submitted_ms, next_list_ms, silent_since_ms;
     task_list listed;

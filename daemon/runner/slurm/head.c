@@ -148,6 +148,9 @@ static bool submit(struct head *head, struct error *err)
 
     if (wanted > SLURM_TASKS_MAX)
         return error_set(err, "--slurm-tasks may be at most %d", SLURM_TASKS_MAX);
+    /* An earlier runner's tasks may have outlived their folder. If Slurm is out of reach, sbatch will say so. */
+    if (head->call->assignment->clean)
+        slurm_cancel(head->array.name, err);
     message_pack(&packed, &head->call->assignment->base);
     manifest->assignment = arena_str(&manifest->arena, buffer_str(&packed));
     buffer_free(&packed);

@@ -121,6 +121,7 @@ static void pass_files(struct news *news, struct part *part)
         uint64_t stamp = part_number(part, file->stamp);
         if (part_require(part, stamp <= STAMP_NONE))
             file->stamp = (enum stamp)stamp;
+        file->size = part_number(part, file->size);
     }
 }
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -15,7 +16,7 @@
 #include "runner/slurm/diary.h"
 #include "runner/slurm/sealed.h"
 
-enum { THREADS_MAX = 4096 };
+enum { THREADS_MAX = 4096, LATE_PAUSE_MS = 100 };
 /* Units this large spread over the cores by themselves, and are too dear to lose with the rest of a round. */
 #define ROUND_BYTES_MAX (UINT64_C(4) << 30)
 
@@ -39,6 +40,7 @@ struct pass {
     Drift__Job result;
     bool (*at_units)(struct pass *pass, const struct unit_work *work, struct error *err);
     bool concludes, planned, ok;
+    bool is_overtaken; /* Another task saved a round first. */
     struct error *err;
 };
 
@@ -158,6 +160,18 @@ static bool pass_round(struct run *run, const struct round *round, struct part *
     return true;
 }
 
+/* The name is taken, but a shared file system may not show the file yet. */
+static bool await_round(struct task *task, size_t start, struct error *err)
+{
+    fprintf(stderr, "driftd: another task has saved round %zu.%zu\n", task->batch, start);
+    for (int waited = 0; !read_round(task, task->batch, start, NULL, err); waited += LATE_PAUSE_MS) {
+        if (err->errno_value != ENOENT || waited >= WORKPLACE_LATE_MS || !workplace_refresh(&task->place))
+            return false;
+        poll(NULL, 0, LATE_PAUSE_MS);
+    }
+    return true;
+}
+
 static bool save_round(struct pass *pass, const struct round *round, size_t *file_cursor, struct error *err)
 {
     struct task *task = pass->task;
@@ -166,9 +180,11 @@ static bool save_round(struct pass *pass, const struct round *round, size_t *fil
 
     diary_save(pass->diary, pass->run.staging, file_cursor, &news);
     const struct str sections[] = {buffer_str(&news.saved), buffer_str(&body.saved)};
-    ok = ok && (sealed_write(workplace_entry(&task->place, "%zu.%zu.round", task->batch, round->start), SEAL_FIRST,
-                             sections, ARRAY_LEN(sections), err) ||
-                err->errno_value == EEXIST);
+    if (ok && !sealed_write(workplace_entry(&task->place, "%zu.%zu.round", task->batch, round->start), SEAL_FIRST,
+                            sections, ARRAY_LEN(sections), err)) {
+        pass->is_overtaken = err->errno_value == EEXIST;
+        ok = pass->is_overtaken && await_round(task, round->start, err);
+    }
     buffer_free(&news.saved);
     buffer_free(&body.saved);
     return ok;
@@ -180,7 +196,7 @@ static bool run_rounds(struct pass *pass, const struct unit_work *work, struct e
     size_t start = 0, file_cursor = 0;
 
     while (skip_saved(task, &start, err)) {
-        if (start == batch_size(&task->manifest, task->batch))
+        if (pass->is_overtaken || start == batch_size(&task->manifest, task->batch))
             return true;
         struct round round = next_round(task, work, start);
 
@@ -199,15 +215,21 @@ static bool leave_sign(const char *path, struct error *err)
     return sealed_write(path, SEAL_REPLACE, NULL, 0, err);
 }
 
+/* The other task's round may be shorter, and an analysis can run a unit only once. So one that is overtaken starts
+ * anew. */
 static bool do_batch(struct task *task, struct error *err)
 {
-    struct pass pass = {.task = task, .at_units = run_rounds};
+    const char *progress_name = arena_printf(task->call.arena, "%zu.progress", task->batch).data;
 
-    if (path_exists(workplace_entry(&task->place, "%zu.done", task->batch)))
-        return true;
-    bool ok = pass_run(&pass, arena_printf(task->call.arena, "%zu.progress", task->batch).data, err);
-    pass_fini(&pass);
-    return ok && leave_sign(workplace_entry(&task->place, "%zu.done", task->batch), err);
+    while (!path_exists(workplace_entry(&task->place, "%zu.done", task->batch))) {
+        struct pass pass = {.task = task, .at_units = run_rounds};
+        bool ok = pass_run(&pass, progress_name, err);
+
+        pass_fini(&pass);
+        if (!ok || !pass.is_overtaken)
+            return ok && leave_sign(workplace_entry(&task->place, "%zu.done", task->batch), err);
+    }
+    return true;
 }
 
 static bool load_round(struct pass *pass, struct round *round, size_t batch, struct error *err)

@@ -18,8 +18,11 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-/* The exit status of the batch script on a node that cannot enter the folder. */
+/* The exit status of the batch script on a node that cannot enter the folder, or write there. */
 #define TASK_EXIT_NO_FOLDER 72
+
+/* How long one node's file may stay unseen on another. NFS trusts what it knows of a folder for up to a minute. */
+enum { WORKPLACE_LATE_MS = 90000 };
 
 struct workplace {
     const char *path; /* Absolute. */

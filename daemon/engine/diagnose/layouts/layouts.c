@@ -120,11 +120,12 @@ static void diagnose_one(void *context, size_t index, unsigned worker)
 static void name_inputs(void *context, size_t index, unit_input_visitor *visit, void *visitor)
 {
     const struct replica_pair *pair = &((const struct pairs *)context)->items[index];
+    const struct replica *const replicas[] = {pair->target, pair->golden, pair->healthy};
 
-    for (size_t i = 0; i < pair->target->rank_count; i++)
-        visit(visitor, pair->target->ranks[i].path);
-    for (size_t i = 0; i < pair->golden->rank_count; i++)
-        visit(visitor, pair->golden->ranks[i].path);
+    for (size_t side = 0; side < ARRAY_LEN(replicas); side++) {
+        for (size_t i = 0; replicas[side] && i < replicas[side]->rank_count; i++)
+            visit(visitor, replicas[side]->ranks[i].path);
+    }
 }
 
 static void pass_unit(void *context, size_t index, struct part *part)
