@@ -85,6 +85,9 @@ static void carry_out(const Drift__Assignment *assignment, struct frame_reader *
         error_set(&err, "this build of driftd cannot run %s", job_request_kind(call.request)->name);
     if (!kind || !job_call_enter(&call, &err)) {
         job_call_fail(&call, &err);
+        /* Its tasks must not stay in Slurm's queue because the working folder has gone. */
+        if (kind && assignment->clean && (assignment->run || assignment->abandon))
+            slurm_clean(kind, &call, &err);
         return;
     }
     const char *output = job_path(&call, kind->output(call.request));

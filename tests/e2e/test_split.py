@@ -275,6 +275,16 @@ def test_an_array_whose_folder_has_gone_is_cancelled_before_another_is_submitted
     assert "--name drift-" in (fake / "cancelled").read_text()
 
 
+def test_a_job_whose_working_folder_has_gone_is_still_cancelled_in_slurm(drift, fake, tmp_path):
+    drift.cwd = tmp_path / "work"
+    drift.cwd.mkdir()
+    job = waiting_job(drift, fake, "compare", "-tp", "../target", "-gp", "../golden", "-o", "out", "--executor=slurm")
+    drift.cwd = tmp_path
+    shutil.rmtree(tmp_path / "work")
+    drift("cancel", job, status=None)
+    wait_until((fake / "scancel.log").exists)
+
+
 def test_the_healthy_run_counts_towards_the_size_across_layouts(drift, fake, tmp_path):
     drift.configure(slurm_above_mb=2)
     write_run(tmp_path / "healthy", ranks=5, steps=2, padding=220_000)
