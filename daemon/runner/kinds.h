@@ -5,6 +5,8 @@
 #include "engine/run/run.h"
 #include "proto/message.h"
 
+struct cluster;
+
 struct job_call {
     const Drift__Assignment *assignment;
     const Drift__JobRequest *request;
@@ -13,6 +15,7 @@ struct job_call {
     Drift__Job *result;  /* For a kind with a result of its own. The runner adds outputs, summary and error. */
     /* Optional: read in place of the cluster file, which a compute node may not see. */
     const char *cluster_copy;
+    const struct cluster *cluster; /* Set by placement_run, if the job has one. */
 };
 
 struct job_kind {

@@ -59,8 +59,13 @@ static Drift__BlamedCollective *collective_of(struct arena *arena, const struct 
     return collective;
 }
 
-static void place_ranks(const struct job_call *call, const struct cluster *cluster, const char *path)
+void placement_add(const struct job_call *call)
 {
+    const struct cluster *cluster = call->cluster;
+
+    if (!cluster || call->result->placement)
+        return;
+    const char *path = placement_cluster_path(call);
     struct arena *arena = call->arena;
     struct placement found = placement_explain(arena, cluster, call->run);
     Drift__Placement *placement = call->result->placement = ARENA_NEW(arena, Drift__Placement);
@@ -92,14 +97,15 @@ bool placement_run(const struct job_kind *kind, const struct job_call *call, str
     if (!path || !kind->reports_ranks)
         return (!path || !is_asked_for || error_set(err, "this kind of job reports no ranks to place on a cluster")) &&
                kind->run(call, err);
-    const struct cluster *cluster = cluster_load(call->arena, call->cluster_copy ? call->cluster_copy : path, err);
-    if (!cluster && is_asked_for)
+    struct job_call placed = *call;
+    placed.cluster = cluster_load(call->arena, call->cluster_copy ? call->cluster_copy : path, err);
+    if (!placed.cluster && is_asked_for)
         return false;
     /* The user did not ask for that file, and may be unable to mend it. */
-    if (!cluster)
+    if (!placed.cluster)
         run_warn(call->run, "the cluster named in driftd.conf is left out: %s", err->text);
-    bool ok = kind->run(call, err);
-    if (cluster && (ok || call->run->summary.finding_count))
-        place_ranks(call, cluster, path);
+    bool ok = kind->run(&placed, err);
+    if (ok || call->run->summary.finding_count)
+        placement_add(&placed);
     return ok;
 }

@@ -12,6 +12,7 @@
 #include "engine/view/survey_writer.h"
 #include "proto/json.h"
 #include "proto/places.h"
+#include "runner/placement.h"
 #include "web/assets.h"
 
 #define SURVEY_SUFFIX ".survey.db"
@@ -116,6 +117,15 @@ static void add_page(struct buffer *page, const json_t *data)
     free(text);
 }
 
+/* The report goes to strangers, who have no use for the cluster file's path. */
+static json_t *placement_to_json(const struct job_call *call)
+{
+    placement_add(call);
+    json_t *json = call->result->placement ? message_to_json(&call->result->placement->base) : json_null();
+    json_object_del(json, "cluster_path");
+    return json;
+}
+
 static bool write_report(const struct job_call *call, const char *survey, const struct diagnosis *diagnosis,
                          const char *problem, struct error *err)
 {
@@ -126,11 +136,11 @@ static bool write_report(const struct job_call *call, const char *survey, const 
 
     if (!data)
         return false;
-    json_object_update_new(data, json_pack("{ss so so s{so so}}", "version", DRIFT_VERSION, "target",
+    json_object_update_new(data, json_pack("{ss so so s{so so so}}", "version", DRIFT_VERSION, "target",
                                            text_to_json(bytes_str(request->target_path)), "golden",
                                            text_to_json(bytes_str(request->golden_path)), "job", "diagnosis",
                                            message_to_json(&call->result->diagnosis->base), "error",
-                                           text_to_json(str_from(problem))));
+                                           text_to_json(str_from(problem)), "placement", placement_to_json(call)));
     add_page(&page, data);
     struct staged_file *file = staged_file_create(call->run->staging, slash ? slash + 1 : path, STAMP_NONE, "", err);
     bool ok = file && staged_file_write(file, buffer_str(&page), err) && staged_file_finish(file, err);

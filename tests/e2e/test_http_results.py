@@ -171,6 +171,8 @@ def test_a_change_by_msprobes_viewer_is_seen_at_once(api, example, tmp_path):
         (lambda path: edit(path, "DELETE FROM tb_nodes"), "holds no graph"),
         (lambda path: edit(path, "ALTER TABLE tb_nodes RENAME up_node TO up"), "no such column: up_node"),
         (lambda path: edit(path, "UPDATE tb_nodes SET up_node = node_name"), "has no root"),
+        (lambda path: edit(path, f"UPDATE tb_nodes SET up_node = 'x' WHERE node_name = '{FAULT}'"), "not under"),
+        (lambda path: edit(path, f"UPDATE tb_nodes SET up_node = node_name WHERE node_name = '{FAULT}'"), "not under"),
         (lambda path: edit(path, "UPDATE tb_nodes SET input_data = '{'"), f"the input_data of {FAULT}"),
         (lambda path: edit(path, "DROP TABLE tb_stack; CREATE VIEW tb_stack AS SELECT 1"), "has no table tb_stack"),
     ],
@@ -299,6 +301,21 @@ def test_a_graph_of_one_step_meets_the_survey_of_that_step(api, module_drift, ex
     result = visualize(module_drift, examples / "target/step1", examples / "golden/step1")
     (survey,) = api.wait(api.post(f"jobs/{result.job['id']}/diagnosis"))["outputs"]
     assert api.get("graph/node", file=result.path, survey=survey, node=FAULT)["role"] == "cause"
+
+
+def test_a_heat_map_that_is_cut_short_keeps_every_rank_and_the_cause(api, tmp_path):
+    for side in ("t", "g"):
+        for rank in (0, 1):
+            layers = [
+                call(f"Module.layers.{i}.Linear.forward.0", passing(i + 1.0, 9e4 if (side, i) == ("t", 1004) else None))
+                for i in range(1005)
+            ]
+            write_tree(tmp_path / side / f"rank{rank}", *layers)
+    request = {"target_path": tmp_path / "t", "golden_path": tmp_path / "g", "survey": {}}
+    (survey,) = api.wait(api.post("jobs", request={"diagnose": request}))["outputs"]
+    rows = api.get("survey/heat", file=survey)["rows"]
+    assert len(rows) == 1001 and all(all(row["cells"]) for row in rows)
+    assert (rows[-1]["layer"], rows[-1]["cells"][0]["role"]) == ("layers.1004", "cause")
 
 
 def test_old_surveys_make_room(drift, examples):

@@ -111,7 +111,7 @@ struct tree_node *shelf_node(const struct tree *tree, struct query *query, const
     struct tree_node *node = *name ? tree_find(tree, side, str_from(name)) : tree->root;
     if (node && node->side == TREE_GOLDEN && node->match)
         node = node->match;
-    if (node && node->is_placed)
+    if (node)
         return node;
     query_absent(query, "this graph has no node %s", name);
     return NULL;

@@ -4,7 +4,8 @@
 #include "engine/view/database.h"
 #include "engine/view/routes.h"
 
-enum { CURVE_POINTS_USUAL = 1200, HEAT_COLUMNS_MAX = 32, HEAT_LAYERS_MAX = 1000, NEIGHBOURS_MAX = 50 };
+enum { CURVE_POINTS_USUAL = 1200, NEIGHBOURS_MAX = 50 };
+enum { HEAT_COLUMNS_MAX = 32, HEAT_LAYERS_MAX = 1000, HEAT_LATE_CAUSES_MAX = 100 };
 
 json_t *survey_overview(struct view *view, struct query *query)
 {
@@ -145,12 +146,15 @@ static bool add_member(struct heat *heat, sqlite3_stmt *rows, size_t index, stru
 {
     int code;
 
-    while ((code = sqlite3_step(rows)) == SQLITE_ROW && heat->rows.count < HEAT_LAYERS_MAX) {
-        struct map_entry *entry = map_put_copy(&heat->by_layer, column_str(rows, 0), NULL);
+    while ((code = sqlite3_step(rows)) == SQLITE_ROW) {
         struct heat_cell seen = {.member = heat->members.items[index],
                                  .error = sqlite3_column_double(rows, 2),
                                  .role = (unsigned)sqlite3_column_int(rows, 3) % ROLE_COUNT};
+        size_t room = HEAT_LAYERS_MAX + (seen.role == ROLE_CAUSE ? HEAT_LATE_CAUSES_MAX : 0);
 
+        if (heat->rows.count >= room && !map_find(&heat->by_layer, column_str(rows, 0)))
+            continue;
+        struct map_entry *entry = map_put_copy(&heat->by_layer, column_str(rows, 0), NULL);
         if (!entry->pointer) {
             struct heat_row *row = entry->pointer = ARENA_NEW(&heat->arena, struct heat_row);
 
@@ -164,7 +168,7 @@ static bool add_member(struct heat *heat, sqlite3_stmt *rows, size_t index, stru
             *cell = seen;
         }
     }
-    bool ok = code == SQLITE_ROW || code == SQLITE_DONE || database_error(sqlite3_db_handle(rows), err);
+    bool ok = code == SQLITE_DONE || database_error(sqlite3_db_handle(rows), err);
     sqlite3_reset(rows);
     return ok;
 }

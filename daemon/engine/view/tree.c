@@ -254,6 +254,21 @@ static bool put_in_order(struct tree *tree, struct error *err)
     return true;
 }
 
+/* A node whose parent is missing, or is its own descendant, would be left out in silence with all that it holds. */
+static bool check_placed(const struct tree *tree, struct error *err)
+{
+    for (const struct tree_run *run = tree->runs; run < tree->runs + TREE_SIDES; run++) {
+        for (size_t i = 0; i < run->nodes.count; i++) {
+            const struct tree_node *node = &run->nodes.items[i];
+
+            if (!node->is_placed && (node->side == TREE_TARGET || !node->match))
+                return error_set(err, "its graph is damaged: %.*s is not under the root; run its job again",
+                                 STR_ARG(node->name));
+        }
+    }
+    return true;
+}
+
 static bool build(struct loading *loading, struct error *err)
 {
     struct tree *tree = loading->tree;
@@ -271,7 +286,7 @@ static bool build(struct loading *loading, struct error *err)
     }
     link_matches(tree, names);
     merge_runs(tree);
-    return put_in_order(tree, err);
+    return put_in_order(tree, err) && check_placed(tree, err);
 }
 
 struct tree *tree_load(sqlite3 *const db[TREE_SIDES], struct unit_id unit, bool is_comparison,

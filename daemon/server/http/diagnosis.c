@@ -48,13 +48,11 @@ Drift__Submit *diagnosis_for(const Drift__Job *job, uint64_t after, struct arena
     drift__diagnose__init(diagnose);
     for (size_t i = 0; i < ARRAY_LEN(shared_options); i++)
         copy_option(diagnose, job_request_options(job->request), shared_options[i]);
-    /* Merged ranks have a verdict but no survey. */
-    if (!diagnose->layouts || !diagnose->layouts->n_rank_size) {
+    if (diagnose->layouts && !diagnose->layouts->n_rank_size)
         diagnose->layouts = NULL;
-        diagnose->survey = ARENA_NEW(arena, Drift__Survey);
-        drift__survey__init(diagnose->survey);
-        diagnose->survey->of_job = job->id;
-    }
+    diagnose->survey = ARENA_NEW(arena, Drift__Survey);
+    drift__survey__init(diagnose->survey);
+    diagnose->survey->of_job = job->id;
 
     drift__job_request__init(request);
     request->environment = job->request->environment;

@@ -1,6 +1,6 @@
 // The dashboard in Chromium, against the real daemon. `make test-browser` runs it from the top folder.
 import assert from "node:assert/strict";
-import { readdirSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -152,6 +152,55 @@ await test("the table sorts, filters and downloads", () =>
     );
   }));
 
+await test("the table opens on the first suspect's rank", () => {
+  const steps = twoRanks.map((word, index) => (index % 2 ? join(word, "step0") : word));
+  return visit(browser, drift.link(drift.run("compare", ...steps, "-o", "ranks").id), async (page) => {
+    await shows(page.getByRole("region", { name: "Verdict" }), HOSTILE);
+    await tab(page, "Table");
+    assert.match(await page.getByLabel("File").inputValue(), /rank1/);
+  });
+});
+
+await test("runs that are merged get each rank's curve, and a graph that is not given one rank's causes", () => {
+  const layouts = "--rank_size 2 2 --tp 2 2 --pp 1 1".split(" ");
+  const { id } = graphOf([...writeTwoRanks(join(drift.folder, "merged")), ...layouts]);
+  return visit(browser, drift.link(id), async (page) => {
+    await shows(page.getByRole("status", { name: "Selected call" }), HOSTILE);
+    await page.getByRole("button", { name: /^layers\.0, rank 0/ }).waitFor();
+    await tab(page, "Graph");
+    await page.getByRole("tree").waitFor();
+    assert.equal(await page.getByRole("group", { name: "Colours" }).count(), 0);
+
+    await page.getByRole("link", { name: "Change…" }).click();
+    await page.getByRole("button", { name: "Verdict" }).click();
+    const [submitted] = await Promise.all([
+      page.waitForRequest((request) => request.method() === "POST"),
+      page.getByRole("button", { name: "Submit" }).click(),
+    ]);
+    assert.match(submitted.postData()!, /"diagnose":.*"rank_size":\[2,2\]/);
+  });
+});
+
+await test("a survey that stays missing is made again once, and not for ever", () => {
+  const { id } = graphOf(example);
+  const work = async (page: Page) => {
+    await page.route(/api\/v1\/survey\?/, (route) => route.fulfill({ status: 404, json: { error: "it is gone" } }));
+    await page.goto(drift.link(id));
+    await shows(page.getByRole("alert"), /it is gone/i);
+    assert.equal(drift.run<{ jobs: { id: number }[] }>("jobs").jobs.filter((job) => job.id > id).length, 2);
+  };
+  return visit(
+    browser,
+    drift.link(),
+    (page) =>
+      page
+        .getByRole("link", { name: "New job" })
+        .waitFor()
+        .then(() => work(page)),
+    REFUSED,
+  );
+});
+
 await test("a running job shows a cell for each rank, and can be cancelled and run again", () => {
   const run = writeLongRun(join(drift.folder, "long"), 500, 8000);
   return visit(browser, drift.link(), async (page) => {
@@ -177,10 +226,13 @@ await test("a file that is no vis.db, and a job that failed, say what is wrong",
 });
 
 await test("the report is one file that needs no daemon", () => {
-  const [report] = drift.run("diagnose", ...twoRanks, "--html", "report.html").outputs;
+  drift.run("topo", "default", "--devices", "2", "-o", "pair.json");
+  const [report] = drift.run("diagnose", ...twoRanks, "--cluster", "pair.json", "--html", "report.html").outputs;
+  assert.doesNotMatch(readFileSync(report!, "utf8"), /pair\.json/);
   return visit(browser, `file://${report}`, async (page) => {
     await shows(page.getByRole("region", { name: "Verdict" }), HOSTILE);
     await shows(page.getByRole("region", { name: "Verdict" }), "y = f(x) # </script><b>");
+    await shows(page.getByRole("region", { name: "Verdict" }), "device 1");
     await page.getByRole("button", { name: /^layers\.0, rank 0/ }).click();
     await shows(page.getByRole("status", { name: "Selected call" }), "Distributed.all_reduce.0.forward");
   });

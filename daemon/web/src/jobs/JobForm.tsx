@@ -59,7 +59,7 @@ function Switch({ field, value, set }: InputProps) {
 
 function Form({ session, from }: { session: Session; from?: Job }) {
   const wanted = useRoute().query.kind ?? from?.kind ?? "";
-  const name = wanted in KINDS ? wanted : "graph_visualize";
+  const name = Object.hasOwn(KINDS, wanted) ? wanted : "graph_visualize";
   const kind = KINDS[name]!;
   const earlier = from ? optionsOf(from) : {};
   const [values, setValues] = useState<Options>({ output_path: "output", ...earlier });
@@ -70,6 +70,7 @@ function Form({ session, from }: { session: Session; from?: Job }) {
     // An earlier job of this kind may have options that the form does not show.
     const options = {
       ...(from?.kind === name && earlier),
+      ...(kind.hasLayouts && { layouts: earlier.layouts }),
       ...Object.fromEntries(kind.fields.map((field) => [field.name, values[field.name]])),
     };
     const job = await submitJob({

@@ -19,7 +19,7 @@ import { VerdictView } from "../verdict/VerdictView";
 import { canDiagnose, type Diagnosed, useDiagnosis } from "./diagnosis";
 import { JobFacts } from "./JobFacts";
 import { Inputs } from "./JobList";
-import { clusterOf, commandOf, comparisonOf, KINDS } from "./kinds";
+import { clusterOf, commandOf, comparisonOf, KINDS, mergesRanks } from "./kinds";
 import { JobActions, ProgressBar, RankCells, State } from "./progress";
 
 const TITLES = {
@@ -108,7 +108,7 @@ function VerdictTab({ job, diagnosed, hasGraph }: { job: Job; diagnosed: Diagnos
         {error ? (
           <Empty title={own ? "There is no curve" : "There is no verdict"}>
             <Problem error={error} />
-            {!diagnosed.final && <button onClick={retry}>Diagnose again</button>}
+            {!diagnosed.refused && <button onClick={retry}>Diagnose again</button>}
           </Empty>
         ) : (
           <Working job={diagnosed.job}>{own ? "Measuring every call" : "Looking for the cause"}</Working>
@@ -125,8 +125,19 @@ function VerdictTab({ job, diagnosed, hasGraph }: { job: Job; diagnosed: Diagnos
   );
 }
 
-function GraphTab({ file, diagnosed, expected }: { file: string; diagnosed: Diagnosed; expected: boolean }) {
+interface GraphTabProps {
+  file: string;
+  diagnosed: Diagnosed;
+  expected: boolean;
+  merged: boolean;
+}
+
+function GraphTab({ file, diagnosed, expected, merged }: GraphTabProps) {
   const { survey, error, job } = diagnosed;
+  if (merged) {
+    const notice = expected && <span class="faint">Ranks are merged here; the Verdict has each rank's causes</span>;
+    return <GraphView file={file} notice={notice} />;
+  }
   // A finished diagnosis is a moment away, and worth the wait: the view opens on its first suspect.
   if (expected && !survey && !error && (!job || hasEnded(job))) return <Waiting>Reading the graph…</Waiting>;
   const notice = expected && !survey && (
@@ -157,24 +168,34 @@ function Opened({ job }: { job: Job }) {
   const graph = useResult(job, "graph");
   const table = useResult(job, "table");
   const selection = { step: query.step, rank: query.rank, node: query.side ? undefined : query.node };
-  usePreload(graph.files[0], diagnosed, tab === "verdict");
+  const merged = graph.maker !== undefined && mergesRanks(graph.maker);
+  usePreload(graph.files[0], diagnosed, tab === "verdict" && !merged);
   useTitle(`${TITLES[tab]} of job ${job.id}`);
 
   const views: Record<Tab, () => ComponentChildren> = {
     verdict: () =>
       hasEnded(job) ? (
-        <VerdictTab job={job} diagnosed={diagnosed} hasGraph={graph.files.length > 0} />
+        <VerdictTab job={job} diagnosed={diagnosed} hasGraph={graph.files.length > 0 && !merged} />
       ) : (
         <JobFacts job={job} />
       ),
     graph: () =>
       graph.files[0] ? (
-        <GraphTab file={graph.files[0]} diagnosed={diagnosed} expected={canDiagnose(job) && hasResult(job)} />
+        <GraphTab
+          file={graph.files[0]}
+          diagnosed={diagnosed}
+          expected={canDiagnose(job) && hasResult(job)}
+          merged={merged}
+        />
       ) : (
         <Missing job={job} tab="graph" maker={graph.maker} />
       ),
     table: () =>
-      table.files.length ? <TableView files={table.files} /> : <Missing job={job} tab="table" maker={table.maker} />,
+      table.files.length ? (
+        <TableView files={table.files} suspect={(diagnosed.job?.diagnosis ?? job.diagnosis)?.suspects[0]} />
+      ) : (
+        <Missing job={job} tab="table" maker={table.maker} />
+      ),
     perf: () => (job.perf ? <PerfView perf={job.perf} /> : <JobFacts job={job} />),
     cluster: () => <ClusterView file={clusterOf(job)!} placement={diagnosed.job?.placement ?? job.placement} />,
     job: () => <JobFacts job={job} />,
@@ -190,7 +211,7 @@ function Opened({ job }: { job: Job }) {
             <a
               key={each}
               aria-current={each === tab ? "page" : undefined}
-              href={href(`jobs/${job.id}/${each}`, each === "graph" && tab === "verdict" ? selection : {})}
+              href={href(`jobs/${job.id}/${each}`, each === "graph" && tab === "verdict" && !merged ? selection : {})}
             >
               {TITLES[each]}
               {each === "job" && job.messages.length > 0 && (

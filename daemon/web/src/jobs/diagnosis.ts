@@ -12,9 +12,8 @@ export interface Diagnosed {
   /** The file with every op's error, and the units in it, once they are known to be readable. */
   survey?: { file: string; steps: Steps };
   error?: string;
-  /** This job can never have a verdict; and, trying again would change nothing. */
+  /** This job can never have a verdict. */
   refused: boolean;
-  final: boolean;
   retry: () => void;
 }
 
@@ -37,8 +36,8 @@ export function useDiagnosis(subject: Job, wanted: boolean): Diagnosed {
   const again = useAction();
   const retry = () => (job ? again.run(async () => setReplacement((await start(job.id)).id)) : started.reload());
 
-  // Old surveys make room for new ones.
-  const gone = survey.error instanceof ApiError && survey.error.status === 404;
+  // Old surveys make room for new ones. If the new one is missing too, more of them would not help.
+  const gone = survey.error instanceof ApiError && survey.error.status === 404 && job?.id !== replacement;
   useEffect(() => (gone ? retry() : undefined), [gone, file]);
 
   const stopped =
@@ -48,16 +47,11 @@ export function useDiagnosis(subject: Job, wanted: boolean): Diagnosed {
         ? job.error
         : undefined;
   const refused = started.error instanceof ApiError && [400, 403].includes(started.error.status);
-  const merged = job?.state === "done" && !file;
   const failure = again.error ?? started.error ?? error ?? (gone ? undefined : survey.error);
   return {
     job,
     survey: survey.data?.file === file ? survey.data : undefined,
-    error:
-      failure?.message ??
-      stopped ??
-      (merged ? "Runs that are merged by --rank_size have only their suspects." : undefined),
-    final: refused || merged,
+    error: failure?.message ?? stopped,
     refused,
     retry,
   };

@@ -16,6 +16,8 @@ export interface Kind {
   title: string;
   purpose: string;
   fields: Field[];
+  /** Takes --rank_size and its fellows, which the form only carries over from an earlier job. */
+  hasLayouts?: boolean;
 }
 
 const path = (name: string, label: string, flag: string, hint?: string): Field => ({
@@ -39,6 +41,7 @@ export const KINDS: Record<string, Kind | undefined> = {
   graph_visualize: {
     title: "Graph",
     purpose: "Compare two dumps as a tree of modules, and find the cause",
+    hasLayouts: true,
     fields: [
       target,
       { ...golden, required: false, hint: "Leave it empty to see the target alone" },
@@ -66,6 +69,7 @@ export const KINDS: Record<string, Kind | undefined> = {
   diagnose: {
     title: "Verdict",
     purpose: "Name the call at which two runs begin to differ",
+    hasLayouts: true,
     fields: [target, golden],
   },
   overflow_check: {
@@ -111,6 +115,12 @@ export function comparisonOf(job: Job): string | undefined {
   return typeof target === "string" && typeof golden === "string" && target && golden
     ? `${absolute(job, target)}\0${absolute(job, golden)}`
     : undefined;
+}
+
+/** Whether its graph holds several of the target's ranks as one, so that a node is no single rank's call. */
+export function mergesRanks(job: Job): boolean {
+  const layouts = optionsOf(job).layouts as Record<"rank_size" | "tp" | "pp", number[]> | null | undefined;
+  return Boolean(layouts?.rank_size.length && (layouts.tp[0] ?? 1) * (layouts.pp[0] ?? 1) > 1);
 }
 
 /** The job whose verdict this one was started to find, if the page started it. */

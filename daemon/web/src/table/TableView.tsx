@@ -7,6 +7,7 @@ import { change, numberIn, useRoute } from "../core/router";
 import { Search, Segments, Select } from "../ui/controls";
 import { Empty, Problem, Unready } from "../ui/states";
 import { Badge, Breakable } from "../ui/text";
+import type { Suspect } from "../verdict/types";
 
 const PAGE = 100;
 const DOWNLOAD_PAGE = 1000;
@@ -108,15 +109,27 @@ async function download(file: string, choice: Parameters, total: number) {
   saveFile(baseName(file).replace(/\.\w+$/, ".csv"), parts);
 }
 
+const placesIn = (file: string): string[] => file.match(/(?:step|rank|proc|part)\d+(?=[^/]*(?:\/[^/]*)?$)/g) ?? [];
+
 /** Each file by what tells it from the others, such as its rank. */
 function fileLabels(files: string[]): [string, string][] {
-  const labels = files.map((file) => file.match(/(?:step|rank|proc|part)\d+(?=[^/]*(?:\/[^/]*)?$)/g)?.join(" ") ?? "");
+  const labels = files.map((file) => placesIn(file).join(" "));
   return files.map((file, index) => [file, new Set(labels).size === files.length ? labels[index]! : baseName(file)]);
 }
 
-export function TableView({ files }: { files: string[] }) {
+/** The first file whose name has no other step or rank than the suspect's. */
+function partOf(files: string[], suspect?: Suspect): number {
+  const fits = (file: string) =>
+    placesIn(file).every(
+      (place) => !/^(step|rank)/.test(place) || [`step${suspect?.step}`, `rank${suspect?.rank}`].includes(place),
+    );
+  return Math.max(files.findIndex(fits), 0);
+}
+
+export function TableView({ files, suspect }: { files: string[]; suspect?: Suspect }) {
   const { query } = useRoute();
-  const file = files[numberIn(query.part) ?? 0] ?? files[0]!;
+  const part = numberIn(query.part) ?? partOf(files, suspect);
+  const file = files[part] ?? files[0]!;
   const { q = "", filter = "all", sort } = query;
   const descending = query.descending === "true";
   const choice = { file, q, filter, sort, descending };
@@ -125,9 +138,11 @@ export function TableView({ files }: { files: string[] }) {
   const saving = useAction();
   const input = useRef<HTMLInputElement>(null);
   const page = load.data;
-  const choose = (changes: Parameters) => change({ ...changes, offset: null }, { replace: true });
+  // A diagnosis that ends later must not change the file under the user.
+  const kept = files.length > 1 && { part };
+  const choose = (changes: Parameters) => change({ ...kept, ...changes, offset: null }, { replace: true });
   const turn = (by: number) =>
-    page && offset + by >= 0 && offset + by < page.total && change({ offset: offset + by || null });
+    page && offset + by >= 0 && offset + by < page.total && change({ ...kept, offset: offset + by || null });
   useKeys({ "/": () => input.current?.select(), n: () => turn(PAGE), p: () => turn(-PAGE) });
 
   if (!page) return <Unready load={load} what="the table" />;

@@ -56,7 +56,7 @@ export function HeatMap({ heat, by, current, selected, onSelect }: Props) {
           <tr>
             <td />
             {passesOf(heat).map(({ backward, span }, index) => (
-              <th key={index} colSpan={span} class="pass">
+              <th key={index} colSpan={span} class="pass" style={{ width: `${(90 * span) / heat.rows.length}%` }}>
                 {span > heat.rows.length / 10 && (backward ? "backward" : "forward")}
               </th>
             ))}
