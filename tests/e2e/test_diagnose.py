@@ -263,6 +263,13 @@ def test_weights_may_drift_after_the_first_step_but_not_far(diagnose):
     assert diagnose(Run(faults={"layers.1.up.weight": 1.5}).train(), step=3)["weights"] == "different"
 
 
+@pytest.mark.parametrize(
+    ("step", "error", "verdict"), [(0, 2e-5, "diverged"), (1, 2e-5, "match"), (1, 2e-4, "diverged")]
+)
+def test_an_update_magnifies_the_rounding_of_float32(diagnose, step, error, verdict):
+    assert diagnose(Run(faults={GELU: 1 + error}).train(), step=step)["verdict"] == verdict
+
+
 def one_call(api, inputs, change, *, dtype="bfloat16", is_backward=False):
     """The target and golden ops of a call whose result is `change`d in the target."""
     sides = []

@@ -7,6 +7,10 @@
 
 /* A spoiled value shows as inherited at this many times the noise before the cause. */
 #define INHERITED_MARGIN 3
+/* An optimizer that divides by a gradient's size magnifies the rounding of the small ones, in too few elements of a
+ * weight for its statistics to show. */
+#define ROUNDOFF_AFTER_UPDATES 0x1p-16F
+
 const struct call *call_module(const struct trace *trace, const struct call *call)
 {
     if (!op_is_module(call->target) && call->forward != NO_INDEX)
@@ -188,6 +192,7 @@ struct judgement trace_judge(struct arena *arena, const struct trace *trace, con
                         .call_levels = ARENA_ARRAY(arena, struct level, trace->call_count + 1)};
 
     map_init(&walk.gradients, arena, 0);
+    walk.ambient.roundoff = options->updates ? ROUNDOFF_AFTER_UPDATES : 0;
     /* Updated weights hold the noise of the whole of an earlier step. */
     for (uint32_t i = 0; options->updates && i < trace->reading_count; i++)
         ambient_see_dtypes(&walk.ambient, &trace->readings[i]);
