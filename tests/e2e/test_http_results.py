@@ -318,6 +318,15 @@ def test_a_heat_map_that_is_cut_short_keeps_every_rank_and_the_cause(api, tmp_pa
     assert (rows[-1]["layer"], rows[-1]["cells"][0]["role"]) == ("layers.1004", "cause")
 
 
+def test_the_heat_map_has_no_column_for_harmless_calls_that_one_run_lacks(api, tmp_path):
+    layers = [call(f"Module.layers.{i}.Linear.forward.0", passing()) for i in range(9)]
+    target = write_tree(tmp_path / "t", layers[0], call("Tensor.contiguous.0.forward", passing()), *layers[1:])
+    request = {"target_path": target, "golden_path": write_tree(tmp_path / "g", *layers), "survey": {}}
+    (survey,) = api.wait(api.post("jobs", request={"diagnose": request}))["outputs"]
+    assert api.get("survey/op", file=survey, op="Tensor.contiguous.0.forward")["role"] == "unpaired"
+    assert [row["layer"] for row in api.get("survey/heat", file=survey)["rows"]] == [f"layers.{i}" for i in range(9)]
+
+
 def test_old_surveys_make_room(drift, examples):
     api, folder = Api.of(drift), Path(drift.daemon()["state_dir"], "surveys")
     folder.mkdir()

@@ -213,6 +213,16 @@ static json_t *heat_row_to_json(const struct heat_row *row, size_t column_count)
     return json_pack("{so sb so}", "layer", json_text(row->layer), "backward", row->backward, "cells", cells);
 }
 
+/* Calls between layers that only one run makes, such as the collectives of its layout, have no error to show. */
+static bool is_blank(const struct heat_row *row)
+{
+    for (const struct heat_cell *cell = row->cells; cell < row->cells + HEAT_COLUMNS_MAX; cell++) {
+        if (cell->op.data && cell->role != ROLE_UNPAIRED)
+            return false;
+    }
+    return str_starts_with(row->layer, STR("("));
+}
+
 static json_t *heat_to_json(const struct heat *heat)
 {
     json_t *columns = json_array(), *rows = json_array();
@@ -226,7 +236,7 @@ static json_t *heat_to_json(const struct heat *heat)
     /* Pipeline stages have different layers, and each brings both directions. */
     for (int backward = 0; backward <= 1; backward++) {
         for (size_t i = 0; i < heat->rows.count; i++) {
-            if (heat->rows.items[i]->backward == backward)
+            if (heat->rows.items[i]->backward == backward && !is_blank(heat->rows.items[i]))
                 json_array_append_new(rows, heat_row_to_json(heat->rows.items[i], json_array_size(columns)));
         }
     }
