@@ -155,6 +155,16 @@ def test_an_output_that_the_nodes_cannot_see(cluster, drift):
     assert essence(drift.json(*COMPARE, "-o", output, "--slurm-dir", "."), output) == essence(local, drift.cwd / "out")
 
 
+def test_a_folder_that_the_nodes_cannot_write_to(cluster, drift):
+    job = drift(*COMPARE, "--sbatch-option=--hold", "--detach").stdout.strip()
+    (array,) = wait_until(lambda: (drift.json("status", job)["slurm"] or {}).get("job_ids"))
+    next((drift.cwd / "out").glob(".drift-*-slurm")).chmod(0o500)
+    cluster("scontrol", "release", str(array))
+    ended = drift.json("wait", job, status=1)
+    assert "or cannot write there" in ended["error"]
+    assert ended["slurm"]["retries"] == 0
+
+
 def test_a_program_that_the_nodes_cannot_see(cluster, drift):
     drift.program = Path(shutil.copytree(cluster.programs, cluster.head_only / "bin"), "drift")
     assert f"so that the nodes can run {drift.program}d" in drift(*COMPARE, status=1).stderr

@@ -215,8 +215,7 @@ static bool leave_sign(const char *path, struct error *err)
     return sealed_write(path, SEAL_REPLACE, NULL, 0, err);
 }
 
-/* The other task's round may be shorter, and an analysis can run a unit only once. So one that is overtaken starts
- * anew. */
+/* An overtaken task starts anew: the other's round may be shorter, and an analysis can run a unit only once. */
 static bool do_batch(struct task *task, struct error *err)
 {
     const char *progress_name = arena_printf(task->call.arena, "%zu.progress", task->batch).data;

@@ -15,14 +15,13 @@
 
 #define TEXT_OF(number) #number
 #define TEXT_OF_VALUE(macro) TEXT_OF(macro)
+#define NO_FOLDER_TEXT TEXT_OF_VALUE(TASK_EXIT_NO_FOLDER)
 
 enum { REMOVE_ATTEMPTS = 20, REMOVE_PAUSE_US = 100000 };
 
 /* The same for every job. The program and the folder are its arguments, so the shell never reads them as commands. */
-static const char script[] =
-    "#!/bin/sh\n"
-    "[ -r \"$2/job\" ] && [ -w \"$2\" ] || exit " TEXT_OF_VALUE(
-        TASK_EXIT_NO_FOLDER) "\n"
+static const char script[] = "#!/bin/sh\n"
+                             "[ -r \"$2/job\" ] && [ -w \"$2\" ] || exit " NO_FOLDER_TEXT "\n"
                              "exec \"$1\" " TASK_FLAG " \"$2\" 2>\"$2/$SLURM_ARRAY_TASK_ID.log\"\n";
 
 const char *workplace_entry(struct workplace *place, const char *format, ...)
