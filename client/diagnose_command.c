@@ -2,7 +2,6 @@
 #include "client/job_command.h"
 #include "client/layout_flags.h"
 #include "client/slurm_flags.h"
-#include "proto/json.h"
 
 static const struct flag flags[] = {
     {"-tp", "--target_path", "PATH", "the run under test: a folder of steps, of ranks, or of one rank", "target_path",
@@ -48,17 +47,9 @@ static bool has_findings(const Drift__Job *job, const char *fail_on)
     return job->diagnosis && job->diagnosis->n_suspects;
 }
 
-/* The diagnosis is the document, and the job's own keys follow it. */
 static json_t *to_json(const Drift__Job *job)
 {
-    json_t *rest = message_to_json(&job->base);
-
-    if (!job->diagnosis)
-        return rest;
-    json_t *document = json_incref(json_object_get(rest, "diagnosis"));
-    json_object_del(rest, "diagnosis");
-    json_object_update_missing_new(document, rest);
-    return document;
+    return job_json_led_by(job, "diagnosis");
 }
 
 const struct command diagnose_command = {

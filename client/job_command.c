@@ -62,6 +62,18 @@ static bool error_was_told(const Drift__Job *job)
     return false;
 }
 
+json_t *job_json_led_by(const Drift__Job *job, const char *member)
+{
+    json_t *rest = message_to_json(&job->base), *document = json_object_get(rest, member);
+
+    if (!json_is_object(document))
+        return rest;
+    json_incref(document);
+    json_object_del(rest, member);
+    json_object_update_missing_new(document, rest);
+    return document;
+}
+
 void job_command_report(const Drift__Job *job)
 {
     const struct command *command = command_find(job->kind);

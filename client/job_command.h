@@ -29,5 +29,8 @@ int job_command_submit(Drift__JobRequest request, const struct arguments *argume
 /* Follows a job to its end and reports it. Returns the exit status. */
 int job_command_await(struct session *session, struct follow follow, const char *fail_on);
 
+/* The keys of that member of the job, followed by the job's own. Without the member, the job as it is. */
+json_t *job_json_led_by(const Drift__Job *job, const char *member);
+
 /* The job as JSON or as text, and why it failed. */
 void job_command_report(const Drift__Job *job);

@@ -8,6 +8,7 @@
 #include "client/output.h"
 #include "client/perf_text.h"
 #include "client/verbs.h"
+#include "proto/json.h"
 
 enum { EXIT_GATE_FAILED = 1, EXIT_NO_VERDICT = 2 };
 
@@ -51,15 +52,13 @@ static bool has_findings(const Drift__Job *job, const char *fail_on)
 
 static int conclude(const Drift__Job *job)
 {
-    struct error err;
-
+    if (output_is_json())
+        perf_print_json(job_json_led_by(job, job->state == DRIFT__JOB_STATE__JOB_STATE_DONE ? "perf" : ""));
     if (job->state != DRIFT__JOB_STATE__JOB_STATE_DONE || !job->perf) {
-        error_set(&err, "%s", job->error[0] ? job->error : "the job was cancelled");
-        return output_failure(EXIT_FAILED, &err);
+        notice_error(job->error[0] ? job->error : "the job was cancelled");
+        return EXIT_FAILED;
     }
-    if (output_is_json()) {
-        perf_print_json(&job->perf->base);
-    } else {
+    if (!output_is_json()) {
         perf_text_print_result(job);
         puts(perf_result_passed(job->perf) ? "PASS" : "FAIL");
     }
@@ -152,7 +151,7 @@ static bool import(const struct arguments *arguments, struct error *err)
 static void print_history(const Drift__PerfHistoryCall *call, const Drift__PerfHistory *history)
 {
     if (output_is_json())
-        perf_print_json(&history->base);
+        perf_print_json(message_to_json(&history->base));
     else if (call->action == DRIFT__PERF_HISTORY_ACTION__PERF_HISTORY_ACTION_ACCEPT)
         say_line(TONE_PLAIN, "Check %" PRIu64 " is now the baseline of '%s'.", history->total, call->name);
     else if (call->action == DRIFT__PERF_HISTORY_ACTION__PERF_HISTORY_ACTION_FORGET)

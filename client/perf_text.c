@@ -300,10 +300,8 @@ void perf_text_print_names(const Drift__PerfHistory *list)
 }
 
 /* Times were decimal to begin with: 182.9 should not come back as 182.90000000000001. */
-void perf_print_json(const ProtobufCMessage *message)
+void perf_print_json(json_t *document)
 {
-    json_t *document = message_to_json(message);
-
     json_dumpf(document, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(DIGITS));
     putchar('\n');
     json_decref(document);

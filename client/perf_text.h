@@ -1,6 +1,8 @@
 /* perf_text.h - the gate's result and its histories, for a person or as JSON. */
 #pragma once
 
+#include <jansson.h>
+
 #include "proto/perf_check.h"
 
 /* The counts, the problems and a table of the keys that are not ok, for a job that is done. */
@@ -9,4 +11,4 @@ void perf_text_print_result(const Drift__Job *job);
 void perf_text_print_history(const Drift__PerfHistory *history);
 void perf_text_print_names(const Drift__PerfHistory *list);
 
-void perf_print_json(const ProtobufCMessage *message);
+void perf_print_json(json_t *document);

@@ -10,6 +10,7 @@ import struct
 import zipfile
 
 import pytest
+from benchmarks import nccl_log
 from dumps import forward, frame, tensor, write_rank
 from harness import BUILD
 from tensor_files import npy, pt
@@ -28,6 +29,8 @@ JOBS = {
     "mapping": f"compare {PAIR} -lm layers.yaml -o out",
     "first difference": f"compare {PAIR} -da -o out",
     "graph": f"graph_visualize {PAIR} -o out",
+    "diagnose": f"diagnose {PAIR}",
+    "gate": "perf-check --perf-file run.log --baseline-file run.log",
     "overflow": "overflow_check -i target -o out",
     "merge": "merge_result -i results -config merge.yaml -o out",
 }
@@ -47,6 +50,7 @@ def write_inputs(drift, root):
             (folder / f"{API}.input.0.pt").write_bytes(pt([1.0] * 6, (2, 3)))
             (folder / f"{API}.output.0.npy").write_bytes(npy([largest] * 6, (2, 3)))
     (root / "input.json").write_text('{"npu_path": "target/rank0", "bench_path": "golden/rank0"}')
+    (root / "run.log").write_text(nccl_log({1 << 26: 1000.0}))
     (root / "layers.yaml").write_text("TopLayer:\n  fc: fc\n")
     (root / "merge.yaml").write_text("api: [Torch.exp]\ncompare_index: [Cosine]\n")
     for flags, rank in (([], 0), (["--xlsx"], 1)):

@@ -198,8 +198,9 @@ bool xlsx_finish(struct xlsx *xlsx, struct error *err)
     xlsx->book = NULL;
     if (code != LXW_NO_ERROR)
         return failed(xlsx, code, err);
-    if (!xlsx_is_whole(staged_file_fd(xlsx->file), xlsx->row_bytes.items, xlsx->row_bytes.count))
-        return staged_file_fail(xlsx->file, "a part of the workbook was lost, probably because the disk is full", err);
+    struct error damage;
+    if (!xlsx_is_whole(staged_file_fd(xlsx->file), xlsx->row_bytes.items, xlsx->row_bytes.count, &damage))
+        return staged_file_fail(xlsx->file, damage.text, err);
     xlsx->finished = staged_file_finish(xlsx->file, err);
     return xlsx->finished;
 }

@@ -28,12 +28,11 @@ static bool keep_ends(void *context, struct str piece, struct error *err)
     return true;
 }
 
-static bool closes_its_root(const struct zip *zip, const struct zip_member *part)
+static bool closes_its_root(const struct zip *zip, const struct zip_member *part, struct error *err)
 {
     struct part_ends ends = {0};
-    struct error ignored;
     char root[END_SIZE], closing[END_SIZE + 3];
-    bool ok = zip_stream(zip, part, UINT64_MAX, keep_ends, &ends, &ignored) &&
+    bool ok = zip_stream(zip, part, UINT64_MAX, keep_ends, &ends, err) &&
               sscanf(buffer_cstr(&ends.head), "<?%*[^>]> <%127[^ >]", root) == 1;
 
     if (ok) {
@@ -56,19 +55,21 @@ static bool holds_its_rows(const struct zip *zip, size_t sheet, uint64_t row_byt
     return part && part->size > row_bytes;
 }
 
-bool xlsx_is_whole(int fd, const uint64_t *row_bytes, size_t sheet_count)
+bool xlsx_is_whole(int fd, const uint64_t *row_bytes, size_t sheet_count, struct error *err)
 {
     struct stat status;
-    struct error ignored;
     struct zip zip;
 
+    err->errno_value = 0;
     if (fstat(fd, &status) != 0)
-        return false;
-    bool ok = zip_open(&zip, fd, (uint64_t)status.st_size, &ignored);
+        return error_errno(err, "reading it back");
+    bool ok = zip_open(&zip, fd, (uint64_t)status.st_size, err);
     for (size_t i = 0; ok && i < sheet_count; i++)
         ok = holds_its_rows(&zip, i, row_bytes[i]);
     for (size_t i = 0; ok && i < zip.count; i++)
-        ok = closes_its_root(&zip, &zip.members[i]);
+        ok = closes_its_root(&zip, &zip.members[i], err);
     zip_close(&zip);
+    if (!ok && !err->errno_value)
+        error_set(err, "a part of the workbook was lost, probably because the disk is full");
     return ok;
 }

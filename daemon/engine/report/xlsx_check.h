@@ -9,5 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/error.h"
+
 /* Whether each part closes its root element, and each sheet has room for the `row_bytes` that went into it. */
-bool xlsx_is_whole(int fd, const uint64_t *row_bytes, size_t sheet_count);
+bool xlsx_is_whole(int fd, const uint64_t *row_bytes, size_t sheet_count, struct error *err);
