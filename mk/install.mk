@@ -38,7 +38,7 @@ install: all
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(BUILD)/drift $(BUILD)/driftd
 	install -D -m 644 -t "$(INSTALLED_DATA)" proto/drift.proto conf/driftd.conf
 	install -D -m 644 -t "$(INSTALLED_DOCS)" LICENSE $(wildcard *.md)
-	install -D -m 644 -t "$(INSTALLED_DOCS)/docs" docs/*.md
+	install -D -m 644 -t "$(INSTALLED_DOCS)/docs" docs/*.md docs/*.png
 	cp -R examples "$(INSTALLED_DATA)/" && rm -rf "$(INSTALLED_DATA)/examples/__pycache__"
 	chmod -R u=rwX,go=rX "$(INSTALLED_DATA)"
 	@set -e -- $(INSTALLED_TEXTS); while [ $$# -gt 0 ]; do \

@@ -188,7 +188,7 @@ def test_a_pipeline_stage_counts_its_layers_from_zero(compare):
 def test_a_flat_stack_file_puts_a_call_under_the_framework_function_that_made_it(module_drift, command, tmp_path):
     target, golden = calls("Torch.add.0.forward", "Torch.add.1.forward"), calls("Torch.add.5.forward")
     words = command(side(target), side(golden), "-lm")
-    wrapper, user = frame(source="return Template(x)", file="/opt/msprobe/wrap.py"), frame()
+    wrapper, user = frame(source="return Template(x)", file="/lib/msprobe/wrap.py"), frame()
     inside = frame(file="/venv/site-packages/torch/nn/functional.py", function="normalize")
     stacks = {"Torch.add.0.forward": [wrapper, inside, user], "Torch.add.1.forward": [wrapper, user]}
     (tmp_path / "target" / "rank0" / "stack.json").write_text(json.dumps(stacks))
