@@ -94,6 +94,17 @@ def test_the_source_is_the_users_own_line_with_the_librarys_beside_it(diagnose):
     assert suspect["details"][-1] == f"Inside a library, the call is at {files[1]}:1: y = f(x)"
 
 
+def test_a_damaged_stack_file_is_named_where_the_source_line_would_be(cli, tmp_path):
+    target, golden = (
+        Run(faults={GELU: 2}).train().write(tmp_path / "target", 0),
+        Run().train().write(tmp_path / "golden", 0),
+    )
+    next(target.rglob("stack.json")).write_text('{"0": [')
+    (suspect,) = cli.json("diagnose", "-tp", target, "-gp", golden, status=3)["suspects"]
+    assert (suspect["op"], suspect["source"]) == (GELU, "")
+    assert re.search(r"source line is missing: .*stack\.json: line 1, column 8", suspect["details"][-1])
+
+
 def test_a_mask_that_shares_its_extremes_with_a_selection_does_not_hide_it(diagnose):
     def routed(least):
         def activation(run, x, index):

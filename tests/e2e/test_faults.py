@@ -93,10 +93,11 @@ def answer(job):
 
 def problem(family, job, files, right_job, right_files):
     told = "\n".join([job["error"], *(message["text"] for message in job["messages"])])
+    told += str(job.get("suspects", ""))
     if job["state"] == "done" and "unreadable" in (job.get("summary") or {}).get("notes", {}):
         return None  # A tensor that cannot be read marks its own row.
     if re.search(FAMILIES[family], told) and all(name.endswith(".json") for name in files):
-        return None  # A report across ranks says which file it goes without.
+        return None  # A diagnosis, or a report across ranks, says which file it goes without.
     if any(right_files.get(name) != data for name, data in files.items()):
         return f"a wrong file; {told}"
     if job["state"] == "done":

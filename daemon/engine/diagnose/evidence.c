@@ -35,21 +35,20 @@ static void census_add(struct census *census, const uint64_t *at, unsigned dims,
 }
 
 static bool take_census(struct census *census, const struct tensor *target, const struct tensor *golden,
-                        const struct meter *meter, double allowed, double relative)
+                        const struct meter *meter, double allowed, double relative, struct error *err)
 {
     struct arena arena = {0};
     uint64_t count = tensor_count(target), at[TENSOR_DIMS_MAX] = {0};
     struct tensor_reader *readers[] = {tensor_reader_create(&arena, target, count, meter->kernel),
                                        tensor_reader_create(&arena, golden, count, meter->kernel)};
     double t[BLOCK], g[BLOCK];
-    struct error ignored;
     bool ok = true;
 
     for (uint64_t first = 0; ok && first < count; first += BLOCK) {
         size_t size = MIN(count - first, BLOCK);
 
-        ok = tensor_read_doubles(readers[0], COMPONENT_REAL, first, size, t, &ignored) &&
-             tensor_read_doubles(readers[1], COMPONENT_REAL, first, size, g, &ignored);
+        ok = tensor_read_doubles(readers[0], COMPONENT_REAL, first, size, t, err) &&
+             tensor_read_doubles(readers[1], COMPONENT_REAL, first, size, g, err);
         for (size_t i = 0; ok && i < size; i++) {
             bool both_masked = is_mask_value(t[i]) && is_mask_value(g[i]);
 
@@ -95,7 +94,7 @@ static void add_census(struct buffer *out, const struct census *census, const st
 }
 
 static bool add_transpose(struct buffer *out, const struct tensor *target, const struct tensor *golden,
-                          const struct meter *meter, double explained)
+                          const struct meter *meter, double explained, struct error *err)
 {
     bool can_permute = golden->kind == TENSOR_FILE && golden->dims <= TRANSPOSED_DIMS_MAX;
 
@@ -104,14 +103,13 @@ static bool add_transpose(struct buffer *out, const struct tensor *target, const
             unsigned order[TRANSPOSED_DIMS_MAX] = {0, 1, 2, 3, 4};
             struct tensor turned = *golden;
             struct difference difference;
-            struct error ignored;
 
             if (golden->sizes[a] != golden->sizes[b] || golden->sizes[a] == 1)
                 continue;
             order[a] = b;
             order[b] = a;
             tensor_permute(&turned, order);
-            if (tensors_measure(meter, target, &turned, NULL, &difference, &ignored) &&
+            if (tensors_measure(meter, target, &turned, NULL, &difference, err) &&
                 difference.sums.error_square < explained) {
                 buffer_printf(out, "The target is the golden tensor transposed (dimensions %u and %u).\n", a, b);
                 return true;
@@ -121,14 +119,13 @@ static bool add_transpose(struct buffer *out, const struct tensor *target, const
     return false;
 }
 
-void evidence_explain(struct buffer *out, const struct reading *reading, const struct tensor *target,
-                      const struct tensor *golden, double noise, const struct meter *meter)
+static void explain(struct buffer *out, const struct reading *reading, const struct tensor *target,
+                    const struct tensor *golden, double noise, const struct meter *meter, struct error *err)
 {
     struct difference difference;
     struct census census = {0};
-    struct error ignored;
 
-    if (!tensors_measure(meter, target, golden, NULL, &difference, &ignored))
+    if (!tensors_measure(meter, target, golden, NULL, &difference, err))
         return;
     const struct sums *sums = &difference.sums;
     bool is_plain = reading->content == CONTENT_FLOATS && reading->gap == GAP_MEASURED && !reading->is_mask;
@@ -139,11 +136,12 @@ void evidence_explain(struct buffer *out, const struct reading *reading, const s
         buffer_printf(out, "The target is the golden tensor times %.*g.\n", fabs(factor - 1) < 0.01 ? 7 : 4, factor);
         return;
     }
-    if (is_plain && reading->norm_error < reading->error / 8 && add_transpose(out, target, golden, meter, explained))
+    if (is_plain && reading->norm_error < reading->error / 8 &&
+        add_transpose(out, target, golden, meter, explained, err))
         return;
     double relative = reading->content == CONTENT_INTEGERS ? 0 : 5 * noise;
     double typical = is_plain ? sqrt(sums->golden_square / count) : reading->is_mask ? 1 : profile_rms(&reading->g);
-    if (!take_census(&census, target, golden, meter, relative * typical, relative))
+    if (!take_census(&census, target, golden, meter, relative * typical, relative, err))
         return;
     if (is_plain && count > 1 && sums->error_square - census.gap_sum * census.gap_sum / count < explained)
         buffer_printf(out, "The target is the golden tensor plus %.4g.\n", census.gap_sum / count);
@@ -151,16 +149,32 @@ void evidence_explain(struct buffer *out, const struct reading *reading, const s
         add_census(out, &census, target);
 }
 
+static void add_problem(struct buffer *out, const struct error *err)
+{
+    if (err->text[0])
+        buffer_printf(out, "The tensors could not be read again, to say how they differ: %s.\n", err->text);
+}
+
+void evidence_explain(struct buffer *out, const struct reading *reading, const struct tensor *target,
+                      const struct tensor *golden, double noise, const struct meter *meter)
+{
+    struct error err = {0};
+
+    explain(out, reading, target, golden, noise, meter, &err);
+    add_problem(out, &err);
+}
+
 void evidence_add(struct buffer *out, const struct trace *trace, const struct reading *reading, double noise,
                   const struct meter *meter)
 {
     struct operand target = {0}, golden = {0};
-    struct error ignored;
+    struct error err = {0};
 
-    if (operand_open(&target, trace->target, reading->target, &ignored) &&
-        operand_open(&golden, trace->golden, reading->golden, &ignored) &&
+    if (operand_open(&target, trace->target, reading->target, &err) &&
+        operand_open(&golden, trace->golden, reading->golden, &err) &&
         tensor_shapes_agree(&target.tensor, &golden.tensor) && tensor_count(&target.tensor))
-        evidence_explain(out, reading, &target.tensor, &golden.tensor, noise, meter);
+        explain(out, reading, &target.tensor, &golden.tensor, noise, meter, &err);
+    add_problem(out, &err);
     operand_close(&target);
     operand_close(&golden);
 }

@@ -4,7 +4,7 @@
 #include "engine/diagnose/measure.h"
 
 /* Adds a line for each thing that it finds: a constant factor or offset, a transpose, or where the wrong elements
- * lie. `noise` is the relative error that does not count. Files that can no longer be read add nothing. */
+ * lie. `noise` is the relative error that does not count. If the files can no longer be read, it says so. */
 void evidence_add(struct buffer *out, const struct trace *trace, const struct reading *reading, double noise,
                   const struct meter *meter);
 

@@ -1,5 +1,6 @@
 #include "engine/diagnose/record.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "engine/diagnose/alone.h"
@@ -16,6 +17,7 @@ struct recorder {
     const struct judgement *judgement;
     const struct meter *meter;
     const struct stacks *stacks, *golden_stacks;
+    struct str stack_problem;
     struct op_position *positions;
     struct map groups; /* To the lead's index plus 1. */
     struct map api_calls;
@@ -60,12 +62,18 @@ static char *take_text(struct buffer *text)
     return copy;
 }
 
-/* A damaged stack file costs only the source lines. */
-static const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump)
+/* A damaged stack file costs only the source lines, and each lead says why it has none. */
+static const struct stacks *stacks_beside(struct recorder *recorder, const struct dump *dump)
 {
-    struct error ignored;
+    struct arena *arena = recorder->arena;
+    struct error err;
 
-    return dump ? stacks_load(arena, arena_printf(arena, "%s/stack.json", dump->folder).data, &ignored) : NULL;
+    if (!dump)
+        return NULL;
+    const struct stacks *stacks = stacks_load(arena, arena_printf(arena, "%s/stack.json", dump->folder).data, &err);
+    if (!stacks && err.errno_value != ENOENT && !recorder->stack_problem.len)
+        recorder->stack_problem = arena_printf(arena, "A source line is missing: %s.\n", err.text);
+    return stacks;
 }
 
 static struct str group_name(struct buffer *out, const struct op *op)
@@ -171,6 +179,7 @@ static void add_lead(struct recorder *recorder, const struct charge *charge)
     charge_add_details(text, recorder->judgement, charge);
     lead.texts[LEAD_SOURCE] = source_of(recorder->stacks, caller_of(trace, call)->target, text);
     lead.texts[LEAD_GOLDEN_SOURCE] = source_of(recorder->golden_stacks, caller_of(trace, call)->golden, NULL);
+    buffer_add(text, recorder->stack_problem);
     lead.texts[LEAD_DETAILS] = take_text(text);
     if (!evidence->target->data_name.len && evidence->content != CONTENT_OTHER)
         add_scope(text, trace, call);
@@ -182,8 +191,8 @@ static void prepare_leads(struct recorder *recorder)
 {
     const struct trace *trace = recorder->judgement->trace;
 
-    recorder->stacks = stacks_beside(recorder->arena, trace->target);
-    recorder->golden_stacks = stacks_beside(recorder->arena, trace->golden);
+    recorder->stacks = stacks_beside(recorder, trace->target);
+    recorder->golden_stacks = stacks_beside(recorder, trace->golden);
     map_init(&recorder->groups, recorder->arena, 0);
     map_init(&recorder->api_calls, recorder->arena, 0);
     for (uint32_t i = 0; i < trace->call_count; i++)
