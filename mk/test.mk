@@ -30,8 +30,9 @@ $(BUILD)/bench/%: $(BUILD)/obj/tests/bench/%.o $(BUILD)/libdrift.a
 check-unit: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done
 
+E2E_TESTS ?= tests/e2e
 check-e2e: all
-	DRIFT_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -q tests/e2e $(PYTEST_ARGS)
+	DRIFT_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -q $(E2E_TESTS) $(PYTEST_ARGS)
 
 fuzzers: $(FUZZERS)
 

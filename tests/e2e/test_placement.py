@@ -73,6 +73,7 @@ def test_every_analysis_names_the_device(module_drift, run, command):
     text = module_drift(*arguments, status=None).stdout
     assert "rank 3 = node-1 device 1 (old, 0000:3A:00.0); PCIe runs at x8 of x16\n" in text
     assert "Rank 3 alone goes wrong first, which points to that device: node-1 device 1.\n" in text
+    assert ("Confirm it with drift diagnose" in text) == (command in ("compare", "graph_visualize"))
     placement = module_drift.json(*arguments, status=None)["placement"]
     assert (placement["pattern"], placement["first_ranks"], placement["collective"]) == ("device", [3], None)
     place = {"rank": 3, "host": "node-1", "local_id": 1, "model": "old", "pci_bus_id": "0000:3A:00.0"}

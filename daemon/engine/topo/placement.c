@@ -233,6 +233,9 @@ static struct placement place_ranks(struct arena *arena, const struct cluster *c
     describe_pattern(&text, cluster, &placement);
     placement.conclusion = arena_str(arena, buffer_str(&text)).data;
     remark(run, &text);
+    if (!blame->is_stated && placement.pattern != PATTERN_NONE && placement.pattern != PATTERN_ALL)
+        summary_remark(&run->summary, "In a pipeline that may be a later stage, which only received the error. "
+                                      "Confirm it with drift diagnose, which follows the communication.");
     if (placement.collective)
         describe_collective(&text, cluster, &placement);
     remark(run, &text);

@@ -259,6 +259,7 @@ await test("a benchmark is drawn with its baseline and bound, and a history with
   for (const label of ["a1", "b2", "c3"]) check(good, label);
   check(slow, "d4");
   return visit(browser, drift.link(), async (page) => {
+    await shows(page.locator(".badge.error"), "1 error, 0 warnings");
     await page.getByRole("link", { name: "perf-check" }).first().click();
     await page.getByRole("heading", { name: "FAIL" }).waitFor();
     for (const name of ["Time against size", "Bandwidth against size"]) {

@@ -27,10 +27,11 @@ export function Inputs({ job }: { job: Job }) {
 export function Tally({ job: { summary } }: { job: Job }) {
   if (!summary?.counted) return null;
   const { pass = 0, warning = 0, error = 0 } = summary.verdicts;
+  const told = `${plural(error, "error")}, ${plural(warning, "warning")}`;
   return (
     <span class="faint">
       {count(pass + warning + error)} {summary.counted}:{" "}
-      {warning + error ? `${plural(error, "error")}, ${plural(warning, "warning")}` : "all pass"}
+      {error ? <Badge tone="error">{told}</Badge> : warning ? told : "all pass"}
     </span>
   );
 }
