@@ -161,3 +161,13 @@ void log_user_line(uid_t uid, const char *format, ...)
     add_line(&uid, format, args);
     va_end(args);
 }
+
+#ifdef __SANITIZE_THREAD__
+/* libuv closes descriptors, and NSS modules open them, by calls that TSan does not see. So it takes the reuse of a
+ * number for a race. */
+const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void)
+{
+    return "race:libnss_";
+}
+#endif
