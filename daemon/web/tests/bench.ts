@@ -20,8 +20,11 @@ function install() {
     act();
     return (await painted(done)) - start;
   };
+  const showsFault = () => selected() !== "" && document.querySelector("article") !== null;
+  // A bare vis.db opens on its first rank, which may have no fault.
+  const showsNone = () => document.querySelector(".pane.scrolls")?.textContent.startsWith("Select a node") === true;
   const timers = {
-    paint: painted(() => selected() !== "" && document.querySelector("article") !== null),
+    paint: painted(() => rows() > 0 && (showsFault() || showsNone())),
     expand() {
       const before = rows();
       return time(
