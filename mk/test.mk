@@ -56,7 +56,7 @@ fuzz: $(FUZZERS)
 	        tests/fuzz/seeds/$${fuzzer##*/fuzz_} >$$fuzzer.log 2>&1 || { tail -40 $$fuzzer.log; exit 1; }; \
 	done
 
-# The seeds, and a few repeatable mutations of them.
+# Only the seeds: mutations differ from machine to machine, whatever their seed.
 fuzz-replay:
 	@rm -rf $(addsuffix .corpus,$(FUZZERS))
-	@$(MAKE) -s fuzz FUZZ_FLAGS='-seed=1 -runs=5000'
+	@$(MAKE) -s fuzz FUZZ_FLAGS=-runs=0

@@ -118,7 +118,9 @@ bool value_has_nan_bound(const struct value *value)
 
 bool node_has_nan(const struct node *node, bool outputs)
 {
-    for (const struct value *value = node->values; value < node->values + node->value_count; value++) {
+    for (size_t i = 0; i < node->value_count; i++) {
+        const struct value *value = &node->values[i];
+
         if ((value->place->section == SECTION_OUTPUT) == outputs && value_has_nan_bound(value))
             return true;
     }
