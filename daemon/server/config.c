@@ -14,7 +14,7 @@
 #include "runner/slurm/commands.h"
 #include "server/cores.h"
 
-enum { CONFIG_SIZE_MAX = 1 << 20, GROUP_ENTRY_MAX = 16 << 20, MANY = 100000000, SHARED_NICE = 5 };
+enum { CONFIG_SIZE_MAX = 1 << 20, GROUP_ENTRY_MAX = 16 << 20, MANY = 100000000, DEFAULT_NICE = 5 };
 
 enum type { NUMBER, SWITCH, TEXT, GROUP };
 
@@ -111,7 +111,7 @@ void config_init(struct config *config, bool shared)
         if (settings[i].type == NUMBER)
             *(unsigned *)member(config, &settings[i]) = settings[i].usual;
     }
-    config->limits.nice = shared ? SHARED_NICE : 0;
+    config->limits.nice = DEFAULT_NICE;
 }
 
 void config_fini(struct config *config)
