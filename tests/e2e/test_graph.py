@@ -208,6 +208,13 @@ def test_empty_passes_in_md5_mode(drift, tmp_path):
     assert [graph[name]["precision_index"] for name in names] == [0, 1]
 
 
+def test_a_scalar_does_not_pass_for_a_tensor_where_the_dtype_is_free(drift, tmp_path):
+    name = "Module.gate_up.Linear.forward.0"
+    sides = ([call(name, forward([value]))] for value in (scalar(1.0), tensor(shape=())))
+
+    assert visualize(drift, *pair(tmp_path, *sides)).graph()[name]["precision_index"] == 1
+
+
 def test_the_selectors_list_every_rank_and_page(drift, tmp_path):
     pages = [call(f"Module.m.M.{way}.{n}") for n in range(3) for way in ("forward", "backward")]
     write_ranks(tmp_path / "run/step0", [[MODEL]])

@@ -152,6 +152,9 @@ static unsigned form_rules(enum dialect dialect, const struct line *line)
                 rule_if(RULE_DTYPE, !str_equal(t->dtype, g->dtype) && !str_contains(line->golden_name, STR("qkv")) &&
                                         !str_contains(line->golden_name, STR("gate_up"))) |
                 rule_if(RULE_SHAPE, !str_equal(t->shape, g->shape));
+    /* In a graph, a tensor's shape never equals that of something else, even if both print as []. */
+    if (g && dialect == DIALECT_GRAPH)
+        fired |= rule_if(RULE_SHAPE, (t->kind == LEAF_TENSOR) != (g->kind == LEAF_TENSOR));
     if (dialect == DIALECT_TABLE || !fired)
         return g ? fired : 0;
     g = g ? g : t;
