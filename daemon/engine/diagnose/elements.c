@@ -2,44 +2,39 @@
 #include <pthread.h>
 
 #include "engine/compare/operand.h"
+#include "engine/diagnose/element_blocks.h"
 #include "engine/diagnose/measure.h"
 #include "engine/tensor/metrics.h"
-#include "engine/tensor/reader.h"
 
-enum { BLOCK = 1024 };
+struct unmasked {
+    struct difference *difference;
+    double *top;
+};
+
+static void add_unmasked(void *context, const double *t, const double *g, size_t count)
+{
+    const struct unmasked *unmasked = context;
+    struct sums *sums = &unmasked->difference->sums;
+
+    for (size_t i = 0; i < count; i++) {
+        unmasked->difference->nonfinite_differs |= is_mask_value(t[i]) != is_mask_value(g[i]);
+        if (is_mask_value(t[i]) || is_mask_value(g[i]))
+            continue;
+        sums->target_square += t[i] * t[i];
+        sums->golden_square += g[i] * g[i];
+        sums->error_square += (t[i] - g[i]) * (t[i] - g[i]);
+        sums->max_error = MAX(sums->max_error, fabs(t[i] - g[i]));
+        *unmasked->top = MAX(*unmasked->top, MAX(fabs(t[i]), fabs(g[i])));
+    }
+}
 
 /* Leaves out the positions that both sides mask. `top` becomes the largest magnitude among the others. */
 static bool measure_unmasked(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
                              struct difference *difference, double *top, struct error *err)
 {
-    struct arena arena = {0};
-    uint64_t count = tensor_count(target);
-    struct tensor_reader *readers[] = {tensor_reader_create(&arena, target, count, meter->kernel),
-                                       tensor_reader_create(&arena, golden, count, meter->kernel)};
-    struct sums *sums = &difference->sums;
-    double t[BLOCK], g[BLOCK];
-    bool ok = true;
-
-    *difference = (struct difference){.count = count};
+    *difference = (struct difference){.count = tensor_count(target)};
     *top = 0;
-    for (uint64_t first = 0; ok && first < count; first += BLOCK) {
-        size_t size = MIN(count - first, BLOCK);
-
-        ok = tensor_read_doubles(readers[0], COMPONENT_REAL, first, size, t, err) &&
-             tensor_read_doubles(readers[1], COMPONENT_REAL, first, size, g, err);
-        for (size_t i = 0; ok && i < size; i++) {
-            difference->nonfinite_differs |= is_mask_value(t[i]) != is_mask_value(g[i]);
-            if (is_mask_value(t[i]) || is_mask_value(g[i]))
-                continue;
-            sums->target_square += t[i] * t[i];
-            sums->golden_square += g[i] * g[i];
-            sums->error_square += (t[i] - g[i]) * (t[i] - g[i]);
-            sums->max_error = MAX(sums->max_error, fabs(t[i] - g[i]));
-            *top = MAX(*top, MAX(fabs(t[i]), fabs(g[i])));
-        }
-    }
-    arena_free(&arena);
-    return ok;
+    return element_blocks_visit(meter, target, golden, add_unmasked, &(struct unmasked){difference, top}, err);
 }
 
 static float share(double part, double whole)

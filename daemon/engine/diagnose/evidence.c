@@ -3,10 +3,10 @@
 #include <inttypes.h>
 
 #include "engine/compare/operand.h"
+#include "engine/diagnose/element_blocks.h"
 #include "engine/tensor/metrics.h"
-#include "engine/tensor/reader.h"
 
-enum { BLOCK = 1024, TRANSPOSED_DIMS_MAX = 5 };
+enum { TRANSPOSED_DIMS_MAX = 5 };
 /* An explanation must leave no more than this share of the error. */
 #define UNEXPLAINED_MAX 0.3
 
@@ -34,34 +34,28 @@ static void census_add(struct census *census, const uint64_t *at, unsigned dims,
     }
 }
 
-static bool take_census(struct census *census, const struct tensor *target, const struct tensor *golden,
-                        const struct meter *meter, double allowed, double relative, struct error *err)
+struct census_walk {
+    struct census *census;
+    const struct tensor *target;
+    double allowed, relative;
+    uint64_t at[TENSOR_DIMS_MAX];
+};
+
+static void count_block(void *context, const double *t, const double *g, size_t count)
 {
-    struct arena arena = {0};
-    uint64_t count = tensor_count(target), at[TENSOR_DIMS_MAX] = {0};
-    struct tensor_reader *readers[] = {tensor_reader_create(&arena, target, count, meter->kernel),
-                                       tensor_reader_create(&arena, golden, count, meter->kernel)};
-    double t[BLOCK], g[BLOCK];
-    bool ok = true;
+    struct census_walk *walk = context;
+    const struct tensor *target = walk->target;
 
-    for (uint64_t first = 0; ok && first < count; first += BLOCK) {
-        size_t size = MIN(count - first, BLOCK);
+    for (size_t i = 0; i < count; i++) {
+        bool both_masked = is_mask_value(t[i]) && is_mask_value(g[i]);
 
-        ok = tensor_read_doubles(readers[0], COMPONENT_REAL, first, size, t, err) &&
-             tensor_read_doubles(readers[1], COMPONENT_REAL, first, size, g, err);
-        for (size_t i = 0; ok && i < size; i++) {
-            bool both_masked = is_mask_value(t[i]) && is_mask_value(g[i]);
-
-            census->gap_sum += t[i] - g[i];
-            if (t[i] != g[i] && !both_masked && !(isnan(t[i]) && isnan(g[i])) &&
-                !(fabs(t[i] - g[i]) <= allowed + relative * MIN(fabs(t[i]), fabs(g[i]))))
-                census_add(census, at, target->dims, t[i], g[i]);
-            for (unsigned d = target->dims; d-- && ++at[d] == target->sizes[d];)
-                at[d] = 0;
-        }
+        walk->census->gap_sum += t[i] - g[i];
+        if (t[i] != g[i] && !both_masked && !(isnan(t[i]) && isnan(g[i])) &&
+            !(fabs(t[i] - g[i]) <= walk->allowed + walk->relative * MIN(fabs(t[i]), fabs(g[i]))))
+            census_add(walk->census, walk->at, target->dims, t[i], g[i]);
+        for (unsigned d = target->dims; d-- && ++walk->at[d] == target->sizes[d];)
+            walk->at[d] = 0;
     }
-    arena_free(&arena);
-    return ok;
 }
 
 static void add_census(struct buffer *out, const struct census *census, const struct tensor *tensor)
@@ -141,7 +135,9 @@ static void explain(struct buffer *out, const struct reading *reading, const str
         return;
     double relative = reading->content == CONTENT_INTEGERS ? 0 : 5 * noise;
     double typical = is_plain ? sqrt(sums->golden_square / count) : reading->is_mask ? 1 : profile_rms(&reading->g);
-    if (!take_census(&census, target, golden, meter, relative * typical, relative, err))
+    struct census_walk walk = {
+        .census = &census, .target = target, .allowed = relative * typical, .relative = relative};
+    if (!element_blocks_visit(meter, target, golden, count_block, &walk, err))
         return;
     if (is_plain && count > 1 && sums->error_square - census.gap_sum * census.gap_sum / count < explained)
         buffer_printf(out, "The target is the golden tensor plus %.4g.\n", census.gap_sum / count);
