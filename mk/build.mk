@@ -48,6 +48,7 @@ $(BUILD)/driftd: $(DAEMON_OBJECTS) $(PROTO_OBJECTS) $(BASE_OBJECTS)
 
 $(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: proto/%.proto
 	@mkdir -p $(@D)
+	@command -v protoc-c >/dev/null || { echo "Packages are missing. To install them: mk/packages.sh build web" >&2; exit 1; }
 	protoc-c --proto_path=proto --c_out=$(@D) $<
 
 # protoc-c leaves out a pair of braces for bytes in a oneof.

@@ -2,7 +2,8 @@
 
 LOADED_LIBRARIES := microhttpd systemd xlsxwriter
 
-soname_of = $(shell objdump -p "$$($(CC) $(LDFLAGS) -print-file-name=lib$(1).so)" 2>/dev/null | sed -n 's/^ *SONAME *//p')
+# Silent, since `make demo` reads this before it has installed the compiler.
+soname_of = $(shell exec 2>/dev/null; objdump -p "$$($(CC) $(LDFLAGS) -print-file-name=lib$(1).so)" | sed -n 's/^ *SONAME *//p')
 INCLUDES += $(foreach name,$(LOADED_LIBRARIES),-DSONAME_$(name)='"$(or $(call soname_of,$(name)),lib$(name).so)"')
 
 # A program that links them, from which the package learns that it depends on them.

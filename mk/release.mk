@@ -5,6 +5,7 @@
 # The packages come first and the build is a make of its own, because flags depend on what is installed.
 demo:
 	@mk/packages.sh build web
+	@echo "Building drift, which takes a minute or two the first time."
 	@$(MAKE) -s -j$(JOBS) all
 	@rm -rf $(BUILD)/demo
 	$(BUILD)/drift compare -tp examples/target -gp examples/golden -o $(BUILD)/demo

@@ -91,6 +91,10 @@ def test_the_package_holds_everything_and_runs_the_example(drift, tmp_path):
     assert Api.of(drift).get("/app.js") == (BUILD / "web/dist/app.js").read_text() != ""
 
 
+def test_make_reads_its_rules_silently_before_the_compiler_is_installed():
+    assert output_of("make", "-n", "-C", ROOT, "clean", "CC=absent", env={"PATH": os.environ["PATH"]})
+
+
 def test_the_start_of_a_job_loads_no_library_that_few_jobs_use():
     assert not re.search("microhttpd|systemd|xlsxwriter|crypto|gnutls", output_of("ldd", BUILD / "driftd"))
 
