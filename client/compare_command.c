@@ -1,6 +1,8 @@
 #include "client/job_command.h"
 #include "client/slurm_flags.h"
 
+#define OFFLINE_ONLY "(offline dumps and models) " NOT_YET
+
 static const struct flag flags[] = {
     {"-tp", "--target_path", "PATH", "the run under test: a dump.json, or a folder of ranks or steps",
      .field = "target_path"},
@@ -9,9 +11,10 @@ static const struct flag flags[] = {
     {NULL, "--xlsx", .help = "write .xlsx instead of .csv", "xlsx"},
     {"-fm", "--fuzzy_match", .help = "match calls whose numbers differ", "fuzzy_match"},
     {"-dm", "--data_mapping", "FILE", "pair rows by name, as this YAML file says", .field = "data_mapping"},
-    {"-cm", "--cell_mapping", "FILE", "match MindSpore cells with PyTorch modules", "cell_mapping",
+    {"-cm", "--cell_mapping", "FILE", "match renamed modules, or MindSpore's with PyTorch's", "cell_mapping",
      .value_is_optional = true},
-    {"-am", "--api_mapping", "FILE", "match MindSpore APIs with PyTorch's", "api_mapping", .value_is_optional = true},
+    {"-am", "--api_mapping", "FILE", "match replaced APIs, or MindSpore's with PyTorch's", "api_mapping",
+     .value_is_optional = true},
     {"-lm", "--layer_mapping", "FILE", "match models whose layers are named differently", "layer_mapping",
      .value_is_optional = true},
     {"-da", "--diff_analyze", .help = "find the first call that differs, across ranks; writes JSON", "diff_analyze"},
@@ -21,6 +24,14 @@ static const struct flag flags[] = {
     {"-m", "--mode", .value = "MODE"},
     {NULL, "--rank", .refusal = "(MindSpore kernel dumps) " NOT_YET},
     {NULL, "--step", .refusal = "(MindSpore kernel dumps) " NOT_YET},
+    {"-fr", "--fusion_rule_file", .refusal = OFFLINE_ONLY},
+    {"-qfr", "--quant_fusion_rule_file", .refusal = OFFLINE_ONLY},
+    {"-cfr", "--close_fusion_rule_file", .refusal = OFFLINE_ONLY},
+    {"-ofs", "--onnx_fusion_switch", .refusal = OFFLINE_ONLY},
+    {NULL, "--input_data", .refusal = OFFLINE_ONLY},
+    {NULL, "--input_shape", .refusal = OFFLINE_ONLY},
+    {NULL, "--output_size", .refusal = OFFLINE_ONLY},
+    {NULL, "--dym_shape_range", .refusal = OFFLINE_ONLY},
 
     {"-i", "--input_path", "FILE", "msprobe 8's JSON file that names the dumps; implies --xlsx", .field = "input_path"},
     {"-f", "--fuzzy_match", .field = "fuzzy_match"},

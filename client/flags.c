@@ -54,7 +54,8 @@ static bool find_flag(const struct parser *parser, const char *word, struct matc
     for (const struct flag *const *table = parser->tables; *table; table++) {
         for (const struct flag *flag = *table; flag->name; flag++) {
             const struct flag *before = match->flag;
-            const char *spelling = match_loosely(flag, word, stem, match);
+            /* A refused flag must not make the short form of a usable one ambiguous. */
+            const char *spelling = flag->refusal ? NULL : match_loosely(flag, word, stem, match);
 
             if (spelling && !(before && strcmp(before->name, flag->name) == 0)) {
                 buffer_printf(&candidates, "%s%s", before ? ", " : "", spelling);

@@ -18,7 +18,7 @@ struct flag {
     bool required, value_is_optional;
     bool takes_many;     /* Each word up to the next flag is one more use of it. */
     bool takes_list;     /* All the values that follow it, in place of those of an earlier use. */
-    const char *refusal; /* Why it cannot be used, to follow the flag's name. */
+    const char *refusal; /* Why it cannot be used, to follow the flag's name. Such a flag cannot be shortened. */
 };
 
 struct given_flag {

@@ -225,7 +225,8 @@ void job_text_print(const Drift__Job *job)
     if (!job_state_has_ended(job->state))
         print_active_units(job);
     print_files(job);
-    diagnosis_print_pointer(job);
+    if (job->summary && count(job->summary).total)
+        diagnosis_print_pointer(job);
 }
 
 /* A kind's first path is its main input. */

@@ -73,11 +73,16 @@ void manual_write_page(void)
     }
     puts(".SH EXIT STATUS\n"
          "0 done, 1 failed, 2 bad command line, 3 findings, 130 interrupted.\n"
+         "diagnose exits 3 whenever it has a suspect.\n"
+         "perf\\-check exits 0 for PASS, 1 for FAIL and 2 without a verdict.\n"
          ".SH ENVIRONMENT\n"
          ".TP\n.B DRIFT_SOCKET\nThe daemon to use.\n"
          ".TP\n.BR XDG_RUNTIME_DIR \", \" XDG_STATE_HOME \", \" XDG_CONFIG_HOME\n"
          "Where the private daemon has its socket, its jobs and its settings.\n"
          ".TP\n.B NO_COLOR\nTurns colour off.\n"
+         ".SH FILES\n"
+         ".TP\n.I @PREFIX@/share/doc/drift/\nThe manual; start with README.md.\n"
+         ".TP\n.I @PREFIX@/share/drift/examples/\nTwo small dumps to try, target and golden.\n"
          ".SH SEE ALSO\n"
          ".BR driftd (8),\n"
          ".BR driftd.conf (5)");

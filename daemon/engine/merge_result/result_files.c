@@ -108,8 +108,8 @@ const struct rank_files *result_files_find(struct arena *arena, const char *fold
     if (*count < 2) {
         error_set(err,
                   "%s: merging needs the results of at least two ranks, and this folder has %zu; they are named "
-                  "compare_result_rank<R>_<timestamp>.csv or .xlsx",
-                  folder, *count);
+                  "compare_result_rank<R>_<timestamp>.csv or .xlsx%s",
+                  folder, *count, *count ? "" : ". Those of a whole run are in its step<N> folders: name one");
         return NULL;
     }
     if (passed_over)
