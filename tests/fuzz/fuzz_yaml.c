@@ -1,4 +1,5 @@
-/* Every kind of YAML file that drift takes, from the same bytes. */
+/* Every kind of YAML file that drift takes, and the JSON file of -i, from the same bytes. */
+#include "engine/compare/settings.h"
 #include "engine/mapping/api_mapping.h"
 #include "engine/mapping/cell_mapping.h"
 #include "engine/mapping/layer_mapping.h"
@@ -24,6 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct name_table table;
     struct merge_config config;
     struct merge_metrics metrics;
+    struct compare_settings settings;
     struct error err;
     struct run run;
 
@@ -36,6 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     api_mapping_load(&arena, path, &run, &err);
     if (merge_config_load(&config, &arena, path, &run, &err))
         merge_config_metrics(&config, MODE_STATISTICS, &metrics, &err);
+    compare_settings_resolve(&arena, &run, &(struct compare_options){.input = path}, &settings, &err);
     run_fini(&run);
     arena_free(&arena);
     return 0;
