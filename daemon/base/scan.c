@@ -1,6 +1,7 @@
 #include "base/scan.h"
 
 #include <math.h>
+#include <strings.h>
 
 #include "base/macros.h"
 #include "base/number.h"
@@ -134,4 +135,18 @@ size_t scan_clean(char *text, size_t length)
         }
     }
     return kept;
+}
+
+bool scan_flag(struct str text, bool *flag)
+{
+    static const struct str words[] = {STR_INIT("false"), STR_INIT("true"), STR_INIT("0"), STR_INIT("1")};
+
+    *flag = false;
+    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
+        if (text.len == words[i].len && strncasecmp(text.data, words[i].data, text.len) == 0) {
+            *flag = i % 2;
+            return true;
+        }
+    }
+    return !text.len;
 }

@@ -31,6 +31,9 @@ bool scan_number(struct str text, double *number);
 /* The same for the start of the text, as in "400 Gb/sec". */
 bool scan_leading_number(struct str text, double *number);
 
+/* Whether the whole text is true, false, 1 or 0, in any case. Empty text is false. */
+bool scan_flag(struct str text, bool *flag);
+
 /* In place, removes ANSI escapes, ends every line with '\n' alone, and makes plain the no-break spaces that a web page
  * leaves in copied text. Returns the new length. */
 size_t scan_clean(char *text, size_t length);

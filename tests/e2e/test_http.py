@@ -166,6 +166,7 @@ def test_other_bad_requests_have_their_own_statuses(api):
     assert "no job 999" in api.get("jobs/999/events", status=404)
     api.get("jobs/0", status=404)
     api.get("jobs", limit="many", status=400)
+    assert api.get("jobs", only_mine="yes", status=400) == "only_mine must be true or false"
     api.get("graph/match", status=405)
     api.ask("POST", "jobs", " " * (2 << 20), status=413)
     Api(api.url).ask("POST", "session", " " * 2000, status=413)

@@ -125,6 +125,7 @@ def test_a_match_by_hand_scores_as_graph_visualize_would_have(api, module_drift,
     result = visualize(module_drift, target, renamed_run(tmp_path / "g", "b", mode, 1.0))
     pair = {"file": result.path, "target": name, "golden": "Module.b.Linear.forward.0"}
 
+    assert api.post("graph/match", **pair, children="all", status=400) == "children must be true or false"
     assert api.post("graph/match", **pair, children=True) == {"pairs": 3}
     after = Result(result.job)
     for each, node in after.graph().items():
@@ -244,6 +245,8 @@ def test_a_table_is_sorted_filtered_and_downloaded(api, module_drift, tmp_path, 
     assert first_letters() == list(norms) and first_letters(offset=1, limit=2) == ["b", "c"]
     assert first_letters(sort="L2norm diff", descending=1) == ["c", "b", "a", "=d", "e"]
     assert first_letters(sort="L2norm diff") == ["=d", "a", "b", "c", "e"]
+    assert [first_letters(sort="L2norm diff", descending=word)[0] for word in (True, "false", 0)] == ["c", "=d", "=d"]
+    assert api.get("table", file=file, descending="yes", status=400) == "descending must be true or false"
     assert first_letters(filter="unmatched") == ["e"] and first_letters(q="=D OUTPUT") == ["=d"]
     assert "no column x" in api.get("table", file=file, sort="x", status=400)
     text = "".join(api.get("table/csv", file=file, offset=offset, limit=3) for offset in (0, 3))

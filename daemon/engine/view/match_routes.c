@@ -174,8 +174,10 @@ static bool save(const struct edit *edit, struct error *err)
 
 static json_t *carry_out(struct view *view, struct query *query, struct node_pair pair, bool links)
 {
-    struct edit edit = {view, view->tree, links, .with_children = query_flag(query, "children")};
+    struct edit edit = {.view = view, .tree = view->tree, .links = links};
 
+    if (!query_flag(query, "children", &edit.with_children))
+        return NULL;
     plan(&edit, pair.target, pair.golden);
     json_t *answer = save(&edit, &query->err) ? json_pack("{sI}", "pairs", (json_int_t)edit.pairs.count) : NULL;
     shelf_drop_tree(view);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/scan.h"
 #include "base/utf8.h"
 
 static PRINTF_LIKE(3, 0) void set_fault(struct query *query, enum query_fault fault, const char *format, va_list values)
@@ -48,9 +49,9 @@ const char *query_path(struct query *query, const char *name)
     return path[0] == '/' || query_refuse(query, "%s must be an absolute path", name) ? path : NULL;
 }
 
-bool query_flag(const struct query *query, const char *name)
+bool query_flag(struct query *query, const char *name, bool *flag)
 {
-    return strcmp(query_text(query, name), "true") == 0 || strcmp(query_text(query, name), "1") == 0;
+    return scan_flag(str_from(query_text(query, name)), flag) || query_refuse(query, "%s must be true or false", name);
 }
 
 bool query_number(struct query *query, const char *name, int64_t least, int64_t most, int64_t *number)

@@ -24,7 +24,8 @@ bool query_absent(struct query *query, const char *format, ...) PRINTF_LIKE(2, 3
 const char *query_text(const struct query *query, const char *name);
 /* NULL, and a refusal, unless it is absolute. */
 const char *query_path(struct query *query, const char *name);
-bool query_flag(const struct query *query, const char *name);
+/* `flag` is false if the parameter is absent. */
+bool query_flag(struct query *query, const char *name, bool *flag);
 /* Leaves `number` as it is if the parameter is absent. */
 bool query_number(struct query *query, const char *name, int64_t least, int64_t most, int64_t *number);
 /* The index of the parameter's value among `choices`, which ends in NULL; 0 if it is absent. */

@@ -22,12 +22,11 @@ static bool find_column(const struct result_table *table, struct query *query, s
 static struct result_table *choose_rows(struct view *view, struct query *query, struct page *page)
 {
     struct result_table *table = shelf_table(view, query);
-    struct row_choice choice = {.words = str_from(query_text(query, "q")),
-                                .descending = query_flag(query, "descending")};
+    struct row_choice choice = {.words = str_from(query_text(query, "q"))};
     unsigned filter;
 
     if (!table || !query_page(query, page) || !query_choice(query, "filter", filter_names, &filter) ||
-        !find_column(table, query, &choice.sort_column))
+        !query_flag(query, "descending", &choice.descending) || !find_column(table, query, &choice.sort_column))
         return NULL;
     choice.filter = filter;
     result_table_choose(table, &choice);

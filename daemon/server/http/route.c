@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/scan.h"
 #include "proto/json_read.h"
 
 #define API "/api/v1/"
@@ -75,12 +76,15 @@ static bool read_list(struct route *route, uint64_t id, struct str body, struct 
 {
     Drift__List *list = make_call(route, DRIFT__REQUEST__CALL_LIST);
     uint64_t limit;
+    bool only_mine;
 
     (void)id, (void)body;
+    if (!scan_flag(route_parameter(route, "only_mine"), &only_mine))
+        return error_set(err, "only_mine must be true or false");
     if (!read_number(route, "limit", UINT32_MAX, &limit, err))
         return false;
     list->limit = (uint32_t)limit;
-    list->only_mine = str_equal(route_parameter(route, "only_mine"), STR("true"));
+    list->only_mine = only_mine;
     return read_number(route, "before_id", INT64_MAX, &list->before_id, err);
 }
 
