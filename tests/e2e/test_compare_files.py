@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import openpyxl
+import openpyxl.utils.escape
 import pytest
 from dumps import backward, forward, frame, read_table, scalar, tensor, write_pair, write_rank
 
@@ -34,6 +35,16 @@ def test_a_workbook_keeps_such_text_as_text(drift, tmp_path):
     assert sheet["A1"].font.bold
     assert [line["NPU min"] for line in lines[1:]] == ["a;@b", "＋x", "bell\ufffd", -2.5]
     assert lines[0]["Requires_grad Consistent"] is True
+
+
+def test_text_that_looks_like_a_workbooks_code_for_a_character_stays_as_it_is(drift, tmp_path):
+    texts = ["_x0041_", "é_x005F_x0041_", "_x0041\r", "_x41_ _x004G_ _x0041", "_x0041_" * 5000]
+    ops = {"Torch.f.0.forward": forward(map(scalar, texts))}
+
+    lines = read_table(table(drift, *write_pair(tmp_path, ops, ops), "--xlsx"))
+
+    *shown, long = (openpyxl.utils.escape.unescape(line["NPU min"]) for line in lines)
+    assert shown == texts[:-1] and texts[-1].startswith(long) and len(long) > 17000
 
 
 @pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")

@@ -1,5 +1,6 @@
 #include "engine/report/xlsx.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <time.h>
@@ -139,22 +140,39 @@ static bool xml_allows(uint32_t code_point)
     return code_point != 0xfffe && code_point != 0xffff;
 }
 
+/* A spreadsheet reads _x0041_ as "A". The library writes a return as _x000D_, whose start would close such a code. */
+static bool starts_a_code(struct str text)
+{
+    if (text.len < 7 || text.data[0] != '_' || text.data[1] != 'x' || (text.data[6] != '_' && text.data[6] != '\r'))
+        return false;
+    for (size_t i = 2; i < 6; i++)
+        if (!isxdigit((unsigned char)text.data[i]))
+            return false;
+    return true;
+}
+
 static const char *fit_for_a_cell(struct buffer *out, struct str text)
 {
+    const struct str underscore = STR("_x005F_");
     size_t units = 0;
 
-    while (units < MIN(text.len, CELL_UNITS_MAX) && text.data[units] >= ' ' && text.data[units] <= '~')
+    while (units < MIN(text.len, CELL_UNITS_MAX) && text.data[units] >= ' ' && text.data[units] <= '~' &&
+           !starts_a_code(str_skip(text, units)))
         units++;
     out->len = 0;
     buffer_add(out, str_slice(text, 0, units));
     for (text = str_skip(text, units); text.len;) {
         uint32_t code_point;
         size_t length = utf8_decode(text, &code_point);
+        bool is_escaped = starts_a_code(text);
 
-        units += length == 4 ? 2 : 1;
+        units += is_escaped ? underscore.len : length == 4 ? 2 : 1;
         if (units > CELL_UNITS_MAX)
             break;
-        utf8_encode(out, length && xml_allows(code_point) ? code_point : UTF8_REPLACEMENT);
+        if (is_escaped)
+            buffer_add(out, underscore);
+        else
+            utf8_encode(out, length && xml_allows(code_point) ? code_point : UTF8_REPLACEMENT);
         text = str_skip(text, length ? length : 1);
     }
     return buffer_cstr(out);
