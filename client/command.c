@@ -104,7 +104,7 @@ static void describe_program(struct buffer *help)
     buffer_add(help, STR("\nExamples:\n"
                          "  drift compare -tp npu_dump -gp gpu_dump -o out\n"
                          "  drift graph_visualize -tp npu_dump -gp gpu_dump -o out\n"
-                         "  drift compare --help\n"
+                         "  drift help compare\n"
                          "  drift --version\n\n"
                          "Exit status: 0 done, 1 failed, 2 bad command line, 3 findings, 130 interrupted.\n"));
 }

@@ -143,6 +143,20 @@ bool message_fill(ProtobufCMessage *options, const struct flag *flags, const str
     return true;
 }
 
+/* Such a path, which is also what a shell makes of <(...), would name a descriptor of the job's own process. */
+static bool check_is_reachable(struct given_flag given, struct error *err)
+{
+    static const char *const starts[] = {"/dev/fd/", "/proc/self/fd/", "/dev/stdin", "/dev/stdout", "/dev/stderr"};
+
+    for (size_t i = 0; i < ARRAY_LEN(starts); i++) {
+        if (str_starts_with(str_from(given.value), str_from(starts[i])))
+            return error_set(err,
+                             "%s %s: a job runs in the daemon, which cannot reach this command's pipes; use a file",
+                             given.flag->name, given.value);
+    }
+    return true;
+}
+
 bool job_request_fill(Drift__JobRequest *request, const struct command *command, const struct arguments *arguments,
                       struct arena *arena, struct error *err)
 {
@@ -159,6 +173,8 @@ bool job_request_fill(Drift__JobRequest *request, const struct command *command,
     for (size_t i = 0; i < arguments->flags.count; i++) {
         struct given_flag given = arguments->flags.items[i];
 
+        if (!check_is_reachable(given, err))
+            return false;
         if (!given.flag->field && strcmp(given.flag->name, "--cluster") == 0) {
             request->cluster_case = DRIFT__JOB_REQUEST__CLUSTER_CLUSTER_PATH;
             request->cluster_path = bytes_from(given.value);

@@ -70,6 +70,19 @@ static bool check_arguments(const struct command *command, const struct argument
     return !command->check || command->check(arguments, err);
 }
 
+/* `drift help [COMMAND]` is `drift [COMMAND] --help`. */
+static bool read_help(char *const *words, struct arguments *arguments, const struct command **command,
+                      struct error *err)
+{
+    const struct flag *const tables[] = {common_flags, NULL};
+
+    if (!flags_parse(arguments, tables, words, NULL, err) ||
+        !flags_parse(arguments, tables, (char *const[]){"--help", NULL}, NULL, err))
+        return false;
+    const char *topic = arguments->operands.count ? arguments->operands.items[0] : "help";
+    return strcmp(topic, "help") == 0 || find_command(topic, command, err);
+}
+
 static bool read_command_line(char *const *words, struct arguments *arguments, const struct command **command,
                               struct error *err)
 {
@@ -79,6 +92,8 @@ static bool read_command_line(char *const *words, struct arguments *arguments, c
         return true;
     if (!*words)
         return error_set(err, "a command is required");
+    if (strcmp(*words, "help") == 0)
+        return read_help(words + 1, arguments, command, err);
     if (!find_command(*words, command, err) || !*command)
         return false;
     const struct flag *const tables[] = {common_flags, (*command)->flags, (*command)->shared_flags, NULL};

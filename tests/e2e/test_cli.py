@@ -102,7 +102,23 @@ def test_every_command_has_help_with_examples(cli):
     for command in commands:
         text = cli(command, "--help").stdout
         assert f"drift {command}" in text.split("Examples:")[1] and cli.json(command, "-h") == {"help": text}
+        assert cli("help", command).stdout == text
+    assert cli("help").stdout == cli("help", "help").stdout == cli("--help").stdout
+    assert "unknown command 'comapre'" in cli("help", "comapre", status=2).stderr
     assert cli("--version").stdout == f"drift {cli.json('--version')['version']}\n"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["perf-check", "--perf-file", "/dev/fd/63"],
+        ["perf-check", "--perf-file", "run.log", "--baseline-file", "/dev/stdin"],
+        ["compare", *PAIR, "--data_mapping", "/proc/self/fd/11"],
+        ["diagnose", *PAIR, "--cluster", "/dev/fd/63"],
+    ],
+)
+def test_a_pipe_is_refused_with_the_reason(cli, words):
+    assert f"{words[-2]} {words[-1]}: a job runs in the daemon" in cli(*words, status=2).stderr
 
 
 def test_under_the_name_msprobe_it_behaves_the_same(drift, tmp_path):
