@@ -13,6 +13,7 @@ import pytest
 from benchmarks import nccl_log
 from dumps import forward, frame, tensor, write_rank
 from harness import BUILD
+from sharded import Job, mapped
 from tensor_files import npy, pt
 
 LIBRARY = BUILD / "tests/faults.so"
@@ -121,3 +122,17 @@ def test_faults_end_in_a_clear_error_or_the_right_result(drift, tmp_path, kind):
                 problems.append(f"{family} {call}: {found}")
 
     assert not problems, "\n".join(problems)
+
+
+def test_a_shard_that_fails_while_the_ranks_are_weighed_is_named(drift, tmp_path):
+    spoiled = {("activation", 0, 1): lambda x: mapped(lambda number: number * 1.5, x)}
+    Job(tp=2, layers=1, faults=spoiled).write(tmp_path / "target")
+    Job(layers=1).write(tmp_path / "golden")
+    faults = Faults(drift, f"diagnose {PAIR} --rank_size 2 1 --tp 2 1 --pp 1 1")
+    right_job, _, count = faults.run("file operation", NEVER)
+
+    # The ranks are weighed last.
+    jobs = [faults.run("file operation", call)[0] for call in range(count - 24, count)]
+
+    assert not any(problem("file operation", job, {}, right_job, {}) for job in jobs)
+    assert any("The ranks are judged by statistics alone" in str(job["suspects"]) for job in jobs)

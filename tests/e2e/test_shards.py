@@ -254,6 +254,18 @@ def test_a_bad_shard_file_is_named(cli):
     assert f"rank1/dump_tensor_data/{key}.pt: holds the shape [1], but" in answer["messages"][0]["text"]
 
 
+@pytest.mark.parametrize("damaged", ["target/step0/rank0", "target/step0/rank1", "golden/step0/rank0"])
+def test_a_damaged_stack_file_is_named_once_for_a_suspect_that_needs_it(cli, damaged):
+    rank = int(damaged[-1])
+    flags = write(cli, Job(tp=2, layers=1, faults={("activation", 0, rank): times(1.5)}))
+    (cli.cwd / damaged / "stack.json").write_text('{"0": [')
+
+    suspect = diagnose(cli, flags)["suspects"][0]
+
+    assert (suspect["rank"], bool(suspect["source"])) == (rank, damaged.startswith("golden"))
+    assert sum(f"{damaged}/stack.json: line 1, column 8" in detail for detail in suspect["details"]) == 1
+
+
 def test_layers_without_a_counterpart_are_never_a_match(cli):
     flags = write(cli, Job(tp=2, task="statistics"))
     for path in (cli.cwd / "target").glob("*/*/dump.json"):

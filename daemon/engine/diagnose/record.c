@@ -62,17 +62,15 @@ static char *take_text(struct buffer *text)
     return copy;
 }
 
-/* A damaged stack file costs only the source lines, and each lead says why it has none. */
-static const struct stacks *stacks_beside(struct recorder *recorder, const struct dump *dump)
+const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump, struct str *problem)
 {
-    struct arena *arena = recorder->arena;
     struct error err;
 
     if (!dump)
         return NULL;
     const struct stacks *stacks = stacks_load(arena, arena_printf(arena, "%s/stack.json", dump->folder).data, &err);
-    if (!stacks && err.errno_value != ENOENT && !recorder->stack_problem.len)
-        recorder->stack_problem = arena_printf(arena, "A source line is missing: %s.\n", err.text);
+    if (!stacks && err.errno_value != ENOENT && !problem->len)
+        *problem = arena_printf(arena, "A source line is missing: %s.\n", err.text);
     return stacks;
 }
 
@@ -191,8 +189,8 @@ static void prepare_leads(struct recorder *recorder)
 {
     const struct trace *trace = recorder->judgement->trace;
 
-    recorder->stacks = stacks_beside(recorder, trace->target);
-    recorder->golden_stacks = stacks_beside(recorder, trace->golden);
+    recorder->stacks = stacks_beside(recorder->arena, trace->target, &recorder->stack_problem);
+    recorder->golden_stacks = stacks_beside(recorder->arena, trace->golden, &recorder->stack_problem);
     map_init(&recorder->groups, recorder->arena, 0);
     map_init(&recorder->api_calls, recorder->arena, 0);
     for (uint32_t i = 0; i < trace->call_count; i++)

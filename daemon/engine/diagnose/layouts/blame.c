@@ -21,7 +21,8 @@ struct inquiry {
     const struct reading *reading;
     const struct joint *joint;
     double *guilt; /* For each slice; 0 clears it. */
-    bool is_guess;
+    bool is_guess, has_unread;
+    struct error unread; /* The files were read a moment ago, but a mount can fail at any time. */
     struct buffer details;
 };
 
@@ -34,22 +35,25 @@ static size_t most_guilty(const struct inquiry *inquiry)
     return most;
 }
 
-static double guilt_by_elements(const struct inquiry *inquiry, const struct tensor_pair *tensors)
+static double guilt_by_elements(struct inquiry *inquiry, const struct tensor_pair *tensors)
 {
     struct reading part = *inquiry->reading;
-    struct error ignored; /* These files have just been read. */
 
-    if (!reading_measure_elements(&part, inquiry->blaming->meter, &tensors->target, &tensors->golden, &ignored))
+    if (!reading_measure_elements(&part, inquiry->blaming->meter, &tensors->target, &tensors->golden,
+                                  &inquiry->unread)) {
+        inquiry->has_unread = true;
         return 0;
+    }
     return part.gap == GAP_MEASURED ? MAX(part.error, part.peak_error) : 1e9;
 }
 
-static double product_of(const struct inquiry *inquiry, const struct tensor *a, const struct tensor *b,
+static double product_of(struct inquiry *inquiry, const struct tensor *a, const struct tensor *b,
                          struct difference *difference)
 {
-    struct error ignored;
-
-    return tensors_measure(inquiry->blaming->meter, a, b, NULL, difference, &ignored) ? difference->sums.product : NAN;
+    if (tensors_measure(inquiry->blaming->meter, a, b, NULL, difference, &inquiry->unread))
+        return difference->sums.product;
+    inquiry->has_unread = true;
+    return NAN;
 }
 
 /* A term that is scaled, or counted twice, leaves an error that is a multiple of itself. */
@@ -162,19 +166,27 @@ static bool weigh_by_oddity(struct inquiry *inquiry)
     return found;
 }
 
-static void weigh(struct inquiry *inquiry)
+/* False if a file fails. A rank that was not weighed must not seem clear, so nothing then counts. */
+static bool weigh_by_files(struct inquiry *inquiry)
 {
     struct wholes wholes = {0};
-    struct error ignored;
 
-    if (!weigh_by_oddity(inquiry) && inquiry->joint->state >= JOINT_TOLD) {
-        if (inquiry->reading->is_exact &&
-            wholes_open(&wholes, &inquiry->joint->pair, inquiry->blaming->meter, &ignored))
-            weigh_by_elements(inquiry, &wholes);
-        else
-            weigh_by_statistics(inquiry);
-    }
+    inquiry->has_unread = !wholes_open(&wholes, &inquiry->joint->pair, inquiry->blaming->meter, &inquiry->unread);
+    if (!inquiry->has_unread)
+        weigh_by_elements(inquiry, &wholes);
     wholes_close(&wholes);
+    if (!inquiry->has_unread)
+        return true;
+    memset(inquiry->guilt, 0, inquiry->blaming->target->slice_count * sizeof *inquiry->guilt);
+    buffer_printf(&inquiry->details, "The ranks are judged by statistics alone: %s.\n", inquiry->unread.text);
+    return false;
+}
+
+static void weigh(struct inquiry *inquiry)
+{
+    if (!weigh_by_oddity(inquiry) && inquiry->joint->state >= JOINT_TOLD &&
+        !(inquiry->reading->is_exact && weigh_by_files(inquiry)))
+        weigh_by_statistics(inquiry);
     double worst = inquiry->guilt[most_guilty(inquiry)];
     for (size_t i = 0; i < inquiry->blaming->target->slice_count; i++) {
         if (!(worst > 0) || inquiry->joint->state == JOINT_UNREDUCED)
@@ -217,26 +229,39 @@ static void describe(struct inquiry *inquiry)
         buffer_printf(out, "In the whole model, this module is %.*s.\n", STR_ARG(module_path(&whole)));
 }
 
-/* A damaged stack file costs only the source line. */
-static char *source_of(struct blaming *blaming, const struct rank_op *call)
-{
-    const char *folder = call->rank->files.dump->folder;
-    struct error ignored;
-    bool is_new;
-
-    if (!blaming->stacks.arena)
-        map_init(&blaming->stacks, blaming->arena, 0);
-    struct map_entry *entry = map_put(&blaming->stacks, str_from(folder), &is_new);
-    if (is_new)
-        entry->pointer =
-            (void *)stacks_load(blaming->arena, arena_printf(blaming->arena, "%s/stack.json", folder).data, &ignored);
-    return op_source_line(entry->pointer, call->op->name);
-}
-
 static void set_text(struct lead *lead, enum lead_text which, char *text)
 {
     free(lead->texts[which]);
     lead->texts[which] = text;
+}
+
+struct stack_file {
+    const struct stacks *stacks;
+    struct str problem;
+};
+
+static const struct stack_file *stack_file_of(struct blaming *blaming, const struct dump *dump)
+{
+    struct arena *arena = blaming->arena;
+
+    if (!blaming->stacks.arena)
+        map_init(&blaming->stacks, arena, 0);
+    struct map_entry *entry = map_put(&blaming->stacks, str_from(dump->folder), NULL);
+    if (!entry->pointer) {
+        struct stack_file *file = entry->pointer = ARENA_NEW(arena, struct stack_file);
+        file->stacks = stacks_beside(arena, dump, &file->problem);
+    }
+    return entry->pointer;
+}
+
+static char *source_of(struct blaming *blaming, struct lead *lead, const struct rank_op *call)
+{
+    const struct stack_file *file = stack_file_of(blaming, call->rank->files.dump);
+    const char *details = lead->texts[LEAD_DETAILS] ? lead->texts[LEAD_DETAILS] : "";
+
+    if (file->problem.len && !str_contains(str_from(details), file->problem))
+        set_text(lead, LEAD_DETAILS, xasprintf("%s%.*s", details, STR_ARG(file->problem)));
+    return op_source_line(file->stacks, call->op->name);
 }
 
 static char *heap_text(struct str text)
@@ -275,10 +300,6 @@ static void name_lead(const struct inquiry *inquiry, struct lead *lead, const st
 
     lead->position = (uint32_t)(own->op - own->rank->files.dump->ops);
     set_text(lead, LEAD_OP, heap_text(own->op->name));
-    set_text(lead, LEAD_SOURCE, source_of(blaming, transfer || !own_caller ? own : &own_caller->own));
-    set_text(lead, LEAD_GOLDEN_SOURCE,
-             caller->golden && !transfer ? source_of(blaming, &model_member(blaming->golden, caller->golden, 0)->own)
-                                         : NULL);
     if (transfer) {
         set_text(lead, LEAD_API, heap_text(op_api(transfer->op)));
         set_text(lead, LEAD_GOLDEN_OP, NULL);
@@ -287,6 +308,11 @@ static void name_lead(const struct inquiry *inquiry, struct lead *lead, const st
                  xasprintf("its result is off in %.*s.%s", STR_ARG(member->own.op->name), lead->texts[LEAD_REASON]));
         lead->api_calls = 1;
     }
+    set_text(lead, LEAD_SOURCE, source_of(blaming, lead, transfer || !own_caller ? own : &own_caller->own));
+    set_text(lead, LEAD_GOLDEN_SOURCE,
+             caller->golden && !transfer
+                 ? source_of(blaming, lead, &model_member(blaming->golden, caller->golden, 0)->own)
+                 : NULL);
     if (inquiry->reading->is_exact)
         set_text(lead, LEAD_SCOPE, NULL);
 }

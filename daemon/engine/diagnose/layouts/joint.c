@@ -85,11 +85,14 @@ static void measure_norms(struct question *question, struct reading *reading)
 {
     struct tensor_pair tensors;
     struct difference difference;
-    struct error ignored; /* These files have just been read. */
 
-    if (!wholes_in_turn(&question->wholes, 0, &tensors) ||
-        !tensors_measure(question->site->meter, &tensors.target, &tensors.golden, NULL, &difference, &ignored))
+    if (!wholes_in_turn(&question->wholes, 0, &tensors))
         return;
+    if (!tensors_measure(question->site->meter, &tensors.target, &tensors.golden, NULL, &difference, question->err)) {
+        reading->is_exact = false;
+        give_up_files(question);
+        return;
+    }
     reading->t.norm =
         reading->g.norm * sqrt(difference.sums.target_square / difference.sums.golden_square) / reading->scale;
 }
