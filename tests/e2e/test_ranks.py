@@ -225,6 +225,18 @@ def test_a_flat_stack_file_gives_the_source_line(overflow, tmp_path):
     assert answer.report["rank_0"][0]["stack_info"] == frames and "train.py:12: y = x.log()" in answer.remarks
 
 
+def test_a_damaged_stack_file_costs_the_check_a_source_line_and_compare_a_rank(module_drift, tmp_path):
+    step = write_step(tmp_path / "step0", [{"Torch.log.0.forward": compute(BROKEN)}] * 2)
+    (step / "rank0" / "stack.json").write_text('{"0": [')
+
+    check = module_drift.json("overflow_check", "-i", step, "-o", tmp_path / "out")
+    comparison = module_drift.json("compare", "-tp", step, "-gp", step, "-o", tmp_path / "out", status=1)
+
+    assert Answer(check).report["rank_0"][0]["stack_info"] == {}
+    assert [Path(path).name.split("_")[2] for path in comparison["outputs"]] == ["rank1"]
+    assert all("rank0/stack.json: line 1, column 8" in job["messages"][0]["text"] for job in (check, comparison))
+
+
 def test_a_damaged_rank_fails_the_check_but_the_others_are_searched(overflow, tmp_path):
     (write_rank(tmp_path / "step0" / "rank1", {}) / "dump.json").write_text('{"data": {"Torch')
 
