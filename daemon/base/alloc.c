@@ -48,13 +48,24 @@ char *xstrdup(const char *text)
     return checked(strdup(text));
 }
 
+char *xstrdup_str(struct str text)
+{
+    return checked(strndup(text.len ? text.data : "", text.len));
+}
+
+char *xvasprintf(const char *format, va_list args)
+{
+    char *text;
+
+    return checked(vasprintf(&text, format, args) < 0 ? NULL : text);
+}
+
 char *xasprintf(const char *format, ...)
 {
-    char *text = NULL;
     va_list args;
 
     va_start(args, format);
-    int length = vasprintf(&text, format, args);
+    char *text = xvasprintf(format, args);
     va_end(args);
-    return checked(length < 0 ? NULL : text);
+    return text;
 }

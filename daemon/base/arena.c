@@ -107,6 +107,17 @@ void *arena_copy(struct arena *arena, const void *data, size_t size)
     return size ? memcpy(copy, data, size) : copy;
 }
 
+void *arena_make_room(struct arena *arena, void *items, size_t count, size_t *capacity, size_t size)
+{
+    if (count < *capacity)
+        return items;
+    *capacity = *capacity * 2 + 2;
+
+    void *larger = arena_array(arena, *capacity, size);
+
+    return count ? memcpy(larger, items, count * size) : larger;
+}
+
 struct str arena_str(struct arena *arena, struct str text)
 {
     return arena_concat(arena, text, STR(""));

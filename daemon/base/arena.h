@@ -22,6 +22,10 @@ void *arena_array(struct arena *arena, size_t count, size_t size) __attribute__(
 #define ARENA_ARRAY(arena, type, count) ((type *)arena_array(arena, count, sizeof(type)))
 
 void *arena_copy(struct arena *arena, const void *data, size_t size) __attribute__((returns_nonnull));
+/* For an array that grows in an arena: returns it, or if it is full a larger copy. */
+void *arena_make_room(struct arena *arena, void *items, size_t count, size_t *capacity, size_t size)
+    __attribute__((returns_nonnull));
+
 /* These results are followed by a NUL, so their data is a C string too. */
 struct str arena_str(struct arena *arena, struct str text);
 struct str arena_concat(struct arena *arena, struct str first, struct str second);

@@ -27,6 +27,24 @@ const char *buffer_cstr(struct buffer *buffer)
     return buffer->data;
 }
 
+char *buffer_release(struct buffer *buffer)
+{
+    buffer_cstr(buffer);
+
+    char *text = buffer->data;
+
+    *buffer = (struct buffer){0};
+    return text;
+}
+
+struct str buffer_move_to(struct buffer *buffer, struct arena *arena)
+{
+    struct str text = arena_str(arena, buffer_str(buffer));
+
+    buffer_free(buffer);
+    return text;
+}
+
 void buffer_printf(struct buffer *buffer, const char *format, ...)
 {
     for (size_t room = 128;;) {

@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include "base/arena.h"
 #include "base/macros.h"
 #include "base/str.h"
 
@@ -48,6 +49,10 @@ static inline struct str buffer_str(const struct buffer *buffer)
 
 /* The content as a C string, until the next change. */
 const char *buffer_cstr(struct buffer *buffer);
+/* These empty the buffer, and give its content as a C string on the heap, or in an arena. */
+char *buffer_release(struct buffer *buffer);
+struct str buffer_move_to(struct buffer *buffer, struct arena *arena);
+
 void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
 void buffer_add_int(struct buffer *buffer, int64_t number);
 /* As Python prints it (number.h). */

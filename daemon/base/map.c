@@ -87,3 +87,26 @@ struct map_entry *map_put_copy(struct map *map, struct str key, bool *added)
         *added = is_new;
     return entry;
 }
+
+struct stacked {
+    void *pointer;
+    struct stacked *below;
+};
+
+void map_push(struct map *map, struct str key, void *pointer)
+{
+    struct map_entry *entry = map_put_copy(map, key, NULL);
+
+    entry->pointer = arena_copy(map->arena, &(struct stacked){pointer, entry->pointer}, sizeof(struct stacked));
+}
+
+void *map_pop(struct map *map, struct str key)
+{
+    struct map_entry *entry = map_find(map, key);
+    const struct stacked *top = entry ? entry->pointer : NULL;
+
+    if (!top)
+        return NULL;
+    entry->pointer = top->below;
+    return top->pointer;
+}

@@ -44,3 +44,7 @@ static inline void *map_get(const struct map *map, struct str key)
 
 /* As map_put, but a new key is copied into the map's arena. */
 struct map_entry *map_put_copy(struct map *map, struct str key, bool *added);
+
+/* For a map that keeps a stack of pointers under each key. A new key is copied, and an empty stack pops NULL. */
+void map_push(struct map *map, struct str key, void *pointer);
+void *map_pop(struct map *map, struct str key);

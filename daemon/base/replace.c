@@ -9,6 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/path.h"
 
 static bool write_through(const char *path, struct str content, struct error *err)
 {
@@ -22,9 +23,8 @@ static bool write_through(const char *path, struct str content, struct error *er
 
 bool folder_create_for(const char *path, struct error *err)
 {
-    const char *slash = strrchr(path, '/');
-    char *folder = slash ? xasprintf("%.*s", (int)(slash - path) + 1, path) : NULL;
-    bool ok = !folder || folder_create(folder, 0777, err);
+    char *folder = xstrdup_str(path_folder(str_from(path)));
+    bool ok = !*folder || folder_create(folder, 0777, err);
 
     free(folder);
     return ok;
@@ -43,8 +43,8 @@ bool file_replace(const char *path, struct str content, struct error *err)
     if ((exists && access(path, W_OK) != 0) || getentropy(&random, sizeof random) != 0)
         return error_errno(err, "cannot write %s", path);
     char *real = realpath(path, NULL);
-    const char *target = real ? real : path, *slash = strrchr(target, '/');
-    char *temporary = xasprintf("%.*s.drift-%016" PRIx64, slash ? (int)(slash - target) + 1 : 0, target, random);
+    const char *target = real ? real : path;
+    char *temporary = xasprintf("%.*s.drift-%016" PRIx64, STR_ARG(path_folder(str_from(target))), random);
     int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     bool ok = (fd >= 0 && (!exists || fchmod(fd, status.st_mode & 0777) == 0) &&
                file_write_all(fd, content.data, content.len) && fsync(fd) == 0 && rename(temporary, target) == 0) ||

@@ -38,13 +38,21 @@ int str_compare(struct str a, struct str b)
     size_t shared = MIN(a.len, b.len);
     int order = shared ? memcmp(a.data, b.data, shared) : 0;
 
-    return order ? order : (a.len > b.len) - (a.len < b.len);
+    return order ? order : COMPARE(a.len, b.len);
 }
 
 bool str_is_one_of(struct str text, const struct str *choices, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         if (str_equal(text, choices[i]))
+            return true;
+    return false;
+}
+
+bool str_contains_one_of(struct str text, const struct str *needles, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (str_contains(text, needles[i]))
             return true;
     return false;
 }

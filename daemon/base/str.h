@@ -18,6 +18,9 @@ struct str {
         "" literal, sizeof(literal) - 1 \
     }
 #define STR(literal) ((struct str)STR_INIT(literal))
+/* An object's own bytes, as a key or to hash. It must have no padding. */
+#define STR_BYTES(object) ((struct str){(const char *)&(object), sizeof(object)})
+
 /* The arguments of "%.*s". */
 #define STR_ARG(text) (int)(text).len, (text).data ? (text).data : ""
 
@@ -64,6 +67,7 @@ static inline bool str_contains(struct str text, struct str needle)
 /* Orders by bytes, as strcmp does. */
 int str_compare(struct str a, struct str b);
 bool str_is_one_of(struct str text, const struct str *choices, size_t count);
+bool str_contains_one_of(struct str text, const struct str *needles, size_t count);
 
 /* True for one or more ASCII digits and nothing else. */
 bool str_is_digits(struct str text);

@@ -159,6 +159,5 @@ char *diff_json_describe(const struct diff_op *op)
         origin_add_json_list(&out, op->stack->frames.items, op->stack->frames.count);
     else
         buffer_add(&out, STR("null"));
-    buffer_add_char(&out, '\0');
-    return out.data;
+    return buffer_release(&out);
 }

@@ -131,8 +131,7 @@ static char *describe_difference(enum dump_mode mode, const struct line *line)
             line_add_statistic(&text, line, STAT_MIN);
         }
     }
-    buffer_add_char(&text, '\0');
-    return text.data;
+    return buffer_release(&text);
 }
 
 /* One unit, on one thread. */
@@ -196,7 +195,7 @@ static void add_op(struct rank_pass *pass, size_t start, size_t end)
     tally_count(&pass->tally, differing ? VERDICT_ERROR : VERDICT_PASS, notes);
     if (differing && !pass->first.name)
         pass->first = (struct suspect){
-            .name = xasprintf("%.*s", STR_ARG(op.name)),
+            .name = xstrdup_str(op.name),
             .fault = describe_difference(mode, differing),
             .index = (size_t)(source - pairing->target.dump->ops),
             .position = position,

@@ -54,9 +54,7 @@ static struct str join_field(struct arena *arena, const struct row *const *parts
         buffer_add(&text, i ? separator : STR(""));
         pyval_add_text(&text, &piece);
     }
-    struct str joined = arena_str(arena, buffer_str(&text));
-    buffer_free(&text);
-    return joined;
+    return buffer_move_to(&text, arena);
 }
 
 /* A NaN in any part wins, so that joining cannot hide one. */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/path.h"
 #include "engine/mapping/yaml_file.h"
 
 enum { FLUSH_SIZE = 1 << 18 };
@@ -13,10 +14,10 @@ static bool load_layers(struct arena *arena, struct layered_dump *side, struct e
     if (side->dump->is_debug)
         return true;
     if (!side->stacks)
-        side->stacks = stacks_load(arena, arena_printf(arena, "%s/stack.json", folder).data, err);
+        side->stacks = stacks_load(arena, path_join(arena, folder, "stack.json"), err);
     if (!side->stacks && err->errno_value != ENOENT)
         return false;
-    side->construct = construct_load(arena, arena_printf(arena, "%s/construct.json", folder).data, err);
+    side->construct = construct_load(arena, path_join(arena, folder, "construct.json"), err);
     return side->construct || err->errno_value == ENOENT;
 }
 

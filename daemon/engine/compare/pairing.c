@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "engine/compare/row_mapping.h"
 #include "engine/compare/train_infer.h"
 
@@ -81,9 +82,7 @@ static void read_part(void *context, size_t index, unsigned worker)
 
 static const char *beside(struct arena *arena, const char *path, const char *name)
 {
-    const char *slash = strrchr(path, '/');
-
-    return arena_concat(arena, (struct str){path, slash ? (size_t)(slash - path) + 1 : 0}, str_from(name)).data;
+    return arena_concat(arena, path_folder(str_from(path)), str_from(name)).data;
 }
 
 static bool read_parts(struct pairing *pairing, struct pairing_memory *memory, struct error *err)

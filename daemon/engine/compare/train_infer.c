@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/macros.h"
 #include "engine/compare/joined.h"
 #include "engine/compare/train_infer_keys.h"
 
@@ -99,7 +100,7 @@ static int compare_positions(const void *a, const void *b, void *context)
 
     if (left->first[side] == right->first[side])
         side = !side;
-    return (left->first[side] > right->first[side]) - (left->first[side] < right->first[side]);
+    return COMPARE(left->first[side], right->first[side]);
 }
 
 /* The entries that have a row on that side, in its order, and then NULL. */

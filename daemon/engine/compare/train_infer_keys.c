@@ -1,6 +1,6 @@
 #include "engine/compare/train_infer_keys.h"
 
-#include <ctype.h>
+#include "base/scan.h"
 
 static const struct {
     enum backend backend;
@@ -44,13 +44,12 @@ static struct str take_layer(struct str *rest)
     const struct str word = STR("layers.");
 
     for (size_t at; (at = str_find(*rest, word)) != STR_NOT_FOUND;) {
-        struct str after = str_skip(*rest, at + word.len);
-        size_t digits = 0;
-        while (digits < after.len && isdigit((unsigned char)after.data[digits]))
-            digits++;
-        *rest = str_skip(after, digits);
-        if (digits)
-            return str_slice(after, 0, digits);
+        *rest = str_skip(*rest, at + word.len);
+
+        struct str digits = scan_digits(rest);
+
+        if (digits.len)
+            return digits;
     }
     return (struct str){0};
 }
@@ -93,11 +92,9 @@ static struct str training_module(enum backend backend, struct str stem)
 
 static struct str inference_module(enum backend backend, struct str stem)
 {
-    const struct str top = STR("Module.model.");
     struct str path = inside_last_layer(stem);
 
-    if (str_starts_with(path, top))
-        path = str_skip(path, top.len);
+    scan_prefix(&path, STR("Module.model."));
     str_pop_last(&path);
     return backend == BACKEND_FSDP ? after_last(path, STR(".")) : renamed(backend, path);
 }
@@ -110,12 +107,10 @@ static struct str call_of(const struct op *op)
 
 static void set_key(struct arena *arena, struct row *row, struct str module, struct str call)
 {
-    const struct op *op = row->op;
-    struct str stem = op->stem, layer = take_layer(&stem);
-    struct str place = str_starts_with(row->name, op->name) ? str_skip(row->name, op->name.len) : row->name;
+    struct str stem = row->op->stem, layer = take_layer(&stem);
 
-    row->key =
-        arena_printf(arena, "%.*s\n%.*s\n%.*s%.*s", STR_ARG(layer), STR_ARG(module), STR_ARG(call), STR_ARG(place));
+    row->key = arena_printf(arena, "%.*s\n%.*s\n%.*s%.*s", STR_ARG(layer), STR_ARG(module), STR_ARG(call),
+                            STR_ARG(row_suffix(row)));
 }
 
 /* The kind of the pass that `op` belongs to, given that of the op before it. */

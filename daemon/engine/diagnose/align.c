@@ -65,12 +65,7 @@ static void groups_add(struct arena *arena, struct groups *groups, struct str na
         group->next = groups->first;
         groups->first = group;
     }
-    if (group->calls.count == group->capacity) {
-        const struct op **items = ARENA_ARRAY(arena, const struct op *, group->capacity = group->capacity * 2 + 2);
-        for (size_t i = 0; i < group->calls.count; i++)
-            items[i] = group->calls.items[i];
-        group->calls.items = items;
-    }
+    group->calls.items = arena_make_room(arena, group->calls.items, group->calls.count, &group->capacity, sizeof op);
     group->calls.items[group->calls.count++] = op;
 }
 

@@ -93,10 +93,10 @@ static struct holding holding_of(const struct judgement *judgement, uint32_t ind
     double key[] = {(double)reading->t.count, reading->t.max + 0.0, reading->t.min + 0.0};
 
     return (struct holding){
-        .op = xasprintf("%.*s", STR_ARG(call->target->name)),
-        .place = xasprintf("%.*s", STR_ARG(reading->target->place->suffix)),
-        .module = module ? xasprintf("%.*s", STR_ARG(module_path(module->target))) : NULL,
-        .digest = str_hash((struct str){(const char *)key, sizeof key}) ^ str_hash(reading->target->md5),
+        .op = xstrdup_str(call->target->name),
+        .place = xstrdup_str(reading->target->place->suffix),
+        .module = module ? xstrdup_str(module_path(module->target)) : NULL,
+        .digest = str_hash(STR_BYTES(key)) ^ str_hash(reading->target->md5),
         .norm = reading->t.norm,
         .position = position,
         .start = positions[position],

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/macros.h"
 #include "engine/diagnose/replicas.h"
 #include "engine/ranks/causal_order.h"
 
@@ -115,7 +116,7 @@ static int compare_candidates(const void *left, const void *right)
                : b->lead->excess > 2 * a->lead->excess ? 1
                : a->record < b->record                 ? -1
                                                        : 1;
-    return (a->lead > b->lead) - (a->lead < b->lead);
+    return COMPARE(a->lead, b->lead);
 }
 
 static bool same_group(const struct candidate *a, const struct candidate *b)
@@ -192,9 +193,7 @@ static const char *spread_of(const struct concluder *concluder, const struct can
         buffer_printf(&text, "on all %zu ranks", ranks);
     else if (ranks > 1)
         buffer_printf(&text, "on %zu of %zu ranks", suspect->rank_count, ranks);
-    const char *spread = keep(concluder->arena, buffer_cstr(&text));
-    buffer_free(&text);
-    return spread;
+    return buffer_move_to(&text, concluder->arena).data;
 }
 
 static void split_details(struct arena *arena, const struct candidate *candidate, struct diagnosed_suspect *suspect)

@@ -1,6 +1,6 @@
 /* Errors from tensor files. Most pairs take the vectorised pass of compare; masks take a plain one. */
-#include <pthread.h>
 
+#include "base/first_error.h"
 #include "engine/compare/operand.h"
 #include "engine/diagnose/element_blocks.h"
 #include "engine/diagnose/measure.h"
@@ -82,9 +82,7 @@ bool reading_measure_elements(struct reading *reading, const struct meter *meter
 struct element_work {
     struct trace *trace;
     const struct meter *meter;
-    pthread_mutex_t lock;
-    size_t failure_count, first_failure;
-    struct error *err;
+    struct first_error failures;
 };
 
 static void measure_one(void *context, size_t index, unsigned worker)
@@ -108,24 +106,18 @@ static void measure_one(void *context, size_t index, unsigned worker)
     }
     operand_close(&target);
     operand_close(&golden);
-    if (ok)
-        return;
-    pthread_mutex_lock(&work->lock);
-    if (work->failure_count++ == 0 || index < work->first_failure) {
-        work->first_failure = index;
-        *work->err = err;
-    }
-    pthread_mutex_unlock(&work->lock);
+    if (!ok)
+        first_error_offer(&work->failures, index, &err);
 }
 
 size_t trace_measure_elements(struct trace *trace, const struct meter *meter, struct error *err)
 {
-    struct element_work work = {.trace = trace, .meter = meter, .lock = PTHREAD_MUTEX_INITIALIZER, .err = err};
+    struct element_work work = {trace, meter, FIRST_ERROR(err)};
     bool has_files = false;
 
     for (uint32_t i = 0; i < trace->reading_count && !has_files; i++)
         has_files = trace->readings[i].target->data_name.len > 0;
     if (has_files)
         parallel_for(meter->parallel, trace->reading_count, measure_one, &work);
-    return work.failure_count;
+    return work.failures.count;
 }

@@ -42,7 +42,7 @@ static struct identity_slot *slot_of(const struct identities *identities, const 
     const struct profile *profile = profile_in(identities, reading);
     const struct value *value = identities->of_target || !reading->golden ? reading->target : reading->golden;
     double key[] = {(double)profile->count, profile->max + 0.0, profile->min + 0.0, reading->content};
-    uint64_t hash = str_hash(profile->has_extremes ? (struct str){(const char *)key, sizeof key} : value->md5);
+    uint64_t hash = str_hash(profile->has_extremes ? STR_BYTES(key) : value->md5);
     uint32_t check = (uint32_t)(hash >> 32) | 1;
 
     for (size_t at = hash;; at++) {

@@ -93,7 +93,7 @@ static bool glance(struct follower *follower, struct arena *arena, uint64_t *sta
     }
     uint64_t facts[] = {(uint64_t)t->step, t->signature, t->has_moved_on, g->signature, g->has_moved_on};
     if (t->rank_count && (g->rank_count || !options->golden) && !t->is_locked && !g->is_locked)
-        *state = str_hash((struct str){(const char *)facts, sizeof facts}) | 1;
+        *state = str_hash(STR_BYTES(facts)) | 1;
     follower->healthy.path = h->step == t->step ? h->path : NULL;
     return true;
 }

@@ -124,7 +124,7 @@ void remember_gradient(struct walk *walk, uint32_t reading)
         {profile->count, bin_of(profile)}, {profile->count, ANY_NORM}, accumulator_of(walk, reading)};
 
     for (size_t i = 0; i < ARRAY_LEN(keys); i++) {
-        struct map_entry *entry = map_put_copy(&walk->gradients, (struct str){(char *)&keys[i], sizeof keys[i]}, NULL);
+        struct map_entry *entry = map_put_copy(&walk->gradients, STR_BYTES(keys[i]), NULL);
 
         if (!entry->pointer)
             entry->pointer = ARENA_NEW(walk->arena, struct level);
@@ -134,7 +134,7 @@ void remember_gradient(struct walk *walk, uint32_t reading)
 
 static void add_gradients_in_bin(const struct walk *walk, struct level *level, struct gradient_key key)
 {
-    const struct level *found = map_get(&walk->gradients, (struct str){(char *)&key, sizeof key});
+    const struct level *found = map_get(&walk->gradients, STR_BYTES(key));
 
     if (found)
         level_merge(level, found, 1);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/macros.h"
 #include "engine/diagnose/arguments.h"
 #include "engine/diagnose/walk.h"
 
@@ -173,7 +174,7 @@ static int compare_starts(const void *left, const void *right)
 
     if (a->start != b->start)
         return a->start < b->start ? -1 : 1;
-    return a->cause != b->cause ? (int)a->cause - (int)b->cause : (a->reading > b->reading) - (a->reading < b->reading);
+    return a->cause != b->cause ? (int)a->cause - (int)b->cause : COMPARE(a->reading, b->reading);
 }
 
 struct judgement trace_judge(struct arena *arena, const struct trace *trace, const struct judge_options *options)

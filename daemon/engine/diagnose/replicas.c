@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/macros.h"
 #include "engine/diagnose/accept.h"
 
 /* Fully sharded ranks are all unlike, and comparing each with each would not end. */
@@ -72,7 +73,7 @@ static int compare_with_record(const void *rank, const void *record)
 {
     int64_t a = *(const int64_t *)rank, b = ((const struct unit_record *)record)->id.rank;
 
-    return (a > b) - (a < b);
+    return COMPARE(a, b);
 }
 
 /* NULL if nothing says who else holds it. */
@@ -141,7 +142,7 @@ static void add_lead(struct unit_record *record, const struct holding *holding, 
                   holding->is_parameter ? "weight" : "reduced tensor", ballot->leader_rank);
     if (gap > 0)
         buffer_printf(&reason, " (Norm %.7g against %.7g)", holding->norm, ballot->leader->norm);
-    lead.texts[LEAD_REASON] = xstrdup(buffer_cstr(&reason));
+    lead.texts[LEAD_REASON] = buffer_release(&reason);
     lead.texts[LEAD_OP] = xstrdup(holding->op);
     lead.texts[LEAD_MODULE] = holding->module ? xstrdup(holding->module) : NULL;
     lead.texts[LEAD_API] = xstrdup(holding->is_parameter ? "parameters" : "all_reduce");
@@ -152,7 +153,6 @@ static void add_lead(struct unit_record *record, const struct holding *holding, 
             : xasprintf("No majority of the %zu ranks that should hold it agrees, so any of them may be at fault.\n",
                         ballot->voters);
     VECTOR_PUSH(record->leads, lead);
-    buffer_free(&reason);
 }
 
 /* Experts differ among ranks that are otherwise replicas. So a parameter that was never equal counts only if it

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/path.h"
 
 static void glance_at_file(struct step_glance *glance, const char *path)
 {
@@ -19,7 +20,7 @@ static void glance_at_file(struct step_glance *glance, const char *path)
         int64_t written_ns = status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
         uint64_t facts[] = {glance->signature, size, status.st_ino, (uint64_t)written_ns};
 
-        glance->signature = str_hash((struct str){(const char *)facts, sizeof facts});
+        glance->signature = str_hash(STR_BYTES(facts));
         glance->newest_ns = MAX(glance->newest_ns, written_ns);
         glance->is_locked |= flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     }
@@ -49,7 +50,7 @@ bool step_glance(struct step_glance *glance, struct arena *arena, const char *ro
     *glance = (struct step_glance){at->path, at->number, step.ranks.count, .signature = step.ranks.count};
     for (size_t i = 0; i < step.ranks.count; i++)
         for (size_t k = 0; k < ARRAY_LEN(files); k++)
-            glance_at_file(glance, arena_printf(arena, "%s/%s", step.ranks.items[i].path, files[k]).data);
+            glance_at_file(glance, path_join(arena, step.ranks.items[i].path, files[k]));
     glance->has_moved_on = at + 1 < end && dump_folder_scan(arena, at[1].path, &next, err) &&
                            (next.ranks.count >= step.ranks.count || at + 2 < end);
     return true;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/path.h"
 #include "engine/diagnose/accept.h"
 #include "engine/diagnose/align.h"
 #include "engine/diagnose/alone.h"
@@ -89,7 +90,7 @@ static bool load_dump(struct aligned_side *side, struct arena *arena, const char
 
 static bool load_construct(struct aligned_side *side, struct arena *arena, struct error *err)
 {
-    side->construct = construct_load(arena, arena_printf(arena, "%s/construct.json", side->dump->folder).data, err);
+    side->construct = construct_load(arena, path_join(arena, side->dump->folder, "construct.json"), err);
     if (!side->construct && err->errno_value != ENOENT)
         side->dump = NULL;
     return side->dump != NULL;
@@ -187,9 +188,9 @@ static bool add_healthy_errors(const struct loading *loading, struct trace *trac
     map_init(&by_golden, arena, healthy.reading_count);
     for (struct reading *reading = healthy.readings; reading < healthy.readings + healthy.reading_count; reading++)
         if (reading->golden)
-            map_put(&by_golden, (struct str){(const char *)&reading->golden, sizeof(void *)}, NULL)->pointer = reading;
+            map_put(&by_golden, STR_BYTES(reading->golden), NULL)->pointer = reading;
     for (struct reading *reading = trace->readings; reading < trace->readings + trace->reading_count; reading++) {
-        const struct reading *twin = map_get(&by_golden, (struct str){(const char *)&reading->golden, sizeof(void *)});
+        const struct reading *twin = map_get(&by_golden, STR_BYTES(reading->golden));
 
         if (twin)
             reading->healthy_error = healthy_error_of(twin);

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/number.h"
+#include "base/scan.h"
 #include "base/utf8.h"
 
 bool pyval_number(const struct pyval *value, double *number)
@@ -22,20 +23,13 @@ bool pyval_number(const struct pyval *value, double *number)
     }
 }
 
-static bool is_space(char byte)
-{
-    return byte == ' ' || (byte >= '\t' && byte <= '\r');
-}
-
 bool pyval_loose_number(const struct pyval *value, double *number)
 {
     if (!value || value->kind != PY_STR || value->count == 0)
         return pyval_number(value, number);
-    const char *start = value->text, *end = start + value->count;
-    while (start < end && is_space(*start))
-        start++;
-    while (start < end && is_space(end[-1]))
-        end--;
+    struct str text = scan_trim(pyval_str(value));
+    const char *start = text.data, *end = start + text.len;
+
     if (end - start > 1 && start[0] == '+' && start[1] != '-')
         start++;
     /* The parser also takes C's "nan(...)". */

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "engine/graph/parameters.h"
 #include "engine/graph/recompute.h"
 
@@ -245,16 +246,16 @@ bool graph_check_folder(const char *folder, struct error *err)
 static bool load_source(struct arena *arena, const char *folder, const struct read_progress *progress,
                         struct graph_source *source, struct error *err)
 {
-    const char *construct_path = arena_printf(arena, "%s/construct.json", folder).data;
+    const char *construct_path = path_join(arena, folder, "construct.json");
 
-    source->dump = dump_load(arena, arena_printf(arena, "%s/dump.json", folder).data, progress, err);
+    source->dump = dump_load(arena, path_join(arena, folder, "dump.json"), progress, err);
     if (!source->dump || !(source->construct = construct_load(arena, construct_path, err)))
         return false;
     if (source->construct->count == 0) {
         error_set(err, "%s lists no calls, and a graph needs them; dump at level L0 or mix", construct_path);
         return false;
     }
-    source->stacks = stacks_load(arena, arena_printf(arena, "%s/stack.json", folder).data, err);
+    source->stacks = stacks_load(arena, path_join(arena, folder, "stack.json"), err);
     return source->stacks != NULL;
 }
 

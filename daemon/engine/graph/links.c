@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/macros.h"
 #include "engine/graph/parameters.h"
 
 enum direction { SENDS = 1, RECEIVES = 2, SENDS_AND_RECEIVES = SENDS | RECEIVES };
@@ -112,13 +113,7 @@ static void join_channel(struct logger *logger, struct call *call, struct str ap
                                    ? arena_str(arena, channel_key(logger, api->opposite, logger->log->rank, group_id))
                                    : entry->key;
     }
-    if (channel->count == channel->capacity) {
-        channel->capacity = MAX(channel->capacity * 2, 4);
-        const struct call **calls = ARENA_ARRAY(arena, const struct call *, channel->capacity);
-        for (size_t i = 0; i < channel->count; i++)
-            calls[i] = channel->calls[i];
-        channel->calls = calls;
-    }
+    channel->calls = arena_make_room(arena, channel->calls, channel->count, &channel->capacity, sizeof *channel->calls);
     call->turns[call->turn_count++] = (struct turn){channel, channel->count};
     channel->calls[channel->count++] = call;
 }
@@ -338,7 +333,7 @@ static int order_by_rank(const void *rank, const void *log)
 {
     int64_t wanted = *(const int64_t *)rank, found = ((const struct call_log *)log)->rank;
 
-    return (wanted > found) - (wanted < found);
+    return COMPARE(wanted, found);
 }
 
 static const struct call *find_partner(struct peers peers, int64_t rank, const struct turn *turn)

@@ -1,9 +1,9 @@
 #include "engine/graph/match.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/scan.h"
 #include "engine/mapping/api_names.h"
 
 static void pair(struct node *target, struct node *golden)
@@ -36,7 +36,7 @@ void graph_match_exact(struct graph *target, struct graph *golden)
 
 static size_t skip_digits(struct str text, size_t at)
 {
-    while (at < text.len && isdigit((unsigned char)text.data[at]))
+    while (at < text.len && is_digit(text.data[at]))
         at++;
     return at;
 }
@@ -62,11 +62,6 @@ static struct str fuzzy_key(struct buffer *room, struct str name)
     }
     return (struct str){key, len};
 }
-
-struct waiting {
-    struct node *node;
-    struct waiting *next;
-};
 
 struct fuzzy_matcher {
     struct arena scratch;
@@ -106,19 +101,12 @@ static void match_apis(struct fuzzy_matcher *matcher, struct node *parent)
     arena_reset(scratch);
     map_init(&queues, scratch, 0);
     for (struct node *child = parent->match->last_child; child; child = child->previous) {
-        if (child->type != NODE_API)
-            continue;
-        struct map_entry *queue = map_put_copy(&queues, api_key(matcher, child), NULL);
-        queue->pointer = arena_copy(scratch, &(struct waiting){child, queue->pointer}, sizeof(struct waiting));
+        if (child->type == NODE_API)
+            map_push(&queues, api_key(matcher, child), child);
     }
     for (struct node *child = parent->first_child; child; child = child->next) {
-        struct map_entry *queue = child->type == NODE_API ? map_find(&queues, api_key(matcher, child)) : NULL;
-        const struct waiting *first = queue ? queue->pointer : NULL;
-
-        if (first) {
-            pair(child, first->node);
-            queue->pointer = first->next;
-        }
+        if (child->type == NODE_API)
+            pair(child, map_pop(&queues, api_key(matcher, child)));
     }
 }
 

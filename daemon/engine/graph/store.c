@@ -93,7 +93,7 @@ static void number_stacks(struct stack_table *table, const struct graph *graph)
     for (size_t i = 0; i < graph->count; i++) {
         const struct stack *const *stack = &graph->order[i]->stack;
         bool added;
-        struct map_entry *entry = map_put(&known, (struct str){(const char *)stack, sizeof *stack}, &added);
+        struct map_entry *entry = map_put(&known, STR_BYTES(*stack), &added);
 
         if (added) {
             entry->number = table->stacks.count;

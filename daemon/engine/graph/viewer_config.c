@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/macros.h"
+
 #define COLOR(color, range, description, level) \
     "\"" color "\":{\"value\":" range ",\"description\":\"" description "\",\"accuracy_level\":\"" level "\"}"
 #define TIP(field, sentence) "\"" field "\":\"" sentence "\""
@@ -40,7 +42,7 @@ static int order_numbers(const void *first, const void *second)
 {
     int64_t a = *(const int64_t *)first, b = *(const int64_t *)second;
 
-    return (a > b) - (a < b);
+    return COMPARE(a, b);
 }
 
 static struct str distinct_numbers(struct arena *arena, int64_t *numbers, size_t count)
@@ -54,9 +56,8 @@ static struct str distinct_numbers(struct arena *arena, int64_t *numbers, size_t
         buffer_add(&text, i ? STR(", ") : STR("["));
         buffer_add_int(&text, numbers[i]);
     }
-    struct str list = arena_concat(arena, buffer_str(&text), STR("]"));
-    buffer_free(&text);
-    return list;
+    buffer_add_char(&text, ']');
+    return buffer_move_to(&text, arena);
 }
 
 struct visdb_config viewer_config(struct arena *arena, struct graph_units units, enum dump_mode mode)

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/scan.h"
 #include "engine/dump/op_name.h"
 
 static const struct str root_type = STR_INIT("TopLayer");
@@ -150,9 +151,9 @@ static bool layer_number(const struct layer_node *node, uint64_t *number)
 
     if (!list->parent || !list->parent->is_pipeline || !str_equal(list->name, STR("layers")))
         return false;
-    while (end > 0 && !str_is_digits(str_slice(node->name, end - 1, end)))
+    while (end > 0 && !is_digit(node->name.data[end - 1]))
         end--;
-    for (start = end; start > 0 && str_is_digits(str_slice(node->name, start - 1, start));)
+    for (start = end; start > 0 && is_digit(node->name.data[start - 1]);)
         start--;
     return str_to_u64(str_slice(node->name, start, end), number);
 }

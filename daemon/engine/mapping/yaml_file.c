@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/map.h"
+#include "base/scan.h"
 #include "base/utf8.h"
 
 enum {
@@ -72,9 +73,8 @@ static bool blame_slip(struct reader *reader, size_t problem_line)
     struct str rest = reader->text;
 
     for (size_t number = 1; number <= problem_line && rest.len; number++) {
-        struct str line = str_slice(rest, 0, MIN(str_find(rest, STR("\n")), rest.len));
+        struct str line = scan_until(&rest, '\n');
 
-        rest = str_skip(rest, MIN(line.len + 1, rest.len));
         if (number + 1 < problem_line)
             continue;
         line.len = MIN(line.len, str_find(line, STR("#")));

@@ -31,7 +31,7 @@ static const struct group *find_group(struct map *groups, const struct cluster *
 {
     int64_t shape[] = {key->ranks, key->ranks_per_node};
     bool added;
-    struct map_entry *entry = map_put_copy(groups, (struct str){(const char *)shape, sizeof shape}, &added);
+    struct map_entry *entry = map_put_copy(groups, STR_BYTES(shape), &added);
 
     if (added && !(entry->pointer = choose_group(groups->arena, cluster, key)))
         run_warn(run,

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/macros.h"
 #include "engine/perf/efficiency.h"
 
 /* The normal distribution's one-sided 5% point. */
@@ -33,7 +34,7 @@ static int compare_doubles(const void *first, const void *second)
 {
     double a = *(const double *)first, b = *(const double *)second;
 
-    return (a > b) - (a < b);
+    return COMPARE(a, b);
 }
 
 void sort_numbers(double *numbers, size_t count)
@@ -52,7 +53,7 @@ static int compare_samples(const void *first, const void *second)
     const struct sample *a = *(const struct sample *const *)first, *b = *(const struct sample *const *)second;
     int order = perf_key_compare(&a->key, &b->key);
 
-    return order ? order : (a > b) - (a < b);
+    return order ? order : COMPARE(a, b);
 }
 
 static struct side sort_side(struct arena *arena, const struct sample_set *set)

@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <limits.h>
 
+#include "base/path.h"
+
 enum { PROGRAM_NAME_MAX = 64 };
 
 /* Longest first. */
@@ -24,13 +26,6 @@ static const struct known_name *find_known(struct str name)
             return &known_names[i];
     }
     return NULL;
-}
-
-static struct str base_name(struct str path)
-{
-    size_t slash = str_find_last(path, STR("/"));
-
-    return slash == STR_NOT_FOUND ? path : str_skip(path, slash + 1);
 }
 
 /* In lower case and without '_' and '-', as far as it fits. */
@@ -55,7 +50,7 @@ static const struct known_name *find_spelled(struct str spelling)
 struct str name_of_program(struct arena *arena, struct str program)
 {
     static const struct str endings[] = {STR_INIT("_perf"), STR_INIT("_perf_mpi"), STR_INIT("_test")};
-    struct str base = base_name(program), stem = base;
+    struct str base = path_name(program), stem = base;
 
     for (size_t i = 0; i < ARRAY_LEN(endings); i++) {
         if (str_ends_with(base, endings[i]))
@@ -98,7 +93,7 @@ struct str name_in_command(struct str line, size_t *offset)
 struct str name_in_path(struct str path)
 {
     char room[NAME_MAX];
-    struct str base = squeeze(room, sizeof room, base_name(path));
+    struct str base = squeeze(room, sizeof room, path_name(path));
 
     for (size_t i = 0; i < ARRAY_LEN(known_names); i++) {
         if (str_contains(base, known_names[i].name))

@@ -3,17 +3,13 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/macros.h"
 #include "base/scan.h"
 #include "base/utf8.h"
 #include "engine/topo/cost.h"
 #include "engine/topo/json_io.h"
 
 enum { THROUGHPUT_SIZE_MIN = 16 << 20 };
-
-static int compare_numbers(int64_t a, int64_t b)
-{
-    return (a > b) - (a < b);
-}
 
 static int compare_texts(struct str a, struct str b)
 {
@@ -24,9 +20,9 @@ int perf_series_compare(const struct perf_key *a, const struct perf_key *b)
 {
     int order = compare_texts(a->name, b->name);
 
-    order = order ? order : compare_numbers(a->kernel, b->kernel);
-    order = order ? order : compare_numbers(a->ranks, b->ranks);
-    order = order ? order : compare_numbers(a->ranks_per_node, b->ranks_per_node);
+    order = order ? order : COMPARE(a->kernel, b->kernel);
+    order = order ? order : COMPARE(a->ranks, b->ranks);
+    order = order ? order : COMPARE(a->ranks_per_node, b->ranks_per_node);
     order = order ? order : compare_texts(a->type, b->type);
     order = order ? order : compare_texts(a->redop, b->redop);
     return order ? order : compare_texts(a->place, b->place);
@@ -36,7 +32,7 @@ int perf_key_compare(const struct perf_key *a, const struct perf_key *b)
 {
     int order = perf_series_compare(a, b);
 
-    return order ? order : compare_numbers(a->size, b->size);
+    return order ? order : COMPARE(a->size, b->size);
 }
 
 const char *perf_target_name(enum perf_target target)

@@ -1,5 +1,7 @@
 #include "engine/ranks/causal_order.h"
 
+#include "base/macros.h"
+
 struct rank_clock {
     uint32_t call;    /* The one that has started but not finished. */
     uint32_t awaited; /* Its meetings in which a sender has yet to start. */
@@ -126,5 +128,5 @@ int moment_compare(struct moment a, struct moment b)
         return a.tick < b.tick ? -1 : 1;
     if (a.phase != b.phase)
         return a.phase < b.phase ? -1 : 1;
-    return (a.offset > b.offset) - (a.offset < b.offset);
+    return COMPARE(a.offset, b.offset);
 }

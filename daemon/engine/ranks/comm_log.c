@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/macros.h"
+
 enum { NO_PEER = -1 };
 
 struct call_arguments {
@@ -18,10 +20,7 @@ bool op_communicates(struct str name)
 
     if (!str_starts_with(name, STR("Distributed.")) && !str_starts_with(name, STR("MintDistributed.")))
         return false;
-    for (size_t i = 0; i < ARRAY_LEN(words); i++)
-        if (str_contains(name, words[i]))
-            return true;
-    return false;
+    return str_contains_one_of(name, words, ARRAY_LEN(words));
 }
 
 static int64_t rank_in(const struct pyval *value)
@@ -64,14 +63,14 @@ static uint64_t hash_pair(uint64_t first, uint64_t second)
 {
     uint64_t both[] = {first, second};
 
-    return str_hash((struct str){(const char *)both, sizeof both});
+    return str_hash(STR_BYTES(both));
 }
 
 static int compare_with_folder(const void *rank, const void *folder)
 {
     int64_t a = *(const int64_t *)rank, b = ((const struct subfolder *)folder)->number;
 
-    return (a > b) - (a < b);
+    return COMPARE(a, b);
 }
 
 /* The same for any order of the members, and 0 for all ranks, whether they are spelled out or not. */

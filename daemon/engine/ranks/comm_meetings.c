@@ -20,8 +20,8 @@ static size_t number_meetings(struct comm_log *logs, size_t log_count)
     for (size_t log = 0; log < log_count; log++) {
         for (size_t i = 0; i < logs[log].exchanges.count; i++) {
             struct comm_exchange *exchange = &logs[log].exchanges.items[i];
-            struct str key = {(const char *)&exchange->channel, sizeof exchange->channel};
-            struct map_entry *entry = map_put(&channels, key, NULL);
+
+            struct map_entry *entry = map_put(&channels, STR_BYTES(exchange->channel), NULL);
 
             if (!entry->pointer) {
                 entry->pointer = ARENA_NEW(&arena, struct channel);

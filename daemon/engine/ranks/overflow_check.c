@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/path.h"
 #include "engine/dump/construct.h"
 #include "engine/ranks/blame.h"
 #include "engine/ranks/overflow_scan.h"
@@ -31,11 +32,6 @@ static void report_reading(void *context, double fraction)
     run_progress(reading->run, reading->unit, "read", 0.95 * fraction);
 }
 
-static const char *rank_file(struct arena *arena, const struct subfolder *rank, const char *name)
-{
-    return arena_printf(arena, "%s/%s", rank->path, name).data;
-}
-
 static void scan_rank(void *context, size_t index, unsigned worker)
 {
     struct overflow_job *job = context;
@@ -45,8 +41,8 @@ static void scan_rank(void *context, size_t index, unsigned worker)
     struct error err;
 
     arena_reset(arena);
-    const struct dump *dump =
-        dump_load(arena, rank_file(arena, rank, "dump.json"), &(struct read_progress){report_reading, &reading}, &err);
+    const struct dump *dump = dump_load(arena, path_join(arena, rank->path, "dump.json"),
+                                        &(struct read_progress){report_reading, &reading}, &err);
     if (dump) {
         overflow_scan_rank(&job->scans[index], &job->search.logs[index], job->search.ranks, dump);
         for (size_t stage = 0; stage < ORIGIN_STAGE_COUNT; stage++) {
@@ -70,7 +66,7 @@ static void warn_unless_absent(struct run *run, const void *loaded, const struct
 static const struct stacks *load_stacks(struct run *run, struct arena *arena, const struct subfolder *rank)
 {
     struct error err;
-    const struct stacks *stacks = stacks_load(arena, rank_file(arena, rank, "stack.json"), &err);
+    const struct stacks *stacks = stacks_load(arena, path_join(arena, rank->path, "stack.json"), &err);
 
     warn_unless_absent(run, stacks, &err);
     return stacks;
@@ -126,13 +122,13 @@ static void describe_chosen(void *context, size_t turn, unsigned worker)
     struct pyval op;
 
     arena_reset(arena);
-    if (!dump_read_op(arena, rank_file(arena, rank, "dump.json"), job->scans[index].suspects[job->search.stage].offset,
-                      &op, &err)) {
+    if (!dump_read_op(arena, path_join(arena, rank->path, "dump.json"),
+                      job->scans[index].suspects[job->search.stage].offset, &op, &err)) {
         run_message(job->run, MESSAGE_ERROR, "%s: %s", rank->name, err.text);
         job->report_failed = true;
         return;
     }
-    const struct construct *construct = construct_load(arena, rank_file(arena, rank, "construct.json"), &err);
+    const struct construct *construct = construct_load(arena, path_join(arena, rank->path, "construct.json"), &err);
     warn_unless_absent(job->run, construct, &err);
     const struct stacks *stacks = load_stacks(job->run, arena, rank);
     const struct stack *stack = stacks_find(stacks, name);
@@ -144,8 +140,7 @@ static void describe_chosen(void *context, size_t turn, unsigned worker)
         origin_add_json_list(&out, stack->frames.items, stack->frames.count);
     else
         buffer_add(&out, STR("{}"));
-    buffer_add_char(&out, '\0');
-    suspect->json = out.data;
+    suspect->json = buffer_release(&out);
     suspect->source = op_source_line(stacks, name);
 }
 

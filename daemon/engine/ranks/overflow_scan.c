@@ -64,10 +64,9 @@ static struct nonfinite_op remember(const struct dump *dump, const struct sighti
     pyval_add_text(&fault, &value->stats[STAT_MIN]);
     if (is_bad(sighting))
         buffer_add(&fault, STR(", while the inputs are finite"));
-    buffer_add_char(&fault, '\0');
     return (struct nonfinite_op){
-        .suspect = {.name = xasprintf("%.*s", STR_ARG(sighting->op->name)),
-                    .fault = fault.data,
+        .suspect = {.name = xstrdup_str(sighting->op->name),
+                    .fault = buffer_release(&fault),
                     .index = (size_t)(sighting->op - dump->ops),
                     .position = sighting->position},
         .offset = sighting->op->offset,

@@ -383,8 +383,7 @@ static int order_leaves(const void *a, const void *b)
 
 static uint32_t build_table(struct visdb *db, enum visdb_tree table)
 {
-    if (db->leaves[table].count)
-        qsort(db->leaves[table].items, db->leaves[table].count, sizeof(struct subtree), order_leaves);
+    VECTOR_SORT(db->leaves[table], order_leaves);
     return btree_finish(&db->pager, TREE_TABLE, db->leaves[table].items, db->leaves[table].count);
 }
 

@@ -201,8 +201,7 @@ size_t key_sorter_cut(struct key_sorter *sorter, uint64_t least_size, struct key
     size_t count = 0, keys = 0;
 
     *spans = xcalloc(sorter->runs.count + 1, sizeof **spans);
-    if (sorter->runs.count)
-        qsort(sorter->runs.items, sorter->runs.count, sizeof *runs, order_runs);
+    VECTOR_SORT(sorter->runs, order_runs);
     for (size_t i = 0; i < sorter->runs.count; i++) {
         if (!greatest || (size >= least_size && keys > 1 && key_precedes(greatest, &runs[i].first))) {
             (*spans)[count++].first = i;

@@ -45,16 +45,13 @@ void run_progress(struct run *run, size_t unit, const char *stage, double fracti
 
 void run_message(struct run *run, enum message_level level, const char *format, ...)
 {
-    char *text;
     va_list args;
 
     if (!run->observer.message)
         return;
     va_start(args, format);
-    int length = vasprintf(&text, format, args);
+    char *text = xvasprintf(format, args);
     va_end(args);
-    if (length < 0)
-        alloc_fail();
     run->observer.message(run->observer.context, level, text);
     free(text);
 }

@@ -115,8 +115,8 @@ void summary_add_finding(struct summary *summary, struct unit_id unit, uint64_t 
         if (summary->finding_count == SUMMARY_FINDINGS_MAX)
             finding_free(&summary->findings[--summary->finding_count]);
         memmove(&summary->findings[at + 1], &summary->findings[at], (summary->finding_count - at) * sizeof finding);
-        finding.name = xasprintf("%.*s", STR_ARG(name));
-        finding.reason = xasprintf("%.*s", STR_ARG(reason));
+        finding.name = xstrdup_str(name);
+        finding.reason = xstrdup_str(reason);
         summary->findings[at] = finding;
         summary->finding_count++;
     }
@@ -132,14 +132,11 @@ void summary_add_tie(struct summary *summary, struct unit_id unit, uint64_t posi
 
 void summary_remark(struct summary *summary, const char *format, ...)
 {
-    char *text;
     va_list args;
 
     va_start(args, format);
-    int length = vasprintf(&text, format, args);
+    char *text = xvasprintf(format, args);
     va_end(args);
-    if (length < 0)
-        alloc_fail();
     pthread_mutex_lock(&summary->lock);
     VECTOR_PUSH(summary->remarks, text);
     pthread_mutex_unlock(&summary->lock);
@@ -161,6 +158,6 @@ void summary_set_first_ranks(struct summary *summary, const int64_t *ranks, size
 void summary_blame_collective(struct summary *summary, struct str op_name, const int64_t *group, size_t count)
 {
     free(summary->blame.collective);
-    summary->blame.collective = xasprintf("%.*s", STR_ARG(op_name));
+    summary->blame.collective = xstrdup_str(op_name);
     set_ranks(&summary->blame.group, group, count);
 }

@@ -106,10 +106,7 @@ static bool names_vocabulary(struct str name)
     static const struct str words[] = {STR_INIT("embed"),   STR_INIT("Embed"),  STR_INIT("output_layer"),
                                        STR_INIT("lm_head"), STR_INIT("LMHead"), STR_INIT("Vocab")};
 
-    for (size_t i = 0; i < ARRAY_LEN(words); i++)
-        if (str_contains(name, words[i]))
-            return true;
-    return false;
+    return str_contains_one_of(name, words, ARRAY_LEN(words));
 }
 
 void vocabulary_learn(struct vocabulary *vocabulary, struct str module, const struct split_pair *pair)
@@ -265,8 +262,7 @@ const struct form *split_whole_form(struct arena *arena, const struct split *spl
             pyval_add_repr(&text, &member->value);
         }
     }
-    form->shape = arena_str(arena, buffer_str(&text));
-    buffer_free(&text);
+    form->shape = buffer_move_to(&text, arena);
     return form;
 }
 

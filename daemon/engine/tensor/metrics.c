@@ -3,10 +3,10 @@
 #include <assert.h>
 #include <float.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/first_error.h"
 #include "engine/tensor/reader.h"
 
 /* Both are in elements, and both decide the order of summation. */
@@ -34,9 +34,7 @@ struct pass {
     uint64_t count;
     struct difference *blocks;
 
-    pthread_mutex_t lock; /* Guards the two below. */
-    size_t failed_block;  /* The first, or SIZE_MAX. */
-    struct error *err;
+    struct first_error failures;
 };
 
 void meter_init(struct meter *meter, struct parallel *parallel)
@@ -255,14 +253,8 @@ static void measure_block(void *context, size_t block, unsigned worker)
     struct difference total = {0};
     struct error err;
 
-    if (!read_block(pass, scratch, first, end, &total, &err)) {
-        pthread_mutex_lock(&pass->lock);
-        if (block < pass->failed_block) {
-            pass->failed_block = block;
-            *pass->err = err;
-        }
-        pthread_mutex_unlock(&pass->lock);
-    }
+    if (!read_block(pass, scratch, first, end, &total, &err))
+        first_error_offer(&pass->failures, block, &err);
     arena_reset(scratch);
     pass->blocks[block] = total;
     if (pass->progress)
@@ -314,20 +306,17 @@ static void choose_order(struct tensor *sides)
 bool tensors_measure(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
                      const struct block_progress *progress, struct difference *difference, struct error *err)
 {
-    struct pass pass = {meter,     progress, {*target, *golden}, tensor_count(target), .failed_block = SIZE_MAX,
-                        .err = err};
+    struct pass pass = {meter, progress, {*target, *golden}, tensor_count(target), .failures = FIRST_ERROR(err)};
     size_t block_count = (pass.count - 1) / BLOCK + 1;
 
     assert(pass.count > 0 && tensor_shapes_agree(target, golden));
     if (target->kind == TENSOR_FILE && golden->kind == TENSOR_FILE)
         choose_order(pass.sides);
     pass.blocks = xcalloc(block_count, sizeof *pass.blocks);
-    pthread_mutex_init(&pass.lock, NULL);
     parallel_for(meter->parallel, block_count, measure_block, &pass);
-    pthread_mutex_destroy(&pass.lock);
     *difference = pass.blocks[0];
     for (size_t i = 1; i < block_count; i++)
         difference_add(difference, &pass.blocks[i]);
     free(pass.blocks);
-    return pass.failed_block == SIZE_MAX;
+    return pass.failures.count == 0;
 }

@@ -27,21 +27,19 @@ struct loader {
     VECTOR(struct listed_link) links;
 };
 
-#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
-
 static int compare_devices(const void *a, const void *b)
 {
-    return ORDER(((const struct device *)a)->global_id, ((const struct device *)b)->global_id);
+    return COMPARE(((const struct device *)a)->global_id, ((const struct device *)b)->global_id);
 }
 
 static int compare_ids(const void *a, const void *b)
 {
-    return ORDER(((const struct device_id *)a)->global_id, ((const struct device_id *)b)->global_id);
+    return COMPARE(((const struct device_id *)a)->global_id, ((const struct device_id *)b)->global_id);
 }
 
 static int compare_links(const void *a, const void *b)
 {
-    return ORDER(((const struct link *)a)->target, ((const struct link *)b)->target);
+    return COMPARE(((const struct link *)a)->target, ((const struct link *)b)->target);
 }
 
 static int compare_listed(const void *first, const void *second)
@@ -49,8 +47,8 @@ static int compare_listed(const void *first, const void *second)
     const struct listed_link *a = first, *b = second;
 
     if (a->source != b->source)
-        return ORDER(a->source, b->source);
-    return a->link.target != b->link.target ? compare_links(&a->link, &b->link) : ORDER(a->order, b->order);
+        return COMPARE(a->source, b->source);
+    return a->link.target != b->link.target ? compare_links(&a->link, &b->link) : COMPARE(a->order, b->order);
 }
 
 static bool get_name(struct arena *arena, const struct pyval *object, const char *key, struct str *name,
@@ -127,8 +125,7 @@ static bool index_ids(struct loader *loader, struct error *err)
 
         VECTOR_PUSH(loader->ids, (struct device_id){device->global_id, device->machine, rank});
     }
-    if (loader->ids.count)
-        qsort(loader->ids.items, loader->ids.count, sizeof(struct device_id), compare_ids);
+    VECTOR_SORT(loader->ids, compare_ids);
     for (size_t i = 1; i < loader->ids.count; i++) {
         const struct device_id *a = &loader->ids.items[i - 1], *b = a + 1;
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/macros.h"
 #include "base/scan.h"
 #include "engine/topo/cluster.h"
 #include "engine/topo/json_io.h"
@@ -30,7 +31,7 @@ static int compare_old_ids(const void *first, const void *second)
 {
     const struct renumbering *a = first, *b = second;
 
-    return (a->old_id > b->old_id) - (a->old_id < b->old_id);
+    return COMPARE(a->old_id, b->old_id);
 }
 
 /* The file has been loaded as a cluster, so its lists and ids are sound. */
@@ -66,8 +67,7 @@ static void renumber(struct merger *merger, struct pyval machines)
         for (size_t i = first; i < merger->ids.count; i++)
             merger->ids.items[i].new_id = merger->next_id++;
     }
-    if (merger->ids.count)
-        qsort(merger->ids.items, merger->ids.count, sizeof(struct renumbering), compare_old_ids);
+    VECTOR_SORT(merger->ids, compare_old_ids);
 }
 
 /* Paddle's probe leaves a newline in some types. */

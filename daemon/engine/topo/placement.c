@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/macros.h"
 #include "engine/topo/describe.h"
 
 enum { RANKS_TOLD_MAX = 16, HOSTS_TOLD_MAX = 8 };
@@ -18,7 +19,7 @@ static int compare_ranks(const void *first, const void *second)
 {
     size_t a = *(const size_t *)first, b = *(const size_t *)second;
 
-    return (a > b) - (a < b);
+    return COMPARE(a, b);
 }
 
 /* Without the ranks that the dump's paths do not tell. */

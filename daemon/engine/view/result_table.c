@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/macros.h"
 #include "base/number.h"
 #include "engine/merge_result/result_cell.h"
 #include "engine/merge_result/table_reader.h"
@@ -145,7 +146,7 @@ static int compare_keys(const void *first, const void *second, void *descending)
 
     if (!a->text != !b->text)
         return a->text ? 1 : -1;
-    int order = a->text ? strverscmp(a->text, b->text) : (a->number > b->number) - (a->number < b->number);
+    int order = a->text ? strverscmp(a->text, b->text) : COMPARE(a->number, b->number);
     if (order)
         return *(const bool *)descending ? -order : order;
     return a->row < b->row ? -1 : 1;

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/scan.h"
 #include "engine/view/database.h"
 
 const char *survey_role_name(enum survey_role role)
@@ -73,12 +74,11 @@ static void read_inputs(struct arena *arena, struct str text, size_t position, s
     struct survey_input *inputs = arena_alloc(arena, lines * sizeof *inputs);
     text = arena_str(arena, text);
     for (; lines; lines--) {
-        size_t end = str_find(text, STR("\n")), space = str_find(str_slice(text, 0, end), STR(" "));
+        struct str line = scan_until(&text, '\n');
         uint64_t producer;
 
-        if (space != STR_NOT_FOUND && str_to_u64(str_slice(text, 0, space), &producer) && producer < position)
-            inputs[op->input_count++] = (struct survey_input){str_slice(text, space + 1, end), (uint32_t)producer};
-        text = str_skip(text, end + 1);
+        if (str_to_u64(scan_until(&line, ' '), &producer) && producer < position)
+            inputs[op->input_count++] = (struct survey_input){line, (uint32_t)producer};
     }
     op->inputs = inputs;
 }

@@ -149,7 +149,7 @@ static bool read_record(const struct vis_file *file, const struct tree_node *nod
                        sqlite3_db_filename(file->db[0], "main"), sqlite3_column_name(row, i), STR_ARG(node->name));
     }
     if (ok)
-        record->tensor_folder = xasprintf("%.*s", STR_ARG(column_str(row, ARRAY_LEN(cells))));
+        record->tensor_folder = xstrdup_str(column_str(row, ARRAY_LEN(cells)));
     sqlite3_finalize(row);
     return ok;
 }

@@ -1,8 +1,8 @@
 #include "engine/diagnose/layouts/joints.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
+#include "base/first_error.h"
 #include "engine/diagnose/flow.h"
 
 /* Larger integer arguments are sizes and offsets. */
@@ -16,8 +16,7 @@ struct joiner {
     struct vocabulary vocabulary;
     uint32_t
         *next_settled; /* By call: the first module call from it on, in its pass, with an output that is not open. */
-    pthread_mutex_t lock;
-    size_t first_unread;
+    struct first_error unread;
 };
 
 static bool slices_differ(const struct joiner *joiner)
@@ -206,14 +205,8 @@ static void settle_call(void *context, size_t index, unsigned worker)
     for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
         struct error err;
 
-        if (joint_measure(&joints->items[i], &joiner->trace->readings[i], &site, &joints->arenas[worker], &err))
-            continue;
-        pthread_mutex_lock(&joiner->lock);
-        if (joints->unread_count++ == 0 || i < joiner->first_unread) {
-            joiner->first_unread = i;
-            joints->first_unread = err;
-        }
-        pthread_mutex_unlock(&joiner->lock);
+        if (!joint_measure(&joints->items[i], &joiner->trace->readings[i], &site, &joints->arenas[worker], &err))
+            first_error_offer(&joiner->unread, i, &err);
     }
 }
 
@@ -262,7 +255,7 @@ static void excuse_tied_gradients(struct joiner *joiner)
 void joints_make(struct joints *joints, struct trace *trace, const struct model *target, const struct model *golden,
                  const struct meter *meter)
 {
-    struct joiner joiner = {joints, trace, target, golden, meter, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct joiner joiner = {joints, trace, target, golden, meter, .unread = FIRST_ERROR(&joints->first_unread)};
     struct arena scratch = {0};
     struct map kinds;
 
@@ -279,6 +272,7 @@ void joints_make(struct joints *joints, struct trace *trace, const struct model 
     for (uint32_t i = 0; i < trace->call_count; i++)
         find_surroundings(&joiner, i, op_kind_of(&kinds, trace->calls[i].target, false));
     parallel_for(meter->parallel, trace->call_count, settle_call, &joiner);
+    joints->unread_count = joiner.unread.count;
     arena_free(&scratch);
 }
 

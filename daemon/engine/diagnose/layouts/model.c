@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/path.h"
 #include "engine/diagnose/kinds.h"
 #include "engine/diagnose/unit.h"
 
@@ -32,7 +33,7 @@ static void load_rank(void *context, size_t index, unsigned worker)
 
     (void)worker;
     rank->rank = MAX(folder->number, 0);
-    if (!side_load(&rank->files, arena, arena_printf(arena, "%s/dump.json", folder->path).data, NULL, &err) ||
+    if (!side_load(&rank->files, arena, path_join(arena, folder->path, "dump.json"), NULL, &err) ||
         !check_modules(&rank->files, &err))
         loading->failures[index] = arena_copy(arena, &err, sizeof err);
 }

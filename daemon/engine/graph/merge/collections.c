@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/macros.h"
 #include "engine/graph/merge/merger.h"
 
 #define JOINED "Apis_Between_Modules_All_Ranks."
@@ -95,7 +96,7 @@ static int order_by_rank(const void *first, const void *second)
 {
     int64_t a = (*(struct node *const *)first)->source->rank, b = (*(struct node *const *)second)->source->rank;
 
-    return (a > b) - (a < b);
+    return COMPARE(a, b);
 }
 
 void collections_sort(struct graph *graph)
@@ -106,8 +107,7 @@ void collections_sort(struct graph *graph)
         children.count = 0;
         for (struct node *child = is_joined(joined) ? joined->first_child : NULL; child; child = child->next)
             VECTOR_PUSH(children, child);
-        if (children.count)
-            qsort(children.items, children.count, sizeof *children.items, order_by_rank);
+        VECTOR_SORT(children, order_by_rank);
         for (size_t i = 0; i < children.count; i++)
             node_move(children.items[i], joined);
     }

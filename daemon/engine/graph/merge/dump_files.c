@@ -68,8 +68,7 @@ static bool write_stacks(struct writer *writer, struct error *err)
 
         if (!node->stack || node->stack->frames.count == 0)
             continue;
-        struct map_entry *known =
-            map_put(&by_address, (struct str){(const char *)&node->stack, sizeof(void *)}, &added);
+        struct map_entry *known = map_put(&by_address, STR_BYTES(node->stack), &added);
         if (added) {
             frames.len = 0;
             pyval_add_json(&frames, &node->stack->frames);

@@ -1,8 +1,9 @@
 #include "engine/graph/merge/merger.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
+
+#include "base/scan.h"
 
 void merger_enrol(struct merger *merger, struct node *node, size_t stage)
 {
@@ -194,12 +195,13 @@ struct str name_layer_digits(struct str name)
 {
     for (size_t at; (at = str_find(name, STR("layer"))) != STR_NOT_FOUND;) {
         name = str_skip(name, at + strlen("layer"));
-        size_t start = str_starts_with(name, STR("s.")) ? 2 : str_starts_with(name, STR(".")), end = start;
+        if (!scan_prefix(&name, STR("s.")) && !scan_prefix(&name, STR(".")))
+            continue;
 
-        while (end < name.len && isdigit((unsigned char)name.data[end]))
-            end++;
-        if (start && end > start && end < name.len && name.data[end] == '.')
-            return str_slice(name, start, end);
+        struct str digits = scan_digits(&name);
+
+        if (digits.len && str_starts_with(name, STR(".")))
+            return digits;
     }
     return (struct str){0};
 }

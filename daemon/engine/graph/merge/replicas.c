@@ -156,9 +156,7 @@ static const char *describe(struct finder *finder, struct groups groups)
     }
     if (shown < groups.count)
         buffer_printf(&text, " and %zu more", groups.count - shown);
-    const char *kept = arena_str(&finder->scratch, buffer_str(&text)).data;
-    buffer_free(&text);
-    return kept;
+    return buffer_move_to(&text, &finder->scratch).data;
 }
 
 static bool groups_equal(struct groups a, struct groups b)
