@@ -1,9 +1,11 @@
-/* One input is read as each of a rank's three files. What loads as a dump is compared with itself. */
+/* One input is read as each of a rank's three files. What loads as a dump is held to the plain
+ * reader, and compared with itself. */
 #include <stdlib.h>
 
 #include "engine/compare/columns.h"
 #include "engine/compare/match.h"
 #include "engine/dump/construct.h"
+#include "tests/support/load_check.h"
 #include "tests/support/scratch.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -12,7 +14,7 @@ static void compare_with_itself(struct arena *arena, const struct dump *dump)
 {
     struct rows rows = rows_build(arena, dump);
     struct sheet_rows cells = {.format = SHEET_CSV};
-    struct buffer scratch = {0};
+    struct line_encoder encoder = {0};
 
     rows_renumber_backward(arena, &rows);
     rows_blur_keys(arena, &rows);
@@ -25,9 +27,9 @@ static void compare_with_itself(struct arena *arena, const struct dump *dump)
         lines_judge(&(struct judging){.mode = MODE_STATISTICS}, &line, 1);
         if (matches[i].golden != row || line.verdict != VERDICT_PASS || line.notes)
             abort();
-        columns_add_line(&(struct columns){.mode = MODE_STATISTICS}, &cells, &scratch, &line, STR(""));
+        columns_add_line(&(struct columns){.mode = MODE_STATISTICS}, &cells, &encoder, &line, STR(""));
     }
-    buffer_free(&scratch);
+    line_encoder_free(&encoder);
     sheet_rows_free(&cells);
 }
 
@@ -40,6 +42,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct frame frame;
     const struct dump *dump = dump_load(&arena, path, NULL, &err);
 
+    if (dump && load_check(dump))
+        abort();
     if (dump)
         compare_with_itself(&arena, dump);
     stacks_load(&arena, path, &err);

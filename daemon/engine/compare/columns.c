@@ -1,8 +1,26 @@
 #include "engine/compare/columns.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #define NOT_AVAILABLE STR("N/A")
+
+enum { RECENT_BITS = 8, RECENT_SIZE_MAX = 480 };
+
+/* With statistics, the cells from the dtypes to the golden's norm follow from the two values alone. A tensor has a
+ * line for each op and module that it passes, so most lines can copy those cells from one shortly before. */
+struct recent_cells {
+    const struct form *target_form, *golden_form;
+    struct pyval target[STAT_COUNT], golden[STAT_COUNT];
+    size_t size;
+    char cells[RECENT_SIZE_MAX];
+};
+
+void line_encoder_free(struct line_encoder *encoder)
+{
+    buffer_free(&encoder->scratch);
+    free(encoder->recent);
+}
 
 static void add_names(struct sheet_rows *rows, const char *const *names)
 {
@@ -61,8 +79,6 @@ static void add_forms(struct sheet_rows *rows, const struct line *line)
     static const struct form absent = {.dtype = STR_INIT("N/A"), .shape = STR_INIT("N/A")};
     const struct form *target = line->target->form, *golden = line->golden ? line->golden->form : &absent;
 
-    sheet_add_text(rows, line->name);
-    sheet_add_text(rows, line->golden_name);
     sheet_add_text(rows, target->dtype);
     sheet_add_text(rows, golden->dtype);
     sheet_add_text(rows, target->shape);
@@ -102,6 +118,67 @@ static void add_statistics(struct sheet_rows *rows, struct buffer *scratch, cons
             add_gathered(rows, scratch);
         }
     }
+}
+
+/* Texts count as the same only where they share their memory. */
+static bool same_bits(const struct pyval *a, const struct pyval *b)
+{
+    uint64_t differs = 0;
+
+    for (size_t i = 0; i < STAT_COUNT; i++)
+        differs |= (a[i].kind ^ b[i].kind) | (a[i].count ^ b[i].count) | (uint64_t)(a[i].integer ^ b[i].integer);
+    return !differs;
+}
+
+static void add_values(struct sheet_rows *rows, struct buffer *scratch, enum dump_mode mode, const struct line *line)
+{
+    add_forms(rows, line);
+    for (size_t i = 0, count = metric_count(mode); i < count; i++)
+        add_metric(rows, scratch, mode, &line->metrics[i]);
+    if (mode == MODE_MD5) {
+        sheet_add_text(rows, value_checksum(line->target));
+        sheet_add_text(rows, line->golden ? value_checksum(line->golden) : NOT_AVAILABLE);
+        return;
+    }
+    size_t start = rows->cells.len;
+    add_statistics(rows, scratch, line->target);
+    if (line->golden && same_bits(line->target->stats, line->golden->stats))
+        sheet_repeat_cells(rows, start);
+    else
+        add_statistics(rows, scratch, line->golden);
+}
+
+static struct recent_cells *slot_of(struct line_encoder *encoder, const struct line *line)
+{
+    uint64_t hash = line->target->form->index;
+
+    if (!encoder->recent)
+        encoder->recent = xcalloc(1 << RECENT_BITS, sizeof *encoder->recent);
+    for (size_t i = 0; i < STAT_COUNT; i++)
+        hash = (hash + hash / (UINT64_C(1) << 32) + (uint64_t)line->target->stats[i].integer) * 0x9e3779b97f4a7c15;
+    return &encoder->recent[hash >> (64 - RECENT_BITS)];
+}
+
+static void recall_values(struct sheet_rows *rows, struct line_encoder *encoder, const struct line *line)
+{
+    const struct value *target = line->target, *golden = line->golden;
+    struct recent_cells *slot = slot_of(encoder, line);
+    size_t start = rows->cells.len;
+
+    if (slot->target_form == target->form && slot->golden_form == golden->form &&
+        same_bits(slot->target, target->stats) && same_bits(slot->golden, golden->stats)) {
+        buffer_add_bytes(&rows->cells, slot->cells, slot->size);
+        return;
+    }
+    add_values(rows, &encoder->scratch, MODE_STATISTICS, line);
+    if (rows->cells.len - start > RECENT_SIZE_MAX)
+        return;
+    slot->target_form = target->form;
+    slot->golden_form = golden->form;
+    memcpy(slot->target, target->stats, sizeof slot->target);
+    memcpy(slot->golden, golden->stats, sizeof slot->golden);
+    slot->size = rows->cells.len - start;
+    memcpy(slot->cells, rows->cells.data + start, slot->size);
 }
 
 static struct pyval file_name(const struct value *value)
@@ -144,22 +221,18 @@ static void add_notes(struct sheet_rows *rows, struct buffer *scratch, unsigned 
     add_gathered(rows, scratch);
 }
 
-void columns_add_line(const struct columns *columns, struct sheet_rows *rows, struct buffer *scratch,
+void columns_add_line(const struct columns *columns, struct sheet_rows *rows, struct line_encoder *encoder,
                       const struct line *line, struct str stack_cell)
 {
     static const enum row_style highlights[VERDICT_COUNT] = {ROW_PLAIN, ROW_YELLOW, ROW_RED};
+    struct buffer *scratch = &encoder->scratch;
 
-    scratch->len = 0;
-    add_forms(rows, line);
-    for (size_t i = 0, count = metric_count(columns->mode); i < count; i++)
-        add_metric(rows, scratch, columns->mode, &line->metrics[i]);
-    if (columns->mode == MODE_MD5) {
-        sheet_add_text(rows, value_checksum(line->target));
-        sheet_add_text(rows, line->golden ? value_checksum(line->golden) : NOT_AVAILABLE);
-    } else {
-        add_statistics(rows, scratch, line->target);
-        add_statistics(rows, scratch, line->golden);
-    }
+    sheet_add_text(rows, line->name);
+    sheet_add_text(rows, line->golden_name);
+    if (columns->mode == MODE_STATISTICS && line->golden)
+        recall_values(rows, encoder, line);
+    else
+        add_values(rows, scratch, columns->mode, line);
     sheet_add_bool(rows, line_requires_grad_consistent(DIALECT_TABLE, line));
     sheet_add_text(rows, verdict_name(line->verdict));
     line_add_messages(scratch, DIALECT_TABLE, line);

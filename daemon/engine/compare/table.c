@@ -16,7 +16,7 @@ struct batch {
     size_t start, end; /* Target rows. */
     VECTOR(struct line) lines;
     struct sheet_rows rows;
-    struct buffer scratch;
+    struct line_encoder encoder;
     struct arena reasons;
 };
 
@@ -99,7 +99,7 @@ static void make_batch(void *context, size_t index, unsigned worker)
         while (first < end - start && lines[first].target == &absent_target)
             first++;
         for (size_t i = 0; i < end - start; i++)
-            columns_add_line(&table->columns, &batch->rows, &batch->scratch, &lines[i], i == first ? stack : STR(""));
+            columns_add_line(&table->columns, &batch->rows, &batch->encoder, &lines[i], i == first ? stack : STR(""));
     }
 }
 
@@ -164,7 +164,7 @@ static void free_batches(struct table *table)
     for (size_t i = 0; i < table->batch_count; i++) {
         free(table->batches[i].lines.items);
         sheet_rows_free(&table->batches[i].rows);
-        buffer_free(&table->batches[i].scratch);
+        line_encoder_free(&table->batches[i].encoder);
         arena_free(&table->batches[i].reasons);
     }
     free(table->batches);

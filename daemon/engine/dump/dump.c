@@ -4,8 +4,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "engine/dump/flatten.h"
-#include "engine/dump/pyjson.h"
+#include "engine/dump/skim.h"
 
 enum { OPS_BETWEEN_REPORTS = 2048 };
 
@@ -15,6 +14,7 @@ struct loader {
     struct pyjson *reader;
     const struct read_progress *progress;
     struct flattener flattener;
+    struct skimmer skimmer;
     VECTOR(struct op) ops;
     struct str framework;
     bool has_data;
@@ -37,22 +37,31 @@ static void classify(struct op *op, bool in_debug_file)
         op->kind = OP_OTHER;
 }
 
-static bool read_op(struct loader *loader, struct str name, struct error *err)
+static bool read_values(struct loader *loader, struct op *op, struct error *err)
 {
-    struct op op = {.name = arena_str(loader->arena, name), .offset = pyjson_offset(loader->reader)};
     struct pyval json;
-    bool added;
 
+    if (op->name.len <= NAME_SIZE_MAX && skim_op(&loader->skimmer, loader->reader, op))
+        return true;
     if (!pyjson_read(loader->reader, &json, err))
         return false;
-    classify(&op, loader->dump->is_debug);
-    if (json.kind != PY_DICT && (op.kind == OP_FORWARD || op.kind == OP_BACKWARD))
-        return pyjson_reject(loader->reader, err, "the op %.*s should be a JSON object", STR_ARG(op.name));
-    if (op.name.len > NAME_SIZE_MAX || !flatten_op(&loader->flattener, &json, &op))
+    if (json.kind != PY_DICT && (op->kind == OP_FORWARD || op->kind == OP_BACKWARD))
+        return pyjson_reject(loader->reader, err, "the op %.*s should be a JSON object", STR_ARG(op->name));
+    if (op->name.len > NAME_SIZE_MAX || !flatten_op(&loader->flattener, &json, op))
         return pyjson_reject(loader->reader, err,
                              "this op's name, or a path of keys in it, is longer than the limit of %d bytes",
                              NAME_SIZE_MAX);
+    return true;
+}
 
+static bool read_op(struct loader *loader, struct str name, struct error *err)
+{
+    struct op op = {.name = arena_str(loader->arena, name), .offset = pyjson_offset(loader->reader)};
+    bool added;
+
+    classify(&op, loader->dump->is_debug);
+    if (!read_values(loader, &op, err))
+        return false;
     struct map_entry *entry = map_put(&loader->dump->op_index, op.name, &added);
     if (added) {
         entry->number = loader->ops.count;
@@ -169,9 +178,11 @@ const struct dump *dump_load(struct arena *arena, const char *path, const struct
     }
 
     flattener_init(&loader.flattener, arena);
+    skimmer_init(&loader.skimmer, &loader.flattener);
     bool ok = read_file(&loader, err);
     if (ok)
         finish(&loader);
+    skimmer_fini(&loader.skimmer);
     flattener_fini(&loader.flattener);
     free(loader.ops.items);
     pyjson_close(loader.reader);

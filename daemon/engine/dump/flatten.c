@@ -3,14 +3,6 @@
 
 #include <stdlib.h>
 
-/* The places met so far form a tree, so a value finds its place without building its name. */
-struct path {
-    struct place place;
-    bool names_a_peer;
-    struct path **items; /* By position in a list. Members of objects are in named_paths. */
-    size_t item_capacity;
-};
-
 static const struct {
     struct str key, suffix;
     enum section section;
@@ -23,6 +15,14 @@ static const struct {
     [KEY_GRADIENTS] = {STR_INIT(""), STR_INIT(""), SECTION_GRADIENTS},
     [KEY_DEBUG] = {STR_INIT(""), STR_INIT(""), SECTION_DEBUG},
 };
+
+bool op_key_named(struct str name, enum op_key *key)
+{
+    for (*key = KEY_INPUT_ARGS; *key <= KEY_OUTPUT; ++*key)
+        if (str_equal(name, op_keys[*key].key))
+            return true;
+    return false;
+}
 
 void flattener_init(struct flattener *flattener, struct arena *arena)
 {
@@ -59,7 +59,7 @@ static struct path *create_path(struct flattener *flattener, const struct path *
     return path;
 }
 
-static struct path *item_path(struct flattener *flattener, struct path *list, uint32_t index)
+struct path *flattener_item_path(struct flattener *flattener, struct path *list, uint32_t index)
 {
     if (index >= list->item_capacity) {
         size_t capacity = MAX((size_t)index * 2, 4);
@@ -79,7 +79,8 @@ static struct path *item_path(struct flattener *flattener, struct path *list, ui
     return list->items[index];
 }
 
-static struct path *member_path(struct flattener *flattener, const struct path *object, uint32_t index, struct str name)
+struct path *flattener_member_path(struct flattener *flattener, const struct path *object, uint32_t index,
+                                   struct str name)
 {
     struct buffer *key = &flattener->path_key;
 
@@ -119,10 +120,11 @@ static bool walk(struct flattener *flattener, struct path *path, const struct py
         add_value(flattener, path, fields, json->kind == PY_DICT && fields != json ? json : NULL);
     } else if (json->kind == PY_LIST) {
         for (uint32_t i = 0; ok && i < json->count; i++)
-            ok = walk(flattener, item_path(flattener, path, i), &json->items[i]);
+            ok = walk(flattener, flattener_item_path(flattener, path, i), &json->items[i]);
     } else if (json->kind == PY_DICT) {
         for (uint32_t i = 0; ok && i < json->count; i++)
-            ok = walk(flattener, member_path(flattener, path, i, json->members[i].key), &json->members[i].value);
+            ok = walk(flattener, flattener_member_path(flattener, path, i, json->members[i].key),
+                      &json->members[i].value);
     }
     return ok;
 }

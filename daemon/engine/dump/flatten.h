@@ -5,6 +5,14 @@
 #include "engine/dump/dump.h"
 #include "engine/dump/forms.h"
 
+/* The places met so far form a tree, so a value finds its place without building its name. */
+struct path {
+    struct place place;
+    bool names_a_peer;
+    struct path **items; /* By position in a list. Members of objects are in named_paths. */
+    size_t item_capacity;
+};
+
 struct flattener {
     struct arena *arena; /* The dump's. */
     struct arena scratch;
@@ -17,6 +25,13 @@ struct flattener {
 
 void flattener_init(struct flattener *flattener, struct arena *arena);
 void flattener_fini(struct flattener *flattener);
+
+/* False unless it is a key under which a forward or backward op has values. */
+bool op_key_named(struct str name, enum op_key *key);
+
+struct path *flattener_item_path(struct flattener *flattener, struct path *list, uint32_t index);
+struct path *flattener_member_path(struct flattener *flattener, const struct path *object, uint32_t index,
+                                   struct str name);
 
 /* Every value's name repeats its op's name and the keys above it, so long ones would multiply a small file. */
 enum { NAME_SIZE_MAX = 4096 };

@@ -233,6 +233,21 @@ bool pyjson_read(struct pyjson *reader, struct pyval *value, struct error *err)
     return take_step(reader, parse_value, value, err);
 }
 
+bool pyjson_try(struct pyjson *reader, object_parser *parse, void *context)
+{
+    const char *text = reader->window.data;
+
+    if (reader->window.len == 0)
+        return false;
+    syntax_reset(&reader->syntax, text + reader->window.len);
+    const char *at = syntax_skip_space(text + reader->at), *stop = parse(context, &reader->syntax, at, reader->depth);
+    if (stop) {
+        mark_value(reader, at);
+        reader->at = (size_t)(stop - text);
+    }
+    return stop != NULL;
+}
+
 static const char *parse_end(struct pyjson *reader, const char *at, void *unused)
 {
     (void)unused;

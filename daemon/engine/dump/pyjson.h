@@ -26,6 +26,11 @@ enum pyjson_step pyjson_next_key(struct pyjson *reader, struct str *key, struct 
 
 /* Reads a whole value, which lasts until the next call on the reader. */
 bool pyjson_read(struct pyjson *reader, struct pyval *value, struct error *err);
+/* Offers the next value to a parser of objects that may decline it, as it must if the object goes on past the window.
+ * The parser returns where the object ends, or NULL. Then this returns false, and the value is still to be read. */
+struct syntax;
+typedef const char *object_parser(void *context, struct syntax *syntax, const char *at, unsigned depth);
+bool pyjson_try(struct pyjson *reader, object_parser *parse, void *context);
 /* Checks that only white space is left. */
 bool pyjson_finish(struct pyjson *reader, struct error *err);
 

@@ -10,8 +10,6 @@
 
 enum { SMALL_DICT_MAX = 16, SAFE_DIGITS_MAX = 18 };
 
-#define EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
-
 void syntax_reset(struct syntax *syntax, const char *end)
 {
     arena_reset(&syntax->arena);
@@ -32,31 +30,6 @@ const char *syntax_fail(struct syntax *syntax, const char *at, const char *probl
     syntax->problem = problem;
     syntax->problem_at = at;
     return NULL;
-}
-
-static inline uint64_t load_word(const char *at)
-{
-    uint64_t word;
-
-    memcpy(&word, at, sizeof word);
-    return word;
-}
-
-static inline const char *skip_space(const char *at)
-{
-    while ((unsigned char)*at <= ' ') {
-        if (*at != ' ' && *at != '\n' && *at != '\r' && *at != '\t')
-            break;
-        /* A third of a dump is indentation. */
-        uint64_t others = load_word(++at) ^ EACH_BYTE(' ');
-        at += others ? __builtin_ctzll(others) / 8 : 8;
-    }
-    return at;
-}
-
-const char *syntax_skip_space(const char *at)
-{
-    return skip_space(at);
 }
 
 /* Stops at a quote, a backslash, a control character or a byte beyond ASCII. */
@@ -214,9 +187,9 @@ static inline const char *read_key(struct syntax *syntax, const char *at, struct
     if (UNLIKELY(!at))
         return NULL;
     if (at[0] == ':' && at[1] == ' ')
-        return skip_space(at + 2);
-    at = skip_space(at);
-    return *at == ':' ? skip_space(at + 1) : syntax_fail(syntax, at, "expected ':' after the key");
+        return syntax_skip_space(at + 2);
+    at = syntax_skip_space(at);
+    return *at == ':' ? syntax_skip_space(at + 1) : syntax_fail(syntax, at, "expected ':' after the key");
 }
 
 const char *syntax_key(struct syntax *syntax, const char *at, struct str *key)
@@ -262,7 +235,7 @@ static const char *read_list(struct syntax *syntax, const char *at, unsigned dep
 {
     size_t first = syntax->items.count;
 
-    at = skip_space(at + 1);
+    at = syntax_skip_space(at + 1);
     for (bool more = *at != ']'; more;) {
         struct pyval item;
 
@@ -270,10 +243,10 @@ static const char *read_list(struct syntax *syntax, const char *at, unsigned dep
         if (UNLIKELY(!at))
             return NULL;
         copy_fresh(VECTOR_GROW(syntax->items), &item);
-        at = skip_space(at);
+        at = syntax_skip_space(at);
         more = *at == ',';
         if (more)
-            at = skip_space(at + 1);
+            at = syntax_skip_space(at + 1);
         else if (UNLIKELY(*at != ']'))
             return syntax_fail(syntax, at, "expected ',' or ']'");
     }
@@ -319,7 +292,7 @@ static const char *read_dict(struct syntax *syntax, const char *at, unsigned dep
     size_t first = syntax->members.count;
     uint64_t seen = 0, repeated = 0;
 
-    at = skip_space(at + 1);
+    at = syntax_skip_space(at + 1);
     for (bool more = *at != '}'; more;) {
         struct str key = {0};
         struct pyval value;
@@ -332,10 +305,10 @@ static const char *read_dict(struct syntax *syntax, const char *at, unsigned dep
         copy_fresh(&member->value, &value);
         repeated |= seen & key_bit(key);
         seen |= key_bit(key);
-        at = skip_space(at);
+        at = syntax_skip_space(at);
         more = *at == ',';
         if (more)
-            at = skip_space(at + 1);
+            at = syntax_skip_space(at + 1);
         else if (UNLIKELY(*at != '}'))
             return syntax_fail(syntax, at, "expected ',' or '}'");
     }

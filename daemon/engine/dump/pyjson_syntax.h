@@ -25,7 +25,27 @@ struct syntax {
 void syntax_reset(struct syntax *syntax, const char *end);
 void syntax_free(struct syntax *syntax);
 
-const char *syntax_skip_space(const char *at);
+#define EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
+
+static inline uint64_t load_word(const char *at)
+{
+    uint64_t word;
+
+    memcpy(&word, at, sizeof word);
+    return word;
+}
+
+static inline const char *syntax_skip_space(const char *at)
+{
+    while ((unsigned char)*at <= ' ') {
+        if (*at != ' ' && *at != '\n' && *at != '\r' && *at != '\t')
+            break;
+        /* A third of a dump is indentation. */
+        uint64_t others = load_word(++at) ^ EACH_BYTE(' ');
+        at += others ? __builtin_ctzll(others) / 8 : 8;
+    }
+    return at;
+}
 
 /* These start at a token and return where it ends; or NULL, with the problem set. */
 const char *syntax_value(struct syntax *syntax, const char *at, unsigned depth, struct pyval *value);

@@ -205,6 +205,15 @@ void sheet_add_bool(struct sheet_rows *rows, bool value)
         buffer_add(&rows->cells, value ? STR("True,") : STR("False,"));
 }
 
+void sheet_repeat_cells(struct sheet_rows *rows, size_t start)
+{
+    size_t size = rows->cells.len - start;
+    char *room = buffer_reserve(&rows->cells, size);
+
+    memcpy(room, room - size, size);
+    rows->cells.len += size;
+}
+
 void sheet_end_row(struct sheet_rows *rows, enum row_style style)
 {
     if (rows->format == SHEET_CSV)

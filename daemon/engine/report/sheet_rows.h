@@ -35,6 +35,8 @@ void sheet_add_double(struct sheet_rows *rows, double number);
 void sheet_add_percent(struct sheet_rows *rows, double number);
 void sheet_add_int(struct sheet_rows *rows, int64_t number);
 void sheet_add_bool(struct sheet_rows *rows, bool value);
+/* Adds once more the cells from offset `start` on. */
+void sheet_repeat_cells(struct sheet_rows *rows, size_t start);
 /* A row has at least one cell. CSV has no styles. */
 void sheet_end_row(struct sheet_rows *rows, enum row_style style);
 

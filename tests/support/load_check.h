@@ -1,0 +1,7 @@
+/* load_check.h - the plain twin of the loader's fast path. For property tests and the fuzzer. */
+#pragma once
+
+#include "engine/dump/dump.h"
+
+/* Parses each op of a loaded dump in full and flattens it. Returns the first op whose values then differ, or NULL. */
+const struct op *load_check(const struct dump *dump);

@@ -1,0 +1,189 @@
+/* Reading a dump and writing its table both reuse their work on a value that comes again. No result may show it. */
+#include "engine/compare/columns.h"
+#include "engine/compare/rows.h"
+#include "tests/support/check.h"
+#include "tests/support/load_check.h"
+#include "tests/support/random.h"
+#include "tests/support/scratch.h"
+
+static struct arena arena;
+static uint64_t seed = 1;
+
+#define ANY(...) \
+    ((const char *const[]){__VA_ARGS__})[random_below(&seed, ARRAY_LEN(((const char *const[]){__VA_ARGS__})))]
+
+static bool one_in(uint64_t count)
+{
+    return random_below(&seed, count) == 0;
+}
+
+static const char *any_statistic(void)
+{
+    if (!one_in(6))
+        return "1.5";
+    return ANY("0.0", "-0.0", "0", "1", "true", "null", "NaN", "-Infinity", "1e-07", "1.50", "'1.5'", "[1.5]",
+               "123456789012345678901234567890");
+}
+
+/* Test data is written with ' for ". */
+static void add_leaf(struct buffer *out)
+{
+    static const char *const names[] = {"Max", "Min", "Mean", "Norm"};
+
+    if (one_in(4)) {
+        buffer_printf(out, "%s",
+                      ANY("null", "null", "{'type': 'int', 'value': 0}", "{'type': 'int', 'value': 1}", "{}", "7",
+                          "{'type': 'str', 'value': '}'}", "{'type': 'str', 'value': '}a'}", "{'k': null}",
+                          "{'class_type': 'torch.distributed.P2POp', 'tensor': null, 'peer': 1}"));
+        return;
+    }
+    buffer_printf(out, "{'type': 'T', %s",
+                  one_in(4) ? ANY("", "'dtype': '', ", "'dtype': 'g', ", "'dtype': 'f', 'Max' : 3, ",
+                                  "'dtype': 'f', 'in': {", "'dtype': 'f', 'a\\'Max': 2, ")
+                            : "'dtype': 'f', 'shape': [2], ");
+    bool is_nested = out->data[out->len - 1] == '{';
+    for (size_t i = 0; i < ARRAY_LEN(names); i++)
+        buffer_printf(out, "%s'%s': %s", i ? ",\n " : "", names[i], any_statistic());
+    if (one_in(3))
+        buffer_printf(out, ", %s",
+                      ANY("'requires_grad': true", "'Max': 9", "'\\u004dean': 9", "'md5': 'a'", "'md5': 'b'",
+                          "'md5': null", "'data_name': 'a.pt'"));
+    buffer_add(out, is_nested ? STR("}}") : STR("}"));
+}
+
+static void add_part(struct buffer *out, unsigned depth)
+{
+    if (depth > 0 ? !one_in(8) : one_in(8)) {
+        add_leaf(out);
+        return;
+    }
+    bool is_object = one_in(3);
+    buffer_add_char(out, is_object ? '{' : '[');
+    for (uint64_t i = 0, count = random_below(&seed, 4); i < count; i++) {
+        buffer_add(out, i ? STR(", ") : STR(""));
+        if (is_object)
+            buffer_printf(out, "'%s': ", ANY("a", "b", "c", "d", "\\u0061", "src", "type", "class_type"));
+        add_part(out, depth + 1);
+    }
+    buffer_add_char(out, is_object ? '}' : ']');
+}
+
+static const struct dump *try_load(struct buffer *text, struct error *err)
+{
+    for (size_t i = 0; i < text->len; i++)
+        if (text->data[i] == '\'')
+            text->data[i] = '"';
+    const struct dump *dump = dump_load(&arena, scratch_write("dump.json", buffer_str(text)), NULL, err);
+    buffer_free(text);
+    return dump;
+}
+
+/* It is several times the reader's window. */
+static const struct dump *any_dump(void)
+{
+    struct buffer text = {0};
+    struct error err;
+
+    buffer_add(&text, STR("{'data': {"));
+    for (unsigned op = 0; op < 3000; op++) {
+        buffer_printf(&text, "%s'Torch.f.%u.%s': {", op ? ", " : "", op, one_in(5) ? "parameters_grad" : "forward");
+        for (uint64_t i = 0, count = random_below(&seed, 4); i < count; i++) {
+            buffer_printf(&text, "%s'%s': ", i ? ", " : "",
+                          ANY("input_args", "input_kwargs", "input", "parameters", "output", "other"));
+            add_part(&text, 0);
+        }
+        buffer_add_char(&text, '}');
+    }
+    buffer_add(&text, STR("}}"));
+    const struct dump *dump = try_load(&text, &err);
+    REQUIRE(dump);
+    return dump;
+}
+
+TEST(skimmed_ops_equal_those_that_are_parsed_in_full)
+{
+    const struct dump *dump = any_dump();
+    const struct op *differing = load_check(dump);
+
+    assert_true(dump->value_count > 3000);
+    assert_str(differing ? differing->name : STR(""), "");
+}
+
+#define TENSOR(max) "{'type': 'T', 'dtype': 'f', 'Max': " max ", 'Min': 1, 'Mean': 1, 'Norm': 1}"
+
+TEST(a_fault_among_known_leaves_is_refused)
+{
+    static const char *const faulty[] = {
+        "{'output': [null,]}",
+        "{'output': [null null]}",
+        "{'output': [nullx]}",
+        "{'output': [null}}",
+        "{'output': [null],}",
+        "{'output': {'a': null,}}",
+        "{'output': [" TENSOR("1.") "]}",
+        "{'output': [" TENSOR("01") "]}",
+        "{'output': [" TENSOR("") "]}",
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(faulty); i++) {
+        struct buffer text = {0};
+        struct error err;
+
+        buffer_printf(&text, "{'data': {'T.f.0.forward': {'output': [null, %s]},\n'T.f.1.forward': %s}}", TENSOR("1"),
+                      faulty[i]);
+        assert_null(try_load(&text, &err));
+        assert_contains(err.text, "line 2, column");
+    }
+}
+
+TEST(a_leaf_that_a_repeated_key_replaces_leaves_no_trace)
+{
+    struct buffer text = {0};
+    struct error err;
+
+    buffer_add(&text, STR("{'data': {'T.f.0.forward': {'output': [{'type': 'mindspore.Tensor', 'md5': 'a'}],"
+                          "'output': [null]}}}"));
+    const struct dump *dump = try_load(&text, &err);
+    REQUIRE(dump);
+    assert_false(dump->has_md5);
+    assert_int_equal(dump->framework, FRAMEWORK_PYTORCH);
+}
+
+TEST(recalled_cells_equal_those_that_are_made_anew)
+{
+    const struct columns columns = {.mode = MODE_STATISTICS};
+    const struct rows rows = rows_build(&arena, any_dump());
+
+    for (enum sheet_format format = SHEET_CSV; format <= SHEET_XLSX; format++) {
+        struct sheet_rows recalled = {.format = format}, anew = {.format = format};
+        struct line_encoder kept = {0};
+
+        for (size_t i = 1; i < MIN(rows.count, 1500); i++) {
+            struct line line = {.target = rows.items[i].value, .golden = rows.items[i - i % 2].value};
+            struct line_encoder fresh = {0};
+
+            line_measure_statistics(DIALECT_TABLE, &line);
+            columns_add_line(&columns, &recalled, &kept, &line, STR(""));
+            columns_add_line(&columns, &anew, &fresh, &line, STR(""));
+            line_encoder_free(&fresh);
+        }
+        assert_true(anew.cells.len > 0 && str_equal(buffer_str(&recalled.cells), buffer_str(&anew.cells)));
+        line_encoder_free(&kept);
+        sheet_rows_free(&recalled);
+        sheet_rows_free(&anew);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(skimmed_ops_equal_those_that_are_parsed_in_full),
+        cmocka_unit_test(a_fault_among_known_leaves_is_refused),
+        cmocka_unit_test(a_leaf_that_a_repeated_key_replaces_leaves_no_trace),
+        cmocka_unit_test(recalled_cells_equal_those_that_are_made_anew),
+    };
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+
+    arena_free(&arena);
+    return failed;
+}
