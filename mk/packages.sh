@@ -18,7 +18,7 @@ packages_of() {
     spreadsheet) echo libreoffice-calc-nogui ;;
     slurm) echo slurmctld slurmd slurm-client munge iproute2 util-linux ;;
     lint) echo clang-format clang-tidy shellcheck mypy ;;
-    coverage) echo gcovr ;;
+    coverage) echo clang libclang-rt-dev llvm ;;
     fuzz) echo clang libclang-rt-dev ;;
     arm) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     *)
