@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/random_name.h"
 #include "client/job_request.h"
 #include "client/job_text.h"
 #include "client/output.h"
@@ -39,16 +40,6 @@ bool describe_environment(Drift__Environment *environment, struct arena *arena, 
             environment->variables[environment->n_variables++] =
                 bytes_from(arena_printf(arena, "%s=%s", job_variables[i], value).data);
     }
-    return true;
-}
-
-static bool make_key(Drift__Submit *submit, struct arena *arena, struct error *err)
-{
-    uint64_t random[2];
-
-    if (getentropy(random, sizeof random) != 0)
-        return error_errno(err, "cannot get random numbers");
-    submit->key = (char *)arena_printf(arena, "%" PRIx64 "-%" PRIx64, random[0], random[1]).data;
     return true;
 }
 
@@ -143,13 +134,15 @@ int job_command_submit(Drift__JobRequest request, const struct arguments *argume
 {
     Drift__Environment environment = DRIFT__ENVIRONMENT__INIT;
     Drift__Submit submit = DRIFT__SUBMIT__INIT;
+    char key[RANDOM_NAME_SIZE];
     struct arena arena = {0};
     struct error err;
     int status;
 
     submit.request = &request;
+    submit.key = key;
     request.environment = &environment;
-    if (!describe_environment(&environment, &arena, &err) || !make_key(&submit, &arena, &err))
+    if (!describe_environment(&environment, &arena, &err) || !random_name(key, &err))
         status = output_failure(EXIT_FAILED, &err);
     else if (argument(arguments, "--detach"))
         status = detach(session, &submit);

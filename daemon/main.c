@@ -1,4 +1,5 @@
-/* main.c - driftd: reads its settings, takes its state folder and serves. With --runner it does one job instead. */
+/* main.c - driftd: reads its settings, takes its state folder and serves.
+ * The daemon, drift and Slurm also start it as a process of theirs, each with a flag of its own. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>

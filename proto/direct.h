@@ -8,5 +8,5 @@
 
 #define DIRECT_FLAG "--direct"
 
-/* Waits for one frame. NULL if the peer goes first, or sends something else. */
+/* As frame_receive, for the one frame that each side sends. */
 void *direct_receive(int fd, const ProtobufCMessageDescriptor *type);

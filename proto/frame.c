@@ -91,3 +91,16 @@ bool frame_reader_fill(struct frame_reader *reader, int fd)
         frame_reader_add(reader, (struct str){bytes, (size_t)count});
     return count > 0;
 }
+
+void *frame_receive(struct frame_reader *reader, int fd, const ProtobufCMessageDescriptor *type)
+{
+    enum frame_status status;
+    struct error ignored;
+    struct str frame;
+
+    while ((status = frame_reader_next(reader, &frame, &ignored)) == FRAME_INCOMPLETE) {
+        if (!frame_reader_fill(reader, fd))
+            return NULL;
+    }
+    return status == FRAME_READY ? message_unpack(type, frame) : NULL;
+}

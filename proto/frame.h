@@ -35,3 +35,6 @@ void frame_pack(struct buffer *out, const ProtobufCMessage *message);
 bool frame_send(int fd, const ProtobufCMessage *message);
 /* Reads once, whatever is there. */
 bool frame_reader_fill(struct frame_reader *reader, int fd);
+
+/* Waits for the next frame, and returns it for message_free. NULL if the peer goes first, or sends something else. */
+void *frame_receive(struct frame_reader *reader, int fd, const ProtobufCMessageDescriptor *type);

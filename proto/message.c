@@ -42,6 +42,23 @@ void *message_unpack_within(const ProtobufCMessageDescriptor *type, struct str b
     return protobuf_c_message_unpack(type, &allocator, bytes.len, (const uint8_t *)bytes.data);
 }
 
+static void *allocate_in_arena(void *arena, size_t size)
+{
+    return arena_alloc(arena, size);
+}
+
+static void leave_in_arena(void *arena, void *memory)
+{
+    (void)arena, (void)memory;
+}
+
+void *message_unpack_into(struct arena *arena, const ProtobufCMessageDescriptor *type, struct str bytes)
+{
+    ProtobufCAllocator allocator = {allocate_in_arena, leave_in_arena, arena};
+
+    return protobuf_c_message_unpack(type, &allocator, bytes.len, (const uint8_t *)bytes.data);
+}
+
 void *message_clone(const ProtobufCMessage *message)
 {
     struct buffer packed = {0};
@@ -142,6 +159,14 @@ char *message_string(const char *text, size_t limit)
     }
     char *copy = xstrdup(buffer_cstr(&valid));
     buffer_free(&valid);
+    return copy;
+}
+
+char *message_string_in(struct arena *arena, const char *text, size_t limit)
+{
+    char *valid = message_string(text, limit), *copy = arena_copy(arena, valid, strlen(valid) + 1);
+
+    free(valid);
     return copy;
 }
 

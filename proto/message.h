@@ -3,6 +3,7 @@
 
 #include <drift.pb-c.h>
 
+#include "base/arena.h"
 #include "base/buffer.h"
 #include "base/error.h"
 
@@ -25,6 +26,8 @@ void *message_unpack_within(const ProtobufCMessageDescriptor *type, struct str b
 void *message_clone(const ProtobufCMessage *message) __attribute__((returns_nonnull));
 /* For what those three return. Takes NULL. */
 void message_free(void *message);
+/* As message_unpack, but the message lives in the arena. */
+void *message_unpack_into(struct arena *arena, const ProtobufCMessageDescriptor *type, struct str bytes);
 
 /* A field's values, as an array of its C type: none for an absent message or member of a oneof. */
 const void *message_field(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, size_t *count);
@@ -36,6 +39,7 @@ bool message_any_bytes(const ProtobufCMessage *message, bool (*matches)(struct s
 
 /* A heap copy of any text that is fit for a `string` field: valid UTF-8, and cut to about `limit` bytes. */
 char *message_string(const char *text, size_t limit) __attribute__((returns_nonnull));
+char *message_string_in(struct arena *arena, const char *text, size_t limit) __attribute__((returns_nonnull));
 
 /* The member of JobRequest.kind that is set, or NULL. Its name is that of the kind. */
 const ProtobufCFieldDescriptor *job_request_kind(const Drift__JobRequest *request);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/random.h>
 
 #include "base/clock.h"
 #include "jobs/child.h"
@@ -417,17 +416,6 @@ static void on_added(void *context, const struct store_answer *answer)
     queue_schedule(queue);
 }
 
-/* Random, because daemons on other hosts count their jobs from 1 too, and may write to the same folder. */
-static bool make_tag(char tag[JOB_TAG_SIZE], struct error *err)
-{
-    uint64_t random[2];
-
-    if (getrandom(random, sizeof random, 0) != sizeof random)
-        return error_errno(err, "cannot get random numbers");
-    snprintf(tag, JOB_TAG_SIZE, "%016" PRIx64 "%016" PRIx64, random[0], random[1]);
-    return true;
-}
-
 static bool has_room_for(const struct job *job, struct error *err)
 {
     const struct limits *limits = limits_of(job);
@@ -449,7 +437,8 @@ bool queue_submit(struct queue *queue, struct identity *owner, const Drift__Subm
     Drift__Job record = DRIFT__JOB__INIT;
     struct stored_job stored = {.record = &record, .owner = owner};
 
-    if (!make_tag(stored.tag, err))
+    /* Random, because daemons on other hosts count their jobs from 1 too, and may write to the same folder. */
+    if (!random_name(stored.tag, err))
         return false;
     record.request = submit->request;
     record.submitted_ms = clock_ms(CLOCK_REALTIME);

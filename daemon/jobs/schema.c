@@ -6,8 +6,6 @@
 #include "base/alloc.h"
 #include "runner/history/history.h"
 
-#define START_AFRESH "move it away to start with no jobs"
-
 enum { APPLICATION_ID = 0x64726674 /* "drft" */, READER_PATIENCE_MS = 1000 };
 
 /* Entry N takes the file from version N to N + 1. Released entries never change. */

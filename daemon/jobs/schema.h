@@ -5,6 +5,9 @@
 
 #include "base/error.h"
 
+/* What to tell the user of a file that cannot be used. */
+#define START_AFRESH "move it away to start with no jobs"
+
 /* Creates or upgrades the file. One that is damaged, foreign or newer is refused without a write. */
 sqlite3 *schema_open(const char *path, struct error *err);
 /* The same for any schema: step N is the SQL that takes version N to N + 1, in one transaction. */

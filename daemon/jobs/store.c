@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/column.h"
 #include "jobs/schema.h"
 
 enum { LIST_BYTES_MAX = 1 << 20, DAY_MS = 24 * 60 * 60 * 1000 };
@@ -121,23 +122,15 @@ static bool conclude(struct lane *lane, sqlite3_stmt *statement, int code, struc
     return ok;
 }
 
-static struct str column_bytes(sqlite3_stmt *row, int column)
-{
-    const char *bytes = sqlite3_column_blob(row, column);
-
-    return (struct str){bytes, (size_t)sqlite3_column_bytes(row, column)};
-}
-
 static bool row_is_damaged(struct lane *lane, sqlite3_stmt *row, struct error *err)
 {
-    return error_set(err,
-                     "the job database %s is damaged (job %lld cannot be read): move it away to start with no jobs",
+    return error_set(err, "the job database %s is damaged (job %lld cannot be read): " START_AFRESH,
                      sqlite3_db_filename(lane->db, "main"), sqlite3_column_int64(row, 0));
 }
 
 static Drift__Job *read_record(struct lane *lane, sqlite3_stmt *row, struct error *err)
 {
-    Drift__Job *job = message_unpack(&drift__job__descriptor, column_bytes(row, 1));
+    Drift__Job *job = message_unpack(&drift__job__descriptor, column_str(row, 1));
 
     if (job && job->request) {
         job->id = (uint64_t)sqlite3_column_int64(row, 0);
@@ -160,7 +153,7 @@ bool store_read_unfinished(struct store *store,
     while (ok && (code = sqlite3_step(query)) == SQLITE_ROW) {
         struct stored_job job = {
             .record = read_record(lane, query, err),
-            .owner = identity_unpack(column_bytes(query, 4)),
+            .owner = identity_unpack(column_str(query, 4)),
             .cancelling = sqlite3_column_int(query, 3),
         };
         const char *tag = (const char *)sqlite3_column_text(query, 2);

@@ -8,11 +8,12 @@
 #include <sqlite3.h>
 #include <uv.h>
 
+#include "base/random_name.h"
 #include "jobs/identity.h"
 #include "jobs/limits.h"
 #include "proto/message.h"
 
-enum { JOB_TAG_SIZE = 33 };
+enum { JOB_TAG_SIZE = RANDOM_NAME_SIZE };
 
 struct stored_job {
     Drift__Job *record;

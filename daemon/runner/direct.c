@@ -11,6 +11,7 @@
 #include "engine/perf/read.h"
 #include "runner/history/file.h"
 #include "runner/result.h"
+#include "runner/topo_command.h"
 
 enum { WARNINGS_MAX = 100 };
 

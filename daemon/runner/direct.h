@@ -2,10 +2,7 @@
  */
 #pragma once
 
-#include "engine/run/run.h"
 #include "proto/direct.h"
 
+/* Returns the exit status. */
 int direct_main(void);
-
-/* Appends to `out` what is to be printed. */
-bool topo_command_run(const Drift__Topo *topo, struct buffer *out, struct run *run, struct error *err);

@@ -31,7 +31,7 @@ struct job_kind {
     const char *(*stays_local)(const Drift__JobRequest *request);
 };
 
-/* NULL if this build has no such kind. */
+/* NULL if the request names none. */
 const struct job_kind *job_kind_find(const Drift__JobRequest *request);
 
 /* A path as a C string; NULL if it is empty. */

@@ -1,33 +1,11 @@
 #include "runner/reading.h"
 
-#include <signal.h>
 #include <stdlib.h>
-#include <sys/time.h>
 
 #include "engine/view/view.h"
+#include "runner/memory_limit.h"
 #include "runner/pool.h"
 #include "runner/runner.h"
-
-enum { MEMORY_CHECK_US = 100 * 1000 };
-
-static unsigned memory_limit_mb;
-
-static void check_memory(int signal_number)
-{
-    (void)signal_number;
-    runner_check_memory(memory_limit_mb);
-}
-
-/* The timer counts the processor's time, so a reader that waits is never woken. */
-static void watch_memory(unsigned limit_mb)
-{
-    struct sigaction action = {.sa_handler = check_memory, .sa_flags = SA_RESTART};
-    struct itimerval often = {{.tv_usec = MEMORY_CHECK_US}, {.tv_usec = MEMORY_CHECK_US}};
-
-    memory_limit_mb = limit_mb;
-    sigaction(SIGVTALRM, &action, NULL);
-    setitimer(ITIMER_VIRTUAL, &often, NULL);
-}
 
 static bool find_answer(struct view *view, const Drift__Read *read, struct query *query)
 {
@@ -67,27 +45,15 @@ static bool answer(struct view *view, const Drift__Read *read)
     return sent;
 }
 
-static Drift__Read *receive(struct frame_reader *frames)
-{
-    enum frame_status status;
-    struct error ignored;
-    struct str frame;
-
-    while ((status = frame_reader_next(frames, &frame, &ignored)) == FRAME_INCOMPLETE) {
-        if (!frame_reader_fill(frames, RUNNER_SOCKET_FD))
-            return NULL;
-    }
-    return status == FRAME_READY ? message_unpack(&drift__read__descriptor, frame) : NULL;
-}
-
 void reading_serve(const Drift__Assignment *assignment, struct frame_reader *frames)
 {
     struct parallel *pool = pool_create(MAX(assignment->threads, 1));
     struct view *view = view_create(pool);
     Drift__Read *read;
 
-    watch_memory(assignment->memory_limit_mb);
-    for (bool open = true; open && (read = receive(frames)); message_free(read))
+    memory_limit_watch(assignment->memory_limit_mb);
+    for (bool open = true; open && (read = frame_receive(frames, RUNNER_SOCKET_FD, &drift__read__descriptor));
+         message_free(read))
         open = answer(view, read);
     view_destroy(view);
     pool_destroy(pool);

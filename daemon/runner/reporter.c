@@ -5,14 +5,14 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "proto/message.h"
+#include "runner/memory_limit.h"
 #include "runner/pool.h"
-#include "runner/runner.h"
+#include "runner/side_thread.h"
 
 enum { REPORT_INTERVAL_MS = 50, WAITING_INTERVAL_MS = 250, MESSAGES_PER_REPORT = 256 };
 
@@ -24,8 +24,7 @@ struct unit_progress {
 
 struct reporter {
     struct reporter_setup setup;
-    int wake;
-    pthread_t thread;
+    struct side_thread side;
 
     pthread_mutex_t lock; /* Guards the rest, and writing to the socket. */
     pthread_cond_t resumed;
@@ -201,7 +200,7 @@ static void *report_until_woken(void *context)
 {
     struct reporter *reporter = context;
     struct pollfd watched[] = {{.fd = reporter->setup.socket, .events = POLLIN},
-                               {.fd = reporter->wake, .events = POLLIN}};
+                               {.fd = reporter->side.wake, .events = POLLIN}};
     bool session_is_nice = false;
     int interval_ms = REPORT_INTERVAL_MS;
     int64_t reported_ms = clock_ms(CLOCK_MONOTONIC);
@@ -216,7 +215,7 @@ static void *report_until_woken(void *context)
             reported_ms = clock_ms(CLOCK_MONOTONIC);
             send_report(reporter);
             if (!watched[1].revents) {
-                runner_check_memory(reporter->setup.memory_limit_mb);
+                memory_limit_check(reporter->setup.memory_limit_mb);
                 session_is_nice = session_is_nice || make_session_nice();
             }
         }
@@ -234,15 +233,8 @@ struct reporter *reporter_create(struct reporter_setup setup, struct error *err)
     pthread_cond_init(&reporter->resumed, NULL);
     drift__unit__init(&reporter->last_pass.unit);
     pthread_mutex_init(&reporter->lock, NULL);
-    reporter->wake = eventfd(0, EFD_CLOEXEC);
-    if (reporter->wake >= 0) {
-        errno = pthread_create(&reporter->thread, NULL, report_until_woken, reporter);
-        if (errno == 0)
-            return reporter;
-    }
-    error_errno(err, "cannot start the job's threads");
-    if (reporter->wake >= 0)
-        close(reporter->wake);
+    if (side_thread_start(&reporter->side, report_until_woken, reporter, err))
+        return reporter;
     free(reporter);
     return NULL;
 }
@@ -273,9 +265,7 @@ void reporter_tell_slurm(struct reporter *reporter, const Drift__SlurmStatus *st
 
 void reporter_destroy(struct reporter *reporter)
 {
-    eventfd_write(reporter->wake, 1);
-    pthread_join(reporter->thread, NULL);
-    close(reporter->wake);
+    side_thread_stop(&reporter->side);
     pthread_cond_destroy(&reporter->resumed);
     pthread_mutex_destroy(&reporter->lock);
     buffer_free(&reporter->slurm_told);

@@ -1,15 +1,10 @@
 #include "runner/result.h"
 
-#include <stdlib.h>
-
 #include "runner/reporter.h"
 
 char *result_string(struct arena *arena, const char *text)
 {
-    char *valid = message_string(text, REPORT_TEXT_MAX), *copy = arena_copy(arena, valid, strlen(valid) + 1);
-
-    free(valid);
-    return copy;
+    return message_string_in(arena, text, REPORT_TEXT_MAX);
 }
 
 static void collect_tally(Drift__Summary *summary, const struct tally *tally, struct arena *arena)

@@ -15,19 +15,6 @@
 #include "runner/reporter.h"
 #include "runner/slurm/head.h"
 
-void runner_check_memory(unsigned limit_mb)
-{
-    char text[128] = "", *resident;
-    int fd = limit_mb ? open("/proc/self/statm", O_RDONLY | O_CLOEXEC) : -1;
-
-    if (fd < 0)
-        return;
-    if (read(fd, text, sizeof text - 1) > 0 && (resident = strchr(text, ' ')) &&
-        strtoull(resident, NULL, 10) * (unsigned long long)getpagesize() >> 20 >= limit_mb)
-        _exit(RUNNER_EXIT_MEMORY_LIMIT);
-    close(fd);
-}
-
 static void prepare_process(void)
 {
     job_process_prepare("drift-runner");
@@ -38,20 +25,6 @@ static void prepare_process(void)
     fcntl(RUNNER_SOCKET_FD, F_SETFD, FD_CLOEXEC);
     /* The socket's closing ends the process too, but not while it is suspended. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-}
-
-static Drift__Assignment *receive_assignment(struct frame_reader *reader)
-{
-    Drift__Assignment *assignment = NULL;
-    enum frame_status status = FRAME_INCOMPLETE;
-    struct error ignored;
-    struct str frame;
-
-    while (status == FRAME_INCOMPLETE && frame_reader_fill(reader, RUNNER_SOCKET_FD))
-        status = frame_reader_next(reader, &frame, &ignored);
-    if (status == FRAME_READY)
-        assignment = message_unpack(&drift__assignment__descriptor, frame);
-    return assignment;
 }
 
 static void run_job(const struct job_kind *kind, const Drift__Assignment *assignment, struct frame_reader *reader,
@@ -81,12 +54,10 @@ static void carry_out(const Drift__Assignment *assignment, struct frame_reader *
     const struct job_kind *kind = job_kind_find(call.request);
     struct error err;
 
-    if (!kind)
-        error_set(&err, "this build of driftd cannot run %s", job_request_kind(call.request)->name);
-    if (!kind || !job_call_enter(&call, &err)) {
+    if (!job_call_enter(&call, &err)) {
         job_call_fail(&call, &err);
         /* Its tasks must not stay in Slurm's queue because the working folder has gone. */
-        if (kind && assignment->clean && (assignment->run || assignment->abandon))
+        if (assignment->clean && (assignment->run || assignment->abandon))
             slurm_clean(kind, &call, &err);
         return;
     }
@@ -108,7 +79,7 @@ int runner_main(void)
     struct arena arena = {0};
 
     prepare_process();
-    Drift__Assignment *assignment = receive_assignment(&reader);
+    Drift__Assignment *assignment = frame_receive(&reader, RUNNER_SOCKET_FD, &drift__assignment__descriptor);
     /* Before any thread, since each has its own. A daemon that is nicer already keeps its niceness. */
     if (assignment && (int)assignment->nice > MAX(getpriority(PRIO_PROCESS, 0), 0))
         setpriority(PRIO_PROCESS, 0, (int)assignment->nice);
@@ -118,7 +89,8 @@ int runner_main(void)
         frame_reader_free(&reader);
         return EXIT_SUCCESS;
     }
-    if (!assignment || !job_request_kind(assignment->request) || !assignment->request->environment) {
+    if (!assignment || !assignment->request || !job_kind_find(assignment->request) ||
+        !assignment->request->environment) {
         fputs("driftd: " RUNNER_FLAG " is for the daemon's own use, and no job came from it\n", stderr);
         message_free(assignment);
         frame_reader_free(&reader);

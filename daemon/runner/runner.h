@@ -16,7 +16,3 @@ enum {
 
 /* Returns the exit status. */
 int runner_main(void);
-
-/* Ends the process if it holds more than this, unless that is 0. Call it several times a second. An rlimit would count
- * address space that is never touched, and sbatch would hand it on to the cluster's nodes. */
-void runner_check_memory(unsigned limit_mb);

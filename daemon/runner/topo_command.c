@@ -1,10 +1,11 @@
 /* The client has checked the flags, and counted the operands. */
+#include "runner/topo_command.h"
+
 #include "base/replace.h"
 #include "engine/topo/merge.h"
 #include "engine/topo/nominal.h"
 #include "engine/topo/probe.h"
 #include "engine/topo/show.h"
-#include "runner/direct.h"
 #include "runner/slurm/survey.h"
 
 struct topo_call {

@@ -7,7 +7,7 @@
 #include "proto/frame.h"
 #include "server/access.h"
 #include "server/history_calls.h"
-#include "server/http/http.h"
+#include "server/http/login.h"
 #include "server/job_calls.h"
 
 static void handle_hello(struct caller *caller, const Drift__Request *request)

@@ -14,7 +14,7 @@
 #include "runner/slurm/commands.h"
 #include "server/cores.h"
 
-enum { CONFIG_SIZE_MAX = 1 << 20, GROUP_ENTRY_MAX = 16 << 20, MANY = 100000000, DEFAULT_NICE = 5 };
+enum { CONFIG_SIZE_MAX = 1 << 20, GROUP_ENTRY_MAX = 16 << 20, MANY = 100000000 };
 
 enum type { NUMBER, SWITCH, TEXT, GROUP };
 
@@ -77,7 +77,7 @@ static const struct setting {
     {LIMIT(max_connections_per_user), .least = 1, .most = 1000000, .usual = 4096},
     {LIMIT(max_job_memory_mb), .most = MANY, .usual = 65536},
     {LIMIT(max_job_seconds), .most = MANY, .usual = 86400},
-    {LIMIT(nice), .most = 19},
+    {LIMIT(nice), .most = 19, .usual = 5},
     {LIMIT_TEXT(slurm_partition)},
     {LIMIT_TEXT(slurm_account)},
     {LIMIT_TEXT(slurm_options), .check = check_slurm_options},
@@ -111,7 +111,6 @@ void config_init(struct config *config, bool shared)
         if (settings[i].type == NUMBER)
             *(unsigned *)member(config, &settings[i]) = settings[i].usual;
     }
-    config->limits.nice = DEFAULT_NICE;
 }
 
 void config_fini(struct config *config)

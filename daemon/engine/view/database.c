@@ -98,13 +98,6 @@ sqlite3 *database_open(const char *path, const char *kind, const char *const *ta
     return NULL;
 }
 
-struct str column_str(sqlite3_stmt *row, int column)
-{
-    const char *data = sqlite3_column_blob(row, column);
-
-    return (struct str){data, data ? (size_t)sqlite3_column_bytes(row, column) : 0};
-}
-
 json_t *column_json(sqlite3_stmt *row, int column, json_type type)
 {
     struct str text = column_str(row, column);

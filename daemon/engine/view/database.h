@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <sqlite3.h>
 
+#include "base/column.h"
 #include "base/error.h"
 #include "base/str.h"
 
@@ -16,8 +17,6 @@ bool database_error(sqlite3 *db, struct error *err);
 sqlite3_stmt *database_prepare(sqlite3 *db, const char *sql, struct error *err);
 bool database_execute(sqlite3 *db, const char *sql, struct error *err);
 
-/* The text lasts until the statement steps again. */
-struct str column_str(sqlite3_stmt *row, int column);
 /* NULL unless the cell is JSON of that type. */
 json_t *column_json(sqlite3_stmt *row, int column, json_type type);
 /* The text is not copied. */

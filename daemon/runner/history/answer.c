@@ -25,11 +25,8 @@ struct reading {
 static char *column_text(sqlite3_stmt *row, int column, struct arena *arena)
 {
     const char *text = (const char *)sqlite3_column_text(row, column);
-    char *valid = message_string(text ? text : "", PERF_LABEL_MAX);
-    char *copy = arena_copy(arena, valid, strlen(valid) + 1);
 
-    free(valid);
-    return copy;
+    return message_string_in(arena, text ? text : "", PERF_LABEL_MAX);
 }
 
 static bool list_histories(struct history *history, Drift__PerfHistory *answer, struct arena *arena, struct error *err)

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/column.h"
 #include "runner/history/rows.h"
 
 #define BUSY DRIFT__ERROR_CODE__ERROR_CODE_BUSY
@@ -23,11 +24,8 @@ bool history_read_baseline(struct history *history, struct buffer *packed, struc
         history_prepare(history, "SELECT baseline FROM perf_histories WHERE owner = ?2 AND name = ?3", err);
     int code = sqlite3_step(query);
 
-    if (code == SQLITE_ROW) {
-        const void *bytes = sqlite3_column_blob(query, 0);
-
-        buffer_add_bytes(packed, bytes, (size_t)sqlite3_column_bytes(query, 0));
-    }
+    if (code == SQLITE_ROW)
+        buffer_add(packed, column_str(query, 0));
     return history_finish(history, query, code, err);
 }
 

@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/column.h"
+
 #define STORAGE DRIFT__ERROR_CODE__ERROR_CODE_STORAGE
 
 bool history_refuse(struct history *history, Drift__ErrorCode code, struct error *err, const char *format, ...)
@@ -60,25 +62,11 @@ bool history_find(struct history *history, bool must_exist, struct error *err)
                            history->name));
 }
 
-static void *allocate(void *arena, size_t size)
-{
-    return arena_alloc(arena, size);
-}
-
-static void leave(void *arena, void *memory)
-{
-    (void)arena;
-    (void)memory;
-}
-
 void *history_unpack(struct history *history, const ProtobufCMessageDescriptor *type, sqlite3_stmt *row, int column,
                      struct arena *arena, struct error *err)
 {
-    ProtobufCAllocator allocator = {allocate, leave, arena};
-    const uint8_t *bytes = sqlite3_column_blob(row, column);
-    size_t size = (size_t)sqlite3_column_bytes(row, column);
-    ProtobufCMessage *message =
-        size <= HISTORY_BASELINE_MAX ? protobuf_c_message_unpack(type, &allocator, size, bytes) : NULL;
+    struct str bytes = column_str(row, column);
+    void *message = bytes.len <= HISTORY_BASELINE_MAX ? message_unpack_into(arena, type, bytes) : NULL;
 
     if (!message)
         history_refuse(history, STORAGE, err, "%s: the history '%s' is damaged; `drift perf forget` removes it",

@@ -1,11 +1,10 @@
 #include "runner/slurm/diary.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "runner/side_thread.h"
 #include "runner/slurm/sealed.h"
 
 enum { INTERVAL_MS = 1000 };
@@ -13,8 +12,7 @@ enum { INTERVAL_MS = 1000 };
 struct diary {
     struct workplace place; /* The thread's. */
     char *name;
-    int wake;
-    pthread_t thread;
+    struct side_thread side;
 
     pthread_mutex_t lock; /* Guards the rest. */
     struct news news;
@@ -77,7 +75,7 @@ static void leave_progress(struct diary *diary)
 static void *keep_until_woken(void *context)
 {
     struct diary *diary = context;
-    struct pollfd wake = {.fd = diary->wake, .events = POLLIN};
+    struct pollfd wake = {.fd = diary->side.wake, .events = POLLIN};
 
     while (poll(&wake, 1, INTERVAL_MS) <= 0) {
         if (!workplace_refresh(&diary->place))
@@ -89,8 +87,6 @@ static void *keep_until_woken(void *context)
 
 static void release(struct diary *diary)
 {
-    if (diary->wake >= 0)
-        close(diary->wake);
     pthread_mutex_destroy(&diary->lock);
     news_clear(&diary->news);
     workplace_fini(&diary->place);
@@ -105,13 +101,8 @@ struct diary *diary_create(const char *workplace, const char *name, struct error
     diary->place.path = workplace;
     diary->name = xstrdup(name);
     pthread_mutex_init(&diary->lock, NULL);
-    diary->wake = eventfd(0, EFD_CLOEXEC);
-    if (diary->wake >= 0) {
-        errno = pthread_create(&diary->thread, NULL, keep_until_woken, diary);
-        if (errno == 0)
-            return diary;
-    }
-    error_errno(err, "cannot start the task's threads");
+    if (side_thread_start(&diary->side, keep_until_woken, diary, err))
+        return diary;
     release(diary);
     return NULL;
 }
@@ -120,8 +111,7 @@ void diary_destroy(struct diary *diary)
 {
     if (!diary)
         return;
-    eventfd_write(diary->wake, 1);
-    pthread_join(diary->thread, NULL);
+    side_thread_stop(&diary->side);
     release(diary);
 }
 

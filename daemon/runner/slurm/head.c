@@ -273,21 +273,9 @@ static bool await_tasks(struct head *head, struct error *err)
     }
 }
 
-static void *allocate(void *arena, size_t size)
-{
-    return arena_alloc(arena, size);
-}
-
-static void leave_allocated(void *arena, void *memory)
-{
-    (void)arena;
-    (void)memory;
-}
-
 static bool take_result(const struct job_call *call, struct str packed)
 {
-    ProtobufCAllocator in_arena = {allocate, leave_allocated, call->arena};
-    const Drift__Job *result = drift__job__unpack(&in_arena, packed.len, (const uint8_t *)packed.data);
+    const Drift__Job *result = message_unpack_into(call->arena, &drift__job__descriptor, packed);
 
     if (result)
         *call->result = *result;

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/map.h"
+#include "base/random_name.h"
 #include "runner/call.h"
 #include "runner/pool.h"
 #include "runner/slurm/batches.h"
@@ -73,14 +74,12 @@ static bool pass_run(struct pass *pass, const char *progress_name, struct error 
     struct task *task = pass->task;
     struct job_call call = task->call;
     struct error stop = {0};
-    uint64_t random;
+    char folder[RANDOM_NAME_SIZE];
 
-    if (getentropy(&random, sizeof random) != 0)
-        return error_errno(err, "cannot get random numbers");
-    if (!(pass->diary = diary_create(task->place.path, progress_name, err)))
+    if (!random_name(folder, err) || !(pass->diary = diary_create(task->place.path, progress_name, err)))
         return false;
     pass->split.run_units = on_units;
-    pass->split.held_folder = arena_printf(call.arena, "%s/files/%016" PRIx64, task->place.path, random).data;
+    pass->split.held_folder = arena_printf(call.arena, "%s/files/%s", task->place.path, folder).data;
     pass->err = err;
     drift__job__init(&pass->result);
     run_init(&pass->run, task->pool, diary_observer(pass->diary), "task");

@@ -17,16 +17,16 @@ static bool has_dumps(const Drift__JobRequest *request)
 }
 
 /* Those that say how to read and pair the dumps. The others, such as following a live run, are the job's own. */
-static const char *const shared_options[] = {"target_path",   "golden_path",  "noise_path",   "accept_path",
-                                             "fuzzy_match",   "data_mapping", "cell_mapping", "api_mapping",
-                                             "layer_mapping", "layouts"};
+static const char *const shared_options[] = {"target_path", "golden_path",   "noise_path",
+                                             "accept_path", "data_mapping",  "cell_mapping",
+                                             "api_mapping", "layer_mapping", "layouts"};
 
 static void copy_option(Drift__Diagnose *to, const ProtobufCMessage *from, const char *name)
 {
     const ProtobufCFieldDescriptor *own = protobuf_c_message_descriptor_get_field_by_name(to->base.descriptor, name);
     const ProtobufCFieldDescriptor *its = protobuf_c_message_descriptor_get_field_by_name(from->descriptor, name);
 
-    if (own && its && own->type == its->type && own->descriptor == its->descriptor && !own->quantifier_offset &&
+    if (its && own->type == its->type && own->descriptor == its->descriptor && !own->quantifier_offset &&
         !its->quantifier_offset)
         memcpy((char *)to + own->offset, (const char *)from + its->offset, field_value_size(own->type));
 }

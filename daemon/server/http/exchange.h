@@ -64,6 +64,10 @@ struct exchange {
     bool streams, stream_ended;
 };
 
+/* Does nothing if it listens already. */
+bool http_listen(struct http *http, struct error *err);
+/* Where it listens, on the heap. */
+char *http_url(const struct http *http);
 /* Lets libmicrohttpd go on, once the loop is free. */
 void http_schedule(struct http *http);
 

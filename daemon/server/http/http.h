@@ -16,6 +16,3 @@ struct http *http_create(struct server *server);
 /* Closes every connection and ends every reader. Both take NULL; the second is for when the loop has ended. */
 void http_stop(struct http *http);
 void http_destroy(struct http *http);
-
-/* The call `login`, from the Unix socket. */
-void handle_login(struct caller *caller, const Drift__Request *request);

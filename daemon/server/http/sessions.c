@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/column.h"
 #include "jobs/log.h"
 #include "jobs/schema.h"
 
@@ -32,13 +33,6 @@ static void session_free(struct web_session *session)
     free(session);
 }
 
-static struct str blob_at(sqlite3_stmt *row, int column)
-{
-    const char *data = sqlite3_column_blob(row, column);
-
-    return (struct str){data, (size_t)sqlite3_column_bytes(row, column)};
-}
-
 struct loading {
     struct web_sessions *sessions;
     void (*loaded)(struct web_sessions *sessions);
@@ -56,10 +50,10 @@ static bool read_tokens(sqlite3 *db, void *context, struct error *err)
         return schema_error(db, err);
     while (sqlite3_step(rows) == SQLITE_ROW) {
         struct web_session *session = xcalloc(1, sizeof *session);
-        struct str key = blob_at(rows, 0);
+        struct str key = column_str(rows, 0);
 
-        session->identity = identity_unpack(blob_at(rows, 1));
-        session->environment = message_unpack(&drift__environment__descriptor, blob_at(rows, 2));
+        session->identity = identity_unpack(column_str(rows, 1));
+        session->environment = message_unpack(&drift__environment__descriptor, column_str(rows, 2));
         session->expires_ms = sqlite3_column_int64(rows, 3);
         if (key.len != SECRET_BYTES || !session->identity || !session->environment) {
             session_free(session);
