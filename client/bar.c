@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/printable.h"
+#include "client/format.h"
 #include "client/output.h"
 
 enum { USUAL_COLUMNS = 80, CELLS_MAX = 30, TEXT_COLUMNS = 52, REDRAW_MS = 40, PACE_KNOWN_MS = 200 };

@@ -1,4 +1,5 @@
 #include "client/job_command.h"
+#include "client/mapping_flags.h"
 #include "client/slurm_flags.h"
 
 #define OFFLINE_ONLY "(offline dumps and models) " NOT_YET
@@ -10,13 +11,7 @@ static const struct flag flags[] = {
     {"-o", "--output_path", "DIR", "where to write", "output_path", "./output", .value_is_optional = true},
     {NULL, "--xlsx", .help = "write .xlsx instead of .csv", "xlsx"},
     {"-fm", "--fuzzy_match", .help = "match calls whose numbers differ", "fuzzy_match"},
-    {"-dm", "--data_mapping", "FILE", "pair rows by name, as this YAML file says", .field = "data_mapping"},
-    {"-cm", "--cell_mapping", "FILE", "match renamed modules, or MindSpore's with PyTorch's", "cell_mapping",
-     .value_is_optional = true},
-    {"-am", "--api_mapping", "FILE", "match replaced APIs, or MindSpore's with PyTorch's", "api_mapping",
-     .value_is_optional = true},
-    {"-lm", "--layer_mapping", "FILE", "match models whose layers are named differently", "layer_mapping",
-     .value_is_optional = true},
+    MAPPING_FLAGS,
     {"-da", "--diff_analyze", .help = "find the first call that differs, across ranks; writes JSON", "diff_analyze"},
     {"-tensor_log", "--is_print_compare_log", .help = "print the metrics of each tensor", "tensor_log"},
     {NULL, "--consistent_check", .help = "match a training run with an inference run of one model", "consistent_check"},

@@ -1,4 +1,5 @@
 #include "client/command.h"
+#include "client/format.h"
 #include "client/output.h"
 #include "proto/json.h"
 

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "client/format.h"
 #include "client/job_command.h"
 #include "client/output.h"
 #include "proto/json.h"
@@ -26,19 +27,6 @@ static Drift__Response *log_in(struct session *session, bool link, struct error 
                                     : NULL;
     arena_free(&arena);
     return response;
-}
-
-static bool check_job(struct session *session, uint64_t id, struct error *err)
-{
-    Drift__Request request = DRIFT__REQUEST__INIT;
-    Drift__JobId job = DRIFT__JOB_ID__INIT;
-
-    job.id = id;
-    request.call_case = DRIFT__REQUEST__CALL_STATUS;
-    request.status = &job;
-    Drift__Response *response = session_call(session, &request, DRIFT__RESPONSE__ANSWER_JOB, err);
-    message_free(response);
-    return response != NULL;
 }
 
 static bool add_file(struct buffer *place, const char *name, struct error *err)
@@ -68,7 +56,10 @@ static bool find_place(struct buffer *place, const char *operand, struct session
     if (operand && !str_to_u64(str_from(operand), &id))
         return add_file(place, operand, err);
     buffer_printf(place, "jobs%s%s?", operand ? "/" : "", operand ? operand : "");
-    return !operand || check_job(session, id, err);
+    Drift__Response *job = operand ? session_ask_about(session, DRIFT__REQUEST__CALL_STATUS, id, err) : NULL;
+    bool ok = !operand || job;
+    message_free(job);
+    return ok;
 }
 
 static char *tunnel_command(const char *url)
@@ -91,7 +82,7 @@ static void print_link(const Drift__Access *access, const char *place)
         output_json(json_pack("{ss ss so sI}", "link", link, "url", access->url, "tunnel",
                               text_to_json(str_from(tunnel)), "expires_ms", (json_int_t)access->expires_ms));
     } else {
-        say_line(TONE_PLAIN, "Open this link within %lld minute%s. It works once.", minutes, minutes == 1 ? "" : "s");
+        say_line(TONE_PLAIN, "Open this link within %lld minute%s. It works once.", minutes, plural((uint64_t)minutes));
         say_line(TONE_BOLD, "  %s", link);
         say_line(TONE_PLAIN, "If your browser is on another machine, run this there first:");
         say_line(TONE_PLAIN, "  %s", tunnel);

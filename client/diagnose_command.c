@@ -1,6 +1,7 @@
 #include "client/diagnosis_text.h"
 #include "client/job_command.h"
 #include "client/layout_flags.h"
+#include "client/mapping_flags.h"
 #include "client/slurm_flags.h"
 
 static const struct flag flags[] = {
@@ -13,13 +14,7 @@ static const struct flag flags[] = {
     {NULL, "--accept", "FILE", "a YAML list of known differences", .field = "accept_path"},
     {NULL, "--html", "FILE", "also write the verdict as one page, to attach to a ticket", .field = "html_path"},
     {NULL, "--follow", .help = "judge each step as training writes it, until one diverges", "follow"},
-    {"-dm", "--data_mapping", "FILE", "pair values by name, as this YAML file says", .field = "data_mapping"},
-    {"-cm", "--cell_mapping", "FILE", "match renamed modules, or MindSpore's with PyTorch's", "cell_mapping",
-     .value_is_optional = true},
-    {"-am", "--api_mapping", "FILE", "match replaced APIs, or MindSpore's with PyTorch's", "api_mapping",
-     .value_is_optional = true},
-    {"-lm", "--layer_mapping", "FILE", "match models whose layers are named differently", "layer_mapping",
-     .value_is_optional = true},
+    MAPPING_FLAGS,
     LAYOUT_FLAGS,
     CLUSTER_FLAG,
     EXECUTOR_FLAGS,

@@ -13,13 +13,13 @@
 /* Returns the socket, or -1. */
 static int start(pid_t *pid, struct error *err)
 {
-    char *program = launch_find_program(), *words[] = {"driftd", DIRECT_FLAG, NULL};
+    char *program = launch_find_program(err), *words[] = {"driftd", DIRECT_FLAG, NULL};
     posix_spawn_file_actions_t actions;
     int ends[2] = {-1, -1};
 
-    if (!program) {
-        error_set(err, "cannot find driftd beside drift or on PATH");
-    } else if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
+    if (!program)
+        return -1;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
         error_errno(err, "cannot make a socket");
     } else {
         posix_spawn_file_actions_init(&actions);

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "client/bar.h"
+#include "client/format.h"
 #include "client/output.h"
 
 enum {

@@ -1,5 +1,6 @@
 #include "client/job_command.h"
 #include "client/layout_flags.h"
+#include "client/mapping_flags.h"
 #include "client/slurm_flags.h"
 
 static const struct flag flags[] = {
@@ -7,8 +8,7 @@ static const struct flag flags[] = {
      .required = true},
     {"-gp", "--golden_path", "DIR", "the run to compare it with; without it, the target alone", .field = "golden_path"},
     {"-o", "--output_path", "DIR", "where to write", "output_path", .required = true},
-    {"-lm", "--layer_mapping", "FILE", "match models whose layers are named differently", "layer_mapping",
-     .value_is_optional = true},
+    LAYER_MAPPING_FLAG,
     {"-fm", "--fuzzy_match", .help = "match calls whose numbers differ", "fuzzy_match"},
     {"-oc", "--overflow_check", .help = "mark NaN, infinity and sudden growth", "overflow_check"},
     {"-tensor_log", "--is_print_compare_log", .help = "print the metrics of each tensor", "tensor_log"},

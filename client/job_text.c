@@ -4,7 +4,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "client/diagnosis_text.h"
+#include "client/diagnose_hint.h"
+#include "client/format.h"
 #include "client/output.h"
 
 enum { FINDINGS_SHOWN = 5, FILES_SHOWN = 8, UNITS_SHOWN = 16 };
@@ -164,7 +165,7 @@ static void print_slurm(const Drift__Job *job)
         return;
     begin_row("Slurm");
     say(TONE_PLAIN, "job %" PRIu64 ": %u of %u task%s done", slurm->job_ids[0], slurm->tasks_done, slurm->tasks,
-        slurm->tasks == 1 ? "" : "s");
+        plural(slurm->tasks));
     if (slurm->retries)
         say(TONE_PLAIN, ", %u tried again (last as job %" PRIu64 ")", slurm->retries,
             slurm->job_ids[slurm->n_job_ids - 1]);
@@ -189,7 +190,7 @@ static void print_files(const Drift__Job *job)
     if (!job->n_outputs)
         return;
     say_end();
-    say_line(TONE_BOLD, "Wrote %s file%s", COUNT_TEXT(job->n_outputs), job->n_outputs == 1 ? "" : "s");
+    say_line(TONE_BOLD, "Wrote %s file%s", COUNT_TEXT(job->n_outputs), plural(job->n_outputs));
     for (size_t i = 0; i < MIN(job->n_outputs, FILES_SHOWN); i++)
         say_line(TONE_PLAIN, "  %.*s", STR_ARG(bytes_str(job->outputs[i])));
     if (job->n_outputs > FILES_SHOWN)
@@ -226,7 +227,7 @@ void job_text_print(const Drift__Job *job)
         print_active_units(job);
     print_files(job);
     if (job->summary && count(job->summary).total)
-        diagnosis_print_pointer(job);
+        diagnose_hint_print(job);
 }
 
 /* A kind's first path is its main input. */

@@ -25,7 +25,7 @@ static char *program_in(struct str folder)
     return real;
 }
 
-char *launch_find_program(void)
+char *launch_find_program(struct error *err)
 {
     char self[PATH_MAX];
     ssize_t length = readlink("/proc/self/exe", self, sizeof self);
@@ -38,12 +38,15 @@ char *launch_find_program(void)
         found = end ? program_in((struct str){entry, end}) : NULL;
         entry += end + (entry[end] == ':');
     }
+    if (!found)
+        error_set(err, "cannot find driftd, either beside drift or on PATH");
     return found;
 }
 
 int64_t launch_built_ms(void)
 {
-    char *program = launch_find_program();
+    struct error ignored;
+    char *program = launch_find_program(&ignored);
     struct stat status;
     int64_t built = program && stat(program, &status) == 0 ? timespec_ms(status.st_mtim) : 0;
 
@@ -116,12 +119,12 @@ static enum launch_result read_verdict(int startup, const char *state_dir, struc
 enum launch_result launch_daemon(const char *state_dir, struct error *err)
 {
     enum launch_result result = LAUNCH_FAILED;
-    char *program = launch_find_program();
+    char *program = launch_find_program(err);
     int startup[2];
 
-    if (!program) {
-        error_set(err, "cannot find driftd, either beside drift or on PATH");
-    } else if (pipe2(startup, O_CLOEXEC) != 0) {
+    if (!program)
+        return LAUNCH_FAILED;
+    if (pipe2(startup, O_CLOEXEC) != 0) {
         error_errno(err, "cannot start driftd");
     } else {
         pid_t child = fork();

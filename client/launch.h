@@ -21,4 +21,4 @@ int64_t launch_built_ms(void);
 bool launch_is_locked(const char *state_dir);
 
 /* driftd: beside this program's real file, whatever link it was called by; else on PATH. NULL if there is none. */
-char *launch_find_program(void);
+char *launch_find_program(struct error *err);

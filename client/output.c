@@ -1,10 +1,9 @@
 #include "client/output.h"
 
+#include <float.h>
 #include <inttypes.h>
-#include <pwd.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -163,11 +162,21 @@ void output_progress(uint32_t percent)
 }
 
 /* In ASCII, so that no character of a user's can act on a terminal. */
-void output_json(json_t *document)
+static void write_json(json_t *document, size_t flags)
 {
-    json_dumpf(document, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+    json_dumpf(document, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | flags);
     putchar('\n');
     json_decref(document);
+}
+
+void output_json(json_t *document)
+{
+    write_json(document, 0);
+}
+
+void output_json_rounded(json_t *document)
+{
+    write_json(document, JSON_REAL_PRECISION(DBL_DIG));
 }
 
 int output_failure(int status, const struct error *err)
@@ -191,56 +200,4 @@ int output_finish(int status)
     }
     json_decref(output.errors);
     return status;
-}
-
-const char *format_count(char text[FORMATTED_SIZE], uint64_t count)
-{
-    char digits[FORMATTED_SIZE], *out = text;
-    int length = snprintf(digits, sizeof digits, "%" PRIu64, count);
-
-    for (int i = 0; i < length; i++) {
-        if (i && (length - i) % 3 == 0)
-            *out++ = ',';
-        *out++ = digits[i];
-    }
-    *out = '\0';
-    return text;
-}
-
-const char *format_duration(char text[FORMATTED_SIZE], int64_t milliseconds)
-{
-    int64_t seconds = milliseconds / 1000;
-
-    if (seconds < 1)
-        snprintf(text, FORMATTED_SIZE, "%d ms", (int)MAX(milliseconds, 0));
-    else if (seconds < 10 && milliseconds % 1000)
-        snprintf(text, FORMATTED_SIZE, "%.1f s", (double)milliseconds / 1000);
-    else if (seconds < 60)
-        snprintf(text, FORMATTED_SIZE, "%d s", (int)seconds);
-    else if (seconds < 3600)
-        snprintf(text, FORMATTED_SIZE, "%d min %d s", (int)seconds / 60, (int)seconds % 60);
-    else
-        snprintf(text, FORMATTED_SIZE, "%" PRId64 " h %d min", seconds / 3600, (int)(seconds / 60 % 60));
-    return text;
-}
-
-const char *format_time(char text[FORMATTED_SIZE], int64_t since_epoch_ms)
-{
-    time_t seconds = since_epoch_ms / 1000;
-    struct tm local = {0};
-
-    localtime_r(&seconds, &local);
-    strftime(text, FORMATTED_SIZE, "%Y-%m-%d %H:%M:%S", &local);
-    return text;
-}
-
-const char *format_user(char text[FORMATTED_SIZE], uid_t uid)
-{
-    const struct passwd *user = getpwuid(uid);
-
-    if (user)
-        snprintf(text, FORMATTED_SIZE, "%s", user->pw_name);
-    else
-        snprintf(text, FORMATTED_SIZE, "%u", uid);
-    return text;
 }

@@ -8,7 +8,6 @@
 #include <jansson.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <sys/types.h>
 
 #include "base/error.h"
 
@@ -33,6 +32,8 @@ void notice_error(const char *text);
 
 /* Prints the one document, and releases it. */
 void output_json(json_t *document);
+/* For numbers that were decimal to begin with: 182.9 should not come back as 182.90000000000001. */
+void output_json_rounded(json_t *document);
 /* A PROGRESS line, in that mode, if the figure has risen. */
 void output_progress(uint32_t percent);
 /* Adds to the errors of the next PROGRESS line, as notice_error does. The viewer reads too slowly for a line each. */
@@ -42,15 +43,3 @@ void output_record_error(const char *text);
 int output_failure(int status, const struct error *err);
 /* Ends the output. Returns the exit status, which is a failure if standard output could not be written. */
 int output_finish(int status);
-
-/* These return `text`. */
-enum { FORMATTED_SIZE = 32 };
-const char *format_count(char text[FORMATTED_SIZE], uint64_t count);
-const char *format_duration(char text[FORMATTED_SIZE], int64_t milliseconds);
-const char *format_time(char text[FORMATTED_SIZE], int64_t since_epoch_ms);
-/* The name, or the number where there is none. */
-const char *format_user(char text[FORMATTED_SIZE], uid_t uid);
-#define USER_TEXT(uid) format_user((char[FORMATTED_SIZE]){0}, uid)
-#define COUNT_TEXT(count) format_count((char[FORMATTED_SIZE]){0}, count)
-#define DURATION_TEXT(milliseconds) format_duration((char[FORMATTED_SIZE]){0}, milliseconds)
-#define TIME_TEXT(since_epoch_ms) format_time((char[FORMATTED_SIZE]){0}, since_epoch_ms)

@@ -53,7 +53,7 @@ static bool has_findings(const Drift__Job *job, const char *fail_on)
 static int conclude(const Drift__Job *job)
 {
     if (output_is_json())
-        perf_print_json(job_json_led_by(job, job->state == DRIFT__JOB_STATE__JOB_STATE_DONE ? "perf" : ""));
+        output_json_rounded(job_json_led_by(job, job->state == DRIFT__JOB_STATE__JOB_STATE_DONE ? "perf" : ""));
     if (job->state != DRIFT__JOB_STATE__JOB_STATE_DONE || !job->perf) {
         notice_error(job->error[0] ? job->error : "the job was cancelled");
         return EXIT_FAILED;
@@ -151,7 +151,7 @@ static bool import(const struct arguments *arguments, struct error *err)
 static void print_history(const Drift__PerfHistoryCall *call, const Drift__PerfHistory *history)
 {
     if (output_is_json())
-        perf_print_json(message_to_json(&history->base));
+        output_json_rounded(message_to_json(&history->base));
     else if (call->action == DRIFT__PERF_HISTORY_ACTION__PERF_HISTORY_ACTION_ACCEPT)
         say_line(TONE_PLAIN, "Check %" PRIu64 " is now the baseline of '%s'.", history->total, call->name);
     else if (call->action == DRIFT__PERF_HISTORY_ACTION__PERF_HISTORY_ACTION_FORGET)

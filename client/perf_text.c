@@ -1,99 +1,11 @@
 #include "client/perf_text.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "base/alloc.h"
-#include "base/printable.h"
-#include "client/output.h"
-#include "proto/json.h"
+#include "client/format.h"
+#include "client/table.h"
 
-enum { COLUMNS_MAX = 10, HOSTS_SHOWN_MAX = 3, DIGITS = 15 };
-
-struct cell {
-    char *text;
-    enum tone tone;
-};
-
-/* Its first row is the header. A column with nothing below that is left out. */
-struct table {
-    const char *alignments; /* '<' or '>' for each column. */
-    VECTOR(struct cell) cells;
-};
-
-static void add_cell(struct table *table, char *text)
-{
-    VECTOR_PUSH(table->cells, (struct cell){text, TONE_PLAIN});
-}
-
-#define ADD_CELL(table, ...) add_cell(table, xasprintf(__VA_ARGS__))
-#define ADD_CELL_IF(table, exists, ...) add_cell(table, (exists) ? xasprintf(__VA_ARGS__) : xstrdup(""))
-
-static void add_toned_cell(struct table *table, enum tone tone, const char *text)
-{
-    VECTOR_PUSH(table->cells, (struct cell){xstrdup(text), tone});
-}
-
-static struct table table_with(const char *alignments, const char *const *titles)
-{
-    struct table table = {.alignments = alignments};
-
-    for (size_t i = 0; alignments[i]; i++)
-        add_toned_cell(&table, TONE_DIM, titles[i]);
-    return table;
-}
-
-/* In characters, once it is escaped. */
-static int shown_width(const char *text)
-{
-    struct buffer safe = {0};
-    int width = 0;
-
-    printable_add(&safe, str_from(text));
-    for (size_t i = 0; i < safe.len; i++)
-        width += (safe.data[i] & 0xc0) != 0x80;
-    buffer_free(&safe);
-    return width;
-}
-
-static void print_row(const struct table *table, const struct cell *cells, const int *widths)
-{
-    int gap = 0;
-
-    for (size_t i = 0; table->alignments[i]; i++) {
-        int spare = widths[i] - shown_width(cells[i].text), before = table->alignments[i] == '>' ? spare : 0;
-
-        if (!widths[i])
-            continue;
-        gap += 2 + before;
-        if (cells[i].text[0]) {
-            say(TONE_PLAIN, "%*s", gap, "");
-            say(cells[i].tone, "%s", cells[i].text);
-            gap = 0;
-        }
-        gap += spare - before;
-    }
-    say_end();
-}
-
-/* Releases it too. */
-static void print_table(struct table *table)
-{
-    size_t columns = strlen(table->alignments), count = table->cells.count;
-    int widths[COLUMNS_MAX] = {0};
-
-    for (size_t i = count; i-- > 0;) {
-        int width = shown_width(table->cells.items[i].text), *widest = &widths[i % columns];
-
-        if (i >= columns || *widest)
-            *widest = MAX(*widest, width);
-    }
-    for (size_t i = 0; count > columns && i < count; i += columns)
-        print_row(table, &table->cells.items[i], widths);
-    for (size_t i = 0; i < count; i++)
-        free(table->cells.items[i].text);
-    free(table->cells.items);
-}
+enum { HOSTS_SHOWN_MAX = 3 };
 
 static char *take_text(struct buffer *text)
 {
@@ -111,7 +23,7 @@ static char *series_text(const Drift__PerfKey *key)
     if (key->kernel)
         buffer_printf(&text, " kernel %" PRIu64, key->kernel);
     if (key->ranks)
-        buffer_printf(&text, ", %" PRIu64 " rank%s", key->ranks, key->ranks == 1 ? "" : "s");
+        buffer_printf(&text, ", %" PRIu64 " rank%s", key->ranks, plural(key->ranks));
     if (key->rankspernode != key->ranks)
         buffer_printf(&text, " (%" PRIu64 " a node)", key->rankspernode);
     for (size_t i = 0, shown = 0; i < ARRAY_LEN(words); i++) {
@@ -145,17 +57,17 @@ static void add_result_row(struct table *table, const Drift__PerfRow *row, bool 
 {
     Drift__PerfKey key = perf_row_key(row);
 
-    add_toned_cell(table, failed ? TONE_ERROR : TONE_PLAIN, row->status);
-    add_cell(table, series_text(&key));
-    add_cell(table, size_text(row->size));
-    ADD_CELL_IF(table, row->has_baseline_case, "%.2f", row->baseline);
-    ADD_CELL_IF(table, row->has_time_case, "%.2f", row->time);
-    ADD_CELL_IF(table, row->has_change_case, "%+.1f%%", row->change * 100);
-    ADD_CELL_IF(table, row->has_threshold_case, "%g%%", row->threshold * 100);
-    ADD_CELL(table, "%u + %u", row->baseline_samples, row->samples);
-    ADD_CELL_IF(table, row->has_efficiency_case, "%.2f", row->efficiency);
-    ADD_CELL_IF(table, row->has_slowest_file_case, "%.*s%s%s", STR_ARG(bytes_str(row->slowest_file)),
-                row->has_slowest_hosts_case ? " on " : "", row->has_slowest_hosts_case ? row->slowest_hosts : "");
+    table_add_toned(table, failed ? TONE_ERROR : TONE_PLAIN, row->status);
+    table_add(table, series_text(&key));
+    table_add(table, size_text(row->size));
+    TABLE_ADD_IF(table, row->has_baseline_case, "%.2f", row->baseline);
+    TABLE_ADD_IF(table, row->has_time_case, "%.2f", row->time);
+    TABLE_ADD_IF(table, row->has_change_case, "%+.1f%%", row->change * 100);
+    TABLE_ADD_IF(table, row->has_threshold_case, "%g%%", row->threshold * 100);
+    TABLE_ADD(table, "%u + %u", row->baseline_samples, row->samples);
+    TABLE_ADD_IF(table, row->has_efficiency_case, "%.2f", row->efficiency);
+    TABLE_ADD_IF(table, row->has_slowest_file_case, "%.*s%s%s", STR_ARG(bytes_str(row->slowest_file)),
+                 row->has_slowest_hosts_case ? " on " : "", row->has_slowest_hosts_case ? row->slowest_hosts : "");
 }
 
 /* The keys that fail come last, where a terminal or a CI log ends. */
@@ -173,7 +85,7 @@ static void print_rows(const Drift__PerfResult *result)
                 add_result_row(&table, row, failed);
         }
     }
-    print_table(&table);
+    table_print(&table);
 }
 
 static void print_problem(const Drift__PerfProblem *problem)
@@ -194,7 +106,7 @@ void perf_text_print_result(const Drift__Job *job)
     if (!result)
         return;
     print_rows(result);
-    say(TONE_BOLD, "%s key%s", COUNT_TEXT(result->n_rows), result->n_rows == 1 ? "" : "s");
+    say(TONE_BOLD, "%s key%s", COUNT_TEXT(result->n_rows), plural(result->n_rows));
     for (size_t i = 0; i < result->n_counts; i++) {
         if (!result->counts[i]->value)
             continue;
@@ -214,7 +126,7 @@ void perf_text_print_result(const Drift__Job *job)
 
 static void add_verdict(struct table *table, const char *verdict)
 {
-    add_toned_cell(table, strcmp(verdict, "PASS") == 0 ? TONE_GOOD : TONE_ERROR, verdict);
+    table_add_toned(table, strcmp(verdict, "PASS") == 0 ? TONE_GOOD : TONE_ERROR, verdict);
 }
 
 static void add_check_row(struct table *table, const Drift__PerfHistoryCheck *check)
@@ -230,13 +142,13 @@ static void add_check_row(struct table *table, const Drift__PerfHistoryCheck *ch
         buffer_printf(&hosts, "%s%s", i ? ", " : "", check->hosts[i]);
     if (check->n_hosts > HOSTS_SHOWN_MAX)
         buffer_printf(&hosts, " and %zu more", check->n_hosts - HOSTS_SHOWN_MAX);
-    ADD_CELL(table, "%" PRIu64, check->number);
-    ADD_CELL(table, "%s", TIME_TEXT(check->time_ms));
-    ADD_CELL(table, "%s", check->label);
+    TABLE_ADD(table, "%" PRIu64, check->number);
+    TABLE_ADD(table, "%s", TIME_TEXT(check->time_ms));
+    TABLE_ADD(table, "%s", check->label);
     add_verdict(table, check->verdict);
-    ADD_CELL_IF(table, check->accepted, "accepted");
-    add_cell(table, take_text(&counts));
-    add_cell(table, take_text(&hosts));
+    TABLE_ADD_IF(table, check->accepted, "accepted");
+    table_add(table, take_text(&counts));
+    table_add(table, take_text(&hosts));
 }
 
 static const char *label_of(const Drift__PerfHistory *history, uint64_t number)
@@ -257,16 +169,16 @@ static void print_streaks(const Drift__PerfHistory *history)
 
         if (!trend->has_slower_since_case || !trend->key || !trend->n_times)
             continue;
-        add_cell(&table, series_text(trend->key));
-        add_cell(&table, size_text(trend->key->size));
-        ADD_CELL_IF(&table, trend->has_baseline_case, "%.2f", trend->baseline);
-        ADD_CELL(&table, "%.2f", trend->times[trend->n_times - 1]);
-        ADD_CELL(&table, "check %" PRIu64, trend->slower_since);
-        ADD_CELL(&table, "%s", label_of(history, trend->slower_since));
+        table_add(&table, series_text(trend->key));
+        table_add(&table, size_text(trend->key->size));
+        TABLE_ADD_IF(&table, trend->has_baseline_case, "%.2f", trend->baseline);
+        TABLE_ADD(&table, "%.2f", trend->times[trend->n_times - 1]);
+        TABLE_ADD(&table, "check %" PRIu64, trend->slower_since);
+        TABLE_ADD(&table, "%s", label_of(history, trend->slower_since));
         count++;
     }
     say_line(TONE_BOLD, "%s", count ? "Slower now" : "No key is slower now.");
-    print_table(&table);
+    table_print(&table);
 }
 
 void perf_text_print_history(const Drift__PerfHistory *history)
@@ -274,13 +186,13 @@ void perf_text_print_history(const Drift__PerfHistory *history)
     struct table table =
         table_with("><<<<<<", (const char *const[]){"check", "time", "label", "verdict", "", "keys", "hosts"});
 
-    say(TONE_BOLD, "%s: %s check%s", history->name, COUNT_TEXT(history->total), history->total == 1 ? "" : "s");
+    say(TONE_BOLD, "%s: %s check%s", history->name, COUNT_TEXT(history->total), plural(history->total));
     if (history->n_checks < history->total)
         say(TONE_PLAIN, ", of which these are the latest %zu", history->n_checks);
     say_end();
     for (size_t i = 0; i < history->n_checks; i++)
         add_check_row(&table, history->checks[i]);
-    print_table(&table);
+    table_print(&table);
     print_streaks(history);
 }
 
@@ -289,20 +201,12 @@ void perf_text_print_names(const Drift__PerfHistory *list)
     struct table table = table_with("<><<", (const char *const[]){"history", "checks", "latest", "verdict"});
 
     for (size_t i = 0; i < list->n_histories; i++) {
-        ADD_CELL(&table, "%s", list->histories[i]->name);
-        ADD_CELL(&table, "%" PRIu64, list->histories[i]->checks);
-        ADD_CELL(&table, "%s", TIME_TEXT(list->histories[i]->time_ms));
+        TABLE_ADD(&table, "%s", list->histories[i]->name);
+        TABLE_ADD(&table, "%" PRIu64, list->histories[i]->checks);
+        TABLE_ADD(&table, "%s", TIME_TEXT(list->histories[i]->time_ms));
         add_verdict(&table, list->histories[i]->verdict);
     }
     if (!list->n_histories)
         say_line(TONE_PLAIN, "No histories. `drift perf-check --history NAME --record` begins one.");
-    print_table(&table);
-}
-
-/* Times were decimal to begin with: 182.9 should not come back as 182.90000000000001. */
-void perf_print_json(json_t *document)
-{
-    json_dumpf(document, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(DIGITS));
-    putchar('\n');
-    json_decref(document);
+    table_print(&table);
 }

@@ -1,7 +1,5 @@
-/* perf_text.h - the gate's result and its histories, for a person or as JSON. */
+/* perf_text.h - the gate's result and its histories, as a person reads them. */
 #pragma once
-
-#include <jansson.h>
 
 #include "proto/perf_check.h"
 
@@ -10,5 +8,3 @@ void perf_text_print_result(const Drift__Job *job);
 
 void perf_text_print_history(const Drift__PerfHistory *history);
 void perf_text_print_names(const Drift__PerfHistory *list);
-
-void perf_print_json(json_t *document);

@@ -59,23 +59,10 @@ static int run_jobs(const struct command *command, const struct arguments *argum
     return EXIT_OK;
 }
 
-/* `call` is one of the two that take a JobId. */
-static Drift__Response *ask_about(struct session *session, Drift__Request__CallCase call, uint64_t job,
-                                  struct error *err)
-{
-    Drift__Request request = DRIFT__REQUEST__INIT;
-    Drift__JobId id = DRIFT__JOB_ID__INIT;
-
-    id.id = job;
-    request.call_case = call;
-    request.status = &id;
-    return session_call(session, &request, DRIFT__RESPONSE__ANSWER_JOB, err);
-}
-
 static int run_status(const struct command *command, const struct arguments *arguments, struct session *session)
 {
     struct error err;
-    Drift__Response *response = ask_about(session, DRIFT__REQUEST__CALL_STATUS, job_id(arguments), &err);
+    Drift__Response *response = session_ask_about(session, DRIFT__REQUEST__CALL_STATUS, job_id(arguments), &err);
 
     (void)command;
     if (!response)
@@ -97,7 +84,7 @@ static int run_cancel(const struct command *command, const struct arguments *arg
 {
     struct follow follow = {.job_id = job_id(arguments), .quiet = true};
     struct error err;
-    Drift__Response *response = ask_about(session, DRIFT__REQUEST__CALL_CANCEL, follow.job_id, &err);
+    Drift__Response *response = session_ask_about(session, DRIFT__REQUEST__CALL_CANCEL, follow.job_id, &err);
     Drift__Job *job = response ? follow_job(session, &follow, &err) : NULL;
 
     (void)command;

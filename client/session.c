@@ -234,3 +234,15 @@ Drift__Response *session_call(struct session *session, Drift__Request *request, 
     }
     return NULL;
 }
+
+Drift__Response *session_ask_about(struct session *session, Drift__Request__CallCase call, uint64_t job,
+                                   struct error *err)
+{
+    Drift__Request request = DRIFT__REQUEST__INIT;
+    Drift__JobId id = DRIFT__JOB_ID__INIT;
+
+    id.id = job;
+    request.call_case = call;
+    request.status = &id;
+    return session_call(session, &request, DRIFT__RESPONSE__ANSWER_JOB, err);
+}

@@ -39,5 +39,9 @@ Drift__Response *session_receive(struct session *session, int timeout_ms, struct
 Drift__Response *session_call(struct session *session, Drift__Request *request, Drift__Response__AnswerCase expected,
                               struct error *err);
 
+/* The same for CALL_STATUS or CALL_CANCEL, which are answered with the job. */
+Drift__Response *session_ask_about(struct session *session, Drift__Request__CallCase call, uint64_t job,
+                                   struct error *err);
+
 /* Stops the daemon, and waits until it has gone. */
 bool session_stop_daemon(struct session *session, bool only_if_idle, struct error *err);
