@@ -28,6 +28,7 @@ COVERAGE_INPUTS = -instr-profile $(COVERAGE_BUILD)/counts $(COVERAGE_BUILD)/drif
     -object $(COVERAGE_BUILD)/manual/write-manual
 
 coverage-report:
+	@rm -rf $(COVERAGE_BUILD)/lines
 	@llvm-profdata merge -o $(COVERAGE_BUILD)/counts $(COVERAGE_COUNTS)/*.profraw
 	@llvm-cov show $(COVERAGE_INPUTS) -output-dir $(COVERAGE_BUILD)/lines daemon client proto
 	@llvm-cov export $(COVERAGE_INPUTS) -format lcov -summary-only daemon client proto | \
