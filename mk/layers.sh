@@ -14,11 +14,12 @@ forbid() {
 }
 
 protocol='proto/|protobuf-c/|[a-z_]*\.pb-c\.h'
-forbid daemon/base "client/|server/|jobs/|runner/|engine/|uv\.h|$protocol"
-forbid daemon/engine "client/|server/|jobs/|runner/|uv\.h|$protocol"
-forbid proto 'client/|server/|jobs/|runner/|engine/|uv\.h'
+forbid daemon/base "client/|server/|jobs/|runner/|web/|engine/|uv\.h|$protocol"
+forbid daemon/engine "client/|server/|jobs/|runner/|web/|uv\.h|$protocol"
+forbid daemon/web "client/|server/|jobs/|runner/|engine/|uv\.h|$protocol"
+forbid proto 'client/|server/|jobs/|runner/|web/|engine/|uv\.h'
 forbid daemon/runner 'client/|server/|jobs/|uv\.h'
 forbid daemon/jobs 'client/|server/|engine/'
 forbid daemon/server 'client/|engine/'
-forbid client 'server/|jobs/|runner/|engine/|uv\.h'
+forbid client 'server/|jobs/|runner/|web/|engine/|uv\.h'
 exit $status
