@@ -25,7 +25,7 @@ static bool check(const struct arguments *arguments, struct error *err)
 {
     static const char *const need_golden[] = {"--noise", "--data_mapping", "--cell_mapping", "--api_mapping",
                                               "--layer_mapping"};
-    static const char *const need_value[] = {"--golden_path", "--noise", "--accept", "--data_mapping"};
+    static const char *const need_value[] = {"--golden_path", "--noise", "--accept", "--html", "--data_mapping"};
 
     /* An unset shell variable must not turn a comparison into a check of one run. */
     for (size_t i = 0; i < ARRAY_LEN(need_value); i++)

@@ -237,8 +237,9 @@ static struct str main_input(const Drift__Job *job)
 
     if (!options || options->descriptor->fields[0].type != PROTOBUF_C_TYPE_BYTES)
         return STR("");
-    size_t ignored;
-    return bytes_str(*(const ProtobufCBinaryData *)message_field(options, &options->descriptor->fields[0], &ignored));
+    size_t count;
+    const ProtobufCBinaryData *paths = message_field(options, &options->descriptor->fields[0], &count);
+    return count ? bytes_str(paths[0]) : STR("");
 }
 
 void job_text_print_list(const Drift__JobList *list)

@@ -34,6 +34,12 @@ static bool is_relative(struct str path)
     return path.len && path.data[0] != '/';
 }
 
+static bool has_relative_path(const Drift__JobRequest *request)
+{
+    return message_any_bytes(job_request_options(request), is_relative) ||
+           (request->cluster_case && is_relative(bytes_str(request->cluster_path)));
+}
+
 bool job_call_enter(const struct job_call *call, struct error *err)
 {
     const Drift__Environment *environment = call->request->environment;
@@ -50,7 +56,7 @@ bool job_call_enter(const struct job_call *call, struct error *err)
     }
     tzset();
     /* After sudo the folder may be closed to the user, which matters only to a relative path. */
-    return chdir(folder) == 0 || !message_any_bytes(job_request_options(call->request), is_relative) ||
+    return chdir(folder) == 0 || !has_relative_path(call->request) ||
            error_errno(err, "cannot enter the working folder %s", folder);
 }
 

@@ -95,7 +95,7 @@ static bool run(const struct job_call *call, struct error *err)
               diagnose_run(&options, call->run, call->arena, &diagnosis, err);
     if (ok || diagnosis.suspect_count)
         call->result->diagnosis = describe(call->arena, &diagnosis);
-    return surveying_end(&surveying, call, &diagnosis, err) && ok;
+    return surveying_end(&surveying, call, &diagnosis, ok ? "" : err->text, err) && ok;
 }
 
 static const char *stays_local(const Drift__JobRequest *request)

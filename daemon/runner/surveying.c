@@ -153,7 +153,7 @@ static bool write_report(const struct job_call *call, const char *survey, const 
 }
 
 bool surveying_end(struct surveying *surveying, const struct job_call *call, const struct diagnosis *diagnosis,
-                   struct error *err)
+                   const char *problem, struct error *err)
 {
     bool wanted = surveying->writer && call->result->diagnosis;
     bool ok = !wanted || survey_writer_finish(surveying->writer, diagnosis, err);
@@ -162,7 +162,7 @@ bool surveying_end(struct surveying *surveying, const struct job_call *call, con
     if (!wanted || !ok)
         return ok;
     ok = call->request->diagnose->html_path.len
-             ? write_report(call, staged_file_path(surveying->file), diagnosis, err->text, err)
+             ? write_report(call, staged_file_path(surveying->file), diagnosis, problem, err)
              : staged_file_finish(surveying->file, err);
     return ok && staging_publish(call->run->staging, err);
 }

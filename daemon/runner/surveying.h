@@ -15,6 +15,7 @@ ProtobufCBinaryData surveying_folder(const Drift__JobRequest *request);
 /* Sets `sink` if the request asks for either. Call surveying_end whether or not this succeeds. */
 bool surveying_begin(struct surveying *surveying, const struct job_call *call, struct diagnose_sink *sink,
                      struct error *err);
-/* Publishes the file if the job's result has a diagnosis. It sets `err` only when it fails. */
+/* Publishes the file if the job's result has a diagnosis. `problem` is why that is partial, or empty. It sets `err`
+ * only when it fails. */
 bool surveying_end(struct surveying *surveying, const struct job_call *call, const struct diagnosis *diagnosis,
-                   struct error *err);
+                   const char *problem, struct error *err);

@@ -1,6 +1,8 @@
 """Fixtures for every end-to-end test. harness.Drift says what they can do."""
 
 import pytest
+import wire
+from api import Api
 from harness import EXAMPLES, Drift
 
 
@@ -18,6 +20,24 @@ def module_drift(tmp_path_factory):
     instance = Drift(tmp_path_factory.mktemp("module"))
     yield instance
     instance.close()
+
+
+@pytest.fixture
+def cli(module_drift, tmp_path):
+    """The module's daemon, with the CLI working in tmp_path."""
+    module_drift.cwd = tmp_path
+    return module_drift
+
+
+@pytest.fixture(scope="module")
+def api(module_drift):
+    return Api.of(module_drift)
+
+
+@pytest.fixture
+def small(tmp_path):
+    """A request that compares the examples into tmp_path/small."""
+    return wire.compare(EXAMPLES / "target", EXAMPLES / "golden", tmp_path / "small")
 
 
 @pytest.fixture(scope="session")

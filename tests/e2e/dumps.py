@@ -1,12 +1,13 @@
-"""Builds small dumps in msprobe's format, and reads drift's tables back."""
+"""Builds small dumps in msprobe's format, and reads drift's results back."""
 
+import contextlib
 import csv
 import json
+import sqlite3
+import zipfile
 from pathlib import Path
 
 import openpyxl
-
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
 def tensor(norm=1.0, *, shape=(2, 3), dtype="torch.float32", **fields):
@@ -69,3 +70,16 @@ def read_table(path):
         return [dict(zip(header, line, strict=True)) for line in lines]
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def content(path):
+    """A result file of any kind, in a form that is equal for two runs of one job."""
+    if path.suffix == ".xlsx":
+        with zipfile.ZipFile(path) as book:
+            return {name: book.read(name) for name in book.namelist() if name != "docProps/core.xml"}
+    if path.suffix == ".db":
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            tables = database.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'").fetchall()
+            return {sql: database.execute(f"SELECT rowid, * FROM {name}").fetchall() for name, sql in tables}
+    return path.read_bytes()

@@ -81,6 +81,13 @@ class Drift:
         """The document that --json prints. A job's has "state", "outputs", "summary", "messages" and "error"."""
         return json.loads(self(*args, "--json", **options).stdout)
 
+    def diagnose(self, *args):
+        """The answer of `drift diagnose`, whose exit status must agree with its verdict."""
+        done = self("diagnose", *args, "--json", status=None)
+        answer = json.loads(done.stdout)
+        assert done.returncode == {"match": 0, "diverged": 3, None: 1}[answer.get("verdict")]
+        return answer
+
     def outputs(self, *args, **options):
         """The files that a job writes."""
         return [Path(path) for path in self.json(*args, **options)["outputs"]]

@@ -1,11 +1,14 @@
 """Makes up training runs for diagnose: statistics that flow from call to call, with rounding noise and faults."""
 
+import json
 import math
+import re
 import zlib
 from collections import Counter
 from pathlib import Path
 from random import Random
 
+import pytest
 from dumps import backward, forward, frame, scalar, tensor, write_rank
 
 ROUNDOFF = {"float32": 2**-24, "bfloat16": 2**-8, "float16": 2**-11}
@@ -112,3 +115,11 @@ class Run:
         folder = Path(root, f"step{step}", f"rank{rank}")
         write_rank(folder, self.ops, **{"construct": self.construct, "stacks": self.stacks} | options)
         return root
+
+
+def html_report(drift, *args):
+    """The data in r.html, which `drift diagnose --html` writes, and what the command printed."""
+    done = drift("diagnose", *args, "--html", "r.html", status=None)
+    if "without its dashboard" in done.stderr:
+        pytest.skip("this build has no dashboard")
+    return json.loads(re.search(r'id="report">(.*?)</script>', (drift.cwd / "r.html").read_text())[1]), done

@@ -1,11 +1,9 @@
 """What a job that Slurm ran must share with a local one, and dumps to try that on."""
 
-import contextlib
 import re
-import sqlite3
 from pathlib import Path
 
-from dumps import forward, frame, group, scalar, tensor, write_rank
+from dumps import content, forward, frame, group, scalar, tensor, write_rank
 
 
 def write_run(root, *, ranks=4, steps=1, faulty=(), padding=0):
@@ -28,15 +26,6 @@ def write_run(root, *, ranks=4, steps=1, faulty=(), padding=0):
     return Path(root)
 
 
-def _content(path):
-    if path.suffix != ".db":
-        return path.read_bytes()
-    with contextlib.closing(sqlite3.connect(path)) as database:
-        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-        tables = ("tb_nodes", "tb_stack", "tb_config")
-        return [database.execute(f"SELECT rowid, * FROM {table}").fetchall() for table in tables]
-
-
 def essence(job, output):
     """A job's document and files, less what differs between any two runs. Nothing else may be in `output`."""
     files = sorted(path for path in Path(output).rglob("*") if path.is_file())
@@ -48,7 +37,7 @@ def essence(job, output):
     return {key: value for key, value in job.items() if key not in passing} | {
         "messages": sorted((message["level"], message["text"]) for message in job["messages"]),
         "files": {
-            re.sub(r"\d{14,}", "", str(path.relative_to(output))): (path.stat().st_mode, _content(path))
+            re.sub(r"\d{14,}", "", str(path.relative_to(output))): (path.stat().st_mode, content(path))
             for path in files
         },
     }

@@ -19,12 +19,6 @@ PAIR = ["-tp", EXAMPLES / "target", "-gp", EXAMPLES / "golden"]
 
 
 @pytest.fixture
-def cli(module_drift, tmp_path):
-    module_drift.cwd = tmp_path
-    return module_drift
-
-
-@pytest.fixture
 def long(drift, tmp_path):
     drift.configure(threads=2)
     return LongJob(tmp_path)

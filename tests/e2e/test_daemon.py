@@ -10,7 +10,6 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-import wire
 from daemons import Daemon, LongJob, files_under, process_status
 from harness import BUILD, EXAMPLES, ROOT, is_alive, wait_until
 from wire import pb
@@ -19,11 +18,6 @@ from wire import pb
 @pytest.fixture
 def long(tmp_path):
     return LongJob(tmp_path)
-
-
-@pytest.fixture
-def small(tmp_path):
-    return wire.compare(EXAMPLES / "target", EXAMPLES / "golden", tmp_path / "small")
 
 
 def test_a_running_job_gives_threads_to_the_next_and_gets_them_back(drift, long):

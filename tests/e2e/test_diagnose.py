@@ -16,21 +16,12 @@ DOWN = "Functional.linear.7.forward"
 
 
 @pytest.fixture
-def cli(module_drift, tmp_path):
-    module_drift.cwd = tmp_path
-    return module_drift
-
-
-@pytest.fixture
 def diagnose(cli, tmp_path):
     """Writes two runs, and returns the answer. The golden run is the plain one in float32 unless it is given."""
 
     def run(target, *flags, golden=None, step=0):
         paths = target.write(tmp_path / "target", step), (golden or Run().train()).write(tmp_path / "golden", step)
-        done = cli("diagnose", "-tp", paths[0], "-gp", paths[1], "--json", *flags, status=None)
-        answer = json.loads(done.stdout)
-        assert done.returncode == {"match": 0, "diverged": 3, None: 1}[answer.get("verdict")]
-        return answer
+        return cli.diagnose("-tp", paths[0], "-gp", paths[1], *flags)
 
     return run
 
@@ -497,7 +488,9 @@ def test_a_run_that_was_cut_short_can_diverge_but_never_match(diagnose):
     assert "holds no values" in diagnose(target)["error"]
 
 
-@pytest.mark.parametrize("flags", [["-gp", ""], ["--noise", "x"], ["-lm"], ["-gp", "x", "--accept", ""]])
+@pytest.mark.parametrize(
+    "flags", [["-gp", ""], ["--noise", "x"], ["-lm"], ["-gp", "x", "--accept", ""], ["--html", ""]]
+)
 def test_flags_that_need_a_value_or_a_golden_run_are_usage_errors(cli, flags):
     assert re.search("is empty|needs -gp", cli("diagnose", "-tp", "x", *flags, status=2).stderr)
 

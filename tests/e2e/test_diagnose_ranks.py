@@ -14,12 +14,6 @@ GELU = "Functional.gelu.1.forward"
 REDUCE = "Distributed.all_reduce.0.forward"
 
 
-@pytest.fixture
-def cli(module_drift, tmp_path):
-    module_drift.cwd = tmp_path
-    return module_drift
-
-
 def data_parallel(root, faults, *, ranks=4, step=0):
     """`faults` has those of each rank. Their mean error reaches every rank in the all-reduce."""
     runs = [Run(faults=faults.get(rank)).train() for rank in range(ranks)]

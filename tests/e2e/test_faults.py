@@ -1,17 +1,14 @@
 """One allocation or file operation fails in each run of a job, which must end in a clear error or the right result."""
 
-import contextlib
 import os
 import random
 import re
 import shutil
-import sqlite3
 import struct
-import zipfile
 
 import pytest
 from benchmarks import nccl_log
-from dumps import forward, frame, tensor, write_rank
+from dumps import content, forward, frame, tensor, write_rank
 from harness import BUILD
 from sharded import Job, mapped
 from tensor_files import npy, pt
@@ -56,16 +53,6 @@ def write_inputs(drift, root):
     (root / "merge.yaml").write_text("api: [Torch.exp]\ncompare_index: [Cosine]\n")
     for flags, rank in (([], 0), (["--xlsx"], 1)):
         drift.outputs("compare", *PAIR.split(), "-o", "results", *flags)[1 - rank].unlink()
-
-
-def content(path):
-    if path.suffix == ".xlsx":
-        with zipfile.ZipFile(path) as book:
-            return {name: book.read(name) for name in book.namelist() if name != "docProps/core.xml"}
-    if path.suffix == ".db":
-        with contextlib.closing(sqlite3.connect(path)) as database:
-            return list(database.iterdump())
-    return path.read_bytes()
 
 
 class Faults:

@@ -17,11 +17,6 @@ from daemons import ALICE, BOB, Daemon, LongJob, Service, as_user, needs_root
 from harness import is_alive, wait_until
 
 
-@pytest.fixture(scope="module")
-def api(module_drift):
-    return Api.of(module_drift)
-
-
 def code_of(drift):
     access = drift.json("dashboard")
     return Api(access["url"]), access["link"].rpartition("code=")[2]

@@ -6,7 +6,6 @@ import io
 import json
 import os
 import random
-import re
 import shutil
 import signal
 import sqlite3
@@ -18,13 +17,9 @@ from daemons import descendants
 from dumps import backward, forward, read_table, scalar, tensor, write_pair
 from graphs import Result, call, passing, saved, visualize, write_tree
 from harness import is_alive, wait_until
+from runs import html_report
 
 FAULT = "Tensor.__mul__.0.forward"
-
-
-@pytest.fixture(scope="module")
-def api(module_drift):
-    return Api.of(module_drift)
 
 
 @pytest.fixture(scope="module")
@@ -342,15 +337,12 @@ def test_old_surveys_make_room(drift, examples):
 
 
 def test_the_html_report_replaces_the_last_and_leaves_nothing_else(drift, examples):
-    args = ["diagnose", "-tp", examples / "target", "-gp", examples / "golden", "--html"]
+    pair = ["-tp", examples / "target", "-gp", examples / "golden"]
     (drift.cwd / "r.html").write_text("old")
-    done = drift(*args, "r.html", status=None)
-    if "without its dashboard" in done.stderr:
-        pytest.skip("this build has no dashboard")
+    data, done = html_report(drift, *pair)
     text = (drift.cwd / "r.html").read_text()
-    data = json.loads(re.search(r'id="report">(.*?)</script>', text)[1])
     assert data["job"]["diagnosis"]["suspects"][0]["op"] == FAULT and len(data["units"]) == 2
     assert "default-src 'none'" in text and os.listdir(drift.cwd) == ["r.html"] and "r.html" in done.stdout
-    assert "not a file's name" in drift(*args, ".", status=1).stderr
+    assert "not a file's name" in drift("diagnose", *pair, "--html", ".", status=1).stderr
     drift("diagnose", "-tp", "absent", "--html", "r.html", status=1)
     assert (drift.cwd / "r.html").read_text() == text

@@ -10,12 +10,6 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAIR = ["-tp", EXAMPLES / "target", "-gp", EXAMPLES / "golden"]
 
 
-@pytest.fixture
-def cli(module_drift, tmp_path):
-    module_drift.cwd = tmp_path
-    return module_drift
-
-
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"\]\(.*?\)|[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from dumps import forward, group, tensor, write_rank
+from runs import html_report
 
 NAN = float("nan")
 GOOD, FAR, BROKEN = tensor(), tensor(9.0, Max=9.0), tensor(NAN, Max=NAN, Min=NAN)
@@ -165,3 +166,9 @@ def test_the_daemons_cluster_is_the_default_and_never_fails_a_job(drift, run, tm
     assert drift.json(*arguments, "--cluster", "")["placement"] is None
     cluster.unlink()
     assert "the cluster named in driftd.conf is left out" in drift(*arguments).stderr
+
+
+def test_a_usual_cluster_that_is_missing_is_no_error_in_the_html_report(drift, examples):
+    drift.configure(cluster=drift.cwd / "absent.json")
+    data, done = html_report(drift, "-tp", examples / "target", "-gp", examples / "golden")
+    assert "left out" in done.stderr and data["job"]["error"] == ""

@@ -24,11 +24,6 @@ def connection(daemon):
         yield connection
 
 
-@pytest.fixture
-def small(tmp_path):
-    return wire.compare(EXAMPLES / "target", EXAMPLES / "golden", tmp_path / "out")
-
-
 def test_the_example_client_drives_a_job_and_its_events(daemon, tmp_path):
     command = [sys.executable, EXAMPLES / "client.py", daemon.socket, EXAMPLES / "target", EXAMPLES / "golden", "out"]
     lines = daemon.drift.run(command, cwd=tmp_path, env={"PYTHONPATH": wire.GENERATED}).stdout.splitlines()
@@ -235,3 +230,16 @@ def test_stop_ends_the_daemon_unless_it_is_asked_to_spare_work(drift, tmp_path):
         assert connection.call(stop={"only_if_idle": True}).error.code == pb.ERROR_CODE_BUSY
         assert connection.call(stop={}).HasField("done")
     assert daemon.process.wait(30) == 0 and not daemon.socket.exists()
+
+
+def test_a_gate_without_files_fails_and_is_still_listed(daemon, connection):
+    job = connection.wait(connection.submit({"environment": {"working_dir": b"/"}, "perf_check": {}}))
+    assert job.error == "--perf-file is required"
+    assert daemon("jobs").stdout.splitlines()[1].split()[:3] == [str(job.id), "perf_check", "failed"]
+
+
+def test_a_lost_working_folder_matters_only_to_a_relative_path(connection, small):
+    lost = small | {"environment": {"working_dir": b"/absent"}}
+    assert connection.wait(connection.submit(lost)).state == pb.JOB_STATE_DONE
+    for relative in ({"cluster_path": b"cluster.json"}, {"compare": small["compare"] | {"output_path": b"out"}}):
+        assert "cannot enter the working folder /absent" in connection.wait(connection.submit(lost | relative)).error

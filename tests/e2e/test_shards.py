@@ -2,13 +2,13 @@
 
 import json
 import math
-import re
 from dataclasses import replace
 
 import pytest
 import tensor_files
 from dumps import forward, tensor
 from graphs import arguments, call, saved, visualize, write_ranks, write_tree
+from runs import html_report
 from sharded import Job, layout_flags, mapped
 
 ROW = "Module.0.decoder.layers.{}.fc2.RowParallelLinear.forward.0"
@@ -33,12 +33,6 @@ def times(factor):
     return lambda x: mapped(lambda number: number * factor, x)
 
 
-@pytest.fixture
-def cli(module_drift, tmp_path):
-    module_drift.cwd = tmp_path
-    return module_drift
-
-
 def write(cli, target, golden=None):
     golden = golden or single(target)
     target.write(cli.cwd / "target")
@@ -47,10 +41,7 @@ def write(cli, target, golden=None):
 
 
 def diagnose(cli, flags):
-    done = cli("diagnose", "-tp", "target", "-gp", "golden", "--json", *flags.split(), status=None)
-    answer = json.loads(done.stdout)
-    assert done.returncode == {"match": 0, "diverged": 3, None: 1}[answer.get("verdict")]
-    return answer
+    return cli.diagnose("-tp", "target", "-gp", "golden", *flags.split())
 
 
 def first_suspect(cli, target, golden=None):
@@ -324,9 +315,5 @@ def test_a_healthy_run_in_the_golden_layout_raises_the_floor(cli):
 
 def test_the_html_report_has_every_rank(cli):
     flags = write(cli, Job(tp=2, pp=2, layers=2, task="statistics", faults={("activation", 1, 3): times(3)}))
-    done = cli("diagnose", "-tp", "target", "-gp", "golden", *flags.split(), "--html", "r.html", status=None)
-    if "without its dashboard" in done.stderr:
-        pytest.skip("this build has no dashboard")
-
-    data = json.loads(re.search(r'id="report">(.*?)</script>', (cli.cwd / "r.html").read_text())[1])
+    data, _ = html_report(cli, "-tp", "target", "-gp", "golden", *flags.split())
     assert len(data["units"]) == 4
