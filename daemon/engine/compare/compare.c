@@ -97,19 +97,11 @@ static void show_advice(const struct tables *tables, struct arena *arena)
 static bool check_failures(const struct tables *tables, struct error *err)
 {
     const struct plan *plan = &tables->job->plan;
-    const char *first = NULL;
-    size_t count = 0;
+    struct unit_failures failures = {.step_count = plan->failed_step_count};
 
     for (size_t i = 0; i < plan->count; i++)
-        if (tables->results[i].failure && count++ == 0)
-            first = tables->results[i].failure;
-    if (first && plan->count == 1)
-        return error_set(err, "%s", first);
-    if (first)
-        return error_set(err, "%zu of %zu ranks could not be compared; %s%s", count, plan->count,
-                         count > 1 ? "the first is " : "", first);
-    return plan->failed_step_count == 0 ||
-           error_set(err, "%zu of the steps could not be compared", plan->failed_step_count);
+        unit_failures_add(&failures, tables->results[i].failure);
+    return unit_failures_check(failures, plan->count, "compared", err);
 }
 
 static bool conclude(const struct tables *tables, struct arena *arena, struct error *err)

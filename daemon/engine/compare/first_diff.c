@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "engine/compare/diff_json.h"
+#include "engine/dump/source_line.h"
 #include "engine/ranks/blame.h"
 #include "engine/ranks/origin.h"
 

@@ -58,14 +58,13 @@ struct str metric_name(enum dump_mode mode, size_t metric)
     return mode == MODE_TENSOR ? tensor[metric] : statistics[metric];
 }
 
-/* The cells of one statistic. */
-struct difference {
+struct statistic_cells {
     struct cell absolute, relative;
 };
 
-static struct difference both(struct cell cell)
+static struct statistic_cells both(struct cell cell)
 {
-    return (struct difference){cell, cell};
+    return (struct statistic_cells){cell, cell};
 }
 
 static struct cell word_cell(enum cell_kind kind)
@@ -94,7 +93,7 @@ static bool names_a_device(const struct pyval *value)
     return false;
 }
 
-static struct difference table_difference_of_texts(const struct pyval *target, const struct pyval *golden)
+static struct statistic_cells table_difference_of_texts(const struct pyval *target, const struct pyval *golden)
 {
     if (pyval_same_text(target, golden))
         return both((struct cell){.kind = CELL_INTEGER, .integer = 0});
@@ -104,7 +103,7 @@ static struct difference table_difference_of_texts(const struct pyval *target, c
     return both(word_cell(CELL_DIFFERENT));
 }
 
-static struct difference table_difference(const struct pyval *target, const struct pyval *golden)
+static struct statistic_cells table_difference(const struct pyval *target, const struct pyval *golden)
 {
     double t = target->number, g = golden->number;
 
@@ -117,10 +116,10 @@ static struct difference table_difference(const struct pyval *target, const stru
         return both(word_cell(CELL_NAN));
     if (isinf(t) || isinf(g))
         return both(float_cell(t - g));
-    return (struct difference){float_cell(t - g), g == 0 ? float_cell(INFINITY) : percent_cell(t - g, g)};
+    return (struct statistic_cells){float_cell(t - g), g == 0 ? float_cell(INFINITY) : percent_cell(t - g, g)};
 }
 
-static struct difference graph_difference(const struct pyval *target, const struct pyval *golden)
+static struct statistic_cells graph_difference(const struct pyval *target, const struct pyval *golden)
 {
     double t, g;
 
@@ -137,7 +136,7 @@ static struct difference graph_difference(const struct pyval *target, const stru
     } else if (target->kind == PY_BIG_INT && pyval_equal(target, golden)) {
         absolute = (struct cell){.kind = CELL_INTEGER, .integer = 0};
     }
-    return (struct difference){absolute, g == 0 ? word_cell(CELL_NOT_AVAILABLE) : percent_cell(difference, g)};
+    return (struct statistic_cells){absolute, g == 0 ? word_cell(CELL_NOT_AVAILABLE) : percent_cell(difference, g)};
 }
 
 /* Nearly every statistic is a pair of identical values or of finite floats. Their cells are
@@ -168,7 +167,7 @@ static inline bool measure_ordinary(enum dialect dialect, struct line *line, siz
 void line_measure_statistics(enum dialect dialect, struct line *line)
 {
     for (size_t i = 0; i < STAT_COUNT; i++) {
-        struct difference cells;
+        struct statistic_cells cells;
 
         if (line->golden && measure_ordinary(dialect, line, i))
             continue;

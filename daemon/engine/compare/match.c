@@ -86,11 +86,11 @@ static bool dtypes_comparable(struct str target, struct str golden, bool crosses
 {
     if (str_equal(target, golden))
         return true;
-    const struct dtype *t = dtype_find(target), *g = dtype_find(golden);
-    if (!t || !g || t->family != g->family)
+    const struct dtype_spelling *t = dtype_find(target), *g = dtype_find(golden);
+    if (!t || !g || t->kind != g->kind)
         return false;
     bool spelled_alike = str_equal(target, t->torch) == str_equal(golden, g->torch);
-    return crosses_frameworks || (spelled_alike && t->family == FAMILY_FLOAT && t->bits <= 32 && g->bits <= 32);
+    return crosses_frameworks || (spelled_alike && t->kind == NUMBERS_FLOAT && t->bits <= 32 && g->bits <= 32);
 }
 
 void match_refuse_dtypes(struct match *matches, const struct rows *target, bool crosses_frameworks)

@@ -7,6 +7,7 @@
 #include "engine/compare/line.h"
 #include "engine/compare/train_infer.h"
 #include "engine/dump/dtype.h"
+#include "engine/dump/op_name.h"
 
 enum exemption {
     EXEMPT_FROM_NOTHING,
@@ -34,17 +35,11 @@ static bool is_output(const struct line *line)
 
 static enum exemption exemption_of(struct str api)
 {
-    static const struct str from_all[] = {
-        STR_INIT("empty"),         STR_INIT("empty_like"),
-        STR_INIT("empty_strided"), STR_INIT("empty_with_format"),
-        STR_INIT("new_empty"),     STR_INIT("new_empty_strided"),
-        STR_INIT("numpy"),         STR_INIT("to"),
-        STR_INIT("__setitem__"),
-    };
+    static const struct str from_all[] = {STR_INIT("numpy"), STR_INIT("to"), STR_INIT("__setitem__")};
     static const struct str inputs[] = {STR_INIT("_reduce_scatter_base"), STR_INIT("_all_gather_base"),
                                         STR_INIT("all_to_all_single"), STR_INIT("batch_isend_irecv")};
 
-    if (str_is_one_of(api, from_all, ARRAY_LEN(from_all)))
+    if (api_returns_uninitialised_memory(api) || str_is_one_of(api, from_all, ARRAY_LEN(from_all)))
         return EXEMPT_FROM_ALL;
     return str_is_one_of(api, inputs, ARRAY_LEN(inputs)) ? EXEMPT_INPUTS : EXEMPT_FROM_NOTHING;
 }
@@ -149,8 +144,7 @@ static unsigned form_rules(enum dialect dialect, const struct line *line)
 
     if (g)
         fired = rule_if(RULE_REQUIRES_GRAD, t->requires_grad != g->requires_grad) |
-                rule_if(RULE_DTYPE, !str_equal(t->dtype, g->dtype) && !str_contains(line->golden_name, STR("qkv")) &&
-                                        !str_contains(line->golden_name, STR("gate_up"))) |
+                rule_if(RULE_DTYPE, !str_equal(t->dtype, g->dtype) && !line_golden_is_fused(line)) |
                 rule_if(RULE_SHAPE, !str_equal(t->shape, g->shape));
     /* In a graph, a tensor's shape never equals that of something else, even if both print as []. */
     if (g && dialect == DIALECT_GRAPH)

@@ -214,8 +214,7 @@ bool train_infer_shapes_differ(enum backend backend, const struct line *line)
 {
     struct shape target, golden;
 
-    if (backend == BACKEND_FSDP &&
-        (str_contains(line->golden_name, STR("qkv")) || str_contains(line->golden_name, STR("gate_up"))))
+    if (backend == BACKEND_FSDP && line_golden_is_fused(line))
         return false;
     bool target_is_tensor = squeezed_shape(line->target->form, &target);
     bool golden_is_tensor = squeezed_shape(line->golden->form, &golden);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/diagnose/measure.h"
+#include "engine/dump/fields.h"
 
 enum badness { FINITE, INFINITE, NOT_A_NUMBER };
 
@@ -19,7 +20,7 @@ static enum badness badness_of(const struct reading *reading, enum kind kind)
     if (isnan(reading->t.max) || isnan(reading->t.min))
         return NOT_A_NUMBER;
     /* Elsewhere, minus infinity is a mask. */
-    bool overflows = kind >= KIND_PRODUCT && kind <= KIND_CONVOLUTION;
+    bool overflows = kind_is_product(kind);
     return reading->t.max == INFINITY || (overflows && reading->t.min == -INFINITY) ? INFINITE : FINITE;
 }
 
@@ -41,7 +42,7 @@ static struct examination examine(const struct judgement *judgement, uint32_t in
         bool is_output = reading_is_output(reading);
         enum badness badness = badness_of(reading, is_output && call->target->kind == OP_FORWARD ? kind : KIND_PLAIN);
 
-        if (!is_output && reading->t.min == -INFINITY && kind >= KIND_PRODUCT && kind <= KIND_CONVOLUTION)
+        if (!is_output && reading->t.min == -INFINITY && kind_is_product(kind))
             found.in = MAX(found.in, INFINITE);
         if (!badness || (!is_output && flow_may_hold_garbage(&judgement->flow, i)))
             continue;
@@ -110,8 +111,8 @@ static struct holding holding_of(const struct judgement *judgement, uint32_t ind
 static bool members_are_known(const struct op *op)
 {
     for (const struct value *value = op->values; value < op->values + op->value_count; value++)
-        if (str_equal(value->form->type, STR("str")) || (str_contains(value->form->type, STR("ProcessGroup")) &&
-                                                         !pyval_get(&value->form->fields, STR("group_ranks"))))
+        if (str_equal(value->form->type, STR("str")) ||
+            (str_contains(value->form->type, STR("ProcessGroup")) && !value_field(value, STR("group_ranks"))))
             return false;
     return true;
 }

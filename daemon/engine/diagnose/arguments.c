@@ -1,5 +1,7 @@
 #include "engine/diagnose/arguments.h"
 
+#include "engine/dump/fields.h"
+
 /* They choose how a result is computed or stored, not what it is. */
 static const struct str harmless_names[] = {
     STR_INIT("inplace"), STR_INIT("async_op"),      STR_INIT("non_blocking"), STR_INIT("device"),
@@ -8,11 +10,6 @@ static const struct str harmless_names[] = {
     STR_INIT("group"),   STR_INIT("tag"),           STR_INIT("enable_gqa"),   STR_INIT("_stacklevel"),
     STR_INIT("keepdim"), STR_INIT("need_weights"),  STR_INIT("sparse"),       STR_INIT("deterministic"),
 };
-
-static const struct pyval *content_of(const struct value *value)
-{
-    return pyval_get(&value->form->fields, STR("value"));
-}
 
 /* The eps, tiny and max of finfo follow the dtype, and huge numbers are all masks. */
 static bool follows_dtype(double a, double b)
@@ -40,10 +37,9 @@ static bool names_a_device(struct str text)
 /* dim=-1 against dim=3. */
 static bool same_axis(const struct call *call, int64_t a, int64_t b)
 {
-    const struct pyval *shape = pyval_get(&call->target->values[0].form->fields, STR("shape"));
+    const struct pyval *shape = value_shape(call->target->values);
 
-    return shape && shape->kind == PY_LIST && MIN(a, b) < 0 && MAX(a, b) >= 0 &&
-           MIN(a, b) + (int64_t)shape->count == MAX(a, b);
+    return MIN(a, b) < 0 && MAX(a, b) >= 0 && MIN(a, b) + (int64_t)shape->count == MAX(a, b);
 }
 
 static bool counts_vary(const struct reading *reading, int64_t larger, struct argument_slack slack)
@@ -58,7 +54,7 @@ static bool counts_vary(const struct reading *reading, int64_t larger, struct ar
 
 static bool differs(const struct call *call, const struct reading *reading, struct argument_slack slack)
 {
-    const struct pyval *t = content_of(reading->target), *g = content_of(reading->golden);
+    const struct pyval *t = value_content(reading->target), *g = value_content(reading->golden);
     struct str suffix = reading->target->place->suffix;
     double a, b;
 
@@ -80,7 +76,7 @@ static bool drops_nothing(const struct op *op)
 {
     for (size_t i = 0; i < op->value_count; i++) {
         const struct value *value = &op->values[i];
-        const struct pyval *content = value->form->kind == LEAF_SCALAR ? content_of(value) : NULL;
+        const struct pyval *content = value->form->kind == LEAF_SCALAR ? value_content(value) : NULL;
         bool is_training =
             str_ends_with(value->place->suffix, STR(".2")) || str_contains(value->place->suffix, STR(".train"));
         double rate;

@@ -1,7 +1,7 @@
 #include "engine/diagnose/accept.h"
 #include "engine/diagnose/walk.h"
 
-/* One this near does so even where the dataflow between the two is not known. */
+/* An error this near its threshold takes the blame for a later one even where no dataflow between them is known. */
 #define DOUBT_EXCESS_GRAVE 0.85F
 /* How many calls back a module's clean result can clear a charge. */
 enum { GUESS_REACH = 256 };

@@ -1,5 +1,7 @@
 #include "engine/diagnose/flow.h"
 
+#include "engine/dump/fields.h"
+
 /* How many tensors of one identity are told apart by their norms, and how many outputs may have given a part. */
 enum { NAMESAKES_MAX = 8, RECENT_OUTPUTS = 16, AWAITED_MAX = 4 };
 
@@ -131,10 +133,11 @@ static uint32_t find_whole(const struct finder *finder, const struct reading *pa
 
 static bool is_receive_buffer(const struct call *call, const struct reading *reading)
 {
-    struct str p2p = pyval_str(pyval_get(&reading->target->form->p2p, STR("op")));
+    struct p2p_op p2p;
 
-    return p2p.len ? str_equal(p2p, STR("irecv"))
-                   : str_ends_with(call->target->stem, STR("recv")) && !str_contains(call->target->stem, STR("send"));
+    if (reading->target->form->p2p.kind != PY_NONE)
+        return p2p_op_read(&reading->target->form->p2p, &p2p) && !p2p.sends;
+    return str_ends_with(call->target->stem, STR("recv")) && !str_contains(call->target->stem, STR("send"));
 }
 
 /* The dumper records some receives before they have ended, so the tensor first shows where it is used. */

@@ -3,6 +3,7 @@
 #include "engine/diagnose/gain.h"
 
 #include "engine/diagnose/measure.h"
+#include "engine/dump/fields.h"
 
 /* Fused kernels hide their steps, so these stand for what the steps would give. */
 #define GAIN_FUSED 2.0
@@ -48,10 +49,10 @@ static double exponent(const struct reading *reading)
 static double extent(const struct reading *reading, int axis)
 {
     const struct value *value = !reading ? NULL : reading->golden ? reading->golden : reading->target;
-    const struct pyval *shape = value ? pyval_get(&value->form->fields, STR("shape")) : NULL;
+    const struct pyval *shape = value ? value_shape(value) : NULL;
     double size = 1;
 
-    if (shape && shape->kind == PY_LIST && shape->count)
+    if (shape && shape->count)
         pyval_number(&shape->items[axis < 0 ? shape->count - 1 : 0], &size);
     return MAX(size, 1);
 }

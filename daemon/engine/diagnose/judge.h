@@ -73,7 +73,6 @@ struct judgement {
     struct charge *charges; /* In order of their start. */
     size_t charge_count;
     float sensitivity; /* An error of scale this large would have been seen in nine outputs of ten. */
-    /* The nearest miss, which tells whoever tunes the method how much room a healthy run had. */
     uint32_t parameter_count, data_count; /* Distinct weights and integer inputs that were compared. */
     bool compares_bits;                   /* Both runs have checksums, and the same dtypes. */
     uint32_t first_flip;                  /* The call at which rounding first changed a selection, or NO_INDEX. */

@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include "engine/dump/op_name.h"
 #include "engine/ranks/comm_log.h"
 
 enum { WORD_MAX = 96 };
@@ -46,28 +47,6 @@ static const struct {
     {KIND_SELECT, "*topk* sort argsort argmax argmin max min median kthvalue mode"},
     {KIND_SOLVE, "*inv inverse *solve* *cholesky* *svd* *eig* qr linalgqr *det lstsq ctcloss"},
 };
-
-bool op_is_module(const struct op *op)
-{
-    return str_starts_with(op->name, STR("Module.")) || str_starts_with(op->name, STR("Cell."));
-}
-
-struct str module_stem(const struct op *module)
-{
-    struct str stem = module->name;
-
-    /* Older dumps do not number their gradients. */
-    return str_equal(str_pop_last(&stem), STR("parameters_grad")) ? stem : module->stem;
-}
-
-struct str module_path(const struct op *module)
-{
-    struct str path = module_stem(module);
-
-    str_pop_first(&path);
-    str_pop_last(&path);
-    return path;
-}
 
 struct str op_api(const struct op *op)
 {
@@ -117,7 +96,7 @@ static enum kind look_up(const struct op *op)
     char plain[WORD_MAX];
     size_t len = 0;
 
-    if (op_communicates(op->name))
+    if (name_communicates(op->name))
         return KIND_COMMUNICATE;
     /* A module is called Quantised for what is somewhere in it. */
     if (op_is_module(op) && str_contains(word, STR("uant")))

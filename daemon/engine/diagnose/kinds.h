@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/dump/dump.h"
+#include "engine/dump/op_name.h"
 
 enum kind {
     KIND_PLAIN, /* Passes errors on as they are. Also whatever is not known. */
@@ -40,16 +41,15 @@ enum kind {
     KIND_COMMUNICATE,
 };
 
-bool op_is_module(const struct op *op);
+static inline bool kind_is_product(enum kind kind)
+{
+    return kind >= KIND_PRODUCT && kind <= KIND_CONVOLUTION;
+}
 
 /* An API's name without its number and direction: "Functional.gelu". A module's class. */
 struct str op_api(const struct op *op);
 /* What all spellings of an API share: "add" for Tensor.__iadd__, Tensor.add_ and Torch.add. */
 struct str op_word(const struct op *op);
-/* "layers.0.mlp" for Module.layers.0.mlp.MLP.forward.0. */
-struct str module_path(const struct op *module);
-/* "Module.layers.0.mlp.MLP" for each of that module's ops. */
-struct str module_stem(const struct op *module);
 
 /* `known` remembers the names that were asked for. With `by_class`, for dumps without APIs, a module such as ReLU
  * has the kind of the API of that name. */

@@ -30,7 +30,7 @@ static double lean_of(const struct walk *walk, const struct call *call, enum kin
 
     if (kind == KIND_SOFTMAX || kind == KIND_NORMALISE)
         return lean;
-    if (kind != KIND_PRODUCT && kind != KIND_ADD_PRODUCT && kind != KIND_CONVOLUTION)
+    if (!kind_is_product(kind))
         return NAN;
     for (size_t i = 0; i < 2; i++) {
         const struct reading *factor = call_floats(walk->trace, call, false, i + (kind == KIND_ADD_PRODUCT));
@@ -132,8 +132,7 @@ void charge_precision(struct walk *walk)
             continue;
         values++;
         coarse_values += is_coarse;
-        if (kind >= KIND_PRODUCT && kind <= KIND_CONVOLUTION && reading_is_output(reading) &&
-            trace->calls[call].target->kind == OP_FORWARD) {
+        if (kind_is_product(kind) && reading_is_output(reading) && trace->calls[call].target->kind == OP_FORWARD) {
             products++;
             coarse_products += is_coarse;
         }

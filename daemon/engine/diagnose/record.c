@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/path.h"
 #include "engine/diagnose/alone.h"
 #include "engine/diagnose/evidence.h"
+#include "engine/diagnose/figures.h"
 #include "engine/diagnose/wording.h"
-#include "engine/ranks/origin.h"
+#include "engine/dump/source_line.h"
 
 /* Explaining a lead with its tensors reads them again. */
 enum { LEADS_WITH_EVIDENCE = 3 };
@@ -49,14 +51,14 @@ void record_fini(struct unit_record *record)
     comm_log_fini(&record->log);
 }
 
-static char *heap_text(struct str text)
+char *record_text(struct str text)
 {
-    return text.len ? xasprintf("%.*s", STR_ARG(text)) : NULL;
+    return text.len ? xstrdup_str(text) : NULL;
 }
 
 static char *take_text(struct buffer *text)
 {
-    char *copy = heap_text(buffer_str(text));
+    char *copy = record_text(buffer_str(text));
 
     text->len = 0;
     return copy;
@@ -68,7 +70,7 @@ const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump,
 
     if (!dump)
         return NULL;
-    const struct stacks *stacks = stacks_load(arena, arena_printf(arena, "%s/stack.json", dump->folder).data, &err);
+    const struct stacks *stacks = stacks_load(arena, path_join(arena, dump->folder, "stack.json"), &err);
     if (!stacks && err.errno_value != ENOENT && !problem->len)
         *problem = arena_printf(arena, "A source line is missing: %s.\n", err.text);
     return stacks;
@@ -138,8 +140,7 @@ static char *source_of(const struct stacks *stacks, const struct op *op, struct 
             if (library)
                 buffer_printf(library, "Inside a library, the call is at %s\n", innermost);
             free(innermost);
-            return xasprintf("%.*s:%.*s%s%.*s", STR_ARG(frame.file), STR_ARG(frame.line), frame.source.len ? ": " : "",
-                             STR_ARG(frame.source));
+            return frame_describe(&frame);
         }
     }
     return innermost;
@@ -166,9 +167,9 @@ static void add_lead(struct recorder *recorder, const struct charge *charge)
     };
 
     lead.texts[LEAD_API] = take_text(text);
-    lead.texts[LEAD_OP] = heap_text(call->target->name);
-    lead.texts[LEAD_GOLDEN_OP] = call->golden ? heap_text(call->golden->name) : NULL;
-    lead.texts[LEAD_MODULE] = module ? heap_text(module_path(module->target)) : NULL;
+    lead.texts[LEAD_OP] = record_text(call->target->name);
+    lead.texts[LEAD_GOLDEN_OP] = call->golden ? record_text(call->golden->name) : NULL;
+    lead.texts[LEAD_MODULE] = module ? record_text(module_path(module->target)) : NULL;
     charge_add_reason(text, recorder->judgement, charge);
     lead.texts[LEAD_REASON] = take_text(text);
     if (evidence->is_exact && evidence->scale == 1 && recorder->record->leads.count < LEADS_WITH_EVIDENCE &&
@@ -247,83 +248,6 @@ static void count_repeats(struct recorder *recorder)
     }
 }
 
-static int compare_floats(const void *left, const void *right)
-{
-    float a = *(const float *)left, b = *(const float *)right;
-
-    return (a > b) - (a < b);
-}
-
-/* An error that grows a little at every call is never charged, but it shows here. */
-static void measure_ends(struct unit_figures *figures, const struct trace *trace)
-{
-    VECTOR(float) gradients = {0};
-    float latest = -1;
-    bool has_turned = false;
-
-    figures->result_error = figures->gradient_error = -1;
-    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        const struct reading *output = call_floats(trace, call, true, 0);
-
-        /* Each micro-batch's backward pass starts from a single number. */
-        if (call->target->kind == OP_BACKWARD &&
-            (!has_turned || (call->reading_count && trace->readings[call->first_reading].t.count == 1)))
-            figures->result_error = MAX(figures->result_error, latest);
-        has_turned |= call->target->kind == OP_BACKWARD;
-        if (!output || output->gap == GAP_UNKNOWN || !output->t.has_extremes)
-            continue;
-        if (call->target->kind == OP_GRADIENTS)
-            VECTOR_PUSH(gradients, output->error);
-        else if (call->target->kind != OP_BACKWARD)
-            latest = output->error;
-    }
-    if (!has_turned)
-        figures->result_error = latest;
-    if (gradients.count) {
-        qsort(gradients.items, gradients.count, sizeof *gradients.items, compare_floats);
-        figures->gradient_error = gradients.items[gradients.count / 2];
-    }
-    free(gradients.items);
-}
-
-static void count_figures(struct unit_figures *figures, const struct judgement *judgement)
-{
-    const struct trace *trace = judgement->trace;
-    size_t measured = 0, exact = 0;
-
-    for (uint32_t i = 0; i < trace->call_count; i++) {
-        const struct call *call = &trace->calls[i];
-        size_t before = measured;
-
-        for (uint32_t k = call->first_reading; k < call->first_reading + call->reading_count; k++) {
-            const struct reading *reading = &trace->readings[k];
-            measured += trace->golden ? reading->gap != GAP_UNKNOWN || (reading->golden && reading->t.has_extremes)
-                                      : reading->t.has_extremes || reading->target->md5.len;
-            exact += reading->is_exact;
-        }
-        figures->compared_calls += measured > before;
-        figures->standings[judgement->rulings[i].standing]++;
-        figures->has_modules |= op_is_module(call->target);
-    }
-    figures->has_apis = judgement->flow.has_apis;
-    figures->has_rank = !str_contains(str_from(trace->target->folder), STR("/proc"));
-    figures->basis = 2 * exact > measured       ? BASIS_TENSORS
-                     : judgement->compares_bits ? BASIS_CHECKSUMS
-                                                : BASIS_STATISTICS;
-    figures->parameters = judgement->parameter_count;
-    figures->data = judgement->data_count;
-    figures->sensitivity = judgement->sensitivity;
-    figures->ending = str_hash(trace->target->ops[trace->target->op_count - 1].name) | 1;
-    if (trace->golden) {
-        const struct op *last = &trace->golden->ops[trace->golden->op_count - 1];
-
-        figures->golden_ending = str_hash(last->name);
-        for (uint32_t i = 0; i < trace->call_count; i++)
-            figures->reaches_golden_end |= trace->calls[i].golden == last;
-    }
-    measure_ends(figures, trace);
-}
-
 void record_fill(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
                  struct subfolders world, const struct meter *meter)
 {
@@ -337,7 +261,7 @@ void record_fill(struct unit_record *record, struct arena *arena, const struct j
         if (recorder.positions[i].is_call)
             VECTOR_PUSH(record->sent, judgement->rulings[i].sent);
     }
-    count_figures(&record->figures, judgement);
+    figures_count(&record->figures, judgement);
     add_leads(&recorder);
     count_repeats(&recorder);
     for (enum topic topic = 0; trace->golden && topic < TOPIC_COUNT; topic++) {

@@ -106,3 +106,6 @@ void lead_fini(struct lead *lead);
 
 /* A damaged stack file costs only the source lines. `problem`, unless it is set, becomes a lead's sentence on that. */
 const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump, struct str *problem);
+
+/* A copy for a record to own, or NULL for an empty text. */
+char *record_text(struct str text);

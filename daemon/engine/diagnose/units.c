@@ -123,20 +123,14 @@ bool units_diagnose(struct diagnosed_units *units, const struct diagnose_job *jo
 
 bool units_check(const struct diagnosed_units *units, const struct diagnosis *diagnosis, struct error *err)
 {
-    const char *failure = NULL, *shortfall = NULL;
-    size_t count = 0;
+    struct unit_failures failures = {.step_count = units->failed_step_count};
+    const char *shortfall = NULL;
 
     for (const struct unit_record *record = units->records; record < units->records + units->count; record++) {
-        if (record->failure && count++ == 0)
-            failure = record->failure;
+        unit_failures_add(&failures, record->failure);
         shortfall = shortfall ? shortfall : record->shortfall;
     }
-    if (failure && units->count == 1)
-        return error_set(err, "%s", failure);
-    if (failure)
-        return error_set(err, "%zu of %zu ranks could not be judged; %s%s", count, units->count,
-                         count > 1 ? "the first is " : "", failure);
-    if (units->failed_step_count)
-        return error_set(err, "%zu of the steps could not be judged", units->failed_step_count);
+    if (!unit_failures_check(failures, units->count, "judged", err))
+        return false;
     return !shortfall || diagnosis->suspect_count || error_set(err, "%s", shortfall);
 }

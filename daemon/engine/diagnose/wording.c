@@ -2,6 +2,7 @@
 
 #include "base/percent.h"
 #include "engine/diagnose/measure.h"
+#include "engine/dump/fields.h"
 
 enum { APIS_NAMED_MAX = 3, CONTEXT_CALLS = 8, NEIGHBOURS = 2, ARGUMENT_TEXT_MAX = 200 };
 
@@ -72,7 +73,7 @@ static void add_argument(struct buffer *out, const struct value *value)
 {
     struct buffer text = {0};
 
-    pyval_add_repr(&text, pyval_get(&value->form->fields, STR("value")));
+    pyval_add_repr(&text, value_content(value));
     buffer_add(out, str_slice(buffer_str(&text), 0, MIN(text.len, ARGUMENT_TEXT_MAX)));
     buffer_add(out, text.len > ARGUMENT_TEXT_MAX ? STR("...") : STR(""));
     buffer_free(&text);
@@ -270,8 +271,8 @@ void charge_add_details(struct buffer *out, const struct judgement *judgement, c
         buffer_add(out, STR("No recorded call answers for this input: look at the code just before the call.\n"));
     if (charge->cause == CAUSE_OUTPUT && (kind == KIND_RANDOM || kind == KIND_DROPOUT))
         buffer_add(out, STR("This call draws random numbers. Give both runs one generator, or switch it off.\n"));
-    if (charge->cause == CAUSE_OUTPUT && kind >= KIND_PRODUCT && kind <= KIND_CONVOLUTION && charge->error < 0x1p-10 &&
-        charge->error > 0x1p-17 && reading->t.roundoff == 0x1p-24F)
+    if (charge->cause == CAUSE_OUTPUT && kind_is_product(kind) && charge->error < 0x1p-10 && charge->error > 0x1p-17 &&
+        reading->t.roundoff == 0x1p-24F)
         buffer_add(out, STR("An error of this size is what TF32 or HF32 products give.\n"));
 }
 

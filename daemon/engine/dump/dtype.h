@@ -3,16 +3,16 @@
 
 #include "base/str.h"
 
-enum dtype_family { FAMILY_UNKNOWN, FAMILY_INTEGER, FAMILY_FLOAT, FAMILY_BOOL, FAMILY_COMPLEX };
+enum number_kind { NUMBERS_INTEGER, NUMBERS_FLOAT, NUMBERS_BOOL, NUMBERS_COMPLEX };
 
-struct dtype {
+struct dtype_spelling {
     struct str torch, mindspore;
-    enum dtype_family family;
+    enum number_kind kind;
     unsigned bits;
 };
 
 /* NULL for a dtype that the two frameworks do not share, such as an 8-bit float. */
-const struct dtype *dtype_find(struct str spelling);
+const struct dtype_spelling *dtype_find(struct str spelling);
 
 /* Equal, or two spellings of one dtype. */
 bool dtype_same(struct str a, struct str b);

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/path.h"
+#include "engine/dump/op_name.h"
 #include "engine/graph/parameters.h"
 #include "engine/graph/recompute.h"
 
@@ -182,12 +183,11 @@ static bool split_gradients(struct str name, struct str *stem)
     return str_equal(str_pop_last(stem), word) && stem->len;
 }
 
-static uint64_t call_number(const struct node *node)
+static uint64_t number_of(const struct node *node)
 {
-    struct str name = node->name;
     uint64_t number;
 
-    return str_to_u64(str_pop_last(&name), &number) ? number : UINT64_MAX;
+    return name_last_number(node->name, &number) ? number : UINT64_MAX;
 }
 
 static void add_gradients(struct graph *graph)
@@ -202,7 +202,7 @@ static void add_gradients(struct graph *graph)
         if (!name_split_call(node->name, BACKWARD, &stem))
             continue;
         struct map_entry *entry = map_put(&last_backward, stem, &added);
-        if (added || call_number(node) > call_number(entry->pointer))
+        if (added || number_of(node) > number_of(entry->pointer))
             entry->pointer = node;
     }
     for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++) {

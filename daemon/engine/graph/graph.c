@@ -96,29 +96,3 @@ void graph_arrange(struct graph *graph)
         graph->order[node->order] = node;
     }
 }
-
-bool name_split_call(struct str name, struct str word, struct str *stem)
-{
-    size_t end = name.len;
-
-    while (end > 0 && name.data[end - 1] >= '0' && name.data[end - 1] <= '9')
-        end--;
-    if (end == name.len || end < word.len + 2)
-        return false;
-    *stem = str_slice(name, 0, end - word.len - 2);
-    return name.data[stem->len] == '.' && name.data[end - 1] == '.' &&
-           str_starts_with(str_skip(name, stem->len + 1), word);
-}
-
-struct str name_with_direction(struct buffer *room, struct str name, struct str from, struct str to)
-{
-    struct str stem;
-
-    if (!name_split_call(name, from, &stem))
-        return name;
-    room->len = 0;
-    buffer_add(room, str_slice(name, 0, stem.len + 1));
-    buffer_add(room, to);
-    buffer_add(room, str_skip(name, stem.len + 1 + from.len));
-    return buffer_str(room);
-}

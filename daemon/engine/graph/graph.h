@@ -87,11 +87,3 @@ void node_move_before(struct node *node, struct node *sibling);
 
 /* Fills `order` from the tree as it now stands. */
 void graph_arrange(struct graph *graph);
-
-/* Splits "<stem>.<word>.<digits>". False for any other name. */
-bool name_split_call(struct str name, struct str word, struct str *stem);
-/* "<stem>.<from>.<digits>" with `to` for `from`, built in `room`. Any other name comes back as it is. */
-struct str name_with_direction(struct buffer *room, struct str name, struct str from, struct str to);
-
-#define FORWARD STR("forward")
-#define BACKWARD STR("backward")

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/macros.h"
+#include "engine/dump/fields.h"
 #include "engine/graph/parameters.h"
 
 enum direction { SENDS = 1, RECEIVES = 2, SENDS_AND_RECEIVES = SENDS | RECEIVES };
@@ -67,19 +68,11 @@ static const struct api *find_api(struct str name)
     return NULL;
 }
 
-static bool read_rank(const struct pyval *value, int64_t *rank)
-{
-    if (!value || value->kind != PY_INT)
-        return false;
-    *rank = value->integer;
-    return true;
-}
-
 static const struct pyval *argument_field(const struct node *node, struct str suffix, struct str field)
 {
     const struct value *argument = node_argument(node, suffix);
 
-    return argument ? pyval_get(&argument->form->fields, field) : NULL;
+    return argument ? value_field(argument, field) : NULL;
 }
 
 /* `group_id` is NULL for a call on its own, so that it never pairs with one in a batch. */
@@ -146,11 +139,12 @@ static const struct group *add_group(struct call_log *log, struct str ranks)
 static const struct group *keep_group(struct logger *logger, const struct pyval *ranks)
 {
     struct buffer *key = &logger->key;
-    int64_t rank;
 
     key->len = 0;
     for (size_t i = 0; i < ranks->count; i++) {
-        if (read_rank(&ranks->items[i], &rank))
+        int64_t rank = rank_in(&ranks->items[i]);
+
+        if (rank != NO_RANK)
             buffer_add_bytes(key, &rank, sizeof rank);
     }
     return add_group(logger->log, buffer_str(key));
@@ -159,11 +153,10 @@ static const struct group *keep_group(struct logger *logger, const struct pyval 
 static void log_single(struct logger *logger, struct node *node, struct str api_name)
 {
     const struct api *api = find_api(api_name);
-    int64_t named = 0;
-    bool names_rank = api && read_rank(argument_field(node, api->rank_argument, STR("value")), &named);
+    int64_t named = api ? rank_in(argument_field(node, api->rank_argument, STR("value"))) : NO_RANK;
 
     if (api && api->opposite.len) {
-        if (names_rank)
+        if (named != NO_RANK)
             join_channel(logger, create_call(logger->log, node, 1), api_name, named, NULL);
         return;
     }
@@ -173,20 +166,18 @@ static void log_single(struct logger *logger, struct node *node, struct str api_
         return;
     struct call *call = create_call(logger->log, node, 1);
     call->group = keep_group(logger, ranks);
-    call->is_root = names_rank && named == logger->log->rank;
+    call->is_root = named == logger->log->rank;
     join_channel(logger, call, api_name, 0, id);
 }
 
-static void log_p2p_op(struct logger *logger, struct node *node, const struct pyval *p2p, size_t most)
+static void log_p2p_op(struct logger *logger, struct node *node, const struct pyval *json, size_t most)
 {
     static const struct pyval none;
-    const struct api *api = find_api(pyval_str(pyval_get(p2p, STR("op"))));
-    const struct pyval *id = pyval_get(p2p, STR("group_id"));
-    int64_t peer;
+    struct p2p_op p2p;
 
-    if (api && api->opposite.len && read_rank(pyval_get(p2p, STR("peer")), &peer))
-        join_channel(logger, node->call ? node->call : create_call(logger->log, node, most), api->name, peer,
-                     id ? id : &none);
+    if (p2p_op_read(json, &p2p) && p2p.peer != NO_RANK)
+        join_channel(logger, node->call ? node->call : create_call(logger->log, node, most), p2p.api, p2p.peer,
+                     p2p.group_id ? p2p.group_id : &none);
 }
 
 /* The values of a MindSpore P2POp hold only its tensor, so the op is read again. */
@@ -195,12 +186,10 @@ static bool log_batch_from_file(struct logger *logger, struct node *node, struct
     struct arena scratch = {0};
     struct pyval json;
     bool ok = dump_read_op(&scratch, node->source->dump->path, node->op->offset, &json, err);
-    const struct pyval *output = ok ? pyval_get(&json, STR("output")) : NULL;
+    const struct pyval *batch = p2p_batch_in_output(ok ? &json : NULL);
 
-    if (output && output->kind == PY_LIST && output->count && output->items[0].kind == PY_LIST) {
-        for (size_t i = 0; i < output->items[0].count; i++)
-            log_p2p_op(logger, node, &output->items[0].items[i], output->items[0].count);
-    }
+    for (size_t i = 0; i < batch->count; i++)
+        log_p2p_op(logger, node, &batch->items[i], batch->count);
     arena_free(&scratch);
     return ok;
 }

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/scan.h"
+#include "engine/dump/op_name.h"
 #include "engine/mapping/api_names.h"
 
 static void pair(struct node *target, struct node *golden)
@@ -85,7 +86,7 @@ static struct node *find_module(struct fuzzy_matcher *matcher, const struct grap
     struct node *namesake = graph_find(golden, name);
     struct str kind = str_segment(name, 0);
 
-    if (namesake || !matcher->translates || (!str_equal(kind, STR("Cell")) && !str_equal(kind, STR("Module"))))
+    if (namesake || !matcher->translates || !name_is_module(name))
         return namesake;
     matcher->room.len = 0;
     buffer_add(&matcher->room, str_equal(kind, STR("Cell")) ? STR("Module") : STR("Cell"));

@@ -1,5 +1,7 @@
 #include "engine/graph/pages.h"
 
+#include "engine/dump/op_name.h"
+
 static void inherit_pages(struct graph *graph)
 {
     for (size_t i = graph->count - 1; i-- > 0;) {
@@ -13,11 +15,10 @@ static void inherit_pages(struct graph *graph)
 static void page_by_call_number(struct graph *golden)
 {
     for (struct node *node = golden->root->first_child; node; node = node->next) {
-        struct str name = node->name;
         uint64_t number;
 
         if (node->page == PAGE_NONE)
-            node->page = str_to_u64(str_pop_last(&name), &number) && number <= INT64_MAX ? (int64_t)number : 0;
+            node->page = name_last_number(node->name, &number) && number <= INT64_MAX ? (int64_t)number : 0;
     }
 }
 

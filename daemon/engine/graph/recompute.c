@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "engine/dump/op_name.h"
 
 /* A first call of a module. */
 struct original {

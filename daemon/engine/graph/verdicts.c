@@ -1,5 +1,6 @@
 #include "engine/graph/verdicts.h"
 
+#include "engine/dump/op_name.h"
 #include "engine/graph/merge/members.h"
 #include "engine/graph/parameters.h"
 
@@ -43,16 +44,6 @@ static void pair_values(struct arena *arena, const struct node *node, struct lin
     }
 }
 
-static bool returns_uninitialised_memory(const struct node *node)
-{
-    static const struct str apis[] = {
-        STR_INIT("empty"),     STR_INIT("empty_like"),        STR_INIT("empty_strided"), STR_INIT("empty_with_format"),
-        STR_INIT("new_empty"), STR_INIT("new_empty_strided"),
-    };
-
-    return str_is_one_of(str_segment(node_own_name(node), 1), apis, ARRAY_LEN(apis));
-}
-
 static void judge_collection(struct node *node)
 {
     node->is_judged = true;
@@ -73,7 +64,9 @@ static void judge_call(const struct comparison *comparison, struct node *node, s
             worst = line;
     }
     node->is_judged = true;
-    node->verdict = worst->verdict && !returns_uninitialised_memory(node) ? worst->verdict : VERDICT_PASS;
+    node->verdict = worst->verdict;
+    if (node->verdict && api_returns_uninitialised_memory(str_segment(node_own_name(node), 1)))
+        node->verdict = VERDICT_PASS;
     tally_count(&counts->tally, node->verdict, notes);
     if (node->verdict && counts->reported[node->verdict]++ < SUMMARY_FINDINGS_MAX)
         line_report(comparison->summary, &comparison->how, comparison->unit, node->order, worst);

@@ -2,10 +2,7 @@
 
 #include <stdlib.h>
 
-static bool is_module_prefix(struct str prefix)
-{
-    return str_equal(prefix, STR("Module")) || str_equal(prefix, STR("Cell"));
-}
+#include "engine/dump/op_name.h"
 
 const struct needles *cell_mapping_pieces(struct arena *arena, const struct name_table *table)
 {
@@ -21,10 +18,8 @@ void cell_renamer_init(struct cell_renamer *renamer, const struct name_table *ta
 {
     *renamer = (struct cell_renamer){.table = table, .pieces = pieces, .module_prefix = STR("Module")};
     for (size_t i = 0; golden->framework != FRAMEWORK_PYTORCH && i < golden->op_count; i++) {
-        struct str prefix = str_segment(golden->ops[i].name, 0);
-
-        if (is_module_prefix(prefix)) {
-            renamer->module_prefix = prefix;
+        if (op_is_module(&golden->ops[i])) {
+            renamer->module_prefix = str_segment(golden->ops[i].name, 0);
             break;
         }
     }
@@ -101,7 +96,7 @@ void cell_renamer_add_name(struct cell_renamer *renamer, struct buffer *out, str
         buffer_add(out, op_name);
         return;
     }
-    buffer_add(out, is_module_prefix(prefix) ? renamer->module_prefix : prefix);
+    buffer_add(out, name_is_module(op_name) ? renamer->module_prefix : prefix);
     buffer_add_char(out, '.');
     buffer_add(out, rename_middle(renamer, str_slice(rest, 0, end)));
     buffer_add(out, str_skip(rest, end));

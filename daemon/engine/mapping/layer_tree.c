@@ -67,16 +67,10 @@ bool layer_op_has_path(const struct op *op)
     return op->kind <= OP_GRADIENTS && str_segment_count(op->name) >= 4;
 }
 
-static bool is_module(struct str name)
-{
-    return str_starts_with(name, STR("Module.")) || str_starts_with(name, STR("Cell."));
-}
-
-/* Splits <prefix>.<path>.<type>.<two more parts>. Older dumps do not number their gradients. */
+/* Splits <prefix>.<path>.<type>.<two more parts>. */
 static struct str split_name(struct str name, struct str *type)
 {
-    if (!str_equal(str_pop_last(&name), STR("parameters_grad")))
-        str_pop_last(&name);
+    name = name_module_stem(name);
     *type = str_pop_last(&name);
     str_pop_first(&name);
     return name;
@@ -122,12 +116,12 @@ static struct layer_node *own_node(struct layer_tree *tree, const struct layered
 {
     struct str type, parent_type, path = split_name(op->name, &type);
 
-    if (is_module(op->name) || op->kind == OP_GRADIENTS)
+    if (name_is_module(op->name) || op->kind == OP_GRADIENTS)
         return add_path(tree, path);
 
     const struct construct_entry *entry = construct_find(dump->construct, op->name);
     struct layer_node *node =
-        entry && is_module(entry->parent) ? add_path(tree, split_name(entry->parent, &parent_type)) : tree->root;
+        entry && name_is_module(entry->parent) ? add_path(tree, split_name(entry->parent, &parent_type)) : tree->root;
     bool is_compiled = str_starts_with(op->name, STR("Primitive.")) || str_starts_with(op->name, STR("Jit."));
     const struct stack *stack = dump->stacks->is_flat && !is_compiled ? stacks_find(dump->stacks, op->name) : NULL;
     struct str function = stack ? framework_function(&stack->frames, dump->dump->framework) : (struct str){0};

@@ -6,15 +6,17 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/path.h"
+#include "base/scan.h"
+
 /* Takes `prefix` and the number after it off the front of the name. */
 static bool take_number(struct str *name, struct str prefix, uint64_t *number)
 {
-    if (!str_starts_with(*name, prefix))
+    struct str rest = *name;
+
+    if (!scan_prefix(&rest, prefix) || !str_to_u64(scan_digits(&rest), number))
         return false;
-    size_t end = prefix.len + strspn(name->data + prefix.len, "0123456789");
-    if (!str_to_u64(str_slice(*name, prefix.len, end), number))
-        return false;
-    *name = str_skip(*name, end);
+    *name = rest;
     return true;
 }
 
@@ -62,7 +64,7 @@ static struct result_file *list_files(struct arena *arena, const char *folder, s
     }
     for (const struct dirent *entry; errno = 0, (entry = readdir(listing));) {
         if (parse_name(entry->d_name, &file)) {
-            file.path = arena_printf(arena, "%s/%s", folder, entry->d_name).data;
+            file.path = path_join(arena, folder, entry->d_name);
             VECTOR_PUSH(files, file);
         }
     }

@@ -1,6 +1,6 @@
 #include "engine/perf/names.h"
 #include "engine/perf/read.h"
-#include "engine/topo/json_io.h"
+#include "engine/topo/json_read.h"
 
 #include "base/utf8.h"
 

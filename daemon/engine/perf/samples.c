@@ -7,7 +7,7 @@
 #include "base/scan.h"
 #include "base/utf8.h"
 #include "engine/topo/cost.h"
-#include "engine/topo/json_io.h"
+#include "engine/topo/json_write.h"
 
 enum { THROUGHPUT_SIZE_MIN = 16 << 20 };
 

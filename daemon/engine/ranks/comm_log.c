@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
-
-enum { NO_PEER = -1 };
+#include "engine/dump/fields.h"
+#include "engine/dump/op_name.h"
 
 struct call_arguments {
     int64_t peer;                /* Or the root. */
@@ -12,45 +12,29 @@ struct call_arguments {
     bool has_inputs;
 };
 
-bool op_communicates(struct str name)
-{
-    static const struct str words[] = {STR_INIT("send"),      STR_INIT("recv"),   STR_INIT("broadcast"),
-                                       STR_INIT("reduce"),    STR_INIT("gather"), STR_INIT("scatter"),
-                                       STR_INIT("all_to_all")};
-
-    if (!str_starts_with(name, STR("Distributed.")) && !str_starts_with(name, STR("MintDistributed.")))
-        return false;
-    return str_contains_one_of(name, words, ARRAY_LEN(words));
-}
-
-static int64_t rank_in(const struct pyval *value)
-{
-    return value && value->kind == PY_INT && value->integer >= 0 ? value->integer : NO_PEER;
-}
-
 static struct call_arguments read_arguments(const struct op *op)
 {
-    struct call_arguments arguments = {.peer = NO_PEER};
-    int64_t positional = NO_PEER, in_group = NO_PEER;
+    struct call_arguments arguments = {.peer = NO_RANK};
+    int64_t positional = NO_RANK, in_group = NO_RANK;
 
     for (const struct value *value = op->values; value < op->values + op->value_count; value++) {
         const struct place *place = value->place;
-        const struct pyval *members = pyval_get(&value->form->fields, STR("group_ranks"));
-        int64_t number = place->depth == 1 ? rank_in(pyval_get(&value->form->fields, STR("value"))) : NO_PEER;
+        const struct pyval *members = value_field(value, STR("group_ranks"));
+        int64_t number = place->depth == 1 ? rank_in(value_content(value)) : NO_RANK;
 
         arguments.has_inputs |= place->section == SECTION_INPUT;
         if (!arguments.members && members && members->kind == PY_LIST && members->count)
             arguments.members = members;
-        if (number == NO_PEER)
+        if (number == NO_RANK)
             continue;
-        if (place->key == KEY_INPUT_ARGS && positional == NO_PEER)
+        if (place->key == KEY_INPUT_ARGS && positional == NO_RANK)
             positional = number;
         else if (place->key == KEY_INPUT_KWARGS && value->form->kind == LEAF_PEER)
             *(str_contains(place->suffix, STR(".group_")) ? &in_group : &arguments.peer) = number;
     }
-    if (arguments.peer != NO_PEER)
+    if (arguments.peer != NO_RANK)
         return arguments;
-    if (in_group == NO_PEER)
+    if (in_group == NO_RANK)
         arguments.peer = positional;
     else if (!arguments.members)
         arguments.peer = in_group;
@@ -93,21 +77,18 @@ static unsigned add_transfer(struct comm_log *log, enum comm_role role, int64_t 
 {
     uint64_t own = (uint64_t)log->rank, other = (uint64_t)peer;
 
-    if (peer != NO_PEER)
+    if (peer != NO_RANK)
         VECTOR_PUSH(log->exchanges,
                     (struct comm_exchange){
                         .channel = role == COMM_SENDS ? hash_pair(own, other) : hash_pair(other, own), .role = role});
     return role;
 }
 
-static unsigned add_p2p_op(struct comm_log *log, const struct pyval *p2p)
+static unsigned add_p2p_op(struct comm_log *log, const struct pyval *json)
 {
-    struct str name = pyval_str(pyval_get(p2p, STR("op")));
-    bool sends = str_equal(name, STR("isend"));
+    struct p2p_op p2p;
 
-    if (!sends && !str_equal(name, STR("irecv")))
-        return 0;
-    return add_transfer(log, sends ? COMM_SENDS : COMM_RECEIVES, rank_in(pyval_get(p2p, STR("peer"))));
+    return p2p_op_read(json, &p2p) ? add_transfer(log, p2p.sends ? COMM_SENDS : COMM_RECEIVES, p2p.peer) : 0;
 }
 
 /* MindSpore's P2POps are plain containers, so the op's values have lost their peers. */
@@ -119,12 +100,9 @@ static unsigned add_batch_from_file(struct comm_log *log, const struct dump *dum
     unsigned roles = 0;
 
     if (dump_read_op(&arena, dump->path, op->offset, &json, &ignored)) {
-        const struct pyval *arguments = pyval_get(&json, STR("input_args"));
-        const struct pyval *batch = arguments && arguments->kind == PY_LIST && arguments->count
-                                        ? &arguments->items[0]
-                                        : pyval_get(pyval_get(&json, STR("input_kwargs")), STR("p2p_op_list"));
+        const struct pyval *batch = p2p_batch_in_input(&json);
 
-        for (size_t i = 0; batch && batch->kind == PY_LIST && i < batch->count; i++)
+        for (size_t i = 0; i < batch->count; i++)
             roles |= add_p2p_op(log, &batch->items[i]);
     }
     arena_free(&arena);
@@ -148,12 +126,12 @@ static unsigned add_collective(struct comm_log *log, struct subfolders world, st
     bool scatters = str_equal(api, STR("scatter")) || str_equal(api, STR("scatter_object_list"));
     bool spreads = scatters || str_equal(api, STR("broadcast")) || str_equal(api, STR("broadcast_object_list"));
     /* scatter's src is optional. */
-    int64_t root = scatters && arguments->has_inputs && arguments->peer == NO_PEER ? 0 : arguments->peer;
+    int64_t root = scatters && arguments->has_inputs && arguments->peer == NO_RANK ? 0 : arguments->peer;
 
     VECTOR_PUSH(log->exchanges,
                 (struct comm_exchange){.channel = hash_pair(str_hash(api), hash_members(arguments->members, world)),
                                        .role = COMM_COLLECTIVE});
-    return spreads && root != NO_PEER && root != log->rank ? COMM_RECEIVES : COMM_COLLECTIVE;
+    return spreads && root != NO_RANK && root != log->rank ? COMM_RECEIVES : COMM_COLLECTIVE;
 }
 
 static unsigned add_exchanges(struct comm_log *log, struct subfolders world, const struct dump *dump,
@@ -176,7 +154,7 @@ static unsigned add_exchanges(struct comm_log *log, struct subfolders world, con
 struct op_position comm_log_add(struct comm_log *log, struct subfolders world, const struct dump *dump,
                                 const struct op *op)
 {
-    struct op_position position = {(uint32_t)log->calls.count, log->offset++, op_communicates(op->name)};
+    struct op_position position = {(uint32_t)log->calls.count, log->offset++, name_communicates(op->name)};
 
     if (position.is_call) {
         struct comm_call call = {.op = (uint32_t)(op - dump->ops), .first_exchange = (uint32_t)log->exchanges.count};

@@ -43,8 +43,6 @@ struct comm_log {
     uint32_t offset;
 };
 
-bool op_communicates(struct str name);
-
 /* Takes the rank's next op, of any kind. `world` is all the ranks of the step. */
 struct op_position comm_log_add(struct comm_log *log, struct subfolders world, const struct dump *dump,
                                 const struct op *op);

@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "engine/dump/op_name.h"
-
 void suspect_fini(struct suspect *suspect)
 {
     free(suspect->name);
@@ -170,29 +168,4 @@ bool origin_search_report(const struct origin_search *search, struct run *run, c
     }
     buffer_free(&reason);
     return write_report(search, run, prefix, err);
-}
-
-static bool is_framework_file(struct str file)
-{
-    return str_contains(file, STR("-packages/torch/")) || str_contains(file, STR("-packages/torch_npu/")) ||
-           str_contains(file, STR("-packages/mindspore/")) || str_contains(file, STR("/msprobe/"));
-}
-
-char *op_source_line(const struct stacks *stacks, struct str op_name)
-{
-    const struct stack *stack = stacks_find(stacks, op_name);
-    struct buffer forward = {0};
-    struct frame frame, best = {0};
-
-    if (!stack && op_forward_name(&forward, op_name))
-        stack = stacks_find(stacks, buffer_str(&forward));
-    buffer_free(&forward);
-    for (size_t i = 0; stack && i < stack->frames.count && (!best.file.len || is_framework_file(best.file)); i++)
-        if (frame_parse(pyval_str(&stack->frames.items[i]), &frame) &&
-            (!best.file.len || !is_framework_file(frame.file)))
-            best = frame;
-    if (!best.file.len)
-        return NULL;
-    return xasprintf("%.*s:%.*s%s%.*s", STR_ARG(best.file), STR_ARG(best.line), best.source.len ? ": " : "",
-                     STR_ARG(best.source));
 }

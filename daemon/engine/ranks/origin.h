@@ -57,9 +57,5 @@ bool origin_search_report(const struct origin_search *search, struct run *run, c
 /* Tells the summary "<what> first appears in <op> on rank <r>". Both need at least one chosen suspect. */
 void origin_search_remark(const struct origin_search *search, struct run *run, const char *what);
 
-/* "train.py:26: x = f(x)" for the innermost frame outside the framework, on the heap, or NULL. A backward op has
- * the line of its forward op. */
-char *op_source_line(const struct stacks *stacks, struct str op_name);
-
 /* Appends a list with one item a line, as a member of a suspect's entry. */
 void origin_add_json_list(struct buffer *out, const struct pyval *items, size_t count);

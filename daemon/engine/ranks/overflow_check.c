@@ -8,6 +8,7 @@
 
 #include "base/path.h"
 #include "engine/dump/construct.h"
+#include "engine/dump/source_line.h"
 #include "engine/ranks/blame.h"
 #include "engine/ranks/overflow_scan.h"
 

@@ -25,6 +25,22 @@ struct unit_work {
     bool (*pass_shared)(void *context, struct part *part, struct error *err);
 };
 
+/* The units and steps that failed while the job went on. */
+struct unit_failures {
+    const char *first; /* Its message. */
+    size_t count, step_count;
+};
+
+/* `failure` is a unit's message, or NULL. */
+static inline void unit_failures_add(struct unit_failures *failures, const char *failure)
+{
+    if (failure && failures->count++ == 0)
+        failures->first = failure;
+}
+
+/* Fails if there are any. `verb` completes "could not be ...". */
+bool unit_failures_check(struct unit_failures failures, size_t unit_count, const char *verb, struct error *err);
+
 /* Whoever splits a job sets run->split. */
 struct run_split {
     bool (*run_units)(struct run_split *split, struct run *run, const struct unit_work *work, struct error *err);

@@ -2,14 +2,13 @@
 
 #include <math.h>
 
+#include "engine/dump/fields.h"
+
 enum { NO_DIM = -1, PADDING_PER_RANK_MAX = 1024 };
 
 static const struct pyval *shape_of(const struct piece *piece)
 {
-    static const struct pyval none = {.kind = PY_LIST};
-    const struct pyval *shape = pyval_get(&piece->value->form->fields, STR("shape"));
-
-    return shape && shape->kind == PY_LIST ? shape : &none;
+    return value_shape(piece->value);
 }
 
 /* Capped, so that the sizes of all ranks add up without wrapping. */
@@ -52,16 +51,6 @@ static bool find_ragged(const struct split *split, int *ragged)
     return true;
 }
 
-double value_statistic(const struct value *value, enum statistic statistic)
-{
-    const struct pyval *cell = &value->stats[statistic];
-    double number;
-
-    if (cell->kind == PY_BOOL)
-        return (double)cell->integer;
-    return pyval_loose_number(cell, &number) ? number : NAN;
-}
-
 bool values_agree(const struct value *a, const struct value *b)
 {
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
@@ -77,7 +66,7 @@ bool values_agree(const struct value *a, const struct value *b)
 /* A DTensor says so itself. */
 static bool is_placed_as_partial(const struct value *value)
 {
-    const struct pyval *placements = pyval_get(&value->form->fields, STR("placements"));
+    const struct pyval *placements = value_field(value, STR("placements"));
 
     for (size_t i = 0; placements && placements->kind == PY_LIST && i < placements->count; i++)
         if (pyval_get(&placements->items[i], STR("Partial")))
@@ -292,10 +281,4 @@ struct value split_join_slices(struct arena *arena, const struct split *split)
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++)
         whole.stats[statistic] = is_known[statistic] ? pyval_from_double(joined[statistic]) : (struct pyval){0};
     return whole;
-}
-
-bool name_is_reduction(struct str op_name)
-{
-    return str_starts_with(op_name, STR("Distributed")) &&
-           (str_contains(op_name, STR("all_reduce")) || str_contains(op_name, STR("reduce_scatter")));
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "engine/dump/dump.h"
+#include "engine/dump/fields.h"
 
 /* One rank's value, and the dump that has its file. */
 struct piece {
@@ -73,13 +74,8 @@ size_t split_piece_in_turn(const struct split_pair *pair, const struct split *si
 
 /* Whether two tensors have the same statistics, but for the order of a sum. */
 bool values_agree(const struct value *a, const struct value *b);
-/* NaN if it has none. */
-double value_statistic(const struct value *value, enum statistic statistic);
 
 /* The value that the slices make together, in `arena`. It has no file and no checksum. */
 struct value split_join_slices(struct arena *arena, const struct split *split);
 /* A copy of `form` with the shape of the whole. */
 const struct form *split_whole_form(struct arena *arena, const struct split *split);
-
-/* Whether an op's name is that of a call which adds the ranks' tensors up. */
-bool name_is_reduction(struct str op_name);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "engine/topo/json_io.h"
+#include "engine/topo/json_read.h"
 
 #define NO_RANK UINT32_MAX
 

@@ -7,7 +7,8 @@
 #include "base/macros.h"
 #include "base/scan.h"
 #include "engine/topo/cluster.h"
-#include "engine/topo/json_io.h"
+#include "engine/topo/json_read.h"
+#include "engine/topo/json_write.h"
 
 /* What Paddle's probe assumes between machines. */
 enum { USUAL_NET_BANDWIDTH = 12 };

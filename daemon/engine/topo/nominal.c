@@ -1,7 +1,7 @@
 #include "engine/topo/nominal.h"
 
 #include "engine/topo/cluster.h"
-#include "engine/topo/json_io.h"
+#include "engine/topo/json_write.h"
 
 enum { PORT = 60009, MODEL_MAX = 128 };
 

@@ -8,7 +8,7 @@
 #include "engine/topo/accelerators.h"
 #include "engine/topo/cluster.h"
 #include "engine/topo/cpu.h"
-#include "engine/topo/json_io.h"
+#include "engine/topo/json_write.h"
 
 enum vendor { NVIDIA, ASCEND, VENDOR_COUNT };
 

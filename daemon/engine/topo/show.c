@@ -5,7 +5,7 @@
 
 #include "base/printable.h"
 #include "engine/topo/describe.h"
-#include "engine/topo/json_io.h"
+#include "engine/topo/json_write.h"
 
 #define NO_MATRIX SIZE_MAX
 

@@ -5,6 +5,7 @@
 #include "engine/diagnose/judge.h"
 #include "engine/view/database.h"
 #include "engine/view/survey.h"
+#include "engine/view/survey_layers.h"
 
 static const char schema[] = "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN;"
                              "CREATE TABLE units (id INTEGER PRIMARY KEY, step INTEGER, rank INTEGER);"
@@ -84,116 +85,6 @@ static bool execute(sqlite3_stmt *statement, struct error *err)
     return ok;
 }
 
-/* A column of the heat map: one direction through a numbered layer, through a module with none inside it, or through
- * the calls that lie between two of those. */
-struct layer {
-    struct str key, name;
-    bool backward;
-    uint32_t worst; /* The call with the largest error, or NO_INDEX. */
-};
-
-struct layering {
-    const struct judgement *judgement;
-    struct arena arena;
-    struct map containers, by_key;
-    VECTOR(struct layer) layers;
-    uint32_t *of_call;
-};
-
-static struct str layer_path(const struct trace *trace, const struct call *call)
-{
-    const struct call *module = call_module(trace, call);
-    struct str path = module ? module_path(module->target) : (struct str){0}, rest = path;
-
-    /* A leading number is that of a pipeline's chunk. */
-    for (str_pop_first(&rest); rest.len;) {
-        struct str segment = str_pop_first(&rest);
-
-        if (str_is_digits(segment))
-            return str_slice(path, 0, (size_t)(segment.data + segment.len - path.data));
-    }
-    return path;
-}
-
-static void find_containers(struct layering *layering)
-{
-    const struct trace *trace = layering->judgement->trace;
-
-    map_init(&layering->containers, &layering->arena, 0);
-    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        struct str path = op_is_module(call->target) ? layer_path(trace, call) : (struct str){0};
-
-        for (bool added = true; added && path.len;) {
-            str_pop_last(&path);
-            map_put(&layering->containers, path, &added);
-        }
-    }
-}
-
-static enum survey_role role_of(const struct ruling *ruling)
-{
-    switch (ruling->standing) {
-    case STANDING_CLEAN:
-    case STANDING_ACCEPTED:
-        return ROLE_CLEAN;
-    case STANDING_UNMATCHED:
-        return ROLE_UNPAIRED;
-    default:
-        return ROLE_INHERITS;
-    }
-}
-
-static void weigh(struct layer *layer, const struct ruling *rulings, uint32_t call)
-{
-    enum survey_role role = role_of(&rulings[call]);
-    const struct ruling *worst = layer->worst == NO_INDEX ? NULL : &rulings[layer->worst];
-
-    if (!worst || role > role_of(worst) || (role == role_of(worst) && rulings[call].error > worst->error))
-        layer->worst = call;
-}
-
-/* A backward module that is written in Python makes forward calls. Takes NULL. */
-static bool goes_backward(const struct call *call)
-{
-    return call && (call->target->kind == OP_BACKWARD || call->target->kind == OP_GRADIENTS);
-}
-
-static void find_layers(struct layering *layering)
-{
-    const struct trace *trace = layering->judgement->trace;
-    struct buffer key = {0};
-    struct str before = {0};
-
-    find_containers(layering);
-    map_init(&layering->by_key, &layering->arena, 0);
-    layering->of_call = ARENA_ARRAY(&layering->arena, uint32_t, trace->call_count + 1);
-    for (uint32_t i = 0; i < trace->call_count; i++) {
-        struct str path = layer_path(trace, &trace->calls[i]);
-        bool is_between = !path.len || map_find(&layering->containers, path), added;
-        bool backward = goes_backward(&trace->calls[i]) || goes_backward(call_module(trace, &trace->calls[i]));
-
-        /* The loss belongs to the forward pass, and the all_reduce of the gradients to the backward one. */
-        backward = is_between ? str_starts_with(before, STR("<")) : backward;
-        key.len = 0;
-        buffer_add(&key, is_between ? STR("after ") : STR(""));
-        buffer_add_char(&key, backward ? '<' : '>');
-        buffer_add(&key, is_between ? before : path);
-        struct map_entry *entry = map_put_copy(&layering->by_key, buffer_str(&key), &added);
-        if (added) {
-            struct str name =
-                !is_between ? path
-                            : arena_printf(&layering->arena, "(%.*s)", STR_ARG(path.len ? path : STR("top level")));
-
-            entry->number = layering->layers.count;
-            VECTOR_PUSH(layering->layers, (struct layer){entry->key, name, backward, NO_INDEX});
-        }
-        before = is_between ? before : entry->key;
-        layering->of_call[i] = (uint32_t)entry->number;
-        weigh(&layering->layers.items[entry->number], layering->judgement->rulings, i);
-    }
-    buffer_free(&key);
-}
-
 static void list_inputs(struct buffer *out, const struct judgement *judgement, const struct call *call)
 {
     out->len = 0;
@@ -241,7 +132,7 @@ static bool write_ops(struct survey_writer *writer, const struct layering *layer
         bind_str(insert, 2, call->target->name);
         sqlite3_bind_double(insert, 3, error_of(judgement, i));
         sqlite3_bind_double(insert, 4, judgement->rulings[i].noise);
-        sqlite3_bind_int(insert, 5, role_of(&judgement->rulings[i]));
+        sqlite3_bind_int(insert, 5, ruling_role(&judgement->rulings[i]));
         bind_str(insert, 6, buffer_str(&inputs));
         sqlite3_bind_int64(insert, 7, first_id + layering->of_call[i]);
         ok = execute(insert, err);
@@ -268,7 +159,7 @@ static bool write_layers(struct survey_writer *writer, const struct layering *la
         sqlite3_bind_int(insert, 4, layer->backward);
         bind_str(insert, 5, judgement->trace->calls[layer->worst].target->name);
         sqlite3_bind_double(insert, 6, judgement->rulings[layer->worst].error);
-        sqlite3_bind_int(insert, 7, role_of(&judgement->rulings[layer->worst]));
+        sqlite3_bind_int(insert, 7, ruling_role(&judgement->rulings[layer->worst]));
         ok = execute(insert, err);
     }
     return ok;
@@ -282,7 +173,7 @@ static bool take_unit(void *context, size_t index, struct unit_id id, const stru
     sqlite3_stmt *insert = writer->statements[INSERT_UNIT];
 
     (void)index;
-    find_layers(&layering);
+    layering_find(&layering);
     pthread_mutex_lock(&writer->lock);
     /* In order of arrival, so that every row is an append. */
     int64_t number = (int64_t)writer->units.count, first_id = number << SURVEY_UNIT_SHIFT;
@@ -293,8 +184,7 @@ static bool take_unit(void *context, size_t index, struct unit_id id, const stru
     bool ok = execute(insert, err) && write_ops(writer, &layering, first_id, err) &&
               write_layers(writer, &layering, first_id, err);
     pthread_mutex_unlock(&writer->lock);
-    free(layering.layers.items);
-    arena_free(&layering.arena);
+    layering_fini(&layering);
     return ok;
 }
 

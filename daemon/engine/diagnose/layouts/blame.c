@@ -5,7 +5,7 @@
 
 #include "engine/diagnose/evidence.h"
 #include "engine/diagnose/measure.h"
-#include "engine/ranks/origin.h"
+#include "engine/dump/source_line.h"
 
 /* A rank shares the blame if its error is at least this share of the worst. */
 #define SHARED_BLAME 0.125
@@ -222,9 +222,6 @@ static void describe(struct inquiry *inquiry)
     if (!module)
         return;
     struct op whole = {.name = model_member(model, module->target, 0)->whole_name};
-    whole.stem = whole.name;
-    str_pop_last(&whole.stem);
-    str_pop_last(&whole.stem);
     if (!str_equal(module_path(&whole), module_path(module->target)))
         buffer_printf(out, "In the whole model, this module is %.*s.\n", STR_ARG(module_path(&whole)));
 }
@@ -264,11 +261,6 @@ static char *source_of(struct blaming *blaming, struct lead *lead, const struct 
     return op_source_line(file->stacks, call->op->name);
 }
 
-static char *heap_text(struct str text)
-{
-    return text.len ? xasprintf("%.*s", STR_ARG(text)) : NULL;
-}
-
 /* Communication is no part of the trace, so its faults show in the value that follows. That was right when it left. */
 static const struct rank_op *faulty_transfer(const struct inquiry *inquiry, size_t slice)
 {
@@ -299,9 +291,9 @@ static void name_lead(const struct inquiry *inquiry, struct lead *lead, const st
     const struct rank_op *transfer = faulty_transfer(inquiry, slice), *own = transfer ? transfer : &member->own;
 
     lead->position = (uint32_t)(own->op - own->rank->files.dump->ops);
-    set_text(lead, LEAD_OP, heap_text(own->op->name));
+    set_text(lead, LEAD_OP, record_text(own->op->name));
     if (transfer) {
-        set_text(lead, LEAD_API, heap_text(op_api(transfer->op)));
+        set_text(lead, LEAD_API, record_text(op_api(transfer->op)));
         set_text(lead, LEAD_GOLDEN_OP, NULL);
         set_text(lead, LEAD_DETAILS, NULL);
         set_text(lead, LEAD_REASON,

@@ -196,6 +196,8 @@ static void take_terms(struct question *question, const struct reading *measured
 
 enum relation { AS_COPIES, AS_TERMS, AS_UNTOLD };
 
+/* A graph's merge decides this from its tree and from elements alone (graph/merge/tensors.c). This goes by dataflow,
+ * and has to serve for statistics too, so the two share only the measuring (engine/shards). */
 static enum relation choose_relation(const struct question *question, bool one_is_right, bool adds_up)
 {
     const struct call *call = question->site->call;

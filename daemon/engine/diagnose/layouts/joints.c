@@ -4,6 +4,7 @@
 
 #include "base/first_error.h"
 #include "engine/diagnose/flow.h"
+#include "engine/dump/fields.h"
 
 /* Larger integer arguments are sizes and offsets. */
 enum { AXIS_MAX = 8, OPERANDS_MAX = 8 };
@@ -51,22 +52,17 @@ static void learn_vocabulary(struct joiner *joiner, const struct call *call)
     }
 }
 
-static const struct pyval *content_of(const struct value *value)
-{
-    return pyval_get(&value->form->fields, STR("value"));
-}
-
 /* A rank with another argument than the golden run stands for all. Counts of heads and the like follow the layout. */
 static void join_argument(const struct joiner *joiner, struct reading *reading, const struct split_pair *pair)
 {
-    const struct pyval *golden = content_of(reading->golden);
+    const struct pyval *golden = value_content(reading->golden);
 
     for (size_t i = 0; golden && all_are(&pair->target, LEAF_SCALAR) && i < pair->target.count; i++) {
-        const struct pyval *own = content_of(pair->target.pieces[i].value);
+        const struct pyval *own = value_content(pair->target.pieces[i].value);
 
         if (!own || pyval_equal(own, slices_differ(joiner) || !all_are(&pair->golden, LEAF_SCALAR)
                                          ? golden
-                                         : content_of(pair->golden.pieces[i].value)))
+                                         : value_content(pair->golden.pieces[i].value)))
             continue;
         reading->target = pair->target.pieces[i].value;
         if (slices_differ(joiner) && own->kind == PY_INT && golden->kind == PY_INT &&
@@ -188,7 +184,7 @@ static void find_surroundings(const struct joiner *joiner, uint32_t index, enum 
         joint->may_be_local = has_local_integers && joiner->trace->readings[i].content == CONTENT_INTEGERS;
         if (joint->state != JOINT_TOLD || !split_pair_is_open(&joint->pair))
             continue;
-        joint->is_product = call->target->kind == OP_FORWARD && kind >= KIND_PRODUCT && kind <= KIND_CONVOLUTION;
+        joint->is_product = call->target->kind == OP_FORWARD && kind_is_product(kind);
         joint->takes_slices = takes_slices(joiner, call, joint->pair.target.kind == SPLIT_UNLIKE);
         joint->may_be_local |= joint->takes_slices && joiner->trace->readings[i].content == CONTENT_INTEGERS;
         joint->is_reduced_later = is_reduced_later(joiner, index, i);

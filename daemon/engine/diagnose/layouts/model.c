@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "engine/diagnose/kinds.h"
 #include "engine/diagnose/unit.h"
+#include "engine/dump/op_name.h"
 
 enum { TRANSFER_REACH = 4 };
 

@@ -37,11 +37,6 @@ struct stitcher {
     struct buffer text;
 };
 
-static bool names_module(struct str name)
-{
-    return op_is_module(&(struct op){.name = name});
-}
-
 static uint32_t chunk_of(const struct stitcher *stitcher, struct str module)
 {
     uint64_t chunk;
@@ -149,7 +144,7 @@ static struct str whole_name(struct stitcher *stitcher, struct str name, size_t 
     stitcher->text.len = 0;
     if (stitcher->plan->stage_count == 1)
         return name;
-    if (names_module(name))
+    if (name_is_module(name))
         add_whole_module_name(stitcher, name, stage);
     else if (str_to_u64(str_pop_last(&stem), &number))
         buffer_printf(&stitcher->text, "%.*s.%" PRIu64 ".%.*s", STR_ARG(stem),
@@ -205,7 +200,7 @@ static void enter_forward(struct stitcher *stitcher, struct stage_walk *walk, st
             return;
         }
     }
-    if (!names_module(top) || !str_to_u64(str_pop_last(&top), &number) ||
+    if (!name_is_module(top) || !str_to_u64(str_pop_last(&top), &number) ||
         !str_equal(str_pop_last(&top), STR("forward")) || map_find(&walk->nested, top))
         return;
     uint32_t chunk = chunk_of(stitcher, top);
@@ -318,7 +313,7 @@ static size_t add_ops(struct stitcher *stitcher, struct stitched *stitched)
         const struct op *own = item->own.op;
 
         pass += item > stitcher->items && (item->phase != item[-1].phase || item->batch != item[-1].batch);
-        if (str_starts_with(own->name, STR("Distributed.")) || op_communicates(own->name)) {
+        if (name_is_distributed(own->name)) {
             stitched->transfers[stitched->transfer_count++] = item->own;
             stitched->reduction_count += name_is_reduction(own->name);
             continue;
@@ -329,9 +324,8 @@ static size_t add_ops(struct stitcher *stitcher, struct stitched *stitched)
         }
         struct op *op = &stitched->ops[count];
         *op = *own;
-        op->name = op->stem = whole_name(stitcher, own->name, item->stage);
-        str_pop_last(&op->stem);
-        str_pop_last(&op->stem);
+        op->name = whole_name(stitcher, own->name, item->stage);
+        op->stem = name_stem(op->name);
         stitched->provenances[count] = (struct provenance){item->own,
                                                            item->own,
                                                            op->name,

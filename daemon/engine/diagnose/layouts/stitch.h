@@ -1,7 +1,8 @@
 /* stitch.h - the stages of one pipeline as a single dump, named and ordered as one device would have run them.
  *
- * A graph's merge gives a tree. The judge needs the order of execution instead, in which a micro-batch passes every
- * stage before the next begins. It lives as long as its arena and the ranks' dumps; time is n log n in their ops.
+ * A graph's merge gives a tree, by msprobe's rules and with its losses. The judge needs the order of execution instead,
+ * in which a micro-batch passes every stage before the next begins, so the two share only the finding of replicas.
+ * It lives as long as its arena and the ranks' dumps; time is n log n in their ops.
  */
 #pragma once
 

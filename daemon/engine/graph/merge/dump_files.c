@@ -140,8 +140,7 @@ static bool read_op(struct writer *writer, const struct node *node, const struct
     if (!op)
         return true;
     if (writer->read_dump != origin->source->dump) {
-        if (writer->reader)
-            pyjson_close(writer->reader);
+        pyjson_close(writer->reader);
         writer->read_dump = origin->source->dump;
         if (!(writer->reader = pyjson_open(writer->read_dump->path, err)))
             return false;
@@ -296,8 +295,7 @@ bool dump_files_write(struct staging *staging, struct unit_id unit, const struct
         buffer_add(&writer.text, STR("\n}\n"));
         ok = ok && flush(&writer, 0, err) && staged_file_finish(writer.file, err);
     }
-    if (writer.reader)
-        pyjson_close(writer.reader);
+    pyjson_close(writer.reader);
     buffer_free(&writer.text);
     arena_free(&writer.scratch);
     free(folder);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "engine/dump/fields.h"
 #include "engine/dump/pyjson.h"
 
 struct search {
@@ -15,11 +16,6 @@ struct search {
 static const struct pyval *keyword_field(const struct pyval *op, struct str keyword, struct str field)
 {
     return pyval_get(pyval_get(pyval_get(op, STR("input_kwargs")), keyword), field);
-}
-
-static int64_t rank_in(const struct pyval *value)
-{
-    return value && value->kind == PY_INT && value->integer >= 0 ? value->integer : NO_RANK;
 }
 
 static void take_reduction(struct recorded_groups *found, const struct pyval *op)
@@ -39,15 +35,15 @@ static int64_t destination(struct str api, const struct pyval *op, int64_t own_r
     if (str_equal(api, STR("send")) || str_equal(api, STR("isend")))
         return rank_in(keyword_field(op, STR("dst"), STR("value")));
 
-    const struct pyval *output = str_equal(api, STR("batch_isend_irecv")) ? pyval_get(op, STR("output")) : NULL;
-    if (!output || output->kind != PY_LIST || output->count == 0 || output->items[0].kind != PY_LIST)
+    if (!str_equal(api, STR("batch_isend_irecv")))
         return NO_RANK;
-    for (size_t i = 0; i < output->items[0].count; i++) {
-        const struct pyval *p2p = &output->items[0].items[i];
-        int64_t peer = rank_in(pyval_get(p2p, STR("peer")));
 
-        if (peer != NO_RANK && peer != own_rank && str_equal(pyval_str(pyval_get(p2p, STR("op"))), STR("isend")))
-            return peer;
+    const struct pyval *batch = p2p_batch_in_output(op);
+    struct p2p_op p2p;
+
+    for (size_t i = 0; i < batch->count; i++) {
+        if (p2p_op_read(&batch->items[i], &p2p) && p2p.sends && p2p.peer != NO_RANK && p2p.peer != own_rank)
+            return p2p.peer;
     }
     return NO_RANK;
 }
@@ -99,8 +95,7 @@ struct recorded_groups recorded_groups_read(const char *folder, int64_t rank, co
         reading = pyjson_read(reader, &value, &ignored) &&
                   !(str_equal(key, STR("level")) && str_equal(pyval_str(&value), STR("L0")));
     }
-    if (reader)
-        pyjson_close(reader);
+    pyjson_close(reader);
     free(path);
     return search.found;
 }

@@ -4,9 +4,8 @@
  */
 #pragma once
 
+#include "engine/dump/fields.h"
 #include "engine/graph/merge/layout.h"
-
-enum { NO_RANK = -1 };
 
 struct recorded_groups {
     int64_t *reduction; /* The ranks of its first reduction, on the heap. */

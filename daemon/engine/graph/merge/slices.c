@@ -2,6 +2,7 @@
  * for slices of one tensor, and any other for a replica. Megatron's class names tell the exceptions. */
 #include <stdlib.h>
 
+#include "engine/dump/op_name.h"
 #include "engine/graph/merge/statistics.h"
 #include "engine/graph/parameters.h"
 

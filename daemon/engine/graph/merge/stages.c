@@ -2,6 +2,7 @@
  * stages' layers, and whatever else only one of them has, move into the first stage's modules. */
 #include <stdlib.h>
 
+#include "engine/dump/op_name.h"
 #include "engine/graph/merge/statistics.h"
 
 struct move {

@@ -1,5 +1,6 @@
 #include "engine/graph/merge/tensors.h"
 
+#include "engine/dump/op_name.h"
 #include "engine/graph/merge/members.h"
 #include "engine/graph/verdicts.h"
 #include "engine/shards/wholes.h"

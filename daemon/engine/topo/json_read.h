@@ -1,7 +1,6 @@
-/* json_io.h - JSON in and out, for cluster files and benchmark results.
+/* json_read.h - reads cluster files and benchmark results.
  *
- * Reading uses the dumps' parser: Python writes these files too, and a large cluster's file has tens of megabytes.
- * Writing puts each device or link on a line of its own, since people edit the result.
+ * It uses the dumps' parser: Python writes these files too, and a large cluster's file has tens of megabytes.
  */
 #pragma once
 
@@ -24,23 +23,3 @@ bool json_get_text(const struct pyval *object, const char *key, struct str *text
 bool json_get_objects(const struct pyval *object, const char *key, struct pyval *list, struct error *err);
 /* Fails if the member is absent or null. */
 bool json_require(const struct pyval *object, const char *key, struct error *err);
-
-/* Start with all zeros and `out`. Each `key` is NULL inside a list. */
-struct json_writer {
-    struct buffer *out;
-    unsigned depth, one_line_depth;
-    bool has_items, has_key;
-};
-
-enum json_layout { JSON_LINES, JSON_ONE_LINE };
-
-/* `bracket` is one of []{}. Closing the outermost ends the line. */
-void json_open(struct json_writer *writer, const char *key, char bracket, enum json_layout layout);
-void json_close(struct json_writer *writer, char bracket);
-
-/* For a key from outside. The value follows, with NULL for its key. */
-void json_put_key(struct json_writer *writer, struct str key);
-void json_put_text(struct json_writer *writer, const char *key, struct str text);
-void json_put_number(struct json_writer *writer, const char *key, double number);
-void json_put_bool(struct json_writer *writer, const char *key, bool truth);
-void json_put_member(struct json_writer *writer, const struct pymember *member);

@@ -1,0 +1,105 @@
+#include "engine/view/survey_layers.h"
+
+#include <stdlib.h>
+
+#include "engine/dump/op_name.h"
+
+static struct str layer_path(const struct trace *trace, const struct call *call)
+{
+    const struct call *module = call_module(trace, call);
+    struct str path = module ? module_path(module->target) : (struct str){0}, rest = path;
+
+    /* A leading number is that of a pipeline's chunk. */
+    for (str_pop_first(&rest); rest.len;) {
+        struct str segment = str_pop_first(&rest);
+
+        if (str_is_digits(segment))
+            return str_slice(path, 0, (size_t)(segment.data + segment.len - path.data));
+    }
+    return path;
+}
+
+static void find_containers(struct layering *layering)
+{
+    const struct trace *trace = layering->judgement->trace;
+
+    map_init(&layering->containers, &layering->arena, 0);
+    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+        struct str path = op_is_module(call->target) ? layer_path(trace, call) : (struct str){0};
+
+        for (bool added = true; added && path.len;) {
+            str_pop_last(&path);
+            map_put(&layering->containers, path, &added);
+        }
+    }
+}
+
+enum survey_role ruling_role(const struct ruling *ruling)
+{
+    switch (ruling->standing) {
+    case STANDING_CLEAN:
+    case STANDING_ACCEPTED:
+        return ROLE_CLEAN;
+    case STANDING_UNMATCHED:
+        return ROLE_UNPAIRED;
+    default:
+        return ROLE_INHERITS;
+    }
+}
+
+static void weigh(struct layer *layer, const struct ruling *rulings, uint32_t call)
+{
+    enum survey_role role = ruling_role(&rulings[call]);
+    const struct ruling *worst = layer->worst == NO_INDEX ? NULL : &rulings[layer->worst];
+
+    if (!worst || role > ruling_role(worst) || (role == ruling_role(worst) && rulings[call].error > worst->error))
+        layer->worst = call;
+}
+
+/* A backward module that is written in Python makes forward calls. Takes NULL. */
+static bool goes_backward(const struct call *call)
+{
+    return call && (call->target->kind == OP_BACKWARD || call->target->kind == OP_GRADIENTS);
+}
+
+void layering_find(struct layering *layering)
+{
+    const struct trace *trace = layering->judgement->trace;
+    struct buffer key = {0};
+    struct str before = {0};
+
+    find_containers(layering);
+    map_init(&layering->by_key, &layering->arena, 0);
+    layering->of_call = ARENA_ARRAY(&layering->arena, uint32_t, trace->call_count + 1);
+    for (uint32_t i = 0; i < trace->call_count; i++) {
+        struct str path = layer_path(trace, &trace->calls[i]);
+        bool is_between = !path.len || map_find(&layering->containers, path), added;
+        bool backward = goes_backward(&trace->calls[i]) || goes_backward(call_module(trace, &trace->calls[i]));
+
+        /* The loss belongs to the forward pass, and the all_reduce of the gradients to the backward one. */
+        backward = is_between ? str_starts_with(before, STR("<")) : backward;
+        key.len = 0;
+        buffer_add(&key, is_between ? STR("after ") : STR(""));
+        buffer_add_char(&key, backward ? '<' : '>');
+        buffer_add(&key, is_between ? before : path);
+        struct map_entry *entry = map_put_copy(&layering->by_key, buffer_str(&key), &added);
+        if (added) {
+            struct str name =
+                !is_between ? path
+                            : arena_printf(&layering->arena, "(%.*s)", STR_ARG(path.len ? path : STR("top level")));
+
+            entry->number = layering->layers.count;
+            VECTOR_PUSH(layering->layers, (struct layer){entry->key, name, backward, NO_INDEX});
+        }
+        before = is_between ? before : entry->key;
+        layering->of_call[i] = (uint32_t)entry->number;
+        weigh(&layering->layers.items[entry->number], layering->judgement->rulings, i);
+    }
+    buffer_free(&key);
+}
+
+void layering_fini(struct layering *layering)
+{
+    free(layering->layers.items);
+    arena_free(&layering->arena);
+}

@@ -1,0 +1,28 @@
+/* survey_layers.h - sorts a unit's calls into the layers of the heat map. */
+#pragma once
+
+#include "engine/diagnose/judge.h"
+#include "engine/view/survey.h"
+
+/* One direction through a numbered layer, through a module with none inside it, or through
+ * the calls that lie between two of those. */
+struct layer {
+    struct str key, name;
+    bool backward;
+    uint32_t worst; /* The call with the largest error, or NO_INDEX. */
+};
+
+struct layering {
+    const struct judgement *judgement;
+    struct arena arena;
+    struct map containers, by_key;
+    VECTOR(struct layer) layers;
+    uint32_t *of_call;
+};
+
+/* Set `judgement`, and leave the rest zero. */
+void layering_find(struct layering *layering);
+void layering_fini(struct layering *layering);
+
+/* Before the pass over all ranks, which alone names causes. */
+enum survey_role ruling_role(const struct ruling *ruling);
