@@ -93,5 +93,4 @@ void line_add_messages(struct buffer *out, enum dialect dialect, const struct li
 void line_add_statistic(struct buffer *out, const struct line *line, enum statistic statistic);
 
 /* Offers a line that did not pass to the summary, with its numbers. */
-void line_report(struct summary *summary, const struct judging *how, struct unit_id unit, uint64_t position,
-                 const struct line *line);
+void line_report(struct summary *summary, struct unit_id unit, uint64_t position, const struct line *line);

@@ -114,7 +114,7 @@ static void count_batch(struct table *table, const struct batch *batch)
         if (earlier == 0)
             table->first_of[line->verdict] = batch->start + i;
         if (line->verdict != VERDICT_PASS && earlier < SUMMARY_FINDINGS_MAX)
-            line_report(&pairing->job->run->summary, &pairing->judging, pairing->files->unit, batch->start + i, line);
+            line_report(&pairing->job->run->summary, pairing->files->unit, batch->start + i, line);
         tally_count(&table->tally, line->verdict, line->notes);
     }
 }

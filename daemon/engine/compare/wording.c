@@ -98,13 +98,11 @@ static void explain(struct buffer *out, const struct line *line, enum rule rule)
     }
 }
 
-void line_report(struct summary *summary, const struct judging *how, struct unit_id unit, uint64_t position,
-                 const struct line *line)
+void line_report(struct summary *summary, struct unit_id unit, uint64_t position, const struct line *line)
 {
     unsigned rules = line->rules & ERROR_RULES ? line->rules & ERROR_RULES : line->rules;
     struct buffer reason = {0};
 
-    (void)how;
     for (; rules; rules &= rules - 1) {
         explain(&reason, line, (enum rule)__builtin_ctz(rules));
         if (!line->golden)

@@ -15,14 +15,6 @@ const char *cause_name(enum cause cause)
     return names[cause];
 }
 
-const char *standing_name(enum standing standing)
-{
-    static const char *const names[STANDING_COUNT] = {"clean",     "cause",    "inherits",
-                                                      "unmatched", "accepted", "received"};
-
-    return names[standing];
-}
-
 /* Inputs are heard first and explain the outputs, so the first charge that stands is kept. */
 void hearing_offer(struct hearing *hearing, enum cause cause, uint32_t reading, const struct assessment *assessment)
 {

@@ -37,9 +37,6 @@ enum standing {
     STANDING_COUNT
 };
 
-/* "clean", "cause", "inherits", "unmatched", "accepted", "received". */
-const char *standing_name(enum standing standing);
-
 struct ruling {
     float error; /* The largest relative error of its outputs; for a cause, that of the evidence. */
     float noise; /* What rounding alone would give there. */

@@ -26,7 +26,7 @@ struct recorder {
     struct buffer text;
 };
 
-void lead_fini(struct lead *lead)
+static void lead_fini(struct lead *lead)
 {
     for (size_t i = 0; i < LEAD_TEXT_COUNT; i++)
         free(lead->texts[i]);

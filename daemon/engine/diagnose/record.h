@@ -102,7 +102,6 @@ void record_fill(struct unit_record *record, struct arena *arena, const struct j
 void record_fini(struct unit_record *record);
 /* Saves it, or loads an empty one. A new pointer in any of these structs needs a line there. */
 void record_pass(struct unit_record *record, struct part *part);
-void lead_fini(struct lead *lead);
 
 /* A damaged stack file costs only the source lines. `problem`, unless it is set, becomes a lead's sentence on that. */
 const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump, struct str *problem);

@@ -20,16 +20,6 @@ static struct str without_extension(struct str file_name)
     return dot == STR_NOT_FOUND ? file_name : str_slice(file_name, 0, dot);
 }
 
-void value_add_name(struct buffer *out, struct str op_name, const struct value *value)
-{
-    if (value->data_name.len) {
-        buffer_add(out, without_extension(value->data_name));
-    } else {
-        buffer_add(out, op_name);
-        buffer_add(out, value->place->suffix);
-    }
-}
-
 struct str value_name(struct arena *arena, struct str op_name, const struct value *value)
 {
     return value->data_name.len ? without_extension(value->data_name)

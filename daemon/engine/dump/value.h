@@ -105,7 +105,7 @@ static inline struct str value_checksum(const struct value *value)
 }
 
 /* Its data_name less the extension if it has one, else the op's name and its place. */
-void value_add_name(struct buffer *out, struct str op_name, const struct value *value);
+
 struct str value_name(struct arena *arena, struct str op_name, const struct value *value);
 
 /* The product of a tensor's shape, saturating. 0 for other leaves. */

@@ -69,7 +69,7 @@ static void judge_call(const struct comparison *comparison, struct node *node, s
         node->verdict = VERDICT_PASS;
     tally_count(&counts->tally, node->verdict, notes);
     if (node->verdict && counts->reported[node->verdict]++ < SUMMARY_FINDINGS_MAX)
-        line_report(comparison->summary, &comparison->how, comparison->unit, node->order, worst);
+        line_report(comparison->summary, comparison->unit, node->order, worst);
 }
 
 const struct line *nodes_judge(const struct comparison *comparison, struct arena *arena, struct node *const *nodes,

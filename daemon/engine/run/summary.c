@@ -38,7 +38,7 @@ void tally_count(struct tally *tally, enum verdict verdict, unsigned notes)
         tally->notes[__builtin_ctz(notes)]++;
 }
 
-void tally_add(struct tally *total, const struct tally *part)
+static void tally_add(struct tally *total, const struct tally *part)
 {
     for (size_t i = 0; i < VERDICT_COUNT; i++)
         total->verdicts[i] += part->verdicts[i];

@@ -47,7 +47,6 @@ struct tally {
 
 /* `notes` holds BIT(note) for each that applies. */
 void tally_count(struct tally *tally, enum verdict verdict, unsigned notes);
-void tally_add(struct tally *total, const struct tally *part);
 
 struct finding {
     struct unit_id unit;

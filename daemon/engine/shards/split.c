@@ -231,7 +231,7 @@ size_t split_piece_in_turn(const struct split_pair *pair, const struct split *si
     return turn % turns_of(pair, side);
 }
 
-const struct form *split_whole_form(struct arena *arena, const struct split *split)
+static const struct form *split_whole_form(struct arena *arena, const struct split *split)
 {
     const struct form *own = split->pieces->value->form;
 

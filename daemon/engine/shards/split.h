@@ -77,5 +77,3 @@ bool values_agree(const struct value *a, const struct value *b);
 
 /* The value that the slices make together, in `arena`. It has no file and no checksum. */
 struct value split_join_slices(struct arena *arena, const struct split *split);
-/* A copy of `form` with the shape of the whole. */
-const struct form *split_whole_form(struct arena *arena, const struct split *split);

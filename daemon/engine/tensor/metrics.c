@@ -49,7 +49,7 @@ void meter_fini(struct meter *meter)
     free(meter->scratch);
 }
 
-void difference_add(struct difference *total, const struct difference *part)
+static void difference_add(struct difference *total, const struct difference *part)
 {
     struct sums *sums = &total->sums;
 

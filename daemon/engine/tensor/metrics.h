@@ -39,8 +39,5 @@ struct block_progress {
 bool tensors_measure(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
                      const struct block_progress *progress, struct difference *difference, struct error *err);
 
-/* Makes `total` the difference of both parts together, such as two shards of one tensor. */
-void difference_add(struct difference *total, const struct difference *part);
-
 /* 1 if both sides are all but zero, and NaN if only one is. */
 double difference_cosine(const struct difference *difference);

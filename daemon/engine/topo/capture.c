@@ -13,7 +13,7 @@
 #include "base/file.h"
 #include "base/replace.h"
 #include "base/scan.h"
-#include "engine/topo/tool.h"
+#include "base/tool.h"
 
 #define NIC_FOLDER "/sys/class/infiniband/"
 

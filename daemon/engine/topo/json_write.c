@@ -36,7 +36,7 @@ static void add_string(struct buffer *out, struct str text)
     buffer_free(&valid);
 }
 
-void json_put_key(struct json_writer *writer, struct str key)
+static void json_put_key(struct json_writer *writer, struct str key)
 {
     begin_item(writer);
     add_string(writer->out, key);

@@ -16,8 +16,6 @@ enum json_layout { JSON_LINES, JSON_ONE_LINE };
 void json_open(struct json_writer *writer, const char *key, char bracket, enum json_layout layout);
 void json_close(struct json_writer *writer, char bracket);
 
-/* For a key from outside. The value follows, with NULL for its key. */
-void json_put_key(struct json_writer *writer, struct str key);
 void json_put_text(struct json_writer *writer, const char *key, struct str text);
 void json_put_number(struct json_writer *writer, const char *key, double number);
 void json_put_bool(struct json_writer *writer, const char *key, bool truth);

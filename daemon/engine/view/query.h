@@ -47,6 +47,3 @@ json_t *json_measure(double number);
 struct str json_str(const json_t *string);
 /* Compact, with reals to 7 digits: they are measures to draw, and exact values travel as text. */
 void buffer_add_json(struct buffer *out, const json_t *json);
-
-/* Whether the text has every space-separated word of `words`, in any case of ASCII. */
-bool text_has_words(struct str text, struct str words);

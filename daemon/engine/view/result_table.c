@@ -8,6 +8,7 @@
 #include "engine/merge_result/result_cell.h"
 #include "engine/merge_result/table_reader.h"
 #include "engine/view/query.h"
+#include "engine/view/words.h"
 
 enum { LONG_CELL = 96 };
 

@@ -6,6 +6,7 @@
 
 #include "engine/view/database.h"
 #include "engine/view/query.h"
+#include "engine/view/words.h"
 
 enum { LOOK_AHEAD = 6 };
 enum { AT_ROWID, AT_NAME, AT_TYPE, AT_PARENT, AT_VERDICT, AT_OVERFLOW, AT_MICRO_STEP, AT_LINK, AT_MODIFIED };

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/scan.h"
-#include "engine/topo/tool.h"
+#include "base/tool.h"
 
 enum {
     OUTPUT_MAX = 512 << 20,

@@ -1,4 +1,4 @@
-#include "engine/topo/tool.h"
+#include "base/tool.h"
 
 #include <errno.h>
 #include <fcntl.h>

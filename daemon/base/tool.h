@@ -1,4 +1,4 @@
-/* tool.h - running a vendor's tool, which on a sick machine may fail, babble or never return. */
+/* tool.h - running a vendor's tool or one of Slurm's, which on a sick machine may fail, babble or never return. */
 #pragma once
 
 #include "base/buffer.h"
