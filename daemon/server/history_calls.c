@@ -31,8 +31,10 @@ void handle_perf_history(struct caller *caller, const Drift__Request *request)
     if (!message_strings_are_utf8(&request->perf_history->base)) {
         caller_refuse(caller, request->id, DRIFT__ERROR_CODE__ERROR_CODE_INVALID, "the history's name is not UTF-8");
     } else if (caller->account->history_calls >= USER_HISTORY_CALLS_MAX) {
-        caller_refuse(caller, request->id, DRIFT__ERROR_CODE__ERROR_CODE_BUSY,
-                      "too many of your calls about histories are under way");
+        struct error err;
+
+        error_set(&err, "you have %d calls about histories under way, which is the limit", USER_HISTORY_CALLS_MAX);
+        caller_refuse(caller, request->id, DRIFT__ERROR_CODE__ERROR_CODE_BUSY, err.text);
     } else {
         struct call *call = xmalloc(sizeof *call);
 

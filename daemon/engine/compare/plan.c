@@ -141,8 +141,10 @@ static bool plan_root(struct planner *planner, const struct dump_folder *target,
         const struct subfolder *t = steps.items[i].target, *g = steps.items[i].golden;
         struct dump_folder target_step, golden_step;
 
-        if (dump_folder_scan(arena, t->path, &target_step, err) &&
-            dump_folder_scan(arena, g->path, &golden_step, err) &&
+        bool is_scanned = dump_folder_scan(arena, t->path, &target_step, err);
+        if (is_scanned && !dump_folder_check_size(&target_step, steps.count, err))
+            return false;
+        if (is_scanned && dump_folder_scan(arena, g->path, &golden_step, err) &&
             plan_step(planner, &target_step, &golden_step, arena_printf(arena, "%s%s/", subfolder, t->name).data, err))
             continue;
         run_message(planner->run, MESSAGE_ERROR, "%s%s: %s", subfolder, t->name, err->text);

@@ -7,7 +7,7 @@
 #include "base/buffer.h"
 #include "base/file.h"
 
-enum { NAMES_SHOWN = 8 };
+enum { NAMES_SHOWN = 8, UNITS_MAX = 1 << 20 };
 
 enum folder_kind { FOLDER_STEP, FOLDER_RANK, FOLDER_PROC, FOLDER_OTHER };
 
@@ -102,6 +102,13 @@ bool dump_folder_reject(const struct dump_folder *folder, struct error *err)
                          folder->steps.items[0].path);
     return error_set(err, "%s is not a dump: it holds no dump.json and no step<N>, rank<N> or proc<pid> folder",
                      folder->path);
+}
+
+bool dump_folder_check_size(const struct dump_folder *step, size_t step_count, struct error *err)
+{
+    return step_count * step->ranks.count <= UNITS_MAX ||
+           error_set(err, "%s: %zu steps of %zu ranks are over the limit of %d in one job; name fewer steps",
+                     step->path, step_count, step->ranks.count, UNITS_MAX);
 }
 
 const char *subfolders_describe(struct arena *arena, struct subfolders folders)

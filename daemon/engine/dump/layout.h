@@ -32,6 +32,9 @@ bool dump_folder_scan(struct arena *arena, const char *path, struct dump_folder 
 /* Fails with what a folder without ranks holds instead, and what to do. */
 bool dump_folder_reject(const struct dump_folder *folder, struct error *err);
 
+/* Fails if so many steps, each with the ranks of this one, are too many for one job. */
+bool dump_folder_check_size(const struct dump_folder *step, size_t step_count, struct error *err);
+
 struct subfolder_pair {
     const struct subfolder *target, *golden;
 };

@@ -15,7 +15,8 @@
 #include "engine/dump/pyjson_syntax.h"
 
 enum {
-    WINDOW_SIZE = 128 << 10,  /* Stays in the L2 cache between the read and the parse. */
+    WINDOW_SIZE = 128 << 10, /* Stays in the L2 cache between the read and the parse. */
+    LONG_VALUE_SIZE = 2 << 20,
     VALUE_SIZE_MAX = 1 << 30, /* Of one op or one stack, not of the file. */
     EDGE_SIZE = 16,           /* More than any token that fails at its start, such as "-Infinit". */
 };
@@ -71,6 +72,36 @@ static bool fail_at(const struct pyjson *reader, uint64_t offset, const char *pr
     return error_set(err, "%s: line %" PRIu64 ", column %" PRIu64 ": %s", reader->path, line, column, problem);
 }
 
+/* Parsing takes many times a value's size in memory, so this finds the end of one by its brackets and quotes alone. */
+static bool value_is_too_large(const struct pyjson *reader)
+{
+    char block[1 << 16];
+    bool in_string = false, is_escaped = false;
+    size_t depth = 0;
+
+    if (reader->size < reader->window_offset + VALUE_SIZE_MAX)
+        return false;
+    for (uint64_t done = 0; done < VALUE_SIZE_MAX; done += sizeof block) {
+        if (read_at(reader, block, sizeof block, reader->window_offset + done) != sizeof block)
+            return false;
+        for (size_t i = 0; i < sizeof block; i++) {
+            char byte = block[i];
+
+            if (in_string) {
+                in_string = is_escaped || byte != '"';
+                is_escaped = !is_escaped && byte == '\\';
+            } else if (byte == '"') {
+                in_string = true;
+            } else if (byte == '[' || byte == '{') {
+                depth++;
+            } else if (byte == ']' || byte == '}' ? depth-- <= 1 : byte == ',' && !depth) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
 /* Drops what is consumed and reads on, at least doubling what is left. */
 static bool refill(struct pyjson *reader, struct error *err)
 {
@@ -81,7 +112,8 @@ static bool refill(struct pyjson *reader, struct error *err)
     if (window->len)
         memmove(window->data, window->data + reader->at, window->len);
     reader->at = 0;
-    if (window->len >= VALUE_SIZE_MAX)
+    /* The window doubles, so each value is measured once. */
+    if (window->len >= VALUE_SIZE_MAX || (window->len / LONG_VALUE_SIZE == 1 && value_is_too_large(reader)))
         return fail_at(reader, reader->window_offset, "one value is larger than the limit of 1 GiB", err);
 
     size_t wanted = MAX(window->len, WINDOW_SIZE);

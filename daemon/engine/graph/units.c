@@ -162,7 +162,8 @@ static bool add_steps(struct finder *finder, const struct dump_folder *roots, st
             return false;
         if (kind != HOLDS_RANKS)
             return dump_folder_reject(&folders[SIDE_TARGET], err);
-        if (!add_ranks(finder, steps.items[i].target->number, folders, err))
+        if (!dump_folder_check_size(&folders[SIDE_TARGET], steps.count, err) ||
+            !add_ranks(finder, steps.items[i].target->number, folders, err))
             return false;
     }
     return steps.count > 0;

@@ -9,6 +9,8 @@
 
 enum { BLOCK_SIZE = 1 << 18, ROW_SIZE_MAX = 1 << 28, CELLS_MAX = 1 << 14 };
 
+#define UTF16_SIZE_MAX (UINT64_C(4) << 30) /* Such a file is decoded whole. */
+
 enum csv_state {
     AT_CELL_START,
     IN_PLAIN,
@@ -85,7 +87,8 @@ static bool parse_block(struct csv_parser *parser, struct str block, struct erro
 {
     for (const char *at = block.data, *end = at + block.len; at < end;) {
         if (parser->text.len > ROW_SIZE_MAX || parser->cells.count >= CELLS_MAX)
-            return error_set(err, "the line is too long for a table; is a quote left open?");
+            return error_set(err, "the line is over the limit of %d MiB or %d cells; is a quote left open?",
+                             ROW_SIZE_MAX >> 20, CELLS_MAX);
         if (parser->state == IN_QUOTES) {
             at = take_quoted(parser, at, end);
         } else if (parser->state == AFTER_RETURN) {
@@ -142,7 +145,7 @@ bool csv_read(const char *path, struct str heading, const struct table_sink *sin
     uint64_t offset = block.len;
 
     if (is_read && utf16_has_bom(buffer_str(&block))) {
-        is_read = file_read_text(path, UINT32_MAX, &block, err);
+        is_read = file_read_text(path, UTF16_SIZE_MAX, &block, err);
         offset = size;
     }
     struct str text = utf8_skip_bom(buffer_str(&block));

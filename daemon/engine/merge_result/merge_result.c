@@ -9,7 +9,7 @@
 #include "engine/merge_result/rank_result.h"
 #include "engine/report/xlsx.h"
 
-enum { SHEET_ROWS_MAX = 1048576, SHEET_COLUMNS_MAX = 16384, RANKS_NAMED_MAX = 8 };
+enum { RANKS_NAMED_MAX = 8 };
 
 struct merge {
     struct run *run;
@@ -39,6 +39,9 @@ static bool read_ranks(struct merge *merge, struct arena *arena, struct error *e
     const char *first_failure = NULL;
     size_t failed = 0;
 
+    if (merge->rank_count > MERGED_RANKS_MAX)
+        return error_set(err, "there are results of %zu ranks, and the limit is %d", merge->rank_count,
+                         MERGED_RANKS_MAX);
     for (size_t i = 0; i < merge->rank_count; i++)
         units[i] = (struct unit_id){UNIT_UNKNOWN, merge->files[i].parts->rank};
     run_declare_units(merge->run, units, merge->rank_count);
@@ -98,11 +101,10 @@ static bool collect_names(struct merge *merge, struct arena *arena, struct error
         for (size_t i = 0; i < result->names.count; i++)
             if (map_put(&seen, result->names.items[i], &added) && added)
                 VECTOR_PUSH(merge->names, result->names.items[i]);
+    if (!merged_rows_fit(merge->names.count, err))
+        return false;
     if (merge->names.count)
         qsort(merge->names.items, merge->names.count, sizeof(struct str), compare_names);
-    if (merge->names.count >= SHEET_ROWS_MAX || merge->rank_count >= SHEET_COLUMNS_MAX)
-        return error_set(err, "%zu rows of %zu ranks do not fit a sheet; choose fewer under \"api\", or fewer ranks",
-                         merge->names.count, merge->rank_count);
     return true;
 }
 

@@ -108,6 +108,12 @@ static bool add_metric(struct gatherer *gatherer, const struct table_row *row, s
     return cell_add_statistic(out, cell_at(row, columns->golden_max), row->delimiter, err);
 }
 
+bool merged_rows_fit(size_t count, struct error *err)
+{
+    return count <= MERGED_ROWS_MAX ||
+           error_set(err, "more than the limit of %d rows are chosen; choose fewer under \"api\"", MERGED_ROWS_MAX);
+}
+
 static bool keep_row(struct gatherer *gatherer, const struct table_row *row, struct error *err)
 {
     struct rank_result *result = gatherer->result;
@@ -127,7 +133,7 @@ static bool keep_row(struct gatherer *gatherer, const struct table_row *row, str
             return error_prefix(err, "%.*s", STR_ARG(result->metrics.names[i]));
         cells[i] = arena_str(gatherer->arena, buffer_str(&gatherer->text));
     }
-    return true;
+    return merged_rows_fit(result->names.count, err);
 }
 
 /* A workbook leaves out empty cells, and its container tells when it is cut off. A footer is short too, but names no

@@ -4,6 +4,9 @@
 #include "engine/merge_result/merge_config.h"
 #include "engine/merge_result/result_files.h"
 
+/* A sheet's rows and columns, less those of the headings. */
+enum { MERGED_ROWS_MAX = 1048575, MERGED_RANKS_MAX = 16383 };
+
 struct rank_result {
     enum dump_mode mode;
     struct merge_metrics metrics;
@@ -17,3 +20,6 @@ struct rank_result {
 bool rank_result_read(struct rank_result *result, struct arena *arena, const struct merge_config *config,
                       struct rank_files files, struct run *run, size_t unit, struct error *err);
 void rank_result_fini(struct rank_result *result);
+
+/* Fails if a sheet has no room for so many rows. */
+bool merged_rows_fit(size_t count, struct error *err);

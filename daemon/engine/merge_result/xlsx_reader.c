@@ -10,6 +10,8 @@
 #include "engine/merge_result/xml_part.h"
 
 enum { COLUMNS_MAX = 16384, ROW_SIZE_MAX = 1 << 28, SHARED_SIZE_MAX = 1 << 30 };
+/* A result's XML is some ten times its file, and deflate can reach a thousand. A small file may expand further. */
+enum { EXPANSION_MAX = 500, ANY_EXPANSION_SIZE = 64 << 20 };
 
 struct sheet {
     struct str name;
@@ -27,6 +29,7 @@ struct workbook {
     VECTOR(struct sheet) sheets;
     VECTOR(struct str) strings;
     uint64_t done_bytes, total_bytes;
+    uint64_t room; /* What the file may still expand to. */
 
     /* The row and the cell in hand. */
     size_t sheet, row_number, column;
@@ -37,6 +40,20 @@ struct workbook {
     struct buffer text;
     bool in_phonetic;
 };
+
+static bool expand(struct workbook *book, uint64_t bytes, struct error *err)
+{
+    if (bytes > book->room)
+        return error_set(err, "it expands past the limit of %d times its size", EXPANSION_MAX);
+    book->room -= bytes;
+    return true;
+}
+
+static bool read_part(struct workbook *book, const struct zip_member *member, const struct xml_handler *handler,
+                      struct error *err)
+{
+    return expand(book, member->size, err) && xml_part_read(&book->zip, member, handler, book, err);
+}
 
 static const struct zip_member *find_target(struct workbook *book, struct str target)
 {
@@ -109,7 +126,8 @@ static bool start_cell(struct workbook *book, const char **attributes, struct er
     book->column = column ? column - 1 : book->column + 1;
     book->cell_type = (char)(type.len == 1 ? type.data[0] : 0);
     book->text.len = 0;
-    return book->column < COLUMNS_MAX || error_set(err, "a cell lies beyond the last column of a sheet");
+    return book->column < COLUMNS_MAX ||
+           error_set(err, "a cell lies beyond the last column of a sheet, which has %d", COLUMNS_MAX);
 }
 
 static bool end_cell(struct workbook *book, struct error *err)
@@ -128,6 +146,10 @@ static bool end_cell(struct workbook *book, struct error *err)
     } else {
         text = arena_str(&book->row_arena, text);
     }
+    /* A few bytes of XML can stand for a long text, or for thousands of empty cells. */
+    if (!expand(book, (book->cell_type == 's' ? text.len : 0) + book->column - MIN(book->column, book->cells.count),
+                err))
+        return false;
     while (book->cells.count <= book->column)
         VECTOR_PUSH(book->cells, STR(""));
     book->cells.items[book->column] = text;
@@ -168,7 +190,8 @@ static bool on_end(void *context, const char *name, struct str text, struct erro
     if ((strcmp(name, "v") == 0 || strcmp(name, "t") == 0) && !book->in_phonetic) {
         add_unescaped(&book->text, text);
         book->row_size += text.len;
-        return book->row_size <= ROW_SIZE_MAX || error_set(err, "the row is too long");
+        return book->row_size <= ROW_SIZE_MAX ||
+               error_set(err, "the row is longer than the limit of %d MiB", ROW_SIZE_MAX >> 20);
     }
     if (strcmp(name, "c") == 0)
         return end_cell(book, err);
@@ -203,7 +226,7 @@ static bool read_relationships(struct workbook *book, struct str part, struct er
     const struct zip_member *member = map_get(&book->members, name);
     if (!member)
         return error_set(err, "not a workbook: it lacks %s", name.data);
-    return xml_part_read(&book->zip, member, &(struct xml_handler){.start = on_relationship}, book, err);
+    return read_part(book, member, &(struct xml_handler){.start = on_relationship}, err);
 }
 
 static bool read_workbook(struct workbook *book, struct error *err)
@@ -220,20 +243,20 @@ static bool read_workbook(struct workbook *book, struct error *err)
     if (!main_part)
         return error_set(err, "not a workbook: it has no main part");
     if (!read_relationships(book, main_part->name, err) ||
-        !xml_part_read(&book->zip, main_part, &(struct xml_handler){.start = on_sheet}, book, err))
+        !read_part(book, main_part, &(struct xml_handler){.start = on_sheet}, err))
         return false;
     if (book->strings_part) {
         book->total_bytes += book->strings_part->size;
         if (book->strings_part->size > SHARED_SIZE_MAX)
-            return error_set(err, "its shared strings take more than %d MiB", SHARED_SIZE_MAX >> 20);
-        if (!xml_part_read(&book->zip, book->strings_part, &content, book, err))
+            return error_set(err, "its shared strings take more than the limit of %d MiB", SHARED_SIZE_MAX >> 20);
+        if (!read_part(book, book->strings_part, &content, err))
             return false;
     }
     for (book->sheet = 0; book->sheet < book->sheets.count; book->sheet++) {
         const struct sheet *sheet = &book->sheets.items[book->sheet];
 
         book->row_number = 0;
-        if (!xml_part_read(&book->zip, sheet->member, &content, book, err))
+        if (!read_part(book, sheet->member, &content, err))
             return error_prefix(err, "sheet \"%s\", row %zu", sheet->name.data, book->row_number);
     }
     return true;
@@ -247,6 +270,7 @@ bool xlsx_read(const char *path, const struct table_sink *sink, struct error *er
 
     if (fd < 0)
         return false;
+    book.room = MAX(size * EXPANSION_MAX, ANY_EXPANSION_SIZE);
     bool ok = zip_open(&book.zip, fd, size, err) && read_workbook(&book, err);
     zip_close(&book.zip);
     close(fd);

@@ -48,9 +48,10 @@ static void on_start(void *context, const char *name, const char **attributes)
 
     stream->text.len = 0;
     if (!stream->is_stopped)
-        stop_unless(stream, ++stream->depth > DEPTH_MAX
-                                ? error_set(stream->err, "the XML is nested too deeply")
-                                : stream->handler->start(stream->context, local_name(name), attributes, stream->err));
+        stop_unless(stream,
+                    ++stream->depth > DEPTH_MAX
+                        ? error_set(stream->err, "the XML is nested deeper than the limit of %d levels", DEPTH_MAX)
+                        : stream->handler->start(stream->context, local_name(name), attributes, stream->err));
 }
 
 static void on_end(void *context, const char *name)
@@ -70,7 +71,8 @@ static void on_text(void *context, const char *text, int length)
 
     buffer_add_bytes(&stream->text, text, (size_t)length);
     if (!stream->is_stopped)
-        stop_unless(stream, stream->text.len <= TEXT_MAX || error_set(stream->err, "a text is too long"));
+        stop_unless(stream, stream->text.len <= TEXT_MAX ||
+                                error_set(stream->err, "a text is longer than the limit of %d MiB", TEXT_MAX >> 20));
 }
 
 static void on_doctype(void *context, const char *name, const char *system_id, const char *public_id, int has_subset)
@@ -84,7 +86,7 @@ static void on_doctype(void *context, const char *name, const char *system_id, c
 static bool feed(struct xml_stream *stream, struct str piece, bool is_last)
 {
     if (stream->unparsed > TAG_MAX)
-        return error_set(stream->err, "an XML tag is too long");
+        return error_set(stream->err, "an XML tag is longer than the limit of %d MiB", TAG_MAX >> 20);
     stream->unparsed += piece.len;
     if (XML_Parse(stream->parser, piece.data, (int)piece.len, is_last) == XML_STATUS_OK)
         return true;

@@ -127,6 +127,8 @@ static bool parse_header(struct str text, struct tensor *tensor, struct error *e
     if (!take_header(&rest, &header, tensor)) {
         if (!header.has_descr && take(&rest, "["))
             return error_set(err, "holds records, not numbers");
+        if (tensor->dims == TENSOR_DIMS_MAX && !header.has_shape)
+            return error_set(err, "has more than the limit of %d dimensions", TENSOR_DIMS_MAX);
         return error_set(err, "the .npy header is malformed at its byte %zu", text.len - rest.len);
     }
     if (!header.has_descr || !header.has_order || !header.has_shape)

@@ -103,7 +103,7 @@ static bool take_line(struct machine *machine, struct str *line)
 static bool push(struct machine *machine, struct item item)
 {
     if (machine->stack.count == STACK_MAX)
-        return malformed(machine, "holds too many values for one tensor");
+        return error_set(machine->err, "holds too many values for one tensor: the limit is %d", STACK_MAX);
     VECTOR_PUSH(machine->stack, item);
     return true;
 }
@@ -215,7 +215,7 @@ static bool remember(struct machine *machine, uint64_t index)
     if (!top)
         return false;
     if (index >= MEMO_MAX)
-        return malformed(machine, "holds too many values for one tensor");
+        return error_set(machine->err, "remembers too many values for one tensor: the limit is %d", MEMO_MAX);
     while (machine->memo.count <= index)
         VECTOR_PUSH(machine->memo, (struct item){.kind = ITEM_UNSET});
     machine->memo.items[index] = *top;
@@ -250,7 +250,7 @@ static bool make_storage(struct machine *machine)
 
 static bool is_extents(const struct item *item)
 {
-    bool ok = item->kind == ITEM_TUPLE && item->count <= TENSOR_DIMS_MAX;
+    bool ok = item->kind == ITEM_TUPLE;
 
     for (size_t i = 0; ok && i < item->count; i++)
         ok = is_natural(&item->members[i]);
@@ -273,6 +273,8 @@ static bool make_tensor(struct machine *machine, enum function function, struct 
     if (!is_natural(&given[ARG_OFFSET]) || !is_extents(&given[ARG_SIZES]) || !is_extents(&given[ARG_STRIDES]) ||
         given[ARG_SIZES].count != given[ARG_STRIDES].count)
         return malformed(machine, "gives its tensor an impossible offset, shape or strides");
+    if (given[ARG_SIZES].count > TENSOR_DIMS_MAX)
+        return error_set(machine->err, "gives its tensor more than the limit of %d dimensions", TENSOR_DIMS_MAX);
     arguments.kind = ITEM_TENSOR;
     arguments.function = function;
     return push(machine, arguments);

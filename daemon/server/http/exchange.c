@@ -147,7 +147,7 @@ static enum MHD_Result add_parameter(void *query, enum MHD_ValueKind kind, const
 {
     (void)kind;
     json_object_set_new(query, name, text_to_json(str_from(value ? value : "")));
-    return json_object_size(query) < QUERY_PARAMETERS_MAX ? MHD_YES : MHD_NO;
+    return json_object_size(query) <= QUERY_PARAMETERS_MAX ? MHD_YES : MHD_NO;
 }
 
 static void dispatch(struct exchange *exchange, const char *path, const char *method)
@@ -168,12 +168,18 @@ static void dispatch(struct exchange *exchange, const char *path, const char *me
     exchange->dispatched = true;
     mhd.MHD_get_connection_values(exchange->connection, MHD_GET_ARGUMENT_KIND, add_parameter, query);
     unsigned status = route_parse(&exchange->route, &request, exchange->http->hosts, &err);
+    if (exchange->over_limit) {
+        status = HTTP_TOO_MANY;
+        error_set(&err, "you have too many HTTP requests under way: the limit is %d", USER_EXCHANGES_MAX);
+    } else if (exchange->body.len > exchange->body_limit && status != HTTP_FORBIDDEN && status != HTTP_UNAUTHORIZED) {
+        status = HTTP_TOO_LARGE;
+        error_set(&err, "the request's body is over the limit of %zu bytes", exchange->body_limit);
+    } else if (status == HTTP_OK && json_object_size(query) > QUERY_PARAMETERS_MAX) {
+        status = HTTP_BAD_REQUEST;
+        error_set(&err, "the query has more than the limit of %d parameters", QUERY_PARAMETERS_MAX);
+    }
     json_decref(query);
-    if (exchange->over_limit)
-        exchange_refuse(exchange, HTTP_TOO_MANY, "you have too many HTTP requests under way");
-    else if (exchange->body.len > exchange->body_limit && status != HTTP_FORBIDDEN && status != HTTP_UNAUTHORIZED)
-        exchange_refuse(exchange, HTTP_TOO_LARGE, "the request's body is too large");
-    else if (status != HTTP_OK)
+    if (status != HTTP_OK)
         exchange_refuse(exchange, status, err.text);
     else
         exchange_act(exchange, path, exchange->route.action >= ACTION_SESSION ? session : NULL);

@@ -68,8 +68,11 @@ void handle_login(struct caller *caller, const Drift__Request *request)
 
     if (!environment || !str_starts_with(bytes_str(environment->working_dir), STR("/")) ||
         protobuf_c_message_get_packed_size(&environment->base) > SESSION_ENVIRONMENT_MAX) {
-        caller_refuse(caller, request->id, DRIFT__ERROR_CODE__ERROR_CODE_INVALID,
-                      "the environment needs an absolute working_dir, and may not be huge");
+        struct error err;
+
+        error_set(&err, "the environment needs an absolute working_dir, and may have at most %d bytes",
+                  SESSION_ENVIRONMENT_MAX);
+        caller_refuse(caller, request->id, DRIFT__ERROR_CODE__ERROR_CODE_INVALID, err.text);
         return;
     }
     struct login *login = xmalloc(sizeof *login);

@@ -139,7 +139,9 @@ void readers_ask(struct readers *readers, const struct caller *caller, const cha
     if (!reader)
         reader = start_reader(readers, caller, file, &err);
     if (!reader || reader->waiting == READER_QUEUE_MAX) {
-        read->done(read, NULL, reader ? "too many questions wait for this file; try again shortly" : err.text);
+        if (reader)
+            error_set(&err, "%d questions wait for this file, which is the limit; try again shortly", READER_QUEUE_MAX);
+        read->done(read, NULL, err.text);
         return;
     }
     STAILQ_INSERT_TAIL(&reader->queue, read, link);
