@@ -32,7 +32,7 @@ struct staged_file {
     char *temporary, *prefix, *suffix, *published;
     enum stamp stamp;
     int fd;
-    bool finished;
+    bool finished, replaces;
     uint64_t written, written_back;
     struct stat status;
 };
@@ -340,7 +340,8 @@ static int order_files(const void *first, const void *second)
 static bool choose_names(struct staging *staging, size_t count)
 {
     char seconds[32], nanoseconds[48];
-    const char *const stamps[] = {[STAMP_SECONDS] = seconds, [STAMP_NANOSECONDS] = nanoseconds, [STAMP_NONE] = ""};
+    const char *const stamps[] = {
+        [STAMP_SECONDS] = seconds, [STAMP_NANOSECONDS] = nanoseconds, [STAMP_NONE] = "", [STAMP_REPLACING] = ""};
     struct tm local;
     struct stat status;
 
@@ -350,7 +351,9 @@ static bool choose_names(struct staging *staging, size_t count)
         struct staged_file *file = staging->files.items[i];
         free(file->published);
         file->published = xasprintf("%s/%s%s%s", staging->output, file->prefix, stamps[file->stamp], file->suffix);
-        if (file->stamp != STAMP_NONE && lstat(file->published, &status) == 0)
+        bool is_taken = lstat(file->published, &status) == 0;
+        file->replaces = is_taken && file->stamp == STAMP_REPLACING;
+        if (is_taken && file->stamp < STAMP_NONE)
             return false;
     }
     return true;
@@ -362,6 +365,8 @@ static bool write_manifest(const struct staging *staging, size_t count, const ch
 
     for (size_t i = 0; i < count; i++) {
         const struct staged_file *file = staging->files.items[i];
+        if (file->replaces) /* To take it back would leave neither the old file nor the new. */
+            continue;
         buffer_printf(&manifest, "%ju %jd %s", (uintmax_t)file->status.st_ino, (intmax_t)file->status.st_size,
                       file->published);
         buffer_add_char(&manifest, '\0');
@@ -387,7 +392,8 @@ static bool move_files(const struct staging *staging, size_t count, struct error
         const struct staged_file *file = staging->files.items[i];
         char *folder = folder_of(file);
         bool ok = folder_create(folder, folder_mode(staging->mode), err) &&
-                  (file_move_without_replacing(file->temporary, file->published) ||
+                  ((file->replaces ? rename(file->temporary, file->published) == 0
+                                   : file_move_without_replacing(file->temporary, file->published)) ||
                    error_errno(err, "writing %s", file->published));
 
         free(folder);

@@ -1,4 +1,4 @@
-/* staging.h - a job's results appear whole or not at all, and never replace a file.
+/* staging.h - a job's results appear whole or not at all, and replace no file unasked.
  *
  * Files are written in a hidden folder, <output>/.drift-<tag>/, and get their names only once all
  * are on disk. The tag is unique to the job, so after a crash another process can take away what is
@@ -28,6 +28,7 @@ enum stamp {
     STAMP_SECONDS,     /* Local time, YYYYmmddHHMMSS. */
     STAMP_NANOSECONDS, /* Since the epoch. */
     STAMP_NONE,        /* The publication fails if the name is taken. */
+    STAMP_REPLACING,   /* None either, but it takes the place of an old file in one step. For a job's only file. */
 };
 
 /* A new empty file that will be named <output>/<prefix><timestamp><suffix>. The prefix may start

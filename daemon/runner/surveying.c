@@ -142,11 +142,9 @@ static bool write_report(const struct job_call *call, const char *survey, const 
                                            message_to_json(&call->result->diagnosis->base), "error",
                                            text_to_json(str_from(problem)), "placement", placement_to_json(call)));
     add_page(&page, data);
-    struct staged_file *file = staged_file_create(call->run->staging, slash ? slash + 1 : path, STAMP_NONE, "", err);
+    struct staged_file *file =
+        staged_file_create(call->run->staging, slash ? slash + 1 : path, STAMP_REPLACING, "", err);
     bool ok = file && staged_file_write(file, buffer_str(&page), err) && staged_file_finish(file, err);
-    /* The user named the file, so the new report takes the place of an old one. */
-    if (ok)
-        unlink(path);
     buffer_free(&page);
     json_decref(data);
     return ok;

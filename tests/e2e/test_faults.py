@@ -123,3 +123,19 @@ def test_a_shard_that_fails_while_the_ranks_are_weighed_is_named(drift, tmp_path
 
     assert not any(problem("file operation", job, {}, right_job, {}) for job in jobs)
     assert any("The ranks are judged by statistics alone" in str(job["suspects"]) for job in jobs)
+
+
+def test_a_report_that_fails_to_replace_the_last_leaves_one_of_them_whole(drift, tmp_path):
+    faults, report = Faults(drift, f"diagnose {PAIR} --html report.html"), tmp_path / "report.html"
+    write_inputs(drift, tmp_path)
+    job, _, count = faults.run("file operation", NEVER)
+    if "without its dashboard" in job["error"]:
+        pytest.skip("this build has no dashboard")
+    new, found = report.read_text(), set()
+
+    for call in range(count - 6, count):
+        report.write_text("old")
+        faults.run("file operation", call)
+        found.add(report.read_text())
+
+    assert found == {"old", new}

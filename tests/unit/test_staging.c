@@ -98,6 +98,26 @@ TEST(a_publication_that_is_killed_halfway_is_undone)
     assert_true(path_exists(scratch_path("killed/earlier.csv")));
 }
 
+TEST(an_old_file_stays_until_the_one_that_replaces_it_is_published)
+{
+    const char *path = scratch_write("report.html", STR("old"));
+    struct buffer content = {0};
+    struct error err;
+
+    for (int publishes = 0; publishes < 2; publishes++) {
+        struct staging *staging = staging_create(scratch_path(""), "job", 0644, &err);
+        REQUIRE(staging);
+        struct staged_file *file = staged_file_create(staging, "report.html", STAMP_REPLACING, "", &err);
+
+        assert_true(file && staged_file_write(file, STR("new"), &err) && staged_file_finish(file, &err));
+        assert_true(!publishes || staging_publish(staging, &err));
+        staging_destroy(staging);
+        assert_true(file_read(path, 100, &content, &err));
+        assert_str(buffer_str(&content), publishes ? "new" : "old");
+    }
+    buffer_free(&content);
+}
+
 TEST(a_file_in_place_of_the_output_folder_is_named)
 {
     struct error err;
@@ -112,6 +132,7 @@ int main(void)
         cmocka_unit_test(a_taken_name_advances_the_timestamp_of_all_files),
         cmocka_unit_test(nothing_is_left_of_files_that_were_not_published),
         cmocka_unit_test(a_publication_that_is_killed_halfway_is_undone),
+        cmocka_unit_test(an_old_file_stays_until_the_one_that_replaces_it_is_published),
         cmocka_unit_test(a_file_in_place_of_the_output_folder_is_named),
     };
 
