@@ -11,6 +11,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/scan.h"
 #include "runner/slurm/commands.h"
 #include "server/cores.h"
 
@@ -269,11 +270,15 @@ static char *next_line(char *line, int size, void *context)
 static int on_setting(void *context, const char *section, const char *key, const char *value)
 {
     struct parse *parse = context;
+    size_t length = strlen(value);
+    bool is_quoted = length >= 2 && strchr("\"'", value[0]) && strchr(value + 1, value[0]) == value + length - 1;
+    char *bare = is_quoted ? xasprintf("%.*s", (int)length - 2, value + 1) : xstrdup(value);
 
     if (section[0] && strcmp(section, "daemon") != 0)
         parse->failed = !error_set(parse->err, "there is no section [%s]", section);
     else
-        parse->failed = !config_set(parse->config, key, value, parse->err);
+        parse->failed = !config_set(parse->config, key, bare, parse->err);
+    free(bare);
     return !parse->failed;
 }
 
@@ -291,7 +296,8 @@ bool config_load(struct config *config, const char *path, struct error *err)
 {
     struct buffer text = {0};
     bool ok = file_read_text(path, CONFIG_SIZE_MAX, &text, err) &&
-              (config_parse(config, buffer_str(&text), err) || error_prefix(err, "%s", path));
+              (config_parse(config, (struct str){text.data, scan_clean(text.data, text.len)}, err) ||
+               error_prefix(err, "%s", path));
 
     buffer_free(&text);
     return ok;

@@ -65,10 +65,11 @@ TEST(a_fault_is_named_with_its_line)
     }
 }
 
-TEST(spacing_comments_and_line_ends_change_nothing)
+TEST(spacing_quotes_comments_and_line_ends_change_nothing)
 {
-    static const char *const spaces[] = {"", " ", "\t", "   "};
-    static const char *const ends[] = {"\n", "\r\n", " ; why\n", "\n\n # x = y\r\n", " # why\n"};
+    static const char *const spaces[] = {"", " ", "\t", "   ", "\xc2\xa0"};
+    static const char *const ends[] = {"\n", "\r\n", " ; why\n", "\n\n # x = y\r\n", " # why\n", "\r", "\r# x\r"};
+    static const char *const quotes[] = {"", "", "\"", "'"};
     static const char *const settings[][2] = {
         {"threads", "7"}, {"state_dir", "/a b#c"}, {"admin_group", "root"}, {"allow_root", "On"}};
     uint64_t seed = 1;
@@ -83,7 +84,8 @@ TEST(spacing_comments_and_line_ends_change_nothing)
         for (size_t i = 0; i < ARRAY_LEN(settings); i++) {
             buffer_printf(&text, "%s%s", PICK(spaces), settings[i][0]);
             buffer_printf(&text, "%s=", PICK(spaces));
-            buffer_printf(&text, "%s%s", PICK(spaces), settings[i][1]);
+            const char *quote = PICK(quotes);
+            buffer_printf(&text, "%s%s%s%s", PICK(spaces), quote, settings[i][1], quote);
             buffer_add(&text, str_from(PICK(ends)));
         }
         config_init(&config, true);
@@ -114,7 +116,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_shipped_file_shows_every_key_with_its_default),
         cmocka_unit_test(a_fault_is_named_with_its_line),
-        cmocka_unit_test(spacing_comments_and_line_ends_change_nothing),
+        cmocka_unit_test(spacing_quotes_comments_and_line_ends_change_nothing),
         cmocka_unit_test(cores_follow_the_tightest_quota_of_either_cgroup_version),
     };
 
