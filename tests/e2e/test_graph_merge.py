@@ -322,6 +322,13 @@ def test_slices_are_combined_and_replicas_left(drift, tmp_path):
     ]
 
 
+def test_a_combined_norm_has_the_last_bit_that_python_gives_it(drift, tmp_path):
+    norms = 11.839847737176486, 6.492240479446275
+    run = write_ranks(tmp_path / "run", [[call(FC, forward([], [tensor(norm)]))] for norm in norms])
+
+    assert visualize(drift, run, flags=TP2).graph()[FC].statistics("output.0")[3] == sum(n**2 for n in norms) ** 0.5
+
+
 def test_a_nan_on_another_rank_is_reported_and_complete_shows_it(drift, tmp_path):
     unsummed = {"Mean": None, "Norm": None}
     healthy, broken = ([call(FC, forward([tensor()], [leaf | unsummed]))] for leaf in (tensor(), NAN))

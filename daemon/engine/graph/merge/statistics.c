@@ -73,6 +73,13 @@ void merge_line_end(struct buffer *lines)
     buffer_add_char(lines, '"');
 }
 
+/* msprobe takes squares and roots with pow(), whose last bit can differ from that of the product or the sqrt() that a
+ * compiler would put in its place. That bit decides whether an error is 0, which the growth rule asks. */
+static double power(double base, volatile double exponent)
+{
+    return pow(base, exponent);
+}
+
 /* The largest or smallest is one of the values themselves, so an integer stays one. */
 static bool combine(const struct merger *merger, const struct shard *shards, size_t count, enum statistic statistic,
                     struct pyval *result)
@@ -84,7 +91,7 @@ static bool combine(const struct merger *merger, const struct shard *shards, siz
 
         if (!pyval_number(value, &number))
             return false;
-        sum += statistic == STAT_NORM ? number * number : number;
+        sum += statistic == STAT_NORM ? power(number, 2) : number;
         if (i == 0 || (statistic == STAT_MAX ? number > best : number < best) ||
             (merger->is_complete && isnan(number))) {
             best = number;
@@ -92,7 +99,7 @@ static bool combine(const struct merger *merger, const struct shard *shards, siz
         }
     }
     if (statistic > STAT_MIN)
-        *result = pyval_from_double(statistic == STAT_MEAN ? sum / (double)count : sqrt(sum));
+        *result = pyval_from_double(statistic == STAT_MEAN ? sum / (double)count : power(sum, 0.5));
     return true;
 }
 
