@@ -220,3 +220,11 @@ def test_a_client_that_is_killed_leaves_its_job_running(drift, long):
     client.send_signal(signal.SIGKILL)
     client.communicate()
     assert drift.json("status", 1)["state"] == "running"
+
+
+def test_jobs_says_how_to_see_the_older_ones(drift):
+    for _ in range(3):
+        drift("compare", *PAIR, "--detach")
+    *shown, hint = drift("jobs", "--limit", "2").stdout.splitlines()[1:]
+    assert [line.split()[0] for line in shown] == ["3", "2"] and hint == "For older jobs: drift jobs --before 2"
+    assert [job["id"] for job in drift.json("jobs", "--before", "2")["jobs"]] == [1]

@@ -252,3 +252,19 @@ def test_the_strictest_gate_fails_when_a_rank_was_not_compared(module_drift, tmp
     compare(module_drift, golden, golden, "--fail-on", "note", status=0, cwd=tmp_path)
     compare(module_drift, target, golden, "--fail-on", "warning", status=0, cwd=tmp_path)
     compare(module_drift, target, golden, "--fail-on", "note", status=3, cwd=tmp_path)
+
+
+def test_a_mindspore_run_is_compared_in_each_mode_that_both_have(drift, tmp_path):
+    for folder in ("target/graph/step0", "target/pynative/step0", "golden/pynative/step0"):
+        write_rank(tmp_path / folder / "rank0", {"Mint.add.0.forward": forward([tensor()])}, framework="mindspore")
+    job = compare(drift, "target", "golden")
+    assert [name.rpartition("/")[0] for name in names(job, tmp_path)] == ["pynative/step0"]
+    assert "only one run has it: target/graph" in told(job)
+
+
+def test_runs_with_no_step_in_common_are_told_their_steps(drift, tmp_path):
+    for folder in ("target/step1", "golden/step2"):
+        write_rank(tmp_path / folder / "rank0", {"Torch.add.0.forward": forward([tensor()])})
+    assert re.search(
+        "no step in common: target has .*1.*golden has .*2", compare(drift, "target", "golden", status=1)["error"]
+    )

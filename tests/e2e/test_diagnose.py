@@ -7,12 +7,14 @@ from random import Random
 
 import pytest
 from dumps import backward, forward, frame, scalar, tensor, write_pair, write_rank
+from graphs import saved
 from harness import EXAMPLES
 from runs import Run, integers, poisoned, scaled
 from tensor_files import pt
 
 GELU = "Functional.gelu.2.forward"
 DOWN = "Functional.linear.7.forward"
+APART = ["abs", "neg", "relu", "clone", "flip", "roll"]
 
 
 @pytest.fixture
@@ -500,3 +502,54 @@ def test_the_pointer_after_a_comparison_can_be_pasted(cli, tmp_path):
     last = cli("compare", "-tp", "it's $here", "-gp", "it's $here").stdout.splitlines()[-1]
     command = last.partition("rounding: drift")[2]
     assert cli.run(["sh", "-c", f'"$0" --private {command}', cli.program]).stdout.startswith("match")
+
+
+def test_the_text_lists_a_few_other_suspects_and_counts_the_rest(cli, tmp_path):
+    growing = {f"Torch.{api}.0.forward": 1 + 1e-5 * 9**index for index, api in enumerate(APART)}
+    for side, faults in (("target", growing), ("golden", {})):
+        run = Run(faults=faults)
+        for api in APART:
+            run.call(f"Torch.{api}", run.value(api))
+        run.write(tmp_path / side)
+    others = cli("diagnose", "-tp", "target", "-gp", "golden", status=3).stdout.split("Other suspects")[1]
+    assert re.findall(r"^  Torch\.(\w+)", others, re.MULTILINE) == APART[1:4] and "and 2 more in --json" in others
+
+
+@pytest.mark.parametrize(
+    ("faults", "flags", "status", "words"),
+    [
+        ({}, [], 0, "match: no NaN or infinity, and no replicas that differ."),
+        ({GELU: poisoned}, [], 3, "diverged: the run is unsound."),
+        ({}, ["-gp", "golden"], 0, "Checksums would have shown a single wrong bit."),
+        ({GELU: 1 + 1e-9}, ["-gp", "golden"], 3, "diverged: the runs are not the same bit for bit."),
+    ],
+)
+def test_the_text_says_what_one_run_or_checksums_can_tell(cli, tmp_path, faults, flags, status, words):
+    Run(faults=faults, md5=True).train().write(tmp_path / "target")
+    Run(md5=True).train().write(tmp_path / "golden")
+    assert words in cli("diagnose", "-tp", "target", *flags, status=status).stdout
+
+
+@pytest.mark.parametrize("api", ["pow", "var", "log", "sqrt", "tanh", "exp", "sin", "conv2d", "lstm", "linalg_solve"])
+def test_calls_that_amplify_rounding_pass_it_on_and_still_answer_for_a_fault(diagnose, api):
+    def train(dtype, faults=None):
+        def activation(run, x, index):
+            return run.call(f"Torch.{api}", x, run.value("kernel") if api == "conv2d" else 2)
+
+        return Run(dtype, faults).train(2, activation=activation)
+
+    assert diagnose(train("float16"), golden=train("float32"))["verdict"] == "match"
+    for op in (f"Torch.{api}.1.forward", f"Torch.{api}.1.backward"):
+        assert charged(diagnose(train("float16", {op: 2.0}), golden=train("float32"))) == [(op, "output")]
+
+
+@pytest.mark.parametrize(
+    ("scores", "verdict"),
+    [([1, -3e38, 2, 3], "match"), ([1, 2, -1e9, 3], "diverged"), ([2, -1e9, 1, 3], "diverged")],
+)
+def test_a_mask_may_have_another_value_but_not_other_places_or_scores(cli, tmp_path, scores, verdict):
+    for side, numbers in (("target", scores), ("golden", [1, -1e9, 2, 3])):
+        leaf = saved(tmp_path / side, "y", numbers) | {"Max": 3, "Min": min(numbers), "Mean": sum(numbers) / 4}
+        ops = {"Tensor.masked_fill.0.forward": forward([], [leaf | {"Norm": math.hypot(*numbers)}])}
+        write_rank(tmp_path / side, ops, task="tensor")
+    assert cli.diagnose("-tp", "target", "-gp", "golden")["verdict"] == verdict

@@ -163,3 +163,13 @@ def test_on_a_shared_daemon_a_history_is_its_owners_alone(drift):
             assert "there is no history 'h'" in service("perf", verb, "h", status=2, **as_user(other)).stderr
     assert record(BOB, 500)["counts"]["new"] == 1
     assert service.json("perf", "history", "h", **as_user(ALICE))["trends"][0]["times"] == [100]
+
+
+def test_the_text_names_the_histories_and_a_few_hosts_and_wait_gives_the_verdict(drift):
+    history = History(drift, "nightly")
+    assert drift("perf", "history").stdout.startswith("No histories.")
+    history.record(nccl_log({MIB: 100}, hosts="abcde"))
+    failed = history.record(nccl_log({MIB: 100}, hosts="abcde", ends=False), status=1)
+    assert drift("perf", "history").stdout.splitlines()[1].split()[::4] == ["nightly", "FAIL"]
+    assert "a, b, c and 2 more" in history("history").stdout
+    assert "incomplete: run 1 of result.txt crashed or hung" in drift("wait", failed["id"], status=3).stdout

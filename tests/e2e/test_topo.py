@@ -255,3 +255,10 @@ def test_names_cannot_act_on_a_terminal(drift):
 )
 def test_bad_usage_is_status_2(drift, words):
     assert "error" in drift("topo", *words.split(), status=2).stderr
+
+
+def test_an_output_that_is_no_regular_file_is_written_through(drift):
+    os.mkfifo(drift.cwd / "fifo")
+    reader = drift.spawn(["cat", "fifo"])
+    drift("topo", "default", "-o", "fifo")
+    assert (drift.cwd / "fifo").is_fifo() and reader.communicate()[0] == drift("topo", "default").stdout
