@@ -106,7 +106,7 @@ static void describe_program(struct buffer *help)
                          "  drift graph_visualize -tp npu_dump -gp gpu_dump -o out\n"
                          "  drift help compare\n"
                          "  drift --version\n\n"
-                         "Exit status: 0 done, 1 failed, 2 bad command line, 3 findings, 130 interrupted.\n"));
+                         "Exit status: " EXIT_STATUSES "\n"));
 }
 
 void command_print_help(const struct command *command)

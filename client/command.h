@@ -8,6 +8,8 @@
 
 #define NOT_YET "is not supported by this version of drift"
 
+#define EXIT_STATUSES "0 done, 1 failed, 2 bad command line, 3 findings, 130 interrupted."
+
 struct command {
     const char *name;     /* For a job, also that of its member of JobRequest.kind. */
     const char *synopsis; /* What follows the name in the usage line. */

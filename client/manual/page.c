@@ -71,8 +71,7 @@ void manual_write_page(void)
         write_flags((*each)->shared_flags);
         put_between(".PP\n.nf\n", (*each)->examples, ".fi\n");
     }
-    puts(".SH EXIT STATUS\n"
-         "0 done, 1 failed, 2 bad command line, 3 findings, 130 interrupted.\n"
+    puts(".SH EXIT STATUS\n" EXIT_STATUSES "\n"
          "diagnose exits 3 whenever it has a suspect.\n"
          "perf\\-check exits 0 for PASS, 1 for FAIL and 2 without a verdict.\n"
          ".SH ENVIRONMENT\n"

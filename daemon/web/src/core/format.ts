@@ -48,6 +48,12 @@ export function microseconds(time: number): string {
   return time >= 1e6 ? `${brief(time / 1e6)} s` : time >= 1e3 ? `${brief(time / 1e3)} ms` : `${brief(time)} µs`;
 }
 
+export const signed = (ratio: number) => `${ratio < 0 ? "−" : "+"}${(Math.abs(ratio) * 100).toFixed(1)}%`;
+
+/** Empty where neither is known. */
+export const whereOf = ({ step, rank }: { step: number | null; rank: number | null }) =>
+  [step !== null && `step ${step}`, rank !== null && `rank ${rank}`].filter(Boolean).join(", ");
+
 export const baseName = (path: string) => path.slice(path.lastIndexOf("/") + 1);
 
 export const capital = (text: string) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -1,10 +1,10 @@
 import type { ComponentChildren } from "preact";
 import { get } from "../core/api";
-import { capital, plural, relative, sentence } from "../core/format";
+import { capital, plural, sentence } from "../core/format";
 import { useLoad } from "../core/hooks";
 import { hrefWith } from "../core/router";
 import type { Side } from "../core/types";
-import { RoleBadge } from "../ui/role";
+import { ErrorAndNoise, RoleBadge } from "../ui/role";
 import { Badge, Copy, type Frame, OpName, SourceLine } from "../ui/text";
 import type { SurveyOpDetails, Suspect } from "../verdict/types";
 import { Matching } from "./Matching";
@@ -104,11 +104,7 @@ export function Details({ graph, details, suspect, onEdit }: Props) {
           </Badge>
         )}
         <MatchBadges node={details} />
-        {details.error !== null && (
-          <span class="faint">
-            error {relative(details.error)}, noise {relative(details.floor)}
-          </span>
-        )}
+        <ErrorAndNoise error={details.error} floor={details.floor} />
       </p>
       {suspect && <p class="reason">{sentence(suspect.reason)}</p>}
       {frame && <SourceLine frame={frame} />}

@@ -5,8 +5,8 @@ import type { Job } from "../core/types";
 import { Card } from "../ui/controls";
 import { Problem } from "../ui/states";
 import { Badge, Breakable, OpName } from "../ui/text";
-import { Tally } from "./JobList";
 import { ProgressBar, RankCells, Timing } from "./progress";
+import { Tally } from "./summary";
 
 const OUTPUTS_SHOWN = 64;
 

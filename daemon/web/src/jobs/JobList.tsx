@@ -1,40 +1,14 @@
-import { count, moment, plural } from "../core/format";
+import { moment, plural } from "../core/format";
 import { useAction, useTitle } from "../core/hooks";
 import { hasEnded, jobs, newestFirst, refreshJobs } from "../core/jobs";
 import { go, href } from "../core/router";
 import { useStore } from "../core/store";
 import type { Job } from "../core/types";
 import { Empty, Problem, Waiting } from "../ui/states";
-import { Badge, Breakable, Command, OpName } from "../ui/text";
-import { commandOf, inputsOf, surveyedJob } from "./kinds";
+import { Badge, Command, OpName } from "../ui/text";
+import { commandOf, surveyedJob } from "./kinds";
 import { JobActions, ProgressBar, RankCells, State, Timing } from "./progress";
-
-export function Inputs({ job }: { job: Job }) {
-  const [first = "", golden] = inputsOf(job);
-  return (
-    <span class="inputs">
-      <Breakable text={first} />
-      {golden && (
-        <span class="golden-input">
-          <span class="faint"> against </span>
-          <Breakable text={golden} />
-        </span>
-      )}
-    </span>
-  );
-}
-
-export function Tally({ job: { summary } }: { job: Job }) {
-  if (!summary?.counted) return null;
-  const { pass = 0, warning = 0, error = 0 } = summary.verdicts;
-  const told = `${plural(error, "error")}, ${plural(warning, "warning")}`;
-  return (
-    <span class="faint">
-      {count(pass + warning + error)} {summary.counted}:{" "}
-      {error ? <Badge tone="error">{told}</Badge> : warning ? told : "all pass"}
-    </span>
-  );
-}
+import { Inputs, Tally } from "./summary";
 
 function Outcome({ job, diagnosed }: { job: Job; diagnosed?: Job }) {
   const problems = job.messages.length + job.messages_dropped;

@@ -18,9 +18,9 @@ import { liveSource } from "../verdict/source";
 import { VerdictView } from "../verdict/VerdictView";
 import { canDiagnose, type Diagnosed, useDiagnosis } from "./diagnosis";
 import { JobFacts } from "./JobFacts";
-import { Inputs } from "./JobList";
 import { clusterOf, commandOf, comparisonOf, KINDS, mergesRanks } from "./kinds";
 import { JobActions, ProgressBar, RankCells, State } from "./progress";
+import { Inputs } from "./summary";
 
 const TITLES = {
   verdict: "Verdict",

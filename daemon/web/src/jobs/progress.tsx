@@ -1,4 +1,4 @@
-import { duration, plural } from "../core/format";
+import { duration, plural, whereOf } from "../core/format";
 import { useAction, useNow } from "../core/hooks";
 import { cancelJob, hasEnded, isOwn, submitJob } from "../core/jobs";
 import { go, href } from "../core/router";
@@ -28,9 +28,6 @@ export function Timing({ job }: { job: Job }) {
   return <>{canTell ? `${duration(Math.round(left / 1000) * 1000)} left` : duration(elapsed)}</>;
 }
 
-const unitText = ({ step, rank }: Unit) =>
-  [step !== null && `step ${step}`, rank !== null && `rank ${rank}`].filter(Boolean).join(", ") || "the dump";
-
 /** A cell for each rank of each step. Beyond what fits, neighbours share one. */
 export function RankCells({ units, labelled }: { units: Unit[]; labelled?: boolean }) {
   const stride = Math.ceil(units.length / CELLS_MAX);
@@ -49,7 +46,7 @@ export function RankCells({ units, labelled }: { units: Unit[]; labelled?: boole
             key={index}
             class={newStep ? "new-step" : ""}
             style={{ "--done": `${percent}%` }}
-            title={`${unitText(first)}${others}: ${percent === 100 ? "done" : first.stage || "waiting"}, ${percent}%`}
+            title={`${whereOf(first) || "the dump"}${others}: ${percent === 100 ? "done" : first.stage || "waiting"}, ${percent}%`}
           >
             {labelled && stride === 1 && first.rank}
           </li>

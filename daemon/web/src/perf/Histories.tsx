@@ -1,6 +1,6 @@
 // The named histories of perf-check, and how each benchmark's time has moved in one.
 import { get } from "../core/api";
-import { bytes, microseconds, moment, plural } from "../core/format";
+import { bytes, microseconds, moment, plural, signed } from "../core/format";
 import { useLoad, useTitle } from "../core/hooks";
 import { change, hrefWith, useRoute } from "../core/router";
 import { Legend, linePath } from "../ui/chart";
@@ -8,7 +8,6 @@ import { Card, Select } from "../ui/controls";
 import { Empty, Unready } from "../ui/states";
 import { Badge, Command } from "../ui/text";
 import { LineChart } from "./LineChart";
-import { signed } from "./PerfView";
 import { type Check, grouped, type History, seriesOf, type Trend } from "./types";
 
 const isSlower = (trend: Trend) => trend.slower_since !== undefined;

@@ -1,8 +1,7 @@
 import { scaleLinear, scaleLog } from "d3-scale";
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import { useWidth } from "../core/hooks";
-import { Axes, diamond, linePath, MARGIN, thinned, Tip } from "../ui/chart";
+import { Axes, diamond, Fitted, linePath, MARGIN, thinned, Tip } from "../ui/chart";
 
 const HEIGHT = 260;
 
@@ -97,10 +96,5 @@ function Plot({ label, caption, samples, logX, y: kind, formatX, formatY, width 
 }
 
 export function LineChart(props: Props) {
-  const { ref, width } = useWidth();
-  return (
-    <div class="chart" ref={ref}>
-      {width > 0 && props.samples.length > 0 && <Plot {...props} width={width} />}
-    </div>
-  );
+  return <Fitted>{(width) => props.samples.length > 0 && <Plot {...props} width={width} />}</Fitted>;
 }

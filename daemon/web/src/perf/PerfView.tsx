@@ -1,5 +1,5 @@
 // One run of perf-check: time and bandwidth against size, with the baseline and the topology's bound.
-import { brief, bytes, microseconds, plural } from "../core/format";
+import { brief, bytes, microseconds, plural, signed } from "../core/format";
 import { change, href, useRoute } from "../core/router";
 import { Legend } from "../ui/chart";
 import { Card, Select } from "../ui/controls";
@@ -22,7 +22,6 @@ const bandwidth = (row: PerfRow, time?: number) =>
 const orDash = (value: number | undefined, format: (value: number) => string) =>
   value === undefined ? "–" : format(value);
 const percent = (ratio: number) => `${brief(ratio * 100)}%`;
-export const signed = (ratio: number) => `${ratio < 0 ? "−" : "+"}${(Math.abs(ratio) * 100).toFixed(1)}%`;
 
 function samplesOf(
   rows: Row[],

@@ -1,5 +1,6 @@
 // The frame that all charts share: a grid, two axes, a legend and a tip.
 import type { ComponentChildren } from "preact";
+import { useWidth } from "../core/hooks";
 
 export const MARGIN = { top: 12, right: 20, bottom: 38, left: 60 };
 
@@ -82,6 +83,16 @@ export function Tip({ x, y, width, children }: { x: number; y: number; width: nu
   return (
     <div class="tip" style={{ top: `${y}px`, ...side }}>
       {children}
+    </div>
+  );
+}
+
+/** Draws its chart once the width is known, and again when that changes. */
+export function Fitted({ children }: { children: (width: number) => ComponentChildren }) {
+  const { ref, width } = useWidth();
+  return (
+    <div class="chart" ref={ref}>
+      {width > 0 && children(width)}
     </div>
   );
 }

@@ -27,3 +27,12 @@ export function ErrorBar({ error, role }: { error: number; role: Role }) {
     </span>
   );
 }
+
+export function ErrorAndNoise({ error, floor }: { error: number | null; floor: number | null }) {
+  if (error === null) return null;
+  return (
+    <span class="faint">
+      error {relative(error)}, noise {relative(floor)}
+    </span>
+  );
+}

@@ -1,6 +1,6 @@
 // The verdict in words: the suspect with its source line, and what the comparison rests on.
 import { placeText, type Placement } from "../cluster/types";
-import { capital, count, plural, relative, sentence } from "../core/format";
+import { capital, count, plural, relative, sentence, whereOf } from "../core/format";
 import { Card } from "../ui/controls";
 import { Command, type Frame, OpName, SourceLine } from "../ui/text";
 import type { Diagnosis, Suspect } from "./types";
@@ -18,10 +18,6 @@ function Detail({ text }: { text: string }) {
   ) : (
     <p class="remark">{sentence(text)}</p>
   );
-}
-
-export function whereOf({ step, rank }: Suspect): string {
-  return [step !== null && `step ${step}`, rank !== null && `rank ${rank}`].filter(Boolean).join(", ");
 }
 
 export function Accusation({

@@ -2,8 +2,7 @@
 import { scaleLinear, scaleLog } from "d3-scale";
 import { useState } from "preact/hooks";
 import { count, relative } from "../core/format";
-import { useWidth } from "../core/hooks";
-import { Axes, diamond, linePath, MARGIN, powersOfTen, thinned, Tip } from "../ui/chart";
+import { Axes, diamond, Fitted, linePath, MARGIN, powersOfTen, thinned, Tip } from "../ui/chart";
 import { ROLE_TEXT } from "../ui/role";
 import { OpName } from "../ui/text";
 import type { Curve, Range, SurveyOp } from "./types";
@@ -151,10 +150,5 @@ function Plot({ curve, range, selected, onSelect, onZoom, width, height }: Props
 }
 
 export function ErrorCurve(props: Props) {
-  const { ref, width } = useWidth();
-  return (
-    <div class="chart" ref={ref}>
-      {width > 0 && <Plot {...props} width={width} />}
-    </div>
-  );
+  return <Fitted>{(width) => <Plot {...props} width={width} />}</Fitted>;
 }

@@ -1,14 +1,14 @@
 // Where a comparison opens: the first suspect, the error curve and the heat map. A click on any of them selects an op.
-import { relative, sentence } from "../core/format";
+import { sentence, whereOf } from "../core/format";
 import { useKeys, useLoad } from "../core/hooks";
 import { change, hrefWith, numberIn, useRoute } from "../core/router";
 import type { Job, UnitId } from "../core/types";
 import { Legend } from "../ui/chart";
 import { Card, nearestUnit, Segments, UnitSelect } from "../ui/controls";
-import { ErrorBar, RoleBadge } from "../ui/role";
+import { ErrorAndNoise, ErrorBar, RoleBadge } from "../ui/role";
 import { Problem, Waiting } from "../ui/states";
 import { OpName } from "../ui/text";
-import { Accusation, Acquittal, Evidence, whereOf } from "./Answer";
+import { Accusation, Acquittal, Evidence } from "./Answer";
 import { ErrorCurve } from "./ErrorCurve";
 import { HeatMap } from "./HeatMap";
 import type { Source } from "./source";
@@ -57,11 +57,7 @@ function Selected({ op, unit, graphLink }: { op: SurveyOpDetails; unit: UnitId; 
       </output>
       <p class="badges">
         <RoleBadge role={op.role} />
-        {op.error !== null && (
-          <span class="faint">
-            error {relative(op.error)}, noise {relative(op.floor)}
-          </span>
-        )}
+        <ErrorAndNoise error={op.error} floor={op.floor} />
       </p>
       <Neighbours title="Its inputs come from" ops={op.producers} unit={unit} />
       <Neighbours title="Its outputs go to" ops={op.consumers} unit={unit} />

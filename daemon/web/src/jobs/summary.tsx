@@ -1,0 +1,32 @@
+// A job in a line: what it works on, and what it counted.
+import { count, plural } from "../core/format";
+import type { Job } from "../core/types";
+import { Badge, Breakable } from "../ui/text";
+import { inputsOf } from "./kinds";
+
+export function Inputs({ job }: { job: Job }) {
+  const [first = "", golden] = inputsOf(job);
+  return (
+    <span class="inputs">
+      <Breakable text={first} />
+      {golden && (
+        <span class="golden-input">
+          <span class="faint"> against </span>
+          <Breakable text={golden} />
+        </span>
+      )}
+    </span>
+  );
+}
+
+export function Tally({ job: { summary } }: { job: Job }) {
+  if (!summary?.counted) return null;
+  const { pass = 0, warning = 0, error = 0 } = summary.verdicts;
+  const told = `${plural(error, "error")}, ${plural(warning, "warning")}`;
+  return (
+    <span class="faint">
+      {count(pass + warning + error)} {summary.counted}:{" "}
+      {error ? <Badge tone="error">{told}</Badge> : warning ? told : "all pass"}
+    </span>
+  );
+}
