@@ -1,4 +1,5 @@
 #include "base/file.h"
+#include "base/not_text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -72,7 +73,7 @@ bool file_read(const char *path, uint64_t limit, struct buffer *content, struct 
 
 bool file_read_text(const char *path, uint64_t limit, struct buffer *content, struct error *err)
 {
-    if (!file_read(path, limit, content, err))
+    if (!file_read(path, limit, content, err) || !refuse_if_not_text(path, buffer_str(content), err))
         return false;
     if (utf16_has_bom(buffer_str(content))) {
         struct buffer decoded = {0};

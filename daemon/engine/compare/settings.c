@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/file.h"
+#include "engine/dump/json_slip.h"
 #include "engine/mapping/yaml_file.h"
 
 enum { INPUT_SIZE_MAX = 1 << 20 };
@@ -90,6 +91,16 @@ static json_t *load_leniently(struct arena *arena, const char *path)
     return NULL;
 }
 
+/* jansson stops behind the character that it does not expect. */
+static const char *explain(struct str text, const json_error_t *problem)
+{
+    size_t at = MIN((size_t)problem->position, text.len);
+
+    while (at > 0 && (text.data[--at] & 0xc0) == 0x80)
+        continue;
+    return text.len ? json_slip(text, at, problem->text) : "the file is empty";
+}
+
 static bool read_input(struct arena *arena, struct run *run, struct compare_settings *settings, struct error *err)
 {
     const char *path = settings->options.input;
@@ -104,7 +115,8 @@ static bool read_input(struct arena *arena, struct run *run, struct compare_sett
         if (input)
             ok = read_fields(arena, run, input, settings, err) || error_prefix(err, "%s", path);
         else
-            ok = error_set(err, "%s: line %d, column %d: %s", path, problem.line, problem.column, problem.text);
+            ok = error_set(err, "%s: line %d, column %d: %s", path, problem.line, problem.column,
+                           explain(buffer_str(&text), &problem));
         json_decref(input);
     }
     buffer_free(&text);

@@ -76,6 +76,8 @@ static bool read_pair(const struct yaml_file *file, const struct yaml_pair *pair
 {
     bool is_op = str_equal(pair->key, STR("op"));
 
+    if (str_equal(pair->key, STR("reason")))
+        return true;
     if (!yaml_expect(file, &pair->value, YAML_TEXT, "a text", err))
         return false;
     if (is_op || str_equal(pair->key, STR("module"))) {
@@ -87,8 +89,7 @@ static bool read_pair(const struct yaml_file *file, const struct yaml_pair *pair
         return read_cause(file, pair, &entry->cause, err);
     if (str_equal(pair->key, STR("up_to")))
         return read_limit(file, pair, &entry->up_to, err);
-    return str_equal(pair->key, STR("reason")) ||
-           yaml_reject(file, pair->line, err,
+    return yaml_reject(file, pair->line, err,
                        "there is no key \"%.*s\"; the keys are op, module, kind, up_to and reason", STR_ARG(pair->key));
 }
 
@@ -158,6 +159,8 @@ bool accept_list_excuses(const struct accept_list *list, struct str op, struct s
 
 void accept_list_warn_unused(const struct accept_list *list, struct run *run)
 {
+    if (list && !list->count)
+        run_warn(run, "%s: holds no entries", list->file->path);
     for (size_t i = 0; list && i < list->count; i++)
         if (!list->entries[i].is_used)
             run_warn(run, "%s: line %zu: this entry accepted nothing", list->file->path, list->entries[i].line);

@@ -11,7 +11,9 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/not_text.h"
 #include "base/utf8.h"
+#include "engine/dump/json_slip.h"
 #include "engine/dump/pyjson_syntax.h"
 
 enum {
@@ -136,7 +138,8 @@ static bool is_cut_off(const char *at, const char *end)
 static bool fail_syntax(const struct pyjson *reader, struct error *err)
 {
     const struct syntax *syntax = &reader->syntax;
-    const char *at = syntax->problem_at, *problem = syntax->problem;
+    const char *at = syntax->problem_at,
+               *problem = json_slip(buffer_str(&reader->window), (size_t)(at - reader->window.data), syntax->problem);
 
     if (reader->size == 0)
         problem = "the file is empty; " PROBABLY_KILLED;
@@ -188,7 +191,7 @@ struct pyjson *pyjson_open(const char *path, struct error *err)
 
     reader->path = xstrdup(path);
     reader->fd = file_open(path, &reader->size, err);
-    bool ok = reader->fd >= 0 && refill(reader, err);
+    bool ok = reader->fd >= 0 && refill(reader, err) && refuse_if_not_text(path, buffer_str(&reader->window), err);
     if (ok && utf16_has_bom(buffer_str(&reader->window))) {
         ok = file_read_text(path, VALUE_SIZE_MAX, &reader->decoded, err);
         reader->size = reader->decoded.len;

@@ -56,9 +56,8 @@ static size_t line_at(struct str text, size_t offset)
     return line;
 }
 
-/* Slips that an editor hides or that look right. The parser stumbles on their line or the next. True if it set the
- * error. */
-static bool blame_slip(struct reader *reader, size_t problem_line)
+/* Slips that an editor hides or that look right. NULL if the line has none. */
+static const char *advice_for(struct str line)
 {
     static const struct {
         struct str text;
@@ -67,9 +66,23 @@ static bool blame_slip(struct reader *reader, size_t problem_line)
     } slips[] = {
         {STR_INIT("\t"), true, "indent with spaces, not tabs"},
         {STR_INIT("```"), true, "remove the ``` lines around the text"},
+        {STR_INIT("<<<<<<<"), true, "a merge conflict is not resolved here"},
+        {STR_INIT("– "), true, "start an item with a plain hyphen"},
+        {STR_INIT("• "), true, "start an item with a plain hyphen"},
         {STR_INIT("\xc2\xa0"), false, "replace the no-break space by a plain one"},
         {STR_INIT("："), false, "replace the full-width colon by a colon and a space"},
+        {STR_INIT(": *."), false, "put a value that starts with * in quotes"},
     };
+
+    for (size_t i = 0; i < ARRAY_LEN(slips); i++)
+        if ((slips[i].at_start ? str_starts_with : str_contains)(line, slips[i].text))
+            return slips[i].advice;
+    return NULL;
+}
+
+/* The parser stumbles on a slip's line or the next. True if it set the error. */
+static bool blame_slip(struct reader *reader, size_t problem_line)
+{
     struct str rest = reader->text;
 
     for (size_t number = 1; number <= problem_line && rest.len; number++) {
@@ -80,9 +93,8 @@ static bool blame_slip(struct reader *reader, size_t problem_line)
         line.len = MIN(line.len, str_find(line, STR("#")));
         while (str_starts_with(line, STR(" ")))
             line = str_skip(line, 1);
-        for (size_t i = 0; i < ARRAY_LEN(slips); i++)
-            if ((slips[i].at_start ? str_starts_with : str_contains)(line, slips[i].text))
-                return !yaml_reject(reader->file, number, reader->err, "not valid YAML: %s", slips[i].advice);
+        if (advice_for(line))
+            return !yaml_reject(reader->file, number, reader->err, "not valid YAML: %s", advice_for(line));
     }
     return false;
 }
@@ -114,18 +126,52 @@ static bool advance(struct reader *reader)
 
 static bool read_value(struct reader *reader, unsigned depth, struct yaml_value *value);
 
+/* The no-break, the zero-width and the ideographic one, which YAML takes for letters. */
+static const struct str odd_spaces[] = {STR_INIT("\xc2\xa0"), STR_INIT("\xe2\x80\x8b"), STR_INIT("\xe3\x80\x80")};
+
+static size_t odd_space_at(bool (*at_edge)(struct str, struct str), struct str text)
+{
+    for (size_t i = 0; i < ARRAY_LEN(odd_spaces); i++)
+        if (at_edge(text, odd_spaces[i]))
+            return odd_spaces[i].len;
+    return 0;
+}
+
+/* Without what a web page or a word processor puts around a word. */
+static struct str unwrapped(struct str text)
+{
+    for (size_t length; (length = odd_space_at(str_starts_with, text));)
+        text = scan_trim(str_skip(text, length));
+    for (size_t length; (length = odd_space_at(str_ends_with, text));)
+        text = scan_trim(str_slice(text, 0, text.len - length));
+    if ((str_starts_with(text, STR("“")) && str_ends_with(text, STR("”"))) ||
+        (str_starts_with(text, STR("‘")) && str_ends_with(text, STR("’"))))
+        return str_slice(text, strlen("“"), text.len - strlen("”"));
+    return text;
+}
+
+static struct str scalar_text(const yaml_event_t *event)
+{
+    return (struct str){(const char *)event->data.scalar.value, event->data.scalar.length};
+}
+
+static bool is_plain_scalar(const yaml_event_t *event)
+{
+    return event->type == YAML_SCALAR_EVENT && event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+}
+
 static bool read_text(struct reader *reader, struct yaml_value *value)
 {
     static const struct str nulls[] = {STR_INIT(""), STR_INIT("~"), STR_INIT("null"), STR_INIT("Null"),
                                        STR_INIT("NULL")};
-    struct str text = {(const char *)reader->event.data.scalar.value, reader->event.data.scalar.length};
+    struct str text = scalar_text(&reader->event);
+    bool is_plain = is_plain_scalar(&reader->event);
 
     if (reader->was_repaired && str_contains(text, STR("\xef\xbf\xbd")))
         return yaml_reject(reader->file, value->line, reader->err, "this text is not UTF-8; save the file as UTF-8");
     value->kind = YAML_TEXT;
-    value->text = arena_str(reader->arena, text);
-    value->is_null =
-        reader->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE && str_is_one_of(text, nulls, ARRAY_LEN(nulls));
+    value->text = arena_str(reader->arena, is_plain ? unwrapped(text) : text);
+    value->is_null = is_plain && str_is_one_of(text, nulls, ARRAY_LEN(nulls));
     reader->weight += text.len;
     return true;
 }
@@ -189,10 +235,13 @@ static bool merge_maps(struct reader *reader, struct map_builder *map, const str
 
 static bool read_pair(struct reader *reader, unsigned depth, struct map_builder *map)
 {
-    bool is_plain =
-        reader->event.type == YAML_SCALAR_EVENT && reader->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    bool is_plain = is_plain_scalar(&reader->event);
     struct yaml_value key;
 
+    /* It looks indented, and is not. */
+    if (is_plain && odd_space_at(str_starts_with, scalar_text(&reader->event)))
+        return yaml_reject(reader->file, reader->event.start_mark.line + 1, reader->err,
+                           "this key starts with a no-break or another odd space; indent with plain ones");
     if (!read_value(reader, depth, &key) || !yaml_expect(reader->file, &key, YAML_TEXT, "a name as a key", reader->err))
         return false;
     struct yaml_pair pair = {.key = key.text, .line = key.line};
@@ -341,6 +390,9 @@ bool yaml_expect(const struct yaml_file *file, const struct yaml_value *value, e
 {
     if (kind == YAML_TEXT ? value->kind == kind && value->text.len : value->kind == kind || value->is_null)
         return true;
+    const char *advice = value->kind == YAML_TEXT ? advice_for(value->text) : NULL;
+    if (advice)
+        return yaml_reject(file, value->line, err, "expected %s: %s", what, advice);
     if (value->kind == YAML_TEXT && value->text.len)
         return yaml_reject(file, value->line, err, "expected %s, found \"%.*s\"", what, STR_ARG(value->text));
     const char *found = value->kind == YAML_TEXT ? "nothing" : value->kind == YAML_LIST ? "a list" : "a map";

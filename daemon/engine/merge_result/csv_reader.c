@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/not_text.h"
 #include "base/utf8.h"
 #include "engine/merge_result/table_reader.h"
 
@@ -141,7 +142,8 @@ bool csv_read(const char *path, struct str heading, const struct table_sink *sin
     struct buffer block = {0};
     uint64_t size = 0;
     int fd = file_open(path, &size, err);
-    bool is_read = fd >= 0 && read_block(fd, 0, &block, path, err), is_parsed = true;
+    bool is_read = fd >= 0 && read_block(fd, 0, &block, path, err) && refuse_if_not_text(path, buffer_str(&block), err);
+    bool is_parsed = true;
     uint64_t offset = block.len;
 
     if (is_read && utf16_has_bom(buffer_str(&block))) {

@@ -9,6 +9,8 @@
 #include "base/path.h"
 #include "base/scan.h"
 
+#define NAME_FORM "compare_result_rank<R>_<timestamp>.csv or .xlsx"
+
 /* Takes `prefix` and the number after it off the front of the name. */
 static bool take_number(struct str *name, struct str prefix, uint64_t *number)
 {
@@ -31,11 +33,11 @@ static bool parse_name(const char *text, struct result_file *file)
         return false;
     file->rank = (int64_t)rank;
     take_number(&name, STR("-rank"), &golden_rank);
-    if (!take_number(&name, STR("_"), &file->stamp))
-        return false;
+    bool has_stamp = take_number(&name, STR("_"), &file->stamp);
     take_number(&name, STR("_part_"), &file->part);
     file->is_xlsx = strcasecmp(name.data, ".xlsx") == 0;
-    return file->is_xlsx || strcasecmp(name.data, ".csv") == 0;
+    file->is_misnamed = !has_stamp || !(file->is_xlsx || strcasecmp(name.data, ".csv") == 0);
+    return strcasecmp(name.data, ".json") != 0; /* Those are of -da. */
 }
 
 /* By rank, with the table to take first. */
@@ -45,6 +47,8 @@ static int compare_files(const void *left, const void *right)
 
     if (a->rank != b->rank)
         return a->rank < b->rank ? -1 : 1;
+    if (a->is_misnamed != b->is_misnamed)
+        return a->is_misnamed ? 1 : -1;
     if (a->stamp != b->stamp)
         return a->stamp > b->stamp ? -1 : 1;
     if (a->is_xlsx != b->is_xlsx)
@@ -101,17 +105,25 @@ const struct rank_files *result_files_find(struct arena *arena, const char *fold
         return NULL;
     *count = 0;
     for (size_t start = 0, end; start < file_count; start = end) {
-        for (end = start; end < file_count && files[end].rank == files[start].rank;)
-            end++;
-        if (!take_table(files + start, end - start, &ranks[*count], err))
+        size_t named = 0;
+
+        for (end = start; end < file_count && files[end].rank == files[start].rank; end++)
+            named += !files[end].is_misnamed;
+        if (!named) {
+            run_warn(run, "%s: rank %" PRId64 " is left out; save this as " NAME_FORM, files[start].path,
+                     files[start].rank);
+            continue;
+        }
+        if (!take_table(files + start, named, &ranks[*count], err))
             return NULL;
-        passed_over += ranks[(*count)++].count < end - start;
+        passed_over += ranks[(*count)++].count < named;
     }
     if (*count < 2) {
-        error_set(err,
-                  "%s: merging needs the results of at least two ranks, and this folder has %zu; they are named "
-                  "compare_result_rank<R>_<timestamp>.csv or .xlsx%s",
-                  folder, *count, *count ? "" : ". Those of a whole run are in its step<N> folders: name one");
+        error_set(
+            err,
+            "%s: merging needs the results of at least two ranks, and this folder has %zu; they are named " NAME_FORM
+            "%s",
+            folder, *count, *count ? "" : ". Those of a whole run are in its step<N> folders: name one");
         return NULL;
     }
     if (passed_over)

@@ -10,6 +10,7 @@ struct result_file {
     uint64_t stamp;
     uint64_t part; /* From 1; 0 for a table in one file. */
     bool is_xlsx;
+    bool is_misnamed; /* It starts as a result of its rank does, and then goes astray. */
 };
 
 /* One table, in the order of its parts. */

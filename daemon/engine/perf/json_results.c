@@ -13,7 +13,8 @@ static bool read_line(struct sample_set *set, const struct pyval *line, const st
     struct perf_key *key = &sample.key;
 
     if (line->kind != PY_DICT)
-        return error_set(err, "expected a JSON object");
+        return error_set(err, "expected a JSON object%s",
+                         line->kind == PY_LIST ? " on each line, not a list: `jq -c '.[]'` gives those" : "");
     for (size_t i = 0; i < ARRAY_LEN(required); i++) {
         if (!json_require(line, required[i], err))
             return false;

@@ -397,6 +397,12 @@ static bool read_line(struct log *log, struct str line, struct error *err)
         return begin_run_unless_headless(log, FAMILY_HCCL, err);
     if (log->family == FAMILY_HCCL)
         return read_hccl_row(log, line, err);
+    if (log->has_header && log->columns.groups == 1 && str_contains(line, STR("algbw")) &&
+        str_contains(line, STR("time")))
+        run_warn(
+            log->file->run,
+            "%s: line %zu: the header is wrapped, as by a narrow terminal, and the columns on this line are left out",
+            log->file->path, log->line_number);
     if (log->has_header)
         return read_numbers(log, line, err);
     note_command(log, line);

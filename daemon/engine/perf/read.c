@@ -3,6 +3,19 @@
 #include "base/file.h"
 #include "base/scan.h"
 
+/* A baseline with a remark above it, or made into a list, counts too, so that the JSON reader can say what is wrong. */
+static bool is_json(struct str text)
+{
+    if (text.data[0] == '{')
+        return true;
+    while (text.len && strchr("#/`<[", text.data[0])) {
+        if (!scan_prefix(&text, STR("[")))
+            scan_until(&text, '\n');
+        text = scan_trim(text);
+    }
+    return str_starts_with(text, STR("{")) && str_contains(text, STR("\"ranksPerNode\""));
+}
+
 bool perf_read_file(struct sample_set *set, const char *path, const struct perf_hints *hints, struct run *run,
                     struct error *err)
 {
@@ -14,8 +27,7 @@ bool perf_read_file(struct sample_set *set, const char *path, const struct perf_
     if (ok && !content.len)
         run_warn(run, "%s is empty", path);
     else if (ok)
-        ok = (content.data[0] == '{' ? perf_read_json : perf_read_log)(&file, &text, err) ||
-             error_prefix(err, "%s", path);
+        ok = (is_json(content) ? perf_read_json : perf_read_log)(&file, &text, err) || error_prefix(err, "%s", path);
     buffer_free(&text);
     return ok;
 }

@@ -57,6 +57,8 @@ static bool add_gpu(accelerator_list *list, uint64_t index, struct str rest, str
 {
     struct str cells[QUERY_CELLS];
 
+    while (str_ends_with(rest, STR(","))) /* A spreadsheet's empty columns. */
+        rest.len--;
     for (size_t i = QUERY_CELLS; i-- > 0;) {
         size_t comma = str_find_last(rest, STR(","));
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/scan.h"
+#include "engine/dump/json_slip.h"
 
 const char *json_text_begin(struct syntax *syntax, struct buffer *text)
 {
@@ -14,7 +15,7 @@ const char *json_text_begin(struct syntax *syntax, struct buffer *text)
 bool json_text_failure(const struct syntax *syntax, const struct buffer *text, struct error *err)
 {
     struct str before = {text->data, MIN((size_t)(syntax->problem_at - text->data), text->len)};
-    const char *problem = syntax->problem;
+    const char *problem = json_slip(buffer_str(text), before.len, syntax->problem);
     size_t line = 1, start = 0;
 
     if (!scan_trim(str_skip(buffer_str(text), before.len)).len) {
