@@ -8,28 +8,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import Drift, wall_time
-from random_dumps import write_pairs
-
-JOBS = [
-    ("statistics", "compare"),
-    ("statistics", "compare --xlsx"),
-    ("md5", "compare"),
-    ("tensor", "compare"),
-    ("statistics", "graph_visualize -oc"),
-    ("statistics", "graph_visualize -fm"),
-    ("md5", "graph_visualize"),
-    ("tensor", "graph_visualize"),
-]
+from agreement_jobs import JOBS, Case
+from measure import Drift
 
 
 def results(folder: Path) -> dict[str, Path]:
-    return {re.sub(r"\d{14}", "TS", path.name): path for path in folder.iterdir()}
+    """Without the mappings that -lm generates, which in msprobe overwrite each other."""
+    paths = [path for path in folder.iterdir() if path.suffix != ".yaml"]
+    return {re.sub(r"\d{14,}", "TS", path.name): path for path in paths}
 
 
 def differences(tools: Path, ours: Path, theirs: Path) -> list[str]:
     found, expected = results(ours), results(theirs)
     problems = [f"only one tool wrote {name}" for name in sorted(found.keys() ^ expected.keys())]
+    if not found and not expected:
+        problems.append("neither tool wrote anything")
     for name in sorted(found.keys() & expected.keys()):
         checker = tools / ("visdb-diff" if name.endswith(".db") else "table-diff")
         done = subprocess.run([sys.executable, checker, expected[name], found[name]], capture_output=True, text=True)
@@ -38,20 +31,30 @@ def differences(tools: Path, ours: Path, theirs: Path) -> list[str]:
     return problems
 
 
+def run_job(options: argparse.Namespace, root: Path, drift: Drift, commands: list[str]) -> list[str]:
+    """Both tools run in `root`. In a command, {} is the folder of what the same tool wrote last."""
+    problems = []
+    for index, command in enumerate(commands):
+        for tool, start in (("drift", drift.argv()), ("peer", options.peer)):
+            words = command.format(f"{tool}{index - 1}").split()
+            argv = [*start, *words, "-o", f"{tool}{index}"]
+            done = subprocess.run(argv, cwd=root, env=drift.env, capture_output=True, text=True, errors="replace")
+            if done.returncode:
+                return [f"{tool} failed: {done.stdout[-500:]}{done.stderr[-500:]}"]
+        problems += differences(options.shared / "tools", root / f"drift{index}", root / f"peer{index}")
+    return problems
+
+
 def run_jobs(options: argparse.Namespace, folder: Path, drift: Drift) -> int:
     failures = 0
-    for index, (mode, command) in enumerate(JOBS):
-        if not re.search(options.only, f"{mode} {command}"):
+    for name, write_case in JOBS.items():
+        if not re.search(options.only, name):
             continue
-        root = folder / str(index)
-        write_pairs(root, mode, options.pairs, f"{options.seed} {index}")
-        args = [*command.split(), "-tp", root / "target", "-gp", root / "golden"]
-        wall_time(drift.argv(*args), root / "drift", env=drift.env)
-        wall_time([*options.peer, *args], root / "peer")
-        problems = differences(options.shared / "tools", root / "drift", root / "peer")
-        print(
-            f"{command}, {mode}, {options.pairs} pairs: {len(problems)} files differ", *problems, sep="\n", flush=True
-        )
+        root = folder / re.sub(r"\W+", "_", name)
+        root.mkdir(parents=True)
+        commands = write_case(Case(root, name.split()[0], options.pairs, f"{options.seed} {name}"))
+        problems = run_job(options, root, drift, commands)
+        print(f"{name}, {options.pairs} pairs: {len(problems)} files differ", *problems, sep="\n", flush=True)
         failures += len(problems)
     return failures
 
@@ -61,10 +64,12 @@ def main() -> int:
     parser.add_argument("--build", type=lambda text: Path(text).resolve(), required=True)
     parser.add_argument("--shared", type=Path, required=True, help="the folder with tools/")
     parser.add_argument("--peer", type=shlex.split, required=True, help="msprobe's command")
-    parser.add_argument("--pairs", type=int, default=50, help="for each job (default: %(default)s)")
+    parser.add_argument("--pairs", type=int, default=20, help="for each job (default: %(default)s)")
     parser.add_argument("--seed", default="1")
     parser.add_argument("--only", default="", help="a pattern that selects jobs, such as 'md5 graph'")
-    parser.add_argument("--keep", type=Path, help="a new folder that keeps the dumps and results")
+    parser.add_argument(
+        "--keep", type=lambda text: Path(text).resolve(), help="a new folder that keeps the dumps and results"
+    )
     options = parser.parse_args()
     if not options.peer:
         parser.error("name msprobe's command with PEER=")

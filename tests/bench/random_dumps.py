@@ -8,6 +8,7 @@ import json
 import math
 import random
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "e2e"))
@@ -28,15 +29,19 @@ ODD_NUMBERS = [math.nan, math.inf, -math.inf, None, 1e-30, 3e38]
 class Model:
     """One rank's ops in the order of execution, their parents and their stacks."""
 
-    def __init__(self, chance: random.Random, mode: str) -> None:
+    def __init__(
+        self, chance: random.Random, mode: str, odd_numbers: list = ODD_NUMBERS, apis: list[str] = APIS, depth: int = 2
+    ) -> None:
+        """`depth` is how far lists and maps nest inside an argument."""
         self.chance, self.mode = chance, mode
+        self.odd_numbers, self.apis, self.depth = odd_numbers, apis, depth
         self.ops, self.parents, self.stacks, self.calls = {}, {}, {}, {}
         for _ in range(chance.randint(1, 2)):
             self.run_backward([self.module([], None), *self.children([], None)], None)
 
     def number(self) -> float | None:
         if self.chance.random() < 0.04:
-            return self.chance.choice(ODD_NUMBERS)
+            return self.chance.choice(self.odd_numbers)
         return self.chance.uniform(-1, 1) * 10.0 ** self.chance.randint(-6, 6)
 
     def tensor(self) -> dict:
@@ -68,7 +73,7 @@ class Model:
             lambda: {"type": "torch.memory_format", "format": "contiguous_format"},
             lambda: {"type": "torch.ProcessGroup", "group_ranks": [0, chance.randint(1, 2)], "group_id": "1"},
         ]
-        if depth < 2:
+        if depth < self.depth:
             kinds += [lambda: self.values(depth + 1), lambda: dict(zip("xy", self.values(depth + 1), strict=False))]
         return chance.choice(kinds)()
 
@@ -88,7 +93,7 @@ class Model:
         return self.ops[name]
 
     def api(self, parent: str | None) -> tuple:
-        stem = self.chance.choice(APIS)
+        stem = self.chance.choice(self.apis)
         name = f"{stem}.{self.call_number(stem)}.forward"
         self.parents[name] = parent
         self.record_forward(name)
@@ -158,6 +163,17 @@ class Model:
                 self.disturb(op)
         return other
 
+    def drop(self, names: list[str]) -> None:
+        for name in names:
+            del self.ops[name]
+            self.parents.pop(name, None)
+        self.parents = {name: None if parent in names else parent for name, parent in self.parents.items()}
+
+    def rename(self, new_name: Callable[[str], str]) -> None:
+        self.ops = {new_name(name): op for name, op in self.ops.items()}
+        self.stacks = {new_name(name): frames for name, frames in self.stacks.items()}
+        self.parents = {new_name(name): parent and new_name(parent) for name, parent in self.parents.items()}
+
     def save_tensors(self, folder: Path, name: str, value: object) -> None:
         """Both sides draw a tensor's elements from its name, and then scale them apart."""
         if isinstance(value, dict) and "dtype" in value:
@@ -192,11 +208,18 @@ class Model:
             (folder / f"{name}.json").write_text(json.dumps(content, indent=1))
 
 
-def write_pairs(root: Path, mode: str, count: int, seed: str) -> None:
-    """`count` unrelated pairs as the ranks of root/target and root/golden, so that msprobe starts only once."""
-    for rank in range(count):
-        model = Model(random.Random(f"{seed} {rank}"), mode)
-        sides = [model, model.variant()]
-        model.chance.shuffle(sides)
+def make_pairs(mode: str, count: int, seed: str, **options: object) -> list[list[Model]]:
+    """Each is a target and its golden run. `options` are those of Model."""
+    pairs = []
+    for index in range(count):
+        model = Model(random.Random(f"{seed} {index}"), mode, **options)
+        pairs.append([model, model.variant()])
+        model.chance.shuffle(pairs[-1])
+    return pairs
+
+
+def write_pairs(root: Path, pairs: list[list[Model]]) -> None:
+    """Unrelated pairs as the ranks of root/target and root/golden, so that msprobe starts only once."""
+    for rank, sides in enumerate(pairs):
         for side, name in zip(sides, ("target", "golden"), strict=True):
             side.write(root / name / f"rank{rank}")
