@@ -1,5 +1,6 @@
 #include "client/command.h"
 
+#include "base/json_text.h"
 #include "client/output.h"
 #include "proto/json.h"
 
@@ -118,7 +119,7 @@ void command_print_help(const struct command *command)
     else
         describe_program(&help);
     if (output_is_json())
-        output_json(json_pack("{so}", "help", text_to_json(buffer_str(&help))));
+        output_json(json_pack("{so}", "help", json_text(buffer_str(&help))));
     else
         fputs(buffer_cstr(&help), stdout);
     buffer_free(&help);

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/json_text.h"
 #include "client/format.h"
 #include "client/job_command.h"
 #include "client/output.h"
@@ -79,8 +80,8 @@ static void print_link(const Drift__Access *access, const char *place)
     long long minutes = (access->expires_ms - clock_ms(CLOCK_REALTIME) + 59999) / 60000;
 
     if (output_is_json()) {
-        output_json(json_pack("{ss ss so sI}", "link", link, "url", access->url, "tunnel",
-                              text_to_json(str_from(tunnel)), "expires_ms", (json_int_t)access->expires_ms));
+        output_json(json_pack("{ss ss so sI}", "link", link, "url", access->url, "tunnel", json_text(str_from(tunnel)),
+                              "expires_ms", (json_int_t)access->expires_ms));
     } else {
         say_line(TONE_PLAIN, "Open this link within %lld minute%s. It works once.", minutes, plural((uint64_t)minutes));
         say_line(TONE_BOLD, "  %s", link);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/json_text.h"
 #include "base/printable.h"
 #include "proto/json.h"
 
@@ -146,7 +147,7 @@ void output_record_error(const char *text)
 {
     if (!output.errors)
         output.errors = json_array();
-    json_array_append_new(output.errors, text_to_json(str_from(text)));
+    json_array_append_new(output.errors, json_text(str_from(text)));
     /* The viewer shows errors only while the process is running, and takes any end for a success. */
     if (output.mode == OUTPUT_PROGRESS_LOG)
         write_progress_line(true);
@@ -183,7 +184,7 @@ int output_failure(int status, const struct error *err)
 {
     notice_error(err->text);
     if (output_is_json())
-        output_json(json_pack("{so}", "error", text_to_json(str_from(err->text))));
+        output_json(json_pack("{so}", "error", json_text(str_from(err->text))));
     return status;
 }
 

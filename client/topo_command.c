@@ -1,6 +1,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "base/json_text.h"
 #include "base/scan.h"
 #include "client/direct.h"
 #include "client/job_request.h"
@@ -125,7 +126,7 @@ static int run(const struct command *command, const struct arguments *arguments,
     if (status == EXIT_OK && !(answer = direct_call(&request, &err)))
         status = output_failure(EXIT_FAILED, &err);
     else if (answer && topo.json && topo.output.len)
-        output_json(json_pack("{s[o]}", "outputs", text_to_json(bytes_str(topo.output))));
+        output_json(json_pack("{s[o]}", "outputs", json_text(bytes_str(topo.output))));
     message_free(answer);
     arena_free(&arena);
     return status;

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Fails if an #include points up the list of layers in docs/architecture.md.
+# Fails if an #include points up the list of layers in docs/architecture.md, or if the engine's folders form a cycle.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -22,4 +22,7 @@ forbid daemon/runner 'client/|server/|jobs/|uv\.h'
 forbid daemon/jobs 'client/|server/|engine/'
 forbid daemon/server 'client/|engine/'
 forbid client 'server/|jobs/|runner/|web/|engine/|uv\.h'
+
+grep -roE --include='*.[ch]' '^#include "engine/[a-z_]+' daemon/engine |
+    sed -E 's|^daemon/engine/([a-z_]+)/.*"engine/|\1 |' | tsort >/dev/null || status=1
 exit $status

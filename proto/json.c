@@ -3,18 +3,8 @@
 #include <ctype.h>
 #include <math.h>
 
-#include "base/utf8.h"
+#include "base/json_text.h"
 #include "proto/message.h"
-
-json_t *text_to_json(struct str text)
-{
-    struct buffer valid = {0};
-
-    utf8_repair(&valid, text);
-    json_t *json = json_stringn_nocheck(buffer_cstr(&valid), valid.len);
-    buffer_free(&valid);
-    return json;
-}
 
 static json_t *enum_to_json(const ProtobufCEnumDescriptor *type, int number)
 {
@@ -56,9 +46,9 @@ static json_t *value_to_json(const ProtobufCFieldDescriptor *field, const void *
     case PROTOBUF_C_TYPE_ENUM:
         return enum_to_json(field->descriptor, ((const int *)values)[index]);
     case PROTOBUF_C_TYPE_STRING:
-        return text_to_json(str_from(((char *const *)values)[index]));
+        return json_text(str_from(((char *const *)values)[index]));
     case PROTOBUF_C_TYPE_BYTES:
-        return text_to_json(bytes_str(((const ProtobufCBinaryData *)values)[index]));
+        return json_text(bytes_str(((const ProtobufCBinaryData *)values)[index]));
     case PROTOBUF_C_TYPE_MESSAGE:
         return message_to_json(((ProtobufCMessage *const *)values)[index]);
     default: /* drift.proto uses no other type. */

@@ -12,5 +12,3 @@
 #include "base/str.h"
 
 json_t *message_to_json(const ProtobufCMessage *message);
-/* A JSON string of any bytes. */
-json_t *text_to_json(struct str text);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json_text.h"
 #include "engine/view/snapshot.h"
 #include "engine/view/survey_writer.h"
 #include "proto/json.h"
@@ -137,10 +138,10 @@ static bool write_report(const struct job_call *call, const char *survey, const 
     if (!data)
         return false;
     json_object_update_new(data, json_pack("{ss so so s{so so so}}", "version", DRIFT_VERSION, "target",
-                                           text_to_json(bytes_str(request->target_path)), "golden",
-                                           text_to_json(bytes_str(request->golden_path)), "job", "diagnosis",
+                                           json_text(bytes_str(request->target_path)), "golden",
+                                           json_text(bytes_str(request->golden_path)), "job", "diagnosis",
                                            message_to_json(&call->result->diagnosis->base), "error",
-                                           text_to_json(str_from(problem)), "placement", placement_to_json(call)));
+                                           json_text(str_from(problem)), "placement", placement_to_json(call)));
     add_page(&page, data);
     struct staged_file *file =
         staged_file_create(call->run->staging, slash ? slash + 1 : path, STAMP_REPLACING, "", err);

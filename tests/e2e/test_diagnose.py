@@ -78,6 +78,16 @@ def test_a_suspect_has_its_place_its_numbers_and_a_dumper_configuration(diagnose
     assert config["tensor"]["list"] == ["Module.layers.2.Block.forward.0", GELU]
 
 
+@pytest.mark.parametrize(("folder", "ranks"), [("processed/rank3", [3]), ("proc4711", [])])
+def test_the_dumper_configuration_names_a_rank_only_if_the_ranks_own_folder_does(cli, folder, ranks):
+    write_rank(cli.cwd / folder, Run(faults={GELU: 2}).train().ops)
+    write_rank(cli.cwd / "golden/rank3", Run().train().ops)
+
+    done = cli("diagnose", "-tp", f"./{folder}" if ranks else folder, "-gp", "golden/rank3", "--json", status=3)
+
+    assert json.loads(json.loads(done.stdout)["dumper_config"])["rank"] == ranks
+
+
 def test_the_source_is_the_users_own_line_with_the_librarys_beside_it(diagnose):
     target = Run(faults={GELU: 2}).train()
     files = ["/env/site-packages/torch/nn/functional.py", "/env/site-packages/models/llama.py", "/home/user/train.py"]

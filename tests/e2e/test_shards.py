@@ -143,6 +143,16 @@ def test_a_fault_on_one_rank_is_laid_at_its_door(cli, task, site, op):
     assert suspect["ranks"] == [3]
 
 
+def test_a_reduction_of_mindspores_mint_is_one_too(cli):
+    flags = write(cli, Job(tp=2, layers=1, task="statistics", faults={("reduce", 0, 1): times(2)}))
+    plain = diagnose(cli, flags)
+    for path in (cli.cwd / "target").rglob("*.json"):
+        path.write_text(path.read_text().replace("Distributed.", "MintDistributed."))
+
+    assert "result of their reduction" in " ".join(plain["suspects"][0]["details"])
+    assert diagnose(cli, flags)["suspects"] == plain["suspects"]
+
+
 def test_a_reduction_does_not_answer_for_what_it_was_given(cli):
     assert first_suspect(cli, Job(tp=2, layers=1, faults={("sent", 0, 1): times(2)}))["op"] == ROW.format(0)
 

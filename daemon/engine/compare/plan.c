@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "engine/dump/layout.h"
 
 enum input_kind { INPUT_FILE, INPUT_RANK, INPUT_STEP, INPUT_ROOT, INPUT_MIXED_ROOT };
@@ -26,11 +27,6 @@ struct planner {
     size_t failed_step_count;
 };
 
-static const char *join(struct arena *arena, const char *folder, const char *name)
-{
-    return arena_printf(arena, "%s%s%s", folder, str_ends_with(str_from(folder), STR("/")) ? "" : "/", name).data;
-}
-
 static bool classify(struct arena *arena, const char *path, enum input_kind *kind, struct dump_folder *folder,
                      struct error *err)
 {
@@ -47,7 +43,8 @@ static bool classify(struct arena *arena, const char *path, enum input_kind *kin
     bool holds_file = folder->has_dump || folder->has_debug;
     if (!holds_file && folder->ranks.count)
         *kind = INPUT_STEP;
-    else if (path_is_folder(join(arena, path, graph_modes[0])) || path_is_folder(join(arena, path, graph_modes[1])))
+    else if (path_is_folder(path_join(arena, path, graph_modes[0])) ||
+             path_is_folder(path_join(arena, path, graph_modes[1])))
         *kind = holds_file ? INPUT_RANK : INPUT_MIXED_ROOT;
     else if (!holds_file && folder->steps.count)
         *kind = INPUT_ROOT;
@@ -60,9 +57,7 @@ static bool classify(struct arena *arena, const char *path, enum input_kind *kin
 
 static bool is_debug_file(const char *path)
 {
-    const char *slash = strrchr(path, '/');
-
-    return strcmp(slash ? slash + 1 : path, "debug.json") == 0;
+    return str_equal(path_name(str_from(path)), STR("debug.json"));
 }
 
 static bool plan_files(struct planner *planner, const char *target, const char *golden, struct error *err)
@@ -78,9 +73,9 @@ static bool plan_files(struct planner *planner, const char *target, const char *
 static const char *file_of_ranks(struct arena *arena, struct subfolders ranks)
 {
     for (size_t i = 0; i < ranks.count; i++) {
-        if (path_exists(join(arena, ranks.items[i].path, "dump.json")))
+        if (path_exists(path_join(arena, ranks.items[i].path, "dump.json")))
             break;
-        if (path_exists(join(arena, ranks.items[i].path, "debug.json")))
+        if (path_exists(path_join(arena, ranks.items[i].path, "debug.json")))
             return "debug.json";
     }
     return "dump.json";
@@ -120,8 +115,8 @@ static bool plan_step(struct planner *planner, const struct dump_folder *target,
     for (size_t i = 0; i < ranks.count; i++) {
         const struct subfolder *t = ranks.items[i].target, *g = ranks.items[i].golden;
         VECTOR_PUSH(planner->pairs,
-                    (struct planned_pair){unit_from_path(t->path), join(arena, t->path, file),
-                                          join(arena, g->path, file), is_debug_file(file), subfolder, t->name});
+                    (struct planned_pair){unit_from_path(t->path), path_join(arena, t->path, file),
+                                          path_join(arena, g->path, file), is_debug_file(file), subfolder, t->name});
     }
     return true;
 }
@@ -158,7 +153,7 @@ static bool plan_mixed_root(struct planner *planner, const char *target, const c
     struct arena *arena = planner->arena;
 
     for (size_t i = 0; i < ARRAY_LEN(graph_modes); i++) {
-        const char *t = join(arena, target, graph_modes[i]), *g = join(arena, golden, graph_modes[i]);
+        const char *t = path_join(arena, target, graph_modes[i]), *g = path_join(arena, golden, graph_modes[i]);
         struct dump_folder target_root, golden_root;
 
         if (path_is_folder(t) != path_is_folder(g))
@@ -166,7 +161,7 @@ static bool plan_mixed_root(struct planner *planner, const char *target, const c
         if (!path_is_folder(t) || !path_is_folder(g))
             continue;
         if (dump_folder_scan(arena, t, &target_root, err) && dump_folder_scan(arena, g, &golden_root, err) &&
-            plan_root(planner, &target_root, &golden_root, join(arena, graph_modes[i], ""), err))
+            plan_root(planner, &target_root, &golden_root, path_join(arena, graph_modes[i], ""), err))
             continue;
         run_message(planner->run, MESSAGE_ERROR, "%s", err->text);
         planner->failed_step_count++;
@@ -190,7 +185,7 @@ static bool plan_inputs(struct planner *planner, const char *target, const char 
     case INPUT_FILE:
         return plan_files(planner, target, golden, err);
     case INPUT_RANK:
-        return plan_files(planner, join(arena, target, file), join(arena, golden, file), err);
+        return plan_files(planner, path_join(arena, target, file), path_join(arena, golden, file), err);
     case INPUT_STEP:
         return plan_step(planner, &t, &g, "", err);
     case INPUT_ROOT:

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "engine/dump/skim.h"
 
 enum { OPS_BETWEEN_REPORTS = 2048 };
@@ -153,7 +154,7 @@ static void explain_missing(struct arena *arena, const struct dump *dump, struct
     const char *other = dump->is_debug ? "dump.json" : "debug.json";
     bool is_standard = dump->is_debug || str_ends_with(str_from(dump->path), STR("dump.json"));
 
-    if (is_standard && path_exists(arena_printf(arena, "%s/%s", dump->folder, other).data))
+    if (is_standard && path_exists(path_join(arena, dump->folder, other)))
         error_set(err, "%s: the file is missing, but there is a %s: this run was %s at level debug", dump->path, other,
                   dump->is_debug ? "not dumped" : "dumped");
     else

@@ -6,6 +6,9 @@
 
 #include "base/buffer.h"
 #include "base/file.h"
+#include "base/macros.h"
+#include "base/path.h"
+#include "base/scan.h"
 
 enum { NAMES_SHOWN = 8, UNITS_MAX = 1 << 20 };
 
@@ -16,10 +19,8 @@ static bool is_numbered(struct str name, struct str prefix, int64_t *number)
 {
     uint64_t parsed;
 
-    if (!str_starts_with(name, prefix))
-        return false;
-    struct str digits = str_skip(name, prefix.len);
-    if (!str_to_u64(digits, &parsed) || parsed > INT64_MAX || (digits.len > 1 && digits.data[0] == '0'))
+    if (!scan_prefix(&name, prefix) || !str_to_u64(name, &parsed) || parsed > INT64_MAX ||
+        (name.len > 1 && name.data[0] == '0'))
         return false;
     *number = (int64_t)parsed;
     return true;
@@ -41,7 +42,7 @@ static int order_subfolders(const void *first, const void *second)
 {
     const struct subfolder *a = first, *b = second;
 
-    return a->number != b->number ? (a->number > b->number) - (a->number < b->number) : strcmp(a->name, b->name);
+    return a->number != b->number ? COMPARE(a->number, b->number) : strcmp(a->name, b->name);
 }
 
 static struct subfolders keep_sorted(struct arena *arena, const struct subfolder *items, size_t count)
@@ -55,7 +56,6 @@ static struct subfolders keep_sorted(struct arena *arena, const struct subfolder
 bool dump_folder_scan(struct arena *arena, const char *path, struct dump_folder *folder, struct error *err)
 {
     VECTOR(struct subfolder) found[FOLDER_OTHER] = {0};
-    const char *separator = str_ends_with(str_from(path), STR("/")) ? "" : "/";
     DIR *listing = opendir(path);
 
     *folder = (struct dump_folder){.path = arena_str(arena, str_from(path)).data};
@@ -70,7 +70,7 @@ bool dump_folder_scan(struct arena *arena, const char *path, struct dump_folder 
         if (kind == FOLDER_OTHER)
             continue;
         subfolder.name = arena_str(arena, str_from(entry->d_name)).data;
-        subfolder.path = arena_printf(arena, "%s%s%s", path, separator, entry->d_name).data;
+        subfolder.path = path_join(arena, path, entry->d_name);
         /* A link that leads nowhere stays, so that its rank is reported and not passed over. */
         if (entry->d_type == DT_DIR || path_is_folder(subfolder.path) || !path_exists(subfolder.path))
             VECTOR_PUSH(found[kind], subfolder);
@@ -119,18 +119,15 @@ const char *subfolders_describe(struct arena *arena, struct subfolders folders)
         buffer_printf(&text, "%s%s", i ? ", " : "", folders.items[i].name);
     if (folders.count > NAMES_SHOWN)
         buffer_printf(&text, " and %zu more", folders.count - NAMES_SHOWN);
-    const char *kept = arena_str(arena, buffer_str(&text)).data;
-    buffer_free(&text);
-    return kept;
+    return buffer_move_to(&text, arena).data;
 }
 
 static void warn_of_unpaired(struct arena *arena, struct run *run, const char *side, struct subfolders alone)
 {
     if (alone.count == 0)
         return;
-    const struct subfolder *first = &alone.items[0];
     run_warn(run, "not compared, since only the %s run has %s: %s (in %.*s)", side, alone.count > 1 ? "them" : "it",
-             subfolders_describe(arena, alone), (int)(strlen(first->path) - strlen(first->name)), first->path);
+             subfolders_describe(arena, alone), STR_ARG(path_folder(str_from(alone.items->path))));
 }
 
 struct subfolder_pairs subfolders_pair(struct arena *arena, struct run *run, struct subfolders target,
@@ -159,8 +156,7 @@ static struct str pop_component(struct str *path)
 {
     while (str_ends_with(*path, STR("/")))
         path->len--;
-    size_t slash = str_find_last(*path, STR("/"));
-    struct str last = slash == STR_NOT_FOUND ? *path : str_skip(*path, slash + 1);
+    struct str last = path_name(*path);
     path->len -= last.len;
     return last;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/macros.h"
 #include "engine/graph/build.h"
 
 enum folder_kind { HOLDS_DUMP, HOLDS_RANKS, HOLDS_STEPS };
@@ -110,7 +111,7 @@ static int order_by_rank(const void *first, const void *second)
 {
     int64_t a = ((const struct graph_unit *)first)->id.rank, b = ((const struct graph_unit *)second)->id.rank;
 
-    return (a > b) - (a < b);
+    return COMPARE(a, b);
 }
 
 /* The i-th replica of the target meets the i-th of the golden run. */

@@ -2,10 +2,9 @@
 #include "engine/merge_result/merge_result.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 
-#include "base/number.h"
+#include "base/scan.h"
 #include "engine/merge_result/rank_result.h"
 #include "engine/report/xlsx.h"
 
@@ -103,8 +102,7 @@ static bool collect_names(struct merge *merge, struct arena *arena, struct error
                 VECTOR_PUSH(merge->names, result->names.items[i]);
     if (!merged_rows_fit(merge->names.count, err))
         return false;
-    if (merge->names.count)
-        qsort(merge->names.items, merge->names.count, sizeof(struct str), compare_names);
+    VECTOR_SORT(merge->names, compare_names);
     return true;
 }
 
@@ -112,7 +110,7 @@ static void add_cell(struct sheet_rows *rows, struct str text)
 {
     double number;
 
-    if (text.len && double_parse(text.data, text.data + text.len, &number) == text.data + text.len && isfinite(number))
+    if (scan_number(text, &number))
         sheet_add_double(rows, number);
     else if (str_equal(text, STR("True")) || str_equal(text, STR("False")))
         sheet_add_bool(rows, text.data[0] == 'T');

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/map.h"
+#include "base/path.h"
 #include "base/utf8.h"
 #include "engine/merge_result/table_reader.h"
 #include "engine/merge_result/xml_part.h"
@@ -218,11 +219,9 @@ static void on_progress(void *context, size_t bytes)
 /* Those of "xl/workbook.xml" are in "xl/_rels/workbook.xml.rels"; the package's own are those of "". */
 static bool read_relationships(struct workbook *book, struct str part, struct error *err)
 {
-    size_t slash = str_find_last(part, STR("/"));
-
-    book->folder = str_slice(part, 0, slash == STR_NOT_FOUND ? 0 : slash + 1);
-    struct str name = arena_printf(&book->arena, "%.*s_rels/%.*s.rels", STR_ARG(book->folder),
-                                   STR_ARG(str_skip(part, book->folder.len)));
+    book->folder = path_folder(part);
+    struct str name =
+        arena_printf(&book->arena, "%.*s_rels/%.*s.rels", STR_ARG(book->folder), STR_ARG(path_name(part)));
     const struct zip_member *member = map_get(&book->members, name);
     if (!member)
         return error_set(err, "not a workbook: it lacks %s", name.data);

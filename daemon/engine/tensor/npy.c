@@ -1,8 +1,8 @@
 /* NumPy's .npy: a header that is a Python literal, which is parsed and never evaluated, then the elements. */
-#include <ctype.h>
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "base/scan.h"
 #include "engine/tensor/formats.h"
 
 enum { VERSION_AT = 6, LENGTH_AT = 8, HEADER_MAX = 1 << 20 };
@@ -14,17 +14,14 @@ struct header {
 
 static void skip_spaces(struct str *rest)
 {
-    while (rest->len && isspace((unsigned char)rest->data[0]))
+    while (rest->len && is_blank(rest->data[0]))
         *rest = str_skip(*rest, 1);
 }
 
 static bool take(struct str *rest, const char *token)
 {
     skip_spaces(rest);
-    if (!str_starts_with(*rest, str_from(token)))
-        return false;
-    *rest = str_skip(*rest, strlen(token));
-    return true;
+    return scan_prefix(rest, str_from(token));
 }
 
 static bool take_string(struct str *rest, struct str *text)
@@ -41,13 +38,10 @@ static bool take_string(struct str *rest, struct str *text)
 
 static bool take_size(struct str *rest, uint64_t *size)
 {
-    size_t digits = 0;
-
     skip_spaces(rest);
-    while (digits < rest->len && isdigit((unsigned char)rest->data[digits]))
-        digits++;
-    bool ok = str_to_u64(str_slice(*rest, 0, digits), size) && *size <= INT64_MAX;
-    *rest = str_skip(*rest, digits);
+
+    bool ok = str_to_u64(scan_digits(rest), size) && *size <= INT64_MAX;
+
     take(rest, "L"); /* Python 2's long. */
     return ok;
 }

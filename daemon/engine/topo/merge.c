@@ -115,7 +115,9 @@ static void put_list(struct merger *merger, const struct pyval *machine, const c
 static void put_machine(struct merger *merger, const struct pyval *machine)
 {
     json_open(&merger->json, NULL, '{', JSON_LINES);
-    for (const struct pymember *member = machine->members; member < machine->members + machine->count; member++) {
+    for (size_t at = 0; at < machine->count; at++) {
+        const struct pymember *member = &machine->members[at];
+
         if (str_equal(member->key, STR("devices")))
             put_list(merger, machine, "devices", (const char *const[]){"global_id", NULL});
         else if (str_equal(member->key, STR("links")))

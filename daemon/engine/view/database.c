@@ -37,6 +37,14 @@ bool database_execute(sqlite3 *db, const char *sql, struct error *err)
     return sqlite3_exec(db, sql, NULL, NULL, NULL) == SQLITE_OK || database_error(db, err);
 }
 
+bool database_run(sqlite3_stmt *statement, struct error *err)
+{
+    bool ok = sqlite3_step(statement) == SQLITE_DONE || database_error(sqlite3_db_handle(statement), err);
+
+    sqlite3_reset(statement);
+    return ok;
+}
+
 /* As a URI, so that no file name is taken for one. */
 static sqlite3 *connect_to(const char *path, const char *options)
 {

@@ -16,6 +16,8 @@ bool database_error(sqlite3 *db, struct error *err);
 
 sqlite3_stmt *database_prepare(sqlite3 *db, const char *sql, struct error *err);
 bool database_execute(sqlite3 *db, const char *sql, struct error *err);
+/* Runs a statement that gives no rows, and resets it. */
+bool database_run(sqlite3_stmt *statement, struct error *err);
 
 /* NULL unless the cell is JSON of that type. */
 json_t *column_json(sqlite3_stmt *row, int column, json_type type);

@@ -54,11 +54,6 @@ static struct str likeness(struct arena *arena, const struct tree_node *node)
     return arena_printf(arena, "%d %.*s %.*s", node->type, STR_ARG(str_pop_last(&rest)), STR_ARG(before));
 }
 
-struct waiting {
-    struct tree_node *node;
-    struct waiting *next;
-};
-
 /* The k-th free child of the target meets the k-th free golden child that is like it. */
 static void pair_children(struct edit *edit, struct node_pair parents)
 {
@@ -68,22 +63,16 @@ static void pair_children(struct edit *edit, struct node_pair parents)
     for (size_t i = parents.golden->child_count; i--;) {
         struct tree_node *child = parents.golden->children[i];
 
-        if (!child->match) {
-            struct map_entry *queue = map_put(&queues, likeness(&edit->arena, child), NULL);
-
-            queue->pointer = arena_copy(&edit->arena, &(struct waiting){child, queue->pointer}, sizeof(struct waiting));
-        }
+        if (!child->match)
+            map_push(&queues, likeness(&edit->arena, child), child);
     }
     for (size_t i = 0; i < parents.target->child_count; i++) {
         struct tree_node *child = parents.target->children[i];
-        struct map_entry *queue =
-            child->match || child->side != TREE_TARGET ? NULL : map_find(&queues, likeness(&edit->arena, child));
-        const struct waiting *first = queue ? queue->pointer : NULL;
+        bool is_free = !child->match && child->side == TREE_TARGET;
+        struct tree_node *partner = is_free ? map_pop(&queues, likeness(&edit->arena, child)) : NULL;
 
-        if (first) {
-            queue->pointer = first->next;
-            add_pair(edit, child, first->node);
-        }
+        if (partner)
+            add_pair(edit, child, partner);
     }
 }
 
@@ -131,8 +120,8 @@ static bool save_node(sqlite3_stmt *update, const struct tree_node *node, const 
     else
         sqlite3_bind_double(update, 4, verdict / 2.0);
     sqlite3_bind_int64(update, 5, node->rowid);
-    bool ok = sqlite3_step(update) == SQLITE_DONE || database_error(sqlite3_db_handle(update), err);
-    sqlite3_reset(update);
+    bool ok = database_run(update, err);
+
     json_decref(link);
     return ok;
 }

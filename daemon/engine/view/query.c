@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "base/scan.h"
-#include "base/utf8.h"
 
 static PRINTF_LIKE(3, 0) void set_fault(struct query *query, enum query_fault fault, const char *format, va_list values)
 {
@@ -91,16 +90,6 @@ bool query_page(struct query *query, struct page *page)
 
     *page = (struct page){(size_t)offset, (size_t)limit};
     return ok;
-}
-
-json_t *json_text(struct str text)
-{
-    struct buffer valid = {0};
-
-    utf8_repair(&valid, text);
-    json_t *json = json_stringn_nocheck(buffer_cstr(&valid), valid.len);
-    buffer_free(&valid);
-    return json;
 }
 
 json_t *json_measure(double number)

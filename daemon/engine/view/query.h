@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/json_text.h"
 
 /* Whose fault a failure is. */
 enum query_fault { FAULT_FILE, FAULT_QUERY, FAULT_ABSENT };
@@ -39,8 +40,6 @@ struct page {
 
 bool query_page(struct query *query, struct page *page);
 
-/* A string of any bytes, with U+FFFD for those that are not UTF-8. */
-json_t *json_text(struct str text);
 /* null unless it is finite. */
 json_t *json_measure(double number);
 /* Empty unless it is a string. */

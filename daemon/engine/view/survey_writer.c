@@ -77,14 +77,6 @@ void survey_writer_destroy(struct survey_writer *writer)
     free(writer);
 }
 
-static bool execute(sqlite3_stmt *statement, struct error *err)
-{
-    bool ok = sqlite3_step(statement) == SQLITE_DONE || database_error(sqlite3_db_handle(statement), err);
-
-    sqlite3_reset(statement);
-    return ok;
-}
-
 static void list_inputs(struct buffer *out, const struct judgement *judgement, const struct call *call)
 {
     out->len = 0;
@@ -135,7 +127,7 @@ static bool write_ops(struct survey_writer *writer, const struct layering *layer
         sqlite3_bind_int(insert, 5, ruling_role(&judgement->rulings[i]));
         bind_str(insert, 6, buffer_str(&inputs));
         sqlite3_bind_int64(insert, 7, first_id + layering->of_call[i]);
-        ok = execute(insert, err);
+        ok = database_run(insert, err);
         if (judgement->rulings[i].standing == STANDING_CAUSE)
             VECTOR_PUSH(writer->blamed, (struct blamed){first_id + i, arena_str(&writer->arena, op_api(call->target))});
     }
@@ -160,7 +152,7 @@ static bool write_layers(struct survey_writer *writer, const struct layering *la
         bind_str(insert, 5, judgement->trace->calls[layer->worst].target->name);
         sqlite3_bind_double(insert, 6, judgement->rulings[layer->worst].error);
         sqlite3_bind_int(insert, 7, ruling_role(&judgement->rulings[layer->worst]));
-        ok = execute(insert, err);
+        ok = database_run(insert, err);
     }
     return ok;
 }
@@ -181,7 +173,7 @@ static bool take_unit(void *context, size_t index, struct unit_id id, const stru
     sqlite3_bind_int64(insert, 1, number);
     sqlite3_bind_int64(insert, 2, MAX(id.step, 0));
     sqlite3_bind_int64(insert, 3, MAX(id.rank, 0));
-    bool ok = execute(insert, err) && write_ops(writer, &layering, first_id, err) &&
+    bool ok = database_run(insert, err) && write_ops(writer, &layering, first_id, err) &&
               write_layers(writer, &layering, first_id, err);
     pthread_mutex_unlock(&writer->lock);
     layering_fini(&layering);
@@ -200,20 +192,22 @@ static bool mark_cause(struct survey_writer *writer, int64_t id, double error, s
         sqlite3_bind_int(writer->statements[i], 2, ROLE_CAUSE);
     }
     sqlite3_bind_double(writer->statements[MARK_OP], 3, error);
-    return execute(writer->statements[MARK_OP], err) && execute(writer->statements[MARK_LAYER], err);
+    return database_run(writer->statements[MARK_OP], err) && database_run(writer->statements[MARK_LAYER], err);
 }
 
 /* Adds its API to `apis`. */
 static bool mark_suspect(struct survey_writer *writer, const struct diagnosed_suspect *suspect, struct map *apis,
                          struct error *err)
 {
-    const struct written_unit *unit = writer->units.items, *end = unit + writer->units.count;
+    const struct written_unit *units = writer->units.items;
+    size_t at = 0;
 
-    while (unit < end && (unit->id.step != suspect->unit.step || unit->id.rank != suspect->unit.rank))
-        unit++;
-    if (unit == end)
+    while (at < writer->units.count &&
+           (units[at].id.step != suspect->unit.step || units[at].id.rank != suspect->unit.rank))
+        at++;
+    if (at == writer->units.count)
         return true;
-    int64_t id = unit->first_id + suspect->position;
+    int64_t id = units[at].first_id + suspect->position;
     for (size_t i = 0; i < writer->blamed.count; i++) {
         if (writer->blamed.items[i].id == id)
             map_put(apis, writer->blamed.items[i].api, NULL);

@@ -177,8 +177,8 @@ static size_t find_strays(struct tree *tree, struct stray *strays)
     const struct tree_node **anchors = xcalloc(golden->nodes.count + 1, sizeof *anchors);
     size_t count = 0;
 
-    for (struct tree_node *node = golden->nodes.items; node < golden->nodes.items + golden->nodes.count; node++) {
-        struct tree_node *above = node->own_parent;
+    for (size_t i = 0; i < golden->nodes.count; i++) {
+        struct tree_node *node = &golden->nodes.items[i], *above = node->own_parent;
         size_t slot = above ? (size_t)(above - golden->nodes.items) : golden->nodes.count;
 
         if (!node->match) {

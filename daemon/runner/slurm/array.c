@@ -134,8 +134,9 @@ static bool take_listing(struct array *array, struct error *err)
     size_t known = array->job_ids.count;
 
     array->status.tasks_running = 0;
-    for (const struct listed_task *task = array->listed.items; task < array->listed.items + array->listed.count;
-         task++) {
+    for (size_t at = 0; at < array->listed.count; at++) {
+        const struct listed_task *task = &array->listed.items[at];
+
         if (!knows_id(array, task->job_id))
             VECTOR_PUSH(array->job_ids, task->job_id);
         array->status.tasks_running += task->phase == TASK_RUNNING;

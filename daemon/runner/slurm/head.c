@@ -178,7 +178,9 @@ static void tell_news(struct head *head, double fraction_max)
 
     for (size_t i = 0; i < news->messages.count; i++)
         run_message(head->call->run, news->messages.items[i].level, "%s", news->messages.items[i].text.data);
-    for (const struct mark *mark = news->marks.items; mark < news->marks.items + news->marks.count; mark++) {
+    for (size_t at = 0; at < news->marks.count; at++) {
+        const struct mark *mark = &news->marks.items[at];
+
         if (mark->stage.len)
             run_progress(head->call->run, mark->unit, stage_constant(head, mark->stage),
                          MIN(mark->fraction, fraction_max));

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/json_text.h"
 #include "proto/json.h"
 #include "server/access.h"
 #include "server/calls.h"
@@ -195,8 +196,8 @@ static void describe_session(struct exchange *exchange, struct web_session *sess
     gethostname(host, sizeof host - 1);
     exchange_answer_json(exchange, HTTP_OK,
                          json_pack("{sI so so sI ss}", "uid", (json_int_t)session->identity->uid, "host",
-                                   text_to_json(str_from(host)), "working_dir",
-                                   text_to_json(bytes_str(session->environment->working_dir)), "expires_ms",
+                                   json_text(str_from(host)), "working_dir",
+                                   json_text(bytes_str(session->environment->working_dir)), "expires_ms",
                                    (json_int_t)session->expires_ms, "version", DRIFT_VERSION));
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/json_text.h"
 #include "proto/frame.h"
 #include "proto/json.h"
 
@@ -89,7 +90,7 @@ void exchange_answer_json(struct exchange *exchange, unsigned status, json_t *js
 
 void exchange_refuse(struct exchange *exchange, unsigned status, const char *text)
 {
-    exchange_answer_json(exchange, status, json_pack("{so}", "error", text_to_json(str_from(text))));
+    exchange_answer_json(exchange, status, json_pack("{so}", "error", json_text(str_from(text))));
 }
 
 static ssize_t read_stream(void *context, uint64_t position, char *out, size_t room)
@@ -146,7 +147,7 @@ static struct web_session *session_of(const struct exchange *exchange)
 static enum MHD_Result add_parameter(void *query, enum MHD_ValueKind kind, const char *name, const char *value)
 {
     (void)kind;
-    json_object_set_new(query, name, text_to_json(str_from(value ? value : "")));
+    json_object_set_new(query, name, json_text(str_from(value ? value : "")));
     return json_object_size(query) <= QUERY_PARAMETERS_MAX ? MHD_YES : MHD_NO;
 }
 

@@ -194,7 +194,9 @@ static bool add_op(struct writer *writer, const struct node *node, struct error 
 
     buffer_add_char(text, '{');
     size_t start = text->len;
-    for (const struct pymember *member = json.members; member < json.members + json.count; member++) {
+    for (size_t at = 0; at < json.count; at++) {
+        const struct pymember *member = &json.members[at];
+
         bool is_output = str_equal(member->key, output_key);
 
         if ((is_output && !output) || str_equal(member->key, info_key))
