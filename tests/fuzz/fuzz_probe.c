@@ -3,7 +3,7 @@
 
 #include "base/scan.h"
 #include "engine/topo/cluster.h"
-#include "engine/topo/json_io.h"
+#include "engine/topo/json_read.h"
 #include "engine/topo/probe.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

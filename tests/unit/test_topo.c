@@ -3,7 +3,7 @@
 #include "base/scan.h"
 #include "engine/topo/cost.h"
 #include "engine/topo/cpu.h"
-#include "engine/topo/json_io.h"
+#include "engine/topo/json_read.h"
 #include "engine/topo/matrix.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
