@@ -39,6 +39,10 @@ install: all
 	install -D -m 644 -t "$(INSTALLED_DATA)" proto/drift.proto conf/driftd.conf
 	install -D -m 644 -t "$(INSTALLED_DOCS)" LICENSE $(wildcard *.md)
 	install -D -m 644 -t "$(INSTALLED_DOCS)/docs" docs/*.md docs/*.png
+	@# The manual links to these.
+	ln -sfn ../../drift "$(INSTALLED_DOCS)/conf"
+	ln -sfn ../../drift "$(INSTALLED_DOCS)/proto"
+	ln -sfn ../../drift/examples "$(INSTALLED_DOCS)/examples"
 	cp -R examples "$(INSTALLED_DATA)/" && rm -rf "$(INSTALLED_DATA)/examples/__pycache__"
 	chmod -R u=rwX,go=rX "$(INSTALLED_DATA)"
 	@set -e -- $(INSTALLED_TEXTS); while [ $$# -gt 0 ]; do \

@@ -32,7 +32,7 @@ check-unit: $(UNIT_TESTS)
 
 E2E_TESTS ?= tests/e2e
 check-e2e: all
-	DRIFT_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -q $(E2E_TESTS) $(PYTEST_ARGS)
+	DRIFT_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -q -rfEs $(E2E_TESTS) $(PYTEST_ARGS)
 
 fuzzers: $(FUZZERS)
 

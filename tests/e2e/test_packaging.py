@@ -62,6 +62,14 @@ def test_the_installed_drift_runs_the_example_with_the_installed_daemon(drift, p
 
 
 @plain_build_only
+def test_the_installed_manual_finds_the_files_that_it_links_to(prefix):
+    docs = prefix / "share/doc/drift/docs"
+    text = "".join(page.read_text() for page in docs.glob("*.md"))
+    links = re.findall(r"\]\((\.\./(?!tests/|daemon/).*?)\)", text)  # Source code is not installed.
+    assert links and [link for link in links if not (docs / link).is_file()] == []
+
+
+@plain_build_only
 def test_destdir_moves_only_the_files_and_uninstall_takes_them_all(tmp_path):
     make("install", f"DESTDIR={tmp_path}/a b", "PREFIX=/opt/x")
     assert (
