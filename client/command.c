@@ -70,7 +70,11 @@ static void describe_flags(struct buffer *help, const struct flag *table)
             continue;
         buffer_printf(help, "  %s%s%s", flag->brief ? flag->brief : "", flag->brief ? ", " : "", flag->name);
         if (flag->value)
-            buffer_printf(help, flag->value_is_optional ? " [%s]" : flag->takes_list ? " %s..." : " %s", flag->value);
+            buffer_printf(help,
+                          flag->value_is_optional                ? " [%s]"
+                          : flag->takes_list || flag->takes_many ? " %s..."
+                                                                 : " %s",
+                          flag->value);
         if (help->len - start + 2 > FLAG_COLUMNS) {
             buffer_add_char(help, '\n');
             start = help->len;
@@ -103,6 +107,7 @@ static void describe_program(struct buffer *help)
     buffer_add(help, STR("\nFlags of every command:\n"));
     describe_flags(help, common_flags);
     buffer_add(help, STR("\nExamples:\n"
+                         "  drift diagnose -tp npu_dump -gp gpu_dump\n"
                          "  drift compare -tp npu_dump -gp gpu_dump -o out\n"
                          "  drift graph_visualize -tp npu_dump -gp gpu_dump -o out\n"
                          "  drift help compare\n"

@@ -13,10 +13,15 @@ static const struct flag leading_flags[] = {
 };
 
 static const char *const other_msprobe_commands[] = {
-    "acc_check",   "multi_acc_check", "api_precision_compare", "config_check",
-    "data2db",     "offline_dump",    "install_deps",          "parse",
-    "run_ut",      "multi_run_ut",    "run_overflow_check",    "graph",
-    "op_generate", "code_mapping",    "nan_analyze",
+    "acc_check",    "multi_acc_check", "api_precision_compare", "config_check",
+    "data2db",      "offline_dump",    "install_deps",          "parse",
+    "run_ut",       "multi_run_ut",    "run_overflow_check",    "op_generate",
+    "code_mapping",
+};
+
+static const char *const renamed_commands[][2] = {
+    {"graph", "graph_visualize"},
+    {"nan_analyze", "overflow_check"},
 };
 
 static const char *const conflicts[][2] = {
@@ -44,6 +49,10 @@ static bool find_command(const char *name, const struct command **command, struc
     for (size_t i = 0; !*command && i < ARRAY_LEN(other_msprobe_commands); i++) {
         if (strcmp(name, other_msprobe_commands[i]) == 0)
             return error_set(err, "msprobe's command %s " NOT_YET, name);
+    }
+    for (size_t i = 0; !*command && i < ARRAY_LEN(renamed_commands); i++) {
+        if (strcmp(name, renamed_commands[i][0]) == 0)
+            return error_set(err, "msprobe 8's command %s " NOT_YET "; use %s", name, renamed_commands[i][1]);
     }
     return *command || error_set(err, "unknown command '%s'", name);
 }

@@ -33,6 +33,11 @@ def test_the_flags_of_msprobes_offline_modes_are_refused_by_name(cli, flag):
     assert "(offline dumps and models) is not supported" in cli("compare", *PAIR, flag, "x", status=2).stderr
 
 
+@pytest.mark.parametrize(("old", "new"), [("graph", "graph_visualize"), ("nan_analyze", "overflow_check")])
+def test_a_command_of_msprobe_8_is_told_its_new_name(cli, old, new):
+    assert f"use {new}" in cli("-f", "pytorch", old, "-i", "x", status=2).stderr
+
+
 def test_a_refused_flag_leaves_the_short_form_of_another_usable(cli, tmp_path):
     assert cli.outputs("compare", *PAIR, "--output", "out")[0].is_relative_to(tmp_path / "out")
 
