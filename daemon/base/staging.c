@@ -14,6 +14,7 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/file.h"
+#include "base/writeback.h"
 
 /* While files are being named, this lists them as "<inode> <size> <path>\0", so that a publication
  * that is cut short can be undone. Removing it is what makes the publication final. */
@@ -22,18 +23,18 @@
 enum {
     MANIFEST_SIZE_MAX = 1 << 30,
     NAME_ATTEMPTS_MAX = 1 << 20,
-    /* The disk starts on this much at a time while the job computes, which shortens the final sync. */
-    WRITEBACK_SIZE = 8 << 20,
+    UNSYNCED_MAX = 16,
     COPY_SIZE = 1 << 20,
 };
 
 struct staged_file {
-    const struct staging *staging;
+    struct staging *staging;
     char *temporary, *prefix, *suffix, *published;
     enum stamp stamp;
     int fd;
     bool finished, replaces;
-    uint64_t written, written_back;
+    uint64_t written;
+    int sync_failure; /* An errno value, or 0. Set by whichever thread syncs it. */
     struct stat status;
 };
 
@@ -41,9 +42,14 @@ struct staging {
     char *output, *folder;
     mode_t mode;
     struct timespec time;
-    pthread_mutex_t lock; /* Guards `files` until publication. */
+    pthread_mutex_t lock; /* Guards `files` and `unsynced` until publication. */
     VECTOR(struct staged_file *) files;
-    size_t output_count;
+    /* The last files to be finished. The disk works on them while their threads go on. */
+    struct unsynced {
+        struct staged_file *file; /* NULL in a free place. */
+        int fd;
+    } unsynced[UNSYNCED_MAX];
+    size_t next_unsynced, output_count;
     bool is_held;
 };
 
@@ -162,6 +168,9 @@ void staging_destroy(struct staging *staging)
 
     if (!staging)
         return;
+    for (size_t i = 0; i < UNSYNCED_MAX; i++)
+        if (staging->unsynced[i].file)
+            close(staging->unsynced[i].fd);
     for (size_t i = 0; i < staging->files.count; i++) {
         struct staged_file *file = staging->files.items[i];
         if (file->fd >= 0)
@@ -184,6 +193,11 @@ void staging_destroy(struct staging *staging)
 const char *staging_folder(const struct staging *staging)
 {
     return staging->folder;
+}
+
+bool staging_is_held(const struct staging *staging)
+{
+    return staging->is_held;
 }
 
 bool staged_file_fail(const struct staged_file *file, const char *cause, struct error *err)
@@ -238,29 +252,65 @@ bool staged_file_write(struct staged_file *file, struct str data, struct error *
 {
     if (!file_write_all(file->fd, data.data, data.len))
         return staged_file_fail(file, NULL, err);
+    writeback_advance(file->fd, file->written, file->written + data.len, file->staging->is_held);
     file->written += data.len;
-    if (file->written - file->written_back >= WRITEBACK_SIZE) {
-        sync_file_range(file->fd, (off_t)file->written_back, 0, SYNC_FILE_RANGE_WRITE);
-        file->written_back = file->written;
-    }
     return true;
+}
+
+static void sync_and_close(struct unsynced *unsynced)
+{
+    if (!unsynced->file)
+        return;
+    int failure = fsync(unsynced->fd) == 0 || errno == EINVAL ? 0 : errno;
+    if (close(unsynced->fd) != 0 && !failure)
+        failure = errno;
+    unsynced->file->sync_failure = failure;
+    unsynced->file = NULL;
+}
+
+static bool check_synced(const struct staged_file *file, struct error *err)
+{
+    errno = file->sync_failure;
+    return !errno || staged_file_fail(file, NULL, err);
 }
 
 bool staged_file_finish(struct staged_file *file, struct error *err)
 {
-    int fd = file->fd;
+    struct staging *staging = file->staging;
+    struct unsynced own = {file, file->fd};
 
-    if ((fsync(fd) != 0 && errno != EINVAL) || fstat(fd, &file->status) != 0)
+    if (fstat(file->fd, &file->status) != 0)
         return staged_file_fail(file, NULL, err);
     file->fd = -1;
-    file->finished = close(fd) == 0;
-    return file->finished || staged_file_fail(file, NULL, err);
+    /* Another process may take a held file at once. */
+    if (staging->is_held) {
+        sync_and_close(&own);
+        file->finished = check_synced(file, err);
+        return file->finished;
+    }
+    writeback_flush(own.fd);
+    file->finished = true;
+    pthread_mutex_lock(&staging->lock);
+    struct unsynced *place = &staging->unsynced[staging->next_unsynced++ % UNSYNCED_MAX], oldest = *place;
+    *place = own;
+    pthread_mutex_unlock(&staging->lock);
+    sync_and_close(&oldest);
+    return true;
 }
 
 void staged_file_discard(struct staged_file *file)
 {
     if (!file)
         return;
+    struct staging *staging = file->staging;
+    pthread_mutex_lock(&staging->lock);
+    for (struct unsynced *place = staging->unsynced; place < staging->unsynced + UNSYNCED_MAX; place++) {
+        if (place->file == file) {
+            file->fd = place->fd;
+            place->file = NULL;
+        }
+    }
+    pthread_mutex_unlock(&staging->lock);
     if (file->fd >= 0)
         close(file->fd);
     file->fd = -1;
@@ -452,8 +502,15 @@ bool staging_publish(struct staging *staging, struct error *err)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < staging->files.count; i++)
-        count += staging->files.items[i]->finished;
+    for (size_t i = 0; i < UNSYNCED_MAX; i++)
+        sync_and_close(&staging->unsynced[i]);
+    for (size_t i = 0; i < staging->files.count; i++) {
+        const struct staged_file *file = staging->files.items[i];
+
+        if (file->finished && !check_synced(file, err))
+            return false;
+        count += file->finished;
+    }
     if (count == 0)
         return true;
     qsort(staging->files.items, staging->files.count, sizeof(struct staged_file *), order_files);

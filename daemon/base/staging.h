@@ -42,7 +42,8 @@ int staged_file_fd(const struct staged_file *file);
 bool staged_file_write(struct staged_file *file, struct str data, struct error *err);
 /* Fails with the file's name and `cause`, or errno's text if that is NULL. */
 bool staged_file_fail(const struct staged_file *file, const char *cause, struct error *err);
-/* Syncs and closes it. Only finished files are published. */
+/* Only finished files are published. Unless it is held, it is synced later, and a failure then fails the publication.
+ */
 bool staged_file_finish(struct staged_file *file, struct error *err);
 /* Gives its space back and keeps it from being published, finished or not. Takes NULL. */
 void staged_file_discard(struct staged_file *file);
@@ -59,6 +60,7 @@ bool staging_clean(const char *output, const char *tag, struct error *err);
 /* When several processes make a job's files, all but one hold them: they write to `folder`, which this call creates,
  * publishing moves nothing, and the files stay when the staging is destroyed. `output` is only for messages. */
 struct staging *staging_create_held(const char *output, const char *folder, mode_t mode, struct error *err);
+bool staging_is_held(const struct staging *staging);
 
 /* A finished file on its way from one staging to another. */
 struct held_file {

@@ -1,4 +1,5 @@
 #include <dirent.h>
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/syscall.h>
@@ -19,6 +20,16 @@ int renameat2(int from_fd, const char *from, int to_fd, const char *to, unsigned
     if (renames_until_death >= 0 && renames_until_death-- == 0)
         raise(SIGKILL);
     return (int)syscall(SYS_renameat2, from_fd, from, to_fd, to, flags);
+}
+
+static int sync_count, failing_sync = -1;
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+int fsync(int fd)
+{
+    (void)fd;
+    errno = EIO;
+    return sync_count++ == failing_sync ? -1 : 0;
 }
 
 static int count_entries(const char *folder)
@@ -126,6 +137,29 @@ TEST(a_file_in_place_of_the_output_folder_is_named)
     assert_contains(err.text, "/file: Not a directory");
 }
 
+TEST(no_file_is_named_unless_each_has_reached_the_disk)
+{
+    enum { FILES = 40 }; /* More than may wait for their sync. */
+    const char *output = scratch_path("unsynced"), *prefixes[FILES + 1] = {NULL};
+    char names[FILES][16];
+    struct error err;
+
+    for (int i = 0; i < FILES; i++) {
+        snprintf(names[i], sizeof names[i], "f%d_", i);
+        prefixes[i] = names[i];
+    }
+    for (failing_sync = 0; failing_sync < FILES; failing_sync += 13) {
+        sync_count = 0;
+        struct staging *staging = stage(output, "job", prefixes);
+        assert_false(staging_publish(staging, &err));
+        assert_int_equal(sync_count, FILES);
+        assert_contains(err.text, "_*.csv: Input/output error");
+        staging_destroy(staging);
+        assert_int_equal(count_entries(output), 0);
+    }
+    failing_sync = -1;
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -133,6 +167,7 @@ int main(void)
         cmocka_unit_test(nothing_is_left_of_files_that_were_not_published),
         cmocka_unit_test(a_publication_that_is_killed_halfway_is_undone),
         cmocka_unit_test(an_old_file_stays_until_the_one_that_replaces_it_is_published),
+        cmocka_unit_test(no_file_is_named_unless_each_has_reached_the_disk),
         cmocka_unit_test(a_file_in_place_of_the_output_folder_is_named),
     };
 

@@ -46,6 +46,7 @@ struct visdb *visdb_create(struct staging *staging, const char *prefix, size_t p
     db->name = xasprintf("%.*s/%s*.vis.db", (int)(strrchr(folder, '/') - folder), folder, prefix);
     db->scratch.fd = staged_file_fd(scratch);
     pager_init(&db->pager, staged_file_fd(file), page_size);
+    db->pager.is_read_back = staging_is_held(staging);
     pthread_mutex_init(&db->lock, NULL);
     for (size_t tree = 0; tree < VISDB_TREE_COUNT; tree++)
         key_sorter_init(&db->sorters[tree], &db->scratch);

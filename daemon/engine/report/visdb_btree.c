@@ -2,8 +2,9 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
+
+#include "base/writeback.h"
 
 enum {
     FILE_HEADER_SIZE = 100,
@@ -16,7 +17,6 @@ enum {
     RECORD_SIZE_MAX = 999999999, /* SQLite reads nothing longer. */
     BATCH_SIZE = 256 << 10,      /* Stays in the processor's cache until it is written. */
     BATCH_SIZE_MAX = 1 << 20,
-    WRITEBACK_SIZE = 8 << 20,
 };
 
 static const unsigned char leaf_types[] = {[TREE_TABLE] = 13, [TREE_INDEX] = 10};
@@ -41,15 +41,12 @@ static uint32_t page_number(const struct pager *pager, uint64_t reserved)
 static void write_pages(struct pager *pager, uint64_t reserved, const unsigned char *pages, size_t size)
 {
     size_t low = reserved < LOCK_OFFSET ? MIN(size, LOCK_OFFSET - reserved) : 0;
-    uint64_t block = (reserved + size) / WRITEBACK_SIZE;
 
     pager->writing++;
     shared_file_write(&pager->file, reserved, pages, low);
     shared_file_write(&pager->file, file_offset(pager, reserved + low), pages + low, size - low);
     pager->writing--;
-    /* The disk works while the job computes, which shortens the final sync. */
-    if (block > reserved / WRITEBACK_SIZE && block >= 2)
-        sync_file_range(pager->file.fd, (off_t)(block - 2) * WRITEBACK_SIZE, WRITEBACK_SIZE, SYNC_FILE_RANGE_WRITE);
+    writeback_advance(pager->file.fd, reserved, reserved + size, pager->is_read_back);
 }
 
 static uint32_t append_page(struct pager *pager, const unsigned char *page)

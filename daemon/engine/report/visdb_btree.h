@@ -15,6 +15,7 @@ struct pager {
     struct shared_file file;
     size_t page_size;
     atomic_uint writing; /* How many threads are. */
+    bool is_read_back;   /* By the job itself, to pass it on. */
 };
 
 /* `page_size` is a power of two from 4,096 to 32,768. */
