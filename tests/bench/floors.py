@@ -15,9 +15,11 @@ from typing import TYPE_CHECKING
 from measure import Drift
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from bench import Bench
 
-RUNS = 3
+RUNS = 5
 BLOCK = os.urandom(1 << 20)
 
 
@@ -36,23 +38,49 @@ def write_time(folder: Path, size: int, threads: int) -> float:
         return time.perf_counter() - start
 
 
+def medians(*timers: Callable[[], float]) -> list[float]:
+    """The timers take turns, so that a slow spell of the machine does not fall on one side of a ratio."""
+    times: list[list[float]] = [[] for _ in timers]
+    for _ in range(RUNS):
+        for timer, own in zip(timers, times, strict=True):
+            os.sync()  # Or it would wait for the disk to free what the last one removed.
+            own.append(timer())
+    return [statistics.median(own) for own in times]
+
+
 def measure(bench: Bench, single: Drift, disk: Path, command: str, preset: str) -> None:
     dumps, threads = bench.dumps(preset), bench.drift.daemon["threads"]
     args = [command, *dumps]
-    seconds = bench.drift.median_time(args, bench.ours, RUNS)
+
+    def job_time(drift: Drift, output: Path) -> float:
+        seconds = drift.median_time(args, output, 1)
+        shutil.rmtree(output)
+        return seconds
+
+    def read_time(readers: int) -> float:
+        reader = bench.options.build / "bench/read_floor"
+        return float(subprocess.check_output([reader, str(readers), dumps[1], dumps[3]]))
+
+    bench.drift.median_time(args, bench.ours, 1)
     size = sum(path.stat().st_size for path in bench.ours.iterdir())
-    alone = single.median_time(args, bench.ours, RUNS)
     shutil.rmtree(bench.ours)
-    reader = [bench.options.build / "bench/read_floor", str(threads), dumps[1], dumps[3]]
-    reading = statistics.median(float(subprocess.check_output(reader)) for _ in range(RUNS))
-    floor = reading + statistics.median(write_time(bench.folder, size, threads) for _ in range(RUNS))
-    on_disk = bench.drift.median_time(args, disk / "out", RUNS)
-    shutil.rmtree(disk / "out")
-    synced = statistics.median(write_time(disk, size, 1) for _ in range(RUNS))
+    seconds, alone, writing, reading, reading_alone, on_disk, synced = medians(
+        lambda: job_time(bench.drift, bench.ours),
+        lambda: job_time(single, bench.ours),
+        lambda: write_time(bench.folder, size, threads),
+        lambda: read_time(threads),
+        lambda: read_time(1),
+        lambda: job_time(bench.drift, disk / "out"),
+        lambda: write_time(disk, size, 1),
+    )
+    floor = reading + writing
 
     print(f"  {command}, {preset}: {seconds:.3f} s for {size / 1e6:.0f} MB of output")
     print(f"    only reading and writing {floor:7.3f} s; drift takes {seconds / floor:.2f} times that")
-    print(f"    one thread               {alone:7.3f} s; {threads} are {alone / seconds:.2f} times as fast")
+    print(
+        f"    one thread               {alone:7.3f} s; {threads} are {alone / seconds:.2f} times as fast, "
+        f"and {reading_alone / reading:.2f} times at only reading"
+    )
     print(
         f"    output on disk           {on_disk:7.3f} s; a plain synced write {synced:.3f} s; "
         f"{on_disk / max(seconds, synced):.2f} times the larger of that and the tmpfs time"
