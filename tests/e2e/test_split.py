@@ -285,6 +285,13 @@ def test_a_job_whose_working_folder_has_gone_is_still_cancelled_in_slurm(drift, 
     wait_until((fake / "scancel.log").exists)
 
 
+def test_a_job_that_fails_because_its_folder_has_gone_cancels_its_array(drift, fake, tmp_path):
+    job = waiting_job(drift, fake, *ON_SLURM)
+    (tmp_path / "out").rename(tmp_path / "moved")
+    wait_until(lambda: drift.json("status", job, status=None)["state"] == "failed")
+    assert (fake / "scancel.log").exists()
+
+
 def test_the_healthy_run_counts_towards_the_size_across_layouts(drift, fake, tmp_path):
     drift.configure(slurm_above_mb=2)
     write_run(tmp_path / "healthy", ranks=5, steps=2, padding=220_000)

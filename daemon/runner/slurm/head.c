@@ -363,10 +363,11 @@ static void conclude(struct head *head, bool ok)
 {
     Drift__SlurmStatus *status = &head->array.status;
     struct error err;
+    /* Its tasks must not stay in Slurm's queue because someone has removed their folder. */
+    bool has_remains = workplace_exists(&head->place) || (!ok && status->n_job_ids);
 
     /* A refused submission may have been taken all the same, but Slurm's silence on that is no news. */
-    if (workplace_exists(&head->place) && !withdraw(&head->place, head->array.name, !ok || status->retries, &err) &&
-        status->n_job_ids)
+    if (has_remains && !withdraw(&head->place, head->array.name, !ok || status->retries, &err) && status->n_job_ids)
         run_warn(head->call->run, "%s", err.text);
     if (!status->n_job_ids)
         return;
