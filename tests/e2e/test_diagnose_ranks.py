@@ -39,6 +39,15 @@ def test_the_rank_that_makes_an_error_is_named_and_not_those_that_receive_it(cli
     assert places(answer) == [(op, 2, 1)] and answer["suspects"][0]["spread"].endswith("on rank 2 only")
 
 
+@pytest.mark.parametrize(
+    ("factors", "rank"), [((1.02, 1.03, 1.03), 0), ((1.02, 1.032, 1.052), 1), ((1.02, 1.02, 1.052), 2)]
+)
+def test_of_ranks_that_go_wrong_together_the_lowest_near_the_worst_is_named(cli, tmp_path, factors, rank):
+    data_parallel(tmp_path / "target", {index: {GELU: factor} for index, factor in enumerate(factors)}, ranks=3)
+    data_parallel(tmp_path / "golden", {}, ranks=3)
+    assert places(cli.json("diagnose", "-tp", "target", "-gp", "golden", status=3)) == [(GELU, rank, 0)]
+
+
 def test_a_collective_answers_for_what_no_rank_sent(cli, tmp_path):
     data_parallel(tmp_path / "target", {rank: {REDUCE: lambda leaf: scaled(leaf, 0.75)} for rank in range(4)})
     data_parallel(tmp_path / "golden", {})

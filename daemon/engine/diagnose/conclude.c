@@ -12,13 +12,15 @@
 /* A lead under the first excess gives way to a later one over the second. */
 #define EXCESS_WEAK 1.5
 #define EXCESS_STRONG 6
+/* Of ranks that go wrong at one moment the lowest is named, unless another's excess is over this many times its own. */
+#define EXCESS_OUTWEIGHS 2
 
 struct candidate {
     const struct unit_record *record;
     const struct lead *lead;
     struct moment moment;
     uint32_t meeting; /* Of a received error, or NO_INDEX. */
-    bool gives_way, is_from_outside;
+    bool gives_way, is_from_outside, is_outweighed;
 };
 
 struct concluder {
@@ -84,8 +86,8 @@ static void gather_step(struct concluder *concluder, struct step_records first, 
     for (size_t i = 0; i < step.count; i++) {
         for (size_t k = 0; k < step.items[i].leads.count; k++) {
             const struct lead *lead = &step.items[i].leads.items[k];
-            struct candidate candidate = {&step.items[i], lead,  causal_moment(&order, i, lead->start),
-                                          NO_INDEX,       false, false};
+            struct candidate candidate = {&step.items[i], lead, causal_moment(&order, i, lead->start),
+                                          .meeting = NO_INDEX};
 
             if (!lead->is_received || weigh_received(&candidate, &meetings, sent))
                 VECTOR_PUSH(concluder->candidates, candidate);
@@ -111,12 +113,50 @@ static int compare_candidates(const void *left, const void *right)
         return a->record->batch < b->record->batch ? -1 : 1;
     if (order)
         return order;
-    if (a->record != b->record)
-        return a->lead->excess > 2 * b->lead->excess   ? -1
-               : b->lead->excess > 2 * a->lead->excess ? 1
-               : a->record < b->record                 ? -1
-                                                       : 1;
-    return COMPARE(a->lead, b->lead);
+    if (a->is_outweighed != b->is_outweighed)
+        return a->is_outweighed - b->is_outweighed;
+    return a->record != b->record ? COMPARE(a->record, b->record) : COMPARE(a->lead, b->lead);
+}
+
+static bool same_moment(const struct candidate *a, const struct candidate *b)
+{
+    return a->gives_way == b->gives_way && a->record->batch == b->record->batch &&
+           moment_compare(a->moment, b->moment) == 0;
+}
+
+static double peak_excess(const struct candidate *first, const struct candidate *end)
+{
+    double peak = 0;
+
+    for (; first < end; first++)
+        peak = fmax(peak, first->lead->excess);
+    return peak;
+}
+
+/* Each rank is held against the strongest of its moment: "twice as strong" between any two would be no order. */
+static void mark_outweighed(struct candidate *first, const struct candidate *end)
+{
+    double peak = peak_excess(first, end);
+
+    for (struct candidate *next = first; first < end;) {
+        while (next < end && next->record == first->record)
+            next++;
+        for (double own = peak_excess(first, next); first < next; first++)
+            first->is_outweighed = peak > EXCESS_OUTWEIGHS * own;
+    }
+}
+
+static void sort_candidates(struct candidate *candidates, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        candidates[i].is_outweighed = false;
+    qsort(candidates, count, sizeof *candidates, compare_candidates);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && same_moment(&candidates[first], &candidates[end]))
+            end++;
+        mark_outweighed(candidates + first, candidates + end);
+    }
+    qsort(candidates, count, sizeof *candidates, compare_candidates);
 }
 
 static bool same_group(const struct candidate *a, const struct candidate *b)
@@ -144,7 +184,7 @@ static void order_candidates(struct concluder *concluder)
 
     if (!count)
         return;
-    qsort(candidates, count, sizeof *candidates, compare_candidates);
+    sort_candidates(candidates, count);
     for (const struct candidate *candidate = candidates + count; candidate-- > candidates;) {
         strong = is_strong(candidate) ? candidate : strong;
         own = !came_unrecorded(candidate) && !candidate->lead->follows ? candidate : own;
@@ -160,7 +200,7 @@ static void order_candidates(struct concluder *concluder)
             own->record->batch == candidate->record->batch && (came_unrecorded(candidate) || lead->follows))
             candidate->gives_way = true;
     }
-    qsort(candidates, count, sizeof *candidates, compare_candidates);
+    sort_candidates(candidates, count);
 }
 
 static size_t ranks_in_step(const struct concluder *concluder, uint32_t batch)
