@@ -284,6 +284,13 @@ await test("the cluster is drawn as hosts and links, with the suspect rank marke
     assert.deepEqual(await page.locator(".hosts .suspect").allTextContents(), ["1"]);
     assert.equal(await page.locator(".matrix td.link").count(), 12);
     assert.equal(await page.locator(".matrix td.suspect").count(), 6);
+
+    await page.getByRole("link", { name: "Change…" }).click();
+    const [submitted] = await Promise.all([
+      page.waitForRequest((request) => request.method() === "POST"),
+      page.getByRole("button", { name: "Submit" }).click(),
+    ]);
+    assert.match(submitted.postData()!, /"cluster_path":"four.json"/);
   });
 });
 

@@ -75,6 +75,7 @@ function Form({ session, from }: { session: Session; from?: Job }) {
     };
     const job = await submitJob({
       environment: { ...from?.request.environment, working_dir: folder },
+      cluster_path: from?.request.cluster_path,
       [name]: options,
     });
     go(href(`jobs/${job.id}`));
