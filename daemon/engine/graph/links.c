@@ -255,6 +255,7 @@ static void pass_channels(struct call_log *log, struct part *part)
 
         part_str(part, &channel->partner_key, &log->arena);
         PART_PLAIN(part, channel->direction);
+        part_require(part, (unsigned)channel->direction <= SENDS_AND_RECEIVES);
         PART_PLAIN(part, channel->peer);
         channel->count = part_count(part, channel->count);
         if (part->loading) {
