@@ -114,6 +114,13 @@ def test_a_log_that_a_terminal_wrapped_says_which_columns_are_lost(cli):
     assert "the header is wrapped" in cli("perf", "import", "run.log").stderr
 
 
+def test_a_log_with_a_merge_conflict_is_refused(cli):
+    ours, theirs = nccl_log({MIB: 25.5}), nccl_log({MIB: 20.0})
+    (cli.cwd / "run.log").write_text(f"<<<<<<< HEAD\n{ours}=======\n{theirs}>>>>>>> main\n")
+
+    assert "run.log: line 1: a merge conflict starts here" in cli("perf", "import", "run.log", status=2).stderr
+
+
 def test_a_spreadsheets_empty_column_does_not_shift_a_capture(cli):
     (cli.cwd / "captures").mkdir()
     (cli.cwd / "captures/nvidia-smi-query.csv").write_text("0,NVIDIA H100,00000000:17:00.0,81559,5,16,8,\r\n")

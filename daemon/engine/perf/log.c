@@ -387,6 +387,8 @@ static void note_hccl_failure(struct log *log, struct str line)
 
 static bool read_line(struct log *log, struct str line, struct error *err)
 {
+    if (str_starts_with(line, STR("<<<<<<< ")))
+        return error_set(err, "a merge conflict starts here; keep one of its two sides");
     if (log->family == FAMILY_HCCL)
         note_hccl_failure(log, line);
     if (scan_prefix(&line, STR("#")))
