@@ -16,7 +16,7 @@ from cluster_scale import cluster
 from dashboard import dashboard
 from diagnosis import diagnose
 from floors import floors
-from growth import growth
+from growth import growth, huge
 from measure import Drift, wall_time
 from service import service
 
@@ -126,7 +126,7 @@ def tensor(bench):
 
 CASES = {
     case.__name__: case
-    for case in (compare, diagnose, graph, wide, growth, resnet, tensor, floors, cluster, service, dashboard)
+    for case in (compare, diagnose, graph, wide, growth, huge, resnet, tensor, floors, cluster, service, dashboard)
 }
 
 

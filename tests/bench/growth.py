@@ -6,7 +6,9 @@ import ctypes
 import json
 import os
 import shutil
+import statistics
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -33,7 +35,6 @@ ON_DUMPS = {
     "compare -lm": f"compare {PAIR} -o out -lm",
     "compare -dm": f"compare {PAIR} -o out -dm rows.yaml",
     "compare -da": f"compare {STEP_PAIR} -o out -da",
-    "compare --xlsx": f"compare {PAIR} -o out --xlsx",
     "graph, build": "graph_visualize -tp target -o out -oc",
     "graph, compare": f"graph_visualize {PAIR} -o out",
     "graph -fm": f"graph_visualize {PAIR} -o out -fm",
@@ -46,6 +47,8 @@ ON_DUMPS = {
     "overflow_check": "overflow_check -i target/step0 -o out",
     "merge_result": "merge_result -i tables/step0 -o out -config merge.yaml",
 }
+# A workbook takes ten times as long, and its writer sees only rows, whatever their shape.
+XLSX = {"compare --xlsx": f"compare {PAIR} -o out --xlsx"}
 # A compared node's row names all its ancestors, so that file grows with the square of the depth.
 DEEP = {title: command for title, command in ON_DUMPS.items() if not command.startswith(f"graph_visualize {PAIR}")}
 DEEP["graph, merged build"] = "graph_visualize -tp target -o out --rank_size 2 --tp 1 --pp 2 --vpp 2 --complete"
@@ -53,6 +56,7 @@ DEEP["graph, merged build"] = "graph_visualize -tp target -o out --rank_size 2 -
 
 class Cost(NamedTuple):
     seconds: float
+    user_seconds: float
     megabytes: float
 
 
@@ -92,7 +96,8 @@ class Meter:
         # diagnose gives no verdict on runs with no name in common, but only once it has tried every call.
         if int((folder / "status").read_text()) not in (0, 3) and "could be compared" not in log:
             raise SystemExit(f"drift {command} failed:\n{log[-2000:]}")
-        return Cost(sum(use.ru_utime + use.ru_stime for use in usages), max(use.ru_maxrss for use in usages) / 1e3)
+        user, system = sum(use.ru_utime for use in usages), sum(use.ru_stime for use in usages)
+        return Cost(user + system, user, max(use.ru_maxrss for use in usages) / 1e3)
 
     def cost(self, command: str, folder: Path, runs: int) -> Cost:
         if command.startswith("merge_result"):
@@ -101,7 +106,7 @@ class Meter:
         if "rows.yaml" in command:
             names = json.loads((folder / "target/step0/rank0/construct.json").read_bytes())
             (folder / "rows.yaml").write_text("".join(f"{name}.input.0: {name}.input.0\n" for name in names))
-        return min(self.run(command, folder) for _ in range(runs))
+        return statistics.median_low(self.run(command, folder) for _ in range(runs))
 
 
 def write_samples(folder: Path, keys: int, samples: int) -> None:
@@ -110,22 +115,23 @@ def write_samples(folder: Path, keys: int, samples: int) -> None:
     (folder / "perf.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
-def inputs(bench: Bench, meter: Meter) -> Iterator[Input]:
-    def generated(flags: str, base: int) -> Callable[[Path, int], object]:
-        return lambda folder, times: bench.tool(
-            "make-large", "--out", folder, *flags.format(base * times).split()
-        ).check_returncode()
+def generated(bench: Bench, flags: Callable[[int], str]) -> Callable[[Path, int], object]:
+    return lambda folder, times: bench.tool("make-large", "--out", folder, *flags(times).split()).check_returncode()
 
-    def shaped(shape: shapes.Shape) -> Callable[[Path, int], object]:
-        return lambda folder, times: shapes.write_shape(folder, shape, SHAPE_CALLS * times)
 
+def shaped(shape: shapes.Shape, calls: int = SHAPE_CALLS) -> Callable[[Path, int], object]:
+    return lambda folder, times: shapes.write_shape(folder, shape, calls * times)
+
+
+def modest_inputs(bench: Bench, meter: Meter) -> Iterator[Input]:
     def cluster(folder: Path, times: int) -> None:
         meter.run(f"topo default --nodes {400 * times} --devices 8 -o cluster.json", folder)
 
     over_steps = {title: command for title, command in ON_DUMPS.items() if "step0" not in command}
-    yield Input("ops", generated("--ranks 2 --micro-batches 4 --layers {}", 16), ON_DUMPS)
-    yield Input("ranks", generated("--ranks {} --micro-batches 2 --layers 8", 8), ON_DUMPS)
-    yield Input("steps", generated("--ranks 2 --steps {} --micro-batches 2 --layers 8", 4), over_steps)
+    rank = "--micro-batches 2 --layers 8"
+    yield Input("ops", generated(bench, lambda n: f"--ranks 2 --micro-batches 4 --layers {16 * n}"), ON_DUMPS | XLSX)
+    yield Input("ranks", generated(bench, lambda n: f"{rank} --ranks {8 * n}"), ON_DUMPS | XLSX)
+    yield Input("steps", generated(bench, lambda n: f"{rank} --ranks 2 --steps {4 * n}"), over_steps)
     for shape in (shapes.siblings, shapes.layers, shapes.strangers, shapes.wide_op, shapes.collectives):
         yield Input(shape.__name__.replace("_", " "), shaped(shape), ON_DUMPS)
     yield Input("deep", shaped(shapes.deep), DEEP)
@@ -141,6 +147,13 @@ def inputs(bench: Bench, meter: Meter) -> Iterator[Input]:
     yield Input("machines", cluster, topo)
 
 
+def huge_inputs(bench: Bench, _meter: Meter) -> Iterator[Input]:
+    titles = ("compare", "compare -fm", "compare -lm", "graph, compare", "graph, TP merge", "diagnose")
+    commands = {title: ON_DUMPS[title] for title in titles}
+    yield Input("large against medium", generated(bench, lambda n: "large" if n > 1 else "medium"), commands)
+    yield Input("a million siblings", shaped(shapes.siblings, 1_000_000 // GROWTH), commands)
+
+
 def measure(meter: Meter, root: Path, given: Input) -> None:
     small, large = root / "small", root / "large"
     for folder, times in ((small, 1), (large, GROWTH)):
@@ -151,17 +164,25 @@ def measure(meter: Meter, root: Path, given: Input) -> None:
         before, after = meter.cost(command, small, SMALL_RUNS), meter.cost(command, large, 1)
         print(
             f"    {title:20}{after.seconds:7.2f} s, {after.seconds / before.seconds:4.1f} times;"
+            f" outside the kernel{after.user_seconds:6.2f} s, {after.user_seconds / before.user_seconds:4.1f} times;"
             f"{after.megabytes:6.0f} MB, {after.megabytes / before.megabytes:4.1f} times"
         )
     for folder in (small, large):
         shutil.rmtree(folder)
 
 
-def growth(bench: Bench) -> None:
+def measure_all(bench: Bench, inputs: Callable[[Bench, Meter], Iterator[Input]], place: Path) -> None:
     print(f"CPU time of all processes and peak memory of the largest, for {GROWTH} times the input")
-    root = bench.folder / "growth"
-    root.mkdir()
-    meter = Meter(bench, root)
-    for given in inputs(bench, meter):
-        measure(meter, root, given)
-    shutil.rmtree(root)
+    with tempfile.TemporaryDirectory(dir=bench.folder) as home, tempfile.TemporaryDirectory(dir=place) as root:
+        meter = Meter(bench, Path(home))
+        for given in inputs(bench, meter):
+            measure(meter, Path(root), given)
+
+
+def growth(bench: Bench) -> None:
+    measure_all(bench, modest_inputs, bench.folder)
+
+
+def huge(bench: Bench) -> None:
+    """On the disk of the build folder, where it needs 25 GB."""
+    measure_all(bench, huge_inputs, bench.options.build)
