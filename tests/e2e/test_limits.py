@@ -138,7 +138,7 @@ CELL = "<row><c t='s'><v>0</v></c></row>"
 REFUSALS = [
     (COMPARE, DUMP, text(OPEN_OP.decode(), "[", MIB), "limit of 400 levels"),
     heavily(COMPARE, DUMP, sparse(2 * GIB, OPEN_OP, b"0,"), "limit of 1 GiB"),
-    (COMPARE, DUMP, sparse(GIB + 2, b"\xff\xfe"), f"limit for such a file is {GIB}"),
+    (COMPARE, DUMP, sparse(GIB + 2, "text".encode("utf-16")), f"limit for such a file is {GIB}"),
     (COMPARE, DUMP, text('{"data": {"', "a", 4097, '": {}}}'), "limit of 4096 bytes"),
     ("compare -tp root -gp root -o out", "root", steps_of_ranks, "limit of 1048576 in one job"),
     ("graph_visualize -tp root -o out", "root", steps_of_ranks, "limit of 1048576 in one job"),
@@ -153,7 +153,7 @@ REFUSALS = [
     (MERGE, CSV, results_of_ranks, "the limit is 16383"),
     heavily(MERGE, CSV, sparse(4 * GIB, b'"'), "limit of 256 MiB"),
     (MERGE, CSV, text("", ",", MIB), "16384 cells"),
-    (MERGE, CSV, sparse(4 * GIB + 2, b"\xff\xfe"), f"limit for such a file is {4 * GIB}"),
+    (MERGE, CSV, sparse(4 * GIB + 2, "text".encode("utf-16")), f"limit for such a file is {4 * GIB}"),
     (MERGE, XLSX, workbook(claims={"sheet": GIB}), "limit of 500 times its size"),
     (MERGE, XLSX, workbook([(CELL, 100_000)], ["<si><t>", ("a", MIB), "</t></si>"]), "limit of 500 times its size"),
     heavily(MERGE, XLSX, workbook([("<row><c r='XFD1'><v>1</v></c></row>", 10_000)]), "limit of 500 times its size"),
