@@ -119,6 +119,23 @@ def test_a_table_saved_by_a_european_spreadsheet_reads_as_the_clean_one(merge, r
     assert merge()[0]["Max diff"][1] == (NAME, 0.5, -1.25)
 
 
+@pytest.mark.parametrize(("word", "truth"), [("WAHR", "True"), ("FAUX", "False"), ("ЛОЖЬ", "False"), ("faux", "faux")])
+def test_truth_values_are_read_in_the_spreadsheets_language(merge, results, word, truth):
+    results(1).write_text(f"{';'.join(HEADER)}\n{NAME};N/A;{word};2\n")
+
+    assert merge()[0]["Max diff"][1] == (NAME, 0.5, f"NPU:{truth}  Bench:2")
+
+
+@pytest.mark.parametrize("mark", ["#NAME?", "#WERT!", "Err:510", "###"])
+def test_a_value_that_a_spreadsheet_has_lost_is_named(merge, results, mark):
+    write_table(results(1), {NAME: mark, NAME.replace(".0.", ".1."): mark})
+
+    sheets, said = merge()
+
+    assert sheets["Max diff"][1] == (NAME, 0.5, mark) and said.count("has replaced a value") == 1
+    assert f"{results(1)}: the row of {NAME} " in said and f'"{mark}"' in said
+
+
 @pytest.mark.parametrize(
     ("table", "config", "cause"),
     [

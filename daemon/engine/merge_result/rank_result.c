@@ -21,9 +21,11 @@ struct gatherer {
     struct buffer text;
     needle_hits apis;
     struct run *run;
-    size_t unit, part, part_count;
+    struct rank_files files;
+    size_t unit, part;
 
-    bool knows_mode, has_header; /* The second for the file in hand. */
+    bool knows_mode;
+    bool has_header, has_lost_cell; /* Of the file in hand. */
     size_t header_sheet;
     struct columns columns;
 };
@@ -90,11 +92,26 @@ static struct str cell_at(const struct table_row *row, size_t column)
     return column < row->count ? row->cells[column] : STR("");
 }
 
+static struct str value_at(struct gatherer *gatherer, const struct table_row *row, size_t column)
+{
+    struct str text = cell_at(row, column);
+
+    if (!gatherer->has_lost_cell && cell_is_lost(text)) {
+        gatherer->has_lost_cell = true;
+        run_warn(gatherer->run,
+                 "%s: the row of %.*s is the first in which a spreadsheet has replaced a value, by \"%.*s\"; "
+                 "merge the table as compare wrote it",
+                 gatherer->files.parts[gatherer->part].path, STR_ARG(cell_at(row, gatherer->columns.name)),
+                 STR_ARG(text));
+    }
+    return text;
+}
+
 static bool add_metric(struct gatherer *gatherer, const struct table_row *row, size_t metric, struct error *err)
 {
     const struct columns *columns = &gatherer->columns;
     struct buffer *out = &gatherer->text;
-    struct str text = cell_at(row, columns->metrics[metric]);
+    struct str text = value_at(gatherer, row, columns->metrics[metric]);
     bool is_percentage = gatherer->result->mode == MODE_STATISTICS &&
                          str_ends_with(gatherer->result->metrics.names[metric], STR("RelativeErr"));
 
@@ -102,10 +119,10 @@ static bool add_metric(struct gatherer *gatherer, const struct table_row *row, s
         return cell_add_value(out, text, row->delimiter, is_percentage, err);
     /* Where there is no metric, the values themselves tell most: a process group shows its ranks. */
     buffer_add(out, STR("NPU:"));
-    if (!cell_add_statistic(out, cell_at(row, columns->target_max), row->delimiter, err))
+    if (!cell_add_statistic(out, value_at(gatherer, row, columns->target_max), row->delimiter, err))
         return false;
     buffer_add(out, STR("  Bench:"));
-    return cell_add_statistic(out, cell_at(row, columns->golden_max), row->delimiter, err);
+    return cell_add_statistic(out, value_at(gatherer, row, columns->golden_max), row->delimiter, err);
 }
 
 bool merged_rows_fit(size_t count, struct error *err)
@@ -172,14 +189,14 @@ static void report_progress(void *context, double fraction)
     const struct gatherer *gatherer = context;
 
     run_progress(gatherer->run, gatherer->unit, "read",
-                 0.99 * ((double)gatherer->part + fraction) / (double)gatherer->part_count);
+                 0.99 * ((double)gatherer->part + fraction) / (double)gatherer->files.count);
 }
 
 bool rank_result_read(struct rank_result *result, struct arena *arena, const struct merge_config *config,
                       struct rank_files files, struct run *run, size_t unit, struct error *err)
 {
     struct gatherer gatherer = {
-        .result = result, .arena = arena, .config = config, .run = run, .unit = unit, .part_count = files.count};
+        .result = result, .arena = arena, .config = config, .run = run, .unit = unit, .files = files};
     struct table_sink sink = {take_row, report_progress, &gatherer};
     bool ok = true;
 
@@ -188,7 +205,7 @@ bool rank_result_read(struct rank_result *result, struct arena *arena, const str
     for (; ok && gatherer.part < files.count; gatherer.part++) {
         const struct result_file *file = &files.parts[gatherer.part];
 
-        gatherer.has_header = false;
+        gatherer.has_header = gatherer.has_lost_cell = false;
         ok = file->is_xlsx ? xlsx_read(file->path, &sink, err) : csv_read(file->path, NAME_HEADING, &sink, err);
         if (ok && !gatherer.has_header)
             ok = error_set(err, "%s: not a result of compare: no line has the heading \"NPU Name\"", file->path);

@@ -31,6 +31,15 @@ bool cell_is(struct str text, struct str word)
     return text.len == word.len && strncasecmp(text.data, word.data, word.len) == 0;
 }
 
+bool cell_is_lost(struct str text)
+{
+    text = cell_trim(text);
+    if (str_starts_with(text, STR("Err:")))
+        return str_is_digits(str_skip(text, 4));
+    return str_starts_with(text, STR("#")) &&
+           (str_ends_with(text, STR("?")) || str_ends_with(text, STR("!")) || str_ends_with(text, STR("##")));
+}
+
 bool cell_add_plain(struct buffer *out, struct str text, char delimiter, struct error *err)
 {
     uint32_t code;
@@ -108,6 +117,24 @@ static double times_hundred(double number)
     return number;
 }
 
+/* "True" or "False", which a spreadsheet saves in capitals and in its own language, or NULL. */
+static const char *truth_of(struct str text)
+{
+    static const char *const words[][2] = {{"WAHR", "FALSCH"},      {"VRAI", "FAUX"},    {"VERDADERO", "FALSO"},
+                                           {"VERDADEIRO", "FALSO"}, {"VERO", "FALSO"},   {"WAAR", "ONWAAR"},
+                                           {"SANT", "FALSKT"},      {"SAND", "FALSK"},   {"SANN", "USANN"},
+                                           {"TOSI", "EPÄTOSI"},     {"PRAWDA", "FAŁSZ"}, {"PRAVDA", "NEPRAVDA"},
+                                           {"IGAZ", "HAMIS"},       {"DOĞRU", "YANLIŞ"}, {"ИСТИНА", "ЛОЖЬ"}};
+
+    if (cell_is(text, STR("true")) || cell_is(text, STR("false")))
+        return text.len == 4 ? "True" : "False";
+    for (size_t i = 0; i < ARRAY_LEN(words); i++)
+        for (size_t is_false = 0; is_false < 2; is_false++)
+            if (str_equal(text, str_from(words[i][is_false])))
+                return is_false ? "False" : "True";
+    return NULL;
+}
+
 bool cell_add_value(struct buffer *out, struct str text, char delimiter, bool is_percentage, struct error *err)
 {
     text = cell_trim(text);
@@ -119,12 +146,10 @@ bool cell_add_value(struct buffer *out, struct str text, char delimiter, bool is
     struct str plain = {digits, length ? sign + length : 0};
     double number;
 
-    if (cell_is(text, STR("true")) || cell_is(text, STR("false"))) {
-        buffer_add(out, text.len == 4 ? STR("True") : STR("False"));
-        return true;
+    if (!plain.len || double_parse(digits, digits + plain.len, &number) != digits + plain.len) {
+        const char *truth = truth_of(text);
+        return cell_add_plain(out, truth ? str_from(truth) : text, delimiter, err);
     }
-    if (!plain.len || double_parse(digits, digits + plain.len, &number) != digits + plain.len)
-        return cell_add_plain(out, text, delimiter, err);
     /* Spreadsheets write semicolons exactly where the comma is taken for decimals. */
     if (delimiter != ';' && is_ambiguous(spelled))
         return error_set(err,

@@ -7,12 +7,14 @@
 struct str cell_trim(struct str text);
 /* Ignores the case of ASCII letters and the space around the cell. */
 bool cell_is(struct str text, struct str word);
+/* Whether a spreadsheet has put a mark in place of the value: #NAME?, #WERT!, Err:510, or ### for a narrow column. */
+bool cell_is_lost(struct str text);
 
 /* Appends the text without the quotes that keep a spreadsheet from taking a CSV cell for a formula. Fails if it
  * is not UTF-8. `delimiter` is the file's, and 0 for a workbook. */
 bool cell_add_plain(struct buffer *out, struct str text, char delimiter, struct error *err);
 
-/* The same for a metric, which a spreadsheet may have respelled: TRUE, 1.00E-05, 0,5, or 0.25 in a
+/* The same for a metric, which a spreadsheet may have respelled: TRUE, WAHR, 1.00E-05, 0,5, or 0.25 in a
  * workbook for 25%. Fails for a number that could be read in two ways. */
 bool cell_add_value(struct buffer *out, struct str text, char delimiter, bool is_percentage, struct error *err);
 
