@@ -105,7 +105,7 @@ static void report_failure(const struct invocation *invocation, const struct err
 
 static bool serve(const struct invocation *invocation, struct config *config, struct error *err)
 {
-    struct premises premises = {.lock_fd = -1};
+    struct premises premises = {.lock_fd = -1, .client_retries = invocation->on_demand};
     struct service service = {.listener = -1, .spawner = -1};
     struct server server;
     bool ok = (invocation->on_demand || systemd_take_socket(&service.listener, err)) &&

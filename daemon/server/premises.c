@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/socket.h>
@@ -10,6 +11,9 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "proto/places.h"
+
+/* A child that a killed daemon had just forked holds the lock and the socket until it execs. */
+enum { RELEASE_WAIT_MS = 2000, LOCK_PAUSE_MS = 20 };
 
 static char *absolute_path(const char *path)
 {
@@ -20,9 +24,19 @@ static char *absolute_path(const char *path)
     return absolute;
 }
 
+static bool take_lock(int fd, int wait_ms)
+{
+    for (; flock(fd, LOCK_EX | LOCK_NB) != 0; wait_ms -= LOCK_PAUSE_MS) {
+        if (errno != EWOULDBLOCK || wait_ms <= 0)
+            return false;
+        poll(NULL, 0, LOCK_PAUSE_MS);
+    }
+    return true;
+}
+
 bool premises_occupy(struct premises *premises, const char *state_dir, const char *socket, struct error *err)
 {
-    *premises = (struct premises){.state_dir = absolute_path(state_dir), .lock_fd = -1};
+    premises->state_dir = absolute_path(state_dir);
     premises->lock_path = xasprintf("%s/" STATE_LOCK_NAME, premises->state_dir);
     premises->socket_is_fixed = socket != NULL;
     premises->socket = socket ? absolute_path(socket) : NULL;
@@ -31,7 +45,7 @@ bool premises_occupy(struct premises *premises, const char *state_dir, const cha
     premises->lock_fd = open(premises->lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (premises->lock_fd < 0 || fstat(premises->lock_fd, &premises->lock_status) != 0)
         return error_errno(err, "cannot open %s", premises->lock_path);
-    if (flock(premises->lock_fd, LOCK_EX | LOCK_NB) == 0)
+    if (take_lock(premises->lock_fd, premises->client_retries ? 0 : RELEASE_WAIT_MS))
         return true;
     if (errno != EWOULDBLOCK)
         return error_errno(err, "cannot lock %s (XDG_STATE_HOME or --state-dir can name a local disk)",
@@ -83,10 +97,17 @@ static bool clear_path(const char *path, struct error *err)
         return error_set(err, "cannot listen on %s: it exists and is not a socket", path);
     int fd = socket_connect(path, err);
     if (fd >= 0) {
+        /* A listener that closes hangs up on those who wait in its queue. */
+        poll(&(struct pollfd){.fd = fd}, 1, RELEASE_WAIT_MS);
+        close(fd);
+        fd = socket_connect(path, err);
+    }
+    if (fd >= 0) {
         close(fd);
         return error_set(err, "cannot listen on %s: another daemon does", path);
     }
-    return err->errno_value == ECONNREFUSED && (unlink(path) == 0 || error_errno(err, "cannot remove %s", path));
+    return err->errno_value == ENOENT ||
+           (err->errno_value == ECONNREFUSED && (unlink(path) == 0 || error_errno(err, "cannot remove %s", path)));
 }
 
 /* Written over the old name, so that it needs no new space on a full disk. */

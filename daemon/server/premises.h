@@ -12,12 +12,13 @@ struct premises {
     char *state_dir, *lock_path, *socket; /* Absolute. */
     bool socket_is_fixed;                 /* The user chose it. */
     bool socket_is_lent;                  /* By systemd, who removes it. */
+    bool client_retries;                  /* So a taken lock is not waited for. */
     int lock_fd;
     struct stat lock_status, socket_status;
 };
 
 /* Creates and locks the folder. If another daemon has it, err->errno_value is EWOULDBLOCK. `socket` may be NULL for
- * the usual place. Call premises_leave after a failure too. */
+ * the usual place. `premises` starts with lock_fd at -1. Call premises_leave after a failure too. */
 bool premises_occupy(struct premises *premises, const char *state_dir, const char *socket, struct error *err);
 /* Removes the socket if it is still ours, and gives up the lock. */
 void premises_leave(struct premises *premises);

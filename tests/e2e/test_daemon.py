@@ -2,11 +2,14 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import re
 import shutil
 import signal
+import socket
 import sqlite3
+import threading
 from pathlib import Path
 
 import pytest
@@ -208,6 +211,21 @@ def test_a_state_folder_and_a_socket_have_one_daemon(drift):
     assert "another driftd is using" in drift.run(daemon.command, status=1).stderr
     assert "another daemon does" in drift.run([*daemon.command, "--state-dir", "other"], status=1).stderr
     assert daemon.answers()
+
+
+@pytest.mark.parametrize("held", ["lock", "socket"])
+def test_a_start_waits_for_what_the_child_of_a_killed_daemon_holds_until_its_exec(drift, held):
+    daemon = Daemon(drift).start()
+    daemon.stop()
+    if held == "lock":
+        holder = (daemon.state / "driftd.lock").open()
+        fcntl.flock(holder, fcntl.LOCK_EX)
+    else:
+        holder = socket.socket(socket.AF_UNIX)
+        holder.bind(str(daemon.socket))
+        holder.listen()
+    threading.Timer(0.3, holder.close).start()
+    assert daemon.start().answers()
 
 
 def test_a_flag_overrides_the_file_and_a_reload_keeps_only_a_good_file(drift, long):
