@@ -1,5 +1,6 @@
 #include "base/arena.h"
 
+#include <malloc.h>
 #include <sanitizer/asan_interface.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -8,7 +9,7 @@
 
 #include "base/alloc.h"
 
-enum { ALIGNMENT = 8, FIRST_CHUNK_SIZE = 16 << 10, HUGE_PAGE_SIZE = 2 << 20 };
+enum { ALIGNMENT = 8, FIRST_CHUNK_SIZE = 16 << 10, HUGE_PAGE_SIZE = 2 << 20, HEAP_KEPT_FREE = 64 << 20 };
 
 struct arena_chunk {
     struct arena_chunk *next;
@@ -17,6 +18,14 @@ struct arena_chunk {
 };
 
 enum { USUAL_CHUNK_SIZE = HUGE_PAGE_SIZE - sizeof(struct arena_chunk) };
+
+/* Once glibc has unmapped a block, it takes others of that size from its heap. Aligned chunks leave gaps there that
+ * double a merge's memory. A fixed threshold stops that. The one for trimming then no longer adapts either. */
+void arena_prepare_heap(void)
+{
+    mallopt(M_MMAP_THRESHOLD, HUGE_PAGE_SIZE);
+    mallopt(M_TRIM_THRESHOLD, HEAP_KEPT_FREE);
+}
 
 /* Takes the smallest spare chunk that fits. A request that none fits frees the large spares, so
  * that an arena which is reused for ever larger inputs does not keep a chunk for each. */

@@ -14,6 +14,9 @@ struct arena {
     struct arena_chunk *used, *spare;
 };
 
+/* Once, in a process that will fill and free large arenas, before it starts threads. */
+void arena_prepare_heap(void);
+
 /* Aligned to 8 bytes, and not cleared. */
 void *arena_alloc(struct arena *arena, size_t size) __attribute__((returns_nonnull));
 /* Cleared. */

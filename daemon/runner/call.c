@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/arena.h"
 #include "runner/placement.h"
 #include "runner/result.h"
 #include "runner/runner.h"
@@ -25,6 +26,7 @@ void job_process_prepare(const char *name)
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
     prctl(PR_SET_NAME, name);
+    arena_prepare_heap();
     alloc_on_failure(exit_without_memory);
     strict_alloc_enable();
 }

@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
@@ -38,6 +39,20 @@ TEST(a_map_keeps_every_key_while_it_grows)
         assert_int_equal(map_find(&map, arena_printf(&arena, "key%zu", i))->number, i);
     assert_null(map_find(&map, STR("key")));
     assert_int_equal(map.count, 10000);
+    arena_free(&arena);
+}
+
+TEST(large_arenas_stay_off_the_heap_after_one_was_freed)
+{
+    struct arena arena = {0};
+
+    arena_prepare_heap();
+    size_t before = mallinfo2().arena;
+    arena_alloc(&arena, 8 << 20);
+    arena_free(&arena);
+    for (int i = 0; i < 64; i++)
+        arena_alloc(&arena, 1 << 20);
+    assert_in_range(mallinfo2().arena, 0, before + (16 << 20));
     arena_free(&arena);
 }
 
@@ -112,6 +127,7 @@ int main(void)
         cmocka_unit_test(segments_are_taken_from_either_end),
         cmocka_unit_test(searches_find_the_first_and_the_last_occurrence),
         cmocka_unit_test(a_map_keeps_every_key_while_it_grows),
+        cmocka_unit_test(large_arenas_stay_off_the_heap_after_one_was_freed),
         cmocka_unit_test(a_reset_arena_uses_its_memory_again),
         cmocka_unit_test(json_strings_are_escaped_at_any_position),
         cmocka_unit_test(invalid_utf8_is_replaced),
