@@ -74,7 +74,7 @@ static int run_status(const struct command *command, const struct arguments *arg
     return EXIT_OK;
 }
 
-static int run_wait(const struct command *command, const struct arguments *arguments, struct session *session)
+static int env_wait(const struct command *command, const struct arguments *arguments, struct session *session)
 {
     (void)command;
     return job_command_await(session, (struct follow){.job_id = job_id(arguments)}, argument(arguments, "--fail-on"));
@@ -139,7 +139,7 @@ const struct command wait_command = {
     .flags = (const struct flag[]){FAIL_ON_FLAG, {0}},
     .operand = "a job's id",
     .check = check_job_id,
-    .run = run_wait,
+    .run = env_wait,
 };
 
 const struct command cancel_command = {

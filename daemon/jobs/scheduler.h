@@ -44,7 +44,7 @@ struct account {
     /* Counted here by those who limit them. */
     unsigned connections, lists_pending, reads_pending, history_calls;
     size_t request_bytes, buffered_bytes, watches;
-    STAILQ_HEAD(, call) unread; /* Calls that wait for their turn to read a job from the store. */
+    STAILQ_HEAD(, pending_call) unread; /* Calls that wait for their turn to read a job from the store. */
 
     /* The dispatcher's (events.h). */
     TAILQ_HEAD(, subscriber) behind;

@@ -73,5 +73,5 @@ void job_call_run(const struct job_kind *kind, const struct job_call *call)
 
     if (!placement_run(kind, call, &err))
         job_call_fail(call, &err);
-    result_collect(call->result, call->run, call->arena);
+    result_collect(call->result, call->env, call->arena);
 }

@@ -45,7 +45,7 @@ static bool run(const struct job_call *call, struct error *err)
     };
 
     return check_dumps(&options, err) && job_require(options.output, "output_path", err) &&
-           read_backend(request, &options.consistent_check, err) && compare_run(&options, call->run, err);
+           read_backend(request, &options.consistent_check, err) && compare_run(&options, call->env, err);
 }
 
 const struct job_kind compare_job = {

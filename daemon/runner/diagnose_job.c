@@ -95,7 +95,7 @@ static bool run(const struct job_call *call, struct error *err)
         (needs_golden && !job_require(options.golden, "golden_path", err)))
         return false;
     bool ok = surveying_begin(&surveying, call, &options.sink, err) &&
-              diagnose_run(&options, call->run, call->arena, &diagnosis, err);
+              diagnose_run(&options, call->env, call->arena, &diagnosis, err);
     if (ok || diagnosis.suspect_count)
         call->result->diagnosis = describe(call->arena, &diagnosis);
     return surveying_end(&surveying, call, &diagnosis, ok ? "" : err->text, err) && ok;

@@ -19,7 +19,7 @@ struct direct {
     Drift__DirectAnswer answer;
     struct arena arena;
     struct buffer out;
-    struct run run;
+    struct job_env env;
 };
 
 static void on_message(void *context, enum message_level level, const char *text)
@@ -42,9 +42,9 @@ static bool import(struct direct *direct, const Drift__PerfImport *request, stru
 
     sample_set_init(&set);
     for (size_t i = 0; ok && i < request->n_files; i++)
-        ok = perf_read_file(&set, arena_str(&set.arena, bytes_str(request->files[i])).data, &hints, &direct->run, err);
+        ok = perf_read_file(&set, arena_str(&set.arena, bytes_str(request->files[i])).data, &hints, &direct->env, err);
     if (ok) {
-        sample_set_warn(&set, &direct->run);
+        sample_set_warn(&set, &direct->env);
         sample_set_write(&direct->out, &set);
     }
     sample_set_fini(&set);
@@ -66,7 +66,7 @@ static bool carry_out(struct direct *direct, const Drift__DirectRequest *request
 {
     switch (request->command_case) {
     case DRIFT__DIRECT_REQUEST__COMMAND_TOPO:
-        return topo_command_run(request->topo, &direct->out, &direct->run, err);
+        return topo_command_run(request->topo, &direct->out, &direct->env, err);
     case DRIFT__DIRECT_REQUEST__COMMAND_PERF_IMPORT:
         return import(direct, request->perf_import, err);
     case DRIFT__DIRECT_REQUEST__COMMAND_PERF_HISTORY:
@@ -97,12 +97,12 @@ int direct_main(void)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     direct.answer.warnings = ARENA_ARRAY(&direct.arena, char *, WARNINGS_MAX);
-    run_init(&direct.run, NULL, (struct run_observer){.context = &direct, .message = on_message}, "direct");
+    env_init(&direct.env, NULL, (struct job_observer){.context = &direct, .message = on_message}, "direct");
     if (!carry_out(&direct, request, &err) || !print(&direct.out, &err))
         direct.answer.error = result_string(&direct.arena, err.text);
     bool sent = frame_send(STDIN_FILENO, &direct.answer.base);
 
-    run_fini(&direct.run);
+    env_fini(&direct.env);
     buffer_free(&direct.out);
     arena_free(&direct.arena);
     message_free(request);

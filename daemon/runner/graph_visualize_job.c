@@ -23,7 +23,7 @@ static bool run(const struct job_call *call, struct error *err)
     };
 
     return job_require(options.target, "target_path", err) && job_require(options.output, "output_path", err) &&
-           visualize_run(&options, call->run, err);
+           visualize_run(&options, call->env, err);
 }
 
 const struct job_kind graph_visualize_job = {

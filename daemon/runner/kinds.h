@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 #include "proto/message.h"
 
 struct cluster;
@@ -12,7 +12,7 @@ struct user_file;
 struct job_call {
     const Drift__Assignment *assignment;
     const Drift__JobRequest *request;
-    struct run *run;
+    struct job_env *env;
     struct arena *arena; /* Lasts until the result is sent. */
     Drift__Job *result;  /* For a kind with a result of its own. The runner adds outputs, summary and error. */
     /* Optional: read in place of the cluster file, which a compute node may not see. */
@@ -23,7 +23,7 @@ struct job_call {
 
 struct job_kind {
     Drift__JobRequest__KindCase id;
-    /* The share of the job's time that goes to RUN_LAST_PASS. */
+    /* The share of the job's time that goes to LAST_PASS. */
     double last_pass_share;
     bool reports_ranks; /* Then it takes --cluster (placement.h). */
     /* The folder in which it stages files; empty if it writes none. */

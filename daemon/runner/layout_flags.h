@@ -1,7 +1,7 @@
 /* layout_flags.h - the message of parallel layouts, for every kind of job that has one. */
 #pragma once
 
-#include "engine/graph/merge/layout.h"
+#include "engine/assemble/layout.h"
 #include "proto/message.h"
 
 /* Borrows from the message, which may be NULL. */

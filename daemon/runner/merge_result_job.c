@@ -15,7 +15,7 @@ static bool run(const struct job_call *call, struct error *err)
     };
 
     return job_require(options.input, "input_dir", err) && job_require(options.output, "output_dir", err) &&
-           job_require(options.config, "config_path", err) && merge_result_run(&options, call->run, err);
+           job_require(options.config, "config_path", err) && merge_result_run(&options, call->env, err);
 }
 
 const struct job_kind merge_result_job = {

@@ -1,4 +1,4 @@
-#include "engine/ranks/overflow_check.h"
+#include "engine/overflow/overflow_check.h"
 #include "runner/kinds.h"
 
 static ProtobufCBinaryData output(const Drift__JobRequest *request)
@@ -14,7 +14,7 @@ static bool run(const struct job_call *call, struct error *err)
     };
 
     return job_require(options.input, "input_path", err) && job_require(options.output, "output_path", err) &&
-           overflow_check_run(&options, call->run, err);
+           overflow_check_run(&options, call->env, err);
 }
 
 const struct job_kind overflow_check_job = {

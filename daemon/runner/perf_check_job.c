@@ -28,9 +28,9 @@ static bool read_files(struct perf_job *job, struct sample_set *set, const Proto
         const char *path = job_path(job->call, paths[i]);
         size_t runs = set->run_count, samples = set->samples.count;
 
-        run_progress(job->call->run, RUN_LAST_PASS, "read",
+        env_progress(job->call->env, LAST_PASS, "read",
                      (double)job->files_read++ / (double)(check->n_perf_files + check->n_baseline_files));
-        if (!perf_read_file(set, path, &hints, job->call->run, err))
+        if (!perf_read_file(set, path, &hints, job->call->env, err))
             return false;
         /* A run that was killed before it flushed must not hide behind the others. Alone, it is nothing-compared. */
         if (set == &job->results && count > 1 && set->run_count == runs && set->samples.count == samples)
@@ -89,7 +89,7 @@ static bool read_history(struct perf_job *job, struct error *err)
 static bool record_in_file(const struct perf_job *job, Drift__PerfResult *result, struct error *err)
 {
     struct history history = {history_file_open(job->history_file, HISTORY_CREATE, err), .name = job->check->history};
-    struct history_entry entry = {result, job->check->label, job->call->run->tag, clock_ms(CLOCK_REALTIME)};
+    struct history_entry entry = {result, job->check->label, job->call->env->tag, clock_ms(CLOCK_REALTIME)};
     uint64_t number = 0;
 
     if (!history_file_close(history.db, history.db && history_record(&history, entry, &number, err), err))
@@ -119,7 +119,7 @@ static struct gate_options options_of(const struct perf_job *job)
 /* For whoever knows only the summary that all jobs have. */
 static void summarise(const struct perf_job *job, const struct gate_result *gate, const struct gate_options *options)
 {
-    struct summary *summary = &job->call->run->summary;
+    struct summary *summary = &job->call->env->summary;
     struct tally tally = {0};
 
     for (enum perf_status status = 0; status < PERF_STATUS_COUNT; status++) {
@@ -167,7 +167,7 @@ static bool judge(struct perf_job *job, struct error *err)
     struct gate_result gate;
 
     if ((cluster && !(options.cluster = cluster_load(call->arena, cluster, err))) ||
-        !gate_judge(&gate, call->arena, &job->results, &job->baseline, &options, call->run, err))
+        !gate_judge(&gate, call->arena, &job->results, &job->baseline, &options, call->env, err))
         return false;
     summarise(job, &gate, &options);
     Drift__PerfResult *result = call->result->perf = perf_result_from(&gate, &job->results, call->arena);
@@ -202,7 +202,7 @@ static bool run(const struct job_call *call, struct error *err)
               read_files(&job, &job.baseline, check->baseline_files, check->n_baseline_files, err) &&
               (!check->history[0] || read_history(&job, err));
     if (ok)
-        sample_set_warn(&job.baseline, call->run);
+        sample_set_warn(&job.baseline, call->env);
     ok = ok && judge(&job, err);
     sample_set_fini(&job.results);
     sample_set_fini(&job.baseline);

@@ -67,7 +67,7 @@ void placement_add(const struct job_call *call, bool has_failed)
         return;
     const char *path = placement_cluster_path(call);
     struct arena *arena = call->arena;
-    struct placement found = placement_explain(arena, cluster, call->run, call->result->diagnosis && !has_failed);
+    struct placement found = placement_explain(arena, cluster, call->env, call->result->diagnosis && !has_failed);
     Drift__Placement *placement = call->result->placement = ARENA_NEW(arena, Drift__Placement);
     char *absolute = realpath(path, NULL);
 
@@ -103,9 +103,9 @@ bool placement_run(const struct job_kind *kind, const struct job_call *call, str
         return false;
     /* The user did not ask for that file, and may be unable to mend it. */
     if (!placed.cluster)
-        run_warn(call->run, "the cluster named in driftd.conf is left out: %s", err->text);
+        env_warn(call->env, "the cluster named in driftd.conf is left out: %s", err->text);
     bool ok = kind->run(&placed, err);
-    if (ok || call->run->summary.finding_count)
+    if (ok || call->env->summary.finding_count)
         placement_add(&placed, !ok);
     return ok;
 }

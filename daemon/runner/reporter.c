@@ -110,7 +110,7 @@ static void on_progress(void *context, size_t index, const char *stage, double f
     struct reporter *reporter = context;
 
     pthread_mutex_lock(&reporter->lock);
-    if (index == RUN_LAST_PASS) {
+    if (index == LAST_PASS) {
         reporter->last_pass.unsent |= advance(&reporter->last_pass, stage, fraction);
     } else if (index < reporter->unit_count) {
         struct unit_progress *progress = &reporter->units[index];
@@ -241,9 +241,9 @@ struct reporter *reporter_create(struct reporter_setup setup, struct error *err)
     return NULL;
 }
 
-struct run_observer reporter_observer(struct reporter *reporter)
+struct job_observer reporter_observer(struct reporter *reporter)
 {
-    return (struct run_observer){reporter, on_units, on_progress, on_message, on_waiting};
+    return (struct job_observer){reporter, on_units, on_progress, on_message, on_waiting};
 }
 
 void reporter_tell_slurm(struct reporter *reporter, const Drift__SlurmStatus *status)

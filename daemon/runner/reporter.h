@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 #include "proto/frame.h"
 #include "proto/message.h"
 
@@ -23,7 +23,7 @@ struct reporter_setup {
 };
 
 struct reporter *reporter_create(struct reporter_setup setup, struct error *err);
-struct run_observer reporter_observer(struct reporter *reporter);
+struct job_observer reporter_observer(struct reporter *reporter);
 /* Sends it at once, unless it is as it was. */
 void reporter_tell_slurm(struct reporter *reporter, const Drift__SlurmStatus *status);
 /* Sends what is still unsent. The workers must have ended. */

@@ -65,18 +65,18 @@ static Drift__Summary *collect_summary(const struct summary *source, struct aren
     return summary;
 }
 
-void result_collect_outputs(Drift__Job *result, const struct run *run, struct arena *arena)
+void result_collect_outputs(Drift__Job *result, const struct job_env *env, struct arena *arena)
 {
-    result->n_outputs = run->staging ? staging_output_count(run->staging) : 0;
+    result->n_outputs = env->staging ? staging_output_count(env->staging) : 0;
     result->outputs = ARENA_ARRAY(arena, ProtobufCBinaryData, result->n_outputs);
     for (size_t i = 0; i < result->n_outputs; i++)
-        result->outputs[i] = bytes_from(arena_str(arena, str_from(staging_output(run->staging, i))).data);
+        result->outputs[i] = bytes_from(arena_str(arena, str_from(staging_output(env->staging, i))).data);
 }
 
-void result_collect(Drift__Job *result, const struct run *run, struct arena *arena)
+void result_collect(Drift__Job *result, const struct job_env *env, struct arena *arena)
 {
-    result_collect_outputs(result, run, arena);
+    result_collect_outputs(result, env, arena);
     /* Counts from a job that failed before it wrote anything would describe no file. */
     if (result->n_outputs || !result->error[0])
-        result->summary = collect_summary(&run->summary, arena);
+        result->summary = collect_summary(&env->summary, arena);
 }

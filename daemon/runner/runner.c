@@ -35,17 +35,17 @@ static void run_job(const struct job_kind *kind, const Drift__Assignment *assign
     struct reporter_setup setup = {RUNNER_SOCKET_FD, reader, pool, kind->last_pass_share, assignment->memory_limit_mb};
     struct error err = {0};
     struct reporter *reporter = reporter_create(setup, &err);
-    struct run run;
+    struct job_env env;
 
     if (!reporter) {
         job_call_fail(&call, &err);
         pool_destroy(pool);
         return;
     }
-    run_init(&run, pool, reporter_observer(reporter), assignment->tag);
-    call.run = &run;
+    env_init(&env, pool, reporter_observer(reporter), assignment->tag);
+    call.env = &env;
     slurm_or_local_run(kind, &call, reporter);
-    run_fini(&run);
+    env_fini(&env);
     reporter_destroy(reporter);
     pool_destroy(pool);
 }

@@ -121,8 +121,8 @@ bool surveying_begin(struct surveying *surveying, const struct job_call *call, s
         return error_set(err, "there is no writable folder for the survey: set XDG_STATE_HOME to one");
     if (!report)
         forget_old_surveys(folder);
-    if (!run_open_output(call->run, folder, report ? 0666 : 0600, err) ||
-        !(surveying->file = staged_file_create(call->run->staging, "", STAMP_NANOSECONDS, SURVEY_SUFFIX, err)) ||
+    if (!env_open_output(call->env, folder, report ? 0666 : 0600, err) ||
+        !(surveying->file = staged_file_create(call->env->staging, "", STAMP_NANOSECONDS, SURVEY_SUFFIX, err)) ||
         !(surveying->writer = survey_writer_create(staged_file_path(surveying->file), err)))
         return false;
     *sink = survey_writer_sink(surveying->writer);
@@ -170,7 +170,7 @@ static bool write_report(const struct job_call *call, const char *survey, const 
                                      json_text(str_from(problem)), "placement", placement_to_json(call, *problem)));
     add_page(&page, data);
     struct staged_file *file =
-        staged_file_create(call->run->staging, slash ? slash + 1 : path, STAMP_REPLACING, "", err);
+        staged_file_create(call->env->staging, slash ? slash + 1 : path, STAMP_REPLACING, "", err);
     /* The name may have been taken while the job ran. */
     bool ok = file && staged_file_write(file, buffer_str(&page), err) && staged_file_finish(file, err) &&
               may_replace(path, err);
@@ -191,5 +191,5 @@ bool surveying_end(struct surveying *surveying, const struct job_call *call, con
     ok = call->request->diagnose->html_path.len
              ? write_report(call, staged_file_path(surveying->file), diagnosis, problem, err)
              : staged_file_finish(surveying->file, err);
-    return ok && staging_publish(call->run->staging, err);
+    return ok && staging_publish(call->env->staging, err);
 }

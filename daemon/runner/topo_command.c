@@ -16,7 +16,7 @@ struct topo_call {
     const char **operands;
     struct arena arena;
     struct buffer *out;
-    struct run *run;
+    struct job_env *env;
 };
 
 static const char *path_of(struct topo_call *call, ProtobufCBinaryData path)
@@ -35,13 +35,13 @@ static bool probe(struct topo_call *call, struct error *err)
         const struct survey_options options = {(int)(topo->timeout * 1000), topo->net_bandwidth,
                                                topo->save.len ? path_of(call, topo->save) : NULL};
 
-        return slurm_survey(call->out, &options, call->run, err);
+        return slurm_survey(call->out, &options, call->env, err);
     }
     if (!from[0])
-        captures_take(&captures, (int)(topo->timeout * 1000), call->run);
-    bool ok = (!from[0] || captures_load(&captures, from, call->run, err)) &&
+        captures_take(&captures, (int)(topo->timeout * 1000), call->env);
+    bool ok = (!from[0] || captures_load(&captures, from, call->env, err)) &&
               (!topo->save.len || captures_save(&captures, path_of(call, topo->save), err)) &&
-              (probe_write_node(call->out, &captures, call->run, err) || (from[0] && error_prefix(err, "%s", from)));
+              (probe_write_node(call->out, &captures, call->env, err) || (from[0] && error_prefix(err, "%s", from)));
     captures_free(&captures);
     return ok;
 }
@@ -100,7 +100,7 @@ static bool cost(struct topo_call *call, struct error *err)
     struct cost result = cost_of(cluster, &group, collective, algorithm);
 
     if (algorithm == ALGORITHM_TREE && result.algorithm != ALGORITHM_TREE)
-        run_warn(call->run, "only an allreduce has a tree, so this is the cost of a ring");
+        env_warn(call->env, "only an allreduce has a tree, so this is the cost of a ring");
     if (topo->json)
         topo_cost_json(call->out, &group, &result, (double)topo->size);
     else
@@ -138,9 +138,9 @@ static bool may_replace(struct topo_call *call, const char *output, struct error
            error_prefix(err, "-o replaces only a cluster or node file; name another, or remove this one");
 }
 
-bool topo_command_run(const Drift__Topo *topo, struct buffer *out, struct run *run, struct error *err)
+bool topo_command_run(const Drift__Topo *topo, struct buffer *out, struct job_env *env, struct error *err)
 {
-    struct topo_call call = {.topo = topo, .out = out, .run = run};
+    struct topo_call call = {.topo = topo, .out = out, .env = env};
 
     call.operands = ARENA_ARRAY(&call.arena, const char *, topo->n_operands);
     for (size_t i = 0; i < topo->n_operands; i++)

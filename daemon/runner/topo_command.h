@@ -1,8 +1,8 @@
 /* topo_command.h - the verbs of `drift topo`. */
 #pragma once
 
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 #include "proto/direct.h"
 
 /* Appends to `out` what is to be printed. */
-bool topo_command_run(const Drift__Topo *topo, struct buffer *out, struct run *run, struct error *err);
+bool topo_command_run(const Drift__Topo *topo, struct buffer *out, struct job_env *env, struct error *err);

@@ -10,35 +10,35 @@
 enum { LIST_USUAL = 50, LIST_MAX = 1000, USER_LISTS_MAX = 64, USER_READS_MAX = 8 };
 
 /* A request on its way to an answer. */
-struct call {
+struct pending_call {
     struct caller *caller;
     uint64_t request_id, job_id;
     bool subscribe, cancel;
     bool answers_with_done;  /* Else with the job. */
-    STAILQ_ENTRY(call) link; /* In its account's unread. */
+    STAILQ_ENTRY(pending_call) link; /* In its account's unread. */
 };
 
-static struct call *defer(struct call call)
+static struct pending_call *defer(struct pending_call call)
 {
-    struct call *deferred = xmalloc(sizeof *deferred);
+    struct pending_call *deferred = xmalloc(sizeof *deferred);
 
     *deferred = call;
     caller_begin_call(call.caller);
     return deferred;
 }
 
-static void finish(struct call *deferred)
+static void finish(struct pending_call *deferred)
 {
     caller_end_call(deferred->caller);
     free(deferred);
 }
 
-static void refuse(const struct call *call, Drift__ErrorCode code, const char *text)
+static void refuse(const struct pending_call *call, Drift__ErrorCode code, const char *text)
 {
     caller_refuse(call->caller, call->request_id, code, text);
 }
 
-static void answer_about(const struct call *call, Drift__Job *record)
+static void answer_about(const struct pending_call *call, Drift__Job *record)
 {
     if (call->answers_with_done)
         caller_answer_done(call->caller, call->request_id);
@@ -51,12 +51,12 @@ static uid_t scope_of(const struct caller *caller)
     return access_scope(caller->server->config, caller->identity);
 }
 
-static struct job *find_job(const struct call *call, uint64_t id)
+static struct job *find_job(const struct pending_call *call, uint64_t id)
 {
     return queue_find(&call->caller->server->queue, scope_of(call->caller), id);
 }
 
-static void answer_from_memory(const struct call *call, struct job *job)
+static void answer_from_memory(const struct pending_call *call, struct job *job)
 {
     Drift__Job view = job_view(job, job->state);
 
@@ -73,7 +73,7 @@ static void on_job_read(void *context, const struct store_answer *answer);
 static void start_reads(struct account *account)
 {
     while (account->reads_pending < USER_READS_MAX && !STAILQ_EMPTY(&account->unread)) {
-        struct call *call = STAILQ_FIRST(&account->unread);
+        struct pending_call *call = STAILQ_FIRST(&account->unread);
 
         STAILQ_REMOVE_HEAD(&account->unread, link);
         if (call->caller->closed) {
@@ -89,7 +89,7 @@ static void start_reads(struct account *account)
 
 static void on_job_read(void *context, const struct store_answer *answer)
 {
-    struct call *call = context;
+    struct pending_call *call = context;
     struct job *job = find_job(call, call->job_id);
     struct error err;
 
@@ -111,7 +111,7 @@ static void on_job_read(void *context, const struct store_answer *answer)
     finish(call);
 }
 
-static void answer_about_job(struct call call)
+static void answer_about_job(struct pending_call call)
 {
     struct job *job = find_job(&call, call.job_id);
     uid_t uid = call.caller->identity->uid;
@@ -124,7 +124,7 @@ static void answer_about_job(struct call call)
         answer_from_memory(&call, job);
         return;
     }
-    struct call *deferred = defer(call);
+    struct pending_call *deferred = defer(call);
     STAILQ_INSERT_TAIL(&call.caller->account->unread, deferred, link);
     start_reads(call.caller->account);
 }
@@ -141,7 +141,7 @@ static void tell_followers(struct server *server, struct job *job)
 
 static void on_job_added(void *context, struct job *job, const struct store_answer *answer)
 {
-    struct call *call = context;
+    struct pending_call *call = context;
 
     call->job_id = answer->id;
     if (job) {
@@ -157,7 +157,7 @@ static void on_job_added(void *context, struct job *job, const struct store_answ
 
 void handle_submit(struct caller *caller, const Drift__Request *request)
 {
-    struct call call = {.caller = caller, .request_id = request->id, .subscribe = request->submit->subscribe};
+    struct pending_call call = {.caller = caller, .request_id = request->id, .subscribe = request->submit->subscribe};
     struct server *server = caller->server;
     struct error err;
     Drift__ErrorCode code = access_may_run(server->config, caller->identity, &err)
@@ -168,7 +168,7 @@ void handle_submit(struct caller *caller, const Drift__Request *request)
         refuse(&call, code, err.text);
         return;
     }
-    struct call *deferred = xmalloc(sizeof *deferred);
+    struct pending_call *deferred = xmalloc(sizeof *deferred);
     *deferred = call;
     if (queue_submit(&server->queue, caller->identity, request->submit, on_job_added, deferred, &err)) {
         caller_begin_call(caller);
@@ -180,15 +180,15 @@ void handle_submit(struct caller *caller, const Drift__Request *request)
 
 void handle_status(struct caller *caller, const Drift__Request *request)
 {
-    answer_about_job((struct call){caller, request->id, .job_id = request->status->id});
+    answer_about_job((struct pending_call){caller, request->id, .job_id = request->status->id});
 }
 
 void handle_cancel(struct caller *caller, const Drift__Request *request)
 {
-    answer_about_job((struct call){caller, request->id, .job_id = request->cancel->id, .cancel = true});
+    answer_about_job((struct pending_call){caller, request->id, .job_id = request->cancel->id, .cancel = true});
 }
 
-static void answer_with_list(const struct call *call, const struct store_answer *answer)
+static void answer_with_list(const struct pending_call *call, const struct store_answer *answer)
 {
     Drift__Job *views = xcalloc(answer->job_count, sizeof *views);
     Drift__JobList list = DRIFT__JOB_LIST__INIT;
@@ -211,7 +211,7 @@ static void answer_with_list(const struct call *call, const struct store_answer 
 
 static void on_listed(void *context, const struct store_answer *answer)
 {
-    struct call *call = context;
+    struct pending_call *call = context;
 
     call->caller->account->lists_pending--;
     if (answer->problem)
@@ -224,7 +224,7 @@ static void on_listed(void *context, const struct store_answer *answer)
 void handle_list(struct caller *caller, const Drift__Request *request)
 {
     const Drift__List *list = request->list;
-    struct call call = {.caller = caller, .request_id = request->id};
+    struct pending_call call = {.caller = caller, .request_id = request->id};
     struct error err;
 
     /* Lists are the one costly read, and everyone's calls share the store's thread. */
@@ -254,7 +254,8 @@ static void follow_all(struct caller *caller, uint64_t request_id)
 
 void handle_subscribe(struct caller *caller, const Drift__Request *request)
 {
-    struct call call = {caller, request->id, request->subscribe->job_id, .subscribe = true, .answers_with_done = true};
+    struct pending_call call = {caller, request->id, request->subscribe->job_id, .subscribe = true,
+                                .answers_with_done = true};
 
     if (call.job_id)
         answer_about_job(call);

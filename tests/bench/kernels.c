@@ -4,7 +4,7 @@
 #include <time.h>
 
 #include "base/macros.h"
-#include "engine/tensor/dtype.h"
+#include "engine/tensor/widen.h"
 #include "tests/support/random.h"
 
 enum { ELEMENTS = 32768, STRIP = 2048, PASSES = 200, TRIES = 7 };
@@ -17,7 +17,7 @@ static void fill(enum dtype dtype)
     /* Random bits under these masks are numbers between 1/2 and 2, of either sign. */
     static const struct {
         uint64_t random, set;
-    } patterns[DTYPE_COUNT] = {
+    } patterns[STORED_DTYPE_COUNT] = {
         [DTYPE_FLOAT64] = {0x801fffffffffffff, 0x3fe0000000000000},
         [DTYPE_FLOAT32] = {0x80ffffff80ffffff, 0x3f0000003f000000},
         [DTYPE_FLOAT16] = {0x87ff87ff87ff87ff, 0x3800380038003800},

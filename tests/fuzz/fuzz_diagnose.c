@@ -22,12 +22,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (int alone = 0; alone < 2; alone++) {
         struct diagnosis diagnosis;
         struct error err;
-        struct run run;
+        struct job_env env;
 
-        run_init(&run, NULL, (struct run_observer){0}, "fuzz");
-        diagnose_run(&(struct diagnose_options){.target = target, .golden = alone ? NULL : golden}, &run, &arena,
+        env_init(&env, NULL, (struct job_observer){0}, "fuzz");
+        diagnose_run(&(struct diagnose_options){.target = target, .golden = alone ? NULL : golden}, &env, &arena,
                      &diagnosis, &err);
-        run_fini(&run);
+        env_fini(&env);
     }
     arena_free(&arena);
     return 0;

@@ -4,7 +4,8 @@
 
 #include "engine/compare/columns.h"
 #include "engine/compare/match.h"
-#include "engine/dump/construct.h"
+#include "engine/formats/msprobe/construct.h"
+#include "engine/formats/msprobe/dump_file.h"
 #include "tests/support/load_check.h"
 #include "tests/support/scratch.h"
 

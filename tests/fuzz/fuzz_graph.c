@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/arena.h"
-#include "engine/graph/merge/layout.h"
+#include "engine/assemble/layout.h"
 #include "tests/support/merge_check.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

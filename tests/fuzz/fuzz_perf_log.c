@@ -5,7 +5,7 @@
 #include "engine/perf/read.h"
 #include "tests/support/scratch.h"
 
-static void check_round_trip(const struct sample_set *set, struct run *run)
+static void check_round_trip(const struct sample_set *set, struct job_env *env)
 {
     struct gate_options options = {.min_efficiency = -1};
     struct sample_set again;
@@ -16,8 +16,8 @@ static void check_round_trip(const struct sample_set *set, struct run *run)
 
     sample_set_init(&again);
     sample_set_write(&lines, set);
-    bool ok = perf_read_json(&(struct perf_file){&again, "lines", &(struct perf_hints){0}, run, 0}, &lines, &err) &&
-              gate_judge(&gate, &arena, set, &again, &options, run, &err);
+    bool ok = perf_read_json(&(struct perf_file){&again, "lines", &(struct perf_hints){0}, env, 0}, &lines, &err) &&
+              gate_judge(&gate, &arena, set, &again, &options, env, &err);
     assert(ok && again.samples.count == set->samples.count);
     assert(gate.counts[STATUS_OK] + gate.counts[STATUS_WRONG] == gate.row_count);
     sample_set_fini(&again);
@@ -30,13 +30,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *path = scratch_write("input.log", (struct str){(const char *)data, size});
     struct sample_set set;
     struct error err;
-    struct run run;
+    struct job_env env;
 
-    run_init(&run, NULL, (struct run_observer){0}, "fuzz");
+    env_init(&env, NULL, (struct job_observer){0}, "fuzz");
     sample_set_init(&set);
-    if (perf_read_file(&set, path, &(struct perf_hints){0}, &run, &err))
-        check_round_trip(&set, &run);
+    if (perf_read_file(&set, path, &(struct perf_hints){0}, &env, &err))
+        check_round_trip(&set, &env);
     sample_set_fini(&set);
-    run_fini(&run);
+    env_fini(&env);
     return 0;
 }

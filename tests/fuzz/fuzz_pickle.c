@@ -1,7 +1,7 @@
 /* The pickle of a .pt file on its own, where a mutation need not keep an archive's offsets right. */
 #include <stdlib.h>
 
-#include "engine/tensor/formats.h"
+#include "engine/formats/tensor/formats.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -11,7 +11,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct error err;
 
     if (pickle_read(pickle, &tensor, &storage, &key, &err) &&
-        (tensor.dims > TENSOR_DIMS_MAX || tensor.dtype >= DTYPE_COUNT || !str_contains(pickle, key)))
+        (tensor.dims > TENSOR_DIMS_MAX || tensor.dtype >= STORED_DTYPE_COUNT || !str_contains(pickle, key)))
         abort();
     return 0;
 }

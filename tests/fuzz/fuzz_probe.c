@@ -15,17 +15,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct arena arena = {0};
     struct pyval document;
     struct error err;
-    struct run run;
+    struct job_env env;
 
     for (enum capture capture = 0; capture < CAPTURE_COUNT; capture++)
         buffer_add(&captures.texts[capture], scan_until(&rest, '\f'));
-    run_init(&run, NULL, (struct run_observer){0}, "fuzz");
-    if (probe_write_node(&node, &captures, &run, &err)) {
+    env_init(&env, NULL, (struct job_observer){0}, "fuzz");
+    if (probe_write_node(&node, &captures, &env, &err)) {
         bool loads = json_text_parse(&syntax, &node, &document, &err) && cluster_from_json(&arena, &document, &err);
 
         assert(loads || strstr(err.text, "longer than the limit"));
     }
-    run_fini(&run);
+    env_fini(&env);
     captures_free(&captures);
     syntax_free(&syntax);
     buffer_free(&node);

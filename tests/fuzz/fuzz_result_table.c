@@ -11,13 +11,13 @@ static void read_result(const char *path, bool is_xlsx)
     struct rank_result result;
     struct arena arena = {0};
     struct error err;
-    struct run run;
+    struct job_env env;
 
     config.api_finder = needles_create(&arena, &api, 1);
-    run_init(&run, NULL, (struct run_observer){0}, "fuzz");
-    rank_result_read(&result, &arena, &config, (struct rank_files){&file, 1}, &run, 0, &err);
+    env_init(&env, NULL, (struct job_observer){0}, "fuzz");
+    rank_result_read(&result, &arena, &config, (struct rank_files){&file, 1}, &env, 0, &err);
     rank_result_fini(&result);
-    run_fini(&run);
+    env_fini(&env);
     arena_free(&arena);
 }
 

@@ -1,10 +1,10 @@
 /* Every kind of YAML file that drift takes, and the JSON file of -i, from the same bytes. */
 #include "engine/compare/settings.h"
-#include "engine/mapping/api_mapping.h"
-#include "engine/mapping/cell_mapping.h"
-#include "engine/mapping/layer_mapping.h"
-#include "engine/mapping/name_table.h"
 #include "engine/merge_result/merge_config.h"
+#include "engine/pair/mapping/api_mapping.h"
+#include "engine/pair/mapping/cell_mapping.h"
+#include "engine/pair/mapping/layer_mapping.h"
+#include "engine/pair/mapping/name_table.h"
 #include "tests/support/scratch.h"
 
 static void rename_a_cell(struct arena *arena, const struct name_table *table)
@@ -27,19 +27,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct merge_metrics metrics;
     struct compare_settings settings;
     struct error err;
-    struct run run;
+    struct job_env env;
 
-    run_init(&run, NULL, (struct run_observer){0}, "fuzz");
+    env_init(&env, NULL, (struct job_observer){0}, "fuzz");
     if (name_table_load(&table, &arena, path, "a: b", &err)) {
         rename_a_cell(&arena, &table);
-        entry_uses_warn(table.file, table.entries, table.count, &run);
+        entry_uses_warn(table.file, table.entries, table.count, &env);
     }
     layer_mapping_load(&arena, path, &err);
-    api_mapping_load(&arena, path, &run, &err);
-    if (merge_config_load(&config, &arena, path, &run, &err))
+    api_mapping_load(&arena, path, &env, &err);
+    if (merge_config_load(&config, &arena, path, &env, &err))
         merge_config_metrics(&config, MODE_STATISTICS, &metrics, &err);
-    compare_settings_resolve(&arena, &run, &(struct compare_options){.input = path}, &settings, &err);
-    run_fini(&run);
+    compare_settings_resolve(&arena, &env, &(struct compare_options){.input = path}, &settings, &err);
+    env_fini(&env);
     arena_free(&arena);
     return 0;
 }

@@ -1,6 +1,8 @@
 #include "tests/support/load_check.h"
 
-#include "engine/dump/flatten.h"
+#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/msprobe/flatten.h"
+#include "engine/formats/msprobe/leaf.h"
 
 /* pyval_equal() takes 0.0 for -0.0. */
 static bool same_statistic(const struct pyval *a, const struct pyval *b)
@@ -16,36 +18,36 @@ static bool same_place(const struct place *a, const struct place *b)
 
 static bool same_form(const struct form *a, const struct form *b)
 {
-    return a->kind == b->kind && pyval_equal(&a->fields, &b->fields) && pyval_equal(&a->p2p, &b->p2p) &&
-           str_equal(a->checksum, b->checksum);
+    return a->kind == b->kind && pyval_equal(&a->leaf->fields, &b->leaf->fields) &&
+           pyval_equal(&a->leaf->p2p, &b->leaf->p2p) && str_equal(a->leaf->checksum, b->leaf->checksum);
 }
 
 static bool same_value(const struct value *a, const struct value *b)
 {
     for (size_t i = 0; i < STAT_COUNT; i++)
-        if (!same_statistic(&a->stats[i], &b->stats[i]))
+        if (!same_statistic(LEAF_STATISTIC(a, i), LEAF_STATISTIC(b, i)))
             return false;
-    return same_place(a->place, b->place) && same_form(a->form, b->form) && str_equal(a->md5, b->md5) &&
-           str_equal(a->data_name, b->data_name);
+    return same_place(a->place, b->place) && same_form(a->form, b->form) &&
+           str_equal(value_checksum(a), value_checksum(b)) && str_equal(value_file(a), value_file(b));
 }
 
-const struct op *load_check(const struct dump *dump)
+const struct call *load_check(const struct dump *dump)
 {
-    const struct op *differing = NULL;
+    const struct call *differing = NULL;
     struct arena arena = {0};
     struct flattener flattener;
 
     flattener_init(&flattener, &arena);
-    for (const struct op *op = dump->ops; !differing && op < dump->ops + dump->op_count; op++) {
-        struct op plain = {.kind = op->kind};
+    for (const struct call *call = dump->calls; !differing && call < dump->calls + dump->call_count; call++) {
+        struct call plain = {.phase = call->phase};
         struct pyval json;
         struct error err;
-        bool same = dump_read_op(&arena, dump->path, op->offset, &json, &err) &&
-                    flatten_op(&flattener, &json, &plain) && plain.value_count == op->value_count;
+        bool same = dump_read_op(&arena, dump->path, call->offset, &json, &err) &&
+                    flatten_op(&flattener, &json, &plain) && plain.value_count == call->value_count;
 
-        for (size_t i = 0; same && i < op->value_count; i++)
-            same = same_value(&op->values[i], &plain.values[i]);
-        differing = same ? NULL : op;
+        for (size_t i = 0; same && i < call->value_count; i++)
+            same = same_value(&call->values[i], &plain.values[i]);
+        differing = same ? NULL : call;
     }
     flattener_fini(&flattener);
     arena_free(&arena);

@@ -1,7 +1,8 @@
 /* The linear simulation is held to a plain one that searches for every partner anew. */
 #include "tests/support/check.h"
 
-#include "engine/ranks/causal_order.h"
+#include "engine/comm/causal_order.h"
+#include "engine/formats/msprobe/dump_file.h"
 #include "tests/support/random.h"
 #include "tests/support/scratch.h"
 
@@ -27,8 +28,8 @@ static struct comm_log log_of(int64_t rank, size_t rank_count, const char *ops)
     const struct dump *dump = dump_load(&arena, scratch_write("dump.json", text), NULL, &err);
 
     REQUIRE(dump);
-    for (size_t i = 0; i < dump->op_count; i++)
-        comm_log_add(&log, (struct subfolders){folders, rank_count}, dump, &dump->ops[i]);
+    for (size_t i = 0; i < dump->call_count; i++)
+        comm_log_add(&log, (struct subfolders){folders, rank_count}, dump, &dump->calls[i]);
     return log;
 }
 

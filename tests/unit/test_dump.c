@@ -1,7 +1,9 @@
-#include "engine/dump/construct.h"
-#include "engine/dump/dump.h"
-#include "engine/dump/layout.h"
-#include "engine/dump/stacks.h"
+#include "engine/formats/msprobe/construct.h"
+#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/msprobe/folders.h"
+#include "engine/formats/msprobe/leaf.h"
+#include "engine/formats/msprobe/stacks.h"
+#include "engine/model/dump.h"
 #include "tests/support/check.h"
 #include "tests/support/scratch.h"
 
@@ -31,16 +33,16 @@ TEST(values_come_in_section_order_with_their_places)
     static const char *const suffixes[] = {".input.0", ".input.1.0", ".input.m.type", ".parameters.w", ".output.0"};
     const struct dump *dump = load("{'data': {'Module.a.A.forward.0': {'output': [null], 'parameters': {'w': null},"
                                    "'input_kwargs': {'m': {'type': null}}, 'input_args': [null, [null, 3, []], {}]}}}");
-    const struct op *op = dump_find(dump, STR("Module.a.A.forward.0"));
+    const struct call *call = dump_find(dump, STR("Module.a.A.forward.0"));
 
-    assert_int_equal(op->value_count, ARRAY_LEN(suffixes));
+    assert_int_equal(call->value_count, ARRAY_LEN(suffixes));
     for (size_t i = 0; i < ARRAY_LEN(suffixes); i++)
-        assert_str(op->values[i].place->suffix, suffixes[i]);
-    assert_int_equal(op->values[1].place->index, 1);
-    assert_int_equal(op->values[1].place->depth, 2);
-    assert_false(op->values[1].place->in_object);
-    assert_true(op->values[2].place->in_object);
-    assert_str(op->stem, "Module.a.A");
+        assert_str(call->values[i].place->suffix, suffixes[i]);
+    assert_int_equal(call->values[1].place->index, 1);
+    assert_int_equal(call->values[1].place->depth, 2);
+    assert_false(call->values[1].place->in_object);
+    assert_true(call->values[2].place->in_object);
+    assert_str(call->callee->label, "Module.a.A");
 }
 
 TEST(tensors_share_a_form_only_when_all_but_their_statistics_agree)
@@ -49,14 +51,14 @@ TEST(tensors_share_a_form_only_when_all_but_their_statistics_agree)
                                    "{'type': 'T', 'dtype': 'f', 'shape': [2], 'Max': 1.5, 'md5': 'aa'},"
                                    "{'type': 'T', 'dtype': 'f', 'shape': [2], 'Max': 7, 'md5': null},"
                                    "{'type': 'T', 'dtype': 'f', 'shape': [2.0], 'Max': 7, 'md5': null}]}}}");
-    const struct value *values = dump->ops[0].values;
+    const struct value *values = dump->calls[0].values;
 
     assert_ptr_equal(values[0].form, values[1].form);
     assert_ptr_not_equal(values[1].form, values[2].form);
-    assert_true(values[0].stats[STAT_MAX].number == 1.5);
-    assert_int_equal(values[1].stats[STAT_MAX].integer, 7);
-    assert_str(value_checksum(&values[0]), "aa");
-    assert_str(value_checksum(&values[1]), "00000000");
+    assert_true(values[0].stats[STAT_MAX] == 1.5);
+    assert_int_equal(values[1].stats[STAT_MAX], 7);
+    assert_str(leaf_checksum(&values[0]), "aa");
+    assert_str(leaf_checksum(&values[1]), "00000000");
     assert_true(dump->has_md5);
 }
 
@@ -68,17 +70,17 @@ TEST(an_xor_dump_holds_a_0d_float_as_its_number)
                                    "{'type': 'T', 'dtype': 'f', 'shape': [], 'md5': -Infinity}]}}}");
     const struct dump *crc = load("{'task': 'statistics', 'data': {'Torch.f.0.forward': {'output': ["
                                   "{'type': 'T', 'dtype': 'f', 'shape': [2], 'Max': 1.0, 'md5': '05679947'}]}}}");
-    const struct value *values = xors->ops[0].values;
+    const struct value *values = xors->calls[0].values;
     enum dump_mode mode;
     struct error err;
 
     assert_int_equal(xors->checksum_kind, CHECKSUM_XOR);
     assert_int_equal(crc->checksum_kind, CHECKSUM_CRC);
-    assert_int_equal(values[0].stats[STAT_MAX].kind, PY_NONE);
-    assert_str(value_checksum(&values[1]), "6.25");
-    assert_true(values[1].stats[STAT_MIN].number == 6.25);
+    assert_int_equal(values[0].stat_kinds[STAT_MAX], SCALAR_ABSENT);
+    assert_str(leaf_checksum(&values[1]), "6.25");
+    assert_true(values[1].stats[STAT_MIN] == 6.25);
     assert_ptr_equal(values[1].form, values[2].form);
-    assert_str(value_checksum(&values[2]), "-inf");
+    assert_str(leaf_checksum(&values[2]), "-inf");
     assert_true(dump_pair_mode(xors, xors, &mode, &err));
     assert_int_equal(mode, MODE_MD5);
     assert_false(dump_pair_mode(crc, xors, &mode, &err));
@@ -90,8 +92,8 @@ TEST(a_repeated_op_takes_the_first_ones_place)
     const struct dump *dump = load("{'data': {'T.a.0.forward': {}, 'T.b.0.forward': {},"
                                    "'T.a.0.forward': {'output': [null]}}, 'task': 'tensor'}");
 
-    assert_int_equal(dump->op_count, 2);
-    assert_int_equal(dump->ops[0].value_count, 1);
+    assert_int_equal(dump->call_count, 2);
+    assert_int_equal(dump->calls[0].value_count, 1);
     assert_str(dump->task, "tensor");
 }
 

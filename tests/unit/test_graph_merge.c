@@ -1,7 +1,7 @@
 /* Merges of random trees, whose few names collide in every way. */
 #include "base/arena.h"
 #include "base/buffer.h"
-#include "engine/graph/merge/layout.h"
+#include "engine/assemble/layout.h"
 #include "tests/support/check.h"
 #include "tests/support/merge_check.h"
 #include "tests/support/random.h"

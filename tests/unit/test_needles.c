@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "engine/mapping/needles.h"
+#include "engine/pair/mapping/needles.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
 

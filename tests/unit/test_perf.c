@@ -103,13 +103,13 @@ static void write_log(struct buffer *log, uint64_t *seed)
 
 static bool read_log(struct sample_set *set, struct buffer *log)
 {
-    struct run run;
+    struct job_env env;
     struct error err;
 
-    run_init(&run, NULL, (struct run_observer){0}, "test");
+    env_init(&env, NULL, (struct job_observer){0}, "test");
     sample_set_init(set);
-    bool ok = perf_read_log(&(struct perf_file){set, "log", &(struct perf_hints){0}, &run, 0}, log, &err);
-    run_fini(&run);
+    bool ok = perf_read_log(&(struct perf_file){set, "log", &(struct perf_hints){0}, &env, 0}, log, &err);
+    env_fini(&env);
     return ok;
 }
 

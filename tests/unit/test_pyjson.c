@@ -1,4 +1,4 @@
-#include "engine/dump/pyjson.h"
+#include "engine/formats/json/pyjson.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
 #include "tests/support/scratch.h"

@@ -1,6 +1,7 @@
 /* Reading a dump and writing its table both reuse their work on a value that comes again. No result may show it. */
 #include "engine/compare/columns.h"
 #include "engine/compare/rows.h"
+#include "engine/formats/msprobe/dump_file.h"
 #include "tests/support/check.h"
 #include "tests/support/load_check.h"
 #include "tests/support/random.h"
@@ -103,10 +104,10 @@ static const struct dump *any_dump(void)
 TEST(skimmed_ops_equal_those_that_are_parsed_in_full)
 {
     const struct dump *dump = any_dump();
-    const struct op *differing = load_check(dump);
+    const struct call *differing = load_check(dump);
 
     assert_true(dump->value_count > 3000);
-    assert_str(differing ? differing->name : STR(""), "");
+    assert_str(differing ? differing->label : STR(""), "");
 }
 
 #define TENSOR(max) "{'type': 'T', 'dtype': 'f', 'Max': " max ", 'Min': 1, 'Mean': 1, 'Norm': 1}"

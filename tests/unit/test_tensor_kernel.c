@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/macros.h"
-#include "engine/tensor/dtype.h"
+#include "engine/tensor/widen.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
 

@@ -1,7 +1,7 @@
 #include "tests/support/check.h"
 
 #include "base/utf8.h"
-#include "engine/mapping/yaml_file.h"
+#include "engine/formats/yaml/yaml_file.h"
 #include "tests/support/random.h"
 #include "tests/support/scratch.h"
 

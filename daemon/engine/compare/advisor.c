@@ -2,11 +2,11 @@
 
 #include "engine/compare/joined.h"
 
-static bool may_be_nondeterministic(const struct op *op)
+static bool may_be_nondeterministic(const struct call *call)
 {
     static const struct str apis[] = {STR_INIT("conv2d"),   STR_INIT("conv3d"),     STR_INIT("matmul"),
                                       STR_INIT("nll_loss"), STR_INIT("layer_norm"), STR_INIT("lstm")};
-    struct str stem = op->stem;
+    struct str stem = call->callee->label;
 
     return str_is_one_of(str_pop_last(&stem), apis, ARRAY_LEN(apis));
 }
@@ -15,7 +15,7 @@ static const char *advice_for(struct failing_row suspect)
 {
     const struct row *row = suspect.row;
     enum section section = row->value->place->section;
-    bool backward = row->op->kind == OP_BACKWARD || row->op->kind == OP_GRADIENTS;
+    bool backward = row->op->phase == PHASE_BACKWARD || row->op->phase == PHASE_GRADIENTS;
 
     if (suspect.is_uncompared)
         return "This value could not be compared, and its Note says why. Dump both runs alike, or map its name.";
@@ -34,7 +34,7 @@ static const char *advice_for(struct failing_row suspect)
 bool advisor_write(const struct pairing *pairing, struct failing_row suspect, char **text, struct error *err)
 {
     const char *prefix = planned_pair_prefix(pairing->arena, pairing->files, "advisor");
-    struct staged_file *file = staged_file_create(pairing->job->run->staging, prefix, STAMP_SECONDS, ".txt", err);
+    struct staged_file *file = staged_file_create(pairing->job->env->staging, prefix, STAMP_SECONDS, ".txt", err);
     struct buffer content = {0};
 
     if (suspect.row) {

@@ -1,5 +1,7 @@
 #include "engine/compare/columns.h"
 
+#include "engine/formats/msprobe/leaf.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -10,8 +12,7 @@ enum { RECENT_BITS = 8, RECENT_SIZE_MAX = 480 };
 /* With statistics, the cells from the dtypes to the golden's norm follow from the two values alone. A tensor has a
  * line for each op and module that it passes, so most lines can copy those cells from one shortly before. */
 struct recent_cells {
-    const struct form *target_form, *golden_form;
-    struct pyval target[STAT_COUNT], golden[STAT_COUNT];
+    struct value target, golden;
     size_t size;
     char cells[RECENT_SIZE_MAX];
 };
@@ -76,13 +77,13 @@ static void add_gathered(struct sheet_rows *rows, struct buffer *scratch)
 
 static void add_forms(struct sheet_rows *rows, const struct line *line)
 {
-    static const struct form absent = {.dtype = STR_INIT("N/A"), .shape = STR_INIT("N/A")};
+    static const struct form absent = {.dtype_label = STR_INIT("N/A"), .shape_label = STR_INIT("N/A")};
     const struct form *target = line->target->form, *golden = line->golden ? line->golden->form : &absent;
 
-    sheet_add_text(rows, target->dtype);
-    sheet_add_text(rows, golden->dtype);
-    sheet_add_text(rows, target->shape);
-    sheet_add_text(rows, golden->shape);
+    sheet_add_text(rows, target->dtype_label);
+    sheet_add_text(rows, golden->dtype_label);
+    sheet_add_text(rows, target->shape_label);
+    sheet_add_text(rows, golden->shape_label);
     sheet_add_text(rows, requires_grad_text(target->requires_grad));
     sheet_add_text(rows, requires_grad_text(golden->requires_grad));
 }
@@ -105,7 +106,7 @@ static void add_metric(struct sheet_rows *rows, struct buffer *scratch, enum dum
 static void add_statistics(struct sheet_rows *rows, struct buffer *scratch, const struct value *value)
 {
     for (size_t i = 0; i < STAT_COUNT; i++) {
-        const struct pyval *statistic = value ? &value->stats[i] : NULL;
+        const struct pyval *statistic = value ? LEAF_STATISTIC(value, i) : NULL;
 
         if (!statistic) {
             sheet_add_text(rows, NOT_AVAILABLE);
@@ -121,13 +122,12 @@ static void add_statistics(struct sheet_rows *rows, struct buffer *scratch, cons
 }
 
 /* Texts count as the same only where they share their memory. */
-static bool same_bits(const struct pyval *a, const struct pyval *b)
+static bool same_bits(const struct value *a, const struct value *b)
 {
-    uint64_t differs = 0;
-
-    for (size_t i = 0; i < STAT_COUNT; i++)
-        differs |= (a[i].kind ^ b[i].kind) | (a[i].count ^ b[i].count) | (uint64_t)(a[i].integer ^ b[i].integer);
-    return !differs;
+    return !a->details && !b->details &&
+           (a->form == b->form || (a->form->kind == VALUE_TENSOR && b->form->kind == VALUE_TENSOR)) &&
+           str_equal(STR_BYTES(a->stats), STR_BYTES(b->stats)) &&
+           memcmp(a->stat_kinds, b->stat_kinds, sizeof a->stat_kinds) == 0;
 }
 
 static void add_values(struct sheet_rows *rows, struct buffer *scratch, enum dump_mode mode, const struct line *line)
@@ -136,13 +136,13 @@ static void add_values(struct sheet_rows *rows, struct buffer *scratch, enum dum
     for (size_t i = 0, count = metric_count(mode); i < count; i++)
         add_metric(rows, scratch, mode, &line->metrics[i]);
     if (mode == MODE_MD5) {
-        sheet_add_text(rows, value_checksum(line->target));
-        sheet_add_text(rows, line->golden ? value_checksum(line->golden) : NOT_AVAILABLE);
+        sheet_add_text(rows, leaf_checksum(line->target));
+        sheet_add_text(rows, line->golden ? leaf_checksum(line->golden) : NOT_AVAILABLE);
         return;
     }
     size_t start = rows->cells.len;
     add_statistics(rows, scratch, line->target);
-    if (line->golden && same_bits(line->target->stats, line->golden->stats))
+    if (line->golden && same_bits(line->target, line->golden))
         sheet_repeat_cells(rows, start);
     else
         add_statistics(rows, scratch, line->golden);
@@ -150,13 +150,11 @@ static void add_values(struct sheet_rows *rows, struct buffer *scratch, enum dum
 
 static struct recent_cells *slot_of(struct line_encoder *encoder, const struct line *line)
 {
-    uint64_t hash = line->target->form->index;
+    uint64_t hash = line->target->form->index + str_hash(STR_BYTES(line->target->stats));
 
     if (!encoder->recent)
         encoder->recent = xcalloc(1 << RECENT_BITS, sizeof *encoder->recent);
-    for (size_t i = 0; i < STAT_COUNT; i++)
-        hash = (hash + hash / (UINT64_C(1) << 32) + (uint64_t)line->target->stats[i].integer) * 0x9e3779b97f4a7c15;
-    return &encoder->recent[hash >> (64 - RECENT_BITS)];
+    return &encoder->recent[hash % (1 << RECENT_BITS)];
 }
 
 static void recall_values(struct sheet_rows *rows, struct line_encoder *encoder, const struct line *line)
@@ -165,25 +163,23 @@ static void recall_values(struct sheet_rows *rows, struct line_encoder *encoder,
     struct recent_cells *slot = slot_of(encoder, line);
     size_t start = rows->cells.len;
 
-    if (slot->target_form == target->form && slot->golden_form == golden->form &&
-        same_bits(slot->target, target->stats) && same_bits(slot->golden, golden->stats)) {
+    if (slot->target.form == target->form && slot->golden.form == golden->form && same_bits(&slot->target, target) &&
+        same_bits(&slot->golden, golden)) {
         buffer_add_bytes(&rows->cells, slot->cells, slot->size);
         return;
     }
     add_values(rows, &encoder->scratch, MODE_STATISTICS, line);
     if (rows->cells.len - start > RECENT_SIZE_MAX)
         return;
-    slot->target_form = target->form;
-    slot->golden_form = golden->form;
-    memcpy(slot->target, target->stats, sizeof slot->target);
-    memcpy(slot->golden, golden->stats, sizeof slot->golden);
+    slot->target = *target;
+    slot->golden = *golden;
     slot->size = rows->cells.len - start;
     memcpy(slot->cells, rows->cells.data + start, slot->size);
 }
 
 static struct pyval file_name(const struct value *value)
 {
-    return pyval_from_str(!value ? NOT_AVAILABLE : value->data_name.len ? value->data_name : STR("-1"));
+    return pyval_from_str(!value ? NOT_AVAILABLE : value_file(value).len ? value_file(value) : STR("-1"));
 }
 
 static struct str accuracy_reached(const struct line *line)

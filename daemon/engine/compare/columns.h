@@ -1,8 +1,8 @@
 /* columns.h - the table's header, and a judged line as its cells. */
 #pragma once
 
-#include "engine/compare/line.h"
-#include "engine/dump/stacks.h"
+#include "engine/formats/msprobe/stacks.h"
+#include "engine/measure/line.h"
 #include "engine/report/sheet_rows.h"
 
 struct columns {

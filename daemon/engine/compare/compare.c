@@ -7,7 +7,7 @@
 #include "engine/compare/gaps.h"
 #include "engine/compare/row_mapping.h"
 #include "engine/compare/table.h"
-#include "engine/run/units.h"
+#include "engine/job/units.h"
 
 enum { ADVICE_SHOWN_MAX = 8 };
 
@@ -48,8 +48,8 @@ static void compare_unit(void *context, size_t unit, unsigned worker)
         result->failure = xasprintf("%s%s", planned_pair_label(pairing.arena, pairing.files), err.text);
     /* A lone failure is the job's own error. */
     if (result->failure && job->plan.count > 1)
-        run_message(job->run, MESSAGE_ERROR, "%s", result->failure);
-    run_progress(job->run, unit, result->failure ? "failed" : "done", 1);
+        env_message(job->env, MESSAGE_ERROR, "%s", result->failure);
+    env_progress(job->env, unit, result->failure ? "failed" : "done", 1);
 }
 
 static void name_inputs(void *context, size_t unit, unit_input_visitor *visit, void *visitor)
@@ -83,7 +83,7 @@ static bool pass_shared(void *context, struct part *part, struct error *err)
 static void show_advice(const struct tables *tables, struct arena *arena)
 {
     const struct plan *plan = &tables->job->plan;
-    struct summary *summary = &tables->job->run->summary;
+    struct summary *summary = &tables->job->env->summary;
     size_t count = 0;
 
     for (size_t i = 0; i < plan->count; i++) {
@@ -110,9 +110,9 @@ static struct unit_failures count_failures(const struct tables *tables)
 
 static void check_gaps(const struct compare_job *job)
 {
-    gaps_check_left_out(job->run, job->settings.options.target);
+    gaps_check_left_out(job->env, job->settings.options.target);
     for (const struct planned_pair *pair = job->plan.pairs; pair < job->plan.pairs + job->plan.count; pair++) {
-        if (gaps_check_same_dump(job->run, pair->unit, pair->target, pair->golden))
+        if (gaps_check_same_dump(job->env, pair->unit, pair->target, pair->golden))
             break;
     }
 }
@@ -124,32 +124,32 @@ static void remark_on_xors(const struct tables *tables)
     for (size_t i = 0; i < tables->job->plan.count; i++)
         compares_xors |= tables->results[i].compares_xors;
     if (compares_xors)
-        gaps_remark_on_xors(&tables->job->run->summary);
+        gaps_remark_on_xors(&tables->job->env->summary);
 }
 
 static bool conclude(const struct tables *tables, struct arena *arena, struct error *err)
 {
-    struct run *run = tables->job->run;
+    struct job_env *env = tables->job->env;
     struct unit_failures failures = count_failures(tables);
 
-    run->summary.counted = tables->first_diff ? "ops" : "rows";
+    env->summary.counted = tables->first_diff ? "ops" : "rows";
     check_gaps(tables->job);
     show_advice(tables, arena);
-    row_mapping_warn_unused(tables->job->mapping, run);
+    row_mapping_warn_unused(tables->job->mapping, env);
     if (tables->first_diff && !first_diff_conclude(tables->first_diff, !failures.count && !failures.step_count, err))
         return false;
     remark_on_xors(tables);
-    return staging_publish(run->staging, err) &&
+    return staging_publish(env->staging, err) &&
            unit_failures_check(failures, tables->job->plan.count, "compared", err);
 }
 
 static bool write_tables(const struct compare_job *job, struct arena *arena, struct error *err)
 {
-    unsigned workers = parallel_workers(job->run->parallel);
+    unsigned workers = parallel_workers(job->env->parallel);
     struct tables tables = {job, ARENA_ARRAY(arena, struct pairing_memory, workers),
                             ARENA_ARRAY(arena, struct unit_result, job->plan.count), first_diff_create(arena, job)};
     const struct unit_work work = {&tables, job->plan.count, compare_unit, name_inputs, pass_unit, pass_shared};
-    bool ok = run_units(job->run, &work, err) && conclude(&tables, arena, err);
+    bool ok = env_run_units(job->env, &work, err) && conclude(&tables, arena, err);
 
     first_diff_destroy(tables.first_diff);
     for (size_t i = 0; i < job->plan.count; i++) {
@@ -161,17 +161,17 @@ static bool write_tables(const struct compare_job *job, struct arena *arena, str
     return ok;
 }
 
-bool compare_run(const struct compare_options *options, struct run *run, struct error *err)
+bool compare_run(const struct compare_options *options, struct job_env *env, struct error *err)
 {
     struct arena arena = {0};
-    struct compare_job job = {.run = run};
-    bool ok = compare_settings_resolve(&arena, run, options, &job.settings, err) &&
-              row_mapping_load(&arena, run, &job.settings.options, &job.mapping, err) &&
-              plan_build(&arena, run, job.settings.options.target, job.settings.options.golden, &job.plan, err) &&
-              run_open_output(run, options->output, 0666, err);
+    struct compare_job job = {.env = env};
+    bool ok = compare_settings_resolve(&arena, env, options, &job.settings, err) &&
+              row_mapping_load(&arena, env, &job.settings.options, &job.mapping, err) &&
+              plan_build(&arena, env, job.settings.options.target, job.settings.options.golden, &job.plan, err) &&
+              env_open_output(env, options->output, 0666, err);
 
     if (ok) {
-        plan_declare_units(&job.plan, run);
+        plan_declare_units(&job.plan, env);
         ok = write_tables(&job, &arena, err);
     }
     arena_free(&arena);

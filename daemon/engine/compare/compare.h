@@ -1,7 +1,7 @@
 /* compare.h - the compare job: two dumps in, a table for each rank out. */
 #pragma once
 
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 
 enum backend { BACKEND_NONE, BACKEND_FSDP, BACKEND_MEGATRON };
 
@@ -18,4 +18,4 @@ struct compare_options {
     bool stack_mode, compare_only, highlight;
 };
 
-bool compare_run(const struct compare_options *options, struct run *run, struct error *err);
+bool compare_run(const struct compare_options *options, struct job_env *env, struct error *err);

@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-#include "engine/ranks/origin.h"
+#include "engine/comm/origin.h"
+#include "engine/formats/msprobe/leaf.h"
 
 #define KEY(name) STR(", \"" name "\": ")
 #define NOT_AVAILABLE STR("N/A")
@@ -21,7 +22,7 @@ static void add_text(struct buffer *out, struct str key, struct str text)
 static void add_statistics(struct buffer *out, const struct str *keys, const struct value *value)
 {
     for (size_t i = 0; i < STAT_COUNT; i++) {
-        const struct pyval *statistic = value ? &value->stats[i] : NULL;
+        const struct pyval *statistic = value ? LEAF_STATISTIC(value, i) : NULL;
 
         buffer_add(out, i ? STR(", ") : STR(""));
         buffer_add(out, keys[i]);
@@ -31,7 +32,7 @@ static void add_statistics(struct buffer *out, const struct str *keys, const str
             buffer_add_json_string(out, STR("None"));
         else if (statistic->kind == PY_FLOAT && isnan(statistic->number))
             buffer_add_json_string(out, STR("Nan"));
-        else if (statistic->kind == PY_BOOL && value->form->kind == LEAF_TENSOR)
+        else if (statistic->kind == PY_BOOL && value->form->kind == VALUE_TENSOR)
             buffer_add_json_string(out, statistic->integer ? STR("True") : STR("False"));
         else
             pyval_add_json(out, statistic);
@@ -40,7 +41,7 @@ static void add_statistics(struct buffer *out, const struct str *keys, const str
 
 static void add_p2p(struct buffer *out, struct str key, const struct value *value, struct str field)
 {
-    const struct pyval *member = value ? pyval_get(&value->form->p2p, field) : NULL;
+    const struct pyval *member = value ? pyval_get(&value->form->leaf->p2p, field) : NULL;
 
     buffer_add(out, key);
     if (member && member->kind != PY_NONE)
@@ -55,10 +56,10 @@ static void add_forms(struct buffer *out, const struct line *line)
 
     add_text(out, STR("\"NPU Name\": "), line->name);
     add_text(out, KEY("Bench Name"), line->golden_name);
-    add_text(out, KEY("NPU Dtype"), target->dtype);
-    add_text(out, KEY("Bench Dtype"), golden ? golden->dtype : NOT_AVAILABLE);
-    add_text(out, KEY("NPU Tensor Shape"), target->shape);
-    add_text(out, KEY("Bench Tensor Shape"), golden ? golden->shape : NOT_AVAILABLE);
+    add_text(out, KEY("NPU Dtype"), target->dtype_label);
+    add_text(out, KEY("Bench Dtype"), golden ? golden->dtype_label : NOT_AVAILABLE);
+    add_text(out, KEY("NPU Tensor Shape"), target->shape_label);
+    add_text(out, KEY("Bench Tensor Shape"), golden ? golden->shape_label : NOT_AVAILABLE);
     add_text(out, KEY("NPU Requires_grad"), requires_grad_text(target->requires_grad));
     add_text(out, KEY("Bench Requires_grad"), requires_grad_text(golden ? golden->requires_grad : GRAD_ABSENT));
 }
@@ -66,8 +67,8 @@ static void add_forms(struct buffer *out, const struct line *line)
 /* Each of these two returns the item's Result. */
 static struct str add_checksums(struct buffer *out, const struct line *line)
 {
-    struct str target = value_checksum(line->target);
-    struct str golden = line->golden ? value_checksum(line->golden) : NOT_AVAILABLE;
+    struct str target = leaf_checksum(line->target);
+    struct str golden = line->golden ? leaf_checksum(line->golden) : NOT_AVAILABLE;
 
     add_text(out, KEY("NPU MD5"), target);
     add_text(out, KEY("BENCH MD5"), golden);
@@ -142,7 +143,7 @@ static void add_section(struct buffer *out, const struct diff_op *op, enum secti
         add_text(out, count++ ? STR(",\n          ") : STR("\n          "), line->name);
         buffer_add(out, STR(": {"));
         if (op->mode == MODE_MD5)
-            add_text(out, STR("\"NPU MD5\": "), value_checksum(line->target));
+            add_text(out, STR("\"NPU MD5\": "), leaf_checksum(line->target));
         else
             add_statistics(out, target_statistics, line->target);
         add_p2p(out, KEY("NPU P2POp peer"), line->target, STR("peer"));

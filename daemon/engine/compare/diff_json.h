@@ -1,8 +1,8 @@
 /* diff_json.h - the JSON that -da writes about one op. `mode` is statistics or md5. */
 #pragma once
 
-#include "engine/compare/line.h"
-#include "engine/dump/stacks.h"
+#include "engine/formats/msprobe/stacks.h"
+#include "engine/measure/line.h"
 
 struct diff_op {
     enum dump_mode mode;

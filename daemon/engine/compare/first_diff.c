@@ -3,10 +3,11 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "engine/comm/origin.h"
 #include "engine/compare/diff_json.h"
 #include "engine/compare/gaps.h"
-#include "engine/dump/source_line.h"
-#include "engine/ranks/origin.h"
+#include "engine/formats/msprobe/leaf.h"
+#include "engine/formats/msprobe/source_line.h"
 
 enum { FLUSH_SIZE = 1 << 18, DIFFERING_PERCENT = 50 };
 
@@ -30,12 +31,12 @@ struct first_diff *first_diff_create(struct arena *arena, const struct compare_j
     if (!job->settings.options.diff_analyze)
         return NULL;
     if (pairs->is_debug || !path_is_folder(job->settings.options.target)) {
-        run_warn(job->run, "-da has no effect on %s",
+        env_warn(job->env, "-da has no effect on %s",
                  pairs->is_debug ? "debug.json, which holds no ops" : "two files; give their folders");
         return NULL;
     }
     if (job->settings.options.xlsx)
-        run_warn(job->run, "-da writes JSON in place of tables, so there is no workbook");
+        env_warn(job->env, "-da writes JSON in place of tables, so there is no workbook");
     struct first_diff *analysis = ARENA_NEW(arena, struct first_diff);
     struct subfolder *ranks = ARENA_ARRAY(arena, struct subfolder, count);
     *analysis = (struct first_diff){job, arena, ARENA_ARRAY(arena, struct step_search, count),
@@ -88,7 +89,7 @@ static enum statistic differing_statistic(const struct line *line)
 static bool line_differs(enum dump_mode mode, const struct line *line)
 {
     if (mode == MODE_MD5)
-        return line->golden && !str_equal(value_checksum(line->target), value_checksum(line->golden));
+        return line->golden && !str_equal(leaf_checksum(line->target), leaf_checksum(line->golden));
     return differing_statistic(line) != STAT_COUNT;
 }
 
@@ -117,8 +118,8 @@ static char *describe_difference(enum dump_mode mode, const struct line *line)
 
     buffer_printf(&text, "%.*s has ", STR_ARG(str_skip(line->target->place->suffix, 1)));
     if (mode == MODE_MD5) {
-        buffer_printf(&text, "the checksum %.*s against %.*s", STR_ARG(value_checksum(line->target)),
-                      STR_ARG(value_checksum(line->golden)));
+        buffer_printf(&text, "the checksum %.*s against %.*s", STR_ARG(leaf_checksum(line->target)),
+                      STR_ARG(leaf_checksum(line->golden)));
     } else {
         line_add_statistic(&text, line, differing_statistic(line));
         if (overflows(line)) {
@@ -186,25 +187,25 @@ static void count_op(struct rank_pass *pass, const struct diff_op *op, size_t in
     bool differs = op->differs && !is_ignored;
     enum verdict verdict = differs ? VERDICT_ERROR : notes_verdict(notes);
     if (worst && !differs && !pass->first.name && pass->tally.verdicts[verdict] < SUMMARY_FINDINGS_MAX)
-        line_report(&pass->pairing->job->run->summary, pass->pairing->files->unit, index, worst);
+        line_report(&pass->pairing->job->env->summary, pass->pairing->files->unit, index, worst);
     tally_count(&pass->tally, verdict, notes);
 }
 
 static void add_op(struct rank_pass *pass, size_t start, size_t end)
 {
     const struct pairing *pairing = pass->pairing;
-    const struct op *source = pairing->target.items[start].op;
+    const struct call *source = pairing->target.items[start].op;
     enum dump_mode mode = pairing->judging.mode == MODE_MD5 ? MODE_MD5 : MODE_STATISTICS;
     measure_op(pass, start, end, mode);
-    struct diff_op op = {mode, source->name, pass->lines.items, end - start, stacks_find(pairing->stacks, source->name),
-                         false};
+    struct diff_op op = {
+        mode, source->label, pass->lines.items, end - start, stacks_find(pairing->stacks, source->label), false};
     const struct line *differing = first_differing_output(&op);
 
     op.differs = differing != NULL;
     buffer_add(&pass->out, pass->op_count++ ? STR(",\n") : STR("\n"));
     diff_json_add_op(&pass->out, &pass->scratch, &op, stack_json(pass, op.stack));
     bool is_ignored = origin_ignores(op.name) || str_contains(op.name, STR("Tensor.__setitem__"));
-    count_op(pass, &op, (size_t)(source - pairing->target.dump->ops), is_ignored);
+    count_op(pass, &op, (size_t)(source - pairing->target.dump->calls), is_ignored);
     if (is_ignored)
         return;
     struct op_position position = comm_log_add(pass->log, pass->search->ranks, pairing->target.dump, source);
@@ -212,7 +213,7 @@ static void add_op(struct rank_pass *pass, size_t start, size_t end)
         pass->first = (struct suspect){
             .name = xstrdup_str(op.name),
             .fault = describe_difference(mode, differing),
-            .index = (size_t)(source - pairing->target.dump->ops),
+            .index = (size_t)(source - pairing->target.dump->calls),
             .position = position,
             .source = op_source_line(pairing->stacks, op.name),
             .json = diff_json_describe(&op),
@@ -227,14 +228,14 @@ static bool write_ops(struct rank_pass *pass, struct staged_file *file, struct e
     buffer_add_char(&pass->out, '{');
     for (size_t start = 0, end; start < target->count; start = end) {
         end = rows_op_end(target, start);
-        if (str_segment_count(target->items[start].op->name) >= 4)
+        if (str_segment_count(target->items[start].op->label) >= 4)
             add_op(pass, start, end);
         if (pass->out.len < FLUSH_SIZE)
             continue;
         if (!staged_file_write(file, buffer_str(&pass->out), err))
             return false;
         pass->out.len = 0;
-        run_progress(pairing->job->run, pairing->unit, "write",
+        env_progress(pairing->job->env, pairing->unit, "write",
                      pairing->read_share + (0.99 - pairing->read_share) * (double)end / (double)target->count);
     }
     buffer_add(&pass->out, STR("\n}\n"));
@@ -244,20 +245,20 @@ static bool write_ops(struct rank_pass *pass, struct staged_file *file, struct e
 static size_t count_golden_only_ops(const struct pairing *pairing)
 {
     const struct rows *golden = &pairing->golden;
-    bool *met = ARENA_ARRAY(pairing->arena, bool, golden->dump->op_count);
+    bool *met = ARENA_ARRAY(pairing->arena, bool, golden->dump->call_count);
     size_t count = 0;
 
     for (size_t i = 0; i < pairing->target.count; i++)
         if (pairing->matches[i].golden)
-            met[pairing->matches[i].golden->op - golden->dump->ops] = true;
+            met[pairing->matches[i].golden->op - golden->dump->calls] = true;
     for (size_t i = 0; i < golden->count; i = rows_op_end(golden, i))
-        count += !met[golden->items[i].op - golden->dump->ops];
+        count += !met[golden->items[i].op - golden->dump->calls];
     return count;
 }
 
 bool first_diff_add(struct first_diff *analysis, const struct pairing *pairing, struct error *err)
 {
-    struct run *run = pairing->job->run;
+    struct job_env *env = pairing->job->env;
     struct step_search *step = analysis->step_of_unit[pairing->unit];
     size_t rank = pairing->unit - step->first_unit;
     struct rank_pass pass = {
@@ -267,19 +268,19 @@ bool first_diff_add(struct first_diff *analysis, const struct pairing *pairing, 
         .frames = ARENA_ARRAY(pairing->arena, struct str, pairing->stacks ? pairing->stacks->stack_count : 0),
     };
     const char *prefix = planned_pair_prefix(pairing->arena, pairing->files, "compare_result");
-    struct staged_file *file = staged_file_create(run->staging, prefix, STAMP_SECONDS, ".json", err);
+    struct staged_file *file = staged_file_create(env->staging, prefix, STAMP_SECONDS, ".json", err);
     bool ok = file && write_ops(&pass, file, err);
 
     step->search.suspects[rank][origin_stage_of(pass.log, pass.first.position)] = pass.first;
     if (ok) {
         pass.tally.golden_only = count_golden_only_ops(pairing);
-        summary_add_tally(&run->summary, &pass.tally);
+        summary_add_tally(&env->summary, &pass.tally);
         gaps_check_golden_only(
-            &run->summary, pairing->files->unit, pairing->golden.dump,
+            &env->summary, pairing->files->unit, pairing->golden.dump,
             match_count_golden_only(pairing->arena, pairing->matches, &pairing->target, &pairing->golden), "rows");
         if (!pass.tally.verdicts[VERDICT_PASS] && !pass.tally.verdicts[VERDICT_WARNING] &&
             !pass.tally.verdicts[VERDICT_ERROR])
-            summary_add_gap(&run->summary, pairing->files->unit, pairing->files->target,
+            summary_add_gap(&env->summary, pairing->files->unit, pairing->files->target,
                             "-da can judge none of its ops");
     } else {
         staged_file_discard(file);
@@ -299,35 +300,35 @@ void first_diff_pass(struct first_diff *analysis, size_t unit, struct part *part
 
 bool first_diff_conclude(struct first_diff *analysis, bool is_whole, struct error *err)
 {
-    struct run *run = analysis->job->run;
+    struct job_env *env = analysis->job->env;
     size_t reports = 0;
 
     for (size_t i = 0; i < analysis->step_count; i++) {
         struct origin_search *search = &analysis->steps[i].search;
         const char *folder = analysis->job->plan.pairs[analysis->steps[i].first_unit].subfolder;
 
-        run_progress(run, RUN_LAST_PASS, "order", (double)i / (double)analysis->step_count);
+        env_progress(env, LAST_PASS, "order", (double)i / (double)analysis->step_count);
         origin_search_choose(search, true);
         if (!search->chosen_count)
             continue;
-        if (!origin_search_report(search, run, arena_printf(analysis->arena, "%sdiff_analyze_", folder).data, err))
+        if (!origin_search_report(search, env, arena_printf(analysis->arena, "%sdiff_analyze_", folder).data, err))
             return false;
         /* Later steps inherit the fault through the weights. */
         if (reports++)
             continue;
         origin_search_remark(
-            search, run,
+            search, env,
             *folder ? arena_printf(analysis->arena, "In %.*s, the difference", (int)strlen(folder) - 1, folder).data
                     : "The difference");
     }
     if (!reports)
         summary_remark(
-            &run->summary, "%s There is no diff_analyze file.",
-            run->summary.tally.verdicts[VERDICT_ERROR]
+            &env->summary, "%s There is no diff_analyze file.",
+            env->summary.tally.verdicts[VERDICT_ERROR]
                 ? "The runs differ as the errors say, but the search found no output at which that begins."
-            : is_whole && !run->summary.finding_count
+            : is_whole && !env->summary.finding_count
                 ? "No op differs."
                 : "Whether the runs differ cannot be told, since not everything was compared or found equal.");
-    run_progress(run, RUN_LAST_PASS, "order", 1);
+    env_progress(env, LAST_PASS, "order", 1);
     return true;
 }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "engine/compare/pairing.h"
-#include "engine/run/part.h"
+#include "engine/job/part.h"
 
 struct first_diff;
 

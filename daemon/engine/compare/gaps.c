@@ -4,19 +4,19 @@
 
 #include "base/file.h"
 
-void gaps_check_left_out(struct run *run, const char *target)
+void gaps_check_left_out(struct job_env *env, const char *target)
 {
-    if (run->left_out)
-        summary_add_gap(&run->summary, (struct unit_id){UNIT_UNKNOWN, UNIT_UNKNOWN}, target,
-                        "a part was not compared, since %s", run->left_out);
+    if (env->left_out)
+        summary_add_gap(&env->summary, (struct unit_id){UNIT_UNKNOWN, UNIT_UNKNOWN}, target,
+                        "a part was not compared, since %s", env->left_out);
 }
 
-bool gaps_check_same_dump(struct run *run, struct unit_id unit, const char *target, const char *golden)
+bool gaps_check_same_dump(struct job_env *env, struct unit_id unit, const char *target, const char *golden)
 {
     if (!path_is_same(target, golden))
         return false;
-    run_warn(run, "%s and %s are one dump, so comparing them shows nothing", target, golden);
-    summary_add_gap(&run->summary, unit, target, "it was compared with itself");
+    env_warn(env, "%s and %s are one dump, so comparing them shows nothing", target, golden);
+    summary_add_gap(&env->summary, unit, target, "it was compared with itself");
     return true;
 }
 

@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "base/path.h"
-#include "engine/mapping/yaml_file.h"
+#include "engine/formats/yaml/yaml_file.h"
 
 enum { FLUSH_SIZE = 1 << 18 };
 
@@ -42,20 +42,20 @@ static void match_op(struct match *matches, const struct row *target, const stru
     }
 }
 
-static struct match *match_ops(const struct pairing *pairing, const struct op *const *pairs)
+static struct match *match_ops(const struct pairing *pairing, const struct call *const *pairs)
 {
     const struct rows *target = &pairing->target, *golden = &pairing->golden;
     struct match *matches = ARENA_ARRAY(pairing->arena, struct match, target->count);
-    const struct row **first_rows = ARENA_ARRAY(pairing->arena, const struct row *, golden->dump->op_count);
+    const struct row **first_rows = ARENA_ARRAY(pairing->arena, const struct row *, golden->dump->call_count);
     struct arena scratch = {0};
 
     for (size_t i = 0; i < golden->count; i = rows_op_end(golden, i))
-        first_rows[golden->items[i].op - golden->dump->ops] = &golden->items[i];
+        first_rows[golden->items[i].op - golden->dump->calls] = &golden->items[i];
     for (size_t i = 0; i < target->count; i = rows_op_end(target, i)) {
-        const struct op *op = pairs[target->items[i].op - target->dump->ops];
+        const struct call *call = pairs[target->items[i].op - target->dump->calls];
 
-        if (op && first_rows[op - golden->dump->ops])
-            match_op(&matches[i], &target->items[i], first_rows[op - golden->dump->ops], &scratch);
+        if (call && first_rows[call - golden->dump->calls])
+            match_op(&matches[i], &target->items[i], first_rows[call - golden->dump->calls], &scratch);
     }
     arena_free(&scratch);
     return matches;
@@ -64,7 +64,7 @@ static struct match *match_ops(const struct pairing *pairing, const struct op *c
 static bool write_data_mapping(const struct pairing *pairing, struct error *err)
 {
     const char *prefix = planned_pair_prefix(pairing->arena, pairing->files, "data_mapping");
-    struct staged_file *file = staged_file_create(pairing->job->run->staging, prefix, STAMP_SECONDS, ".yaml", err);
+    struct staged_file *file = staged_file_create(pairing->job->env->staging, prefix, STAMP_SECONDS, ".yaml", err);
     struct buffer out = {0};
     bool ok = file != NULL;
 
@@ -92,7 +92,7 @@ bool layer_rows_match(struct layer_mapping *mapping, struct pairing *pairing, st
 
     if (!load_layers(pairing->arena, &target, err) || !load_layers(pairing->arena, &golden, err))
         return false;
-    const struct op **pairs = layer_mapping_pair(mapping, pairing->arena, &target, &golden);
+    const struct call **pairs = layer_mapping_pair(mapping, pairing->arena, &target, &golden);
     pairing->matches = pairs ? match_ops(pairing, pairs) : NULL;
     return !pairing->files || write_data_mapping(pairing, err); /* Only compare plans files for a pair. */
 }

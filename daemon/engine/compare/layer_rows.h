@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/compare/pairing.h"
-#include "engine/mapping/layer_mapping.h"
+#include "engine/pair/mapping/layer_mapping.h"
 
 /* Leaves the pairing's matches NULL when a side has no module tree. */
 bool layer_rows_match(struct layer_mapping *mapping, struct pairing *pairing, struct error *err);

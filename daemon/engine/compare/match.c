@@ -1,6 +1,6 @@
 #include "engine/compare/match.h"
 
-#include "engine/dump/dtype.h"
+#include "engine/formats/msprobe/leaf.h"
 
 #define NO_ROW SIZE_MAX
 
@@ -86,18 +86,23 @@ static bool dtypes_comparable(struct str target, struct str golden, bool crosses
 {
     if (str_equal(target, golden))
         return true;
-    const struct dtype_spelling *t = dtype_find(target), *g = dtype_find(golden);
-    if (!t || !g || t->kind != g->kind)
+    enum dtype t = dtype_if_shared(target), g = dtype_if_shared(golden);
+    enum dtype_family ours = dtypes[t].family, theirs = dtypes[g].family;
+
+    if (t == DTYPE_UNKNOWN || g == DTYPE_UNKNOWN)
         return false;
-    bool spelled_alike = str_equal(target, t->torch) == str_equal(golden, g->torch);
-    return crosses_frameworks || (spelled_alike && t->kind == NUMBERS_FLOAT && t->bits <= 32 && g->bits <= 32);
+    if (crosses_frameworks)
+        return (t == DTYPE_BOOL) == (g == DTYPE_BOOL) &&
+               (ours == theirs || (ours <= FAMILY_DOUBLE && theirs <= FAMILY_DOUBLE));
+    return str_contains(target, STR(".")) == str_contains(golden, STR(".")) && ours == FAMILY_FLOAT &&
+           theirs == FAMILY_FLOAT;
 }
 
 void match_refuse_dtypes(struct match *matches, const struct rows *target, bool crosses_frameworks)
 {
     for (size_t i = 0; i < target->count; i++)
-        if (matches[i].golden && !dtypes_comparable(target->items[i].value->form->dtype,
-                                                    matches[i].golden->value->form->dtype, crosses_frameworks))
+        if (matches[i].golden && !dtypes_comparable(target->items[i].value->form->dtype_label,
+                                                    matches[i].golden->value->form->dtype_label, crosses_frameworks))
             matches[i] = (struct match){.dtype_refused = true};
 }
 

@@ -7,17 +7,18 @@
 #include "base/path.h"
 #include "engine/compare/row_mapping.h"
 #include "engine/compare/train_infer.h"
+#include "engine/formats/msprobe/dump_file.h"
 
 /* Of a unit's time, roughly, for the progress bar. */
 #define READ_SHARE_CSV 0.5
 #define READ_SHARE_SLOW_OUTPUT 0.03
 
-struct reading {
+struct pair_load {
     struct pairing *pairing;
     struct pairing_memory *memory;
     const char *stack_path;
     struct part_reading {
-        struct reading *reading;
+        struct pair_load *reading;
         _Atomic double fraction;
         bool ok;
         struct error err;
@@ -33,12 +34,12 @@ void pairing_memory_free(struct pairing_memory *memory)
 static void report_read(void *context, double fraction)
 {
     struct part_reading *part = context;
-    const struct reading *reading = part->reading;
+    const struct pair_load *reading = part->reading;
     const struct pairing *pairing = reading->pairing;
 
     part->fraction = fraction;
     double mean = (reading->parts[PART_TARGET].fraction + reading->parts[PART_GOLDEN].fraction) / 2;
-    run_progress(pairing->job->run, pairing->unit, "read", mean * pairing->read_share);
+    env_progress(pairing->job->env, pairing->unit, "read", mean * pairing->read_share);
 }
 
 static bool read_side(struct part_reading *part, struct arena *arena, const char *path, struct rows *rows)
@@ -54,7 +55,7 @@ static bool read_side(struct part_reading *part, struct arena *arena, const char
     return true;
 }
 
-static bool read_stacks(const struct reading *reading, struct arena *arena, struct error *err)
+static bool read_stacks(const struct pair_load *reading, struct arena *arena, struct error *err)
 {
     struct pairing *pairing = reading->pairing;
 
@@ -66,7 +67,7 @@ static bool read_stacks(const struct reading *reading, struct arena *arena, stru
 
 static void read_part(void *context, size_t index, unsigned worker)
 {
-    struct reading *reading = context;
+    struct pair_load *reading = context;
     struct pairing *pairing = reading->pairing;
     struct part_reading *part = &reading->parts[index];
     struct arena *arena = &reading->memory->arenas[index];
@@ -89,7 +90,7 @@ static bool read_parts(struct pairing *pairing, struct pairing_memory *memory, s
 {
     const struct compare_settings *settings = &pairing->job->settings;
     const char *target = pairing->files->target;
-    struct reading reading = {.pairing = pairing, .memory = memory};
+    struct pair_load reading = {.pairing = pairing, .memory = memory};
 
     if (settings->wants_stacks && !pairing->files->is_debug)
         reading.stack_path = settings->stack_path ? settings->stack_path : beside(pairing->arena, target, "stack.json");
@@ -97,8 +98,8 @@ static bool read_parts(struct pairing *pairing, struct pairing_memory *memory, s
     pairing->read_share = slow_output ? READ_SHARE_SLOW_OUTPUT : READ_SHARE_CSV;
     for (size_t i = 0; i < PART_COUNT; i++)
         reading.parts[i].reading = &reading;
-    run_progress(pairing->job->run, pairing->unit, "read", 0);
-    parallel_for(pairing->job->run->parallel, PART_COUNT, read_part, &reading);
+    env_progress(pairing->job->env, pairing->unit, "read", 0);
+    parallel_for(pairing->job->env->parallel, PART_COUNT, read_part, &reading);
     for (size_t i = 0; i < PART_COUNT; i++) {
         if (!reading.parts[i].ok) {
             *err = reading.parts[i].err;
@@ -110,17 +111,17 @@ static bool read_parts(struct pairing *pairing, struct pairing_memory *memory, s
 
 static bool has_rows(const struct pairing *pairing, const struct rows *rows)
 {
-    struct run *run = pairing->job->run;
+    struct job_env *env = pairing->job->env;
     const char *path = rows->dump->path;
 
     if (rows->skipped_op_count)
-        run_warn(run, "%s: %zu %s not compared, being neither forward, backward nor parameters_grad; the first is %.*s",
+        env_warn(env, "%s: %zu %s not compared, being neither forward, backward nor parameters_grad; the first is %.*s",
                  path, rows->skipped_op_count, rows->skipped_op_count == 1 ? "op is" : "ops are",
                  STR_ARG(rows->first_skipped_op));
     if (rows->count == 0)
-        run_warn(run, "%s: holds no values, so nothing is compared with it", path);
+        env_warn(env, "%s: holds no values, so nothing is compared with it", path);
     if (rows->count == 0 || rows->skipped_op_count)
-        summary_add_gap(&run->summary, pairing->files->unit, path, "%s",
+        summary_add_gap(&env->summary, pairing->files->unit, path, "%s",
                         rows->count ? "ops of an unknown kind were not compared" : "it holds no values");
     return rows->count > 0;
 }
@@ -154,9 +155,9 @@ bool pairing_load(const struct compare_job *job, size_t unit, struct pairing_mem
         return false;
     pairing->judging.crosses_frameworks = dump_pair_crosses_frameworks(pairing->target.dump, pairing->golden.dump);
     if (pairing->judging.mode == MODE_STRUCTURE) {
-        run_warn(job->run, "%s: a structure dump holds no values; `drift graph_visualize` compares structures",
+        env_warn(job->env, "%s: a structure dump holds no values; `drift graph_visualize` compares structures",
                  pairing->files->target);
-        summary_add_gap(&job->run->summary, pairing->files->unit, pairing->files->target, "it holds no values");
+        summary_add_gap(&job->env->summary, pairing->files->unit, pairing->files->target, "it holds no values");
         return true;
     }
     bool target_has_rows = has_rows(pairing, &pairing->target), golden_has_rows = has_rows(pairing, &pairing->golden);

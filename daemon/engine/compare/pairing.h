@@ -1,15 +1,15 @@
 /* pairing.h - one pair of dumps, read and matched: what the table and -da are both made from. */
 #pragma once
 
-#include "engine/compare/line.h"
 #include "engine/compare/match.h"
 #include "engine/compare/plan.h"
 #include "engine/compare/settings.h"
-#include "engine/dump/stacks.h"
+#include "engine/formats/msprobe/stacks.h"
+#include "engine/measure/line.h"
 
 /* What all units of one compare job share. It does not change while they run. */
 struct compare_job {
-    struct run *run;
+    struct job_env *env;
     struct compare_settings settings;
     struct plan plan;
     struct row_mapping *mapping; /* NULL without a mapping flag. */

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/path.h"
-#include "engine/dump/layout.h"
+#include "engine/formats/msprobe/folders.h"
 
 enum input_kind { INPUT_FILE, INPUT_RANK, INPUT_STEP, INPUT_ROOT, INPUT_MIXED_ROOT };
 
@@ -22,7 +22,7 @@ static const char *const graph_modes[] = {"graph", "pynative"};
 
 struct planner {
     struct arena *arena;
-    struct run *run;
+    struct job_env *env;
     VECTOR(struct planned_pair) pairs;
     size_t failed_step_count;
 };
@@ -86,7 +86,7 @@ static bool pair_ranks(struct planner *planner, const struct dump_folder *target
 {
     struct arena *arena = planner->arena;
 
-    *pairs = subfolders_pair(arena, planner->run, target->ranks, golden->ranks);
+    *pairs = subfolders_pair(arena, planner->env, target->ranks, golden->ranks);
     if (!target->ranks.count || !golden->ranks.count)
         return dump_folder_reject(target->ranks.count ? golden : target, err);
     if (pairs->count)
@@ -96,7 +96,7 @@ static bool pair_ranks(struct planner *planner, const struct dump_folder *target
     if (target->ranks.count != golden->ranks.count)
         return error_set(err, "no rank in common: %s has %s, and %s has %s", target->path, targets, golden->path,
                          goldens);
-    run_warn(planner->run, "no rank number in common, so ranks are paired by position: %s with %s", targets, goldens);
+    env_warn(planner->env, "no rank number in common, so ranks are paired by position: %s with %s", targets, goldens);
     for (; pairs->count < target->ranks.count; pairs->count++)
         pairs->items[pairs->count] =
             (struct subfolder_pair){&target->ranks.items[pairs->count], &golden->ranks.items[pairs->count]};
@@ -125,7 +125,7 @@ static bool plan_root(struct planner *planner, const struct dump_folder *target,
                       const char *subfolder, struct error *err)
 {
     struct arena *arena = planner->arena;
-    struct subfolder_pairs steps = subfolders_pair(arena, planner->run, target->steps, golden->steps);
+    struct subfolder_pairs steps = subfolders_pair(arena, planner->env, target->steps, golden->steps);
 
     if (steps.count == 0)
         return error_set(err,
@@ -142,7 +142,7 @@ static bool plan_root(struct planner *planner, const struct dump_folder *target,
         if (is_scanned && dump_folder_scan(arena, g->path, &golden_step, err) &&
             plan_step(planner, &target_step, &golden_step, arena_printf(arena, "%s%s/", subfolder, t->name).data, err))
             continue;
-        run_message(planner->run, MESSAGE_ERROR, "%s%s: %s", subfolder, t->name, err->text);
+        env_message(planner->env, MESSAGE_ERROR, "%s%s: %s", subfolder, t->name, err->text);
         planner->failed_step_count++;
     }
     return true;
@@ -157,13 +157,13 @@ static bool plan_mixed_root(struct planner *planner, const char *target, const c
         struct dump_folder target_root, golden_root;
 
         if (path_is_folder(t) != path_is_folder(g))
-            run_leave_out(planner->run, arena_printf(arena, "only one run has it: %s", path_is_folder(t) ? t : g).data);
+            env_leave_out(planner->env, arena_printf(arena, "only one run has it: %s", path_is_folder(t) ? t : g).data);
         if (!path_is_folder(t) || !path_is_folder(g))
             continue;
         if (dump_folder_scan(arena, t, &target_root, err) && dump_folder_scan(arena, g, &golden_root, err) &&
             plan_root(planner, &target_root, &golden_root, path_join(arena, graph_modes[i], ""), err))
             continue;
-        run_message(planner->run, MESSAGE_ERROR, "%s", err->text);
+        env_message(planner->env, MESSAGE_ERROR, "%s", err->text);
         planner->failed_step_count++;
     }
     return true;
@@ -195,10 +195,10 @@ static bool plan_inputs(struct planner *planner, const char *target, const char 
     }
 }
 
-bool plan_build(struct arena *arena, struct run *run, const char *target, const char *golden, struct plan *plan,
+bool plan_build(struct arena *arena, struct job_env *env, const char *target, const char *golden, struct plan *plan,
                 struct error *err)
 {
-    struct planner planner = {.arena = arena, .run = run};
+    struct planner planner = {.arena = arena, .env = env};
     bool ok = plan_inputs(&planner, target, golden, err) &&
               (planner.pairs.count || error_set(err, "%s and %s have no rank that could be compared", target, golden));
 
@@ -209,13 +209,13 @@ bool plan_build(struct arena *arena, struct run *run, const char *target, const 
     return ok;
 }
 
-void plan_declare_units(const struct plan *plan, struct run *run)
+void plan_declare_units(const struct plan *plan, struct job_env *env)
 {
     struct unit_id *units = xcalloc(plan->count, sizeof *units);
 
     for (size_t i = 0; i < plan->count; i++)
         units[i] = plan->pairs[i].unit;
-    run_declare_units(run, units, plan->count);
+    env_declare_units(env, units, plan->count);
     free(units);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 
 struct planned_pair {
     struct unit_id unit;
@@ -19,10 +19,10 @@ struct plan {
 };
 
 /* Warns of the steps and ranks that only one side has. */
-bool plan_build(struct arena *arena, struct run *run, const char *target, const char *golden, struct plan *plan,
+bool plan_build(struct arena *arena, struct job_env *env, const char *target, const char *golden, struct plan *plan,
                 struct error *err);
 
-void plan_declare_units(const struct plan *plan, struct run *run);
+void plan_declare_units(const struct plan *plan, struct job_env *env);
 
 /* What comes before the timestamp in a file's name: "step3/" "compare_result" "_rank0" "_". */
 const char *planned_pair_prefix(struct arena *arena, const struct planned_pair *pair, const char *stem);

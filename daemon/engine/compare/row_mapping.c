@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "engine/compare/layer_rows.h"
-#include "engine/mapping/api_mapping.h"
-#include "engine/mapping/cell_mapping.h"
+#include "engine/pair/mapping/api_mapping.h"
+#include "engine/pair/mapping/cell_mapping.h"
 
 /* In order of precedence. */
 enum mapping_kind { MAPPING_API, MAPPING_CELL, MAPPING_LAYER, MAPPING_DATA, MAPPING_KIND_COUNT };
@@ -21,12 +21,12 @@ struct row_mapping {
 /* No name equals it, since names are UTF-8. */
 #define KEY_OF_NOTHING STR("\xff")
 
-static bool load_file(struct row_mapping *mapping, struct arena *arena, const char *path, struct run *run,
+static bool load_file(struct row_mapping *mapping, struct arena *arena, const char *path, struct job_env *env,
                       struct error *err)
 {
     switch (mapping->kind) {
     case MAPPING_API:
-        return (mapping->apis = api_mapping_load(arena, path, run, err)) != NULL;
+        return (mapping->apis = api_mapping_load(arena, path, env, err)) != NULL;
     case MAPPING_LAYER:
         return (mapping->layers = layer_mapping_load(arena, path, err)) != NULL;
     case MAPPING_CELL:
@@ -40,7 +40,7 @@ static bool load_file(struct row_mapping *mapping, struct arena *arena, const ch
     }
 }
 
-bool row_mapping_load(struct arena *arena, struct run *run, const struct compare_options *options,
+bool row_mapping_load(struct arena *arena, struct job_env *env, const struct compare_options *options,
                       struct row_mapping **mapping, struct error *err)
 {
     static const char *const flags[MAPPING_KIND_COUNT] = {"-am", "-cm", "-lm", "-dm"};
@@ -50,26 +50,26 @@ bool row_mapping_load(struct arena *arena, struct run *run, const struct compare
     *mapping = NULL;
     for (unsigned kind = 0; kind < MAPPING_KIND_COUNT; kind++) {
         if (paths[kind] && *mapping) {
-            run_warn(run, "%s is not used: only one mapping applies, and %s comes first", flags[kind],
+            env_warn(env, "%s is not used: only one mapping applies, and %s comes first", flags[kind],
                      flags[(*mapping)->kind]);
         } else if (paths[kind]) {
             *mapping = ARENA_NEW(arena, struct row_mapping);
             (*mapping)->kind = kind;
         }
     }
-    return !*mapping || load_file(*mapping, arena, paths[(*mapping)->kind], run, err);
+    return !*mapping || load_file(*mapping, arena, paths[(*mapping)->kind], env, err);
 }
 
-void row_mapping_warn_unused(const struct row_mapping *mapping, struct run *run)
+void row_mapping_warn_unused(const struct row_mapping *mapping, struct job_env *env)
 {
     if (!mapping || !mapping->was_applied)
         return;
     if (mapping->apis)
-        api_mapping_warn_unused(mapping->apis, run);
+        api_mapping_warn_unused(mapping->apis, env);
     else if (mapping->layers)
-        layer_mapping_warn_unused(mapping->layers, run);
+        layer_mapping_warn_unused(mapping->layers, env);
     else
-        entry_uses_warn(mapping->names.file, mapping->names.entries, mapping->names.count, run);
+        entry_uses_warn(mapping->names.file, mapping->names.entries, mapping->names.count, env);
 }
 
 void row_mapping_pass(struct row_mapping *mapping, struct part *part)

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "engine/compare/pairing.h"
-#include "engine/run/part.h"
+#include "engine/job/part.h"
 
 /* Reads the file of the flag that applies, and warns of the other flags. Leaves NULL if there is none. */
-bool row_mapping_load(struct arena *arena, struct run *run, const struct compare_options *options,
+bool row_mapping_load(struct arena *arena, struct job_env *env, const struct compare_options *options,
                       struct row_mapping **mapping, struct error *err);
 
 /* Sets the pairing's matches. -am and -cm change its keys and then call `match_keys`; -lm stages the pairs that
@@ -14,6 +14,6 @@ bool row_mapping_match(struct row_mapping *mapping, struct pairing *pairing, voi
                        struct error *err);
 
 /* Once all units are done. Takes NULL. */
-void row_mapping_warn_unused(const struct row_mapping *mapping, struct run *run);
+void row_mapping_warn_unused(const struct row_mapping *mapping, struct job_env *env);
 /* Saves or loads which entries were used. Takes NULL. */
 void row_mapping_pass(struct row_mapping *mapping, struct part *part);

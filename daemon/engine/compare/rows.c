@@ -1,28 +1,30 @@
 #include "engine/compare/rows.h"
 
+#include "engine/formats/msprobe/leaf.h"
+
 struct rows rows_build(struct arena *arena, const struct dump *dump)
 {
     struct rows rows = {.dump = dump, .items = arena_alloc(arena, dump->value_count * sizeof *rows.items)};
 
-    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++) {
-        if (op->kind == OP_OTHER) {
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++) {
+        if (call->phase == PHASE_OTHER) {
             if (rows.skipped_op_count++ == 0)
-                rows.first_skipped_op = op->name;
+                rows.first_skipped_op = call->label;
             continue;
         }
-        for (size_t i = 0; i < op->value_count; i++) {
-            struct str name = value_name(arena, op->name, &op->values[i]);
-            rows.items[rows.count++] = (struct row){op, &op->values[i], name, name};
+        for (size_t i = 0; i < call->value_count; i++) {
+            struct str name = value_name(arena, call->label, &call->values[i]);
+            rows.items[rows.count++] = (struct row){call, &call->values[i], name, name};
         }
     }
     return rows;
 }
 
-static void add_renumbered_name(struct buffer *out, const struct op *op, size_t number)
+static void add_renumbered_name(struct buffer *out, const struct call *call, size_t number)
 {
-    bool number_is_last = !str_ends_with(op->name, STR(".backward"));
+    bool number_is_last = !str_ends_with(call->label, STR(".backward"));
 
-    buffer_add(out, op->stem);
+    buffer_add(out, call->callee->label);
     buffer_add(out, number_is_last ? STR(".backward.") : STR("."));
     buffer_add_int(out, (int64_t)number);
     if (!number_is_last)
@@ -37,14 +39,14 @@ void rows_renumber_backward(struct arena *arena, struct rows *rows)
     size_t next = 0;
 
     map_init(&calls, arena, 0);
-    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++) {
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++) {
         name.len = 0;
-        if (op->kind == OP_BACKWARD)
-            add_renumbered_name(&name, op, map_put(&calls, op->stem, NULL)->number++);
-        for (; next < rows->count && rows->items[next].op == op; next++) {
+        if (call->phase == PHASE_BACKWARD)
+            add_renumbered_name(&name, call, map_put(&calls, call->callee->label, NULL)->number++);
+        for (; next < rows->count && rows->items[next].op == call; next++) {
             struct row *row = &rows->items[next];
-            if (name.len && str_starts_with(row->key, op->name))
-                row->key = arena_concat(arena, buffer_str(&name), str_skip(row->key, op->name.len));
+            if (name.len && str_starts_with(row->key, call->label))
+                row->key = arena_concat(arena, buffer_str(&name), str_skip(row->key, call->label.len));
         }
     }
     buffer_free(&name);
@@ -74,9 +76,9 @@ void rows_blur_keys(struct arena *arena, struct rows *rows)
 
 size_t rows_op_end(const struct rows *rows, size_t index)
 {
-    const struct op *op = rows->items[index].op;
+    const struct call *call = rows->items[index].op;
 
-    while (index < rows->count && rows->items[index].op == op)
+    while (index < rows->count && rows->items[index].op == call)
         index++;
     return index;
 }

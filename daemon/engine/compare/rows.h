@@ -1,10 +1,10 @@
 /* rows.h - a dump as the table sees it: one row for each value, in file order. */
 #pragma once
 
-#include "engine/dump/dump.h"
+#include "engine/model/dump.h"
 
 struct row {
-    const struct op *op;
+    const struct call *op;
     const struct value *value;
     struct str name; /* As dumped, and as the table shows it. */
     struct str key;  /* What it is matched by. It starts as the name. */
@@ -30,7 +30,7 @@ void rows_blur_keys(struct arena *arena, struct rows *rows);
 /* What follows the op's name in the row's: ".input.0". A file with a name of its own gives all of that. */
 static inline struct str row_suffix(const struct row *row)
 {
-    return str_skip(row->name, str_starts_with(row->name, row->op->name) ? row->op->name.len : 0);
+    return str_skip(row->name, str_starts_with(row->name, row->op->label) ? row->op->label.len : 0);
 }
 
 /* The index after the last row of the op that row `index` belongs to. */

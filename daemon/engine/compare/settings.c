@@ -4,8 +4,8 @@
 #include <strings.h>
 
 #include "base/file.h"
-#include "engine/dump/json_slip.h"
-#include "engine/mapping/yaml_file.h"
+#include "engine/formats/json/json_slip.h"
+#include "engine/formats/yaml/yaml_file.h"
 
 enum { INPUT_SIZE_MAX = 1 << 20 };
 
@@ -24,7 +24,7 @@ static bool is_unset(const json_t *value)
     return json_is_null(value) || json_is_false(value) || (json_is_array(value) && json_array_size(value) == 0);
 }
 
-static bool read_field(struct arena *arena, struct run *run, const char *key, const json_t *value,
+static bool read_field(struct arena *arena, struct job_env *env, const char *key, const json_t *value,
                        struct compare_settings *settings, struct error *err)
 {
     struct compare_options *options = &settings->options;
@@ -45,15 +45,15 @@ static bool read_field(struct arena *arena, struct run *run, const char *key, co
     if (strcmp(key, "common") == 0)
         return is_unset(value) ||
                error_set(err, "\"common\" compares plain folders of .npy files, which drift does not do");
-    run_warn(run, "%s: the key \"%s\" is unknown and has no effect", options->input, key);
+    env_warn(env, "%s: the key \"%s\" is unknown and has no effect", options->input, key);
     return true;
 }
 
-static bool read_fields(struct arena *arena, struct run *run, json_t *input, struct compare_settings *settings,
+static bool read_fields(struct arena *arena, struct job_env *env, json_t *input, struct compare_settings *settings,
                         struct error *err)
 {
     for (void *field = json_object_iter(input); field; field = json_object_iter_next(input, field))
-        if (!read_field(arena, run, json_object_iter_key(field), json_object_iter_value(field), settings, err))
+        if (!read_field(arena, env, json_object_iter_key(field), json_object_iter_value(field), settings, err))
             return false;
     if (!settings->options.target || !settings->options.golden)
         return error_set(err, "should be a JSON object with \"npu_path\" and \"bench_path\", but lacks \"%s\"",
@@ -101,7 +101,7 @@ static const char *explain(struct str text, const json_error_t *problem)
     return text.len ? json_slip(text, at, problem->text) : "the file is empty";
 }
 
-static bool read_input(struct arena *arena, struct run *run, struct compare_settings *settings, struct error *err)
+static bool read_input(struct arena *arena, struct job_env *env, struct compare_settings *settings, struct error *err)
 {
     const char *path = settings->options.input;
     struct buffer text = {0};
@@ -113,7 +113,7 @@ static bool read_input(struct arena *arena, struct run *run, struct compare_sett
         if (!input && json_error_code(&problem) != json_error_duplicate_key)
             input = load_leniently(arena, path);
         if (input)
-            ok = read_fields(arena, run, input, settings, err) || error_prefix(err, "%s", path);
+            ok = read_fields(arena, env, input, settings, err) || error_prefix(err, "%s", path);
         else
             ok = error_set(err, "%s: line %d, column %d: %s", path, problem.line, problem.column,
                            explain(buffer_str(&text), &problem));
@@ -124,19 +124,19 @@ static bool read_input(struct arena *arena, struct run *run, struct compare_sett
 }
 
 /* --consistent_check has its own way to match rows. */
-static bool drop_other_matching(struct run *run, struct compare_options *options, struct error *err)
+static bool drop_other_matching(struct job_env *env, struct compare_options *options, struct error *err)
 {
     if (options->diff_analyze)
         return error_set(err, "--consistent_check writes a table, so it cannot be combined with -da");
     if (options->fuzzy_match || options->data_mapping || options->cell_mapping || options->api_mapping ||
         options->layer_mapping)
-        run_warn(run, "-fm, -dm, -cm, -am and -lm have no effect with --consistent_check");
+        env_warn(env, "-fm, -dm, -cm, -am and -lm have no effect with --consistent_check");
     options->fuzzy_match = false;
     options->data_mapping = options->cell_mapping = options->api_mapping = options->layer_mapping = NULL;
     return true;
 }
 
-bool compare_settings_resolve(struct arena *arena, struct run *run, const struct compare_options *options,
+bool compare_settings_resolve(struct arena *arena, struct job_env *env, const struct compare_options *options,
                               struct compare_settings *settings, struct error *err)
 {
     *settings = (struct compare_settings){
@@ -145,9 +145,9 @@ bool compare_settings_resolve(struct arena *arena, struct run *run, const struct
         .accuracy_column = options->input != NULL,
     };
     settings->options.xlsx |= options->input || options->highlight;
-    if (options->input && !read_input(arena, run, settings, err))
+    if (options->input && !read_input(arena, env, settings, err))
         return false;
-    if (options->consistent_check != BACKEND_NONE && !drop_other_matching(run, &settings->options, err))
+    if (options->consistent_check != BACKEND_NONE && !drop_other_matching(env, &settings->options, err))
         return false;
     settings->wants_stacks = !settings->stack_path || options->stack_mode;
     return (settings->options.target && settings->options.golden) || error_set(err, "a comparison needs two dumps");

@@ -11,5 +11,5 @@ struct compare_settings {
     const char *stack_path; /* NULL for the stack.json beside each target. */
 };
 
-bool compare_settings_resolve(struct arena *arena, struct run *run, const struct compare_options *options,
+bool compare_settings_resolve(struct arena *arena, struct job_env *env, const struct compare_options *options,
                               struct compare_settings *settings, struct error *err);

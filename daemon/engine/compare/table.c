@@ -8,7 +8,7 @@
 #include "engine/compare/columns.h"
 #include "engine/compare/gaps.h"
 #include "engine/compare/joined.h"
-#include "engine/compare/tensor_lines.h"
+#include "engine/measure/tensor_lines.h"
 #include "engine/report/table_file.h"
 
 enum { BATCH_LINES = 256, TENSOR_BATCH_LINES = 4096 };
@@ -39,9 +39,9 @@ static void encode_stacks(struct table *table, enum sheet_format format)
     const struct dump *dump = pairing->target.dump;
     struct str *encoded = ARENA_ARRAY(pairing->arena, struct str, pairing->stacks ? pairing->stacks->stack_count : 0);
 
-    table->stack_cells = ARENA_ARRAY(pairing->arena, struct str, dump->op_count);
-    for (size_t i = 0; i < dump->op_count; i++) {
-        const struct stack *stack = stacks_find(pairing->stacks, dump->ops[i].name);
+    table->stack_cells = ARENA_ARRAY(pairing->arena, struct str, dump->call_count);
+    for (size_t i = 0; i < dump->call_count; i++) {
+        const struct stack *stack = stacks_find(pairing->stacks, dump->calls[i].label);
         if (stack && !encoded[stack->index].len)
             encoded[stack->index] = columns_encode_stack(pairing->arena, format, stack);
         if (stack)
@@ -54,7 +54,7 @@ static void plan_tensor_work(struct table *table)
     const struct pairing *pairing = table->pairing;
     struct tensor_work *work = &table->tensors;
 
-    work->run = pairing->job->run;
+    work->env = pairing->job->env;
     work->target = pairing->target.dump;
     work->golden = pairing->golden.dump;
     work->log = pairing->job->settings.options.tensor_log;
@@ -92,7 +92,7 @@ static void make_batch(void *context, size_t index, unsigned worker)
     sheet_rows_clear(&batch->rows);
     for (size_t start = batch->start, end; start < batch->end; start = end) {
         struct line *lines = &batch->lines.items[start - batch->start];
-        struct str stack = table->stack_cells[target->items[start].op - target->dump->ops];
+        struct str stack = table->stack_cells[target->items[start].op - target->dump->calls];
 
         end = rows_op_end(target, start);
         lines_judge(&table->pairing->judging, lines, end - start);
@@ -116,7 +116,7 @@ static void count_batch(struct table *table, const struct batch *batch)
             table->first_of[line->verdict] = (struct failing_row){&pairing->target.items[batch->start + i],
                                                                   !line->rules && line->notes & UNCOMPARED_NOTES};
         if (line->verdict != VERDICT_PASS && earlier < SUMMARY_FINDINGS_MAX)
-            line_report(&pairing->job->run->summary, pairing->files->unit, batch->start + i, line);
+            line_report(&pairing->job->env->summary, pairing->files->unit, batch->start + i, line);
         tally_count(&table->tally, line->verdict, line->notes);
     }
 }
@@ -135,14 +135,14 @@ static bool write_batches(struct table *table, struct table_file *file, struct e
             table->batches[count].start = next;
             next = table->batches[count].end = rows_op_end(target, MIN(next + batch_lines, target->count) - 1);
         }
-        parallel_for(pairing->job->run->parallel, count, make_batch, table);
+        parallel_for(pairing->job->env->parallel, count, make_batch, table);
         for (size_t i = 0; i < count; i++) {
             if (!table_file_append(file, &table->batches[i].rows, err))
                 return false;
             count_batch(table, &table->batches[i]);
         }
         if (!tensors)
-            run_progress(pairing->job->run, pairing->unit, "write",
+            env_progress(pairing->job->env, pairing->unit, "write",
                          pairing->read_share + (0.99 - pairing->read_share) * (double)next / (double)target->count);
     }
     return true;
@@ -151,7 +151,7 @@ static bool write_batches(struct table *table, struct table_file *file, struct e
 static void create_batches(struct table *table, enum sheet_format format)
 {
     const struct compare_job *job = table->pairing->job;
-    size_t workers = parallel_workers(job->run->parallel);
+    size_t workers = parallel_workers(job->env->parallel);
 
     /* Tensors are spread over the pool within a batch, which keeps their log in order. */
     bool alone = table->columns.mode == MODE_TENSOR || workers == 1 || job->plan.count >= 2 * workers;
@@ -175,7 +175,7 @@ static void free_batches(struct table *table)
 bool table_write(const struct pairing *pairing, struct failing_row *suspect, struct error *err)
 {
     const struct compare_settings *settings = &pairing->job->settings;
-    struct run *run = pairing->job->run;
+    struct job_env *env = pairing->job->env;
     struct sheet_rows header = {.format = settings->options.xlsx ? SHEET_XLSX : SHEET_CSV};
     struct table table = {
         .pairing = pairing,
@@ -189,7 +189,7 @@ bool table_write(const struct pairing *pairing, struct failing_row *suspect, str
     create_batches(&table, header.format);
     if (table.columns.mode == MODE_TENSOR)
         plan_tensor_work(&table);
-    struct table_file *file = table_file_create(run->staging, planned_pair_prefix(pairing->arena, pairing->files, stem),
+    struct table_file *file = table_file_create(env->staging, planned_pair_prefix(pairing->arena, pairing->files, stem),
                                                 &header, pairing->target.count, err);
     bool ok = file && write_batches(&table, file, err) && table_file_finish(file, err);
     table_file_destroy(file);
@@ -200,8 +200,8 @@ bool table_write(const struct pairing *pairing, struct failing_row *suspect, str
 
     table.tally.golden_only =
         match_count_golden_only(pairing->arena, pairing->matches, &pairing->target, &pairing->golden);
-    summary_add_tally(&run->summary, &table.tally);
-    gaps_check_golden_only(&run->summary, pairing->files->unit, pairing->golden.dump, table.tally.golden_only, "rows");
+    summary_add_tally(&env->summary, &table.tally);
+    gaps_check_golden_only(&env->summary, pairing->files->unit, pairing->golden.dump, table.tally.golden_only, "rows");
     *suspect = table.first_of[table.tally.verdicts[VERDICT_ERROR] ? VERDICT_ERROR : VERDICT_WARNING];
     return true;
 }

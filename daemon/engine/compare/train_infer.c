@@ -5,6 +5,7 @@
 #include "base/macros.h"
 #include "engine/compare/joined.h"
 #include "engine/compare/train_infer_keys.h"
+#include "engine/formats/msprobe/leaf.h"
 
 enum { TARGET, GOLDEN, SIDES };
 
@@ -187,18 +188,18 @@ bool train_infer_match(struct pairing *pairing, struct error *err)
 
 enum { SHAPE_DIMS_MAX = 64 };
 
-struct shape {
+struct squeezed {
     int64_t sizes[SHAPE_DIMS_MAX];
     size_t dims;
 };
 
 /* Without its dimensions of size 1. False unless the form is one tensor. */
-static bool squeezed_shape(const struct form *form, struct shape *shape)
+static bool squeezed_shape(const struct form *form, struct squeezed *shape)
 {
-    const struct pyval *sizes = pyval_get(&form->fields, STR("shape"));
+    const struct pyval *sizes = pyval_get(&form->leaf->fields, STR("shape"));
 
     shape->dims = 0;
-    if (form->part_count || form->kind != LEAF_TENSOR || !sizes || sizes->kind != PY_LIST ||
+    if (form->part_count || form->kind != VALUE_TENSOR || !sizes || sizes->kind != PY_LIST ||
         sizes->count > SHAPE_DIMS_MAX)
         return false;
     for (const struct pyval *size = sizes->items; size < sizes->items + sizes->count; size++) {
@@ -212,14 +213,14 @@ static bool squeezed_shape(const struct form *form, struct shape *shape)
 
 bool train_infer_shapes_differ(enum backend backend, const struct line *line)
 {
-    struct shape target, golden;
+    struct squeezed target, golden;
 
     if (backend == BACKEND_FSDP && line_golden_is_fused(line))
         return false;
     bool target_is_tensor = squeezed_shape(line->target->form, &target);
     bool golden_is_tensor = squeezed_shape(line->golden->form, &golden);
     if (!target_is_tensor || !golden_is_tensor)
-        return !str_equal(line->target->form->shape, line->golden->form->shape);
+        return !str_equal(line->target->form->shape_label, line->golden->form->shape_label);
     /* Megatron keeps the attention heads in a dimension of their own. */
     if (backend == BACKEND_MEGATRON && target.dims == 3 && golden.dims != 3) {
         if (__builtin_mul_overflow(target.sizes[1], target.sizes[2], &target.sizes[1]))

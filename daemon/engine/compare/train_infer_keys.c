@@ -27,15 +27,15 @@ static const struct {
 static const struct {
     enum backend backend;
     struct str class_name;
-    enum op_kind kind;
+    enum phase kind;
 } pass_starts[] = {
-    {BACKEND_FSDP, STR_INIT("Qwen2Model"), OP_BACKWARD},
-    {BACKEND_FSDP, STR_INIT("Qwen3Model"), OP_BACKWARD},
-    {BACKEND_FSDP, STR_INIT("Qwen3MoeModel"), OP_BACKWARD},
-    {BACKEND_FSDP, STR_INIT("Embedding"), OP_FORWARD},
-    {BACKEND_MEGATRON, STR_INIT("GPTModel"), OP_BACKWARD},
-    {BACKEND_MEGATRON, STR_INIT("Embedding"), OP_FORWARD},
-    {BACKEND_MEGATRON, STR_INIT("VocabParallelEmbedding"), OP_FORWARD},
+    {BACKEND_FSDP, STR_INIT("Qwen2Model"), PHASE_BACKWARD},
+    {BACKEND_FSDP, STR_INIT("Qwen3Model"), PHASE_BACKWARD},
+    {BACKEND_FSDP, STR_INIT("Qwen3MoeModel"), PHASE_BACKWARD},
+    {BACKEND_FSDP, STR_INIT("Embedding"), PHASE_FORWARD},
+    {BACKEND_MEGATRON, STR_INIT("GPTModel"), PHASE_BACKWARD},
+    {BACKEND_MEGATRON, STR_INIT("Embedding"), PHASE_FORWARD},
+    {BACKEND_MEGATRON, STR_INIT("VocabParallelEmbedding"), PHASE_FORWARD},
 };
 
 /* Moves `rest` past its next "layers.<n>" and returns the digits. Empty if there is none. */
@@ -100,55 +100,55 @@ static struct str inference_module(enum backend backend, struct str stem)
 }
 
 /* The last two parts of the op's name, with their dot in front. */
-static struct str call_of(const struct op *op)
+static struct str call_of(const struct call *call)
 {
-    return str_skip(op->name, op->stem.len);
+    return str_skip(call->label, call->callee->label.len);
 }
 
 static void set_key(struct arena *arena, struct row *row, struct str module, struct str call)
 {
-    struct str stem = row->op->stem, layer = take_layer(&stem);
+    struct str stem = row->op->callee->label, layer = take_layer(&stem);
 
     row->key = arena_printf(arena, "%.*s\n%.*s\n%.*s%.*s", STR_ARG(layer), STR_ARG(module), STR_ARG(call),
                             STR_ARG(row_suffix(row)));
 }
 
 /* The kind of the pass that `op` belongs to, given that of the op before it. */
-static enum op_kind pass_of(enum backend backend, const struct op *op, enum op_kind before)
+static enum phase pass_of(enum backend backend, const struct call *call, enum phase before)
 {
-    struct str stem = op->stem, class_name = str_pop_last(&stem);
+    struct str stem = call->callee->label, class_name = str_pop_last(&stem);
 
     for (size_t i = 0; i < ARRAY_LEN(pass_starts); i++)
-        if (pass_starts[i].backend == backend && pass_starts[i].kind == op->kind &&
+        if (pass_starts[i].backend == backend && pass_starts[i].kind == call->phase &&
             str_equal(pass_starts[i].class_name, class_name))
-            return op->kind;
+            return call->phase;
     return before;
 }
 
-static struct str next_call(struct arena *arena, struct map *calls, const struct op *op)
+static struct str next_call(struct arena *arena, struct map *calls, const struct call *call)
 {
-    if (op->kind != OP_FORWARD)
-        return call_of(op);
-    size_t number = map_put(calls, op->stem, NULL)->number++;
-    return str_ends_with(op->name, STR(".forward")) ? arena_printf(arena, ".%zu.forward", number)
-                                                    : arena_printf(arena, ".forward.%zu", number);
+    if (call->phase != PHASE_FORWARD)
+        return call_of(call);
+    size_t number = map_put(calls, call->callee->label, NULL)->number++;
+    return str_ends_with(call->label, STR(".forward")) ? arena_printf(arena, ".%zu.forward", number)
+                                                       : arena_printf(arena, ".forward.%zu", number);
 }
 
 void rows_key_training(struct arena *arena, enum backend backend, struct rows *rows)
 {
-    enum op_kind pass = OP_FORWARD;
+    enum phase pass = PHASE_FORWARD;
     struct map calls;
     size_t kept = 0, next = 0;
 
     map_init(&calls, arena, 0);
-    for (const struct op *op = rows->dump->ops; op < rows->dump->ops + rows->dump->op_count; op++) {
+    for (const struct call *op = rows->dump->calls; op < rows->dump->calls + rows->dump->call_count; op++) {
         size_t first = next;
         pass = pass_of(backend, op, pass);
         if (next < rows->count && rows->items[next].op == op)
             next = rows_op_end(rows, next);
-        if (pass != OP_FORWARD || first == next)
+        if (pass != PHASE_FORWARD || first == next)
             continue;
-        struct str module = training_module(backend, op->stem), call = next_call(arena, &calls, op);
+        struct str module = training_module(backend, op->callee->label), call = next_call(arena, &calls, op);
         for (size_t i = first; i < next; i++) {
             rows->items[kept] = rows->items[i];
             set_key(arena, &rows->items[kept++], module, call);
@@ -160,5 +160,5 @@ void rows_key_training(struct arena *arena, enum backend backend, struct rows *r
 void rows_key_inference(struct arena *arena, enum backend backend, struct rows *rows)
 {
     for (struct row *row = rows->items; row < rows->items + rows->count; row++)
-        set_key(arena, row, inference_module(backend, row->op->stem), call_of(row->op));
+        set_key(arena, row, inference_module(backend, row->op->callee->label), call_of(row->op));
 }

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "engine/compare/line.h"
 #include "engine/compare/rows.h"
+#include "engine/measure/line.h"
 
 /* Also drops the rows of the backward passes, and numbers the forward calls that are left from 0. */
 void rows_key_training(struct arena *arena, enum backend backend, struct rows *rows);

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 
 #include "base/number.h"
-#include "engine/mapping/yaml_file.h"
+#include "engine/formats/yaml/yaml_file.h"
 
 struct accept_entry {
     struct str op, module; /* Patterns; empty for any. */
@@ -157,13 +157,13 @@ bool accept_list_excuses(const struct accept_list *list, struct str op, struct s
     return false;
 }
 
-void accept_list_warn_unused(const struct accept_list *list, struct run *run)
+void accept_list_warn_unused(const struct accept_list *list, struct job_env *env)
 {
     if (list && !list->count)
-        run_warn(run, "%s: holds no entries", list->file->path);
+        env_warn(env, "%s: holds no entries", list->file->path);
     for (size_t i = 0; list && i < list->count; i++)
         if (!list->entries[i].is_used)
-            run_warn(run, "%s: line %zu: this entry accepted nothing", list->file->path, list->entries[i].line);
+            env_warn(env, "%s: line %zu: this entry accepted nothing", list->file->path, list->entries[i].line);
 }
 
 void accept_list_pass(const struct accept_list *list, struct part *part)

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "engine/diagnose/judge.h"
-#include "engine/run/part.h"
-#include "engine/run/run.h"
+#include "engine/job/env.h"
+#include "engine/job/part.h"
 
 enum { ACCEPT_ENTRIES_MAX = 1000, ACCEPT_PATTERN_MAX = 1000 };
 
@@ -15,6 +15,6 @@ bool accept_list_excuses(const struct accept_list *list, struct str op, struct s
                          double error);
 
 /* Once all units are done: a warning for each entry that excused nothing. */
-void accept_list_warn_unused(const struct accept_list *list, struct run *run);
+void accept_list_warn_unused(const struct accept_list *list, struct job_env *env);
 /* Saves or loads which entries excused something. `list` may be NULL. */
 void accept_list_pass(const struct accept_list *list, struct part *part);

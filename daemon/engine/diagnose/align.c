@@ -7,7 +7,7 @@
 #include "engine/diagnose/loss_scale.h"
 #include "engine/diagnose/measure.h"
 #include "engine/diagnose/sequence.h"
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
 
 /* How far back the original of a recomputed call is looked for, and how far from its own place a value's partner. */
 enum { RECOMPUTE_REACH = 64, VALUE_REACH = 64 };
@@ -44,9 +44,9 @@ struct aligner {
     bool *is_taken; /* By golden op. */
 };
 
-static uint32_t index_of(const struct dump *dump, const struct op *op)
+static uint32_t index_of(const struct dump *dump, const struct call *call)
 {
-    return op ? (uint32_t)(op - dump->ops) : NO_INDEX;
+    return call ? (uint32_t)(call - dump->calls) : NO_INDEX;
 }
 
 static uint32_t *no_indexes(struct arena *arena, size_t count)
@@ -54,7 +54,7 @@ static uint32_t *no_indexes(struct arena *arena, size_t count)
     return memset(arena_alloc(arena, (count + 1) * sizeof(uint32_t)), 0xff, count * sizeof(uint32_t));
 }
 
-static void groups_add(struct arena *arena, struct groups *groups, struct str name, const struct op *op)
+static void groups_add(struct arena *arena, struct groups *groups, struct str name, const struct call *call)
 {
     struct map_entry *entry = map_put(&groups->by_name, name, NULL);
     struct group *group = entry->pointer;
@@ -65,8 +65,8 @@ static void groups_add(struct arena *arena, struct groups *groups, struct str na
         group->next = groups->first;
         groups->first = group;
     }
-    group->calls.items = arena_make_room(arena, group->calls.items, group->calls.count, &group->capacity, sizeof op);
-    group->calls.items[group->calls.count++] = op;
+    group->calls.items = arena_make_room(arena, group->calls.items, group->calls.count, &group->capacity, sizeof call);
+    group->calls.items[group->calls.count++] = call;
 }
 
 static struct op_list groups_find(const struct groups *groups, struct str name)
@@ -79,7 +79,7 @@ static struct op_list groups_find(const struct groups *groups, struct str name)
 static struct side read_side(struct arena *arena, struct aligned_side given, enum grouping grouping)
 {
     const struct dump *dump = given.dump;
-    size_t count = dump->op_count;
+    size_t count = dump->call_count;
     struct side side = {dump,
                         .parent = no_indexes(arena, count),
                         .forward = no_indexes(arena, count),
@@ -92,25 +92,25 @@ static struct side read_side(struct arena *arena, struct aligned_side given, enu
     map_init(&side.apis.by_name, arena, grouping == GROUP_BY_PARENT ? count / 4 : 0);
     map_init(&side.modules.by_name, arena, 0);
     for (uint32_t i = 0; i < count; i++) {
-        const struct op *op = &dump->ops[i];
+        const struct call *call = &dump->calls[i];
 
         side.backwards_before[i] = backwards;
-        if (op->kind == OP_FORWARD) {
-            const struct construct_entry *entry = construct_find(given.construct, op->name);
+        if (call->phase == PHASE_FORWARD) {
+            const struct construct_entry *entry = construct_find(given.construct, call->label);
             struct str parent = entry ? entry->parent : STR("");
 
             side.parent[i] = parent.len ? index_of(dump, dump_find(dump, parent)) : NO_INDEX;
-            if (op_is_module(op))
-                groups_add(arena, &side.modules, op->stem, op);
+            if (call_is_module(call))
+                groups_add(arena, &side.modules, call->callee->label, call);
             else if (grouping != GROUP_NOTHING)
-                groups_add(arena, &side.apis, grouping == GROUP_BY_PARENT ? parent : STR(""), op);
-        } else if (op->kind == OP_BACKWARD && op_forward_name(&name, op->name)) {
+                groups_add(arena, &side.apis, grouping == GROUP_BY_PARENT ? parent : STR(""), call);
+        } else if (call->phase == PHASE_BACKWARD && op_forward_name(&name, call->label)) {
             backwards++;
             side.forward[i] = index_of(dump, dump_find(dump, buffer_str(&name)));
             if (side.forward[i] != NO_INDEX)
                 side.backward[side.forward[i]] = i;
-        } else if (op->kind == OP_GRADIENTS) {
-            struct op_list calls = groups_find(&side.modules, module_stem(op));
+        } else if (call->phase == PHASE_GRADIENTS) {
+            struct op_list calls = groups_find(&side.modules, call->callee->label);
             side.forward[i] = calls.count ? index_of(dump, calls.items[calls.count - 1]) : NO_INDEX;
         }
     }
@@ -118,33 +118,33 @@ static struct side read_side(struct arena *arena, struct aligned_side given, enu
     return side;
 }
 
-static void pair(struct aligner *aligner, const struct op *target, const struct op *golden)
+static void pair(struct aligner *aligner, const struct call *target, const struct call *golden)
 {
     aligner->trace.calls[index_of(aligner->target.dump, target)].golden = golden;
     if (golden)
         aligner->is_taken[index_of(aligner->golden.dump, golden)] = true;
 }
 
-static const struct value *first_tensor(const struct op *op)
+static const struct value *first_tensor(const struct call *call)
 {
-    for (size_t i = 0; i < op->value_count; i++)
-        if (op->values[i].form->kind == LEAF_TENSOR)
-            return &op->values[i];
+    for (size_t i = 0; i < call->value_count; i++)
+        if (call->values[i].form->kind == VALUE_TENSOR)
+            return &call->values[i];
     return NULL;
 }
 
-static bool same_first_tensor(const struct op *a, const struct op *b)
+static bool same_first_tensor(const struct call *a, const struct call *b)
 {
     const struct value *x = first_tensor(a), *y = first_tensor(b);
 
-    return x && y && value_same_statistics(x, y) && str_equal(x->md5, y->md5);
+    return x && y && value_same_statistics(x, y) && str_equal(value_checksum(x), value_checksum(y));
 }
 
 /* Activation checkpointing calls a module again during the backward pass, on the same input and before that
  * call's own backward op. Returns the other calls, and gives them their twins. */
 static struct op_list drop_recomputed(struct arena *arena, struct side *side, struct op_list calls)
 {
-    struct op_list originals = {ARENA_ARRAY(arena, const struct op *, calls.count + 1), 0};
+    struct op_list originals = {ARENA_ARRAY(arena, const struct call *, calls.count + 1), 0};
 
     for (size_t i = 0; i < calls.count; i++) {
         uint32_t call = index_of(side->dump, calls.items[i]), original = NO_INDEX;
@@ -176,14 +176,14 @@ static void pair_module_calls(struct aligner *aligner, struct op_list target, st
 
         pair(aligner, target.items[i], golden.items[i]);
         if (twin != NO_INDEX)
-            pair(aligner, &aligner->target.dump->ops[twin],
-                 golden_twin == NO_INDEX ? golden.items[i] : &aligner->golden.dump->ops[golden_twin]);
+            pair(aligner, &aligner->target.dump->calls[twin],
+                 golden_twin == NO_INDEX ? golden.items[i] : &aligner->golden.dump->calls[golden_twin]);
     }
 }
 
-static const struct op *hint_for(const struct aligner *aligner, const struct op *op)
+static const struct call *hint_for(const struct aligner *aligner, const struct call *call)
 {
-    return aligner->hints ? aligner->hints->ops[index_of(aligner->target.dump, op)] : NULL;
+    return aligner->hints ? aligner->hints->ops[index_of(aligner->target.dump, call)] : NULL;
 }
 
 static void pair_modules(struct aligner *aligner)
@@ -193,32 +193,32 @@ static void pair_modules(struct aligner *aligner)
     /* A module keeps its place when its class is swapped, as for a fused one. */
     map_init(&by_path, aligner->arena, 0);
     for (struct group *group = aligner->golden.modules.first; group; group = group->next)
-        map_put(&by_path, module_path(group->calls.items[0]), NULL)->pointer = group;
+        map_put(&by_path, group->calls.items[0]->callee->path, NULL)->pointer = group;
     for (const struct group *group = aligner->target.modules.first; group; group = group->next) {
-        const struct op *hint = hint_for(aligner, group->calls.items[0]);
-        struct op_list golden = groups_find(&aligner->golden.modules, hint ? hint->stem : group->name);
-        const struct group *in_place = map_get(&by_path, module_path(group->calls.items[0]));
+        const struct call *hint = hint_for(aligner, group->calls.items[0]);
+        struct op_list golden = groups_find(&aligner->golden.modules, hint ? hint->callee->label : group->name);
+        const struct group *in_place = map_get(&by_path, group->calls.items[0]->callee->path);
 
         pair_module_calls(aligner, group->calls, golden.count || !in_place ? golden : in_place->calls);
     }
 }
 
-static void pair_api_group(struct aligner *aligner, const struct group *group, const struct op **partners)
+static void pair_api_group(struct aligner *aligner, const struct group *group, const struct call **partners)
 {
-    const struct op *parent = dump_find(aligner->target.dump, group->name);
-    const struct op *golden_parent =
+    const struct call *parent = dump_find(aligner->target.dump, group->name);
+    const struct call *golden_parent =
         parent ? aligner->trace.calls[index_of(aligner->target.dump, parent)].golden : NULL;
-    struct op_list golden = groups_find(&aligner->golden.apis, golden_parent ? golden_parent->name : group->name);
+    struct op_list golden = groups_find(&aligner->golden.apis, golden_parent ? golden_parent->label : group->name);
     size_t paired = 0;
     bool respelled = false;
 
-    if (parent && parent->kind == OP_FORWARD && !golden_parent)
+    if (parent && parent->phase == PHASE_FORWARD && !golden_parent)
         return;
     sequences_pair(group->calls, golden, partners);
     for (size_t i = 0; i < group->calls.count; i++) {
         pair(aligner, group->calls.items[i], partners[i]);
         paired += partners[i] != NULL;
-        respelled |= partners[i] && !str_equal(partners[i]->stem, group->calls.items[i]->stem);
+        respelled |= partners[i] && !str_equal(partners[i]->callee->label, group->calls.items[i]->callee->label);
     }
     for (size_t i = 0; (respelled || (paired < group->calls.count && paired < golden.count)) && i < group->calls.count;
          i++)
@@ -228,48 +228,53 @@ static void pair_api_group(struct aligner *aligner, const struct group *group, c
 static void pair_apis(struct aligner *aligner)
 {
     const struct dump *dump = aligner->target.dump;
-    const struct op **partners = ARENA_ARRAY(aligner->arena, const struct op *, dump->op_count + 1);
+    const struct call **partners = ARENA_ARRAY(aligner->arena, const struct call *, dump->call_count + 1);
 
     for (const struct group *group = aligner->target.apis.first; group; group = group->next)
         pair_api_group(aligner, group, partners);
     /* A hint that only repeats the API's name knows less than the order of calls does. */
-    for (size_t i = 0; aligner->hints && i < dump->op_count; i++) {
-        const struct op *op = &dump->ops[i], *hint = hint_for(aligner, op);
+    for (size_t i = 0; aligner->hints && i < dump->call_count; i++) {
+        const struct call *call = &dump->calls[i], *hint = hint_for(aligner, call);
 
-        if (hint && op->kind == OP_FORWARD && !op_is_module(op) && !str_equal(hint->stem, op->stem) &&
-            (!aligner->trace.calls[i].golden || !str_equal(aligner->trace.calls[i].golden->stem, hint->stem)))
-            pair(aligner, op, hint);
+        if (hint && call->phase == PHASE_FORWARD && !call_is_module(call) &&
+            !str_equal(hint->callee->label, call->callee->label) &&
+            (!aligner->trace.calls[i].golden ||
+             !str_equal(aligner->trace.calls[i].golden->callee->label, hint->callee->label)))
+            pair(aligner, call, hint);
     }
 }
 
-static const struct op *golden_backward(const struct side *golden, const struct op *forward)
+static const struct call *golden_backward(const struct side *golden, const struct call *forward)
 {
     uint32_t index = index_of(golden->dump, forward);
 
     if (index != NO_INDEX && golden->backward[index] == NO_INDEX)
         index = golden->twin[index];
     return index == NO_INDEX || golden->backward[index] == NO_INDEX ? NULL
-                                                                    : &golden->dump->ops[golden->backward[index]];
+                                                                    : &golden->dump->calls[golden->backward[index]];
 }
 
-static const struct op *golden_gradients(const struct aligner *aligner, const struct op *op, const struct op *forward)
+static const struct call *golden_gradients(const struct aligner *aligner, const struct call *call,
+                                           const struct call *forward)
 {
-    struct str name = arena_concat(aligner->arena, forward->stem, str_skip(op->name, module_stem(op).len));
+    struct str name =
+        arena_concat(aligner->arena, forward->callee->label, str_skip(call->label, call->callee->label.len));
 
     return dump_find(aligner->golden.dump, name);
 }
 
 static void pair_the_rest(struct aligner *aligner)
 {
-    for (struct call *call = aligner->trace.calls; call < aligner->trace.calls + aligner->trace.call_count; call++) {
-        const struct op *op = call->target, *hint = hint_for(aligner, op);
-        const struct call *forward = call->forward == NO_INDEX ? NULL : &aligner->trace.calls[call->forward];
+    for (struct call_pair *call = aligner->trace.calls; call < aligner->trace.calls + aligner->trace.call_count;
+         call++) {
+        const struct call *op = call->target, *hint = hint_for(aligner, op);
+        const struct call_pair *forward = call->forward == NO_INDEX ? NULL : &aligner->trace.calls[call->forward];
 
-        if (op->kind == OP_FORWARD)
+        if (op->phase == PHASE_FORWARD)
             continue;
         if (!forward)
-            pair(aligner, op, hint ? hint : dump_find(aligner->golden.dump, op->name));
-        else if (op->kind == OP_BACKWARD)
+            pair(aligner, op, hint ? hint : dump_find(aligner->golden.dump, op->label));
+        else if (op->phase == PHASE_BACKWARD)
             pair(aligner, op, golden_backward(&aligner->golden, forward->golden));
         else if (forward->golden)
             pair(aligner, op, golden_gradients(aligner, op, forward->golden));
@@ -282,21 +287,21 @@ static void list_absent(struct aligner *aligner)
 {
     const struct dump *golden = aligner->golden.dump;
     struct trace *trace = &aligner->trace;
-    uint32_t *before = no_indexes(aligner->arena, golden->op_count),
-             *run = no_indexes(aligner->arena, golden->op_count);
+    uint32_t *before = no_indexes(aligner->arena, golden->call_count),
+             *run = no_indexes(aligner->arena, golden->call_count);
     uint32_t start = 0;
 
-    trace->absent = ARENA_ARRAY(aligner->arena, const struct op *, golden->op_count + 1);
-    for (size_t i = 0; i < golden->op_count; i++) {
+    trace->absent = ARENA_ARRAY(aligner->arena, const struct call *, golden->call_count + 1);
+    for (size_t i = 0; i < golden->call_count; i++) {
         if (aligner->is_taken[i]) {
             before[i] = start;
             run[i] = trace->absent_count - start;
             start = trace->absent_count;
-        } else if (golden->ops[i].kind == OP_FORWARD) {
-            trace->absent[trace->absent_count++] = &golden->ops[i];
+        } else if (golden->calls[i].phase == PHASE_FORWARD) {
+            trace->absent[trace->absent_count++] = &golden->calls[i];
         }
     }
-    for (struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+    for (struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
         if (call->golden) {
             call->absent_count = run[index_of(golden, call->golden)];
             call->first_absent = before[index_of(golden, call->golden)];
@@ -305,7 +310,7 @@ static void list_absent(struct aligner *aligner)
 }
 
 /* `next` is where the search starts, and moves past each partner, so ops of one form take one step a value. */
-static const struct value *find_partner(const struct op *golden, const struct value *value, size_t *next)
+static const struct value *find_partner(const struct call *golden, const struct value *value, size_t *next)
 {
     size_t count = golden->value_count;
 
@@ -321,17 +326,17 @@ static const struct value *find_partner(const struct op *golden, const struct va
     return NULL;
 }
 
-static float misfit(const struct reading *reading)
+static float misfit(const struct value_pair *reading)
 {
     return reading->gap == GAP_COUNT || !reading->golden ? 1 : reading->error;
 }
 
 /* a + b against b + a. */
-static void try_swapping(const struct call *call, struct reading *readings)
+static void try_swapping(const struct call_pair *call, struct value_pair *readings)
 {
-    struct reading first, second;
+    struct value_pair first, second;
 
-    if (call->reading_count < 3 || call->golden->value_count < 3 || call->target->kind != OP_FORWARD ||
+    if (call->reading_count < 3 || call->golden->value_count < 3 || call->target->phase != PHASE_FORWARD ||
         MIN(misfit(&readings[0]), misfit(&readings[1])) < 0.02F || reading_is_output(&readings[1]) ||
         !(str_equal(op_word(call->target), STR("add")) || str_equal(op_word(call->target), STR("mul"))))
         return;
@@ -343,12 +348,13 @@ static void try_swapping(const struct call *call, struct reading *readings)
     }
 }
 
-static void measure_call(const struct aligner *aligner, const struct call *call)
+static void measure_call(const struct aligner *aligner, const struct call_pair *call)
 {
-    struct reading *readings = aligner->trace.readings + call->first_reading;
-    const struct op *hint = call->golden ? hint_for(aligner, call->target) : NULL;
+    struct value_pair *readings = aligner->trace.readings + call->first_reading;
+    const struct call *hint = call->golden ? hint_for(aligner, call->target) : NULL;
     /* The order of calls may have found another call of the API that the hint names. */
-    bool is_hinted = hint && hint->kind == call->golden->kind && str_equal(hint->stem, call->golden->stem);
+    bool is_hinted =
+        hint && hint->phase == call->golden->phase && str_equal(hint->callee->label, call->golden->callee->label);
     size_t next = 0;
 
     for (uint32_t i = 0; i < call->reading_count; i++) {
@@ -370,10 +376,10 @@ static bool has_parents(struct aligned_side side)
 
 bool dumps_line_up(const struct dump *target, const struct dump *golden)
 {
-    for (size_t i = 0; target->op_count == golden->op_count && i < target->op_count; i++)
-        if (!str_equal(target->ops[i].name, golden->ops[i].name))
+    for (size_t i = 0; target->call_count == golden->call_count && i < target->call_count; i++)
+        if (!str_equal(target->calls[i].label, golden->calls[i].label))
             return false;
-    return target->op_count == golden->op_count;
+    return target->call_count == golden->call_count;
 }
 
 struct trace trace_align(struct arena *arena, struct aligned_side target, struct aligned_side golden,
@@ -386,21 +392,21 @@ struct trace trace_align(struct arena *arena, struct aligned_side target, struct
     struct trace *trace = &aligner.trace;
 
     *trace = (struct trace){
-        .target = target.dump, .golden = golden.dump, .loss_scale = 1, .call_count = (uint32_t)target.dump->op_count};
-    trace->calls = ARENA_ARRAY(arena, struct call, trace->call_count + 1);
+        .target = target.dump, .golden = golden.dump, .loss_scale = 1, .call_count = (uint32_t)target.dump->call_count};
+    trace->calls = ARENA_ARRAY(arena, struct call_pair, trace->call_count + 1);
     trace->readings = arena_alloc(arena, (target.dump->value_count + 1) * sizeof *trace->readings);
     for (uint32_t i = 0; i < trace->call_count; i++) {
-        trace->calls[i] = (struct call){.target = &target.dump->ops[i],
-                                        .golden = is_plain && golden.dump ? &golden.dump->ops[i] : NULL,
-                                        .first_reading = trace->reading_count,
-                                        .reading_count = (uint32_t)target.dump->ops[i].value_count,
-                                        .forward = aligner.target.forward[i],
-                                        .parent = aligner.target.parent[i]};
+        trace->calls[i] = (struct call_pair){.target = &target.dump->calls[i],
+                                             .golden = is_plain && golden.dump ? &golden.dump->calls[i] : NULL,
+                                             .first_reading = trace->reading_count,
+                                             .reading_count = (uint32_t)target.dump->calls[i].value_count,
+                                             .forward = aligner.target.forward[i],
+                                             .parent = aligner.target.parent[i]};
         trace->reading_count += trace->calls[i].reading_count;
     }
     if (!is_plain) {
         aligner.golden = read_side(arena, golden, grouping);
-        aligner.is_taken = ARENA_ARRAY(arena, bool, golden.dump->op_count + 1);
+        aligner.is_taken = ARENA_ARRAY(arena, bool, golden.dump->call_count + 1);
         pair_modules(&aligner);
         pair_apis(&aligner);
         pair_the_rest(&aligner);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/diagnose/trace.h"
-#include "engine/dump/construct.h"
+#include "engine/formats/msprobe/construct.h"
 
 struct aligned_side {
     const struct dump *dump;           /* NULL for the golden side of a run on its own. */
@@ -11,7 +11,7 @@ struct aligned_side {
 
 /* What mappings say. It takes the place of names. */
 struct align_hints {
-    const struct op **ops;       /* For each op of the target, its partner or NULL. */
+    const struct call **ops;     /* For each op of the target, its partner or NULL. */
     const struct value **values; /* The same for each value, counted through the whole dump. */
 };
 

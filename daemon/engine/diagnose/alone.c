@@ -3,16 +3,16 @@
 #include <stdlib.h>
 
 #include "engine/diagnose/measure.h"
-#include "engine/dump/fields.h"
+#include "engine/formats/msprobe/leaf.h"
 
 enum badness { FINITE, INFINITE, NOT_A_NUMBER };
 
-static enum badness badness_of(const struct reading *reading, enum kind kind)
+static enum badness badness_of(const struct value_pair *reading, enum kind kind)
 {
     double number;
 
     if (reading->content == CONTENT_OTHER)
-        return pyval_number(&reading->target->stats[0], &number) && !isfinite(number)
+        return pyval_number(LEAF_STATISTIC(reading->target, 0), &number) && !isfinite(number)
                    ? isnan(number) ? NOT_A_NUMBER : INFINITE
                    : FINITE;
     if (!reading->t.has_extremes)
@@ -31,23 +31,24 @@ struct examination {
 
 static struct examination examine(const struct judgement *judgement, uint32_t index)
 {
-    const struct call *call = &judgement->trace->calls[index];
+    const struct call_pair *call = &judgement->trace->calls[index];
     enum kind kind = judgement->flow.kinds[index];
     struct examination found = {NO_INDEX, FINITE, FINITE};
 
     for (uint32_t i = call->first_reading; kind != KIND_UNINITIALISED && i < call->first_reading + call->reading_count;
          i++) {
-        const struct reading *reading = &judgement->trace->readings[i];
+        const struct value_pair *reading = &judgement->trace->readings[i];
         uint32_t source = judgement->flow.links[i].source;
         bool is_output = reading_is_output(reading);
-        enum badness badness = badness_of(reading, is_output && call->target->kind == OP_FORWARD ? kind : KIND_PLAIN);
+        enum badness badness =
+            badness_of(reading, is_output && call->target->phase == PHASE_FORWARD ? kind : KIND_PLAIN);
 
         if (!is_output && reading->t.min == -INFINITY && kind_is_product(kind))
             found.in = MAX(found.in, INFINITE);
         if (!badness || (!is_output && flow_may_hold_garbage(&judgement->flow, i)))
             continue;
         bool is_new =
-            is_output ? badness > found.in && (source == NO_INDEX || !op_is_module(call->target))
+            is_output ? badness > found.in && (source == NO_INDEX || !call_is_module(call->target))
                       : (source == NO_INDEX || judgement->flow.links[i].is_part) && reading->content != CONTENT_OTHER;
         if (is_new && found.culprit == NO_INDEX)
             found.culprit = i;
@@ -96,46 +97,46 @@ struct judgement trace_judge_alone(struct arena *arena, const struct trace *trac
 
 static struct holding holding_of(const struct judgement *judgement, uint32_t index, const struct op_position *positions)
 {
-    const struct reading *reading = &judgement->trace->readings[index];
+    const struct value_pair *reading = &judgement->trace->readings[index];
     uint32_t position = judgement->flow.links[index].call;
-    const struct call *call = &judgement->trace->calls[position], *module = call_module(judgement->trace, call);
+    const struct call_pair *call = &judgement->trace->calls[position], *module = call_module(judgement->trace, call);
     double key[] = {(double)reading->t.count, reading->t.max + 0.0, reading->t.min + 0.0};
 
     return (struct holding){
-        .op = xstrdup_str(call->target->name),
+        .op = xstrdup_str(call->target->label),
         .place = xstrdup_str(reading->target->place->suffix),
-        .module = module ? xstrdup_str(module_path(module->target)) : NULL,
-        .digest = str_hash(STR_BYTES(key)) ^ str_hash(reading->target->md5),
+        .module = module ? xstrdup_str(module->target->callee->path) : NULL,
+        .digest = str_hash(STR_BYTES(key)) ^ str_hash(value_checksum(reading->target)),
         .norm = reading->t.norm,
         .position = position,
         .start = positions[position],
         .reduced_by = NO_INDEX,
         .is_parameter = !reading_is_output(reading),
-        .is_matrix = value_is_matrix(reading->target),
+        .is_matrix = (reading->target->form->shape.dims >= 2),
     };
 }
 
 /* MindSpore names a group without listing it. */
-static bool members_are_known(const struct op *op)
+static bool members_are_known(const struct call *call)
 {
-    for (const struct value *value = op->values; value < op->values + op->value_count; value++)
-        if (str_equal(value->form->type, STR("str")) ||
-            (str_contains(value->form->type, STR("ProcessGroup")) && !value_field(value, STR("group_ranks"))))
+    for (const struct value *value = call->values; value < call->values + call->value_count; value++)
+        if (str_equal(value->form->type_label, STR("str")) ||
+            (str_contains(value->form->type_label, STR("ProcessGroup")) && !value_field(value, STR("group_ranks"))))
             return false;
     return true;
 }
 
-static bool can_hold(const struct reading *reading)
+static bool can_hold(const struct value_pair *reading)
 {
-    return reading->content == CONTENT_FLOATS && (reading->t.has_extremes || reading->target->md5.len) &&
+    return reading->content == CONTENT_FLOATS && (reading->t.has_extremes || value_checksum(reading->target).len) &&
            !profile_is_nonfinite(&reading->t);
 }
 
-static struct str parameter_name(struct arena *arena, const struct op *module, const struct value *value)
+static struct str parameter_name(struct arena *arena, const struct call *module, const struct value *value)
 {
     struct str suffix = value->place->suffix;
 
-    return arena_concat(arena, module_stem(module),
+    return arena_concat(arena, module->callee->label,
                         value->place->section == SECTION_PARAMETERS ? str_skip(suffix, STR(".parameters").len)
                                                                     : suffix);
 }
@@ -145,8 +146,8 @@ static void hold_reduction(struct unit_record *record, struct arena *arena, cons
                            const struct map *owners, uint32_t index, const struct op_position *positions)
 {
     const struct trace *trace = judgement->trace;
-    const struct call *call = &trace->calls[index];
-    const struct reading *in = call_floats(trace, call, false, 0), *out = call_floats(trace, call, true, 0);
+    const struct call_pair *call = &trace->calls[index];
+    const struct value_pair *in = call_floats(trace, call, false, 0), *out = call_floats(trace, call, true, 0);
 
     /* Older dumpers record an asynchronous call before it has ended. */
     if (!in || !out || !can_hold(out) || readings_repeat(in, out) || !members_are_known(call->target))
@@ -157,9 +158,9 @@ static void hold_reduction(struct unit_record *record, struct arena *arena, cons
     const struct link *link = &judgement->flow.links[in - trace->readings];
     if (link->source == NO_INDEX || link->is_part)
         return;
-    const struct op *maker = trace->calls[judgement->flow.links[link->source].call].target;
+    const struct call *maker = trace->calls[judgement->flow.links[link->source].call].target;
     const struct map_entry *owner =
-        maker->kind == OP_GRADIENTS
+        maker->phase == PHASE_GRADIENTS
             ? map_find(owners, parameter_name(arena, maker, trace->readings[link->source].target))
             : NULL;
     if (owner)
@@ -174,12 +175,12 @@ void record_add_holdings(struct unit_record *record, struct arena *arena, const 
 
     map_init(&owners, arena, 0);
     for (uint32_t i = 0; i < trace->call_count; i++) {
-        const struct call *call = &trace->calls[i];
+        const struct call_pair *call = &trace->calls[i];
 
         if (positions[i].is_call && str_equal(op_word(call->target), STR("all_reduce")))
             hold_reduction(record, arena, judgement, &owners, i, positions);
         for (uint32_t k = call->first_reading; k < call->first_reading + call->reading_count; k++) {
-            const struct reading *reading = &trace->readings[k];
+            const struct value_pair *reading = &trace->readings[k];
             bool added = false;
 
             if (reading->target->place->section != SECTION_PARAMETERS || !can_hold(reading))

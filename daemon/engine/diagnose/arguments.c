@@ -1,6 +1,6 @@
 #include "engine/diagnose/arguments.h"
 
-#include "engine/dump/fields.h"
+#include "engine/formats/msprobe/leaf.h"
 
 /* They choose how a result is computed or stored, not what it is. */
 static const struct str harmless_names[] = {
@@ -35,14 +35,14 @@ static bool names_a_device(struct str text)
 }
 
 /* dim=-1 against dim=3. */
-static bool same_axis(const struct call *call, int64_t a, int64_t b)
+static bool same_axis(const struct call_pair *call, int64_t a, int64_t b)
 {
     const struct pyval *shape = value_shape(call->target->values);
 
     return MIN(a, b) < 0 && MAX(a, b) >= 0 && MIN(a, b) + (int64_t)shape->count == MAX(a, b);
 }
 
-static bool counts_vary(const struct reading *reading, int64_t larger, struct argument_slack slack)
+static bool counts_vary(const struct value_pair *reading, int64_t larger, struct argument_slack slack)
 {
     enum { AXES_MAX = 8 };
     struct str suffix = reading->target->place->suffix;
@@ -52,14 +52,14 @@ static bool counts_vary(const struct reading *reading, int64_t larger, struct ar
     return slack.has_flipped && reading->target->place->key == KEY_INPUT_ARGS && str_segment_count(suffix) > 3;
 }
 
-static bool differs(const struct call *call, const struct reading *reading, struct argument_slack slack)
+static bool differs(const struct call_pair *call, const struct value_pair *reading, struct argument_slack slack)
 {
     const struct pyval *t = value_content(reading->target), *g = value_content(reading->golden);
     struct str suffix = reading->target->place->suffix;
     double a, b;
 
-    if (!t || !g || pyval_equal(t, g) || str_contains(reading->target->form->type, STR("dtype")) ||
-        str_contains(reading->target->form->type, STR("device")) ||
+    if (!t || !g || pyval_equal(t, g) || str_contains(reading->target->form->type_label, STR("dtype")) ||
+        str_contains(reading->target->form->type_label, STR("device")) ||
         str_is_one_of(str_pop_last(&suffix), harmless_names, ARRAY_LEN(harmless_names)))
         return false;
     if (t->kind == PY_INT && g->kind == PY_INT)
@@ -72,11 +72,11 @@ static bool differs(const struct call *call, const struct reading *reading, stru
 }
 
 /* With a rate of zero or outside training, the other arguments do not matter. */
-static bool drops_nothing(const struct op *op)
+static bool drops_nothing(const struct call *call)
 {
-    for (size_t i = 0; i < op->value_count; i++) {
-        const struct value *value = &op->values[i];
-        const struct pyval *content = value->form->kind == LEAF_SCALAR ? value_content(value) : NULL;
+    for (size_t i = 0; i < call->value_count; i++) {
+        const struct value *value = &call->values[i];
+        const struct pyval *content = value->form->kind == VALUE_SCALAR ? value_content(value) : NULL;
         bool is_training =
             str_ends_with(value->place->suffix, STR(".2")) || str_contains(value->place->suffix, STR(".train"));
         double rate;
@@ -88,31 +88,31 @@ static bool drops_nothing(const struct op *op)
     return false;
 }
 
-static size_t tensor_count_of(const struct op *op)
+static size_t tensor_count_of(const struct call *call)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < op->value_count; i++)
-        count += op->values[i].form->kind == LEAF_TENSOR;
+    for (size_t i = 0; i < call->value_count; i++)
+        count += call->values[i].form->kind == VALUE_TENSOR;
     return count;
 }
 
-const struct reading *call_differing_argument(const struct flow *flow, const struct call *call,
-                                              struct argument_slack slack)
+const struct value_pair *call_differing_argument(const struct flow *flow, const struct call_pair *call,
+                                                 struct argument_slack slack)
 {
-    const struct reading *readings = flow->trace->readings + call->first_reading;
+    const struct value_pair *readings = flow->trace->readings + call->first_reading;
     enum kind kind = flow->kinds[call - flow->trace->calls];
 
-    if (op_is_module(call->target) || call->target->kind != OP_FORWARD)
+    if (call_is_module(call->target) || call->target->phase != PHASE_FORWARD)
         return NULL;
-    for (const struct reading *reading = readings; reading < readings + call->reading_count; reading++) {
-        if (reading->target->form->kind != LEAF_SCALAR || !reading->golden || reading_is_output(reading) ||
-            reading->golden->form->kind != LEAF_SCALAR || reading->healthy_error > 0 || !differs(call, reading, slack))
+    for (const struct value_pair *reading = readings; reading < readings + call->reading_count; reading++) {
+        if (reading->target->form->kind != VALUE_SCALAR || !reading->golden || reading_is_output(reading) ||
+            reading->golden->form->kind != VALUE_SCALAR || reading->healthy_error > 0 || !differs(call, reading, slack))
             continue;
         /* Two spellings of an API order their arguments differently, a call on another tensor may be another step,
          * and a flag may stand for a mask. */
         if ((call->is_rewritten &&
-             (!str_equal(call->target->stem, call->golden->stem) || readings->gap == GAP_COUNT)) ||
+             (!str_equal(call->target->callee->label, call->golden->callee->label) || readings->gap == GAP_COUNT)) ||
             tensor_count_of(call->target) != tensor_count_of(call->golden) ||
             (kind == KIND_DROPOUT && drops_nothing(call->target) && drops_nothing(call->golden)))
             return NULL;

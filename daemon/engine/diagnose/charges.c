@@ -37,7 +37,7 @@ void hearing_offer(struct hearing *hearing, enum cause cause, uint32_t reading, 
 void hearing_offer_certain(const struct walk *walk, struct hearing *hearing, enum cause cause, uint32_t reading,
                            const struct level *inflow)
 {
-    const struct reading *evidence = &walk->trace->readings[reading];
+    const struct value_pair *evidence = &walk->trace->readings[reading];
 
     hearing_offer(hearing, cause, reading,
                   &(struct assessment){INFINITY, evidence->error, walk->ambient.roundoff / 2, evidence->seen_in,
@@ -61,16 +61,16 @@ static const struct charge *doubt_behind(const struct walk *walk, const struct h
 
 void charge_move_to_extra_calls(const struct walk *walk, struct charge *charge, uint32_t start)
 {
-    const struct call *calls = walk->trace->calls, *module = call_module(walk->trace, &calls[start]);
+    const struct call_pair *calls = walk->trace->calls, *module = call_module(walk->trace, &calls[start]);
     uint32_t last = walk->flow->links[walk->flow->links[charge->reading].source].call;
 
     charge->cause = CAUSE_EXTRA_CALL;
     charge->call = charge->start = start;
     charge->count = 0;
     for (uint32_t i = start; i <= last && i - start < DOUBT_REACH; i++)
-        charge->count += !calls[i].golden && !op_is_module(calls[i].target);
+        charge->count += !calls[i].golden && !call_is_module(calls[i].target);
     /* Which of several it was cannot be told. */
-    if (charge->count > 1 && module && calls[start].target->kind == OP_FORWARD)
+    if (charge->count > 1 && module && calls[start].target->phase == PHASE_FORWARD)
         charge->call = (uint32_t)(module - calls);
 }
 
@@ -98,8 +98,8 @@ void hearing_offer_traced(const struct walk *walk, struct hearing *hearing, enum
 
 void raise_doubt(struct walk *walk, const struct hearing *hearing)
 {
-    const struct call *call = hearing->call;
-    const struct reading *readings = walk->trace->readings;
+    const struct call_pair *call = hearing->call;
+    const struct value_pair *readings = walk->trace->readings;
     uint32_t doubted = hearing->charge.reading;
 
     VECTOR_PUSH(walk->doubts, hearing->charge);
@@ -111,7 +111,8 @@ void raise_doubt(struct walk *walk, const struct hearing *hearing)
 
 void charge_enter(struct judgement *judgement, struct charge *charge)
 {
-    const struct call *call = &judgement->trace->calls[charge->call], *module = call_module(judgement->trace, call);
+    const struct call_pair *call = &judgement->trace->calls[charge->call],
+                           *module = call_module(judgement->trace, call);
     struct ruling *ruling = &judgement->rulings[charge->call];
     const struct link *link = &judgement->flow.links[charge->reading];
 
@@ -120,8 +121,8 @@ void charge_enter(struct judgement *judgement, struct charge *charge)
     charge->is_received = link->call == charge->call && judgement->flow.kinds[charge->start] == KIND_COMMUNICATE &&
                           (link->is_arrival || reading_is_output(&judgement->trace->readings[charge->reading]));
     charge->is_accepted =
-        accept_list_excuses(judgement->options.accept, call->target->name,
-                            module ? module_path(module->target) : STR(""), charge->cause, charge->error);
+        accept_list_excuses(judgement->options.accept, call->target->label,
+                            module ? module->target->callee->path : STR(""), charge->cause, charge->error);
     ruling->standing = charge->is_accepted   ? STANDING_ACCEPTED
                        : charge->is_received ? STANDING_RECEIVED
                                              : STANDING_CAUSE;
@@ -148,7 +149,7 @@ static bool is_guess(const struct walk *walk, const struct charge *charge)
 
 static void unspoil(struct walk *walk, uint32_t index, bool is_spoiled)
 {
-    const struct call *call = &walk->trace->calls[index];
+    const struct call_pair *call = &walk->trace->calls[index];
 
     walk->call_levels[index].is_spoiled = is_spoiled;
     for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++)
@@ -158,9 +159,9 @@ static void unspoil(struct walk *walk, uint32_t index, bool is_spoiled)
 /* Two ways to write a module give unlike steps with a like result, and then the steps were paired in error. */
 void withdraw_guesses(struct walk *walk, struct hearing *hearing)
 {
-    const struct call *calls = walk->trace->calls;
-    uint32_t module = hearing->call->target->kind == OP_BACKWARD ? hearing->call->forward : hearing->index;
-    const struct reading *result = call_floats(walk->trace, hearing->call, true, 0);
+    const struct call_pair *calls = walk->trace->calls;
+    uint32_t module = hearing->call->target->phase == PHASE_BACKWARD ? hearing->call->forward : hearing->index;
+    const struct value_pair *result = call_floats(walk->trace, hearing->call, true, 0);
     bool has_guess = false;
 
     if (!walk->charges.count || hearing->ruling.error > 2 * walk->calm || !result || result->gap != GAP_MEASURED ||
@@ -169,7 +170,7 @@ void withdraw_guesses(struct walk *walk, struct hearing *hearing)
     struct charge *end = walk->charges.items + walk->charges.count, *first = end;
     for (; first > walk->charges.items && !first[-1].is_withdrawn && first[-1].cause != CAUSE_PARAMETER &&
            !first[-1].is_accepted && call_module(walk->trace, &calls[first[-1].start]) == &calls[module] &&
-           calls[first[-1].start].target->kind == hearing->call->target->kind;
+           calls[first[-1].start].target->phase == hearing->call->target->phase;
          first--)
         has_guess |= is_guess(walk, &first[-1]);
     if (!has_guess || hearing->index - first->start > GUESS_REACH)

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
+#include "engine/comm/causal_order.h"
 #include "engine/diagnose/replicas.h"
-#include "engine/ranks/causal_order.h"
 
 /* An error that arrives is the senders' up to this many times theirs. */
 #define RECEIVED_MARGIN 6

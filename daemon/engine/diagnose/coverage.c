@@ -22,10 +22,10 @@ static const char *side_name(bool golden)
     return golden ? "golden run" : "target";
 }
 
-static bool has_tensor(const struct op *op)
+static bool has_tensor(const struct call *call)
 {
-    for (size_t i = 0; i < op->value_count; i++)
-        if (op->values[i].form->kind == LEAF_TENSOR)
+    for (size_t i = 0; i < call->value_count; i++)
+        if (call->values[i].form->kind == VALUE_TENSOR)
             return true;
     return false;
 }
@@ -39,8 +39,8 @@ static struct call_counts count_calls(const struct dump *dump)
 {
     struct call_counts counts = {0};
 
-    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++)
-        counts.of[op_is_module(op)] += has_tensor(op);
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++)
+        counts.of[call_is_module(call)] += has_tensor(call);
     return counts;
 }
 
@@ -64,7 +64,7 @@ char *coverage_misfit(const struct trace *trace, size_t compared_calls)
 /* The calls of one side after the last that has a partner. */
 struct tail {
     size_t calls, structural; /* The latter are modules and backward calls, where an optimizer has only APIs. */
-    const struct op *first;
+    const struct call *first;
     bool follows_backward;
 };
 
@@ -72,20 +72,20 @@ struct tail {
 static struct tail tail_of(const struct trace *trace, bool golden, struct call_counts other)
 {
     const struct dump *dump = dump_of(trace, golden);
-    const struct op *op = dump->ops;
+    const struct call *op = dump->calls;
     struct tail tail = {0};
 
-    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
         if (!call->golden)
             continue;
         op = MAX(op, (golden ? call->golden : call->target) + 1);
-        tail.follows_backward |= call->target->kind == OP_BACKWARD;
+        tail.follows_backward |= call->target->phase == PHASE_BACKWARD;
     }
-    for (; op < dump->ops + dump->op_count; op++) {
-        if (!has_tensor(op) || !other.of[op_is_module(op)])
+    for (; op < dump->calls + dump->call_count; op++) {
+        if (!has_tensor(op) || !other.of[call_is_module(op)])
             continue;
         tail.first = tail.calls++ ? tail.first : op;
-        tail.structural += op_is_module(op) || op->kind == OP_BACKWARD;
+        tail.structural += call_is_module(op) || op->phase == PHASE_BACKWARD;
     }
     return tail;
 }
@@ -105,12 +105,12 @@ static char *check_tails(const struct trace *trace, const struct call_counts *co
         if (tail->structural > other->calls + TAIL_CALLS_MOST || is_cut_forward)
             return xasprintf("The last %zu calls of the %s, from %.*s on, were not compared: %s ends before them. Dump "
                              "the same part of the step in both runs, to its end.",
-                             tail->calls, side_name(side), STR_ARG(tail->first->name), dump_of(trace, !side)->path);
+                             tail->calls, side_name(side), STR_ARG(tail->first->label), dump_of(trace, !side)->path);
     }
     return NULL;
 }
 
-static struct str module_key(struct buffer *key, struct str path, enum op_kind kind)
+static struct str module_key(struct buffer *key, struct str path, enum phase kind)
 {
     key->len = 0;
     buffer_add_char(key, (char)kind);
@@ -118,15 +118,15 @@ static struct str module_key(struct buffer *key, struct str path, enum op_kind k
     return buffer_str(key);
 }
 
-static bool has_tensor_output(const struct op *op)
+static bool has_tensor_output(const struct call *call)
 {
-    for (size_t i = op->value_count; i-- && op->values[i].place->section >= SECTION_OUTPUT;)
-        if (value_element_count(&op->values[i]))
+    for (size_t i = call->value_count; i-- && call->values[i].place->section >= SECTION_OUTPUT;)
+        if (call->values[i].form->count)
             return true;
     return false;
 }
 
-static bool has_compared_output(const struct trace *trace, const struct call *call)
+static bool has_compared_output(const struct trace *trace, const struct call_pair *call)
 {
     for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++)
         if (reading_is_output(&trace->readings[i]) && reading_is_compared(trace, &trace->readings[i]))
@@ -136,13 +136,13 @@ static bool has_compared_output(const struct trace *trace, const struct call *ca
 
 enum module_state { MODULE_UNSEEN, MODULE_COMPARED, MODULE_UNCOMPARED };
 
-static bool parent_is_compared(const struct map *modules, struct buffer *key, const struct op *op)
+static bool parent_is_compared(const struct map *modules, struct buffer *key, const struct call *call)
 {
-    struct str path = module_path(op);
+    struct str path = call->callee->path;
 
     str_pop_last(&path);
     const struct map_entry *parent =
-        map_find(modules, module_key(key, path, op->kind == OP_GRADIENTS ? OP_BACKWARD : op->kind));
+        map_find(modules, module_key(key, path, call->phase == PHASE_GRADIENTS ? PHASE_BACKWARD : call->phase));
     return parent && parent->number == MODULE_COMPARED;
 }
 
@@ -155,17 +155,17 @@ struct module_coverage coverage_of_modules(const struct trace *trace, bool golde
     struct map modules;
 
     map_init(&modules, &arena, 0);
-    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        const struct op *op = golden ? call->golden : call->target;
+    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+        const struct call *op = golden ? call->golden : call->target;
 
-        if (op && op_is_module(op) && has_compared_output(trace, call))
-            map_put_copy(&modules, module_key(&key, module_path(op), op->kind), NULL)->number = MODULE_COMPARED;
+        if (op && call_is_module(op) && has_compared_output(trace, call))
+            map_put_copy(&modules, module_key(&key, op->callee->path, op->phase), NULL)->number = MODULE_COMPARED;
     }
-    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++) {
+    for (const struct call *op = dump->calls; op < dump->calls + dump->call_count; op++) {
         /* Across layouts, many gradients have no counterpart of their shape. */
-        if (!op_is_module(op) || !has_tensor_output(op) || (op->kind == OP_GRADIENTS && !by_parents))
+        if (!call_is_module(op) || !has_tensor_output(op) || (op->phase == PHASE_GRADIENTS && !by_parents))
             continue;
-        struct map_entry *entry = map_put_copy(&modules, module_key(&key, module_path(op), op->kind), NULL);
+        struct map_entry *entry = map_put_copy(&modules, module_key(&key, op->callee->path, op->phase), NULL);
         if (entry->number != MODULE_UNSEEN)
             continue;
         entry->number = MODULE_UNCOMPARED;
@@ -184,11 +184,11 @@ struct module_coverage coverage_of_modules(const struct trace *trace, bool golde
 static bool *mark_paired(const struct trace *trace, bool golden)
 {
     const struct dump *dump = dump_of(trace, golden);
-    bool *is_paired = xcalloc(dump->op_count + 1, sizeof *is_paired);
+    bool *is_paired = xcalloc(dump->call_count + 1, sizeof *is_paired);
 
-    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++)
+    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++)
         if (call->golden)
-            is_paired[(golden ? call->golden : call->target) - dump->ops] = true;
+            is_paired[(golden ? call->golden : call->target) - dump->calls] = true;
     return is_paired;
 }
 
@@ -199,19 +199,19 @@ static char *check_stretches(const struct trace *trace, bool golden, size_t call
     const struct dump *dump = dump_of(trace, golden);
     bool *is_paired = mark_paired(trace, golden);
     size_t length = 0, most = MAX(STRETCH_CALLS_LEAST, (size_t)(COVERAGE_MISSED_MOST * (double)calls)), i = 0;
-    const struct op *first = NULL;
+    const struct call *first = NULL;
 
-    for (; i < dump->op_count && !(is_paired[i] && length > most); i++) {
+    for (; i < dump->call_count && !(is_paired[i] && length > most); i++) {
         length = is_paired[i] ? 0 : length;
-        if (!is_paired[i] && !op_is_module(&dump->ops[i]) && has_tensor(&dump->ops[i]))
-            first = length++ ? first : &dump->ops[i];
+        if (!is_paired[i] && !call_is_module(&dump->calls[i]) && has_tensor(&dump->calls[i]))
+            first = length++ ? first : &dump->calls[i];
     }
     free(is_paired);
-    if (i == dump->op_count || !first)
+    if (i == dump->call_count || !first)
         return NULL;
     return xasprintf("%zu calls in a row of the %s, from %.*s on, were not compared. Dump the same part of the step in "
                      "both runs, at level mix.",
-                     length, side_name(golden), STR_ARG(first->name));
+                     length, side_name(golden), STR_ARG(first->label));
 }
 
 /* A dump that stops during a backward pass has the forward calls of modules whose backward calls it lacks. In a
@@ -220,21 +220,21 @@ static char *check_backward(const struct trace *trace, bool golden)
 {
     const struct dump *dump = dump_of(trace, golden);
     bool *is_paired = mark_paired(trace, golden);
-    const struct op *first = NULL;
+    const struct call *first = NULL;
     struct arena arena = {0};
     struct buffer name = {0};
     struct map paired;
     size_t count = 0;
 
     map_init(&paired, &arena, 0);
-    for (size_t i = 0; i < dump->op_count; i++) {
-        const struct op *op = &dump->ops[i];
+    for (size_t i = 0; i < dump->call_count; i++) {
+        const struct call *call = &dump->calls[i];
 
-        if (op_is_module(op) && is_paired[i])
-            map_put(&paired, op->name, NULL);
-        else if (op_is_module(op) && has_tensor(op) && op_forward_name(&name, op->name) &&
+        if (call_is_module(call) && is_paired[i])
+            map_put(&paired, call->label, NULL);
+        else if (call_is_module(call) && has_tensor(call) && op_forward_name(&name, call->label) &&
                  map_find(&paired, buffer_str(&name)))
-            first = count++ ? first : op;
+            first = count++ ? first : call;
     }
     buffer_free(&name);
     arena_free(&arena);
@@ -243,7 +243,7 @@ static char *check_backward(const struct trace *trace, bool golden)
         return NULL;
     return xasprintf("%zu modules have a backward call only in the %s, first %.*s. Dump the same part of the step in "
                      "both runs, to its end.",
-                     count, side_name(golden), STR_ARG(first->name));
+                     count, side_name(golden), STR_ARG(first->label));
 }
 
 static char *check_modules(const struct trace *trace, bool golden)
@@ -254,12 +254,12 @@ static char *check_modules(const struct trace *trace, bool golden)
         return check_backward(trace, golden);
     return xasprintf("%zu of the %s's %zu module results were not compared, first %.*s. Dump the same modules "
                      "in both runs, or pair them with a mapping (-lm, -cm).",
-                     modules.missed, side_name(golden), modules.count, STR_ARG(modules.first_missed->name));
+                     modules.missed, side_name(golden), modules.count, STR_ARG(modules.first_missed->label));
 }
 
 char *coverage_of_calls(const struct trace *trace, size_t compared_calls)
 {
-    if (!trace->golden || (compared_calls == trace->call_count && compared_calls == trace->golden->op_count))
+    if (!trace->golden || (compared_calls == trace->call_count && compared_calls == trace->golden->call_count))
         return NULL;
     const struct call_counts counts[] = {count_calls(trace->target), count_calls(trace->golden)};
     bool have_modules = counts[0].of[true] && counts[1].of[true];
@@ -274,12 +274,12 @@ char *coverage_of_calls(const struct trace *trace, size_t compared_calls)
         return lack;
     return xasprintf("Only %zu calls could be compared, where %s has %zu and %s has %zu. Dump both runs at level mix, "
                      "with the same scope, list and data_mode.",
-                     compared_calls, trace->target->path, trace->target->op_count, trace->golden->path,
-                     trace->golden->op_count);
+                     compared_calls, trace->target->path, trace->target->call_count, trace->golden->path,
+                     trace->golden->call_count);
 }
 
 /* A checksum alone can show that two tensors are equal. It cannot show NaN, nor how far apart they are. */
-static bool tells_nothing(const struct judgement *judgement, const struct reading *reading)
+static bool tells_nothing(const struct judgement *judgement, const struct value_pair *reading)
 {
     if (!judgement->trace->golden)
         return !reading->t.has_extremes;
@@ -293,17 +293,17 @@ static bool tells_nothing(const struct judgement *judgement, const struct readin
 
 /* Tensors of floats, counted in order of execution. */
 struct blanks {
-    size_t floats[OP_OTHER + 1], blank[OP_OTHER + 1]; /* By the kind of their op. */
+    size_t floats[PHASE_OTHER + 1], blank[PHASE_OTHER + 1]; /* By the kind of their op. */
     size_t at_end;
-    const struct op *first;
+    const struct call *first;
 };
 
-static void blanks_add(struct blanks *blanks, const struct op *op, const struct value *value, bool is_blank)
+static void blanks_add(struct blanks *blanks, const struct call *call, const struct value *value, bool is_blank)
 {
-    blanks->floats[op->kind]++;
-    blanks->blank[op->kind] += is_blank;
+    blanks->floats[call->phase]++;
+    blanks->blank[call->phase] += is_blank;
     blanks->at_end = is_blank ? blanks->at_end + (value->place->section >= SECTION_OUTPUT) : 0;
-    blanks->first = is_blank && !blanks->first ? op : blanks->first;
+    blanks->first = is_blank && !blanks->first ? call : blanks->first;
 }
 
 static char *blanks_describe(const struct blanks *blanks, const char *purpose, bool has_xor)
@@ -319,7 +319,7 @@ static char *blanks_describe(const struct blanks *blanks, const char *purpose, b
     if (!are_many || !blanks->first)
         return NULL;
     return xasprintf("%zu of %zu tensors have no values that could be %s, first in %.*s. %s", blank, floats, purpose,
-                     STR_ARG(blanks->first->name),
+                     STR_ARG(blanks->first->label),
                      has_xor
                          ? "summary_mode xor shows only whether two runs are the same bit for bit. Dump with "
                            "summary_mode statistics."
@@ -334,7 +334,7 @@ char *coverage_of_values(const struct judgement *judgement)
     bool has_any = false;
 
     for (uint32_t i = 0; i < trace->reading_count; i++) {
-        const struct reading *reading = &trace->readings[i];
+        const struct value_pair *reading = &trace->readings[i];
 
         if ((trace->golden && !reading->golden) || reading->t.count == 0)
             continue;
@@ -356,11 +356,11 @@ char *coverage_of_rank(const struct dump *dump)
 {
     struct blanks blanks = {0};
 
-    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++)
-        for (size_t i = 0; i < op->value_count; i++)
-            if (value_has_elements(&op->values[i]))
-                blanks_add(&blanks, op, &op->values[i],
-                           value_lacks_statistics(&op->values[i]) && !op->values[i].md5.len);
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++)
+        for (size_t i = 0; i < call->value_count; i++)
+            if (value_has_elements(&call->values[i]))
+                blanks_add(&blanks, call, &call->values[i],
+                           value_lacks_statistics(&call->values[i]) && !value_checksum(&call->values[i]).len);
     char *lack = blanks_describe(&blanks, "compared", false);
     char *named = lack ? xasprintf("%s: %s", dump->path, lack) : NULL;
     free(lack);

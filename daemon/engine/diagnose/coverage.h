@@ -4,11 +4,11 @@
 #include "engine/diagnose/judge.h"
 
 /* Whether it was held against a golden value or, in a run on its own, could be checked. */
-static inline bool reading_is_compared(const struct trace *trace, const struct reading *reading)
+static inline bool reading_is_compared(const struct trace *trace, const struct value_pair *reading)
 {
     return trace->golden
                ? reading->gap != GAP_UNKNOWN || (reading->golden && reading->t.has_extremes && reading->g.has_extremes)
-               : reading->t.has_extremes || reading->target->md5.len;
+               : reading->t.has_extremes || value_checksum(reading->target).len;
 }
 
 /* Each of these returns NULL if enough was compared. Otherwise it returns what is missing and what to do about it, on
@@ -24,8 +24,8 @@ char *coverage_of_values(const struct judgement *judgement);
 char *coverage_of_rank(const struct dump *dump);
 
 struct module_coverage {
-    size_t count, missed;          /* A module counts once in each direction, however often it is called. */
-    const struct op *first_missed; /* NULL unless more are missed than a match allows. */
+    size_t count, missed;            /* A module counts once in each direction, however often it is called. */
+    const struct call *first_missed; /* NULL unless more are missed than a match allows. */
 };
 
 /* With `by_parents`, a module is covered if the one right around it is, as where the other run fuses it with others. */

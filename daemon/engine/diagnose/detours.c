@@ -32,7 +32,7 @@ static double change_between(const struct profile *before, const struct profile 
     return largest;
 }
 
-static bool is_plain(const struct reading *reading)
+static bool is_plain(const struct value_pair *reading)
 {
     return reading && reading->content == CONTENT_FLOATS && reading->gap == GAP_MEASURED && !reading->is_mask &&
            !reading->is_exact && reading->t.has_extremes && reading->t.min < reading->t.max;
@@ -40,15 +40,15 @@ static bool is_plain(const struct reading *reading)
 
 void weigh_detour(const struct walk *walk, uint32_t index, struct assessment *assessment)
 {
-    const struct call *calls = walk->trace->calls, *call = &calls[walk->flow->links[index].call], *maker = call;
-    const struct reading *after = &walk->trace->readings[index];
+    const struct call_pair *calls = walk->trace->calls, *call = &calls[walk->flow->links[index].call], *maker = call;
+    const struct value_pair *after = &walk->trace->readings[index];
 
-    if (call->target->kind != OP_FORWARD || call->is_rewritten || !is_plain(after) || assessment->excess > 1)
+    if (call->target->phase != PHASE_FORWARD || call->is_rewritten || !is_plain(after) || assessment->excess > 1)
         return;
     while (maker > calls && call - maker < DOUBT_REACH && !(--maker)->golden)
         continue;
     bool in_target = call - maker > 1;
-    const struct reading *before = call_floats(walk->trace, maker, true, 0);
+    const struct value_pair *before = call_floats(walk->trace, maker, true, 0);
     if (in_target == (call->absent_count > 0) || !is_plain(before) ||
         !(in_target ? same_extremes(&before->g, &after->g) : same_extremes(&before->t, &after->t)))
         return;
@@ -67,16 +67,16 @@ uint32_t find_loose_end(const struct walk *walk, uint32_t index)
 {
     const struct link *links = walk->flow->links;
     uint32_t taker = links[index].call;
-    const struct call *calls = walk->trace->calls;
+    const struct call_pair *calls = walk->trace->calls;
 
-    if (calls[taker].target->kind != OP_FORWARD || calls[taker].is_rewritten || calls[taker].parent == NO_INDEX ||
+    if (calls[taker].target->phase != PHASE_FORWARD || calls[taker].is_rewritten || calls[taker].parent == NO_INDEX ||
         (links[index].source != NO_INDEX && !links[index].is_part))
         return NO_INDEX;
     for (uint32_t i = taker; i-- && taker - i <= LOOSE_END_REACH;) {
-        const struct reading *result = call_floats(walk->trace, &calls[i], true, 0);
+        const struct value_pair *result = call_floats(walk->trace, &calls[i], true, 0);
 
         /* A single number is more likely logged than used. */
-        if (!calls[i].golden && calls[i].parent == calls[taker].parent && !op_is_module(calls[i].target) && result &&
+        if (!calls[i].golden && calls[i].parent == calls[taker].parent && !call_is_module(calls[i].target) && result &&
             result->t.count > 1 && links[result - walk->trace->readings].last_use == NO_INDEX)
             return i;
     }

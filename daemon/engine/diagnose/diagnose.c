@@ -11,40 +11,40 @@ static bool diagnose_all(const struct diagnose_job *job, struct arena *scratch, 
 {
     const struct diagnose_options *options = job->options;
     struct diagnosed_units units = {0};
-    bool ok = units_plan(&units, scratch, job->run,
+    bool ok = units_plan(&units, scratch, job->env,
                          (struct run_paths){options->target, options->golden, options->noise}, err);
 
     if (ok) {
-        units_declare(&units, job->run);
+        units_declare(&units, job->env);
         ok = units_diagnose(&units, job, err);
     }
     if (ok) {
-        run_progress(job->run, RUN_LAST_PASS, "order", 0);
+        env_progress(job->env, LAST_PASS, "order", 0);
         ok = units_conclude(&units, (struct step_records){0}, job, arena, diagnosis, err);
     }
     units_fini(&units);
     return ok;
 }
 
-bool diagnose_run(const struct diagnose_options *options, struct run *run, struct arena *arena,
+bool diagnose_run(const struct diagnose_options *options, struct job_env *env, struct arena *arena,
                   struct diagnosis *diagnosis, struct error *err)
 {
     struct arena scratch = {0};
     struct diagnose_job job;
 
     *diagnosis = (struct diagnosis){.has_golden = options->golden != NULL};
-    if (options->follow && (run->split || options->sink.unit))
+    if (options->follow && (env->split || options->sink.unit))
         return error_set(err,
                          "--follow runs in the daemon and writes no files, so it takes neither --executor nor --html");
-    bool ok = diagnose_job_init(&job, &scratch, options, run, err) &&
+    bool ok = diagnose_job_init(&job, &scratch, options, env, err) &&
               (layout_flags_given(&options->layouts) ? diagnose_layouts(&job, &scratch, arena, diagnosis, err)
                : options->follow                     ? diagnose_follow(&job, arena, diagnosis, err)
                                                      : diagnose_all(&job, &scratch, arena, diagnosis, err));
     if (ok || diagnosis->suspect_count)
-        diagnosis_summarise(diagnosis, &run->summary);
+        diagnosis_summarise(diagnosis, &env->summary);
     if (ok && !options->follow)
-        accept_list_warn_unused(job.accept, run);
-    row_mapping_warn_unused(job.mapping, run);
+        accept_list_warn_unused(job.accept, env);
+    row_mapping_warn_unused(job.mapping, env);
     diagnose_job_fini(&job);
     arena_free(&scratch);
     return ok;

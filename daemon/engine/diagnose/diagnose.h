@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/arena.h"
+#include "engine/assemble/layout.h"
 #include "engine/diagnose/diagnosis.h"
-#include "engine/graph/merge/layout.h"
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 
 struct judgement;
 
@@ -28,5 +28,5 @@ struct diagnose_options {
 
 /* The diagnosis lives in `arena`. It may have suspects although the job fails, as when another rank is damaged;
  * without suspects, that of a failed job means nothing. */
-bool diagnose_run(const struct diagnose_options *options, struct run *run, struct arena *arena,
+bool diagnose_run(const struct diagnose_options *options, struct job_env *env, struct arena *arena,
                   struct diagnosis *diagnosis, struct error *err);

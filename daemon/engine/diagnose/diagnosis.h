@@ -1,7 +1,7 @@
 /* diagnosis.h - the answer of `drift diagnose`. Its texts are never NULL, and live in the caller's arena. */
 #pragma once
 
-#include "engine/run/summary.h"
+#include "engine/job/summary.h"
 
 enum { DIAGNOSIS_SUSPECTS_MAX = 10 };
 

@@ -1,9 +1,9 @@
 /* Errors from tensor files. Most pairs take the vectorised pass of compare; masks take a plain one. */
 
 #include "base/first_error.h"
-#include "engine/compare/operand.h"
 #include "engine/diagnose/element_blocks.h"
 #include "engine/diagnose/measure.h"
+#include "engine/measure/operand.h"
 #include "engine/tensor/metrics.h"
 
 struct unmasked {
@@ -42,7 +42,7 @@ static float share(double part, double whole)
     return part > 0 && whole > 0 ? (float)MIN(part / whole, 1) : 0;
 }
 
-bool reading_measure_elements(struct reading *reading, const struct meter *meter, const struct tensor *target,
+bool reading_measure_elements(struct value_pair *reading, const struct meter *meter, const struct tensor *target,
                               const struct tensor *golden, struct error *err)
 {
     struct difference difference;
@@ -86,17 +86,17 @@ struct element_work {
 };
 
 /* Where both runs saved every tensor, one that only a single run names has been lost, and opening it says so. */
-static bool has_files(const struct trace *trace, const struct reading *reading)
+static bool has_files(const struct trace *trace, const struct value_pair *reading)
 {
     bool saved_all = str_equal(trace->target->task, STR("tensor")) && str_equal(trace->golden->task, STR("tensor"));
 
-    return (reading->target->data_name.len > 0) + (reading->golden->data_name.len > 0) > !saved_all;
+    return (value_file(reading->target).len > 0) + (value_file(reading->golden).len > 0) > !saved_all;
 }
 
 static void measure_one(void *context, size_t index, unsigned worker)
 {
     struct element_work *work = context;
-    struct reading *reading = &work->trace->readings[index];
+    struct value_pair *reading = &work->trace->readings[index];
     struct operand target = {0}, golden = {0};
     struct error err;
 

@@ -20,7 +20,8 @@ static bool is_bad(const struct profile *profile, bool may_be_mask)
            (profile->has_extremes && profile->min == -INFINITY && (!may_be_mask || profile->count == 1));
 }
 
-static void check_finite(struct ends *ends, const struct call *call, const struct reading *reading, bool may_be_mask)
+static void check_finite(struct ends *ends, const struct call_pair *call, const struct value_pair *reading,
+                         bool may_be_mask)
 {
     if (!reading || reading->content != CONTENT_FLOATS || !is_bad(&reading->t, may_be_mask))
         return;
@@ -30,16 +31,16 @@ static void check_finite(struct ends *ends, const struct call *call, const struc
         ends->nonfinite_in_both = ends->nonfinite_in_both ? ends->nonfinite_in_both : call->target;
 }
 
-static void check_result(struct ends *ends, const struct trace *trace, const struct call *call)
+static void check_result(struct ends *ends, const struct trace *trace, const struct call_pair *call)
 {
     if (call)
-        check_finite(ends, call, call_floats(trace, call, true, 0), call->target->kind == OP_FORWARD);
+        check_finite(ends, call, call_floats(trace, call, true, 0), call->target->phase == PHASE_FORWARD);
 }
 
 /* Each micro-batch's backward pass starts from a single number. */
-static bool starts_backward_pass(const struct trace *trace, const struct call *call, bool has_turned)
+static bool starts_backward_pass(const struct trace *trace, const struct call_pair *call, bool has_turned)
 {
-    return call->target->kind == OP_BACKWARD &&
+    return call->target->phase == PHASE_BACKWARD &&
            (!has_turned || (call->reading_count && trace->readings[call->first_reading].t.count == 1));
 }
 
@@ -48,35 +49,35 @@ static float median_error(error_list errors)
     return errors.count ? median_of(errors.items, errors.count) : -1;
 }
 
-static void check_weights_and_gradients(struct ends *ends, const struct trace *trace, const struct call *call,
+static void check_weights_and_gradients(struct ends *ends, const struct trace *trace, const struct call_pair *call,
                                         float *roundoff)
 {
     for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-        const struct reading *reading = &trace->readings[i];
+        const struct value_pair *reading = &trace->readings[i];
 
         *roundoff = MAX(*roundoff, MAX(reading->t.roundoff, reading->g.roundoff));
-        if (call->target->kind == OP_GRADIENTS || reading->target->place->section == SECTION_PARAMETERS)
+        if (call->target->phase == PHASE_GRADIENTS || reading->target->place->section == SECTION_PARAMETERS)
             check_finite(ends, call, reading,
-                         reading->target->form->requires_grad == GRAD_FALSE && call->target->kind != OP_GRADIENTS);
+                         reading->target->form->requires_grad == GRAD_FALSE && call->target->phase != PHASE_GRADIENTS);
     }
 }
 
-static bool gives_one_number(const struct trace *trace, const struct call *call)
+static bool gives_one_number(const struct trace *trace, const struct call_pair *call)
 {
-    const struct reading *output = call_floats(trace, call, true, 0);
+    const struct value_pair *output = call_floats(trace, call, true, 0);
 
     return output && output->t.count == 1 && output->t.has_extremes;
 }
 
 /* The calls that may give the result of a forward pass. Metrics and bookkeeping often come after the loss. */
 struct forward_pass {
-    const struct call *last, *last_compared, *loss;
+    const struct call_pair *last, *last_compared, *loss;
 };
 
-static void see_forward(struct ends *ends, struct forward_pass *pass, const struct flow *flow, const struct call *call,
-                        const struct reading *output)
+static void see_forward(struct ends *ends, struct forward_pass *pass, const struct flow *flow,
+                        const struct call_pair *call, const struct value_pair *output)
 {
-    const struct reading *input = call_floats(flow->trace, call, false, 0);
+    const struct value_pair *input = call_floats(flow->trace, call, false, 0);
     enum kind kind = flow->kinds[call - flow->trace->calls];
 
     if (kind == KIND_UNINITIALISED)
@@ -93,10 +94,10 @@ static void see_forward(struct ends *ends, struct forward_pass *pass, const stru
 
 /* `root` is the call that a backward pass starts from, or NULL. */
 static void end_forward(struct ends *ends, struct forward_pass *pass, const struct trace *trace,
-                        const struct call *root)
+                        const struct call_pair *root)
 {
-    const struct call *loss = root && gives_one_number(trace, root) ? root : pass->loss;
-    const struct call *compared =
+    const struct call_pair *loss = root && gives_one_number(trace, root) ? root : pass->loss;
+    const struct call_pair *compared =
         loss && call_floats(trace, loss, true, 0)->gap != GAP_UNKNOWN ? loss : pass->last_compared;
 
     check_result(ends, trace, loss ? loss : pass->last);
@@ -111,13 +112,13 @@ struct ends ends_measure(const struct flow *flow)
     struct ends ends = {.result_error = -1};
     error_list of_parameters = {0}, of_inputs = {0};
     struct forward_pass pass = {0};
-    const struct call *last_backward = NULL;
+    const struct call_pair *last_backward = NULL;
     float roundoff = 0;
     bool has_turned = false;
 
-    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        const struct reading *output = call_floats(trace, call, true, 0);
-        enum op_kind kind = call->target->kind;
+    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+        const struct value_pair *output = call_floats(trace, call, true, 0);
+        enum phase kind = call->target->phase;
 
         check_weights_and_gradients(&ends, trace, call, &roundoff);
         if (starts_backward_pass(trace, call, has_turned) && (!has_turned || pass.last)) {
@@ -126,17 +127,17 @@ struct ends ends_measure(const struct flow *flow)
         }
         if (!output || !output->t.has_extremes)
             continue;
-        last_backward = kind == OP_BACKWARD ? call : last_backward;
-        if (kind != OP_GRADIENTS && kind != OP_BACKWARD)
+        last_backward = kind == PHASE_BACKWARD ? call : last_backward;
+        if (kind != PHASE_GRADIENTS && kind != PHASE_BACKWARD)
             see_forward(&ends, &pass, flow, call, output);
-        else if (output->gap != GAP_UNKNOWN && kind == OP_GRADIENTS)
+        else if (output->gap != GAP_UNKNOWN && kind == PHASE_GRADIENTS)
             VECTOR_PUSH(of_parameters, output->error);
         else if (output->gap != GAP_UNKNOWN)
             VECTOR_PUSH(of_inputs, output->error);
     }
     if (!has_turned)
         end_forward(&ends, &pass, trace, NULL);
-    else if (pass.last && str_ends_with(pass.last->target->stem, STR("_"))) /* The optimizer works in place. */
+    else if (pass.last && str_ends_with(pass.last->target->callee->label, STR("_"))) /* The optimizer works in place. */
         check_result(&ends, trace, pass.last);
     check_result(&ends, trace, last_backward);
     ends.is_coarse = roundoff > 0x1p-12F;

@@ -13,7 +13,7 @@ struct ends {
     bool is_coarse; /* Some dtype has 16 bits or fewer. */
     /* The first call at an end that holds NaN or infinity in both runs; and in the target, with no golden value to
      * hold it against. NULL if there is none. */
-    const struct op *nonfinite_in_both, *nonfinite_uncompared;
+    const struct call *nonfinite_in_both, *nonfinite_uncompared;
 };
 
 struct ends ends_measure(const struct flow *flow);

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "engine/compare/operand.h"
 #include "engine/diagnose/element_blocks.h"
+#include "engine/measure/operand.h"
 #include "engine/tensor/metrics.h"
 
 enum { TRANSPOSED_DIMS_MAX = 5 };
@@ -113,7 +113,7 @@ static bool add_transpose(struct buffer *out, const struct tensor *target, const
     return false;
 }
 
-static void explain(struct buffer *out, const struct reading *reading, const struct tensor *target,
+static void explain(struct buffer *out, const struct value_pair *reading, const struct tensor *target,
                     const struct tensor *golden, double noise, const struct meter *meter, struct error *err)
 {
     struct difference difference;
@@ -151,7 +151,7 @@ static void add_problem(struct buffer *out, const struct error *err)
         buffer_printf(out, "The tensors could not be read again, to say how they differ: %s.\n", err->text);
 }
 
-void evidence_explain(struct buffer *out, const struct reading *reading, const struct tensor *target,
+void evidence_explain(struct buffer *out, const struct value_pair *reading, const struct tensor *target,
                       const struct tensor *golden, double noise, const struct meter *meter)
 {
     struct error err = {0};
@@ -160,7 +160,7 @@ void evidence_explain(struct buffer *out, const struct reading *reading, const s
     add_problem(out, &err);
 }
 
-void evidence_add(struct buffer *out, const struct trace *trace, const struct reading *reading, double noise,
+void evidence_add(struct buffer *out, const struct trace *trace, const struct value_pair *reading, double noise,
                   const struct meter *meter)
 {
     struct operand target = {0}, golden = {0};

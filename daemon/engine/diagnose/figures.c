@@ -4,7 +4,7 @@
 #include "base/path.h"
 #include "engine/diagnose/coverage.h"
 #include "engine/diagnose/kinds.h"
-#include "engine/dump/layout.h"
+#include "engine/formats/msprobe/folders.h"
 
 void figures_count(struct unit_figures *figures, const struct judgement *judgement)
 {
@@ -12,7 +12,7 @@ void figures_count(struct unit_figures *figures, const struct judgement *judgeme
     size_t measured = 0, exact = 0;
 
     for (uint32_t i = 0; i < trace->call_count; i++) {
-        const struct call *call = &trace->calls[i];
+        const struct call_pair *call = &trace->calls[i];
         size_t before = measured;
 
         for (uint32_t k = call->first_reading; k < call->first_reading + call->reading_count; k++) {
@@ -21,7 +21,7 @@ void figures_count(struct unit_figures *figures, const struct judgement *judgeme
         }
         figures->compared_calls += measured > before;
         figures->standings[judgement->rulings[i].standing]++;
-        figures->has_modules |= op_is_module(call->target);
+        figures->has_modules |= call_is_module(call->target);
     }
     figures->has_apis = judgement->flow.has_apis;
     figures->has_rank = !folder_is_named_by_pid(path_name(str_from(trace->target->folder)));
@@ -34,11 +34,11 @@ void figures_count(struct unit_figures *figures, const struct judgement *judgeme
     figures->parameters = judgement->parameter_count;
     figures->data = judgement->data_count;
     figures->sensitivity = judgement->sensitivity;
-    figures->ending = str_hash(trace->target->ops[trace->target->op_count - 1].name) | 1;
+    figures->ending = str_hash(trace->target->calls[trace->target->call_count - 1].label) | 1;
     if (trace->golden) {
-        const struct op *last = &trace->golden->ops[trace->golden->op_count - 1];
+        const struct call *last = &trace->golden->calls[trace->golden->call_count - 1];
 
-        figures->golden_ending = str_hash(last->name);
+        figures->golden_ending = str_hash(last->label);
         for (uint32_t i = 0; i < trace->call_count; i++)
             figures->reaches_golden_end |= trace->calls[i].golden == last;
     }

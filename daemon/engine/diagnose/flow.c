@@ -1,7 +1,7 @@
 #include "engine/diagnose/flow.h"
 
-#include "engine/dump/fields.h"
-#include "engine/dump/garbage.h"
+#include "engine/formats/msprobe/leaf.h"
+#include "engine/infer/garbage.h"
 
 /* How many tensors of one identity are told apart by their norms, and how many outputs may have given a part. */
 enum { NAMESAKES_MAX = 8, RECENT_OUTPUTS = 16, AWAITED_MAX = 4 };
@@ -35,17 +35,17 @@ static struct identities identities_create(struct arena *arena, size_t entries, 
                                arena_alloc(arena, (readings + 1) * sizeof(uint32_t)), size - 1, of_target};
 }
 
-static const struct profile *profile_in(const struct identities *identities, const struct reading *reading)
+static const struct profile *profile_in(const struct identities *identities, const struct value_pair *reading)
 {
     return identities->of_target ? &reading->t : reading_reference(reading);
 }
 
-static struct identity_slot *slot_of(const struct identities *identities, const struct reading *reading)
+static struct identity_slot *slot_of(const struct identities *identities, const struct value_pair *reading)
 {
     const struct profile *profile = profile_in(identities, reading);
     const struct value *value = identities->of_target || !reading->golden ? reading->target : reading->golden;
     double key[] = {(double)profile->count, profile->max + 0.0, profile->min + 0.0, reading->content};
-    uint64_t hash = str_hash(profile->has_extremes ? STR_BYTES(key) : value->md5);
+    uint64_t hash = str_hash(profile->has_extremes ? STR_BYTES(key) : value_checksum(value));
     uint32_t check = (uint32_t)(hash >> 32) | 1;
 
     for (size_t at = hash;; at++) {
@@ -77,7 +77,7 @@ static bool sums_agree(const struct profile *a, const struct profile *b)
 
 static uint32_t identities_find(const struct identities *identities, const struct trace *trace, uint32_t index)
 {
-    const struct reading *reading = &trace->readings[index];
+    const struct value_pair *reading = &trace->readings[index];
     const struct profile *profile = profile_in(identities, reading);
     uint32_t candidate = slot_of(identities, reading)->reading - 1, found = NO_INDEX;
 
@@ -99,17 +99,18 @@ static bool same_number(double a, double b)
     return a == b || (isnan(a) && isnan(b));
 }
 
-bool readings_repeat(const struct reading *a, const struct reading *b)
+bool readings_repeat(const struct value_pair *a, const struct value_pair *b)
 {
     if (!a->t.has_extremes)
-        return str_equal(a->target->md5, b->target->md5);
+        return str_equal(value_checksum(a->target), value_checksum(b->target));
     return a->t.count == b->t.count && same_number(a->t.max, b->t.max) && same_number(a->t.min, b->t.min) &&
            sums_agree(&a->t, &b->t);
 }
 
-static bool has_identity(const struct reading *reading)
+static bool has_identity(const struct value_pair *reading)
 {
-    return reading->content != CONTENT_OTHER && (reading_reference(reading)->has_extremes || reading->target->md5.len);
+    return reading->content != CONTENT_OTHER &&
+           (reading_reference(reading)->has_extremes || value_checksum(reading->target).len);
 }
 
 static bool shares_extreme(double number, const struct profile *whole)
@@ -118,7 +119,7 @@ static bool shares_extreme(double number, const struct profile *whole)
     return (fabs(number) == fabs(whole->max) || fabs(number) == fabs(whole->min)) && number != floor(number);
 }
 
-static uint32_t find_whole(const struct finder *finder, const struct reading *part)
+static uint32_t find_whole(const struct finder *finder, const struct value_pair *part)
 {
     const struct profile *profile = reading_reference(part);
 
@@ -132,19 +133,20 @@ static uint32_t find_whole(const struct finder *finder, const struct reading *pa
     return NO_INDEX;
 }
 
-static bool is_receive_buffer(const struct call *call, const struct reading *reading)
+static bool is_receive_buffer(const struct call_pair *call, const struct value_pair *reading)
 {
     struct p2p_op p2p;
 
-    if (reading->target->form->p2p.kind != PY_NONE)
-        return p2p_op_read(&reading->target->form->p2p, &p2p) && !p2p.sends;
-    return str_ends_with(call->target->stem, STR("recv")) && !str_contains(call->target->stem, STR("send"));
+    if (reading->target->form->leaf->p2p.kind != PY_NONE)
+        return p2p_op_read(&reading->target->form->leaf->p2p, &p2p) && !p2p.sends;
+    return str_ends_with(call->target->callee->label, STR("recv")) &&
+           !str_contains(call->target->callee->label, STR("send"));
 }
 
 /* The dumper records some receives before they have ended, so the tensor first shows where it is used. */
-static void await_arrival(struct finder *finder, const struct call *call, uint32_t index)
+static void await_arrival(struct finder *finder, const struct call_pair *call, uint32_t index)
 {
-    const struct reading *reading = &finder->flow.trace->readings[index];
+    const struct value_pair *reading = &finder->flow.trace->readings[index];
     struct link *link = &finder->flow.links[index];
 
     if (reading_is_output(reading)) {
@@ -176,10 +178,10 @@ static void remember(struct finder *finder, uint32_t index)
         identities_add(&finder->target, trace, index);
 }
 
-static void link_reading(struct finder *finder, const struct call *call, uint32_t index)
+static void link_reading(struct finder *finder, const struct call_pair *call, uint32_t index)
 {
     const struct trace *trace = finder->flow.trace;
-    const struct reading *reading = &trace->readings[index];
+    const struct value_pair *reading = &trace->readings[index];
     struct link *links = finder->flow.links, *link = &links[index];
     bool is_api = finder->flow.kinds[link->call] != KIND_MODULE, is_output = reading_is_output(reading);
 
@@ -205,7 +207,7 @@ static void link_reading(struct finder *finder, const struct call *call, uint32_
         remember(finder, index);
     if (is_output && is_new) {
         finder->recent[finder->recent_count++ % RECENT_OUTPUTS] = index;
-    } else if (!is_output && is_api && call->target->kind == OP_FORWARD) {
+    } else if (!is_output && is_api && call->target->phase == PHASE_FORWARD) {
         struct link *used = link->source == NO_INDEX ? link : &links[link->source];
         link->previous_use = used->last_use;
         used->last_use = index;
@@ -237,13 +239,13 @@ struct flow flow_find(struct arena *arena, const struct trace *trace)
     map_init(&kinds, arena, 0);
     memset(flow->backward, 0xff, trace->call_count * sizeof *flow->backward);
     for (uint32_t i = 0; i < trace->call_count && !flow->has_apis; i++)
-        flow->has_apis = !op_is_module(trace->calls[i].target);
+        flow->has_apis = !call_is_module(trace->calls[i].target);
     for (uint32_t i = 0; i < trace->call_count; i++) {
-        const struct call *call = &trace->calls[i];
+        const struct call_pair *call = &trace->calls[i];
 
         flow->kinds[i] = (uint8_t)op_kind_of(&kinds, call->target, !flow->has_apis);
         finder.needs_target |= !call->golden;
-        if (call->target->kind == OP_BACKWARD && call->forward != NO_INDEX)
+        if (call->target->phase == PHASE_BACKWARD && call->forward != NO_INDEX)
             flow->backward[call->forward] = i;
     }
     finder.golden = identities_create(arena, trace->reading_count, trace->reading_count, false);
@@ -251,7 +253,7 @@ struct flow flow_find(struct arena *arena, const struct trace *trace)
         finder.target = identities_create(arena, trace->reading_count, trace->reading_count, true);
     find_parameters(arena, &finder);
     for (uint32_t i = 0; i < trace->call_count; i++) {
-        const struct call *call = &trace->calls[i];
+        const struct call_pair *call = &trace->calls[i];
 
         for (uint32_t index = call->first_reading; index < call->first_reading + call->reading_count; index++) {
             flow->links[index] = (struct link){i, NO_INDEX, NO_INDEX, NO_INDEX, false, false, false};
@@ -277,11 +279,11 @@ bool flow_may_hold_garbage(const struct flow *flow, uint32_t reading)
            GARBAGE_IGNORED;
 }
 
-const struct reading *call_floats(const struct trace *trace, const struct call *call, bool output, size_t n)
+const struct value_pair *call_floats(const struct trace *trace, const struct call_pair *call, bool output, size_t n)
 {
     /* Operands come first and results last, so a call with a long list of tensors costs no more than another. */
     enum { REACH = 24 };
-    const struct reading *reading = trace->readings + call->first_reading, *end = reading + call->reading_count;
+    const struct value_pair *reading = trace->readings + call->first_reading, *end = reading + call->reading_count;
 
     if (call->reading_count > REACH && output)
         reading = end - REACH;

@@ -32,7 +32,7 @@ struct judged_step {
 
 struct follower {
     struct diagnose_job *job;
-    struct run *run;
+    struct job_env *env;
     int64_t started_ns, least_step;
     struct judged_step first, previous;
     int64_t first_step, revisited_step;
@@ -79,7 +79,7 @@ static void release_warnings(struct follower *follower, bool tell)
 {
     for (size_t i = 0; i < follower->warnings.count; i++) {
         if (tell)
-            run_warn(follower->run, "%s", follower->warnings.items[i]);
+            env_warn(follower->env, "%s", follower->warnings.items[i]);
         free(follower->warnings.items[i]);
     }
     follower->warnings.count = 0;
@@ -152,7 +152,7 @@ static bool revisit(struct follower *follower, struct arena *arena, struct error
             break;
         if (is_dealt_with(follower))
             continue;
-        run_message(follower->run, MESSAGE_LOG, "step %" PRId64 " has been written again", t->step);
+        env_message(follower->env, MESSAGE_LOG, "step %" PRId64 " has been written again", t->step);
         /* The steps before it may be new as well, and those that are not are passed over. */
         follower->least_step = follower->revisited_step = 0;
         judged_step_fini(&follower->previous);
@@ -174,7 +174,7 @@ static bool glance(struct follower *follower, struct arena *arena, uint64_t *sta
             follower->least_step = t->step + 1;
         } else if (t->path && g->path && g->step != t->step) {
             if (!map_find(&follower->past, STR_BYTES(t->step)))
-                run_warn(follower->run, "step %" PRId64 " is not judged, since the golden run lacks it", t->step);
+                env_warn(follower->env, "step %" PRId64 " is not judged, since the golden run lacks it", t->step);
             move_on(follower, NULL);
         } else {
             break;
@@ -229,20 +229,20 @@ static bool is_complete(const struct follower *follower, const struct diagnosed_
 static bool read_step(struct follower *follower, struct judged_step *step, struct error *err)
 {
     struct diagnose_job job = *follower->job;
-    struct run quiet;
+    struct job_env quiet;
     int64_t started_ns = now_ns(CLOCK_MONOTONIC);
 
-    run_resume(follower->run);
-    run_init(&quiet, follower->run->parallel, (struct run_observer){.context = follower, .message = hold_warning},
-             follower->run->tag);
-    job.run = &quiet;
+    env_resume(follower->env);
+    env_init(&quiet, follower->env->parallel, (struct job_observer){.context = follower, .message = hold_warning},
+             follower->env->tag);
+    job.env = &quiet;
     bool ok = units_plan(&step->units, &step->arena, &quiet, paths_to_read(follower), err);
     for (size_t i = 0; i < step->units.count; i++) {
         step->units.items[i].follows_a_step = !is_first_step(follower);
         step->units.records[i].batch = follower->batch_count;
     }
     ok = ok && units_diagnose(&step->units, &job, err);
-    run_fini(&quiet);
+    env_fini(&quiet);
     follower->reading_ms = (now_ns(CLOCK_MONOTONIC) - started_ns) / 1000000;
     return ok;
 }
@@ -252,18 +252,18 @@ static void tell_verdict(struct follower *follower, const struct diagnosis *diag
     int64_t step = follower->target.step;
 
     if (diagnosis->suspect_count)
-        run_message(follower->run, MESSAGE_LOG, "step %" PRId64 ": diverged at %s on rank %" PRId64, step,
+        env_message(follower->env, MESSAGE_LOG, "step %" PRId64 ": diverged at %s on rank %" PRId64, step,
                     diagnosis->suspects->op, diagnosis->suspects->unit.rank);
     else if (diagnosis->missing_count)
-        run_message(follower->run, MESSAGE_LOG, "step %" PRId64 ": inconclusive. %s", step, diagnosis->missing[0]);
+        env_message(follower->env, MESSAGE_LOG, "step %" PRId64 ": inconclusive. %s", step, diagnosis->missing[0]);
     else if (diagnosis->result_error >= 0)
-        run_message(follower->run, MESSAGE_LOG, "step %" PRId64 ": match; the forward pass is off by %s", step,
+        env_message(follower->env, MESSAGE_LOG, "step %" PRId64 ": match; the forward pass is off by %s", step,
                     PERCENT_TEXT(diagnosis->result_error));
     else
-        run_message(follower->run, MESSAGE_LOG, "step %" PRId64 ": match", step);
+        env_message(follower->env, MESSAGE_LOG, "step %" PRId64 ": match", step);
     /* Those lines are not kept, and whoever looks at the job later must not take its silence for a match. */
     if (diagnosis->missing_count && !diagnosis->is_hopeless && !follower->has_warned)
-        run_warn(follower->run, "step %" PRId64 " is the first that is inconclusive", step);
+        env_warn(follower->env, "step %" PRId64 " is the first that is inconclusive", step);
     follower->has_warned |= diagnosis->missing_count > 0;
 }
 
@@ -294,9 +294,9 @@ static bool conclude_step(struct follower *follower, struct judged_step *step, s
     diagnosis->compared_calls = total->compared_calls;
     diagnosis->accepted_calls = total->accepted_calls;
     if (has_ended(diagnosis)) {
-        units_declare(&step->units, follower->run);
+        units_declare(&step->units, follower->env);
         for (size_t i = 0; i < step->units.count; i++)
-            run_progress(follower->run, i, "done", 1);
+            env_progress(follower->env, i, "done", 1);
     }
     judged_step_fini(&follower->previous);
     *(first->count ? &follower->previous : &follower->first) = *step;
@@ -316,7 +316,7 @@ static bool try_step(struct follower *follower, struct arena *scratch, struct ar
     if (ok && was_read && after == follower->tried && is_complete(follower, &step.units)) {
         release_warnings(follower, true);
         if (follower->target.was_restarted)
-            run_message(follower->run, MESSAGE_LOG, "step %" PRId64 " has several processes, and the latest is %s",
+            env_message(follower->env, MESSAGE_LOG, "step %" PRId64 " has several processes, and the latest is %s",
                         follower->target.step, follower->target.lone_rank);
         return conclude_step(follower, &step, arena, diagnosis, err);
     }
@@ -339,12 +339,12 @@ static void wait_a_while(struct follower *follower)
         const struct diagnose_options *options = follower->job->options;
         bool for_golden = follower->target.path && options->golden && !follower->golden.path;
 
-        run_message(follower->run, MESSAGE_LOG, "waiting for step %" PRId64 " in %s",
+        env_message(follower->env, MESSAGE_LOG, "waiting for step %" PRId64 " in %s",
                     follower->target.path ? follower->target.step : follower->least_step,
                     for_golden ? options->golden : options->target);
         follower->has_told_of_waiting = true;
     }
-    run_wait(follower->run);
+    env_wait(follower->env);
     nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000}, NULL);
     follower->idle_ms += ms;
 }
@@ -375,14 +375,14 @@ static bool poll_once(struct follower *follower, struct arena *scratch, struct a
 
 bool diagnose_follow(struct diagnose_job *job, struct arena *arena, struct diagnosis *diagnosis, struct error *err)
 {
-    struct follower follower = {job, job->run, now_ns(CLOCK_REALTIME), .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct follower follower = {job, job->env, now_ns(CLOCK_REALTIME), .lock = PTHREAD_MUTEX_INITIALIZER};
     struct arena scratch = {0}, lasting = {0};
     bool ok = true;
 
     map_init(&follower.past, &lasting, 0);
     while (ok && !has_ended(diagnosis))
         ok = poll_once(&follower, &scratch, arena, diagnosis, err);
-    run_resume(job->run);
+    env_resume(job->env);
     judged_step_fini(&follower.first);
     judged_step_fini(&follower.previous);
     free(follower.warnings.items);

@@ -3,7 +3,7 @@
 #include "engine/diagnose/gain.h"
 
 #include "engine/diagnose/measure.h"
-#include "engine/dump/fields.h"
+#include "engine/formats/msprobe/leaf.h"
 
 /* Fused kernels hide their steps, so these stand for what the steps would give. */
 #define GAIN_FUSED 2.0
@@ -12,23 +12,23 @@
 #define GAIN_MAX 1e9
 enum { FEW_ELEMENTS = 8 };
 
-static double rms(const struct reading *reading)
+static double rms(const struct value_pair *reading)
 {
     return reading && !reading->is_mask ? profile_rms(reading_reference(reading)) : 0;
 }
 
-static double count(const struct reading *reading)
+static double count(const struct value_pair *reading)
 {
     return reading ? (double)MAX(reading_reference(reading)->count, 1) : 1;
 }
 
-static double norm(const struct reading *reading)
+static double norm(const struct value_pair *reading)
 {
     return rms(reading) * sqrt(count(reading));
 }
 
 /* The root mean square about the mean. */
-static double deviation(const struct reading *reading)
+static double deviation(const struct value_pair *reading)
 {
     double mean = reading ? reading_reference(reading)->mean : 0, square = rms(reading) * rms(reading);
 
@@ -36,7 +36,7 @@ static double deviation(const struct reading *reading)
 }
 
 /* An exponential turns the absolute error of its largest arguments into a relative one. */
-static double exponent(const struct reading *reading)
+static double exponent(const struct value_pair *reading)
 {
     const struct profile *profile = reading ? reading_reference(reading) : NULL;
 
@@ -46,7 +46,7 @@ static double exponent(const struct reading *reading)
 }
 
 /* A size from the end of the shape if `axis` is negative; 1 if there is none. */
-static double extent(const struct reading *reading, int axis)
+static double extent(const struct value_pair *reading, int axis)
 {
     const struct value *value = !reading ? NULL : reading->golden ? reading->golden : reading->target;
     const struct pyval *shape = value ? value_shape(value) : NULL;
@@ -57,23 +57,23 @@ static double extent(const struct reading *reading, int axis)
     return MAX(size, 1);
 }
 
-static double scalar_argument(const struct call *call, double otherwise)
+static double scalar_argument(const struct call_pair *call, double otherwise)
 {
     double number;
 
     for (size_t i = 0; i < MIN(call->target->value_count, 3); i++)
-        if (call->target->values[i].form->kind == LEAF_SCALAR &&
-            pyval_number(&call->target->values[i].stats[0], &number))
+        if (call->target->values[i].form->kind == VALUE_SCALAR &&
+            pyval_number(LEAF_STATISTIC(&call->target->values[i], 0), &number))
             return number;
     return otherwise;
 }
 
 struct factors {
-    const struct reading *left, *right;
+    const struct value_pair *left, *right;
     double terms;
 };
 
-static struct factors factors_of(const struct trace *trace, const struct call *call, enum kind kind)
+static struct factors factors_of(const struct trace *trace, const struct call_pair *call, enum kind kind)
 {
     size_t first = kind == KIND_ADD_PRODUCT;
     struct factors factors = {call_floats(trace, call, false, first), call_floats(trace, call, false, first + 1), 1};
@@ -95,7 +95,7 @@ static double columns_of(struct factors factors, enum kind kind)
     return kind != KIND_MULTIPLY ? count(factors.right) / factors.terms : fewer > 1 ? fewer : 0;
 }
 
-static struct gain bounded(struct gain gain, const struct reading *result)
+static struct gain bounded(struct gain gain, const struct value_pair *result)
 {
     /* Rounding leaves something over, so a result of nothing but zeros did not cancel. */
     if (rms(result) == 0 && count(result) > FEW_ELEMENTS)
@@ -105,30 +105,31 @@ static struct gain bounded(struct gain gain, const struct reading *result)
 }
 
 /* A divisor that takes both signs has elements as near to zero as chance will have it. */
-static bool crosses_zero(const struct reading *divisor)
+static bool crosses_zero(const struct value_pair *divisor)
 {
     return divisor && reading_reference(divisor)->min < 0 && reading_reference(divisor)->max > 0;
 }
 
-static const struct reading *divisor_of(const struct trace *trace, const struct call *call)
+static const struct value_pair *divisor_of(const struct trace *trace, const struct call_pair *call)
 {
-    const struct reading *second = call_floats(trace, call, false, 1);
-    bool inverts = str_contains(call->target->stem, STR("__r")) || str_contains(call->target->stem, STR("eciprocal"));
+    const struct value_pair *second = call_floats(trace, call, false, 1);
+    bool inverts = str_contains(call->target->callee->label, STR("__r")) ||
+                   str_contains(call->target->callee->label, STR("eciprocal"));
 
     return inverts ? call_floats(trace, call, false, 0) : second;
 }
 
-static double attention_exponent(const struct reading *query, const struct reading *key)
+static double attention_exponent(const struct value_pair *query, const struct value_pair *key)
 {
     /* Scaled scores have about the product of the two sizes, and the largest is a few times that. */
     return MAX(2 * rms(query) * rms(key), 1);
 }
 
-struct gain gain_forward(const struct flow *flow, const struct call *call, const struct reading *output)
+struct gain gain_forward(const struct flow *flow, const struct call_pair *call, const struct value_pair *output)
 {
     const struct trace *trace = flow->trace;
     enum kind kind = flow->kinds[call - trace->calls];
-    const struct reading *x = call_floats(trace, call, false, 0), *y = call_floats(trace, call, false, 1);
+    const struct value_pair *x = call_floats(trace, call, false, 0), *y = call_floats(trace, call, false, 1);
     struct gain gain = GAIN_NONE;
 
     if (output->is_mask)
@@ -152,16 +153,17 @@ struct gain gain_forward(const struct flow *flow, const struct call *call, const
         break;
     case KIND_POWER:
         gain.factor = gain.degree = MAX(fabs(scalar_argument(call, 2)), 1);
-        if (str_contains(call->target->stem, STR("__r")))
+        if (str_contains(call->target->callee->label, STR("__r")))
             gain.factor = gain.degree = MAX(2 * exponent(x) * fabs(log(scalar_argument(call, 2))), 1);
         break;
     case KIND_SUM:
     case KIND_MEAN:
-        gain.terms = MAX(count(x) / count(output), str_contains(call->target->stem, STR("cum")) ? extent(x, -1) : 1);
+        gain.terms =
+            MAX(count(x) / count(output), str_contains(call->target->callee->label, STR("cum")) ? extent(x, -1) : 1);
         gain.factor = rms(x) * (kind == KIND_SUM ? sqrt(gain.terms) : 1 / sqrt(gain.terms)) / rms(output);
         break;
     case KIND_COMMUNICATE:
-        gain.factor = str_contains(call->target->stem, STR("all_reduce")) ? rms(x) / rms(output) : 1;
+        gain.factor = str_contains(call->target->callee->label, STR("all_reduce")) ? rms(x) / rms(output) : 1;
         break;
     case KIND_SPREAD:
         gain.degree = 2;
@@ -213,12 +215,12 @@ struct gain gain_forward(const struct flow *flow, const struct call *call, const
     return bounded(gain, output);
 }
 
-struct gain gain_backward(const struct flow *flow, const struct call *forward, const struct reading *operand,
-                          const struct reading *incoming, const struct reading *gradient)
+struct gain gain_backward(const struct flow *flow, const struct call_pair *forward, const struct value_pair *operand,
+                          const struct value_pair *incoming, const struct value_pair *gradient)
 {
     const struct trace *trace = flow->trace;
     enum kind kind = flow->kinds[forward - trace->calls];
-    const struct reading *x = call_floats(trace, forward, false, 0), *result = call_floats(trace, forward, true, 0);
+    const struct value_pair *x = call_floats(trace, forward, false, 0), *result = call_floats(trace, forward, true, 0);
     double shrinkage = norm(incoming) / norm(gradient);
     struct gain gain = GAIN_NONE;
 
@@ -241,7 +243,7 @@ struct gain gain_backward(const struct flow *flow, const struct call *forward, c
         break;
     }
     case KIND_DIVIDE: {
-        const struct reading *divisor = divisor_of(trace, forward);
+        const struct value_pair *divisor = divisor_of(trace, forward);
         gain.degree = 2;
         gain.factor = crosses_zero(divisor) ? count(divisor)
                       : divisor             ? shrinkage * (operand == divisor ? rms(result) : 1) / rms(divisor)

@@ -19,9 +19,9 @@ struct gain {
 #define GAIN_NONE ((struct gain){.factor = 1, .degree = 1, .terms = 1})
 
 /* For an output of a forward API call. */
-struct gain gain_forward(const struct flow *flow, const struct call *call, const struct reading *output);
+struct gain gain_forward(const struct flow *flow, const struct call_pair *call, const struct value_pair *output);
 
 /* For the gradient of one input of a forward API call. `operand` is that input, or NULL if it is not known;
  * `incoming` is the gradient of the call's output. */
-struct gain gain_backward(const struct flow *flow, const struct call *forward, const struct reading *operand,
-                          const struct reading *incoming, const struct reading *gradient);
+struct gain gain_backward(const struct flow *flow, const struct call_pair *forward, const struct value_pair *operand,
+                          const struct value_pair *incoming, const struct value_pair *gradient);

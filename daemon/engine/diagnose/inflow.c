@@ -8,7 +8,7 @@ enum { USES_MAX = 8, DEPTH_MAX = 32, OPERANDS_MAX = 16 };
 /* Gradients are filed by their norm, in bins of this many octaves. */
 enum { OCTAVES_PER_BIN = 3, ANY_NORM = 1 << 20 };
 
-static uint32_t index_of(const struct walk *walk, const struct reading *reading)
+static uint32_t index_of(const struct walk *walk, const struct value_pair *reading)
 {
     return (uint32_t)(reading - walk->trace->readings);
 }
@@ -19,8 +19,8 @@ static float noise_of(const struct level *level)
 }
 
 static void add_backward_of(const struct walk *walk, struct inflow *inflow, uint32_t forward,
-                            const struct reading *operand, const struct reading *incoming,
-                            const struct reading *gradient)
+                            const struct value_pair *operand, const struct value_pair *incoming,
+                            const struct value_pair *gradient)
 {
     struct gain gain = gain_backward(walk->flow, &walk->trace->calls[forward], operand, incoming, gradient);
     enum kind kind = walk->flow->kinds[forward];
@@ -45,11 +45,12 @@ static bool lies_in(const struct trace *trace, uint32_t call, uint32_t module)
 }
 
 /* The consumer's own part of a gradient, if its backward op recorded that. */
-static const struct reading *recorded_term(const struct walk *walk, uint32_t backward, const struct reading *gradient)
+static const struct value_pair *recorded_term(const struct walk *walk, uint32_t backward,
+                                              const struct value_pair *gradient)
 {
-    const struct call *call = &walk->trace->calls[backward];
-    const struct reading *term = call_floats(walk->trace, call, true, 0),
-                         *incoming = call_floats(walk->trace, call, false, 0);
+    const struct call_pair *call = &walk->trace->calls[backward];
+    const struct value_pair *term = call_floats(walk->trace, call, true, 0),
+                            *incoming = call_floats(walk->trace, call, false, 0);
 
     return term && term < gradient && term->t.count == gradient->t.count && term->gap == GAP_MEASURED &&
                    !call_floats(walk->trace, call, true, 1) && !readings_repeat(term, incoming)
@@ -60,11 +61,11 @@ static const struct reading *recorded_term(const struct walk *walk, uint32_t bac
 /* The dumper records little of the backward pass of a call such as matmul. But the gradient of a tensor is made
  * by the calls that took that tensor in the forward pass, and those are known. With a `module`, only the calls
  * inside it count. Returns whether there were any. */
-static bool add_consumers(const struct walk *walk, struct inflow *inflow, const struct reading *tensor, uint32_t index,
-                          uint32_t module)
+static bool add_consumers(const struct walk *walk, struct inflow *inflow, const struct value_pair *tensor,
+                          uint32_t index, uint32_t module)
 {
     const struct trace *trace = walk->trace;
-    const struct reading *gradient = &trace->readings[index];
+    const struct value_pair *gradient = &trace->readings[index];
     const struct link *links = walk->flow->links, *link = tensor ? &links[index_of(walk, tensor)] : NULL;
     bool found = false;
 
@@ -74,13 +75,13 @@ static bool add_consumers(const struct walk *walk, struct inflow *inflow, const 
         link->last_use == NO_INDEX && link->source != NO_INDEX ? links[link->source].last_use : link->last_use;
     for (size_t i = 0; use != NO_INDEX && i < USES_MAX; i++, use = links[use].previous_use) {
         uint32_t forward = links[use].call, backward = walk->flow->backward[forward];
-        const struct reading *incoming =
+        const struct value_pair *incoming =
             backward == NO_INDEX ? NULL : call_floats(trace, &trace->calls[backward], false, 0);
 
         if (!incoming || (module != NO_INDEX && !lies_in(trace, forward, module)))
             continue;
         found = true;
-        const struct reading *term = recorded_term(walk, backward, gradient);
+        const struct value_pair *term = recorded_term(walk, backward, gradient);
         if (term) {
             double share = profile_rms(reading_reference(term)) / profile_rms(reading_reference(gradient));
 
@@ -111,9 +112,9 @@ static int64_t bin_of(const struct profile *profile)
 /* What the gradients of one parameter share, from one micro-batch to the next. */
 static struct gradient_key accumulator_of(const struct walk *walk, uint32_t reading)
 {
-    const struct op *op = walk->trace->calls[walk->flow->links[reading].call].target;
+    const struct call *call = walk->trace->calls[walk->flow->links[reading].call].target;
 
-    return (struct gradient_key){str_hash(module_stem(op)),
+    return (struct gradient_key){str_hash(call->callee->label),
                                  (int64_t)str_hash(walk->trace->readings[reading].target->place->suffix)};
 }
 
@@ -173,7 +174,7 @@ static void allow_for_hidden_cancellation(const struct walk *walk, struct inflow
     }
 }
 
-struct inflow inflow_of_input(const struct walk *walk, const struct call *call, uint32_t reading, size_t ordinal)
+struct inflow inflow_of_input(const struct walk *walk, const struct call_pair *call, uint32_t reading, size_t ordinal)
 {
     const struct link *link = &walk->flow->links[reading];
     const struct profile *profile = reading_reference(&walk->trace->readings[reading]);
@@ -183,7 +184,7 @@ struct inflow inflow_of_input(const struct walk *walk, const struct call *call, 
         inflow.level = walk->levels[link->source];
     if (link->source != NO_INDEX && !link->is_part)
         return inflow;
-    bool is_gradient = call->target->kind == OP_BACKWARD && call->forward != NO_INDEX;
+    bool is_gradient = call->target->phase == PHASE_BACKWARD && call->forward != NO_INDEX;
     bool is_explained =
         is_gradient &&
         add_consumers(walk, &inflow, call_floats(walk->trace, &walk->trace->calls[call->forward], true, ordinal),
@@ -199,7 +200,7 @@ struct inflow inflow_of_input(const struct walk *walk, const struct call *call, 
     if (!is_gradient && walk->has_gone_backward)
         add_like_gradients(walk, &inflow.level, profile);
     /* A running mean is made of the input's means, which may be zero but for rounding. */
-    if (call->target->kind == OP_FORWARD && walk->flow->kinds[link->call] == KIND_NORMALISE && ordinal > 0) {
+    if (call->target->phase == PHASE_FORWARD && walk->flow->kinds[link->call] == KIND_NORMALISE && ordinal > 0) {
         double gain =
             profile_rms(reading_reference(call_floats(walk->trace, call, false, 0))) / 16 / profile_rms(profile);
         inflow.gain.factor = gain > 1 && walk->has_gone_backward ? MIN(gain, 1e9) : 1;
@@ -208,17 +209,17 @@ struct inflow inflow_of_input(const struct walk *walk, const struct call *call, 
 }
 
 /* The forward value that a gradient belongs to. */
-static const struct reading *operand_of(const struct walk *walk, const struct call *call, uint32_t reading,
-                                        size_t ordinal)
+static const struct value_pair *operand_of(const struct walk *walk, const struct call_pair *call, uint32_t reading,
+                                           size_t ordinal)
 {
     const struct trace *trace = walk->trace;
-    const struct reading *gradient = &trace->readings[reading];
+    const struct value_pair *gradient = &trace->readings[reading];
 
     if (call->forward == NO_INDEX)
         return NULL;
-    const struct call *forward = &trace->calls[call->forward];
-    const struct reading *operand = call_floats(trace, forward, false, ordinal);
-    bool of_parameter = call->target->kind == OP_GRADIENTS;
+    const struct call_pair *forward = &trace->calls[call->forward];
+    const struct value_pair *operand = call_floats(trace, forward, false, ordinal);
+    bool of_parameter = call->target->phase == PHASE_GRADIENTS;
     if (!of_parameter && operand && operand->t.count == gradient->t.count)
         return operand;
     for (size_t i = 0; i < OPERANDS_MAX && (operand = call_floats(trace, forward, false, i)); i++)
@@ -229,22 +230,22 @@ static const struct reading *operand_of(const struct walk *walk, const struct ca
     return NULL;
 }
 
-bool is_parameter_gradient(const struct walk *walk, const struct call *call, uint32_t reading, size_t ordinal)
+bool is_parameter_gradient(const struct walk *walk, const struct call_pair *call, uint32_t reading, size_t ordinal)
 {
-    if (call->target->kind != OP_BACKWARD)
-        return call->target->kind == OP_GRADIENTS;
-    const struct reading *operand = operand_of(walk, call, reading, ordinal);
+    if (call->target->phase != PHASE_BACKWARD)
+        return call->target->phase == PHASE_GRADIENTS;
+    const struct value_pair *operand = operand_of(walk, call, reading, ordinal);
     return operand && walk->flow->links[index_of(walk, operand)].is_parameter;
 }
 
 /* Each term of a sum brings its error in proportion to its size. */
-static struct level weigh_terms(const struct walk *walk, const struct call *call, const struct reading *sum)
+static struct level weigh_terms(const struct walk *walk, const struct call_pair *call, const struct value_pair *sum)
 {
     const struct profile *whole = reading_reference(sum);
     struct level level = {0};
 
     for (uint32_t i = call->first_reading; !reading_is_output(&walk->trace->readings[i]); i++) {
-        const struct reading *term = &walk->trace->readings[i];
+        const struct value_pair *term = &walk->trace->readings[i];
         const struct profile *part = reading_reference(term);
         double weight = MAX(profile_rms(part) / profile_rms(whole), profile_top(part) / profile_top(whole));
         bool is_plain = term->content == CONTENT_FLOATS && !sum->is_mask && walk->levels[i].error < 0.5;
@@ -255,30 +256,31 @@ static struct level weigh_terms(const struct walk *walk, const struct call *call
 }
 
 /* Where the true gradient is zero, as for an attention key's bias, both runs hold only rounding error. */
-static double gain_among_gradients(const struct walk *walk, const struct call *call, const struct reading *gradient)
+static double gain_among_gradients(const struct walk *walk, const struct call_pair *call,
+                                   const struct value_pair *gradient)
 {
     double largest = 0;
 
     for (size_t i = 0; i < OPERANDS_MAX; i++) {
-        const struct reading *other = call_floats(walk->trace, call, true, i);
+        const struct value_pair *other = call_floats(walk->trace, call, true, i);
         largest = other ? MAX(largest, profile_rms(reading_reference(other))) : largest;
     }
     return largest / 16 / profile_rms(reading_reference(gradient));
 }
 
-struct inflow inflow_of_output(const struct walk *walk, const struct call *call, const struct level *inputs,
+struct inflow inflow_of_output(const struct walk *walk, const struct call_pair *call, const struct level *inputs,
                                uint32_t reading, size_t ordinal)
 {
     const struct trace *trace = walk->trace;
-    const struct reading *output = &trace->readings[reading];
+    const struct value_pair *output = &trace->readings[reading];
     const struct link *link = &walk->flow->links[reading];
     enum kind kind = walk->flow->kinds[link->call];
-    struct inflow inflow = {*inputs, GAIN_NONE, !op_is_module(call->target) && call->target->kind != OP_DEBUG,
+    struct inflow inflow = {*inputs, GAIN_NONE, !call_is_module(call->target) && call->target->phase != PHASE_DEBUG,
                             noise_of(inputs)};
 
     if (!inflow.is_complete && link->source != NO_INDEX)
         level_merge(&inflow.level, &walk->levels[link->source], 1);
-    if (call->target->kind == OP_FORWARD) {
+    if (call->target->phase == PHASE_FORWARD) {
         if (!inflow.is_complete)
             ambient_merge_recent(&walk->ambient, &inflow.level, 0);
         if (kind == KIND_ADD && call->reading_count <= OPERANDS_MAX &&
@@ -288,23 +290,23 @@ struct inflow inflow_of_output(const struct walk *walk, const struct call *call,
         return inflow;
     }
     inflow.jump_noise = 0;
-    const struct reading *operand = operand_of(walk, call, reading, ordinal);
-    const struct reading *incoming = call_floats(trace, call, false, 0);
+    const struct value_pair *operand = operand_of(walk, call, reading, ordinal);
+    const struct value_pair *incoming = call_floats(trace, call, false, 0);
     if (call->forward != NO_INDEX && kind != KIND_MODULE && incoming)
         add_backward_of(walk, &inflow, call->forward, operand, incoming, output);
     else if (call->forward != NO_INDEX)
         level_merge(&inflow.level, &walk->call_levels[call->forward], 1);
     /* The gradient of a shared parameter is a sum over all its uses. */
     bool is_explained =
-        !inflow.is_complete &&
-        add_consumers(walk, &inflow, operand, reading, call->target->kind == OP_BACKWARD ? call->forward : NO_INDEX);
+        !inflow.is_complete && add_consumers(walk, &inflow, operand, reading,
+                                             call->target->phase == PHASE_BACKWARD ? call->forward : NO_INDEX);
     if (!inflow.is_complete)
-        ambient_merge_recent(&walk->ambient, &inflow.level,
-                             is_explained && call->target->kind == OP_BACKWARD ? profile_rms(reading_reference(output))
-                                                                               : 0);
-    if (kind == KIND_MODULE || call->target->kind == OP_GRADIENTS)
+        ambient_merge_recent(
+            &walk->ambient, &inflow.level,
+            is_explained && call->target->phase == PHASE_BACKWARD ? profile_rms(reading_reference(output)) : 0);
+    if (kind == KIND_MODULE || call->target->phase == PHASE_GRADIENTS)
         allow_for_hidden_calls(walk, &inflow);
-    if (call->target->kind == OP_GRADIENTS) {
+    if (call->target->phase == PHASE_GRADIENTS) {
         double gain = gain_among_gradients(walk, call, output);
 
         add_gradients_in_bin(walk, &inflow.level, accumulator_of(walk, reading));

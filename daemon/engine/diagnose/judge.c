@@ -10,28 +10,28 @@
 /* A spoiled value shows as inherited at this many times the noise before the cause. */
 #define INHERITED_MARGIN 3
 
-const struct call *call_module(const struct trace *trace, const struct call *call)
+const struct call_pair *call_module(const struct trace *trace, const struct call_pair *call)
 {
-    if (!op_is_module(call->target) && call->forward != NO_INDEX)
+    if (!call_is_module(call->target) && call->forward != NO_INDEX)
         call = &trace->calls[call->forward];
-    if (op_is_module(call->target))
+    if (call_is_module(call->target))
         return call;
-    return call->parent != NO_INDEX && op_is_module(trace->calls[call->parent].target) ? &trace->calls[call->parent]
-                                                                                       : NULL;
+    return call->parent != NO_INDEX && call_is_module(trace->calls[call->parent].target) ? &trace->calls[call->parent]
+                                                                                         : NULL;
 }
 
 /* Whether the call's best charge is one that its kind of call can answer for. */
 static bool stands(const struct walk *walk, const struct hearing *hearing)
 {
     const struct charge *charge = &hearing->charge;
-    const struct call *call = hearing->call;
+    const struct call_pair *call = hearing->call;
 
-    if (call->target->kind == OP_BACKWARD && call->forward != NO_INDEX && !op_is_module(call->target) &&
+    if (call->target->phase == PHASE_BACKWARD && call->forward != NO_INDEX && !call_is_module(call->target) &&
         (walk->judgement->rulings[call->forward].standing == STANDING_UNMATCHED ||
          (call->is_rewritten && !reading_is_output(&walk->trace->readings[charge->reading]))))
         return false;
     /* A module is listed after its calls. What none of them took, and left no trace in its result, was not used. */
-    if (walk->flow->has_apis && op_is_module(call->target) && call->target->kind == OP_FORWARD &&
+    if (walk->flow->has_apis && call_is_module(call->target) && call->target->phase == PHASE_FORWARD &&
         charge->call == hearing->index && charge->cause != CAUSE_PARAMETER &&
         !reading_is_output(&walk->trace->readings[charge->reading]))
         return hearing->ruling.error > INHERITED_MARGIN * walk->calm;
@@ -41,11 +41,11 @@ static bool stands(const struct walk *walk, const struct hearing *hearing)
 /* Passes the outcome on to the call's tensors, and those to the ambient noise. */
 static void settle_values(struct walk *walk, struct hearing *hearing, bool spoils)
 {
-    const struct call *call = hearing->call;
+    const struct call_pair *call = hearing->call;
     size_t ordinal = 0;
 
     for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-        const struct reading *reading = &walk->trace->readings[i];
+        const struct value_pair *reading = &walk->trace->readings[i];
         struct level *level = &walk->levels[i];
 
         if (reading->content == CONTENT_OTHER)
@@ -91,7 +91,7 @@ static void rule(struct walk *walk, struct hearing *hearing)
                hearing->kind != KIND_COMMUNICATE) {
         raise_doubt(walk, hearing);
     }
-    if (op_is_module(hearing->call->target) && hearing->call->golden && !spoils)
+    if (call_is_module(hearing->call->target) && hearing->call->golden && !spoils)
         withdraw_guesses(walk, hearing);
     settle_values(walk, hearing, spoils);
     if (ruling->standing == STANDING_CLEAN && hearing->outputs.is_spoiled &&
@@ -107,7 +107,7 @@ static void hear_arguments(const struct walk *walk, struct hearing *hearing)
 {
     struct argument_slack slack = {8 * MAX(walk->ambient.roundoff, walk->ambient.error), walk->has_selected,
                                    walk->judgement->first_flip != NO_INDEX};
-    const struct reading *argument = call_differing_argument(walk->flow, hearing->call, slack);
+    const struct value_pair *argument = call_differing_argument(walk->flow, hearing->call, slack);
 
     if (argument)
         hearing_offer_certain(walk, hearing, CAUSE_ARGUMENT, (uint32_t)(argument - walk->trace->readings),
@@ -116,8 +116,8 @@ static void hear_arguments(const struct walk *walk, struct hearing *hearing)
 
 static void hear(struct walk *walk, uint32_t index)
 {
-    const struct call *call = &walk->trace->calls[index];
-    const struct reading *readings = walk->trace->readings;
+    const struct call_pair *call = &walk->trace->calls[index];
+    const struct value_pair *readings = walk->trace->readings;
     struct hearing hearing = {.index = index, .call = call, .kind = walk->flow->kinds[index]};
     uint32_t i = call->first_reading, end = i + call->reading_count;
     size_t ordinal = 0;
@@ -125,7 +125,7 @@ static void hear(struct walk *walk, uint32_t index)
     for (uint32_t k = i; k < end; k++)
         ambient_see_dtypes(&walk->ambient, &readings[k]);
     walk->calm = MAX(walk->calm, walk->ambient.roundoff / 2);
-    walk->has_gone_backward |= call->target->kind == OP_BACKWARD;
+    walk->has_gone_backward |= call->target->phase == PHASE_BACKWARD;
     for (; i < end && !reading_is_output(&readings[i]); i++) {
         if (readings[i].content != CONTENT_OTHER)
             hear_input(walk, &hearing, i, ordinal);
@@ -139,7 +139,7 @@ static void hear(struct walk *walk, uint32_t index)
         ordinal += readings[i].content == CONTENT_FLOATS;
     }
     rule(walk, &hearing);
-    if (call->target->kind == OP_FORWARD)
+    if (call->target->phase == PHASE_FORWARD)
         walk->forward_recent_count = walk->ambient.recent_count;
 }
 
@@ -159,7 +159,7 @@ static bool compares_bits(const struct trace *trace)
 {
     bool has_checksums = trace->target->has_md5 && trace->golden->has_md5;
 
-    for (const struct reading *reading = trace->readings;
+    for (const struct value_pair *reading = trace->readings;
          has_checksums && reading < trace->readings + trace->reading_count; reading++)
         if (reading->golden && reading->t.roundoff != reading->g.roundoff)
             return false;

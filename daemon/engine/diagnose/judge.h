@@ -85,4 +85,4 @@ struct judgement trace_judge(struct arena *arena, const struct trace *trace, con
 void charge_enter(struct judgement *judgement, struct charge *charge);
 
 /* The module call that a call is, or lies in. NULL at the top. */
-const struct call *call_module(const struct trace *trace, const struct call *call);
+const struct call_pair *call_module(const struct trace *trace, const struct call_pair *call);

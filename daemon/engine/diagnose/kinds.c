@@ -2,8 +2,8 @@
 
 #include <fnmatch.h>
 
-#include "engine/dump/op_name.h"
-#include "engine/ranks/comm_log.h"
+#include "engine/comm/log.h"
+#include "engine/formats/msprobe/labels.h"
 
 enum { WORD_MAX = 96 };
 
@@ -48,21 +48,21 @@ static const struct {
     {KIND_SOLVE, "*inv inverse *solve* *cholesky* *svd* *eig* qr linalgqr *det lstsq ctcloss"},
 };
 
-struct str op_api(const struct op *op)
+struct str op_api(const struct call *call)
 {
-    struct str stem = module_stem(op);
+    struct str stem = call->callee->label;
 
-    if (op->kind == OP_DEBUG || op->kind == OP_OTHER)
-        return op->stem.len ? op->stem : op->name;
-    return op_is_module(op) ? str_pop_last(&stem) : op->stem;
+    if (call->phase == PHASE_DEBUG || call->phase == PHASE_OTHER)
+        return call->callee->label.len ? call->callee->label : call->label;
+    return call_is_module(call) ? str_pop_last(&stem) : call->callee->label;
 }
 
-struct str op_word(const struct op *op)
+struct str op_word(const struct call *call)
 {
     static const struct str operators[] = {STR_INIT("add"), STR_INIT("sub"),      STR_INIT("mul"),    STR_INIT("div"),
                                            STR_INIT("pow"), STR_INIT("truediv"),  STR_INIT("matmul"), STR_INIT("mod"),
                                            STR_INIT("and"), STR_INIT("floordiv"), STR_INIT("or")};
-    struct str api = op_api(op), word = str_pop_last(&api);
+    struct str api = op_api(call), word = str_pop_last(&api);
 
     while (word.len && word.data[0] == '_')
         word = str_skip(word, 1);
@@ -90,16 +90,16 @@ static bool fits(const char *patterns, const char *word)
     return false;
 }
 
-static enum kind look_up(const struct op *op)
+static enum kind look_up(const struct call *call)
 {
-    struct str word = op_word(op);
+    struct str word = op_word(call);
     char plain[WORD_MAX];
     size_t len = 0;
 
-    if (name_communicates(op->name))
+    if (name_communicates(call->label))
         return KIND_COMMUNICATE;
     /* A module is called Quantised for what is somewhere in it. */
-    if (op_is_module(op) && str_contains(word, STR("uant")))
+    if (call_is_module(call) && str_contains(word, STR("uant")))
         return KIND_MODULE;
     if (str_starts_with(word, STR("npu_")))
         word = str_skip(word, 4);
@@ -110,17 +110,17 @@ static enum kind look_up(const struct op *op)
     for (size_t i = 0; i < ARRAY_LEN(rows); i++)
         if (fits(rows[i].patterns, plain))
             return rows[i].kind;
-    return op_is_module(op) ? KIND_MODULE : KIND_PLAIN;
+    return call_is_module(call) ? KIND_MODULE : KIND_PLAIN;
 }
 
-enum kind op_kind_of(struct map *known, const struct op *op, bool by_class)
+enum kind op_kind_of(struct map *known, const struct call *call, bool by_class)
 {
     bool added;
 
-    if (op_is_module(op) && !by_class)
+    if (call_is_module(call) && !by_class)
         return KIND_MODULE;
-    struct map_entry *entry = map_put(known, op_api(op), &added);
+    struct map_entry *entry = map_put(known, op_api(call), &added);
     if (added)
-        entry->number = look_up(op);
+        entry->number = look_up(call);
     return (enum kind)entry->number;
 }

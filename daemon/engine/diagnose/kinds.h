@@ -1,8 +1,8 @@
 /* kinds.h - what an op's name says about how it treats a rounding error. */
 #pragma once
 
-#include "engine/dump/dump.h"
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
+#include "engine/model/dump.h"
 
 enum kind {
     KIND_PLAIN, /* Passes errors on as they are. Also whatever is not known. */
@@ -47,10 +47,10 @@ static inline bool kind_is_product(enum kind kind)
 }
 
 /* An API's name without its number and direction: "Functional.gelu". A module's class. */
-struct str op_api(const struct op *op);
+struct str op_api(const struct call *call);
 /* What all spellings of an API share: "add" for Tensor.__iadd__, Tensor.add_ and Torch.add. */
-struct str op_word(const struct op *op);
+struct str op_word(const struct call *call);
 
 /* `known` remembers the names that were asked for. With `by_class`, for dumps without APIs, a module such as ReLU
  * has the kind of the API of that name. */
-enum kind op_kind_of(struct map *known, const struct op *op, bool by_class);
+enum kind op_kind_of(struct map *known, const struct call *call, bool by_class);

@@ -2,6 +2,7 @@
 
 #include "engine/diagnose/kinds.h"
 #include "engine/diagnose/measure.h"
+#include "engine/formats/msprobe/leaf.h"
 
 /* A smaller factor is more likely a mistake with the number of micro-batches. */
 #define SCALE_LEAST 8.0
@@ -9,9 +10,10 @@
 
 static bool has_float16(const struct dump *dump)
 {
-    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++)
-        for (const struct value *value = op->values; value < op->values + op->value_count; value++)
-            if (str_ends_with(value->form->dtype, STR(".float16")) || str_equal(value->form->dtype, STR("Float16")))
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++)
+        for (const struct value *value = call->values; value < call->values + call->value_count; value++)
+            if (str_ends_with(value->form->dtype_label, STR(".float16")) ||
+                str_equal(value->form->dtype_label, STR("Float16")))
                 return true;
     return false;
 }
@@ -19,18 +21,18 @@ static bool has_float16(const struct dump *dump)
 /* The backward pass starts from the scale, or from 1 with a multiplication by the scale. */
 static double scale_of(const struct dump *dump)
 {
-    const struct op *op = dump->ops, *end = dump->ops + dump->op_count;
+    const struct call *call = dump->calls, *end = dump->calls + dump->call_count;
     double scale = 1;
     int exponent;
 
-    while (op < end && op->kind != OP_BACKWARD)
-        op++;
-    for (size_t i = 0; op < end && i < op->value_count; i++) {
-        const struct value *value = &op->values[i];
+    while (call < end && call->phase != PHASE_BACKWARD)
+        call++;
+    for (size_t i = 0; call < end && i < call->value_count; i++) {
+        const struct value *value = &call->values[i];
         bool is_output = value->place->section == SECTION_OUTPUT;
 
-        if (value_element_count(value) == 1 && (!is_output || str_equal(op_word(op), STR("mul"))))
-            pyval_number(&value->stats[STAT_MAX], &scale);
+        if (value->form->count == 1 && (!is_output || str_equal(op_word(call), STR("mul"))))
+            pyval_number(LEAF_STATISTIC(value, STAT_MAX), &scale);
         if (is_output)
             break;
     }
@@ -40,12 +42,12 @@ static double scale_of(const struct dump *dump)
 /* A dump of modules alone starts its backward pass behind the loss, where only the first gradient's size tells. */
 static double scale_seen(const struct trace *trace)
 {
-    const struct call *call = trace->calls, *end = call + trace->call_count;
+    const struct call_pair *call = trace->calls, *end = call + trace->call_count;
 
-    while (call < end && (call->target->kind == OP_FORWARD || !call->reading_count))
+    while (call < end && (call->target->phase == PHASE_FORWARD || !call->reading_count))
         call++;
-    const struct reading *first =
-        call < end && op_is_module(call->target) ? &trace->readings[call->first_reading] : NULL;
+    const struct value_pair *first =
+        call < end && call_is_module(call->target) ? &trace->readings[call->first_reading] : NULL;
     if (!first || first->gap != GAP_MEASURED || first->content != CONTENT_FLOATS)
         return 1;
     double octaves = log2(profile_top(&first->t) / profile_top(&first->g));
@@ -59,11 +61,12 @@ static bool is_near(double ratio, double scale)
     return ratio > scale / 2 && ratio < scale * 2;
 }
 
-static void unscale_argument(struct reading *reading, double scale)
+static void unscale_argument(struct value_pair *reading, double scale)
 {
     double target, golden;
 
-    if (pyval_number(&reading->target->stats[0], &target) && pyval_number(&reading->golden->stats[0], &golden) &&
+    if (pyval_number(LEAF_STATISTIC(reading->target, 0), &target) &&
+        pyval_number(LEAF_STATISTIC(reading->golden, 0), &golden) &&
         (target == golden * scale || target * scale == golden))
         reading->golden = NULL;
 }
@@ -78,9 +81,9 @@ void trace_remove_loss_scale(struct trace *trace)
         return;
     trace->loss_scale = scale;
 
-    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
         for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-            struct reading *reading = &trace->readings[i];
+            struct value_pair *reading = &trace->readings[i];
             double ratio = profile_top(&reading->t) / profile_top(&reading->g);
 
             if (reading->content == CONTENT_OTHER && reading->golden)
@@ -89,7 +92,7 @@ void trace_remove_loss_scale(struct trace *trace)
                 continue;
             /* The scale also reaches the forward calls that apply it and take it out. */
             if (is_near(ratio, scale) ||
-                (call->target->kind != OP_FORWARD && (reading->t.count > 1 || !is_near(ratio, 1))))
+                (call->target->phase != PHASE_FORWARD && (reading->t.count > 1 || !is_near(ratio, 1))))
                 reading_measure_scaled(reading, reading->target, reading->golden, scale);
             else if (reading->t.count == 1 && is_near(ratio, 1 / scale))
                 reading_measure_scaled(reading, reading->target, reading->golden, 1 / scale);

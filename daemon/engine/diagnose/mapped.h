@@ -5,5 +5,5 @@
 #include "engine/diagnose/align.h"
 
 /* The hints live in `arena`. */
-bool hints_from_mapping(struct align_hints *hints, struct arena *arena, struct row_mapping *mapping, struct run *run,
-                        const struct dump *target, const struct dump *golden, struct error *err);
+bool hints_from_mapping(struct align_hints *hints, struct arena *arena, struct row_mapping *mapping,
+                        struct job_env *env, const struct dump *target, const struct dump *golden, struct error *err);

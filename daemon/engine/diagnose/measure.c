@@ -1,5 +1,7 @@
 #include "engine/diagnose/measure.h"
 
+#include "engine/formats/msprobe/leaf.h"
+
 #define FLOAT16_STEP 0x1p-24F
 #define FLOAT16_ROUNDOFF 0x1p-11F
 #define FLOAT16_LARGE 60000.0
@@ -51,16 +53,16 @@ static bool read_statistic(const struct pyval *value, double *number)
 
 static enum content read_profile(const struct value *value, struct profile *profile)
 {
-    const struct number_format *format = value->form->kind == LEAF_TENSOR ? format_of(value->form->dtype) : NULL;
+    const struct number_format *format = value->form->kind == VALUE_TENSOR ? format_of(value->form->dtype_label) : NULL;
 
     if (!format)
         return CONTENT_OTHER;
-    profile->count = value_element_count(value);
+    profile->count = value->form->count;
     profile->roundoff = format->roundoff;
-    bool has_max = read_statistic(&value->stats[STAT_MAX], &profile->max);
-    profile->has_extremes = read_statistic(&value->stats[STAT_MIN], &profile->min) && has_max;
-    read_statistic(&value->stats[STAT_MEAN], &profile->mean);
-    read_statistic(&value->stats[STAT_NORM], &profile->norm);
+    bool has_max = read_statistic(LEAF_STATISTIC(value, STAT_MAX), &profile->max);
+    profile->has_extremes = read_statistic(LEAF_STATISTIC(value, STAT_MIN), &profile->min) && has_max;
+    read_statistic(LEAF_STATISTIC(value, STAT_MEAN), &profile->mean);
+    read_statistic(LEAF_STATISTIC(value, STAT_NORM), &profile->norm);
     return format->roundoff > 0 ? CONTENT_FLOATS : CONTENT_INTEGERS;
 }
 
@@ -75,13 +77,13 @@ bool profile_is_nonfinite(const struct profile *profile)
     return profile->has_extremes && (isnan(profile->max) || isnan(profile->min) || profile->max == INFINITY);
 }
 
-static void set_total_gap(struct reading *reading, enum gap gap)
+static void set_total_gap(struct value_pair *reading, enum gap gap)
 {
     reading->gap = (uint8_t)gap;
     reading->error = reading->norm_error = 1;
 }
 
-static void offer(struct reading *reading, enum statistic statistic, double difference, double scale)
+static void offer(struct value_pair *reading, enum statistic statistic, double difference, double scale)
 {
     /* A statistic that is absent or has overflowed fails this test. */
     if (!(difference > 0 && difference < INFINITY && scale > 0))
@@ -95,7 +97,7 @@ static void offer(struct reading *reading, enum statistic statistic, double diff
     }
 }
 
-static void measure_statistics(struct reading *reading)
+static void measure_statistics(struct value_pair *reading)
 {
     const struct profile *t = &reading->t, *g = &reading->g;
     double step = reading->step, top = MAX(profile_top(t), profile_top(g));
@@ -111,7 +113,7 @@ static void measure_statistics(struct reading *reading)
 }
 
 /* True if masks settle the reading. */
-static bool measure_masks(struct reading *reading)
+static bool measure_masks(struct value_pair *reading)
 {
     const struct profile *t = &reading->t, *g = &reading->g;
     bool target_masks = profile_is_mask(t), golden_masks = profile_is_mask(g);
@@ -132,7 +134,7 @@ static bool measure_masks(struct reading *reading)
     return true;
 }
 
-static void measure_floats(struct reading *reading)
+static void measure_floats(struct value_pair *reading)
 {
     const struct profile *t = &reading->t, *g = &reading->g;
     bool target_bad = profile_is_nonfinite(t), golden_bad = profile_is_nonfinite(g);
@@ -151,7 +153,7 @@ static void measure_floats(struct reading *reading)
     }
 }
 
-static void measure_integers(struct reading *reading)
+static void measure_integers(struct value_pair *reading)
 {
     const struct profile *t = &reading->t, *g = &reading->g;
 
@@ -166,17 +168,17 @@ static void measure_integers(struct reading *reading)
     }
 }
 
-void reading_measure(struct reading *reading, const struct value *target, const struct value *golden)
+void reading_measure(struct value_pair *reading, const struct value *target, const struct value *golden)
 {
     reading_measure_scaled(reading, target, golden, 1);
 }
 
-void reading_measure_scaled(struct reading *reading, const struct value *target, const struct value *golden,
+void reading_measure_scaled(struct value_pair *reading, const struct value *target, const struct value *golden,
                             double scale)
 {
     struct profile *t = &reading->t;
 
-    *reading = (struct reading){.target = target, .golden = golden, .healthy_error = -1, .scale = (float)scale};
+    *reading = (struct value_pair){.target = target, .golden = golden, .healthy_error = -1, .scale = (float)scale};
     reading->content = (uint8_t)read_profile(target, t);
     if (scale != 1)
         *t = (struct profile){t->max / scale, t->min / scale, t->mean / scale, t->norm / scale,
@@ -191,12 +193,14 @@ void reading_measure_scaled(struct reading *reading, const struct value *target,
     }
     if (reading->g.roundoff == FLOAT16_ROUNDOFF)
         reading->step = MAX(reading->step, FLOAT16_STEP);
-    reading->bits_differ = scale == 1 && target->md5.len && golden->md5.len && !str_equal(target->md5, golden->md5) &&
-                           str_equal(target->form->dtype, golden->form->dtype);
+    reading->bits_differ = scale == 1 && value_checksum(target).len && value_checksum(golden).len &&
+                           !str_equal(value_checksum(target), value_checksum(golden)) &&
+                           str_equal(target->form->dtype_label, golden->form->dtype_label);
     if (!reading->t.has_extremes || !reading->g.has_extremes) {
         if (reading->t.count != reading->g.count)
             reading->gap = GAP_COUNT;
-        else if (target->md5.len && golden->md5.len && str_equal(target->form->dtype, golden->form->dtype))
+        else if (value_checksum(target).len && value_checksum(golden).len &&
+                 str_equal(target->form->dtype_label, golden->form->dtype_label))
             reading->gap = GAP_MEASURED;
         return;
     }

@@ -16,10 +16,10 @@ static inline bool is_mask_value(double number)
 }
 
 /* Fills the reading from statistics and checksums. `golden` may be NULL. */
-void reading_measure(struct reading *reading, const struct value *target, const struct value *golden);
+void reading_measure(struct value_pair *reading, const struct value *target, const struct value *golden);
 
 /* The same for a target that is `scale` times too large on purpose. */
-void reading_measure_scaled(struct reading *reading, const struct value *target, const struct value *golden,
+void reading_measure_scaled(struct value_pair *reading, const struct value *target, const struct value *golden,
                             double scale);
 
 /* Whether it holds the huge negative numbers that hide positions from a softmax. */
@@ -28,7 +28,7 @@ bool profile_is_mask(const struct profile *profile);
 bool profile_is_nonfinite(const struct profile *profile);
 
 /* Replaces the errors of a reading with those of the elements. The shapes must agree. */
-bool reading_measure_elements(struct reading *reading, const struct meter *meter, const struct tensor *target,
+bool reading_measure_elements(struct value_pair *reading, const struct meter *meter, const struct tensor *target,
                               const struct tensor *golden, struct error *err);
 
 /* Does so for every reading whose two files were saved. Returns how many could not be read, with the first

@@ -47,7 +47,7 @@ void level_merge(struct level *whole, const struct level *part, float weight)
     whole->may_flip |= part->may_flip;
 }
 
-void ambient_see_dtypes(struct ambient *ambient, const struct reading *reading)
+void ambient_see_dtypes(struct ambient *ambient, const struct value_pair *reading)
 {
     float roundoff = larger(reading->t.roundoff, reading->g.roundoff);
 
@@ -87,7 +87,7 @@ static double say_in_norm(const struct profile *profile, double independent)
     return say > 1 ? MIN(say, sqrt(independent)) : 1;
 }
 
-void ambient_add(struct ambient *ambient, const struct reading *reading)
+void ambient_add(struct ambient *ambient, const struct value_pair *reading)
 {
     size_t at = ambient->count++ % AMBIENT_WINDOW;
 
@@ -128,7 +128,7 @@ static void weigh(struct assessment *assessment, unsigned seen_in, double error,
 }
 
 /* The rounding of the call itself: of its result, of a long sum in float32, and of float16's smallest step. */
-static double own_noise(const struct ambient *ambient, const struct gain *gain, const struct reading *reading)
+static double own_noise(const struct ambient *ambient, const struct gain *gain, const struct value_pair *reading)
 {
     const struct profile *reference = reading_reference(reading);
     double noise = MAX(ambient->roundoff, 0x1p-25 * sqrt(gain->terms) * gain->factor);
@@ -149,7 +149,7 @@ static double own_noise(const struct ambient *ambient, const struct gain *gain, 
 }
 
 /* A share e of the elements is off by all of its size, and if any is, then at least one. */
-static double own_jump(const struct ambient *ambient, const struct inflow *inflow, const struct reading *reading)
+static double own_jump(const struct ambient *ambient, const struct inflow *inflow, const struct value_pair *reading)
 {
     double usual = sqrtf(larger(inflow->jump_noise, ambient->roundoff));
 
@@ -169,7 +169,7 @@ struct forecast {
 };
 
 static struct forecast forecast_of(const struct ambient *ambient, const struct inflow *inflow,
-                                   const struct reading *reading)
+                                   const struct value_pair *reading)
 {
     const struct level *in = &inflow->level;
     struct forecast forecast = {
@@ -186,7 +186,7 @@ static struct forecast forecast_of(const struct ambient *ambient, const struct i
 }
 
 static struct level level_after(const struct ambient *ambient, const struct level *in, const struct forecast *forecast,
-                                const struct reading *reading)
+                                const struct value_pair *reading)
 {
     struct level level = *in;
     /* Gains do not compound: only what was seen is amplified for good. */
@@ -234,7 +234,7 @@ static double mean_unsureness(const struct gain *gain, const struct profile *pro
 
 /* A running sum stops growing once its terms are below its own rounding. That does not average out, and it only
  * ever makes the sum smaller. */
-static double stall_noise(const struct gain *gain, const struct reading *reading)
+static double stall_noise(const struct gain *gain, const struct value_pair *reading)
 {
     const struct profile *smaller = reading->t.norm < reading->g.norm ? &reading->t : &reading->g;
     double lost = gain->drift * smaller->roundoff;
@@ -243,7 +243,7 @@ static double stall_noise(const struct gain *gain, const struct reading *reading
 }
 
 /* Noise moves Max, Min and Norm each its own way. */
-static bool is_one_factor(const struct reading *reading)
+static bool is_one_factor(const struct value_pair *reading)
 {
     const struct profile *t = &reading->t, *g = &reading->g;
     double change = t->norm / g->norm - 1;
@@ -254,7 +254,7 @@ static bool is_one_factor(const struct reading *reading)
 }
 
 struct assessment noise_assess(const struct ambient *ambient, const struct inflow *inflow,
-                               const struct reading *reading)
+                               const struct value_pair *reading)
 {
     const struct level *in = &inflow->level;
     const struct profile *reference = reading_reference(reading);
@@ -292,7 +292,7 @@ struct assessment noise_assess(const struct ambient *ambient, const struct inflo
     return assessment;
 }
 
-struct assessment noise_assess_conversion(const struct ambient *ambient, const struct reading *reading)
+struct assessment noise_assess_conversion(const struct ambient *ambient, const struct value_pair *reading)
 {
     const struct profile *t = &reading->t, *g = &reading->g;
     struct assessment assessment = {.level = {reading->error, reading->norm_error, reading->peak_error, .noise = 0}};

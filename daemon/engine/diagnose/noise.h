@@ -33,8 +33,8 @@ struct ambient {
     size_t count, recent_count;
 };
 
-void ambient_see_dtypes(struct ambient *ambient, const struct reading *reading);
-void ambient_add(struct ambient *ambient, const struct reading *reading);
+void ambient_see_dtypes(struct ambient *ambient, const struct value_pair *reading);
+void ambient_add(struct ambient *ambient, const struct value_pair *reading);
 /* `size` is the tensor's root mean square. */
 void ambient_add_recent(struct ambient *ambient, const struct level *level, double size);
 /* Stands in for the inputs of calls that were not recorded. With a `size` above 0, much smaller tensors count for less.
@@ -59,7 +59,7 @@ struct assessment {
 
 /* For floats, with or without a partner. */
 struct assessment noise_assess(const struct ambient *ambient, const struct inflow *inflow,
-                               const struct reading *reading);
+                               const struct value_pair *reading);
 
 /* A weight that nothing has updated differs only by its conversion to another dtype. */
-struct assessment noise_assess_conversion(const struct ambient *ambient, const struct reading *reading);
+struct assessment noise_assess_conversion(const struct ambient *ambient, const struct value_pair *reading);

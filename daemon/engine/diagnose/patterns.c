@@ -15,7 +15,7 @@ struct leaning {
     uint32_t distinct;
 };
 
-static double log_ratio(const struct reading *reading)
+static double log_ratio(const struct value_pair *reading)
 {
     double ratio = reading->gap == GAP_MEASURED && !reading->is_mask ? log(reading->t.norm / reading->g.norm) : NAN;
 
@@ -24,7 +24,8 @@ static double log_ratio(const struct reading *reading)
 }
 
 /* NaN for a call that takes no part. */
-static double lean_of(const struct walk *walk, const struct call *call, enum kind kind, const struct reading *output)
+static double lean_of(const struct walk *walk, const struct call_pair *call, enum kind kind,
+                      const struct value_pair *output)
 {
     double lean = log_ratio(output);
 
@@ -33,7 +34,7 @@ static double lean_of(const struct walk *walk, const struct call *call, enum kin
     if (!kind_is_product(kind))
         return NAN;
     for (size_t i = 0; i < 2; i++) {
-        const struct reading *factor = call_floats(walk->trace, call, false, i + (kind == KIND_ADD_PRODUCT));
+        const struct value_pair *factor = call_floats(walk->trace, call, false, i + (kind == KIND_ADD_PRODUCT));
 
         if (factor && !walk->flow->links[factor - walk->trace->readings].is_parameter)
             lean -= log_ratio(factor);
@@ -84,9 +85,9 @@ void charge_biases(struct walk *walk)
         return;
     map_init(&by_api, walk->arena, 0);
     for (uint32_t i = 0; i < walk->trace->call_count; i++) {
-        const struct call *call = &walk->trace->calls[i];
-        const struct reading *output =
-            call->target->kind == OP_FORWARD ? call_floats(walk->trace, call, true, 0) : NULL;
+        const struct call_pair *call = &walk->trace->calls[i];
+        const struct value_pair *output =
+            call->target->phase == PHASE_FORWARD ? call_floats(walk->trace, call, true, 0) : NULL;
 
         if (!output || output->t.count < BIAS_ELEMENTS_LEAST || walk->call_levels[i].is_spoiled ||
             walk->judgement->rulings[i].standing != STANDING_CLEAN)
@@ -123,7 +124,7 @@ void charge_precision(struct walk *walk)
     for (uint32_t i = 0;
          golden_roundoff < walk->ambient.roundoff && walk->ambient.roundoff > 0x1p-12 && i < trace->reading_count;
          i++) {
-        const struct reading *reading = &trace->readings[i];
+        const struct value_pair *reading = &trace->readings[i];
         uint32_t call = walk->flow->links[i].call;
         enum kind kind = walk->flow->kinds[call];
         bool is_coarse = reading->t.roundoff == walk->ambient.roundoff;
@@ -132,7 +133,7 @@ void charge_precision(struct walk *walk)
             continue;
         values++;
         coarse_values += is_coarse;
-        if (kind_is_product(kind) && reading_is_output(reading) && trace->calls[call].target->kind == OP_FORWARD) {
+        if (kind_is_product(kind) && reading_is_output(reading) && trace->calls[call].target->phase == PHASE_FORWARD) {
             products++;
             coarse_products += is_coarse;
         }

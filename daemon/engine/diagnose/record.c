@@ -8,7 +8,7 @@
 #include "engine/diagnose/evidence.h"
 #include "engine/diagnose/figures.h"
 #include "engine/diagnose/wording.h"
-#include "engine/dump/source_line.h"
+#include "engine/formats/msprobe/source_line.h"
 
 /* Explaining a lead with its tensors reads them again. */
 enum { LEADS_WITH_EVIDENCE = 3 };
@@ -77,29 +77,29 @@ const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump,
     return stacks;
 }
 
-static struct str group_name(struct buffer *out, const struct op *op)
+static struct str group_name(struct buffer *out, const struct call *call)
 {
     out->len = 0;
-    buffer_add(out, op_api(op));
-    buffer_add(out, op->kind == OP_BACKWARD    ? STR(" backward")
-                    : op->kind == OP_GRADIENTS ? STR(" gradients")
-                                               : STR(""));
+    buffer_add(out, op_api(call));
+    buffer_add(out, call->phase == PHASE_BACKWARD    ? STR(" backward")
+                    : call->phase == PHASE_GRADIENTS ? STR(" gradients")
+                                                     : STR(""));
     return buffer_str(out);
 }
 
-static void add_scope(struct buffer *out, const struct trace *trace, const struct call *call)
+static void add_scope(struct buffer *out, const struct trace *trace, const struct call_pair *call)
 {
-    const struct call *module = call_module(trace, call), *scope = module ? module : call;
-    const struct call *calls[] = {scope->forward == NO_INDEX ? scope : &trace->calls[scope->forward], scope, call};
+    const struct call_pair *module = call_module(trace, call), *scope = module ? module : call;
+    const struct call_pair *calls[] = {scope->forward == NO_INDEX ? scope : &trace->calls[scope->forward], scope, call};
     struct str names[2 * ARRAY_LEN(calls)];
     size_t count = 0;
 
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
-        const struct op *op = i % 2 ? calls[i / 2]->golden : calls[i / 2]->target;
+        const struct call *op = i % 2 ? calls[i / 2]->golden : calls[i / 2]->target;
 
-        if (op && !str_is_one_of(op->name, names, count)) {
+        if (op && !str_is_one_of(op->label, names, count)) {
             buffer_add(out, count ? STR(", ") : STR("["));
-            buffer_add_json_string(out, names[count++] = op->name);
+            buffer_add_json_string(out, names[count++] = op->label);
         }
     }
     buffer_add_char(out, ']');
@@ -107,18 +107,18 @@ static void add_scope(struct buffer *out, const struct trace *trace, const struc
 
 static bool is_entry(const struct judgement *judgement, const struct charge *charge)
 {
-    const struct call *calls = judgement->trace->calls;
+    const struct call_pair *calls = judgement->trace->calls;
 
     if ((charge->cause != CAUSE_INPUT && charge->cause != CAUSE_NONFINITE) ||
         reading_is_output(&judgement->trace->readings[charge->reading]) ||
         judgement->flow.links[charge->reading].source != NO_INDEX)
         return false;
-    return charge->call == 0 ||
-           (calls[charge->call].target->kind == OP_BACKWARD && calls[charge->call - 1].target->kind == OP_FORWARD);
+    return charge->call == 0 || (calls[charge->call].target->phase == PHASE_BACKWARD &&
+                                 calls[charge->call - 1].target->phase == PHASE_FORWARD);
 }
 
 /* Gradients have no stack, and a backward op has that of its forward op. */
-static const struct call *caller_of(const struct trace *trace, const struct call *call)
+static const struct call_pair *caller_of(const struct trace *trace, const struct call_pair *call)
 {
     return call->forward == NO_INDEX ? call : &trace->calls[call->forward];
 }
@@ -130,10 +130,10 @@ static bool is_installed(struct str file)
 }
 
 /* The user's own line, or else the innermost outside the framework. If the two differ, `library` gets the latter. */
-static char *source_of(const struct stacks *stacks, const struct op *op, struct buffer *library)
+static char *source_of(const struct stacks *stacks, const struct call *call, struct buffer *library)
 {
-    const struct stack *stack = op ? stacks_find(stacks, op->name) : NULL;
-    char *innermost = op ? op_source_line(stacks, op->name) : NULL;
+    const struct stack *stack = call ? stacks_find(stacks, call->label) : NULL;
+    char *innermost = call ? op_source_line(stacks, call->label) : NULL;
     struct frame frame;
 
     for (size_t i = 0; stack && innermost && is_installed(str_from(innermost)) && i < stack->frames.count; i++) {
@@ -150,8 +150,8 @@ static char *source_of(const struct stacks *stacks, const struct op *op, struct 
 static void add_lead(struct recorder *recorder, const struct charge *charge)
 {
     const struct trace *trace = recorder->judgement->trace;
-    const struct call *call = &trace->calls[charge->call], *module = call_module(trace, call);
-    const struct reading *evidence = &trace->readings[charge->reading];
+    const struct call_pair *call = &trace->calls[charge->call], *module = call_module(trace, call);
+    const struct value_pair *evidence = &trace->readings[charge->reading];
     struct buffer *text = &recorder->text;
     struct lead lead = {
         .cause = charge->cause,
@@ -168,9 +168,9 @@ static void add_lead(struct recorder *recorder, const struct charge *charge)
     };
 
     lead.texts[LEAD_API] = take_text(text);
-    lead.texts[LEAD_OP] = record_text(call->target->name);
-    lead.texts[LEAD_GOLDEN_OP] = call->golden ? record_text(call->golden->name) : NULL;
-    lead.texts[LEAD_MODULE] = module ? record_text(module_path(module->target)) : NULL;
+    lead.texts[LEAD_OP] = record_text(call->target->label);
+    lead.texts[LEAD_GOLDEN_OP] = call->golden ? record_text(call->golden->label) : NULL;
+    lead.texts[LEAD_MODULE] = module ? record_text(module->target->callee->path) : NULL;
     charge_add_reason(text, recorder->judgement, charge);
     lead.texts[LEAD_REASON] = take_text(text);
     if (evidence->is_exact && evidence->scale == 1 && recorder->record->leads.count < LEADS_WITH_EVIDENCE &&
@@ -181,7 +181,7 @@ static void add_lead(struct recorder *recorder, const struct charge *charge)
     lead.texts[LEAD_GOLDEN_SOURCE] = source_of(recorder->golden_stacks, caller_of(trace, call)->golden, NULL);
     buffer_add(text, recorder->stack_problem);
     lead.texts[LEAD_DETAILS] = take_text(text);
-    if (!evidence->target->data_name.len && evidence->content != CONTENT_OTHER)
+    if (!value_file(evidence->target).len && evidence->content != CONTENT_OTHER)
         add_scope(text, trace, call);
     lead.texts[LEAD_SCOPE] = take_text(text);
     VECTOR_PUSH(recorder->record->leads, lead);

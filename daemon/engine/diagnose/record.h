@@ -5,9 +5,9 @@
  */
 #pragma once
 
+#include "engine/comm/log.h"
 #include "engine/diagnose/judge.h"
 #include "engine/diagnose/shortfall.h"
-#include "engine/ranks/comm_log.h"
 
 struct meter;
 

@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "engine/comm/meetings.h"
 #include "engine/diagnose/record.h"
-#include "engine/ranks/comm_meetings.h"
 
 struct accept_list;
 

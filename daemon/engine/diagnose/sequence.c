@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "engine/diagnose/kinds.h"
+#include "engine/formats/msprobe/leaf.h"
 
 /* Longer sequences are paired through a window of this many calls, of which the first half is kept. */
 enum { WINDOW = 768 };
@@ -19,24 +20,24 @@ static double size_of(const struct value *value)
 {
     double size;
 
-    if (pyval_number(&value->stats[STAT_NORM], &size) && isfinite(size))
+    if (pyval_number(LEAF_STATISTIC(value, STAT_NORM), &size) && isfinite(size))
         return size;
-    return pyval_number(&value->stats[STAT_MAX], &size) ? size : NAN;
+    return pyval_number(LEAF_STATISTIC(value, STAT_MAX), &size) ? size : NAN;
 }
 
-static struct signature signature_of(const struct op *op)
+static struct signature signature_of(const struct call *call)
 {
-    struct signature signature = {str_hash(op->stem), 0, 0, NAN, NAN};
-    struct str word = op_word(op);
+    struct signature signature = {str_hash(call->callee->label), 0, 0, NAN, NAN};
+    struct str word = op_word(call);
 
     for (size_t i = 0; i < word.len; i++)
         if (word.data[i] != '_')
             signature.word = signature.word * 131 + (uint8_t)(word.data[i] | ' ');
-    for (const struct value *value = op->values + op->value_count; value-- > op->values;) {
-        if (value->form->kind != LEAF_TENSOR)
+    for (const struct value *value = call->values + call->value_count; value-- > call->values;) {
+        if (value->form->kind != VALUE_TENSOR)
             continue;
         if (value->place->section == SECTION_OUTPUT) {
-            signature.shape = str_hash(value->form->shape);
+            signature.shape = str_hash(value->form->shape_label);
             signature.output = size_of(value);
         } else {
             signature.input = size_of(value);
@@ -62,7 +63,7 @@ static unsigned weight_of(const struct signature *t, const struct signature *g)
 
 struct pairer {
     struct op_list target, golden;
-    const struct op **partners;
+    const struct call **partners;
     struct signature *t, *g;
     uint16_t *best; /* The weight that can be had from each pair of places in the window on. */
     size_t at, golden_at;
@@ -106,7 +107,7 @@ static void pair_window(struct pairer *pairer)
 static bool same_apis(struct op_list target, struct op_list golden)
 {
     for (size_t i = 0; target.count == golden.count && i < target.count; i++)
-        if (!str_equal(target.items[i]->stem, golden.items[i]->stem))
+        if (!str_equal(target.items[i]->callee->label, golden.items[i]->callee->label))
             return false;
     return target.count == golden.count;
 }
@@ -120,7 +121,7 @@ static struct signature *signatures_of(struct op_list list)
     return signatures;
 }
 
-void sequences_pair(struct op_list target, struct op_list golden, const struct op **partners)
+void sequences_pair(struct op_list target, struct op_list golden, const struct call **partners)
 {
     bool same = same_apis(target, golden);
 

@@ -22,11 +22,11 @@ static char *check_finite(const struct judgement *judgement)
         return xasprintf(
             "Both runs have NaN or infinity in their loss, gradients or weights, as in %.*s, which hides any "
             "difference. Diagnose each run without -gp to see where it begins, or dump a step before that.",
-            STR_ARG(ends->nonfinite_in_both->name));
+            STR_ARG(ends->nonfinite_in_both->label));
     if (ends->nonfinite_uncompared && !judgement->charge_count)
         return xasprintf("%.*s holds NaN or infinity, and no recorded call made it. Look at that call's arguments, or "
                          "dump more of the step.",
-                         STR_ARG(ends->nonfinite_uncompared->name));
+                         STR_ARG(ends->nonfinite_uncompared->label));
     return NULL;
 }
 

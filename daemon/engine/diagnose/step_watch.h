@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/dump/layout.h"
+#include "engine/formats/msprobe/folders.h"
 
 struct step_glance {
     const char *path; /* NULL if the run has no such step yet. */

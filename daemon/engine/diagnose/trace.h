@@ -7,9 +7,7 @@
 
 #include <math.h>
 
-#include "engine/dump/dump.h"
-
-#define NO_INDEX UINT32_MAX
+#include "engine/model/dump.h"
 
 /* One side of a tensor. Mean and Norm are NaN where the dump has none. */
 struct profile {
@@ -32,7 +30,7 @@ enum gap {
 /* Where `error` was seen. The first four are an enum statistic. */
 enum { SEEN_IN_ELEMENTS = STAT_COUNT, SEEN_IN_PEAK };
 
-struct reading {
+struct value_pair {
     const struct value *target, *golden; /* `golden` is NULL for a value without a partner. */
     struct profile t, g;
     /* Relative errors: an estimate for the elements, that of the norm, and that of the worst element. */
@@ -46,8 +44,8 @@ struct reading {
     bool bits_differ; /* Both have checksums of one dtype, and they differ. */
 };
 
-struct call {
-    const struct op *target, *golden;      /* `golden` is NULL for a call without a partner. */
+struct call_pair {
+    const struct call *target, *golden;    /* `golden` is NULL for a call without a partner. */
     uint32_t first_reading, reading_count; /* One for each value of the target, in order. */
     uint32_t forward;                      /* Of a backward or gradients call. */
     uint32_t parent;                       /* The module call around a forward call. */
@@ -58,21 +56,21 @@ struct call {
 
 struct trace {
     const struct dump *target, *golden; /* `golden` is NULL for a run on its own. */
-    struct call *calls;                 /* One for each op of the target, in order. */
-    struct reading *readings;
+    struct call_pair *calls;            /* One for each op of the target, in order. */
+    struct value_pair *readings;
     uint32_t call_count, reading_count;
-    const struct op **absent; /* The golden run's forward calls that have no partner, in order. */
+    const struct call **absent; /* The golden run's forward calls that have no partner, in order. */
     uint32_t absent_count;
     double loss_scale; /* The target's over the golden run's. */
 };
 
-static inline bool reading_is_output(const struct reading *reading)
+static inline bool reading_is_output(const struct value_pair *reading)
 {
     return reading->target->place->section >= SECTION_OUTPUT;
 }
 
 /* The side that tells what the tensor should be. */
-static inline const struct profile *reading_reference(const struct reading *reading)
+static inline const struct profile *reading_reference(const struct value_pair *reading)
 {
     return reading->golden ? &reading->g : &reading->t;
 }

@@ -9,6 +9,8 @@
 #include "engine/diagnose/alone.h"
 #include "engine/diagnose/mapped.h"
 #include "engine/diagnose/measure.h"
+#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/msprobe/leaf.h"
 #include "engine/tensor/metrics.h"
 
 enum side { SIDE_TARGET, SIDE_GOLDEN, SIDE_HEALTHY, SIDE_COUNT };
@@ -30,24 +32,24 @@ struct loading {
 };
 
 bool diagnose_job_init(struct diagnose_job *job, struct arena *arena, const struct diagnose_options *options,
-                       struct run *run, struct error *err)
+                       struct job_env *env, struct error *err)
 {
     *job = (struct diagnose_job){.options = options,
-                                 .run = run,
+                                 .env = env,
                                  .meter = ARENA_NEW(arena, struct meter),
-                                 .memory = ARENA_ARRAY(arena, struct unit_memory, parallel_workers(run->parallel))};
-    meter_init(job->meter, run->parallel);
+                                 .memory = ARENA_ARRAY(arena, struct unit_memory, parallel_workers(env->parallel))};
+    meter_init(job->meter, env->parallel);
     struct compare_options mappings = {.data_mapping = options->data_mapping,
                                        .cell_mapping = options->cell_mapping,
                                        .api_mapping = options->api_mapping,
                                        .layer_mapping = options->layer_mapping};
-    return row_mapping_load(arena, run, &mappings, &job->mapping, err) &&
+    return row_mapping_load(arena, env, &mappings, &job->mapping, err) &&
            (!options->accept || (job->accept = accept_list_load(arena, options->accept, err)));
 }
 
 void diagnose_job_fini(struct diagnose_job *job)
 {
-    for (unsigned i = 0; i < parallel_workers(job->run->parallel); i++) {
+    for (unsigned i = 0; i < parallel_workers(job->env->parallel); i++) {
         for (size_t side = 0; side < SIDE_COUNT; side++)
             arena_free(&job->memory[i].sides[side]);
         arena_free(&job->memory[i].work);
@@ -59,7 +61,7 @@ static void report_read(void *context, double fraction)
 {
     const struct loading *loading = context;
 
-    run_progress(loading->job->run, loading->unit->index, "read", fraction * READ_SHARE / 2);
+    env_progress(loading->job->env, loading->unit->index, "read", fraction * READ_SHARE / 2);
 }
 
 static const char *path_of(const struct diagnosed_unit *unit, size_t side)
@@ -118,8 +120,8 @@ static void load_side(void *context, size_t side, unsigned worker)
 
 static bool load(struct loading *loading, struct error *err)
 {
-    run_progress(loading->job->run, loading->unit->index, "read", 0);
-    parallel_for(loading->job->run->parallel, SIDE_COUNT, load_side, loading);
+    env_progress(loading->job->env, loading->unit->index, "read", 0);
+    parallel_for(loading->job->env->parallel, SIDE_COUNT, load_side, loading);
     for (size_t side = 0; side < SIDE_COUNT; side++) {
         if (path_of(loading->unit, side) && !loading->sides[side].dump) {
             *err = loading->errors[side];
@@ -136,12 +138,12 @@ static bool load(struct loading *loading, struct error *err)
            load_construct(golden, &loading->memory->sides[SIDE_GOLDEN], err);
 }
 
-void record_unread(struct unit_record *record, struct run *run, const char *label, size_t count,
+void record_unread(struct unit_record *record, struct job_env *env, const char *label, size_t count,
                    const struct error *first)
 {
     if (!count)
         return;
-    run_warn(run, "%s%zu tensor%s judged by statistics alone; the first: %s", label, count,
+    env_warn(env, "%s%zu tensor%s judged by statistics alone; the first: %s", label, count,
              count == 1 ? " is" : "s are", first->text);
     if (record)
         record->shortfalls[SHORTFALL_FILES] = shortfall_of_files(count, first);
@@ -152,13 +154,13 @@ static void measure_elements(const struct loading *loading, struct trace *trace,
     struct error err;
     size_t unread = trace_measure_elements(trace, loading->job->meter, &err);
 
-    record_unread(record, loading->job->run, loading->unit->label, unread, &err);
+    record_unread(record, loading->job->env, loading->unit->label, unread, &err);
 }
 
-float healthy_error_of(const struct reading *reading)
+float healthy_error_of(const struct value_pair *reading)
 {
     if (reading->content == CONTENT_OTHER)
-        return pyval_equal(&reading->target->form->fields, &reading->golden->form->fields) ? 0 : 1;
+        return pyval_equal(&reading->target->form->leaf->fields, &reading->golden->form->leaf->fields) ? 0 : 1;
     return reading->gap == GAP_UNKNOWN
                ? -1
                : MAX(reading->error, reading->gap == GAP_COUNT || reading->bits_differ ? 0x1p-24F : 0);
@@ -169,15 +171,15 @@ static void warn_if_unlike(const struct loading *loading, const struct trace *he
 {
     size_t tensors = 0, alike = 0;
 
-    for (const struct reading *reading = healthy->readings; reading < healthy->readings + healthy->reading_count;
+    for (const struct value_pair *reading = healthy->readings; reading < healthy->readings + healthy->reading_count;
          reading++) {
         tensors += reading->content == CONTENT_FLOATS && reading_is_output(reading);
         alike += reading->content == CONTENT_FLOATS && reading_is_output(reading) && reading->golden &&
                  reading->error < NOISE_PLAUSIBLE;
     }
     if (2 * alike < tensors)
-        run_warn(
-            loading->job->run,
+        env_warn(
+            loading->job->env,
             "%s--noise: only %zu of the %zu results in %s are near the golden run's; if it is no healthy run of the "
             "same weights and batch, it hides faults",
             loading->unit->label, alike, tensors, healthy->target->path);
@@ -193,11 +195,11 @@ static bool add_healthy_errors(const struct loading *loading, struct trace *trac
     measure_elements(loading, &healthy, NULL);
     warn_if_unlike(loading, &healthy);
     map_init(&by_golden, arena, healthy.reading_count);
-    for (struct reading *reading = healthy.readings; reading < healthy.readings + healthy.reading_count; reading++)
+    for (struct value_pair *reading = healthy.readings; reading < healthy.readings + healthy.reading_count; reading++)
         if (reading->golden)
             map_put(&by_golden, STR_BYTES(reading->golden), NULL)->pointer = reading;
-    for (struct reading *reading = trace->readings; reading < trace->readings + trace->reading_count; reading++) {
-        const struct reading *twin = map_get(&by_golden, STR_BYTES(reading->golden));
+    for (struct value_pair *reading = trace->readings; reading < trace->readings + trace->reading_count; reading++) {
+        const struct value_pair *twin = map_get(&by_golden, STR_BYTES(reading->golden));
 
         if (twin)
             reading->healthy_error = healthy_error_of(twin);
@@ -215,10 +217,10 @@ static bool judge_unit(struct loading *loading, struct unit_record *record, stru
     struct judge_options options = {unit->follows_a_step, job->accept};
 
     arena_reset(arena);
-    run_progress(job->run, unit->index, "pair", READ_SHARE);
+    env_progress(job->env, unit->index, "pair", READ_SHARE);
     struct align_hints hints;
     bool is_mapped = job->mapping && unit->golden;
-    if (is_mapped && !hints_from_mapping(&hints, arena, job->mapping, job->run, loading->sides[SIDE_TARGET].dump,
+    if (is_mapped && !hints_from_mapping(&hints, arena, job->mapping, job->env, loading->sides[SIDE_TARGET].dump,
                                          loading->sides[SIDE_GOLDEN].dump, err))
         return false;
     struct trace trace =
@@ -227,7 +229,7 @@ static bool judge_unit(struct loading *loading, struct unit_record *record, stru
         measure_elements(loading, &trace, record);
     if (unit->healthy && !add_healthy_errors(loading, &trace, err))
         return false;
-    run_progress(job->run, unit->index, "judge", (1 + READ_SHARE) / 2);
+    env_progress(job->env, unit->index, "judge", (1 + READ_SHARE) / 2);
     struct judgement judgement = (unit->golden ? trace_judge : trace_judge_alone)(arena, &trace, &options);
     record_fill(record, arena, &judgement, unit->world, job->meter);
     record->shortfalls[SHORTFALL_SAME_FILES] = shortfall_of_paths(unit->target, unit->golden, unit->healthy);
@@ -247,5 +249,5 @@ void diagnose_unit(const struct diagnose_job *job, const struct diagnosed_unit *
             .id = unit->id, .batch = record->batch, .failure = xasprintf("%s%s", unit->label, err.text)};
         record->log.rank = MAX(unit->id.rank, 0);
     }
-    run_progress(job->run, unit->index, record->failure ? "failed" : "done", 1);
+    env_progress(job->env, unit->index, record->failure ? "failed" : "done", 1);
 }

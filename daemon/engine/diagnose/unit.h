@@ -9,7 +9,7 @@
 /* What all units of a job share. It does not change while they run. */
 struct diagnose_job {
     const struct diagnose_options *options;
-    struct run *run;
+    struct job_env *env;
     const struct accept_list *accept; /* Or NULL. */
     struct row_mapping *mapping;      /* Or NULL. */
     struct meter *meter;
@@ -27,7 +27,7 @@ struct diagnosed_unit {
 
 /* Reads the files that the options name beside the dumps. Call diagnose_job_fini() whether or not it succeeds. */
 bool diagnose_job_init(struct diagnose_job *job, struct arena *arena, const struct diagnose_options *options,
-                       struct run *run, struct error *err);
+                       struct job_env *env, struct error *err);
 void diagnose_job_fini(struct diagnose_job *job);
 
 /* Fills an empty record, whose `batch` is the caller's to set. A failure is in the record. */
@@ -40,7 +40,7 @@ void diagnose_unit(const struct diagnose_job *job, const struct diagnosed_unit *
 bool side_load(struct aligned_side *side, struct arena *arena, const char *path, const struct read_progress *progress,
                struct error *err);
 /* Warns of tensor files that could not be read, and makes them the shortfall of the record, which may be NULL. */
-void record_unread(struct unit_record *record, struct run *run, const char *label, size_t count,
+void record_unread(struct unit_record *record, struct job_env *env, const char *label, size_t count,
                    const struct error *first);
 /* The `healthy_error` that a healthy run's reading, which has a partner, gives the target's. */
-float healthy_error_of(const struct reading *reading);
+float healthy_error_of(const struct value_pair *reading);

@@ -4,16 +4,16 @@
 
 #include "engine/diagnose/accept.h"
 #include "engine/diagnose/conclude.h"
-#include "engine/run/units.h"
+#include "engine/job/units.h"
 
-static bool add_healthy(struct diagnosed_units *units, struct arena *arena, struct run *run, struct run_paths paths,
+static bool add_healthy(struct diagnosed_units *units, struct arena *arena, struct job_env *env, struct run_paths paths,
                         struct error *err)
 {
     struct plan plan;
     struct map by_golden;
     size_t found = 0;
 
-    if (!plan_build(arena, run, paths.healthy, paths.golden, &plan, err))
+    if (!plan_build(arena, env, paths.healthy, paths.golden, &plan, err))
         return error_prefix(err, "--noise");
     map_init(&by_golden, arena, plan.count);
     for (size_t i = 0; i < plan.count; i++)
@@ -28,14 +28,14 @@ static bool add_healthy(struct diagnosed_units *units, struct arena *arena, stru
 }
 
 /* What only the target has can still be checked by itself. */
-static void add_lone_units(struct plan *plan, struct arena *arena, struct run *run, const char *target)
+static void add_lone_units(struct plan *plan, struct arena *arena, struct job_env *env, const char *target)
 {
     struct map by_target;
     struct error ignored;
-    struct run quiet;
+    struct job_env quiet;
     struct plan own;
 
-    run_init(&quiet, NULL, (struct run_observer){0}, run->tag);
+    env_init(&quiet, NULL, (struct job_observer){0}, env->tag);
     if (plan_build(arena, &quiet, target, target, &own, &ignored) && own.count > plan->count) {
         map_init(&by_target, arena, plan->count);
         for (size_t i = 0; i < plan->count; i++)
@@ -48,22 +48,22 @@ static void add_lone_units(struct plan *plan, struct arena *arena, struct run *r
         plan->pairs = own.pairs;
         plan->count = own.count;
     }
-    run_fini(&quiet);
+    env_fini(&quiet);
 }
 
-bool units_plan(struct diagnosed_units *units, struct arena *arena, struct run *run, struct run_paths paths,
+bool units_plan(struct diagnosed_units *units, struct arena *arena, struct job_env *env, struct run_paths paths,
                 struct error *err)
 {
     struct plan plan;
     bool follows_a_step = false;
 
-    if (!plan_build(arena, run, paths.target, paths.golden ? paths.golden : paths.target, &plan, err))
+    if (!plan_build(arena, env, paths.target, paths.golden ? paths.golden : paths.target, &plan, err))
         return false;
-    if (run->left_out)
-        add_lone_units(&plan, arena, run, paths.target);
+    if (env->left_out)
+        add_lone_units(&plan, arena, env, paths.target);
     *units = (struct diagnosed_units){ARENA_ARRAY(arena, struct diagnosed_unit, plan.count),
                                       ARENA_ARRAY(arena, struct unit_record, plan.count), plan.count,
-                                      plan.failed_step_count, units_left_out(arena, run)};
+                                      plan.failed_step_count, units_left_out(arena, env)};
     struct subfolder *ranks = ARENA_ARRAY(arena, struct subfolder, plan.count);
     for (uint32_t batch = 0, start = 0, end = 0; start < plan.count; start = end, batch++) {
         bool is_compared = false;
@@ -86,17 +86,17 @@ bool units_plan(struct diagnosed_units *units, struct arena *arena, struct run *
         }
         follows_a_step |= is_compared;
     }
-    return !paths.healthy || add_healthy(units, arena, run, paths, err);
+    return !paths.healthy || add_healthy(units, arena, env, paths, err);
 }
 
-const char *units_left_out(struct arena *arena, const struct run *run)
+const char *units_left_out(struct arena *arena, const struct job_env *env)
 {
-    if (!run->left_out)
+    if (!env->left_out)
         return NULL;
     return arena_printf(arena,
                         "Not all steps and ranks were compared, since %s. Dump the same ones in both runs, or name the "
                         "folder of one step or one rank on each side.",
-                        run->left_out)
+                        env->left_out)
         .data;
 }
 
@@ -106,18 +106,18 @@ void units_fini(struct diagnosed_units *units)
         record_fini(&units->records[i]);
 }
 
-void units_declare(const struct diagnosed_units *units, struct run *run)
+void units_declare(const struct diagnosed_units *units, struct job_env *env)
 {
     struct unit_id *ids = xcalloc(units->count, sizeof *ids);
 
     for (size_t i = 0; i < units->count; i++)
         ids[i] = units->items[i].id;
-    run_declare_units(run, ids, units->count);
+    env_declare_units(env, ids, units->count);
     /* A rank that the golden run lacks is checked for so little that it clears no hardware. */
-    run->summary.blame.units.count = 0;
+    env->summary.blame.units.count = 0;
     for (size_t i = 0; i < units->count; i++)
         if (units->items[i].golden || !units->left_out)
-            VECTOR_PUSH(run->summary.blame.units, ids[i]);
+            VECTOR_PUSH(env->summary.blame.units, ids[i]);
     free(ids);
 }
 
@@ -134,7 +134,7 @@ static void diagnose_one(void *context, size_t index, unsigned worker)
     diagnose_unit(work->job, &work->units->items[index], worker, record);
     /* A lone failure is the job's own error. */
     if (record->failure && work->units->count > 1)
-        run_message(work->job->run, MESSAGE_ERROR, "%s", record->failure);
+        env_message(work->job->env, MESSAGE_ERROR, "%s", record->failure);
 }
 
 static void name_inputs(void *context, size_t index, unit_input_visitor *visit, void *visitor)
@@ -166,7 +166,7 @@ bool units_diagnose(struct diagnosed_units *units, const struct diagnose_job *jo
     const struct unit_work work = {
         &(struct unit_loop){units, job}, units->count, diagnose_one, name_inputs, pass_unit, pass_shared};
 
-    return run_units(job->run, &work, err);
+    return env_run_units(job->env, &work, err);
 }
 
 bool units_check(const struct diagnosed_units *units, struct error *err)

@@ -16,13 +16,13 @@ struct diagnosed_units {
 };
 
 /* The target's units that the golden run lacks are among them, without a golden side. */
-bool units_plan(struct diagnosed_units *units, struct arena *arena, struct run *run, struct run_paths paths,
+bool units_plan(struct diagnosed_units *units, struct arena *arena, struct job_env *env, struct run_paths paths,
                 struct error *err);
 /* A value for `left_out`. Take it before the healthy run is planned, which may lack what it likes. */
-const char *units_left_out(struct arena *arena, const struct run *run);
+const char *units_left_out(struct arena *arena, const struct job_env *env);
 void units_fini(struct diagnosed_units *units);
 
-void units_declare(const struct diagnosed_units *units, struct run *run);
+void units_declare(const struct diagnosed_units *units, struct job_env *env);
 /* Fills every record, side by side or in other processes (engine/run/units.h). */
 bool units_diagnose(struct diagnosed_units *units, const struct diagnose_job *job, struct error *err);
 

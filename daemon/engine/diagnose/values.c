@@ -14,14 +14,14 @@ static void note_flip(struct walk *walk, const struct hearing *hearing, struct l
         walk->judgement->first_flip = hearing->index;
 }
 
-static bool differs_at_all(const struct reading *reading)
+static bool differs_at_all(const struct value_pair *reading)
 {
     return reading->golden && (reading->error > 0 || reading->gap == GAP_COUNT || reading->bits_differ);
 }
 
 static void hear_integer_input(struct walk *walk, struct hearing *hearing, uint32_t index, struct level inflow)
 {
-    const struct reading *reading = &walk->trace->readings[index];
+    const struct value_pair *reading = &walk->trace->readings[index];
     struct level *level = &walk->levels[index];
 
     walk->judgement->data_count += reading->gap != GAP_UNKNOWN && !walk->has_selected;
@@ -39,7 +39,7 @@ static void hear_integer_input(struct walk *walk, struct hearing *hearing, uint3
 }
 
 /* Updates follow the sign of a gradient more than its size, so their noise does not shrink with a weight's own. */
-static struct assessment assess_updated(struct walk *walk, const struct reading *reading)
+static struct assessment assess_updated(struct walk *walk, const struct value_pair *reading)
 {
     double top = MAX(profile_top(&reading->t), profile_top(&reading->g));
     double typical = walk->weight_count ? exp(walk->weight_logs / (double)walk->weight_count) : 1;
@@ -55,12 +55,12 @@ static struct assessment assess_updated(struct walk *walk, const struct reading 
 
 static void hear_parameter(struct walk *walk, struct hearing *hearing, uint32_t index)
 {
-    const struct reading *reading = &walk->trace->readings[index];
+    const struct value_pair *reading = &walk->trace->readings[index];
     double top = profile_top(&reading->g);
 
     if (!reading->golden || reading->gap == GAP_UNKNOWN)
         return;
-    if (top > 0 && top < INFINITY && value_is_matrix(reading->target)) {
+    if (top > 0 && top < INFINITY && (reading->target->form->shape.dims >= 2)) {
         walk->weight_logs += log(top);
         walk->weight_count++;
     }
@@ -80,7 +80,7 @@ static void hear_parameter(struct walk *walk, struct hearing *hearing, uint32_t 
 static bool is_overwritten(const struct walk *walk, uint32_t index)
 {
     uint32_t call = walk->flow->links[index].call;
-    struct str api = walk->trace->calls[call].target->stem;
+    struct str api = walk->trace->calls[call].target->callee->label;
 
     return !reading_is_output(&walk->trace->readings[index]) && walk->trace->readings[index].t.has_extremes &&
            (walk->flow->kinds[call] == KIND_COMMUNICATE || str_contains(api, STR(".__i")) ||
@@ -90,11 +90,11 @@ static bool is_overwritten(const struct walk *walk, uint32_t index)
 bool walk_is_repeat(const struct walk *walk, uint32_t index)
 {
     const struct link *link = &walk->flow->links[index];
-    const struct reading *reading = &walk->trace->readings[index];
+    const struct value_pair *reading = &walk->trace->readings[index];
 
     if (link->source == NO_INDEX || link->is_part)
         return false;
-    const struct reading *source = &walk->trace->readings[link->source];
+    const struct value_pair *source = &walk->trace->readings[link->source];
     /* Elements show what statistics cannot, such as a permutation. */
     return readings_repeat(reading, source) && (source->golden || !reading->golden) &&
            (reading->bits_differ <= source->bits_differ || is_overwritten(walk, index)) &&
@@ -103,9 +103,9 @@ bool walk_is_repeat(const struct walk *walk, uint32_t index)
 
 /* Without APIs no selection is on record, and only a few rows more or fewer in a module's input tell of one. */
 static bool looks_routed(const struct walk *walk, const struct hearing *hearing, enum cause cause,
-                         const struct reading *reading)
+                         const struct value_pair *reading)
 {
-    struct str shape = reading->target->form->shape, golden_shape = reading->golden->form->shape;
+    struct str shape = reading->target->form->shape_label, golden_shape = reading->golden->form->shape_label;
     size_t comma = str_find(shape, STR(",")), golden_comma = str_find(golden_shape, STR(","));
 
     return !walk->flow->has_apis && cause == CAUSE_INPUT && hearing->index > 0 && comma != STR_NOT_FOUND &&
@@ -116,7 +116,7 @@ static bool looks_routed(const struct walk *walk, const struct hearing *hearing,
 static void hear_floats(struct walk *walk, struct hearing *hearing, enum cause cause, uint32_t index,
                         const struct inflow *inflow, const struct assessment *assessment)
 {
-    const struct reading *reading = &walk->trace->readings[index];
+    const struct value_pair *reading = &walk->trace->readings[index];
     struct level *level = &walk->levels[index];
 
     *level = assessment->level;
@@ -146,23 +146,23 @@ static void hear_floats(struct walk *walk, struct hearing *hearing, enum cause c
 static bool may_be_state(const struct walk *walk, const struct hearing *hearing, uint32_t index)
 {
     const struct link *link = &walk->flow->links[index];
-    const struct reading *reading = &walk->trace->readings[index];
+    const struct value_pair *reading = &walk->trace->readings[index];
 
-    return walk->judgement->drift.is_updated && hearing->call->target->kind == OP_FORWARD &&
+    return walk->judgement->drift.is_updated && hearing->call->target->phase == PHASE_FORWARD &&
            reading->gap == GAP_MEASURED && (link->source == NO_INDEX || link->is_part) && !link->is_arrival &&
-           (reading->target->form->requires_grad == GRAD_TRUE || !value_is_matrix(reading->target));
+           (reading->target->form->requires_grad == GRAD_TRUE || !(reading->target->form->shape.dims >= 2));
 }
 
 void hear_input(struct walk *walk, struct hearing *hearing, uint32_t index, size_t ordinal)
 {
-    const struct reading *reading = &walk->trace->readings[index];
+    const struct value_pair *reading = &walk->trace->readings[index];
     const struct link *link = &walk->flow->links[index];
     struct level *level = &walk->levels[index];
 
     if (walk_is_repeat(walk, index)) {
         *level = walk->levels[link->source];
     } else if (flow_may_hold_garbage(walk->flow, index)) {
-        if (hearing->kind != KIND_OVERWRITE || !str_contains(hearing->call->target->stem, STR("setitem")))
+        if (hearing->kind != KIND_OVERWRITE || !str_contains(hearing->call->target->callee->label, STR("setitem")))
             return;
         *level = (struct level){reading->error, reading->norm_error, reading->peak_error, .noise = 0};
     } else if (link->is_parameter && reading->content == CONTENT_FLOATS) {
@@ -185,7 +185,7 @@ void hear_input(struct walk *walk, struct hearing *hearing, uint32_t index, size
     hearing->bits_differ |= walk->trace->readings[walk_is_repeat(walk, index) ? link->source : index].bits_differ;
     level_merge(&hearing->inputs, level, 1);
     /* A small weight's drift counts for little in a layer, and in full where the call works on that weight alone. */
-    const struct reading *result =
+    const struct value_pair *result =
         walk->judgement->drift.is_updated ? call_floats(walk->trace, hearing->call, true, 0) : NULL;
     if (result && reading->content == CONTENT_FLOATS && result->t.count == reading->t.count)
         level_merge(&hearing->inputs,
@@ -197,7 +197,7 @@ void hear_input(struct walk *walk, struct hearing *hearing, uint32_t index, size
 /* Masks and counts that are held in floats are as exact as integers. */
 static bool selects_by_floats(const struct walk *walk, const struct hearing *hearing)
 {
-    const struct reading *input = call_floats(walk->trace, hearing->call, false, 0);
+    const struct value_pair *input = call_floats(walk->trace, hearing->call, false, 0);
 
     if (!input || hearing->kind == KIND_TEST || hearing->kind == KIND_COMMUNICATE || hearing->kind == KIND_MODULE)
         return false;
@@ -208,7 +208,7 @@ static bool selects_by_floats(const struct walk *walk, const struct hearing *hea
 
 static void hear_integer_output(struct walk *walk, struct hearing *hearing, uint32_t index)
 {
-    const struct reading *reading = &walk->trace->readings[index];
+    const struct value_pair *reading = &walk->trace->readings[index];
     struct level *level = &walk->levels[index], inflow = hearing->inputs;
 
     if (hearing->kind == KIND_MODULE)
@@ -241,15 +241,15 @@ static void hear_integer_output(struct walk *walk, struct hearing *hearing, uint
 }
 
 /* An API's backward op records its last autograd node, and another layout or device may end in another node. */
-static bool shows_another_node(const struct call *call, const struct reading *output)
+static bool shows_another_node(const struct call_pair *call, const struct value_pair *output)
 {
-    return call->golden && call->target->kind == OP_BACKWARD && !op_is_module(call->target) &&
+    return call->golden && call->target->phase == PHASE_BACKWARD && !call_is_module(call->target) &&
            (output->gap == GAP_COUNT || call->target->value_count != call->golden->value_count);
 }
 
 static void hear_new_floats(struct walk *walk, struct hearing *hearing, uint32_t index, size_t ordinal)
 {
-    const struct reading *reading = &walk->trace->readings[index];
+    const struct value_pair *reading = &walk->trace->readings[index];
     const struct link *link = &walk->flow->links[index];
     struct inflow inflow = inflow_of_output(walk, hearing->call, &hearing->inputs, index, ordinal);
 
@@ -258,12 +258,12 @@ static void hear_new_floats(struct walk *walk, struct hearing *hearing, uint32_t
         return;
     }
     inflow.level.extra =
-        op_is_module(hearing->call->target) && link->source != NO_INDEX ? walk->levels[link->source].extra : 0;
+        call_is_module(hearing->call->target) && link->source != NO_INDEX ? walk->levels[link->source].extra : 0;
     struct assessment assessment = noise_assess(&walk->ambient, &inflow, reading);
     hear_floats(walk, hearing, CAUSE_OUTPUT, index, &inflow, &assessment);
     hearing->ruling.noise = MAX(hearing->ruling.noise, assessment.floor);
     /* An optimizer's calls are all but blind, and say nothing of how well the model was judged. */
-    bool is_optimizer = walk->has_gone_backward && hearing->call->target->kind == OP_FORWARD &&
+    bool is_optimizer = walk->has_gone_backward && hearing->call->target->phase == PHASE_FORWARD &&
                         walk->flow->backward[hearing->index] == NO_INDEX;
     if (reading->gap == GAP_MEASURED && reading->t.has_extremes && !inflow.level.is_spoiled && !is_optimizer) {
         double bin = -log2f(assessment.scale_threshold) * BINS_PER_OCTAVE;
@@ -273,12 +273,12 @@ static void hear_new_floats(struct walk *walk, struct hearing *hearing, uint32_t
 
 void hear_output(struct walk *walk, struct hearing *hearing, uint32_t index, size_t ordinal)
 {
-    const struct reading *reading = &walk->trace->readings[index];
+    const struct value_pair *reading = &walk->trace->readings[index];
 
     if (hearing->kind == KIND_UNINITIALISED)
         return;
     /* Integers share their extremes by chance: every mask has 0 and 1. */
-    if (walk_is_repeat(walk, index) && (reading->content == CONTENT_FLOATS || op_is_module(hearing->call->target))) {
+    if (walk_is_repeat(walk, index) && (reading->content == CONTENT_FLOATS || call_is_module(hearing->call->target))) {
         walk->levels[index] = walk->levels[walk->flow->links[index].source];
         hearing->ruling.noise =
             MAX(hearing->ruling.noise,

@@ -37,7 +37,7 @@ struct walk {
 /* One call under judgement. */
 struct hearing {
     uint32_t index;
-    const struct call *call;
+    const struct call_pair *call;
     enum kind kind;
     struct level inputs, outputs;
     struct charge charge; /* The best so far; its excess is 0 while there is none. */
@@ -69,12 +69,12 @@ bool walk_charge(struct walk *walk, struct charge charge);
 
 /* inflow.c: what goes into a tensor that is seen for the first time. */
 
-struct inflow inflow_of_input(const struct walk *walk, const struct call *call, uint32_t reading, size_t ordinal);
+struct inflow inflow_of_input(const struct walk *walk, const struct call_pair *call, uint32_t reading, size_t ordinal);
 /* `inputs` is the worst of the call's inputs. `ordinal` counts the outputs of floats. */
-struct inflow inflow_of_output(const struct walk *walk, const struct call *call, const struct level *inputs,
+struct inflow inflow_of_output(const struct walk *walk, const struct call_pair *call, const struct level *inputs,
                                uint32_t reading, size_t ordinal);
 /* Whether it is the gradient of a parameter, on which nothing more in the pass depends. */
-bool is_parameter_gradient(const struct walk *walk, const struct call *call, uint32_t reading, size_t ordinal);
+bool is_parameter_gradient(const struct walk *walk, const struct call_pair *call, uint32_t reading, size_t ordinal);
 void remember_gradient(struct walk *walk, uint32_t reading);
 
 /* detours.c: calls that only one run makes. */

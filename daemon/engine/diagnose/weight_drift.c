@@ -5,7 +5,7 @@
 #include "base/alloc.h"
 #include "base/median.h"
 #include "engine/diagnose/noise.h"
-#include "engine/dump/fields.h"
+#include "engine/formats/msprobe/leaf.h"
 
 /* Matrices that are further apart than this, by their statistics or by the distance that their means imply, do not
  * come from one checkpoint. */
@@ -15,7 +15,7 @@
 #define EXCESS_OF_ONE_STEP 2
 
 struct weight {
-    const struct reading *reading;
+    const struct value_pair *reading;
     float tolerance; /* What a conversion of its dtype may change an element by. */
     float excess;    /* Its change over that. */
 };
@@ -40,7 +40,7 @@ static bool looks_like_weight(const struct flow *flow, uint32_t index)
 /* A module lists a weight in its own dtype, where a call may take a cast of it. */
 static enum weight_class class_of(const struct flow *flow, uint32_t index)
 {
-    const struct reading *reading = &flow->trace->readings[index];
+    const struct value_pair *reading = &flow->trace->readings[index];
     bool is_trained = reading->target->form->requires_grad == GRAD_TRUE;
 
     if (reading->content != CONTENT_FLOATS || reading->gap != GAP_MEASURED || !reading->t.has_extremes)
@@ -57,9 +57,9 @@ static weight_list list_weights(const struct flow *flow)
     enum weight_class best = NEEDS_GRADIENT;
     weight_list weights = {0};
 
-    for (uint32_t i = 0; i < trace->reading_count && trace->calls[flow->links[i].call].target->kind != OP_BACKWARD;
+    for (uint32_t i = 0; i < trace->reading_count && trace->calls[flow->links[i].call].target->phase != PHASE_BACKWARD;
          i++) {
-        const struct reading *reading = &trace->readings[i];
+        const struct value_pair *reading = &trace->readings[i];
         enum weight_class own = class_of(flow, i);
 
         if (own < best)
@@ -98,7 +98,7 @@ enum few_moved {
     FEW_HARMLESS,
 };
 
-static bool has_both_signs(const struct reading *reading)
+static bool has_both_signs(const struct value_pair *reading)
 {
     return MAX(reading->t.min, reading->g.min) < 0 && MIN(reading->t.max, reading->g.max) > 0;
 }
@@ -108,7 +108,7 @@ static enum few_moved classify_few(const weight_list *weights, double matrix_top
     size_t moved = 0, slight = 0, expected = 0, harmless = 0;
 
     for (const struct weight *weight = weights->items; weight < weights->items + weights->count; weight++) {
-        const struct reading *reading = weight->reading;
+        const struct value_pair *reading = weight->reading;
         double change = weight->excess * weight->tolerance / matrix_top;
         double size = MAX(profile_top(&reading->t), profile_top(&reading->g)) / matrix_top;
 
@@ -117,7 +117,7 @@ static enum few_moved classify_few(const weight_list *weights, double matrix_top
             continue;
         /* A bias whose true gradient is zero, as before a norm or in an attention's key, is stepped by rounding alone.
          */
-        bool is_bias = has_both_signs(reading) && !value_is_matrix(reading->target);
+        bool is_bias = has_both_signs(reading) && !(reading->target->form->shape.dims >= 2);
         bool is_harmless = change < ROUNDOFF_AFTER_UPDATES || (is_bias && size < DRIFT_PER_UPDATE);
         slight++;
         harmless += is_harmless;
@@ -137,7 +137,7 @@ static bool fits_half_precision(double number)
 }
 
 /* One run's float32 weight has been through a coarser dtype, which no update does. */
-static bool was_rounded(const struct reading *reading)
+static bool was_rounded(const struct value_pair *reading)
 {
     const struct profile *t = &reading->t, *g = &reading->g;
 
@@ -149,7 +149,7 @@ enum matrix_figure { FIGURE_TOP, FIGURE_ERROR, FIGURE_DISTANCE, FIGURE_MOVED, FI
 
 static double figure_of(const struct weight *weight, enum matrix_figure figure)
 {
-    const struct reading *reading = weight->reading;
+    const struct value_pair *reading = weight->reading;
     const struct profile *t = &reading->t, *g = &reading->g;
 
     switch (figure) {
@@ -174,7 +174,7 @@ static float median_matrix(const weight_list *weights, enum matrix_figure figure
 
     for (int any = 0; any < 2 && !count; any++)
         for (const struct weight *weight = weights->items; weight < weights->items + weights->count; weight++)
-            if ((any || value_is_matrix(weight->reading->target)) && isfinite(figure_of(weight, figure)))
+            if ((any || (weight->reading->target->form->shape.dims >= 2)) && isfinite(figure_of(weight, figure)))
                 room[count++] = (float)figure_of(weight, figure);
     return count ? median_of(room, count) : 0;
 }
@@ -182,7 +182,7 @@ static float median_matrix(const weight_list *weights, enum matrix_figure figure
 static bool has_backward_pass(const struct trace *trace)
 {
     for (uint32_t i = 0; i < trace->call_count; i++)
-        if (trace->calls[i].target->kind == OP_BACKWARD || trace->calls[i].target->kind == OP_GRADIENTS)
+        if (trace->calls[i].target->phase == PHASE_BACKWARD || trace->calls[i].target->phase == PHASE_GRADIENTS)
             return true;
     return false;
 }

@@ -2,7 +2,7 @@
 
 #include "base/percent.h"
 #include "engine/diagnose/measure.h"
-#include "engine/dump/fields.h"
+#include "engine/formats/msprobe/leaf.h"
 
 enum { APIS_NAMED_MAX = 3, CONTEXT_CALLS = 8, NEIGHBOURS = 2, ARGUMENT_TEXT_MAX = 200 };
 
@@ -11,7 +11,7 @@ static void add_relative(struct buffer *out, double error)
     buffer_add(out, str_from(PERCENT_TEXT(error)));
 }
 
-static void add_place(struct buffer *out, const struct reading *reading)
+static void add_place(struct buffer *out, const struct value_pair *reading)
 {
     struct str suffix = reading->target->place->suffix;
 
@@ -34,7 +34,7 @@ static void add_pair(struct buffer *out, double target, double golden)
     buffer_printf(out, "%.*g against %.*g", digits, target, digits, golden);
 }
 
-static void add_size(struct buffer *out, const struct reading *reading, const struct charge *charge)
+static void add_size(struct buffer *out, const struct value_pair *reading, const struct charge *charge)
 {
     if (reading->gap == GAP_MASK) {
         buffer_printf(out, "%s",
@@ -44,8 +44,8 @@ static void add_size(struct buffer *out, const struct reading *reading, const st
         return;
     }
     if (reading->content == CONTENT_INTEGERS && reading->gap == GAP_COUNT) {
-        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(reading->target->form->shape),
-                      STR_ARG(reading->golden->form->shape));
+        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(reading->target->form->shape_label),
+                      STR_ARG(reading->golden->form->shape_label));
     } else if (reading->content == CONTENT_INTEGERS && (reading->is_exact || reading->error == 0)) {
         buffer_add(out, STR("the elements differ"));
     } else if (reading->gap == GAP_COUNT) {
@@ -81,12 +81,12 @@ static void add_argument(struct buffer *out, const struct value *value)
 
 static struct str dtype_of(const struct value *value)
 {
-    struct str dtype = value->form->dtype;
+    struct str dtype = value->form->dtype_label;
 
     return str_pop_last(&dtype);
 }
 
-static void add_nonfinite(struct buffer *out, const struct reading *reading)
+static void add_nonfinite(struct buffer *out, const struct value_pair *reading)
 {
     bool in_golden = reading->golden && !profile_is_nonfinite(&reading->t) && reading->t.min != -INFINITY &&
                      (profile_is_nonfinite(&reading->g) || reading->g.min == -INFINITY);
@@ -107,12 +107,12 @@ struct api_names {
     bool has_more;
 };
 
-static void api_names_add(struct api_names *list, const struct op *op)
+static void api_names_add(struct api_names *list, const struct call *call)
 {
-    if (str_is_one_of(op_api(op), list->names, list->count))
+    if (str_is_one_of(op_api(call), list->names, list->count))
         return;
     if (list->count < APIS_NAMED_MAX)
-        list->names[list->count++] = op_api(op);
+        list->names[list->count++] = op_api(call);
     else
         list->has_more = true;
 }
@@ -139,12 +139,12 @@ static void add_extra_call(struct buffer *out, const struct judgement *judgement
             api_names_add(&names, trace->calls[i].target);
     buffer_add(out, STR("only the target calls "));
     add_api_names(out, &names);
-    buffer_printf(out, " here, and the result is off in %.*s.", STR_ARG(trace->calls[seen_at].target->name));
+    buffer_printf(out, " here, and the result is off in %.*s.", STR_ARG(trace->calls[seen_at].target->label));
 }
 
 void charge_add_reason(struct buffer *out, const struct judgement *judgement, const struct charge *charge)
 {
-    const struct reading *reading = &judgement->trace->readings[charge->reading];
+    const struct value_pair *reading = &judgement->trace->readings[charge->reading];
 
     if (charge->cause == CAUSE_EXTRA_CALL)
         add_extra_call(out, judgement, charge);
@@ -160,11 +160,11 @@ void charge_add_reason(struct buffer *out, const struct judgement *judgement, co
     } else if (charge->cause == CAUSE_NONFINITE || reading->gap == GAP_NONFINITE) {
         add_nonfinite(out, reading);
     } else if (charge->cause == CAUSE_SHAPE || (charge->cause == CAUSE_PARAMETER && reading->gap == GAP_COUNT)) {
-        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(reading->target->form->shape),
-                      STR_ARG(reading->golden->form->shape));
+        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(reading->target->form->shape_label),
+                      STR_ARG(reading->golden->form->shape_label));
     } else if (charge->cause == CAUSE_CHECKSUM) {
-        buffer_printf(out, "the checksum is %.*s against %.*s", STR_ARG(reading->target->md5),
-                      STR_ARG(reading->golden->md5));
+        buffer_printf(out, "the checksum is %.*s against %.*s", STR_ARG(value_checksum(reading->target)),
+                      STR_ARG(value_checksum(reading->golden)));
     } else if (charge->cause == CAUSE_PRECISION) {
         buffer_printf(out, "the target drops to %.*s against %.*s, in only %u of its calls",
                       STR_ARG(dtype_of(reading->target)), STR_ARG(dtype_of(reading->golden)), charge->count);
@@ -180,7 +180,7 @@ void charge_add_reason(struct buffer *out, const struct judgement *judgement, co
 }
 
 /* The tensor's own evidence says this better, where there is one. */
-static void add_common_factor(struct buffer *out, const struct reading *reading, const struct charge *charge)
+static void add_common_factor(struct buffer *out, const struct value_pair *reading, const struct charge *charge)
 {
     const struct profile *t = &reading->t, *g = &reading->g;
     double factor = t->norm / g->norm, slack = profile_top(t) * MIN(fabs(factor - 1) / 4, 3 * charge->noise);
@@ -207,7 +207,7 @@ static void add_neighbours(struct buffer *out, const struct trace *trace, const 
     struct api_names absent = {0}, extra = {0};
 
     for (uint32_t i = seen_at - MIN(seen_at, NEIGHBOURS); i <= seen_at; i++) {
-        const struct call *call = &trace->calls[i];
+        const struct call_pair *call = &trace->calls[i];
 
         for (uint32_t k = 0; k < MIN(call->absent_count, CONTEXT_CALLS); k++)
             api_names_add(&absent, trace->absent[call->first_absent + k]);
@@ -221,13 +221,13 @@ static void add_neighbours(struct buffer *out, const struct trace *trace, const 
 static void add_earlier_strays(struct buffer *out, const struct trace *trace, uint32_t seen_at)
 {
     enum { REACH = 256 };
-    const struct call *module = call_module(trace, &trace->calls[seen_at]);
+    const struct call_pair *module = call_module(trace, &trace->calls[seen_at]);
     struct api_names absent = {0}, extra = {0};
 
     for (uint32_t i = seen_at - MIN(seen_at, REACH); module && i + NEIGHBOURS < seen_at; i++) {
-        const struct call *call = &trace->calls[i];
+        const struct call_pair *call = &trace->calls[i];
 
-        if (call->target->kind != OP_FORWARD || call_module(trace, call) != module)
+        if (call->target->phase != PHASE_FORWARD || call_module(trace, call) != module)
             continue;
         for (uint32_t k = 0; k < MIN(call->absent_count, CONTEXT_CALLS); k++)
             api_names_add(&absent, trace->absent[call->first_absent + k]);
@@ -238,18 +238,18 @@ static void add_earlier_strays(struct buffer *out, const struct trace *trace, ui
 }
 
 /* Max and Min are all that statistics tell of integers. */
-static bool takes_unseen_integers(const struct trace *trace, const struct call *call)
+static bool takes_unseen_integers(const struct trace *trace, const struct call_pair *call)
 {
     for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++)
         if (trace->readings[i].content == CONTENT_INTEGERS && !trace->readings[i].is_exact &&
-            !trace->readings[i].target->md5.len && !reading_is_output(&trace->readings[i]))
+            !value_checksum(trace->readings[i].target).len && !reading_is_output(&trace->readings[i]))
             return true;
     return false;
 }
 
 void charge_add_details(struct buffer *out, const struct judgement *judgement, const struct charge *charge)
 {
-    const struct reading *reading = &judgement->trace->readings[charge->reading];
+    const struct value_pair *reading = &judgement->trace->readings[charge->reading];
     enum kind kind = judgement->flow.kinds[charge->call];
     uint32_t producer = flow_producer(&judgement->flow, charge->reading);
     bool is_measured = charge->cause == CAUSE_OUTPUT || charge->cause == CAUSE_INPUT ||
@@ -266,7 +266,7 @@ void charge_add_details(struct buffer *out, const struct judgement *judgement, c
                             "may differ.\n"));
     if (charge->cause == CAUSE_INPUT && producer != NO_INDEX && !judgement->flow.links[charge->reading].is_part)
         buffer_printf(out, "The golden run passes the result of %.*s here; the target passes something else.\n",
-                      STR_ARG(judgement->trace->calls[producer].target->name));
+                      STR_ARG(judgement->trace->calls[producer].target->label));
     else if (charge->cause == CAUSE_INPUT)
         buffer_add(out, STR("No recorded call answers for this input: look at the code just before the call.\n"));
     if (charge->cause == CAUSE_OUTPUT && (kind == KIND_RANDOM || kind == KIND_DROPOUT))
@@ -279,10 +279,11 @@ void charge_add_details(struct buffer *out, const struct judgement *judgement, c
 static void note_dtypes(struct buffer *out, const struct judgement *judgement)
 {
     const struct trace *trace = judgement->trace;
-    const struct reading *first = NULL;
+    const struct value_pair *first = NULL;
     size_t floats = 0, unlike = 0;
 
-    for (const struct reading *reading = trace->readings; reading < trace->readings + trace->reading_count; reading++) {
+    for (const struct value_pair *reading = trace->readings; reading < trace->readings + trace->reading_count;
+         reading++) {
         if (reading->content != CONTENT_FLOATS || !reading->golden)
             continue;
         floats++;
@@ -297,21 +298,21 @@ static void note_dtypes(struct buffer *out, const struct judgement *judgement)
         buffer_add(out, STR(" throughout."));
     else
         buffer_printf(out, " in %zu%% of its tensors, first in %.*s.", MAX(100 * unlike / floats, 1),
-                      STR_ARG(trace->calls[judgement->flow.links[first - trace->readings].call].target->name));
+                      STR_ARG(trace->calls[judgement->flow.links[first - trace->readings].call].target->label));
 }
 
 static void note_unpaired(struct buffer *out, const struct trace *trace, bool golden)
 {
     struct api_names names = {0};
-    const struct op *first = NULL;
+    const struct call *first = NULL;
     size_t count = 0;
 
     for (uint32_t i = 0; i < (golden ? trace->absent_count : trace->call_count); i++) {
-        const struct op *op = golden ? trace->absent[i] : trace->calls[i].golden ? NULL : trace->calls[i].target;
+        const struct call *call = golden ? trace->absent[i] : trace->calls[i].golden ? NULL : trace->calls[i].target;
 
-        if (op && op->kind == OP_FORWARD) {
-            first = count++ ? first : op;
-            api_names_add(&names, op);
+        if (call && call->phase == PHASE_FORWARD) {
+            first = count++ ? first : call;
+            api_names_add(&names, call);
         }
     }
     if (!first)
@@ -319,7 +320,7 @@ static void note_unpaired(struct buffer *out, const struct trace *trace, bool go
     buffer_printf(out, "Only the %s makes %zu call%s of ", golden ? "golden run" : "target", count,
                   count == 1 ? "" : "s");
     add_api_names(out, &names);
-    buffer_printf(out, "%s %.*s.", count == 1 ? ":" : "; the first is", STR_ARG(first->name));
+    buffer_printf(out, "%s %.*s.", count == 1 ? ":" : "; the first is", STR_ARG(first->label));
 }
 
 static void note_loss_scale(struct buffer *out, double scale)
@@ -334,14 +335,14 @@ static void note_dropout(struct buffer *out, const struct judgement *judgement)
     const struct trace *trace = judgement->trace;
 
     for (uint32_t i = 0; i < trace->call_count && !out->len; i++) {
-        const struct call *call = &trace->calls[i];
+        const struct call_pair *call = &trace->calls[i];
 
-        if (judgement->flow.kinds[i] != KIND_DROPOUT || call->target->kind != OP_FORWARD)
+        if (judgement->flow.kinds[i] != KIND_DROPOUT || call->target->phase != PHASE_FORWARD)
             continue;
-        const struct reading *in = call_floats(trace, call, false, 0), *result = call_floats(trace, call, true, 0);
+        const struct value_pair *in = call_floats(trace, call, false, 0), *result = call_floats(trace, call, true, 0);
         if (in && result && result->gap == GAP_MEASURED && !readings_repeat(in, result) && in->g.norm != result->g.norm)
             buffer_printf(out, "Dropout is on in both runs (%.*s), so they agree only if they draw the same numbers.",
-                          STR_ARG(call->target->name));
+                          STR_ARG(call->target->label));
     }
 }
 
@@ -364,5 +365,5 @@ void topic_add_note(struct buffer *out, const struct judgement *judgement, enum 
         buffer_printf(out,
                       "Rounding changed a selection, such as a token's expert, first in %.*s; what depends on it is "
                       "judged more loosely.",
-                      STR_ARG(judgement->trace->calls[judgement->first_flip].target->name));
+                      STR_ARG(judgement->trace->calls[judgement->first_flip].target->label));
 }

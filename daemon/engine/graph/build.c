@@ -5,7 +5,8 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/path.h"
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/msprobe/labels.h"
 #include "engine/graph/parameters.h"
 #include "engine/graph/recompute.h"
 
@@ -205,14 +206,15 @@ static void add_gradients(struct graph *graph)
         if (added || number_of(node) > number_of(entry->pointer))
             entry->pointer = node;
     }
-    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++) {
-        struct node *parent =
-            op->kind == OP_GRADIENTS && split_gradients(op->name, &stem) ? map_get(&last_backward, stem) : NULL;
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++) {
+        struct node *parent = call->phase == PHASE_GRADIENTS && split_gradients(call->label, &stem)
+                                  ? map_get(&last_backward, stem)
+                                  : NULL;
         if (!parent)
             continue;
-        struct node *node = graph_put(graph, op->name, NODE_MODULE, &added);
+        struct node *node = graph_put(graph, call->label, NODE_MODULE, &added);
         if (added) {
-            node_take_op(graph->arena, node, op);
+            node_take_op(graph->arena, node, call);
             node_move(node, parent);
         }
     }
@@ -298,9 +300,9 @@ char *graph_describe_omissions(const struct graph *graph)
         if (!node->in_tree && (node->op || construct_find(graph->source->construct, node->name)))
             note_omission(&names, &count, node->name);
     }
-    for (size_t i = 0; ops_with_nodes < dump->op_count && i < dump->op_count; i++) {
-        if (!graph_find(graph, dump->ops[i].name))
-            note_omission(&names, &count, dump->ops[i].name);
+    for (size_t i = 0; ops_with_nodes < dump->call_count && i < dump->call_count; i++) {
+        if (!graph_find(graph, dump->calls[i].label))
+            note_omission(&names, &count, dump->calls[i].label);
     }
     char *text = count ? xasprintf("%s: the graph leaves out %zu %s that construct.json does not connect to the "
                                    "model: %s%s",

@@ -2,7 +2,8 @@
  * that JSON string, as msprobe spells it. */
 #pragma once
 
-#include "engine/compare/line.h"
+#include "engine/formats/json/pyval.h"
+#include "engine/measure/line.h"
 
 /* A string loses its single quotes, None becomes null, and a long decimal is rounded to 6 places. */
 void field_add_string(struct buffer *out, struct str text);

@@ -6,10 +6,10 @@
  */
 #pragma once
 
-#include "engine/dump/construct.h"
-#include "engine/dump/dump.h"
-#include "engine/dump/stacks.h"
-#include "engine/run/summary.h"
+#include "engine/formats/msprobe/construct.h"
+#include "engine/formats/msprobe/stacks.h"
+#include "engine/job/summary.h"
+#include "engine/model/dump.h"
 
 /* The files of one rank. */
 struct graph_source {
@@ -35,15 +35,15 @@ struct node {
     struct node *next_created;
 
     const struct graph_source *source;
-    const struct op *op; /* NULL if the dump has none for it. */
+    const struct call *op; /* NULL if the dump has none for it. */
     /* Its parameters, by section. No parameter_key() repeats. */
     const struct value *values;
     size_t value_count;
     const struct stack *stack;  /* NULL for none. */
     struct merge_record *merge; /* NULL unless ranks were merged (merge/members.h). */
 
-    struct node *match; /* In the other graph. */
-    struct call *call;  /* What links it to other ranks, or NULL. */
+    struct node *match;       /* In the other graph. */
+    struct linked_call *call; /* What links it to other ranks, or NULL. */
     int64_t page;
     uint32_t order, depth; /* These and `in_tree` are set by graph_arrange(). */
     enum node_type type;

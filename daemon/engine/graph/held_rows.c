@@ -17,7 +17,8 @@ static void save(struct held_rows *rows, struct visdb *db)
     rows->unsaved.len = 0;
 }
 
-void held_rows_add(struct held_rows *rows, struct visdb *db, const struct visdb_node *row, const struct call *call)
+void held_rows_add(struct held_rows *rows, struct visdb *db, const struct visdb_node *row,
+                   const struct linked_call *call)
 {
     const struct held_row held = {*row, call_number(call)};
 

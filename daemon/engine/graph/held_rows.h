@@ -11,7 +11,8 @@ struct held_rows {
     VECTOR(struct extent) saved;
 };
 
-void held_rows_add(struct held_rows *rows, struct visdb *db, const struct visdb_node *row, const struct call *call);
+void held_rows_add(struct held_rows *rows, struct visdb *db, const struct visdb_node *row,
+                   const struct linked_call *call);
 /* After the last row. */
 void held_rows_save(struct held_rows *rows, struct visdb *db);
 /* Moves saved rows to the end of `rows`. */

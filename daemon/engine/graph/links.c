@@ -4,7 +4,8 @@
 
 #include "base/alloc.h"
 #include "base/macros.h"
-#include "engine/dump/fields.h"
+#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/msprobe/leaf.h"
 #include "engine/graph/parameters.h"
 
 enum direction { SENDS = 1, RECEIVES = 2, SENDS_AND_RECEIVES = SENDS | RECEIVES };
@@ -30,7 +31,7 @@ struct channel {
     struct str partner_key; /* Of the channel that holds the partners, on their rank. */
     enum direction direction;
     int64_t peer; /* Point to point. */
-    const struct call **calls;
+    const struct linked_call **calls;
     size_t count, capacity;
 };
 
@@ -45,7 +46,7 @@ struct group {
     int64_t ranks[];
 };
 
-struct call {
+struct linked_call {
     size_t number;
     struct str name, state;
     const struct group *group; /* NULL when point to point. */
@@ -88,7 +89,7 @@ static struct str channel_key(struct logger *logger, struct str api, int64_t pee
     return buffer_str(&logger->key);
 }
 
-static void join_channel(struct logger *logger, struct call *call, struct str api_name, int64_t peer,
+static void join_channel(struct logger *logger, struct linked_call *call, struct str api_name, int64_t peer,
                          const struct pyval *group_id)
 {
     struct arena *arena = &logger->log->arena;
@@ -111,9 +112,9 @@ static void join_channel(struct logger *logger, struct call *call, struct str ap
     channel->calls[channel->count++] = call;
 }
 
-static struct call *create_call(struct call_log *log, struct node *node, size_t turns)
+static struct linked_call *create_call(struct call_log *log, struct node *node, size_t turns)
 {
-    node->call = arena_array(&log->arena, 1, sizeof(struct call) + turns * sizeof(struct turn));
+    node->call = arena_array(&log->arena, 1, sizeof(struct linked_call) + turns * sizeof(struct turn));
     node->call->name = arena_str(&log->arena, node->name);
     node->call->number = log->calls.count;
     VECTOR_PUSH(log->calls, node->call);
@@ -164,7 +165,7 @@ static void log_single(struct logger *logger, struct node *node, struct str api_
     const struct pyval *id = argument_field(node, STR(".input.group"), STR("group_id"));
     if (!ranks || ranks->kind != PY_LIST || !id || id->kind == PY_NONE)
         return;
-    struct call *call = create_call(logger->log, node, 1);
+    struct linked_call *call = create_call(logger->log, node, 1);
     call->group = keep_group(logger, ranks);
     call->is_root = named == logger->log->rank;
     join_channel(logger, call, api_name, 0, id);
@@ -202,7 +203,7 @@ static bool log_batch(struct logger *logger, struct node *node, struct error *er
         const struct value *value = &node->op->values[i];
 
         if (value->place->key == KEY_OUTPUT && value->place->index == 0)
-            log_p2p_op(logger, node, &value->form->p2p, node->op->value_count);
+            log_p2p_op(logger, node, &value->form->leaf->p2p, node->op->value_count);
     }
     return true;
 }
@@ -259,13 +260,13 @@ static void pass_channels(struct call_log *log, struct part *part)
         PART_PLAIN(part, channel->peer);
         channel->count = part_count(part, channel->count);
         if (part->loading) {
-            channel->calls = ARENA_ARRAY(&log->arena, const struct call *, channel->count);
+            channel->calls = ARENA_ARRAY(&log->arena, const struct linked_call *, channel->count);
             map_put_copy(&log->channels, key, NULL)->pointer = channel;
         }
     }
 }
 
-static void pass_turn(struct call_log *log, struct call *call, struct turn *turn, struct part *part)
+static void pass_turn(struct call_log *log, struct linked_call *call, struct turn *turn, struct part *part)
 {
     size_t number = part_number(part, part->loading ? 0 : turn->channel->number);
 
@@ -277,7 +278,7 @@ static void pass_turn(struct call_log *log, struct call *call, struct turn *turn
         turn->channel->calls[turn->number] = call;
 }
 
-static struct call *pass_call(struct call_log *log, struct call *call, struct part *part)
+static struct linked_call *pass_call(struct call_log *log, struct linked_call *call, struct part *part)
 {
     size_t turns = part_count(part, call ? call->turn_count : 0);
     size_t group = part_number(part, call && call->group ? call->group->number + 1 : 0);
@@ -309,12 +310,12 @@ void call_log_pass(struct call_log *log, struct part *part)
         log->calls.items[i] = pass_call(log, log->calls.items[i], part);
 }
 
-size_t call_number(const struct call *call)
+size_t call_number(const struct linked_call *call)
 {
     return call->number;
 }
 
-void call_set_state(struct call *call, struct str state)
+void call_set_state(struct linked_call *call, struct str state)
 {
     call->state = state;
 }
@@ -326,7 +327,7 @@ static int order_by_rank(const void *rank, const void *log)
     return COMPARE(wanted, found);
 }
 
-static const struct call *find_partner(struct peers peers, int64_t rank, const struct turn *turn)
+static const struct linked_call *find_partner(struct peers peers, int64_t rank, const struct turn *turn)
 {
     const struct call_log *log = bsearch(&rank, peers.logs, peers.count, sizeof *peers.logs, order_by_rank);
     const struct channel *channel = log ? map_get(&log->channels, turn->channel->partner_key) : NULL;
@@ -334,7 +335,7 @@ static const struct call *find_partner(struct peers peers, int64_t rank, const s
     return channel && turn->number < channel->count ? channel->calls[turn->number] : NULL;
 }
 
-static void add_partner(struct buffer *list, int64_t rank, const struct call *partner)
+static void add_partner(struct buffer *list, int64_t rank, const struct linked_call *partner)
 {
     buffer_add(list, list->len ? STR(",\"") : STR("\""));
     buffer_add_int(list, rank);
@@ -345,14 +346,15 @@ static void add_partner(struct buffer *list, int64_t rank, const struct call *pa
     buffer_add_char(list, ']');
 }
 
-static enum direction list_group(struct buffer *list, const struct call *call, int64_t own_rank, struct peers peers)
+static enum direction list_group(struct buffer *list, const struct linked_call *call, int64_t own_rank,
+                                 struct peers peers)
 {
     enum direction direction = call->turns[0].channel->direction;
     bool wants_root = direction != SENDS_AND_RECEIVES && !call->is_root;
 
     for (size_t i = 0; i < call->group->count && !(wants_root && list->len); i++) {
         int64_t rank = call->group->ranks[i];
-        const struct call *partner = rank == own_rank ? NULL : find_partner(peers, rank, &call->turns[0]);
+        const struct linked_call *partner = rank == own_rank ? NULL : find_partner(peers, rank, &call->turns[0]);
 
         if (partner && (!wants_root || partner->is_root))
             add_partner(list, rank, partner);
@@ -360,14 +362,14 @@ static enum direction list_group(struct buffer *list, const struct call *call, i
     return wants_root ? SENDS_AND_RECEIVES ^ direction : direction;
 }
 
-static enum direction list_peers(struct buffer *list, const struct call *call, struct peers peers)
+static enum direction list_peers(struct buffer *list, const struct linked_call *call, struct peers peers)
 {
     VECTOR(int64_t) listed = {0};
     unsigned directions = 0;
 
     for (const struct turn *turn = call->turns; turn < call->turns + call->turn_count; turn++) {
         int64_t rank = turn->channel->peer;
-        const struct call *partner = find_partner(peers, rank, turn);
+        const struct linked_call *partner = find_partner(peers, rank, turn);
         size_t at = 0;
 
         if (!partner)
@@ -384,7 +386,7 @@ static enum direction list_peers(struct buffer *list, const struct call *call, s
     return directions;
 }
 
-void call_add_links(struct buffer *out, const struct call *call, const struct call_log *own, struct peers peers)
+void call_add_links(struct buffer *out, const struct linked_call *call, const struct call_log *own, struct peers peers)
 {
     static const struct str names[] = {
         [SENDS] = STR_INIT("send"), [RECEIVES] = STR_INIT("receive"), [SENDS_AND_RECEIVES] = STR_INIT("send_receive")};

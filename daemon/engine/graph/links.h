@@ -6,14 +6,14 @@
 #pragma once
 
 #include "engine/graph/graph.h"
-#include "engine/run/part.h"
+#include "engine/job/part.h"
 
 /* The calls of one graph. All zeros is none. */
 struct call_log {
     int64_t rank;
     struct map channels; /* The calls of one kind with one peer or group, in order. */
     struct map groups;
-    VECTOR(struct call *) calls; /* By their numbers. */
+    VECTOR(struct linked_call *) calls; /* By their numbers. */
     struct arena arena;
 };
 
@@ -24,10 +24,10 @@ void call_log_fini(struct call_log *log);
 void call_log_pass(struct call_log *log, struct part *part);
 
 /* Its place in the log's `calls`. */
-size_t call_number(const struct call *call);
+size_t call_number(const struct linked_call *call);
 
 /* What partners show of the call. The text must outlive the log. */
-void call_set_state(struct call *call, struct str state);
+void call_set_state(struct linked_call *call, struct str state);
 
 /* The logs of one side in one step, by ascending rank. */
 struct peers {
@@ -36,4 +36,4 @@ struct peers {
 };
 
 /* Appends the JSON of matched_distributed for a call in `own`. */
-void call_add_links(struct buffer *out, const struct call *call, const struct call_log *own, struct peers peers);
+void call_add_links(struct buffer *out, const struct linked_call *call, const struct call_log *own, struct peers peers);

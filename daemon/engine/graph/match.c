@@ -4,8 +4,8 @@
 
 #include "base/alloc.h"
 #include "base/scan.h"
-#include "engine/dump/op_name.h"
-#include "engine/mapping/api_names.h"
+#include "engine/formats/msprobe/labels.h"
+#include "engine/pair/mapping/api_names.h"
 
 static void pair(struct node *target, struct node *golden)
 {
@@ -139,7 +139,7 @@ void graph_match_translated(struct graph *target, struct graph *golden)
 }
 
 /* Breadth first, which decides the link of a golden node that several nodes match: the last one's. */
-void graph_match_mapped(struct graph *target, struct graph *golden, const struct op *const *golden_ops)
+void graph_match_mapped(struct graph *target, struct graph *golden, const struct call *const *golden_ops)
 {
     struct node **queue = xcalloc(target->count, sizeof *queue);
     size_t count = 0;
@@ -149,8 +149,8 @@ void graph_match_mapped(struct graph *target, struct graph *golden, const struct
         struct node *node = queue[i];
 
         if (golden_ops && node->op) {
-            const struct op *op = golden_ops[node->op - target->source->dump->ops];
-            pair(node, op ? graph_find(golden, op->name) : NULL);
+            const struct call *call = golden_ops[node->op - target->source->dump->calls];
+            pair(node, call ? graph_find(golden, call->label) : NULL);
         } else {
             pair(node, graph_find(golden, node->name));
         }

@@ -16,4 +16,4 @@ void graph_match_translated(struct graph *target, struct graph *golden);
 
 /* By name, wherever they are. `golden_ops` gives the counterpart, or NULL, of each op of the target's
  * dump. Without it, and for nodes that have no op, the name stays as it is. */
-void graph_match_mapped(struct graph *target, struct graph *golden, const struct op *const *golden_ops);
+void graph_match_mapped(struct graph *target, struct graph *golden, const struct call *const *golden_ops);

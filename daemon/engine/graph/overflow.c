@@ -1,5 +1,7 @@
 #include "engine/graph/overflow.h"
 
+#include "engine/formats/msprobe/leaf.h"
+
 #include <math.h>
 #include <strings.h>
 
@@ -34,8 +36,8 @@ static bool is_examined(const struct value *value)
 {
     enum section section = value->place->section;
 
-    return (section == SECTION_INPUT || section == SECTION_OUTPUT) && value->form->kind == LEAF_TENSOR &&
-           !value->place->in_object && value->form->p2p.kind == PY_NONE;
+    return (section == SECTION_INPUT || section == SECTION_OUTPUT) && value->form->kind == VALUE_TENSOR &&
+           !value->place->in_object && value->form->leaf->p2p.kind == PY_NONE;
 }
 
 static bool is_nonfinite(const struct value *value)
@@ -43,25 +45,25 @@ static bool is_nonfinite(const struct value *value)
     for (enum statistic statistic = STAT_MAX; statistic <= STAT_MEAN; statistic++) {
         double number;
 
-        if (pyval_loose_number(&value->stats[statistic], &number) && !isfinite(number))
+        if (pyval_loose_number(LEAF_STATISTIC(value, statistic), &number) && !isfinite(number))
             return true;
     }
     return false;
 }
 
-static enum overflow_level level_of(const struct op *op)
+static enum overflow_level level_of(const struct call *call)
 {
     bool bad[SECTION_COUNT] = {0};
     double largest[SECTION_COUNT] = {[SECTION_INPUT] = NAN, [SECTION_OUTPUT] = NAN}, norm;
 
-    for (const struct value *value = op->values; value < op->values + op->value_count; value++) {
+    for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
         enum section section = value->place->section;
 
         if (!is_examined(value))
             continue;
         bad[section] |= is_nonfinite(value);
-        if (value->place->depth == 1 && str_equal(value->form->type, STR("torch.Tensor")) &&
-            pyval_number(&value->stats[STAT_NORM], &norm))
+        if (value->place->depth == 1 && str_equal(value->form->type_label, STR("torch.Tensor")) &&
+            pyval_number(LEAF_STATISTIC(value, STAT_NORM), &norm))
             largest[section] = fmax(largest[section], norm); /* Which passes over NaN. */
     }
     if (bad[SECTION_OUTPUT])
@@ -84,9 +86,9 @@ static const struct buffer_api *find_buffer_api(struct str name)
     return NULL;
 }
 
-static bool is_bad_beyond_buffer(const struct buffer_api *api, const struct op *op)
+static bool is_bad_beyond_buffer(const struct buffer_api *api, const struct call *call)
 {
-    for (const struct value *value = op->values; value < op->values + op->value_count; value++) {
+    for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
         const struct place *place = value->place;
         enum op_key key = place->key == KEY_INPUT ? KEY_INPUT_ARGS : place->key;
         bool counts = key == KEY_INPUT_KWARGS
@@ -107,7 +109,7 @@ void graph_mark_overflow(struct graph *graph)
         if (!node->op)
             continue;
         enum overflow_level level = level_of(node->op);
-        const struct buffer_api *api = level ? find_buffer_api(node->op->name) : NULL;
+        const struct buffer_api *api = level ? find_buffer_api(node->op->label) : NULL;
         node->overflow = !api || is_bad_beyond_buffer(api, node->op) ? level : OVERFLOW_NONE;
     }
 }

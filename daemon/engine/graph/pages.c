@@ -1,6 +1,6 @@
 #include "engine/graph/pages.h"
 
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
 
 static void inherit_pages(struct graph *graph)
 {

@@ -1,5 +1,6 @@
 #include "engine/graph/parameter_text.h"
 
+#include "engine/formats/msprobe/leaf.h"
 #include "engine/graph/field_text.h"
 #include "engine/graph/parameters.h"
 
@@ -80,9 +81,9 @@ static void add_field(struct parameter_printer *printer, struct form_text *share
         shared->holes[shared->hole_count].at = text->len;
         shared->holes[shared->hole_count++].field = field;
     } else if (field == KNOWN_DTYPE) {
-        field_add_string(text, form->dtype);
-    } else if (field == KNOWN_SHAPE && form->kind != LEAF_TENSOR) {
-        field_add_string(text, form->shape);
+        field_add_string(text, form->dtype_label);
+    } else if (field == KNOWN_SHAPE && form->kind != VALUE_TENSOR) {
+        field_add_string(text, form->shape_label);
     } else {
         field_add_value(text, &member->value);
     }
@@ -96,19 +97,19 @@ static const struct form_text *create_template(struct parameter_printer *printer
 
     shared->form = form;
     shared->in_batch = in_batch;
-    shared->is_group = str_equal(form->type, STR("torch.ProcessGroup"));
+    shared->is_group = str_equal(form->type_label, STR("torch.ProcessGroup"));
     printer->room.len = 0;
-    for (size_t i = 0; i < form->fields.count; i++)
-        add_field(printer, shared, &form->fields.members[i]);
+    for (size_t i = 0; i < form->leaf->fields.count; i++)
+        add_field(printer, shared, &form->leaf->fields.members[i]);
     for (size_t i = 0; i < KNOWN_COUNT; i++) {
         const struct pymember lacking = {.key = known_keys[added_order[i]]};
 
-        if (!pyval_get(&form->fields, lacking.key))
+        if (!pyval_get(&form->leaf->fields, lacking.key))
             add_field(printer, shared, &lacking);
     }
-    for (size_t i = 0; i < form->p2p.count; i++) {
-        if (!pyval_get(&form->fields, form->p2p.members[i].key))
-            add_field(printer, shared, &form->p2p.members[i]);
+    for (size_t i = 0; i < form->leaf->p2p.count; i++) {
+        if (!pyval_get(&form->leaf->fields, form->leaf->p2p.members[i].key))
+            add_field(printer, shared, &form->leaf->p2p.members[i]);
     }
     shared->text = arena_str(&printer->arena, buffer_str(&printer->room));
     return shared;
@@ -135,11 +136,11 @@ static bool fill_template(struct buffer *out, const struct form_text *shared, co
         from = shared->holes[i].at;
         size_t start = out->len;
         if (field < STAT_COUNT)
-            field_add_value(out, &value->stats[field]);
+            field_add_value(out, LEAF_STATISTIC(value, field));
         else if (field == KNOWN_MD5)
-            field_add_string(out, value_checksum(value));
-        else if (value->data_name.len)
-            field_add_string(out, value->data_name);
+            field_add_string(out, leaf_checksum(value));
+        else if (value_file(value).len)
+            field_add_string(out, value_file(value));
         else
             buffer_add(out, STR("-1"));
         if (field == STAT_MAX && str_equal(str_skip(buffer_str(out), start), STR("null")))
@@ -185,7 +186,7 @@ static void add_key(struct parameter_printer *printer, struct buffer *out, const
                     const struct value *value)
 {
     buffer_add(out, out->len ? STR(",\"") : STR("{\""));
-    if (value->data_name.len) {
+    if (value_file(value).len) {
         buffer_add_json_escaped(out, parameter_key(&printer->arena, node, value));
     } else {
         buffer_add(out, buffer_str(&printer->name));

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "engine/compare/line.h"
 #include "engine/graph/graph.h"
+#include "engine/measure/line.h"
 
 enum { TEMPLATE_SLOTS = 2048 };
 

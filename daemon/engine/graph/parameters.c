@@ -1,26 +1,27 @@
 #include "engine/graph/parameters.h"
 
+#include "engine/formats/msprobe/leaf.h"
 #include "engine/graph/merge/members.h"
 
 enum { FEW_VALUES = 16 }; /* Up to here, comparing all pairs beats hashing. */
 
 /* The key without the op's name, which is nearly always its start. */
-static struct str short_key(const struct op *op, const struct value *value)
+static struct str short_key(const struct call *call, const struct value *value)
 {
-    if (!value->data_name.len)
+    if (!value_file(value).len)
         return value->place->suffix;
-    struct str key = value_name(NULL, op->name, value); /* A file name needs no arena. */
-    return str_starts_with(key, op->name) ? str_skip(key, op->name.len) : key;
+    struct str key = value_name(NULL, call->label, value); /* A file name needs no arena. */
+    return str_starts_with(key, call->label) ? str_skip(key, call->label.len) : key;
 }
 
-static bool few_distinct_keys(const struct op *op)
+static bool few_distinct_keys(const struct call *call)
 {
     struct str keys[FEW_VALUES];
 
-    if (op->value_count > FEW_VALUES)
+    if (call->value_count > FEW_VALUES)
         return false;
-    for (size_t i = 0; i < op->value_count; i++) {
-        struct str key = keys[i] = short_key(op, &op->values[i]);
+    for (size_t i = 0; i < call->value_count; i++) {
+        struct str key = keys[i] = short_key(call, &call->values[i]);
 
         for (size_t k = 0; k < i; k++) {
             if (keys[k].len == key.len && (!key.len || keys[k].data[key.len - 1] == key.data[key.len - 1]) &&
@@ -33,36 +34,36 @@ static bool few_distinct_keys(const struct op *op)
 
 static void drop_repeats(struct arena *arena, struct node *node)
 {
-    const struct op *op = node->op;
+    const struct call *call = node->op;
     struct arena scratch = {0};
-    struct value *kept = ARENA_ARRAY(&scratch, struct value, op->value_count);
+    struct value *kept = ARENA_ARRAY(&scratch, struct value, call->value_count);
     struct map places;
     size_t count = 0;
 
-    map_init(&places, &scratch, op->value_count);
-    for (const struct value *value = op->values; value < op->values + op->value_count; value++) {
+    map_init(&places, &scratch, call->value_count);
+    for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
         bool added;
-        struct map_entry *entry = map_put(&places, short_key(op, value), &added);
+        struct map_entry *entry = map_put(&places, short_key(call, value), &added);
 
         if (added || kept[entry->number].place->section != value->place->section)
             entry->number = count++;
         kept[entry->number] = *value;
     }
-    if (count < op->value_count) {
+    if (count < call->value_count) {
         node->values = arena_copy(arena, kept, count * sizeof *kept);
         node->value_count = count;
     }
     arena_free(&scratch);
 }
 
-void node_take_op(struct arena *arena, struct node *node, const struct op *op)
+void node_take_op(struct arena *arena, struct node *node, const struct call *call)
 {
-    if (!op)
+    if (!call)
         return;
-    node->op = op;
-    node->values = op->values;
-    node->value_count = op->value_count;
-    if (!few_distinct_keys(op))
+    node->op = call;
+    node->values = call->values;
+    node->value_count = call->value_count;
+    if (!few_distinct_keys(call))
         drop_repeats(arena, node);
 }
 
@@ -70,7 +71,7 @@ struct str parameter_key(struct arena *arena, const struct node *node, const str
 {
     struct str key = value_name(arena, node->name, value);
 
-    if (!node->merge || !value->data_name.len)
+    if (!node->merge || !value_file(value).len)
         return key;
     struct str dumped = node_own_name(node_origin(node, value->place->section));
     return str_starts_with(key, dumped) ? arena_concat(arena, node->name, str_skip(key, dumped.len)) : key;

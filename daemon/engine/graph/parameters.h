@@ -5,7 +5,7 @@
 
 /* Gives the node the op's values. Where a key repeats, the last value takes the first one's place.
  * `op` may be NULL. */
-void node_take_op(struct arena *arena, struct node *node, const struct op *op);
+void node_take_op(struct arena *arena, struct node *node, const struct call *call);
 
 /* Its file's name less the extension, else the node's name and its place. It follows a renamed node. */
 struct str parameter_key(struct arena *arena, const struct node *node, const struct value *value);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
 
 /* A first call of a module. */
 struct original {

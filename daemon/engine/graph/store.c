@@ -21,7 +21,7 @@ struct workspace {
 
 struct graph_store {
     struct visdb *db;
-    struct run *run;
+    struct job_env *env;
     bool shows_overflow;
     struct workspace **workspaces; /* For each worker, from its first part on. */
 };
@@ -46,12 +46,12 @@ struct writing {
     atomic_size_t parts_done;
 };
 
-struct graph_store *graph_store_create(struct visdb *db, struct run *run, bool shows_overflow)
+struct graph_store *graph_store_create(struct visdb *db, struct job_env *env, bool shows_overflow)
 {
     struct graph_store *store = xmalloc(sizeof *store);
 
-    *store = (struct graph_store){db, run, shows_overflow,
-                                  xcalloc(parallel_workers(run->parallel), sizeof *store->workspaces)};
+    *store = (struct graph_store){db, env, shows_overflow,
+                                  xcalloc(parallel_workers(env->parallel), sizeof *store->workspaces)};
     return store;
 }
 
@@ -59,7 +59,7 @@ void graph_store_destroy(struct graph_store *store)
 {
     if (!store)
         return;
-    for (unsigned i = 0; i < parallel_workers(store->run->parallel); i++) {
+    for (unsigned i = 0; i < parallel_workers(store->env->parallel); i++) {
         struct workspace *workspace = store->workspaces[i];
 
         if (!workspace)
@@ -205,11 +205,11 @@ static void write_part(void *context, size_t index, unsigned worker)
         write_stacks(workspace->writer, &writing->stack_tables[part->side]);
     visdb_part_end(workspace->writer);
     held_rows_save(&part->held, store->db);
-    summary_add_tally(&store->run->summary, &counts.tally);
+    summary_add_tally(&store->env->summary, &counts.tally);
 
     double done = (double)++writing->parts_done / (double)writing->parts.count;
     if (mode != MODE_TENSOR || pair->comparison->how.is_merged) /* Else the tensors tell. */
-        run_progress(store->run, pair->unit, "write",
+        env_progress(store->env, pair->unit, "write",
                      pair->progress_from + done * (progress_when_written - pair->progress_from));
 }
 
@@ -221,7 +221,7 @@ bool graph_store_add(struct graph_store *store, const struct graph_pair *pair, s
         number_stacks(&writing.stack_tables[side], pair->graphs[side]);
         cut_into_parts(&writing, side);
     }
-    parallel_for(store->run->parallel, writing.parts.count, write_part, &writing);
+    parallel_for(store->env->parallel, writing.parts.count, write_part, &writing);
     for (size_t i = 0; i < writing.parts.count; i++)
         held_rows_take(&pair->stored[writing.parts.items[i].side]->held, &writing.parts.items[i].held);
     for (enum side side = 0; side < SIDE_COUNT; side++) {

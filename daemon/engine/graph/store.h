@@ -11,7 +11,7 @@
 struct graph_store;
 
 /* With `shows_overflow`, links show a partner's overflow level in place of its verdict. */
-struct graph_store *graph_store_create(struct visdb *db, struct run *run, bool shows_overflow);
+struct graph_store *graph_store_create(struct visdb *db, struct job_env *env, bool shows_overflow);
 /* Takes NULL. */
 void graph_store_destroy(struct graph_store *store);
 

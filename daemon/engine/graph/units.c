@@ -16,7 +16,7 @@ struct merged_step {
 
 struct finder {
     struct arena *arena;
-    struct run *run;
+    struct job_env *env;
     bool compares;
     const struct layout *layouts;
     VECTOR(struct graph_unit) units;
@@ -35,8 +35,8 @@ static bool scan(struct finder *finder, const char *path, struct dump_folder *fo
     if (*kind == HOLDS_STEPS && !folder->steps.count)
         return (!folder->has_debug || graph_check_folder(path, err)) && dump_folder_reject(folder, err);
     if (*kind == HOLDS_RANKS && folder->ranks.items[0].number == BARE_RANK) {
-        run_leave_out(
-            finder->run,
+        env_leave_out(
+            finder->env,
             arena_printf(finder->arena, "%s has the number of rank0 beside it", folder->ranks.items[0].path).data);
         folder->ranks.items++;
         folder->ranks.count--;
@@ -77,7 +77,7 @@ static struct subfolder_pairs pair_up(struct finder *finder, const struct dump_f
     const struct dump_folder *target = &folders[SIDE_TARGET], *golden = &folders[SIDE_GOLDEN];
     struct subfolders ours = kind == HOLDS_STEPS ? target->steps : target->ranks;
     struct subfolders theirs = kind == HOLDS_STEPS ? golden->steps : golden->ranks;
-    struct subfolder_pairs pairs = subfolders_pair(finder->arena, finder->run, ours, theirs);
+    struct subfolder_pairs pairs = subfolders_pair(finder->arena, finder->env, ours, theirs);
 
     if (pairs.count == 0)
         error_set(err, "%s (%s) and %s (%s) have no %s in common", target->path,
@@ -124,7 +124,7 @@ static void add_replicas(struct finder *finder, const struct merged_step *step, 
 
     for (size_t side = 0; side <= finder->compares; side++)
         replicas[side] =
-            replicas_find(finder->arena, finder->run, &finder->layouts[side], step->ranks[side], &reports[side]);
+            replicas_find(finder->arena, finder->env, &finder->layouts[side], step->ranks[side], &reports[side]);
     for (size_t i = 0; i < count; i++) {
         struct graph_unit unit = {.id = {step->number, replicas[SIDE_TARGET][i].ranks->number}};
 
@@ -200,15 +200,15 @@ static bool add_all(struct finder *finder, const struct unit_search *search, str
     if (kind == HOLDS_RANKS || (finder->layouts && search->merges_lone_folders))
         return true;
     finder->merged_steps.count = 0;
-    finder->run->summary.blame.caveat = "a graph of one rank's folder calls it rank 0, whatever its number";
+    finder->env->summary.blame.caveat = "a graph of one rank's folder calls it rank 0, whatever its number";
     return add_unit(finder, (struct unit_id){0, 0}, search->paths, err);
 }
 
-bool graph_units_find(struct arena *arena, struct run *run, const struct unit_search *search, struct graph_units *units,
-                      struct error *err)
+bool graph_units_find(struct arena *arena, struct job_env *env, const struct unit_search *search,
+                      struct graph_units *units, struct error *err)
 {
     struct finder finder = {
-        .arena = arena, .run = run, .compares = search->paths[SIDE_GOLDEN] != NULL, .layouts = search->layouts};
+        .arena = arena, .env = env, .compares = search->paths[SIDE_GOLDEN] != NULL, .layouts = search->layouts};
     struct group_reports reports[SIDE_COUNT] = {0};
     bool ok = add_all(&finder, search, err);
 

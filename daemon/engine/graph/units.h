@@ -1,7 +1,7 @@
 /* units.h - the steps and ranks that a job turns into graphs. */
 #pragma once
 
-#include "engine/graph/merge/replicas.h"
+#include "engine/assemble/replicas.h"
 #include "engine/report/visdb.h"
 
 struct graph_unit {
@@ -23,5 +23,5 @@ struct unit_search {
 };
 
 /* Takes what both sides have, and warns of the rest. */
-bool graph_units_find(struct arena *arena, struct run *run, const struct unit_search *search, struct graph_units *units,
-                      struct error *err);
+bool graph_units_find(struct arena *arena, struct job_env *env, const struct unit_search *search,
+                      struct graph_units *units, struct error *err);

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "engine/compare/gaps.h"
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
 #include "engine/graph/merge/members.h"
 #include "engine/graph/merge/rank_lines.h"
 #include "engine/graph/parameters.h"

@@ -1,9 +1,9 @@
 /* verdicts.h - compares the parameters of matched nodes, a batch of nodes at a time. */
 #pragma once
 
-#include "engine/compare/tensor_lines.h"
 #include "engine/graph/graph.h"
 #include "engine/graph/merge/tensors.h"
+#include "engine/measure/tensor_lines.h"
 
 /* What all batches of one pair of graphs share. */
 struct comparison {

@@ -17,8 +17,8 @@
 #include "engine/graph/pages.h"
 #include "engine/graph/unit_result.h"
 #include "engine/graph/viewer_config.h"
-#include "engine/mapping/layer_mapping.h"
-#include "engine/run/units.h"
+#include "engine/job/units.h"
+#include "engine/pair/mapping/layer_mapping.h"
 
 enum {
     RESULT_MODE = 0644, /* The viewer refuses what others can write to. */
@@ -29,7 +29,7 @@ enum {
 
 struct job {
     const struct visualize_options *options;
-    struct run *run;
+    struct job_env *env;
     struct arena arena;
     size_t side_count;
     struct layout layouts[SIDE_COUNT];
@@ -54,7 +54,7 @@ struct work {
     atomic_uint thousandths_read[SIDE_COUNT];
 };
 
-struct reading {
+struct unit_load {
     struct work *work;
     enum side side;
 };
@@ -72,12 +72,12 @@ static double reading_share(const struct job *job, const struct work *work)
 
 static void report_reading(void *context, double fraction)
 {
-    const struct reading *reading = context;
+    const struct unit_load *reading = context;
     struct work *work = reading->work;
 
     work->thousandths_read[reading->side] = (unsigned)(fraction * 1000);
     double sum = (work->thousandths_read[SIDE_TARGET] + work->thousandths_read[SIDE_GOLDEN]) / 1000.0;
-    run_progress(work->job->run, work->pair.unit, "read",
+    env_progress(work->job->env, work->pair.unit, "read",
                  work->pair.progress_from * sum / (double)work->job->side_count);
 }
 
@@ -104,7 +104,7 @@ static struct graph *load_replica(struct work *work, enum side side, const struc
     const struct job *job = work->job;
     const struct merge_options options = {job->options->overflow_check, progress};
     struct merged_graph *merged = work->merged[side] = replica_merge(job->units.items[work->pair.unit].replicas[side],
-                                                                     &options, job->run->parallel, &work->errors[side]);
+                                                                     &options, job->env->parallel, &work->errors[side]);
 
     for (size_t kind = 0; merged && kind < MERGE_WARNING_COUNT; kind++)
         job->results[work->pair.unit].warnings[kind][side] =
@@ -118,7 +118,7 @@ static void load_side(void *context, size_t side, unsigned worker)
     size_t index = work->pair.unit;
     struct unit_id id = work->job->units.items[index].id;
     struct stored_graph *stored = work->pair.stored[side] = &work->job->results[index].stored[side];
-    struct reading reading = {work, side};
+    struct unit_load reading = {work, side};
     const struct read_progress progress = {report_reading, &reading};
 
     (void)worker;
@@ -179,11 +179,11 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
     struct graph *target = pair.graphs[SIDE_TARGET], *golden = pair.graphs[SIDE_GOLDEN];
     struct unit_result *result = &job->results[pair.unit];
     bool logs = job->options->tensor_log;
-    struct tensor_work tensors = {.run = job->run, .log = logs, .announces = logs, .unit = pair.unit};
+    struct tensor_work tensors = {.env = job->env, .log = logs, .announces = logs, .unit = pair.unit};
     struct comparison comparison = {
         .how.dialect = DIALECT_GRAPH,
         .unit = job->units.items[pair.unit].id,
-        .summary = &job->run->summary,
+        .summary = &job->env->summary,
         .tensors = &tensors,
     };
 
@@ -218,7 +218,7 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
     for (size_t i = 0; job->options->overflow_check && i < target->count; i++)
         result->overflow_counts[target->order[i]->overflow]++;
     if (job->writes_dumps)
-        return dump_files_write(job->run->staging, comparison.unit, target, err);
+        return dump_files_write(job->env->staging, comparison.unit, target, err);
     return graph_store_add(job->store, &pair, err);
 }
 
@@ -231,8 +231,8 @@ static void run_unit(void *context, size_t index, unsigned worker)
     if (index > job->failed_unit)
         return;
     work.pair.progress_from = reading_share(job, &work);
-    run_progress(job->run, index, "read", 0);
-    parallel_for(job->run->parallel, job->side_count, load_side, &work);
+    env_progress(job->env, index, "read", 0);
+    parallel_for(job->env->parallel, job->side_count, load_side, &work);
     for (size_t side = 0; side < job->side_count && !failure; side++)
         failure = work.pair.graphs[side] ? NULL : &work.errors[side];
     if (!failure && !match_and_store(job, &work, &work.errors[0]))
@@ -243,7 +243,7 @@ static void run_unit(void *context, size_t index, unsigned worker)
         job->results[index].failure = memcpy(xmalloc(sizeof *failure), failure, sizeof *failure);
         job->failed_unit = index;
     } else {
-        run_progress(job->run, index, "write", 1);
+        env_progress(job->env, index, "write", 1);
     }
 }
 
@@ -257,7 +257,7 @@ static void link_graph(void *context, size_t number, unsigned worker)
         graph_store_release(job->store, worker, &result->stored[side], &job->logs[side][index],
                             (struct peers){&job->logs[side][result->first_of_step], result->ranks_in_step});
     if (side == SIDE_TARGET)
-        run_progress(job->run, RUN_LAST_PASS, "link", 0.3 * (double)index / (double)job->units.count);
+        env_progress(job->env, LAST_PASS, "link", 0.3 * (double)index / (double)job->units.count);
 }
 
 static void declare_units(struct job *job)
@@ -278,9 +278,9 @@ static void declare_units(struct job *job)
             job->results[i].ranks_in_step = end - first;
         }
     }
-    run_declare_units(job->run, ids, count);
+    env_declare_units(job->env, ids, count);
     if (replica && replica->rank_count > 1)
-        job->run->summary.blame.caveat =
+        job->env->summary.blame.caveat =
             "those of a merged run stand for several ranks each; diagnose tells them apart";
 }
 
@@ -292,7 +292,7 @@ static bool load_mapping(struct job *job, struct error *err)
         return true;
     struct layer_mapping *mapping = layer_mapping_load(&job->arena, options->layer_mapping, err);
     if (mapping && (options->fuzzy_match || job->merges))
-        run_warn(job->run, "the layer mapping is not used, since %s overrides -lm", job->merges ? "a merge" : "-fm");
+        env_warn(job->env, "the layer mapping is not used, since %s overrides -lm", job->merges ? "a merge" : "-fm");
     else
         job->mapping = mapping;
     return mapping != NULL;
@@ -307,15 +307,15 @@ static bool open_output(struct job *job, struct error *err)
         if (!dump_files_check(output, job->units.items[i].id, err))
             return false;
     }
-    if (!run_open_output(job->run, output, RESULT_MODE, err))
+    if (!env_open_output(job->env, output, RESULT_MODE, err))
         return false;
     if (job->writes_dumps)
         return true;
     if (stat(output, &status) == 0 && status.st_mode & (S_IWGRP | S_IWOTH))
-        run_warn(job->run, "others can write to %s, so the viewer will refuse it until `chmod go-w`", output);
-    job->db = visdb_create(job->run->staging, job->side_count > 1 ? "compare_" : "build_", VISDB_PAGE_SIZE, err);
+        env_warn(job->env, "others can write to %s, so the viewer will refuse it until `chmod go-w`", output);
+    job->db = visdb_create(job->env->staging, job->side_count > 1 ? "compare_" : "build_", VISDB_PAGE_SIZE, err);
     if (job->db)
-        job->store = graph_store_create(job->db, job->run, job->options->overflow_check);
+        job->store = graph_store_create(job->db, job->env, job->options->overflow_check);
     return job->db != NULL;
 }
 
@@ -345,17 +345,17 @@ static bool pass_shared(void *context, struct part *part, struct error *err)
 
     if (job->mapping)
         layer_mapping_pass(job->mapping, part);
-    return !job->db || visdb_pass(job->db, job->run->parallel, part, err);
+    return !job->db || visdb_pass(job->db, job->env->parallel, part, err);
 }
 
 /* A failure stops only later units, so the first failure is the same for any number of workers. */
 static bool store_units(struct job *job, struct error *err)
 {
-    unsigned workers = parallel_workers(job->run->parallel);
+    unsigned workers = parallel_workers(job->env->parallel);
 
     job->arenas = xcalloc(workers, sizeof *job->arenas);
-    bool ok = run_units(job->run,
-                        &(struct unit_work){job, job->units.count, run_unit, name_inputs, pass_unit, pass_shared}, err);
+    bool ok = env_run_units(
+        job->env, &(struct unit_work){job, job->units.count, run_unit, name_inputs, pass_unit, pass_shared}, err);
     for (unsigned i = 0; i < workers * SIDE_COUNT; i++)
         arena_free(&job->arenas[i / SIDE_COUNT][i % SIDE_COUNT]);
     free(job->arenas);
@@ -379,11 +379,11 @@ static void warn_of_kind(const struct job *job, enum merge_warning kind)
     for (const struct unit_result *result = job->results; result < job->results + job->units.count; result++) {
         for (enum side side = 0; side < SIDE_COUNT; side++) {
             if (result->warnings[kind][side] && count++ < WARNINGS_OF_A_KIND_MAX)
-                run_warn(job->run, "%s", result->warnings[kind][side]);
+                env_warn(job->env, "%s", result->warnings[kind][side]);
         }
     }
     if (count > WARNINGS_OF_A_KIND_MAX)
-        run_warn(job->run, "%s %zu more graphs too", further[kind], count - WARNINGS_OF_A_KIND_MAX);
+        env_warn(job->env, "%s %zu more graphs too", further[kind], count - WARNINGS_OF_A_KIND_MAX);
 }
 
 static void warn(const struct job *job)
@@ -391,19 +391,19 @@ static void warn(const struct job *job)
     for (enum merge_warning kind = 0; kind < MERGE_WARNING_COUNT; kind++)
         warn_of_kind(job, kind);
     if (job->mapping)
-        layer_mapping_warn_unused(job->mapping, job->run);
+        layer_mapping_warn_unused(job->mapping, job->env);
     if (job->side_count == 1)
         return;
-    gaps_check_left_out(job->run, job->options->target);
+    gaps_check_left_out(job->env, job->options->target);
     for (const struct graph_unit *unit = job->units.items; unit < job->units.items + job->units.count; unit++) {
-        if (gaps_check_same_dump(job->run, unit->id, unit->folders[SIDE_TARGET], unit->folders[SIDE_GOLDEN]))
+        if (gaps_check_same_dump(job->env, unit->id, unit->folders[SIDE_TARGET], unit->folders[SIDE_GOLDEN]))
             break;
     }
 }
 
 static void summarise(const struct job *job)
 {
-    struct summary *summary = &job->run->summary;
+    struct summary *summary = &job->env->summary;
     size_t nodes = 0, levels[OVERFLOW_CRITICAL + 1] = {0}, count = job->units.count;
 
     for (const struct unit_result *result = job->results; result < job->results + count; result++) {
@@ -437,16 +437,16 @@ static bool finish_database(struct job *job, struct error *err)
     config.page_count = page_count;
     config.overflow_check = job->options->overflow_check;
 
-    parallel_for(job->run->parallel, job->units.count * SIDE_COUNT, link_graph, job);
-    run_progress(job->run, RUN_LAST_PASS, "index", 0.3);
-    return visdb_finish(job->db, &config, job->run->parallel, err);
+    parallel_for(job->env->parallel, job->units.count * SIDE_COUNT, link_graph, job);
+    env_progress(job->env, LAST_PASS, "index", 0.3);
+    return visdb_finish(job->db, &config, job->env->parallel, err);
 }
 
 static bool finish(struct job *job, struct error *err)
 {
-    if ((job->db && !finish_database(job, err)) || !staging_publish(job->run->staging, err))
+    if ((job->db && !finish_database(job, err)) || !staging_publish(job->env->staging, err))
         return false;
-    run_progress(job->run, RUN_LAST_PASS, "index", 1);
+    env_progress(job->env, LAST_PASS, "index", 1);
     warn(job);
     summarise(job);
     return true;
@@ -478,18 +478,18 @@ static bool plan(struct job *job, struct error *err)
             return error_set(err, "--file_type json writes one merged run as a dump, so it cannot be given with -gp");
         search.layouts = job->layouts;
     } else if (options->writes_dumps) {
-        run_warn(job->run, "--file_type json needs --rank_size, so a .vis.db is written");
+        env_warn(job->env, "--file_type json needs --rank_size, so a .vis.db is written");
     }
-    if (!graph_units_find(&job->arena, job->run, &search, &job->units, err))
+    if (!graph_units_find(&job->arena, job->env, &search, &job->units, err))
         return false;
     job->merges = job->units.items[0].replicas[SIDE_TARGET] != NULL;
     job->writes_dumps = job->merges && options->writes_dumps;
     return true;
 }
 
-bool visualize_run(const struct visualize_options *options, struct run *run, struct error *err)
+bool visualize_run(const struct visualize_options *options, struct job_env *env, struct error *err)
 {
-    struct job job = {.options = options, .run = run, .failed_unit = SIZE_MAX};
+    struct job job = {.options = options, .env = env, .failed_unit = SIZE_MAX};
     bool ok = plan(&job, err) && load_mapping(&job, err) && open_output(&job, err);
 
     if (ok) {

@@ -1,8 +1,8 @@
 /* visualize.h - the graph_visualize job: one or two dumps in, one .vis.db out. */
 #pragma once
 
-#include "engine/graph/merge/layout.h"
-#include "engine/run/run.h"
+#include "engine/assemble/layout.h"
+#include "engine/job/env.h"
 
 struct visualize_options {
     const char *target;
@@ -15,4 +15,4 @@ struct visualize_options {
     bool writes_dumps; /* --file_type json. */
 };
 
-bool visualize_run(const struct visualize_options *options, struct run *run, struct error *err);
+bool visualize_run(const struct visualize_options *options, struct job_env *env, struct error *err);

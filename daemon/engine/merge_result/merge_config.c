@@ -1,8 +1,8 @@
 #include "engine/merge_result/merge_config.h"
 
-#include "engine/compare/line.h"
+#include "engine/measure/line.h"
 
-bool merge_config_load(struct merge_config *config, struct arena *arena, const char *path, struct run *run,
+bool merge_config_load(struct merge_config *config, struct arena *arena, const char *path, struct job_env *env,
                        struct error *err)
 {
     const struct yaml_file *file = yaml_file_load(arena, path, err);
@@ -11,13 +11,13 @@ bool merge_config_load(struct merge_config *config, struct arena *arena, const c
     *config = (struct merge_config){.file = file};
     if (!file || !yaml_expect(file, &file->root, YAML_MAP, "the keys \"api\" and \"compare_index\"", err))
         return false;
-    yaml_file_warn_replaced(file, run);
+    yaml_file_warn_replaced(file, env);
     for (size_t i = 0; i < file->root.count; i++) {
         const struct yaml_pair *pair = &file->root.pairs[i];
         bool is_api = str_equal(pair->key, STR("api"));
 
         if (!is_api && !str_equal(pair->key, STR("compare_index")))
-            run_warn(run, "%s: line %zu: \"%.*s\" is ignored; the keys are \"api\" and \"compare_index\"", file->path,
+            env_warn(env, "%s: line %zu: \"%.*s\" is ignored; the keys are \"api\" and \"compare_index\"", file->path,
                      pair->line, STR_ARG(pair->key));
         else if (!yaml_texts(file, &pair->value, is_api ? "an API's name" : "a metric's name",
                              is_api ? &apis : &config->compare_index, err))

@@ -1,9 +1,9 @@
 /* merge_config.h - the YAML file that tells merge_result which rows and metrics to take. */
 #pragma once
 
-#include "engine/dump/dump.h"
-#include "engine/mapping/needles.h"
-#include "engine/mapping/yaml_file.h"
+#include "engine/formats/yaml/yaml_file.h"
+#include "engine/model/dump.h"
+#include "engine/pair/mapping/needles.h"
 
 /* Those of statistics mode, and Requires_grad Consistent. */
 enum { MERGE_METRICS_MAX = 2 * STAT_COUNT + 1 };
@@ -16,7 +16,7 @@ struct merge_config {
     struct yaml_texts compare_index;
 };
 
-bool merge_config_load(struct merge_config *config, struct arena *arena, const char *path, struct run *run,
+bool merge_config_load(struct merge_config *config, struct arena *arena, const char *path, struct job_env *env,
                        struct error *err);
 
 struct merge_metrics {

@@ -11,7 +11,7 @@
 enum { RANKS_NAMED_MAX = 8 };
 
 struct merge {
-    struct run *run;
+    struct job_env *env;
     struct merge_config config;
     const struct rank_files *files;
     struct rank_result *results;
@@ -26,10 +26,10 @@ static void read_rank(void *context, size_t rank, unsigned worker)
     struct merge *merge = context;
     struct error err;
 
-    if (!rank_result_read(&merge->results[rank], &merge->arenas[worker], &merge->config, merge->files[rank], merge->run,
+    if (!rank_result_read(&merge->results[rank], &merge->arenas[worker], &merge->config, merge->files[rank], merge->env,
                           rank, &err))
         merge->failures[rank] = xstrdup(err.text);
-    run_progress(merge->run, rank, merge->failures[rank] ? "failed" : "done", 1);
+    env_progress(merge->env, rank, merge->failures[rank] ? "failed" : "done", 1);
 }
 
 static bool read_ranks(struct merge *merge, struct arena *arena, struct error *err)
@@ -43,8 +43,8 @@ static bool read_ranks(struct merge *merge, struct arena *arena, struct error *e
                          MERGED_RANKS_MAX);
     for (size_t i = 0; i < merge->rank_count; i++)
         units[i] = (struct unit_id){UNIT_UNKNOWN, merge->files[i].parts->rank};
-    run_declare_units(merge->run, units, merge->rank_count);
-    parallel_for(merge->run->parallel, merge->rank_count, read_rank, merge);
+    env_declare_units(merge->env, units, merge->rank_count);
+    parallel_for(merge->env->parallel, merge->rank_count, read_rank, merge);
     for (size_t i = 0; i < merge->rank_count; i++)
         if (merge->failures[i] && failed++ == 0)
             first_failure = merge->failures[i];
@@ -75,7 +75,7 @@ static void warn_of_gap(const struct merge *merge, bool is_metric, size_t index,
     if (count > RANKS_NAMED_MAX)
         buffer_printf(&ranks, " and %zu more", count - RANKS_NAMED_MAX);
     if (count)
-        run_warn(merge->run, "no %s \"%.*s\" in the result of %s", is_metric ? "column" : "row of", STR_ARG(what),
+        env_warn(merge->env, "no %s \"%.*s\" in the result of %s", is_metric ? "column" : "row of", STR_ARG(what),
                  count == merge->rank_count ? "any rank" : buffer_cstr(&ranks));
     buffer_free(&ranks);
 }
@@ -139,7 +139,7 @@ static bool write_sheet(const struct merge *merge, struct xlsx *book, size_t met
         }
         sheet_end_row(&rows, ROW_PLAIN);
         ok = xlsx_append(book, &rows, 0, 1, err);
-        run_progress(merge->run, RUN_LAST_PASS, "write",
+        env_progress(merge->env, LAST_PASS, "write",
                      0.8 * ((double)metric + (double)i / (double)merge->names.count) / (double)metrics->count);
     }
     sheet_rows_free(&rows);
@@ -149,32 +149,32 @@ static bool write_sheet(const struct merge *merge, struct xlsx *book, size_t met
 static bool write_workbook(const struct merge *merge, struct arena *arena, struct error *err)
 {
     size_t sheet_count = merge->results->metrics.count;
-    struct xlsx *book = xlsx_create(merge->run->staging, "multi_ranks_compare_merge_", err);
+    struct xlsx *book = xlsx_create(merge->env->staging, "multi_ranks_compare_merge_", err);
     bool ok = book != NULL;
 
     for (size_t metric = 0; ok && metric < sheet_count; metric++)
         ok = write_sheet(merge, book, metric, arena, err);
     ok = ok && xlsx_finish(book, err);
     xlsx_destroy(book);
-    if (!ok || !staging_publish(merge->run->staging, err))
+    if (!ok || !staging_publish(merge->env->staging, err))
         return false;
-    run_progress(merge->run, RUN_LAST_PASS, "write", 1);
-    summary_remark(&merge->run->summary, "Merged %zu row%s of %zu ranks into %zu sheet%s.", merge->names.count,
+    env_progress(merge->env, LAST_PASS, "write", 1);
+    summary_remark(&merge->env->summary, "Merged %zu row%s of %zu ranks into %zu sheet%s.", merge->names.count,
                    merge->names.count == 1 ? "" : "s", merge->rank_count, sheet_count, sheet_count == 1 ? "" : "s");
     return true;
 }
 
-bool merge_result_run(const struct merge_result_options *options, struct run *run, struct error *err)
+bool merge_result_run(const struct merge_result_options *options, struct job_env *env, struct error *err)
 {
-    unsigned workers = parallel_workers(run->parallel);
+    unsigned workers = parallel_workers(env->parallel);
     struct arena arena = {0};
-    struct merge merge = {.run = run, .arenas = ARENA_ARRAY(&arena, struct arena, workers)};
-    bool ok = merge_config_load(&merge.config, &arena, options->config, run, err);
+    struct merge merge = {.env = env, .arenas = ARENA_ARRAY(&arena, struct arena, workers)};
+    bool ok = merge_config_load(&merge.config, &arena, options->config, env, err);
 
-    merge.files = ok ? result_files_find(&arena, options->input, run, &merge.rank_count, err) : NULL;
+    merge.files = ok ? result_files_find(&arena, options->input, env, &merge.rank_count, err) : NULL;
     merge.results = ARENA_ARRAY(&arena, struct rank_result, merge.rank_count);
     merge.failures = ARENA_ARRAY(&arena, char *, merge.rank_count);
-    ok = merge.files && run_open_output(run, options->output, 0666, err) && read_ranks(&merge, &arena, err) &&
+    ok = merge.files && env_open_output(env, options->output, 0666, err) && read_ranks(&merge, &arena, err) &&
          collect_names(&merge, &arena, err) && write_workbook(&merge, &arena, err);
 
     for (size_t i = 0; i < merge.rank_count; i++) {

@@ -20,7 +20,7 @@ struct gatherer {
     const struct merge_config *config;
     struct buffer text;
     needle_hits apis;
-    struct run *run;
+    struct job_env *env;
     struct rank_files files;
     size_t unit, part;
 
@@ -99,7 +99,7 @@ static struct str value_at(struct gatherer *gatherer, const struct table_row *ro
 
     if (!gatherer->has_lost_cell && cell_is_lost(text)) {
         gatherer->has_lost_cell = true;
-        run_warn(gatherer->run,
+        env_warn(gatherer->env,
                  "%s: the row of %.*s is the first in which a spreadsheet has replaced a value, by \"%.*s\"; "
                  "merge the table as compare wrote it",
                  gatherer->files.parts[gatherer->part].path, STR_ARG(cell_at(row, gatherer->columns.name)),
@@ -191,15 +191,15 @@ static void report_progress(void *context, double fraction)
 {
     const struct gatherer *gatherer = context;
 
-    run_progress(gatherer->run, gatherer->unit, "read",
+    env_progress(gatherer->env, gatherer->unit, "read",
                  0.99 * ((double)gatherer->part + fraction) / (double)gatherer->files.count);
 }
 
 bool rank_result_read(struct rank_result *result, struct arena *arena, const struct merge_config *config,
-                      struct rank_files files, struct run *run, size_t unit, struct error *err)
+                      struct rank_files files, struct job_env *env, size_t unit, struct error *err)
 {
     struct gatherer gatherer = {
-        .result = result, .arena = arena, .config = config, .run = run, .unit = unit, .files = files};
+        .result = result, .arena = arena, .config = config, .env = env, .unit = unit, .files = files};
     struct table_sink sink = {take_row, report_progress, &gatherer};
     bool ok = true;
 

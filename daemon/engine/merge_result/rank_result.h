@@ -18,7 +18,7 @@ struct rank_result {
 
 /* Reports its progress as `unit`. Call rank_result_fini() whether or not it succeeds. */
 bool rank_result_read(struct rank_result *result, struct arena *arena, const struct merge_config *config,
-                      struct rank_files files, struct run *run, size_t unit, struct error *err);
+                      struct rank_files files, struct job_env *env, size_t unit, struct error *err);
 void rank_result_fini(struct rank_result *result);
 
 /* Fails if a sheet has no room for so many rows. */

@@ -94,7 +94,7 @@ static bool take_table(const struct result_file *files, size_t count, struct ran
     return true;
 }
 
-const struct rank_files *result_files_find(struct arena *arena, const char *folder, struct run *run, size_t *count,
+const struct rank_files *result_files_find(struct arena *arena, const char *folder, struct job_env *env, size_t *count,
                                            struct error *err)
 {
     size_t file_count = 0, passed_over = 0;
@@ -110,7 +110,7 @@ const struct rank_files *result_files_find(struct arena *arena, const char *fold
         for (end = start; end < file_count && files[end].rank == files[start].rank; end++)
             named += !files[end].is_misnamed;
         if (!named) {
-            run_warn(run, "%s: rank %" PRId64 " is left out; save this as " NAME_FORM, files[start].path,
+            env_warn(env, "%s: rank %" PRId64 " is left out; save this as " NAME_FORM, files[start].path,
                      files[start].rank);
             continue;
         }
@@ -127,7 +127,7 @@ const struct rank_files *result_files_find(struct arena *arena, const char *fold
         return NULL;
     }
     if (passed_over)
-        run_warn(run, "%s: %zu of %zu ranks have more than one result, and the newest of each is taken", folder,
+        env_warn(env, "%s: %zu of %zu ranks have more than one result, and the newest of each is taken", folder,
                  passed_over, *count);
     return ranks;
 }

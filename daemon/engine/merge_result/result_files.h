@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 
 struct result_file {
     const char *path;
@@ -20,5 +20,5 @@ struct rank_files {
 };
 
 /* Sorted by rank; `count` is at least two. Other files are ignored. */
-const struct rank_files *result_files_find(struct arena *arena, const char *folder, struct run *run, size_t *count,
+const struct rank_files *result_files_find(struct arena *arena, const char *folder, struct job_env *env, size_t *count,
                                            struct error *err);

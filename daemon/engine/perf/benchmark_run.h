@@ -7,7 +7,7 @@ struct perf_file {
     struct sample_set *set;
     const char *path;
     const struct perf_hints *hints;
-    struct run *run; /* For warnings. */
+    struct job_env *env; /* For warnings. */
     size_t run_count;
 };
 

@@ -27,14 +27,14 @@ static struct group *choose_group(struct arena *arena, const struct cluster *clu
 }
 
 static const struct group *find_group(struct map *groups, const struct cluster *cluster, const struct perf_key *key,
-                                      struct run *run)
+                                      struct job_env *env)
 {
     int64_t shape[] = {key->ranks, key->ranks_per_node};
     bool added;
     struct map_entry *entry = map_put_copy(groups, STR_BYTES(shape), &added);
 
     if (added && !(entry->pointer = choose_group(groups->arena, cluster, key)))
-        run_warn(run,
+        env_warn(env,
                  "the cluster has no room for %" PRId64 " ranks with %" PRId64
                  " on each machine, so those keys have no "
                  "efficiency",
@@ -42,7 +42,7 @@ static const struct group *find_group(struct map *groups, const struct cluster *
     return entry->pointer;
 }
 
-void efficiency_measure(struct gate_row *rows, size_t count, const struct cluster *cluster, struct run *run)
+void efficiency_measure(struct gate_row *rows, size_t count, const struct cluster *cluster, struct job_env *env)
 {
     struct arena arena = {0};
     struct map groups;
@@ -58,7 +58,7 @@ void efficiency_measure(struct gate_row *rows, size_t count, const struct cluste
         if (!collective || row->key.ranks < 2)
             continue;
         if (row == rows || perf_series_compare(&row[-1].key, &row->key) != 0) {
-            group = find_group(&groups, cluster, &row->key, run);
+            group = find_group(&groups, cluster, &row->key, env);
             cost = group ? cost_of(cluster, group, collective, ALGORITHM_RING) : cost;
         }
         if (group)
@@ -67,7 +67,7 @@ void efficiency_measure(struct gate_row *rows, size_t count, const struct cluste
             row->efficiency = row->bound / row->time;
     }
     if (untold)
-        run_warn(run, "%zu keys have no efficiency, as their collective or ranks are unknown: give --name and --ranks",
+        env_warn(env, "%zu keys have no efficiency, as their collective or ranks are unknown: give --name and --ranks",
                  untold);
     arena_free(&arena);
 }

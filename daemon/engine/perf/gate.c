@@ -258,7 +258,7 @@ static void conclude(struct gate_result *result, struct arena *arena, const stru
 }
 
 bool gate_judge(struct gate_result *result, struct arena *arena, const struct sample_set *results,
-                const struct sample_set *baseline, const struct gate_options *options, struct run *run,
+                const struct sample_set *baseline, const struct gate_options *options, struct job_env *env,
                 struct error *err)
 {
     struct side ours = sort_side(arena, results), theirs = sort_side(arena, baseline);
@@ -271,11 +271,11 @@ bool gate_judge(struct gate_result *result, struct arena *arena, const struct sa
         result->rows[result->row_count++] = judge_next(arena, &ours, &theirs, options);
     }
     if (options->cluster)
-        efficiency_measure(result->rows, result->row_count, options->cluster, run);
+        efficiency_measure(result->rows, result->row_count, options->cluster, env);
     if (options->min_efficiency >= 0)
         judge_efficiency(result, options->min_efficiency);
     if (options->min_efficiency >= 0 && !result->series_judged)
-        run_warn(run, "--min-efficiency judged nothing: no series has an efficiency at its largest size");
+        env_warn(env, "--min-efficiency judged nothing: no series has an efficiency at its largest size");
     mark_failures(result, arena, options);
     fail_pooled_keys(result, arena);
     conclude(result, arena, results, options);

@@ -62,7 +62,7 @@ struct gate_result {
 
 /* The result lives in the arena, and borrows from both sets. It fails only for too many keys. */
 bool gate_judge(struct gate_result *result, struct arena *arena, const struct sample_set *results,
-                const struct sample_set *baseline, const struct gate_options *options, struct run *run,
+                const struct sample_set *baseline, const struct gate_options *options, struct job_env *env,
                 struct error *err);
 
 /* Of ascending numbers, at least one. */

@@ -77,7 +77,7 @@ static void end_run(struct log *log)
         log->run.ended = false;
     /* Where the run broke off, that is reported already. */
     if (log->lost_rows && log->run.ended)
-        run_warn(file->run, "%s: line %zu: this row is cut short or garbled, and is left out (%zu in all in run %zu)",
+        env_warn(file->env, "%s: line %zu: this row is cut short or garbled, and is left out (%zu in all in run %zu)",
                  file->path, log->first_lost_line, log->lost_rows, file->run_count);
     benchmark_run_end(&log->run);
     log->family = FAMILY_NONE;
@@ -419,8 +419,8 @@ static bool read_line(struct log *log, struct str line, struct error *err)
         return read_hccl_row(log, line, err);
     if (log->has_header && log->columns.groups == 1 && str_contains(line, STR("algbw")) &&
         str_contains(line, STR("time")))
-        run_warn(
-            log->file->run,
+        env_warn(
+            log->file->env,
             "%s: line %zu: the header is wrapped, as by a narrow terminal, and the columns on this line are left out",
             log->file->path, log->line_number);
     if (log->has_header)

@@ -16,16 +16,16 @@ static bool is_json(struct str text)
     return str_starts_with(text, STR("{")) && str_contains(text, STR("\"ranksPerNode\""));
 }
 
-bool perf_read_file(struct sample_set *set, const char *path, const struct perf_hints *hints, struct run *run,
+bool perf_read_file(struct sample_set *set, const char *path, const struct perf_hints *hints, struct job_env *env,
                     struct error *err)
 {
-    struct perf_file file = {set, path, hints, run, 0};
+    struct perf_file file = {set, path, hints, env, 0};
     struct buffer text = {0};
     bool ok = file_read_text(path, PERF_FILE_MAX, &text, err);
     struct str content = scan_trim(buffer_str(&text));
 
     if (ok && !content.len)
-        run_warn(run, "%s is empty", path);
+        env_warn(env, "%s is empty", path);
     else if (ok)
         ok = (is_json(content) ? perf_read_json : perf_read_log)(&file, &text, err) || error_prefix(err, "%s", path);
     buffer_free(&text);

@@ -6,7 +6,7 @@
 #define PERF_FILE_MAX (UINT64_C(4) << 30)
 
 /* The path must outlive the set. An error names the file and the line. */
-bool perf_read_file(struct sample_set *set, const char *path, const struct perf_hints *hints, struct run *run,
+bool perf_read_file(struct sample_set *set, const char *path, const struct perf_hints *hints, struct job_env *env,
                     struct error *err);
 
 /* The formats. They may change the text. */

@@ -154,12 +154,12 @@ void sample_set_write(struct buffer *out, const struct sample_set *set)
     }
 }
 
-void sample_set_warn(const struct sample_set *set, struct run *run)
+void sample_set_warn(const struct sample_set *set, struct job_env *env)
 {
     for (size_t i = 0; i < set->problems.count; i++) {
         const struct perf_problem *problem = &set->problems.items[i];
 
-        run_warn(run, "%s: run %zu %s", problem->file, problem->run,
+        env_warn(env, "%s: run %zu %s", problem->file, problem->run,
                  problem->kind == PROBLEM_WRONG ? "found wrong values" : "is incomplete: it crashed or hung");
     }
 }

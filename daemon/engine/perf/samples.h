@@ -3,7 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/map.h"
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 
 enum { PERF_SAMPLES_MAX = 2000000, PERF_RUNS_MAX = 100000, PERF_HOSTS_MAX = 100000, PERF_NAME_MAX = 255 };
 
@@ -80,7 +80,7 @@ bool sample_set_keep_host(struct sample_set *set, struct str *host, struct error
 /* Appends a line of JSON for each sample: a baseline that mscclpp's script reads too. */
 void sample_set_write(struct buffer *out, const struct sample_set *set);
 /* A warning for each problem. */
-void sample_set_warn(const struct sample_set *set, struct run *run);
+void sample_set_warn(const struct sample_set *set, struct job_env *env);
 
 /* Bus bandwidth over algorithm bandwidth; 0 if unknown. */
 double perf_bus_factor(const struct perf_key *key);

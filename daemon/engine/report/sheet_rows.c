@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/number.h"
-#include "engine/dump/pyval.h"
+#include "engine/formats/json/pyval.h"
 
 void sheet_rows_clear(struct sheet_rows *rows)
 {

@@ -9,9 +9,9 @@
 
 #include "base/parallel.h"
 #include "base/staging.h"
+#include "engine/job/part.h"
 #include "engine/report/visdb_file.h"
 #include "engine/report/visdb_record.h"
-#include "engine/run/part.h"
 
 enum side { SIDE_TARGET, SIDE_GOLDEN, SIDE_COUNT };
 

@@ -10,8 +10,8 @@
 
 #include "base/alloc.h"
 #include "base/buffer.h"
+#include "engine/job/part.h"
 #include "engine/report/visdb_file.h"
-#include "engine/run/part.h"
 
 enum { KEY_LEADING_COUNT = 3 };
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "engine/tensor/formats.h"
+#include "engine/formats/tensor/formats.h"
 
 /* A stride of 0 lets a tiny file claim any number of elements. This many take a few seconds. */
 #define REPEATED_ELEMENTS_MAX (UINT64_C(1) << 32)

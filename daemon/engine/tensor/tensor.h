@@ -8,7 +8,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "engine/tensor/dtype.h"
+#include "engine/tensor/widen.h"
 
 enum { TENSOR_DIMS_MAX = 64 };
 

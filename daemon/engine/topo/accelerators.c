@@ -109,7 +109,7 @@ static void read_nvlinks(const accelerator_list *list, struct str text)
 }
 
 bool gpus_read(accelerator_list *list, struct str query, struct str nvlink, const struct matrix *matrix,
-               struct run *run, struct error *err)
+               struct job_env *env, struct error *err)
 {
     const char *name = capture_name(CAPTURE_GPU_QUERY);
     bool warned = false;
@@ -123,7 +123,7 @@ bool gpus_read(accelerator_list *list, struct str query, struct str nvlink, cons
                 return error_prefix(err, "%s: line %zu", name, number);
         } else if (line.len && !warned && !str_equal(first, STR("index"))) {
             /* Such as "Unable to determine the device handle for GPU ...", among the rows of the sound ones. */
-            run_warn(run, "%s: line %zu is not a GPU: %.*s", name, number, STR_ARG(known_text(line)));
+            env_warn(env, "%s: line %zu is not a GPU: %.*s", name, number, STR_ARG(known_text(line)));
             warned = true;
         }
     }
@@ -136,7 +136,7 @@ bool gpus_read(accelerator_list *list, struct str query, struct str nvlink, cons
             gpu->matrix = matrix;
             gpu->column = column;
         } else if (entry->kind != LABEL_NIC) {
-            run_warn(run, "%.*s is in %s but not in %s, so it is left out", STR_ARG(entry->name),
+            env_warn(env, "%.*s is in %s but not in %s, so it is left out", STR_ARG(entry->name),
                      capture_name(CAPTURE_GPU_MATRIX), name);
         }
     }
@@ -246,7 +246,7 @@ static double npu_fabric(const struct matrix *matrix, const struct matrix_entry 
     return total;
 }
 
-void npus_read(accelerator_list *list, struct str info, const struct matrix *matrix, struct run *run)
+void npus_read(accelerator_list *list, struct str info, const struct matrix *matrix, struct job_env *env)
 {
     size_t first = list->count;
 
@@ -262,11 +262,11 @@ void npus_read(accelerator_list *list, struct str info, const struct matrix *mat
                                                     .column = column});
     }
     if (read_chips(list, first, info) && list->count == first)
-        run_warn(run, "%s lists NPUs, but without %s they are left out", capture_name(CAPTURE_NPU_INFO),
+        env_warn(env, "%s lists NPUs, but without %s they are left out", capture_name(CAPTURE_NPU_INFO),
                  capture_name(CAPTURE_NPU_MATRIX));
     for (size_t i = first; i < list->count; i++) {
         if (!list->items[i].model.len)
-            run_warn(run, "%.*s is not in %s, so its model is unknown",
+            env_warn(env, "%.*s is not in %s, so its model is unknown",
                      STR_ARG(matrix->entries[list->items[i].column].name), capture_name(CAPTURE_NPU_INFO));
     }
 }

@@ -1,7 +1,7 @@
 /* accelerators.h - a machine's GPUs and NPUs, from what nvidia-smi and npu-smi print. They borrow those texts. */
 #pragma once
 
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 #include "engine/topo/hardware.h"
 #include "engine/topo/matrix.h"
 
@@ -21,8 +21,8 @@ typedef VECTOR(struct accelerator) accelerator_list;
 
 /* These append. An error or a warning names the capture and the line. */
 bool gpus_read(accelerator_list *list, struct str query, struct str nvlink, const struct matrix *matrix,
-               struct run *run, struct error *err);
-void npus_read(accelerator_list *list, struct str info, const struct matrix *matrix, struct run *run);
+               struct job_env *env, struct error *err);
+void npus_read(accelerator_list *list, struct str info, const struct matrix *matrix, struct job_env *env);
 
 /* The type and the bandwidth of the matrix's cell from `source` to `target`. */
 enum link_type accelerator_link(const struct accelerator *source, const struct accelerator *target, double *bandwidth);

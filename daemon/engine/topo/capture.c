@@ -92,7 +92,7 @@ static void take_nic_rates(struct buffer *out)
     globfree(&found);
 }
 
-void captures_take(struct captures *captures, int limit_ms, struct run *run)
+void captures_take(struct captures *captures, int limit_ms, struct job_env *env)
 {
     const char *given_up = "";
 
@@ -107,14 +107,14 @@ void captures_take(struct captures *captures, int limit_ms, struct run *run)
             continue;
         enum tool_outcome outcome = tool_run(command, limit_ms, CAPTURE_SIZE_MAX, &captures->texts[capture], &err);
         if (outcome == TOOL_FAILED || outcome == TOOL_HUNG)
-            run_warn(run, "%s", err.text);
+            env_warn(env, "%s", err.text);
         /* A driver that hangs once would hang each time, and links are of no use without the GPUs. */
         if (outcome == TOOL_HUNG || (outcome != TOOL_DONE && capture == CAPTURE_GPU_QUERY))
             given_up = command[0];
     }
 }
 
-bool captures_load(struct captures *captures, const char *folder, struct run *run, struct error *err)
+bool captures_load(struct captures *captures, const char *folder, struct job_env *env, struct error *err)
 {
     size_t found = 0;
 
@@ -130,7 +130,7 @@ bool captures_load(struct captures *captures, const char *folder, struct run *ru
         found += read;
     }
     if (!found)
-        run_warn(run, "%s holds none of the files that `topo probe --save` writes", folder);
+        env_warn(env, "%s holds none of the files that `topo probe --save` writes", folder);
     return true;
 }
 

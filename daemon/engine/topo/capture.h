@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 
 enum capture {
     CAPTURE_HOST,
@@ -28,8 +28,8 @@ struct captures {
 const char *capture_name(enum capture capture);
 
 /* A tool that is not installed is passed over. One that fails, or outlasts the limit, gets a warning. */
-void captures_take(struct captures *captures, int limit_ms, struct run *run);
-bool captures_load(struct captures *captures, const char *folder, struct run *run, struct error *err);
+void captures_take(struct captures *captures, int limit_ms, struct job_env *env);
+bool captures_load(struct captures *captures, const char *folder, struct job_env *env, struct error *err);
 /* Replaces the captures that the folder has. */
 bool captures_save(const struct captures *captures, const char *folder, struct error *err);
 void captures_free(struct captures *captures);

@@ -9,7 +9,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/map.h"
-#include "engine/dump/pyval.h"
+#include "engine/formats/json/pyval.h"
 #include "engine/topo/hardware.h"
 
 enum {

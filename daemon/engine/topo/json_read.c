@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/scan.h"
-#include "engine/dump/json_slip.h"
+#include "engine/formats/json/json_slip.h"
 
 const char *json_text_begin(struct syntax *syntax, struct buffer *text)
 {

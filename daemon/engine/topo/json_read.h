@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "engine/dump/pyjson_syntax.h"
+#include "engine/formats/json/pyjson_syntax.h"
 
 /* Prepares `syntax` for the text, which must not change afterwards. Returns where its first value starts. */
 const char *json_text_begin(struct syntax *syntax, struct buffer *text);

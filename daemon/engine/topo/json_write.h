@@ -1,7 +1,7 @@
 /* json_write.h - writes JSON with each device or link on a line of its own, since people edit the result. */
 #pragma once
 
-#include "engine/dump/pyval.h"
+#include "engine/formats/json/pyval.h"
 
 /* Start with all zeros and `out`. Each `key` is NULL inside a list. */
 struct json_writer {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
 #include "engine/topo/describe.h"
 
 enum { RANKS_TOLD_MAX = 16, HOSTS_TOLD_MAX = 8 };
@@ -178,36 +178,36 @@ static void describe_collective(struct buffer *out, const struct cluster *cluste
     buffer_add_char(out, '.');
 }
 
-static void remark(struct run *run, struct buffer *text)
+static void remark(struct job_env *env, struct buffer *text)
 {
     if (text->len)
-        summary_remark(&run->summary, "%s", buffer_cstr(text));
+        summary_remark(&env->summary, "%s", buffer_cstr(text));
     text->len = 0;
 }
 
-static void warn_of_strangers(const struct cluster *cluster, struct rank_set all, struct run *run)
+static void warn_of_strangers(const struct cluster *cluster, struct rank_set all, struct job_env *env)
 {
     size_t placed = within(cluster, all).count;
     struct buffer ranks = {0};
 
     group_add_ranges(&ranks, all.ranks + placed, all.count - placed);
     if (ranks.len)
-        run_warn(run, "the cluster has %zu ranks, so the dump's rank%s %s cannot be placed on it", cluster->rank_count,
+        env_warn(env, "the cluster has %zu ranks, so the dump's rank%s %s cannot be placed on it", cluster->rank_count,
                  all.count - placed > 1 ? "s" : "", buffer_cstr(&ranks));
-    if (!all.count && run->summary.finding_count)
-        run_warn(run, "the dump's paths name no rank, so nothing can be placed on the cluster");
+    if (!all.count && env->summary.finding_count)
+        env_warn(env, "the dump's paths name no rank, so nothing can be placed on the cluster");
     buffer_free(&ranks);
 }
 
 /* If there are many first ranks, a line for each would hide the findings. */
 static void remark_on_places(const struct cluster *cluster, struct rank_set named, struct rank_set found,
-                             struct run *run, struct buffer *text)
+                             struct job_env *env, struct buffer *text)
 {
     struct rank_set told = named.count > RANKS_TOLD_MAX ? found : named;
 
     for (size_t i = 0; i < told.count; i++) {
         describe_place(text, cluster, told.ranks[i]);
-        remark(run, text);
+        remark(env, text);
     }
 }
 
@@ -224,17 +224,17 @@ static struct rank_set compared_ranks(struct arena *arena, const struct summary 
     return set_of(arena, ranks, count);
 }
 
-static void conclude(struct arena *arena, const struct cluster *cluster, struct rank_set all, struct run *run,
+static void conclude(struct arena *arena, const struct cluster *cluster, struct rank_set all, struct job_env *env,
                      struct placement *placement)
 {
-    const struct blame *blame = &run->summary.blame;
+    const struct blame *blame = &env->summary.blame;
     struct rank_set members = placement->members = set_of(arena, blame->group.items, blame->group.count);
     struct buffer text = {0};
     /* What goes wrong on all the compared ranks, or arrives by communication, may have come from one of the others. */
     bool cannot_tell =
         all.count == 1 ||
         (within(cluster, all).count < cluster->rank_count &&
-         (placement->first.count >= all.count || name_is_distributed(str_from(run->summary.findings[0].name))));
+         (placement->first.count >= all.count || name_is_distributed(str_from(env->summary.findings[0].name))));
 
     if (!cannot_tell && blame->collective && members.count > 1 && within(cluster, members).count == members.count) {
         placement->collective = arena_str(arena, str_from(blame->collective)).data;
@@ -246,17 +246,17 @@ static void conclude(struct arena *arena, const struct cluster *cluster, struct 
     else
         describe_pattern(&text, cluster, placement);
     placement->conclusion = arena_str(arena, buffer_str(&text)).data;
-    remark(run, &text);
+    remark(env, &text);
     if (placement->collective)
         describe_collective(&text, cluster, placement);
-    remark(run, &text);
+    remark(env, &text);
     buffer_free(&text);
 }
 
-static struct placement place_ranks(struct arena *arena, const struct cluster *cluster, struct run *run,
+static struct placement place_ranks(struct arena *arena, const struct cluster *cluster, struct job_env *env,
                                     bool is_diagnosed)
 {
-    const struct summary *summary = &run->summary;
+    const struct summary *summary = &env->summary;
     const struct blame *blame = &summary->blame;
     struct rank_set all = compared_ranks(arena, summary);
     struct placement placement = {.first = set_of(arena, blame->first_ranks.items, blame->first_ranks.count),
@@ -269,23 +269,23 @@ static struct placement place_ranks(struct arena *arena, const struct cluster *c
         named[i] = i < summary->finding_count ? summary->findings[i].unit.rank
                                               : (int64_t)placement.first.ranks[i - summary->finding_count];
     placement.named = within(cluster, set_of(arena, named, named_count));
-    warn_of_strangers(cluster, all, run);
-    remark_on_places(cluster, placement.named, within(cluster, set_of(arena, named, summary->finding_count)), run,
+    warn_of_strangers(cluster, all, env);
+    remark_on_places(cluster, placement.named, within(cluster, set_of(arena, named, summary->finding_count)), env,
                      &text);
     buffer_free(&text);
     if (is_diagnosed && summary->finding_count && all.count && placement.first.count)
-        conclude(arena, cluster, all, run, &placement);
+        conclude(arena, cluster, all, env, &placement);
     return placement;
 }
 
-struct placement placement_explain(struct arena *arena, const struct cluster *cluster, struct run *run,
+struct placement placement_explain(struct arena *arena, const struct cluster *cluster, struct job_env *env,
                                    bool is_diagnosed)
 {
-    const char *caveat = run->summary.blame.caveat;
+    const char *caveat = env->summary.blame.caveat;
 
     if (!caveat)
-        return place_ranks(arena, cluster, run, is_diagnosed);
-    if (run->summary.finding_count)
-        run_warn(run, "the findings are not placed on the cluster: %s", caveat);
+        return place_ranks(arena, cluster, env, is_diagnosed);
+    if (env->summary.finding_count)
+        env_warn(env, "the findings are not placed on the cluster: %s", caveat);
     return (struct placement){.conclusion = ""};
 }

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 #include "engine/topo/group.h"
 
 /* After the first, they are tried in this order. */
@@ -38,5 +38,5 @@ struct placement {
 
 /* Once the job's workers have ended. Adds the same as remarks to the run's summary. The result lives in the arena.
  * Unless `is_diagnosed`, which says that a diagnosis has judged every rank that it was given, there is no pattern. */
-struct placement placement_explain(struct arena *arena, const struct cluster *cluster, struct run *run,
+struct placement placement_explain(struct arena *arena, const struct cluster *cluster, struct job_env *env,
                                    bool is_diagnosed);

@@ -184,17 +184,17 @@ static void put_machine(struct probe *probe)
     json_close(json, '}');
 }
 
-static bool read_matrix(struct probe *probe, enum vendor vendor, enum capture capture, struct run *run,
+static bool read_matrix(struct probe *probe, enum vendor vendor, enum capture capture, struct job_env *env,
                         struct error *err)
 {
     if (!matrix_parse(&probe->matrices[vendor], &probe->arena, probe->texts[capture], err))
         return error_prefix(err, "%s", capture_name(capture));
     if (!probe->matrices[vendor].count && scan_trim(probe->texts[capture]).len)
-        run_warn(run, "%s holds no matrix, so the links are unknown", capture_name(capture));
+        env_warn(env, "%s holds no matrix, so the links are unknown", capture_name(capture));
     return true;
 }
 
-bool probe_write_node(struct buffer *out, struct captures *captures, struct run *run, struct error *err)
+bool probe_write_node(struct buffer *out, struct captures *captures, struct job_env *env, struct error *err)
 {
     struct probe probe = {.json.out = out};
 
@@ -204,12 +204,12 @@ bool probe_write_node(struct buffer *out, struct captures *captures, struct run 
         text->len = scan_clean(text->data, text->len);
         probe.texts[capture] = buffer_str(text);
     }
-    bool ok = read_matrix(&probe, NVIDIA, CAPTURE_GPU_MATRIX, run, err) &&
-              read_matrix(&probe, ASCEND, CAPTURE_NPU_MATRIX, run, err) &&
+    bool ok = read_matrix(&probe, NVIDIA, CAPTURE_GPU_MATRIX, env, err) &&
+              read_matrix(&probe, ASCEND, CAPTURE_NPU_MATRIX, env, err) &&
               gpus_read(&probe.accelerators, probe.texts[CAPTURE_GPU_QUERY], probe.texts[CAPTURE_NVLINK],
-                        &probe.matrices[NVIDIA], run, err);
+                        &probe.matrices[NVIDIA], env, err);
     if (ok) {
-        npus_read(&probe.accelerators, probe.texts[CAPTURE_NPU_INFO], &probe.matrices[ASCEND], run);
+        npus_read(&probe.accelerators, probe.texts[CAPTURE_NPU_INFO], &probe.matrices[ASCEND], env);
         put_machine(&probe);
     }
     free(probe.accelerators.items);

@@ -4,4 +4,4 @@
 #include "engine/topo/capture.h"
 
 /* Cleans the captures in place (base/scan.h). An error names the capture and the line. */
-bool probe_write_node(struct buffer *out, struct captures *captures, struct run *run, struct error *err);
+bool probe_write_node(struct buffer *out, struct captures *captures, struct job_env *env, struct error *err);

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "engine/dump/stacks.h"
+#include "engine/formats/msprobe/stacks.h"
 #include "engine/view/routes.h"
 
 enum { VALUES_MAX = 2000, FRAMES_MAX = 500 };
@@ -199,10 +199,10 @@ static void correct_result(json_t *fields)
 static json_t *values_to_json(const struct tree_node *const nodes[TREE_SIDES],
                               const struct vis_record records[TREE_SIDES], size_t *count)
 {
-    struct value_pair *pairs = vis_records_pair(nodes, records, count);
+    struct stored_value *pairs = vis_records_pair(nodes, records, count);
     json_t *values = json_array();
 
-    for (const struct value_pair *pair = pairs; pair < pairs + MIN(*count, VALUES_MAX); pair++) {
+    for (const struct stored_value *pair = pairs; pair < pairs + MIN(*count, VALUES_MAX); pair++) {
         correct_result(pair->fields[TREE_TARGET]);
         json_array_append_new(values,
                               json_pack("{so ss? ss? sO? sO?}", "section", json_text(section_name(pair->section)),

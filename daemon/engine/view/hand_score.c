@@ -3,9 +3,10 @@
 #include <stdlib.h>
 
 #include "base/number.h"
-#include "engine/compare/tensor_lines.h"
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
+#include "engine/formats/msprobe/leaf.h"
 #include "engine/graph/field_text.h"
+#include "engine/measure/tensor_lines.h"
 #include "engine/view/query.h"
 
 static const char result_key[] = "Result", messages_key[] = "Err_message", grad_key[] = "Requires_grad Consistent";
@@ -57,19 +58,19 @@ static struct pyval revive(struct str text)
     return pyval_from_str(text);
 }
 
-static enum leaf_kind kind_of(const json_t *fields)
+static enum value_kind kind_of(const json_t *fields)
 {
     if (json_object_get(fields, "group_ranks"))
-        return LEAF_GROUP;
+        return VALUE_GROUP;
     if (!json_object_get(fields, "dtype"))
-        return LEAF_NULL;
-    return json_object_get(fields, "value") ? LEAF_SCALAR : LEAF_TENSOR;
+        return VALUE_NULL;
+    return json_object_get(fields, "value") ? VALUE_SCALAR : VALUE_TENSOR;
 }
 
 /* What a leaf that is no tensor holds. */
-static struct pyval revive_content(struct arena *arena, const json_t *fields, enum leaf_kind kind)
+static struct pyval revive_content(struct arena *arena, const json_t *fields, enum value_kind kind)
 {
-    const char *key = kind == LEAF_GROUP ? "group_ranks" : "value";
+    const char *key = kind == VALUE_GROUP ? "group_ranks" : "value";
     struct pymember content = {str_from(key), revive(field(fields, key))};
 
     return (struct pyval){.kind = PY_DICT, .count = 1, .members = arena_copy(arena, &content, sizeof content)};
@@ -79,34 +80,40 @@ static void revive_value(struct arena *arena, const json_t *fields, struct place
 {
     struct place *place = ARENA_NEW(arena, struct place);
     struct form *form = ARENA_NEW(arena, struct form);
+    struct leaf *leaf = ARENA_NEW(arena, struct leaf);
+    struct pyval stats[STAT_COUNT];
     struct pyval grad = revive(field(fields, "requires_grad"));
 
     *place = at;
     form->kind = kind_of(fields);
     form->requires_grad = grad.kind != PY_BOOL ? GRAD_ABSENT : grad.integer ? GRAD_TRUE : GRAD_FALSE;
-    form->type = field(fields, "type");
-    form->dtype = form->kind == LEAF_NULL ? STR("None") : field(fields, "dtype");
-    form->shape = form->kind == LEAF_NULL ? STR("None") : field(fields, "shape");
-    form->fields = revive_content(arena, fields, form->kind);
-    form->checksum = field(fields, "md5");
+    form->type_label = field(fields, "type");
+    form->dtype_label = form->kind == VALUE_NULL ? STR("None") : field(fields, "dtype");
+    form->shape_label = form->kind == VALUE_NULL ? STR("None") : field(fields, "shape");
+    form->leaf = leaf;
+    leaf->fields = revive_content(arena, fields, form->kind);
+    leaf->checksum = field(fields, "md5");
     *value = (struct value){.place = place, .form = form};
-    if (!str_equal(form->checksum, STR("00000000"))) /* Which stands for none. */
-        value->md5 = form->checksum;
+    if (!str_equal(form->leaf->checksum, STR("00000000"))) /* Which stands for none. */
+        value_own_details(arena, value)->checksum = form->leaf->checksum;
     for (size_t i = 0; i < STAT_COUNT; i++)
-        value->stats[i] = revive(field(fields, statistic_keys[i].data));
+        stats[i] = revive(field(fields, statistic_keys[i].data));
+    leaf_spell_statistics(arena, value, stats);
+    form->dtype = dtype_named(form->dtype_label);
+    form->shape.is_known = str_contains(form->shape_label, STR("[0")) || str_contains(form->shape_label, STR(" 0"));
     if (!str_equal(field(fields, "data_name"), STR("-1")))
-        value->data_name = field(fields, "data_name");
+        value_own_details(arena, value)->file = field(fields, "data_name");
 }
 
 /* Adds one side of the pair to `op`, whose values are `values`. */
-static const struct value *revive_into(struct arena *arena, const struct value_pair *pair, enum tree_side side,
-                                       struct op *op, struct value *values)
+static const struct value *revive_into(struct arena *arena, const struct stored_value *pair, enum tree_side side,
+                                       struct call *call, struct value *values)
 {
     struct str name = str_from(pair->names[side]);
-    struct place place = {.suffix = str_skip(name, MIN(op->name.len, name.len)), .section = pair->section};
+    struct place place = {.suffix = str_skip(name, MIN(call->label.len, name.len)), .section = pair->section};
 
-    revive_value(arena, pair->fields[side], place, &values[op->value_count]);
-    return &values[op->value_count++];
+    revive_value(arena, pair->fields[side], place, &values[call->value_count]);
+    return &values[call->value_count++];
 }
 
 static struct dump dump_around(struct arena *arena, const struct vis_record *record)
@@ -122,12 +129,12 @@ static void measure_tensors(struct arena *arena, const struct vis_record records
                             size_t count, struct parallel *parallel)
 {
     struct dump target = dump_around(arena, &records[TREE_TARGET]), golden = dump_around(arena, &records[TREE_GOLDEN]);
-    struct run run;
-    struct tensor_work work = {.run = &run, .target = &target, .golden = &golden, .total_bytes = 1};
+    struct job_env env;
+    struct tensor_work work = {.env = &env, .target = &target, .golden = &golden, .total_bytes = 1};
 
-    run_init(&run, parallel, (struct run_observer){0}, "match");
+    env_init(&env, parallel, (struct job_observer){0}, "match");
     lines_measure_tensors(&work, arena, lines, count);
-    run_fini(&run);
+    env_fini(&env);
 }
 
 static void append_score(json_t *fields, enum dump_mode mode, const struct line *line)
@@ -157,22 +164,24 @@ unsigned records_score(enum dump_mode mode, const struct tree_node *const nodes[
 {
     struct arena arena = {0};
     size_t pair_count, count = 0;
-    struct value_pair *pairs = vis_records_pair(nodes, records, &pair_count);
+    struct stored_value *pairs = vis_records_pair(nodes, records, &pair_count);
     struct line *lines = ARENA_ARRAY(&arena, struct line, pair_count + 1);
     enum verdict worst = VERDICT_PASS;
     unsigned kinds = 0;
-    struct op ops[TREE_SIDES];
+    struct call ops[TREE_SIDES];
     struct value *values[TREE_SIDES];
+    struct map callees;
 
+    map_init(&callees, &arena, 0);
     for (enum tree_side side = 0; side < TREE_SIDES; side++) {
         struct str name = nodes[side]->name;
 
         values[side] = ARENA_ARRAY(&arena, struct value, pair_count + 1);
-        ops[side] = (struct op){name, str_ends_with(name, STR(".forward")) ? OP_FORWARD : OP_OTHER, name_stem(name),
-                                .values = values[side]};
+        ops[side] = (struct call){.label = name, .values = values[side]};
+        call_read_label(&ops[side], &callees);
     }
     for (size_t i = 0; mode != MODE_STRUCTURE && i < pair_count; i++) {
-        struct value_pair pair = pairs[i];
+        struct stored_value pair = pairs[i];
 
         if (!pair.fields[TREE_TARGET]) {
             worst = VERDICT_WARNING;
@@ -194,15 +203,15 @@ unsigned records_score(enum dump_mode mode, const struct tree_node *const nodes[
         measure_tensors(&arena, records, lines, count, parallel);
     lines_judge(&(struct judging){.mode = mode, .dialect = DIALECT_GRAPH}, lines, count);
     for (size_t i = 0; i < count; i++) {
-        enum leaf_kind kind = lines[i].target->form->kind;
+        enum value_kind kind = lines[i].target->form->kind;
 
-        if (kind != LEAF_NULL && kind != LEAF_GROUP)
+        if (kind != VALUE_NULL && kind != VALUE_GROUP)
             append_score(pairs[i].fields[TREE_TARGET], mode, &lines[i]);
         worst = MAX(worst, lines[i].verdict);
         kinds |= BIT(kind);
     }
     /* The file keeps a tensor without statistics as a null, so nulls alone show no agreement. */
-    if (kinds & BIT(LEAF_NULL) && !(kinds & BIT(LEAF_TENSOR)))
+    if (kinds & BIT(VALUE_NULL) && !(kinds & BIT(VALUE_TENSOR)))
         worst = MAX(worst, VERDICT_WARNING);
     free(pairs);
     arena_free(&arena);

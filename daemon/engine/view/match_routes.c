@@ -2,7 +2,7 @@
  * their links and `modified`, and the target its new score. A call's backward twin follows it. */
 #include <stdlib.h>
 
-#include "engine/mapping/yaml_file.h"
+#include "engine/formats/yaml/yaml_file.h"
 #include "engine/view/database.h"
 #include "engine/view/hand_score.h"
 #include "engine/view/routes.h"
@@ -223,9 +223,9 @@ static bool add_mapping(const struct vis_file *file, const struct tree_node *tar
     struct vis_record records[TREE_SIDES];
     size_t count;
     bool ok = vis_records_read(file, nodes, records, &query->err);
-    struct value_pair *pairs = vis_records_pair(nodes, records, &count);
+    struct stored_value *pairs = vis_records_pair(nodes, records, &count);
 
-    for (const struct value_pair *pair = pairs; pair < pairs + count; pair++) {
+    for (const struct stored_value *pair = pairs; pair < pairs + count; pair++) {
         const char *golden = pair->names[TREE_GOLDEN];
 
         if (pair->names[TREE_TARGET])

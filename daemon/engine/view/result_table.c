@@ -5,12 +5,12 @@
 
 #include "base/macros.h"
 #include "base/number.h"
-#include "engine/compare/rules.h"
-#include "engine/dump/dtype.h"
-#include "engine/dump/value.h"
+#include "engine/job/summary.h"
+#include "engine/measure/rules.h"
 #include "engine/merge_result/result_cell.h"
 #include "engine/merge_result/table_reader.h"
-#include "engine/run/summary.h"
+#include "engine/model/dtype.h"
+#include "engine/model/value.h"
 #include "engine/view/query.h"
 #include "engine/view/words.h"
 
@@ -22,7 +22,7 @@ static const char *const known_headings[KNOWN_COLUMN_COUNT] = {
     "Result",     "Note",      "Err_message",        "NormRelativeErr", "Cosine",       "NPU Tensor Shape", "NPU max",
     "NPU l2norm", "NPU Dtype", "Bench Tensor Shape", "Bench max",       "Bench l2norm", "Bench Dtype"};
 
-struct reading {
+struct table_load {
     struct result_table *table;
     struct buffer plain;
 };
@@ -43,7 +43,7 @@ static bool take_header(struct result_table *table, const struct table_row *row,
            error_set(err, "this is not a result of compare, which has the columns NPU Name and Result");
 }
 
-static const char *keep_cell(struct reading *reading, struct str cell, char delimiter, struct error *err)
+static const char *keep_cell(struct table_load *reading, struct str cell, char delimiter, struct error *err)
 {
     struct result_table *table = reading->table;
     const char *kept = cell.len >= LONG_CELL ? map_get(&table->long_cells, cell) : NULL;
@@ -85,8 +85,8 @@ static bool lacks_statistics(const struct result_table *table, size_t row, enum 
     struct str shape = known_cell(table, row, shape_column), dtype = known_cell(table, row, shape_column + 3);
 
     return cell_is(known_cell(table, row, shape_column + 1), STR("None")) &&
-           cell_is(known_cell(table, row, shape_column + 2), STR("None")) &&
-           (dtype_find(dtype) || str_contains(dtype, STR("float8"))) && shape_text_has_elements(shape);
+           cell_is(known_cell(table, row, shape_column + 2), STR("None")) && dtype_named(dtype) != DTYPE_UNKNOWN &&
+           !str_contains(shape, STR("[0")) && !str_contains(shape, STR(" 0"));
 }
 
 /* msprobe's tables, and those of drift 0.1.0, say pass for a row that was not compared or has a note. The latter also
@@ -126,7 +126,7 @@ static uint8_t filters_of(const struct result_table *table, size_t row)
 
 static bool take_row(void *context, const struct table_row *row, struct error *err)
 {
-    struct reading *reading = context;
+    struct table_load *reading = context;
     struct result_table *table = reading->table;
 
     if (!row->count)
@@ -155,7 +155,7 @@ static bool take_row(void *context, const struct table_row *row, struct error *e
 struct result_table *result_table_load(const char *path, struct error *err)
 {
     struct result_table *table = xcalloc(1, sizeof *table);
-    struct reading reading = {.table = table};
+    struct table_load reading = {.table = table};
     struct table_sink sink = {.take_row = take_row, .context = &reading};
 
     map_init(&table->long_cells, &table->arena, 0);

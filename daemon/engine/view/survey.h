@@ -8,7 +8,7 @@
 #include "base/alloc.h"
 #include "base/error.h"
 #include "base/map.h"
-#include "engine/run/summary.h"
+#include "engine/job/summary.h"
 
 enum { SURVEY_VERSION = 1, SURVEY_OPS_MAX = 1 << 24, SURVEY_UNIT_SHIFT = 32 };
 

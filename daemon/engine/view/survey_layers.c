@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
 
-static struct str layer_path(const struct trace *trace, const struct call *call)
+static struct str layer_path(const struct trace *trace, const struct call_pair *call)
 {
-    const struct call *module = call_module(trace, call);
-    struct str path = module ? module_path(module->target) : (struct str){0}, rest = path;
+    const struct call_pair *module = call_module(trace, call);
+    struct str path = module ? module->target->callee->path : (struct str){0}, rest = path;
 
     /* A leading number is that of a pipeline's chunk. */
     for (str_pop_first(&rest); rest.len;) {
@@ -24,8 +24,8 @@ static void find_containers(struct layering *layering)
     const struct trace *trace = layering->judgement->trace;
 
     map_init(&layering->containers, &layering->arena, 0);
-    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        struct str path = op_is_module(call->target) ? layer_path(trace, call) : (struct str){0};
+    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+        struct str path = call_is_module(call->target) ? layer_path(trace, call) : (struct str){0};
 
         for (bool added = true; added && path.len;) {
             str_pop_last(&path);
@@ -57,9 +57,9 @@ static void weigh(struct layer *layer, const struct ruling *rulings, uint32_t ca
 }
 
 /* A backward module that is written in Python makes forward calls. Takes NULL. */
-static bool goes_backward(const struct call *call)
+static bool goes_backward(const struct call_pair *call)
 {
-    return call && (call->target->kind == OP_BACKWARD || call->target->kind == OP_GRADIENTS);
+    return call && (call->target->phase == PHASE_BACKWARD || call->target->phase == PHASE_GRADIENTS);
 }
 
 void layering_find(struct layering *layering)

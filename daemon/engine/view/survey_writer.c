@@ -77,11 +77,11 @@ void survey_writer_destroy(struct survey_writer *writer)
     free(writer);
 }
 
-static void list_inputs(struct buffer *out, const struct judgement *judgement, const struct call *call)
+static void list_inputs(struct buffer *out, const struct judgement *judgement, const struct call_pair *call)
 {
     out->len = 0;
     for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-        const struct reading *reading = &judgement->trace->readings[i];
+        const struct value_pair *reading = &judgement->trace->readings[i];
         uint32_t producer = reading_is_output(reading) ? NO_INDEX : flow_producer(&judgement->flow, i);
         struct str suffix = reading->target->place->suffix;
 
@@ -98,8 +98,8 @@ static void list_inputs(struct buffer *out, const struct judgement *judgement, c
 static double error_of(const struct judgement *judgement, uint32_t position)
 {
     const struct ruling *ruling = &judgement->rulings[position];
-    const struct call *call = &judgement->trace->calls[position];
-    const struct reading *readings = judgement->trace->readings + call->first_reading;
+    const struct call_pair *call = &judgement->trace->calls[position];
+    const struct value_pair *readings = judgement->trace->readings + call->first_reading;
 
     for (size_t i = 0; ruling->error == 0 && i < call->reading_count; i++) {
         if (reading_is_output(&readings[i]) && readings[i].gap != GAP_UNKNOWN)
@@ -117,11 +117,11 @@ static bool write_ops(struct survey_writer *writer, const struct layering *layer
     bool ok = true;
 
     for (uint32_t i = 0; ok && i < judgement->trace->call_count; i++) {
-        const struct call *call = &judgement->trace->calls[i];
+        const struct call_pair *call = &judgement->trace->calls[i];
 
         list_inputs(&inputs, judgement, call);
         sqlite3_bind_int64(insert, 1, first_id + i);
-        bind_str(insert, 2, call->target->name);
+        bind_str(insert, 2, call->target->label);
         sqlite3_bind_double(insert, 3, error_of(judgement, i));
         sqlite3_bind_double(insert, 4, judgement->rulings[i].noise);
         sqlite3_bind_int(insert, 5, ruling_role(&judgement->rulings[i]));
@@ -149,7 +149,7 @@ static bool write_layers(struct survey_writer *writer, const struct layering *la
         bind_str(insert, 2, layer->key);
         bind_str(insert, 3, layer->name);
         sqlite3_bind_int(insert, 4, layer->backward);
-        bind_str(insert, 5, judgement->trace->calls[layer->worst].target->name);
+        bind_str(insert, 5, judgement->trace->calls[layer->worst].target->label);
         sqlite3_bind_double(insert, 6, judgement->rulings[layer->worst].error);
         sqlite3_bind_int(insert, 7, ruling_role(&judgement->rulings[layer->worst]));
         ok = database_run(insert, err);

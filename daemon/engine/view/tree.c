@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
 #include "engine/view/database.h"
 #include "engine/view/query.h"
 #include "engine/view/words.h"

@@ -10,7 +10,7 @@
 #include "base/alloc.h"
 #include "base/map.h"
 #include "base/parallel.h"
-#include "engine/run/summary.h"
+#include "engine/job/summary.h"
 #include "engine/view/survey.h"
 
 enum { TREE_SIDE_NODES_MAX = 1 << 24, TREE_DEPTH_MAX = 1000 };

@@ -186,7 +186,7 @@ static enum section input_section(const struct tree_node *node, struct str key)
 
 /* Fills one side of `pairs` with a section's values, and returns their number. */
 static size_t list_section(const struct tree_node *node, const struct vis_record *record, enum section section,
-                           enum tree_side side, struct value_pair *pairs)
+                           enum tree_side side, struct stored_value *pairs)
 {
     json_t *values = section == SECTION_OUTPUT ? record->output : record->input, *fields;
     const char *key;
@@ -203,14 +203,14 @@ static size_t list_section(const struct tree_node *node, const struct vis_record
     return count;
 }
 
-struct value_pair *vis_records_pair(const struct tree_node *const nodes[TREE_SIDES],
-                                    const struct vis_record records[TREE_SIDES], size_t *count)
+struct stored_value *vis_records_pair(const struct tree_node *const nodes[TREE_SIDES],
+                                      const struct vis_record records[TREE_SIDES], size_t *count)
 {
     size_t room = 1;
 
     for (size_t side = 0; side < TREE_SIDES; side++)
         room += json_object_size(records[side].input) + json_object_size(records[side].output);
-    struct value_pair *pairs = xcalloc(room, sizeof *pairs);
+    struct stored_value *pairs = xcalloc(room, sizeof *pairs);
     *count = 0;
     for (enum section section = SECTION_INPUT; section <= SECTION_GRADIENTS; section++) {
         size_t longest = 0;

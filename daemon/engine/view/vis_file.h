@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "engine/dump/dump.h"
+#include "engine/model/dump.h"
 #include "engine/view/tree.h"
 
 struct vis_file {
@@ -34,12 +34,12 @@ bool vis_records_read(const struct vis_file *file, const struct tree_node *const
 void vis_records_free(struct vis_record records[TREE_SIDES]);
 
 /* A value of the target beside the one at the same place in its section of the golden node. All is borrowed. */
-struct value_pair {
+struct stored_value {
     enum section section;
     const char *names[TREE_SIDES]; /* NULL on a side that has no more. */
     json_t *fields[TREE_SIDES];
 };
 
 /* The pairs in the order of the sections, on the heap. Either node may be NULL. */
-struct value_pair *vis_records_pair(const struct tree_node *const nodes[TREE_SIDES],
-                                    const struct vis_record records[TREE_SIDES], size_t *count);
+struct stored_value *vis_records_pair(const struct tree_node *const nodes[TREE_SIDES],
+                                      const struct vis_record records[TREE_SIDES], size_t *count);

@@ -15,7 +15,7 @@ struct course {
     bool streak_is_over;
 };
 
-struct reading {
+struct history_lookup {
     struct arena *arena;
     struct map by_key;
     VECTOR(struct course *) courses;
@@ -57,7 +57,7 @@ static bool is_slower(const Drift__PerfRow *row)
 }
 
 /* A check that did not measure the key neither ends its streak nor begins it. */
-static void add_point(struct reading *reading, const Drift__PerfRow *row, uint64_t check)
+static void add_point(struct history_lookup *reading, const Drift__PerfRow *row, uint64_t check)
 {
     Drift__PerfKey key = perf_row_key(row);
     struct map_entry *entry = history_key_entry(&reading->by_key, &key);
@@ -77,7 +77,8 @@ static void add_point(struct reading *reading, const Drift__PerfRow *row, uint64
     }
 }
 
-static Drift__PerfHistoryCheck *add_check(struct reading *reading, sqlite3_stmt *row, const Drift__PerfResult *result)
+static Drift__PerfHistoryCheck *add_check(struct history_lookup *reading, sqlite3_stmt *row,
+                                          const Drift__PerfResult *result)
 {
     Drift__PerfHistoryCheck *check = ARENA_NEW(reading->arena, Drift__PerfHistoryCheck);
 
@@ -107,7 +108,8 @@ static Drift__PerfHistoryCheck *add_check(struct reading *reading, sqlite3_stmt 
 }
 
 /* The array is filled from its end. */
-static bool read_checks(struct history *history, struct reading *reading, Drift__PerfHistory *answer, struct error *err)
+static bool read_checks(struct history *history, struct history_lookup *reading, Drift__PerfHistory *answer,
+                        struct error *err)
 {
     sqlite3_stmt *query = history_prepare(
         history,
@@ -129,7 +131,7 @@ static bool read_checks(struct history *history, struct reading *reading, Drift_
     return history_finish(history, query, code, err) && (result || code == SQLITE_DONE);
 }
 
-static bool add_baselines(struct history *history, struct reading *reading, struct error *err)
+static bool add_baselines(struct history *history, struct history_lookup *reading, struct error *err)
 {
     const Drift__PerfBaseline *baseline = history_load_baseline(history, reading->arena, err);
 
@@ -163,7 +165,7 @@ static Drift__PerfTrend *finish_course(struct course *course, struct arena *aren
 
 static bool read_history(struct history *history, Drift__PerfHistory *answer, struct arena *arena, struct error *err)
 {
-    struct reading reading = {.arena = arena};
+    struct history_lookup reading = {.arena = arena};
 
     map_init(&reading.by_key, arena, 0);
     bool ok = history_find(history, true, err) && read_checks(history, &reading, answer, err) &&

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/scan.h"
-#include "engine/run/part.h"
+#include "engine/job/part.h"
 #include "runner/runner.h"
 #include "runner/slurm/reasons.h"
 #include "runner/slurm/sealed.h"
@@ -303,7 +303,7 @@ static bool may_retry(struct array *array, const struct listed_task *task, size_
         return error_set(err, "%s; gave up after %" PRIu32 " attempt%s%s%s%s", end.text, attempts,
                          attempts > 1 ? "s" : "", advice_for(task), array->refusal.text[0] ? "; " : "",
                          array->refusal.text);
-    run_message(array->run, MESSAGE_RUNNING, "%s; what it had not finished is tried again", end.text);
+    env_message(array->env, MESSAGE_RUNNING, "%s; what it had not finished is tried again", end.text);
     array->attempts.items[slot]++;
     array->awaited_since_ms[slot] = 0;
     array->status.retries++;

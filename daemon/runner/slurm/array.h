@@ -5,13 +5,13 @@
  */
 #pragma once
 
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 #include "runner/slurm/commands.h"
 #include "runner/slurm/workplace.h"
 
 struct array {
     /* Set these, and zero the rest. */
-    struct run *run;
+    struct job_env *env;
     struct workplace *place;
     const char *name, *program;
     word_list options;

@@ -1,7 +1,7 @@
 /* batches.h - weighs a job's units and deals them out to tasks. */
 #pragma once
 
-#include "engine/run/units.h"
+#include "engine/job/units.h"
 
 /* The same in every process that plans the same units. */
 uint64_t units_fingerprint(const struct unit_work *work);

@@ -115,9 +115,9 @@ void diary_destroy(struct diary *diary)
     release(diary);
 }
 
-struct run_observer diary_observer(struct diary *diary)
+struct job_observer diary_observer(struct diary *diary)
 {
-    return (struct run_observer){.context = diary, .progress = on_progress, .message = on_message};
+    return (struct job_observer){.context = diary, .progress = on_progress, .message = on_message};
 }
 
 void diary_follow(struct diary *diary, const size_t *units, size_t count)

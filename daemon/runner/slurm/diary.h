@@ -13,7 +13,7 @@ struct diary;
 struct diary *diary_create(const char *workplace, const char *name, struct error *err);
 /* Takes NULL. */
 void diary_destroy(struct diary *diary);
-struct run_observer diary_observer(struct diary *diary);
+struct job_observer diary_observer(struct diary *diary);
 
 /* These two are for while no worker is busy. */
 

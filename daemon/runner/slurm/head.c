@@ -30,7 +30,7 @@ enum {
 static const double unsaved_fraction_max = 0.99;
 
 struct head {
-    struct run_split split;
+    struct job_split split;
     const struct job_kind *kind;
     const struct job_call *call;
     const Drift__SlurmSettings *settings;
@@ -97,7 +97,7 @@ static uint64_t total_weight(const struct manifest *manifest)
     return total;
 }
 
-static bool on_units(struct run_split *split, struct run *run, const struct unit_work *work, struct error *err)
+static bool on_units(struct job_split *split, struct job_env *env, const struct unit_work *work, struct error *err)
 {
     struct head *head = CONTAINER_OF(split, struct head, split);
     struct manifest *manifest = &head->manifest;
@@ -113,7 +113,7 @@ static bool on_units(struct run_split *split, struct run *run, const struct unit
     head->taken = head->resumed || head->asked || total_weight(manifest) > (uint64_t)head->settings->above_mb << 20;
     if (head->taken)
         return error_set(err, "the job goes to Slurm");
-    parallel_for(run->parallel, work->count, work->run, work->context);
+    parallel_for(env->parallel, work->count, work->run, work->context);
     return true;
 }
 
@@ -179,12 +179,12 @@ static void tell_news(struct head *head, double fraction_max)
     const struct news *news = &head->news;
 
     for (size_t i = 0; i < news->messages.count; i++)
-        run_message(head->call->run, news->messages.items[i].level, "%s", news->messages.items[i].text.data);
+        env_message(head->call->env, news->messages.items[i].level, "%s", news->messages.items[i].text.data);
     for (size_t at = 0; at < news->marks.count; at++) {
         const struct mark *mark = &news->marks.items[at];
 
         if (mark->stage.len)
-            run_progress(head->call->run, mark->unit, stage_constant(head, mark->stage),
+            env_progress(head->call->env, mark->unit, stage_constant(head, mark->stage),
                          MIN(mark->fraction, fraction_max));
     }
 }
@@ -310,7 +310,7 @@ static bool publish(struct head *head, struct error *err)
 {
     const struct job_call *call = head->call;
     const char *path = workplace_entry(&head->place, "outcome");
-    struct staging *staging = call->run->staging;
+    struct staging *staging = call->env->staging;
     struct str packed;
 
     if (!news_read(&head->news, path, &head->room, &packed, err))
@@ -324,7 +324,7 @@ static bool publish(struct head *head, struct error *err)
     if (staging && !staging_publish(staging, err))
         return false;
     tell_news(head, 1);
-    result_collect_outputs(call->result, call->run, call->arena);
+    result_collect_outputs(call->result, call->env, call->arena);
     leave_receipt(head);
     return true;
 }
@@ -334,7 +334,7 @@ static bool hand_to_slurm(struct head *head, struct error *err)
     struct array *array = &head->array;
     struct arena *arena = head->call->arena;
 
-    run_wait(head->call->run);
+    env_wait(head->call->env);
     slurm_prepare_environment(job_path(head->call, head->call->assignment->slurm_token));
     map_init(&head->stages, arena, 0);
     if (!slurm_add_options(&array->options, arena, head->settings, head->execution, err) ||
@@ -370,7 +370,7 @@ static void conclude(struct head *head, bool ok)
 
     /* A refused submission may have been taken all the same, but Slurm's silence on that is no news. */
     if (has_remains && !withdraw(&head->place, head->array.name, !ok || status->retries, &err) && status->n_job_ids)
-        run_message(head->call->run, MESSAGE_RUNNING, "%s", err.text);
+        env_message(head->call->env, MESSAGE_RUNNING, "%s", err.text);
     if (!status->n_job_ids)
         return;
     status->state = ok ? "COMPLETED" : "FAILED";
@@ -379,21 +379,21 @@ static void conclude(struct head *head, bool ok)
     reporter_tell_slurm(head->reporter, status);
 }
 
-static void run_split(struct head *head)
+static void job_split(struct head *head)
 {
     const struct job_call *call = head->call;
     struct error err = {0};
     bool ok = head->resumed && take_receipt(head);
 
-    head->array = (struct array){.run = call->run,
+    head->array = (struct array){.env = call->env,
                                  .place = &head->place,
                                  .name = job_name(call),
                                  .retries = head->settings->retries,
                                  .poll_seconds = head->settings->poll_seconds};
-    call->run->split = &head->split;
+    call->env->split = &head->split;
     if (!ok)
         job_call_run(head->kind, call);
-    call->run->split = NULL;
+    call->env->split = NULL;
     if (head->taken) {
         ok = hand_to_slurm(head, &err);
         if (!ok) {
@@ -440,7 +440,7 @@ void slurm_or_local_run(const struct job_kind *kind, const struct job_call *call
     const Drift__Execution *execution = execution_of(call->request);
     const char *obstacle = obstacle_of(kind, call->request);
     struct head head = {
-        .split.run_units = on_units,
+        .split.env_run_units = on_units,
         .kind = kind,
         .call = call,
         .settings = settings,
@@ -459,7 +459,7 @@ void slurm_or_local_run(const struct job_kind *kind, const struct job_call *call
     if (!check_execution(execution, obstacle, may_go, &err))
         job_call_fail(call, &err);
     else if (may_go)
-        run_split(&head);
+        job_split(&head);
     else
         job_call_run(kind, call);
     workplace_fini(&head.place);

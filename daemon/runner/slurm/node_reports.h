@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "engine/run/part.h"
+#include "engine/job/part.h"
 #include "engine/topo/capture.h"
 
 /* All zeros is an empty one. */

@@ -1,8 +1,8 @@
 /* records.h - what the files of a workplace hold. Each _pass function both saves and loads (engine/run/part.h). */
 #pragma once
 
-#include "engine/run/part.h"
-#include "engine/run/run.h"
+#include "engine/job/env.h"
+#include "engine/job/part.h"
 #include "runner/slurm/workplace.h"
 
 enum { SLURM_TASKS_MAX = 10000 };

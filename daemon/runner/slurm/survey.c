@@ -27,15 +27,15 @@ int slurm_survey_node_main(const char *limit_ms)
     struct node_report report = {.name = xstrdup(slurm_node_name())};
     uint64_t limit = 0;
     struct buffer out = {0};
-    struct run run;
+    struct job_env env;
 
     str_to_u64(str_from(limit_ms), &limit);
-    run_init(&run, NULL, (struct run_observer){.context = &report, .message = keep_warning}, "survey");
-    captures_take(&report.captures, (int)MIN(limit, INT_MAX), &run);
+    env_init(&env, NULL, (struct job_observer){.context = &report, .message = keep_warning}, "survey");
+    captures_take(&report.captures, (int)MIN(limit, INT_MAX), &env);
     node_report_print(&out, &report, slurm_number("SLURM_NODEID", 0));
     bool ok = file_write_all(STDOUT_FILENO, out.data, out.len);
     buffer_free(&out);
-    run_fini(&run);
+    env_fini(&env);
     node_report_fini(&report);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
@@ -94,7 +94,7 @@ static void name_hosts_apart(struct arena *arena, struct node_report *reports, s
 }
 
 struct node_voice {
-    struct run *run;
+    struct job_env *env;
     const char *name;
 };
 
@@ -102,24 +102,24 @@ static void warn_for_node(void *context, enum message_level level, const char *t
 {
     const struct node_voice *voice = context;
 
-    run_message(voice->run, level, "%s: %s", voice->name, text);
+    env_message(voice->env, level, "%s: %s", voice->name, text);
 }
 
-static bool describe_node(struct buffer *out, struct node_report *report, struct run *run, struct error *err)
+static bool describe_node(struct buffer *out, struct node_report *report, struct job_env *env, struct error *err)
 {
-    struct run own;
+    struct job_env own;
 
-    run_init(&own, NULL,
-             (struct run_observer){.context = &(struct node_voice){run, report->name}, .message = warn_for_node},
-             run->tag);
+    env_init(&own, NULL,
+             (struct job_observer){.context = &(struct node_voice){env, report->name}, .message = warn_for_node},
+             env->tag);
     for (size_t i = 0; i < report->warnings.count; i++)
-        run_warn(&own, "%s", report->warnings.items[i]);
+        env_warn(&own, "%s", report->warnings.items[i]);
     bool ok = probe_write_node(out, &report->captures, &own, err) || error_prefix(err, "%s", report->name);
-    run_fini(&own);
+    env_fini(&own);
     return ok;
 }
 
-bool slurm_survey(struct buffer *out, const struct survey_options *options, struct run *run, struct error *err)
+bool slurm_survey(struct buffer *out, const struct survey_options *options, struct job_env *env, struct error *err)
 {
     size_t count = slurm_number("SLURM_JOB_NUM_NODES", 0);
 
@@ -142,7 +142,7 @@ bool slurm_survey(struct buffer *out, const struct survey_options *options, stru
                            err);
     for (size_t i = 0; ok && i < count; i++) {
         names[i] = reports[i].name;
-        ok = describe_node(&files[i], &reports[i], run, err);
+        ok = describe_node(&files[i], &reports[i], env, err);
     }
     ok = ok && topo_merge_texts(out, names, files, count, options->net_bandwidth, err);
     for (size_t i = 0; i < count; i++) {

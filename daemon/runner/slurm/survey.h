@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "engine/run/run.h"
+#include "engine/job/env.h"
 
 #define SURVEY_FLAG "--slurm-probe"
 
@@ -16,7 +16,7 @@ struct survey_options {
 };
 
 /* The machines are in the order of the allocation. One that cannot be probed fails it, since ranks would shift. */
-bool slurm_survey(struct buffer *out, const struct survey_options *options, struct run *run, struct error *err);
+bool slurm_survey(struct buffer *out, const struct survey_options *options, struct job_env *env, struct error *err);
 
 /* On a node. Returns the exit status. */
 int slurm_survey_node_main(const char *limit_ms);

@@ -34,9 +34,9 @@ struct task {
 
 /* One run of the analysis: for the batch, or for the join. */
 struct pass {
-    struct run_split split;
+    struct job_split split;
     struct task *task;
-    struct run run;
+    struct job_env env;
     struct diary *diary;
     Drift__Job result;
     bool (*at_units)(struct pass *pass, const struct unit_work *work, struct error *err);
@@ -55,12 +55,12 @@ static bool blame_file_system(struct error *err)
                      slurm_node_name(), cause.text);
 }
 
-static bool on_units(struct run_split *split, struct run *run, const struct unit_work *work, struct error *err)
+static bool on_units(struct job_split *split, struct job_env *env, const struct unit_work *work, struct error *err)
 {
     struct pass *pass = CONTAINER_OF(split, struct pass, split);
     const struct manifest *manifest = &pass->task->manifest;
 
-    (void)run;
+    (void)env;
     if (work->count != manifest->batch_of.count || units_fingerprint(work) != manifest->fingerprint)
         return error_set(err, "it finds other steps and ranks (%zu, where there were %zu)", work->count,
                          manifest->batch_of.count);
@@ -78,13 +78,13 @@ static bool pass_run(struct pass *pass, const char *progress_name, struct error 
 
     if (!random_name(folder, err) || !(pass->diary = diary_create(task->place.path, progress_name, err)))
         return false;
-    pass->split.run_units = on_units;
+    pass->split.env_run_units = on_units;
     pass->split.held_folder = arena_printf(call.arena, "%s/files/%s", task->place.path, folder).data;
     pass->err = err;
     drift__job__init(&pass->result);
-    run_init(&pass->run, task->pool, diary_observer(pass->diary), "task");
-    pass->run.split = &pass->split;
-    call.run = &pass->run;
+    env_init(&pass->env, task->pool, diary_observer(pass->diary), "task");
+    pass->env.split = &pass->split;
+    call.env = &pass->env;
     call.result = &pass->result;
     if (pass->concludes)
         job_call_run(task->kind, &call);
@@ -99,7 +99,7 @@ static bool pass_run(struct pass *pass, const char *progress_name, struct error 
 static void pass_fini(struct pass *pass)
 {
     if (pass->diary)
-        run_fini(&pass->run);
+        env_fini(&pass->env);
     diary_destroy(pass->diary);
     pass->diary = NULL;
 }
@@ -147,11 +147,11 @@ static void run_turn(void *context, size_t index, unsigned worker)
     round->work->run(round->work->context, round->units[index], worker);
 }
 
-static bool pass_round(struct run *run, const struct round *round, struct part *body, struct error *err)
+static bool pass_round(struct job_env *env, const struct round *round, struct part *body, struct error *err)
 {
     const struct unit_work *work = round->work;
 
-    summary_pass(&run->summary, body);
+    summary_pass(&env->summary, body);
     if (work->pass_shared && !work->pass_shared(work->context, body, err))
         return false;
     for (size_t i = 0; i < round->count; i++)
@@ -175,9 +175,9 @@ static bool save_round(struct pass *pass, const struct round *round, size_t *fil
 {
     struct task *task = pass->task;
     struct part news = {0}, body = {0};
-    bool ok = pass_round(&pass->run, round, &body, err);
+    bool ok = pass_round(&pass->env, round, &body, err);
 
-    diary_save(pass->diary, pass->run.staging, file_cursor, &news);
+    diary_save(pass->diary, pass->env.staging, file_cursor, &news);
     const struct str sections[] = {buffer_str(&news.saved), buffer_str(&body.saved)};
     if (ok && !sealed_write(workplace_entry(&task->place, "%zu.%zu.round", task->batch, round->start), SEAL_FIRST,
                             sections, ARRAY_LEN(sections), err)) {
@@ -199,8 +199,8 @@ static bool run_rounds(struct pass *pass, const struct unit_work *work, struct e
             return true;
         struct round round = next_round(task, work, start);
 
-        summary_fini(&pass->run.summary);
-        summary_init(&pass->run.summary);
+        summary_fini(&pass->env.summary);
+        summary_init(&pass->env.summary);
         diary_follow(pass->diary, round.units, round.count);
         parallel_for(task->pool, round.count, run_turn, &round);
         if (!save_round(pass, &round, &file_cursor, err))
@@ -240,11 +240,11 @@ static bool load_round(struct pass *pass, struct round *round, size_t batch, str
     round->units = task->manifest.units + task->manifest.starts[batch] + round->start;
     round->count = task->news.marks.count;
     for (size_t i = 0; i < task->news.files.count; i++) {
-        if (!pass->run.staging || !staging_adopt(pass->run.staging, &task->news.files.items[i], err))
+        if (!pass->env.staging || !staging_adopt(pass->env.staging, &task->news.files.items[i], err))
             return error_set(err, "cannot take over %s", task->news.files.items[i].path);
     }
     struct part body = part_to_load(bytes);
-    return pass_round(&pass->run, round, &body, err) &&
+    return pass_round(&pass->env, round, &body, err) &&
            (part_require(&body, !body.rest.len) ||
             error_set(err, "%s was written by another build of drift; give every node the same one",
                       workplace_entry(&task->place, "%zu.%zu.round", batch, round->start)));
@@ -254,8 +254,8 @@ static bool load_rounds(struct pass *pass, const struct unit_work *work, struct 
 {
     const struct manifest *manifest = &pass->task->manifest;
 
-    diary_follow(pass->diary, &(size_t){RUN_LAST_PASS}, 1);
-    run_progress(&pass->run, RUN_LAST_PASS, "join", 0);
+    diary_follow(pass->diary, &(size_t){LAST_PASS}, 1);
+    env_progress(&pass->env, LAST_PASS, "join", 0);
     for (size_t batch = 0; batch < manifest->batch_count; batch++) {
         for (struct round round = {.work = work}; round.start < batch_size(manifest, batch);
              round.start += round.count) {
@@ -272,7 +272,7 @@ static bool save_outcome(struct pass *pass, struct error *err)
     struct buffer result = {0};
     size_t cursor = 0;
 
-    diary_save(pass->diary, pass->result.n_outputs ? pass->run.staging : NULL, &cursor, &news);
+    diary_save(pass->diary, pass->result.n_outputs ? pass->env.staging : NULL, &cursor, &news);
     pass->result.n_outputs = 0;
     message_pack(&result, &pass->result.base);
     const struct str sections[] = {buffer_str(&news.saved), buffer_str(&result)};

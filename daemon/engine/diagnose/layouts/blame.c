@@ -5,7 +5,8 @@
 
 #include "engine/diagnose/evidence.h"
 #include "engine/diagnose/measure.h"
-#include "engine/dump/source_line.h"
+#include "engine/formats/msprobe/leaf.h"
+#include "engine/formats/msprobe/source_line.h"
 
 /* A rank shares the blame if its error is at least this share of the worst. */
 #define SHARED_BLAME 0.125
@@ -17,8 +18,8 @@
 struct inquiry {
     struct blaming *blaming;
     const struct charge *charge;
-    const struct call *call;
-    const struct reading *reading;
+    const struct call_pair *call;
+    const struct value_pair *reading;
     const struct joint *joint;
     double *guilt; /* For each slice; 0 clears it. */
     bool is_guess, has_unread;
@@ -37,7 +38,7 @@ static size_t most_guilty(const struct inquiry *inquiry)
 
 static double guilt_by_elements(struct inquiry *inquiry, const struct tensor_pair *tensors)
 {
-    struct reading part = *inquiry->reading;
+    struct value_pair part = *inquiry->reading;
 
     if (!reading_measure_elements(&part, inquiry->blaming->meter, &tensors->target, &tensors->golden,
                                   &inquiry->unread)) {
@@ -103,19 +104,17 @@ static void weigh_slices_by_statistics(struct inquiry *inquiry)
 
     for (size_t i = 0; i < split->count; i++) {
         const struct value *value = split->pieces[i].value;
-        double beyond =
-            MAX(value_statistic(value, STAT_MAX) / scale - g->max, g->min - value_statistic(value, STAT_MIN) / scale);
-        bool holds_shifted =
-            is_slight && value_statistic(value, seen_in) / scale == (seen_in == STAT_MAX ? t->max : t->min);
+        double beyond = MAX(value->stats[STAT_MAX] / scale - g->max, g->min - value->stats[STAT_MIN] / scale);
+        bool holds_shifted = is_slight && value->stats[seen_in] / scale == (seen_in == STAT_MAX ? t->max : t->min);
 
         inquiry->guilt[i] = beyond > slack || holds_shifted;
         any_leaves |= inquiry->guilt[i] > 0;
     }
     for (size_t i = 0; !any_leaves && i < split->count; i++) {
         const struct value *value = split->pieces[i].value;
-        double share = value_statistic(value, STAT_NORM) / scale / t->norm;
-        bool has_extreme = fabs(value_statistic(value, STAT_MAX) / scale - g->max) <= slack ||
-                           fabs(value_statistic(value, STAT_MIN) / scale - g->min) <= slack;
+        double share = value->stats[STAT_NORM] / scale / t->norm;
+        bool has_extreme = fabs(value->stats[STAT_MAX] / scale - g->max) <= slack ||
+                           fabs(value->stats[STAT_MIN] / scale - g->min) <= slack;
 
         inquiry->guilt[i] = (has_extreme ? 2 : 4) + (!(share <= 1) ? 0 : t->norm > g->norm ? share : -share);
         left += !has_extreme;
@@ -137,7 +136,7 @@ static void weigh_by_statistics(struct inquiry *inquiry)
         return;
     }
     for (size_t i = 0; i < pair->target.count; i++) {
-        struct reading own;
+        struct value_pair own;
 
         pair_measure_turn(&own, inquiry->blaming->arena, pair, i, inquiry->reading->scale);
         inquiry->guilt[i] = reading_badness(&own);
@@ -152,13 +151,13 @@ static bool weigh_by_oddity(struct inquiry *inquiry)
 
     for (size_t i = 0; i < split->count; i++) {
         const struct value *value = split->pieces[i].value;
-        struct reading own;
+        struct value_pair own;
 
         if (!value)
             continue;
         reading_measure(&own, value, NULL);
         if (inquiry->charge->cause == CAUSE_ARGUMENT)
-            inquiry->guilt[i] = pyval_equal(&value->form->fields, &inquiry->reading->target->form->fields);
+            inquiry->guilt[i] = pyval_equal(&value->form->leaf->fields, &inquiry->reading->target->form->leaf->fields);
         else if (inquiry->reading->gap == GAP_NONFINITE)
             inquiry->guilt[i] = profile_is_nonfinite(&own.t);
         found |= inquiry->guilt[i] > 0;
@@ -202,7 +201,7 @@ static void describe(struct inquiry *inquiry)
 {
     const struct joint *joint = inquiry->joint;
     const struct model *model = inquiry->blaming->target;
-    const struct call *module = call_module(inquiry->blaming->judgement->trace, inquiry->call);
+    const struct call_pair *module = call_module(inquiry->blaming->judgement->trace, inquiry->call);
     struct buffer *out = &inquiry->details;
 
     if (joint->state == JOINT_UNREDUCED)
@@ -221,9 +220,11 @@ static void describe(struct inquiry *inquiry)
         buffer_add(out, STR("Which of the tensor-parallel ranks is at fault cannot be told.\n"));
     if (!module)
         return;
-    struct op whole = {.name = model_member(model, module->target, 0)->whole_name};
-    if (!str_equal(module_path(&whole), module_path(module->target)))
-        buffer_printf(out, "In the whole model, this module is %.*s.\n", STR_ARG(module_path(&whole)));
+    struct str whole = name_module_stem(model_member(model, module->target, 0)->whole_name);
+    str_pop_first(&whole);
+    str_pop_last(&whole);
+    if (!str_equal(whole, module->target->callee->path))
+        buffer_printf(out, "In the whole model, this module is %.*s.\n", STR_ARG(whole));
 }
 
 static void set_text(struct lead *lead, enum lead_text which, char *text)
@@ -258,7 +259,7 @@ static char *source_of(struct blaming *blaming, struct lead *lead, const struct 
 
     if (file->problem.len && !str_contains(str_from(details), file->problem))
         set_text(lead, LEAD_DETAILS, xasprintf("%s%.*s", details, STR_ARG(file->problem)));
-    return op_source_line(file->stacks, call->op->name);
+    return op_source_line(file->stacks, call->op->label);
 }
 
 /* Communication is no part of the trace, so its faults show in the value that follows. That was right when it left. */
@@ -266,14 +267,14 @@ static const struct rank_op *faulty_transfer(const struct inquiry *inquiry, size
 {
     const struct judgement *judgement = inquiry->blaming->judgement;
     const struct link *link = &judgement->flow.links[inquiry->charge->reading];
-    bool is_handed_on = inquiry->charge->cause == CAUSE_OUTPUT && op_is_module(inquiry->call->target);
+    bool is_handed_on = inquiry->charge->cause == CAUSE_OUTPUT && call_is_module(inquiry->call->target);
 
     if ((inquiry->charge->cause != CAUSE_INPUT && !is_handed_on) || inquiry->joint->state != JOINT_TOLD ||
         link->call != inquiry->charge->call || link->source == NO_INDEX ||
         judgement->trace->readings[link->source].gap != GAP_MEASURED)
         return NULL;
     const struct model *model = inquiry->blaming->target;
-    const struct op *maker = judgement->trace->calls[judgement->flow.links[link->source].call].target;
+    const struct call *maker = judgement->trace->calls[judgement->flow.links[link->source].call].target;
     struct split terms = inquiry->blaming->joints->items[link->source].pair.target;
     /* Terms that changed on their way to the reduction are not its fault. */
     if (terms.kind == SPLIT_TERMS && !model_reduce(model, inquiry->blaming->arena, maker, &terms))
@@ -284,20 +285,20 @@ static const struct rank_op *faulty_transfer(const struct inquiry *inquiry, size
 static void name_lead(const struct inquiry *inquiry, struct lead *lead, const struct provenance *member, size_t slice)
 {
     struct blaming *blaming = inquiry->blaming;
-    const struct call *call = inquiry->call, *calls = blaming->judgement->trace->calls;
-    const struct call *caller =
-        call->target->kind == OP_GRADIENTS && call->forward != NO_INDEX ? &calls[call->forward] : call;
+    const struct call_pair *call = inquiry->call, *calls = blaming->judgement->trace->calls;
+    const struct call_pair *caller =
+        call->target->phase == PHASE_GRADIENTS && call->forward != NO_INDEX ? &calls[call->forward] : call;
     const struct provenance *own_caller = model_member(blaming->target, caller->target, slice);
     const struct rank_op *transfer = faulty_transfer(inquiry, slice), *own = transfer ? transfer : &member->own;
 
-    lead->position = (uint32_t)(own->op - own->rank->files.dump->ops);
-    set_text(lead, LEAD_OP, record_text(own->op->name));
+    lead->position = (uint32_t)(own->op - own->rank->files.dump->calls);
+    set_text(lead, LEAD_OP, record_text(own->op->label));
     if (transfer) {
         set_text(lead, LEAD_API, record_text(op_api(transfer->op)));
         set_text(lead, LEAD_GOLDEN_OP, NULL);
         set_text(lead, LEAD_DETAILS, NULL);
         set_text(lead, LEAD_REASON,
-                 xasprintf("its result is off in %.*s.%s", STR_ARG(member->own.op->name), lead->texts[LEAD_REASON]));
+                 xasprintf("its result is off in %.*s.%s", STR_ARG(member->own.op->label), lead->texts[LEAD_REASON]));
         lead->api_calls = 1;
     }
     set_text(lead, LEAD_SOURCE, source_of(blaming, lead, transfer || !own_caller ? own : &own_caller->own));

@@ -6,7 +6,7 @@
 /* One reading while its relation is chosen. */
 struct question {
     const struct joint_site *site;
-    struct reading *reading;
+    struct value_pair *reading;
     struct joint *joint;
     struct arena *arena;
     struct error *err;
@@ -21,15 +21,17 @@ static const struct value *value_in_turn(struct arena *arena, const struct split
     const struct value *own = side->pieces[split_piece_in_turn(pair, side, turn)].value;
     bool is_sliced = pair->target.count > 1 || pair->golden.count > 1;
 
-    if (side->kind != SPLIT_SLICES && !own->data_name.len && !(is_sliced && own->md5.len))
+    if (side->kind != SPLIT_SLICES && !value_file(own).len && !(is_sliced && value_checksum(own).len))
         return own;
     struct value whole = side->kind == SPLIT_SLICES ? split_join_slices(arena, side) : *own;
-    whole.data_name.len = 0;
-    whole.md5.len = is_sliced ? 0 : whole.md5.len;
+    if (is_sliced)
+        whole.details = NULL;
+    else
+        value_own_details(arena, &whole)->file.len = 0;
     return arena_copy(arena, &whole, sizeof whole);
 }
 
-void pair_measure_turn(struct reading *reading, struct arena *arena, const struct split_pair *pair, size_t turn,
+void pair_measure_turn(struct value_pair *reading, struct arena *arena, const struct split_pair *pair, size_t turn,
                        double scale)
 {
     reading_measure_scaled(reading, value_in_turn(arena, pair, &pair->target, turn),
@@ -39,7 +41,7 @@ void pair_measure_turn(struct reading *reading, struct arena *arena, const struc
 /* The value still shows the judge where a later tensor came from. */
 static void leave_uncompared(struct question *question)
 {
-    struct reading *reading = question->reading;
+    struct value_pair *reading = question->reading;
     const struct split_pair *pair = &question->joint->pair;
     const struct value *stand_in = question->joint->state == JOINT_UNTOLD
                                        ? reading->golden
@@ -47,7 +49,7 @@ static void leave_uncompared(struct question *question)
     struct value *target = arena_copy(question->arena, stand_in, sizeof *stand_in);
 
     target->place = reading->target->place;
-    target->data_name.len = target->md5.len = 0;
+    target->details = NULL;
     reading_measure(reading, target, stand_in);
     reading->gap = GAP_UNKNOWN;
     reading->t.has_extremes = false;
@@ -60,7 +62,7 @@ static void give_up_files(struct question *question)
     question->has_failed = true;
 }
 
-static void refine(struct question *question, struct reading *reading, size_t turn)
+static void refine(struct question *question, struct value_pair *reading, size_t turn)
 {
     struct tensor_pair tensors;
 
@@ -74,14 +76,14 @@ static void refine(struct question *question, struct reading *reading, size_t tu
 static const struct value *first_nonfinite(const struct split *split)
 {
     for (size_t i = 0; i < split->count; i++)
-        if (!(value_statistic(split->pieces[i].value, STAT_MAX) < INFINITY) &&
-            split->pieces[i].value->stats[STAT_MAX].kind != PY_NONE)
+        if (!(split->pieces[i].value->stats[STAT_MAX] < INFINITY) &&
+            split->pieces[i].value->stat_kinds[STAT_MAX] != SCALAR_ABSENT)
             return split->pieces[i].value;
     return NULL;
 }
 
 /* A reason may quote them. */
-static void measure_norms(struct question *question, struct reading *reading)
+static void measure_norms(struct question *question, struct value_pair *reading)
 {
     struct tensor_pair tensors;
     struct difference difference;
@@ -98,7 +100,7 @@ static void measure_norms(struct question *question, struct reading *reading)
 }
 
 /* For sums and padded tensors, of which no statistics were dumped: one side's stand for both. False without files. */
-static bool measure_by_elements(struct question *question, const struct split_pair *pair, struct reading *reading)
+static bool measure_by_elements(struct question *question, const struct split_pair *pair, struct value_pair *reading)
 {
     const struct split *known = pair->golden.kind == SPLIT_TERMS ? &pair->target : &pair->golden;
     const struct value *golden = value_in_turn(question->arena, pair, known, 0), *bad = first_nonfinite(&pair->target);
@@ -106,7 +108,7 @@ static bool measure_by_elements(struct question *question, const struct split_pa
 
     target->place = question->reading->target->place;
     if (bad && !first_nonfinite(&pair->golden))
-        memcpy(target->stats, bad->stats, sizeof target->stats);
+        value_copy_statistics(question->arena, target, bad);
     reading_measure(reading, target, golden);
     reading->t.roundoff = question->reading->t.roundoff;
     reading->step = question->reading->step;
@@ -118,20 +120,20 @@ static bool measure_by_elements(struct question *question, const struct split_pa
     return reading->is_exact || reading->gap == GAP_NONFINITE;
 }
 
-float reading_badness(const struct reading *reading)
+float reading_badness(const struct value_pair *reading)
 {
     return reading->gap == GAP_NONFINITE || reading->gap == GAP_COUNT ? 2 : MAX(reading->error, reading->peak_error);
 }
 
 /* Leaves the worst turn in `worst`, and returns the error of the best. */
-static float measure_turns(struct question *question, struct reading *worst)
+static float measure_turns(struct question *question, struct value_pair *worst)
 {
     const struct split_pair *pair = &question->joint->pair;
     size_t turns = question->has_files || split_pair_has(pair, SPLIT_UNLIKE) ? split_pair_turns(pair) : 1;
     float best = INFINITY;
 
     for (size_t turn = 0; turn < turns; turn++) {
-        struct reading reading;
+        struct value_pair reading;
 
         pair_measure_turn(&reading, question->arena, pair, turn, question->reading->scale);
         refine(question, &reading, turn);
@@ -145,15 +147,15 @@ static float measure_turns(struct question *question, struct reading *worst)
 static double total_mean(const struct split *split, struct arena *arena)
 {
     struct value whole = split->kind == SPLIT_SLICES ? split_join_slices(arena, split) : *split->pieces->value;
-    double mean = value_statistic(&whole, STAT_MEAN);
+    double mean = whole.stats[STAT_MEAN];
 
     for (size_t i = 1; split->kind == SPLIT_UNLIKE && i < split->count; i++)
-        mean += value_statistic(split->pieces[i].value, STAT_MEAN);
+        mean += split->pieces[i].value->stats[STAT_MEAN];
     return mean;
 }
 
 /* Of all statistics, only the mean of a sum follows from those of its terms. */
-static bool means_add_up(const struct question *question, const struct reading *worst)
+static bool means_add_up(const struct question *question, const struct value_pair *worst)
 {
     const struct split_pair *pair = &question->joint->pair;
     double gap = total_mean(&pair->target, question->arena) / worst->scale - total_mean(&pair->golden, question->arena);
@@ -185,7 +187,7 @@ static bool measure_reduced(struct question *question)
 }
 
 /* `measured` is the reading of the sum, if it is at hand. */
-static void take_terms(struct question *question, const struct reading *measured)
+static void take_terms(struct question *question, const struct value_pair *measured)
 {
     question->joint->pair = split_pair_as_terms(question->joint->pair);
     if (measured)
@@ -200,14 +202,14 @@ enum relation { AS_COPIES, AS_TERMS, AS_UNTOLD };
  * and has to serve for statistics too, so the two share only the measuring (engine/shards). */
 static enum relation choose_relation(const struct question *question, bool one_is_right, bool adds_up)
 {
-    const struct call *call = question->site->call;
+    const struct call_pair *call = question->site->call;
     const struct joint *joint = question->joint;
 
     if (question->reading->target->place->section == SECTION_PARAMETERS)
         return AS_COPIES;
-    if (call->target->kind == OP_GRADIENTS)
+    if (call->target->phase == PHASE_GRADIENTS)
         return joint->takes_slices || (adds_up && !one_is_right) ? AS_TERMS : AS_COPIES;
-    if (op_is_module(call->target))
+    if (call_is_module(call->target))
         return (adds_up || !one_is_right) && joint->is_reduced_later ? AS_TERMS : AS_COPIES;
     if (reading_is_output(question->reading) && joint->takes_slices)
         return joint->is_product ? AS_TERMS : AS_UNTOLD;
@@ -217,10 +219,10 @@ static enum relation choose_relation(const struct question *question, bool one_i
 static void settle_open(struct question *question)
 {
     struct split_pair terms = split_pair_as_terms(question->joint->pair);
-    struct reading worst = {0}, sum = {0};
+    struct value_pair worst = {0}, sum = {0};
     float best = measure_turns(question, &worst);
     /* A rank's largest logit is near the largest of all, and yet no copy of it. */
-    bool may_be_near = !op_is_module(question->site->call->target) &&
+    bool may_be_near = !call_is_module(question->site->call->target) &&
                        (question->joint->takes_slices || question->joint->is_reduced_later);
 
     if ((reading_badness(&worst) < COPIES_ERROR_MAX && !may_be_near) ||
@@ -247,7 +249,7 @@ static void settle_open(struct question *question)
 static void settle(struct question *question)
 {
     const struct split_pair *pair = &question->joint->pair;
-    struct reading reading = {0};
+    struct value_pair reading = {0};
 
     if (pair->is_padded || split_pair_has(pair, SPLIT_TERMS)) {
         bool is_measured = !split_pair_is_open(pair) && measure_by_elements(question, pair, &reading);
@@ -266,7 +268,7 @@ static void settle(struct question *question)
         leave_uncompared(question);
 }
 
-bool joint_measure(struct joint *joint, struct reading *reading, const struct joint_site *site, struct arena *arena,
+bool joint_measure(struct joint *joint, struct value_pair *reading, const struct joint_site *site, struct arena *arena,
                    struct error *err)
 {
     struct question question = {site, reading, joint, arena, err, .has_files = false};

@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "engine/assemble/wholes.h"
 #include "engine/diagnose/layouts/model.h"
-#include "engine/shards/wholes.h"
 
 enum joint_state {
     JOINT_NONE, /* No pair of tensors. */
@@ -26,18 +26,18 @@ struct joint {
 
 struct joint_site {
     const struct model *target, *golden;
-    const struct call *call;
+    const struct call_pair *call;
     const struct vocabulary *vocabulary;
     const struct meter *meter;
 };
 
 /* Settles the relation, and replaces the reading of the first slices by that of the wholes, whose values go in
  * `arena`. False if a file failed, so that statistics stand for it. */
-bool joint_measure(struct joint *joint, struct reading *reading, const struct joint_site *site, struct arena *arena,
+bool joint_measure(struct joint *joint, struct value_pair *reading, const struct joint_site *site, struct arena *arena,
                    struct error *err);
 
 /* The reading of one turn (split_pair_turns()) by statistics. Neither side may be terms. */
-void pair_measure_turn(struct reading *reading, struct arena *arena, const struct split_pair *pair, size_t turn,
+void pair_measure_turn(struct value_pair *reading, struct arena *arena, const struct split_pair *pair, size_t turn,
                        double scale);
 /* Orders readings, with those that have no degree of error last. */
-float reading_badness(const struct reading *reading);
+float reading_badness(const struct value_pair *reading);

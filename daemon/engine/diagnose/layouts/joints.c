@@ -4,7 +4,7 @@
 
 #include "base/first_error.h"
 #include "engine/diagnose/flow.h"
-#include "engine/dump/fields.h"
+#include "engine/formats/msprobe/leaf.h"
 
 /* Larger integer arguments are sizes and offsets. */
 enum { AXIS_MAX = 8, OPERANDS_MAX = 8 };
@@ -25,7 +25,7 @@ static bool slices_differ(const struct joiner *joiner)
     return joiner->target->slice_count != joiner->golden->slice_count;
 }
 
-static bool all_are(const struct split *split, enum leaf_kind kind)
+static bool all_are(const struct split *split, enum value_kind kind)
 {
     for (size_t i = 0; i < split->count; i++)
         if (!split->pieces[i].value || split->pieces[i].value->form->kind != kind)
@@ -33,34 +33,35 @@ static bool all_are(const struct split *split, enum leaf_kind kind)
     return true;
 }
 
-static struct split_pair pair_of(const struct joiner *joiner, const struct call *call, const struct reading *reading)
+static struct split_pair pair_of(const struct joiner *joiner, const struct call_pair *call,
+                                 const struct value_pair *reading)
 {
     return (struct split_pair){.target = model_split(joiner->target, call->target, reading->target),
                                .golden = model_split(joiner->golden, call->golden, reading->golden)};
 }
 
-static void learn_vocabulary(struct joiner *joiner, const struct call *call)
+static void learn_vocabulary(struct joiner *joiner, const struct call_pair *call)
 {
     for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-        const struct reading *reading = &joiner->trace->readings[i];
+        const struct value_pair *reading = &joiner->trace->readings[i];
 
         if (!reading->golden || reading->target->place->section != SECTION_PARAMETERS)
             continue;
         struct split_pair pair = pair_of(joiner, call, reading);
-        if (all_are(&pair.target, LEAF_TENSOR) && all_are(&pair.golden, LEAF_TENSOR))
-            vocabulary_learn(&joiner->vocabulary, call->target->name, &pair);
+        if (all_are(&pair.target, VALUE_TENSOR) && all_are(&pair.golden, VALUE_TENSOR))
+            vocabulary_learn(&joiner->vocabulary, call->target->label, &pair);
     }
 }
 
 /* A rank with another argument than the golden run stands for all. Counts of heads and the like follow the layout. */
-static void join_argument(const struct joiner *joiner, struct reading *reading, const struct split_pair *pair)
+static void join_argument(const struct joiner *joiner, struct value_pair *reading, const struct split_pair *pair)
 {
     const struct pyval *golden = value_content(reading->golden);
 
-    for (size_t i = 0; golden && all_are(&pair->target, LEAF_SCALAR) && i < pair->target.count; i++) {
+    for (size_t i = 0; golden && all_are(&pair->target, VALUE_SCALAR) && i < pair->target.count; i++) {
         const struct pyval *own = value_content(pair->target.pieces[i].value);
 
-        if (!own || pyval_equal(own, slices_differ(joiner) || !all_are(&pair->golden, LEAF_SCALAR)
+        if (!own || pyval_equal(own, slices_differ(joiner) || !all_are(&pair->golden, VALUE_SCALAR)
                                          ? golden
                                          : value_content(pair->golden.pieces[i].value)))
             continue;
@@ -76,11 +77,11 @@ static void join_argument(const struct joiner *joiner, struct reading *reading, 
 static void fit_call(void *context, size_t index, unsigned worker)
 {
     const struct joiner *joiner = context;
-    const struct call *call = &joiner->trace->calls[index];
+    const struct call_pair *call = &joiner->trace->calls[index];
 
     (void)worker;
     for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-        struct reading *reading = &joiner->trace->readings[i];
+        struct value_pair *reading = &joiner->trace->readings[i];
         struct joint *joint = &joiner->joints->items[i];
 
         if (!reading->golden)
@@ -91,9 +92,9 @@ static void fit_call(void *context, size_t index, unsigned worker)
             continue;
         }
         joint->state = JOINT_UNTOLD;
-        if (!all_are(&joint->pair.target, LEAF_TENSOR) || !all_are(&joint->pair.golden, LEAF_TENSOR))
+        if (!all_are(&joint->pair.target, VALUE_TENSOR) || !all_are(&joint->pair.golden, VALUE_TENSOR))
             continue;
-        if (split_pair_fit(&joint->pair, call->target->name, &joiner->vocabulary)) {
+        if (split_pair_fit(&joint->pair, call->target->label, &joiner->vocabulary)) {
             joint->state = JOINT_TOLD;
         } else if (!slices_differ(joiner)) { /* Runs that are sliced alike have the same shapes, unless one is wrong. */
             joint->state = JOINT_TOLD;
@@ -102,9 +103,9 @@ static void fit_call(void *context, size_t index, unsigned worker)
     }
 }
 
-static uint32_t first_output(const struct joiner *joiner, const struct call *call)
+static uint32_t first_output(const struct joiner *joiner, const struct call_pair *call)
 {
-    const struct reading *output = call_floats(joiner->trace, call, true, 0);
+    const struct value_pair *output = call_floats(joiner->trace, call, true, 0);
 
     return output ? (uint32_t)(output - joiner->trace->readings) : NO_INDEX;
 }
@@ -115,9 +116,10 @@ static void find_settled_calls(struct joiner *joiner)
     uint32_t next = NO_INDEX;
 
     for (uint32_t i = joiner->trace->call_count; i--;) {
-        const struct call *call = &joiner->trace->calls[i];
-        uint32_t output =
-            op_is_module(call->target) && call->target->kind != OP_GRADIENTS ? first_output(joiner, call) : NO_INDEX;
+        const struct call_pair *call = &joiner->trace->calls[i];
+        uint32_t output = call_is_module(call->target) && call->target->phase != PHASE_GRADIENTS
+                              ? first_output(joiner, call)
+                              : NO_INDEX;
 
         if (next != NO_INDEX && provenances[next].pass != provenances[i].pass)
             next = NO_INDEX;
@@ -133,27 +135,27 @@ static void find_settled_calls(struct joiner *joiner)
 static bool is_reduced_later(const struct joiner *joiner, uint32_t index, uint32_t reading)
 {
     const struct split_pair *pair = &joiner->joints->items[reading].pair;
-    const struct call *call = &joiner->trace->calls[index];
+    const struct call_pair *call = &joiner->trace->calls[index];
     uint32_t next = joiner->next_settled[index + reading_is_output(&joiner->trace->readings[reading])];
     bool in_target = pair->target.kind == SPLIT_UNLIKE;
     const struct model *model = in_target ? joiner->target : joiner->golden;
 
     if (next == NO_INDEX)
         return false;
-    const struct call *settled = &joiner->trace->calls[next];
+    const struct call_pair *settled = &joiner->trace->calls[next];
     if (model_member(model, in_target ? settled->target : settled->golden, 0)->reductions_before >
         model_member(model, in_target ? call->target : call->golden, 0)->reductions_before)
         return true;
     /* Where reductions are not recorded, their result is: the same tensor on every rank. */
     const struct split_pair *result = &joiner->joints->items[first_output(joiner, settled)].pair;
     return (!model->slices->reduction_count || next == index) && !split_pair_has(result, SPLIT_SLICES) &&
-           value_element_count(result->target.pieces->value) == value_element_count(pair->target.pieces->value);
+           result->target.pieces->value->form->count == pair->target.pieces->value->form->count;
 }
 
 /* For the gradients of a module's weights, what counts is whether its output is sliced. */
-static bool takes_slices(const struct joiner *joiner, const struct call *call, bool in_target)
+static bool takes_slices(const struct joiner *joiner, const struct call_pair *call, bool in_target)
 {
-    bool of_weights = call->target->kind == OP_GRADIENTS;
+    bool of_weights = call->target->phase == PHASE_GRADIENTS;
 
     if (of_weights && call->forward != NO_INDEX)
         call = &joiner->trace->calls[call->forward];
@@ -171,10 +173,10 @@ static bool takes_slices(const struct joiner *joiner, const struct call *call, b
 
 static void find_surroundings(const struct joiner *joiner, uint32_t index, enum kind kind)
 {
-    const struct call *call = &joiner->trace->calls[index];
+    const struct call_pair *call = &joiner->trace->calls[index];
     /* Inside a module, token numbers are made local to a rank's part of the vocabulary. Selections count, unless
      * they are made in a slice. */
-    bool has_local_integers = !op_is_module(call->target) && kind != KIND_SELECT &&
+    bool has_local_integers = !call_is_module(call->target) && kind != KIND_SELECT &&
                               (slices_differ(joiner) || (joiner->target->stage_count != joiner->golden->stage_count &&
                                                          call->parent == NO_INDEX));
 
@@ -184,7 +186,7 @@ static void find_surroundings(const struct joiner *joiner, uint32_t index, enum 
         joint->may_be_local = has_local_integers && joiner->trace->readings[i].content == CONTENT_INTEGERS;
         if (joint->state != JOINT_TOLD || !split_pair_is_open(&joint->pair))
             continue;
-        joint->is_product = call->target->kind == OP_FORWARD && kind_is_product(kind);
+        joint->is_product = call->target->phase == PHASE_FORWARD && kind_is_product(kind);
         joint->takes_slices = takes_slices(joiner, call, joint->pair.target.kind == SPLIT_UNLIKE);
         joint->may_be_local |= joint->takes_slices && joiner->trace->readings[i].content == CONTENT_INTEGERS;
         joint->is_reduced_later = is_reduced_later(joiner, index, i);
@@ -195,7 +197,7 @@ static void settle_call(void *context, size_t index, unsigned worker)
 {
     struct joiner *joiner = context;
     struct joints *joints = joiner->joints;
-    const struct call *call = &joiner->trace->calls[index];
+    const struct call_pair *call = &joiner->trace->calls[index];
     const struct joint_site site = {joiner->target, joiner->golden, call, &joiner->vocabulary, joiner->meter};
 
     for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
@@ -207,21 +209,21 @@ static void settle_call(void *context, size_t index, unsigned worker)
 }
 
 /* The module call, other than the embedding's own, that uses the embedding's weight too. */
-static const struct op *find_tied(const struct dump *dump, const struct op **embedding)
+static const struct call *find_tied(const struct dump *dump, const struct call **embedding)
 {
     const struct value *weight = NULL;
 
-    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++) {
-        for (size_t i = 0; op_is_module(op) && op->kind == OP_FORWARD && i < op->value_count; i++) {
-            const struct value *value = &op->values[i];
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++) {
+        for (size_t i = 0; call_is_module(call) && call->phase == PHASE_FORWARD && i < call->value_count; i++) {
+            const struct value *value = &call->values[i];
 
-            if (!str_ends_with(value->place->suffix, STR(".weight")) || value->form->kind != LEAF_TENSOR)
+            if (!str_ends_with(value->place->suffix, STR(".weight")) || value->form->kind != VALUE_TENSOR)
                 continue;
-            if (weight && !str_equal(op->stem, (*embedding)->stem) && values_agree(value, weight))
-                return op;
-            if (!weight && str_contains(op->name, STR("mbed"))) {
+            if (weight && !str_equal(call->callee->label, (*embedding)->callee->label) && values_agree(value, weight))
+                return call;
+            if (!weight && str_contains(call->label, STR("mbed"))) {
                 weight = value;
-                *embedding = op;
+                *embedding = call;
             }
         }
     }
@@ -231,16 +233,17 @@ static const struct op *find_tied(const struct dump *dump, const struct op **emb
 /* One device adds both gradients of a tied weight up at once. A pipeline does so after the backward pass. */
 static void excuse_tied_gradients(struct joiner *joiner)
 {
-    const struct op *embedding = NULL, *head = find_tied(joiner->trace->target, &embedding);
-    const struct call *calls = joiner->trace->calls;
+    const struct call *embedding = NULL, *head = find_tied(joiner->trace->target, &embedding);
+    const struct call_pair *calls = joiner->trace->calls;
 
     if (!head || (joiner->target->stage_count > 1) == (joiner->golden->stage_count > 1))
         return;
     joiner->joints->has_tied_weights = true;
-    for (const struct call *call = calls; call < calls + joiner->trace->call_count; call++) {
-        struct str stem = module_stem(call->target);
+    for (const struct call_pair *call = calls; call < calls + joiner->trace->call_count; call++) {
+        struct str stem = call->target->callee->label;
 
-        if (call->target->kind != OP_GRADIENTS || (!str_equal(stem, embedding->stem) && !str_equal(stem, head->stem)))
+        if (call->target->phase != PHASE_GRADIENTS ||
+            (!str_equal(stem, embedding->callee->label) && !str_equal(stem, head->callee->label)))
             continue;
         for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++)
             if (joiner->joints->items[i].state)

@@ -6,7 +6,7 @@
 #include "engine/diagnose/layouts/replica_pair.h"
 #include "engine/diagnose/units.h"
 #include "engine/graph/units.h"
-#include "engine/run/units.h"
+#include "engine/job/units.h"
 
 struct pairs {
     const struct diagnose_job *job;
@@ -65,7 +65,7 @@ static bool add_healthy(struct pairs *pairs, struct arena *arena, struct error *
 
     layouts[SIDE_TARGET] = layouts[SIDE_GOLDEN] = *pairs->items->golden->layout;
     layouts[SIDE_TARGET].side = "healthy run";
-    if (!graph_units_find(arena, pairs->job->run,
+    if (!graph_units_find(arena, pairs->job->env,
                           &(struct unit_search){{options->noise, options->golden}, layouts, true}, &units, err))
         return error_prefix(err, "--noise");
     map_init(&by_golden, arena, units.count);
@@ -87,10 +87,10 @@ static bool plan(struct pairs *pairs, struct arena *arena, struct error *err)
     struct graph_units units;
 
     if (!layouts_resolve(&options->layouts, SIDE_COUNT, layouts, err) ||
-        !graph_units_find(arena, pairs->job->run,
+        !graph_units_find(arena, pairs->job->env,
                           &(struct unit_search){{options->target, options->golden}, layouts, true}, &units, err))
         return false;
-    pairs->ranks.left_out = units_left_out(arena, pairs->job->run);
+    pairs->ranks.left_out = units_left_out(arena, pairs->job->env);
     struct unit_id *ids = ARENA_ARRAY(arena, struct unit_id, units.count);
     pairs->count = units.count;
     pairs->items = ARENA_ARRAY(arena, struct replica_pair, units.count);
@@ -100,10 +100,10 @@ static bool plan(struct pairs *pairs, struct arena *arena, struct error *err)
         pairs->items[i] = pair_of(pairs, arena, &units.items[i], i);
         ids[i] = pairs->items[i].id;
     }
-    run_declare_units(pairs->job->run, ids, units.count);
+    env_declare_units(pairs->job->env, ids, units.count);
     /* A unit is a whole replica, and any of its ranks may take the blame. */
     for (size_t i = 0; i < pairs->ranks.count; i++)
-        VECTOR_PUSH(pairs->job->run->summary.blame.units, pairs->ranks.records[i].id);
+        VECTOR_PUSH(pairs->job->env->summary.blame.units, pairs->ranks.records[i].id);
     return true;
 }
 
@@ -115,7 +115,7 @@ static void diagnose_one(void *context, size_t index, unsigned worker)
     (void)worker;
     replica_pair_diagnose(pairs->job, pair);
     if (pair->records[0]->failure && pairs->count > 1)
-        run_message(pairs->job->run, MESSAGE_ERROR, "%s", pair->records[0]->failure);
+        env_message(pairs->job->env, MESSAGE_ERROR, "%s", pair->records[0]->failure);
 }
 
 static void name_inputs(void *context, size_t index, unit_input_visitor *visit, void *visitor)
@@ -151,13 +151,13 @@ bool diagnose_layouts(const struct diagnose_job *job, struct arena *scratch, str
     bool ok =
         check_options(job, err) && plan(&pairs, scratch, err) &&
         (!job->options->noise || add_healthy(&pairs, scratch, err)) &&
-        run_units(job->run, &(struct unit_work){&pairs, pairs.count, diagnose_one, name_inputs, pass_unit, pass_shared},
-                  err);
+        env_run_units(job->env,
+                      &(struct unit_work){&pairs, pairs.count, diagnose_one, name_inputs, pass_unit, pass_shared}, err);
 
     if (ok) {
         const char *lone_failure = pairs.count == 1 ? pairs.items->records[0]->failure : NULL;
 
-        run_progress(job->run, RUN_LAST_PASS, "order", 0);
+        env_progress(job->env, LAST_PASS, "order", 0);
         ok = units_conclude(&pairs.ranks, (struct step_records){0}, job, arena, diagnosis, err);
         ok = lone_failure ? error_set(err, "%s", lone_failure) : ok;
     }

@@ -5,7 +5,7 @@
 #include "base/path.h"
 #include "engine/diagnose/kinds.h"
 #include "engine/diagnose/unit.h"
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
 
 enum { TRANSFER_REACH = 4 };
 
@@ -17,8 +17,8 @@ struct loading {
 
 static bool check_modules(const struct aligned_side *files, struct error *err)
 {
-    for (size_t i = 0; files->construct && i < files->dump->op_count; i++)
-        if (op_is_module(&files->dump->ops[i]))
+    for (size_t i = 0; files->construct && i < files->dump->call_count; i++)
+        if (call_is_module(&files->dump->calls[i]))
             return true;
     return error_set(err, "%s: has no modules, by which layouts are merged; dump at level L0 or mix",
                      files->dump->path);
@@ -53,13 +53,13 @@ static void stitch_slice(void *context, size_t slice, unsigned worker)
 
 static bool make_the_same_calls(const struct dump *a, const struct dump *b)
 {
-    if (a->op_count != b->op_count)
+    if (a->call_count != b->call_count)
         return false;
-    for (size_t i = 0; i < a->op_count; i++) {
-        if (!str_equal(a->ops[i].name, b->ops[i].name) || a->ops[i].value_count != b->ops[i].value_count)
+    for (size_t i = 0; i < a->call_count; i++) {
+        if (!str_equal(a->calls[i].label, b->calls[i].label) || a->calls[i].value_count != b->calls[i].value_count)
             return false;
-        for (size_t k = 0; k < a->ops[i].value_count; k++)
-            if (!str_equal(a->ops[i].values[k].place->suffix, b->ops[i].values[k].place->suffix))
+        for (size_t k = 0; k < a->calls[i].value_count; k++)
+            if (!str_equal(a->calls[i].values[k].place->suffix, b->calls[i].values[k].place->suffix))
                 return false;
     }
     return true;
@@ -83,8 +83,8 @@ static void find_peers(void *context, size_t slice, unsigned worker)
     (void)worker;
     if (!make_the_same_calls(head->side.dump, other->side.dump))
         trace = trace_align(&scratch, head->side, other->side, NULL);
-    for (size_t i = 0; i < head->side.dump->op_count; i++) {
-        const struct op *peer = trace.calls ? trace.calls[i].golden : &other->ops[i];
+    for (size_t i = 0; i < head->side.dump->call_count; i++) {
+        const struct call *peer = trace.calls ? trace.calls[i].golden : &other->ops[i];
 
         model->peers[i * model->slice_count + slice] = peer ? (uint32_t)(peer - other->ops) : NO_INDEX;
         for (size_t k = 0; peer && k < head->ops[i].value_count; k++) {
@@ -124,10 +124,10 @@ bool model_load(struct model *model, const struct replica *replica, bool by_pass
     const struct dump *head = model->slices->side.dump;
     if (head->value_count >= NO_INDEX / 2)
         return error_set(err, "%s: its pipeline has more than %u values", head->path, NO_INDEX / 2);
-    model->first_values = ARENA_ARRAY(arena, size_t, head->op_count + 1);
-    for (size_t i = 0; i < head->op_count; i++)
-        model->first_values[i + 1] = model->first_values[i] + head->ops[i].value_count;
-    model->peers = ARENA_ARRAY(arena, uint32_t, head->op_count * slices + 1);
+    model->first_values = ARENA_ARRAY(arena, size_t, head->call_count + 1);
+    for (size_t i = 0; i < head->call_count; i++)
+        model->first_values[i + 1] = model->first_values[i] + head->calls[i].value_count;
+    model->peers = ARENA_ARRAY(arena, uint32_t, head->call_count * slices + 1);
     model->pieces = ARENA_ARRAY(arena, struct piece, head->value_count * slices + 1);
     parallel_for(parallel, slices, find_peers, model);
     return true;
@@ -140,31 +140,31 @@ void model_fini(struct model *model)
     free(model->arenas);
 }
 
-const struct provenance *model_member(const struct model *model, const struct op *op, size_t slice)
+const struct provenance *model_member(const struct model *model, const struct call *call, size_t slice)
 {
-    uint32_t index = model->peers[model_index(model, op) * model->slice_count + slice];
+    uint32_t index = model->peers[model_index(model, call) * model->slice_count + slice];
 
     return index == NO_INDEX ? NULL : &model->slices[slice].provenances[index];
 }
 
-struct split model_split(const struct model *model, const struct op *op, const struct value *value)
+struct split model_split(const struct model *model, const struct call *call, const struct value *value)
 {
-    size_t index = model_value_index(model, op, value);
+    size_t index = model_value_index(model, call, value);
 
     return (struct split){model->pieces + index * model->slice_count, model->slice_count, .kind = SPLIT_COPIES};
 }
 
 /* The op's first tensor among its inputs or its outputs; with `like`, the first that agrees with that. */
-static const struct value *find_tensor(const struct op *op, bool output, const struct value *like)
+static const struct value *find_tensor(const struct call *call, bool output, const struct value *like)
 {
-    for (const struct value *value = op->values; value < op->values + op->value_count; value++)
-        if (value->form->kind == LEAF_TENSOR && (value->place->section == SECTION_OUTPUT) == output &&
+    for (const struct value *value = call->values; value < call->values + call->value_count; value++)
+        if (value->form->kind == VALUE_TENSOR && (value->place->section == SECTION_OUTPUT) == output &&
             (!like || values_agree(value, like)))
             return value;
     return NULL;
 }
 
-bool model_reduce(const struct model *model, struct arena *arena, const struct op *op, struct split *split)
+bool model_reduce(const struct model *model, struct arena *arena, const struct call *op, struct split *split)
 {
     struct piece *results = ARENA_ARRAY(arena, struct piece, split->count);
 
@@ -176,7 +176,7 @@ bool model_reduce(const struct model *model, struct arena *arena, const struct o
              i++) {
             const struct rank_op *call = &stitched->transfers[i];
 
-            if (name_is_reduction(call->op->name) && find_tensor(call->op, false, split->pieces[slice].value))
+            if (name_is_reduction(call->op->label) && find_tensor(call->op, false, split->pieces[slice].value))
                 results[slice] = (struct piece){call->rank->files.dump, find_tensor(call->op, true, NULL)};
         }
         /* The dumper may record the result of an asynchronous call before there is one. */
@@ -187,7 +187,7 @@ bool model_reduce(const struct model *model, struct arena *arena, const struct o
     return true;
 }
 
-const struct rank_op *model_bringer(const struct model *model, const struct op *op, size_t slice,
+const struct rank_op *model_bringer(const struct model *model, const struct call *op, size_t slice,
                                     const struct value *value)
 {
     const struct provenance *member = model_member(model, op, slice);

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "base/parallel.h"
+#include "engine/assemble/replicas.h"
+#include "engine/assemble/split.h"
 #include "engine/diagnose/layouts/stitch.h"
-#include "engine/graph/merge/replicas.h"
-#include "engine/shards/split.h"
 
 /* All zeros is an empty one. */
 struct model {
@@ -26,25 +26,25 @@ void model_fini(struct model *model);
 
 /* These take ops of the first slice. */
 
-static inline size_t model_index(const struct model *model, const struct op *op)
+static inline size_t model_index(const struct model *model, const struct call *call)
 {
-    return (size_t)(op - model->slices->ops);
+    return (size_t)(call - model->slices->ops);
 }
 
 /* Of one of the op's values, counted through the whole slice. */
-static inline size_t model_value_index(const struct model *model, const struct op *op, const struct value *value)
+static inline size_t model_value_index(const struct model *model, const struct call *call, const struct value *value)
 {
-    return model->first_values[model_index(model, op)] + (size_t)(value - op->values);
+    return model->first_values[model_index(model, call)] + (size_t)(value - call->values);
 }
 
 /* NULL if that slice does not make the call. */
-const struct provenance *model_member(const struct model *model, const struct op *op, size_t slice);
-struct split model_split(const struct model *model, const struct op *op, const struct value *value);
+const struct provenance *model_member(const struct model *model, const struct call *call, size_t slice);
+struct split model_split(const struct model *model, const struct call *call, const struct value *value);
 
 /* Replaces the pieces of one of the op's outputs by the results of the reduction that took them in. False unless every
  * rank recorded one. */
-bool model_reduce(const struct model *model, struct arena *arena, const struct op *op, struct split *split);
+bool model_reduce(const struct model *model, struct arena *arena, const struct call *call, struct split *split);
 
 /* The communication call, just before the op on that slice, that made `value`. NULL if none did. */
-const struct rank_op *model_bringer(const struct model *model, const struct op *op, size_t slice,
+const struct rank_op *model_bringer(const struct model *model, const struct call *call, size_t slice,
                                     const struct value *value);

@@ -10,7 +10,7 @@ static uint32_t *find_positions(struct arena *arena, const struct trace *whole, 
         const struct provenance *member = model_member(model, whole->calls[i].target, index / model->stage_count);
 
         positions[i] =
-            member && member->own.rank == rank ? (uint32_t)(member->own.op - rank->files.dump->ops) : NO_INDEX;
+            member && member->own.rank == rank ? (uint32_t)(member->own.op - rank->files.dump->calls) : NO_INDEX;
     }
     return positions;
 }
@@ -30,30 +30,30 @@ const struct judgement *judgement_project(struct arena *arena, const struct judg
     struct flow *flow = &own->flow;
 
     trace->target = dump;
-    trace->call_count = (uint32_t)dump->op_count;
-    trace->calls = ARENA_ARRAY(arena, struct call, dump->op_count);
+    trace->call_count = (uint32_t)dump->call_count;
+    trace->calls = ARENA_ARRAY(arena, struct call_pair, dump->call_count);
     *own = (struct judgement){.trace = trace,
                               .flow = whole->flow,
-                              .rulings = ARENA_ARRAY(arena, struct ruling, dump->op_count),
+                              .rulings = ARENA_ARRAY(arena, struct ruling, dump->call_count),
                               .first_flip = NO_INDEX};
     flow->trace = trace;
     flow->links = arena_copy(arena, flow->links, (trace->reading_count + 1) * sizeof *flow->links);
-    flow->kinds = ARENA_ARRAY(arena, uint8_t, dump->op_count);
-    flow->backward = ARENA_ARRAY(arena, uint32_t, dump->op_count);
+    flow->kinds = ARENA_ARRAY(arena, uint8_t, dump->call_count);
+    flow->backward = ARENA_ARRAY(arena, uint32_t, dump->call_count);
     for (uint32_t i = 0; i < trace->reading_count; i++)
         flow->links[i].call = positions[flow->links[i].call];
     for (uint32_t i = 0; i < trace->call_count; i++) {
-        trace->calls[i] = (struct call){.target = &dump->ops[i], .forward = NO_INDEX, .parent = NO_INDEX};
+        trace->calls[i] = (struct call_pair){.target = &dump->calls[i], .forward = NO_INDEX, .parent = NO_INDEX};
         own->rulings[i].standing = STANDING_UNMATCHED;
         flow->backward[i] = NO_INDEX;
     }
     for (uint32_t i = 0; i < whole->trace->call_count; i++) {
         uint32_t at = positions[i];
-        struct call call = whole->trace->calls[i];
+        struct call_pair call = whole->trace->calls[i];
 
         if (at == NO_INDEX)
             continue;
-        call.target = &dump->ops[at];
+        call.target = &dump->calls[at];
         call.forward = moved(positions, call.forward);
         call.parent = moved(positions, call.parent);
         trace->calls[at] = call;

@@ -27,7 +27,7 @@ static char *check_modules(const struct trace *trace, bool golden)
     return xasprintf("%zu of the %s %zu module results have no counterpart that fits, first %.*s. Check --tp, --pp "
                      "and --vpp, and that both runs have the same model and batch size.",
                      modules.missed, golden ? "golden run's" : "target's", modules.count,
-                     STR_ARG(modules.first_missed->name));
+                     STR_ARG(modules.first_missed->label));
 }
 
 static char *check_ranks(const struct work *work)
@@ -85,14 +85,14 @@ static void share_out(struct work *work, const struct judgement *judgement)
 static bool load(struct work *work, struct error *err)
 {
     const struct replica_pair *pair = work->pair;
-    struct run *run = work->job->run;
+    struct job_env *env = work->job->env;
 
     work->by_passes = pair->target->layout->sizes[DIMENSION_PP] > 1 || pair->golden->layout->sizes[DIMENSION_PP] > 1;
-    run_progress(run, pair->index, "read", 0);
-    if (!model_load(&work->target, pair->target, work->by_passes, run->parallel, err))
+    env_progress(env, pair->index, "read", 0);
+    if (!model_load(&work->target, pair->target, work->by_passes, env->parallel, err))
         return false;
-    run_progress(run, pair->index, "read", 0.4);
-    return model_load(&work->golden, pair->golden, work->by_passes, run->parallel, err) &&
+    env_progress(env, pair->index, "read", 0.4);
+    return model_load(&work->golden, pair->golden, work->by_passes, env->parallel, err) &&
            dump_pair_check_checksums(work->target.ranks->files.dump, work->golden.ranks->files.dump, err);
 }
 
@@ -102,7 +102,7 @@ static const size_t *index_partners(struct work *work, const struct trace *trace
 {
     size_t *partners = ARENA_ARRAY(&work->arena, size_t, trace->reading_count + 1);
 
-    for (const struct call *call = trace->calls; call < trace->calls + trace->call_count; call++) {
+    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
         for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
             const struct value *golden = trace->readings[i].golden;
 
@@ -115,19 +115,19 @@ static const size_t *index_partners(struct work *work, const struct trace *trace
 /* Gives each reading the error that the healthy run has against the same golden value. */
 static bool add_healthy_errors(struct work *work, const size_t *partners, struct error *err)
 {
-    const struct reading **twins =
-        ARENA_ARRAY(&work->arena, const struct reading *, work->trace.golden->value_count + 1);
+    const struct value_pair **twins =
+        ARENA_ARRAY(&work->arena, const struct value_pair *, work->trace.golden->value_count + 1);
     struct model model = {0};
     struct joints joints = {0};
     size_t found = 0;
-    bool ok = model_load(&model, work->pair->healthy, work->by_passes, work->job->run->parallel, err);
+    bool ok = model_load(&model, work->pair->healthy, work->by_passes, work->job->env->parallel, err);
 
     if (ok) {
         struct trace healthy = trace_align(&work->arena, model.slices->side, work->golden.slices->side, NULL);
         const size_t *theirs = index_partners(work, &healthy);
 
         joints_make(&joints, &healthy, &model, &work->golden, work->job->meter);
-        record_unread(NULL, work->job->run, work->pair->label, joints.unread_count, &joints.first_unread);
+        record_unread(NULL, work->job->env, work->pair->label, joints.unread_count, &joints.first_unread);
         for (uint32_t i = 0; i < healthy.reading_count; i++)
             if (healthy.readings[i].golden)
                 twins[theirs[i]] = &healthy.readings[i];
@@ -189,17 +189,17 @@ static bool judge(struct work *work, struct error *err)
     const struct diagnose_job *job = work->job;
     struct unit_record *head = pair->records[0];
 
-    run_progress(job->run, pair->index, "pair", 0.6);
+    env_progress(job->env, pair->index, "pair", 0.6);
     work->trace = trace_align(&work->arena, work->target.slices->side, work->golden.slices->side, NULL);
     const size_t *partners = pair->healthy ? index_partners(work, &work->trace) : NULL;
     joints_make(&work->joints, &work->trace, &work->target, &work->golden, job->meter);
-    record_unread(head, job->run, pair->label, work->joints.unread_count, &work->joints.first_unread);
+    record_unread(head, job->env, pair->label, work->joints.unread_count, &work->joints.first_unread);
     if (partners && !add_healthy_errors(work, partners, err))
         return false;
     char *misfit = check_modules(&work->trace, false);
     misfit = misfit ? misfit : check_modules(&work->trace, true);
 
-    run_progress(job->run, pair->index, "judge", 0.9);
+    env_progress(job->env, pair->index, "judge", 0.9);
     stitched_restore_names(work->target.slices);
     stitched_restore_names(work->golden.slices);
     struct judgement judgement =
@@ -241,5 +241,5 @@ void replica_pair_diagnose(const struct diagnose_job *job, const struct replica_
     model_fini(&work.target);
     model_fini(&work.golden);
     arena_free(&work.arena);
-    run_progress(job->run, pair->index, head->failure ? "failed" : "done", 1);
+    env_progress(job->env, pair->index, head->failure ? "failed" : "done", 1);
 }

@@ -1,8 +1,8 @@
 /* replica_pair.h - one data-parallel replica against its golden one, from their files to a record for each rank. */
 #pragma once
 
+#include "engine/assemble/replicas.h"
 #include "engine/diagnose/unit.h"
-#include "engine/graph/merge/replicas.h"
 
 struct replica_pair {
     size_t index; /* Among the job's units. */

@@ -3,18 +3,18 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "engine/assemble/split.h"
+#include "engine/comm/log.h"
 #include "engine/diagnose/kinds.h"
-#include "engine/dump/op_name.h"
-#include "engine/ranks/comm_log.h"
-#include "engine/shards/split.h"
+#include "engine/formats/msprobe/labels.h"
 
 enum { NESTING_MAX = 256 }; /* Parents may form a cycle. */
 
-enum phase { PHASE_BEFORE, PHASE_FORWARD, PHASE_BACKWARD, PHASE_AFTER };
+enum schedule_part { PART_BEFORE, PART_AHEAD, PART_BACK, PART_AFTER };
 
 struct item {
     struct rank_op own;
-    enum phase phase;
+    enum schedule_part phase;
     uint64_t batch;
     uint32_t stage, chunk;
     int64_t progress; /* Of its stage and chunk along the pass. */
@@ -34,6 +34,7 @@ struct stitcher {
     struct item *items;
     size_t count;
     struct map *ranges; /* For each stage, by the name up to the number. */
+    struct map callees;
     struct buffer text;
 };
 
@@ -74,13 +75,13 @@ static void gather_ranges(struct stitcher *stitcher, size_t stage, struct layer_
     const struct dump *dump = stitcher->plan->stages[stage].files.dump;
 
     map_init(&stitcher->ranges[stage], &stitcher->scratch, 0);
-    for (const struct op *op = dump->ops; op < dump->ops + dump->op_count; op++) {
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++) {
         uint64_t number = 0;
-        struct str digits = op_is_module(op) ? layer_digits(op->name, &number) : (struct str){0};
+        struct str digits = call_is_module(call) ? layer_digits(call->label, &number) : (struct str){0};
 
         if (!digits.len)
             continue;
-        struct str list = text_before(op->name, digits);
+        struct str list = text_before(call->label, digits);
         struct map_entry *entry = map_put(&stitcher->ranges[stage], list, NULL);
         struct layer_range *range = entry->pointer;
         if (!range) {
@@ -175,11 +176,12 @@ struct stage_walk {
 static void enter_backward(struct stitcher *stitcher, const struct stage_walk *walk, struct item *item, struct str name)
 {
     const struct dump *dump = walk->rank->files.dump;
-    const struct op *op = op_forward_name(&stitcher->text, name) ? dump_find(dump, buffer_str(&stitcher->text)) : NULL;
-    const struct item *forward = op && op < item->own.op ? &walk->items[op - dump->ops] : NULL;
+    const struct call *call =
+        op_forward_name(&stitcher->text, name) ? dump_find(dump, buffer_str(&stitcher->text)) : NULL;
+    const struct item *forward = call && call < item->own.op ? &walk->items[call - dump->calls] : NULL;
 
-    if (forward && forward->phase != PHASE_BEFORE) {
-        item->phase = PHASE_BACKWARD;
+    if (forward && forward->phase != PART_BEFORE) {
+        item->phase = PART_BACK;
         item->batch = forward->batch;
         item->chunk = forward->chunk;
     }
@@ -187,12 +189,12 @@ static void enter_backward(struct stitcher *stitcher, const struct stage_walk *w
 
 static void enter_forward(struct stitcher *stitcher, struct stage_walk *walk, struct item *item)
 {
-    struct str top = item->own.op->name, parent;
+    struct str top = item->own.op->label, parent;
     uint64_t number;
 
     for (size_t depth = 0; depth < NESTING_MAX && (parent = parent_of(walk->rank, top)).len; depth++) {
-        if (!depth && op_is_module(item->own.op))
-            map_put(&walk->nested, item->own.op->stem, NULL);
+        if (!depth && call_is_module(item->own.op))
+            map_put(&walk->nested, item->own.op->callee->label, NULL);
         top = parent;
         /* A hand-written backward function calls forward APIs. */
         if (str_contains(top, STR(".backward."))) {
@@ -208,7 +210,7 @@ static void enter_forward(struct stitcher *stitcher, struct stage_walk *walk, st
         walk->chunks[chunk].leader = top;
         walk->chunks[chunk].batch = number;
     }
-    item->phase = PHASE_FORWARD;
+    item->phase = PART_AHEAD;
     item->batch = walk->chunks[chunk].batch;
     item->chunk = chunk;
 }
@@ -223,22 +225,22 @@ static void list_stage(struct stitcher *stitcher, uint32_t stage)
 
     walk.chunks = arena_array(&stitcher->scratch, stitcher->plan->chunk_count, sizeof *walk.chunks);
     map_init(&walk.nested, &stitcher->scratch, 0);
-    for (size_t i = 0; i < dump->op_count; i++) {
-        item.own = (struct rank_op){walk.rank, &dump->ops[i]};
+    for (size_t i = 0; i < dump->call_count; i++) {
+        item.own = (struct rank_op){walk.rank, &dump->calls[i]};
         item.sequence = stitcher->count;
-        if (dump->ops[i].kind == OP_FORWARD)
+        if (dump->calls[i].phase == PHASE_FORWARD)
             enter_forward(stitcher, &walk, &item);
-        else if (dump->ops[i].kind == OP_BACKWARD)
-            enter_backward(stitcher, &walk, &item, dump->ops[i].name);
+        else if (dump->calls[i].phase == PHASE_BACKWARD)
+            enter_backward(stitcher, &walk, &item, dump->calls[i].label);
         item.progress = (int64_t)(item.chunk * stitcher->plan->stage_count + stage);
-        item.progress *= item.phase == PHASE_BACKWARD ? -1 : 1;
-        if (dump->ops[i].kind == OP_BACKWARD || dump->ops[i].kind == OP_GRADIENTS ||
-            (end != SIZE_MAX && op_is_module(&dump->ops[i])))
+        item.progress *= item.phase == PART_BACK ? -1 : 1;
+        if (dump->calls[i].phase == PHASE_BACKWARD || dump->calls[i].phase == PHASE_GRADIENTS ||
+            (end != SIZE_MAX && call_is_module(&dump->calls[i])))
             end = i + 1;
         stitcher->items[stitcher->count++] = item;
     }
-    for (size_t i = end; i < dump->op_count; i++)
-        walk.items[i].phase = PHASE_AFTER;
+    for (size_t i = end; i < dump->call_count; i++)
+        walk.items[i].phase = PART_AFTER;
 }
 
 static int compare_items(const void *left, const void *right)
@@ -258,25 +260,25 @@ static int compare_items(const void *left, const void *right)
 static bool is_left_out(struct stitcher *stitcher, const struct item *item)
 {
     const struct stitch_plan *plan = stitcher->plan;
-    struct str name = item->own.op->name;
+    struct str name = item->own.op->label;
 
-    if (item->phase == PHASE_AFTER)
+    if (item->phase == PART_AFTER)
         return true;
-    if (!plan->by_passes || op_is_module(item->own.op))
+    if (!plan->by_passes || call_is_module(item->own.op))
         return false;
-    if (item->own.op->kind == OP_BACKWARD && op_forward_name(&stitcher->text, name))
+    if (item->own.op->phase == PHASE_BACKWARD && op_forward_name(&stitcher->text, name))
         name = buffer_str(&stitcher->text);
     if (parent_of(item->own.rank, name).len)
         return false;
-    return item->phase != (item->own.op->kind == OP_BACKWARD ? PHASE_BACKWARD : PHASE_FORWARD) ||
+    return item->phase != (item->own.op->phase == PHASE_BACKWARD ? PART_BACK : PART_AHEAD) ||
            item->stage + 1 < plan->stage_count || item->chunk + 1 < plan->chunk_count;
 }
 
-static size_t count_inputs(const struct op *op)
+static size_t count_inputs(const struct call *call)
 {
     size_t count = 0;
 
-    while (count < op->value_count && op->values[count].place->section < SECTION_OUTPUT)
+    while (count < call->value_count && call->values[count].place->section < SECTION_OUTPUT)
         count++;
     return count;
 }
@@ -285,11 +287,11 @@ static size_t count_inputs(const struct op *op)
  * outputs comes before its children, so there the earlier one stays. */
 static bool continue_wrapper(struct arena *arena, struct stitched *stitched, size_t earlier, size_t later)
 {
-    struct op *first = &stitched->ops[earlier], *last = &stitched->ops[later];
+    struct call *first = &stitched->ops[earlier], *last = &stitched->ops[later];
     size_t inputs = count_inputs(first), skipped = count_inputs(last), outputs = last->value_count - skipped;
     struct value *values = ARENA_ARRAY(arena, struct value, inputs + outputs + 1);
 
-    if (last->kind == OP_BACKWARD && !outputs) {
+    if (last->phase == PHASE_BACKWARD && !outputs) {
         first->value_count = inputs;
         return false;
     }
@@ -310,30 +312,30 @@ static size_t add_ops(struct stitcher *stitcher, struct stitched *stitched)
 
     map_init(&names, &stitcher->scratch, stitcher->count);
     for (const struct item *item = stitcher->items; item < stitcher->items + stitcher->count; item++) {
-        const struct op *own = item->own.op;
+        const struct call *own = item->own.op;
 
         pass += item > stitcher->items && (item->phase != item[-1].phase || item->batch != item[-1].batch);
-        if (name_is_distributed(own->name)) {
+        if (name_is_distributed(own->label)) {
             stitched->transfers[stitched->transfer_count++] = item->own;
-            stitched->reduction_count += name_is_reduction(own->name);
+            stitched->reduction_count += name_is_reduction(own->label);
             continue;
         }
         if (is_left_out(stitcher, item)) {
             stitched->left_out++;
             continue;
         }
-        struct op *op = &stitched->ops[count];
-        *op = *own;
-        op->name = whole_name(stitcher, own->name, item->stage);
-        op->stem = name_stem(op->name);
+        struct call *call = &stitched->ops[count];
+        *call = *own;
+        call->label = whole_name(stitcher, own->label, item->stage);
+        call_read_label(call, &stitcher->callees);
         stitched->provenances[count] = (struct provenance){item->own,
                                                            item->own,
-                                                           op->name,
+                                                           call->label,
                                                            pass,
                                                            (uint32_t)stitched->transfer_count,
                                                            (uint32_t)stitched->reduction_count};
         bool is_new;
-        struct map_entry *entry = map_put(&names, op->name, &is_new);
+        struct map_entry *entry = map_put(&names, call->label, &is_new);
         if (is_new || continue_wrapper(stitcher->arena, stitched, entry->number, count))
             entry->number = count++;
     }
@@ -347,26 +349,26 @@ static void index_ops(struct stitcher *stitcher, struct stitched *stitched, size
     struct construct *construct = ARENA_NEW(arena, struct construct);
     struct construct_entry *entries = ARENA_ARRAY(arena, struct construct_entry, count + 1);
 
-    dump->ops = stitched->ops;
-    dump->op_count = dump->value_count = 0;
+    dump->calls = stitched->ops;
+    dump->call_count = dump->value_count = 0;
     construct->entries = entries;
-    map_init(&dump->op_index, arena, count);
+    map_init(&dump->call_index, arena, count);
     map_init(&construct->index, arena, count);
     for (size_t i = 0; i < count; i++) {
         struct rank_op own = stitched->provenances[i].own;
 
         if (!own.op)
             continue;
-        size_t at = dump->op_count++, stage = (size_t)(own.rank - stitcher->plan->stages);
+        size_t at = dump->call_count++, stage = (size_t)(own.rank - stitcher->plan->stages);
         stitched->ops[at] = stitched->ops[i];
         stitched->provenances[at] = stitched->provenances[i];
         dump->value_count += stitched->ops[at].value_count;
-        entries[at].name = stitched->ops[at].name;
-        entries[at].parent = whole_name(stitcher, parent_of(own.rank, own.op->name), stage);
-        map_put(&dump->op_index, entries[at].name, NULL)->number = at;
+        entries[at].name = stitched->ops[at].label;
+        entries[at].parent = whole_name(stitcher, parent_of(own.rank, own.op->label), stage);
+        map_put(&dump->call_index, entries[at].name, NULL)->number = at;
         map_put(&construct->index, entries[at].name, NULL)->number = at;
     }
-    construct->count = dump->op_count;
+    construct->count = dump->call_count;
     stitched->side = (struct aligned_side){dump, construct};
 }
 
@@ -375,9 +377,10 @@ struct stitched pipeline_stitch(struct arena *arena, const struct stitch_plan *p
     struct stitcher stitcher = {.arena = arena, .plan = plan};
     size_t total = 1;
 
+    map_init(&stitcher.callees, arena, 0);
     for (size_t stage = 0; stage < plan->stage_count; stage++)
-        total += plan->stages[stage].files.dump->op_count;
-    struct stitched stitched = {.ops = arena_alloc(arena, total * sizeof(struct op)),
+        total += plan->stages[stage].files.dump->call_count;
+    struct stitched stitched = {.ops = arena_alloc(arena, total * sizeof(struct call)),
                                 .provenances = arena_alloc(arena, total * sizeof(struct provenance)),
                                 .transfers = arena_alloc(arena, total * sizeof(struct rank_op))};
     stitcher.items = arena_alloc(&stitcher.scratch, total * sizeof *stitcher.items);
@@ -394,8 +397,8 @@ struct stitched pipeline_stitch(struct arena *arena, const struct stitch_plan *p
 
 void stitched_restore_names(struct stitched *stitched)
 {
-    for (size_t i = 0; i < stitched->side.dump->op_count; i++) {
-        stitched->ops[i].name = stitched->provenances[i].own.op->name;
-        stitched->ops[i].stem = stitched->provenances[i].own.op->stem;
+    for (size_t i = 0; i < stitched->side.dump->call_count; i++) {
+        stitched->ops[i].label = stitched->provenances[i].own.op->label;
+        stitched->ops[i].callee = stitched->provenances[i].own.op->callee;
     }
 }

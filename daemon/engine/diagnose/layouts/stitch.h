@@ -16,7 +16,7 @@ struct rank_dump {
 /* An op as it was dumped. */
 struct rank_op {
     const struct rank_dump *rank;
-    const struct op *op;
+    const struct call *op;
 };
 
 /* Where an op of the stitched dump comes from. */
@@ -30,7 +30,7 @@ struct provenance {
 
 struct stitched {
     struct aligned_side side;
-    struct op *ops;
+    struct call *ops;
     struct provenance *provenances; /* For each op. */
     /* Communication has no counterpart in another layout, so it is kept apart. */
     struct rank_op *transfers;

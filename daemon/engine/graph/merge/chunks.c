@@ -2,7 +2,7 @@
  * merge each chunk holds its layers from all stages. The later chunks are folded into chunk 0. */
 #include <stdlib.h>
 
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
 #include "engine/graph/merge/merger.h"
 
 /* A module of chunk 0 that is not part of any layer. */

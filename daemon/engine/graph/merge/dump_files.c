@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "engine/dump/pyjson.h"
+#include "engine/formats/json/pyjson.h"
+#include "engine/formats/msprobe/leaf.h"
 #include "engine/graph/merge/members.h"
 
 enum { FLUSH_SIZE = 256 << 10 };
@@ -101,12 +102,12 @@ static bool write_stacks(struct writer *writer, struct error *err)
 /* Gives a leaf of a private copy the merged statistics. */
 static void patch_leaf(const struct pyval *leaf, const struct value *merged)
 {
-    for (enum statistic statistic = 0; merged && merged->form->kind == LEAF_TENSOR && statistic < STAT_COUNT;
+    for (enum statistic statistic = 0; merged && merged->form->kind == VALUE_TENSOR && statistic < STAT_COUNT;
          statistic++) {
         struct pyval *field = (struct pyval *)pyval_get(leaf, statistic_keys[statistic]);
 
         if (field)
-            *field = merged->stats[statistic];
+            *field = leaf_statistic(merged, statistic);
     }
 }
 
@@ -134,10 +135,10 @@ static bool read_op(struct writer *writer, const struct node *node, const struct
 {
     static const struct str keys[] = {STR_INIT("input_args"), STR_INIT("input_kwargs"), STR_INIT("input"),
                                       STR_INIT("parameters"), STR_INIT("output")};
-    const struct op *op = origin->op;
+    const struct call *call = origin->op;
 
     *json = (struct pyval){.kind = PY_DICT};
-    if (!op)
+    if (!call)
         return true;
     if (writer->read_dump != origin->source->dump) {
         pyjson_close(writer->reader);
@@ -145,23 +146,23 @@ static bool read_op(struct writer *writer, const struct node *node, const struct
         if (!(writer->reader = pyjson_open(writer->read_dump->path, err)))
             return false;
     }
-    pyjson_seek(writer->reader, op->offset);
+    pyjson_seek(writer->reader, call->offset);
     if (!pyjson_read(writer->reader, json, err))
         return false;
     if (json->kind != PY_DICT)
         return error_set(err, "%s changed while it was being read", writer->read_dump->path);
     *json = pyval_copy(&writer->scratch, json);
 
-    const struct value **values = ARENA_ARRAY(&writer->scratch, const struct value *, op->value_count);
+    const struct value **values = ARENA_ARRAY(&writer->scratch, const struct value *, call->value_count);
     const struct shard *shards = node_shards(&writer->scratch, node);
     for (size_t i = 0; i < node->value_count; i++, shards += node_member_count(node)) {
         if (shards->origin == origin && shards->value)
-            values[shards->value - op->values] = &node->values[i];
+            values[shards->value - call->values] = &node->values[i];
     }
-    struct patching patching = {values, values + op->value_count};
-    if (op->kind == OP_GRADIENTS)
+    struct patching patching = {values, values + call->value_count};
+    if (call->phase == PHASE_GRADIENTS)
         patch(&patching, json);
-    for (size_t i = 0; op->kind != OP_GRADIENTS && i < ARRAY_LEN(keys); i++) {
+    for (size_t i = 0; call->phase != PHASE_GRADIENTS && i < ARRAY_LEN(keys); i++) {
         const struct pyval *part = pyval_get(json, keys[i]);
 
         if (part)

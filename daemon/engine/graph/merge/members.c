@@ -1,6 +1,6 @@
 #include "engine/graph/merge/members.h"
 
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
 
 enum { REDUCTION_REACH = 16 };
 
@@ -13,21 +13,21 @@ struct lookup {
 
 static const struct value *look_up(struct lookup *lookup, struct arena *arena, const struct place *place)
 {
-    const struct op *op = lookup->origin->op;
+    const struct call *call = lookup->origin->op;
 
-    if (!op)
+    if (!call)
         return NULL;
-    while (lookup->next < op->value_count && op->values[lookup->next].place->section < place->section)
+    while (lookup->next < call->value_count && call->values[lookup->next].place->section < place->section)
         lookup->next++;
     if (!lookup->by_suffix.arena) {
-        if (lookup->next < op->value_count && str_equal(op->values[lookup->next].place->suffix, place->suffix))
-            return &op->values[lookup->next++];
-        map_init(&lookup->by_suffix, arena, op->value_count);
-        for (size_t i = 0; i < op->value_count; i++)
-            map_put(&lookup->by_suffix, op->values[i].place->suffix, NULL)->number = i;
+        if (lookup->next < call->value_count && str_equal(call->values[lookup->next].place->suffix, place->suffix))
+            return &call->values[lookup->next++];
+        map_init(&lookup->by_suffix, arena, call->value_count);
+        for (size_t i = 0; i < call->value_count; i++)
+            map_put(&lookup->by_suffix, call->values[i].place->suffix, NULL)->number = i;
     }
     const struct map_entry *entry = map_find(&lookup->by_suffix, place->suffix);
-    return entry ? &op->values[entry->number] : NULL;
+    return entry ? &call->values[entry->number] : NULL;
 }
 
 const struct shard *node_shards(struct arena *arena, const struct node *node)
@@ -52,7 +52,7 @@ const struct shard *node_shards(struct arena *arena, const struct node *node)
 
 struct piece *calls_pieces(struct arena *arena, const struct node *const *calls, size_t count)
 {
-    const struct op *op = calls[0]->op;
+    const struct call *op = calls[0]->op;
     size_t value_count = op ? op->value_count : 0;
     struct piece *pieces = arena_alloc(arena, value_count * count * sizeof *pieces);
 

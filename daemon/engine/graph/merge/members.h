@@ -1,8 +1,8 @@
 /* members.h - the calls on the ranks that a node of a merged graph stands for. */
 #pragma once
 
+#include "engine/assemble/split.h"
 #include "engine/graph/graph.h"
-#include "engine/shards/split.h"
 
 /* Every node of a merged graph has one. The other ranks' nodes last as long as that graph. */
 struct merge_record {

@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "engine/assemble/replicas.h"
 #include "engine/graph/graph.h"
-#include "engine/graph/merge/replicas.h"
 
 struct merge_options {
     bool overflow_check;

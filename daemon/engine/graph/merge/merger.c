@@ -110,10 +110,10 @@ void merger_adopt_leftovers(struct merger *merger, struct graph *graph, struct g
 
 enum alarm value_alarm(const struct value *value)
 {
-    if (!value || value->form->kind != LEAF_TENSOR || value->stats[STAT_MAX].kind != PY_FLOAT)
+    if (!value || value->form->kind != VALUE_TENSOR || value->stat_kinds[STAT_MAX] != SCALAR_FLOAT)
         return ALARM_NONE;
-    double max = value->stats[STAT_MAX].number;
-    double min = value->stats[STAT_MIN].kind == PY_FLOAT ? value->stats[STAT_MIN].number : max;
+    double max = value->stats[STAT_MAX];
+    double min = value->stat_kinds[STAT_MIN] == SCALAR_FLOAT ? value->stats[STAT_MIN] : max;
     return isnan(max) || isnan(min) ? ALARM_NAN : isinf(max) ? ALARM_INFINITY : isinf(min) ? ALARM_MASK : ALARM_NONE;
 }
 

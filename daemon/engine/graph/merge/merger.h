@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/alloc.h"
+#include "engine/assemble/replicas.h"
 #include "engine/graph/merge/members.h"
-#include "engine/graph/merge/replicas.h"
 
 struct merger {
     struct arena *arena;  /* Lasts as long as the merged graph. */

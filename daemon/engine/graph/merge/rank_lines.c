@@ -5,10 +5,10 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "engine/compare/rules.h"
+#include "engine/assemble/wholes.h"
 #include "engine/graph/merge/statistics.h"
 #include "engine/graph/parameters.h"
-#include "engine/shards/wholes.h"
+#include "engine/measure/rules.h"
 
 enum { INFO_LINES_MAX = 8 };
 
@@ -235,7 +235,7 @@ static double distance(const struct value *a, const struct value *b)
     double extreme = fmax(value_largest_magnitude(a), value_largest_magnitude(b)), most = 0;
 
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
-        double x = value_statistic(a, statistic), y = value_statistic(b, statistic);
+        double x = a->stats[statistic], y = b->stats[statistic];
 
         if (statistic != STAT_MEAN)
             most = fmax(most, fabs(x - y) / (statistic == STAT_NORM ? fmax(x, y) : extreme)); /* Passes over NaN. */
@@ -275,13 +275,13 @@ static bool lists_rank(const struct pyval *ranks, int64_t rank)
 static bool is_common_result(const struct call_group *group, const struct value *value)
 {
     static const struct str apis[] = {STR_INIT("all_reduce"), STR_INIT("all_gather"), STR_INIT("broadcast")};
-    const struct op *op = group->first->op;
+    const struct call *call = group->first->op;
 
     if (!node_is_distributed(group->first) || value->place->section != SECTION_OUTPUT || value->place->index > 0 ||
-        !str_contains_one_of(op->name, apis, ARRAY_LEN(apis)))
+        !str_contains_one_of(call->label, apis, ARRAY_LEN(apis)))
         return false;
-    for (size_t i = 0; i < op->value_count; i++) {
-        const struct pyval *ranks = value_field(&op->values[i], STR("group_ranks"));
+    for (size_t i = 0; i < call->value_count; i++) {
+        const struct pyval *ranks = value_field(&call->values[i], STR("group_ranks"));
 
         if (ranks && ranks->kind == PY_LIST)
             return lists_rank(ranks, group->calls[group->count - 1]->source->rank);

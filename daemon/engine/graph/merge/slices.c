@@ -2,7 +2,7 @@
  * for slices of one tensor, and any other for a replica. Megatron's class names tell the exceptions. */
 #include <stdlib.h>
 
-#include "engine/dump/op_name.h"
+#include "engine/formats/msprobe/labels.h"
 #include "engine/graph/merge/statistics.h"
 #include "engine/graph/parameters.h"
 
@@ -155,7 +155,7 @@ static void take_reduced_output(struct merger *merger, struct node *matmul, cons
     const struct value *reduced = &reduction->values[first_output(reduction)];
 
     combine(merger, matmul, SELECT_DIFFERING | SELECT_INPUTS);
-    memcpy(merger_own_values(merger, matmul)[first_output(matmul)].stats, reduced->stats, sizeof reduced->stats);
+    value_copy_statistics(merger->arena, &merger_own_values(merger, matmul)[first_output(matmul)], reduced);
     matmul->merge->reduction = reduction;
 
     struct buffer *lines = open_lines(merger, matmul);

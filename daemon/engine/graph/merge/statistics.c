@@ -2,19 +2,20 @@
 
 #include <math.h>
 
+#include "engine/formats/msprobe/leaf.h"
 #include "engine/graph/parameters.h"
 
 static const double rounding = 1e-6;
 
 static bool is_mergeable(const struct value *value)
 {
-    static const struct str dtypes[] = {
+    static const struct str mergeable[] = {
         STR_INIT("torch.float32"), STR_INIT("torch.bfloat16"), STR_INIT("torch.float16"), STR_INIT("torch.float64"),
         STR_INIT("torch.int64"),   STR_INIT("torch.int32"),    STR_INIT("torch.int8"),    STR_INIT("Float32"),
         STR_INIT("Float16"),       STR_INIT("BFloat16"),
     };
 
-    return value && str_is_one_of(value->form->dtype, dtypes, ARRAY_LEN(dtypes));
+    return value && str_is_one_of(value->form->dtype_label, mergeable, ARRAY_LEN(mergeable));
 }
 
 size_t shards_mergeable(const struct shard *shards, size_t count)
@@ -38,13 +39,14 @@ static bool sums_agree(double a, double b)
 bool shards_differ(const struct shard *shards, size_t count)
 {
     for (size_t i = 1; i < count; i++) {
-        if (shards[0].value->stats[STAT_MAX].kind == PY_NONE && !str_equal(shards[0].value->md5, shards[i].value->md5))
+        if (shards[0].value->stat_kinds[STAT_MAX] == SCALAR_ABSENT &&
+            !str_equal(value_checksum(shards[0].value), value_checksum(shards[i].value)))
             return true;
         for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
             double a, b;
 
-            if (pyval_number(&shards[0].value->stats[statistic], &a) &&
-                pyval_number(&shards[i].value->stats[statistic], &b) &&
+            if (pyval_number(LEAF_STATISTIC(shards[0].value, statistic), &a) &&
+                pyval_number(LEAF_STATISTIC(shards[i].value, statistic), &b) &&
                 !(statistic <= STAT_MIN ? a == b : sums_agree(a, b)))
                 return true;
         }
@@ -57,7 +59,7 @@ bool statistics_equal(const struct value *a, const struct value *b)
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
         double first, second;
 
-        if (pyval_number(&a->stats[statistic], &first) && pyval_number(&b->stats[statistic], &second) &&
+        if (pyval_number(LEAF_STATISTIC(a, statistic), &first) && pyval_number(LEAF_STATISTIC(b, statistic), &second) &&
             first != second)
             return false;
     }
@@ -87,7 +89,7 @@ static bool combine(const struct shard *shards, size_t count, enum statistic sta
     double best = 0, sum = 0, number;
 
     for (size_t i = 0; i < count; i++) {
-        const struct pyval *value = &shards[i].value->stats[statistic];
+        const struct pyval *value = LEAF_STATISTIC(shards[i].value, statistic);
 
         if (!pyval_number(value, &number))
             return false;
@@ -115,7 +117,7 @@ static void add_formula(struct buffer *lines, const struct shard *shards, size_t
 
     for (size_t i = 0; i < count; i++) {
         buffer_add(lines, i ? formulas[statistic].between : formulas[statistic].opening);
-        pyval_add_text(lines, &shards[i].value->stats[statistic]);
+        pyval_add_text(lines, LEAF_STATISTIC(shards[i].value, statistic));
     }
     buffer_add(lines, formulas[statistic].closing);
     if (statistic == STAT_MEAN)
@@ -135,7 +137,7 @@ void shards_combine(struct merger *merger, struct node *node, size_t value, cons
 
         if (!combine(shards, count, statistic, &result))
             continue;
-        merger_own_values(merger, node)[value].stats[statistic] = result;
+        leaf_set_statistic(&merger_own_values(merger, node)[value], statistic, &result);
         merge_line_begin(lines);
         buffer_add_json_escaped(lines, key);
         add_formula(lines, shards, count, statistic);
@@ -159,8 +161,8 @@ static bool peers_have_alarms_or_gaps(const struct node *node)
 static void take_nonfinite(struct value *value, const struct value *shard)
 {
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
-        if (shard->stats[statistic].kind == PY_FLOAT && !isfinite(shard->stats[statistic].number))
-            value->stats[statistic] = shard->stats[statistic];
+        if (shard->stat_kinds[statistic] == SCALAR_FLOAT && !isfinite(shard->stats[statistic]))
+            value_set_statistic(value, statistic, shard->stats[statistic]);
     }
 }
 
@@ -173,12 +175,12 @@ void shards_show_alarms(struct merger *merger, struct node *node)
     for (size_t i = 0; shards && i < node->value_count * count; i++) {
         const struct value *shown = &node->values[i / count], *shard = shards[i].value;
 
-        if (!shard || shown->form->kind != LEAF_TENSOR)
+        if (!shard || shown->form->kind != VALUE_TENSOR)
             continue;
         if (value_alarm(shard) > value_alarm(shown))
             take_nonfinite(&merger_own_values(merger, node)[i / count], shard);
         else if (value_lacks_statistics(shard) && value_alarm(shown) <= ALARM_MASK)
-            memcpy(merger_own_values(merger, node)[i / count].stats, shard->stats, sizeof shard->stats);
+            value_copy_statistics(merger->arena, &merger_own_values(merger, node)[i / count], shard);
     }
     /* A peer may show another stage's values than the node does. */
     for (size_t member = 1; member < count; member++)

@@ -1,9 +1,10 @@
 #include "engine/graph/merge/tensors.h"
 
-#include "engine/dump/op_name.h"
+#include "engine/assemble/wholes.h"
+#include "engine/formats/msprobe/labels.h"
+#include "engine/formats/msprobe/leaf.h"
 #include "engine/graph/merge/members.h"
 #include "engine/graph/verdicts.h"
-#include "engine/shards/wholes.h"
 
 bool replica_check_mode(const struct replica *replica, enum dump_mode mode, struct error *err)
 {
@@ -49,7 +50,7 @@ static bool is_sliced_otherwise(const struct node *module, size_t slices)
     const struct node *match = module->match;
 
     for (size_t i = 0; slices > 1 && i < MIN(module->value_count, match->value_count); i++) {
-        uint64_t ours = value_element_count(&module->values[i]), theirs = value_element_count(&match->values[i]);
+        uint64_t ours = module->values[i].form->count, theirs = match->values[i].form->count;
 
         if (ours && theirs && MAX(ours, theirs) / MIN(ours, theirs) == slices)
             return true;
@@ -182,7 +183,7 @@ static const struct value *with_shape(struct arena *arena, const struct value *v
     struct value *copy = arena_copy(arena, value, sizeof *value);
     struct form *form = arena_copy(arena, value->form, sizeof *form);
 
-    form->shape = shape;
+    form->shape_label = shape;
     copy->form = form;
     return copy;
 }
@@ -191,7 +192,7 @@ static const struct value *with_shape(struct arena *arena, const struct value *v
 static bool is_a_ranks_element(const struct node *node, const struct value *value)
 {
     return node_is_distributed(node) && value->place->depth > 1 && !value->place->in_object &&
-           value->form->p2p.kind == PY_NONE;
+           value->form->leaf->p2p.kind == PY_NONE;
 }
 
 static void relate(const struct merged_layouts *survey, struct arena *arena, struct sharded_line *sharded,
@@ -201,20 +202,20 @@ static void relate(const struct merged_layouts *survey, struct arena *arena, str
     const struct node *node = sharded->node;
 
     if (!line->golden || (survey->target_slices == 1 && survey->golden_slices == 1) ||
-        line->target->form->kind != LEAF_TENSOR || line->golden->form->kind != LEAF_TENSOR)
+        line->target->form->kind != VALUE_TENSOR || line->golden->form->kind != VALUE_TENSOR)
         return;
     bool is_complete = split_is_on_every_rank(&pair->target, survey->target_slices) &&
                        split_is_on_every_rank(&pair->golden, survey->golden_slices);
-    bool has_shape = str_equal(line->target->form->shape, line->golden->form->shape);
+    bool has_shape = str_equal(line->target->form->shape_label, line->golden->form->shape_label);
     if (survey->target_slices != survey->golden_slices &&
         (is_a_ranks_element(node, line->target) || is_a_ranks_element(node->match, line->golden)))
         sharded->state = LINE_UNTOLD;
-    else if (is_complete && value_element_count(line->golden) && split_pair_fit(pair, node->name, &survey->vocabulary))
+    else if (is_complete && line->golden->form->count && split_pair_fit(pair, node->name, &survey->vocabulary))
         sharded->state = LINE_FITS;
     else if (!has_shape) /* Inside a module, each layout has shapes of its own. */
         sharded->state = is_complete && node->type == NODE_MODULE ? LINE_MISFITS : LINE_UNTOLD;
     if (sharded->state == LINE_FITS || sharded->state == LINE_UNTOLD)
-        line->target = with_shape(arena, line->target, line->golden->form->shape);
+        line->target = with_shape(arena, line->target, line->golden->form->shape_label);
 }
 
 void merged_lines_measure(struct tensor_work *work, const struct merged_layouts *survey, struct arena *arena,

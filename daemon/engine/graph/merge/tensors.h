@@ -1,10 +1,10 @@
 /* tensors.h - tensor mode for merged graphs, where a value's files lie with the ranks that dumped its parts. */
 #pragma once
 
-#include "engine/compare/tensor_lines.h"
+#include "engine/assemble/replicas.h"
+#include "engine/assemble/split.h"
 #include "engine/graph/graph.h"
-#include "engine/graph/merge/replicas.h"
-#include "engine/shards/split.h"
+#include "engine/measure/tensor_lines.h"
 
 /* Fails if dumps of this mode cannot be compared in the replica's layout. */
 bool replica_check_mode(const struct replica *replica, enum dump_mode mode, struct error *err);

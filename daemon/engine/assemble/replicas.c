@@ -1,0 +1,264 @@
+#include "engine/assemble/replicas.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "base/map.h"
+#include "engine/assemble/recorded_groups.h"
+
+enum { RANKS_SHOWN = 32 };
+
+static const struct {
+    const char *name, *flag;
+} dimensions[DIMENSION_COUNT] = {{"TP", "--tp"}, {"PP", "--pp"}};
+
+struct group {
+    const int64_t *ranks;
+    size_t count;
+};
+
+struct groups {
+    struct group *items;
+    size_t count;
+};
+
+struct finder {
+    struct arena scratch;
+    struct job_env *env;
+    const struct layout *layout;
+    struct subfolders ranks;
+    struct group_reports *reports;
+    struct recorded_groups *recorded; /* By rank. */
+};
+
+bool layout_check_ranks(const struct layout *layout, const char *path, struct subfolders ranks, struct error *err)
+{
+    struct arena scratch = {0};
+    size_t fitting = 0;
+
+    while (fitting < ranks.count && ranks.items[fitting].number == (int64_t)fitting)
+        fitting++;
+    if (fitting == ranks.count && fitting == layout->rank_count)
+        return true;
+    error_set(err, "%s: --rank_size %zu needs exactly rank0 to rank%zu, but %s holds %zu: %s%s", layout->side,
+              layout->rank_count, layout->rank_count - 1, path, ranks.count, subfolders_describe(&scratch, ranks),
+              fitting < layout->rank_count ? arena_printf(&scratch, "; rank%zu is missing", fitting).data : "");
+    arena_free(&scratch);
+    return false;
+}
+
+static void read_rank(void *context, size_t rank, unsigned worker)
+{
+    const struct finder *finder = context;
+
+    (void)worker;
+    finder->recorded[rank] = recorded_groups_read(finder->ranks.items[rank].path, (int64_t)rank, finder->layout);
+}
+
+static struct groups no_groups(struct finder *finder)
+{
+    return (struct groups){ARENA_ARRAY(&finder->scratch, struct group, finder->ranks.count), 0};
+}
+
+static struct groups default_groups(struct finder *finder, enum dimension dimension)
+{
+    size_t size = finder->layout->sizes[dimension], stride = finder->layout->strides[dimension];
+    int64_t *ranks = ARENA_ARRAY(&finder->scratch, int64_t, finder->ranks.count);
+    struct groups groups = no_groups(finder);
+
+    for (size_t head = 0; head < finder->ranks.count; head++) {
+        if (head / stride % size)
+            continue;
+        groups.items[groups.count++] = (struct group){ranks, size};
+        for (size_t i = 0; i < size; i++)
+            *ranks++ = (int64_t)(head + i * stride);
+    }
+    return groups;
+}
+
+static struct str group_bytes(struct group group)
+{
+    return (struct str){(const char *)group.ranks, group.count * sizeof *group.ranks};
+}
+
+static struct groups reduction_groups(struct finder *finder)
+{
+    struct groups groups = no_groups(finder);
+    struct map known;
+
+    map_init(&known, &finder->scratch, 0);
+    for (size_t rank = 0; rank < finder->ranks.count; rank++) {
+        struct group group = {finder->recorded[rank].reduction, finder->recorded[rank].reduction_count};
+        bool added = false;
+
+        if (group.count > 1)
+            map_put(&known, group_bytes(group), &added);
+        if (added)
+            groups.items[groups.count++] = group;
+    }
+    return groups;
+}
+
+/* With `to_the_end`, a chain also takes the rank that its last sender names. */
+static struct groups sending_chains(struct finder *finder, bool to_the_end)
+{
+    size_t count = finder->ranks.count;
+    int64_t *ranks = ARENA_ARRAY(&finder->scratch, int64_t, count);
+    bool *visited = ARENA_ARRAY(&finder->scratch, bool, count);
+    struct groups groups = no_groups(finder);
+
+    for (size_t start = 0; start < count; start++) {
+        size_t length = 0;
+
+        for (size_t rank = start; rank < count && !visited[rank]; rank = (size_t)finder->recorded[rank].next) {
+            if (finder->recorded[rank].next == NO_RANK && !(to_the_end && length))
+                break;
+            visited[rank] = true;
+            ranks[length++] = (int64_t)rank;
+        }
+        if (length)
+            groups.items[groups.count++] = (struct group){ranks, length};
+        ranks += length;
+    }
+    return groups;
+}
+
+static bool is_partition(struct finder *finder, struct groups groups, size_t size)
+{
+    size_t count = finder->ranks.count;
+    bool *taken = ARENA_ARRAY(&finder->scratch, bool, count);
+
+    for (const struct group *group = groups.items; group < groups.items + groups.count; group++) {
+        if (group->count != size)
+            return false;
+        for (const int64_t *rank = group->ranks; rank < group->ranks + size; rank++) {
+            if ((uint64_t)*rank >= count || taken[*rank])
+                return false;
+            taken[*rank] = true;
+        }
+    }
+    return groups.count * size == count;
+}
+
+static const char *describe(struct finder *finder, struct groups groups)
+{
+    struct buffer text = {0};
+    size_t shown = 0, ranks = 0;
+
+    for (; shown < groups.count && ranks < RANKS_SHOWN; ranks += groups.items[shown++].count) {
+        const struct group *group = &groups.items[shown];
+
+        buffer_add(&text, shown ? STR(" [") : STR("["));
+        for (size_t i = 0; i < MIN(group->count, RANKS_SHOWN); i++)
+            buffer_printf(&text, "%s%" PRId64, i ? ", " : "", group->ranks[i]);
+        buffer_add(&text, group->count > RANKS_SHOWN ? STR(", ...]") : STR("]"));
+    }
+    if (shown < groups.count)
+        buffer_printf(&text, " and %zu more", groups.count - shown);
+    return buffer_move_to(&text, &finder->scratch).data;
+}
+
+static bool groups_equal(struct groups a, struct groups b)
+{
+    for (size_t i = 0; i < MIN(a.count, b.count); i++) {
+        if (!str_equal(group_bytes(a.items[i]), group_bytes(b.items[i])))
+            return false;
+    }
+    return a.count == b.count;
+}
+
+static void warn(struct finder *finder, enum dimension dimension, struct groups recorded, const char *problem,
+                 const char *outcome)
+{
+    if (finder->reports->has_warned[dimension])
+        return;
+    finder->reports->has_warned[dimension] = true;
+    env_warn(finder->env, "%s: the %s groups that the dumps recorded, %s, %s; %s %zu and --order give %s, %s",
+             finder->layout->side, dimensions[dimension].name, describe(finder, recorded), problem,
+             dimensions[dimension].flag, finder->layout->sizes[dimension],
+             describe(finder, default_groups(finder, dimension)), outcome);
+}
+
+/* A last stage that only runs forward sends nothing. Its pipeline is then no group, but may bear the flags out. */
+static struct groups choose(struct finder *finder, enum dimension dimension)
+{
+    struct groups recorded = dimension == DIMENSION_TP ? reduction_groups(finder) : sending_chains(finder, false);
+    size_t size = finder->layout->sizes[dimension];
+    struct groups defaults = default_groups(finder, dimension);
+
+    if (size > 1 && is_partition(finder, recorded, size))
+        return recorded;
+    if (dimension == DIMENSION_PP)
+        recorded = sending_chains(finder, true);
+    if (recorded.count && !groups_equal(recorded, defaults))
+        warn(finder, dimension, recorded, "do not fit the flags", "which are used instead");
+    return defaults;
+}
+
+/* Returns false if some tensor-parallel group holds both first and later stages. */
+static bool assemble(struct finder *finder, const struct groups *groups, struct subfolder *ranks)
+{
+    const struct groups *pipelines = &groups[DIMENSION_PP];
+    const struct group **headed = ARENA_ARRAY(&finder->scratch, const struct group *, finder->ranks.count);
+
+    for (size_t i = 0; i < pipelines->count; i++)
+        headed[pipelines->items[i].ranks[0]] = &pipelines->items[i];
+    for (size_t i = 0; i < groups[DIMENSION_TP].count; i++) {
+        const struct group *slices = &groups[DIMENSION_TP].items[i];
+
+        for (size_t slice = 0; slice < slices->count; slice++) {
+            const struct group *pipeline = headed[slices->ranks[slice]];
+
+            if (!pipeline != !headed[slices->ranks[0]])
+                return false;
+            for (size_t stage = 0; pipeline && stage < pipeline->count; stage++)
+                *ranks++ = finder->ranks.items[pipeline->ranks[stage]];
+        }
+    }
+    return true;
+}
+
+static void report(struct finder *finder, const struct groups *groups)
+{
+    for (enum dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++) {
+        if (!groups_equal(groups[dimension], default_groups(finder, dimension)))
+            warn(finder, dimension, groups[dimension], "are used", "so check that those are not other groups");
+        if (!finder->reports->has_listed && finder->layout->sizes[dimension] > 1)
+            summary_remark(&finder->env->summary, "%s groups of the %s: %s.", dimensions[dimension].name,
+                           finder->layout->side, describe(finder, groups[dimension]));
+    }
+    finder->reports->has_listed = true;
+}
+
+const struct replica *replicas_find(struct arena *arena, struct job_env *env, const struct layout *layout,
+                                    struct subfolders ranks, struct group_reports *reports)
+{
+    struct finder finder = {.env = env, .layout = layout, .ranks = ranks, .reports = reports};
+    size_t count = layout_replica_count(layout), size = ranks.count / count;
+    struct subfolder *sorted = ARENA_ARRAY(arena, struct subfolder, ranks.count);
+    struct replica *replicas = ARENA_ARRAY(arena, struct replica, count);
+    struct groups groups[DIMENSION_COUNT];
+
+    finder.recorded = ARENA_ARRAY(&finder.scratch, struct recorded_groups, ranks.count);
+    finder.recorded[0].next = NO_RANK;
+    if (ranks.count > 1)
+        parallel_for(env->parallel, ranks.count, read_rank, &finder);
+    groups[DIMENSION_TP] = choose(&finder, DIMENSION_TP);
+    groups[DIMENSION_PP] = choose(&finder, DIMENSION_PP);
+    /* Reductions are the weaker evidence, so they give way first. The two defaults always fit. */
+    for (enum dimension dimension = 0; !assemble(&finder, groups, sorted) && dimension < DIMENSION_COUNT; dimension++) {
+        struct groups defaults = default_groups(&finder, dimension);
+
+        if (!groups_equal(groups[dimension], defaults))
+            warn(&finder, dimension, groups[dimension], "mix stages of the pipeline", "which are used instead");
+        groups[dimension] = defaults;
+    }
+    report(&finder, groups);
+    for (size_t i = 0; i < count; i++)
+        replicas[i] = (struct replica){layout, sorted + i * size, size};
+    for (size_t rank = 0; rank < ranks.count; rank++)
+        free(finder.recorded[rank].reduction);
+    arena_free(&finder.scratch);
+    return replicas;
+}

@@ -1,0 +1,25 @@
+/* replicas.h - sorts the ranks of a step into data-parallel replicas, each of which holds the whole model once. */
+#pragma once
+
+#include "engine/assemble/layout.h"
+#include "engine/formats/msprobe/folders.h"
+
+struct replica {
+    const struct layout *layout;
+    /* The pipeline of each tensor-parallel slice in turn: ranks[slice * pp + stage]. The first is the head. */
+    const struct subfolder *ranks;
+    size_t rank_count;
+};
+
+/* What has been said about one side's groups, so that later steps do not repeat it. All zeros to start. */
+struct group_reports {
+    bool has_listed, has_warned[DIMENSION_COUNT];
+};
+
+/* Fails unless the ranks of the step folder at `path` are exactly those of the layout. */
+bool layout_check_ranks(const struct layout *layout, const char *path, struct subfolders ranks, struct error *err);
+
+/* Returns layout_replica_count() replicas, for ranks that have passed that check. Groups that the dumps
+ * recorded win over those of the layout. It reads the start of each dump, on the pool. */
+const struct replica *replicas_find(struct arena *arena, struct job_env *env, const struct layout *layout,
+                                    struct subfolders ranks, struct group_reports *reports);

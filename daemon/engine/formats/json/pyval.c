@@ -1,0 +1,263 @@
+/* Recursion here follows a value's nesting, which the reader bounds (PYJSON_DEPTH_MAX). */
+#include "engine/formats/json/pyval.h"
+
+#include <math.h>
+
+#include "base/number.h"
+#include "base/scan.h"
+#include "base/utf8.h"
+
+bool pyval_number(const struct pyval *value, double *number)
+{
+    switch (value ? value->kind : PY_NONE) {
+    case PY_FLOAT:
+        *number = value->number;
+        return true;
+    case PY_INT:
+        *number = (double)value->integer;
+        return true;
+    case PY_BIG_INT:
+        return double_parse(value->text, value->text + value->count, number) != NULL;
+    default:
+        return false;
+    }
+}
+
+bool pyval_loose_number(const struct pyval *value, double *number)
+{
+    if (!value || value->kind != PY_STR || value->count == 0)
+        return pyval_number(value, number);
+    struct str text = scan_trim(pyval_str(value));
+    const char *start = text.data, *end = start + text.len;
+
+    if (end - start > 1 && start[0] == '+' && start[1] != '-')
+        start++;
+    /* The parser also takes C's "nan(...)". */
+    return start < end && end[-1] != ')' && double_parse(start, end, number) == end;
+}
+
+const struct pyval *pyval_get(const struct pyval *dict, struct str key)
+{
+    if (dict && dict->kind == PY_DICT)
+        for (size_t i = 0; i < dict->count; i++)
+            if (str_equal(dict->members[i].key, key))
+                return &dict->members[i].value;
+    return NULL;
+}
+
+static const struct pyval *or_none(const struct pyval *value)
+{
+    static const struct pyval none = {.kind = PY_NONE};
+
+    return value ? value : &none;
+}
+
+static struct str text_of(const struct pyval *value)
+{
+    return (struct str){value->text, value->count};
+}
+
+bool pyval_equal(const struct pyval *a, const struct pyval *b)
+{
+    a = or_none(a);
+    b = or_none(b);
+    if (a->kind != b->kind || a->count != b->count)
+        return false;
+    switch (a->kind) {
+    case PY_NONE:
+        break;
+    case PY_BOOL:
+    case PY_INT:
+        return a->integer == b->integer;
+    case PY_FLOAT:
+        return a->number == b->number || (isnan(a->number) && isnan(b->number));
+    case PY_BIG_INT:
+    case PY_STR:
+        return str_equal(text_of(a), text_of(b));
+    case PY_LIST:
+        for (size_t i = 0; i < a->count; i++)
+            if (!pyval_equal(&a->items[i], &b->items[i]))
+                return false;
+        break;
+    case PY_DICT:
+        for (size_t i = 0; i < a->count; i++)
+            if (!str_equal(a->members[i].key, b->members[i].key) ||
+                !pyval_equal(&a->members[i].value, &b->members[i].value))
+                return false;
+        break;
+    }
+    return true;
+}
+
+bool pyval_same_text(const struct pyval *a, const struct pyval *b)
+{
+    struct buffer first = {0}, second = {0};
+
+    if (or_none(a)->kind == or_none(b)->kind)
+        return pyval_equal(a, b);
+    pyval_add_text(&first, a);
+    pyval_add_text(&second, b);
+    bool same = str_equal(buffer_str(&first), buffer_str(&second));
+    buffer_free(&first);
+    buffer_free(&second);
+    return same;
+}
+
+struct pyval pyval_copy(struct arena *arena, const struct pyval *value)
+{
+    struct pyval copy = *or_none(value);
+
+    if (copy.kind == PY_STR || copy.kind == PY_BIG_INT) {
+        copy.text = arena_str(arena, text_of(&copy)).data;
+    } else if (copy.kind == PY_LIST) {
+        struct pyval *items = arena_alloc(arena, copy.count * sizeof *items);
+        for (size_t i = 0; i < copy.count; i++)
+            items[i] = pyval_copy(arena, &copy.items[i]);
+        copy.items = items;
+    } else if (copy.kind == PY_DICT) {
+        struct pymember *members = arena_alloc(arena, copy.count * sizeof *members);
+        for (size_t i = 0; i < copy.count; i++) {
+            members[i].key = arena_str(arena, copy.members[i].key);
+            members[i].value = pyval_copy(arena, &copy.members[i].value);
+        }
+        copy.members = members;
+    }
+    return copy;
+}
+
+/* Python's repr escapes controls, format characters, separators but the space, and private use. It
+ * also escapes what its Unicode version leaves unassigned, which is not followed here. */
+static bool is_printable(uint32_t code_point)
+{
+    static const uint32_t hidden[][2] = {
+        {0x00, 0x1f},     {0x7f, 0xa0},     {0xad, 0xad},     {0x600, 0x605},     {0x61c, 0x61c},
+        {0x6dd, 0x6dd},   {0x70f, 0x70f},   {0x1680, 0x1680}, {0x180e, 0x180e},   {0x2000, 0x200f},
+        {0x2028, 0x202f}, {0x205f, 0x206f}, {0x3000, 0x3000}, {0xe000, 0xf8ff},   {0xfdd0, 0xfdef},
+        {0xfeff, 0xfeff}, {0xfff0, 0xfffb}, {0xfffe, 0xffff}, {0xe0000, 0xe00ff}, {0xe01f0, 0x10ffff},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(hidden) && code_point >= hidden[i][0]; i++)
+        if (code_point <= hidden[i][1])
+            return false;
+    return true;
+}
+
+static void add_escape(struct buffer *out, uint32_t code_point)
+{
+    if (code_point == '\n' || code_point == '\r' || code_point == '\t')
+        buffer_add(out, code_point == '\n' ? STR("\\n") : code_point == '\r' ? STR("\\r") : STR("\\t"));
+    else if (code_point <= 0xff)
+        buffer_printf(out, "\\x%02x", code_point);
+    else if (code_point <= 0xffff)
+        buffer_printf(out, "\\u%04x", code_point);
+    else
+        buffer_printf(out, "\\U%08x", code_point);
+}
+
+static void add_string_repr(struct buffer *out, struct str text)
+{
+    char quote = str_contains(text, STR("'")) && !str_contains(text, STR("\"")) ? '"' : '\'';
+    size_t plain = 0;
+
+    buffer_add_char(out, quote);
+    for (size_t at = 0; at < text.len;) {
+        char byte = text.data[at];
+        if (byte >= ' ' && byte <= '~' && byte != quote && byte != '\\') {
+            at++;
+            continue;
+        }
+        buffer_add(out, str_slice(text, plain, at));
+        uint32_t code_point;
+        size_t length = utf8_decode(str_skip(text, at), &code_point);
+        if (byte == quote || byte == '\\')
+            buffer_add_char(out, '\\');
+        if (length && !is_printable(code_point))
+            add_escape(out, code_point);
+        else
+            utf8_encode(out, length ? code_point : UTF8_REPLACEMENT);
+        plain = at += length ? length : 1;
+    }
+    buffer_add(out, str_skip(text, plain));
+    buffer_add_char(out, quote);
+}
+
+/* Python's notation and JSON differ only in these. */
+struct notation {
+    struct str none, booleans[2], nan, infinities[2];
+    void (*add_string)(struct buffer *out, struct str text);
+};
+
+static void add_value(struct buffer *out, const struct pyval *value, const struct notation *notation)
+{
+    switch (value->kind) {
+    case PY_NONE:
+        buffer_add(out, notation->none);
+        break;
+    case PY_BOOL:
+        buffer_add(out, notation->booleans[value->integer != 0]);
+        break;
+    case PY_INT:
+        buffer_add_int(out, value->integer);
+        break;
+    case PY_BIG_INT:
+        buffer_add(out, text_of(value));
+        break;
+    case PY_FLOAT:
+        if (isfinite(value->number))
+            buffer_add_double(out, value->number);
+        else
+            buffer_add(out, isnan(value->number) ? notation->nan : notation->infinities[value->number < 0]);
+        break;
+    case PY_STR:
+        notation->add_string(out, text_of(value));
+        break;
+    case PY_LIST:
+    case PY_DICT:
+        buffer_add_char(out, value->kind == PY_LIST ? '[' : '{');
+        for (size_t i = 0; i < value->count; i++) {
+            if (i)
+                buffer_add(out, STR(", "));
+            if (value->kind == PY_DICT) {
+                notation->add_string(out, value->members[i].key);
+                buffer_add(out, STR(": "));
+            }
+            add_value(out, value->kind == PY_LIST ? &value->items[i] : &value->members[i].value, notation);
+        }
+        buffer_add_char(out, value->kind == PY_LIST ? ']' : '}');
+        break;
+    }
+}
+
+void pyval_add_repr(struct buffer *out, const struct pyval *value)
+{
+    static const struct notation python = {
+        .none = STR_INIT("None"),
+        .booleans = {STR_INIT("False"), STR_INIT("True")},
+        .nan = STR_INIT("nan"),
+        .infinities = {STR_INIT("inf"), STR_INIT("-inf")},
+        .add_string = add_string_repr,
+    };
+
+    add_value(out, or_none(value), &python);
+}
+
+void pyval_add_text(struct buffer *out, const struct pyval *value)
+{
+    if (value && value->kind == PY_STR)
+        buffer_add(out, text_of(value));
+    else
+        pyval_add_repr(out, value);
+}
+
+void pyval_add_json(struct buffer *out, const struct pyval *value)
+{
+    static const struct notation json = {
+        .none = STR_INIT("null"),
+        .booleans = {STR_INIT("false"), STR_INIT("true")},
+        .nan = STR_INIT("NaN"),
+        .infinities = {STR_INIT("Infinity"), STR_INIT("-Infinity")},
+        .add_string = buffer_add_json_string,
+    };
+
+    add_value(out, or_none(value), &json);
+}

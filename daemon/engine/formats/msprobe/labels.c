@@ -1,0 +1,137 @@
+#include "engine/formats/msprobe/labels.h"
+
+#include "base/scan.h"
+
+struct str name_stem(struct str name)
+{
+    str_pop_last(&name);
+    str_pop_last(&name);
+    return name;
+}
+
+struct str name_module_stem(struct str name)
+{
+    if (!str_equal(str_pop_last(&name), STR("parameters_grad")))
+        str_pop_last(&name);
+    return name;
+}
+
+static const struct callee *intern_callee(struct map *callees, struct str call_label)
+{
+    bool is_module = name_is_module(call_label), added;
+    struct map_entry *entry =
+        map_put(callees, is_module ? name_module_stem(call_label) : name_stem(call_label), &added);
+
+    if (added) {
+        struct callee *callee = entry->pointer = ARENA_NEW(callees->arena, struct callee);
+        struct str rest = callee->label = entry->key;
+
+        callee->name = str_pop_last(&rest);
+        callee->library = str_pop_first(&rest);
+        callee->path = is_module ? rest : STR("");
+        callee->index = (uint32_t)callees->count - 1;
+        callee->is_module = is_module;
+        callee->is_distributed = name_is_distributed(call_label);
+    }
+    return entry->pointer;
+}
+
+void call_read_label(struct call *call, struct map *callees)
+{
+    struct str stem = call->label, last = str_pop_last(&stem), before = str_pop_last(&stem);
+    uint64_t number;
+
+    call->callee = intern_callee(callees, call->label);
+    call->number =
+        (str_to_u64(last, &number) || str_to_u64(before, &number)) && number < NO_INDEX ? (uint32_t)number : NO_INDEX;
+    if (str_equal(last, STR("debug")))
+        call->phase = PHASE_DEBUG;
+    else if (str_equal(last, STR("parameters_grad")) || str_equal(before, STR("parameters_grad")))
+        call->phase = PHASE_GRADIENTS;
+    else if (stem.len && (str_equal(last, FORWARD) || str_equal(before, FORWARD)))
+        call->phase = PHASE_FORWARD;
+    else if (stem.len && (str_equal(last, BACKWARD) || str_equal(before, BACKWARD)))
+        call->phase = PHASE_BACKWARD;
+    else
+        call->phase = PHASE_OTHER;
+}
+
+bool name_last_number(struct str name, uint64_t *number)
+{
+    return str_to_u64(str_pop_last(&name), number);
+}
+
+bool name_split_call(struct str name, struct str word, struct str *stem)
+{
+    size_t end = name.len;
+
+    while (end > 0 && is_digit(name.data[end - 1]))
+        end--;
+    if (end == name.len || end < word.len + 2)
+        return false;
+    *stem = str_slice(name, 0, end - word.len - 2);
+    return name.data[stem->len] == '.' && name.data[end - 1] == '.' &&
+           str_starts_with(str_skip(name, stem->len + 1), word);
+}
+
+struct str name_with_direction(struct buffer *room, struct str name, struct str from, struct str to)
+{
+    struct str stem;
+
+    if (!name_split_call(name, from, &stem))
+        return name;
+    room->len = 0;
+    buffer_add(room, str_slice(name, 0, stem.len + 1));
+    buffer_add(room, to);
+    buffer_add(room, str_skip(name, stem.len + 1 + from.len));
+    return buffer_str(room);
+}
+
+bool op_forward_name(struct buffer *out, struct str name)
+{
+    struct str before = name;
+
+    /* An API's name ends in the direction, and a module's in the number after it. */
+    for (int i = 0; i < 2; i++) {
+        struct str part = str_pop_last(&before);
+
+        if (before.len && str_equal(part, BACKWARD)) {
+            out->len = 0;
+            buffer_add(out, before);
+            buffer_add(out, STR(".forward"));
+            buffer_add(out, str_skip(name, before.len + 1 + part.len));
+            return true;
+        }
+    }
+    return false;
+}
+
+bool name_is_distributed(struct str name)
+{
+    return str_starts_with(name, STR("Distributed.")) || str_starts_with(name, STR("MintDistributed."));
+}
+
+bool name_communicates(struct str name)
+{
+    static const struct str words[] = {STR_INIT("send"),      STR_INIT("recv"),   STR_INIT("broadcast"),
+                                       STR_INIT("reduce"),    STR_INIT("gather"), STR_INIT("scatter"),
+                                       STR_INIT("all_to_all")};
+
+    return name_is_distributed(name) && str_contains_one_of(name, words, ARRAY_LEN(words));
+}
+
+bool name_is_reduction(struct str name)
+{
+    return name_is_distributed(name) &&
+           (str_contains(name, STR("all_reduce")) || str_contains(name, STR("reduce_scatter")));
+}
+
+bool api_returns_uninitialised_memory(struct str api)
+{
+    static const struct str apis[] = {
+        STR_INIT("empty"),     STR_INIT("empty_like"),        STR_INIT("empty_strided"), STR_INIT("empty_with_format"),
+        STR_INIT("new_empty"), STR_INIT("new_empty_strided"),
+    };
+
+    return str_is_one_of(api, apis, ARRAY_LEN(apis));
+}

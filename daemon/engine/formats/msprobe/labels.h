@@ -1,0 +1,50 @@
+/* labels.h - what an op's name tells.
+ *
+ * An API is named as in Functional.gelu.3.forward, and a module as in Module.layers.0.mlp.MLP.forward.3.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "engine/model/dump.h"
+
+#define FORWARD STR("forward")
+#define BACKWARD STR("backward")
+
+static inline bool name_is_module(struct str name)
+{
+    return str_starts_with(name, STR("Module.")) || str_starts_with(name, STR("Cell."));
+}
+
+/* Sets the callee, the number and the phase from the label. `callees` keeps each callee once, in its arena. */
+void call_read_label(struct call *call, struct map *callees);
+
+/* Whether a node without values is a gap in a comparison. The dumper lists APIs that it does not record by default,
+ * such as views, and `optimizer` and a graph's collections are no calls. */
+static inline bool name_needs_values(struct str name, bool other_run_has_them)
+{
+    return other_run_has_them || name_is_module(name);
+}
+
+/* Without its direction and its number, as an op's `stem`. */
+struct str name_stem(struct str name);
+/* The same, also for the gradients of older dumps, which have no number. */
+struct str name_module_stem(struct str name);
+
+/* False unless the last segment is a number. */
+bool name_last_number(struct str name, uint64_t *number);
+/* Splits "<stem>.<word>.<digits>". False for any other name. */
+bool name_split_call(struct str name, struct str word, struct str *stem);
+/* "<stem>.<from>.<digits>" with `to` for `from`, built in `room`. Any other name comes back as it is. */
+struct str name_with_direction(struct buffer *room, struct str name, struct str from, struct str to);
+/* Replaces `out` with the name of the forward op that a backward op belongs to. False for any other name. */
+bool op_forward_name(struct buffer *out, struct str name);
+
+/* A call of torch.distributed, or of either of MindSpore's counterparts. */
+bool name_is_distributed(struct str name);
+/* One of those that moves data between ranks. */
+bool name_communicates(struct str name);
+/* One of those that adds the ranks' tensors up. */
+bool name_is_reduction(struct str name);
+
+/* For a name's second segment, such as "empty_like". */
+bool api_returns_uninitialised_memory(struct str api);

@@ -1,0 +1,102 @@
+/* leaf.h - a value as msprobe's files spell it, which its reports must print to the byte. It travels beside the model.
+ */
+#pragma once
+
+#include "engine/formats/json/pyval.h"
+#include "engine/model/value.h"
+
+struct leaf {
+    /* Its fields in file order; None for VALUE_NULL. In a VALUE_TENSOR, the members Max, Min, Mean, Norm and md5 only
+     * keep their places: they are None here, and the value has their content. So it is with data_name in every kind. */
+    struct pyval fields;
+    /* For the tensor of a PyTorch P2POp, a dict of class_type, op, peer, tag and group_id. Else None. */
+    struct pyval p2p;
+    struct pyval stand_in; /* The statistics of a leaf that is no tensor. */
+    struct str checksum;   /* That of a value without an md5 of its own: a CRC, a peer's text, "00000000", "N/A". */
+    bool has_md5_key;
+};
+
+struct spelled_statistics {
+    struct pyval of[STAT_COUNT];
+};
+
+/* A statistic as it was dumped, or what stands in for it. */
+struct pyval leaf_statistic(const struct value *value, enum statistic statistic);
+#define LEAF_STATISTIC(value, statistic) ((const struct pyval[]){leaf_statistic(value, statistic)})
+
+/* False if the double does not print as `spelled` does. Then keep that with leaf_spell_statistics(). */
+bool leaf_set_statistic(struct value *value, enum statistic statistic, const struct pyval *spelled);
+/* Sets all four, whatever they are, and copies what it needs into the arena. */
+void leaf_spell_statistics(struct arena *arena, struct value *value, const struct pyval spelled[STAT_COUNT]);
+
+static inline struct str leaf_checksum(const struct value *value)
+{
+    return value_checksum(value).len ? value_checksum(value) : value->form->leaf->checksum;
+}
+
+/* A row's name: its file's less the extension, or else the call's label and the value's place. */
+struct str value_name(struct arena *arena, struct str call_label, const struct value *value);
+
+/* As PyTorch or MindSpore spells it. DTYPE_UNKNOWN for one that the two do not share, such as an 8-bit float. */
+enum dtype dtype_if_shared(struct str label);
+/* Equal labels, or the two frameworks' names for one dtype. */
+bool dtype_same(struct str a, struct str b);
+
+/* As results show it. */
+static inline struct str requires_grad_text(enum requires_grad grad)
+{
+    return grad == GRAD_ABSENT ? STR("N/A") : grad == GRAD_TRUE ? STR("True") : STR("False");
+}
+
+/* Whether a part of an op's JSON gives one value. `fields` becomes that value's object: the part itself,
+ * a P2POp's tensor, or NULL for null. */
+static inline bool json_is_leaf(const struct pyval *json, const struct pyval **fields)
+{
+    *fields = NULL;
+    if (json->kind != PY_DICT)
+        return json->kind == PY_NONE;
+    const struct pyval *type = pyval_get(json, STR("type"));
+    if (type && type->kind == PY_STR) {
+        *fields = json;
+        return true;
+    }
+    const struct pyval *tensor = pyval_get(json, STR("tensor"));
+    *fields = tensor && tensor->kind == PY_DICT ? tensor : NULL;
+    return str_equal(pyval_str(pyval_get(json, STR("class_type"))), STR("torch.distributed.P2POp"));
+}
+
+/* A member of the leaf's own JSON, or NULL. */
+static inline const struct pyval *value_field(const struct value *value, struct str key)
+{
+    return pyval_get(&value->form->leaf->fields, key);
+}
+
+/* What a scalar argument holds, or NULL. */
+static inline const struct pyval *value_content(const struct value *value)
+{
+    return value_field(value, STR("value"));
+}
+
+/* A list, which is empty if no shape was recorded. */
+const struct pyval *value_shape(const struct value *value);
+
+enum { NO_RANK = -1 };
+
+/* NO_RANK unless it is an integer from 0 up. */
+int64_t rank_in(const struct pyval *number);
+
+/* One transfer of a batch_isend_irecv. */
+struct p2p_op {
+    struct str api; /* "isend" or "irecv". */
+    bool sends;
+    int64_t peer;                 /* Or NO_RANK. */
+    const struct pyval *group_id; /* Or NULL. */
+};
+
+/* From a P2POp's JSON, or a form's `p2p`. False for anything else. */
+bool p2p_op_read(const struct pyval *json, struct p2p_op *op);
+
+/* The P2POps in the JSON of a batch_isend_irecv, as a list, which may be empty. It has them as its first argument, and
+ * the dumper repeats that as its first output. */
+const struct pyval *p2p_batch_in_input(const struct pyval *op);
+const struct pyval *p2p_batch_in_output(const struct pyval *op);

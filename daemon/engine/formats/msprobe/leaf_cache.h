@@ -1,0 +1,27 @@
+/* leaf_cache.h - knows a leaf by its text, without parsing it. Only the loader uses it.
+ *
+ * A tensor is dumped by each op and module that it passes, so two leaves in three repeat a recent one to the byte.
+ * Nearly all others repeat one but for their four statistics. The cache learns both from leaves that were read in full.
+ */
+#pragma once
+
+#include "base/map.h"
+#include "engine/formats/json/pyjson_syntax.h"
+#include "engine/formats/msprobe/leaf.h"
+
+/* Longer leaves are not kept. That also bounds their nesting, to half as many levels. */
+enum { CACHED_LEAF_SIZE_MAX = 448 };
+
+struct leaf_cache {
+    struct recent_leaf *recent;
+    struct map forms_by_outline;
+};
+
+void leaf_cache_init(struct leaf_cache *cache, struct arena *scratch);
+
+/* If a known leaf starts at `at`, fills `value` but for its place, and returns where the leaf ends. Else NULL. */
+const char *leaf_cache_read(struct leaf_cache *cache, struct syntax *syntax, const char *at, struct value *value);
+
+/* `text`, which lies in the syntax's, was parsed as `json` and gave `value`. */
+void leaf_cache_learn(struct leaf_cache *cache, struct syntax *syntax, struct str text, const struct pyval *json,
+                      const struct value *value);

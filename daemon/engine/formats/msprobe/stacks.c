@@ -1,0 +1,110 @@
+#include "engine/formats/msprobe/stacks.h"
+
+#include "engine/formats/json/pyjson.h"
+
+struct loader {
+    struct stacks *stacks;
+    struct arena *arena, scratch;
+    struct map by_frames;
+    struct buffer signature;
+};
+
+static bool is_list_of_strings(const struct pyval *value)
+{
+    for (size_t i = 0; value->kind == PY_LIST && i < value->count; i++)
+        if (value->items[i].kind != PY_STR)
+            return false;
+    return value->kind == PY_LIST;
+}
+
+static struct stack *intern(struct loader *loader, const struct pyval *frames)
+{
+    loader->signature.len = 0;
+    for (size_t i = 0; i < frames->count; i++) {
+        buffer_add(&loader->signature, pyval_str(&frames->items[i]));
+        buffer_add_char(&loader->signature, '\xff'); /* Never part of UTF-8. */
+    }
+    struct map_entry *entry = map_put_copy(&loader->by_frames, buffer_str(&loader->signature), NULL);
+    if (!entry->pointer) {
+        struct stack *stack = entry->pointer = ARENA_NEW(loader->arena, struct stack);
+        stack->frames = pyval_copy(loader->arena, frames);
+        stack->index = loader->stacks->stack_count++;
+    }
+    return entry->pointer;
+}
+
+/* The two forms differ in their entries' shapes, so one pass reads either. Other shapes are no stacks. */
+static void add_entry(struct loader *loader, struct str key, const struct pyval *entry)
+{
+    if (entry->kind == PY_LIST && entry->count == 2 && is_list_of_strings(&entry->items[0]) &&
+        is_list_of_strings(&entry->items[1])) {
+        struct stack *stack = intern(loader, &entry->items[1]);
+        for (size_t i = 0; i < entry->items[0].count; i++)
+            map_put_copy(&loader->stacks->by_op, pyval_str(&entry->items[0].items[i]), NULL)->pointer = stack;
+    } else if (is_list_of_strings(entry) && !str_is_digits(key)) {
+        struct stack *stack = intern(loader, entry);
+        map_put_copy(&loader->stacks->by_op, key, NULL)->pointer = stack;
+    }
+    if (str_equal(key, STR("0")))
+        loader->stacks->is_flat = false;
+}
+
+const struct stacks *stacks_load(struct arena *arena, const char *path, struct error *err)
+{
+    struct pyjson *reader = pyjson_open(path, err);
+    struct loader loader = {.stacks = ARENA_NEW(arena, struct stacks), .arena = arena};
+    enum pyjson_step step = PYJSON_FAILED;
+    struct str key;
+    struct pyval entry;
+
+    loader.stacks->is_flat = true;
+    map_init(&loader.stacks->by_op, arena, 0);
+    map_init(&loader.by_frames, &loader.scratch, 0);
+    if (reader && pyjson_enter(reader, "stack.json", err))
+        while ((step = pyjson_next_key(reader, &key, err)) == PYJSON_KEY && pyjson_read(reader, &entry, err))
+            add_entry(&loader, key, &entry);
+    bool ok = step == PYJSON_END && pyjson_finish(reader, err);
+    buffer_free(&loader.signature);
+    arena_free(&loader.scratch);
+    pyjson_close(reader);
+    return ok ? loader.stacks : NULL;
+}
+
+const struct stack *stacks_find(const struct stacks *stacks, struct str op_name)
+{
+    return stacks ? map_get(&stacks->by_op, op_name) : NULL;
+}
+
+/* Splits `text` around the mark at `at`: it keeps what comes before, and the rest is returned. */
+static struct str split_at(struct str *text, size_t at, struct str mark)
+{
+    struct str rest = str_skip(*text, at + mark.len);
+
+    text->len = at;
+    return rest;
+}
+
+bool frame_parse(struct str text, struct frame *frame)
+{
+    const struct str start = STR("File "), line = STR(", line "), function = STR(", in "), source = STR(", \n");
+
+    *frame = (struct frame){0};
+    if (!str_starts_with(text, start))
+        return false;
+    text = str_skip(text, start.len);
+    /* The source line and the path are the user's text, so cut off the one and then work from the right. */
+    size_t at = str_find(text, source);
+    if (at != STR_NOT_FOUND) {
+        frame->source = split_at(&text, at, source);
+        while (str_starts_with(frame->source, STR(" ")))
+            frame->source = str_skip(frame->source, 1);
+    }
+    if ((at = str_find_last(text, function)) == STR_NOT_FOUND)
+        return false;
+    frame->function = split_at(&text, at, function);
+    if ((at = str_find_last(text, line)) == STR_NOT_FOUND)
+        return false;
+    frame->line = split_at(&text, at, line);
+    frame->file = text;
+    return true;
+}

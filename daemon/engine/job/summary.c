@@ -1,0 +1,186 @@
+#include "engine/job/summary.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct str verdict_name(enum verdict verdict)
+{
+    static const struct str names[VERDICT_COUNT] = {STR_INIT("pass"), STR_INIT("warning"), STR_INIT("error")};
+
+    return names[verdict];
+}
+
+struct str note_name(enum note note)
+{
+    static const struct str names[NOTE_COUNT] = {
+        [NOTE_UNMATCHED] = STR_INIT("unmatched"),
+        [NOTE_DTYPE_REFUSED] = STR_INIT("dtype-refused"),
+        [NOTE_NO_FILE] = STR_INIT("no-file"),
+        [NOTE_UNREADABLE] = STR_INIT("unreadable"),
+        [NOTE_NONFINITE_DIFFERS] = STR_INIT("nonfinite-differs"),
+        [NOTE_IMAGINARY_DIFFERS] = STR_INIT("imaginary-differs"),
+        [NOTE_VALUE_DIFFERS] = STR_INIT("value-differs"),
+        [NOTE_SHAPE_DIFFERS] = STR_INIT("shape-differs"),
+        [NOTE_NO_CHECKSUM] = STR_INIT("no-checksum"),
+        [NOTE_NO_VALUES] = STR_INIT("no-values"),
+        [NOTE_LARGE_ERROR] = STR_INIT("large-error"),
+        [NOTE_SPELLING_ONLY] = STR_INIT("spelling-only"),
+        [NOTE_RELATION_UNKNOWN] = STR_INIT("relation-unknown"),
+    };
+
+    return names[note];
+}
+
+unsigned notes_named_in(struct str text)
+{
+    unsigned notes = 0;
+
+    for (enum note note = 0; text.len && note < NOTE_COUNT; note++)
+        notes |= str_contains(text, note_name(note)) ? BIT(note) : 0;
+    return notes;
+}
+
+void tally_count(struct tally *tally, enum verdict verdict, unsigned notes)
+{
+    tally->verdicts[verdict]++;
+    for (; notes; notes &= notes - 1)
+        tally->notes[__builtin_ctz(notes)]++;
+}
+
+static void tally_add(struct tally *total, const struct tally *part)
+{
+    for (size_t i = 0; i < VERDICT_COUNT; i++)
+        total->verdicts[i] += part->verdicts[i];
+    for (size_t i = 0; i < NOTE_COUNT; i++)
+        total->notes[i] += part->notes[i];
+    total->golden_only += part->golden_only;
+}
+
+void summary_init(struct summary *summary)
+{
+    *summary = (struct summary){0};
+    pthread_mutex_init(&summary->lock, NULL);
+}
+
+static void finding_free(struct finding *finding)
+{
+    free(finding->name);
+    free(finding->reason);
+}
+
+void summary_fini(struct summary *summary)
+{
+    for (size_t i = 0; i < summary->finding_count; i++)
+        finding_free(&summary->findings[i]);
+    for (size_t i = 0; i < summary->remarks.count; i++)
+        free(summary->remarks.items[i]);
+    free(summary->remarks.items);
+    free(summary->blame.units.items);
+    free(summary->blame.first_ranks.items);
+    free(summary->blame.collective);
+    free(summary->blame.group.items);
+    pthread_mutex_destroy(&summary->lock);
+}
+
+void summary_add_tally(struct summary *summary, const struct tally *tally)
+{
+    pthread_mutex_lock(&summary->lock);
+    tally_add(&summary->tally, tally);
+    pthread_mutex_unlock(&summary->lock);
+}
+
+static bool comes_before(const struct finding *a, const struct finding *b)
+{
+    if (a->verdict != b->verdict)
+        return a->verdict > b->verdict;
+    if ((a->position == POSITION_OF_GAP) != (b->position == POSITION_OF_GAP))
+        return b->position == POSITION_OF_GAP;
+    if (a->unit.step != b->unit.step)
+        return a->unit.step < b->unit.step;
+    return a->position != b->position ? a->position < b->position : a->unit.rank < b->unit.rank;
+}
+
+static void note_first_rank(struct summary *summary, struct finding finding)
+{
+    struct finding first = summary->finding_count ? summary->findings[0] : finding;
+
+    first.unit.rank = finding.unit.rank;
+    if (summary->blame.is_stated || finding.position == POSITION_OF_GAP || comes_before(&first, &finding))
+        return;
+    if (comes_before(&finding, &first))
+        summary->blame.first_ranks.count = 0;
+    VECTOR_PUSH(summary->blame.first_ranks, finding.unit.rank);
+}
+
+void summary_add_finding(struct summary *summary, struct unit_id unit, uint64_t position, enum verdict verdict,
+                         struct str name, struct str reason)
+{
+    struct finding finding = {.unit = unit, .position = position, .verdict = verdict};
+
+    pthread_mutex_lock(&summary->lock);
+    note_first_rank(summary, finding);
+    size_t at = summary->finding_count;
+    while (at > 0 && comes_before(&finding, &summary->findings[at - 1]))
+        at--;
+    if (at < SUMMARY_FINDINGS_MAX) {
+        if (summary->finding_count == SUMMARY_FINDINGS_MAX)
+            finding_free(&summary->findings[--summary->finding_count]);
+        memmove(&summary->findings[at + 1], &summary->findings[at], (summary->finding_count - at) * sizeof finding);
+        finding.name = xstrdup_str(name);
+        finding.reason = xstrdup_str(reason);
+        summary->findings[at] = finding;
+        summary->finding_count++;
+    }
+    pthread_mutex_unlock(&summary->lock);
+}
+
+void summary_add_gap(struct summary *summary, struct unit_id unit, const char *path, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    char *reason = xvasprintf(format, args);
+    va_end(args);
+    summary_add_finding(summary, unit, POSITION_OF_GAP, VERDICT_WARNING, str_from(path), str_from(reason));
+    free(reason);
+}
+
+void summary_add_tie(struct summary *summary, struct unit_id unit, uint64_t position, enum verdict verdict)
+{
+    pthread_mutex_lock(&summary->lock);
+    note_first_rank(summary, (struct finding){.unit = unit, .position = position, .verdict = verdict});
+    pthread_mutex_unlock(&summary->lock);
+}
+
+void summary_remark(struct summary *summary, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    char *text = xvasprintf(format, args);
+    va_end(args);
+    pthread_mutex_lock(&summary->lock);
+    VECTOR_PUSH(summary->remarks, text);
+    pthread_mutex_unlock(&summary->lock);
+}
+
+static void set_ranks(rank_list *list, const int64_t *ranks, size_t count)
+{
+    list->count = 0;
+    for (size_t i = 0; i < count; i++)
+        VECTOR_PUSH(*list, ranks[i]);
+}
+
+void summary_set_first_ranks(struct summary *summary, const int64_t *ranks, size_t count)
+{
+    summary->blame.is_stated = true;
+    set_ranks(&summary->blame.first_ranks, ranks, count);
+}
+
+void summary_blame_collective(struct summary *summary, struct str op_name, const int64_t *group, size_t count)
+{
+    free(summary->blame.collective);
+    summary->blame.collective = xstrdup_str(op_name);
+    set_ranks(&summary->blame.group, group, count);
+}

@@ -1,0 +1,170 @@
+/* What a line's rules and notes are called: in general for Err_message, and with its numbers for the summary. */
+#include "engine/compare/joined.h"
+#include "engine/formats/msprobe/leaf.h"
+#include "engine/measure/line.h"
+#include "engine/measure/rules.h"
+
+/* None needs escaping in JSON. */
+static const struct str sentences[RULE_COUNT] = {
+    [RULE_NONFINITE] = STR_INIT("error: the target holds NaN or infinity and the golden run does not"),
+    [RULE_NORM] = STR_INIT("error: the norm is off by more than 50% while the inputs agree within 10%"),
+    [RULE_RATIO] = STR_INIT("error: over 90% of each input is within 0.1% but under 10% of an output is"),
+    [RULE_REQUIRES_GRAD] = STR_INIT("error: requires_grad differs"),
+    [RULE_SCALAR] = STR_INIT("error: the scalar argument differs"),
+    [RULE_DTYPE] = STR_INIT("error: the dtype differs"),
+    [RULE_SHAPE] = STR_INIT("error: the shape differs"),
+    [RULE_CHECKSUM] = STR_INIT("error: the checksum differs"),
+    [RULE_COPIES] = STR_INIT("error: the ranks' copies disagree"),
+    [RULE_GROWTH] = STR_INIT("warning: the norm's relative error grows sharply from the inputs to the outputs"),
+    [RULE_COSINE] = STR_INIT("warning: the cosine drops by more than 0.1 from the inputs to the outputs"),
+    [RULE_CHECKSUM_ABSENT] = STR_INIT("warning: only one side has a checksum"),
+};
+
+struct str note_sentence(enum note note)
+{
+    static const struct str note_sentences[NOTE_COUNT] = {
+        [NOTE_UNMATCHED] = STR_INIT("warning: [unmatched] the other run has no such value"),
+        [NOTE_DTYPE_REFUSED] = STR_INIT("warning: [dtype-refused] the dtypes are too unlike to compare"),
+        [NOTE_NO_FILE] = STR_INIT("warning: [no-file] a tensor file is missing"),
+        [NOTE_UNREADABLE] = STR_INIT("warning: [unreadable] a tensor file cannot be read"),
+        [NOTE_NONFINITE_DIFFERS] =
+            STR_INIT("error: [nonfinite-differs] one run has NaN or infinity where the other has something else"),
+        [NOTE_IMAGINARY_DIFFERS] = STR_INIT("warning: [imaginary-differs] the imaginary parts differ"),
+        [NOTE_VALUE_DIFFERS] = STR_INIT("warning: [value-differs] the value differs"),
+        [NOTE_SHAPE_DIFFERS] = STR_INIT("error: [shape-differs] the shape differs"),
+        [NOTE_NO_CHECKSUM] = STR_INIT("warning: [no-checksum] a checksum was not recorded"),
+        [NOTE_NO_VALUES] = STR_INIT("warning: [no-values] the statistics were not recorded"),
+        [NOTE_LARGE_ERROR] = STR_INIT("warning: [large-error] it is far from the golden value"),
+        [NOTE_SPELLING_ONLY] =
+            STR_INIT("pass: [spelling-only] the frameworks record its dtype or requires_grad differently"),
+        [NOTE_RELATION_UNKNOWN] = STR_INIT("warning: [relation-unknown] how its shards make the whole cannot be told"),
+    };
+
+    return note_sentences[note];
+}
+
+void line_add_messages(struct buffer *out, const struct line *line)
+{
+    struct str opening = STR("[\"");
+
+    for (unsigned rules = line->rules; rules; rules &= rules - 1, opening = STR("\", \"")) {
+        buffer_add(out, opening);
+        buffer_add(out, sentences[__builtin_ctz(rules)]);
+    }
+    for (unsigned notes = line->notes; notes; notes &= notes - 1, opening = STR("\", \"")) {
+        buffer_add(out, opening);
+        buffer_add(out, note_sentence((enum note)__builtin_ctz(notes)));
+    }
+    if (line->remark.len) {
+        buffer_add(out, opening);
+        buffer_add_json_escaped(out, line->remark);
+    }
+    buffer_add(out, line->rules || line->notes || line->remark.len ? STR("\"]") : STR("[]"));
+}
+
+static void add_brief(struct buffer *out, const struct pyval *value)
+{
+    if (value->kind == PY_FLOAT)
+        buffer_printf(out, "%.6g", value->number);
+    else
+        pyval_add_repr(out, value);
+}
+
+void line_add_statistic(struct buffer *out, const struct line *line, enum statistic statistic)
+{
+    buffer_printf(out, "%.*s ", STR_ARG(statistic_keys[statistic]));
+    add_brief(out, LEAF_STATISTIC(line->target, statistic));
+    if (line->golden) {
+        buffer_add(out, STR(" against "));
+        add_brief(out, LEAF_STATISTIC(line->golden, statistic));
+    }
+}
+
+static void add_texts(struct buffer *out, const char *what, struct str target, struct str golden)
+{
+    buffer_printf(out, "%s %.*s against %.*s", what, STR_ARG(target), STR_ARG(golden));
+}
+
+static void add_metric(struct buffer *out, const char *what, const struct cell *cell)
+{
+    if (cell->kind == CELL_FLOAT)
+        buffer_printf(out, " (%s %.4g here)", what, cell->number);
+}
+
+static void explain(struct buffer *out, const struct line *line, enum rule rule)
+{
+    static const struct str grads[] = {STR_INIT("absent"), STR_INIT("False"), STR_INIT("True")};
+    const struct value *t = line->target, *g = line->golden;
+
+    if (rule == RULE_NONFINITE) {
+        line_add_statistic(out, line, STAT_MAX);
+        buffer_add(out, STR(", "));
+        line_add_statistic(out, line, STAT_MIN);
+    } else if (!g) {
+        buffer_add(out, STR("the golden run has no such value"));
+    } else if (rule == RULE_NORM) {
+        line_add_statistic(out, line, STAT_NORM);
+        buffer_add(out, STR(", while the inputs agree"));
+    } else if (rule == RULE_SCALAR) {
+        pyval_add_repr(out, LEAF_STATISTIC(t, 0));
+        buffer_add(out, STR(" against "));
+        pyval_add_repr(out, LEAF_STATISTIC(g, 0));
+    } else if (rule == RULE_REQUIRES_GRAD) {
+        add_texts(out, "requires_grad", grads[t->form->requires_grad], grads[g->form->requires_grad]);
+    } else if (rule == RULE_DTYPE) {
+        add_texts(out, "dtype", t->form->dtype_label, g->form->dtype_label);
+    } else if (rule == RULE_SHAPE) {
+        add_texts(out, "shape", t->form->shape_label, g->form->shape_label);
+    } else if (rule == RULE_CHECKSUM || rule == RULE_CHECKSUM_ABSENT) {
+        add_texts(out, "checksum", leaf_checksum(t), leaf_checksum(g));
+    } else if (rule == RULE_COPIES) {
+        buffer_printf(out, "it disagrees with its copy on %.*s: ", STR_ARG(line->golden_name));
+        line_add_statistic(out, line, STAT_NORM);
+        buffer_add(out, STR(", "));
+        line_add_statistic(out, line, STAT_MAX);
+    } else if (rule == RULE_GROWTH) {
+        line_add_statistic(out, line, STAT_NORM);
+        buffer_add(out, STR("; the error grows sharply in this op"));
+    } else {
+        buffer_add(out, STR("the outputs differ far more than the inputs"));
+        add_metric(out, "cosine", &line->metrics[METRIC_COSINE]);
+    }
+}
+
+static void explain_note(struct buffer *out, const struct line *line, enum note note)
+{
+    struct str sentence = note_sentence(note);
+
+    buffer_add(out, str_skip(sentence, str_find(sentence, STR("["))));
+    if (note == NOTE_SHAPE_DIFFERS) {
+        add_texts(out, ":", line->target->form->shape_label, line->golden->form->shape_label);
+    } else if (note == NOTE_LARGE_ERROR && line->metrics[METRIC_NORM_ERROR].kind == CELL_PERCENT &&
+               line->metrics[METRIC_NORM_ERROR].number > LARGE_PERCENT) {
+        buffer_printf(out, ": off by %.3g%%", line->metrics[METRIC_NORM_ERROR].number);
+    }
+}
+
+void line_explain(struct buffer *out, const struct line *line)
+{
+    unsigned rules = line->rules & (line->verdict == VERDICT_ERROR ? ERROR_RULES : WARNING_RULES);
+    size_t start = out->len;
+
+    for (; rules && (line->golden || out->len == start); rules &= rules - 1) {
+        buffer_add(out, out->len > start ? STR("; ") : STR(""));
+        explain(out, line, (enum rule)__builtin_ctz(rules));
+    }
+    for (enum note note = 0; out->len == start && note < NOTE_COUNT; note++) {
+        if (line->notes & BIT(note) && notes_verdict(BIT(note)) >= line->verdict)
+            explain_note(out, line, note);
+    }
+}
+
+void line_report(struct summary *summary, struct unit_id unit, uint64_t position, const struct line *line)
+{
+    struct buffer reason = {0};
+
+    line_explain(&reason, line);
+    summary_add_finding(summary, unit, position, line->verdict,
+                        line->target == &absent_target ? line->golden_name : line->name, buffer_str(&reason));
+    buffer_free(&reason);
+}

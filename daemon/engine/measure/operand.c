@@ -1,0 +1,129 @@
+#include "engine/measure/operand.h"
+
+#include <errno.h>
+
+#include "engine/tensor/reader.h"
+
+static const struct grouped_op {
+    struct str api, sizes_suffix;
+} grouped_ops[] = {
+    {STR_INIT("npu_grouped_matmul"), STR_INIT(".input.group_list")},
+    {STR_INIT("npu_dequant_swiglu_quant"), STR_INIT(".input.group_index")},
+};
+
+bool operand_check_name(const struct dump *dump, const struct value *value, struct error *err)
+{
+    struct str name = value_file(value);
+
+    if (name.len && memchr(name.data, '\0', name.len))
+        return error_set(err, "%s: the data_name that starts \"%.*s\" holds a NUL", dump->path, STR_ARG(name));
+    if (str_contains(name, STR("/")) || str_equal(name, STR("..")))
+        return error_set(err, "%s: the data_name \"%.*s\" is not a name in dump_tensor_data", dump->path,
+                         STR_ARG(name));
+    return true;
+}
+
+static bool open_file(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err)
+{
+    struct str name = value_file(value);
+
+    if (name.len == 0) {
+        error_set(err, "%s: names no file for this tensor", dump->path);
+        err->errno_value = ENOENT;
+        return false;
+    }
+    if (!operand_check_name(dump, value, err))
+        return false;
+    struct str path = arena_printf(&operand->arena, "%s/dump_tensor_data/%.*s", dump->folder, STR_ARG(name));
+    return tensor_open(&operand->files[operand->file_count++], path.data, err);
+}
+
+/* A fused projection stacks its parts' weights by rows, and so puts their outputs side by side. */
+static bool join_files(struct operand *operand, enum section section, struct error *err)
+{
+    for (size_t i = 0; i < operand->file_count; i++)
+        tensor_squeeze(&operand->files[i]);
+    unsigned dim = section == SECTION_OUTPUT && operand->files[0].dims > 1;
+    return tensor_concatenate(&operand->tensor, operand->files, operand->file_count, dim, err) ||
+           error_prefix(err, "%s", operand->files[0].path);
+}
+
+bool operand_open(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err)
+{
+    size_t count = operand_part_count(value);
+
+    *operand = (struct operand){.files = NULL};
+    operand->files = ARENA_ARRAY(&operand->arena, struct tensor, count);
+    for (size_t i = 0; i < count; i++)
+        if (!open_file(operand, dump, operand_part(value, i), err))
+            return false;
+    operand->tensor = operand->files[0];
+    return count == 1 || join_files(operand, value->place->section, err);
+}
+
+void operand_close(struct operand *operand)
+{
+    for (size_t i = 0; i < operand->file_count; i++)
+        tensor_close(&operand->files[i]);
+    arena_free(&operand->arena);
+}
+
+/* The keyword argument that holds the group sizes of the op that gave `output`, or NULL. */
+static const struct value *find_group_sizes(const struct dump *dump, const struct value *output)
+{
+    size_t op_end = str_find_last(value_file(output), STR(".output"));
+
+    if (output->place->section != SECTION_OUTPUT || output->form->part_count || op_end == STR_NOT_FOUND)
+        return NULL;
+    struct str op_name = str_slice(value_file(output), 0, op_end);
+    for (const struct grouped_op *kind = grouped_ops; kind < grouped_ops + ARRAY_LEN(grouped_ops); kind++) {
+        const struct call *call = str_contains(op_name, kind->api) ? dump_find(dump, op_name) : NULL;
+        for (size_t i = 0; call && i < call->value_count; i++)
+            if (str_equal(call->values[i].place->suffix, kind->sizes_suffix))
+                return &call->values[i];
+    }
+    return NULL;
+}
+
+/* A file that cannot be read gets its note on its own line. */
+static bool sum_integers(const struct dump *dump, const struct value *value, double *sum)
+{
+    struct operand sizes;
+    struct error err;
+    double numbers[256];
+    bool ok = operand_open(&sizes, dump, value, &err) && dtypes[sizes.tensor.dtype].family == FAMILY_INTEGER;
+    uint64_t count = ok ? tensor_count(&sizes.tensor) : 0;
+    struct tensor_reader *reader = tensor_reader_create(&sizes.arena, &sizes.tensor, count, &kernel_portable);
+
+    *sum = 0;
+    for (uint64_t first = 0; ok && first < count; first += ARRAY_LEN(numbers)) {
+        size_t size = MIN(count - first, ARRAY_LEN(numbers));
+        ok = tensor_read_doubles(reader, COMPONENT_REAL, first, size, numbers, &err);
+        for (size_t i = 0; ok && i < size; i++)
+            *sum += numbers[i];
+    }
+    operand_close(&sizes);
+    return ok;
+}
+
+void operand_clear_garbage_rows(struct operand *operand, const struct dump *dump, const struct value *value)
+{
+    const struct value *sizes = find_group_sizes(dump, value);
+    struct tensor *tensor = &operand->tensor;
+    unsigned dim = 0;
+    double rows;
+
+    /* A batch of one is not the rows, but the 1 of [1, N] is. */
+    while (dim + 2 < tensor->dims && tensor->sizes[dim] == 1)
+        dim++;
+    if (!sizes || tensor->dims == 0 || !sum_integers(dump, sizes, &rows) || rows < 0 ||
+        rows >= (double)tensor->sizes[dim])
+        return;
+    struct tensor *parts = ARENA_ARRAY(&operand->arena, struct tensor, 2);
+    struct error err;
+    parts[0] = parts[1] = *tensor;
+    tensor_slice(&parts[0], dim, 0, (uint64_t)rows, 1);
+    parts[1].kind = TENSOR_ZEROS;
+    parts[1].sizes[dim] -= (uint64_t)rows;
+    tensor_concatenate(tensor, parts, 2, dim, &err); /* They fit, being the two ends of one tensor. */
+}

@@ -1,0 +1,402 @@
+/* msprobe's rules, and drift's notes on what they miss. A line passes only if neither speaks against it. */
+#include "engine/measure/rules.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "engine/compare/joined.h"
+#include "engine/compare/train_infer.h"
+#include "engine/formats/msprobe/labels.h"
+#include "engine/formats/msprobe/leaf.h"
+#include "engine/measure/line.h"
+#include "engine/model/dtype.h"
+
+enum { FLOAT16_MAX = 65504 };
+
+enum exemption {
+    EXEMPT_FROM_NOTHING,
+    EXEMPT_INPUTS, /* One of its inputs is a receiving buffer. */
+    EXEMPT_FROM_ALL,
+};
+
+/* The metrics of an op's inputs, or of its outputs, taken together. */
+struct extremes {
+    double norm_error; /* The largest, as a fraction. */
+    double cosine, ratio;
+};
+
+struct op_view {
+    enum exemption exemption;
+    struct extremes inputs, outputs;
+    const struct line *first_output;
+};
+
+/* By name and not by section, as msprobe does: all lines of a module called "output" are outputs. */
+static bool is_output(const struct line *line)
+{
+    return str_contains(line->name, STR(".output."));
+}
+
+static enum exemption exemption_of(struct str api)
+{
+    static const struct str from_all[] = {STR_INIT("numpy"), STR_INIT("to"), STR_INIT("__setitem__")};
+    static const struct str inputs[] = {STR_INIT("_reduce_scatter_base"), STR_INIT("_all_gather_base"),
+                                        STR_INIT("all_to_all_single"), STR_INIT("batch_isend_irecv")};
+
+    if (api_returns_uninitialised_memory(api) || str_is_one_of(api, from_all, ARRAY_LEN(from_all)))
+        return EXEMPT_FROM_ALL;
+    return str_is_one_of(api, inputs, ARRAY_LEN(inputs)) ? EXEMPT_INPUTS : EXEMPT_FROM_NOTHING;
+}
+
+static void lower_to(double *least, const struct cell *cell)
+{
+    if (cell->kind == CELL_FLOAT && cell->number < *least)
+        *least = cell->number;
+}
+
+static void widen(struct extremes *extremes, enum dump_mode mode, const struct line *line)
+{
+    const struct cell *norm = &line->metrics[METRIC_NORM_ERROR];
+
+    if (mode == MODE_TENSOR) {
+        lower_to(&extremes->cosine, &line->metrics[METRIC_COSINE]);
+        lower_to(&extremes->ratio, &line->metrics[METRIC_ONE_THOUSANDTH]);
+    } else if (mode == MODE_STATISTICS && norm->kind == CELL_PERCENT && norm->number / 100 > extremes->norm_error) {
+        extremes->norm_error = norm->number / 100;
+    }
+}
+
+/* A merge adds "_rank<R>" to the APIs that it brings in from other ranks. */
+static struct str api_of(const struct judging *how, const struct line *line)
+{
+    struct str api = str_segment(line->name, 1);
+    size_t tag = how->is_merged ? str_find_last(api, STR("_rank")) : STR_NOT_FOUND;
+
+    return tag != STR_NOT_FOUND && str_is_digits(str_skip(api, tag + strlen("_rank"))) ? str_slice(api, 0, tag) : api;
+}
+
+static struct op_view view_op(const struct judging *how, const struct line *lines, size_t count)
+{
+    struct op_view op = {.inputs = {.cosine = 1, .ratio = 1}, .outputs = {.cosine = 1, .ratio = 1}};
+    bool has_input = false;
+
+    for (const struct line *line = lines; line < lines + count; line++) {
+        bool output = is_output(line);
+
+        widen(output ? &op.outputs : &op.inputs, how->mode, line);
+        if (output && !op.first_output)
+            op.first_output = line;
+        if (!output && !has_input)
+            op.exemption = exemption_of(api_of(how, line));
+        has_input |= !output;
+    }
+    return op;
+}
+
+/* 0 for what is finite or no number; else one value each for NaN, inf and -inf. */
+static int nonfinite_class(const struct pyval *value)
+{
+    double number = value->number;
+
+    if (value->kind != PY_FLOAT && (value->kind != PY_STR || !pyval_loose_number(value, &number)))
+        return 0;
+    return isfinite(number) ? 0 : isnan(number) ? 1 : number > 0 ? 2 : 3;
+}
+
+static bool has_nonfinite_bound(const struct value *value)
+{
+    return value &&
+           (nonfinite_class(LEAF_STATISTIC(value, STAT_MAX)) || nonfinite_class(LEAF_STATISTIC(value, STAT_MIN)));
+}
+
+bool line_turns_nonfinite(const struct line *line)
+{
+    return has_nonfinite_bound(line->target) && !has_nonfinite_bound(line->golden);
+}
+
+static bool has_large_norm_error(const struct line *line)
+{
+    const struct cell *cell = &line->metrics[METRIC_NORM_ERROR];
+
+    return (cell->kind == CELL_PERCENT && cell->number > LARGE_PERCENT) ||
+           (cell->kind == CELL_FLOAT && isinf(cell->number));
+}
+
+static bool scalars_differ(const struct pyval *target, const struct pyval *golden)
+{
+    double t, g;
+
+    if (target->kind != golden->kind && (target->kind == PY_FLOAT || golden->kind == PY_FLOAT) &&
+        pyval_number(target, &t) && pyval_number(golden, &g))
+        return t != g;
+    return !pyval_same_text(target, golden);
+}
+
+static unsigned rule_if(enum rule rule, bool fires)
+{
+    return fires ? BIT(rule) : 0;
+}
+
+static bool lacks_shape(const struct form *form)
+{
+    return str_equal(form->shape_label, STR("None"));
+}
+
+/* dtype, shape and requires_grad. A graph skips a field that is null, and holds a surplus parameter to all three. */
+static unsigned form_rules(enum dialect dialect, const struct line *line)
+{
+    const struct form *t = line->target->form, *g = line->golden ? line->golden->form : NULL;
+    unsigned fired = BIT(RULE_REQUIRES_GRAD) | BIT(RULE_DTYPE) | BIT(RULE_SHAPE);
+
+    if (g)
+        fired = rule_if(RULE_REQUIRES_GRAD, t->requires_grad != g->requires_grad) |
+                rule_if(RULE_DTYPE, !str_equal(t->dtype_label, g->dtype_label) && !line_golden_is_fused(line)) |
+                rule_if(RULE_SHAPE, !str_equal(t->shape_label, g->shape_label));
+    /* In a graph, a tensor's shape never equals that of something else, even if both print as []. */
+    if (g && dialect == DIALECT_GRAPH)
+        fired |= rule_if(RULE_SHAPE, (t->kind == VALUE_TENSOR) != (g->kind == VALUE_TENSOR));
+    if (dialect == DIALECT_TABLE || !fired)
+        return g ? fired : 0;
+    g = g ? g : t;
+    return fired & ~(rule_if(RULE_REQUIRES_GRAD, t->requires_grad == GRAD_ABSENT || g->requires_grad == GRAD_ABSENT) |
+                     rule_if(RULE_DTYPE, t->kind == VALUE_NULL || g->kind == VALUE_NULL) |
+                     rule_if(RULE_SHAPE, lacks_shape(t) || lacks_shape(g)));
+}
+
+static unsigned checksum_rules(enum dialect dialect, const struct line *line)
+{
+    const struct str absent = STR("N/A");
+    struct str t = leaf_checksum(line->target), g = line->golden ? leaf_checksum(line->golden) : absent;
+
+    if (dialect == DIALECT_GRAPH)
+        return line->golden ? rule_if(RULE_CHECKSUM, !str_equal(t, g)) : BIT(RULE_CHECKSUM_ABSENT);
+    return rule_if(str_equal(t, absent) || str_equal(g, absent) ? RULE_CHECKSUM_ABSENT : RULE_CHECKSUM,
+                   !str_equal(t, g));
+}
+
+/* The rules that hold an op's outputs against its inputs. */
+static unsigned flow_rules(enum dump_mode mode, const struct op_view *op, const struct line *line)
+{
+    const struct extremes *in = &op->inputs, *out = &op->outputs;
+    bool first = line == op->first_output;
+
+    if (mode == MODE_TENSOR)
+        return rule_if(RULE_RATIO, first && in->ratio > 0.9 && out->ratio < 0.1) |
+               rule_if(RULE_COSINE, first && in->cosine > 0.9 && in->cosine - out->cosine > 0.1);
+    return rule_if(RULE_NORM, in->norm_error < 0.1 && has_large_norm_error(line) && is_output(line)) |
+           rule_if(RULE_GROWTH,
+                   first && (in->norm_error == 0 ? out->norm_error > 0.1 : out->norm_error / in->norm_error > 10));
+}
+
+/* The rules that the caller has waived, or that a graph does not fire since 1 equals True there. */
+static unsigned waived_rules(const struct judging *how, const struct line *line)
+{
+    unsigned waived = rule_if(RULE_SHAPE, how->ignores_shapes);
+
+    if (!line->golden || how->dialect != DIALECT_GRAPH)
+        return waived;
+    const struct pyval *t = LEAF_STATISTIC(line->target, STAT_MAX), *g = LEAF_STATISTIC(line->golden, STAT_MAX);
+    if ((t->kind == PY_BOOL && g->kind == PY_INT) || (t->kind == PY_INT && g->kind == PY_BOOL))
+        waived |= rule_if(RULE_SCALAR, t->integer == g->integer);
+    return waived;
+}
+
+static unsigned fired_rules(const struct judging *how, const struct op_view *op, const struct line *line)
+{
+    /* With statistics, msprobe holds the N/A cells of a line without a target against the golden's. */
+    if (line->target == &absent_target)
+        return how->mode == MODE_STATISTICS ? form_rules(how->dialect, line) & ~BIT(RULE_DTYPE) : 0;
+    if (op->exemption == EXEMPT_FROM_ALL || (op->exemption == EXEMPT_INPUTS && !is_output(line)))
+        return 0;
+    if (how->mode == MODE_MD5)
+        return checksum_rules(how->dialect, line);
+
+    unsigned fired =
+        form_rules(how->dialect, line) |
+        rule_if(RULE_NONFINITE, (line->golden || how->dialect == DIALECT_TABLE) && line_turns_nonfinite(line));
+    if (how->backend != BACKEND_NONE && how->mode == MODE_TENSOR && line->golden)
+        fired = (fired & ~(BIT(RULE_REQUIRES_GRAD) | BIT(RULE_SHAPE))) |
+                rule_if(RULE_SHAPE, train_infer_shapes_differ(how->backend, line));
+    if (op->exemption == EXEMPT_INPUTS)
+        return fired;
+    return fired | flow_rules(how->mode, op, line) |
+           rule_if(RULE_SCALAR,
+                   line->golden && line->target->form->kind == VALUE_SCALAR &&
+                       line->golden->form->kind == VALUE_SCALAR &&
+                       scalars_differ(LEAF_STATISTIC(line->target, STAT_MAX), LEAF_STATISTIC(line->golden, STAT_MAX)) &&
+                       !is_output(line));
+}
+
+/* The rules that fire only because two frameworks record one thing differently. */
+static unsigned spelling_rules(const struct judging *how, const struct line *line)
+{
+    const struct form *t = line->target->form, *g = line->golden->form;
+    struct str text = pyval_str(LEAF_STATISTIC(line->target, STAT_MAX));
+    bool one_lacks_grad = t->requires_grad == GRAD_ABSENT || g->requires_grad == GRAD_ABSENT;
+
+    return rule_if(RULE_DTYPE, dtype_same(t->dtype_label, g->dtype_label)) |
+           rule_if(RULE_SCALAR, text.len && dtype_same(text, pyval_str(LEAF_STATISTIC(line->golden, STAT_MAX)))) |
+           rule_if(RULE_REQUIRES_GRAD, how->crosses_frameworks && one_lacks_grad);
+}
+
+enum garbage line_garbage(const struct line *line)
+{
+    enum garbage ours = line->target == &absent_target ? GARBAGE_NO : value_garbage(line->target_op, line->target);
+    enum garbage theirs = line->golden ? value_garbage(line->golden_op, line->golden) : GARBAGE_NO;
+
+    return MAX(ours, theirs);
+}
+
+/* The Mean and the Norm of finite elements overflow where these are large, as in a mask of the least float. */
+static bool sums_may_overflow(const struct value *value)
+{
+    double limit = dtype_same(value->form->dtype_label, STR("torch.float16")) ? FLOAT16_MAX : sqrt((double)FLT_MAX);
+
+    return !has_nonfinite_bound(value) && value_largest_magnitude(value) * sqrt((double)value->form->count) > limit;
+}
+
+/* A statistic that one side did not record shows nothing. */
+static bool nonfinite_differs(const struct value *target, const struct value *golden)
+{
+    for (size_t i = 0; i < STAT_COUNT; i++) {
+        const struct pyval *t = LEAF_STATISTIC(target, i), *g = LEAF_STATISTIC(golden, i);
+        int ours = nonfinite_class(t), theirs = nonfinite_class(g);
+
+        if (ours != theirs && t->kind != PY_NONE && g->kind != PY_NONE &&
+            ((ours && !sums_may_overflow(target)) || (theirs && !sums_may_overflow(golden))))
+            return true;
+    }
+    return false;
+}
+
+static bool is_device(const struct form *form)
+{
+    struct str text = pyval_str(pyval_get(&form->leaf->fields, STR("value")));
+
+    return str_equal(form->type_label, STR("torch.device")) || str_starts_with(text, STR("cpu")) ||
+           str_starts_with(text, STR("cuda")) || str_starts_with(text, STR("npu"));
+}
+
+/* Two runs are meant to be on different devices. */
+static bool contents_differ(const struct form *target, const struct form *golden)
+{
+    static const struct str keys[] = {STR_INIT("value"), STR_INIT("format"), STR_INIT("group_ranks")};
+
+    if (target->kind == VALUE_TENSOR || golden->kind == VALUE_TENSOR)
+        return target->kind != golden->kind;
+    for (size_t i = 0; i < ARRAY_LEN(keys); i++) {
+        const struct pyval *t = pyval_get(&target->leaf->fields, keys[i]),
+                           *g = pyval_get(&golden->leaf->fields, keys[i]);
+        if (t && g ? scalars_differ(t, g) : !pyval_equal(t, g))
+            return !(is_device(target) && is_device(golden)) &&
+                   !(pyval_str(t).len && dtype_same(pyval_str(t), pyval_str(g)));
+    }
+    return false;
+}
+
+static bool is_far_off(double target, double golden)
+{
+    return fabs((target - golden) / golden * 100) > LARGE_PERCENT;
+}
+
+static bool has_large_error(enum dump_mode mode, const struct line *line)
+{
+    const struct cell *cosine = &line->metrics[METRIC_COSINE], *norm = &line->metrics[METRIC_NORM_ERROR];
+
+    if (mode == MODE_TENSOR)
+        return (cosine->kind == CELL_FLOAT && cosine->number < LEAST_COSINE) || has_large_norm_error(line);
+    if (mode != MODE_STATISTICS)
+        return false;
+    if (norm->kind == CELL_PERCENT && isfinite(norm->number))
+        return norm->number > LARGE_PERCENT;
+    double t = line->target->stats[STAT_NORM], g = line->golden->stats[STAT_NORM];
+    if (isfinite(t) && isfinite(g))
+        return is_far_off(t, g);
+    if ((isinf(t) && isfinite(g) && sums_may_overflow(line->target)) ||
+        (isfinite(t) && isinf(g) && sums_may_overflow(line->golden)))
+        return true;
+    /* Integers, float64 and dumps with `precision: high` have no Norm, and that of a float16 overflows. */
+    return line->target->form->kind == VALUE_TENSOR &&
+           is_far_off(value_largest_magnitude(line->target), value_largest_magnitude(line->golden));
+}
+
+/* Where no rule has said that the two differ. */
+static bool shapes_differ(const struct judging *how, const struct line *line)
+{
+    const struct form *t = line->target->form, *g = line->golden->form;
+
+    if (line->rules & (BIT(RULE_SHAPE) | BIT(RULE_CHECKSUM)) || line->notes & BIT(NOTE_UNREADABLE))
+        return false;
+    if (how->mode == MODE_TENSOR && line->metrics[METRIC_COSINE].kind == CELL_SHAPE_UNMATCHED)
+        return true;
+    return t->kind == VALUE_TENSOR && g->kind == VALUE_TENSOR && !how->ignores_shapes && how->backend == BACKEND_NONE &&
+           !str_equal(t->shape_label, g->shape_label);
+}
+
+static bool lacks_checksum(const struct value *value)
+{
+    return value && value_lacks_checksum(value);
+}
+
+static unsigned note_if(enum note note, bool applies)
+{
+    return applies ? BIT(note) : 0;
+}
+
+static unsigned notes_of(const struct judging *how, const struct line *line)
+{
+    const unsigned rules_on_values = ERROR_RULES & ~BIT(RULE_REQUIRES_GRAD);
+    const struct value *t = line->target, *g = line->golden;
+    unsigned notes =
+        line->notes | note_if(NOTE_NO_CHECKSUM, how->mode == MODE_MD5 && (lacks_checksum(t) || lacks_checksum(g)));
+
+    if (!g || t == &absent_target)
+        return notes | note_if(NOTE_UNMATCHED, !(notes & BIT(NOTE_DTYPE_REFUSED)));
+    return notes |
+           note_if(NOTE_NO_VALUES,
+                   how->mode == MODE_STATISTICS && (value_lacks_statistics(t) || value_lacks_statistics(g))) |
+           note_if(NOTE_NONFINITE_DIFFERS, nonfinite_differs(t, g)) |
+           note_if(NOTE_VALUE_DIFFERS, !(line->rules & rules_on_values) && contents_differ(t->form, g->form)) |
+           note_if(NOTE_SHAPE_DIFFERS, shapes_differ(how, line)) |
+           note_if(NOTE_LARGE_ERROR, !line->rules && has_large_error(how->mode, line));
+}
+
+/* The form of such a tensor still counts. Contents that may yet matter are worth a warning, but prove no error. */
+static void excuse_garbage(struct line *line)
+{
+    const unsigned on_form = BIT(RULE_REQUIRES_GRAD) | BIT(RULE_DTYPE) | BIT(RULE_SHAPE);
+    const unsigned despite_garbage = BIT(NOTE_UNMATCHED) | BIT(NOTE_DTYPE_REFUSED) | BIT(NOTE_SPELLING_ONLY);
+    enum garbage garbage = line_garbage(line);
+
+    if (garbage == GARBAGE_NO)
+        return;
+    bool differs = line->golden && (line->rules & ~on_form || line->notes & BIT(NOTE_NONFINITE_DIFFERS));
+    line->rules &= on_form;
+    if (garbage == GARBAGE_IGNORED)
+        line->notes &= despite_garbage;
+    else
+        line->notes = (line->notes & ~BIT(NOTE_NONFINITE_DIFFERS)) | note_if(NOTE_LARGE_ERROR, differs);
+}
+
+void lines_judge(const struct judging *how, struct line *lines, size_t count)
+{
+    if (count == 0)
+        return;
+    struct op_view op = view_op(how, lines, count);
+    for (struct line *line = lines; line < lines + count; line++) {
+        line->rules = how->skips_rules ? 0 : fired_rules(how, &op, line);
+        if (line->rules)
+            line->rules &= ~waived_rules(how, line);
+        if (line->rules & ERROR_RULES && line->golden && !(line->rules & ERROR_RULES & ~spelling_rules(how, line))) {
+            line->rules &= ~ERROR_RULES;
+            line->notes |= BIT(NOTE_SPELLING_ONLY);
+        }
+        line->notes = notes_of(how, line);
+        if (line->rules || line->notes)
+            excuse_garbage(line);
+        enum verdict by_rules = line->rules & ERROR_RULES ? VERDICT_ERROR
+                                : line->rules             ? VERDICT_WARNING
+                                                          : VERDICT_PASS;
+        line->verdict = MAX(by_rules, notes_verdict(line->notes));
+    }
+}

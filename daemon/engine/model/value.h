@@ -1,0 +1,166 @@
+/* value.h - one argument, parameter or result of a call.
+ *
+ * A rank has up to a million, and most differ only in their statistics. So what a value has in common with others is
+ * kept once: its place in the call, and its form.
+ */
+#pragma once
+
+#include <math.h>
+
+#include "base/arena.h"
+#include "engine/model/dtype.h"
+#include "engine/model/shape.h"
+
+enum statistic { STAT_MAX, STAT_MIN, STAT_MEAN, STAT_NORM, STAT_COUNT };
+/* "Max", "Min", "Mean", "Norm". */
+extern const struct str statistic_keys[STAT_COUNT];
+
+/* How a value was passed or returned, in the order in which values are listed. */
+enum op_key {
+    KEY_INPUT_ARGS,
+    KEY_INPUT_KWARGS,
+    KEY_INPUT,
+    KEY_PARAMETERS,
+    KEY_OUTPUT,
+    KEY_GRADIENTS, /* Those of a module's parameters. */
+    KEY_DEBUG,     /* A variable that the user saved by hand. */
+};
+
+enum section { SECTION_INPUT, SECTION_PARAMETERS, SECTION_OUTPUT, SECTION_GRADIENTS, SECTION_DEBUG, SECTION_COUNT };
+/* "input", "parameters", "output", "parameters_grad", "debug". */
+struct str section_name(enum section section);
+
+struct place {
+    struct str suffix; /* For display, after the call's label: ".input.2.0", ".input.dim", ".weight". */
+    struct str name;   /* Of the keyword argument or the parameter that holds it; empty for the others. */
+    enum op_key key;
+    enum section section;
+    uint32_t index; /* Of the argument, keyword or output that holds the value, under its key. */
+    uint32_t depth; /* 1 for that argument itself, more inside it, 0 if the key holds a bare leaf. */
+    bool in_object; /* An object lies between that argument and the value, not only lists. */
+};
+
+enum value_kind {
+    VALUE_NULL,
+    VALUE_TENSOR, /* Whatever has a dtype, NumPy arrays too. */
+    VALUE_SIZE,
+    VALUE_SLICE,
+    VALUE_ELLIPSIS,
+    VALUE_PEER,  /* An argument named src, dst, group_src or group_dst. */
+    VALUE_GROUP, /* torch.ProcessGroup. */
+    VALUE_SCALAR,
+};
+
+enum requires_grad { GRAD_ABSENT, GRAD_FALSE, GRAD_TRUE };
+
+enum checksum_kind {
+    CHECKSUM_NONE,
+    CHECKSUM_CRC, /* The CRC-32 of a tensor's bytes, beside its statistics. */
+    /* The XOR of a tensor's 64-bit words, without statistics. Changes that come in pairs cancel, such as flipped signs.
+     * A 0-d float has its number instead, which is its statistics too. */
+    CHECKSUM_XOR,
+};
+
+enum scalar_kind { SCALAR_ABSENT, SCALAR_FLOAT, SCALAR_INTEGER, SCALAR_BOOL, SCALAR_TEXT, SCALAR_OTHER };
+
+/* What a value holds that is no tensor. */
+struct scalar {
+    enum scalar_kind kind;
+    double number;   /* NaN unless it is a float, an integer or a bool. */
+    struct str text; /* As the program would print it. */
+};
+
+struct form {
+    enum value_kind kind;
+    enum dtype dtype;
+    struct shape shape; /* Of a tensor. */
+    uint64_t count;     /* Of its elements. */
+    struct scalar scalar;
+    enum requires_grad requires_grad;
+    uint32_t index; /* Below the dump's form_count, so that a writer can cache by form. */
+    /* For display only: "torch.Tensor", "torch.float32" or "<class 'int'>", "[2, 3]". */
+    struct str type_label, dtype_label, shape_label;
+    const struct leaf *leaf; /* What only its format and the reports know of it. */
+    /* The values that a made-up one stands for (compare/joined.h). A dump's own have none. */
+    const struct value *const *parts;
+    size_t part_count;
+};
+
+/* What few values have. */
+struct value_details {
+    struct str checksum;
+    struct str file; /* Names the saved tensor to its format. Not checked: it may hold "/" or NUL. */
+    const struct spelled_statistics *spelled; /* For reports: statistics that a double does not print as. */
+};
+
+struct value {
+    const struct place *place;
+    const struct form *form;
+    const struct value_details *details; /* Or NULL. */
+    double stats[STAT_COUNT];            /* NaN where absent. A number has itself for all four. */
+    uint8_t stat_kinds[STAT_COUNT]; /* The enum scalar_kind of each. SCALAR_OTHER was recorded, but is no number. */
+};
+
+/* Empty if there is none. */
+static inline struct str value_checksum(const struct value *value)
+{
+    return value->details ? value->details->checksum : (struct str){0};
+}
+
+/* Empty if the tensor was not saved. */
+static inline struct str value_file(const struct value *value)
+{
+    return value->details ? value->details->file : (struct str){0};
+}
+
+/* Tells a recorded NaN from an absent statistic. */
+static inline bool value_has_statistic(const struct value *value, enum statistic statistic)
+{
+    return value->stat_kinds[statistic] != SCALAR_ABSENT && value->stat_kinds[statistic] != SCALAR_OTHER;
+}
+
+static inline void value_set_statistic(struct value *value, enum statistic statistic, double number)
+{
+    value->stats[statistic] = number;
+    value->stat_kinds[statistic] = SCALAR_FLOAT;
+}
+
+static inline void value_clear_statistic(struct value *value, enum statistic statistic)
+{
+    value->stats[statistic] = NAN;
+    value->stat_kinds[statistic] = SCALAR_ABSENT;
+}
+
+/* Of its Max and Min. NaN if it has neither. */
+static inline double value_largest_magnitude(const struct value *value)
+{
+    return fmax(fabs(value->stats[STAT_MAX]), fabs(value->stats[STAT_MIN]));
+}
+
+/* Whether it is a tensor with something to record and compare. */
+static inline bool value_has_elements(const struct value *value)
+{
+    return value->form->kind == VALUE_TENSOR && (value->form->count || !value->form->shape.is_known);
+}
+
+/* A tensor with elements whose statistics were not written: never flushed, or of a kind that the dumper skips. */
+static inline bool value_lacks_statistics(const struct value *value)
+{
+    return !value->stat_kinds[STAT_MAX] && !value->stat_kinds[STAT_NORM] && value_has_elements(value);
+}
+
+static inline bool value_lacks_checksum(const struct value *value)
+{
+    return value_checksum(value).len == 0 && value_has_elements(value);
+}
+
+/* Gives a copy of a value details of its own, to be changed. */
+struct value_details *value_own_details(struct arena *arena, struct value *value);
+
+void value_copy_statistics(struct arena *arena, struct value *value, const struct value *from);
+
+/* Two NaN are equal. */
+bool value_same_statistics(const struct value *a, const struct value *b);
+
+/* Of one kind and content. Two NaN are equal, and so are 0.0 and -0.0. */
+bool scalar_equal(const struct scalar *a, const struct scalar *b);
