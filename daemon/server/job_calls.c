@@ -14,7 +14,7 @@ struct pending_call {
     struct caller *caller;
     uint64_t request_id, job_id;
     bool subscribe, cancel;
-    bool answers_with_done;  /* Else with the job. */
+    bool answers_with_done;          /* Else with the job. */
     STAILQ_ENTRY(pending_call) link; /* In its account's unread. */
 };
 

@@ -326,47 +326,47 @@ static const struct value *find_partner(const struct call *golden, const struct 
     return NULL;
 }
 
-static float misfit(const struct value_pair *reading)
+static float misfit(const struct value_pair *value)
 {
-    return reading->gap == GAP_COUNT || !reading->golden ? 1 : reading->error;
+    return value->gap == GAP_COUNT || !value->golden ? 1 : value->error;
 }
 
 /* a + b against b + a. */
-static void try_swapping(const struct call_pair *call, struct value_pair *readings)
+static void try_swapping(const struct call_pair *call, struct value_pair *values)
 {
     struct value_pair first, second;
 
-    if (call->reading_count < 3 || call->golden->value_count < 3 || call->target->phase != PHASE_FORWARD ||
-        MIN(misfit(&readings[0]), misfit(&readings[1])) < 0.02F || reading_is_output(&readings[1]) ||
+    if (call->value_count < 3 || call->golden->value_count < 3 || call->target->phase != PHASE_FORWARD ||
+        MIN(misfit(&values[0]), misfit(&values[1])) < 0.02F || value_is_output(&values[1]) ||
         !(str_equal(op_word(call->target), STR("add")) || str_equal(op_word(call->target), STR("mul"))))
         return;
-    reading_measure(&first, readings[0].target, &call->golden->values[1]);
-    reading_measure(&second, readings[1].target, &call->golden->values[0]);
-    if (4 * (misfit(&first) + misfit(&second)) < misfit(&readings[0]) + misfit(&readings[1])) {
-        readings[0] = first;
-        readings[1] = second;
+    value_pair_measure(&first, values[0].target, &call->golden->values[1]);
+    value_pair_measure(&second, values[1].target, &call->golden->values[0]);
+    if (4 * (misfit(&first) + misfit(&second)) < misfit(&values[0]) + misfit(&values[1])) {
+        values[0] = first;
+        values[1] = second;
     }
 }
 
 static void measure_call(const struct aligner *aligner, const struct call_pair *call)
 {
-    struct value_pair *readings = aligner->trace.readings + call->first_reading;
+    struct value_pair *values = aligner->trace.values + call->first_value;
     const struct call *hint = call->golden ? hint_for(aligner, call->target) : NULL;
     /* The order of calls may have found another call of the API that the hint names. */
     bool is_hinted =
         hint && hint->phase == call->golden->phase && str_equal(hint->callee->label, call->golden->callee->label);
     size_t next = 0;
 
-    for (uint32_t i = 0; i < call->reading_count; i++) {
+    for (uint32_t i = 0; i < call->value_count; i++) {
         const struct value *value = &call->target->values[i];
-        const struct value *partner = is_hinted ? aligner->hints->values[call->first_reading + i] : value;
+        const struct value *partner = is_hinted ? aligner->hints->values[call->first_value + i] : value;
 
         if (partner && hint != call->golden)
             partner = find_partner(call->golden, partner, &next);
-        reading_measure(&readings[i], value, call->golden ? partner : NULL);
+        value_pair_measure(&values[i], value, call->golden ? partner : NULL);
     }
     if (call->golden)
-        try_swapping(call, readings);
+        try_swapping(call, values);
 }
 
 static bool has_parents(struct aligned_side side)
@@ -394,15 +394,15 @@ struct trace trace_align(struct arena *arena, struct aligned_side target, struct
     *trace = (struct trace){
         .target = target.dump, .golden = golden.dump, .loss_scale = 1, .call_count = (uint32_t)target.dump->call_count};
     trace->calls = ARENA_ARRAY(arena, struct call_pair, trace->call_count + 1);
-    trace->readings = arena_alloc(arena, (target.dump->value_count + 1) * sizeof *trace->readings);
+    trace->values = arena_alloc(arena, (target.dump->value_count + 1) * sizeof *trace->values);
     for (uint32_t i = 0; i < trace->call_count; i++) {
         trace->calls[i] = (struct call_pair){.target = &target.dump->calls[i],
                                              .golden = is_plain && golden.dump ? &golden.dump->calls[i] : NULL,
-                                             .first_reading = trace->reading_count,
-                                             .reading_count = (uint32_t)target.dump->calls[i].value_count,
+                                             .first_value = trace->value_count,
+                                             .value_count = (uint32_t)target.dump->calls[i].value_count,
                                              .forward = aligner.target.forward[i],
                                              .parent = aligner.target.parent[i]};
-        trace->reading_count += trace->calls[i].reading_count;
+        trace->value_count += trace->calls[i].value_count;
     }
     if (!is_plain) {
         aligner.golden = read_side(arena, golden, grouping);

@@ -7,25 +7,25 @@
 
 enum badness { FINITE, INFINITE, NOT_A_NUMBER };
 
-static enum badness badness_of(const struct value_pair *reading, enum kind kind)
+static enum badness badness_of(const struct value_pair *value, enum kind kind)
 {
     double number;
 
-    if (reading->content == CONTENT_OTHER)
-        return pyval_number(LEAF_STATISTIC(reading->target, 0), &number) && !isfinite(number)
+    if (value->content == CONTENT_OTHER)
+        return pyval_number(LEAF_STATISTIC(value->target, 0), &number) && !isfinite(number)
                    ? isnan(number) ? NOT_A_NUMBER : INFINITE
                    : FINITE;
-    if (!reading->t.has_extremes)
+    if (!value->t.has_extremes)
         return FINITE;
-    if (isnan(reading->t.max) || isnan(reading->t.min))
+    if (isnan(value->t.max) || isnan(value->t.min))
         return NOT_A_NUMBER;
     /* Elsewhere, minus infinity is a mask. */
     bool overflows = kind_is_product(kind);
-    return reading->t.max == INFINITY || (overflows && reading->t.min == -INFINITY) ? INFINITE : FINITE;
+    return value->t.max == INFINITY || (overflows && value->t.min == -INFINITY) ? INFINITE : FINITE;
 }
 
 struct examination {
-    uint32_t culprit; /* A reading, or NO_INDEX. */
+    uint32_t culprit; /* A value pair, or NO_INDEX. */
     enum badness in, out;
 };
 
@@ -35,21 +35,19 @@ static struct examination examine(const struct judgement *judgement, uint32_t in
     enum kind kind = judgement->flow.kinds[index];
     struct examination found = {NO_INDEX, FINITE, FINITE};
 
-    for (uint32_t i = call->first_reading; kind != KIND_UNINITIALISED && i < call->first_reading + call->reading_count;
-         i++) {
-        const struct value_pair *reading = &judgement->trace->readings[i];
+    for (uint32_t i = call->first_value; kind != KIND_UNINITIALISED && i < call->first_value + call->value_count; i++) {
+        const struct value_pair *value = &judgement->trace->values[i];
         uint32_t source = judgement->flow.links[i].source;
-        bool is_output = reading_is_output(reading);
-        enum badness badness =
-            badness_of(reading, is_output && call->target->phase == PHASE_FORWARD ? kind : KIND_PLAIN);
+        bool is_output = value_is_output(value);
+        enum badness badness = badness_of(value, is_output && call->target->phase == PHASE_FORWARD ? kind : KIND_PLAIN);
 
-        if (!is_output && reading->t.min == -INFINITY && kind_is_product(kind))
+        if (!is_output && value->t.min == -INFINITY && kind_is_product(kind))
             found.in = MAX(found.in, INFINITE);
         if (!badness || (!is_output && flow_may_hold_garbage(&judgement->flow, i)))
             continue;
-        bool is_new =
-            is_output ? badness > found.in && (source == NO_INDEX || !call_is_module(call->target))
-                      : (source == NO_INDEX || judgement->flow.links[i].is_part) && reading->content != CONTENT_OTHER;
+        bool is_new = is_output
+                          ? badness > found.in && (source == NO_INDEX || !call_is_module(call->target))
+                          : (source == NO_INDEX || judgement->flow.links[i].is_part) && value->content != CONTENT_OTHER;
         if (is_new && found.culprit == NO_INDEX)
             found.culprit = i;
         *(is_output ? &found.out : &found.in) = MAX(is_output ? found.out : found.in, badness);
@@ -57,62 +55,63 @@ static struct examination examine(const struct judgement *judgement, uint32_t in
     return found;
 }
 
-void charge_nonfinite(struct arena *arena, struct judgement *judgement)
+void find_nonfinite(struct arena *arena, struct judgement *judgement)
 {
     bool has_cause = false;
-    VECTOR(struct charge) charges = {0};
+    VECTOR(struct candidate) candidates = {0};
 
     for (uint32_t i = 0; i < judgement->trace->call_count; i++) {
         struct examination found = examine(judgement, i);
-        struct ruling *ruling = &judgement->rulings[i];
+        struct outcome *outcome = &judgement->outcomes[i];
 
-        ruling->sent = found.in != FINITE ? 1 : ruling->sent;
+        outcome->sent = found.in != FINITE ? 1 : outcome->sent;
         if (has_cause && (found.in || found.out)) {
-            *ruling = (struct ruling){1, 0, ruling->sent, STANDING_INHERITS};
+            *outcome = (struct outcome){1, 0, outcome->sent, CALL_INHERITS};
         } else if (found.culprit != NO_INDEX) {
-            struct charge charge = {CAUSE_NONFINITE, i, i, found.culprit, .error = 1, .excess = INFINITY, .count = 1};
+            struct candidate candidate = {CAUSE_NONFINITE,    i,         i, found.culprit, .error = 1,
+                                          .excess = INFINITY, .count = 1};
 
-            charge_enter(judgement, &charge);
-            VECTOR_PUSH(charges, charge);
-            has_cause = !charge.is_accepted;
+            candidate_enter(judgement, &candidate);
+            VECTOR_PUSH(candidates, candidate);
+            has_cause = !candidate.is_accepted;
         }
     }
-    judgement->charge_count = charges.count;
-    judgement->charges = arena_copy(arena, charges.items, charges.count * sizeof *charges.items);
-    free(charges.items);
+    judgement->candidate_count = candidates.count;
+    judgement->candidates = arena_copy(arena, candidates.items, candidates.count * sizeof *candidates.items);
+    free(candidates.items);
 }
 
 struct judgement trace_judge_alone(struct arena *arena, const struct trace *trace, const struct judge_options *options)
 {
     struct judgement judgement = {.trace = trace,
                                   .flow = flow_find(arena, trace),
-                                  .rulings = ARENA_ARRAY(arena, struct ruling, trace->call_count + 1),
+                                  .outcomes = ARENA_ARRAY(arena, struct outcome, trace->call_count + 1),
                                   .options = *options,
                                   .first_flip = NO_INDEX};
 
     judgement.ends = ends_measure(&judgement.flow);
-    charge_nonfinite(arena, &judgement);
+    find_nonfinite(arena, &judgement);
     return judgement;
 }
 
 static struct holding holding_of(const struct judgement *judgement, uint32_t index, const struct op_position *positions)
 {
-    const struct value_pair *reading = &judgement->trace->readings[index];
+    const struct value_pair *value = &judgement->trace->values[index];
     uint32_t position = judgement->flow.links[index].call;
     const struct call_pair *call = &judgement->trace->calls[position], *module = call_module(judgement->trace, call);
-    double key[] = {(double)reading->t.count, reading->t.max + 0.0, reading->t.min + 0.0};
+    double key[] = {(double)value->t.count, value->t.max + 0.0, value->t.min + 0.0};
 
     return (struct holding){
         .op = xstrdup_str(call->target->label),
-        .place = xstrdup_str(reading->target->place->suffix),
+        .place = xstrdup_str(value->target->place->suffix),
         .module = module ? xstrdup_str(module->target->callee->path) : NULL,
-        .digest = str_hash(STR_BYTES(key)) ^ str_hash(value_checksum(reading->target)),
-        .norm = reading->t.norm,
+        .digest = str_hash(STR_BYTES(key)) ^ str_hash(value_checksum(value->target)),
+        .norm = value->t.norm,
         .position = position,
         .start = positions[position],
         .reduced_by = NO_INDEX,
-        .is_parameter = !reading_is_output(reading),
-        .is_matrix = (reading->target->form->shape.dims >= 2),
+        .is_parameter = !value_is_output(value),
+        .is_matrix = (value->target->form->shape.dims >= 2),
     };
 }
 
@@ -126,10 +125,10 @@ static bool members_are_known(const struct call *call)
     return true;
 }
 
-static bool can_hold(const struct value_pair *reading)
+static bool can_hold(const struct value_pair *value)
 {
-    return reading->content == CONTENT_FLOATS && (reading->t.has_extremes || value_checksum(reading->target).len) &&
-           !profile_is_nonfinite(&reading->t);
+    return value->content == CONTENT_FLOATS && (value->t.has_extremes || value_checksum(value->target).len) &&
+           !profile_is_nonfinite(&value->t);
 }
 
 static struct str parameter_name(struct arena *arena, const struct call *module, const struct value *value)
@@ -150,18 +149,18 @@ static void hold_reduction(struct unit_record *record, struct arena *arena, cons
     const struct value_pair *in = call_floats(trace, call, false, 0), *out = call_floats(trace, call, true, 0);
 
     /* Older dumpers record an asynchronous call before it has ended. */
-    if (!in || !out || !can_hold(out) || readings_repeat(in, out) || !members_are_known(call->target))
+    if (!in || !out || !can_hold(out) || values_repeat(in, out) || !members_are_known(call->target))
         return;
-    struct holding result = holding_of(judgement, (uint32_t)(out - trace->readings), positions);
+    struct holding result = holding_of(judgement, (uint32_t)(out - trace->values), positions);
     result.reduced_by = positions[index].call;
     VECTOR_PUSH(record->holdings, result);
-    const struct link *link = &judgement->flow.links[in - trace->readings];
+    const struct link *link = &judgement->flow.links[in - trace->values];
     if (link->source == NO_INDEX || link->is_part)
         return;
     const struct call *maker = trace->calls[judgement->flow.links[link->source].call].target;
     const struct map_entry *owner =
         maker->phase == PHASE_GRADIENTS
-            ? map_find(owners, parameter_name(arena, maker, trace->readings[link->source].target))
+            ? map_find(owners, parameter_name(arena, maker, trace->values[link->source].target))
             : NULL;
     if (owner)
         record->holdings.items[owner->number].reduced_by = positions[index].call;
@@ -179,13 +178,13 @@ void record_add_holdings(struct unit_record *record, struct arena *arena, const 
 
         if (positions[i].is_call && str_equal(op_word(call->target), STR("all_reduce")))
             hold_reduction(record, arena, judgement, &owners, i, positions);
-        for (uint32_t k = call->first_reading; k < call->first_reading + call->reading_count; k++) {
-            const struct value_pair *reading = &trace->readings[k];
+        for (uint32_t k = call->first_value; k < call->first_value + call->value_count; k++) {
+            const struct value_pair *value = &trace->values[k];
             bool added = false;
 
-            if (reading->target->place->section != SECTION_PARAMETERS || !can_hold(reading))
+            if (value->target->place->section != SECTION_PARAMETERS || !can_hold(value))
                 continue;
-            struct map_entry *owner = map_put(&owners, parameter_name(arena, call->target, reading->target), &added);
+            struct map_entry *owner = map_put(&owners, parameter_name(arena, call->target, value->target), &added);
             if (added) {
                 owner->number = record->holdings.count;
                 VECTOR_PUSH(record->holdings, holding_of(judgement, k, positions));

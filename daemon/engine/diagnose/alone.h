@@ -3,8 +3,8 @@
 
 #include "engine/diagnose/record.h"
 
-/* Replaces the judgement's charges by the calls that make NaN or infinity in the target. */
-void charge_nonfinite(struct arena *arena, struct judgement *judgement);
+/* Replaces the judgement's candidates by the calls that make NaN or infinity in the target. */
+void find_nonfinite(struct arena *arena, struct judgement *judgement);
 /* That alone, for a trace without a golden side. */
 struct judgement trace_judge_alone(struct arena *arena, const struct trace *trace, const struct judge_options *options);
 

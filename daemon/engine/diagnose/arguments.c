@@ -42,28 +42,28 @@ static bool same_axis(const struct call_pair *call, int64_t a, int64_t b)
     return MIN(a, b) < 0 && MAX(a, b) >= 0 && MIN(a, b) + (int64_t)shape->count == MAX(a, b);
 }
 
-static bool counts_vary(const struct value_pair *reading, int64_t larger, struct argument_slack slack)
+static bool counts_vary(const struct value_pair *value, int64_t larger, struct argument_slack slack)
 {
     enum { AXES_MAX = 8 };
-    struct str suffix = reading->target->place->suffix;
+    struct str suffix = value->target->place->suffix;
 
     if (larger > AXES_MAX)
         return slack.may_have_flipped;
-    return slack.has_flipped && reading->target->place->key == KEY_INPUT_ARGS && str_segment_count(suffix) > 3;
+    return slack.has_flipped && value->target->place->key == KEY_INPUT_ARGS && str_segment_count(suffix) > 3;
 }
 
-static bool differs(const struct call_pair *call, const struct value_pair *reading, struct argument_slack slack)
+static bool differs(const struct call_pair *call, const struct value_pair *value, struct argument_slack slack)
 {
-    const struct pyval *t = value_content(reading->target), *g = value_content(reading->golden);
-    struct str suffix = reading->target->place->suffix;
+    const struct pyval *t = value_content(value->target), *g = value_content(value->golden);
+    struct str suffix = value->target->place->suffix;
     double a, b;
 
-    if (!t || !g || pyval_equal(t, g) || str_contains(reading->target->form->type_label, STR("dtype")) ||
-        str_contains(reading->target->form->type_label, STR("device")) ||
+    if (!t || !g || pyval_equal(t, g) || str_contains(value->target->form->type_label, STR("dtype")) ||
+        str_contains(value->target->form->type_label, STR("device")) ||
         str_is_one_of(str_pop_last(&suffix), harmless_names, ARRAY_LEN(harmless_names)))
         return false;
     if (t->kind == PY_INT && g->kind == PY_INT)
-        return !same_axis(call, t->integer, g->integer) && !counts_vary(reading, MAX(t->integer, g->integer), slack);
+        return !same_axis(call, t->integer, g->integer) && !counts_vary(value, MAX(t->integer, g->integer), slack);
     if (pyval_number(t, &a) && pyval_number(g, &b))
         return !(fabs(a - b) <= slack.relative * MIN(fabs(a), fabs(b))) && !follows_dtype(a, b);
     if (t->kind == PY_STR && g->kind == PY_STR)
@@ -100,23 +100,23 @@ static size_t tensor_count_of(const struct call *call)
 const struct value_pair *call_differing_argument(const struct flow *flow, const struct call_pair *call,
                                                  struct argument_slack slack)
 {
-    const struct value_pair *readings = flow->trace->readings + call->first_reading;
+    const struct value_pair *values = flow->trace->values + call->first_value;
     enum kind kind = flow->kinds[call - flow->trace->calls];
 
     if (call_is_module(call->target) || call->target->phase != PHASE_FORWARD)
         return NULL;
-    for (const struct value_pair *reading = readings; reading < readings + call->reading_count; reading++) {
-        if (reading->target->form->kind != VALUE_SCALAR || !reading->golden || reading_is_output(reading) ||
-            reading->golden->form->kind != VALUE_SCALAR || reading->healthy_error > 0 || !differs(call, reading, slack))
+    for (const struct value_pair *value = values; value < values + call->value_count; value++) {
+        if (value->target->form->kind != VALUE_SCALAR || !value->golden || value_is_output(value) ||
+            value->golden->form->kind != VALUE_SCALAR || value->healthy_error > 0 || !differs(call, value, slack))
             continue;
         /* Two spellings of an API order their arguments differently, a call on another tensor may be another step,
          * and a flag may stand for a mask. */
         if ((call->is_rewritten &&
-             (!str_equal(call->target->callee->label, call->golden->callee->label) || readings->gap == GAP_COUNT)) ||
+             (!str_equal(call->target->callee->label, call->golden->callee->label) || values->gap == GAP_COUNT)) ||
             tensor_count_of(call->target) != tensor_count_of(call->golden) ||
             (kind == KIND_DROPOUT && drops_nothing(call->target) && drops_nothing(call->golden)))
             return NULL;
-        return reading;
+        return value;
     }
     return NULL;
 }

@@ -9,15 +9,15 @@
 
 /* An error that arrives is the senders' up to this many times theirs. */
 #define RECEIVED_MARGIN 6
-/* A lead under the first excess gives way to a later one over the second. */
+/* A finding under the first excess gives way to a later one over the second. */
 #define EXCESS_WEAK 1.5
 #define EXCESS_STRONG 6
 /* Of ranks that go wrong at one moment the lowest is named, unless another's excess is over this many times its own. */
 #define EXCESS_OUTWEIGHS 2
 
-struct candidate {
+struct ranked {
     const struct unit_record *record;
-    const struct lead *lead;
+    const struct unit_finding *finding;
     struct moment moment;
     uint32_t meeting; /* Of a received error, or NO_INDEX. */
     bool gives_way, is_from_outside, is_outweighed;
@@ -28,7 +28,7 @@ struct concluder {
     struct arena *arena;
     struct unit_record *records;
     size_t count;
-    VECTOR(struct candidate) candidates;
+    VECTOR(struct ranked) ranking;
 };
 
 static const char *keep(struct arena *arena, const char *text)
@@ -48,23 +48,23 @@ static float *sent_to_meetings(struct arena *arena, struct step_records step, co
 }
 
 /* False if the senders answer for what the call brought. */
-static bool weigh_received(struct candidate *candidate, const struct comm_meetings *meetings, const float *sent)
+static bool weigh_received(struct ranked *ranked, const struct comm_meetings *meetings, const float *sent)
 {
-    const struct comm_log *log = &candidate->record->log;
-    const struct comm_call *call = &log->calls.items[candidate->lead->start.call];
+    const struct comm_log *log = &ranked->record->log;
+    const struct comm_call *call = &log->calls.items[ranked->finding->start.call];
 
-    candidate->is_from_outside = true;
+    ranked->is_from_outside = true;
     for (uint32_t i = call->first_exchange; i < call->first_exchange + call->exchange_count; i++) {
         uint32_t meeting = log->exchanges.items[i].meeting;
-        float margin = candidate->lead->cause == CAUSE_NONFINITE ? 1 : RECEIVED_MARGIN;
+        float margin = ranked->finding->cause == CAUSE_NONFINITE ? 1 : RECEIVED_MARGIN;
 
-        if (sent[meeting] > 0 && candidate->lead->error <= margin * sent[meeting])
+        if (sent[meeting] > 0 && ranked->finding->error <= margin * sent[meeting])
             return false;
-        candidate->meeting = meeting;
-        candidate->is_from_outside &= meetings->first_party[meeting + 1] - meetings->first_party[meeting] < 2;
+        ranked->meeting = meeting;
+        ranked->is_from_outside &= meetings->first_party[meeting + 1] - meetings->first_party[meeting] < 2;
     }
     /* The sender's noise is not known. */
-    return !candidate->is_from_outside || candidate->lead->excess > EXCESS_STRONG;
+    return !ranked->is_from_outside || ranked->finding->excess > EXCESS_STRONG;
 }
 
 static void gather_step(struct concluder *concluder, struct step_records first, struct step_records step,
@@ -72,42 +72,42 @@ static void gather_step(struct concluder *concluder, struct step_records first, 
 {
     struct arena arena = {0};
     struct comm_log *logs = ARENA_ARRAY(&arena, struct comm_log, step.count);
-    bool has_leads = false, has_holdings = false;
+    bool has_findings = false, has_holdings = false;
 
     for (size_t i = 0; i < step.count; i++) {
         logs[i] = step.items[i].log;
-        has_leads |= step.items[i].leads.count > 0;
+        has_findings |= step.items[i].findings.count > 0;
         has_holdings |= step.items[i].holdings.count > 0;
     }
-    bool has_work = has_leads || has_holdings;
+    bool has_work = has_findings || has_holdings;
     struct comm_meetings meetings = comm_meetings_find(&arena, logs, has_work ? step.count : 0);
     struct causal_order order = causal_order_find(&arena, logs, has_work ? step.count : 0, &meetings);
     const float *sent = sent_to_meetings(&arena, step, &meetings);
     /* What a golden run shows in this step explains replicas that differ in it. */
-    if (has_holdings && !(has_leads && concluder->diagnosis->has_golden))
+    if (has_holdings && !(has_findings && concluder->diagnosis->has_golden))
         concluder->diagnosis->replicated_tensors += replicas_check(first, step, accept);
     for (size_t i = 0; i < step.count; i++) {
-        for (size_t k = 0; k < step.items[i].leads.count; k++) {
-            const struct lead *lead = &step.items[i].leads.items[k];
-            struct candidate candidate = {&step.items[i], lead, causal_moment(&order, i, lead->start),
-                                          .meeting = NO_INDEX};
+        for (size_t k = 0; k < step.items[i].findings.count; k++) {
+            const struct unit_finding *finding = &step.items[i].findings.items[k];
+            struct ranked ranked = {&step.items[i], finding, causal_moment(&order, i, finding->start),
+                                    .meeting = NO_INDEX};
 
-            if (!lead->is_received || weigh_received(&candidate, &meetings, sent))
-                VECTOR_PUSH(concluder->candidates, candidate);
+            if (!finding->is_received || weigh_received(&ranked, &meetings, sent))
+                VECTOR_PUSH(concluder->ranking, ranked);
         }
     }
     arena_free(&arena);
 }
 
-static bool came_unrecorded(const struct candidate *candidate)
+static bool came_unrecorded(const struct ranked *ranked)
 {
-    return candidate->is_from_outside || (candidate->lead->is_entry && candidate->record->id.rank != 0) ||
-           (candidate->lead->is_entry && candidate->lead->position > 0);
+    return ranked->is_from_outside || (ranked->finding->is_entry && ranked->record->id.rank != 0) ||
+           (ranked->finding->is_entry && ranked->finding->position > 0);
 }
 
-static int compare_candidates(const void *left, const void *right)
+static int compare_ranked(const void *left, const void *right)
 {
-    const struct candidate *a = left, *b = right;
+    const struct ranked *a = left, *b = right;
     int order = moment_compare(a->moment, b->moment);
 
     if (a->gives_way != b->gives_way)
@@ -118,30 +118,30 @@ static int compare_candidates(const void *left, const void *right)
         return order;
     if (a->is_outweighed != b->is_outweighed)
         return a->is_outweighed - b->is_outweighed;
-    return a->record != b->record ? COMPARE(a->record, b->record) : COMPARE(a->lead, b->lead);
+    return a->record != b->record ? COMPARE(a->record, b->record) : COMPARE(a->finding, b->finding);
 }
 
-static bool same_moment(const struct candidate *a, const struct candidate *b)
+static bool same_moment(const struct ranked *a, const struct ranked *b)
 {
     return a->gives_way == b->gives_way && a->record->batch == b->record->batch &&
            moment_compare(a->moment, b->moment) == 0;
 }
 
-static double peak_excess(const struct candidate *first, const struct candidate *end)
+static double peak_excess(const struct ranked *first, const struct ranked *end)
 {
     double peak = 0;
 
     for (; first < end; first++)
-        peak = fmax(peak, first->lead->excess);
+        peak = fmax(peak, first->finding->excess);
     return peak;
 }
 
 /* Each rank is held against the strongest of its moment: "twice as strong" between any two would be no order. */
-static void mark_outweighed(struct candidate *first, const struct candidate *end)
+static void mark_outweighed(struct ranked *first, const struct ranked *end)
 {
     double peak = peak_excess(first, end);
 
-    for (struct candidate *next = first; first < end;) {
+    for (struct ranked *next = first; first < end;) {
         while (next < end && next->record == first->record)
             next++;
         for (double own = peak_excess(first, next); first < next; first++)
@@ -149,61 +149,62 @@ static void mark_outweighed(struct candidate *first, const struct candidate *end
     }
 }
 
-static void sort_candidates(struct candidate *candidates, size_t count)
+static void sort_ranking(struct ranked *ranking, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        candidates[i].is_outweighed = false;
-    qsort(candidates, count, sizeof *candidates, compare_candidates);
+        ranking[i].is_outweighed = false;
+    qsort(ranking, count, sizeof *ranking, compare_ranked);
     for (size_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && same_moment(&candidates[first], &candidates[end]))
+        while (end < count && same_moment(&ranking[first], &ranking[end]))
             end++;
-        mark_outweighed(candidates + first, candidates + end);
+        mark_outweighed(ranking + first, ranking + end);
     }
-    qsort(candidates, count, sizeof *candidates, compare_candidates);
+    qsort(ranking, count, sizeof *ranking, compare_ranked);
 }
 
-static bool same_group(const struct candidate *a, const struct candidate *b)
+static bool same_group(const struct ranked *a, const struct ranked *b)
 {
-    return a->record->batch == b->record->batch && a->lead->cause == b->lead->cause &&
-           strcmp(a->lead->texts[LEAD_API], b->lead->texts[LEAD_API]) == 0;
+    return a->record->batch == b->record->batch && a->finding->cause == b->finding->cause &&
+           strcmp(a->finding->texts[FINDING_API], b->finding->texts[FINDING_API]) == 0;
 }
 
 /* An error of shape, data or finiteness follows from a small one as easily as from a large one. */
-static bool is_strong(const struct candidate *candidate)
+static bool is_strong(const struct ranked *ranked)
 {
-    const struct lead *lead = candidate->lead;
+    const struct unit_finding *finding = ranked->finding;
 
-    return lead->excess > EXCESS_STRONG && (!lead->follows || (lead->cause == CAUSE_OUTPUT && isfinite(lead->excess)) ||
-                                            lead->cause == CAUSE_ARGUMENT || lead->cause == CAUSE_PARAMETER);
+    return finding->excess > EXCESS_STRONG &&
+           (!finding->follows || (finding->cause == CAUSE_OUTPUT && isfinite(finding->excess)) ||
+            finding->cause == CAUSE_ARGUMENT || finding->cause == CAUSE_PARAMETER);
 }
 
-/* Everything after a fault is spoiled, so time ranks the leads. But a lead that only just passed its threshold
+/* Everything after a fault is spoiled, so time ranks the findings. But a finding that only just passed its threshold
  * may be noise, and what a rank starts with may come from another rank's fault. */
-static void order_candidates(struct concluder *concluder)
+static void rank_findings(struct concluder *concluder)
 {
-    struct candidate *candidates = concluder->candidates.items;
-    size_t count = concluder->candidates.count;
-    const struct candidate *strong = NULL, *own = NULL;
+    struct ranked *ranking = concluder->ranking.items;
+    size_t count = concluder->ranking.count;
+    const struct ranked *strong = NULL, *own = NULL;
 
     if (!count)
         return;
-    sort_candidates(candidates, count);
-    for (const struct candidate *candidate = candidates + count; candidate-- > candidates;) {
-        strong = is_strong(candidate) ? candidate : strong;
-        own = !came_unrecorded(candidate) && !candidate->lead->follows ? candidate : own;
+    sort_ranking(ranking, count);
+    for (const struct ranked *ranked = ranking + count; ranked-- > ranking;) {
+        strong = is_strong(ranked) ? ranked : strong;
+        own = !came_unrecorded(ranked) && !ranked->finding->follows ? ranked : own;
     }
-    for (struct candidate *candidate = candidates; candidate < candidates + count; candidate++) {
-        const struct lead *lead = candidate->lead;
+    for (struct ranked *ranked = ranking; ranked < ranking + count; ranked++) {
+        const struct unit_finding *finding = ranked->finding;
 
-        if (strong && candidate < strong && lead->excess < EXCESS_WEAK && lead->calls == 1 &&
-            (lead->cause == CAUSE_OUTPUT || lead->cause == CAUSE_INPUT) &&
-            candidate->record->batch == strong->record->batch)
-            candidate->gives_way = true;
-        if (own && candidate < own && own->record != candidate->record &&
-            own->record->batch == candidate->record->batch && (came_unrecorded(candidate) || lead->follows))
-            candidate->gives_way = true;
+        if (strong && ranked < strong && finding->excess < EXCESS_WEAK && finding->calls == 1 &&
+            (finding->cause == CAUSE_OUTPUT || finding->cause == CAUSE_INPUT) &&
+            ranked->record->batch == strong->record->batch)
+            ranked->gives_way = true;
+        if (own && ranked < own && own->record != ranked->record && own->record->batch == ranked->record->batch &&
+            (came_unrecorded(ranked) || finding->follows))
+            ranked->gives_way = true;
     }
-    sort_candidates(candidates, count);
+    sort_ranking(ranking, count);
 }
 
 static size_t ranks_in_step(const struct concluder *concluder, uint32_t batch)
@@ -215,19 +216,19 @@ static size_t ranks_in_step(const struct concluder *concluder, uint32_t batch)
     return count;
 }
 
-static const char *spread_of(const struct concluder *concluder, const struct candidate *candidate,
+static const char *spread_of(const struct concluder *concluder, const struct ranked *ranked,
                              const struct diagnosed_suspect *suspect)
 {
-    const struct lead *lead = candidate->lead;
-    size_t ranks = ranks_in_step(concluder, candidate->record->batch);
+    const struct unit_finding *finding = ranked->finding;
+    size_t ranks = ranks_in_step(concluder, ranked->record->batch);
     struct buffer text = {0};
 
-    if (lead->calls > 1 && !lead->api_calls)
-        buffer_printf(&text, "%u tensors", lead->calls);
-    else if (lead->calls > 1 && lead->calls >= lead->api_calls)
-        buffer_printf(&text, "every %s (%u calls)", lead->texts[LEAD_API], lead->calls);
-    else if (lead->api_calls > 1)
-        buffer_printf(&text, "%u of %u calls of %s", lead->calls, lead->api_calls, lead->texts[LEAD_API]);
+    if (finding->calls > 1 && !finding->api_calls)
+        buffer_printf(&text, "%u tensors", finding->calls);
+    else if (finding->calls > 1 && finding->calls >= finding->api_calls)
+        buffer_printf(&text, "every %s (%u calls)", finding->texts[FINDING_API], finding->calls);
+    else if (finding->api_calls > 1)
+        buffer_printf(&text, "%u of %u calls of %s", finding->calls, finding->api_calls, finding->texts[FINDING_API]);
     if (ranks > 1 && text.len)
         buffer_add(&text, STR(", "));
     if (ranks > 1 && suspect->rank_count == 1)
@@ -239,77 +240,77 @@ static const char *spread_of(const struct concluder *concluder, const struct can
     return buffer_move_to(&text, concluder->arena).data;
 }
 
-static void split_details(struct arena *arena, const struct candidate *candidate, struct diagnosed_suspect *suspect)
+static void split_details(struct arena *arena, const struct ranked *ranked, struct diagnosed_suspect *suspect)
 {
-    const char *text = candidate->lead->texts[LEAD_DETAILS] ? candidate->lead->texts[LEAD_DETAILS] : "";
+    const char *text = ranked->finding->texts[FINDING_DETAILS] ? ranked->finding->texts[FINDING_DETAILS] : "";
 
     suspect->details = ARENA_ARRAY(arena, const char *, strlen(text) + 1);
     for (const char *end; (end = strchr(text, '\n')); text = end + 1)
         suspect->details[suspect->detail_count++] = arena_str(arena, (struct str){text, (size_t)(end - text)}).data;
-    if (candidate->lead->is_received)
+    if (ranked->finding->is_received)
         suspect->details[suspect->detail_count++] =
-            candidate->is_from_outside ? "The rank that sent this is not in the dump, and the fault may lie there."
-                                       : "What the ranks in the dump sent does not explain what arrived.";
+            ranked->is_from_outside ? "The rank that sent this is not in the dump, and the fault may lie there."
+                                    : "What the ranks in the dump sent does not explain what arrived.";
 }
 
-static void list_group(const struct concluder *concluder, const struct candidate *candidate,
+static void list_group(const struct concluder *concluder, const struct ranked *ranked,
                        struct diagnosed_suspect *suspect)
 {
-    suspect->group = ARENA_ARRAY(concluder->arena, int64_t, ranks_in_step(concluder, candidate->record->batch));
+    suspect->group = ARENA_ARRAY(concluder->arena, int64_t, ranks_in_step(concluder, ranked->record->batch));
     for (const struct unit_record *record = concluder->records; record < concluder->records + concluder->count;
          record++) {
         bool takes_part = false;
 
-        for (size_t i = 0; record->batch == candidate->record->batch && i < record->log.exchanges.count; i++)
-            takes_part |= record->log.exchanges.items[i].meeting == candidate->meeting;
+        for (size_t i = 0; record->batch == ranked->record->batch && i < record->log.exchanges.count; i++)
+            takes_part |= record->log.exchanges.items[i].meeting == ranked->meeting;
         if (takes_part)
             suspect->group[suspect->group_size++] = record->log.rank;
     }
 }
 
-static struct diagnosed_suspect suspect_of(const struct concluder *concluder, const struct candidate *candidate)
+static struct diagnosed_suspect suspect_of(const struct concluder *concluder, const struct ranked *ranked)
 {
     struct arena *arena = concluder->arena;
-    const struct lead *lead = candidate->lead;
-    const struct candidate *end = concluder->candidates.items + concluder->candidates.count;
+    const struct unit_finding *finding = ranked->finding;
+    const struct ranked *end = concluder->ranking.items + concluder->ranking.count;
     bool *is_listed = xcalloc(concluder->count, sizeof *is_listed);
     struct diagnosed_suspect suspect = {
-        .unit = {candidate->record->id.step, MAX(candidate->record->id.rank, 0)},
-        .position = lead->position,
-        .op = keep(arena, lead->texts[LEAD_OP]),
-        .golden_op = keep(arena, lead->texts[LEAD_GOLDEN_OP]),
-        .module = keep(arena, lead->texts[LEAD_MODULE]),
-        .kind = cause_name(lead->cause),
-        .reason = keep(arena, lead->texts[LEAD_REASON]),
-        .source = keep(arena, lead->texts[LEAD_SOURCE]),
-        .golden_source = keep(arena, lead->texts[LEAD_GOLDEN_SOURCE]),
-        .error = lead->error,
-        .noise = lead->noise,
-        .calls = lead->calls,
-        .ranks = ARENA_ARRAY(arena, int64_t, ranks_in_step(concluder, candidate->record->batch)),
+        .unit = {ranked->record->id.step, MAX(ranked->record->id.rank, 0)},
+        .position = finding->position,
+        .op = keep(arena, finding->texts[FINDING_OP]),
+        .golden_op = keep(arena, finding->texts[FINDING_GOLDEN_OP]),
+        .module = keep(arena, finding->texts[FINDING_MODULE]),
+        .kind = cause_name(finding->cause),
+        .reason = keep(arena, finding->texts[FINDING_REASON]),
+        .source = keep(arena, finding->texts[FINDING_SOURCE]),
+        .golden_source = keep(arena, finding->texts[FINDING_GOLDEN_SOURCE]),
+        .error = finding->error,
+        .noise = finding->noise,
+        .calls = finding->calls,
+        .ranks = ARENA_ARRAY(arena, int64_t, ranks_in_step(concluder, ranked->record->batch)),
     };
 
-    for (const struct candidate *other = candidate; other < end; other++) {
-        if (same_group(candidate, other) && other->lead->follows <= lead->follows &&
+    for (const struct ranked *other = ranked; other < end; other++) {
+        if (same_group(ranked, other) && other->finding->follows <= finding->follows &&
             !is_listed[other->record - concluder->records]) {
             is_listed[other->record - concluder->records] = true;
             suspect.ranks[suspect.rank_count++] = MAX(other->record->id.rank, 0);
         }
     }
     free(is_listed);
-    suspect.spread = spread_of(concluder, candidate, &suspect);
-    split_details(arena, candidate, &suspect);
-    if (candidate->meeting != NO_INDEX && !candidate->is_from_outside)
-        list_group(concluder, candidate, &suspect);
+    suspect.spread = spread_of(concluder, ranked, &suspect);
+    split_details(arena, ranked, &suspect);
+    if (ranked->meeting != NO_INDEX && !ranked->is_from_outside)
+        list_group(concluder, ranked, &suspect);
     return suspect;
 }
 
-static const char *dumper_config(struct arena *arena, const struct candidate *candidate)
+static const char *dumper_config(struct arena *arena, const struct ranked *ranked)
 {
-    const struct unit_record *record = candidate->record;
+    const struct unit_record *record = ranked->record;
     const struct unit_figures *figures = &record->figures;
 
-    if (!candidate->lead->texts[LEAD_SCOPE])
+    if (!ranked->finding->texts[FINDING_SCOPE])
         return "";
     return arena_printf(
                arena,
@@ -320,28 +321,28 @@ static const char *dumper_config(struct arena *arena, const struct candidate *ca
                !figures->has_modules ? "L1"
                : figures->has_apis   ? "mix"
                                      : "L0",
-               candidate->lead->texts[LEAD_SCOPE])
+               ranked->finding->texts[FINDING_SCOPE])
         .data;
 }
 
 static void list_suspects(struct concluder *concluder)
 {
     struct diagnosis *diagnosis = concluder->diagnosis;
-    const struct candidate *listed[DIAGNOSIS_SUSPECTS_MAX], *first = concluder->candidates.items;
+    const struct ranked *listed[DIAGNOSIS_SUSPECTS_MAX], *first = concluder->ranking.items;
 
     diagnosis->suspects = ARENA_ARRAY(concluder->arena, struct diagnosed_suspect, DIAGNOSIS_SUSPECTS_MAX);
-    for (size_t i = 0; i < concluder->candidates.count && diagnosis->suspect_count < DIAGNOSIS_SUSPECTS_MAX; i++) {
-        const struct candidate *candidate = &concluder->candidates.items[i];
+    for (size_t i = 0; i < concluder->ranking.count && diagnosis->suspect_count < DIAGNOSIS_SUSPECTS_MAX; i++) {
+        const struct ranked *ranked = &concluder->ranking.items[i];
         /* Later steps start from spoiled weights. */
-        bool is_told = i && (candidate->record->batch > first->record->batch ||
-                             (candidate->lead->follows && !is_strong(candidate)));
+        bool is_told =
+            i && (ranked->record->batch > first->record->batch || (ranked->finding->follows && !is_strong(ranked)));
 
         for (size_t k = 0; k < diagnosis->suspect_count; k++)
-            is_told |= same_group(listed[k], candidate) || (listed[k]->record == candidate->record &&
-                                                            listed[k]->lead->position == candidate->lead->position);
+            is_told |= same_group(listed[k], ranked) || (listed[k]->record == ranked->record &&
+                                                         listed[k]->finding->position == ranked->finding->position);
         if (!is_told) {
-            listed[diagnosis->suspect_count] = candidate;
-            diagnosis->suspects[diagnosis->suspect_count++] = suspect_of(concluder, candidate);
+            listed[diagnosis->suspect_count] = ranked;
+            diagnosis->suspects[diagnosis->suspect_count++] = suspect_of(concluder, ranked);
         }
     }
     diagnosis->dumper_config = first ? dumper_config(concluder->arena, first) : "";
@@ -357,7 +358,7 @@ static void add_up(struct concluder *concluder)
     static const char *const bases[] = {"statistics", "checksums", "tensors"};
     struct diagnosis *diagnosis = concluder->diagnosis;
     struct unit_figures total = {.basis = BASIS_TENSORS};
-    uint32_t last = concluder->candidates.count ? concluder->candidates.items->record->batch : UINT32_MAX;
+    uint32_t last = concluder->ranking.count ? concluder->ranking.items->record->batch : UINT32_MAX;
 
     diagnosis->result_error = diagnosis->gradient_error = -1;
     for (const struct unit_record *record = concluder->records; record < concluder->records + concluder->count;
@@ -366,14 +367,14 @@ static void add_up(struct concluder *concluder)
 
         if (record->failure)
             continue;
-        for (size_t i = 0; i < STANDING_COUNT; i++)
-            diagnosis->calls += figures->standings[i];
+        for (size_t i = 0; i < CALL_STATUS_COUNT; i++)
+            diagnosis->calls += figures->statuses[i];
         if (figures->has_golden != diagnosis->has_golden)
             continue;
         diagnosis->has_xor |= figures->has_xor;
         diagnosis->compared_calls += figures->compared_calls;
-        diagnosis->accepted_calls += figures->standings[STANDING_ACCEPTED];
-        diagnosis->inheriting_calls += concluder->candidates.count ? figures->standings[STANDING_INHERITS] : 0;
+        diagnosis->accepted_calls += figures->statuses[CALL_ACCEPTED];
+        diagnosis->inheriting_calls += concluder->ranking.count ? figures->statuses[CALL_INHERITS] : 0;
         diagnosis->sensitivity = MAX(diagnosis->sensitivity, figures->sensitivity);
         diagnosis->result_error = MAX(diagnosis->result_error, figures->result_error);
         diagnosis->gradient_error = MAX(diagnosis->gradient_error, figures->gradient_error);
@@ -392,14 +393,14 @@ static void gather_notes(struct concluder *concluder)
 {
     struct diagnosis *diagnosis = concluder->diagnosis;
 
-    diagnosis->notes = ARENA_ARRAY(concluder->arena, const char *, TOPIC_COUNT);
-    for (size_t topic = 0; topic < TOPIC_COUNT; topic++) {
+    diagnosis->notes = ARENA_ARRAY(concluder->arena, const char *, UNIT_NOTE_COUNT);
+    for (size_t note = 0; note < UNIT_NOTE_COUNT; note++) {
         size_t i = 0;
 
-        while (i < concluder->count && !concluder->records[i].notes[topic])
+        while (i < concluder->count && !concluder->records[i].notes[note])
             i++;
         if (i < concluder->count)
-            diagnosis->notes[diagnosis->note_count++] = keep(concluder->arena, concluder->records[i].notes[topic]);
+            diagnosis->notes[diagnosis->note_count++] = keep(concluder->arena, concluder->records[i].notes[note]);
     }
 }
 
@@ -442,12 +443,12 @@ void diagnosis_conclude(struct diagnosis *diagnosis, struct arena *arena, struct
         diagnosis->steps++;
         diagnosis->ranks = MAX(diagnosis->ranks, (uint32_t)step.count);
     }
-    order_candidates(&concluder);
+    rank_findings(&concluder);
     list_suspects(&concluder);
     add_up(&concluder);
     gather_notes(&concluder);
     gather_shortfalls(&concluder);
-    free(concluder.candidates.items);
+    free(concluder.ranking.items);
 }
 
 void diagnosis_summarise(const struct diagnosis *diagnosis, struct summary *summary)

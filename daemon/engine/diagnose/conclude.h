@@ -1,12 +1,12 @@
-/* conclude.h - the pass over all ranks: orders the units' leads by cause and effect, and groups them. */
+/* conclude.h - the pass over all ranks: orders the units' findings by cause and effect, and groups them. */
 #pragma once
 
 #include "engine/diagnose/diagnosis.h"
 #include "engine/diagnose/record.h"
 
-/* The records are in order of step, then rank. It numbers their logs' meetings and may add leads. `first` is the run's
- * first step if that was concluded earlier, and otherwise empty. `accept` may be NULL. Set the diagnosis' `has_golden`
- * first. */
+/* The records are in order of step, then rank. It numbers their logs' meetings and may add findings. `first` is the
+ * run's first step if that was concluded earlier, and otherwise empty. `accept` may be NULL. Set the diagnosis'
+ * `has_golden` first. */
 void diagnosis_conclude(struct diagnosis *diagnosis, struct arena *arena, struct step_records first,
                         struct unit_record *records, size_t count, const struct accept_list *accept);
 

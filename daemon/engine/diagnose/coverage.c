@@ -128,8 +128,8 @@ static bool has_tensor_output(const struct call *call)
 
 static bool has_compared_output(const struct trace *trace, const struct call_pair *call)
 {
-    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++)
-        if (reading_is_output(&trace->readings[i]) && reading_is_compared(trace, &trace->readings[i]))
+    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++)
+        if (value_is_output(&trace->values[i]) && value_is_compared(trace, &trace->values[i]))
             return true;
     return false;
 }
@@ -279,16 +279,16 @@ char *coverage_of_calls(const struct trace *trace, size_t compared_calls)
 }
 
 /* A checksum alone can show that two tensors are equal. It cannot show NaN, nor how far apart they are. */
-static bool tells_nothing(const struct judgement *judgement, const struct value_pair *reading)
+static bool tells_nothing(const struct judgement *judgement, const struct value_pair *value)
 {
     if (!judgement->trace->golden)
-        return !reading->t.has_extremes;
-    if (reading->is_exact || (reading->t.has_extremes && reading->g.has_extremes))
+        return !value->t.has_extremes;
+    if (value->is_exact || (value->t.has_extremes && value->g.has_extremes))
         return false;
     /* A merge sets aside the values whose shards it cannot place, and answers for them by modules. */
-    if (!value_lacks_statistics(reading->target) && reading->g.has_extremes)
+    if (!value_lacks_statistics(value->target) && value->g.has_extremes)
         return false;
-    return reading->gap != GAP_MEASURED || !judgement->compares_bits || reading->bits_differ;
+    return value->gap != GAP_MEASURED || !judgement->compares_bits || value->bits_differ;
 }
 
 /* Tensors of floats, counted in order of execution. */
@@ -333,16 +333,16 @@ char *coverage_of_values(const struct judgement *judgement)
     struct blanks blanks = {0};
     bool has_any = false;
 
-    for (uint32_t i = 0; i < trace->reading_count; i++) {
-        const struct value_pair *reading = &trace->readings[i];
+    for (uint32_t i = 0; i < trace->value_count; i++) {
+        const struct value_pair *value = &trace->values[i];
 
-        if ((trace->golden && !reading->golden) || reading->t.count == 0)
+        if ((trace->golden && !value->golden) || value->t.count == 0)
             continue;
-        has_any |= reading->content == CONTENT_FLOATS ||
-                   (reading->gap == GAP_MEASURED && (judgement->compares_bits || reading->is_exact));
-        if (reading->content == CONTENT_FLOATS)
-            blanks_add(&blanks, trace->calls[judgement->flow.links[i].call].target, reading->target,
-                       tells_nothing(judgement, reading));
+        has_any |= value->content == CONTENT_FLOATS ||
+                   (value->gap == GAP_MEASURED && (judgement->compares_bits || value->is_exact));
+        if (value->content == CONTENT_FLOATS)
+            blanks_add(&blanks, trace->calls[judgement->flow.links[i].call].target, value->target,
+                       tells_nothing(judgement, value));
     }
     if (!has_any)
         return xasprintf("%s has no tensor of floats that could be %s. Dump with data_mode all and a wider scope.",

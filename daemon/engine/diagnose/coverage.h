@@ -4,11 +4,11 @@
 #include "engine/diagnose/judge.h"
 
 /* Whether it was held against a golden value or, in a run on its own, could be checked. */
-static inline bool reading_is_compared(const struct trace *trace, const struct value_pair *reading)
+static inline bool value_is_compared(const struct trace *trace, const struct value_pair *value)
 {
     return trace->golden
-               ? reading->gap != GAP_UNKNOWN || (reading->golden && reading->t.has_extremes && reading->g.has_extremes)
-               : reading->t.has_extremes || value_checksum(reading->target).len;
+               ? value->gap != GAP_UNKNOWN || (value->golden && value->t.has_extremes && value->g.has_extremes)
+               : value->t.has_extremes || value_checksum(value->target).len;
 }
 
 /* Each of these returns NULL if enough was compared. Otherwise it returns what is missing and what to do about it, on

@@ -32,20 +32,20 @@ static double change_between(const struct profile *before, const struct profile 
     return largest;
 }
 
-static bool is_plain(const struct value_pair *reading)
+static bool is_plain(const struct value_pair *value)
 {
-    return reading && reading->content == CONTENT_FLOATS && reading->gap == GAP_MEASURED && !reading->is_mask &&
-           !reading->is_exact && reading->t.has_extremes && reading->t.min < reading->t.max;
+    return value && value->content == CONTENT_FLOATS && value->gap == GAP_MEASURED && !value->is_mask &&
+           !value->is_exact && value->t.has_extremes && value->t.min < value->t.max;
 }
 
 void weigh_detour(const struct walk *walk, uint32_t index, struct assessment *assessment)
 {
     const struct call_pair *calls = walk->trace->calls, *call = &calls[walk->flow->links[index].call], *maker = call;
-    const struct value_pair *after = &walk->trace->readings[index];
+    const struct value_pair *after = &walk->trace->values[index];
 
     if (call->target->phase != PHASE_FORWARD || call->is_rewritten || !is_plain(after) || assessment->excess > 1)
         return;
-    while (maker > calls && call - maker < DOUBT_REACH && !(--maker)->golden)
+    while (maker > calls && call - maker < NEAR_MISS_REACH && !(--maker)->golden)
         continue;
     bool in_target = call - maker > 1;
     const struct value_pair *before = call_floats(walk->trace, maker, true, 0);
@@ -54,7 +54,7 @@ void weigh_detour(const struct walk *walk, uint32_t index, struct assessment *as
         return;
     uint8_t seen_in = STAT_NORM;
     double change = change_between(in_target ? &before->t : &before->g, in_target ? &after->t : &after->g, &seen_in);
-    float floor = MAX(walk->ambient.roundoff, MAX(after->healthy_error, before->error / 2));
+    float floor = MAX(walk->background.roundoff, MAX(after->healthy_error, before->error / 2));
     if (change > DETOUR_MARGIN * floor) {
         assessment->excess = (float)(change / floor / DETOUR_MARGIN);
         assessment->error = (float)change;
@@ -77,7 +77,7 @@ uint32_t find_loose_end(const struct walk *walk, uint32_t index)
 
         /* A single number is more likely logged than used. */
         if (!calls[i].golden && calls[i].parent == calls[taker].parent && !call_is_module(calls[i].target) && result &&
-            result->t.count > 1 && links[result - walk->trace->readings].last_use == NO_INDEX)
+            result->t.count > 1 && links[result - walk->trace->values].last_use == NO_INDEX)
             return i;
     }
     return NO_INDEX;

@@ -42,39 +42,39 @@ static float share(double part, double whole)
     return part > 0 && whole > 0 ? (float)MIN(part / whole, 1) : 0;
 }
 
-bool reading_measure_elements(struct value_pair *reading, const struct meter *meter, const struct tensor *target,
-                              const struct tensor *golden, struct error *err)
+bool value_pair_measure_elements(struct value_pair *value, const struct meter *meter, const struct tensor *target,
+                                 const struct tensor *golden, struct error *err)
 {
     struct difference difference;
-    double top = MAX(profile_top(&reading->t), profile_top(&reading->g));
+    double top = MAX(profile_top(&value->t), profile_top(&value->g));
 
-    if (!(reading->is_mask && reading->scale == 1 ? measure_unmasked(meter, target, golden, &difference, &top, err)
-                                                  : tensors_measure(meter, target, golden, NULL, &difference, err)))
+    if (!(value->is_mask && value->scale == 1 ? measure_unmasked(meter, target, golden, &difference, &top, err)
+                                              : tensors_measure(meter, target, golden, NULL, &difference, err)))
         return false;
     struct sums *sums = &difference.sums;
-    if (reading->scale != 1) {
-        sums->target_square /= (double)reading->scale * reading->scale;
-        sums->error_square = MAX(sums->target_square - 2 * sums->product / reading->scale + sums->golden_square, 0);
+    if (value->scale != 1) {
+        sums->target_square /= (double)value->scale * value->scale;
+        sums->error_square = MAX(sums->target_square - 2 * sums->product / value->scale + sums->golden_square, 0);
         sums->max_error = 0;
     }
-    double step = reading->step, steps = step * sqrt((double)difference.count);
+    double step = value->step, steps = step * sqrt((double)difference.count);
     double target_norm = sqrt(sums->target_square), golden_norm = sqrt(sums->golden_square);
     double norm = MAX(target_norm, golden_norm);
 
-    reading->gap = GAP_MEASURED;
-    reading->is_exact = true;
-    reading->seen_in = SEEN_IN_ELEMENTS;
+    value->gap = GAP_MEASURED;
+    value->is_exact = true;
+    value->seen_in = SEEN_IN_ELEMENTS;
     if (difference.nonfinite_differs) {
-        reading->gap = reading->is_mask ? GAP_MASK : GAP_NONFINITE;
-        reading->error = reading->norm_error = reading->peak_error = 1;
-    } else if (reading->content == CONTENT_INTEGERS) {
-        reading->error = sums->max_error > 0 ? 1 : 0;
+        value->gap = value->is_mask ? GAP_MASK : GAP_NONFINITE;
+        value->error = value->norm_error = value->peak_error = 1;
+    } else if (value->content == CONTENT_INTEGERS) {
+        value->error = sums->max_error > 0 ? 1 : 0;
     } else {
-        reading->error = share(sqrt(sums->error_square) - steps / 2, norm);
-        reading->norm_error = share(fabs(target_norm - golden_norm) - steps, norm);
-        reading->peak_error = share(sums->max_error - step, 2 * (reading->t.has_extremes ? top : norm));
+        value->error = share(sqrt(sums->error_square) - steps / 2, norm);
+        value->norm_error = share(fabs(target_norm - golden_norm) - steps, norm);
+        value->peak_error = share(sums->max_error - step, 2 * (value->t.has_extremes ? top : norm));
         if (difference.imaginary_differs && sums->error_square == 0) /* Only real parts are summed. */
-            reading->error = 1;
+            value->error = 1;
     }
     return true;
 }
@@ -86,31 +86,30 @@ struct element_work {
 };
 
 /* Where both runs saved every tensor, one that only a single run names has been lost, and opening it says so. */
-static bool has_files(const struct trace *trace, const struct value_pair *reading)
+static bool has_files(const struct trace *trace, const struct value_pair *value)
 {
     bool saved_all = str_equal(trace->target->task, STR("tensor")) && str_equal(trace->golden->task, STR("tensor"));
 
-    return (value_file(reading->target).len > 0) + (value_file(reading->golden).len > 0) > !saved_all;
+    return (value_file(value->target).len > 0) + (value_file(value->golden).len > 0) > !saved_all;
 }
 
 static void measure_one(void *context, size_t index, unsigned worker)
 {
     struct element_work *work = context;
-    struct value_pair *reading = &work->trace->readings[index];
+    struct value_pair *value = &work->trace->values[index];
     struct operand target = {0}, golden = {0};
     struct error err;
 
     (void)worker;
-    if (!reading->golden || !has_files(work->trace, reading) || reading->content == CONTENT_OTHER ||
-        reading->t.count == 0 ||
-        (reading->gap != GAP_MEASURED && (reading->gap != GAP_UNKNOWN || reading->t.has_extremes)))
+    if (!value->golden || !has_files(work->trace, value) || value->content == CONTENT_OTHER || value->t.count == 0 ||
+        (value->gap != GAP_MEASURED && (value->gap != GAP_UNKNOWN || value->t.has_extremes)))
         return;
-    bool ok = operand_open(&target, work->trace->target, reading->target, &err) &&
-              operand_open(&golden, work->trace->golden, reading->golden, &err);
+    bool ok = operand_open(&target, work->trace->target, value->target, &err) &&
+              operand_open(&golden, work->trace->golden, value->golden, &err);
     if (ok && tensor_shapes_agree(&target.tensor, &golden.tensor) && tensor_count(&target.tensor)) {
-        operand_clear_garbage_rows(&target, work->trace->target, reading->target);
-        operand_clear_garbage_rows(&golden, work->trace->golden, reading->golden);
-        ok = reading_measure_elements(reading, work->meter, &target.tensor, &golden.tensor, &err);
+        operand_clear_garbage_rows(&target, work->trace->target, value->target);
+        operand_clear_garbage_rows(&golden, work->trace->golden, value->golden);
+        ok = value_pair_measure_elements(value, work->meter, &target.tensor, &golden.tensor, &err);
     }
     operand_close(&target);
     operand_close(&golden);
@@ -123,9 +122,9 @@ size_t trace_measure_elements(struct trace *trace, const struct meter *meter, st
     struct element_work work = {trace, meter, FIRST_ERROR(err)};
     bool has_any = false;
 
-    for (uint32_t i = 0; i < trace->reading_count && !has_any; i++)
-        has_any = trace->readings[i].golden && has_files(trace, &trace->readings[i]);
+    for (uint32_t i = 0; i < trace->value_count && !has_any; i++)
+        has_any = trace->values[i].golden && has_files(trace, &trace->values[i]);
     if (has_any)
-        parallel_for(meter->parallel, trace->reading_count, measure_one, &work);
+        parallel_for(meter->parallel, trace->value_count, measure_one, &work);
     return work.failures.count;
 }

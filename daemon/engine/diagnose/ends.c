@@ -20,14 +20,14 @@ static bool is_bad(const struct profile *profile, bool may_be_mask)
            (profile->has_extremes && profile->min == -INFINITY && (!may_be_mask || profile->count == 1));
 }
 
-static void check_finite(struct ends *ends, const struct call_pair *call, const struct value_pair *reading,
+static void check_finite(struct ends *ends, const struct call_pair *call, const struct value_pair *value,
                          bool may_be_mask)
 {
-    if (!reading || reading->content != CONTENT_FLOATS || !is_bad(&reading->t, may_be_mask))
+    if (!value || value->content != CONTENT_FLOATS || !is_bad(&value->t, may_be_mask))
         return;
-    if (!reading->golden || !reading->g.has_extremes)
+    if (!value->golden || !value->g.has_extremes)
         ends->nonfinite_uncompared = ends->nonfinite_uncompared ? ends->nonfinite_uncompared : call->target;
-    else if (is_bad(&reading->g, may_be_mask))
+    else if (is_bad(&value->g, may_be_mask))
         ends->nonfinite_in_both = ends->nonfinite_in_both ? ends->nonfinite_in_both : call->target;
 }
 
@@ -41,7 +41,7 @@ static void check_result(struct ends *ends, const struct trace *trace, const str
 static bool starts_backward_pass(const struct trace *trace, const struct call_pair *call, bool has_turned)
 {
     return call->target->phase == PHASE_BACKWARD &&
-           (!has_turned || (call->reading_count && trace->readings[call->first_reading].t.count == 1));
+           (!has_turned || (call->value_count && trace->values[call->first_value].t.count == 1));
 }
 
 static float median_error(error_list errors)
@@ -52,13 +52,13 @@ static float median_error(error_list errors)
 static void check_weights_and_gradients(struct ends *ends, const struct trace *trace, const struct call_pair *call,
                                         float *roundoff)
 {
-    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-        const struct value_pair *reading = &trace->readings[i];
+    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
+        const struct value_pair *value = &trace->values[i];
 
-        *roundoff = MAX(*roundoff, MAX(reading->t.roundoff, reading->g.roundoff));
-        if (call->target->phase == PHASE_GRADIENTS || reading->target->place->section == SECTION_PARAMETERS)
-            check_finite(ends, call, reading,
-                         reading->target->form->requires_grad == GRAD_FALSE && call->target->phase != PHASE_GRADIENTS);
+        *roundoff = MAX(*roundoff, MAX(value->t.roundoff, value->g.roundoff));
+        if (call->target->phase == PHASE_GRADIENTS || value->target->place->section == SECTION_PARAMETERS)
+            check_finite(ends, call, value,
+                         value->target->form->requires_grad == GRAD_FALSE && call->target->phase != PHASE_GRADIENTS);
     }
 }
 

@@ -1,6 +1,6 @@
 /* ends.h - what a step comes to: the result of its forward pass, its gradients and its weights.
  *
- * An error that grows a little at every call, or that hides behind raised noise, is never charged. It shows here.
+ * An error that grows a little at every call, or that hides behind raised noise, is never reported. It shows here.
  */
 #pragma once
 

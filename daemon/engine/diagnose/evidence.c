@@ -113,7 +113,7 @@ static bool add_transpose(struct buffer *out, const struct tensor *target, const
     return false;
 }
 
-static void explain(struct buffer *out, const struct value_pair *reading, const struct tensor *target,
+static void explain(struct buffer *out, const struct value_pair *value, const struct tensor *target,
                     const struct tensor *golden, double noise, const struct meter *meter, struct error *err)
 {
     struct difference difference;
@@ -122,7 +122,7 @@ static void explain(struct buffer *out, const struct value_pair *reading, const 
     if (!tensors_measure(meter, target, golden, NULL, &difference, err))
         return;
     const struct sums *sums = &difference.sums;
-    bool is_plain = reading->content == CONTENT_FLOATS && reading->gap == GAP_MEASURED && !reading->is_mask;
+    bool is_plain = value->content == CONTENT_FLOATS && value->gap == GAP_MEASURED && !value->is_mask;
     double count = (double)difference.count, explained = UNEXPLAINED_MAX * UNEXPLAINED_MAX * sums->error_square;
     double factor = sums->product / sums->golden_square;
     if (is_plain && count > 1 && sums->target_square - factor * sums->product < explained &&
@@ -130,11 +130,10 @@ static void explain(struct buffer *out, const struct value_pair *reading, const 
         buffer_printf(out, "The target is the golden tensor times %.*g.\n", fabs(factor - 1) < 0.01 ? 7 : 4, factor);
         return;
     }
-    if (is_plain && reading->norm_error < reading->error / 8 &&
-        add_transpose(out, target, golden, meter, explained, err))
+    if (is_plain && value->norm_error < value->error / 8 && add_transpose(out, target, golden, meter, explained, err))
         return;
-    double relative = reading->content == CONTENT_INTEGERS ? 0 : 5 * noise;
-    double typical = is_plain ? sqrt(sums->golden_square / count) : reading->is_mask ? 1 : profile_rms(&reading->g);
+    double relative = value->content == CONTENT_INTEGERS ? 0 : 5 * noise;
+    double typical = is_plain ? sqrt(sums->golden_square / count) : value->is_mask ? 1 : profile_rms(&value->g);
     struct census_walk walk = {
         .census = &census, .target = target, .allowed = relative * typical, .relative = relative};
     if (!element_blocks_visit(meter, target, golden, count_block, &walk, err))
@@ -151,25 +150,25 @@ static void add_problem(struct buffer *out, const struct error *err)
         buffer_printf(out, "The tensors could not be read again, to say how they differ: %s.\n", err->text);
 }
 
-void evidence_explain(struct buffer *out, const struct value_pair *reading, const struct tensor *target,
+void evidence_explain(struct buffer *out, const struct value_pair *value, const struct tensor *target,
                       const struct tensor *golden, double noise, const struct meter *meter)
 {
     struct error err = {0};
 
-    explain(out, reading, target, golden, noise, meter, &err);
+    explain(out, value, target, golden, noise, meter, &err);
     add_problem(out, &err);
 }
 
-void evidence_add(struct buffer *out, const struct trace *trace, const struct value_pair *reading, double noise,
+void evidence_add(struct buffer *out, const struct trace *trace, const struct value_pair *value, double noise,
                   const struct meter *meter)
 {
     struct operand target = {0}, golden = {0};
     struct error err = {0};
 
-    if (operand_open(&target, trace->target, reading->target, &err) &&
-        operand_open(&golden, trace->golden, reading->golden, &err) &&
+    if (operand_open(&target, trace->target, value->target, &err) &&
+        operand_open(&golden, trace->golden, value->golden, &err) &&
         tensor_shapes_agree(&target.tensor, &golden.tensor) && tensor_count(&target.tensor))
-        explain(out, reading, &target.tensor, &golden.tensor, noise, meter, &err);
+        explain(out, value, &target.tensor, &golden.tensor, noise, meter, &err);
     add_problem(out, &err);
     operand_close(&target);
     operand_close(&golden);

@@ -15,12 +15,12 @@ void figures_count(struct unit_figures *figures, const struct judgement *judgeme
         const struct call_pair *call = &trace->calls[i];
         size_t before = measured;
 
-        for (uint32_t k = call->first_reading; k < call->first_reading + call->reading_count; k++) {
-            measured += reading_is_compared(trace, &trace->readings[k]);
-            exact += trace->readings[k].is_exact;
+        for (uint32_t k = call->first_value; k < call->first_value + call->value_count; k++) {
+            measured += value_is_compared(trace, &trace->values[k]);
+            exact += trace->values[k].is_exact;
         }
         figures->compared_calls += measured > before;
-        figures->standings[judgement->rulings[i].standing]++;
+        figures->statuses[judgement->outcomes[i].status]++;
         figures->has_modules |= call_is_module(call->target);
     }
     figures->has_apis = judgement->flow.has_apis;

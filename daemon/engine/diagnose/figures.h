@@ -3,5 +3,5 @@
 
 #include "engine/diagnose/record.h"
 
-/* The leads may add that the parameters or the data differ. */
+/* The findings may add that the parameters or the data differ. */
 void figures_count(struct unit_figures *figures, const struct judgement *judgement);

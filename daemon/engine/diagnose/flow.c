@@ -6,10 +6,10 @@
 /* How many tensors of one identity are told apart by their norms, and how many outputs may have given a part. */
 enum { NAMESAKES_MAX = 8, RECENT_OUTPUTS = 16, AWAITED_MAX = 4 };
 
-/* From an identity to the latest reading that has it, and from there to earlier ones. */
+/* From an identity to the latest value pair that has it, and from there to earlier ones. */
 struct identities {
     struct identity_slot {
-        uint32_t check, reading; /* The reading plus 1. */
+        uint32_t check, value; /* The value pair plus 1. */
     } * slots;
     uint32_t *earlier;
     size_t mask;
@@ -25,33 +25,33 @@ struct finder {
     size_t recent_count, awaited_count;
 };
 
-static struct identities identities_create(struct arena *arena, size_t entries, size_t readings, bool of_target)
+static struct identities identities_create(struct arena *arena, size_t entries, size_t values, bool of_target)
 {
     size_t size = 16;
 
     while (size < entries + entries / 2)
         size *= 2;
     return (struct identities){ARENA_ARRAY(arena, struct identity_slot, size),
-                               arena_alloc(arena, (readings + 1) * sizeof(uint32_t)), size - 1, of_target};
+                               arena_alloc(arena, (values + 1) * sizeof(uint32_t)), size - 1, of_target};
 }
 
-static const struct profile *profile_in(const struct identities *identities, const struct value_pair *reading)
+static const struct profile *profile_in(const struct identities *identities, const struct value_pair *value)
 {
-    return identities->of_target ? &reading->t : reading_reference(reading);
+    return identities->of_target ? &value->t : value_reference(value);
 }
 
-static struct identity_slot *slot_of(const struct identities *identities, const struct value_pair *reading)
+static struct identity_slot *slot_of(const struct identities *identities, const struct value_pair *value)
 {
-    const struct profile *profile = profile_in(identities, reading);
-    const struct value *value = identities->of_target || !reading->golden ? reading->target : reading->golden;
-    double key[] = {(double)profile->count, profile->max + 0.0, profile->min + 0.0, reading->content};
-    uint64_t hash = str_hash(profile->has_extremes ? STR_BYTES(key) : value_checksum(value));
+    const struct profile *profile = profile_in(identities, value);
+    const struct value *side = identities->of_target || !value->golden ? value->target : value->golden;
+    double key[] = {(double)profile->count, profile->max + 0.0, profile->min + 0.0, value->content};
+    uint64_t hash = str_hash(profile->has_extremes ? STR_BYTES(key) : value_checksum(side));
     uint32_t check = (uint32_t)(hash >> 32) | 1;
 
     for (size_t at = hash;; at++) {
         struct identity_slot *slot = &identities->slots[at & identities->mask];
 
-        if (!slot->reading)
+        if (!slot->value)
             slot->check = check;
         if (slot->check == check)
             return slot;
@@ -60,10 +60,10 @@ static struct identity_slot *slot_of(const struct identities *identities, const 
 
 static void identities_add(struct identities *identities, const struct trace *trace, uint32_t index)
 {
-    struct identity_slot *slot = slot_of(identities, &trace->readings[index]);
+    struct identity_slot *slot = slot_of(identities, &trace->values[index]);
 
-    identities->earlier[index] = slot->reading - 1;
-    slot->reading = index + 1;
+    identities->earlier[index] = slot->value - 1;
+    slot->value = index + 1;
 }
 
 /* Norms and means are summed in another order after a transpose, and rounded anew after a cast. */
@@ -77,16 +77,16 @@ static bool sums_agree(const struct profile *a, const struct profile *b)
 
 static uint32_t identities_find(const struct identities *identities, const struct trace *trace, uint32_t index)
 {
-    const struct value_pair *reading = &trace->readings[index];
-    const struct profile *profile = profile_in(identities, reading);
-    uint32_t candidate = slot_of(identities, reading)->reading - 1, found = NO_INDEX;
+    const struct value_pair *value = &trace->values[index];
+    const struct profile *profile = profile_in(identities, value);
+    uint32_t candidate = slot_of(identities, value)->value - 1, found = NO_INDEX;
 
     for (size_t i = 0; candidate != NO_INDEX && i < NAMESAKES_MAX; i++, candidate = identities->earlier[candidate]) {
-        const struct profile *other = profile_in(identities, &trace->readings[candidate]);
+        const struct profile *other = profile_in(identities, &trace->values[candidate]);
 
         if (other->count != profile->count || !sums_agree(profile, other))
             continue;
-        if (readings_repeat(reading, &trace->readings[candidate]))
+        if (values_repeat(value, &trace->values[candidate]))
             return candidate;
         if (found == NO_INDEX)
             found = candidate;
@@ -99,7 +99,7 @@ static bool same_number(double a, double b)
     return a == b || (isnan(a) && isnan(b));
 }
 
-bool readings_repeat(const struct value_pair *a, const struct value_pair *b)
+bool values_repeat(const struct value_pair *a, const struct value_pair *b)
 {
     if (!a->t.has_extremes)
         return str_equal(value_checksum(a->target), value_checksum(b->target));
@@ -107,10 +107,10 @@ bool readings_repeat(const struct value_pair *a, const struct value_pair *b)
            sums_agree(&a->t, &b->t);
 }
 
-static bool has_identity(const struct value_pair *reading)
+static bool has_identity(const struct value_pair *value)
 {
-    return reading->content != CONTENT_OTHER &&
-           (reading_reference(reading)->has_extremes || value_checksum(reading->target).len);
+    return value->content != CONTENT_OTHER &&
+           (value_reference(value)->has_extremes || value_checksum(value->target).len);
 }
 
 static bool shares_extreme(double number, const struct profile *whole)
@@ -121,11 +121,11 @@ static bool shares_extreme(double number, const struct profile *whole)
 
 static uint32_t find_whole(const struct finder *finder, const struct value_pair *part)
 {
-    const struct profile *profile = reading_reference(part);
+    const struct profile *profile = value_reference(part);
 
     for (size_t i = 1; part->content == CONTENT_FLOATS && i <= MIN(finder->recent_count, RECENT_OUTPUTS); i++) {
         uint32_t index = finder->recent[(finder->recent_count - i) % RECENT_OUTPUTS];
-        const struct profile *whole = reading_reference(&finder->flow.trace->readings[index]);
+        const struct profile *whole = value_reference(&finder->flow.trace->values[index]);
 
         if (shares_extreme(profile->max, whole) || shares_extreme(profile->min, whole))
             return index;
@@ -133,12 +133,12 @@ static uint32_t find_whole(const struct finder *finder, const struct value_pair 
     return NO_INDEX;
 }
 
-static bool is_receive_buffer(const struct call_pair *call, const struct value_pair *reading)
+static bool is_receive_buffer(const struct call_pair *call, const struct value_pair *value)
 {
     struct p2p_op p2p;
 
-    if (reading->target->form->leaf->p2p.kind != PY_NONE)
-        return p2p_op_read(&reading->target->form->leaf->p2p, &p2p) && !p2p.sends;
+    if (value->target->form->leaf->p2p.kind != PY_NONE)
+        return p2p_op_read(&value->target->form->leaf->p2p, &p2p) && !p2p.sends;
     return str_ends_with(call->target->callee->label, STR("recv")) &&
            !str_contains(call->target->callee->label, STR("send"));
 }
@@ -146,12 +146,12 @@ static bool is_receive_buffer(const struct call_pair *call, const struct value_p
 /* The dumper records some receives before they have ended, so the tensor first shows where it is used. */
 static void await_arrival(struct finder *finder, const struct call_pair *call, uint32_t index)
 {
-    const struct value_pair *reading = &finder->flow.trace->readings[index];
+    const struct value_pair *value = &finder->flow.trace->values[index];
     struct link *link = &finder->flow.links[index];
 
-    if (reading_is_output(reading)) {
+    if (value_is_output(value)) {
         if (finder->flow.kinds[link->call] == KIND_COMMUNICATE && link->source != NO_INDEX &&
-            is_receive_buffer(call, reading))
+            is_receive_buffer(call, value))
             finder->awaited[finder->awaited_count++ % AWAITED_MAX] = index + 1;
         return;
     }
@@ -159,7 +159,7 @@ static void await_arrival(struct finder *finder, const struct call_pair *call, u
          i++) {
         uint32_t *buffer = &finder->awaited[(finder->awaited_count - 1 - i) % AWAITED_MAX];
 
-        if (*buffer && finder->flow.trace->readings[*buffer - 1].t.count == reading->t.count &&
+        if (*buffer && finder->flow.trace->values[*buffer - 1].t.count == value->t.count &&
             !flow_may_hold_garbage(&finder->flow, index)) {
             link->source = *buffer - 1;
             link->is_part = link->is_arrival = true;
@@ -172,35 +172,34 @@ static void remember(struct finder *finder, uint32_t index)
 {
     const struct trace *trace = finder->flow.trace;
 
-    if (trace->readings[index].golden)
+    if (trace->values[index].golden)
         identities_add(&finder->golden, trace, index);
     if (finder->needs_target)
         identities_add(&finder->target, trace, index);
 }
 
-static void link_reading(struct finder *finder, const struct call_pair *call, uint32_t index)
+static void link_value(struct finder *finder, const struct call_pair *call, uint32_t index)
 {
     const struct trace *trace = finder->flow.trace;
-    const struct value_pair *reading = &trace->readings[index];
+    const struct value_pair *value = &trace->values[index];
     struct link *links = finder->flow.links, *link = &links[index];
-    bool is_api = finder->flow.kinds[link->call] != KIND_MODULE, is_output = reading_is_output(reading);
+    bool is_api = finder->flow.kinds[link->call] != KIND_MODULE, is_output = value_is_output(value);
 
-    if (reading->golden)
+    if (value->golden)
         link->source = identities_find(&finder->golden, trace, index);
-    if (finder->needs_target &&
-        (link->source == NO_INDEX || !readings_repeat(reading, &trace->readings[link->source]))) {
+    if (finder->needs_target && (link->source == NO_INDEX || !values_repeat(value, &trace->values[link->source]))) {
         uint32_t in_target = identities_find(&finder->target, trace, index);
-        if (in_target != NO_INDEX && (!reading->golden || !trace->readings[in_target].golden))
+        if (in_target != NO_INDEX && (!value->golden || !trace->values[in_target].golden))
             link->source = in_target;
     }
-    bool is_new = link->source == NO_INDEX || !readings_repeat(reading, &trace->readings[link->source]) ||
-                  (reading->golden && !trace->readings[link->source].golden);
+    bool is_new = link->source == NO_INDEX || !values_repeat(value, &trace->values[link->source]) ||
+                  (value->golden && !trace->values[link->source].golden);
     if (!is_output)
         link->is_parameter =
             is_new ? identities_find(&finder->parameters, trace, index) != NO_INDEX : links[link->source].is_parameter;
     await_arrival(finder, call, index);
     if (link->source == NO_INDEX && !link->is_parameter && !(is_output && is_api)) {
-        link->source = find_whole(finder, reading);
+        link->source = find_whole(finder, value);
         link->is_part = link->source != NO_INDEX;
     }
     if (is_new || (is_output && is_api))
@@ -219,18 +218,18 @@ static void find_parameters(struct arena *arena, struct finder *finder)
     const struct trace *trace = finder->flow.trace;
     size_t count = 0;
 
-    for (uint32_t i = 0; i < trace->reading_count; i++)
-        count += trace->readings[i].target->place->section == SECTION_PARAMETERS;
-    finder->parameters = identities_create(arena, count, trace->reading_count, false);
-    for (uint32_t i = 0; i < trace->reading_count; i++)
-        if (trace->readings[i].target->place->section == SECTION_PARAMETERS && has_identity(&trace->readings[i]) &&
+    for (uint32_t i = 0; i < trace->value_count; i++)
+        count += trace->values[i].target->place->section == SECTION_PARAMETERS;
+    finder->parameters = identities_create(arena, count, trace->value_count, false);
+    for (uint32_t i = 0; i < trace->value_count; i++)
+        if (trace->values[i].target->place->section == SECTION_PARAMETERS && has_identity(&trace->values[i]) &&
             identities_find(&finder->parameters, trace, i) == NO_INDEX)
             identities_add(&finder->parameters, trace, i);
 }
 
 struct flow flow_find(struct arena *arena, const struct trace *trace)
 {
-    struct finder finder = {.flow = {trace, arena_alloc(arena, (trace->reading_count + 1) * sizeof(struct link)),
+    struct finder finder = {.flow = {trace, arena_alloc(arena, (trace->value_count + 1) * sizeof(struct link)),
                                      ARENA_ARRAY(arena, uint8_t, trace->call_count + 1),
                                      ARENA_ARRAY(arena, uint32_t, trace->call_count + 1), false}};
     struct flow *flow = &finder.flow;
@@ -248,34 +247,34 @@ struct flow flow_find(struct arena *arena, const struct trace *trace)
         if (call->target->phase == PHASE_BACKWARD && call->forward != NO_INDEX)
             flow->backward[call->forward] = i;
     }
-    finder.golden = identities_create(arena, trace->reading_count, trace->reading_count, false);
+    finder.golden = identities_create(arena, trace->value_count, trace->value_count, false);
     if (finder.needs_target)
-        finder.target = identities_create(arena, trace->reading_count, trace->reading_count, true);
+        finder.target = identities_create(arena, trace->value_count, trace->value_count, true);
     find_parameters(arena, &finder);
     for (uint32_t i = 0; i < trace->call_count; i++) {
         const struct call_pair *call = &trace->calls[i];
 
-        for (uint32_t index = call->first_reading; index < call->first_reading + call->reading_count; index++) {
+        for (uint32_t index = call->first_value; index < call->first_value + call->value_count; index++) {
             flow->links[index] = (struct link){i, NO_INDEX, NO_INDEX, NO_INDEX, false, false, false};
-            if (has_identity(&trace->readings[index]))
-                link_reading(&finder, call, index);
+            if (has_identity(&trace->values[index]))
+                link_value(&finder, call, index);
         }
     }
     return *flow;
 }
 
-uint32_t flow_producer(const struct flow *flow, uint32_t reading)
+uint32_t flow_producer(const struct flow *flow, uint32_t value)
 {
     /* A cast or a slice is first seen as an input, which in turn has a source. */
-    for (size_t i = 0; i < NAMESAKES_MAX && (reading = flow->links[reading].source) != NO_INDEX; i++)
-        if (reading_is_output(&flow->trace->readings[reading]))
-            return flow->links[reading].call;
+    for (size_t i = 0; i < NAMESAKES_MAX && (value = flow->links[value].source) != NO_INDEX; i++)
+        if (value_is_output(&flow->trace->values[value]))
+            return flow->links[value].call;
     return NO_INDEX;
 }
 
-bool flow_may_hold_garbage(const struct flow *flow, uint32_t reading)
+bool flow_may_hold_garbage(const struct flow *flow, uint32_t value)
 {
-    return value_garbage(flow->trace->calls[flow->links[reading].call].target, flow->trace->readings[reading].target) ==
+    return value_garbage(flow->trace->calls[flow->links[value].call].target, flow->trace->values[value].target) ==
            GARBAGE_IGNORED;
 }
 
@@ -283,14 +282,14 @@ const struct value_pair *call_floats(const struct trace *trace, const struct cal
 {
     /* Operands come first and results last, so a call with a long list of tensors costs no more than another. */
     enum { REACH = 24 };
-    const struct value_pair *reading = trace->readings + call->first_reading, *end = reading + call->reading_count;
+    const struct value_pair *value = trace->values + call->first_value, *end = value + call->value_count;
 
-    if (call->reading_count > REACH && output)
-        reading = end - REACH;
-    else if (call->reading_count > REACH)
-        end = reading + REACH;
-    for (; reading < end; reading++)
-        if (reading->content == CONTENT_FLOATS && reading_is_output(reading) == output && n-- == 0)
-            return reading;
+    if (call->value_count > REACH && output)
+        value = end - REACH;
+    else if (call->value_count > REACH)
+        end = value + REACH;
+    for (; value < end; value++)
+        if (value->content == CONTENT_FLOATS && value_is_output(value) == output && n-- == 0)
+            return value;
     return NULL;
 }

@@ -9,7 +9,7 @@
 #include "engine/diagnose/kinds.h"
 #include "engine/diagnose/trace.h"
 
-/* For one reading. Indexes are those of readings, or NO_INDEX. */
+/* For one value pair. Indexes are those of value pairs, or NO_INDEX. */
 struct link {
     uint32_t call;   /* The index of its own call. */
     uint32_t source; /* Where the same tensor was last made, or else first seen. */
@@ -31,13 +31,13 @@ struct flow {
 struct flow flow_find(struct arena *arena, const struct trace *trace);
 
 /* The call that made an input, or NO_INDEX. */
-uint32_t flow_producer(const struct flow *flow, uint32_t reading);
+uint32_t flow_producer(const struct flow *flow, uint32_t value);
 
 /* Whether an input is a buffer that its call is about to fill. */
-bool flow_may_hold_garbage(const struct flow *flow, uint32_t reading);
+bool flow_may_hold_garbage(const struct flow *flow, uint32_t value);
 
 /* The call's n-th tensor of floats among its outputs, or among its other values. NULL if it has fewer. */
 const struct value_pair *call_floats(const struct trace *trace, const struct call_pair *call, bool output, size_t n);
 
 /* Whether the target has the same tensor in both. */
-bool readings_repeat(const struct value_pair *a, const struct value_pair *b);
+bool values_repeat(const struct value_pair *a, const struct value_pair *b);

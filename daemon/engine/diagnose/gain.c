@@ -12,44 +12,44 @@
 #define GAIN_MAX 1e9
 enum { FEW_ELEMENTS = 8 };
 
-static double rms(const struct value_pair *reading)
+static double rms(const struct value_pair *value)
 {
-    return reading && !reading->is_mask ? profile_rms(reading_reference(reading)) : 0;
+    return value && !value->is_mask ? profile_rms(value_reference(value)) : 0;
 }
 
-static double count(const struct value_pair *reading)
+static double count(const struct value_pair *value)
 {
-    return reading ? (double)MAX(reading_reference(reading)->count, 1) : 1;
+    return value ? (double)MAX(value_reference(value)->count, 1) : 1;
 }
 
-static double norm(const struct value_pair *reading)
+static double norm(const struct value_pair *value)
 {
-    return rms(reading) * sqrt(count(reading));
+    return rms(value) * sqrt(count(value));
 }
 
 /* The root mean square about the mean. */
-static double deviation(const struct value_pair *reading)
+static double deviation(const struct value_pair *value)
 {
-    double mean = reading ? reading_reference(reading)->mean : 0, square = rms(reading) * rms(reading);
+    double mean = value ? value_reference(value)->mean : 0, square = rms(value) * rms(value);
 
-    return isfinite(mean) ? sqrt(MAX(square - mean * mean, square * 1e-4)) : rms(reading);
+    return isfinite(mean) ? sqrt(MAX(square - mean * mean, square * 1e-4)) : rms(value);
 }
 
 /* An exponential turns the absolute error of its largest arguments into a relative one. */
-static double exponent(const struct value_pair *reading)
+static double exponent(const struct value_pair *value)
 {
-    const struct profile *profile = reading ? reading_reference(reading) : NULL;
+    const struct profile *profile = value ? value_reference(value) : NULL;
 
     if (!profile || profile->max < -1e3)
         return 1;
-    return profile_is_mask(profile) ? fabs(profile->max) / 2 : MAX(fabs(profile->max) / 2, MIN(rms(reading), 8));
+    return profile_is_mask(profile) ? fabs(profile->max) / 2 : MAX(fabs(profile->max) / 2, MIN(rms(value), 8));
 }
 
 /* A size from the end of the shape if `axis` is negative; 1 if there is none. */
-static double extent(const struct value_pair *reading, int axis)
+static double extent(const struct value_pair *value, int axis)
 {
-    const struct value *value = !reading ? NULL : reading->golden ? reading->golden : reading->target;
-    const struct pyval *shape = value ? value_shape(value) : NULL;
+    const struct value *side = !value ? NULL : value->golden ? value->golden : value->target;
+    const struct pyval *shape = side ? value_shape(side) : NULL;
     double size = 1;
 
     if (shape && shape->count)
@@ -107,7 +107,7 @@ static struct gain bounded(struct gain gain, const struct value_pair *result)
 /* A divisor that takes both signs has elements as near to zero as chance will have it. */
 static bool crosses_zero(const struct value_pair *divisor)
 {
-    return divisor && reading_reference(divisor)->min < 0 && reading_reference(divisor)->max > 0;
+    return divisor && value_reference(divisor)->min < 0 && value_reference(divisor)->max > 0;
 }
 
 static const struct value_pair *divisor_of(const struct trace *trace, const struct call_pair *call)
@@ -200,7 +200,7 @@ struct gain gain_forward(const struct flow *flow, const struct call_pair *call, 
         break;
     case KIND_KINKED: /* What it cuts off takes its errors along. */
         gain.factor = x ? MIN(rms(x) / 2 / rms(output),
-                              2 * profile_top(reading_reference(x)) / profile_top(reading_reference(output)))
+                              2 * profile_top(value_reference(x)) / profile_top(value_reference(output)))
                         : 1;
         break;
     case KIND_STEPPED:
@@ -298,6 +298,6 @@ struct gain gain_backward(const struct flow *flow, const struct call_pair *forwa
     }
     /* Terms of random signs carry no sum much beyond four times the root of their number. */
     if (gain.sums_coarsely && rms(incoming) > 0)
-        gain.drift = MAX(profile_top(reading_reference(gradient)) / rms(incoming) - 4 * sqrt(gain.terms), 0);
+        gain.drift = MAX(profile_top(value_reference(gradient)) / rms(incoming) - 4 * sqrt(gain.terms), 0);
     return bounded(gain, gradient);
 }

@@ -20,127 +20,127 @@ const struct call_pair *call_module(const struct trace *trace, const struct call
                                                                                          : NULL;
 }
 
-/* Whether the call's best charge is one that its kind of call can answer for. */
-static bool stands(const struct walk *walk, const struct hearing *hearing)
+/* Whether the call's best candidate is one that its kind of call can answer for. */
+static bool stands(const struct walk *walk, const struct call_check *check)
 {
-    const struct charge *charge = &hearing->charge;
-    const struct call_pair *call = hearing->call;
+    const struct candidate *candidate = &check->candidate;
+    const struct call_pair *call = check->call;
 
     if (call->target->phase == PHASE_BACKWARD && call->forward != NO_INDEX && !call_is_module(call->target) &&
-        (walk->judgement->rulings[call->forward].standing == STANDING_UNMATCHED ||
-         (call->is_rewritten && !reading_is_output(&walk->trace->readings[charge->reading]))))
+        (walk->judgement->outcomes[call->forward].status == CALL_UNMATCHED ||
+         (call->is_rewritten && !value_is_output(&walk->trace->values[candidate->value]))))
         return false;
     /* A module is listed after its calls. What none of them took, and left no trace in its result, was not used. */
     if (walk->flow->has_apis && call_is_module(call->target) && call->target->phase == PHASE_FORWARD &&
-        charge->call == hearing->index && charge->cause != CAUSE_PARAMETER &&
-        !reading_is_output(&walk->trace->readings[charge->reading]))
-        return hearing->ruling.error > INHERITED_MARGIN * walk->calm;
+        candidate->call == check->index && candidate->cause != CAUSE_PARAMETER &&
+        !value_is_output(&walk->trace->values[candidate->value]))
+        return check->outcome.error > INHERITED_MARGIN * walk->baseline;
     return true;
 }
 
-/* Passes the outcome on to the call's tensors, and those to the ambient noise. */
-static void settle_values(struct walk *walk, struct hearing *hearing, bool spoils)
+/* Passes the outcome on to the call's tensors, and those to the background noise. */
+static void settle_values(struct walk *walk, struct call_check *check, bool spoils)
 {
-    const struct call_pair *call = hearing->call;
+    const struct call_pair *call = check->call;
     size_t ordinal = 0;
 
-    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-        const struct value_pair *reading = &walk->trace->readings[i];
-        struct level *level = &walk->levels[i];
+    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
+        const struct value_pair *value = &walk->trace->values[i];
+        struct estimate *estimate = &walk->estimates[i];
 
-        if (reading->content == CONTENT_OTHER)
+        if (value->content == CONTENT_OTHER)
             continue;
-        level->is_spoiled |= spoils && (reading_is_output(reading) || i == hearing->charge.reading);
-        const struct charge *doubt = level->doubt ? &walk->doubts.items[level->doubt - 1] : NULL;
-        if (doubt && (hearing->index - doubt->call > DOUBT_REACH || level->error < doubt->error / 2))
-            level->doubt = 0;
-        level_merge(&hearing->outputs, level, 1);
-        if (!reading_is_output(reading) || reading->content != CONTENT_FLOATS)
+        estimate->is_spoiled |= spoils && (value_is_output(value) || i == check->candidate.value);
+        const struct candidate *near_miss =
+            estimate->near_miss ? &walk->near_misses.items[estimate->near_miss - 1] : NULL;
+        if (near_miss && (check->index - near_miss->call > NEAR_MISS_REACH || estimate->error < near_miss->error / 2))
+            estimate->near_miss = 0;
+        estimate_merge(&check->outputs, estimate, 1);
+        if (!value_is_output(value) || value->content != CONTENT_FLOATS)
             continue;
         if (is_parameter_gradient(walk, call, i, ordinal++)) {
             remember_gradient(walk, i);
-        } else if (!walk_is_repeat(walk, i) && hearing->kind != KIND_UNINITIALISED) {
-            ambient_add_recent(&walk->ambient, level, profile_rms(reading_reference(reading)));
-            if (reading->gap == GAP_MEASURED && reading->t.count > 1)
-                ambient_add(&walk->ambient, reading);
+        } else if (!walk_is_repeat(walk, i) && check->kind != KIND_UNINITIALISED) {
+            background_add_recent(&walk->background, estimate, profile_rms(value_reference(value)));
+            if (value->gap == GAP_MEASURED && value->t.count > 1)
+                background_add(&walk->background, value);
         }
     }
-    walk->call_levels[hearing->index] = hearing->outputs;
+    walk->call_estimates[check->index] = check->outputs;
 }
 
-static void rule(struct walk *walk, struct hearing *hearing)
+static void rule(struct walk *walk, struct call_check *check)
 {
     struct judgement *judgement = walk->judgement;
-    struct charge *charge = &hearing->charge;
-    struct ruling *ruling = &judgement->rulings[hearing->index];
+    struct candidate *candidate = &check->candidate;
+    struct outcome *outcome = &judgement->outcomes[check->index];
     bool spoils = false;
 
-    /* A module may have been charged for its calls before its own turn. */
-    if (ruling->standing == STANDING_CLEAN)
-        *ruling = (struct ruling){hearing->ruling.error, hearing->ruling.noise, 0,
-                                  hearing->call->golden ? STANDING_CLEAN : STANDING_UNMATCHED};
-    ruling->sent = MAX(hearing->inputs.error, MAX(hearing->inputs.noise, hearing->inputs.jump) / 2);
-    if (hearing->bits_differ)
-        ruling->sent = MAX(ruling->sent, walk->ambient.roundoff);
-    ruling->noise = MAX(ruling->noise, walk->ambient.roundoff / 2);
-    if (charge->cause == CAUSE_ARGUMENT)
-        charge->error = ruling->error;
-    if (charge->excess > 1 && stands(walk, hearing)) {
-        spoils = walk_charge(walk, *charge);
-    } else if (charge->excess <= 1 && charge->excess >= DOUBT_EXCESS && !charge->follows &&
-               hearing->kind != KIND_COMMUNICATE) {
-        raise_doubt(walk, hearing);
+    /* A module may have been reported for its calls before its own turn. */
+    if (outcome->status == CALL_CLEAN)
+        *outcome = (struct outcome){check->outcome.error, check->outcome.noise, 0,
+                                    check->call->golden ? CALL_CLEAN : CALL_UNMATCHED};
+    outcome->sent = MAX(check->inputs.error, MAX(check->inputs.noise, check->inputs.jump) / 2);
+    if (check->bits_differ)
+        outcome->sent = MAX(outcome->sent, walk->background.roundoff);
+    outcome->noise = MAX(outcome->noise, walk->background.roundoff / 2);
+    if (candidate->cause == CAUSE_ARGUMENT)
+        candidate->error = outcome->error;
+    if (candidate->excess > 1 && stands(walk, check)) {
+        spoils = add_candidate(walk, *candidate);
+    } else if (candidate->excess <= 1 && candidate->excess >= NEAR_MISS_EXCESS && !candidate->follows &&
+               check->kind != KIND_COMMUNICATE) {
+        add_near_miss(walk, check);
     }
-    if (call_is_module(hearing->call->target) && hearing->call->golden && !spoils)
-        withdraw_guesses(walk, hearing);
-    settle_values(walk, hearing, spoils);
-    if (ruling->standing == STANDING_CLEAN && hearing->outputs.is_spoiled &&
-        (ruling->error > INHERITED_MARGIN * walk->calm || (hearing->bits_differ && judgement->compares_bits))) {
-        ruling->standing = STANDING_INHERITS;
-        ruling->noise = walk->calm;
+    if (call_is_module(check->call->target) && check->call->golden && !spoils)
+        withdraw_guesses(walk, check);
+    settle_values(walk, check, spoils);
+    if (outcome->status == CALL_CLEAN && check->outputs.is_spoiled &&
+        (outcome->error > INHERITED_MARGIN * walk->baseline || (check->bits_differ && judgement->compares_bits))) {
+        outcome->status = CALL_INHERITS;
+        outcome->noise = walk->baseline;
     }
-    if (!hearing->outputs.is_spoiled && !walk->cause_count)
-        walk->calm = MAX(walk->ambient.error, walk->ambient.roundoff / 2);
+    if (!check->outputs.is_spoiled && !walk->cause_count)
+        walk->baseline = MAX(walk->background.error, walk->background.roundoff / 2);
 }
 
-static void hear_arguments(const struct walk *walk, struct hearing *hearing)
+static void check_arguments(const struct walk *walk, struct call_check *check)
 {
-    struct argument_slack slack = {8 * MAX(walk->ambient.roundoff, walk->ambient.error), walk->has_selected,
+    struct argument_slack slack = {8 * MAX(walk->background.roundoff, walk->background.error), walk->has_selected,
                                    walk->judgement->first_flip != NO_INDEX};
-    const struct value_pair *argument = call_differing_argument(walk->flow, hearing->call, slack);
+    const struct value_pair *argument = call_differing_argument(walk->flow, check->call, slack);
 
     if (argument)
-        hearing_offer_certain(walk, hearing, CAUSE_ARGUMENT, (uint32_t)(argument - walk->trace->readings),
-                              &hearing->inputs);
+        propose_certain(walk, check, CAUSE_ARGUMENT, (uint32_t)(argument - walk->trace->values), &check->inputs);
 }
 
-static void hear(struct walk *walk, uint32_t index)
+static void check_call(struct walk *walk, uint32_t index)
 {
     const struct call_pair *call = &walk->trace->calls[index];
-    const struct value_pair *readings = walk->trace->readings;
-    struct hearing hearing = {.index = index, .call = call, .kind = walk->flow->kinds[index]};
-    uint32_t i = call->first_reading, end = i + call->reading_count;
+    const struct value_pair *values = walk->trace->values;
+    struct call_check check = {.index = index, .call = call, .kind = walk->flow->kinds[index]};
+    uint32_t i = call->first_value, end = i + call->value_count;
     size_t ordinal = 0;
 
     for (uint32_t k = i; k < end; k++)
-        ambient_see_dtypes(&walk->ambient, &readings[k]);
-    walk->calm = MAX(walk->calm, walk->ambient.roundoff / 2);
+        background_see_dtypes(&walk->background, &values[k]);
+    walk->baseline = MAX(walk->baseline, walk->background.roundoff / 2);
     walk->has_gone_backward |= call->target->phase == PHASE_BACKWARD;
-    for (; i < end && !reading_is_output(&readings[i]); i++) {
-        if (readings[i].content != CONTENT_OTHER)
-            hear_input(walk, &hearing, i, ordinal);
-        ordinal += readings[i].content == CONTENT_FLOATS;
+    for (; i < end && !value_is_output(&values[i]); i++) {
+        if (values[i].content != CONTENT_OTHER)
+            check_input(walk, &check, i, ordinal);
+        ordinal += values[i].content == CONTENT_FLOATS;
     }
     if (call->golden)
-        hear_arguments(walk, &hearing);
+        check_arguments(walk, &check);
     for (ordinal = 0; i < end; i++) {
-        if (readings[i].content != CONTENT_OTHER)
-            hear_output(walk, &hearing, i, ordinal);
-        ordinal += readings[i].content == CONTENT_FLOATS;
+        if (values[i].content != CONTENT_OTHER)
+            check_output(walk, &check, i, ordinal);
+        ordinal += values[i].content == CONTENT_FLOATS;
     }
-    rule(walk, &hearing);
+    rule(walk, &check);
     if (call->target->phase == PHASE_FORWARD)
-        walk->forward_recent_count = walk->ambient.recent_count;
+        walk->forward_recent_count = walk->background.recent_count;
 }
 
 static float sensitivity_of(const struct walk *walk)
@@ -159,27 +159,27 @@ static bool compares_bits(const struct trace *trace)
 {
     bool has_checksums = trace->target->has_md5 && trace->golden->has_md5;
 
-    for (const struct value_pair *reading = trace->readings;
-         has_checksums && reading < trace->readings + trace->reading_count; reading++)
-        if (reading->golden && reading->t.roundoff != reading->g.roundoff)
+    for (const struct value_pair *value = trace->values; has_checksums && value < trace->values + trace->value_count;
+         value++)
+        if (value->golden && value->t.roundoff != value->g.roundoff)
             return false;
     return has_checksums;
 }
 
 static int compare_starts(const void *left, const void *right)
 {
-    const struct charge *a = left, *b = right;
+    const struct candidate *a = left, *b = right;
 
     if (a->start != b->start)
         return a->start < b->start ? -1 : 1;
-    return a->cause != b->cause ? (int)a->cause - (int)b->cause : COMPARE(a->reading, b->reading);
+    return a->cause != b->cause ? (int)a->cause - (int)b->cause : COMPARE(a->value, b->value);
 }
 
 struct judgement trace_judge(struct arena *arena, const struct trace *trace, const struct judge_options *options)
 {
     struct judgement judgement = {.trace = trace,
                                   .flow = flow_find(arena, trace),
-                                  .rulings = ARENA_ARRAY(arena, struct ruling, trace->call_count + 1),
+                                  .outcomes = ARENA_ARRAY(arena, struct outcome, trace->call_count + 1),
                                   .options = *options,
                                   .compares_bits = compares_bits(trace),
                                   .first_flip = NO_INDEX};
@@ -187,29 +187,29 @@ struct judgement trace_judge(struct arena *arena, const struct trace *trace, con
                         .trace = trace,
                         .flow = &judgement.flow,
                         .judgement = &judgement,
-                        .levels = ARENA_ARRAY(arena, struct level, trace->reading_count + 1),
-                        .call_levels = ARENA_ARRAY(arena, struct level, trace->call_count + 1)};
+                        .estimates = ARENA_ARRAY(arena, struct estimate, trace->value_count + 1),
+                        .call_estimates = ARENA_ARRAY(arena, struct estimate, trace->call_count + 1)};
 
     map_init(&walk.gradients, arena, 0);
     judgement.ends = ends_measure(&judgement.flow);
     judgement.drift = weight_drift_measure(&judgement.flow, options->follows_a_step);
-    walk.ambient.roundoff = judgement.drift.is_updated ? ROUNDOFF_AFTER_UPDATES : 0;
+    walk.background.roundoff = judgement.drift.is_updated ? ROUNDOFF_AFTER_UPDATES : 0;
     /* Updated weights hold the noise of the whole of an earlier step. */
-    for (uint32_t i = 0; judgement.drift.is_updated && i < trace->reading_count; i++)
-        ambient_see_dtypes(&walk.ambient, &trace->readings[i]);
+    for (uint32_t i = 0; judgement.drift.is_updated && i < trace->value_count; i++)
+        background_see_dtypes(&walk.background, &trace->values[i]);
     for (uint32_t i = 0; i < trace->call_count; i++)
-        hear(&walk, i);
-    charge_biases(&walk);
-    charge_precision(&walk);
+        check_call(&walk, i);
+    find_biases(&walk);
+    find_precision_loss(&walk);
     judgement.sensitivity = sensitivity_of(&walk);
-    judgement.charges = ARENA_ARRAY(arena, struct charge, walk.charges.count + 1);
-    for (size_t i = 0; i < walk.charges.count; i++)
-        if (!walk.charges.items[i].is_withdrawn)
-            judgement.charges[judgement.charge_count++] = walk.charges.items[i];
-    qsort(judgement.charges, judgement.charge_count, sizeof *judgement.charges, compare_starts);
-    free(walk.charges.items);
-    free(walk.doubts.items);
+    judgement.candidates = ARENA_ARRAY(arena, struct candidate, walk.candidates.count + 1);
+    for (size_t i = 0; i < walk.candidates.count; i++)
+        if (!walk.candidates.items[i].is_withdrawn)
+            judgement.candidates[judgement.candidate_count++] = walk.candidates.items[i];
+    qsort(judgement.candidates, judgement.candidate_count, sizeof *judgement.candidates, compare_starts);
+    free(walk.candidates.items);
+    free(walk.near_misses.items);
     if (!walk.cause_count && judgement.ends.nonfinite_uncompared)
-        charge_nonfinite(arena, &judgement);
+        find_nonfinite(arena, &judgement);
     return judgement;
 }

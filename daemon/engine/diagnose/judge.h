@@ -28,29 +28,29 @@ enum cause {
 /* "data", "parameter", ..., "extra_call". */
 const char *cause_name(enum cause cause);
 
-enum standing {
-    STANDING_CLEAN,
-    STANDING_CAUSE,
-    STANDING_INHERITS,
-    STANDING_UNMATCHED,
-    STANDING_ACCEPTED,
-    STANDING_RECEIVED, /* A communication call that brought an error. The pass over all ranks tells whose it is. */
-    STANDING_COUNT
+enum call_status {
+    CALL_CLEAN,
+    CALL_CAUSE,
+    CALL_INHERITS,
+    CALL_UNMATCHED,
+    CALL_ACCEPTED,
+    CALL_RECEIVED, /* A communication call that brought an error. The pass over all ranks tells whose it is. */
+    CALL_STATUS_COUNT
 };
 
-struct ruling {
+struct outcome {
     float error; /* The largest relative error of its outputs; for a cause, that of the evidence. */
     float noise; /* What rounding alone would give there. */
     float sent;  /* The largest error or noise among its inputs. */
-    uint8_t standing;
+    uint8_t status;
 };
 
 /* A call that makes an error. */
-struct charge {
+struct candidate {
     enum cause cause;
     uint32_t call;
-    uint32_t start;   /* The call at which it began, which orders charges. */
-    uint32_t reading; /* The evidence. It belongs to a later call when this one has no partner. */
+    uint32_t start; /* The call at which it began, which orders candidates. */
+    uint32_t value; /* The evidence. It belongs to a later call when this one has no partner. */
     float error, noise;
     float excess;    /* The error over its threshold, so above 1; infinite where there are no degrees. */
     uint32_t count;  /* The calls behind a bias, a change of precision or a run of extra calls. */
@@ -70,9 +70,9 @@ struct judgement {
     struct flow flow;
     struct weight_drift drift;
     struct ends ends;
-    struct ruling *rulings; /* For each call. */
-    struct charge *charges; /* In order of their start. */
-    size_t charge_count;
+    struct outcome *outcomes;     /* For each call. */
+    struct candidate *candidates; /* In order of their start. */
+    size_t candidate_count;
     float sensitivity; /* An error of scale this large would have been seen in nine outputs of ten. */
     uint32_t parameter_count, data_count; /* Distinct weights and integer inputs that were compared. */
     bool compares_bits;                   /* Both runs have checksums, and the same dtypes. */
@@ -81,8 +81,8 @@ struct judgement {
 
 struct judgement trace_judge(struct arena *arena, const struct trace *trace, const struct judge_options *options);
 
-/* Asks the accept list about a charge, and gives its call the standing that follows. */
-void charge_enter(struct judgement *judgement, struct charge *charge);
+/* Asks the accept list about a candidate, and gives its call the status that follows. */
+void candidate_enter(struct judgement *judgement, struct candidate *candidate);
 
 /* The module call that a call is, or lies in. NULL at the top. */
 const struct call_pair *call_module(const struct trace *trace, const struct call_pair *call);

@@ -44,10 +44,10 @@ static double scale_seen(const struct trace *trace)
 {
     const struct call_pair *call = trace->calls, *end = call + trace->call_count;
 
-    while (call < end && (call->target->phase == PHASE_FORWARD || !call->reading_count))
+    while (call < end && (call->target->phase == PHASE_FORWARD || !call->value_count))
         call++;
     const struct value_pair *first =
-        call < end && call_is_module(call->target) ? &trace->readings[call->first_reading] : NULL;
+        call < end && call_is_module(call->target) ? &trace->values[call->first_value] : NULL;
     if (!first || first->gap != GAP_MEASURED || first->content != CONTENT_FLOATS)
         return 1;
     double octaves = log2(profile_top(&first->t) / profile_top(&first->g));
@@ -61,14 +61,14 @@ static bool is_near(double ratio, double scale)
     return ratio > scale / 2 && ratio < scale * 2;
 }
 
-static void unscale_argument(struct value_pair *reading, double scale)
+static void unscale_argument(struct value_pair *value, double scale)
 {
     double target, golden;
 
-    if (pyval_number(LEAF_STATISTIC(reading->target, 0), &target) &&
-        pyval_number(LEAF_STATISTIC(reading->golden, 0), &golden) &&
+    if (pyval_number(LEAF_STATISTIC(value->target, 0), &target) &&
+        pyval_number(LEAF_STATISTIC(value->golden, 0), &golden) &&
         (target == golden * scale || target * scale == golden))
-        reading->golden = NULL;
+        value->golden = NULL;
 }
 
 void trace_remove_loss_scale(struct trace *trace)
@@ -82,20 +82,20 @@ void trace_remove_loss_scale(struct trace *trace)
     trace->loss_scale = scale;
 
     for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-            struct value_pair *reading = &trace->readings[i];
-            double ratio = profile_top(&reading->t) / profile_top(&reading->g);
+        for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
+            struct value_pair *value = &trace->values[i];
+            double ratio = profile_top(&value->t) / profile_top(&value->g);
 
-            if (reading->content == CONTENT_OTHER && reading->golden)
-                unscale_argument(reading, scale);
-            if (reading->content != CONTENT_FLOATS)
+            if (value->content == CONTENT_OTHER && value->golden)
+                unscale_argument(value, scale);
+            if (value->content != CONTENT_FLOATS)
                 continue;
             /* The scale also reaches the forward calls that apply it and take it out. */
             if (is_near(ratio, scale) ||
-                (call->target->phase != PHASE_FORWARD && (reading->t.count > 1 || !is_near(ratio, 1))))
-                reading_measure_scaled(reading, reading->target, reading->golden, scale);
-            else if (reading->t.count == 1 && is_near(ratio, 1 / scale))
-                reading_measure_scaled(reading, reading->target, reading->golden, 1 / scale);
+                (call->target->phase != PHASE_FORWARD && (value->t.count > 1 || !is_near(ratio, 1))))
+                value_pair_measure_scaled(value, value->target, value->golden, scale);
+            else if (value->t.count == 1 && is_near(ratio, 1 / scale))
+                value_pair_measure_scaled(value, value->target, value->golden, 1 / scale);
         }
     }
 }

@@ -77,136 +77,136 @@ bool profile_is_nonfinite(const struct profile *profile)
     return profile->has_extremes && (isnan(profile->max) || isnan(profile->min) || profile->max == INFINITY);
 }
 
-static void set_total_gap(struct value_pair *reading, enum gap gap)
+static void set_total_gap(struct value_pair *value, enum gap gap)
 {
-    reading->gap = (uint8_t)gap;
-    reading->error = reading->norm_error = 1;
+    value->gap = (uint8_t)gap;
+    value->error = value->norm_error = 1;
 }
 
-static void offer(struct value_pair *reading, enum statistic statistic, double difference, double scale)
+static void offer(struct value_pair *value, enum statistic statistic, double difference, double scale)
 {
     /* A statistic that is absent or has overflowed fails this test. */
     if (!(difference > 0 && difference < INFINITY && scale > 0))
         return;
     float error = (float)MIN(difference / scale, 1);
     if (statistic == STAT_NORM)
-        reading->norm_error = error;
-    if (error > reading->error || (statistic == STAT_NORM && error == reading->error)) {
-        reading->error = error;
-        reading->seen_in = (uint8_t)statistic;
+        value->norm_error = error;
+    if (error > value->error || (statistic == STAT_NORM && error == value->error)) {
+        value->error = error;
+        value->seen_in = (uint8_t)statistic;
     }
 }
 
-static void measure_statistics(struct value_pair *reading)
+static void measure_statistics(struct value_pair *value)
 {
-    const struct profile *t = &reading->t, *g = &reading->g;
-    double step = reading->step, top = MAX(profile_top(t), profile_top(g));
+    const struct profile *t = &value->t, *g = &value->g;
+    double step = value->step, top = MAX(profile_top(t), profile_top(g));
     double root = sqrt((double)g->count), norm = MAX(t->norm, g->norm);
 
-    offer(reading, STAT_MAX, fabs(t->max - g->max) - step, 2 * top);
-    offer(reading, STAT_MIN, fabs(t->min - g->min) - step, 2 * top);
+    offer(value, STAT_MAX, fabs(t->max - g->max) - step, 2 * top);
+    offer(value, STAT_MIN, fabs(t->min - g->min) - step, 2 * top);
     if (!isfinite(t->norm) || !isfinite(g->norm))
         return;
-    offer(reading, STAT_MEAN, fabs(t->mean - g->mean) - step,
+    offer(value, STAT_MEAN, fabs(t->mean - g->mean) - step,
           fabs(g->mean) + 2 * norm / root / MIN(root, sqrt(INDEPENDENT_ELEMENTS)));
-    offer(reading, STAT_NORM, fabs(t->norm - g->norm) - step * root, norm);
+    offer(value, STAT_NORM, fabs(t->norm - g->norm) - step * root, norm);
 }
 
-/* True if masks settle the reading. */
-static bool measure_masks(struct value_pair *reading)
+/* True if masks settle the value pair. */
+static bool measure_masks(struct value_pair *value)
 {
-    const struct profile *t = &reading->t, *g = &reading->g;
+    const struct profile *t = &value->t, *g = &value->g;
     bool target_masks = profile_is_mask(t), golden_masks = profile_is_mask(g);
 
     if (target_masks && golden_masks) {
         double top = MAX(fabs(t->max), fabs(g->max));
 
-        reading->is_mask = true;
+        value->is_mask = true;
         /* The largest score may be near zero by chance, and a softmax feels only absolute errors. */
         if (top < FLOAT16_LARGE)
-            offer(reading, STAT_MAX, fabs(t->max - g->max), 2 * MAX(top, 0.25));
+            offer(value, STAT_MAX, fabs(t->max - g->max), 2 * MAX(top, 0.25));
         return true;
     }
     /* Ordinary numbers may lie on either side of the mask's threshold. */
     if (target_masks == golden_masks || MAX(profile_top(t), profile_top(g)) < 8 * MIN(profile_top(t), profile_top(g)))
         return false;
-    set_total_gap(reading, t->min == -INFINITY || g->min == -INFINITY ? GAP_NONFINITE : GAP_MASK);
+    set_total_gap(value, t->min == -INFINITY || g->min == -INFINITY ? GAP_NONFINITE : GAP_MASK);
     return true;
 }
 
-static void measure_floats(struct value_pair *reading)
+static void measure_floats(struct value_pair *value)
 {
-    const struct profile *t = &reading->t, *g = &reading->g;
+    const struct profile *t = &value->t, *g = &value->g;
     bool target_bad = profile_is_nonfinite(t), golden_bad = profile_is_nonfinite(g);
 
     if (target_bad && golden_bad) {
-        reading->gap = GAP_UNKNOWN;
+        value->gap = GAP_UNKNOWN;
     } else if (target_bad || golden_bad) {
-        set_total_gap(reading, GAP_NONFINITE);
+        set_total_gap(value, GAP_NONFINITE);
     } else if (t->count != g->count) {
-        reading->gap = GAP_COUNT;
-        reading->is_mask = profile_is_mask(t) || profile_is_mask(g);
-        if (!reading->is_mask)
-            offer(reading, STAT_NORM, fabs(profile_rms(t) - profile_rms(g)), MAX(profile_rms(t), profile_rms(g)));
-    } else if (!measure_masks(reading)) {
-        measure_statistics(reading);
+        value->gap = GAP_COUNT;
+        value->is_mask = profile_is_mask(t) || profile_is_mask(g);
+        if (!value->is_mask)
+            offer(value, STAT_NORM, fabs(profile_rms(t) - profile_rms(g)), MAX(profile_rms(t), profile_rms(g)));
+    } else if (!measure_masks(value)) {
+        measure_statistics(value);
     }
 }
 
-static void measure_integers(struct value_pair *reading)
+static void measure_integers(struct value_pair *value)
 {
-    const struct profile *t = &reading->t, *g = &reading->g;
+    const struct profile *t = &value->t, *g = &value->g;
 
     if (t->count != g->count) {
-        reading->gap = GAP_COUNT;
+        value->gap = GAP_COUNT;
     } else if (t->max != g->max || t->min != g->min) {
-        reading->error = 1;
-        reading->seen_in = t->max != g->max ? STAT_MAX : STAT_MIN;
+        value->error = 1;
+        value->seen_in = t->max != g->max ? STAT_MAX : STAT_MIN;
     } else if (fabs(t->mean - g->mean) > 1e-5 * profile_top(g)) { /* Older dumps have it, as a float. */
-        reading->error = 1;
-        reading->seen_in = STAT_MEAN;
+        value->error = 1;
+        value->seen_in = STAT_MEAN;
     }
 }
 
-void reading_measure(struct value_pair *reading, const struct value *target, const struct value *golden)
+void value_pair_measure(struct value_pair *value, const struct value *target, const struct value *golden)
 {
-    reading_measure_scaled(reading, target, golden, 1);
+    value_pair_measure_scaled(value, target, golden, 1);
 }
 
-void reading_measure_scaled(struct value_pair *reading, const struct value *target, const struct value *golden,
-                            double scale)
+void value_pair_measure_scaled(struct value_pair *value, const struct value *target, const struct value *golden,
+                               double scale)
 {
-    struct profile *t = &reading->t;
+    struct profile *t = &value->t;
 
-    *reading = (struct value_pair){.target = target, .golden = golden, .healthy_error = -1, .scale = (float)scale};
-    reading->content = (uint8_t)read_profile(target, t);
+    *value = (struct value_pair){.target = target, .golden = golden, .healthy_error = -1, .scale = (float)scale};
+    value->content = (uint8_t)read_profile(target, t);
     if (scale != 1)
         *t = (struct profile){t->max / scale, t->min / scale, t->mean / scale, t->norm / scale,
                               t->count,       t->roundoff,    t->has_extremes};
-    reading->step = t->roundoff == FLOAT16_ROUNDOFF ? FLOAT16_STEP / reading->scale : 0;
-    if (!golden || reading->content == CONTENT_OTHER)
+    value->step = t->roundoff == FLOAT16_ROUNDOFF ? FLOAT16_STEP / value->scale : 0;
+    if (!golden || value->content == CONTENT_OTHER)
         return;
     /* A mask of booleans against one of floats, or a tensor against None, is a difference of structure. */
-    if (read_profile(golden, &reading->g) != reading->content) {
-        reading->golden = NULL;
+    if (read_profile(golden, &value->g) != value->content) {
+        value->golden = NULL;
         return;
     }
-    if (reading->g.roundoff == FLOAT16_ROUNDOFF)
-        reading->step = MAX(reading->step, FLOAT16_STEP);
-    reading->bits_differ = scale == 1 && value_checksum(target).len && value_checksum(golden).len &&
-                           !str_equal(value_checksum(target), value_checksum(golden)) &&
-                           str_equal(target->form->dtype_label, golden->form->dtype_label);
-    if (!reading->t.has_extremes || !reading->g.has_extremes) {
-        if (reading->t.count != reading->g.count)
-            reading->gap = GAP_COUNT;
+    if (value->g.roundoff == FLOAT16_ROUNDOFF)
+        value->step = MAX(value->step, FLOAT16_STEP);
+    value->bits_differ = scale == 1 && value_checksum(target).len && value_checksum(golden).len &&
+                         !str_equal(value_checksum(target), value_checksum(golden)) &&
+                         str_equal(target->form->dtype_label, golden->form->dtype_label);
+    if (!value->t.has_extremes || !value->g.has_extremes) {
+        if (value->t.count != value->g.count)
+            value->gap = GAP_COUNT;
         else if (value_checksum(target).len && value_checksum(golden).len &&
                  str_equal(target->form->dtype_label, golden->form->dtype_label))
-            reading->gap = GAP_MEASURED;
+            value->gap = GAP_MEASURED;
         return;
     }
-    reading->gap = GAP_MEASURED;
-    if (reading->content == CONTENT_FLOATS)
-        measure_floats(reading);
+    value->gap = GAP_MEASURED;
+    if (value->content == CONTENT_FLOATS)
+        measure_floats(value);
     else
-        measure_integers(reading);
+        measure_integers(value);
 }

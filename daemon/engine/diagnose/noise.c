@@ -2,7 +2,7 @@
 
 #include "engine/diagnose/measure.h"
 
-/* An error is charged at this many times its floor. Elements give a steadier measure than statistics do. */
+/* An error is reported at this many times its floor. Elements give a steadier measure than statistics do. */
 #define MARGIN 6.0
 #define MARGIN_EXACT 5.0
 /* Kernels in float32 are right to a few units in the last place, and each library to another few. */
@@ -20,8 +20,8 @@
 #define HIDDEN_NOISE_MAX 16
 #define HIDDEN_NOISE_LIKELY 4
 #define HIDDEN_NOISE_FADING 0.75
-/* Where elements are compared, the errors that go in are known, and the ambient noise is only a safeguard. */
-#define AMBIENT_SHARE_EXACT 0.33
+/* Where elements are compared, the errors that go in are known, and the background noise is only a safeguard. */
+#define BACKGROUND_SHARE_EXACT 0.33
 /* Rounding errors are correlated along rows and columns. Jumps are less so. */
 #define INDEPENDENT_ELEMENTS 64
 #define INDEPENDENT_JUMPS 1024
@@ -34,10 +34,10 @@ static float larger(float a, float b)
     return a > b ? a : b;
 }
 
-void level_merge(struct level *whole, const struct level *part, float weight)
+void estimate_merge(struct estimate *whole, const struct estimate *part, float weight)
 {
-    if (part->doubt && (!whole->doubt || part->doubt < whole->doubt))
-        whole->doubt = part->doubt;
+    if (part->near_miss && (!whole->near_miss || part->near_miss < whole->near_miss))
+        whole->near_miss = part->near_miss;
     whole->error = larger(whole->error, part->error * weight);
     whole->norm_error = larger(whole->norm_error, part->norm_error * weight);
     whole->peak_error = larger(whole->peak_error, part->peak_error * weight);
@@ -47,12 +47,12 @@ void level_merge(struct level *whole, const struct level *part, float weight)
     whole->may_flip |= part->may_flip;
 }
 
-void ambient_see_dtypes(struct ambient *ambient, const struct value_pair *reading)
+void background_see_dtypes(struct background *background, const struct value_pair *value)
 {
-    float roundoff = larger(reading->t.roundoff, reading->g.roundoff);
+    float roundoff = larger(value->t.roundoff, value->g.roundoff);
 
-    ambient->roundoff =
-        larger(ambient->roundoff, roundoff > ROUNDOFF_MOST ? ROUNDOFF_LEAST : larger(roundoff, ROUNDOFF_LEAST));
+    background->roundoff =
+        larger(background->roundoff, roundoff > ROUNDOFF_MOST ? ROUNDOFF_LEAST : larger(roundoff, ROUNDOFF_LEAST));
 }
 
 /* One or two outliers do not count. */
@@ -60,7 +60,7 @@ static float third_largest(const float *numbers)
 {
     float first = 0, second = 0, third = 0;
 
-    for (size_t i = 0; i < AMBIENT_WINDOW; i++) {
+    for (size_t i = 0; i < BACKGROUND_WINDOW; i++) {
         float below_first = MIN(first, numbers[i]), below_second = MIN(second, below_first);
 
         first = larger(first, numbers[i]);
@@ -87,33 +87,34 @@ static double say_in_norm(const struct profile *profile, double independent)
     return say > 1 ? MIN(say, sqrt(independent)) : 1;
 }
 
-void ambient_add(struct ambient *ambient, const struct value_pair *reading)
+void background_add(struct background *background, const struct value_pair *value)
 {
-    size_t at = ambient->count++ % AMBIENT_WINDOW;
+    size_t at = background->count++ % BACKGROUND_WINDOW;
 
-    slide(ambient->errors, at, larger(reading->error, reading->healthy_error), &ambient->error);
+    slide(background->errors, at, larger(value->error, value->healthy_error), &background->error);
     /* The norm of a small tensor says little about that of a large one. */
-    slide(ambient->norm_errors, at,
-          reading->norm_error * (float)(say_in_norm(&reading->g, INDEPENDENT_ELEMENTS) / sqrt(INDEPENDENT_ELEMENTS)),
-          &ambient->norm_error);
-    slide(ambient->peak_errors, at, reading->peak_error, &ambient->peak_error);
+    slide(background->norm_errors, at,
+          value->norm_error * (float)(say_in_norm(&value->g, INDEPENDENT_ELEMENTS) / sqrt(INDEPENDENT_ELEMENTS)),
+          &background->norm_error);
+    slide(background->peak_errors, at, value->peak_error, &background->peak_error);
 }
 
-void ambient_add_recent(struct ambient *ambient, const struct level *level, double size)
+void background_add_recent(struct background *background, const struct estimate *estimate, double size)
 {
-    size_t at = ambient->recent_count++ % RECENT_LEVELS;
+    size_t at = background->recent_count++ % RECENT_OUTPUTS;
 
-    ambient->recent[at] = *level;
-    ambient->recent[at].doubt = 0; /* Only known dataflow carries blame. */
-    ambient->recent_sizes[at] = size;
+    background->recent[at] = *estimate;
+    background->recent[at].near_miss = 0; /* Only known dataflow carries blame. */
+    background->recent_sizes[at] = size;
 }
 
-void ambient_merge_recent(const struct ambient *ambient, struct level *level, double size)
+void background_merge_recent(const struct background *background, struct estimate *estimate, double size)
 {
-    for (size_t i = 0; i < RECENT_LEVELS; i++) {
-        double weight = 4 * ambient->recent_sizes[i] / size;
+    for (size_t i = 0; i < RECENT_OUTPUTS; i++) {
+        double weight = 4 * background->recent_sizes[i] / size;
 
-        level_merge(level, &ambient->recent[i], weight < 1 && !ambient->recent[i].is_spoiled ? (float)weight : 1);
+        estimate_merge(estimate, &background->recent[i],
+                       weight < 1 && !background->recent[i].is_spoiled ? (float)weight : 1);
     }
 }
 
@@ -128,32 +129,33 @@ static void weigh(struct assessment *assessment, unsigned seen_in, double error,
 }
 
 /* The rounding of the call itself: of its result, of a long sum in float32, and of float16's smallest step. */
-static double own_noise(const struct ambient *ambient, const struct gain *gain, const struct value_pair *reading)
+static double own_noise(const struct background *background, const struct gain *gain, const struct value_pair *value)
 {
-    const struct profile *reference = reading_reference(reading);
-    double noise = MAX(ambient->roundoff, 0x1p-25 * sqrt(gain->terms) * gain->factor);
+    const struct profile *reference = value_reference(value);
+    double noise = MAX(background->roundoff, 0x1p-25 * sqrt(gain->terms) * gain->factor);
 
-    double coarse = larger(reading->t.roundoff, reading->g.roundoff);
+    double coarse = larger(value->t.roundoff, value->g.roundoff);
 
     if (gain->sums_coarsely)
         noise = MAX(noise, coarse * MIN(sqrt(gain->terms), COARSE_TERMS_ROOT_MAX) / 2);
     /* Where both runs round to one grid, only the elements next to a step differ. */
     if (coarse > ROUNDOFF_MOST)
-        noise = MAX(noise, reading->t.roundoff == reading->g.roundoff ? sqrt(noise * coarse) : coarse);
-    if (reading->step > 0 && profile_rms(reference) > 0)
-        noise = MAX(noise, reading->step / profile_rms(reference));
-    if (reading->gap == GAP_COUNT) /* Some rows are others. */
-        noise = MAX(noise, sqrt(fabs((double)reading->t.count - (double)reading->g.count) /
-                                (double)MAX(reading->t.count, reading->g.count)));
+        noise = MAX(noise, value->t.roundoff == value->g.roundoff ? sqrt(noise * coarse) : coarse);
+    if (value->step > 0 && profile_rms(reference) > 0)
+        noise = MAX(noise, value->step / profile_rms(reference));
+    if (value->gap == GAP_COUNT) /* Some rows are others. */
+        noise = MAX(noise, sqrt(fabs((double)value->t.count - (double)value->g.count) /
+                                (double)MAX(value->t.count, value->g.count)));
     return noise;
 }
 
 /* A share e of the elements is off by all of its size, and if any is, then at least one. */
-static double own_jump(const struct ambient *ambient, const struct inflow *inflow, const struct value_pair *reading)
+static double own_jump(const struct background *background, const struct inherited *inherited,
+                       const struct value_pair *value)
 {
-    double usual = sqrtf(larger(inflow->jump_noise, ambient->roundoff));
+    double usual = sqrtf(larger(inherited->jump_noise, background->roundoff));
 
-    return inflow->gain.jumps ? MAX(usual, MIN(2 / sqrt((double)reading->t.count), 10 * usual)) : 0;
+    return inherited->gain.jumps ? MAX(usual, MIN(2 / sqrt((double)value->t.count), 10 * usual)) : 0;
 }
 
 static double norm_noise(double noise, const struct profile *profile, double independent)
@@ -163,55 +165,55 @@ static double norm_noise(double noise, const struct profile *profile, double ind
 
 /* The errors that a tensor may have without fault. */
 struct forecast {
-    double factor, ambient, seen;
+    double factor, background, seen;
     double own, own_jump; /* What its call adds. */
     double noise, jump;
 };
 
-static struct forecast forecast_of(const struct ambient *ambient, const struct inflow *inflow,
-                                   const struct value_pair *reading)
+static struct forecast forecast_of(const struct background *background, const struct inherited *inherited,
+                                   const struct value_pair *value)
 {
-    const struct level *in = &inflow->level;
+    const struct estimate *in = &inherited->estimate;
     struct forecast forecast = {
-        .factor = MAX(inflow->gain.factor / GAIN_ALLOWED, 1),
-        .ambient = reading->is_exact && inflow->is_complete ? AMBIENT_SHARE_EXACT : 1,
-        .own = own_noise(ambient, &inflow->gain, reading),
-        .own_jump = own_jump(ambient, inflow, reading),
+        .factor = MAX(inherited->gain.factor / GAIN_ALLOWED, 1),
+        .background = value->is_exact && inherited->is_complete ? BACKGROUND_SHARE_EXACT : 1,
+        .own = own_noise(background, &inherited->gain, value),
+        .own_jump = own_jump(background, inherited, value),
     };
 
-    forecast.seen = MAX(larger(ambient->roundoff, in->error), forecast.ambient * ambient->error);
+    forecast.seen = MAX(larger(background->roundoff, in->error), forecast.background * background->error);
     forecast.noise = MAX(forecast.own, forecast.factor * MAX(forecast.seen, in->noise));
     forecast.jump = MAX(forecast.own_jump, forecast.factor * in->jump);
     return forecast;
 }
 
-static struct level level_after(const struct ambient *ambient, const struct level *in, const struct forecast *forecast,
-                                const struct value_pair *reading)
+static struct estimate estimate_after(const struct background *background, const struct estimate *in,
+                                      const struct forecast *forecast, const struct value_pair *value)
 {
-    struct level level = *in;
+    struct estimate estimate = *in;
     /* Gains do not compound: only what was seen is amplified for good. */
     double noise = MAX(in->noise, forecast->factor * forecast->seen);
-    double seen = larger(larger(reading->error, ambient->error), ambient->roundoff / 2);
+    double seen = larger(larger(value->error, background->error), background->roundoff / 2);
 
-    level.extra = 0;
+    estimate.extra = 0;
     /* Each jump moves the mean, so a mean that is right bounds how many there were. */
     double shown =
-        MAX(reading->error, ambient->roundoff / 2) * MAX(sqrt((double)reading->t.count), sqrt(INDEPENDENT_ELEMENTS));
-    level.jump =
-        (float)MAX(in->jump, reading->gap == GAP_MEASURED ? MIN(forecast->own_jump, shown) : forecast->own_jump);
-    if (reading->golden && reading->gap != GAP_UNKNOWN) {
-        level.error = reading->error;
-        level.norm_error = reading->norm_error;
-        level.peak_error = reading->peak_error;
+        MAX(value->error, background->roundoff / 2) * MAX(sqrt((double)value->t.count), sqrt(INDEPENDENT_ELEMENTS));
+    estimate.jump =
+        (float)MAX(in->jump, value->gap == GAP_MEASURED ? MIN(forecast->own_jump, shown) : forecast->own_jump);
+    if (value->golden && value->gap != GAP_UNKNOWN) {
+        estimate.error = value->error;
+        estimate.norm_error = value->norm_error;
+        estimate.peak_error = value->peak_error;
     }
-    if (reading->is_exact && reading->t.count >= INDEPENDENT_ELEMENTS) {
-        noise = reading->error;
-        level.jump = 0;
-    } else if (reading->gap == GAP_MEASURED && !reading->is_mask && noise > HIDDEN_NOISE_LIKELY * seen) {
-        noise = MIN(noise * (reading->t.count > 1 && !in->may_flip ? HIDDEN_NOISE_FADING : 1), HIDDEN_NOISE_MAX * seen);
+    if (value->is_exact && value->t.count >= INDEPENDENT_ELEMENTS) {
+        noise = value->error;
+        estimate.jump = 0;
+    } else if (value->gap == GAP_MEASURED && !value->is_mask && noise > HIDDEN_NOISE_LIKELY * seen) {
+        noise = MIN(noise * (value->t.count > 1 && !in->may_flip ? HIDDEN_NOISE_FADING : 1), HIDDEN_NOISE_MAX * seen);
     }
-    level.noise = (float)MIN(MAX(noise, forecast->own), 1);
-    return level;
+    estimate.noise = (float)MIN(MAX(noise, forecast->own), 1);
+    return estimate;
 }
 
 /* Few columns leave few errors to average out, and so does cancellation. */
@@ -234,83 +236,84 @@ static double mean_unsureness(const struct gain *gain, const struct profile *pro
 
 /* A running sum stops growing once its terms are below its own rounding. That does not average out, and it only
  * ever makes the sum smaller. */
-static double stall_noise(const struct gain *gain, const struct value_pair *reading)
+static double stall_noise(const struct gain *gain, const struct value_pair *value)
 {
-    const struct profile *smaller = reading->t.norm < reading->g.norm ? &reading->t : &reading->g;
+    const struct profile *smaller = value->t.norm < value->g.norm ? &value->t : &value->g;
     double lost = gain->drift * smaller->roundoff;
 
     return MIN(lost * lost / 16, STALL_MOST);
 }
 
 /* Noise moves Max, Min and Norm each its own way. */
-static bool is_one_factor(const struct value_pair *reading)
+static bool is_one_factor(const struct value_pair *value)
 {
-    const struct profile *t = &reading->t, *g = &reading->g;
+    const struct profile *t = &value->t, *g = &value->g;
     double change = t->norm / g->norm - 1;
 
-    return reading->gap == GAP_MEASURED && g->count >= 16 && g->min < 0 && g->max > 0 &&
+    return value->gap == GAP_MEASURED && g->count >= 16 && g->min < 0 && g->max > 0 &&
            fabs(t->max / g->max - 1 - change) < fabs(change) / 4 &&
            fabs(t->min / g->min - 1 - change) < fabs(change) / 4;
 }
 
-struct assessment noise_assess(const struct ambient *ambient, const struct inflow *inflow,
-                               const struct value_pair *reading)
+struct assessment noise_assess(const struct background *background, const struct inherited *inherited,
+                               const struct value_pair *value)
 {
-    const struct level *in = &inflow->level;
-    const struct profile *reference = reading_reference(reading);
-    struct forecast forecast = forecast_of(ambient, inflow, reading);
-    double margin = reading->is_exact ? MARGIN_EXACT : MARGIN;
-    double independent = independent_errors(&inflow->gain, forecast.factor);
+    const struct estimate *in = &inherited->estimate;
+    const struct profile *reference = value_reference(value);
+    struct forecast forecast = forecast_of(background, inherited, value);
+    double margin = value->is_exact ? MARGIN_EXACT : MARGIN;
+    double independent = independent_errors(&inherited->gain, forecast.factor);
 
-    double norm_floor = MAX(ambient->roundoff / 2, forecast.ambient * ambient->norm_error);
-    norm_floor = MAX(norm_floor, MAX(in->norm_error * inflow->gain.degree, reading->healthy_error));
-    double coherence = forecast.factor == 1 && is_one_factor(reading) ? ONE_FACTOR_SHARE : 1;
+    double norm_floor = MAX(background->roundoff / 2, forecast.background * background->norm_error);
+    norm_floor = MAX(norm_floor, MAX(in->norm_error * inherited->gain.degree, value->healthy_error));
+    double coherence = forecast.factor == 1 && is_one_factor(value) ? ONE_FACTOR_SHARE : 1;
     norm_floor = MAX(norm_floor, coherence * norm_noise(forecast.noise, reference, independent));
     /* The largest element understates how many have a say, and jumps are independent enough for that to count. */
     double jump_noise = norm_noise(forecast.jump, reference, INDEPENDENT_JUMPS);
     norm_floor = MAX(norm_floor, jump_noise / MIN(MAX(say_in_norm(reference, INDEPENDENT_JUMPS) / 4, 1), 2));
-    norm_floor = MAX(norm_floor, stall_noise(&inflow->gain, reading));
+    norm_floor = MAX(norm_floor, stall_noise(&inherited->gain, value));
     norm_floor = MAX(norm_floor, 0x1p-28 * sqrt((double)reference->count)); /* The dumper sums in float32. */
 
-    double floor = MAX(norm_floor, MAX(forecast.ambient * ambient->error, in->error * MAX(inflow->gain.degree / 2, 1)));
-    floor = MAX(floor, forecast.noise * (reading->is_exact ? 1 : NOISE_IN_STATISTICS));
-    floor = MAX(floor, forecast.jump * (reading->is_exact ? 1 : JUMPS_IN_STATISTICS));
+    double floor =
+        MAX(norm_floor, MAX(forecast.background * background->error, in->error * MAX(inherited->gain.degree / 2, 1)));
+    floor = MAX(floor, forecast.noise * (value->is_exact ? 1 : NOISE_IN_STATISTICS));
+    floor = MAX(floor, forecast.jump * (value->is_exact ? 1 : JUMPS_IN_STATISTICS));
 
-    struct assessment assessment = {.level = level_after(ambient, in, &forecast, reading),
+    struct assessment assessment = {.estimate = estimate_after(background, in, &forecast, value),
                                     .scale_threshold = (float)MIN(MARGIN * norm_floor, margin * floor)};
-    weigh(&assessment, reading->seen_in, reading->error,
-          reading->seen_in == STAT_MEAN ? floor * mean_unsureness(&inflow->gain, reference) : floor, margin);
-    weigh(&assessment, STAT_NORM, reading->norm_error, norm_floor, MARGIN);
+    weigh(&assessment, value->seen_in, value->error,
+          value->seen_in == STAT_MEAN ? floor * mean_unsureness(&inherited->gain, reference) : floor, margin);
+    weigh(&assessment, STAT_NORM, value->norm_error, norm_floor, MARGIN);
     /* Of two channels that tell the same, the norm is the easier to read. */
-    if (!reading->is_exact && reading->norm_error > MAX(MARGIN * norm_floor, reading->error / 2))
-        assessment = (struct assessment){assessment.excess, reading->norm_error,        (float)norm_floor,
-                                         STAT_NORM,         assessment.scale_threshold, assessment.level};
+    if (!value->is_exact && value->norm_error > MAX(MARGIN * norm_floor, value->error / 2))
+        assessment = (struct assessment){assessment.excess, value->norm_error,          (float)norm_floor,
+                                         STAT_NORM,         assessment.scale_threshold, assessment.estimate};
     /* One element that crosses a discontinuity may be off by all of its size. */
-    if (reading->is_exact && forecast.jump == 0 && reading->t.roundoff <= ROUNDOFF_MOST)
-        weigh(&assessment, SEEN_IN_PEAK, reading->peak_error,
-              MAX(floor, MAX(forecast.ambient * ambient->peak_error, in->peak_error * forecast.factor)), margin);
+    if (value->is_exact && forecast.jump == 0 && value->t.roundoff <= ROUNDOFF_MOST)
+        weigh(&assessment, SEEN_IN_PEAK, value->peak_error,
+              MAX(floor, MAX(forecast.background * background->peak_error, in->peak_error * forecast.factor)), margin);
     return assessment;
 }
 
-struct assessment noise_assess_conversion(const struct ambient *ambient, const struct value_pair *reading)
+struct assessment noise_assess_conversion(const struct background *background, const struct value_pair *value)
 {
-    const struct profile *t = &reading->t, *g = &reading->g;
-    struct assessment assessment = {.level = {reading->error, reading->norm_error, reading->peak_error, .noise = 0}};
-    double roundoff = larger(ambient->roundoff, larger(t->roundoff, g->roundoff)),
+    const struct profile *t = &value->t, *g = &value->g;
+    struct assessment assessment = {.estimate = {value->error, value->norm_error, value->peak_error, .noise = 0}};
+    double roundoff = larger(background->roundoff, larger(t->roundoff, g->roundoff)),
            top = MAX(profile_top(t), profile_top(g)), root = sqrt((double)g->count);
-    double step = reading->step, summing = 0x1p-24 * root;
+    double step = value->step, summing = 0x1p-24 * root;
 
-    if (reading->healthy_error > 0)
-        roundoff = MAX(roundoff, MARGIN * reading->healthy_error);
+    if (value->healthy_error > 0)
+        roundoff = MAX(roundoff, MARGIN * value->healthy_error);
     /* No element moves by more than the roundoff, or by twice that if both sides were converted. */
     double margin = t->roundoff != g->roundoff && MIN(t->roundoff, g->roundoff) > ROUNDOFF_LEAST ? 2.2 : 1.2;
-    if (reading->is_exact || reading->gap != GAP_MEASURED || reading->is_mask) {
-        weigh(&assessment, reading->seen_in, reading->error, roundoff, margin);
-        weigh(&assessment, SEEN_IN_PEAK, reading->peak_error, roundoff, margin);
+    if (value->is_exact || value->gap != GAP_MEASURED || value->is_mask) {
+        weigh(&assessment, value->seen_in, value->error, roundoff, margin);
+        weigh(&assessment, SEEN_IN_PEAK, value->peak_error, roundoff, margin);
     } else if (top > 0 && t->has_extremes) {
         weigh(&assessment, STAT_MAX, (fabs(t->max - g->max) - step) / top, roundoff, margin);
         weigh(&assessment, STAT_MIN, (fabs(t->min - g->min) - step) / top, roundoff, margin);
-        weigh(&assessment, STAT_NORM, reading->norm_error, roundoff + summing, 2.2);
+        weigh(&assessment, STAT_NORM, value->norm_error, roundoff + summing, 2.2);
         /* The mean is rounded too, and the elements' errors average out in it. */
         if (isfinite(t->mean - g->mean))
             weigh(&assessment, STAT_MEAN,

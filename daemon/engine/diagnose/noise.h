@@ -8,44 +8,44 @@
 #include "engine/diagnose/gain.h"
 
 /* What is known of a tensor's error, or the worst of several tensors'. */
-struct level {
+struct estimate {
     float error, norm_error, peak_error; /* As seen. */
     float noise;                         /* Of its elements, as predicted. */
-    float jump;      /* The same of the few elements that rounding has put across a discontinuity. */
-    uint32_t doubt;  /* A near miss just upstream, plus 1; or 0. */
-    uint32_t extra;  /* The first of the unpaired calls that made it, plus 1; or 0. */
-    bool is_spoiled; /* It descends from a cause. */
-    bool may_flip;   /* It descends from a selection that rounding can change. */
+    float jump;         /* The same of the few elements that rounding has put across a discontinuity. */
+    uint32_t near_miss; /* A near miss just upstream, plus 1; or 0. */
+    uint32_t extra;     /* The first of the unpaired calls that made it, plus 1; or 0. */
+    bool is_spoiled;    /* It descends from a cause. */
+    bool may_flip;      /* It descends from a selection that rounding can change. */
 };
 
 /* `weight` is the part's share in the whole, at most 1. */
-void level_merge(struct level *whole, const struct level *part, float weight);
+void estimate_merge(struct estimate *whole, const struct estimate *part, float weight);
 
-enum { AMBIENT_WINDOW = 24, RECENT_LEVELS = 6 };
+enum { BACKGROUND_WINDOW = 24, RECENT_OUTPUTS = 6 };
 
 /* The errors of the latest outputs. Noise grows with depth and in the backward pass, and this follows it. */
-struct ambient {
+struct background {
     float roundoff; /* The largest of any dtype so far. */
     float error, norm_error, peak_error;
-    float errors[AMBIENT_WINDOW], norm_errors[AMBIENT_WINDOW], peak_errors[AMBIENT_WINDOW];
-    struct level recent[RECENT_LEVELS];
-    double recent_sizes[RECENT_LEVELS];
+    float errors[BACKGROUND_WINDOW], norm_errors[BACKGROUND_WINDOW], peak_errors[BACKGROUND_WINDOW];
+    struct estimate recent[RECENT_OUTPUTS];
+    double recent_sizes[RECENT_OUTPUTS];
     size_t count, recent_count;
 };
 
-void ambient_see_dtypes(struct ambient *ambient, const struct value_pair *reading);
-void ambient_add(struct ambient *ambient, const struct value_pair *reading);
+void background_see_dtypes(struct background *background, const struct value_pair *value);
+void background_add(struct background *background, const struct value_pair *value);
 /* `size` is the tensor's root mean square. */
-void ambient_add_recent(struct ambient *ambient, const struct level *level, double size);
+void background_add_recent(struct background *background, const struct estimate *estimate, double size);
 /* Stands in for the inputs of calls that were not recorded. With a `size` above 0, much smaller tensors count for less.
  */
-void ambient_merge_recent(const struct ambient *ambient, struct level *level, double size);
+void background_merge_recent(const struct background *background, struct estimate *estimate, double size);
 
 /* All that goes into a tensor. */
-struct inflow {
-    struct level level;
+struct inherited {
+    struct estimate estimate;
     struct gain gain;
-    bool is_complete; /* All that goes in was recorded, so nothing need be guessed from the ambient noise. */
+    bool is_complete; /* All that goes in was recorded, so nothing need be guessed from the background noise. */
     float jump_noise; /* Of the values that meet the discontinuity. */
 };
 
@@ -53,13 +53,13 @@ struct assessment {
     float excess;       /* The error over its threshold. */
     float error, floor; /* In the channel where that is largest. */
     uint8_t seen_in;
-    float scale_threshold; /* The smallest error of scale that would have been charged. */
-    struct level level;    /* Of the tensor from here on. */
+    float scale_threshold;    /* The smallest error of scale that would have been reported. */
+    struct estimate estimate; /* Of the tensor from here on. */
 };
 
 /* For floats, with or without a partner. */
-struct assessment noise_assess(const struct ambient *ambient, const struct inflow *inflow,
-                               const struct value_pair *reading);
+struct assessment noise_assess(const struct background *background, const struct inherited *inherited,
+                               const struct value_pair *value);
 
 /* A weight that nothing has updated differs only by its conversion to another dtype. */
-struct assessment noise_assess_conversion(const struct ambient *ambient, const struct value_pair *reading);
+struct assessment noise_assess_conversion(const struct background *background, const struct value_pair *value);

@@ -10,8 +10,8 @@
 #include "engine/diagnose/wording.h"
 #include "engine/formats/msprobe/source_line.h"
 
-/* Explaining a lead with its tensors reads them again. */
-enum { LEADS_WITH_EVIDENCE = 3 };
+/* Explaining a finding with its tensors reads them again. */
+enum { FINDINGS_WITH_EVIDENCE = 3 };
 
 struct recorder {
     struct unit_record *record;
@@ -21,32 +21,32 @@ struct recorder {
     const struct stacks *stacks, *golden_stacks;
     struct str stack_problem;
     struct op_position *positions;
-    struct map groups; /* To the lead's index plus 1. */
+    struct map groups; /* To the finding's index plus 1. */
     struct map api_calls;
     struct buffer text;
 };
 
-static void lead_fini(struct lead *lead)
+static void finding_fini(struct unit_finding *finding)
 {
-    for (size_t i = 0; i < LEAD_TEXT_COUNT; i++)
-        free(lead->texts[i]);
+    for (size_t i = 0; i < FINDING_TEXT_COUNT; i++)
+        free(finding->texts[i]);
 }
 
 void record_fini(struct unit_record *record)
 {
-    for (size_t i = 0; i < record->leads.count; i++)
-        lead_fini(&record->leads.items[i]);
+    for (size_t i = 0; i < record->findings.count; i++)
+        finding_fini(&record->findings.items[i]);
     for (size_t i = 0; i < record->holdings.count; i++) {
         free(record->holdings.items[i].op);
         free(record->holdings.items[i].place);
         free(record->holdings.items[i].module);
     }
-    for (size_t i = 0; i < TOPIC_COUNT; i++)
+    for (size_t i = 0; i < UNIT_NOTE_COUNT; i++)
         free(record->notes[i]);
     free(record->failure);
     for (size_t i = 0; i < SHORTFALL_COUNT; i++)
         free(record->shortfalls[i]);
-    free(record->leads.items);
+    free(record->findings.items);
     free(record->holdings.items);
     free(record->sent.items);
     comm_log_fini(&record->log);
@@ -105,16 +105,16 @@ static void add_scope(struct buffer *out, const struct trace *trace, const struc
     buffer_add_char(out, ']');
 }
 
-static bool is_entry(const struct judgement *judgement, const struct charge *charge)
+static bool is_entry(const struct judgement *judgement, const struct candidate *candidate)
 {
     const struct call_pair *calls = judgement->trace->calls;
 
-    if ((charge->cause != CAUSE_INPUT && charge->cause != CAUSE_NONFINITE) ||
-        reading_is_output(&judgement->trace->readings[charge->reading]) ||
-        judgement->flow.links[charge->reading].source != NO_INDEX)
+    if ((candidate->cause != CAUSE_INPUT && candidate->cause != CAUSE_NONFINITE) ||
+        value_is_output(&judgement->trace->values[candidate->value]) ||
+        judgement->flow.links[candidate->value].source != NO_INDEX)
         return false;
-    return charge->call == 0 || (calls[charge->call].target->phase == PHASE_BACKWARD &&
-                                 calls[charge->call - 1].target->phase == PHASE_FORWARD);
+    return candidate->call == 0 || (calls[candidate->call].target->phase == PHASE_BACKWARD &&
+                                    calls[candidate->call - 1].target->phase == PHASE_FORWARD);
 }
 
 /* Gradients have no stack, and a backward op has that of its forward op. */
@@ -147,47 +147,47 @@ static char *source_of(const struct stacks *stacks, const struct call *call, str
     return innermost;
 }
 
-static void add_lead(struct recorder *recorder, const struct charge *charge)
+static void add_finding(struct recorder *recorder, const struct candidate *candidate)
 {
     const struct trace *trace = recorder->judgement->trace;
-    const struct call_pair *call = &trace->calls[charge->call], *module = call_module(trace, call);
-    const struct value_pair *evidence = &trace->readings[charge->reading];
+    const struct call_pair *call = &trace->calls[candidate->call], *module = call_module(trace, call);
+    const struct value_pair *evidence = &trace->values[candidate->value];
     struct buffer *text = &recorder->text;
-    struct lead lead = {
-        .cause = charge->cause,
-        .position = charge->call,
-        .start = recorder->positions[charge->start],
-        .error = charge->error,
-        .noise = charge->noise,
-        .excess = charge->excess,
-        .calls = charge->cause == CAUSE_BIAS ? charge->count : 1,
+    struct unit_finding finding = {
+        .cause = candidate->cause,
+        .position = candidate->call,
+        .start = recorder->positions[candidate->start],
+        .error = candidate->error,
+        .noise = candidate->noise,
+        .excess = candidate->excess,
+        .calls = candidate->cause == CAUSE_BIAS ? candidate->count : 1,
         .api_calls = (uint32_t)map_find(&recorder->api_calls, group_name(text, call->target))->number,
-        .follows = charge->follows,
-        .is_received = charge->is_received,
-        .is_entry = is_entry(recorder->judgement, charge),
+        .follows = candidate->follows,
+        .is_received = candidate->is_received,
+        .is_entry = is_entry(recorder->judgement, candidate),
     };
 
-    lead.texts[LEAD_API] = take_text(text);
-    lead.texts[LEAD_OP] = record_text(call->target->label);
-    lead.texts[LEAD_GOLDEN_OP] = call->golden ? record_text(call->golden->label) : NULL;
-    lead.texts[LEAD_MODULE] = module ? record_text(module->target->callee->path) : NULL;
-    charge_add_reason(text, recorder->judgement, charge);
-    lead.texts[LEAD_REASON] = take_text(text);
-    if (evidence->is_exact && evidence->scale == 1 && recorder->record->leads.count < LEADS_WITH_EVIDENCE &&
-        charge->cause != CAUSE_BIAS && charge->cause != CAUSE_PRECISION)
-        evidence_add(text, trace, evidence, charge->noise, recorder->meter);
-    charge_add_details(text, recorder->judgement, charge);
-    lead.texts[LEAD_SOURCE] = source_of(recorder->stacks, caller_of(trace, call)->target, text);
-    lead.texts[LEAD_GOLDEN_SOURCE] = source_of(recorder->golden_stacks, caller_of(trace, call)->golden, NULL);
+    finding.texts[FINDING_API] = take_text(text);
+    finding.texts[FINDING_OP] = record_text(call->target->label);
+    finding.texts[FINDING_GOLDEN_OP] = call->golden ? record_text(call->golden->label) : NULL;
+    finding.texts[FINDING_MODULE] = module ? record_text(module->target->callee->path) : NULL;
+    candidate_add_reason(text, recorder->judgement, candidate);
+    finding.texts[FINDING_REASON] = take_text(text);
+    if (evidence->is_exact && evidence->scale == 1 && recorder->record->findings.count < FINDINGS_WITH_EVIDENCE &&
+        candidate->cause != CAUSE_BIAS && candidate->cause != CAUSE_PRECISION)
+        evidence_add(text, trace, evidence, candidate->noise, recorder->meter);
+    candidate_add_details(text, recorder->judgement, candidate);
+    finding.texts[FINDING_SOURCE] = source_of(recorder->stacks, caller_of(trace, call)->target, text);
+    finding.texts[FINDING_GOLDEN_SOURCE] = source_of(recorder->golden_stacks, caller_of(trace, call)->golden, NULL);
     buffer_add(text, recorder->stack_problem);
-    lead.texts[LEAD_DETAILS] = take_text(text);
+    finding.texts[FINDING_DETAILS] = take_text(text);
     if (!value_file(evidence->target).len && evidence->content != CONTENT_OTHER)
         add_scope(text, trace, call);
-    lead.texts[LEAD_SCOPE] = take_text(text);
-    VECTOR_PUSH(recorder->record->leads, lead);
+    finding.texts[FINDING_SCOPE] = take_text(text);
+    VECTOR_PUSH(recorder->record->findings, finding);
 }
 
-static void prepare_leads(struct recorder *recorder)
+static void prepare_findings(struct recorder *recorder)
 {
     const struct trace *trace = recorder->judgement->trace;
 
@@ -199,34 +199,35 @@ static void prepare_leads(struct recorder *recorder)
         map_put_copy(&recorder->api_calls, group_name(&recorder->text, trace->calls[i].target), NULL)->number++;
 }
 
-static void add_leads(struct recorder *recorder)
+static void add_findings(struct recorder *recorder)
 {
     const struct judgement *judgement = recorder->judgement;
     struct unit_record *record = recorder->record;
     size_t received = 0;
 
-    for (const struct charge *charge = judgement->charges; charge < judgement->charges + judgement->charge_count;
-         charge++) {
+    for (const struct candidate *candidate = judgement->candidates;
+         candidate < judgement->candidates + judgement->candidate_count; candidate++) {
         record->figures.parameters_differ |=
-            charge->cause == CAUSE_PARAMETER ||
-            (charge->cause == CAUSE_CHECKSUM && judgement->flow.links[charge->reading].is_parameter);
-        record->figures.data_differ |= charge->cause == CAUSE_DATA && !charge->follows;
-        if (charge->is_accepted)
+            candidate->cause == CAUSE_PARAMETER ||
+            (candidate->cause == CAUSE_CHECKSUM && judgement->flow.links[candidate->value].is_parameter);
+        record->figures.data_differ |= candidate->cause == CAUSE_DATA && !candidate->follows;
+        if (candidate->is_accepted)
             continue;
         if (!recorder->groups.arena)
-            prepare_leads(recorder);
-        group_name(&recorder->text, judgement->trace->calls[charge->call].target);
-        buffer_add_char(&recorder->text, (char)charge->cause);
-        /* Each received error is a lead of its own, since another rank may answer for some and not others. */
+            prepare_findings(recorder);
+        group_name(&recorder->text, judgement->trace->calls[candidate->call].target);
+        buffer_add_char(&recorder->text, (char)candidate->cause);
+        /* Each received error is a finding of its own, since another rank may answer for some and not others. */
         struct map_entry *group = map_put_copy(&recorder->groups, buffer_str(&recorder->text), NULL);
-        struct lead *first = group->number && !charge->is_received ? &record->leads.items[group->number - 1] : NULL;
-        if (first && (charge->excess < 4 * first->excess || first->excess > 2)) {
+        struct unit_finding *first =
+            group->number && !candidate->is_received ? &record->findings.items[group->number - 1] : NULL;
+        if (first && (candidate->excess < 4 * first->excess || first->excess > 2)) {
             first->calls++;
-        } else if (charge->is_received
-                       ? received++ < RECORD_LEADS_MAX / 2
-                       : record->leads.count - MIN(received, RECORD_LEADS_MAX / 2) < RECORD_LEADS_MAX / 2) {
-            add_lead(recorder, charge);
-            group->number = charge->is_received ? group->number : record->leads.count;
+        } else if (candidate->is_received
+                       ? received++ < RECORD_FINDINGS_MAX / 2
+                       : record->findings.count - MIN(received, RECORD_FINDINGS_MAX / 2) < RECORD_FINDINGS_MAX / 2) {
+            add_finding(recorder, candidate);
+            group->number = candidate->is_received ? group->number : record->findings.count;
         }
     }
 }
@@ -237,17 +238,17 @@ static void count_repeats(struct recorder *recorder)
     const struct judgement *judgement = recorder->judgement;
 
     for (uint32_t i = 0; recorder->groups.arena && i < judgement->trace->call_count; i++) {
-        const struct ruling *ruling = &judgement->rulings[i];
+        const struct outcome *outcome = &judgement->outcomes[i];
 
-        if (ruling->standing == STANDING_CAUSE || ruling->standing == STANDING_ACCEPTED ||
-            !(ruling->error > 2 * ruling->sent))
+        if (outcome->status == CALL_CAUSE || outcome->status == CALL_ACCEPTED || !(outcome->error > 2 * outcome->sent))
             continue;
         group_name(&recorder->text, judgement->trace->calls[i].target);
         buffer_add_char(&recorder->text, CAUSE_OUTPUT);
         const struct map_entry *group = map_find(&recorder->groups, buffer_str(&recorder->text));
-        struct lead *lead = group && group->number ? &recorder->record->leads.items[group->number - 1] : NULL;
-        if (lead && i > lead->position && ruling->error > lead->error / 2)
-            lead->calls++;
+        struct unit_finding *finding =
+            group && group->number ? &recorder->record->findings.items[group->number - 1] : NULL;
+        if (finding && i > finding->position && outcome->error > finding->error / 2)
+            finding->calls++;
     }
 }
 
@@ -261,7 +262,7 @@ struct op_position *record_add_communication(struct unit_record *record, struct 
     for (uint32_t i = 0; i < trace->call_count; i++) {
         positions[i] = comm_log_add(&record->log, world, trace->target, trace->calls[i].target);
         if (positions[i].is_call)
-            VECTOR_PUSH(record->sent, judgement->rulings[i].sent);
+            VECTOR_PUSH(record->sent, judgement->outcomes[i].sent);
     }
     if (world.count > 1)
         record_add_holdings(record, arena, judgement, positions);
@@ -278,12 +279,12 @@ void record_fill(struct unit_record *record, struct arena *arena, const struct j
     figures_count(&record->figures, judgement);
     shortfalls_find(record, judgement);
     if (!record->shortfalls[SHORTFALL_MISFIT])
-        add_leads(&recorder);
+        add_findings(&recorder);
     count_repeats(&recorder);
-    for (enum topic topic = 0; trace->golden && topic < TOPIC_COUNT; topic++) {
+    for (enum unit_note note = 0; trace->golden && note < UNIT_NOTE_COUNT; note++) {
         recorder.text.len = 0;
-        topic_add_note(&recorder.text, judgement, topic);
-        record->notes[topic] = take_text(&recorder.text);
+        unit_note_add(&recorder.text, judgement, note);
+        record->notes[note] = take_text(&recorder.text);
     }
     buffer_free(&recorder.text);
 }

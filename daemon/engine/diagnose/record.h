@@ -11,24 +11,24 @@
 
 struct meter;
 
-enum { RECORD_LEADS_MAX = 48 };
+enum { RECORD_FINDINGS_MAX = 48 };
 
-enum lead_text {
-    LEAD_OP,
-    LEAD_GOLDEN_OP,
-    LEAD_MODULE, /* Its path. */
-    LEAD_API,    /* "Functional.gelu" or "Functional.gelu backward". Leads of one API and cause form a group. */
-    LEAD_REASON,
-    LEAD_DETAILS, /* Sentences, each ended by a newline. */
-    LEAD_SOURCE,
-    LEAD_GOLDEN_SOURCE,
-    LEAD_SCOPE, /* What the dumper should record to show more, as a JSON list; NULL if it has already. */
-    LEAD_TEXT_COUNT
+enum finding_text {
+    FINDING_OP,
+    FINDING_GOLDEN_OP,
+    FINDING_MODULE, /* Its path. */
+    FINDING_API,    /* "Functional.gelu" or "Functional.gelu backward". Findings of one API and cause form a group. */
+    FINDING_REASON,
+    FINDING_DETAILS, /* Sentences, each ended by a newline. */
+    FINDING_SOURCE,
+    FINDING_GOLDEN_SOURCE,
+    FINDING_SCOPE, /* What the dumper should record to show more, as a JSON list; NULL if it has already. */
+    FINDING_TEXT_COUNT
 };
 
-/* The first charge of a group. */
-struct lead {
-    char *texts[LEAD_TEXT_COUNT]; /* NULL for none. */
+/* The first candidate of a group. */
+struct unit_finding {
+    char *texts[FINDING_TEXT_COUNT]; /* NULL for none. */
     enum cause cause;
     uint32_t position;
     struct op_position start;
@@ -49,22 +49,22 @@ struct holding {
     bool is_parameter, is_matrix;
 };
 
-enum topic {
-    TOPIC_START, /* The weights differ from the first dumped step on. */
-    TOPIC_DTYPES,
-    TOPIC_LOSS_SCALE,
-    TOPIC_TARGET_ONLY,
-    TOPIC_GOLDEN_ONLY,
-    TOPIC_FLIP,
-    TOPIC_DROPOUT,
-    TOPIC_LAYOUTS, /* What a merge of layouts could not compare. */
-    TOPIC_COUNT
+enum unit_note {
+    UNIT_NOTE_START, /* The weights differ from the first dumped step on. */
+    UNIT_NOTE_DTYPES,
+    UNIT_NOTE_LOSS_SCALE,
+    UNIT_NOTE_TARGET_ONLY,
+    UNIT_NOTE_GOLDEN_ONLY,
+    UNIT_NOTE_FLIP,
+    UNIT_NOTE_DROPOUT,
+    UNIT_NOTE_LAYOUTS, /* What a merge of layouts could not compare. */
+    UNIT_NOTE_COUNT
 };
 
 enum basis { BASIS_STATISTICS, BASIS_CHECKSUMS, BASIS_TENSORS };
 
 struct unit_figures {
-    uint64_t standings[STANDING_COUNT]; /* Calls. */
+    uint64_t statuses[CALL_STATUS_COUNT]; /* Calls. */
     uint64_t compared_calls;
     uint32_t parameters, data; /* Tensors that were compared. */
     bool parameters_differ, data_differ;
@@ -84,11 +84,11 @@ struct unit_record {
     char *failure;  /* Why it could not be judged, or NULL. */
     char *shortfalls[SHORTFALL_COUNT]; /* NULL for those that it does not have. */
     struct unit_figures figures;
-    char *notes[TOPIC_COUNT];
-    VECTOR(struct lead) leads;
+    char *notes[UNIT_NOTE_COUNT];
+    VECTOR(struct unit_finding) findings;
     VECTOR(struct holding) holdings;
     struct comm_log log;
-    VECTOR(float) sent; /* The ruling's `sent`, for each call of the log. */
+    VECTOR(float) sent; /* The outcome's `sent`, for each call of the log. */
 };
 
 /* The records of one step. */
@@ -109,7 +109,8 @@ void record_fini(struct unit_record *record);
 /* Saves it, or loads an empty one. A new pointer in any of these structs needs a line there. */
 void record_pass(struct unit_record *record, struct part *part);
 
-/* A damaged stack file costs only the source lines. `problem`, unless it is set, becomes a lead's sentence on that. */
+/* A damaged stack file costs only the source lines. `problem`, unless it is set, becomes a finding's sentence on that.
+ */
 const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump, struct str *problem);
 
 /* A copy for a record to own, or NULL for an empty text. */

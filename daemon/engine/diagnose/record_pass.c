@@ -1,11 +1,11 @@
 /* Each struct passes whole, and then what its pointers point to. So only a new pointer needs a line here. */
 #include "engine/diagnose/record.h"
 
-static void pass_lead(struct lead *lead, struct part *part)
+static void pass_finding(struct unit_finding *finding, struct part *part)
 {
-    PART_PLAIN(part, *lead);
-    for (size_t i = 0; i < ARRAY_LEN(lead->texts); i++)
-        part_text(part, &lead->texts[i]);
+    PART_PLAIN(part, *finding);
+    for (size_t i = 0; i < ARRAY_LEN(finding->texts); i++)
+        part_text(part, &finding->texts[i]);
 }
 
 static void pass_holding(struct holding *holding, struct part *part)
@@ -24,9 +24,9 @@ void record_pass(struct unit_record *record, struct part *part)
         part_text(part, &record->shortfalls[i]);
     for (size_t i = 0; i < ARRAY_LEN(record->notes); i++)
         part_text(part, &record->notes[i]);
-    PART_LENGTH(part, record->leads);
-    for (size_t i = 0; i < record->leads.count; i++)
-        pass_lead(&record->leads.items[i], part);
+    PART_LENGTH(part, record->findings);
+    for (size_t i = 0; i < record->findings.count; i++)
+        pass_finding(&record->findings.items[i], part);
     PART_LENGTH(part, record->holdings);
     for (size_t i = 0; i < record->holdings.count; i++)
         pass_holding(&record->holdings.items[i], part);

@@ -14,7 +14,7 @@ enum { FEW_IN = 10 };
 struct ballot {
     const struct holding *leader, *first_step;
     int64_t leader_rank;
-    size_t lead, voters, agreeing;
+    size_t finding, voters, agreeing;
     bool was_split; /* In the first step. */
 };
 
@@ -123,45 +123,45 @@ static void hold_round(struct checker *checker, struct step_records step, enum r
                 ballot->was_split |= !agree(ballot->first_step, holding);
             } else if (round == ROUND_COUNT_VOTES) {
                 ballot->agreeing += agree(ballot->leader, holding);
-            } else if (ballot->voters++, ballot->lead == 0) {
+            } else if (ballot->voters++, ballot->finding == 0) {
                 ballot->leader = holding;
                 ballot->leader_rank = record->id.rank;
-                ballot->lead = 1;
+                ballot->finding = 1;
             } else {
-                ballot->lead = agree(ballot->leader, holding) ? ballot->lead + 1 : ballot->lead - 1;
+                ballot->finding = agree(ballot->leader, holding) ? ballot->finding + 1 : ballot->finding - 1;
             }
         }
     }
 }
 
-static void add_lead(struct unit_record *record, const struct holding *holding, const struct ballot *ballot,
-                     size_t count)
+static void add_finding(struct unit_record *record, const struct holding *holding, const struct ballot *ballot,
+                        size_t count)
 {
     bool is_outvoted = 2 * ballot->agreeing > ballot->voters;
     double gap = fabs(holding->norm - ballot->leader->norm) / MAX(holding->norm, ballot->leader->norm);
-    struct lead lead = {.cause = CAUSE_REPLICA,
-                        .position = holding->position,
-                        .start = holding->start,
-                        .error = gap > 0 ? (float)gap : 0,
-                        .excess = INFINITY,
-                        .calls = (uint32_t)count};
+    struct unit_finding finding = {.cause = CAUSE_REPLICA,
+                                   .position = holding->position,
+                                   .start = holding->start,
+                                   .error = gap > 0 ? (float)gap : 0,
+                                   .excess = INFINITY,
+                                   .calls = (uint32_t)count};
     struct buffer reason = {0};
 
     buffer_printf(&reason, "%s: the %s differs from that of rank %" PRId64, holding->place + (holding->place[0] == '.'),
                   holding->is_parameter ? "weight" : "reduced tensor", ballot->leader_rank);
     if (gap > 0)
         buffer_printf(&reason, " (Norm %.7g against %.7g)", holding->norm, ballot->leader->norm);
-    lead.texts[LEAD_REASON] = buffer_release(&reason);
-    lead.texts[LEAD_OP] = xstrdup(holding->op);
-    lead.texts[LEAD_MODULE] = holding->module ? xstrdup(holding->module) : NULL;
-    lead.texts[LEAD_API] = xstrdup(holding->is_parameter ? "parameters" : "all_reduce");
-    lead.texts[LEAD_DETAILS] =
+    finding.texts[FINDING_REASON] = buffer_release(&reason);
+    finding.texts[FINDING_OP] = xstrdup(holding->op);
+    finding.texts[FINDING_MODULE] = holding->module ? xstrdup(holding->module) : NULL;
+    finding.texts[FINDING_API] = xstrdup(holding->is_parameter ? "parameters" : "all_reduce");
+    finding.texts[FINDING_DETAILS] =
         is_outvoted
             ? xasprintf("%zu of the %zu ranks that should hold it agree with each other.\n", ballot->agreeing,
                         ballot->voters)
             : xasprintf("No majority of the %zu ranks that should hold it agrees, so any of them may be at fault.\n",
                         ballot->voters);
-    VECTOR_PUSH(record->leads, lead);
+    VECTOR_PUSH(record->findings, finding);
 }
 
 /* Experts differ among ranks that are otherwise replicas. So a parameter that was never equal counts only if it
@@ -192,7 +192,7 @@ static size_t check_rank(struct checker *checker, struct unit_record *record, bo
     if (!odd[0] && counts[1] > MAX(parameters / FEW_IN, 1))
         return compared;
     if (odd[0] || odd[1])
-        add_lead(record, odd[!odd[0]], ballot_of(checker, record, odd[!odd[0]]), counts[!odd[0]]);
+        add_finding(record, odd[!odd[0]], ballot_of(checker, record, odd[!odd[0]]), counts[!odd[0]]);
     return compared;
 }
 

@@ -10,6 +10,6 @@
 
 struct accept_list;
 
-/* Adds a lead to each rank of `step` that is the odd one out, and returns how many tensors had another to be
+/* Adds a finding to each rank of `step` that is the odd one out, and returns how many tensors had another to be
  * compared with. The logs' meetings must be numbered. `first` is the run's first step, which may be `step`. */
 size_t replicas_check(struct step_records first, struct step_records step, const struct accept_list *accept);

@@ -23,7 +23,7 @@ static char *check_finite(const struct judgement *judgement)
             "Both runs have NaN or infinity in their loss, gradients or weights, as in %.*s, which hides any "
             "difference. Diagnose each run without -gp to see where it begins, or dump a step before that.",
             STR_ARG(ends->nonfinite_in_both->label));
-    if (ends->nonfinite_uncompared && !judgement->charge_count)
+    if (ends->nonfinite_uncompared && !judgement->candidate_count)
         return xasprintf("%.*s holds NaN or infinity, and no recorded call made it. Look at that call's arguments, or "
                          "dump more of the step.",
                          STR_ARG(ends->nonfinite_uncompared->label));
@@ -35,16 +35,16 @@ static char *with_advice(struct buffer *text, const struct judgement *judgement)
 {
     bool has_healthy_run = false, has_elements = false;
 
-    for (uint32_t i = 0; i < judgement->trace->reading_count; i++) {
-        has_healthy_run |= judgement->trace->readings[i].healthy_error >= 0;
-        has_elements |= judgement->trace->readings[i].is_exact;
+    for (uint32_t i = 0; i < judgement->trace->value_count; i++) {
+        has_healthy_run |= judgement->trace->values[i].healthy_error >= 0;
+        has_elements |= judgement->trace->values[i].is_exact;
     }
     if (judgement->options.follows_a_step && judgement->drift.typical > ROUNDOFF_AFTER_UPDATES)
         buffer_printf(text,
                       " The weights have come %s apart in the updates before this step, so check the optimizer, "
                       "or dump its calls.",
                       PERCENT_TEXT(judgement->drift.typical));
-    if (has_healthy_run || judgement->charge_count)
+    if (has_healthy_run || judgement->candidate_count)
         buffer_printf(text, " Check what %s excuses.", has_healthy_run ? "--noise" : "--accept");
     const char *const ways[] = {judgement->flow.has_apis ? NULL : "at level mix",
                                 judgement->ends.is_coarse ? "in float32" : NULL,

@@ -45,10 +45,10 @@ struct value_pair {
 };
 
 struct call_pair {
-    const struct call *target, *golden;    /* `golden` is NULL for a call without a partner. */
-    uint32_t first_reading, reading_count; /* One for each value of the target, in order. */
-    uint32_t forward;                      /* Of a backward or gradients call. */
-    uint32_t parent;                       /* The module call around a forward call. */
+    const struct call *target, *golden; /* `golden` is NULL for a call without a partner. */
+    uint32_t first_value, value_count;  /* One for each value of the target, in order. */
+    uint32_t forward;                   /* Of a backward or gradients call. */
+    uint32_t parent;                    /* The module call around a forward call. */
     /* Calls that only the golden run makes, between this one and the one before. */
     uint32_t first_absent, absent_count;
     bool is_rewritten; /* Both sides have calls here that the other lacks, so the pairing is a guess. */
@@ -57,22 +57,22 @@ struct call_pair {
 struct trace {
     const struct dump *target, *golden; /* `golden` is NULL for a run on its own. */
     struct call_pair *calls;            /* One for each op of the target, in order. */
-    struct value_pair *readings;
-    uint32_t call_count, reading_count;
+    struct value_pair *values;
+    uint32_t call_count, value_count;
     const struct call **absent; /* The golden run's forward calls that have no partner, in order. */
     uint32_t absent_count;
     double loss_scale; /* The target's over the golden run's. */
 };
 
-static inline bool reading_is_output(const struct value_pair *reading)
+static inline bool value_is_output(const struct value_pair *value)
 {
-    return reading->target->place->section >= SECTION_OUTPUT;
+    return value->target->place->section >= SECTION_OUTPUT;
 }
 
 /* The side that tells what the tensor should be. */
-static inline const struct profile *reading_reference(const struct value_pair *reading)
+static inline const struct profile *value_reference(const struct value_pair *value)
 {
-    return reading->golden ? &reading->g : &reading->t;
+    return value->golden ? &value->g : &value->t;
 }
 
 /* The largest magnitude. */

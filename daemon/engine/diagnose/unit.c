@@ -157,13 +157,12 @@ static void measure_elements(const struct loading *loading, struct trace *trace,
     record_unread(record, loading->job->env, loading->unit->label, unread, &err);
 }
 
-float healthy_error_of(const struct value_pair *reading)
+float healthy_error_of(const struct value_pair *value)
 {
-    if (reading->content == CONTENT_OTHER)
-        return pyval_equal(&reading->target->form->leaf->fields, &reading->golden->form->leaf->fields) ? 0 : 1;
-    return reading->gap == GAP_UNKNOWN
-               ? -1
-               : MAX(reading->error, reading->gap == GAP_COUNT || reading->bits_differ ? 0x1p-24F : 0);
+    if (value->content == CONTENT_OTHER)
+        return pyval_equal(&value->target->form->leaf->fields, &value->golden->form->leaf->fields) ? 0 : 1;
+    return value->gap == GAP_UNKNOWN ? -1
+                                     : MAX(value->error, value->gap == GAP_COUNT || value->bits_differ ? 0x1p-24F : 0);
 }
 
 /* Another model, other weights or another batch would pass for noise, and excuse every fault. */
@@ -171,11 +170,10 @@ static void warn_if_unlike(const struct loading *loading, const struct trace *he
 {
     size_t tensors = 0, alike = 0;
 
-    for (const struct value_pair *reading = healthy->readings; reading < healthy->readings + healthy->reading_count;
-         reading++) {
-        tensors += reading->content == CONTENT_FLOATS && reading_is_output(reading);
-        alike += reading->content == CONTENT_FLOATS && reading_is_output(reading) && reading->golden &&
-                 reading->error < NOISE_PLAUSIBLE;
+    for (const struct value_pair *value = healthy->values; value < healthy->values + healthy->value_count; value++) {
+        tensors += value->content == CONTENT_FLOATS && value_is_output(value);
+        alike += value->content == CONTENT_FLOATS && value_is_output(value) && value->golden &&
+                 value->error < NOISE_PLAUSIBLE;
     }
     if (2 * alike < tensors)
         env_warn(
@@ -185,7 +183,7 @@ static void warn_if_unlike(const struct loading *loading, const struct trace *he
             loading->unit->label, alike, tensors, healthy->target->path);
 }
 
-/* Gives each reading the error that the healthy run has against the same golden value. */
+/* Gives each value pair the error that the healthy run has against the same golden value. */
 static bool add_healthy_errors(const struct loading *loading, struct trace *trace, struct error *err)
 {
     struct arena *arena = &loading->memory->sides[SIDE_HEALTHY];
@@ -194,15 +192,15 @@ static bool add_healthy_errors(const struct loading *loading, struct trace *trac
 
     measure_elements(loading, &healthy, NULL);
     warn_if_unlike(loading, &healthy);
-    map_init(&by_golden, arena, healthy.reading_count);
-    for (struct value_pair *reading = healthy.readings; reading < healthy.readings + healthy.reading_count; reading++)
-        if (reading->golden)
-            map_put(&by_golden, STR_BYTES(reading->golden), NULL)->pointer = reading;
-    for (struct value_pair *reading = trace->readings; reading < trace->readings + trace->reading_count; reading++) {
-        const struct value_pair *twin = map_get(&by_golden, STR_BYTES(reading->golden));
+    map_init(&by_golden, arena, healthy.value_count);
+    for (struct value_pair *value = healthy.values; value < healthy.values + healthy.value_count; value++)
+        if (value->golden)
+            map_put(&by_golden, STR_BYTES(value->golden), NULL)->pointer = value;
+    for (struct value_pair *value = trace->values; value < trace->values + trace->value_count; value++) {
+        const struct value_pair *twin = map_get(&by_golden, STR_BYTES(value->golden));
 
         if (twin)
-            reading->healthy_error = healthy_error_of(twin);
+            value->healthy_error = healthy_error_of(twin);
     }
     return by_golden.count || error_set(err, "nothing in %s pairs with %s, so it shows no noise", healthy.target->path,
                                         healthy.golden->path);

@@ -42,5 +42,5 @@ bool side_load(struct aligned_side *side, struct arena *arena, const char *path,
 /* Warns of tensor files that could not be read, and makes them the shortfall of the record, which may be NULL. */
 void record_unread(struct unit_record *record, struct job_env *env, const char *label, size_t count,
                    const struct error *first);
-/* The `healthy_error` that a healthy run's reading, which has a partner, gives the target's. */
-float healthy_error_of(const struct value_pair *reading);
+/* The `healthy_error` that a healthy run's value pair, which has a partner, gives the target's. */
+float healthy_error_of(const struct value_pair *value);

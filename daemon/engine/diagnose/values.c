@@ -5,75 +5,76 @@
 /* Some weights drift this many times as far as the median one. */
 #define DRIFT_SPREAD 3
 
-static void note_flip(struct walk *walk, const struct hearing *hearing, struct level *level)
+static void note_flip(struct walk *walk, const struct call_check *check, struct estimate *estimate)
 {
-    level->noise = MAX(level->noise, FLIP_NOISE);
-    level->jump = MAX(level->jump, 1.5F * FLIP_NOISE);
-    level->may_flip = true;
-    if (walk->judgement->first_flip == NO_INDEX && !level->is_spoiled)
-        walk->judgement->first_flip = hearing->index;
+    estimate->noise = MAX(estimate->noise, FLIP_NOISE);
+    estimate->jump = MAX(estimate->jump, 1.5F * FLIP_NOISE);
+    estimate->may_flip = true;
+    if (walk->judgement->first_flip == NO_INDEX && !estimate->is_spoiled)
+        walk->judgement->first_flip = check->index;
 }
 
-static bool differs_at_all(const struct value_pair *reading)
+static bool differs_at_all(const struct value_pair *value)
 {
-    return reading->golden && (reading->error > 0 || reading->gap == GAP_COUNT || reading->bits_differ);
+    return value->golden && (value->error > 0 || value->gap == GAP_COUNT || value->bits_differ);
 }
 
-static void hear_integer_input(struct walk *walk, struct hearing *hearing, uint32_t index, struct level inflow)
+static void check_integer_input(struct walk *walk, struct call_check *check, uint32_t index, struct estimate inherited)
 {
-    const struct value_pair *reading = &walk->trace->readings[index];
-    struct level *level = &walk->levels[index];
+    const struct value_pair *value = &walk->trace->values[index];
+    struct estimate *estimate = &walk->estimates[index];
 
-    walk->judgement->data_count += reading->gap != GAP_UNKNOWN && !walk->has_selected;
-    if (inflow.may_flip)
-        *level = (struct level){.noise = inflow.noise, .is_spoiled = inflow.is_spoiled, .may_flip = true};
-    if (!differs_at_all(reading))
+    walk->judgement->data_count += value->gap != GAP_UNKNOWN && !walk->has_selected;
+    if (inherited.may_flip)
+        *estimate = (struct estimate){.noise = inherited.noise, .is_spoiled = inherited.is_spoiled, .may_flip = true};
+    if (!differs_at_all(value))
         return;
-    level->is_spoiled = inflow.is_spoiled;
-    if (inflow.may_flip || walk->judgement->first_flip != NO_INDEX || reading->healthy_error > 0) {
-        note_flip(walk, hearing, level);
+    estimate->is_spoiled = inherited.is_spoiled;
+    if (inherited.may_flip || walk->judgement->first_flip != NO_INDEX || value->healthy_error > 0) {
+        note_flip(walk, check, estimate);
     } else {
-        level->error = level->norm_error = 1;
-        hearing_offer_certain(walk, hearing, CAUSE_DATA, index, &inflow);
+        estimate->error = estimate->norm_error = 1;
+        propose_certain(walk, check, CAUSE_DATA, index, &inherited);
     }
 }
 
 /* Updates follow the sign of a gradient more than its size, so their noise does not shrink with a weight's own. */
-static struct assessment assess_updated(struct walk *walk, const struct value_pair *reading)
+static struct assessment assess_updated(struct walk *walk, const struct value_pair *value)
 {
-    double top = MAX(profile_top(&reading->t), profile_top(&reading->g));
+    double top = MAX(profile_top(&value->t), profile_top(&value->g));
     double typical = walk->weight_count ? exp(walk->weight_logs / (double)walk->weight_count) : 1;
-    float share = top < typical && reading->gap == GAP_MEASURED ? (float)(top / typical) : 1;
+    float share = top < typical && value->gap == GAP_MEASURED ? (float)(top / typical) : 1;
     float floor = MAX(DRIFT_PER_UPDATE, DRIFT_SPREAD * walk->judgement->drift.typical) / MAX(share, 1e-6F);
-    float error = reading->error * share;
+    float error = value->error * share;
 
-    floor = MAX(floor, reading->healthy_error);
-    return (struct assessment){reading->error / floor / 6, reading->error, floor, reading->seen_in,
-                               .level = {error, reading->norm_error * share, reading->peak_error * share,
-                                         .noise = reading->is_exact ? error : MIN(4 * error, 1)}};
+    floor = MAX(floor, value->healthy_error);
+    return (struct assessment){value->error / floor / 6, value->error, floor, value->seen_in,
+                               .estimate = {error, value->norm_error * share, value->peak_error * share,
+                                            .noise = value->is_exact ? error : MIN(4 * error, 1)}};
 }
 
-static void hear_parameter(struct walk *walk, struct hearing *hearing, uint32_t index)
+static void check_parameter(struct walk *walk, struct call_check *check, uint32_t index)
 {
-    const struct value_pair *reading = &walk->trace->readings[index];
-    double top = profile_top(&reading->g);
+    const struct value_pair *value = &walk->trace->values[index];
+    double top = profile_top(&value->g);
 
-    if (!reading->golden || reading->gap == GAP_UNKNOWN)
+    if (!value->golden || value->gap == GAP_UNKNOWN)
         return;
-    if (top > 0 && top < INFINITY && (reading->target->form->shape.dims >= 2)) {
+    if (top > 0 && top < INFINITY && (value->target->form->shape.dims >= 2)) {
         walk->weight_logs += log(top);
         walk->weight_count++;
     }
-    struct assessment assessment = walk->judgement->drift.is_updated ? assess_updated(walk, reading)
-                                                                     : noise_assess_conversion(&walk->ambient, reading);
+    struct assessment assessment = walk->judgement->drift.is_updated
+                                       ? assess_updated(walk, value)
+                                       : noise_assess_conversion(&walk->background, value);
     walk->judgement->parameter_count++;
-    walk->levels[index] = assessment.level;
-    if (reading->gap == GAP_COUNT || reading->gap == GAP_NONFINITE)
-        hearing_offer_certain(walk, hearing, CAUSE_PARAMETER, index, &assessment.level);
+    walk->estimates[index] = assessment.estimate;
+    if (value->gap == GAP_COUNT || value->gap == GAP_NONFINITE)
+        propose_certain(walk, check, CAUSE_PARAMETER, index, &assessment.estimate);
     else if (assessment.excess > 1)
-        hearing_offer(hearing, CAUSE_PARAMETER, index, &assessment);
-    else if (reading->bits_differ && walk->judgement->compares_bits)
-        hearing_offer_certain(walk, hearing, CAUSE_CHECKSUM, index, &assessment.level);
+        propose(check, CAUSE_PARAMETER, index, &assessment);
+    else if (value->bits_differ && walk->judgement->compares_bits)
+        propose_certain(walk, check, CAUSE_CHECKSUM, index, &assessment.estimate);
 }
 
 /* The dumper takes checksums on another thread, while the call may already be changing the tensor. */
@@ -82,7 +83,7 @@ static bool is_overwritten(const struct walk *walk, uint32_t index)
     uint32_t call = walk->flow->links[index].call;
     struct str api = walk->trace->calls[call].target->callee->label;
 
-    return !reading_is_output(&walk->trace->readings[index]) && walk->trace->readings[index].t.has_extremes &&
+    return !value_is_output(&walk->trace->values[index]) && walk->trace->values[index].t.has_extremes &&
            (walk->flow->kinds[call] == KIND_COMMUNICATE || str_contains(api, STR(".__i")) ||
             (str_ends_with(api, STR("_")) && !str_ends_with(api, STR("__"))));
 }
@@ -90,154 +91,154 @@ static bool is_overwritten(const struct walk *walk, uint32_t index)
 bool walk_is_repeat(const struct walk *walk, uint32_t index)
 {
     const struct link *link = &walk->flow->links[index];
-    const struct value_pair *reading = &walk->trace->readings[index];
+    const struct value_pair *value = &walk->trace->values[index];
 
     if (link->source == NO_INDEX || link->is_part)
         return false;
-    const struct value_pair *source = &walk->trace->readings[link->source];
+    const struct value_pair *source = &walk->trace->values[link->source];
     /* Elements show what statistics cannot, such as a permutation. */
-    return readings_repeat(reading, source) && (source->golden || !reading->golden) &&
-           (reading->bits_differ <= source->bits_differ || is_overwritten(walk, index)) &&
-           reading->error <= 2 * source->error + walk->ambient.roundoff;
+    return values_repeat(value, source) && (source->golden || !value->golden) &&
+           (value->bits_differ <= source->bits_differ || is_overwritten(walk, index)) &&
+           value->error <= 2 * source->error + walk->background.roundoff;
 }
 
 /* Without APIs no selection is on record, and only a few rows more or fewer in a module's input tell of one. */
-static bool looks_routed(const struct walk *walk, const struct hearing *hearing, enum cause cause,
-                         const struct value_pair *reading)
+static bool looks_routed(const struct walk *walk, const struct call_check *check, enum cause cause,
+                         const struct value_pair *value)
 {
-    struct str shape = reading->target->form->shape_label, golden_shape = reading->golden->form->shape_label;
+    struct str shape = value->target->form->shape_label, golden_shape = value->golden->form->shape_label;
     size_t comma = str_find(shape, STR(",")), golden_comma = str_find(golden_shape, STR(","));
 
-    return !walk->flow->has_apis && cause == CAUSE_INPUT && hearing->index > 0 && comma != STR_NOT_FOUND &&
+    return !walk->flow->has_apis && cause == CAUSE_INPUT && check->index > 0 && comma != STR_NOT_FOUND &&
            golden_comma != STR_NOT_FOUND && str_equal(str_skip(shape, comma), str_skip(golden_shape, golden_comma)) &&
-           MAX(reading->t.count, reading->g.count) / 2 < MIN(reading->t.count, reading->g.count);
+           MAX(value->t.count, value->g.count) / 2 < MIN(value->t.count, value->g.count);
 }
 
-static void hear_floats(struct walk *walk, struct hearing *hearing, enum cause cause, uint32_t index,
-                        const struct inflow *inflow, const struct assessment *assessment)
+static void check_floats(struct walk *walk, struct call_check *check, enum cause cause, uint32_t index,
+                         const struct inherited *inherited, const struct assessment *assessment)
 {
-    const struct value_pair *reading = &walk->trace->readings[index];
-    struct level *level = &walk->levels[index];
+    const struct value_pair *value = &walk->trace->values[index];
+    struct estimate *estimate = &walk->estimates[index];
 
-    *level = assessment->level;
-    if (!reading->golden || reading->gap == GAP_UNKNOWN ||
-        (cause == CAUSE_OUTPUT && hearing->counts_differ && !level->may_flip))
+    *estimate = assessment->estimate;
+    if (!value->golden || value->gap == GAP_UNKNOWN ||
+        (cause == CAUSE_OUTPUT && check->counts_differ && !estimate->may_flip))
         return;
-    if (reading->gap == GAP_NONFINITE && inflow->level.error < 1) {
-        hearing_offer_certain(walk, hearing, CAUSE_NONFINITE, index, level);
-        if (hearing->charge.reading == index && inflow->level.extra && !level->is_spoiled)
-            charge_move_to_extra_calls(walk, &hearing->charge, inflow->level.extra - 1);
-    } else if (reading->gap == GAP_COUNT && !level->may_flip && walk->judgement->first_flip == NO_INDEX &&
-               !looks_routed(walk, hearing, cause, reading)) {
+    if (value->gap == GAP_NONFINITE && inherited->estimate.error < 1) {
+        propose_certain(walk, check, CAUSE_NONFINITE, index, estimate);
+        if (check->candidate.value == index && inherited->estimate.extra && !estimate->is_spoiled)
+            move_to_extra_calls(walk, &check->candidate, inherited->estimate.extra - 1);
+    } else if (value->gap == GAP_COUNT && !estimate->may_flip && walk->judgement->first_flip == NO_INDEX &&
+               !looks_routed(walk, check, cause, value)) {
         /* Code that is written another way may lay its inputs out another way. */
-        if (cause == CAUSE_OUTPUT || !(hearing->call->absent_count || inflow->level.extra || reading->is_mask))
-            hearing_offer_certain(walk, hearing, CAUSE_SHAPE, index, level);
+        if (cause == CAUSE_OUTPUT || !(check->call->absent_count || inherited->estimate.extra || value->is_mask))
+            propose_certain(walk, check, CAUSE_SHAPE, index, estimate);
     } else {
-        if (reading->gap == GAP_COUNT)
-            note_flip(walk, hearing, level);
-        hearing_offer_traced(walk, hearing, cause, index, &inflow->level, assessment);
-        if (reading->bits_differ && walk->judgement->compares_bits && !hearing->bits_differ && !level->is_spoiled &&
-            reading->healthy_error <= 0)
-            hearing_offer_certain(walk, hearing, CAUSE_CHECKSUM, index, level);
+        if (value->gap == GAP_COUNT)
+            note_flip(walk, check, estimate);
+        propose_traced(walk, check, cause, index, &inherited->estimate, assessment);
+        if (value->bits_differ && walk->judgement->compares_bits && !check->bits_differ && !estimate->is_spoiled &&
+            value->healthy_error <= 0)
+            propose_certain(walk, check, CAUSE_CHECKSUM, index, estimate);
     }
 }
 
 /* Buffers, and weights that no module lists, drift with each update too. */
-static bool may_be_state(const struct walk *walk, const struct hearing *hearing, uint32_t index)
+static bool may_be_state(const struct walk *walk, const struct call_check *check, uint32_t index)
 {
     const struct link *link = &walk->flow->links[index];
-    const struct value_pair *reading = &walk->trace->readings[index];
+    const struct value_pair *value = &walk->trace->values[index];
 
-    return walk->judgement->drift.is_updated && hearing->call->target->phase == PHASE_FORWARD &&
-           reading->gap == GAP_MEASURED && (link->source == NO_INDEX || link->is_part) && !link->is_arrival &&
-           (reading->target->form->requires_grad == GRAD_TRUE || !(reading->target->form->shape.dims >= 2));
+    return walk->judgement->drift.is_updated && check->call->target->phase == PHASE_FORWARD &&
+           value->gap == GAP_MEASURED && (link->source == NO_INDEX || link->is_part) && !link->is_arrival &&
+           (value->target->form->requires_grad == GRAD_TRUE || !(value->target->form->shape.dims >= 2));
 }
 
-void hear_input(struct walk *walk, struct hearing *hearing, uint32_t index, size_t ordinal)
+void check_input(struct walk *walk, struct call_check *check, uint32_t index, size_t ordinal)
 {
-    const struct value_pair *reading = &walk->trace->readings[index];
+    const struct value_pair *value = &walk->trace->values[index];
     const struct link *link = &walk->flow->links[index];
-    struct level *level = &walk->levels[index];
+    struct estimate *estimate = &walk->estimates[index];
 
     if (walk_is_repeat(walk, index)) {
-        *level = walk->levels[link->source];
+        *estimate = walk->estimates[link->source];
     } else if (flow_may_hold_garbage(walk->flow, index)) {
-        if (hearing->kind != KIND_OVERWRITE || !str_contains(hearing->call->target->callee->label, STR("setitem")))
+        if (check->kind != KIND_OVERWRITE || !str_contains(check->call->target->callee->label, STR("setitem")))
             return;
-        *level = (struct level){reading->error, reading->norm_error, reading->peak_error, .noise = 0};
-    } else if (link->is_parameter && reading->content == CONTENT_FLOATS) {
-        hear_parameter(walk, hearing, index);
+        *estimate = (struct estimate){value->error, value->norm_error, value->peak_error, .noise = 0};
+    } else if (link->is_parameter && value->content == CONTENT_FLOATS) {
+        check_parameter(walk, check, index);
     } else {
-        struct inflow inflow = inflow_of_input(walk, hearing->call, index, ordinal);
+        struct inherited inherited = inherited_by_input(walk, check->call, index, ordinal);
 
-        if (reading->content == CONTENT_INTEGERS) {
-            hear_integer_input(walk, hearing, index, inflow.level);
+        if (value->content == CONTENT_INTEGERS) {
+            check_integer_input(walk, check, index, inherited.estimate);
         } else {
-            struct assessment assessment = noise_assess(&walk->ambient, &inflow, reading);
-            if (assessment.excess > DOUBT_EXCESS && may_be_state(walk, hearing, index))
-                assessment = assess_updated(walk, reading);
+            struct assessment assessment = noise_assess(&walk->background, &inherited, value);
+            if (assessment.excess > NEAR_MISS_EXCESS && may_be_state(walk, check, index))
+                assessment = assess_updated(walk, value);
             weigh_detour(walk, index, &assessment);
-            hear_floats(walk, hearing, CAUSE_INPUT, index, &inflow, &assessment);
-            level->extra = reading->golden ? 0 : inflow.level.extra;
+            check_floats(walk, check, CAUSE_INPUT, index, &inherited, &assessment);
+            estimate->extra = value->golden ? 0 : inherited.estimate.extra;
         }
     }
-    hearing->counts_differ |= reading->gap == GAP_COUNT;
-    hearing->bits_differ |= walk->trace->readings[walk_is_repeat(walk, index) ? link->source : index].bits_differ;
-    level_merge(&hearing->inputs, level, 1);
+    check->counts_differ |= value->gap == GAP_COUNT;
+    check->bits_differ |= walk->trace->values[walk_is_repeat(walk, index) ? link->source : index].bits_differ;
+    estimate_merge(&check->inputs, estimate, 1);
     /* A small weight's drift counts for little in a layer, and in full where the call works on that weight alone. */
     const struct value_pair *result =
-        walk->judgement->drift.is_updated ? call_floats(walk->trace, hearing->call, true, 0) : NULL;
-    if (result && reading->content == CONTENT_FLOATS && result->t.count == reading->t.count)
-        level_merge(&hearing->inputs,
-                    &(struct level){reading->error, reading->norm_error, reading->peak_error, .noise = 0}, 1);
-    if (level->extra && (!hearing->inputs.extra || level->extra < hearing->inputs.extra))
-        hearing->inputs.extra = level->extra;
+        walk->judgement->drift.is_updated ? call_floats(walk->trace, check->call, true, 0) : NULL;
+    if (result && value->content == CONTENT_FLOATS && result->t.count == value->t.count)
+        estimate_merge(&check->inputs,
+                       &(struct estimate){value->error, value->norm_error, value->peak_error, .noise = 0}, 1);
+    if (estimate->extra && (!check->inputs.extra || estimate->extra < check->inputs.extra))
+        check->inputs.extra = estimate->extra;
 }
 
 /* Masks and counts that are held in floats are as exact as integers. */
-static bool selects_by_floats(const struct walk *walk, const struct hearing *hearing)
+static bool selects_by_floats(const struct walk *walk, const struct call_check *check)
 {
-    const struct value_pair *input = call_floats(walk->trace, hearing->call, false, 0);
+    const struct value_pair *input = call_floats(walk->trace, check->call, false, 0);
 
-    if (!input || hearing->kind == KIND_TEST || hearing->kind == KIND_COMMUNICATE || hearing->kind == KIND_MODULE)
+    if (!input || check->kind == KIND_TEST || check->kind == KIND_COMMUNICATE || check->kind == KIND_MODULE)
         return false;
-    const struct profile *profile = reading_reference(input);
-    return input->error > 0 || hearing->kind == KIND_SELECT || profile->max != floor(profile->max) ||
+    const struct profile *profile = value_reference(input);
+    return input->error > 0 || check->kind == KIND_SELECT || profile->max != floor(profile->max) ||
            profile->min != floor(profile->min);
 }
 
-static void hear_integer_output(struct walk *walk, struct hearing *hearing, uint32_t index)
+static void check_integer_output(struct walk *walk, struct call_check *check, uint32_t index)
 {
-    const struct value_pair *reading = &walk->trace->readings[index];
-    struct level *level = &walk->levels[index], inflow = hearing->inputs;
+    const struct value_pair *value = &walk->trace->values[index];
+    struct estimate *estimate = &walk->estimates[index], inherited = check->inputs;
 
-    if (hearing->kind == KIND_MODULE)
-        ambient_merge_recent(&walk->ambient, &inflow, 0);
-    *level = (struct level){.is_spoiled = inflow.is_spoiled, .may_flip = inflow.may_flip};
-    if (selects_by_floats(walk, hearing)) {
-        const struct level *scores =
-            &walk->levels[call_floats(walk->trace, hearing->call, false, 0) - walk->trace->readings];
-        walk->has_selected = level->may_flip = true;
-        level->noise = sqrtf(MAX(MAX(scores->error, walk->ambient.error), walk->ambient.roundoff)) / 2;
-    } else if (level->may_flip) {
-        level->noise = inflow.noise;
+    if (check->kind == KIND_MODULE)
+        background_merge_recent(&walk->background, &inherited, 0);
+    *estimate = (struct estimate){.is_spoiled = inherited.is_spoiled, .may_flip = inherited.may_flip};
+    if (selects_by_floats(walk, check)) {
+        const struct estimate *scores =
+            &walk->estimates[call_floats(walk->trace, check->call, false, 0) - walk->trace->values];
+        walk->has_selected = estimate->may_flip = true;
+        estimate->noise = sqrtf(MAX(MAX(scores->error, walk->background.error), walk->background.roundoff)) / 2;
+    } else if (estimate->may_flip) {
+        estimate->noise = inherited.noise;
     }
-    if (!differs_at_all(reading)) {
-        level->noise = reading->is_exact ? 0 : level->noise;
-    } else if (level->may_flip || (hearing->kind == KIND_COMMUNICATE && walk->has_selected) ||
-               reading->healthy_error > 0) {
-        note_flip(walk, hearing, level);
+    if (!differs_at_all(value)) {
+        estimate->noise = value->is_exact ? 0 : estimate->noise;
+    } else if (estimate->may_flip || (check->kind == KIND_COMMUNICATE && walk->has_selected) ||
+               value->healthy_error > 0) {
+        note_flip(walk, check, estimate);
     } else {
-        level->error = level->norm_error = 1;
-        if (inflow.error < 1 && !hearing->counts_differ)
-            hearing_offer_certain(walk, hearing, reading->gap == GAP_COUNT ? CAUSE_SHAPE : CAUSE_OUTPUT, index,
-                                  &inflow);
+        estimate->error = estimate->norm_error = 1;
+        if (inherited.error < 1 && !check->counts_differ)
+            propose_certain(walk, check, value->gap == GAP_COUNT ? CAUSE_SHAPE : CAUSE_OUTPUT, index, &inherited);
     }
-    ambient_add_recent(
-        &walk->ambient,
-        &(struct level){
-            .noise = level->noise, .jump = level->jump, .is_spoiled = level->is_spoiled, .may_flip = level->may_flip},
-        INFINITY);
+    background_add_recent(&walk->background,
+                          &(struct estimate){.noise = estimate->noise,
+                                             .jump = estimate->jump,
+                                             .is_spoiled = estimate->is_spoiled,
+                                             .may_flip = estimate->may_flip},
+                          INFINITY);
 }
 
 /* An API's backward op records its last autograd node, and another layout or device may end in another node. */
@@ -247,49 +248,49 @@ static bool shows_another_node(const struct call_pair *call, const struct value_
            (output->gap == GAP_COUNT || call->target->value_count != call->golden->value_count);
 }
 
-static void hear_new_floats(struct walk *walk, struct hearing *hearing, uint32_t index, size_t ordinal)
+static void check_new_floats(struct walk *walk, struct call_check *check, uint32_t index, size_t ordinal)
 {
-    const struct value_pair *reading = &walk->trace->readings[index];
+    const struct value_pair *value = &walk->trace->values[index];
     const struct link *link = &walk->flow->links[index];
-    struct inflow inflow = inflow_of_output(walk, hearing->call, &hearing->inputs, index, ordinal);
+    struct inherited inherited = inherited_by_output(walk, check->call, &check->inputs, index, ordinal);
 
-    if (shows_another_node(hearing->call, reading) && walk->judgement->first_flip == NO_INDEX) {
-        walk->levels[index] = inflow.level;
+    if (shows_another_node(check->call, value) && walk->judgement->first_flip == NO_INDEX) {
+        walk->estimates[index] = inherited.estimate;
         return;
     }
-    inflow.level.extra =
-        call_is_module(hearing->call->target) && link->source != NO_INDEX ? walk->levels[link->source].extra : 0;
-    struct assessment assessment = noise_assess(&walk->ambient, &inflow, reading);
-    hear_floats(walk, hearing, CAUSE_OUTPUT, index, &inflow, &assessment);
-    hearing->ruling.noise = MAX(hearing->ruling.noise, assessment.floor);
+    inherited.estimate.extra =
+        call_is_module(check->call->target) && link->source != NO_INDEX ? walk->estimates[link->source].extra : 0;
+    struct assessment assessment = noise_assess(&walk->background, &inherited, value);
+    check_floats(walk, check, CAUSE_OUTPUT, index, &inherited, &assessment);
+    check->outcome.noise = MAX(check->outcome.noise, assessment.floor);
     /* An optimizer's calls are all but blind, and say nothing of how well the model was judged. */
-    bool is_optimizer = walk->has_gone_backward && hearing->call->target->phase == PHASE_FORWARD &&
-                        walk->flow->backward[hearing->index] == NO_INDEX;
-    if (reading->gap == GAP_MEASURED && reading->t.has_extremes && !inflow.level.is_spoiled && !is_optimizer) {
+    bool is_optimizer = walk->has_gone_backward && check->call->target->phase == PHASE_FORWARD &&
+                        walk->flow->backward[check->index] == NO_INDEX;
+    if (value->gap == GAP_MEASURED && value->t.has_extremes && !inherited.estimate.is_spoiled && !is_optimizer) {
         double bin = -log2f(assessment.scale_threshold) * BINS_PER_OCTAVE;
         walk->thresholds[bin > 0 ? (size_t)MIN(bin, THRESHOLD_BINS - 1) : 0]++;
     }
 }
 
-void hear_output(struct walk *walk, struct hearing *hearing, uint32_t index, size_t ordinal)
+void check_output(struct walk *walk, struct call_check *check, uint32_t index, size_t ordinal)
 {
-    const struct value_pair *reading = &walk->trace->readings[index];
+    const struct value_pair *value = &walk->trace->values[index];
 
-    if (hearing->kind == KIND_UNINITIALISED)
+    if (check->kind == KIND_UNINITIALISED)
         return;
     /* Integers share their extremes by chance: every mask has 0 and 1. */
-    if (walk_is_repeat(walk, index) && (reading->content == CONTENT_FLOATS || call_is_module(hearing->call->target))) {
-        walk->levels[index] = walk->levels[walk->flow->links[index].source];
-        hearing->ruling.noise =
-            MAX(hearing->ruling.noise,
-                walk->judgement->rulings[walk->flow->links[walk->flow->links[index].source].call].noise);
-    } else if (reading->content == CONTENT_INTEGERS) {
-        hear_integer_output(walk, hearing, index);
+    if (walk_is_repeat(walk, index) && (value->content == CONTENT_FLOATS || call_is_module(check->call->target))) {
+        walk->estimates[index] = walk->estimates[walk->flow->links[index].source];
+        check->outcome.noise =
+            MAX(check->outcome.noise,
+                walk->judgement->outcomes[walk->flow->links[walk->flow->links[index].source].call].noise);
+    } else if (value->content == CONTENT_INTEGERS) {
+        check_integer_output(walk, check, index);
     } else {
-        hear_new_floats(walk, hearing, index, ordinal);
+        check_new_floats(walk, check, index, ordinal);
     }
-    if (!hearing->call->golden && !walk_is_repeat(walk, index))
-        walk->levels[index].extra = hearing->inputs.extra ? hearing->inputs.extra : hearing->index + 1;
-    if (reading->golden)
-        hearing->ruling.error = MAX(hearing->ruling.error, walk->levels[index].error);
+    if (!check->call->golden && !walk_is_repeat(walk, index))
+        walk->estimates[index].extra = check->inputs.extra ? check->inputs.extra : check->index + 1;
+    if (value->golden)
+        check->outcome.error = MAX(check->outcome.error, walk->estimates[index].error);
 }

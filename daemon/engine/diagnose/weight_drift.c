@@ -15,7 +15,7 @@
 #define EXCESS_OF_ONE_STEP 2
 
 struct weight {
-    const struct value_pair *reading;
+    const struct value_pair *value;
     float tolerance; /* What a conversion of its dtype may change an element by. */
     float excess;    /* Its change over that. */
 };
@@ -28,7 +28,7 @@ enum weight_class { NO_WEIGHT, NEEDS_GRADIENT, PARAMETER, TRAINED_PARAMETER };
 /* Without modules, a weight is what a layer takes beside its input, if it needs a gradient and no call made it. */
 static bool looks_like_weight(const struct flow *flow, uint32_t index)
 {
-    const struct value *value = flow->trace->readings[index].target;
+    const struct value *value = flow->trace->values[index].target;
     enum kind kind = flow->kinds[flow->links[index].call];
 
     return flow->links[index].source == NO_INDEX && value->place->section == SECTION_INPUT &&
@@ -40,12 +40,12 @@ static bool looks_like_weight(const struct flow *flow, uint32_t index)
 /* A module lists a weight in its own dtype, where a call may take a cast of it. */
 static enum weight_class class_of(const struct flow *flow, uint32_t index)
 {
-    const struct value_pair *reading = &flow->trace->readings[index];
-    bool is_trained = reading->target->form->requires_grad == GRAD_TRUE;
+    const struct value_pair *value = &flow->trace->values[index];
+    bool is_trained = value->target->form->requires_grad == GRAD_TRUE;
 
-    if (reading->content != CONTENT_FLOATS || reading->gap != GAP_MEASURED || !reading->t.has_extremes)
+    if (value->content != CONTENT_FLOATS || value->gap != GAP_MEASURED || !value->t.has_extremes)
         return NO_WEIGHT;
-    if (reading->target->place->section == SECTION_PARAMETERS)
+    if (value->target->place->section == SECTION_PARAMETERS)
         return is_trained ? TRAINED_PARAMETER : PARAMETER;
     return is_trained && looks_like_weight(flow, index) ? NEEDS_GRADIENT : NO_WEIGHT;
 }
@@ -57,20 +57,20 @@ static weight_list list_weights(const struct flow *flow)
     enum weight_class best = NEEDS_GRADIENT;
     weight_list weights = {0};
 
-    for (uint32_t i = 0; i < trace->reading_count && trace->calls[flow->links[i].call].target->phase != PHASE_BACKWARD;
+    for (uint32_t i = 0; i < trace->value_count && trace->calls[flow->links[i].call].target->phase != PHASE_BACKWARD;
          i++) {
-        const struct value_pair *reading = &trace->readings[i];
+        const struct value_pair *value = &trace->values[i];
         enum weight_class own = class_of(flow, i);
 
         if (own < best)
             continue;
         weights.count = own > best ? 0 : weights.count;
         best = own;
-        struct ambient ambient = {0};
-        ambient_see_dtypes(&ambient, reading);
-        struct assessment conversion = noise_assess_conversion(&ambient, reading);
-        double top = MAX(profile_top(&reading->t), profile_top(&reading->g));
-        VECTOR_PUSH(weights, (struct weight){reading, (float)(top * ambient.roundoff), conversion.excess});
+        struct background background = {0};
+        background_see_dtypes(&background, value);
+        struct assessment conversion = noise_assess_conversion(&background, value);
+        double top = MAX(profile_top(&value->t), profile_top(&value->g));
+        VECTOR_PUSH(weights, (struct weight){value, (float)(top * background.roundoff), conversion.excess});
     }
     return weights;
 }
@@ -98,9 +98,9 @@ enum few_moved {
     FEW_HARMLESS,
 };
 
-static bool has_both_signs(const struct value_pair *reading)
+static bool has_both_signs(const struct value_pair *value)
 {
-    return MAX(reading->t.min, reading->g.min) < 0 && MIN(reading->t.max, reading->g.max) > 0;
+    return MAX(value->t.min, value->g.min) < 0 && MIN(value->t.max, value->g.max) > 0;
 }
 
 static enum few_moved classify_few(const weight_list *weights, double matrix_top)
@@ -108,16 +108,16 @@ static enum few_moved classify_few(const weight_list *weights, double matrix_top
     size_t moved = 0, slight = 0, expected = 0, harmless = 0;
 
     for (const struct weight *weight = weights->items; weight < weights->items + weights->count; weight++) {
-        const struct value_pair *reading = weight->reading;
+        const struct value_pair *value = weight->value;
         double change = weight->excess * weight->tolerance / matrix_top;
-        double size = MAX(profile_top(&reading->t), profile_top(&reading->g)) / matrix_top;
+        double size = MAX(profile_top(&value->t), profile_top(&value->g)) / matrix_top;
 
         moved += weight->excess > 1;
         if (!(weight->excess > 1 && change < DRIFT_PER_UPDATE))
             continue;
         /* A bias whose true gradient is zero, as before a norm or in an attention's key, is stepped by rounding alone.
          */
-        bool is_bias = has_both_signs(reading) && !(reading->target->form->shape.dims >= 2);
+        bool is_bias = has_both_signs(value) && !(value->target->form->shape.dims >= 2);
         bool is_harmless = change < ROUNDOFF_AFTER_UPDATES || (is_bias && size < DRIFT_PER_UPDATE);
         slight++;
         harmless += is_harmless;
@@ -137,9 +137,9 @@ static bool fits_half_precision(double number)
 }
 
 /* One run's float32 weight has been through a coarser dtype, which no update does. */
-static bool was_rounded(const struct value_pair *reading)
+static bool was_rounded(const struct value_pair *value)
 {
-    const struct profile *t = &reading->t, *g = &reading->g;
+    const struct profile *t = &value->t, *g = &value->g;
 
     return MAX(t->roundoff, g->roundoff) < 0x1p-12F && (fits_half_precision(t->max) && fits_half_precision(t->min)) !=
                                                            (fits_half_precision(g->max) && fits_half_precision(g->min));
@@ -149,21 +149,21 @@ enum matrix_figure { FIGURE_TOP, FIGURE_ERROR, FIGURE_DISTANCE, FIGURE_MOVED, FI
 
 static double figure_of(const struct weight *weight, enum matrix_figure figure)
 {
-    const struct value_pair *reading = weight->reading;
-    const struct profile *t = &reading->t, *g = &reading->g;
+    const struct value_pair *value = weight->value;
+    const struct profile *t = &value->t, *g = &value->g;
 
     switch (figure) {
     case FIGURE_TOP:
         return profile_top(g);
     case FIGURE_ERROR:
-        return reading->error;
+        return value->error;
     case FIGURE_DISTANCE: /* Independent changes of the elements move a mean by their size over the root of their count.
                            */
         return fabs(t->mean - g->mean) / (fabs(g->mean) + profile_rms(g) / sqrt((double)g->count));
     case FIGURE_MOVED:
         return weight->excess > 1 && weight->excess * weight->tolerance > ROUNDOFF_AFTER_UPDATES * profile_top(g);
     default:
-        return was_rounded(reading);
+        return was_rounded(value);
     }
 }
 
@@ -174,7 +174,7 @@ static float median_matrix(const weight_list *weights, enum matrix_figure figure
 
     for (int any = 0; any < 2 && !count; any++)
         for (const struct weight *weight = weights->items; weight < weights->items + weights->count; weight++)
-            if ((any || (weight->reading->target->form->shape.dims >= 2)) && isfinite(figure_of(weight, figure)))
+            if ((any || (weight->value->target->form->shape.dims >= 2)) && isfinite(figure_of(weight, figure)))
                 room[count++] = (float)figure_of(weight, figure);
     return count ? median_of(room, count) : 0;
 }

@@ -11,9 +11,9 @@ static void add_relative(struct buffer *out, double error)
     buffer_add(out, str_from(PERCENT_TEXT(error)));
 }
 
-static void add_place(struct buffer *out, const struct value_pair *reading)
+static void add_place(struct buffer *out, const struct value_pair *value)
 {
-    struct str suffix = reading->target->place->suffix;
+    struct str suffix = value->target->place->suffix;
 
     buffer_add(out, suffix.len ? str_skip(suffix, 1) : STR("the value"));
 }
@@ -34,38 +34,38 @@ static void add_pair(struct buffer *out, double target, double golden)
     buffer_printf(out, "%.*g against %.*g", digits, target, digits, golden);
 }
 
-static void add_size(struct buffer *out, const struct value_pair *reading, const struct charge *charge)
+static void add_size(struct buffer *out, const struct value_pair *value, const struct candidate *candidate)
 {
-    if (reading->gap == GAP_MASK) {
+    if (value->gap == GAP_MASK) {
         buffer_printf(out, "%s",
-                      reading->is_exact              ? "the runs mask different positions"
-                      : profile_is_mask(&reading->t) ? "only the target holds mask values"
-                                                     : "only the golden run holds mask values");
+                      value->is_exact              ? "the runs mask different positions"
+                      : profile_is_mask(&value->t) ? "only the target holds mask values"
+                                                   : "only the golden run holds mask values");
         return;
     }
-    if (reading->content == CONTENT_INTEGERS && reading->gap == GAP_COUNT) {
-        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(reading->target->form->shape_label),
-                      STR_ARG(reading->golden->form->shape_label));
-    } else if (reading->content == CONTENT_INTEGERS && (reading->is_exact || reading->error == 0)) {
+    if (value->content == CONTENT_INTEGERS && value->gap == GAP_COUNT) {
+        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(value->target->form->shape_label),
+                      STR_ARG(value->golden->form->shape_label));
+    } else if (value->content == CONTENT_INTEGERS && (value->is_exact || value->error == 0)) {
         buffer_add(out, STR("the elements differ"));
-    } else if (reading->gap == GAP_COUNT) {
+    } else if (value->gap == GAP_COUNT) {
         buffer_add(out, STR("the root mean square is "));
-        add_pair(out, profile_rms(&reading->t), profile_rms(&reading->g));
-    } else if (charge->seen_in < STAT_COUNT) {
+        add_pair(out, profile_rms(&value->t), profile_rms(&value->g));
+    } else if (candidate->seen_in < STAT_COUNT) {
         buffer_printf(out, "%.*s is ",
-                      STR_ARG(reading->t.count == 1 ? STR("the value") : statistic_keys[charge->seen_in]));
-        add_pair(out, statistic_of(&reading->t, charge->seen_in), statistic_of(&reading->g, charge->seen_in));
+                      STR_ARG(value->t.count == 1 ? STR("the value") : statistic_keys[candidate->seen_in]));
+        add_pair(out, statistic_of(&value->t, candidate->seen_in), statistic_of(&value->g, candidate->seen_in));
     }
-    if (reading->content == CONTENT_INTEGERS)
+    if (value->content == CONTENT_INTEGERS)
         return;
     buffer_printf(out, "%s",
-                  charge->seen_in == SEEN_IN_PEAK       ? "the worst element is off by "
-                  : charge->seen_in == SEEN_IN_ELEMENTS ? "the elements are off by "
-                                                        : ": an error of ");
-    add_relative(out, charge->error);
-    double times = charge->error / charge->noise;
+                  candidate->seen_in == SEEN_IN_PEAK       ? "the worst element is off by "
+                  : candidate->seen_in == SEEN_IN_ELEMENTS ? "the elements are off by "
+                                                           : ": an error of ");
+    add_relative(out, candidate->error);
+    double times = candidate->error / candidate->noise;
     buffer_printf(out, ", %.*f times the noise here (", times < 9.95, times);
-    add_relative(out, charge->noise);
+    add_relative(out, candidate->noise);
     buffer_add_char(out, ')');
 }
 
@@ -86,17 +86,17 @@ static struct str dtype_of(const struct value *value)
     return str_pop_last(&dtype);
 }
 
-static void add_nonfinite(struct buffer *out, const struct value_pair *reading)
+static void add_nonfinite(struct buffer *out, const struct value_pair *value)
 {
-    bool in_golden = reading->golden && !profile_is_nonfinite(&reading->t) && reading->t.min != -INFINITY &&
-                     (profile_is_nonfinite(&reading->g) || reading->g.min == -INFINITY);
-    const struct profile *profile = in_golden ? &reading->g : &reading->t;
+    bool in_golden = value->golden && !profile_is_nonfinite(&value->t) && value->t.min != -INFINITY &&
+                     (profile_is_nonfinite(&value->g) || value->g.min == -INFINITY);
+    const struct profile *profile = in_golden ? &value->g : &value->t;
 
     buffer_printf(out, "%s%s", isnan(profile->max) || isnan(profile->min) ? "NaN" : "infinity",
-                  in_golden                                    ? " in the golden run only"
-                  : reading->golden && reading->g.has_extremes ? " in the target only"
-                                                               : "");
-    if (reading_is_output(reading))
+                  in_golden                                ? " in the golden run only"
+                  : value->golden && value->g.has_extremes ? " in the target only"
+                                                           : "");
+    if (value_is_output(value))
         buffer_add(out, STR(", which no input had"));
 }
 
@@ -128,64 +128,64 @@ static void add_api_names(struct buffer *out, const struct api_names *list)
     buffer_add(out, list->has_more ? STR(" and others") : STR(""));
 }
 
-static void add_extra_call(struct buffer *out, const struct judgement *judgement, const struct charge *charge)
+static void add_extra_call(struct buffer *out, const struct judgement *judgement, const struct candidate *candidate)
 {
     const struct trace *trace = judgement->trace;
-    uint32_t seen_at = judgement->flow.links[charge->reading].call;
+    uint32_t seen_at = judgement->flow.links[candidate->value].call;
     struct api_names names = {0};
 
-    for (uint32_t i = charge->start; i < seen_at && i - charge->start < 2 * CONTEXT_CALLS; i++)
-        if (!trace->calls[i].golden && (i == charge->start || charge->count > 1))
+    for (uint32_t i = candidate->start; i < seen_at && i - candidate->start < 2 * CONTEXT_CALLS; i++)
+        if (!trace->calls[i].golden && (i == candidate->start || candidate->count > 1))
             api_names_add(&names, trace->calls[i].target);
     buffer_add(out, STR("only the target calls "));
     add_api_names(out, &names);
     buffer_printf(out, " here, and the result is off in %.*s.", STR_ARG(trace->calls[seen_at].target->label));
 }
 
-void charge_add_reason(struct buffer *out, const struct judgement *judgement, const struct charge *charge)
+void candidate_add_reason(struct buffer *out, const struct judgement *judgement, const struct candidate *candidate)
 {
-    const struct value_pair *reading = &judgement->trace->readings[charge->reading];
+    const struct value_pair *value = &judgement->trace->values[candidate->value];
 
-    if (charge->cause == CAUSE_EXTRA_CALL)
-        add_extra_call(out, judgement, charge);
-    add_place(out, reading);
-    buffer_add(out, charge->cause == CAUSE_PARAMETER ? STR(", a weight: ")
-                    : charge->cause == CAUSE_DATA    ? STR(": the runs read different data: ")
-                                                     : STR(": "));
-    if (charge->cause == CAUSE_ARGUMENT) {
+    if (candidate->cause == CAUSE_EXTRA_CALL)
+        add_extra_call(out, judgement, candidate);
+    add_place(out, value);
+    buffer_add(out, candidate->cause == CAUSE_PARAMETER ? STR(", a weight: ")
+                    : candidate->cause == CAUSE_DATA    ? STR(": the runs read different data: ")
+                                                        : STR(": "));
+    if (candidate->cause == CAUSE_ARGUMENT) {
         buffer_add(out, STR("the argument is "));
-        add_argument(out, reading->target);
+        add_argument(out, value->target);
         buffer_add(out, STR(" against "));
-        add_argument(out, reading->golden);
-    } else if (charge->cause == CAUSE_NONFINITE || reading->gap == GAP_NONFINITE) {
-        add_nonfinite(out, reading);
-    } else if (charge->cause == CAUSE_SHAPE || (charge->cause == CAUSE_PARAMETER && reading->gap == GAP_COUNT)) {
-        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(reading->target->form->shape_label),
-                      STR_ARG(reading->golden->form->shape_label));
-    } else if (charge->cause == CAUSE_CHECKSUM) {
-        buffer_printf(out, "the checksum is %.*s against %.*s", STR_ARG(value_checksum(reading->target)),
-                      STR_ARG(value_checksum(reading->golden)));
-    } else if (charge->cause == CAUSE_PRECISION) {
+        add_argument(out, value->golden);
+    } else if (candidate->cause == CAUSE_NONFINITE || value->gap == GAP_NONFINITE) {
+        add_nonfinite(out, value);
+    } else if (candidate->cause == CAUSE_SHAPE || (candidate->cause == CAUSE_PARAMETER && value->gap == GAP_COUNT)) {
+        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(value->target->form->shape_label),
+                      STR_ARG(value->golden->form->shape_label));
+    } else if (candidate->cause == CAUSE_CHECKSUM) {
+        buffer_printf(out, "the checksum is %.*s against %.*s", STR_ARG(value_checksum(value->target)),
+                      STR_ARG(value_checksum(value->golden)));
+    } else if (candidate->cause == CAUSE_PRECISION) {
         buffer_printf(out, "the target drops to %.*s against %.*s, in only %u of its calls",
-                      STR_ARG(dtype_of(reading->target)), STR_ARG(dtype_of(reading->golden)), charge->count);
-    } else if (charge->cause == CAUSE_BIAS) {
-        buffer_printf(out, "over %u calls the result is too %s by ", charge->count,
-                      charge->seen_in == STAT_MAX ? "large" : "small");
-        add_relative(out, charge->error);
+                      STR_ARG(dtype_of(value->target)), STR_ARG(dtype_of(value->golden)), candidate->count);
+    } else if (candidate->cause == CAUSE_BIAS) {
+        buffer_printf(out, "over %u calls the result is too %s by ", candidate->count,
+                      candidate->seen_in == STAT_MAX ? "large" : "small");
+        add_relative(out, candidate->error);
         buffer_add(out, STR(" on average, where rounding would average out to "));
-        add_relative(out, charge->noise);
+        add_relative(out, candidate->noise);
     } else {
-        add_size(out, reading, charge);
+        add_size(out, value, candidate);
     }
 }
 
 /* The tensor's own evidence says this better, where there is one. */
-static void add_common_factor(struct buffer *out, const struct value_pair *reading, const struct charge *charge)
+static void add_common_factor(struct buffer *out, const struct value_pair *value, const struct candidate *candidate)
 {
-    const struct profile *t = &reading->t, *g = &reading->g;
-    double factor = t->norm / g->norm, slack = profile_top(t) * MIN(fabs(factor - 1) / 4, 3 * charge->noise);
+    const struct profile *t = &value->t, *g = &value->g;
+    double factor = t->norm / g->norm, slack = profile_top(t) * MIN(fabs(factor - 1) / 4, 3 * candidate->noise);
 
-    if (!reading->is_exact && reading->gap == GAP_MEASURED && t->count > 1 && t->max != t->min && isfinite(factor) &&
+    if (!value->is_exact && value->gap == GAP_MEASURED && t->count > 1 && t->max != t->min && isfinite(factor) &&
         fabs(t->max - factor * g->max) < slack && fabs(t->min - factor * g->min) < slack)
         buffer_printf(out, "Max, Min and Norm are all %.3g times the golden run's.\n", factor);
 }
@@ -202,7 +202,8 @@ static void add_strays(struct buffer *out, const char *where, const struct api_n
     }
 }
 
-static void add_neighbours(struct buffer *out, const struct trace *trace, const struct charge *charge, uint32_t seen_at)
+static void add_neighbours(struct buffer *out, const struct trace *trace, const struct candidate *candidate,
+                           uint32_t seen_at)
 {
     struct api_names absent = {0}, extra = {0};
 
@@ -211,7 +212,7 @@ static void add_neighbours(struct buffer *out, const struct trace *trace, const 
 
         for (uint32_t k = 0; k < MIN(call->absent_count, CONTEXT_CALLS); k++)
             api_names_add(&absent, trace->absent[call->first_absent + k]);
-        if (!call->golden && charge->cause != CAUSE_EXTRA_CALL && trace->golden)
+        if (!call->golden && candidate->cause != CAUSE_EXTRA_CALL && trace->golden)
             api_names_add(&extra, call->target);
     }
     add_strays(out, "Just before it", &absent, &extra);
@@ -240,39 +241,39 @@ static void add_earlier_strays(struct buffer *out, const struct trace *trace, ui
 /* Max and Min are all that statistics tell of integers. */
 static bool takes_unseen_integers(const struct trace *trace, const struct call_pair *call)
 {
-    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++)
-        if (trace->readings[i].content == CONTENT_INTEGERS && !trace->readings[i].is_exact &&
-            !value_checksum(trace->readings[i].target).len && !reading_is_output(&trace->readings[i]))
+    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++)
+        if (trace->values[i].content == CONTENT_INTEGERS && !trace->values[i].is_exact &&
+            !value_checksum(trace->values[i].target).len && !value_is_output(&trace->values[i]))
             return true;
     return false;
 }
 
-void charge_add_details(struct buffer *out, const struct judgement *judgement, const struct charge *charge)
+void candidate_add_details(struct buffer *out, const struct judgement *judgement, const struct candidate *candidate)
 {
-    const struct value_pair *reading = &judgement->trace->readings[charge->reading];
-    enum kind kind = judgement->flow.kinds[charge->call];
-    uint32_t producer = flow_producer(&judgement->flow, charge->reading);
-    bool is_measured = charge->cause == CAUSE_OUTPUT || charge->cause == CAUSE_INPUT ||
-                       charge->cause == CAUSE_PARAMETER || charge->cause == CAUSE_EXTRA_CALL;
+    const struct value_pair *value = &judgement->trace->values[candidate->value];
+    enum kind kind = judgement->flow.kinds[candidate->call];
+    uint32_t producer = flow_producer(&judgement->flow, candidate->value);
+    bool is_measured = candidate->cause == CAUSE_OUTPUT || candidate->cause == CAUSE_INPUT ||
+                       candidate->cause == CAUSE_PARAMETER || candidate->cause == CAUSE_EXTRA_CALL;
 
-    if (is_measured && reading->content == CONTENT_FLOATS)
-        add_common_factor(out, reading, charge);
-    add_neighbours(out, judgement->trace, charge, judgement->flow.links[charge->reading].call);
-    if (charge->cause == CAUSE_INPUT)
-        add_earlier_strays(out, judgement->trace, judgement->flow.links[charge->reading].call);
-    if (charge->cause == CAUSE_OUTPUT && judgement->trace->golden &&
-        takes_unseen_integers(judgement->trace, &judgement->trace->calls[charge->call]))
+    if (is_measured && value->content == CONTENT_FLOATS)
+        add_common_factor(out, value, candidate);
+    add_neighbours(out, judgement->trace, candidate, judgement->flow.links[candidate->value].call);
+    if (candidate->cause == CAUSE_INPUT)
+        add_earlier_strays(out, judgement->trace, judgement->flow.links[candidate->value].call);
+    if (candidate->cause == CAUSE_OUTPUT && judgement->trace->golden &&
+        takes_unseen_integers(judgement->trace, &judgement->trace->calls[candidate->call]))
         buffer_add(out, STR("It takes integers, of which only Max and Min were compared: the tokens, labels or mask "
                             "may differ.\n"));
-    if (charge->cause == CAUSE_INPUT && producer != NO_INDEX && !judgement->flow.links[charge->reading].is_part)
+    if (candidate->cause == CAUSE_INPUT && producer != NO_INDEX && !judgement->flow.links[candidate->value].is_part)
         buffer_printf(out, "The golden run passes the result of %.*s here; the target passes something else.\n",
                       STR_ARG(judgement->trace->calls[producer].target->label));
-    else if (charge->cause == CAUSE_INPUT)
+    else if (candidate->cause == CAUSE_INPUT)
         buffer_add(out, STR("No recorded call answers for this input: look at the code just before the call.\n"));
-    if (charge->cause == CAUSE_OUTPUT && (kind == KIND_RANDOM || kind == KIND_DROPOUT))
+    if (candidate->cause == CAUSE_OUTPUT && (kind == KIND_RANDOM || kind == KIND_DROPOUT))
         buffer_add(out, STR("This call draws random numbers. Give both runs one generator, or switch it off.\n"));
-    if (charge->cause == CAUSE_OUTPUT && kind_is_product(kind) && charge->error < 0x1p-10 && charge->error > 0x1p-17 &&
-        reading->t.roundoff == 0x1p-24F)
+    if (candidate->cause == CAUSE_OUTPUT && kind_is_product(kind) && candidate->error < 0x1p-10 &&
+        candidate->error > 0x1p-17 && value->t.roundoff == 0x1p-24F)
         buffer_add(out, STR("An error of this size is what TF32 or HF32 products give.\n"));
 }
 
@@ -282,13 +283,12 @@ static void note_dtypes(struct buffer *out, const struct judgement *judgement)
     const struct value_pair *first = NULL;
     size_t floats = 0, unlike = 0;
 
-    for (const struct value_pair *reading = trace->readings; reading < trace->readings + trace->reading_count;
-         reading++) {
-        if (reading->content != CONTENT_FLOATS || !reading->golden)
+    for (const struct value_pair *value = trace->values; value < trace->values + trace->value_count; value++) {
+        if (value->content != CONTENT_FLOATS || !value->golden)
             continue;
         floats++;
-        if (reading->t.roundoff != reading->g.roundoff && unlike++ == 0)
-            first = reading;
+        if (value->t.roundoff != value->g.roundoff && unlike++ == 0)
+            first = value;
     }
     if (!first)
         return;
@@ -298,7 +298,7 @@ static void note_dtypes(struct buffer *out, const struct judgement *judgement)
         buffer_add(out, STR(" throughout."));
     else
         buffer_printf(out, " in %zu%% of its tensors, first in %.*s.", MAX(100 * unlike / floats, 1),
-                      STR_ARG(trace->calls[judgement->flow.links[first - trace->readings].call].target->label));
+                      STR_ARG(trace->calls[judgement->flow.links[first - trace->values].call].target->label));
 }
 
 static void note_unpaired(struct buffer *out, const struct trace *trace, bool golden)
@@ -340,28 +340,28 @@ static void note_dropout(struct buffer *out, const struct judgement *judgement)
         if (judgement->flow.kinds[i] != KIND_DROPOUT || call->target->phase != PHASE_FORWARD)
             continue;
         const struct value_pair *in = call_floats(trace, call, false, 0), *result = call_floats(trace, call, true, 0);
-        if (in && result && result->gap == GAP_MEASURED && !readings_repeat(in, result) && in->g.norm != result->g.norm)
+        if (in && result && result->gap == GAP_MEASURED && !values_repeat(in, result) && in->g.norm != result->g.norm)
             buffer_printf(out, "Dropout is on in both runs (%.*s), so they agree only if they draw the same numbers.",
                           STR_ARG(call->target->label));
     }
 }
 
-void topic_add_note(struct buffer *out, const struct judgement *judgement, enum topic topic)
+void unit_note_add(struct buffer *out, const struct judgement *judgement, enum unit_note note)
 {
-    if (topic == TOPIC_START && judgement->drift.starts_moved)
+    if (note == UNIT_NOTE_START && judgement->drift.starts_moved)
         buffer_printf(out,
                       "The weights differ %sfrom the first dumped step on, so the runs may have drifted apart by "
                       "themselves before it.",
                       judgement->drift.starts_apart ? "" : "very slightly ");
-    else if (topic == TOPIC_DTYPES)
+    else if (note == UNIT_NOTE_DTYPES)
         note_dtypes(out, judgement);
-    else if (topic == TOPIC_TARGET_ONLY || topic == TOPIC_GOLDEN_ONLY)
-        note_unpaired(out, judgement->trace, topic == TOPIC_GOLDEN_ONLY);
-    else if (topic == TOPIC_LOSS_SCALE)
+    else if (note == UNIT_NOTE_TARGET_ONLY || note == UNIT_NOTE_GOLDEN_ONLY)
+        note_unpaired(out, judgement->trace, note == UNIT_NOTE_GOLDEN_ONLY);
+    else if (note == UNIT_NOTE_LOSS_SCALE)
         note_loss_scale(out, judgement->trace->loss_scale);
-    else if (topic == TOPIC_DROPOUT)
+    else if (note == UNIT_NOTE_DROPOUT)
         note_dropout(out, judgement);
-    else if (topic == TOPIC_FLIP && judgement->first_flip != NO_INDEX)
+    else if (note == UNIT_NOTE_FLIP && judgement->first_flip != NO_INDEX)
         buffer_printf(out,
                       "Rounding changed a selection, such as a token's expert, first in %.*s; what depends on it is "
                       "judged more loosely.",

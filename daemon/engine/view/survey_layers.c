@@ -34,25 +34,25 @@ static void find_containers(struct layering *layering)
     }
 }
 
-enum survey_role ruling_role(const struct ruling *ruling)
+enum survey_role outcome_role(const struct outcome *outcome)
 {
-    switch (ruling->standing) {
-    case STANDING_CLEAN:
-    case STANDING_ACCEPTED:
+    switch (outcome->status) {
+    case CALL_CLEAN:
+    case CALL_ACCEPTED:
         return ROLE_CLEAN;
-    case STANDING_UNMATCHED:
+    case CALL_UNMATCHED:
         return ROLE_UNPAIRED;
     default:
         return ROLE_INHERITS;
     }
 }
 
-static void weigh(struct layer *layer, const struct ruling *rulings, uint32_t call)
+static void weigh(struct layer *layer, const struct outcome *outcomes, uint32_t call)
 {
-    enum survey_role role = ruling_role(&rulings[call]);
-    const struct ruling *worst = layer->worst == NO_INDEX ? NULL : &rulings[layer->worst];
+    enum survey_role role = outcome_role(&outcomes[call]);
+    const struct outcome *worst = layer->worst == NO_INDEX ? NULL : &outcomes[layer->worst];
 
-    if (!worst || role > ruling_role(worst) || (role == ruling_role(worst) && rulings[call].error > worst->error))
+    if (!worst || role > outcome_role(worst) || (role == outcome_role(worst) && outcomes[call].error > worst->error))
         layer->worst = call;
 }
 
@@ -93,7 +93,7 @@ void layering_find(struct layering *layering)
         }
         before = is_between ? before : entry->key;
         layering->of_call[i] = (uint32_t)entry->number;
-        weigh(&layering->layers.items[entry->number], layering->judgement->rulings, i);
+        weigh(&layering->layers.items[entry->number], layering->judgement->outcomes, i);
     }
     buffer_free(&key);
 }

@@ -25,4 +25,4 @@ void layering_find(struct layering *layering);
 void layering_fini(struct layering *layering);
 
 /* Before the pass over all ranks, which alone names causes. */
-enum survey_role ruling_role(const struct ruling *ruling);
+enum survey_role outcome_role(const struct outcome *outcome);

@@ -80,10 +80,10 @@ void survey_writer_destroy(struct survey_writer *writer)
 static void list_inputs(struct buffer *out, const struct judgement *judgement, const struct call_pair *call)
 {
     out->len = 0;
-    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-        const struct value_pair *reading = &judgement->trace->readings[i];
-        uint32_t producer = reading_is_output(reading) ? NO_INDEX : flow_producer(&judgement->flow, i);
-        struct str suffix = reading->target->place->suffix;
+    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
+        const struct value_pair *value = &judgement->trace->values[i];
+        uint32_t producer = value_is_output(value) ? NO_INDEX : flow_producer(&judgement->flow, i);
+        struct str suffix = value->target->place->suffix;
 
         if (producer != NO_INDEX && suffix.len && !str_contains(suffix, STR("\n"))) {
             buffer_add_int(out, producer);
@@ -97,15 +97,15 @@ static void list_inputs(struct buffer *out, const struct judgement *judgement, c
 /* A call with no output to measure would be drawn as exact. SQLite keeps NaN as NULL. */
 static double error_of(const struct judgement *judgement, uint32_t position)
 {
-    const struct ruling *ruling = &judgement->rulings[position];
+    const struct outcome *outcome = &judgement->outcomes[position];
     const struct call_pair *call = &judgement->trace->calls[position];
-    const struct value_pair *readings = judgement->trace->readings + call->first_reading;
+    const struct value_pair *values = judgement->trace->values + call->first_value;
 
-    for (size_t i = 0; ruling->error == 0 && i < call->reading_count; i++) {
-        if (reading_is_output(&readings[i]) && readings[i].gap != GAP_UNKNOWN)
+    for (size_t i = 0; outcome->error == 0 && i < call->value_count; i++) {
+        if (value_is_output(&values[i]) && values[i].gap != GAP_UNKNOWN)
             return 0;
     }
-    return ruling->error == 0 ? NAN : ruling->error;
+    return outcome->error == 0 ? NAN : outcome->error;
 }
 
 static bool write_ops(struct survey_writer *writer, const struct layering *layering, int64_t first_id,
@@ -123,12 +123,12 @@ static bool write_ops(struct survey_writer *writer, const struct layering *layer
         sqlite3_bind_int64(insert, 1, first_id + i);
         bind_str(insert, 2, call->target->label);
         sqlite3_bind_double(insert, 3, error_of(judgement, i));
-        sqlite3_bind_double(insert, 4, judgement->rulings[i].noise);
-        sqlite3_bind_int(insert, 5, ruling_role(&judgement->rulings[i]));
+        sqlite3_bind_double(insert, 4, judgement->outcomes[i].noise);
+        sqlite3_bind_int(insert, 5, outcome_role(&judgement->outcomes[i]));
         bind_str(insert, 6, buffer_str(&inputs));
         sqlite3_bind_int64(insert, 7, first_id + layering->of_call[i]);
         ok = database_run(insert, err);
-        if (judgement->rulings[i].standing == STANDING_CAUSE)
+        if (judgement->outcomes[i].status == CALL_CAUSE)
             VECTOR_PUSH(writer->blamed, (struct blamed){first_id + i, arena_str(&writer->arena, op_api(call->target))});
     }
     buffer_free(&inputs);
@@ -150,8 +150,8 @@ static bool write_layers(struct survey_writer *writer, const struct layering *la
         bind_str(insert, 3, layer->name);
         sqlite3_bind_int(insert, 4, layer->backward);
         bind_str(insert, 5, judgement->trace->calls[layer->worst].target->label);
-        sqlite3_bind_double(insert, 6, judgement->rulings[layer->worst].error);
-        sqlite3_bind_int(insert, 7, ruling_role(&judgement->rulings[layer->worst]));
+        sqlite3_bind_double(insert, 6, judgement->outcomes[layer->worst].error);
+        sqlite3_bind_int(insert, 7, outcome_role(&judgement->outcomes[layer->worst]));
         ok = database_run(insert, err);
     }
     return ok;

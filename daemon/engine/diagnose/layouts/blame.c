@@ -14,12 +14,12 @@
 #define ALIGNED 0.9
 #define SLIGHT_ERROR 0.004F
 
-/* One lead while its ranks are sought. */
+/* One finding while its ranks are sought. */
 struct inquiry {
     struct blaming *blaming;
-    const struct charge *charge;
+    const struct candidate *candidate;
     const struct call_pair *call;
-    const struct value_pair *reading;
+    const struct value_pair *value;
     const struct joint *joint;
     double *guilt; /* For each slice; 0 clears it. */
     bool is_guess, has_unread;
@@ -38,10 +38,10 @@ static size_t most_guilty(const struct inquiry *inquiry)
 
 static double guilt_by_elements(struct inquiry *inquiry, const struct tensor_pair *tensors)
 {
-    struct value_pair part = *inquiry->reading;
+    struct value_pair part = *inquiry->value;
 
-    if (!reading_measure_elements(&part, inquiry->blaming->meter, &tensors->target, &tensors->golden,
-                                  &inquiry->unread)) {
+    if (!value_pair_measure_elements(&part, inquiry->blaming->meter, &tensors->target, &tensors->golden,
+                                     &inquiry->unread)) {
         inquiry->has_unread = true;
         return 0;
     }
@@ -84,9 +84,9 @@ static void weigh_by_elements(struct inquiry *inquiry, struct wholes *wholes)
         return;
     if (target->kind == SPLIT_TERMS)
         weigh_terms(inquiry, wholes, &tensors);
-    if (inquiry->reading->scale == 1 && inquiry->joint->state != JOINT_UNREDUCED &&
-        inquiry->charge->cause != CAUSE_BIAS && inquiry->charge->cause != CAUSE_PRECISION)
-        evidence_explain(&inquiry->details, inquiry->reading, &tensors.target, &tensors.golden, inquiry->charge->noise,
+    if (inquiry->value->scale == 1 && inquiry->joint->state != JOINT_UNREDUCED &&
+        inquiry->candidate->cause != CAUSE_BIAS && inquiry->candidate->cause != CAUSE_PRECISION)
+        evidence_explain(&inquiry->details, inquiry->value, &tensors.target, &tensors.golden, inquiry->candidate->noise,
                          inquiry->blaming->meter);
 }
 
@@ -95,11 +95,11 @@ static void weigh_by_elements(struct inquiry *inquiry, struct wholes *wholes)
 static void weigh_slices_by_statistics(struct inquiry *inquiry)
 {
     const struct split *split = &inquiry->joint->pair.target;
-    const struct profile *t = &inquiry->reading->t, *g = &inquiry->reading->g;
-    double slack = 2 * inquiry->charge->noise * profile_top(g), scale = inquiry->reading->scale;
-    enum statistic seen_in = inquiry->charge->seen_in;
+    const struct profile *t = &inquiry->value->t, *g = &inquiry->value->g;
+    double slack = 2 * inquiry->candidate->noise * profile_top(g), scale = inquiry->value->scale;
+    enum statistic seen_in = inquiry->candidate->seen_in;
     /* An extreme that has moved a little is still the same element. */
-    bool is_slight = seen_in <= STAT_MIN && inquiry->charge->error < SLIGHT_ERROR, any_leaves = false;
+    bool is_slight = seen_in <= STAT_MIN && inquiry->candidate->error < SLIGHT_ERROR, any_leaves = false;
     size_t left = 0;
 
     for (size_t i = 0; i < split->count; i++) {
@@ -138,8 +138,8 @@ static void weigh_by_statistics(struct inquiry *inquiry)
     for (size_t i = 0; i < pair->target.count; i++) {
         struct value_pair own;
 
-        pair_measure_turn(&own, inquiry->blaming->arena, pair, i, inquiry->reading->scale);
-        inquiry->guilt[i] = reading_badness(&own);
+        pair_measure_turn(&own, inquiry->blaming->arena, pair, i, inquiry->value->scale);
+        inquiry->guilt[i] = value_badness(&own);
     }
 }
 
@@ -155,10 +155,10 @@ static bool weigh_by_oddity(struct inquiry *inquiry)
 
         if (!value)
             continue;
-        reading_measure(&own, value, NULL);
-        if (inquiry->charge->cause == CAUSE_ARGUMENT)
-            inquiry->guilt[i] = pyval_equal(&value->form->leaf->fields, &inquiry->reading->target->form->leaf->fields);
-        else if (inquiry->reading->gap == GAP_NONFINITE)
+        value_pair_measure(&own, value, NULL);
+        if (inquiry->candidate->cause == CAUSE_ARGUMENT)
+            inquiry->guilt[i] = pyval_equal(&value->form->leaf->fields, &inquiry->value->target->form->leaf->fields);
+        else if (inquiry->value->gap == GAP_NONFINITE)
             inquiry->guilt[i] = profile_is_nonfinite(&own.t);
         found |= inquiry->guilt[i] > 0;
     }
@@ -184,14 +184,14 @@ static bool weigh_by_files(struct inquiry *inquiry)
 static void weigh(struct inquiry *inquiry)
 {
     if (!weigh_by_oddity(inquiry) && inquiry->joint->state >= JOINT_TOLD &&
-        !(inquiry->reading->is_exact && weigh_by_files(inquiry)))
+        !(inquiry->value->is_exact && weigh_by_files(inquiry)))
         weigh_by_statistics(inquiry);
     double worst = inquiry->guilt[most_guilty(inquiry)];
     for (size_t i = 0; i < inquiry->blaming->target->slice_count; i++) {
         if (!(worst > 0) || inquiry->joint->state == JOINT_UNREDUCED)
             inquiry->guilt[i] = 1;
         else if (inquiry->guilt[i] < SHARED_BLAME * worst ||
-                 (inquiry->guilt[i] < worst / 2 && inquiry->guilt[i] < 4 * inquiry->charge->noise))
+                 (inquiry->guilt[i] < worst / 2 && inquiry->guilt[i] < 4 * inquiry->candidate->noise))
             inquiry->guilt[i] = 0;
     }
     inquiry->is_guess |= !(worst > 0);
@@ -214,8 +214,8 @@ static void describe(struct inquiry *inquiry)
         buffer_add(out, STR("Partial sums are judged by the result of their reduction, which may be at fault too.\n"));
     else if (joint->state == JOINT_TOLD && joint->pair.target.kind == SPLIT_UNLIKE && split_pair_is_open(&joint->pair))
         buffer_printf(out, "The tensor-parallel ranks should all hold the same tensor here, and do not%s.\n",
-                      joint->takes_slices && reading_is_output(inquiry->reading) ? ", as when an all-reduce is missing"
-                                                                                 : "");
+                      joint->takes_slices && value_is_output(inquiry->value) ? ", as when an all-reduce is missing"
+                                                                             : "");
     if (inquiry->is_guess && model->slice_count > 1)
         buffer_add(out, STR("Which of the tensor-parallel ranks is at fault cannot be told.\n"));
     if (!module)
@@ -227,10 +227,10 @@ static void describe(struct inquiry *inquiry)
         buffer_printf(out, "In the whole model, this module is %.*s.\n", STR_ARG(whole));
 }
 
-static void set_text(struct lead *lead, enum lead_text which, char *text)
+static void set_text(struct unit_finding *finding, enum finding_text which, char *text)
 {
-    free(lead->texts[which]);
-    lead->texts[which] = text;
+    free(finding->texts[which]);
+    finding->texts[which] = text;
 }
 
 struct stack_file {
@@ -252,13 +252,13 @@ static const struct stack_file *stack_file_of(struct blaming *blaming, const str
     return entry->pointer;
 }
 
-static char *source_of(struct blaming *blaming, struct lead *lead, const struct rank_op *call)
+static char *source_of(struct blaming *blaming, struct unit_finding *finding, const struct rank_op *call)
 {
     const struct stack_file *file = stack_file_of(blaming, call->rank->files.dump);
-    const char *details = lead->texts[LEAD_DETAILS] ? lead->texts[LEAD_DETAILS] : "";
+    const char *details = finding->texts[FINDING_DETAILS] ? finding->texts[FINDING_DETAILS] : "";
 
     if (file->problem.len && !str_contains(str_from(details), file->problem))
-        set_text(lead, LEAD_DETAILS, xasprintf("%s%.*s", details, STR_ARG(file->problem)));
+        set_text(finding, FINDING_DETAILS, xasprintf("%s%.*s", details, STR_ARG(file->problem)));
     return op_source_line(file->stacks, call->op->label);
 }
 
@@ -266,12 +266,12 @@ static char *source_of(struct blaming *blaming, struct lead *lead, const struct 
 static const struct rank_op *faulty_transfer(const struct inquiry *inquiry, size_t slice)
 {
     const struct judgement *judgement = inquiry->blaming->judgement;
-    const struct link *link = &judgement->flow.links[inquiry->charge->reading];
-    bool is_handed_on = inquiry->charge->cause == CAUSE_OUTPUT && call_is_module(inquiry->call->target);
+    const struct link *link = &judgement->flow.links[inquiry->candidate->value];
+    bool is_handed_on = inquiry->candidate->cause == CAUSE_OUTPUT && call_is_module(inquiry->call->target);
 
-    if ((inquiry->charge->cause != CAUSE_INPUT && !is_handed_on) || inquiry->joint->state != JOINT_TOLD ||
-        link->call != inquiry->charge->call || link->source == NO_INDEX ||
-        judgement->trace->readings[link->source].gap != GAP_MEASURED)
+    if ((inquiry->candidate->cause != CAUSE_INPUT && !is_handed_on) || inquiry->joint->state != JOINT_TOLD ||
+        link->call != inquiry->candidate->call || link->source == NO_INDEX ||
+        judgement->trace->values[link->source].gap != GAP_MEASURED)
         return NULL;
     const struct model *model = inquiry->blaming->target;
     const struct call *maker = judgement->trace->calls[judgement->flow.links[link->source].call].target;
@@ -282,7 +282,8 @@ static const struct rank_op *faulty_transfer(const struct inquiry *inquiry, size
     return model_bringer(model, inquiry->call->target, slice, inquiry->joint->pair.target.pieces[slice].value);
 }
 
-static void name_lead(const struct inquiry *inquiry, struct lead *lead, const struct provenance *member, size_t slice)
+static void name_finding(const struct inquiry *inquiry, struct unit_finding *finding, const struct provenance *member,
+                         size_t slice)
 {
     struct blaming *blaming = inquiry->blaming;
     const struct call_pair *call = inquiry->call, *calls = blaming->judgement->trace->calls;
@@ -291,57 +292,59 @@ static void name_lead(const struct inquiry *inquiry, struct lead *lead, const st
     const struct provenance *own_caller = model_member(blaming->target, caller->target, slice);
     const struct rank_op *transfer = faulty_transfer(inquiry, slice), *own = transfer ? transfer : &member->own;
 
-    lead->position = (uint32_t)(own->op - own->rank->files.dump->calls);
-    set_text(lead, LEAD_OP, record_text(own->op->label));
+    finding->position = (uint32_t)(own->op - own->rank->files.dump->calls);
+    set_text(finding, FINDING_OP, record_text(own->op->label));
     if (transfer) {
-        set_text(lead, LEAD_API, record_text(op_api(transfer->op)));
-        set_text(lead, LEAD_GOLDEN_OP, NULL);
-        set_text(lead, LEAD_DETAILS, NULL);
-        set_text(lead, LEAD_REASON,
-                 xasprintf("its result is off in %.*s.%s", STR_ARG(member->own.op->label), lead->texts[LEAD_REASON]));
-        lead->api_calls = 1;
+        set_text(finding, FINDING_API, record_text(op_api(transfer->op)));
+        set_text(finding, FINDING_GOLDEN_OP, NULL);
+        set_text(finding, FINDING_DETAILS, NULL);
+        set_text(
+            finding, FINDING_REASON,
+            xasprintf("its result is off in %.*s.%s", STR_ARG(member->own.op->label), finding->texts[FINDING_REASON]));
+        finding->api_calls = 1;
     }
-    set_text(lead, LEAD_SOURCE, source_of(blaming, lead, transfer || !own_caller ? own : &own_caller->own));
-    set_text(lead, LEAD_GOLDEN_SOURCE,
+    set_text(finding, FINDING_SOURCE, source_of(blaming, finding, transfer || !own_caller ? own : &own_caller->own));
+    set_text(finding, FINDING_GOLDEN_SOURCE,
              caller->golden && !transfer
-                 ? source_of(blaming, lead, &model_member(blaming->golden, caller->golden, 0)->own)
+                 ? source_of(blaming, finding, &model_member(blaming->golden, caller->golden, 0)->own)
                  : NULL);
-    if (inquiry->reading->is_exact)
-        set_text(lead, LEAD_SCOPE, NULL);
+    if (inquiry->value->is_exact)
+        set_text(finding, FINDING_SCOPE, NULL);
 }
 
-static void hand_over(const struct inquiry *inquiry, const struct lead *whole, size_t slice)
+static void hand_over(const struct inquiry *inquiry, const struct unit_finding *whole, size_t slice)
 {
     const struct model *model = inquiry->blaming->target;
     const struct provenance *member = model_member(model, inquiry->call->target, slice);
-    struct lead lead = *whole;
+    struct unit_finding finding = *whole;
 
-    for (size_t i = 0; i < LEAD_TEXT_COUNT; i++)
-        lead.texts[i] = whole->texts[i] ? xstrdup(whole->texts[i]) : NULL;
-    name_lead(inquiry, &lead, member, slice);
-    set_text(&lead, LEAD_DETAILS,
+    for (size_t i = 0; i < FINDING_TEXT_COUNT; i++)
+        finding.texts[i] = whole->texts[i] ? xstrdup(whole->texts[i]) : NULL;
+    name_finding(inquiry, &finding, member, slice);
+    set_text(&finding, FINDING_DETAILS,
              xasprintf("%.*s%s", STR_ARG(buffer_str(&inquiry->details)),
-                       lead.texts[LEAD_DETAILS] ? lead.texts[LEAD_DETAILS] : ""));
+                       finding.texts[FINDING_DETAILS] ? finding.texts[FINDING_DETAILS] : ""));
     /* The whole model's order is the clock of all its ranks. The likeliest rank comes first. */
-    lead.start = (struct op_position){.offset = 2 * inquiry->charge->start +
-                                                (inquiry->guilt[slice] < 0.99 * inquiry->guilt[most_guilty(inquiry)])};
-    lead.is_entry = lead.is_received = false;
-    VECTOR_PUSH(inquiry->blaming->records[member->own.rank - model->ranks]->leads, lead);
+    finding.start =
+        (struct op_position){.offset = 2 * inquiry->candidate->start +
+                                       (inquiry->guilt[slice] < 0.99 * inquiry->guilt[most_guilty(inquiry)])};
+    finding.is_entry = finding.is_received = false;
+    VECTOR_PUSH(inquiry->blaming->records[member->own.rank - model->ranks]->findings, finding);
 }
 
-void lead_blame(struct blaming *blaming, const struct lead *lead)
+void finding_blame(struct blaming *blaming, const struct unit_finding *finding)
 {
     const struct judgement *judgement = blaming->judgement;
-    const struct charge *charge = judgement->charges;
+    const struct candidate *candidate = judgement->candidates;
     size_t slices = blaming->target->slice_count;
 
-    while (charge->call != lead->position || charge->cause != lead->cause)
-        charge++;
+    while (candidate->call != finding->position || candidate->cause != finding->cause)
+        candidate++;
     struct inquiry inquiry = {blaming,
-                              charge,
-                              &judgement->trace->calls[charge->call],
-                              &judgement->trace->readings[charge->reading],
-                              &blaming->joints->items[charge->reading],
+                              candidate,
+                              &judgement->trace->calls[candidate->call],
+                              &judgement->trace->values[candidate->value],
+                              &blaming->joints->items[candidate->value],
                               .guilt = ARENA_ARRAY(blaming->arena, double, slices)};
     weigh(&inquiry);
     describe(&inquiry);
@@ -350,6 +353,6 @@ void lead_blame(struct blaming *blaming, const struct lead *lead)
         inquiry.guilt[0] = inquiry.guilt[most_guilty(&inquiry)];
     for (size_t slice = 0; slice < slices; slice++)
         if (inquiry.guilt[slice] > 0 && model_member(blaming->target, inquiry.call->target, slice))
-            hand_over(&inquiry, lead, slice);
+            hand_over(&inquiry, finding, slice);
     buffer_free(&inquiry.details);
 }

@@ -1,4 +1,4 @@
-/* blame.h - hands a lead in the whole model to the ranks that answer for it, under its name on each. */
+/* blame.h - hands a finding in the whole model to the ranks that answer for it, under its name on each. */
 #pragma once
 
 #include "engine/diagnose/layouts/joints.h"
@@ -14,5 +14,5 @@ struct blaming {
     struct map stacks;                  /* By folder. All zeros to start. */
 };
 
-/* The lead stays the caller's. */
-void lead_blame(struct blaming *blaming, const struct lead *lead);
+/* The finding stays the caller's. */
+void finding_blame(struct blaming *blaming, const struct unit_finding *finding);

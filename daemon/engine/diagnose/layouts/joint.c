@@ -3,10 +3,10 @@
 #include "engine/diagnose/kinds.h"
 #include "engine/diagnose/measure.h"
 
-/* One reading while its relation is chosen. */
+/* One value pair while its relation is chosen. */
 struct question {
     const struct joint_site *site;
-    struct value_pair *reading;
+    struct value_pair *value;
     struct joint *joint;
     struct arena *arena;
     struct error *err;
@@ -31,28 +31,27 @@ static const struct value *value_in_turn(struct arena *arena, const struct split
     return arena_copy(arena, &whole, sizeof whole);
 }
 
-void pair_measure_turn(struct value_pair *reading, struct arena *arena, const struct split_pair *pair, size_t turn,
+void pair_measure_turn(struct value_pair *value, struct arena *arena, const struct split_pair *pair, size_t turn,
                        double scale)
 {
-    reading_measure_scaled(reading, value_in_turn(arena, pair, &pair->target, turn),
-                           value_in_turn(arena, pair, &pair->golden, turn), scale);
+    value_pair_measure_scaled(value, value_in_turn(arena, pair, &pair->target, turn),
+                              value_in_turn(arena, pair, &pair->golden, turn), scale);
 }
 
 /* The value still shows the judge where a later tensor came from. */
 static void leave_uncompared(struct question *question)
 {
-    struct value_pair *reading = question->reading;
+    struct value_pair *value = question->value;
     const struct split_pair *pair = &question->joint->pair;
-    const struct value *stand_in = question->joint->state == JOINT_UNTOLD
-                                       ? reading->golden
-                                       : value_in_turn(question->arena, pair, &pair->golden, 0);
+    const struct value *stand_in =
+        question->joint->state == JOINT_UNTOLD ? value->golden : value_in_turn(question->arena, pair, &pair->golden, 0);
     struct value *target = arena_copy(question->arena, stand_in, sizeof *stand_in);
 
-    target->place = reading->target->place;
+    target->place = value->target->place;
     target->details = NULL;
-    reading_measure(reading, target, stand_in);
-    reading->gap = GAP_UNKNOWN;
-    reading->t.has_extremes = false;
+    value_pair_measure(value, target, stand_in);
+    value->gap = GAP_UNKNOWN;
+    value->t.has_extremes = false;
     question->joint->state = JOINT_UNTOLD;
 }
 
@@ -62,14 +61,14 @@ static void give_up_files(struct question *question)
     question->has_failed = true;
 }
 
-static void refine(struct question *question, struct value_pair *reading, size_t turn)
+static void refine(struct question *question, struct value_pair *value, size_t turn)
 {
     struct tensor_pair tensors;
 
-    if (question->has_files && reading->golden &&
-        (reading->gap == GAP_MEASURED || (reading->gap == GAP_UNKNOWN && !reading->t.has_extremes)) &&
+    if (question->has_files && value->golden &&
+        (value->gap == GAP_MEASURED || (value->gap == GAP_UNKNOWN && !value->t.has_extremes)) &&
         wholes_in_turn(&question->wholes, turn, &tensors) &&
-        !reading_measure_elements(reading, question->site->meter, &tensors.target, &tensors.golden, question->err))
+        !value_pair_measure_elements(value, question->site->meter, &tensors.target, &tensors.golden, question->err))
         give_up_files(question);
 }
 
@@ -83,7 +82,7 @@ static const struct value *first_nonfinite(const struct split *split)
 }
 
 /* A reason may quote them. */
-static void measure_norms(struct question *question, struct value_pair *reading)
+static void measure_norms(struct question *question, struct value_pair *value)
 {
     struct tensor_pair tensors;
     struct difference difference;
@@ -91,38 +90,37 @@ static void measure_norms(struct question *question, struct value_pair *reading)
     if (!wholes_in_turn(&question->wholes, 0, &tensors))
         return;
     if (!tensors_measure(question->site->meter, &tensors.target, &tensors.golden, NULL, &difference, question->err)) {
-        reading->is_exact = false;
+        value->is_exact = false;
         give_up_files(question);
         return;
     }
-    reading->t.norm =
-        reading->g.norm * sqrt(difference.sums.target_square / difference.sums.golden_square) / reading->scale;
+    value->t.norm = value->g.norm * sqrt(difference.sums.target_square / difference.sums.golden_square) / value->scale;
 }
 
 /* For sums and padded tensors, of which no statistics were dumped: one side's stand for both. False without files. */
-static bool measure_by_elements(struct question *question, const struct split_pair *pair, struct value_pair *reading)
+static bool measure_by_elements(struct question *question, const struct split_pair *pair, struct value_pair *value)
 {
     const struct split *known = pair->golden.kind == SPLIT_TERMS ? &pair->target : &pair->golden;
     const struct value *golden = value_in_turn(question->arena, pair, known, 0), *bad = first_nonfinite(&pair->target);
     struct value *target = arena_copy(question->arena, golden, sizeof *golden);
 
-    target->place = question->reading->target->place;
+    target->place = question->value->target->place;
     if (bad && !first_nonfinite(&pair->golden))
         value_copy_statistics(question->arena, target, bad);
-    reading_measure(reading, target, golden);
-    reading->t.roundoff = question->reading->t.roundoff;
-    reading->step = question->reading->step;
-    reading->scale = question->reading->scale;
+    value_pair_measure(value, target, golden);
+    value->t.roundoff = question->value->t.roundoff;
+    value->step = question->value->step;
+    value->scale = question->value->scale;
     question->wholes.pair = *pair;
-    refine(question, reading, 0);
-    if (reading->is_exact && reading->gap == GAP_MEASURED && reading->norm_error > 8 * reading->t.roundoff)
-        measure_norms(question, reading);
-    return reading->is_exact || reading->gap == GAP_NONFINITE;
+    refine(question, value, 0);
+    if (value->is_exact && value->gap == GAP_MEASURED && value->norm_error > 8 * value->t.roundoff)
+        measure_norms(question, value);
+    return value->is_exact || value->gap == GAP_NONFINITE;
 }
 
-float reading_badness(const struct value_pair *reading)
+float value_badness(const struct value_pair *value)
 {
-    return reading->gap == GAP_NONFINITE || reading->gap == GAP_COUNT ? 2 : MAX(reading->error, reading->peak_error);
+    return value->gap == GAP_NONFINITE || value->gap == GAP_COUNT ? 2 : MAX(value->error, value->peak_error);
 }
 
 /* Leaves the worst turn in `worst`, and returns the error of the best. */
@@ -133,13 +131,13 @@ static float measure_turns(struct question *question, struct value_pair *worst)
     float best = INFINITY;
 
     for (size_t turn = 0; turn < turns; turn++) {
-        struct value_pair reading;
+        struct value_pair value;
 
-        pair_measure_turn(&reading, question->arena, pair, turn, question->reading->scale);
-        refine(question, &reading, turn);
-        best = MIN(best, reading.error);
-        if (!turn || reading_badness(&reading) > reading_badness(worst))
-            *worst = reading;
+        pair_measure_turn(&value, question->arena, pair, turn, question->value->scale);
+        refine(question, &value, turn);
+        best = MIN(best, value.error);
+        if (!turn || value_badness(&value) > value_badness(worst))
+            *worst = value;
     }
     return best;
 }
@@ -175,24 +173,24 @@ static bool measure_reduced(struct question *question)
          !model_reduce(site->golden, question->arena, site->call->golden, &pair.golden)) ||
         !split_pair_fit(&pair, STR(""), site->vocabulary) || pair.is_padded || split_pair_has(&pair, SPLIT_TERMS))
         return false;
-    const struct place *place = question->reading->target->place;
+    const struct place *place = question->value->target->place;
     question->joint->pair = pair;
     question->joint->state = JOINT_REDUCED;
     question->has_files = false;
-    measure_turns(question, question->reading);
-    struct value *target = arena_copy(question->arena, question->reading->target, sizeof *target);
+    measure_turns(question, question->value);
+    struct value *target = arena_copy(question->arena, question->value->target, sizeof *target);
     target->place = place;
-    question->reading->target = target;
+    question->value->target = target;
     return true;
 }
 
-/* `measured` is the reading of the sum, if it is at hand. */
+/* `measured` is the value pair of the sum, if it is at hand. */
 static void take_terms(struct question *question, const struct value_pair *measured)
 {
     question->joint->pair = split_pair_as_terms(question->joint->pair);
     if (measured)
-        *question->reading = *measured;
-    else if (!reading_is_output(question->reading) || !measure_reduced(question))
+        *question->value = *measured;
+    else if (!value_is_output(question->value) || !measure_reduced(question))
         leave_uncompared(question);
 }
 
@@ -205,13 +203,13 @@ static enum relation choose_relation(const struct question *question, bool one_i
     const struct call_pair *call = question->site->call;
     const struct joint *joint = question->joint;
 
-    if (question->reading->target->place->section == SECTION_PARAMETERS)
+    if (question->value->target->place->section == SECTION_PARAMETERS)
         return AS_COPIES;
     if (call->target->phase == PHASE_GRADIENTS)
         return joint->takes_slices || (adds_up && !one_is_right) ? AS_TERMS : AS_COPIES;
     if (call_is_module(call->target))
         return (adds_up || !one_is_right) && joint->is_reduced_later ? AS_TERMS : AS_COPIES;
-    if (reading_is_output(question->reading) && joint->takes_slices)
+    if (value_is_output(question->value) && joint->takes_slices)
         return joint->is_product ? AS_TERMS : AS_UNTOLD;
     return one_is_right && !adds_up && !joint->is_reduced_later ? AS_COPIES : AS_UNTOLD;
 }
@@ -225,9 +223,8 @@ static void settle_open(struct question *question)
     bool may_be_near = !call_is_module(question->site->call->target) &&
                        (question->joint->takes_slices || question->joint->is_reduced_later);
 
-    if ((reading_badness(&worst) < COPIES_ERROR_MAX && !may_be_near) ||
-        question->reading->content == CONTENT_INTEGERS) {
-        *question->reading = worst;
+    if ((value_badness(&worst) < COPIES_ERROR_MAX && !may_be_near) || question->value->content == CONTENT_INTEGERS) {
+        *question->value = worst;
         return;
     }
     bool has_sum = measure_by_elements(question, &terms, &sum);
@@ -241,7 +238,7 @@ static void settle_open(struct question *question)
     } else if (relation == AS_UNTOLD) {
         leave_uncompared(question);
     } else {
-        *question->reading = worst;
+        *question->value = worst;
         question->joint->state = adds_up && best >= COPIES_ERROR_MAX ? JOINT_UNREDUCED : JOINT_TOLD;
     }
 }
@@ -249,35 +246,35 @@ static void settle_open(struct question *question)
 static void settle(struct question *question)
 {
     const struct split_pair *pair = &question->joint->pair;
-    struct value_pair reading = {0};
+    struct value_pair value = {0};
 
     if (pair->is_padded || split_pair_has(pair, SPLIT_TERMS)) {
-        bool is_measured = !split_pair_is_open(pair) && measure_by_elements(question, pair, &reading);
+        bool is_measured = !split_pair_is_open(pair) && measure_by_elements(question, pair, &value);
 
         if (pair->is_padded && !is_measured)
             leave_uncompared(question);
         else
-            take_terms(question, is_measured ? &reading : NULL);
+            take_terms(question, is_measured ? &value : NULL);
     } else if (split_pair_is_open(pair)) {
         settle_open(question);
     } else {
-        measure_turns(question, &reading);
-        *question->reading = reading;
+        measure_turns(question, &value);
+        *question->value = value;
     }
-    if ((question->reading->error > 0 || question->reading->gap == GAP_COUNT) && question->joint->may_be_local)
+    if ((question->value->error > 0 || question->value->gap == GAP_COUNT) && question->joint->may_be_local)
         leave_uncompared(question);
 }
 
-bool joint_measure(struct joint *joint, struct value_pair *reading, const struct joint_site *site, struct arena *arena,
+bool joint_measure(struct joint *joint, struct value_pair *value, const struct joint_site *site, struct arena *arena,
                    struct error *err)
 {
-    struct question question = {site, reading, joint, arena, err, .has_files = false};
+    struct question question = {site, value, joint, arena, err, .has_files = false};
 
     if (joint->state == JOINT_UNTOLD)
         leave_uncompared(&question);
     if (joint->state != JOINT_TOLD)
         return true;
-    question.has_files = reading->t.count && split_pair_has_files(&joint->pair);
+    question.has_files = value->t.count && split_pair_has_files(&joint->pair);
     if (question.has_files && !wholes_open(&question.wholes, &joint->pair, site->meter, err))
         give_up_files(&question);
     settle(&question);

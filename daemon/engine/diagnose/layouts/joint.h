@@ -1,4 +1,4 @@
-/* joint.h - one reading, put together from the ranks' pieces.
+/* joint.h - one value pair, put together from the ranks' pieces.
  *
  * Shapes tell slices. Unlike tensors of the whole shape are partial sums where the model goes on to reduce them, and
  * elsewhere copies of which some are wrong. What cannot be told is not compared, and a later call answers for it.
@@ -31,13 +31,13 @@ struct joint_site {
     const struct meter *meter;
 };
 
-/* Settles the relation, and replaces the reading of the first slices by that of the wholes, whose values go in
+/* Settles the relation, and replaces the value pair of the first slices by that of the wholes, whose values go in
  * `arena`. False if a file failed, so that statistics stand for it. */
-bool joint_measure(struct joint *joint, struct value_pair *reading, const struct joint_site *site, struct arena *arena,
+bool joint_measure(struct joint *joint, struct value_pair *value, const struct joint_site *site, struct arena *arena,
                    struct error *err);
 
-/* The reading of one turn (split_pair_turns()) by statistics. Neither side may be terms. */
-void pair_measure_turn(struct value_pair *reading, struct arena *arena, const struct split_pair *pair, size_t turn,
+/* The value pair of one turn (split_pair_turns()) by statistics. Neither side may be terms. */
+void pair_measure_turn(struct value_pair *value, struct arena *arena, const struct split_pair *pair, size_t turn,
                        double scale);
-/* Orders readings, with those that have no degree of error last. */
-float reading_badness(const struct value_pair *reading);
+/* Orders value pairs, with those that have no degree of error last. */
+float value_badness(const struct value_pair *value);

@@ -34,29 +34,29 @@ static bool all_are(const struct split *split, enum value_kind kind)
 }
 
 static struct split_pair pair_of(const struct joiner *joiner, const struct call_pair *call,
-                                 const struct value_pair *reading)
+                                 const struct value_pair *value)
 {
-    return (struct split_pair){.target = model_split(joiner->target, call->target, reading->target),
-                               .golden = model_split(joiner->golden, call->golden, reading->golden)};
+    return (struct split_pair){.target = model_split(joiner->target, call->target, value->target),
+                               .golden = model_split(joiner->golden, call->golden, value->golden)};
 }
 
 static void learn_vocabulary(struct joiner *joiner, const struct call_pair *call)
 {
-    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-        const struct value_pair *reading = &joiner->trace->readings[i];
+    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
+        const struct value_pair *value = &joiner->trace->values[i];
 
-        if (!reading->golden || reading->target->place->section != SECTION_PARAMETERS)
+        if (!value->golden || value->target->place->section != SECTION_PARAMETERS)
             continue;
-        struct split_pair pair = pair_of(joiner, call, reading);
+        struct split_pair pair = pair_of(joiner, call, value);
         if (all_are(&pair.target, VALUE_TENSOR) && all_are(&pair.golden, VALUE_TENSOR))
             vocabulary_learn(&joiner->vocabulary, call->target->label, &pair);
     }
 }
 
 /* A rank with another argument than the golden run stands for all. Counts of heads and the like follow the layout. */
-static void join_argument(const struct joiner *joiner, struct value_pair *reading, const struct split_pair *pair)
+static void join_argument(const struct joiner *joiner, struct value_pair *value, const struct split_pair *pair)
 {
-    const struct pyval *golden = value_content(reading->golden);
+    const struct pyval *golden = value_content(value->golden);
 
     for (size_t i = 0; golden && all_are(&pair->target, VALUE_SCALAR) && i < pair->target.count; i++) {
         const struct pyval *own = value_content(pair->target.pieces[i].value);
@@ -65,11 +65,11 @@ static void join_argument(const struct joiner *joiner, struct value_pair *readin
                                          ? golden
                                          : value_content(pair->golden.pieces[i].value)))
             continue;
-        reading->target = pair->target.pieces[i].value;
+        value->target = pair->target.pieces[i].value;
         if (slices_differ(joiner) && own->kind == PY_INT && golden->kind == PY_INT &&
             (i > 0 || MAX(own->integer, golden->integer) > AXIS_MAX ||
              (double)own->integer * (double)pair->target.count == (double)golden->integer * (double)pair->golden.count))
-            reading->golden = NULL;
+            value->golden = NULL;
         return;
     }
 }
@@ -80,15 +80,15 @@ static void fit_call(void *context, size_t index, unsigned worker)
     const struct call_pair *call = &joiner->trace->calls[index];
 
     (void)worker;
-    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-        struct value_pair *reading = &joiner->trace->readings[i];
+    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
+        struct value_pair *value = &joiner->trace->values[i];
         struct joint *joint = &joiner->joints->items[i];
 
-        if (!reading->golden)
+        if (!value->golden)
             continue;
-        joint->pair = pair_of(joiner, call, reading);
-        if (reading->content == CONTENT_OTHER) {
-            join_argument(joiner, reading, &joint->pair);
+        joint->pair = pair_of(joiner, call, value);
+        if (value->content == CONTENT_OTHER) {
+            join_argument(joiner, value, &joint->pair);
             continue;
         }
         joint->state = JOINT_UNTOLD;
@@ -107,7 +107,7 @@ static uint32_t first_output(const struct joiner *joiner, const struct call_pair
 {
     const struct value_pair *output = call_floats(joiner->trace, call, true, 0);
 
-    return output ? (uint32_t)(output - joiner->trace->readings) : NO_INDEX;
+    return output ? (uint32_t)(output - joiner->trace->values) : NO_INDEX;
 }
 
 static void find_settled_calls(struct joiner *joiner)
@@ -132,11 +132,11 @@ static void find_settled_calls(struct joiner *joiner)
 }
 
 /* Whether the model adds an open value up before any module gives a settled result. */
-static bool is_reduced_later(const struct joiner *joiner, uint32_t index, uint32_t reading)
+static bool is_reduced_later(const struct joiner *joiner, uint32_t index, uint32_t value)
 {
-    const struct split_pair *pair = &joiner->joints->items[reading].pair;
+    const struct split_pair *pair = &joiner->joints->items[value].pair;
     const struct call_pair *call = &joiner->trace->calls[index];
-    uint32_t next = joiner->next_settled[index + reading_is_output(&joiner->trace->readings[reading])];
+    uint32_t next = joiner->next_settled[index + value_is_output(&joiner->trace->values[value])];
     bool in_target = pair->target.kind == SPLIT_UNLIKE;
     const struct model *model = in_target ? joiner->target : joiner->golden;
 
@@ -160,11 +160,11 @@ static bool takes_slices(const struct joiner *joiner, const struct call_pair *ca
     if (of_weights && call->forward != NO_INDEX)
         call = &joiner->trace->calls[call->forward];
     /* Operands come first and results last. */
-    for (uint32_t i = 0; i < MIN(call->reading_count, OPERANDS_MAX); i++) {
-        uint32_t index = call->first_reading + (of_weights ? call->reading_count - 1 - i : i);
+    for (uint32_t i = 0; i < MIN(call->value_count, OPERANDS_MAX); i++) {
+        uint32_t index = call->first_value + (of_weights ? call->value_count - 1 - i : i);
         const struct joint *joint = &joiner->joints->items[index];
 
-        if (joint->state == JOINT_TOLD && reading_is_output(&joiner->trace->readings[index]) == of_weights &&
+        if (joint->state == JOINT_TOLD && value_is_output(&joiner->trace->values[index]) == of_weights &&
             (in_target ? &joint->pair.target : &joint->pair.golden)->kind == SPLIT_SLICES)
             return true;
     }
@@ -180,15 +180,15 @@ static void find_surroundings(const struct joiner *joiner, uint32_t index, enum 
                               (slices_differ(joiner) || (joiner->target->stage_count != joiner->golden->stage_count &&
                                                          call->parent == NO_INDEX));
 
-    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
+    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
         struct joint *joint = &joiner->joints->items[i];
 
-        joint->may_be_local = has_local_integers && joiner->trace->readings[i].content == CONTENT_INTEGERS;
+        joint->may_be_local = has_local_integers && joiner->trace->values[i].content == CONTENT_INTEGERS;
         if (joint->state != JOINT_TOLD || !split_pair_is_open(&joint->pair))
             continue;
         joint->is_product = call->target->phase == PHASE_FORWARD && kind_is_product(kind);
         joint->takes_slices = takes_slices(joiner, call, joint->pair.target.kind == SPLIT_UNLIKE);
-        joint->may_be_local |= joint->takes_slices && joiner->trace->readings[i].content == CONTENT_INTEGERS;
+        joint->may_be_local |= joint->takes_slices && joiner->trace->values[i].content == CONTENT_INTEGERS;
         joint->is_reduced_later = is_reduced_later(joiner, index, i);
     }
 }
@@ -200,10 +200,10 @@ static void settle_call(void *context, size_t index, unsigned worker)
     const struct call_pair *call = &joiner->trace->calls[index];
     const struct joint_site site = {joiner->target, joiner->golden, call, &joiner->vocabulary, joiner->meter};
 
-    for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
+    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
         struct error err;
 
-        if (!joint_measure(&joints->items[i], &joiner->trace->readings[i], &site, &joints->arenas[worker], &err))
+        if (!joint_measure(&joints->items[i], &joiner->trace->values[i], &site, &joints->arenas[worker], &err))
             first_error_offer(&joiner->unread, i, &err);
     }
 }
@@ -245,7 +245,7 @@ static void excuse_tied_gradients(struct joiner *joiner)
         if (call->target->phase != PHASE_GRADIENTS ||
             (!str_equal(stem, embedding->callee->label) && !str_equal(stem, head->callee->label)))
             continue;
-        for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++)
+        for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++)
             if (joiner->joints->items[i].state)
                 joiner->joints->items[i].state = JOINT_UNTOLD;
     }
@@ -260,7 +260,7 @@ void joints_make(struct joints *joints, struct trace *trace, const struct model 
 
     joints->arena_count = parallel_workers(meter->parallel);
     joints->arenas = xcalloc(joints->arena_count, sizeof *joints->arenas);
-    joints->items = ARENA_ARRAY(joints->arenas, struct joint, trace->reading_count + 1);
+    joints->items = ARENA_ARRAY(joints->arenas, struct joint, trace->value_count + 1);
     joiner.next_settled = ARENA_ARRAY(&scratch, uint32_t, trace->call_count + 1);
     map_init(&kinds, &scratch, 0);
     for (uint32_t i = 0; i < trace->call_count; i++)

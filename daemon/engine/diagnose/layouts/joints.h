@@ -5,7 +5,7 @@
 
 /* All zeros is an empty one. */
 struct joints {
-    struct joint *items; /* For each reading. */
+    struct joint *items; /* For each value pair. */
     bool has_tied_weights;
     size_t unread_count; /* Tensors whose files failed, so that statistics stand for them. */
     struct error first_unread;

@@ -89,7 +89,7 @@ static void find_peers(void *context, size_t slice, unsigned worker)
         model->peers[i * model->slice_count + slice] = peer ? (uint32_t)(peer - other->ops) : NO_INDEX;
         for (size_t k = 0; peer && k < head->ops[i].value_count; k++) {
             size_t at = model->first_values[i] + k;
-            const struct value *value = trace.calls ? trace.readings[at].golden : &peer->values[k];
+            const struct value *value = trace.calls ? trace.values[at].golden : &peer->values[k];
 
             if (value)
                 model->pieces[at * model->slice_count + slice] =

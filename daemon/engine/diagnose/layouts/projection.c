@@ -34,17 +34,17 @@ const struct judgement *judgement_project(struct arena *arena, const struct judg
     trace->calls = ARENA_ARRAY(arena, struct call_pair, dump->call_count);
     *own = (struct judgement){.trace = trace,
                               .flow = whole->flow,
-                              .rulings = ARENA_ARRAY(arena, struct ruling, dump->call_count),
+                              .outcomes = ARENA_ARRAY(arena, struct outcome, dump->call_count),
                               .first_flip = NO_INDEX};
     flow->trace = trace;
-    flow->links = arena_copy(arena, flow->links, (trace->reading_count + 1) * sizeof *flow->links);
+    flow->links = arena_copy(arena, flow->links, (trace->value_count + 1) * sizeof *flow->links);
     flow->kinds = ARENA_ARRAY(arena, uint8_t, dump->call_count);
     flow->backward = ARENA_ARRAY(arena, uint32_t, dump->call_count);
-    for (uint32_t i = 0; i < trace->reading_count; i++)
+    for (uint32_t i = 0; i < trace->value_count; i++)
         flow->links[i].call = positions[flow->links[i].call];
     for (uint32_t i = 0; i < trace->call_count; i++) {
         trace->calls[i] = (struct call_pair){.target = &dump->calls[i], .forward = NO_INDEX, .parent = NO_INDEX};
-        own->rulings[i].standing = STANDING_UNMATCHED;
+        own->outcomes[i].status = CALL_UNMATCHED;
         flow->backward[i] = NO_INDEX;
     }
     for (uint32_t i = 0; i < whole->trace->call_count; i++) {
@@ -59,9 +59,9 @@ const struct judgement *judgement_project(struct arena *arena, const struct judg
         trace->calls[at] = call;
         flow->kinds[at] = whole->flow.kinds[i];
         flow->backward[at] = moved(positions, whole->flow.backward[i]);
-        own->rulings[at] = whole->rulings[i];
-        if (!blamed && own->rulings[at].standing == STANDING_CAUSE)
-            own->rulings[at].standing = STANDING_INHERITS;
+        own->outcomes[at] = whole->outcomes[i];
+        if (!blamed && own->outcomes[at].status == CALL_CAUSE)
+            own->outcomes[at].status = CALL_INHERITS;
     }
     return own;
 }

@@ -4,7 +4,8 @@
 #include "engine/diagnose/judge.h"
 #include "engine/diagnose/layouts/model.h"
 
-/* A judgement with a call for each op of the model's rank at `index`, for a sink: it has no charges, and its readings
- * are those of the whole. A rank that is not `blamed` only inherits its peers' errors. Linear in the whole's values. */
+/* A judgement with a call for each op of the model's rank at `index`, for a sink: it has no candidates, and its value
+ * pairs are those of the whole. A rank that is not `blamed` only inherits its peers' errors. Linear in the whole's
+ * values. */
 const struct judgement *judgement_project(struct arena *arena, const struct judgement *whole, const struct model *model,
                                           size_t index, bool blamed);

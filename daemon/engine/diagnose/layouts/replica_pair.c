@@ -46,9 +46,9 @@ static char *describe_gaps(const struct work *work, const char *misfit)
     size_t untold = 0, left_out = work->target.slices->left_out;
     struct buffer text = {0};
 
-    for (uint32_t i = 0; i < work->trace.reading_count; i++)
+    for (uint32_t i = 0; i < work->trace.value_count; i++)
         untold += work->joints.items[i].state == JOINT_UNTOLD;
-    if (misfit && work->pair->records[0]->leads.count)
+    if (misfit && work->pair->records[0]->findings.count)
         buffer_printf(&text, " %s", misfit);
     if (untold)
         buffer_printf(&text, " %zu tensor%s not compared, since how the ranks' parts make the whole cannot be told%s.",
@@ -65,20 +65,20 @@ static char *describe_gaps(const struct work *work, const char *misfit)
 /* The other ranks count for nothing in the sums, but tell a dumper's configuration the same. */
 static void share_out(struct work *work, const struct judgement *judgement)
 {
-    struct unit_record *head = work->pair->records[0], whole = {.leads = head->leads};
+    struct unit_record *head = work->pair->records[0], whole = {.findings = head->findings};
     struct blaming blaming = {&work->arena, &work->target,    &work->golden,       &work->joints,
                               judgement,    work->job->meter, work->pair->records, .stacks = {0}};
 
-    memset(&head->leads, 0, sizeof head->leads);
+    memset(&head->findings, 0, sizeof head->findings);
     for (size_t i = 1; i < work->pair->target->rank_count; i++) {
         struct unit_figures *figures = &work->pair->records[i]->figures;
 
         *figures = head->figures;
         figures->compared_calls = 0;
-        memset(figures->standings, 0, sizeof figures->standings);
+        memset(figures->statuses, 0, sizeof figures->statuses);
     }
-    for (size_t i = 0; i < whole.leads.count; i++)
-        lead_blame(&blaming, &whole.leads.items[i]);
+    for (size_t i = 0; i < whole.findings.count; i++)
+        finding_blame(&blaming, &whole.findings.items[i]);
     record_fini(&whole);
 }
 
@@ -96,15 +96,15 @@ static bool load(struct work *work, struct error *err)
            dump_pair_check_checksums(work->target.ranks->files.dump, work->golden.ranks->files.dump, err);
 }
 
-/* For each reading, the index of its golden value among those of the golden model, or SIZE_MAX. Joining replaces
+/* For each value pair, the index of its golden value among those of the golden model, or SIZE_MAX. Joining replaces
  * the values, so this comes first. */
 static const size_t *index_partners(struct work *work, const struct trace *trace)
 {
-    size_t *partners = ARENA_ARRAY(&work->arena, size_t, trace->reading_count + 1);
+    size_t *partners = ARENA_ARRAY(&work->arena, size_t, trace->value_count + 1);
 
     for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        for (uint32_t i = call->first_reading; i < call->first_reading + call->reading_count; i++) {
-            const struct value *golden = trace->readings[i].golden;
+        for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
+            const struct value *golden = trace->values[i].golden;
 
             partners[i] = golden ? model_value_index(&work->golden, call->golden, golden) : SIZE_MAX;
         }
@@ -112,7 +112,7 @@ static const size_t *index_partners(struct work *work, const struct trace *trace
     return partners;
 }
 
-/* Gives each reading the error that the healthy run has against the same golden value. */
+/* Gives each value pair the error that the healthy run has against the same golden value. */
 static bool add_healthy_errors(struct work *work, const size_t *partners, struct error *err)
 {
     const struct value_pair **twins =
@@ -128,13 +128,13 @@ static bool add_healthy_errors(struct work *work, const size_t *partners, struct
 
         joints_make(&joints, &healthy, &model, &work->golden, work->job->meter);
         record_unread(NULL, work->job->env, work->pair->label, joints.unread_count, &joints.first_unread);
-        for (uint32_t i = 0; i < healthy.reading_count; i++)
-            if (healthy.readings[i].golden)
-                twins[theirs[i]] = &healthy.readings[i];
+        for (uint32_t i = 0; i < healthy.value_count; i++)
+            if (healthy.values[i].golden)
+                twins[theirs[i]] = &healthy.values[i];
     }
-    for (uint32_t i = 0; ok && i < work->trace.reading_count; i++) {
-        if (work->trace.readings[i].golden && twins[partners[i]]) {
-            work->trace.readings[i].healthy_error = healthy_error_of(twins[partners[i]]);
+    for (uint32_t i = 0; ok && i < work->trace.value_count; i++) {
+        if (work->trace.values[i].golden && twins[partners[i]]) {
+            work->trace.values[i].healthy_error = healthy_error_of(twins[partners[i]]);
             found++;
         }
     }
@@ -156,7 +156,7 @@ static bool feed_sink(const struct work *work, const struct judgement *judgement
 
         arena_reset(&arena);
         ok = sink->unit(sink->context, work->pair->index * count + i, record->id,
-                        judgement_project(&arena, judgement, &work->target, i, record->leads.count > 0), err);
+                        judgement_project(&arena, judgement, &work->target, i, record->findings.count > 0), err);
     }
     arena_free(&arena);
     return ok;
@@ -205,7 +205,7 @@ static bool judge(struct work *work, struct error *err)
     struct judgement judgement =
         trace_judge(&work->arena, &work->trace, &(struct judge_options){pair->follows_a_step, job->accept});
     record_fill(head, &work->arena, &judgement, (struct subfolders){0}, job->meter);
-    head->notes[TOPIC_LAYOUTS] = describe_gaps(work, misfit);
+    head->notes[UNIT_NOTE_LAYOUTS] = describe_gaps(work, misfit);
     head->shortfalls[SHORTFALL_SAME_FILES] = shortfall_of_paths(pair->target->ranks->path, pair->golden->ranks->path,
                                                                 pair->healthy ? pair->healthy->ranks->path : NULL);
     if (!head->shortfalls[SHORTFALL_VALUES])
@@ -217,9 +217,9 @@ static bool judge(struct work *work, struct error *err)
         head->shortfalls[kind] = xstrdup(misfit);
     }
     free(misfit);
-    bool has_leads = head->leads.count > 0;
+    bool has_findings = head->findings.count > 0;
     share_out(work, &judgement);
-    if (!has_leads && pair->target->layout->rank_count > 1)
+    if (!has_findings && pair->target->layout->rank_count > 1)
         add_replicas(work);
     return feed_sink(work, &judgement, err);
 }
