@@ -1,19 +1,25 @@
 /* call.h - one call of a module or an API, in one direction, with its values. */
 #pragma once
 
-#include "engine/model/value.h"
+#include "engine/model/op.h"
 
 #define NO_INDEX UINT32_MAX
 
 /* A module or an API. All its calls in one dump share it. */
 struct callee {
-    struct str label;   /* "Functional.gelu", "Module.layers.0.mlp.MLP". It is the callee's key between dumps. */
-    struct str library; /* "Functional", "Module". */
-    struct str name;    /* "gelu", or a module's class: "MLP". */
-    struct str path;    /* Of a module: "layers.0.mlp". */
-    uint32_t index;     /* Below the dump's callee_count, so that a table can be kept by callee. */
+    struct str label;          /* "Functional.gelu", "Module.layers.0.mlp.MLP". It is the callee's key between dumps. */
+    struct str library;        /* "Functional", "Module". */
+    struct str name;           /* "gelu", or a module's class: "MLP". */
+    struct str path;           /* Of a module: "layers.0.mlp". */
+    struct str word;           /* What the spellings of a name share: "add" for __iadd__, add_ and add. */
+    const struct op *op;       /* Never NULL. &op_module for a module, &op_unknown for an API without a row. */
+    const struct op *class_op; /* The same, but a module such as ReLU has the row of the API of that name. */
+    unsigned listings;         /* Of enum op_listing. */
+    uint32_t index;            /* Below the dump's callee_count, so that a table can be kept by callee. */
     bool is_module;
     bool is_distributed; /* An API of torch.distributed, or of one of MindSpore's counterparts. */
+    bool is_in_place;    /* add_, __iadd__. */
+    bool is_reversed;    /* __rsub__: the first operand stands on the right. */
 };
 
 enum phase { PHASE_FORWARD, PHASE_BACKWARD, PHASE_GRADIENTS, PHASE_DEBUG, PHASE_OTHER };
@@ -27,6 +33,12 @@ struct call {
     uint32_t number; /* Counts the callee's calls, and is the same in both directions. NO_INDEX if it has none. */
     enum phase phase;
 };
+
+/* Whether its operation has any of the traits. */
+static inline bool call_has(const struct call *call, unsigned traits)
+{
+    return op_has(call->callee->op, traits);
+}
 
 static inline bool call_is_module(const struct call *call)
 {

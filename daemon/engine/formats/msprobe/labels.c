@@ -32,6 +32,7 @@ static const struct callee *intern_callee(struct map *callees, struct str call_l
         callee->index = (uint32_t)callees->count - 1;
         callee->is_module = is_module;
         callee->is_distributed = name_is_distributed(call_label);
+        callee_find_op(callee);
     }
     return entry->pointer;
 }

@@ -1,0 +1,102 @@
+/* op.h - what an operation does, whichever framework spells it. Each is one row of op_table.c, and no other file tests
+ * an operation's name. Rows are constant, so any thread may read them. */
+#pragma once
+
+#include "engine/model/value.h"
+
+enum op_trait {
+    OP_ADDS = 1 << 0,           /* Adds or subtracts its tensors. */
+    OP_MULTIPLIES = 1 << 1,     /* Element by element. */
+    OP_PRODUCT = 1 << 2,        /* Sums products of two tensors: a matrix product or a convolution. */
+    OP_CONVOLVES = 1 << 3,      /* Its weight has more than two dimensions. */
+    OP_TAKES_WEIGHT = 1 << 4,   /* As a layer, it takes trained tensors after its input. */
+    OP_NORMALISES = 1 << 5,     /* Divides by the input's own size, as layer_norm does. */
+    OP_SOFTMAX = 1 << 6,        /* Turns scores into probabilities. */
+    OP_LOSS = 1 << 7,           /* Computes a loss from logits. */
+    OP_SELECTS = 1 << 8,        /* Picks elements by their size, so rounding can change the pick. */
+    OP_EXACT = 1 << 9,          /* Asks what rounding does not change, as isnan does. */
+    OP_RANDOM = 1 << 10,        /* Draws random numbers. */
+    OP_DROPOUT = 1 << 11,       /* Draws them only in training, and at a rate above zero. */
+    OP_LINEAR = 1 << 12,        /* Its slope does not depend on its tensors. */
+    OP_UNINITIALISED = 1 << 13, /* Returns memory that nothing has written. */
+    OP_RESIZES = 1 << 14,       /* Returns its input's memory, and perhaps more that nothing has written. */
+    OP_CUTS = 1 << 15,          /* Can cut a part out of a flat buffer before that is filled. */
+    OP_WRITES_PART = 1 << 16,   /* Writes into a part of its first argument, and keeps the rest. */
+    OP_ASYNC = 1 << 17,         /* A send or receive that returns before it has ended. */
+    OP_RETURNS_SEED = 1 << 18,  /* Its fifth and sixth outputs are a random seed and its offset. */
+};
+
+/* How it moves data between ranks. Only a distributed callee does. */
+enum exchange {
+    EXCHANGE_NONE,
+    EXCHANGE_SEND,
+    EXCHANGE_RECEIVE,
+    EXCHANGE_BATCH, /* Of sends and receives. */
+    EXCHANGE_BROADCAST,
+    EXCHANGE_SCATTER,
+    EXCHANGE_GATHER,
+    EXCHANGE_REDUCE,
+    EXCHANGE_ALL_GATHER,
+    EXCHANGE_ALL_REDUCE,
+    EXCHANGE_REDUCE_SCATTER,
+    EXCHANGE_ALL_TO_ALL,
+};
+
+enum { BY_KEYWORD_ONLY = -1 };
+
+/* Which argument plays a role. The operation has no such argument if `keyword` is NULL. */
+struct op_argument {
+    int position;
+    const char *keyword;
+};
+
+enum unread_when {
+    UNREAD_ALWAYS,
+    UNREAD_IN_PLACE,    /* The spelling without a final underscore reads it. */
+    UNREAD_IF_BETA_0,   /* It is scaled by `beta`, and at 0 not even a NaN in it counts. */
+    UNREAD_IF_BUFFER,   /* Outside Mint, MindSpore's collectives take no buffer and return a new tensor. */
+    UNREAD_IF_REPLACED, /* The root sends the tensor that the other ranks receive into. */
+};
+
+struct op {
+    const char *names; /* Separated by spaces. op_table.c says how they are matched. */
+    unsigned traits;
+    enum exchange exchange;
+    unsigned first_factor;     /* Of a product: how many tensors of floats come before its two factors. */
+    struct op_argument unread; /* A buffer that it fills, or a tensor of which it takes only the shape. */
+    enum unread_when unread_when;
+    struct op_argument peer;        /* The other rank, or the root of a collective. */
+    struct op_argument reduced;     /* The one tensor that it adds up over the ranks. */
+    struct op_argument group_sizes; /* Tells how many rows of its tensors are in use. */
+};
+
+/* The rows of an API that the table lacks, and of a module, whose calls inside do the work. Neither has a trait. */
+extern const struct op op_unknown, op_module;
+
+/* msprobe's reports treat some spellings specially. drift follows it in the reports that it shares with msprobe. */
+enum op_listing {
+    LISTED_UNJUDGED = 1 << 0,         /* compare applies no rule to its values, */
+    LISTED_INPUTS_UNJUDGED = 1 << 1,  /* or none to its inputs. */
+    LISTED_NONDETERMINISTIC = 1 << 2, /* compare's advice suspects it of that. */
+    LISTED_NO_ORIGIN = 1 << 3,        /* It is never named as the first call to overflow or to differ. */
+    LISTED_MATMUL = 1 << 4,           /* A merge of ranks gives it the result of the reduction that follows. */
+};
+
+struct callee;
+/* Fills in what follows from the callee's library, name, is_module and is_distributed. For formats. */
+void callee_find_op(struct callee *callee);
+
+/* Whether it has any of the traits. */
+static inline bool op_has(const struct op *op, unsigned traits)
+{
+    return op->traits & traits;
+}
+
+/* Whether every rank gets a sum over the ranks, or a part of one. */
+static inline bool op_is_reduction(const struct op *op)
+{
+    return op->exchange == EXCHANGE_ALL_REDUCE || op->exchange == EXCHANGE_REDUCE_SCATTER;
+}
+
+/* Whether the value is that argument, or lies inside it. */
+bool value_is_argument(const struct value *value, struct op_argument argument);
