@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/json_writer.h"
 #include "base/map.h"
 #include "base/utf8.h"
 #include "tests/support/check.h"
@@ -75,6 +76,37 @@ TEST(json_strings_are_escaped_at_any_position)
     buffer_free(&out);
 }
 
+static void put_sample(struct json_writer json)
+{
+    json.out->len = 0;
+    json_open(&json, NULL, '{');
+    json_open(&json, "a", '[');
+    json_put_double(&json, NULL, 1);
+    json_put_text(&json, NULL, STR("\t\xf0\x9f\x98\x80\xff"));
+    json_close(&json, ']');
+    json_open(&json, "b", '{');
+    json_close(&json, '}');
+    json_open_line(&json, "c", '[');
+    json_put_number(&json, NULL, 1);
+    json_put_encoded(&json, NULL, STR("null"));
+    json_close(&json, ']');
+    json_close(&json, '}');
+}
+
+TEST(json_is_laid_out_as_python_lays_it_out)
+{
+    struct buffer out = {0};
+
+    put_sample((struct json_writer){.out = &out, .tight = true});
+    assert_str(buffer_str(&out), "{\"a\":[1.0,\"\\t\xf0\x9f\x98\x80\xef\xbf\xbd\"],\"b\":{},\"c\":[1,null]}");
+    put_sample((struct json_writer){.out = &out, .ascii = true});
+    assert_str(buffer_str(&out), "{\"a\": [1.0, \"\\t\\ud83d\\ude00\\ufffd\"], \"b\": {}, \"c\": [1, null]}");
+    put_sample((struct json_writer){.out = &out, .indent = 1, .ascii = true, .ends_line = true});
+    assert_str(buffer_str(&out),
+               "{\n \"a\": [\n  1.0,\n  \"\\t\\ud83d\\ude00\\ufffd\"\n ],\n \"b\": {},\n \"c\": [1, null]\n}\n");
+    buffer_free(&out);
+}
+
 TEST(invalid_utf8_is_replaced)
 {
     struct buffer out = {0};
@@ -130,6 +162,7 @@ int main(void)
         cmocka_unit_test(large_arenas_stay_off_the_heap_after_one_was_freed),
         cmocka_unit_test(a_reset_arena_uses_its_memory_again),
         cmocka_unit_test(json_strings_are_escaped_at_any_position),
+        cmocka_unit_test(json_is_laid_out_as_python_lays_it_out),
         cmocka_unit_test(invalid_utf8_is_replaced),
         cmocka_unit_test(text_files_read_alike_in_every_encoding),
         cmocka_unit_test(a_fifo_is_refused_without_waiting_for_a_writer),

@@ -3,11 +3,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/json_writer.h"
 #include "base/macros.h"
 #include "base/scan.h"
 #include "base/utf8.h"
 #include "engine/topo/cost.h"
-#include "engine/topo/json_write.h"
 
 enum { THROUGHPUT_SIZE_MIN = 16 << 20 };
 
@@ -129,13 +129,13 @@ double perf_bus_factor(const struct perf_key *key)
 
 void sample_set_write(struct buffer *out, const struct sample_set *set)
 {
-    struct json_writer json = {.out = out};
 
     for (size_t i = 0; i < set->samples.count; i++) {
         const struct sample *sample = &set->samples.items[i];
         double bandwidth = (double)sample->key.size / sample->time / 1000;
 
-        json_open(&json, NULL, '{', JSON_ONE_LINE);
+        struct json_writer json = {.out = out, .ends_line = true};
+        json_open(&json, NULL, '{');
         json_put_text(&json, "name", sample->key.name);
         json_put_number(&json, "kernel", (double)sample->key.kernel);
         json_put_number(&json, "ranks", (double)sample->key.ranks);

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/json_writer.h"
 #include "base/macros.h"
 #include "base/scan.h"
 #include "engine/topo/cluster.h"
 #include "engine/topo/json_read.h"
-#include "engine/topo/json_write.h"
 
 /* What Paddle's probe assumes between machines. */
 enum { USUAL_NET_BANDWIDTH = 12 };
@@ -79,9 +79,15 @@ static struct pymember tidy(struct pymember member)
     return member;
 }
 
+static void json_put_member(struct json_writer *json, const struct pymember *member)
+{
+    json_put_key(json, member->key);
+    pyval_add_json(json_begin_value(json, NULL), &member->value);
+}
+
 static void put_renumbered(struct merger *merger, const struct pyval *object, const char *const *id_keys)
 {
-    json_open(&merger->json, NULL, '{', JSON_ONE_LINE);
+    json_open_line(&merger->json, NULL, '{');
     for (size_t i = 0; i < object->count; i++) {
         const char *const *key = id_keys;
 
@@ -106,7 +112,7 @@ static void put_list(struct merger *merger, const struct pyval *machine, const c
 {
     struct pyval list = list_of(machine, key);
 
-    json_open(&merger->json, key, '[', JSON_LINES);
+    json_open(&merger->json, key, '[');
     for (size_t i = 0; i < list.count; i++)
         put_renumbered(merger, &list.items[i], id_keys);
     json_close(&merger->json, ']');
@@ -114,7 +120,7 @@ static void put_list(struct merger *merger, const struct pyval *machine, const c
 
 static void put_machine(struct merger *merger, const struct pyval *machine)
 {
-    json_open(&merger->json, NULL, '{', JSON_LINES);
+    json_open(&merger->json, NULL, '{');
     for (size_t at = 0; at < machine->count; at++) {
         const struct pymember *member = &machine->members[at];
 
@@ -205,7 +211,7 @@ static bool add_document(struct merger *merger, const struct pyval *document, co
 bool topo_merge_texts(struct buffer *out, const char *const *paths, struct buffer *texts, size_t count,
                       double net_bandwidth, struct error *err)
 {
-    struct merger merger = {.json.out = out, .slowest_nic = INFINITY};
+    struct merger merger = {.json = {.out = out, .indent = 2, .ends_line = true}, .slowest_nic = INFINITY};
     struct syntax syntax = {0};
     struct buffer text = {0};
     struct pyval document;
@@ -213,8 +219,8 @@ bool topo_merge_texts(struct buffer *out, const char *const *paths, struct buffe
 
     map_init(&merger.hosts, &merger.arena, count);
     map_init(&merger.extra_keys, &merger.arena, 0);
-    json_open(&merger.json, NULL, '{', JSON_LINES);
-    json_open(&merger.json, "machines", '[', JSON_LINES);
+    json_open(&merger.json, NULL, '{');
+    json_open(&merger.json, "machines", '[');
     for (size_t i = 0; ok && i < count; i++) {
         ok = (texts || file_read_text(paths[i], CLUSTER_FILE_MAX, &text, err)) &&
              ((json_text_parse(&syntax, texts ? &texts[i] : &text, &document, err) &&

@@ -1,7 +1,7 @@
 #include "engine/topo/nominal.h"
 
+#include "base/json_writer.h"
 #include "engine/topo/cluster.h"
-#include "engine/topo/json_write.h"
 
 enum { PORT = 60009, MODEL_MAX = 128 };
 
@@ -39,7 +39,7 @@ static struct part accelerator_of(struct arena *arena, const struct nominal_clus
 
 static void put_device(struct json_writer *json, const struct part *part, uint64_t global_id, uint64_t local_id)
 {
-    json_open(json, NULL, '{', JSON_ONE_LINE);
+    json_open_line(json, NULL, '{');
     json_put_number(json, "global_id", (double)global_id);
     json_put_number(json, "local_id", (double)local_id);
     json_put_text(json, "type", device_type_name(part->type));
@@ -56,14 +56,14 @@ static void put_device(struct json_writer *json, const struct part *part, uint64
 
 static void put_links(struct json_writer *json, const struct nominal_cluster *cluster, uint64_t first_id)
 {
-    json_open(json, "links", '[', JSON_LINES);
+    json_open(json, "links", '[');
     for (uint64_t source = 0; source < cluster->devices + 2; source++) {
         for (uint64_t target = 0; target < cluster->devices + 2; target++) {
             bool fabric = source < cluster->devices && target < cluster->devices;
 
             if (source == target)
                 continue;
-            json_open(json, NULL, '{', JSON_ONE_LINE);
+            json_open_line(json, NULL, '{');
             json_put_number(json, "source_global_id", (double)(first_id + source));
             json_put_number(json, "target_global_id", (double)(first_id + target));
             json_put_text(json, "type", link_type_name(fabric ? LINK_NVL : LINK_PHB));
@@ -77,7 +77,7 @@ static void put_links(struct json_writer *json, const struct nominal_cluster *cl
 bool nominal_cluster_write(struct buffer *out, const struct nominal_cluster *cluster, struct error *err)
 {
     double per_node = (double)cluster->devices + 2, nodes = (double)cluster->nodes;
-    struct json_writer json = {.out = out};
+    struct json_writer json = {.out = out, .indent = 2, .ends_line = true};
     struct arena arena = {0};
 
     if (nodes * per_node > CLUSTER_DEVICES_MAX || nodes * per_node * (per_node - 1) > NOMINAL_LINKS_MAX)
@@ -87,15 +87,15 @@ bool nominal_cluster_write(struct buffer *out, const struct nominal_cluster *clu
         return error_set(err, "the model's name is longer than the limit of %d bytes", MODEL_MAX);
     struct part accelerator = accelerator_of(&arena, cluster);
 
-    json_open(&json, NULL, '{', JSON_LINES);
+    json_open(&json, NULL, '{');
     json_put_number(&json, "net_bandwidth", cluster->inter_bandwidth);
-    json_open(&json, "machines", '[', JSON_LINES);
+    json_open(&json, "machines", '[');
     for (uint64_t node = 0, id = 0; node < cluster->nodes; node++, id += cluster->devices + 2) {
-        json_open(&json, NULL, '{', JSON_LINES);
+        json_open(&json, NULL, '{');
         json_put_text(&json, "hostname", arena_printf(&arena, "host_%llu", (unsigned long long)node));
         json_put_text(&json, "addr", STR("127.0.0.1"));
         json_put_number(&json, "port", PORT);
-        json_open(&json, "devices", '[', JSON_LINES);
+        json_open(&json, "devices", '[');
         for (uint64_t i = 0; i < cluster->devices; i++)
             put_device(&json, &accelerator, id + i, i);
         put_device(&json, &cpu, id + cluster->devices, 0);

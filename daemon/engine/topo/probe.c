@@ -3,12 +3,12 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/json_writer.h"
 #include "base/map.h"
 #include "base/scan.h"
 #include "engine/topo/accelerators.h"
 #include "engine/topo/cluster.h"
 #include "engine/topo/cpu.h"
-#include "engine/topo/json_write.h"
 
 enum vendor { NVIDIA, ASCEND, VENDOR_COUNT };
 
@@ -61,7 +61,7 @@ static void put_device(struct json_writer *json, const struct accelerator *devic
 {
     struct gflops gflops = device->type == DEVICE_GPU ? gpu_model(device->model).gflops : (struct gflops){0};
 
-    json_open(json, NULL, '{', JSON_ONE_LINE);
+    json_open_line(json, NULL, '{');
     json_put_number(json, "global_id", (double)id);
     json_put_number(json, "local_id", (double)device->local_id);
     json_put_text(json, "type", device_type_name(device->type));
@@ -97,7 +97,7 @@ static void put_devices(struct probe *probe)
 
     for (enum vendor vendor = 0; vendor < VENDOR_COUNT; vendor++)
         nic_users[vendor] = ARENA_ARRAY(&probe->arena, size_t, probe->matrices[vendor].count);
-    json_open(&probe->json, "devices", '[', JSON_LINES);
+    json_open(&probe->json, "devices", '[');
     for (size_t id = 0; id < probe->accelerators.count; id++) {
         const struct accelerator *device = &probe->accelerators.items[id];
 
@@ -108,14 +108,14 @@ static void put_devices(struct probe *probe)
 
 static void put_links(struct json_writer *json, const struct accelerator *devices, size_t count)
 {
-    json_open(json, "links", '[', JSON_LINES);
+    json_open(json, "links", '[');
     for (size_t source = 0; source < count; source++) {
         for (size_t target = 0; target < count; target++) {
             double bandwidth;
 
             if (source == target || !devices[source].matrix || devices[source].matrix != devices[target].matrix)
                 continue;
-            json_open(json, NULL, '{', JSON_ONE_LINE);
+            json_open_line(json, NULL, '{');
             json_put_number(json, "source_global_id", (double)source);
             json_put_number(json, "target_global_id", (double)target);
             json_put_text(json, "type",
@@ -140,14 +140,14 @@ static void put_nics(struct probe *probe)
         if (scan_leading_number(line, &gigabits) && gigabits > 0)
             map_put(&rates, name, NULL)->pointer = arena_copy(&probe->arena, &gigabits, sizeof gigabits);
     }
-    json_open(&probe->json, "nics", '[', JSON_LINES);
+    json_open(&probe->json, "nics", '[');
     for (const struct matrix *matrix = probe->matrices; matrix < probe->matrices + VENDOR_COUNT; matrix++) {
         for (const struct matrix_entry *entry = matrix->entries; entry < matrix->entries + matrix->count; entry++) {
             const double *gigabits = map_get(&rates, entry->name);
 
             if (entry->kind != LABEL_NIC)
                 continue;
-            json_open(&probe->json, NULL, '{', JSON_ONE_LINE);
+            json_open_line(&probe->json, NULL, '{');
             put_known_text(&probe->json, "name", entry->name);
             if (gigabits)
                 put_figure(&probe->json, "bandwidth", *gigabits / 8);
@@ -167,7 +167,7 @@ static void put_machine(struct probe *probe)
 
     for (size_t i = 1; first && i < probe->accelerators.count; i++)
         bandwidth = fmin(bandwidth, first[i].pcie_bandwidth);
-    json_open(json, NULL, '{', JSON_LINES);
+    json_open(json, NULL, '{');
     put_known_text(json, "hostname", name.len ? name : STR("localhost"));
     put_known_text(json, "addr", address.len ? address : STR("127.0.0.1"));
     put_figure(json, "memory", cpu_memory(probe->texts[CAPTURE_MEMINFO]));
@@ -196,7 +196,7 @@ static bool read_matrix(struct probe *probe, enum vendor vendor, enum capture ca
 
 bool probe_write_node(struct buffer *out, struct captures *captures, struct job_env *env, struct error *err)
 {
-    struct probe probe = {.json.out = out};
+    struct probe probe = {.json = {.out = out, .indent = 2, .ends_line = true}};
 
     for (enum capture capture = 0; capture < CAPTURE_COUNT; capture++) {
         struct buffer *text = &captures->texts[capture];

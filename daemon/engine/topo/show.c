@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/json_writer.h"
 #include "base/printable.h"
 #include "engine/topo/describe.h"
-#include "engine/topo/json_write.h"
 
 #define NO_MATRIX SIZE_MAX
 
@@ -79,7 +79,7 @@ static void put_device(struct json_writer *json, const char *key, const struct c
 {
     const struct device *device = &cluster->ranks[rank];
 
-    json_open(json, key, '{', JSON_ONE_LINE);
+    json_open_line(json, key, '{');
     json_put_number(json, "rank", (double)rank);
     json_put_text(json, "host", cluster_host(cluster, rank));
     json_put_number(json, "local_id", (double)device->local_id);
@@ -94,11 +94,11 @@ static void put_device(struct json_writer *json, const char *key, const struct c
 
 static void put_meshes(struct json_writer *json, const struct cluster *cluster)
 {
-    json_open(json, "meshes", '[', JSON_LINES);
+    json_open(json, "meshes", '[');
     for (const struct mesh *mesh = cluster->meshes; mesh < cluster->meshes + cluster->mesh_count; mesh++) {
-        json_open(json, NULL, '{', JSON_ONE_LINE);
+        json_open_line(json, NULL, '{');
         json_put_text(json, "name", mesh->name);
-        json_open(json, "machines", '[', JSON_ONE_LINE);
+        json_open_line(json, "machines", '[');
         for (size_t i = 0; i < mesh->machine_count; i++)
             json_put_number(json, NULL, (double)mesh->machines[i]);
         json_close(json, ']');
@@ -111,12 +111,12 @@ static void put_findings(struct json_writer *json, const struct cluster *cluster
 {
     struct buffer text = {0};
 
-    json_open(json, "findings", '[', JSON_LINES);
+    json_open(json, "findings", '[');
     for (size_t rank = 0; rank < cluster->rank_count; rank++) {
         for (enum cluster_fault fault = 0; fault < CLUSTER_FAULT_COUNT; fault++) {
             if (!is_finding(cluster, rank, fault))
                 continue;
-            json_open(json, NULL, '{', JSON_ONE_LINE);
+            json_open_line(json, NULL, '{');
             json_put_text(json, "kind", str_from(cluster_fault_name(fault)));
             json_put_text(json, "host", cluster_host(cluster, rank));
             if (fault != FAULT_DEVICE_COUNT)
@@ -134,9 +134,9 @@ static void put_findings(struct json_writer *json, const struct cluster *cluster
 static void put_cells(struct json_writer *json, const struct cluster *cluster, const struct machine *machine,
                       bool types)
 {
-    json_open(json, types ? "types" : "bandwidths", '[', JSON_LINES);
+    json_open(json, types ? "types" : "bandwidths", '[');
     for (size_t row = 0; row < machine->rank_count; row++) {
-        json_open(json, NULL, '[', JSON_ONE_LINE);
+        json_open_line(json, NULL, '[');
         for (size_t column = 0; column < machine->rank_count; column++) {
             struct link link = cluster_link(cluster, machine->first_rank + row, machine->first_rank + column);
 
@@ -154,9 +154,9 @@ static void put_hosts_and_matrices(struct json_writer *json, const struct cluste
 {
     struct matrices matrices = find_matrices(cluster);
 
-    json_open(json, "hosts", '[', JSON_LINES);
+    json_open(json, "hosts", '[');
     for (size_t i = 0; i < cluster->machine_count; i++) {
-        json_open(json, NULL, '{', JSON_ONE_LINE);
+        json_open_line(json, NULL, '{');
         json_put_text(json, "host", cluster->machines[i].hostname);
         json_put_number(json, "first_rank", (double)cluster->machines[i].first_rank);
         json_put_number(json, "ranks", (double)cluster->machines[i].rank_count);
@@ -165,9 +165,9 @@ static void put_hosts_and_matrices(struct json_writer *json, const struct cluste
         json_close(json, '}');
     }
     json_close(json, ']');
-    json_open(json, "matrices", '[', JSON_LINES);
+    json_open(json, "matrices", '[');
     for (size_t i = 0; i < matrices.count; i++) {
-        json_open(json, NULL, '{', JSON_LINES);
+        json_open(json, NULL, '{');
         put_cells(json, cluster, &cluster->machines[matrices.first_machine[i]], true);
         put_cells(json, cluster, &cluster->machines[matrices.first_machine[i]], false);
         json_close(json, '}');
@@ -178,15 +178,15 @@ static void put_hosts_and_matrices(struct json_writer *json, const struct cluste
 
 void topo_show_json(struct buffer *out, const struct cluster *cluster)
 {
-    struct json_writer json = {.out = out};
+    struct json_writer json = {.out = out, .indent = 2, .ends_line = true};
 
-    json_open(&json, NULL, '{', JSON_LINES);
+    json_open(&json, NULL, '{');
     json_put_number(&json, "machines", (double)cluster->machine_count);
     json_put_number(&json, "ranks", (double)cluster->rank_count);
     json_put_bool(&json, "heterogeneous", cluster->mesh_count > 1);
     json_put_number(&json, "net_bandwidth", cluster->net_bandwidth);
     put_meshes(&json, cluster);
-    json_open(&json, "devices", '[', JSON_LINES);
+    json_open(&json, "devices", '[');
     for (size_t rank = 0; rank < cluster->rank_count; rank++)
         put_device(&json, NULL, cluster, rank);
     json_close(&json, ']');
@@ -343,9 +343,9 @@ void topo_show_text(struct buffer *out, const struct cluster *cluster)
 void topo_path_json(struct buffer *out, const struct cluster *cluster, size_t from, size_t to)
 {
     struct link link = cluster_link(cluster, from, to);
-    struct json_writer json = {.out = out};
+    struct json_writer json = {.out = out, .indent = 2, .ends_line = true};
 
-    json_open(&json, NULL, '{', JSON_LINES);
+    json_open(&json, NULL, '{');
     put_device(&json, "from", cluster, from);
     put_device(&json, "to", cluster, to);
     json_put_text(&json, "type", link_type_name(link.type));
@@ -378,9 +378,9 @@ static const char *algorithm_name(enum algorithm algorithm)
 
 void topo_cost_json(struct buffer *out, const struct group *group, const struct cost *cost, double size)
 {
-    struct json_writer json = {.out = out};
+    struct json_writer json = {.out = out, .indent = 2, .ends_line = true};
 
-    json_open(&json, NULL, '{', JSON_LINES);
+    json_open(&json, NULL, '{');
     json_put_number(&json, "ranks", (double)group->rank_count);
     json_put_number(&json, "machines", (double)group->part_count);
     json_put_text(&json, "algo", str_from(algorithm_name(cost->algorithm)));

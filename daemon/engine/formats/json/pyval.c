@@ -181,20 +181,15 @@ static void add_string_repr(struct buffer *out, struct str text)
     buffer_add_char(out, quote);
 }
 
-/* Python's notation and JSON differ only in these. */
-struct notation {
-    struct str none, booleans[2], nan, infinities[2];
-    void (*add_string)(struct buffer *out, struct str text);
-};
-
-static void add_value(struct buffer *out, const struct pyval *value, const struct notation *notation)
+void pyval_add_repr(struct buffer *out, const struct pyval *value)
 {
+    value = or_none(value);
     switch (value->kind) {
     case PY_NONE:
-        buffer_add(out, notation->none);
+        buffer_add(out, STR("None"));
         break;
     case PY_BOOL:
-        buffer_add(out, notation->booleans[value->integer != 0]);
+        buffer_add(out, value->integer ? STR("True") : STR("False"));
         break;
     case PY_INT:
         buffer_add_int(out, value->integer);
@@ -203,13 +198,10 @@ static void add_value(struct buffer *out, const struct pyval *value, const struc
         buffer_add(out, text_of(value));
         break;
     case PY_FLOAT:
-        if (isfinite(value->number))
-            buffer_add_double(out, value->number);
-        else
-            buffer_add(out, isnan(value->number) ? notation->nan : notation->infinities[value->number < 0]);
+        buffer_add_double(out, value->number);
         break;
     case PY_STR:
-        notation->add_string(out, text_of(value));
+        add_string_repr(out, text_of(value));
         break;
     case PY_LIST:
     case PY_DICT:
@@ -218,27 +210,14 @@ static void add_value(struct buffer *out, const struct pyval *value, const struc
             if (i)
                 buffer_add(out, STR(", "));
             if (value->kind == PY_DICT) {
-                notation->add_string(out, value->members[i].key);
+                add_string_repr(out, value->members[i].key);
                 buffer_add(out, STR(": "));
             }
-            add_value(out, value->kind == PY_LIST ? &value->items[i] : &value->members[i].value, notation);
+            pyval_add_repr(out, value->kind == PY_LIST ? &value->items[i] : &value->members[i].value);
         }
         buffer_add_char(out, value->kind == PY_LIST ? ']' : '}');
         break;
     }
-}
-
-void pyval_add_repr(struct buffer *out, const struct pyval *value)
-{
-    static const struct notation python = {
-        .none = STR_INIT("None"),
-        .booleans = {STR_INIT("False"), STR_INIT("True")},
-        .nan = STR_INIT("nan"),
-        .infinities = {STR_INIT("inf"), STR_INIT("-inf")},
-        .add_string = add_string_repr,
-    };
-
-    add_value(out, or_none(value), &python);
 }
 
 void pyval_add_text(struct buffer *out, const struct pyval *value)
@@ -249,15 +228,46 @@ void pyval_add_text(struct buffer *out, const struct pyval *value)
         pyval_add_repr(out, value);
 }
 
+void json_put_pyval(struct json_writer *json, const char *key, const struct pyval *value)
+{
+    value = or_none(value);
+    switch (value->kind) {
+    case PY_NONE:
+        json_put_null(json, key);
+        break;
+    case PY_BOOL:
+        json_put_bool(json, key, value->integer);
+        break;
+    case PY_INT:
+        json_put_int(json, key, value->integer);
+        break;
+    case PY_BIG_INT:
+        json_put_encoded(json, key, text_of(value));
+        break;
+    case PY_FLOAT:
+        json_put_double(json, key, value->number);
+        break;
+    case PY_STR:
+        json_put_text(json, key, text_of(value));
+        break;
+    case PY_LIST:
+        json_open(json, key, '[');
+        for (size_t i = 0; i < value->count; i++)
+            json_put_pyval(json, NULL, &value->items[i]);
+        json_close(json, ']');
+        break;
+    case PY_DICT:
+        json_open(json, key, '{');
+        for (size_t i = 0; i < value->count; i++) {
+            json_put_key(json, value->members[i].key);
+            json_put_pyval(json, NULL, &value->members[i].value);
+        }
+        json_close(json, '}');
+        break;
+    }
+}
+
 void pyval_add_json(struct buffer *out, const struct pyval *value)
 {
-    static const struct notation json = {
-        .none = STR_INIT("null"),
-        .booleans = {STR_INIT("false"), STR_INIT("true")},
-        .nan = STR_INIT("NaN"),
-        .infinities = {STR_INIT("Infinity"), STR_INIT("-Infinity")},
-        .add_string = buffer_add_json_string,
-    };
-
-    add_value(out, or_none(value), &json);
+    json_put_pyval(&(struct json_writer){.out = out}, NULL, value);
 }

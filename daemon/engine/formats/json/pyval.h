@@ -7,6 +7,7 @@
 
 #include "base/arena.h"
 #include "base/buffer.h"
+#include "base/json_writer.h"
 #include "base/str.h"
 
 enum pyval_kind { PY_NONE, PY_BOOL, PY_INT, PY_BIG_INT, PY_FLOAT, PY_STR, PY_LIST, PY_DICT };
@@ -64,3 +65,4 @@ struct pyval pyval_copy(struct arena *arena, const struct pyval *value);
 void pyval_add_text(struct buffer *out, const struct pyval *value);
 void pyval_add_repr(struct buffer *out, const struct pyval *value);
 void pyval_add_json(struct buffer *out, const struct pyval *value);
+void json_put_pyval(struct json_writer *json, const char *key, const struct pyval *value);
