@@ -83,11 +83,11 @@ static void fill_randomly(struct comm_log *logs, size_t rank_count, uint64_t *se
             call.exchange_count = is_collective ? 1 : (uint32_t)random_below(seed, 3);
             for (size_t i = 0; i < call.exchange_count; i++) {
                 uint64_t peer = random_below(seed, rank_count);
-                struct comm_exchange exchange = {100 + peer % 2, COMM_COLLECTIVE, 0};
+                struct comm_exchange exchange = {100 + peer % 2, TRANSFER_BOTH, 0};
 
                 if (!is_collective)
-                    exchange = random_below(seed, 2) ? (struct comm_exchange){rank * 10 + peer, COMM_SENDS, 0}
-                                                     : (struct comm_exchange){peer * 10 + rank, COMM_RECEIVES, 0};
+                    exchange = random_below(seed, 2) ? (struct comm_exchange){rank * 10 + peer, TRANSFER_SENDS, 0}
+                                                     : (struct comm_exchange){peer * 10 + rank, TRANSFER_RECEIVES, 0};
                 VECTOR_PUSH(logs[rank].exchanges, exchange);
             }
             VECTOR_PUSH(logs[rank].calls, call);
@@ -111,7 +111,7 @@ static bool receives_from(const struct comm_log *log, size_t call, const struct 
 
     for (size_t i = a->first_exchange; i < a->first_exchange + a->exchange_count; i++)
         for (size_t j = b->first_exchange; j < b->first_exchange + b->exchange_count; j++)
-            if (log->exchanges.items[i].role & COMM_RECEIVES && other->exchanges.items[j].role & COMM_SENDS &&
+            if (log->exchanges.items[i].role & TRANSFER_RECEIVES && other->exchanges.items[j].role & TRANSFER_SENDS &&
                 log->exchanges.items[i].channel == other->exchanges.items[j].channel &&
                 earlier_uses(log, i) == earlier_uses(other, j))
                 return true;
@@ -184,8 +184,8 @@ TEST(test_time_passes_along_a_pipeline_of_1024_ranks)
 
     /* It flows from the highest rank down, against the order of the logs. */
     for (uint64_t rank = 0; rank < RANKS; rank++) {
-        VECTOR_PUSH(logs[rank].exchanges, (struct comm_exchange){rank + 1, COMM_RECEIVES, 0});
-        VECTOR_PUSH(logs[rank].exchanges, (struct comm_exchange){rank, COMM_SENDS, 0});
+        VECTOR_PUSH(logs[rank].exchanges, (struct comm_exchange){rank + 1, TRANSFER_RECEIVES, 0});
+        VECTOR_PUSH(logs[rank].exchanges, (struct comm_exchange){rank, TRANSFER_SENDS, 0});
         VECTOR_PUSH(logs[rank].calls, (struct comm_call){0, 0, 1, true});
         VECTOR_PUSH(logs[rank].calls, (struct comm_call){1, 1, 1, false});
     }

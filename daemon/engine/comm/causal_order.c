@@ -38,7 +38,7 @@ static void release_receivers(struct simulation *simulation, uint32_t meeting)
         const struct comm_party *party = &meetings->parties[i];
         struct rank_clock *rank = &simulation->ranks[party->log];
 
-        if (party->role & COMM_RECEIVES && rank->call == party->call && rank->awaited && --rank->awaited == 0)
+        if (party->role & TRANSFER_RECEIVES && rank->call == party->call && rank->awaited && --rank->awaited == 0)
             simulation->ready[simulation->ready_count++] = party->log;
     }
 }
@@ -56,7 +56,7 @@ static void start_call(struct simulation *simulation, uint32_t index)
         const struct comm_exchange *exchange = exchange_of(log, call, i);
         struct meeting_clock *clock = &simulation->clocks[exchange->meeting];
 
-        if (!(exchange->role & COMM_SENDS))
+        if (!(exchange->role & TRANSFER_SENDS))
             continue;
         clock->latest_start = MAX(clock->latest_start, start_of(&simulation->order, index, rank->call));
         if (--clock->unstarted == 0)
@@ -65,7 +65,7 @@ static void start_call(struct simulation *simulation, uint32_t index)
     for (size_t i = 0; i < call->exchange_count; i++) {
         const struct comm_exchange *exchange = exchange_of(log, call, i);
 
-        rank->awaited += exchange->role & COMM_RECEIVES && simulation->clocks[exchange->meeting].unstarted;
+        rank->awaited += exchange->role & TRANSFER_RECEIVES && simulation->clocks[exchange->meeting].unstarted;
     }
     if (!rank->awaited)
         simulation->ready[simulation->ready_count++] = index;
@@ -79,7 +79,7 @@ static void finish_call(struct simulation *simulation, uint32_t index)
     uint32_t finish = start_of(&simulation->order, index, rank->call);
 
     for (size_t i = 0; i < call->exchange_count; i++)
-        if (exchange_of(log, call, i)->role & COMM_RECEIVES)
+        if (exchange_of(log, call, i)->role & TRANSFER_RECEIVES)
             finish = MAX(finish, simulation->clocks[exchange_of(log, call, i)->meeting].latest_start);
     simulation->order.finish[index][rank->call++] = finish;
     start_call(simulation, index);
@@ -98,7 +98,7 @@ struct causal_order causal_order_find(struct arena *arena, const struct comm_log
 
     for (size_t meeting = 0; meeting < meetings->count; meeting++)
         for (size_t i = meetings->first_party[meeting]; i < meetings->first_party[meeting + 1]; i++)
-            simulation.clocks[meeting].unstarted += (meetings->parties[i].role & COMM_SENDS) != 0;
+            simulation.clocks[meeting].unstarted += (meetings->parties[i].role & TRANSFER_SENDS) != 0;
     for (uint32_t log = 0; log < log_count; log++) {
         simulation.order.finish[log] = ARENA_ARRAY(arena, uint32_t, logs[log].calls.count);
         start_call(&simulation, log);

@@ -74,14 +74,14 @@ static uint64_t hash_members(const struct pyval *members, struct subfolders worl
 }
 
 /* Returns the role, so that callers can gather the roles of a batch. */
-static unsigned add_transfer(struct comm_log *log, enum comm_role role, int64_t peer)
+static unsigned add_transfer(struct comm_log *log, enum transfer_role role, int64_t peer)
 {
     uint64_t own = (uint64_t)log->rank, other = (uint64_t)peer;
 
     if (peer != NO_RANK)
-        VECTOR_PUSH(log->exchanges,
-                    (struct comm_exchange){
-                        .channel = role == COMM_SENDS ? hash_pair(own, other) : hash_pair(other, own), .role = role});
+        VECTOR_PUSH(log->exchanges, (struct comm_exchange){.channel = role == TRANSFER_SENDS ? hash_pair(own, other)
+                                                                                             : hash_pair(other, own),
+                                                           .role = role});
     return role;
 }
 
@@ -89,7 +89,7 @@ static unsigned add_p2p_op(struct comm_log *log, const struct pyval *json)
 {
     struct p2p_op p2p;
 
-    return p2p_op_read(json, &p2p) ? add_transfer(log, p2p.sends ? COMM_SENDS : COMM_RECEIVES, p2p.peer) : 0;
+    return p2p_op_read(json, &p2p) ? add_transfer(log, p2p.sends ? TRANSFER_SENDS : TRANSFER_RECEIVES, p2p.peer) : 0;
 }
 
 /* MindSpore's P2POps are plain containers, so the op's values have lost their peers. */
@@ -131,8 +131,8 @@ static unsigned add_collective(struct comm_log *log, struct subfolders world, st
 
     VECTOR_PUSH(log->exchanges,
                 (struct comm_exchange){.channel = hash_pair(str_hash(api), hash_members(arguments->members, world)),
-                                       .role = COMM_COLLECTIVE});
-    return spreads && root != NO_RANK && root != log->rank ? COMM_RECEIVES : COMM_COLLECTIVE;
+                                       .role = TRANSFER_BOTH});
+    return spreads && root != NO_RANK && root != log->rank ? TRANSFER_RECEIVES : TRANSFER_BOTH;
 }
 
 static unsigned add_exchanges(struct comm_log *log, struct subfolders world, const struct dump *dump,
@@ -144,9 +144,9 @@ static unsigned add_exchanges(struct comm_log *log, struct subfolders world, con
     struct str api = str_segment(call->label, 1);
 
     if (str_is_one_of(api, sends, ARRAY_LEN(sends)))
-        return add_transfer(log, COMM_SENDS, arguments.peer);
+        return add_transfer(log, TRANSFER_SENDS, arguments.peer);
     if (str_is_one_of(api, receives, ARRAY_LEN(receives)))
-        return add_transfer(log, COMM_RECEIVES, arguments.peer);
+        return add_transfer(log, TRANSFER_RECEIVES, arguments.peer);
     if (str_equal(api, STR("batch_isend_irecv")))
         return add_batch(log, dump, call, arguments.has_inputs);
     return add_collective(log, world, api, &arguments);
@@ -160,7 +160,7 @@ struct op_position comm_log_add(struct comm_log *log, struct subfolders world, c
     if (position.is_call) {
         struct comm_call call = {.op = (uint32_t)(op - dump->calls), .first_exchange = (uint32_t)log->exchanges.count};
 
-        call.only_receives = add_exchanges(log, world, dump, op) == COMM_RECEIVES;
+        call.only_receives = add_exchanges(log, world, dump, op) == TRANSFER_RECEIVES;
         call.exchange_count = (uint32_t)log->exchanges.count - call.first_exchange;
         VECTOR_PUSH(log->calls, call);
         log->offset = 0;

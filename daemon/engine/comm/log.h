@@ -9,16 +9,10 @@
 #include "engine/job/part.h"
 #include "engine/model/dump.h"
 
-enum comm_role {
-    COMM_SENDS = 1,
-    COMM_RECEIVES = 2,
-    COMM_COLLECTIVE = COMM_SENDS | COMM_RECEIVES,
-};
-
 /* What a call does with one peer or one group. A batch has one for each P2POp. */
 struct comm_exchange {
     uint64_t channel; /* A hash of the sender and the receiver, or of the API and the members. */
-    enum comm_role role;
+    enum transfer_role role;
     uint32_t meeting; /* Set by comm_meetings_find(). */
 };
 

@@ -31,7 +31,7 @@ static size_t number_meetings(struct comm_log *logs, size_t log_count)
             if (channel->log != log)
                 channel->uses[0] = channel->uses[1] = 0;
             channel->log = log;
-            size_t use = channel->uses[exchange->role == COMM_SENDS]++;
+            size_t use = channel->uses[exchange->role == TRANSFER_SENDS]++;
             while (channel->meetings.count <= use)
                 VECTOR_PUSH(channel->meetings, count++);
             exchange->meeting = channel->meetings.items[use];

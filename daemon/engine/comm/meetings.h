@@ -9,7 +9,7 @@
 
 struct comm_party {
     uint32_t log, call; /* Indexes of the rank's log, and of the call in it. */
-    enum comm_role role;
+    enum transfer_role role;
 };
 
 /* Meeting m has the parties from first_party[m] up to first_party[m + 1], in the order of the logs. */

@@ -42,7 +42,7 @@ static float *sent_to_meetings(struct arena *arena, struct step_records step, co
 
     for (size_t m = 0; m < meetings->count; m++)
         for (size_t i = meetings->first_party[m]; i < meetings->first_party[m + 1]; i++)
-            if (meetings->parties[i].role & COMM_SENDS)
+            if (meetings->parties[i].role & TRANSFER_SENDS)
                 sent[m] = MAX(sent[m], step.items[meetings->parties[i].log].sent.items[meetings->parties[i].call]);
     return sent;
 }

@@ -27,8 +27,9 @@ enum phase { PHASE_FORWARD, PHASE_BACKWARD, PHASE_GRADIENTS, PHASE_DEBUG, PHASE_
 struct call {
     struct str label; /* As the format names it. Unique in its dump, and never taken apart outside the format. */
     const struct callee *callee;
-    const struct value *values; /* Inputs, then parameters, then outputs. */
-    uint64_t offset;            /* Where the format finds it again. */
+    const struct value *values;       /* Inputs, then parameters, then outputs. */
+    const struct communication *comm; /* NULL unless it moves data between ranks. */
+    uint64_t offset;                  /* Where the format finds it again. */
     uint32_t value_count;
     uint32_t number; /* Counts the callee's calls, and is the same in both directions. NO_INDEX if it has none. */
     enum phase phase;

@@ -8,6 +8,7 @@
 #include <math.h>
 
 #include "base/arena.h"
+#include "engine/model/communication.h"
 #include "engine/model/dtype.h"
 #include "engine/model/shape.h"
 
@@ -76,6 +77,8 @@ struct form {
     struct shape shape; /* Of a tensor. */
     uint64_t count;     /* Of its elements. */
     struct scalar scalar;
+    struct rank_group group;       /* The members of a process group, if they were recorded. */
+    enum transfer_role batch_role; /* Of a tensor that a batch sends or receives; otherwise 0. */
     enum requires_grad requires_grad;
     uint32_t index; /* Below the dump's form_count, so that a writer can cache by form. */
     /* For display only: "torch.Tensor", "torch.float32" or "<class 'int'>", "[2, 3]". */
@@ -135,6 +138,24 @@ static inline void value_clear_statistic(struct value *value, enum statistic sta
 static inline double value_largest_magnitude(const struct value *value)
 {
     return fmax(fabs(value->stats[STAT_MAX]), fabs(value->stats[STAT_MIN]));
+}
+
+/* From the least to the most alarming. Minus infinity may be a healthy mask. */
+enum finiteness { ALL_FINITE, SOME_MINUS_INFINITY, ALL_MINUS_INFINITY, SOME_INFINITY, SOME_NAN };
+
+/* By a tensor's Max and Min. Any other value, and a tensor without them, counts as finite. */
+static inline enum finiteness value_finiteness(const struct value *value)
+{
+    double max = value_has_statistic(value, STAT_MAX) ? value->stats[STAT_MAX] : 0;
+    double min = value_has_statistic(value, STAT_MIN) ? value->stats[STAT_MIN] : 0;
+
+    if ((isfinite(max) && isfinite(min)) || value->form->kind != VALUE_TENSOR)
+        return ALL_FINITE;
+    if (isnan(max) || isnan(min))
+        return SOME_NAN;
+    if (max == INFINITY || min == INFINITY)
+        return SOME_INFINITY;
+    return max == -INFINITY ? ALL_MINUS_INFINITY : SOME_MINUS_INFINITY;
 }
 
 /* Whether it is a tensor with something to record and compare. */

@@ -8,6 +8,7 @@
 #include "engine/formats/msprobe/acl_graph.h"
 #include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/skim.h"
+#include "engine/formats/msprobe/transfers.h"
 
 enum { OPS_BETWEEN_REPORTS = 2048 };
 
@@ -24,17 +25,16 @@ struct loader {
     bool has_data;
 };
 
-static bool read_values(struct loader *loader, struct call *call, struct error *err)
+/* Leaves `json` as it is if the call could be skimmed. */
+static bool read_values(struct loader *loader, struct call *call, struct pyval *json, struct error *err)
 {
-    struct pyval json;
-
     if (call->label.len <= NAME_SIZE_MAX && skim_op(&loader->skimmer, loader->reader, call))
         return true;
-    if (!pyjson_read(loader->reader, &json, err))
+    if (!pyjson_read(loader->reader, json, err))
         return false;
-    if (json.kind != PY_DICT && (call->phase == PHASE_FORWARD || call->phase == PHASE_BACKWARD))
+    if (json->kind != PY_DICT && (call->phase == PHASE_FORWARD || call->phase == PHASE_BACKWARD))
         return pyjson_reject(loader->reader, err, "the op %.*s should be a JSON object", STR_ARG(call->label));
-    if (call->label.len > NAME_SIZE_MAX || !flatten_op(&loader->flattener, &json, call))
+    if (call->label.len > NAME_SIZE_MAX || !flatten_op(&loader->flattener, json, call))
         return pyjson_reject(loader->reader, err,
                              "this op's name, or a path of keys in it, is longer than the limit of %d bytes",
                              NAME_SIZE_MAX);
@@ -44,13 +44,15 @@ static bool read_values(struct loader *loader, struct call *call, struct error *
 static bool read_op(struct loader *loader, struct str name, struct error *err)
 {
     struct call call = {.label = arena_str(loader->arena, name), .offset = pyjson_offset(loader->reader)};
+    struct pyval json = {.kind = PY_NONE};
     bool added;
 
     call_read_label(&call, &loader->callees);
     if (loader->dump->is_debug)
         call.phase = PHASE_DEBUG;
-    if (!read_values(loader, &call, err))
+    if (!read_values(loader, &call, &json, err))
         return false;
+    call.comm = communication_read(loader->arena, &call, &json);
     struct map_entry *entry = map_put(&loader->dump->call_index, call.label, &added);
     if (added) {
         entry->number = loader->ops.count;

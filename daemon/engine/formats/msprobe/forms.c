@@ -2,6 +2,8 @@
 
 #include <zlib.h>
 
+#include "engine/formats/msprobe/transfers.h"
+
 /* The fields that vary among tensors of one form. The first four are an enum statistic. */
 enum field { FIELD_MD5 = STAT_COUNT, FIELD_DATA_NAME, FIELD_DTYPE, FIELD_OTHER };
 
@@ -138,6 +140,7 @@ static void describe_non_tensor(struct forms *forms, struct known_form *known, b
 
     if (value)
         form->scalar = read_scalar(forms, value);
+    form->group = rank_group_read(forms->arena, pyval_get(&known->leaf.fields, STR("group_ranks")));
     form->dtype_label = form->type_label;
     form->shape_label = STR("[]");
     known->leaf.checksum = own_checksum.len ? own_checksum : checksum_of(forms, value);
@@ -212,6 +215,7 @@ static struct known_form *create_form(struct forms *forms, struct leaf_source le
         .shape_label = STR("None"),
         .dtype = DTYPE_UNKNOWN,
         .scalar.number = NAN,
+        .batch_role = p2p_role(leaf.p2p),
         .leaf = &known->leaf,
     };
     known->leaf.checksum = STR("N/A");

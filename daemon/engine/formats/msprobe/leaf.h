@@ -80,8 +80,6 @@ static inline const struct pyval *value_content(const struct value *value)
 /* A list, which is empty if no shape was recorded. */
 const struct pyval *value_shape(const struct value *value);
 
-enum { NO_RANK = -1 };
-
 /* NO_RANK unless it is an integer from 0 up. */
 int64_t rank_in(const struct pyval *number);
 
