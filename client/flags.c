@@ -10,7 +10,7 @@ struct parser {
     char *const *next;
 };
 
-struct match {
+struct flag_match {
     const struct flag *flag;
     const char *attached; /* What follows the flag in its word, or NULL. */
     bool joined;          /* With no '=' between. */
@@ -29,26 +29,26 @@ static const struct flag *find_exact(const struct parser *parser, struct str spe
 }
 
 /* How `flag` is spelled if the word could stand for it, else NULL. */
-static const char *match_loosely(const struct flag *flag, const char *word, struct str stem, struct match *match)
+static const char *match_loosely(const struct flag *flag, const char *word, struct str stem, struct flag_match *match)
 {
     const char *spelling = word[1] == '-' ? flag->name : flag->brief;
 
     if (spelling && strlen(spelling) == 2 && spelling[1] == word[1])
-        *match = (struct match){flag, word + 2, true};
+        *match = (struct flag_match){flag, word + 2, true};
     else if (spelling && stem.len > (word[1] == '-' ? 2U : 1U) && str_starts_with(str_from(spelling), stem))
-        *match = (struct match){flag, word[stem.len] ? word + stem.len + 1 : NULL, false};
+        *match = (struct flag_match){flag, word[stem.len] ? word + stem.len + 1 : NULL, false};
     else
         return NULL;
     return spelling;
 }
 
-static bool find_flag(const struct parser *parser, const char *word, struct match *match, struct error *err)
+static bool find_flag(const struct parser *parser, const char *word, struct flag_match *match, struct error *err)
 {
     struct str stem = {word, strcspn(word, "=")};
     struct buffer candidates = {0};
     bool ambiguous = false;
 
-    *match = (struct match){find_exact(parser, stem), word[stem.len] ? word + stem.len + 1 : NULL, false};
+    *match = (struct flag_match){find_exact(parser, stem), word[stem.len] ? word + stem.len + 1 : NULL, false};
     if (match->flag)
         return true;
     for (const struct flag *const *table = parser->tables; *table; table++) {
@@ -98,7 +98,7 @@ static void forget_flag(struct arguments *arguments, const struct flag *flag)
     arguments->flags.count = kept;
 }
 
-static bool take_value(struct parser *parser, struct match match, struct error *err)
+static bool take_value(struct parser *parser, struct flag_match match, struct error *err)
 {
     const struct flag *flag = match.flag;
     const char *value = match.attached;
@@ -121,7 +121,7 @@ static bool take_value(struct parser *parser, struct match match, struct error *
 
 static bool take_flag(struct parser *parser, const char *word, struct error *err)
 {
-    struct match match;
+    struct flag_match match;
 
     if (!find_flag(parser, word, &match, err))
         return false;

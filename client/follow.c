@@ -18,7 +18,7 @@ enum {
     RECONNECTS_MAX = 1000,
 };
 
-struct follower {
+struct job_follower {
     struct session *session;
     struct follow *follow;
     struct bar bar;
@@ -53,7 +53,7 @@ void follow_print_messages(const Drift__Job *job, size_t first)
         print_message(job->messages[i]);
 }
 
-static void take_messages(struct follower *follower, const Drift__Messages *messages)
+static void take_messages(struct job_follower *follower, const Drift__Messages *messages)
 {
     bar_erase(&follower->bar);
     if (messages->log_lines_skipped)
@@ -66,7 +66,7 @@ static void take_messages(struct follower *follower, const Drift__Messages *mess
     fflush(stdout);
 }
 
-static bool take_job(struct follower *follower, const Drift__Job *job, struct error *err)
+static bool take_job(struct job_follower *follower, const Drift__Job *job, struct error *err)
 {
     if (follower->submitted_ms && follower->submitted_ms != job->submitted_ms)
         return error_set(err, "job %" PRIu64 " was lost with the daemon's state folder", job->id);
@@ -87,7 +87,7 @@ static bool take_job(struct follower *follower, const Drift__Job *job, struct er
     return true;
 }
 
-static bool take_response(struct follower *follower, const Drift__Response *response, struct error *err)
+static bool take_response(struct job_follower *follower, const Drift__Response *response, struct error *err)
 {
     if (response->answer_case == DRIFT__RESPONSE__ANSWER_JOB)
         follower->follow->job_id = response->job->id;
@@ -106,7 +106,7 @@ static bool take_response(struct follower *follower, const Drift__Response *resp
     return true;
 }
 
-static bool subscribe(struct follower *follower, struct error *err)
+static bool subscribe(struct job_follower *follower, struct error *err)
 {
     Drift__Request request = DRIFT__REQUEST__INIT;
     Drift__Subscribe subscription = DRIFT__SUBSCRIBE__INIT;
@@ -133,7 +133,7 @@ static bool stop_waiting(const struct follow *follow, struct error *err)
 }
 
 /* The first Ctrl-C cancels a job that this command submitted. Otherwise it just ends the wait. */
-static bool answer_interrupts(struct follower *follower, struct error *err)
+static bool answer_interrupts(struct job_follower *follower, struct error *err)
 {
     struct follow *follow = follower->follow;
     Drift__Request request = DRIFT__REQUEST__INIT;
@@ -150,7 +150,7 @@ static bool answer_interrupts(struct follower *follower, struct error *err)
     return session_send(follower->session, &request, err);
 }
 
-static bool follow_connection(struct follower *follower, struct error *err)
+static bool follow_connection(struct job_follower *follower, struct error *err)
 {
     bool ok = subscribe(follower, err);
 
@@ -166,7 +166,7 @@ static bool follow_connection(struct follower *follower, struct error *err)
     return ok;
 }
 
-static bool reconnect(struct follower *follower, struct error *err)
+static bool reconnect(struct job_follower *follower, struct error *err)
 {
     struct session *session = follower->session;
     int64_t deadline = clock_ms(CLOCK_MONOTONIC) + RECONNECT_TIMEOUT_MS;
@@ -184,7 +184,7 @@ static bool reconnect(struct follower *follower, struct error *err)
 
 Drift__Job *follow_job(struct session *session, struct follow *follow, struct error *err)
 {
-    struct follower follower = {.session = session, .follow = follow};
+    struct job_follower follower = {.session = session, .follow = follow};
     struct sigaction counting = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART}, before;
 
     if (session->fd < 0 && !session_connect(session, err))

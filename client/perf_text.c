@@ -53,7 +53,7 @@ static bool fails(const Drift__PerfResult *result, const char *status)
     return false;
 }
 
-static void add_result_row(struct table *table, const Drift__PerfRow *row, bool failed)
+static void add_result_row(struct text_table *table, const Drift__PerfRow *row, bool failed)
 {
     Drift__PerfKey key = perf_row_key(row);
 
@@ -73,7 +73,7 @@ static void add_result_row(struct table *table, const Drift__PerfRow *row, bool 
 /* The keys that fail come last, where a terminal or a CI log ends. */
 static void print_rows(const Drift__PerfResult *result)
 {
-    struct table table =
+    struct text_table table =
         table_with("<<>>>>>>><", (const char *const[]){"status", "key", "size", "baseline us", "time us", "change",
                                                        "threshold", "samples", "efficiency", "slowest sample"});
 
@@ -125,12 +125,12 @@ void perf_text_print_result(const Drift__Job *job)
         say_line(TONE_PLAIN, "Recorded as check %" PRIu64 ".", result->check);
 }
 
-static void add_verdict(struct table *table, const char *verdict)
+static void add_verdict(struct text_table *table, const char *verdict)
 {
     table_add_toned(table, strcmp(verdict, "PASS") == 0 ? TONE_GOOD : TONE_ERROR, verdict);
 }
 
-static void add_check_row(struct table *table, const Drift__PerfHistoryCheck *check)
+static void add_check_row(struct text_table *table, const Drift__PerfHistoryCheck *check)
 {
     struct buffer counts = {0}, hosts = {0};
 
@@ -161,7 +161,7 @@ static const char *label_of(const Drift__PerfHistory *history, uint64_t number)
 
 static void print_streaks(const Drift__PerfHistory *history)
 {
-    struct table table =
+    struct text_table table =
         table_with("<>>><<", (const char *const[]){"key", "size", "baseline us", "time us", "since", "label"});
     size_t count = 0;
 
@@ -184,7 +184,7 @@ static void print_streaks(const Drift__PerfHistory *history)
 
 void perf_text_print_history(const Drift__PerfHistory *history)
 {
-    struct table table =
+    struct text_table table =
         table_with("><<<<<<", (const char *const[]){"check", "time", "label", "verdict", "", "keys", "hosts"});
 
     say(TONE_BOLD, "%s: %s check%s", history->name, COUNT_TEXT(history->total), plural(history->total));
@@ -199,7 +199,7 @@ void perf_text_print_history(const Drift__PerfHistory *history)
 
 void perf_text_print_names(const Drift__PerfHistory *list)
 {
-    struct table table = table_with("<><<", (const char *const[]){"history", "checks", "latest", "verdict"});
+    struct text_table table = table_with("<><<", (const char *const[]){"history", "checks", "latest", "verdict"});
 
     for (size_t i = 0; i < list->n_histories; i++) {
         TABLE_ADD(&table, "%s", list->histories[i]->name);

@@ -6,19 +6,19 @@
 
 enum { COLUMNS_MAX = 10 };
 
-void table_add(struct table *table, char *text)
+void table_add(struct text_table *table, char *text)
 {
-    VECTOR_PUSH(table->cells, (struct cell){text, TONE_PLAIN});
+    VECTOR_PUSH(table->cells, (struct text_cell){text, TONE_PLAIN});
 }
 
-void table_add_toned(struct table *table, enum tone tone, const char *text)
+void table_add_toned(struct text_table *table, enum tone tone, const char *text)
 {
-    VECTOR_PUSH(table->cells, (struct cell){xstrdup(text), tone});
+    VECTOR_PUSH(table->cells, (struct text_cell){xstrdup(text), tone});
 }
 
-struct table table_with(const char *alignments, const char *const *titles)
+struct text_table table_with(const char *alignments, const char *const *titles)
 {
-    struct table table = {.alignments = alignments};
+    struct text_table table = {.alignments = alignments};
 
     for (size_t i = 0; alignments[i]; i++)
         table_add_toned(&table, TONE_DIM, titles[i]);
@@ -38,7 +38,7 @@ static int shown_width(const char *text)
     return width;
 }
 
-static void print_row(const struct table *table, const struct cell *cells, const int *widths)
+static void print_row(const struct text_table *table, const struct text_cell *cells, const int *widths)
 {
     int gap = 0;
 
@@ -58,7 +58,7 @@ static void print_row(const struct table *table, const struct cell *cells, const
     say_end();
 }
 
-void table_print(struct table *table)
+void table_print(struct text_table *table)
 {
     size_t columns = strlen(table->alignments), count = table->cells.count;
     int widths[COLUMNS_MAX] = {0};

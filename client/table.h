@@ -4,23 +4,23 @@
 #include "base/alloc.h"
 #include "client/output.h"
 
-struct cell {
+struct text_cell {
     char *text;
     enum tone tone;
 };
 
 /* Its first row is the header. A column with nothing below that is left out. */
-struct table {
+struct text_table {
     const char *alignments; /* '<' or '>' for each column. */
-    VECTOR(struct cell) cells;
+    VECTOR(struct text_cell) cells;
 };
 
-struct table table_with(const char *alignments, const char *const *titles);
+struct text_table table_with(const char *alignments, const char *const *titles);
 /* Prints it, and releases it. */
-void table_print(struct table *table);
+void table_print(struct text_table *table);
 
 /* Cells come row by row. The first function takes the text, which is on the heap, and the second copies it. */
-void table_add(struct table *table, char *text);
-void table_add_toned(struct table *table, enum tone tone, const char *text);
+void table_add(struct text_table *table, char *text);
+void table_add_toned(struct text_table *table, enum tone tone, const char *text);
 #define TABLE_ADD(table, ...) table_add(table, xasprintf(__VA_ARGS__))
 #define TABLE_ADD_IF(table, exists, ...) table_add(table, (exists) ? xasprintf(__VA_ARGS__) : xstrdup(""))

@@ -12,11 +12,13 @@
 #include "base/printable.h"
 #include "jobs/log.h"
 #include "proto/places.h"
+#include "proto/runner_process.h"
 #include "runner/direct.h"
 #include "runner/runner.h"
-#include "runner/slurm/survey.h"
+#include "runner/slurm/job_folder.h"
+#include "runner/slurm/probe.h"
 #include "runner/slurm/task.h"
-#include "server/server.h"
+#include "server/loop.h"
 #include "server/systemd.h"
 
 enum { EXIT_USAGE = 2, LOG_SIZE_MAX = 4 << 20 };
@@ -41,7 +43,7 @@ static const char usage[] =
     "  driftd --socket /tmp/me/drift.sock --state-dir /tmp/me/state --threads 8\n"
     "  sudo driftd --shared --admin-group wheel\n";
 
-static bool occupy_private(struct service *service, const struct config *config, struct premises *premises,
+static bool occupy_private(struct service *service, const struct config *config, struct daemon_files *files,
                            struct error *err)
 {
     bool homeless = false;
@@ -50,8 +52,8 @@ static bool occupy_private(struct service *service, const struct config *config,
 
     if (homeless && usual)
         log_line("the home folder cannot be written, so jobs are kept in %s", usual);
-    bool ok = state_dir && premises_occupy(premises, state_dir, config->socket, err) &&
-              (service->listener < 0 || premises_adopt(premises, service->listener, err));
+    bool ok = state_dir && daemon_files_lock(files, state_dir, config->socket, err) &&
+              (service->listener < 0 || daemon_files_adopt(files, service->listener, err));
     free(usual);
     return ok;
 }
@@ -105,17 +107,17 @@ static void report_failure(const struct invocation *invocation, const struct err
 
 static bool serve(const struct invocation *invocation, struct config *config, struct error *err)
 {
-    struct premises premises = {.lock_fd = -1, .client_retries = invocation->on_demand};
+    struct daemon_files files = {.lock_fd = -1, .client_retries = invocation->on_demand};
     struct service service = {.listener = -1, .spawner = -1};
     struct server server;
     bool ok = (invocation->on_demand || systemd_take_socket(&service.listener, err)) &&
-              (config->shared ? service_establish : occupy_private)(&service, config, &premises, err);
+              (config->shared ? service_establish : occupy_private)(&service, config, &files, err);
 
     if (ok) {
         if (invocation->on_demand)
-            log_to_file(premises.state_dir);
+            log_to_file(files.state_dir);
         log_start();
-        ok = server_start(&server, invocation, config, &premises, service, err);
+        ok = server_start(&server, invocation, config, &files, service, err);
         if (ok && invocation->on_demand)
             tell_client(STARTUP_READY);
         server_run(&server);
@@ -123,7 +125,7 @@ static bool serve(const struct invocation *invocation, struct config *config, st
         if (ok && server.failed)
             ok = error_set(err, "stopped, since no more jobs could be started");
     }
-    premises_leave(&premises);
+    daemon_files_release(&files);
     return ok;
 }
 
@@ -165,8 +167,8 @@ int main(int argc, char **argv)
         return runner_main();
     if (argc == 3 && strcmp(argv[1], TASK_FLAG) == 0)
         return slurm_task_main(argv[2]);
-    if (argc == 3 && strcmp(argv[1], SURVEY_FLAG) == 0)
-        return slurm_survey_node_main(argv[2]);
+    if (argc == 3 && strcmp(argv[1], PROBE_FLAG) == 0)
+        return slurm_probe_node_main(argv[2]);
     if (argc == 2 && strcmp(argv[1], DIRECT_FLAG) == 0)
         return direct_main();
     for (int at = 1; at < argc; at++) {

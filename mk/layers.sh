@@ -1,5 +1,6 @@
 #!/bin/sh
-# Fails if an #include points up the list of layers in docs/architecture.md, or if the engine's folders form a cycle.
+# Fails if an #include points up the list of layers in docs/architecture.md, if the engine's folders form a cycle,
+# or if files include each other in a circle.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -25,4 +26,11 @@ forbid client 'server/|jobs/|runner/|web/|engine/|uv\.h'
 
 grep -roE --include='*.[ch]' '^#include "engine/[a-z_]+' daemon/engine |
     sed -E 's|^daemon/engine/([a-z_]+)/.*"engine/|\1 |' | tsort >/dev/null || status=1
+
+# A .c file and its header count as one. tsort lists the files of each circle.
+grep -roE --include='*.[ch]' --include='*.cc' '^#include "[^"]+"' client daemon proto |
+    sed -E 's|^daemon/||; s|\.[a-z]+:#include "| |; s|\.h"$||' | tsort >/dev/null || {
+    echo "the files above include each other in a circle" >&2
+    status=1
+}
 exit $status

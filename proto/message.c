@@ -92,13 +92,13 @@ const void *message_field(const ProtobufCMessage *message, const ProtobufCFieldD
     return member;
 }
 
-struct search {
+struct message_search {
     bool unknown_fields;
     bool (*string)(struct str text), (*bytes)(struct str bytes);
 };
 
 /* No message contains its own type, so the depth is that of drift.proto. */
-static bool search_message(const ProtobufCMessage *message, const struct search *search)
+static bool search_message(const ProtobufCMessage *message, const struct message_search *search)
 {
     bool found = search->unknown_fields && message->n_unknown_fields;
 
@@ -133,17 +133,17 @@ static bool is_not_utf8(struct str text)
 
 bool message_has_unknown_fields(const ProtobufCMessage *message)
 {
-    return search_message(message, &(struct search){.unknown_fields = true});
+    return search_message(message, &(struct message_search){.unknown_fields = true});
 }
 
 bool message_strings_are_utf8(const ProtobufCMessage *message)
 {
-    return !search_message(message, &(struct search){.string = is_not_utf8});
+    return !search_message(message, &(struct message_search){.string = is_not_utf8});
 }
 
 bool message_any_bytes(const ProtobufCMessage *message, bool (*matches)(struct str bytes))
 {
-    return search_message(message, &(struct search){.bytes = matches});
+    return search_message(message, &(struct message_search){.bytes = matches});
 }
 
 char *message_string(const char *text, size_t limit)

@@ -21,7 +21,7 @@ enum {
     EXTRA_ZIP64 = 1,
 };
 
-struct extent {
+struct zip_extent {
     uint64_t offset, size;
 };
 
@@ -49,7 +49,7 @@ static bool read_exactly(const struct zip *zip, void *data, size_t size, uint64_
     return (size_t)count == size || cut_off(err);
 }
 
-static bool load(struct zip *zip, struct extent extent, struct error *err)
+static bool load(struct zip *zip, struct zip_extent extent, struct error *err)
 {
     zip->directory.len = 0;
     if (!read_exactly(zip, buffer_reserve(&zip->directory, extent.size), extent.size, extent.offset, err))
@@ -68,30 +68,30 @@ static const char *find_end_record(struct str tail)
     return NULL;
 }
 
-static bool read_end64(const struct zip *zip, uint64_t offset, struct extent *directory, struct error *err)
+static bool read_end64(const struct zip *zip, uint64_t offset, struct zip_extent *directory, struct error *err)
 {
     char end[END64_SIZE] = "";
 
     if (!read_exactly(zip, end, sizeof end, offset, err))
         return false;
-    *directory = (struct extent){little_endian(end + 48, 8), little_endian(end + 40, 8)};
+    *directory = (struct zip_extent){little_endian(end + 48, 8), little_endian(end + 40, 8)};
     return memcmp(end, "PK\6\6", 4) == 0 || damaged_directory(err);
 }
 
-static bool find_directory(struct zip *zip, struct extent *directory, struct error *err)
+static bool find_directory(struct zip *zip, struct zip_extent *directory, struct error *err)
 {
     static const uint64_t tails[] = {USUAL_TAIL, LOCATOR_SIZE + END_SIZE + COMMENT_MAX};
 
     for (size_t i = 0; i < ARRAY_LEN(tails); i++) {
         uint64_t size = MIN(tails[i], zip->file_size);
-        if (!load(zip, (struct extent){zip->file_size - size, size}, err))
+        if (!load(zip, (struct zip_extent){zip->file_size - size, size}, err))
             return false;
         const char *end = find_end_record(buffer_str(&zip->directory));
         bool sees_locator = end && end - zip->directory.data >= LOCATOR_SIZE;
         if (sees_locator && memcmp(end - LOCATOR_SIZE, "PK\6\7", 4) == 0)
             return read_end64(zip, little_endian(end - LOCATOR_SIZE + 8, 8), directory, err);
         if (sees_locator || (end && size == zip->file_size)) {
-            *directory = (struct extent){little_endian(end + 16, 4), little_endian(end + 12, 4)};
+            *directory = (struct zip_extent){little_endian(end + 16, 4), little_endian(end + 12, 4)};
             return true;
         }
     }
@@ -152,7 +152,7 @@ static bool parse_entry(struct str *rest, struct zip_member *member)
 
 bool zip_open(struct zip *zip, int fd, uint64_t file_size, struct error *err)
 {
-    struct extent directory = {0};
+    struct zip_extent directory = {0};
 
     *zip = (struct zip){.fd = fd, .file_size = file_size};
     if (!find_directory(zip, &directory, err))
@@ -211,7 +211,7 @@ bool zip_locate(const struct zip *zip, const struct zip_member *member, uint64_t
 struct stream {
     const struct zip *zip;
     const struct zip_member *member;
-    struct extent unread;
+    struct zip_extent unread;
     zip_sink *sink;
     void *context;
 };
@@ -221,7 +221,7 @@ static bool read_piece(struct stream *stream, char *piece, size_t *size, struct 
     uint64_t offset = stream->unread.offset;
 
     *size = MIN(stream->unread.size, PIECE_SIZE);
-    stream->unread = (struct extent){offset + *size, stream->unread.size - *size};
+    stream->unread = (struct zip_extent){offset + *size, stream->unread.size - *size};
     return read_exactly(stream->zip, piece, *size, offset, err);
 }
 

@@ -8,7 +8,7 @@
 
 #include "base/alloc.h"
 #include "jobs/channel.h"
-#include "runner/runner.h"
+#include "proto/runner_process.h"
 
 enum { EXIT_TIMEOUT_MS = 3000, REPORT_MEMORY_MAX = 3 * FRAME_REPORT_MAX };
 

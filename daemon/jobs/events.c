@@ -4,12 +4,12 @@
 
 enum { MESSAGES_PER_EVENT = 128, DISPATCH_NS = 500000, REST_MS = 2 };
 
-struct watch {
+struct job_watch {
     struct subscriber *subscriber;
     struct job *job;
     uint64_t request_id;
-    LIST_ENTRY(watch) of_job;
-    TAILQ_ENTRY(watch) of_subscriber; /* In its `changed`, or else its `watches`. */
+    LIST_ENTRY(job_watch) of_job;
+    TAILQ_ENTRY(job_watch) of_subscriber; /* In its `changed`, or else its `watches`. */
 
     bool changed, introduced;
     size_t ended_count; /* Its part of the subscriber's. */
@@ -44,7 +44,7 @@ void subscriber_send_record(struct subscriber *subscriber, Drift__Job *record, u
     subscriber->handlers->flush(subscriber);
 }
 
-static void send_job(struct watch *watch)
+static void send_job(struct job_watch *watch)
 {
     const struct job *job = watch->job;
     Drift__Job view = job_view(job, job->state);
@@ -56,7 +56,7 @@ static void send_job(struct watch *watch)
     watch->message_count = job->messages.count;
 }
 
-static void send_progress(struct watch *watch)
+static void send_progress(struct job_watch *watch)
 {
     struct job *job = watch->job;
     Drift__Progress progress = DRIFT__PROGRESS__INIT;
@@ -78,7 +78,7 @@ static void send_progress(struct watch *watch)
     watch->progress_changes = job->progress_changes;
 }
 
-static void send_messages(struct watch *watch)
+static void send_messages(struct job_watch *watch)
 {
     const struct job *job = watch->job;
     Drift__Message lines[MESSAGES_PER_EVENT], *batch[MESSAGES_PER_EVENT];
@@ -106,12 +106,12 @@ static void send_messages(struct watch *watch)
     send_event(watch->subscriber, watch->request_id, &event);
 }
 
-static struct watch_list *list_of(const struct watch *watch)
+static struct watch_list *list_of(const struct job_watch *watch)
 {
     return watch->changed ? &watch->subscriber->changed : &watch->subscriber->watches;
 }
 
-static void watch_mark(struct watch *watch, bool changed)
+static void watch_mark(struct job_watch *watch, bool changed)
 {
     if (watch->changed == changed)
         return;
@@ -120,7 +120,7 @@ static void watch_mark(struct watch *watch, bool changed)
     TAILQ_INSERT_TAIL(list_of(watch), watch, of_subscriber);
 }
 
-static void watch_destroy(struct watch *watch)
+static void watch_destroy(struct job_watch *watch)
 {
     struct subscriber *subscriber = watch->subscriber;
 
@@ -138,7 +138,7 @@ static bool is_congested(const struct subscriber *subscriber)
 }
 
 /* Destroys the watch once it has told of the job's end. False if the subscriber had no room for everything. */
-static bool watch_catch_up(struct watch *watch)
+static bool watch_catch_up(struct job_watch *watch)
 {
     const struct job *job = watch->job;
     bool ended = job_state_has_ended(job->state);
@@ -186,7 +186,7 @@ static void leave_line(struct subscriber *subscriber)
 void subscriber_catch_up(struct subscriber *subscriber)
 {
     leave_line(subscriber);
-    for (struct watch *next, *watch = TAILQ_FIRST(&subscriber->changed); watch; watch = next) {
+    for (struct job_watch *next, *watch = TAILQ_FIRST(&subscriber->changed); watch; watch = next) {
         next = TAILQ_NEXT(watch, of_subscriber);
         if (is_congested(subscriber) || !watch_catch_up(watch))
             break;
@@ -208,7 +208,7 @@ static void dispatch(uv_timer_t *timer)
     }
 }
 
-static void note_change(struct watch *watch)
+static void note_change(struct job_watch *watch)
 {
     struct subscriber *subscriber = watch->subscriber;
 
@@ -246,9 +246,9 @@ void subscriber_fini(struct subscriber *subscriber)
 {
     leave_line(subscriber);
     for (int changed = 0; changed < 2; changed++) {
-        struct watch *watch = TAILQ_FIRST(changed ? &subscriber->changed : &subscriber->watches);
+        struct job_watch *watch = TAILQ_FIRST(changed ? &subscriber->changed : &subscriber->watches);
 
-        for (struct watch *next; watch; watch = next) {
+        for (struct job_watch *next; watch; watch = next) {
             next = TAILQ_NEXT(watch, of_subscriber);
             watch_destroy(watch);
         }
@@ -272,9 +272,9 @@ void subscriber_watch(struct subscriber *subscriber, struct job *job, uint64_t r
         drop(subscriber, "this user's subscriptions", USER_WATCHES_MAX);
         return;
     }
-    struct watch *watch = xmalloc(sizeof *watch);
+    struct job_watch *watch = xmalloc(sizeof *watch);
 
-    *watch = (struct watch){.subscriber = subscriber, .job = job_retain(job), .request_id = request_id};
+    *watch = (struct job_watch){.subscriber = subscriber, .job = job_retain(job), .request_id = request_id};
     LIST_INSERT_HEAD(&job->watches, watch, of_job);
     TAILQ_INSERT_TAIL(&subscriber->watches, watch, of_subscriber);
     subscriber->account->watches++;
@@ -283,7 +283,7 @@ void subscriber_watch(struct subscriber *subscriber, struct job *job, uint64_t r
 
 void events_announce(struct job *job)
 {
-    for (struct watch *watch = LIST_FIRST(&job->watches); watch; watch = LIST_NEXT(watch, of_job)) {
+    for (struct job_watch *watch = LIST_FIRST(&job->watches); watch; watch = LIST_NEXT(watch, of_job)) {
         struct subscriber *subscriber = watch->subscriber;
 
         note_change(watch);

@@ -35,7 +35,7 @@ struct subscriber {
     struct dispatcher *dispatcher;
     struct account *account;
     const struct subscriber_handlers *handlers;
-    TAILQ_HEAD(watch_list, watch) watches, changed;
+    TAILQ_HEAD(watch_list, job_watch) watches, changed;
     size_t ended_count;
     bool is_behind, dropped;
     TAILQ_ENTRY(subscriber) link;

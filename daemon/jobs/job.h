@@ -55,13 +55,13 @@ struct job {
     size_t log_bytes;
 
     uint64_t state_changes, progress_changes;
-    LIST_HEAD(, watch) watches;
+    LIST_HEAD(, job_watch) watches;
 
     /* The queue's own. */
     struct queue *queue;
     struct seat seat;
     struct child *child;
-    struct handover *handover;
+    struct old_check_lookup *old_check;
     uint64_t worked_ms, working_since_ms; /* By the loop's clock. */
     unsigned peak_threads;                /* The largest share of this attempt. */
     unsigned thread_cap;                  /* Set once an attempt has outgrown max_job_memory_mb; else 0. */

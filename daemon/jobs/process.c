@@ -9,7 +9,7 @@
 
 #include "base/alloc.h"
 #include "jobs/spawner.h"
-#include "runner/runner.h"
+#include "proto/runner_process.h"
 
 struct process {
     struct launcher *launcher;

@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "jobs/child.h"
 #include "jobs/events.h"
-#include "jobs/handover.h"
 #include "jobs/log.h"
+#include "jobs/old_check_lookup.h"
 
 #define QUEUED DRIFT__JOB_STATE__JOB_STATE_QUEUED
 #define RUNNING DRIFT__JOB_STATE__JOB_STATE_RUNNING
@@ -18,7 +18,7 @@
 
 enum { CLEAN_TIMEOUT_MS = 10000, CLEANERS_MAX = 8, LOGGED_ERROR_MAX = 512 };
 
-struct submission {
+struct pending_submit {
     struct job *job;
     queue_added *added;
     void *context;
@@ -35,14 +35,14 @@ static uint64_t time_worked_ms(const struct job *job)
            (job->seat.phase == PHASE_WORKING ? uv_now(job->queue->launcher->loop) - job->working_since_ms : 0);
 }
 
-static void move(struct job *job, enum phase phase)
+static void move(struct job *job, enum job_phase phase)
 {
     job->worked_ms = time_worked_ms(job);
     job->working_since_ms = uv_now(job->queue->launcher->loop);
     scheduler_move(&job->queue->scheduler, &job->seat, phase);
 }
 
-static struct job *enrol(struct queue *queue, const struct stored_job *stored, enum phase phase)
+static struct job *enrol(struct queue *queue, const struct stored_job *stored, enum job_phase phase)
 {
     struct job *job = job_create(stored);
 
@@ -251,7 +251,7 @@ static bool on_runner_report(void *context, const Drift__Report *report, struct 
     struct job *job = context;
 
     if (!job_apply_report(job, report, err) ||
-        !handover_answer(&job->handover, report, job->queue->store, job->owner->uid, job->child, err))
+        !old_check_lookup_answer(&job->old_check, report, job->queue->store, job->owner->uid, job->child, err))
         return false;
     if (report->wait && job->seat.phase == PHASE_WORKING)
         begin_waiting(job);
@@ -292,7 +292,7 @@ static void on_runner_ended(void *context, const char *problem)
     bool outgrew = child_outgrew_memory(job->child), may_fit = outgrew && job->peak_threads > 1;
     struct error explained;
 
-    handover_cancel(&job->handover);
+    old_check_lookup_cancel(&job->old_check);
     job->child = NULL;
     if (!problem) { /* Even if a cancel came meanwhile: its files are in place. */
         job->may_have_files = false;
@@ -386,7 +386,7 @@ void queue_keep_house(struct queue *queue)
 
 static void on_added(void *context, const struct store_answer *answer)
 {
-    struct submission submission = *(struct submission *)context;
+    struct pending_submit submission = *(struct pending_submit *)context;
     struct job *job = submission.job;
     struct queue *queue = job->queue;
 
@@ -436,8 +436,8 @@ bool queue_submit(struct queue *queue, struct identity *owner, const Drift__Subm
         return false;
     }
     buffer_add(&job->slurm_token, bytes_str(submit->slurm_token));
-    struct submission *submission = xmalloc(sizeof *submission);
-    *submission = (struct submission){job, added, context};
+    struct pending_submit *submission = xmalloc(sizeof *submission);
+    *submission = (struct pending_submit){job, added, context};
     record = job_view(job, QUEUED);
     store_add(queue->store, &stored, submit->key, on_added, submission);
     return true;

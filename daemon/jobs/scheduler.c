@@ -13,7 +13,7 @@ struct account *account_acquire(struct scheduler *scheduler, uid_t uid)
     if (!account) {
         account = xcalloc(1, sizeof *account);
         account->uid = uid;
-        for (enum phase phase = 0; phase < PHASE_COUNT; phase++)
+        for (enum job_phase phase = 0; phase < PHASE_COUNT; phase++)
             TAILQ_INIT(&account->seats[phase]);
         STAILQ_INIT(&account->unread);
         TAILQ_INIT(&account->behind);
@@ -31,7 +31,7 @@ void account_release(struct account *account)
     free(account);
 }
 
-void scheduler_move(struct scheduler *scheduler, struct seat *seat, enum phase phase)
+void scheduler_move(struct scheduler *scheduler, struct seat *seat, enum job_phase phase)
 {
     struct account *account = seat->account;
 

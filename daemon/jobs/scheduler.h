@@ -13,7 +13,7 @@
 
 #include "jobs/limits.h"
 
-enum phase {
+enum job_phase {
     PHASE_OUT,      /* Ending, or ended. */
     PHASE_ARRIVING, /* Being stored. */
     PHASE_QUEUED,
@@ -26,7 +26,7 @@ enum phase {
 /* A job's place. Start with all zeros and an account. */
 struct seat {
     struct account *account;
-    enum phase phase;
+    enum job_phase phase;
     unsigned threads; /* Its share, while it works. */
     TAILQ_ENTRY(seat) link;
 };
@@ -62,7 +62,7 @@ struct scheduler {
 struct account *account_acquire(struct scheduler *scheduler, uid_t uid);
 void account_release(struct account *account);
 
-void scheduler_move(struct scheduler *scheduler, struct seat *seat, enum phase phase);
+void scheduler_move(struct scheduler *scheduler, struct seat *seat, enum job_phase phase);
 /* The seat that should start to work now, or NULL. */
 struct seat *scheduler_next(const struct scheduler *scheduler);
 /* Sets the threads of every working seat and account. */

@@ -14,7 +14,7 @@
 
 #include "base/alloc.h"
 #include "jobs/capabilities.h"
-#include "runner/runner.h"
+#include "proto/runner_process.h"
 
 /* Where the spawner keeps its socket, which each child replaces with its own. */
 enum { DAEMON_FD = RUNNER_SOCKET_FD };

@@ -38,8 +38,8 @@ static const char *const statement_sql[STATEMENT_COUNT] = {
 struct lane;
 
 /* Belongs to the loop until its batch starts, then to the store's thread until the batch ends. */
-struct task {
-    bool (*run)(struct lane *lane, struct task *task, struct error *err);
+struct store_task {
+    bool (*run)(struct lane *lane, struct store_task *task, struct error *err);
     store_work *work;
     store_callback *done;
     void *context;
@@ -55,7 +55,7 @@ struct task {
     char *problem;
 };
 
-typedef VECTOR(struct task *) task_list;
+typedef VECTOR(struct store_task *) task_list;
 
 /* A connection, and the tasks that it takes in order. */
 struct lane {
@@ -169,7 +169,7 @@ bool store_read_unfinished(struct store *store,
     return conclude(lane, query, code, err) && ok;
 }
 
-static bool add_job(struct lane *lane, struct task *task, struct error *err)
+static bool add_job(struct lane *lane, struct store_task *task, struct error *err)
 {
     sqlite3_stmt *find = lane->statements[FIND_KEY], *insert = lane->statements[INSERT];
 
@@ -194,7 +194,7 @@ static bool add_job(struct lane *lane, struct task *task, struct error *err)
     return conclude(lane, insert, code, err);
 }
 
-static bool update_job(struct lane *lane, struct task *task, struct error *err)
+static bool update_job(struct lane *lane, struct store_task *task, struct error *err)
 {
     sqlite3_stmt *update = lane->statements[UPDATE], *prune = lane->statements[PRUNE];
 
@@ -209,7 +209,7 @@ static bool update_job(struct lane *lane, struct task *task, struct error *err)
            (!task->ended_ms || conclude(lane, prune, sqlite3_step(prune), err));
 }
 
-static bool expire_jobs(struct lane *lane, struct task *task, struct error *err)
+static bool expire_jobs(struct lane *lane, struct store_task *task, struct error *err)
 {
     sqlite3_stmt *expire = lane->statements[EXPIRE];
 
@@ -217,12 +217,12 @@ static bool expire_jobs(struct lane *lane, struct task *task, struct error *err)
     return conclude(lane, expire, sqlite3_step(expire), err);
 }
 
-static bool do_work(struct lane *lane, struct task *task, struct error *err)
+static bool do_work(struct lane *lane, struct store_task *task, struct error *err)
 {
     return task->work(lane->db, task->context, err);
 }
 
-static bool read_jobs(struct lane *lane, struct task *task, struct error *err)
+static bool read_jobs(struct lane *lane, struct store_task *task, struct error *err)
 {
     sqlite3_stmt *query = lane->statements[task->uid == ANY_USER ? SELECT_OF_ALL : SELECT_OF_USER];
     struct store_answer *answer = &task->answer;
@@ -259,7 +259,7 @@ static bool write_batch(struct lane *lane, struct error *err)
     bool ok = schema_execute(
         lane->db, must_sync ? "PRAGMA synchronous = FULL; BEGIN" : "PRAGMA synchronous = NORMAL; BEGIN", err);
     for (size_t i = 0; ok && i < lane->batch.count; i++) {
-        struct task *task = lane->batch.items[i];
+        struct store_task *task = lane->batch.items[i];
         ok = !task->writes || task->run(lane, task, err);
     }
     if (ok && schema_execute(lane->db, "COMMIT", err))
@@ -275,14 +275,14 @@ static void run_batch(uv_work_t *work)
     bool written = write_batch(lane, &write_error);
 
     for (size_t i = 0; i < lane->batch.count; i++) {
-        struct task *task = lane->batch.items[i];
+        struct store_task *task = lane->batch.items[i];
 
         if (task->writes ? !written : !task->run(lane, task, &read_error))
             task->answer.problem = task->problem = xstrdup(task->writes ? write_error.text : read_error.text);
     }
 }
 
-static void task_free(struct task *task)
+static void task_free(struct store_task *task)
 {
     for (size_t i = 0; i < task->answer.job_count; i++)
         message_free(task->answer.jobs[i]);
@@ -302,7 +302,7 @@ static void end_batch(uv_work_t *work, int status)
 
     (void)status;
     for (size_t i = 0; i < lane->batch.count; i++) {
-        struct task *task = lane->batch.items[i];
+        struct store_task *task = lane->batch.items[i];
 
         if (task->done)
             task->done(task->context, &task->answer);
@@ -322,9 +322,9 @@ static void start_batch(struct lane *lane)
     uv_queue_work(lane->loop, &lane->work, run_batch, end_batch);
 }
 
-static void enqueue(struct lane *lane, struct task task, store_callback *done, void *context)
+static void enqueue(struct lane *lane, struct store_task task, store_callback *done, void *context)
 {
-    struct task *queued = xmalloc(sizeof *queued);
+    struct store_task *queued = xmalloc(sizeof *queued);
 
     *queued = task;
     queued->done = done;
@@ -335,7 +335,8 @@ static void enqueue(struct lane *lane, struct task task, store_callback *done, v
 
 void store_add(struct store *store, const struct stored_job *job, const char *key, store_callback *done, void *context)
 {
-    struct task task = {.run = add_job, .writes = true, .must_sync = true, .uid = job->owner->uid, .key = xstrdup(key)};
+    struct store_task task = {
+        .run = add_job, .writes = true, .must_sync = true, .uid = job->owner->uid, .key = xstrdup(key)};
 
     identity_pack(&task.identity, job->owner);
     memcpy(task.tag, job->tag, sizeof task.tag);
@@ -345,7 +346,7 @@ void store_add(struct store *store, const struct stored_job *job, const char *ke
 
 void store_update(struct store *store, const struct stored_job *job, store_callback *done, void *context)
 {
-    struct task task = {
+    struct store_task task = {
         .run = update_job,
         .writes = true,
         .uid = job->record->uid,
@@ -360,11 +361,11 @@ void store_update(struct store *store, const struct stored_job *job, store_callb
     enqueue(&store->ordered, task, done, context);
 }
 
-static struct task reading_one(uid_t uid, uint64_t id)
+static struct store_task reading_one(uid_t uid, uint64_t id)
 {
     int64_t row = (int64_t)MIN(id, INT64_MAX);
 
-    return (struct task){.run = read_jobs, .uid = uid, .first_id = row, .last_id = row, .limit = 1};
+    return (struct store_task){.run = read_jobs, .uid = uid, .first_id = row, .last_id = row, .limit = 1};
 }
 
 void store_get(struct store *store, uid_t uid, uint64_t id, store_callback *done, void *context)
@@ -382,8 +383,8 @@ void store_list(struct store *store, uid_t uid, uint64_t before_id, unsigned lim
     /* A before_id of 0 wraps around to the newest. */
     int64_t last_id = (int64_t)MIN(before_id - 1, INT64_MAX);
 
-    enqueue(&store->ordered, (struct task){.run = read_jobs, .uid = uid, .last_id = last_id, .limit = limit}, done,
-            context);
+    enqueue(&store->ordered, (struct store_task){.run = read_jobs, .uid = uid, .last_id = last_id, .limit = limit},
+            done, context);
 }
 
 void store_expire(struct store *store)
@@ -391,11 +392,12 @@ void store_expire(struct store *store)
     int64_t before_ms = clock_ms(CLOCK_REALTIME) - (int64_t)store->limits->history_days * DAY_MS;
 
     if (store->limits->history_days)
-        enqueue(&store->ordered, (struct task){.run = expire_jobs, .writes = true, .ended_ms = before_ms}, NULL, NULL);
+        enqueue(&store->ordered, (struct store_task){.run = expire_jobs, .writes = true, .ended_ms = before_ms}, NULL,
+                NULL);
 }
 
 void store_run(struct store *store, bool writes, store_work *work, store_callback *done, void *context)
 {
-    enqueue(&store->ordered, (struct task){.run = do_work, .work = work, .writes = writes, .must_sync = writes}, done,
-            context);
+    enqueue(&store->ordered, (struct store_task){.run = do_work, .work = work, .writes = writes, .must_sync = writes},
+            done, context);
 }

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "base/arena.h"
+#include "proto/runner_process.h"
 #include "runner/placement.h"
 #include "runner/result.h"
-#include "runner/runner.h"
 #include "runner/strict_alloc.h"
 
 enum { DEFAULT_UMASK = 022 };

@@ -2,7 +2,7 @@
 #include "runner/kinds.h"
 #include "runner/layout_flags.h"
 #include "runner/result.h"
-#include "runner/surveying.h"
+#include "runner/survey_output.h"
 
 static char **result_strings(struct arena *arena, const char *const *texts, size_t count)
 {
@@ -87,18 +87,18 @@ static bool run(const struct job_call *call, struct error *err)
         .layouts = job_layout_flags(request->layouts),
     };
     struct diagnosis diagnosis = {0};
-    struct surveying surveying;
+    struct survey_output output;
     bool needs_golden =
         options.noise || options.data_mapping || options.cell_mapping || options.api_mapping || options.layer_mapping;
 
     if (!job_require(options.target, "target_path", err) ||
         (needs_golden && !job_require(options.golden, "golden_path", err)))
         return false;
-    bool ok = surveying_begin(&surveying, call, &options.sink, err) &&
+    bool ok = survey_output_begin(&output, call, &options.sink, err) &&
               diagnose_run(&options, call->env, call->arena, &diagnosis, err);
     if (ok || diagnosis.suspect_count)
         call->result->diagnosis = describe(call->arena, &diagnosis);
-    return surveying_end(&surveying, call, &diagnosis, ok ? "" : err->text, err) && ok;
+    return survey_output_end(&output, call, &diagnosis, ok ? "" : err->text, err) && ok;
 }
 
 static const char *stays_local(const Drift__JobRequest *request)
@@ -111,7 +111,7 @@ static const char *stays_local(const Drift__JobRequest *request)
 const struct job_kind diagnose_job = {
     .id = DRIFT__JOB_REQUEST__KIND_DIAGNOSE,
     .reports_ranks = true,
-    .output = surveying_folder,
+    .output = survey_output_folder,
     .run = run,
     .stays_local = stays_local,
 };

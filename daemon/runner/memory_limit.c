@@ -7,7 +7,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "runner/runner.h"
+#include "proto/runner_process.h"
 
 enum { MEMORY_CHECK_US = 100 * 1000 };
 

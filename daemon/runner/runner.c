@@ -9,11 +9,12 @@
 #include <unistd.h>
 
 #include "proto/frame.h"
+#include "proto/runner_process.h"
 #include "runner/call.h"
 #include "runner/history/serve.h"
 #include "runner/pool.h"
-#include "runner/reading.h"
 #include "runner/reporter.h"
+#include "runner/result_reader.h"
 #include "runner/slurm/head.h"
 
 static void prepare_process(void)
@@ -88,7 +89,7 @@ int runner_main(void)
         setpriority(PRIO_PROCESS, 0, (int)assignment->nice);
     if (assignment && (assignment->read || assignment->history_call)) {
         if (assignment->read)
-            reading_serve(assignment, &reader);
+            result_reader_serve(assignment, &reader);
         else
             history_serve(assignment->history_call, &reader);
         message_free(assignment);

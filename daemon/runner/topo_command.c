@@ -9,7 +9,7 @@
 #include "engine/topo/nominal.h"
 #include "engine/topo/probe.h"
 #include "engine/topo/show.h"
-#include "runner/slurm/survey.h"
+#include "runner/slurm/probe.h"
 
 struct topo_call {
     const Drift__Topo *topo;
@@ -32,10 +32,10 @@ static bool probe(struct topo_call *call, struct error *err)
     struct captures captures = {0};
 
     if (topo->slurm) {
-        const struct survey_options options = {(int)(topo->timeout * 1000), topo->net_bandwidth,
-                                               topo->save.len ? path_of(call, topo->save) : NULL};
+        const struct slurm_probe_options options = {(int)(topo->timeout * 1000), topo->net_bandwidth,
+                                                    topo->save.len ? path_of(call, topo->save) : NULL};
 
-        return slurm_survey(call->out, &options, call->env, err);
+        return slurm_probe(call->out, &options, call->env, err);
     }
     if (!from[0])
         captures_take(&captures, (int)(topo->timeout * 1000), call->env);

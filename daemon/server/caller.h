@@ -24,6 +24,8 @@ struct caller_handlers {
     void (*call_ended)(struct caller *caller);
     /* After caller_close, and perhaps within it: the memory may now be freed. */
     void (*released)(struct caller *caller);
+    /* Handles the call `login`. NULL for a front end that never makes it, as HTTP, whose callers have logged in. */
+    void (*log_in)(struct caller *caller, const Drift__Request *request);
 };
 
 struct caller {

@@ -1,5 +1,6 @@
 #include "server/calls.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -7,7 +8,6 @@
 #include "proto/frame.h"
 #include "server/access.h"
 #include "server/history_calls.h"
-#include "server/http/login.h"
 #include "server/job_calls.h"
 
 static void handle_hello(struct caller *caller, const Drift__Request *request)
@@ -53,7 +53,7 @@ static void handle_daemon_status(struct caller *caller, const Drift__Request *re
     status.pid = (uint32_t)getpid();
     status.version = DRIFT_VERSION;
     status.socket = bytes_from(server->socket);
-    status.state_dir = bytes_from(server->premises->state_dir);
+    status.state_dir = bytes_from(server->files->state_dir);
     status.started_ms = server->started_ms;
     status.on_demand = server->invocation->on_demand;
     status.shared = server->config->shared;
@@ -79,6 +79,12 @@ static void handle_daemon_status(struct caller *caller, const Drift__Request *re
     free(users.items);
 }
 
+static void pass_on_login(struct caller *caller, const Drift__Request *request)
+{
+    assert(caller->handlers->log_in);
+    caller->handlers->log_in(caller, request);
+}
+
 static void handle_stop(struct caller *caller, const Drift__Request *request)
 {
     struct server *server = caller->server;
@@ -94,7 +100,7 @@ static void handle_stop(struct caller *caller, const Drift__Request *request)
         log_user_line(caller->identity->uid, "stopping: %s",
                       request->stop->only_if_idle ? "a client replaces it" : "a client asked for it");
         server->stopped_by = caller;
-        server_stop(server, NULL);
+        server->stop(server, NULL);
     }
 }
 
@@ -109,7 +115,7 @@ void calls_handle(struct caller *caller, const Drift__Request *request)
         [DRIFT__REQUEST__CALL_SUBSCRIBE] = handle_subscribe,
         [DRIFT__REQUEST__CALL_DAEMON_STATUS] = handle_daemon_status,
         [DRIFT__REQUEST__CALL_STOP] = handle_stop,
-        [DRIFT__REQUEST__CALL_LOGIN] = handle_login,
+        [DRIFT__REQUEST__CALL_LOGIN] = pass_on_login,
         [DRIFT__REQUEST__CALL_PERF_HISTORY] = handle_perf_history,
     };
     struct error err;

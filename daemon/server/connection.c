@@ -7,6 +7,7 @@
 #include "jobs/log.h"
 #include "server/access.h"
 #include "server/calls.h"
+#include "server/http/login.h"
 
 enum { PENDING_CALLS_MAX = 32, DISMISSALS_LOGGED_PER_REVIEW = 5 };
 
@@ -113,8 +114,8 @@ static void on_released(struct caller *caller)
 
 static void welcome(struct connection *connection, struct server *server, struct identity *identity)
 {
-    static const struct caller_handlers handlers = {on_send, on_flush,      is_congested,
-                                                    on_drop, on_call_ended, on_released};
+    static const struct caller_handlers handlers = {on_send,       on_flush,    is_congested, on_drop,
+                                                    on_call_ended, on_released, handle_login};
     struct error err;
 
     caller_init(&connection->caller, server, identity, &handlers);

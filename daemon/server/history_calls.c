@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "jobs/handover.h"
+#include "jobs/old_check_lookup.h"
 
 enum { USER_HISTORY_CALLS_MAX = 4, ANSWER_TIMEOUT_MS = 120 * 1000 };
 
@@ -11,7 +11,7 @@ struct history_call {
     struct caller *caller;
     uint64_t request_id;
     struct child *child;
-    struct handover *handover;
+    struct old_check_lookup *lookup;
 };
 
 static bool on_report(void *context, const Drift__Report *report, struct error *err)
@@ -21,7 +21,8 @@ static bool on_report(void *context, const Drift__Report *report, struct error *
     const Drift__ReadAnswer *answer = report->answer;
 
     if (!report->result)
-        return handover_answer(&call->handover, report, caller->server->store, caller->identity->uid, call->child, err);
+        return old_check_lookup_answer(&call->lookup, report, caller->server->store, caller->identity->uid, call->child,
+                                       err);
     if (!answer || !(answer->history || answer->error) || !message_strings_are_utf8(&answer->base))
         return error_set(err, "it has no answer, or text that is not UTF-8");
     if (answer->error)
@@ -41,7 +42,7 @@ static void on_ended(void *context, const char *problem)
         error_set(&err, "reading your histories: %s", problem);
         caller_refuse(caller, call->request_id, DRIFT__ERROR_CODE__ERROR_CODE_STORAGE, err.text);
     }
-    handover_cancel(&call->handover);
+    old_check_lookup_cancel(&call->lookup);
     LIST_REMOVE(call, link);
     free(call);
     caller->account->history_calls--;

@@ -1,4 +1,4 @@
-/* server.h - the daemon: one libuv loop that listens, and keeps house twice a second. Loop thread only. */
+/* server.h - the daemon's state, which loop.c sets up and the front ends and calls share. Loop thread only. */
 #pragma once
 
 #include "jobs/events.h"
@@ -12,6 +12,8 @@ struct server {
     uv_loop_t loop;
     const struct invocation *invocation;
     struct config *config; /* A reload changes it in place, and frees the texts that it replaces. */
+    /* Begins to stop the daemon. `reason` is logged, unless it is NULL. */
+    void (*stop)(struct server *server, const char *reason);
     bool stopping, failed;
     const struct caller *stopped_by;
     int64_t started_ms, built_ms;
@@ -33,7 +35,7 @@ struct server {
     uv_timer_t housekeeping;
 
     /* While one of these two is `active`, what it reads and fills belongs to its thread. */
-    struct premises *premises;
+    struct daemon_files *files;
     struct {
         uv_work_t work;
         bool active, state_is_gone;
@@ -46,12 +48,3 @@ struct server {
         struct error err;
     } reload;
 };
-
-/* Opens the store, listens unless the service has a listener, and takes up unfinished jobs. A daemon that was started
- * on demand leaves when it is idle. Call server_run after a failure too, to release what was set up. */
-bool server_start(struct server *server, const struct invocation *invocation, struct config *config,
-                  struct premises *premises, struct service service, struct error *err);
-/* Serves until it is stopped, and releases everything. */
-void server_run(struct server *server);
-/* `reason` is logged, unless it is NULL. */
-void server_stop(struct server *server, const char *reason);

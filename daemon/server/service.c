@@ -83,34 +83,33 @@ static bool provide_folder(const char *path, mode_t mode, bool if_empty, struct 
 }
 
 /* Root opens nothing in a folder that the account controls, where a link could lead anywhere. */
-static bool occupy_as(struct ids account, struct premises *premises, const char *state_dir, const char *socket,
+static bool occupy_as(struct ids account, struct daemon_files *files, const char *state_dir, const char *socket,
                       struct error *err)
 {
     if (setgroups(0, NULL) != 0 || setresgid(account.gid, account.gid, account.gid) != 0 || seteuid(account.uid) != 0)
         return error_errno(err, "cannot become uid %u", account.uid);
-    bool ok = premises_occupy(premises, state_dir, socket, err) || error_prefix(err, "as uid %u", account.uid);
+    bool ok = daemon_files_lock(files, state_dir, socket, err) || error_prefix(err, "as uid %u", account.uid);
     return (seteuid(0) == 0 || error_errno(err, "cannot become root again")) && ok;
 }
 
-static bool prepare_as_root(struct ids account, const struct service *service, struct premises *premises,
+static bool prepare_as_root(struct ids account, const struct service *service, struct daemon_files *files,
                             const char *state_dir, const char *socket, struct error *err)
 {
     char *copy = xstrdup(socket);
     bool ok = (service->listener >= 0 || provide_folder(dirname(copy), 0755, false, account, err)) &&
-              provide_folder(state_dir, 0700, true, account, err) &&
-              occupy_as(account, premises, state_dir, socket, err);
+              provide_folder(state_dir, 0700, true, account, err) && occupy_as(account, files, state_dir, socket, err);
 
     free(copy);
     return ok;
 }
 
 /* Anyone may connect. The daemon decides whom it serves, and can then say why it does not. */
-static bool listen_to_all(struct service *service, struct premises *premises, struct error *err)
+static bool listen_to_all(struct service *service, struct daemon_files *files, struct error *err)
 {
     if (service->listener >= 0)
-        return premises_adopt(premises, service->listener, err);
+        return daemon_files_adopt(files, service->listener, err);
     mode_t mask = umask(0111);
-    service->listener = premises_listen(premises, err);
+    service->listener = daemon_files_listen(files, err);
     umask(mask);
     return service->listener >= 0;
 }
@@ -128,7 +127,7 @@ static bool keep_spawner_capabilities(struct error *err)
            error_set(err, "--shared needs root, or the capabilities CAP_SETUID, CAP_SETGID and CAP_KILL");
 }
 
-bool service_establish(struct service *service, const struct config *config, struct premises *premises,
+bool service_establish(struct service *service, const struct config *config, struct daemon_files *files,
                        struct error *err)
 {
     const char *state_dir = config->state_dir ? config->state_dir : SYSTEM_STATE_DIR;
@@ -138,11 +137,11 @@ bool service_establish(struct service *service, const struct config *config, str
 
     if (account.uid == 0)
         ok = find_account(config->user, &account, err) &&
-             prepare_as_root(account, service, premises, state_dir, socket, err) &&
-             listen_to_all(service, premises, err) && leave_root(account, err) && keep_spawner_capabilities(err);
+             prepare_as_root(account, service, files, state_dir, socket, err) && listen_to_all(service, files, err) &&
+             leave_root(account, err) && keep_spawner_capabilities(err);
     else
-        ok = keep_spawner_capabilities(err) && premises_occupy(premises, state_dir, socket, err) &&
-             listen_to_all(service, premises, err);
+        ok = keep_spawner_capabilities(err) && daemon_files_lock(files, state_dir, socket, err) &&
+             listen_to_all(service, files, err);
     if (!ok)
         return false;
     /* Keeps other processes of the account from tracing either of the two, and the runners until they exec. */

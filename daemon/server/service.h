@@ -6,13 +6,13 @@
 #pragma once
 
 #include "server/config.h"
-#include "server/premises.h"
+#include "server/daemon_files.h"
 
 struct service {
     int listener, spawner;
 };
 
-/* Occupies the premises as the account, listens unless `service->listener` is a socket already, starts the spawner and
- * gives up every privilege. Call premises_leave after a failure too. */
-bool service_establish(struct service *service, const struct config *config, struct premises *premises,
+/* Locks the state folder as the account, listens unless `service->listener` is a socket already, starts the spawner and
+ * gives up every privilege. Call daemon_files_release after a failure too. */
+bool service_establish(struct service *service, const struct config *config, struct daemon_files *files,
                        struct error *err);

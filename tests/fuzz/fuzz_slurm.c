@@ -5,10 +5,10 @@
 #include "engine/diagnose/record.h"
 #include "engine/graph/links.h"
 #include "runner/slurm/answers.h"
+#include "runner/slurm/checked_file.h"
 #include "runner/slurm/node_reports.h"
 #include "runner/slurm/reasons.h"
 #include "runner/slurm/records.h"
-#include "runner/slurm/sealed.h"
 
 static void read_answers(struct str bytes)
 {
@@ -23,7 +23,7 @@ static void read_answers(struct str bytes)
     node_reports_parse(bytes, &report, 1, &err);
     node_report_fini(&report);
     free(tasks.items);
-    for (struct str section; sealed_take(&bytes, &section);)
+    for (struct str section; checked_file_take(&bytes, &section);)
         continue;
 }
 

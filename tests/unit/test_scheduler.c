@@ -25,7 +25,7 @@ static void close_hall(struct hall *hall)
     assert_null(LIST_FIRST(&hall->scheduler.accounts));
 }
 
-static void move(struct hall *hall, size_t index, enum phase phase)
+static void move(struct hall *hall, size_t index, enum job_phase phase)
 {
     scheduler_move(&hall->scheduler, &hall->seats[index], phase);
     for (struct seat *seat; (seat = scheduler_next(&hall->scheduler));)
@@ -100,10 +100,10 @@ static void check_promises(const struct hall *hall)
 
 TEST(whatever_happens_nobody_starves_no_thread_idles_and_the_limits_hold)
 {
-    static const enum phase next[] = {[PHASE_OUT] = PHASE_QUEUED,
-                                      [PHASE_WORKING] = PHASE_WAITING,
-                                      [PHASE_WAITING] = PHASE_RESUMING,
-                                      [PHASE_RESUMING] = PHASE_OUT};
+    static const enum job_phase next[] = {[PHASE_OUT] = PHASE_QUEUED,
+                                          [PHASE_WORKING] = PHASE_WAITING,
+                                          [PHASE_WAITING] = PHASE_RESUMING,
+                                          [PHASE_RESUMING] = PHASE_OUT};
     uint64_t seed = 1;
 
     for (unsigned round = 0; round < 100; round++) {

@@ -6,10 +6,10 @@
 #include "base/scan.h"
 #include "runner/slurm/answers.h"
 #include "runner/slurm/batches.h"
+#include "runner/slurm/checked_file.h"
 #include "runner/slurm/node_reports.h"
 #include "runner/slurm/reasons.h"
 #include "runner/slurm/records.h"
-#include "runner/slurm/sealed.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
 #include "tests/support/scratch.h"
@@ -143,7 +143,7 @@ TEST(batches_differ_by_at_most_one_unit)
     }
 }
 
-TEST(any_damage_to_a_sealed_file_is_found)
+TEST(any_damage_to_a_checked_file_is_found)
 {
     const struct str sections[] = {STR("first"), STR(""), STR("the third\0section")};
     const char *path = scratch_path("sealed");
@@ -151,18 +151,19 @@ TEST(any_damage_to_a_sealed_file_is_found)
     struct str read[ARRAY_LEN(sections)];
     struct error err;
 
-    REQUIRE(sealed_write(path, SEAL_FIRST, sections, ARRAY_LEN(sections), &err));
-    assert_true(!sealed_write(path, SEAL_FIRST, sections, 1, &err) && err.errno_value == EEXIST);
-    assert_true(sealed_read(path, &room, read, ARRAY_LEN(read), &err) && str_equal(read[2], sections[2]));
+    REQUIRE(checked_file_write(path, WRITE_IF_FIRST, sections, ARRAY_LEN(sections), &err));
+    assert_true(!checked_file_write(path, WRITE_IF_FIRST, sections, 1, &err) && err.errno_value == EEXIST);
+    assert_true(checked_file_read(path, &room, read, ARRAY_LEN(read), &err) && str_equal(read[2], sections[2]));
     REQUIRE(file_read(path, SIZE_MAX, &file, &err));
     for (size_t i = 0; i < file.len; i++) {
-        assert_false(sealed_read(scratch_write("bad", (struct str){file.data, i}), &room, read, ARRAY_LEN(read), &err));
+        assert_false(
+            checked_file_read(scratch_write("bad", (struct str){file.data, i}), &room, read, ARRAY_LEN(read), &err));
         ((uint8_t *)file.data)[i] ^= 1U << i % 8;
-        assert_false(sealed_read(scratch_write("bad", buffer_str(&file)), &room, read, ARRAY_LEN(read), &err));
+        assert_false(checked_file_read(scratch_write("bad", buffer_str(&file)), &room, read, ARRAY_LEN(read), &err));
         ((uint8_t *)file.data)[i] ^= 1U << i % 8;
     }
     memset(file.data, 0, file.len);
-    assert_false(sealed_read(scratch_write("bad", buffer_str(&file)), &room, read, 1, &err));
+    assert_false(checked_file_read(scratch_write("bad", buffer_str(&file)), &room, read, 1, &err));
     buffer_free(&file);
     buffer_free(&room);
 }
@@ -312,7 +313,7 @@ int main(void)
         cmocka_unit_test(a_live_task_that_cannot_be_read_fails_the_listing),
         cmocka_unit_test(only_a_reason_that_waiting_cannot_cure_is_a_dead_end),
         cmocka_unit_test(batches_differ_by_at_most_one_unit),
-        cmocka_unit_test(any_damage_to_a_sealed_file_is_found),
+        cmocka_unit_test(any_damage_to_a_checked_file_is_found),
         cmocka_unit_test(news_load_as_they_were_saved_and_never_from_a_piece),
         cmocka_unit_test(summaries_of_rounds_add_up_to_that_of_the_whole),
         cmocka_unit_test(the_nodes_reports_survive_being_mixed_but_not_a_lost_line),

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/perf/gate.h"
-#include "runner/history/rows.h"
+#include "runner/history/history.h"
 
 struct point {
     uint64_t check;

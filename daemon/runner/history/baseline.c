@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "engine/perf/gate.h"
-#include "runner/history/rows.h"
 
 static void add_to_key(Drift__PerfBaselineKey *key, const Drift__PerfRow *row, struct arena *arena)
 {

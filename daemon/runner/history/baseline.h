@@ -1,7 +1,7 @@
 /* baseline.h - how recorded results join a history's baseline. The history must have been found (rows.h). */
 #pragma once
 
-#include "runner/history/history.h"
+#include "runner/history/rows.h"
 
 /* Adds the result to each key that has fewer than HISTORY_BASELINE_CHECKS. */
 bool baseline_extend(struct history *history, const Drift__PerfResult *result, struct error *err);

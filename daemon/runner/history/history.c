@@ -4,7 +4,6 @@
 
 #include "base/column.h"
 #include "runner/history/baseline.h"
-#include "runner/history/rows.h"
 
 #define BUSY DRIFT__ERROR_CODE__ERROR_CODE_BUSY
 #define INVALID DRIFT__ERROR_CODE__ERROR_CODE_INVALID

@@ -1,8 +1,8 @@
 #include "runner/history/serve.h"
 
+#include "proto/runner_process.h"
 #include "runner/history/user_file.h"
 #include "runner/result.h"
-#include "runner/runner.h"
 
 void history_serve(const Drift__PerfHistoryCall *call, struct frame_reader *daemon)
 {

@@ -12,10 +12,10 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "proto/places.h"
+#include "proto/runner_process.h"
 #include "runner/history/baseline.h"
 #include "runner/history/old_check.h"
 #include "runner/history/rows.h"
-#include "runner/runner.h"
 
 /* Beside HISTORY_TABLES, where a reader of the same format ignores them. */
 static const char copying_tables[] =

@@ -8,9 +8,9 @@
 #include "base/file.h"
 #include "base/scan.h"
 #include "engine/job/part.h"
-#include "runner/runner.h"
+#include "proto/runner_process.h"
+#include "runner/slurm/checked_file.h"
 #include "runner/slurm/reasons.h"
-#include "runner/slurm/sealed.h"
 
 enum {
     LIST_INTERVAL_MIN_MS = 1000,
@@ -46,14 +46,14 @@ static bool save_journal(struct array *array, struct error *err)
 
     pass_journal(array, &part);
     const struct str section = buffer_str(&part.saved);
-    bool ok = sealed_write(workplace_entry(array->place, "journal"), SEAL_REPLACE, &section, 1, err);
+    bool ok = checked_file_write(job_folder_entry(array->place, "journal"), WRITE_REPLACING, &section, 1, err);
     buffer_free(&part.saved);
     return ok;
 }
 
 static bool submit(struct array *array, const char *indexes, struct error *err)
 {
-    char *script = xstrdup(workplace_entry(array->place, "task.sh"));
+    char *script = xstrdup(job_folder_entry(array->place, "task.sh"));
     const char *const script_call[] = {script, array->program, array->place->path, NULL};
     uint64_t id;
 
@@ -94,10 +94,10 @@ bool array_start(struct array *array, size_t batch_count, struct error *err)
 
 bool array_resume(struct array *array, size_t batch_count, struct error *err)
 {
-    const char *path = workplace_entry(array->place, "journal");
+    const char *path = job_folder_entry(array->place, "journal");
     struct buffer room = {0};
     struct str section;
-    bool ok = sealed_read(path, &room, &section, 1, err);
+    bool ok = checked_file_read(path, &room, &section, 1, err);
 
     begin_status(array, batch_count);
     if (ok) {
@@ -261,7 +261,7 @@ static void describe_end(struct array *array, const struct listed_task *task, si
             buffer_printf(&text, " (%s %u)", task->signal ? "signal" : "exit status",
                           task->signal ? task->signal : task->exit_status);
     }
-    if (file_read(workplace_entry(array->place, "%zu.log", batch), LOG_SIZE_MAX, &log, end)) {
+    if (file_read(job_folder_entry(array->place, "%zu.log", batch), LOG_SIZE_MAX, &log, end)) {
         struct str said = scan_trim(buffer_str(&log));
 
         if (said.len)
@@ -327,7 +327,7 @@ static bool awaits_files(struct array *array, size_t slot)
     int64_t now = clock_ms(CLOCK_MONOTONIC), *since = &array->awaited_since_ms[slot];
 
     *since = *since ? *since : now;
-    return now - *since < WORKPLACE_LATE_MS;
+    return now - *since < JOB_FOLDER_LATE_MS;
 }
 
 /* With every batch done, any task goes straight to the join. */
@@ -349,7 +349,7 @@ static bool mend_join(struct array *array, const struct listed_task *const *late
     if (!may_retry(array, joiner, joiner && joiner->index != UINT64_MAX ? joiner->index : 0, batch_count_of(array),
                    err))
         return false;
-    unlink(workplace_entry(array->place, "joining"));
+    unlink(job_folder_entry(array->place, "joining"));
     buffer_add_char(indexes, '0');
     return true;
 }

@@ -7,12 +7,12 @@
 
 #include "engine/job/env.h"
 #include "runner/slurm/commands.h"
-#include "runner/slurm/workplace.h"
+#include "runner/slurm/job_folder.h"
 
 struct array {
     /* Set these, and zero the rest. */
     struct job_env *env;
-    struct workplace *place;
+    struct job_folder *place;
     const char *name, *program;
     word_list options;
     unsigned retries, poll_seconds;

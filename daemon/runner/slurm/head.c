@@ -15,8 +15,8 @@
 #include "runner/result.h"
 #include "runner/slurm/array.h"
 #include "runner/slurm/batches.h"
+#include "runner/slurm/checked_file.h"
 #include "runner/slurm/records.h"
-#include "runner/slurm/sealed.h"
 
 enum {
     /* Less would spend more time in the scheduler than at work. */
@@ -38,7 +38,7 @@ struct head {
     struct reporter *reporter;
     bool asked, taken, resumed;
 
-    struct workplace place;
+    struct job_folder place;
     struct manifest manifest;
     struct array array;
     size_t *saved; /* These two are by batch: the units that have been told, and whether its task said so. */
@@ -71,7 +71,7 @@ static const char *job_name(const struct job_call *call)
     return arena_printf(call->arena, "drift-%s", call->assignment->tag).data;
 }
 
-static const char *workplace_parent(const struct job_kind *kind, const struct job_call *call)
+static const char *job_folder_parent(const struct job_kind *kind, const struct job_call *call)
 {
     const Drift__JobRequest *request = call->request;
     const char *chosen = job_path(call, execution_of(request)->slurm_dir);
@@ -83,9 +83,9 @@ static const char *workplace_parent(const struct job_kind *kind, const struct jo
     return folder[0] == '/' ? folder : arena_printf(call->arena, "%s/%s", working_dir, folder).data;
 }
 
-static const char *workplace_path(const struct job_kind *kind, const struct job_call *call)
+static const char *job_folder_path(const struct job_kind *kind, const struct job_call *call)
 {
-    return arena_printf(call->arena, "%s/.drift-%s-slurm", workplace_parent(kind, call), call->assignment->tag).data;
+    return arena_printf(call->arena, "%s/.drift-%s-slurm", job_folder_parent(kind, call), call->assignment->tag).data;
 }
 
 static uint64_t total_weight(const struct manifest *manifest)
@@ -123,7 +123,7 @@ static bool copy_cluster(struct head *head, struct error *err)
     const char *path = placement_cluster_path(head->call);
 
     return !path || !file_read(path, CLUSTER_FILE_MAX, &head->room, err) ||
-           file_replace(workplace_entry(&head->place, "cluster"), buffer_str(&head->room), err);
+           file_replace(job_folder_entry(&head->place, "cluster"), buffer_str(&head->room), err);
 }
 
 static bool submit_as(struct head *head, size_t batch_count, struct error *err)
@@ -133,7 +133,7 @@ static bool submit_as(struct head *head, size_t batch_count, struct error *err)
     manifest->batch_count = batch_count;
     units_deal(manifest->weights.items, manifest->weights.count, batch_count, manifest->batch_of.items);
     manifest_index(manifest);
-    return workplace_remove(&head->place, err) && workplace_create(&head->place, err) && copy_cluster(head, err) &&
+    return job_folder_remove(&head->place, err) && job_folder_create(&head->place, err) && copy_cluster(head, err) &&
            manifest_write(manifest, &head->place, err) && array_start(&head->array, batch_count, err);
 }
 
@@ -195,12 +195,12 @@ static bool look_at_batch(struct head *head, size_t batch, struct error *err)
     size_t *saved = &head->saved[batch];
 
     for (; *saved < batch_size(manifest, batch); *saved += head->news.marks.count) {
-        const char *path = workplace_entry(&head->place, "%zu.%zu.round", batch, *saved);
+        const char *path = job_folder_entry(&head->place, "%zu.%zu.round", batch, *saved);
 
         if (!news_read(&head->news, path, &head->room, NULL, err)) {
             if (err->errno_value != ENOENT)
                 return false;
-            path = workplace_entry(&head->place, "%zu.progress", batch);
+            path = job_folder_entry(&head->place, "%zu.progress", batch);
             if (news_read(&head->news, path, &head->room, NULL, err) &&
                 news_is_round(&head->news, manifest, batch, *saved))
                 tell_news(head, unsaved_fraction_max);
@@ -210,7 +210,7 @@ static bool look_at_batch(struct head *head, size_t batch, struct error *err)
             return error_set(err, "%s is damaged", path);
         tell_news(head, 1);
     }
-    head->done[batch] = path_exists(workplace_entry(&head->place, "%zu.done", batch));
+    head->done[batch] = path_exists(job_folder_entry(&head->place, "%zu.done", batch));
     head->array.status.tasks_done += head->done[batch];
     return true;
 }
@@ -218,10 +218,10 @@ static bool look_at_batch(struct head *head, size_t batch, struct error *err)
 static bool look(struct head *head, struct error *err)
 {
     /* First, so that every round is seen before the end is. */
-    bool ready = path_exists(workplace_entry(&head->place, "ready"));
+    bool ready = path_exists(job_folder_entry(&head->place, "ready"));
     struct str fault;
 
-    if (!ready && sealed_read(workplace_entry(&head->place, "fault"), &head->room, &fault, 1, err))
+    if (!ready && checked_file_read(job_folder_entry(&head->place, "fault"), &head->room, &fault, 1, err))
         return error_set(err, "%.*s", STR_ARG(fault));
     for (size_t batch = 0; batch < head->manifest.batch_count; batch++) {
         if (!head->done[batch] && !look_at_batch(head, batch, err))
@@ -230,7 +230,7 @@ static bool look(struct head *head, struct error *err)
     if (head->array.status.tasks_done < head->manifest.batch_count)
         return true;
     head->ready = ready;
-    if (news_read(&head->news, workplace_entry(&head->place, "joining.progress"), &head->room, NULL, err))
+    if (news_read(&head->news, job_folder_entry(&head->place, "joining.progress"), &head->room, NULL, err))
         tell_news(head, unsaved_fraction_max);
     return true;
 }
@@ -266,7 +266,7 @@ static bool await_tasks(struct head *head, struct error *err)
         /* Slurm before the folder: a task that it calls ended has left its files by then. */
         if (!array_list(&head->array, &answered, err))
             return false;
-        if (!workplace_refresh(&head->place))
+        if (!job_folder_refresh(&head->place))
             return error_set(err, "%s was removed while the job ran", head->place.path);
         if ((may_have_changed(head) || answered) && !look(head, err))
             return false;
@@ -286,7 +286,7 @@ static bool take_result(const struct job_call *call, struct str packed)
     return result != NULL;
 }
 
-/* Removing the workplace may take a while. A runner that follows one killed meanwhile must not do the job again. */
+/* Removing the job folder may take a while. A runner that follows one killed meanwhile must not do the job again. */
 static void leave_receipt(struct head *head)
 {
     struct error ignored;
@@ -294,7 +294,7 @@ static void leave_receipt(struct head *head)
     head->room.len = 0;
     message_pack(&head->room, &head->call->result->base);
     const struct str section = buffer_str(&head->room);
-    sealed_write(workplace_receipt(&head->place), SEAL_REPLACE, &section, 1, &ignored);
+    checked_file_write(job_folder_receipt(&head->place), WRITE_REPLACING, &section, 1, &ignored);
 }
 
 static bool take_receipt(struct head *head)
@@ -302,14 +302,14 @@ static bool take_receipt(struct head *head)
     struct error ignored;
     struct str packed;
 
-    return sealed_read(workplace_receipt(&head->place), &head->room, &packed, 1, &ignored) &&
+    return checked_file_read(job_folder_receipt(&head->place), &head->room, &packed, 1, &ignored) &&
            take_result(head->call, packed);
 }
 
 static bool publish(struct head *head, struct error *err)
 {
     const struct job_call *call = head->call;
-    const char *path = workplace_entry(&head->place, "outcome");
+    const char *path = job_folder_entry(&head->place, "outcome");
     struct staging *staging = call->env->staging;
     struct str packed;
 
@@ -342,7 +342,7 @@ static bool hand_to_slurm(struct head *head, struct error *err)
         return false;
     bool ok = head->resumed ? manifest_read(&head->manifest, &head->place, err) &&
                                   array_resume(array, head->manifest.batch_count, err)
-                            : folder_create(workplace_parent(head->kind, head->call), 0777, err) && submit(head, err);
+                            : folder_create(job_folder_parent(head->kind, head->call), 0777, err) && submit(head, err);
 
     if (!ok && !head->asked && !head->resumed)
         error_prefix(err, "this job reads over slurm_above_mb = %u, so it goes to Slurm", head->settings->above_mb);
@@ -350,13 +350,13 @@ static bool hand_to_slurm(struct head *head, struct error *err)
 }
 
 /* The folder goes first, so that a task which Slurm is slow to stop finds nothing to do. */
-static bool withdraw(struct workplace *place, const char *name, bool cancels, struct error *err)
+static bool withdraw(struct job_folder *place, const char *name, bool cancels, struct error *err)
 {
     struct error refusal;
 
-    workplace_close(place);
+    job_folder_close(place);
     bool cancelled = !cancels || slurm_cancel(name, &refusal);
-    return workplace_remove(place, err) &&
+    return job_folder_remove(place, err) &&
            (cancelled || error_set(err, "Slurm job %s could not be cancelled, but its tasks will end by themselves: %s",
                                    name, refusal.text));
 }
@@ -366,7 +366,7 @@ static void conclude(struct head *head, bool ok)
     Drift__SlurmStatus *status = &head->array.status;
     struct error err;
     /* Its tasks must not stay in Slurm's queue because someone has removed their folder. */
-    bool has_remains = workplace_exists(&head->place) || (!ok && status->n_job_ids);
+    bool has_remains = job_folder_exists(&head->place) || (!ok && status->n_job_ids);
 
     /* A refused submission may have been taken all the same, but Slurm's silence on that is no news. */
     if (has_remains && !withdraw(&head->place, head->array.name, !ok || status->retries, &err) && status->n_job_ids)
@@ -451,9 +451,9 @@ void slurm_or_local_run(const struct job_kind *kind, const struct job_call *call
     struct error err;
 
     if (!obstacle) {
-        head.place.path = workplace_path(kind, call);
-        head.resumed = call->assignment->clean && (path_exists(workplace_entry(&head.place, "journal")) ||
-                                                   path_exists(workplace_receipt(&head.place)));
+        head.place.path = job_folder_path(kind, call);
+        head.resumed = call->assignment->clean && (path_exists(job_folder_entry(&head.place, "journal")) ||
+                                                   path_exists(job_folder_receipt(&head.place)));
     }
     bool may_go = !obstacle && (head.asked || head.resumed || (!execution->executor && settings->above_mb));
     if (!check_execution(execution, obstacle, may_go, &err))
@@ -462,18 +462,18 @@ void slurm_or_local_run(const struct job_kind *kind, const struct job_call *call
         job_split(&head);
     else
         job_call_run(kind, call);
-    workplace_fini(&head.place);
+    job_folder_fini(&head.place);
 }
 
 bool slurm_clean(const struct job_kind *kind, const struct job_call *call, struct error *err)
 {
     if (obstacle_of(kind, call->request))
         return true;
-    struct workplace place = {.path = workplace_path(kind, call)};
+    struct job_folder place = {.path = job_folder_path(kind, call)};
     bool asked = execution_of(call->request)->executor == DRIFT__EXECUTOR__EXECUTOR_SLURM;
 
     slurm_prepare_environment(job_path(call, call->assignment->slurm_token));
-    bool ok = !(asked || workplace_exists(&place)) || withdraw(&place, job_name(call), true, err);
-    workplace_fini(&place);
+    bool ok = !(asked || job_folder_exists(&place)) || withdraw(&place, job_name(call), true, err);
+    job_folder_fini(&place);
     return ok;
 }

@@ -1,8 +1,8 @@
 /* head.h - the runner on the head node, for a job that Slurm does.
  *
- * It plans the job as a local run would, submits it, passes on what the tasks leave in the workplace, and publishes
+ * It plans the job as a local run would, submits it, passes on what the tasks leave in the job folder, and publishes
  * their files. It reads no dump through and holds no threads. It may be killed at any moment: the next one goes on from
- * the workplace.
+ * the job folder.
  */
 #pragma once
 
@@ -12,5 +12,5 @@
 /* In place of job_call_run(). It runs the job here unless the request, or its size, sends it to Slurm. */
 void slurm_or_local_run(const struct job_kind *kind, const struct job_call *call, struct reporter *reporter);
 
-/* For a job that will not run again: cancels its tasks and removes its workplace, if it has one. */
+/* For a job that will not run again: cancels its tasks and removes its job folder, if it has one. */
 bool slurm_clean(const struct job_kind *kind, const struct job_call *call, struct error *err);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/scan.h"
-#include "runner/slurm/sealed.h"
+#include "runner/slurm/checked_file.h"
 
 #define LINE_START "drift-node "
 
@@ -45,7 +45,7 @@ void node_report_print(struct buffer *out, struct node_report *report, uint64_t 
     struct buffer sealed = {0};
 
     pass_report(report, &part);
-    sealed_add(&sealed, buffer_str(&part.saved));
+    checked_file_add(&sealed, buffer_str(&part.saved));
     for (size_t at = 0; at < sealed.len;) {
         buffer_printf(out, LINE_START "%" PRIu64 " ", place);
         for (size_t end = MIN(at + BYTES_A_LINE, sealed.len); at < end; at++) {
@@ -68,7 +68,7 @@ static bool load_report(struct str bytes, struct node_report *report)
 {
     struct str section;
 
-    if (!sealed_take(&bytes, &section))
+    if (!checked_file_take(&bytes, &section))
         return false;
     struct part part = part_to_load(section);
     pass_report(report, &part);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "runner/slurm/sealed.h"
+#include "runner/slurm/checked_file.h"
 
 void manifest_pass(struct manifest *manifest, struct part *part)
 {
@@ -32,23 +32,23 @@ void manifest_index(struct manifest *manifest)
         manifest->units[--manifest->starts[batch_of[unit]]] = unit;
 }
 
-bool manifest_write(struct manifest *manifest, struct workplace *place, struct error *err)
+bool manifest_write(struct manifest *manifest, struct job_folder *place, struct error *err)
 {
     struct part part = {0};
 
     manifest_pass(manifest, &part);
     const struct str sections[] = {STR(DRIFT_VERSION), buffer_str(&part.saved)};
-    bool ok = sealed_write(workplace_entry(place, "job"), SEAL_REPLACE, sections, ARRAY_LEN(sections), err);
+    bool ok = checked_file_write(job_folder_entry(place, "job"), WRITE_REPLACING, sections, ARRAY_LEN(sections), err);
     buffer_free(&part.saved);
     return ok;
 }
 
-bool manifest_read(struct manifest *manifest, struct workplace *place, struct error *err)
+bool manifest_read(struct manifest *manifest, struct job_folder *place, struct error *err)
 {
-    const char *path = workplace_entry(place, "job");
+    const char *path = job_folder_entry(place, "job");
     struct buffer room = {0};
     struct str sections[2];
-    bool ok = sealed_read(path, &room, sections, ARRAY_LEN(sections), err) &&
+    bool ok = checked_file_read(path, &room, sections, ARRAY_LEN(sections), err) &&
               (str_equal(sections[0], STR(DRIFT_VERSION)) ||
                error_set(err,
                          "drift %.*s began this job, and this is " DRIFT_VERSION
@@ -137,7 +137,7 @@ bool news_read(struct news *news, const char *path, struct buffer *room, struct 
     struct str sections[2];
 
     news_clear(news);
-    if (!sealed_read(path, room, sections, second ? 2 : 1, err))
+    if (!checked_file_read(path, room, sections, second ? 2 : 1, err))
         return false;
     struct part part = part_to_load(sections[0]);
     news_pass(news, &part);

@@ -1,9 +1,9 @@
-/* records.h - what the files of a workplace hold. Each _pass function both saves and loads (engine/run/part.h). */
+/* records.h - what the files of a job folder hold. Each _pass function both saves and loads (engine/run/part.h). */
 #pragma once
 
 #include "engine/job/env.h"
 #include "engine/job/part.h"
-#include "runner/slurm/workplace.h"
+#include "runner/slurm/job_folder.h"
 
 enum { SLURM_TASKS_MAX = 10000 };
 
@@ -23,9 +23,9 @@ struct manifest {
 void manifest_pass(struct manifest *manifest, struct part *part);
 /* Sets `units` and `starts`. */
 void manifest_index(struct manifest *manifest);
-bool manifest_write(struct manifest *manifest, struct workplace *place, struct error *err);
+bool manifest_write(struct manifest *manifest, struct job_folder *place, struct error *err);
 /* Refuses one that another version of drift wrote. */
-bool manifest_read(struct manifest *manifest, struct workplace *place, struct error *err);
+bool manifest_read(struct manifest *manifest, struct job_folder *place, struct error *err);
 void manifest_fini(struct manifest *manifest);
 
 static inline size_t batch_size(const struct manifest *manifest, size_t batch)

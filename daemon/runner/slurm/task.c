@@ -13,16 +13,16 @@
 #include "runner/call.h"
 #include "runner/pool.h"
 #include "runner/slurm/batches.h"
+#include "runner/slurm/checked_file.h"
 #include "runner/slurm/commands.h"
-#include "runner/slurm/diary.h"
-#include "runner/slurm/sealed.h"
+#include "runner/slurm/task_reporter.h"
 
 enum { THREADS_MAX = 4096, LATE_PAUSE_MS = 100 };
 /* Units this large spread over the cores by themselves, and are too dear to lose with the rest of a round. */
 #define ROUND_BYTES_MAX (UINT64_C(4) << 30)
 
 struct task {
-    struct workplace place;
+    struct job_folder place;
     struct manifest manifest;
     size_t batch;
     const struct job_kind *kind;
@@ -33,13 +33,13 @@ struct task {
 };
 
 /* One run of the analysis: for the batch, or for the join. */
-struct pass {
+struct task_pass {
     struct job_split split;
     struct task *task;
     struct job_env env;
-    struct diary *diary;
+    struct task_reporter *reporter;
     Drift__Job result;
-    bool (*at_units)(struct pass *pass, const struct unit_work *work, struct error *err);
+    bool (*at_units)(struct task_pass *pass, const struct unit_work *work, struct error *err);
     bool concludes, planned, ok;
     bool is_overtaken; /* Another task saved a round first. */
     struct error *err;
@@ -57,7 +57,7 @@ static bool blame_file_system(struct error *err)
 
 static bool on_units(struct job_split *split, struct job_env *env, const struct unit_work *work, struct error *err)
 {
-    struct pass *pass = CONTAINER_OF(split, struct pass, split);
+    struct task_pass *pass = CONTAINER_OF(split, struct task_pass, split);
     const struct manifest *manifest = &pass->task->manifest;
 
     (void)env;
@@ -69,20 +69,20 @@ static bool on_units(struct job_split *split, struct job_env *env, const struct 
     return (pass->ok && pass->concludes) || error_set(err, "the task ends here");
 }
 
-static bool pass_run(struct pass *pass, const char *progress_name, struct error *err)
+static bool pass_run(struct task_pass *pass, const char *progress_name, struct error *err)
 {
     struct task *task = pass->task;
     struct job_call call = task->call;
     struct error stop = {0};
     char folder[RANDOM_NAME_SIZE];
 
-    if (!random_name(folder, err) || !(pass->diary = diary_create(task->place.path, progress_name, err)))
+    if (!random_name(folder, err) || !(pass->reporter = task_reporter_create(task->place.path, progress_name, err)))
         return false;
     pass->split.env_run_units = on_units;
     pass->split.held_folder = arena_printf(call.arena, "%s/files/%s", task->place.path, folder).data;
     pass->err = err;
     drift__job__init(&pass->result);
-    env_init(&pass->env, task->pool, diary_observer(pass->diary), "task");
+    env_init(&pass->env, task->pool, task_reporter_observer(pass->reporter), "task");
     pass->env.split = &pass->split;
     call.env = &pass->env;
     call.result = &pass->result;
@@ -96,17 +96,17 @@ static bool pass_run(struct pass *pass, const char *progress_name, struct error 
     return blame_file_system(err);
 }
 
-static void pass_fini(struct pass *pass)
+static void pass_fini(struct task_pass *pass)
 {
-    if (pass->diary)
+    if (pass->reporter)
         env_fini(&pass->env);
-    diary_destroy(pass->diary);
-    pass->diary = NULL;
+    task_reporter_destroy(pass->reporter);
+    pass->reporter = NULL;
 }
 
 static bool read_round(struct task *task, size_t batch, size_t start, struct str *body, struct error *err)
 {
-    const char *path = workplace_entry(&task->place, "%zu.%zu.round", batch, start);
+    const char *path = job_folder_entry(&task->place, "%zu.%zu.round", batch, start);
 
     return news_read(&task->news, path, &task->room, body, err) &&
            (news_is_round(&task->news, &task->manifest, batch, start) || error_set(err, "%s is damaged", path));
@@ -115,7 +115,7 @@ static bool read_round(struct task *task, size_t batch, size_t start, struct str
 /* Moves past the rounds that another task has saved. */
 static bool skip_saved(struct task *task, size_t *start, struct error *err)
 {
-    workplace_refresh(&task->place);
+    job_folder_refresh(&task->place);
     for (; *start < batch_size(&task->manifest, task->batch); *start += task->news.marks.count) {
         if (!read_round(task, task->batch, *start, NULL, err))
             return err->errno_value == ENOENT;
@@ -164,23 +164,23 @@ static bool await_round(struct task *task, size_t start, struct error *err)
 {
     fprintf(stderr, "driftd: another task has saved round %zu.%zu\n", task->batch, start);
     for (int waited = 0; !read_round(task, task->batch, start, NULL, err); waited += LATE_PAUSE_MS) {
-        if (err->errno_value != ENOENT || waited >= WORKPLACE_LATE_MS || !workplace_refresh(&task->place))
+        if (err->errno_value != ENOENT || waited >= JOB_FOLDER_LATE_MS || !job_folder_refresh(&task->place))
             return false;
         poll(NULL, 0, LATE_PAUSE_MS);
     }
     return true;
 }
 
-static bool save_round(struct pass *pass, const struct round *round, size_t *file_cursor, struct error *err)
+static bool save_round(struct task_pass *pass, const struct round *round, size_t *file_cursor, struct error *err)
 {
     struct task *task = pass->task;
     struct part news = {0}, body = {0};
     bool ok = pass_round(&pass->env, round, &body, err);
 
-    diary_save(pass->diary, pass->env.staging, file_cursor, &news);
+    task_reporter_save(pass->reporter, pass->env.staging, file_cursor, &news);
     const struct str sections[] = {buffer_str(&news.saved), buffer_str(&body.saved)};
-    if (ok && !sealed_write(workplace_entry(&task->place, "%zu.%zu.round", task->batch, round->start), SEAL_FIRST,
-                            sections, ARRAY_LEN(sections), err)) {
+    if (ok && !checked_file_write(job_folder_entry(&task->place, "%zu.%zu.round", task->batch, round->start),
+                                  WRITE_IF_FIRST, sections, ARRAY_LEN(sections), err)) {
         pass->is_overtaken = err->errno_value == EEXIST;
         ok = pass->is_overtaken && await_round(task, round->start, err);
     }
@@ -189,7 +189,7 @@ static bool save_round(struct pass *pass, const struct round *round, size_t *fil
     return ok;
 }
 
-static bool run_rounds(struct pass *pass, const struct unit_work *work, struct error *err)
+static bool run_rounds(struct task_pass *pass, const struct unit_work *work, struct error *err)
 {
     struct task *task = pass->task;
     size_t start = 0, file_cursor = 0;
@@ -201,7 +201,7 @@ static bool run_rounds(struct pass *pass, const struct unit_work *work, struct e
 
         summary_fini(&pass->env.summary);
         summary_init(&pass->env.summary);
-        diary_follow(pass->diary, round.units, round.count);
+        task_reporter_follow(pass->reporter, round.units, round.count);
         parallel_for(task->pool, round.count, run_turn, &round);
         if (!save_round(pass, &round, &file_cursor, err))
             break;
@@ -211,7 +211,7 @@ static bool run_rounds(struct pass *pass, const struct unit_work *work, struct e
 
 static bool leave_sign(const char *path, struct error *err)
 {
-    return sealed_write(path, SEAL_REPLACE, NULL, 0, err);
+    return checked_file_write(path, WRITE_REPLACING, NULL, 0, err);
 }
 
 /* An overtaken task starts anew: the other's round may be shorter, and an analysis can run a unit only once. */
@@ -219,18 +219,18 @@ static bool do_batch(struct task *task, struct error *err)
 {
     const char *progress_name = arena_printf(task->call.arena, "%zu.progress", task->batch).data;
 
-    while (!path_exists(workplace_entry(&task->place, "%zu.done", task->batch))) {
-        struct pass pass = {.task = task, .at_units = run_rounds};
+    while (!path_exists(job_folder_entry(&task->place, "%zu.done", task->batch))) {
+        struct task_pass pass = {.task = task, .at_units = run_rounds};
         bool ok = pass_run(&pass, progress_name, err);
 
         pass_fini(&pass);
         if (!ok || !pass.is_overtaken)
-            return ok && leave_sign(workplace_entry(&task->place, "%zu.done", task->batch), err);
+            return ok && leave_sign(job_folder_entry(&task->place, "%zu.done", task->batch), err);
     }
     return true;
 }
 
-static bool load_round(struct pass *pass, struct round *round, size_t batch, struct error *err)
+static bool load_round(struct task_pass *pass, struct round *round, size_t batch, struct error *err)
 {
     struct task *task = pass->task;
     struct str bytes;
@@ -247,14 +247,14 @@ static bool load_round(struct pass *pass, struct round *round, size_t batch, str
     return pass_round(&pass->env, round, &body, err) &&
            (part_require(&body, !body.rest.len) ||
             error_set(err, "%s was written by another build of drift; give every node the same one",
-                      workplace_entry(&task->place, "%zu.%zu.round", batch, round->start)));
+                      job_folder_entry(&task->place, "%zu.%zu.round", batch, round->start)));
 }
 
-static bool load_rounds(struct pass *pass, const struct unit_work *work, struct error *err)
+static bool load_rounds(struct task_pass *pass, const struct unit_work *work, struct error *err)
 {
     const struct manifest *manifest = &pass->task->manifest;
 
-    diary_follow(pass->diary, &(size_t){LAST_PASS}, 1);
+    task_reporter_follow(pass->reporter, &(size_t){LAST_PASS}, 1);
     env_progress(&pass->env, LAST_PASS, "join", 0);
     for (size_t batch = 0; batch < manifest->batch_count; batch++) {
         for (struct round round = {.work = work}; round.start < batch_size(manifest, batch);
@@ -266,19 +266,19 @@ static bool load_rounds(struct pass *pass, const struct unit_work *work, struct 
     return true;
 }
 
-static bool save_outcome(struct pass *pass, struct error *err)
+static bool save_outcome(struct task_pass *pass, struct error *err)
 {
     struct part news = {0};
     struct buffer result = {0};
     size_t cursor = 0;
 
-    diary_save(pass->diary, pass->result.n_outputs ? pass->env.staging : NULL, &cursor, &news);
+    task_reporter_save(pass->reporter, pass->result.n_outputs ? pass->env.staging : NULL, &cursor, &news);
     pass->result.n_outputs = 0;
     message_pack(&result, &pass->result.base);
     const struct str sections[] = {buffer_str(&news.saved), buffer_str(&result)};
-    bool ok =
-        sealed_write(workplace_entry(&pass->task->place, "outcome"), SEAL_FIRST, sections, ARRAY_LEN(sections), err) ||
-        err->errno_value == EEXIST;
+    bool ok = checked_file_write(job_folder_entry(&pass->task->place, "outcome"), WRITE_IF_FIRST, sections,
+                                 ARRAY_LEN(sections), err) ||
+              err->errno_value == EEXIST;
     buffer_free(&news.saved);
     buffer_free(&result);
     return ok;
@@ -294,23 +294,23 @@ static bool remove_leftovers(struct task *task, struct error *err)
 {
     struct map results;
 
-    if (!news_read(&task->news, workplace_entry(&task->place, "outcome"), &task->room, NULL, err))
+    if (!news_read(&task->news, job_folder_entry(&task->place, "outcome"), &task->room, NULL, err))
         return false;
     map_init(&results, task->call.arena, task->news.files.count);
     for (size_t i = 0; i < task->news.files.count; i++)
         map_put(&results, str_from(task->news.files.items[i].path), NULL)->pointer = task;
-    workplace_sweep(&task->place, is_result, &results);
+    job_folder_sweep(&task->place, is_result, &results);
     return true;
 }
 
 static bool join(struct task *task, struct error *err)
 {
-    struct pass pass = {.concludes = true, .task = task, .at_units = load_rounds};
-    bool ok = path_exists(workplace_entry(&task->place, "outcome")) ||
+    struct task_pass pass = {.concludes = true, .task = task, .at_units = load_rounds};
+    bool ok = path_exists(job_folder_entry(&task->place, "outcome")) ||
               (pass_run(&pass, "joining.progress", err) && save_outcome(&pass, err));
 
     pass_fini(&pass);
-    return ok && remove_leftovers(task, err) && leave_sign(workplace_entry(&task->place, "ready"), err);
+    return ok && remove_leftovers(task, err) && leave_sign(job_folder_entry(&task->place, "ready"), err);
 }
 
 /* If no task finds itself last, or the last one dies, the head node sends another. */
@@ -318,12 +318,12 @@ static bool is_last(struct task *task)
 {
     struct error taken;
 
-    workplace_refresh(&task->place);
+    job_folder_refresh(&task->place);
     for (size_t batch = task->manifest.batch_count; batch-- > 0;) {
-        if (!path_exists(workplace_entry(&task->place, "%zu.done", batch)))
+        if (!path_exists(job_folder_entry(&task->place, "%zu.done", batch)))
             return false;
     }
-    return sealed_write(workplace_entry(&task->place, "joining"), SEAL_FIRST, NULL, 0, &taken);
+    return checked_file_write(job_folder_entry(&task->place, "joining"), WRITE_IF_FIRST, NULL, 0, &taken);
 }
 
 static bool prepare(struct task *task, struct error *err)
@@ -356,8 +356,8 @@ int slurm_task_main(const char *folder)
 
         fprintf(stderr, "driftd: %s\n", err.text);
         /* A task that was given up for lost must not spoil what its successor has finished. */
-        if (!path_exists(workplace_entry(&task.place, "outcome")))
-            sealed_write(workplace_entry(&task.place, "fault"), SEAL_FIRST, &fault, 1, &ignored);
+        if (!path_exists(job_folder_entry(&task.place, "outcome")))
+            checked_file_write(job_folder_entry(&task.place, "fault"), WRITE_IF_FIRST, &fault, 1, &ignored);
     }
     if (task.pool)
         pool_destroy(task.pool);
@@ -365,7 +365,7 @@ int slurm_task_main(const char *folder)
     buffer_free(&task.room);
     news_clear(&task.news);
     manifest_fini(&task.manifest);
-    workplace_fini(&task.place);
+    job_folder_fini(&task.place);
     arena_free(&arena);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -5,7 +5,5 @@
  */
 #pragma once
 
-#define TASK_FLAG "--slurm-task"
-
 /* Returns the exit status. */
 int slurm_task_main(const char *folder);

@@ -1,4 +1,5 @@
-/* What each route does. Calls about jobs go the way of the socket's, and meet the same checks. */
+#include "server/http/actions.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>

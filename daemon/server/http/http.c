@@ -1,3 +1,5 @@
+#include "server/http/http.h"
+
 #include <errno.h>
 #include <netinet/in.h>
 #include <stdlib.h>
@@ -5,40 +7,14 @@
 
 #include "jobs/log.h"
 #include "server/access.h"
-#include "server/http/exchange.h"
+#include "server/http/request.h"
 
 enum { CONNECTION_TIMEOUT_S = 30, HOUSEKEEPING_MS = 2000 };
-
-struct mhd mhd;
-
-static void on_turn(uv_timer_t *timer);
-
-static void take_turn(struct http *http)
-{
-    MHD_UNSIGNED_LONG_LONG timeout_ms;
-
-    uv_timer_stop(&http->turn);
-    mhd.MHD_run(http->daemon);
-    /* Never 0: libuv would run the timer again before it polls, and a busy client would hold the loop. */
-    if (!uv_is_active((uv_handle_t *)&http->turn) && mhd.MHD_get_timeout(http->daemon, &timeout_ms) == MHD_YES)
-        uv_timer_start(&http->turn, on_turn, MAX(timeout_ms, 1), 0);
-}
-
-static void on_turn(uv_timer_t *timer)
-{
-    take_turn(timer->data);
-}
 
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
     (void)status, (void)events;
-    take_turn(poll->data);
-}
-
-void http_schedule(struct http *http)
-{
-    if (!http->stopping)
-        uv_timer_start(&http->turn, on_turn, 1, 0);
+    http_take_turn(poll->data);
 }
 
 /* A write is the only way to learn that a stream's client has gone. */
@@ -93,27 +69,29 @@ static int open_listener(const char *host, unsigned *port, struct error *err)
     return -1;
 }
 
-static void on_connection(void *context, struct MHD_Connection *connection, void **visitor,
+static void on_connection(void *context, struct MHD_Connection *connection, void **socket,
                           enum MHD_ConnectionNotificationCode code)
 {
     struct http *http = context;
 
     if (code == MHD_CONNECTION_NOTIFY_STARTED) {
-        *visitor = crowd_enter(&http->crowd, connection);
+        int fd = mhd.MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+
+        *socket = open_sockets_add(&http->sockets, fd);
     } else {
-        crowd_leave(&http->crowd, *visitor);
+        open_sockets_remove(&http->sockets, *socket);
         http_schedule(http); /* At its limit libmicrohttpd stops listening, and starts again only in a later turn. */
     }
 }
 
 static bool start_serving(struct http *http, int fd, struct error *err)
 {
-    http->daemon = mhd.MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, exchange_on_request,
-                                        http, MHD_OPTION_LISTEN_SOCKET, fd,                            //
-                                        MHD_OPTION_NOTIFY_COMPLETED, exchange_on_completed, http,      //
-                                        MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,             //
-                                        MHD_OPTION_CONNECTION_LIMIT, crowd_init(&http->crowd),         //
-                                        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CONNECTION_TIMEOUT_S, //
+    http->daemon = mhd.MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, request_on_data, http,
+                                        MHD_OPTION_LISTEN_SOCKET, fd,                                   //
+                                        MHD_OPTION_NOTIFY_COMPLETED, request_on_completed, http,        //
+                                        MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,              //
+                                        MHD_OPTION_CONNECTION_LIMIT, open_sockets_init(&http->sockets), //
+                                        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)CONNECTION_TIMEOUT_S,  //
                                         MHD_OPTION_END);
     if (!http->daemon)
         return error_errno(err, "cannot start the HTTP server");

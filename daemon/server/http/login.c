@@ -3,7 +3,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "server/http/exchange.h"
+#include "server/http/front_end.h"
+#include "server/http/http.h"
 
 struct login {
     struct caller *caller;

@@ -2,6 +2,6 @@
  */
 #pragma once
 
-#include "server/http/exchange.h"
+#include "server/http/front_end.h"
 
 void metrics_write(struct buffer *out, const struct http *http);

@@ -2,14 +2,14 @@
 
 #include <stdlib.h>
 
-#include "runner/reading.h"
+#include "runner/result_reader.h"
 
 enum { USER_READERS_MAX = 8, READER_QUEUE_MAX = 100, READER_THREADS = 2 };
 enum { IDLE_MS = 300 * 1000, ANSWER_TIMEOUT_MS = 120 * 1000 };
 
-struct reader {
+struct reader_process {
     struct readers *readers; /* NULL once it is being ended. */
-    TAILQ_ENTRY(reader) link;
+    TAILQ_ENTRY(reader_process) link;
     struct identity *identity;
     char *file;
     struct child *child;
@@ -24,14 +24,14 @@ void readers_init(struct readers *readers, uv_loop_t *loop)
     TAILQ_INIT(&readers->all);
 }
 
-static void touch(struct reader *reader)
+static void touch(struct reader_process *reader)
 {
     reader->active_ms = uv_now(reader->readers->loop);
     TAILQ_REMOVE(&reader->readers->all, reader, link);
     TAILQ_INSERT_TAIL(&reader->readers->all, reader, link);
 }
 
-static struct pending_read *take_first(struct reader *reader)
+static struct pending_read *take_first(struct reader_process *reader)
 {
     struct pending_read *read = STAILQ_FIRST(&reader->queue);
 
@@ -40,7 +40,7 @@ static struct pending_read *take_first(struct reader *reader)
     return read;
 }
 
-static void withdraw(struct reader *reader, const char *problem)
+static void withdraw(struct reader_process *reader, const char *problem)
 {
     if (!reader->readers)
         return;
@@ -54,7 +54,7 @@ static void withdraw(struct reader *reader, const char *problem)
     }
 }
 
-static void end(struct reader *reader, const char *problem)
+static void end(struct reader_process *reader, const char *problem)
 {
     withdraw(reader, problem);
     child_kill(reader->child, NULL);
@@ -62,7 +62,7 @@ static void end(struct reader *reader, const char *problem)
 
 static bool on_report(void *context, const Drift__Report *report, struct error *err)
 {
-    struct reader *reader = context;
+    struct reader_process *reader = context;
 
     if (!reader->waiting || !report->answer || report->result || report->answer->body.len > READ_ANSWER_MAX)
         return error_set(err, "it is not the answer to a question");
@@ -76,7 +76,7 @@ static bool on_report(void *context, const Drift__Report *report, struct error *
 
 static void on_ended(void *context, const char *problem)
 {
-    struct reader *reader = context;
+    struct reader_process *reader = context;
     struct error err;
 
     error_set(&err, "reading %s: %s", reader->file, problem ? problem : "the process ended");
@@ -88,7 +88,7 @@ static void on_ended(void *context, const char *problem)
 
 static bool make_room(struct readers *readers, uid_t uid, struct error *err)
 {
-    struct reader *reader, *idlest = NULL;
+    struct reader_process *reader, *idlest = NULL;
     unsigned count = 0;
 
     TAILQ_FOREACH (reader, &readers->all, link) {
@@ -102,15 +102,15 @@ static bool make_room(struct readers *readers, uid_t uid, struct error *err)
            error_set(err, "%d of your files are being read; try again shortly", USER_READERS_MAX);
 }
 
-static struct reader *start_reader(struct readers *readers, const struct caller *caller, const char *file,
-                                   struct error *err)
+static struct reader_process *start_reader(struct readers *readers, const struct caller *caller, const char *file,
+                                           struct error *err)
 {
     static const struct child_handlers handlers = {on_report, on_ended};
     Drift__Assignment assignment = DRIFT__ASSIGNMENT__INIT;
 
     if (!make_room(readers, caller->identity->uid, err))
         return NULL;
-    struct reader *reader = xcalloc(1, sizeof *reader);
+    struct reader_process *reader = xcalloc(1, sizeof *reader);
     assignment.read = true;
     assignment.threads = MIN(READER_THREADS, caller->server->config->limits.threads);
     reader->child = caller_start_runner(caller, &assignment, 0, &handlers, reader, err);
@@ -129,7 +129,7 @@ static struct reader *start_reader(struct readers *readers, const struct caller 
 
 void readers_ask(struct readers *readers, const struct caller *caller, const char *file, struct pending_read *read)
 {
-    struct reader *reader;
+    struct reader_process *reader;
     struct error err;
 
     TAILQ_FOREACH (reader, &readers->all, link) {
@@ -153,7 +153,7 @@ void readers_ask(struct readers *readers, const struct caller *caller, const cha
 
 void readers_review(struct readers *readers, bool end_all)
 {
-    for (struct reader *next, *reader = TAILQ_FIRST(&readers->all); reader; reader = next) {
+    for (struct reader_process *next, *reader = TAILQ_FIRST(&readers->all); reader; reader = next) {
         uint64_t quiet_ms = uv_now(readers->loop) - reader->active_ms;
 
         next = TAILQ_NEXT(reader, link);

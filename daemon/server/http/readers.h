@@ -16,7 +16,7 @@ struct pending_read {
 
 struct readers {
     uv_loop_t *loop;
-    TAILQ_HEAD(, reader) all; /* The least recently used first. */
+    TAILQ_HEAD(, reader_process) all; /* The least recently used first. */
     unsigned count;
 };
 

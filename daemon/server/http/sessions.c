@@ -33,7 +33,7 @@ static void session_free(struct web_session *session)
     free(session);
 }
 
-struct loading {
+struct session_loader {
     struct web_sessions *sessions;
     void (*loaded)(struct web_sessions *sessions);
     VECTOR(struct web_session *) found;
@@ -43,7 +43,7 @@ struct loading {
 static bool read_tokens(sqlite3 *db, void *context, struct error *err)
 {
     static const char sql[] = "SELECT key, identity, environment, expires_ms, port FROM tokens ORDER BY rowid";
-    struct loading *loading = context;
+    struct session_loader *loading = context;
     sqlite3_stmt *rows = NULL;
 
     if (sqlite3_prepare_v2(db, sql, -1, &rows, NULL) != SQLITE_OK)
@@ -69,7 +69,7 @@ static bool read_tokens(sqlite3 *db, void *context, struct error *err)
 
 static void on_tokens_read(void *context, const struct store_answer *answer)
 {
-    struct loading *loading = context;
+    struct session_loader *loading = context;
     struct web_sessions *sessions = loading->sessions;
 
     if (answer->problem)
@@ -84,11 +84,11 @@ static void on_tokens_read(void *context, const struct store_answer *answer)
 
 void sessions_init(struct web_sessions *sessions, struct store *store, void (*loaded)(struct web_sessions *sessions))
 {
-    struct loading *loading = xmalloc(sizeof *loading);
+    struct session_loader *loading = xmalloc(sizeof *loading);
 
     *sessions = (struct web_sessions){.store = store};
     TAILQ_INIT(&sessions->all);
-    *loading = (struct loading){.sessions = sessions, .loaded = loaded};
+    *loading = (struct session_loader){.sessions = sessions, .loaded = loaded};
     store_run(store, false, read_tokens, on_tokens_read, loading);
 }
 

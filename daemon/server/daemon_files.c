@@ -1,4 +1,4 @@
-#include "server/premises.h"
+#include "server/daemon_files.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -34,23 +34,23 @@ static bool take_lock(int fd, int wait_ms)
     return true;
 }
 
-bool premises_occupy(struct premises *premises, const char *state_dir, const char *socket, struct error *err)
+bool daemon_files_lock(struct daemon_files *files, const char *state_dir, const char *socket, struct error *err)
 {
-    premises->state_dir = absolute_path(state_dir);
-    premises->lock_path = xasprintf("%s/" STATE_LOCK_NAME, premises->state_dir);
-    premises->socket_is_fixed = socket != NULL;
-    premises->socket = socket ? absolute_path(socket) : NULL;
-    if (!folder_create(premises->state_dir, 0700, err))
+    files->state_dir = absolute_path(state_dir);
+    files->lock_path = xasprintf("%s/" STATE_LOCK_NAME, files->state_dir);
+    files->socket_is_fixed = socket != NULL;
+    files->socket = socket ? absolute_path(socket) : NULL;
+    if (!folder_create(files->state_dir, 0700, err))
         return false;
-    premises->lock_fd = open(premises->lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-    if (premises->lock_fd < 0 || fstat(premises->lock_fd, &premises->lock_status) != 0)
-        return error_errno(err, "cannot open %s", premises->lock_path);
-    if (take_lock(premises->lock_fd, premises->client_retries ? 0 : RELEASE_WAIT_MS))
+    files->lock_fd = open(files->lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (files->lock_fd < 0 || fstat(files->lock_fd, &files->lock_status) != 0)
+        return error_errno(err, "cannot open %s", files->lock_path);
+    if (take_lock(files->lock_fd, files->client_retries ? 0 : RELEASE_WAIT_MS))
         return true;
     if (errno != EWOULDBLOCK)
         return error_errno(err, "cannot lock %s (XDG_STATE_HOME or --state-dir can name a local disk)",
-                           premises->lock_path);
-    error_set(err, "another driftd is using %s", premises->state_dir);
+                           files->lock_path);
+    error_set(err, "another driftd is using %s", files->state_dir);
     err->errno_value = EWOULDBLOCK;
     return false;
 }
@@ -65,25 +65,25 @@ static bool is_gone(const char *path, const struct stat *ours)
     return status.st_ino != ours->st_ino || status.st_dev != ours->st_dev;
 }
 
-bool premises_state_is_gone(const struct premises *premises)
+bool daemon_files_state_is_gone(const struct daemon_files *files)
 {
-    return is_gone(premises->lock_path, &premises->lock_status);
+    return is_gone(files->lock_path, &files->lock_status);
 }
 
-bool premises_socket_is_gone(const struct premises *premises)
+bool daemon_files_socket_is_gone(const struct daemon_files *files)
 {
-    return is_gone(premises->socket, &premises->socket_status);
+    return is_gone(files->socket, &files->socket_status);
 }
 
-void premises_leave(struct premises *premises)
+void daemon_files_release(struct daemon_files *files)
 {
-    if (premises->socket && !premises->socket_is_lent && !premises_socket_is_gone(premises))
-        unlink(premises->socket);
-    if (premises->lock_fd >= 0)
-        close(premises->lock_fd);
-    free(premises->socket);
-    free(premises->lock_path);
-    free(premises->state_dir);
+    if (files->socket && !files->socket_is_lent && !daemon_files_socket_is_gone(files))
+        unlink(files->socket);
+    if (files->lock_fd >= 0)
+        close(files->lock_fd);
+    free(files->socket);
+    free(files->lock_path);
+    free(files->state_dir);
 }
 
 /* Removes the socket that a killed daemon left, and nothing else. */
@@ -111,57 +111,56 @@ static bool clear_path(const char *path, struct error *err)
 }
 
 /* Written over the old name, so that it needs no new space on a full disk. */
-static bool name_socket(const struct premises *premises, struct error *err)
+static bool name_socket(const struct daemon_files *files, struct error *err)
 {
-    char *line = xasprintf("%s\n", premises->socket);
-    bool ok = (lseek(premises->lock_fd, 0, SEEK_SET) == 0 && file_write_all(premises->lock_fd, line, strlen(line)) &&
-               ftruncate(premises->lock_fd, (off_t)strlen(line)) == 0) ||
-              error_errno(err, "cannot write %s", premises->lock_path);
+    char *line = xasprintf("%s\n", files->socket);
+    bool ok = (lseek(files->lock_fd, 0, SEEK_SET) == 0 && file_write_all(files->lock_fd, line, strlen(line)) &&
+               ftruncate(files->lock_fd, (off_t)strlen(line)) == 0) ||
+              error_errno(err, "cannot write %s", files->lock_path);
 
     free(line);
     return ok;
 }
 
-static bool choose_socket(struct premises *premises, struct error *err)
+static bool choose_socket(struct daemon_files *files, struct error *err)
 {
-    if (premises->socket_is_fixed)
+    if (files->socket_is_fixed)
         return true;
-    char *path = place_socket(premises->state_dir, !premises->socket, err);
+    char *path = place_socket(files->state_dir, !files->socket, err);
 
     if (!path)
         return false;
-    free(premises->socket);
-    premises->socket = path;
+    free(files->socket);
+    files->socket = path;
     return true;
 }
 
-int premises_listen(struct premises *premises, struct error *err)
+int daemon_files_listen(struct daemon_files *files, struct error *err)
 {
     struct sockaddr_un address;
 
-    if (!choose_socket(premises, err) || !socket_address(&address, premises->socket, err) ||
-        !clear_path(premises->socket, err))
+    if (!choose_socket(files, err) || !socket_address(&address, files->socket, err) || !clear_path(files->socket, err))
         return -1;
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0 || bind(fd, (const struct sockaddr *)&address, sizeof address) != 0 || listen(fd, SOMAXCONN) != 0 ||
-        lstat(premises->socket, &premises->socket_status) != 0)
-        error_errno(err, "cannot listen on %s", premises->socket);
-    else if (name_socket(premises, err))
+        lstat(files->socket, &files->socket_status) != 0)
+        error_errno(err, "cannot listen on %s", files->socket);
+    else if (name_socket(files, err))
         return fd;
     if (fd >= 0)
         close(fd);
     return -1;
 }
 
-bool premises_adopt(struct premises *premises, int listener, struct error *err)
+bool daemon_files_adopt(struct daemon_files *files, int listener, struct error *err)
 {
     struct sockaddr_un address = {0};
     socklen_t size = sizeof address;
 
     if (getsockname(listener, (struct sockaddr *)&address, &size) != 0)
         return error_errno(err, "cannot tell where the inherited socket is");
-    free(premises->socket);
-    premises->socket = xasprintf("%.*s", (int)sizeof address.sun_path, address.sun_path);
-    premises->socket_is_lent = true;
-    return name_socket(premises, err);
+    free(files->socket);
+    files->socket = xasprintf("%.*s", (int)sizeof address.sun_path, address.sun_path);
+    files->socket_is_lent = true;
+    return name_socket(files, err);
 }

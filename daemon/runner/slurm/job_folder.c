@@ -1,4 +1,4 @@
-#include "runner/slurm/workplace.h"
+#include "runner/slurm/job_folder.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +11,6 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
-#include "runner/slurm/task.h"
 
 #define TEXT_OF(number) #number
 #define TEXT_OF_VALUE(macro) TEXT_OF(macro)
@@ -26,7 +25,7 @@ static const char script[] = "#!/bin/sh\n"
                              "[ -r \"$2/job\" ] && [ -w \"$2\" ] || exit " NO_FOLDER_TEXT "\n"
                              "exec \"$1\" " TASK_FLAG " \"$2\" 2>\"$2/$SLURM_ARRAY_TASK_ID.log\"\n";
 
-const char *workplace_entry(struct workplace *place, const char *format, ...)
+const char *job_folder_entry(struct job_folder *place, const char *format, ...)
 {
     char name[64];
     va_list args;
@@ -39,39 +38,39 @@ const char *workplace_entry(struct workplace *place, const char *format, ...)
     return buffer_cstr(&place->scratch);
 }
 
-static const char *beside(struct workplace *place, const char *suffix)
+static const char *beside(struct job_folder *place, const char *suffix)
 {
     place->scratch.len = 0;
     buffer_printf(&place->scratch, "%s-%s", place->path, suffix);
     return buffer_cstr(&place->scratch);
 }
 
-static const char *closed_path(struct workplace *place)
+static const char *closed_path(struct job_folder *place)
 {
     return beside(place, "closed");
 }
 
-const char *workplace_receipt(struct workplace *place)
+const char *job_folder_receipt(struct job_folder *place)
 {
     return beside(place, "receipt");
 }
 
-void workplace_fini(struct workplace *place)
+void job_folder_fini(struct job_folder *place)
 {
     buffer_free(&place->scratch);
 }
 
-bool workplace_create(struct workplace *place, struct error *err)
+bool job_folder_create(struct job_folder *place, struct error *err)
 {
-    bool ok = mkdir(place->path, 0700) == 0 && mkdir(workplace_entry(place, "files"), 0700) == 0;
-    int fd = ok ? open(workplace_entry(place, "task.sh"), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
+    bool ok = mkdir(place->path, 0700) == 0 && mkdir(job_folder_entry(place, "files"), 0700) == 0;
+    int fd = ok ? open(job_folder_entry(place, "task.sh"), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
 
     ok = fd >= 0 && file_write_all(fd, script, strlen(script));
     ok = (fd < 0 || close(fd) == 0) && ok;
     return ok || error_errno(err, "cannot make %s (--slurm-dir names another place for it)", place->path);
 }
 
-bool workplace_refresh(const struct workplace *place)
+bool job_folder_refresh(const struct job_folder *place)
 {
     int fd = open(place->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
@@ -81,12 +80,12 @@ bool workplace_refresh(const struct workplace *place)
     return true;
 }
 
-bool workplace_exists(struct workplace *place)
+bool job_folder_exists(struct job_folder *place)
 {
-    return path_exists(place->path) || path_exists(closed_path(place)) || path_exists(workplace_receipt(place));
+    return path_exists(place->path) || path_exists(closed_path(place)) || path_exists(job_folder_receipt(place));
 }
 
-void workplace_close(struct workplace *place)
+void job_folder_close(struct job_folder *place)
 {
     rename(place->path, closed_path(place));
 }
@@ -109,13 +108,13 @@ static void remove_under(const char *path, bool (*is_wanted)(void *context, cons
 }
 
 /* On NFS a file that a dying task has open lingers for a moment under another name. */
-bool workplace_remove(struct workplace *place, struct error *err)
+bool job_folder_remove(struct job_folder *place, struct error *err)
 {
     for (int attempt = 0; attempt < REMOVE_ATTEMPTS; attempt++) {
-        workplace_close(place);
+        job_folder_close(place);
         remove_under(closed_path(place), NULL, NULL);
-        unlink(workplace_receipt(place));
-        if (!workplace_exists(place))
+        unlink(job_folder_receipt(place));
+        if (!job_folder_exists(place))
             return true;
         usleep(REMOVE_PAUSE_US);
     }
@@ -123,7 +122,7 @@ bool workplace_remove(struct workplace *place, struct error *err)
                      path_exists(place->path) ? place->path : closed_path(place));
 }
 
-void workplace_sweep(struct workplace *place, bool (*is_wanted)(void *context, const char *path), void *context)
+void job_folder_sweep(struct job_folder *place, bool (*is_wanted)(void *context, const char *path), void *context)
 {
-    remove_under(workplace_entry(place, "files"), is_wanted, context);
+    remove_under(job_folder_entry(place, "files"), is_wanted, context);
 }

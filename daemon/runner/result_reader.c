@@ -1,11 +1,11 @@
-#include "runner/reading.h"
+#include "runner/result_reader.h"
 
 #include <stdlib.h>
 
 #include "engine/view/view.h"
+#include "proto/runner_process.h"
 #include "runner/memory_limit.h"
 #include "runner/pool.h"
-#include "runner/runner.h"
 
 static bool find_answer(struct view *view, const Drift__Read *read, struct query *query)
 {
@@ -45,7 +45,7 @@ static bool answer(struct view *view, const Drift__Read *read)
     return sent;
 }
 
-void reading_serve(const Drift__Assignment *assignment, struct frame_reader *frames)
+void result_reader_serve(const Drift__Assignment *assignment, struct frame_reader *frames)
 {
     struct parallel *pool = pool_create(MAX(assignment->threads, 1));
     struct view *view = view_create(pool);

@@ -1,4 +1,4 @@
-#include "runner/slurm/sealed.h"
+#include "runner/slurm/checked_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,7 +19,7 @@ static uint64_t checksum_of(struct str section)
     return str_hash(section) ^ ~(uint64_t)section.len;
 }
 
-void sealed_add(struct buffer *file, struct str section)
+void checked_file_add(struct buffer *file, struct str section)
 {
     const struct section_header header = {section.len, checksum_of(section)};
 
@@ -27,7 +27,7 @@ void sealed_add(struct buffer *file, struct str section)
     buffer_add(file, section);
 }
 
-bool sealed_take(struct str *file, struct str *section)
+bool checked_file_take(struct str *file, struct str *section)
 {
     struct section_header header;
 
@@ -41,18 +41,19 @@ bool sealed_take(struct str *file, struct str *section)
     return header.checksum == checksum_of(*section);
 }
 
-bool sealed_write(const char *path, enum sealing sealing, const struct str *sections, size_t count, struct error *err)
+bool checked_file_write(const char *path, enum write_mode mode, const struct str *sections, size_t count,
+                        struct error *err)
 {
     char *temporary = xasprintf("%s.XXXXXX", path);
     int fd = mkostemp(temporary, O_CLOEXEC);
     struct buffer file = {0};
 
     for (size_t i = 0; i < count; i++)
-        sealed_add(&file, sections[i]);
+        checked_file_add(&file, sections[i]);
     bool ok = fd >= 0 && file_write_all(fd, file.data, file.len) &&
-              (sealing == SEAL_FLEETING || fsync(fd) == 0 || errno == EINVAL);
+              (mode == WRITE_UNSYNCED || fsync(fd) == 0 || errno == EINVAL);
     ok = (fd < 0 || close(fd) == 0) && ok;
-    ok = ok && (sealing == SEAL_FIRST ? file_move_without_replacing(temporary, path) : rename(temporary, path) == 0);
+    ok = ok && (mode == WRITE_IF_FIRST ? file_move_without_replacing(temporary, path) : rename(temporary, path) == 0);
     if (!ok) {
         error_errno(err, "writing %s", path);
         if (fd >= 0)
@@ -75,7 +76,7 @@ static uint64_t extent_of(int fd, uint64_t file_size, size_t count)
     return end;
 }
 
-bool sealed_read(const char *path, struct buffer *room, struct str *sections, size_t count, struct error *err)
+bool checked_file_read(const char *path, struct buffer *room, struct str *sections, size_t count, struct error *err)
 {
     uint64_t size;
     int fd = file_open(path, &size, err);
@@ -90,6 +91,6 @@ bool sealed_read(const char *path, struct buffer *room, struct str *sections, si
 
     close(fd);
     for (size_t i = 0; ok && i < count; i++)
-        ok = sealed_take(&file, &sections[i]) || error_set(err, "%s is damaged", path);
+        ok = checked_file_take(&file, &sections[i]) || error_set(err, "%s is damaged", path);
     return ok;
 }

@@ -1,4 +1,4 @@
-#include "server/server.h"
+#include "server/loop.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -33,11 +33,27 @@ static void close_listener(struct server *server)
     server->listener = NULL;
 }
 
+static void server_stop(struct server *server, const char *reason)
+{
+    if (server->stopping)
+        return;
+    server->stopping = true;
+    if (reason)
+        log_line("stopping: %s", reason);
+    systemd_notify("STOPPING=1");
+    close_listener(server);
+    uv_close((uv_handle_t *)&server->housekeeping, NULL);
+    connections_close(server);
+    http_stop(server->http);
+    history_calls_stop(server);
+    queue_stop(&server->queue);
+}
+
 static bool adopt_socket(struct server *server, int fd, struct error *err)
 {
     close_listener(server);
     free(server->socket);
-    server->socket = xstrdup(server->premises->socket);
+    server->socket = xstrdup(server->files->socket);
     server->listener = xmalloc(sizeof *server->listener);
     uv_pipe_init(&server->loop, server->listener, 0);
     server->listener->data = server;
@@ -58,10 +74,10 @@ static void inspect(uv_work_t *work)
     struct error ignored; /* The next inspection tries again. */
 
     server->inspection.new_socket = -1;
-    server->inspection.state_is_gone = premises_state_is_gone(server->premises);
-    if (!server->inspection.state_is_gone && !server->config->shared && !server->premises->socket_is_lent &&
-        premises_socket_is_gone(server->premises))
-        server->inspection.new_socket = premises_listen(server->premises, &ignored);
+    server->inspection.state_is_gone = daemon_files_state_is_gone(server->files);
+    if (!server->inspection.state_is_gone && !server->config->shared && !server->files->socket_is_lent &&
+        daemon_files_socket_is_gone(server->files))
+        server->inspection.new_socket = daemon_files_listen(server->files, &ignored);
 }
 
 static void on_inspected(uv_work_t *work, int status)
@@ -183,25 +199,25 @@ static void start_handles(struct server *server, int spawner)
     server->last_busy_ms = uv_now(&server->loop);
 }
 
-static bool open_for_business(struct server *server, int listener, struct error *err)
+static bool open_store_and_listen(struct server *server, int listener, struct error *err)
 {
     const struct limits *limits = &server->config->limits;
-    char *path = xasprintf("%s/jobs.db", server->premises->state_dir);
+    char *path = xasprintf("%s/jobs.db", server->files->state_dir);
 
     server->store = store_open(&server->loop, path, limits, err);
     free(path);
     if (server->store && listener < 0)
-        listener = premises_listen(server->premises, err);
+        listener = daemon_files_listen(server->files, err);
     return server->store && listener >= 0 && adopt_socket(server, listener, err) &&
            queue_init(&server->queue, &server->launcher, server->store, limits, err);
 }
 
 bool server_start(struct server *server, const struct invocation *invocation, struct config *config,
-                  struct premises *premises, struct service service, struct error *err)
+                  struct daemon_files *files, struct service service, struct error *err)
 {
     struct stat program;
 
-    *server = (struct server){.invocation = invocation, .config = config, .premises = premises};
+    *server = (struct server){.invocation = invocation, .config = config, .files = files, .stop = server_stop};
     server->started_ms = clock_ms(CLOCK_REALTIME);
     if (stat("/proc/self/exe", &program) == 0)
         server->built_ms = timespec_ms(program.st_mtim);
@@ -210,29 +226,13 @@ bool server_start(struct server *server, const struct invocation *invocation, st
         return error_set(err, "cannot start the event loop: %s", uv_strerror(code));
     server->loop.data = server;
     start_handles(server, service.spawner);
-    if (http_load_library(err) && open_for_business(server, service.listener, err)) {
+    if (http_load_library(err) && open_store_and_listen(server, service.listener, err)) {
         server->http = http_create(server);
         systemd_notify("READY=1");
         return true;
     }
     server_stop(server, NULL);
     return false;
-}
-
-void server_stop(struct server *server, const char *reason)
-{
-    if (server->stopping)
-        return;
-    server->stopping = true;
-    if (reason)
-        log_line("stopping: %s", reason);
-    systemd_notify("STOPPING=1");
-    close_listener(server);
-    uv_close((uv_handle_t *)&server->housekeeping, NULL);
-    connections_close(server);
-    http_stop(server->http);
-    history_calls_stop(server);
-    queue_stop(&server->queue);
 }
 
 void server_run(struct server *server)

@@ -1,4 +1,4 @@
-/* workplace.h - the private folder through which the head node and the tasks of one job work together.
+/* job_folder.h - the private folder through which the head node and the tasks of one job work together.
  *
  *   job           the request and the batches (records.h)          by the head node
  *   journal       what has been submitted
@@ -18,32 +18,34 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+/* The batch script starts driftd with this flag and the folder. */
+#define TASK_FLAG "--slurm-task"
 /* The exit status of the batch script on a node that cannot enter the folder, or write there. */
 #define TASK_EXIT_NO_FOLDER 72
 
 /* How long one node's file may stay unseen on another. NFS trusts what it knows of a folder for up to a minute. */
-enum { WORKPLACE_LATE_MS = 90000 };
+enum { JOB_FOLDER_LATE_MS = 90000 };
 
-struct workplace {
+struct job_folder {
     const char *path; /* Absolute. */
     struct buffer scratch;
 };
 
 /* The path of an entry, until the next call. */
-const char *workplace_entry(struct workplace *place, const char *format, ...) PRINTF_LIKE(2, 3);
+const char *job_folder_entry(struct job_folder *place, const char *format, ...) PRINTF_LIKE(2, 3);
 /* The same for a file beside the folder, which says that the job is published, and is the last thing to be removed. */
-const char *workplace_receipt(struct workplace *place);
-void workplace_fini(struct workplace *place);
+const char *job_folder_receipt(struct job_folder *place);
+void job_folder_fini(struct job_folder *place);
 
 /* Makes the folder, empty but for the script and files/. */
-bool workplace_create(struct workplace *place, struct error *err);
+bool job_folder_create(struct job_folder *place, struct error *err);
 /* Makes an NFS client forget which entries were missing. False if the folder is gone. */
-bool workplace_refresh(const struct workplace *place);
+bool job_folder_refresh(const struct job_folder *place);
 /* Whether the folder, or the remains of it, are there. */
-bool workplace_exists(struct workplace *place);
+bool job_folder_exists(struct job_folder *place);
 /* Takes the folder from the tasks. */
-void workplace_close(struct workplace *place);
-bool workplace_remove(struct workplace *place, struct error *err);
+void job_folder_close(struct job_folder *place);
+bool job_folder_remove(struct job_folder *place, struct error *err);
 
 /* Removes the files under files/ that are not wanted. */
-void workplace_sweep(struct workplace *place, bool (*is_wanted)(void *context, const char *path), void *context);
+void job_folder_sweep(struct job_folder *place, bool (*is_wanted)(void *context, const char *path), void *context);

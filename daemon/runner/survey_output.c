@@ -1,4 +1,4 @@
-#include "runner/surveying.h"
+#include "runner/survey_output.h"
 
 #include <dirent.h>
 #include <limits.h>
@@ -20,7 +20,7 @@
 
 enum { SURVEYS_KEPT = 32, SURVEYS_MB_MAX = 2048, REPORT_HEAD_SIZE = 1024 };
 
-ProtobufCBinaryData surveying_folder(const Drift__JobRequest *request)
+ProtobufCBinaryData survey_output_folder(const Drift__JobRequest *request)
 {
     static char folder[PATH_MAX];
     struct str html = bytes_str(request->diagnose->html_path);
@@ -106,13 +106,13 @@ static bool check_report(const struct job_call *call, const char *path, struct e
            error_set(err, "--html: this driftd was built without its dashboard; install npm and build it again");
 }
 
-bool surveying_begin(struct surveying *surveying, const struct job_call *call, struct diagnose_sink *sink,
-                     struct error *err)
+bool survey_output_begin(struct survey_output *output, const struct job_call *call, struct diagnose_sink *sink,
+                         struct error *err)
 {
     const char *report = job_path(call, call->request->diagnose->html_path);
-    const char *folder = job_path(call, surveying_folder(call->request));
+    const char *folder = job_path(call, survey_output_folder(call->request));
 
-    *surveying = (struct surveying){0};
+    *output = (struct survey_output){0};
     if (!report && !call->request->diagnose->survey)
         return true;
     if (report && !check_report(call, report, err))
@@ -122,10 +122,10 @@ bool surveying_begin(struct surveying *surveying, const struct job_call *call, s
     if (!report)
         forget_old_surveys(folder);
     if (!env_open_output(call->env, folder, report ? 0666 : 0600, err) ||
-        !(surveying->file = staged_file_create(call->env->staging, "", STAMP_NANOSECONDS, SURVEY_SUFFIX, err)) ||
-        !(surveying->writer = survey_writer_create(staged_file_path(surveying->file), err)))
+        !(output->file = staged_file_create(call->env->staging, "", STAMP_NANOSECONDS, SURVEY_SUFFIX, err)) ||
+        !(output->writer = survey_writer_create(staged_file_path(output->file), err)))
         return false;
-    *sink = survey_writer_sink(surveying->writer);
+    *sink = survey_writer_sink(output->writer);
     return true;
 }
 
@@ -179,17 +179,17 @@ static bool write_report(const struct job_call *call, const char *survey, const 
     return ok;
 }
 
-bool surveying_end(struct surveying *surveying, const struct job_call *call, const struct diagnosis *diagnosis,
-                   const char *problem, struct error *err)
+bool survey_output_end(struct survey_output *output, const struct job_call *call, const struct diagnosis *diagnosis,
+                       const char *problem, struct error *err)
 {
-    bool wanted = surveying->writer && call->result->diagnosis;
-    bool ok = !wanted || survey_writer_finish(surveying->writer, diagnosis, err);
+    bool wanted = output->writer && call->result->diagnosis;
+    bool ok = !wanted || survey_writer_finish(output->writer, diagnosis, err);
 
-    survey_writer_destroy(surveying->writer);
+    survey_writer_destroy(output->writer);
     if (!wanted || !ok)
         return ok;
     ok = call->request->diagnose->html_path.len
-             ? write_report(call, staged_file_path(surveying->file), diagnosis, problem, err)
-             : staged_file_finish(surveying->file, err);
+             ? write_report(call, staged_file_path(output->file), diagnosis, problem, err)
+             : staged_file_finish(output->file, err);
     return ok && staging_publish(call->env->staging, err);
 }

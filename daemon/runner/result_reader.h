@@ -1,4 +1,4 @@
-/* reading.h - a runner that does no job, but answers the dashboard's questions about its user's result files. */
+/* result_reader.h - a runner that does no job, but answers the dashboard's questions about its user's result files. */
 #pragma once
 
 #include "proto/frame.h"
@@ -8,4 +8,4 @@
 enum { READ_ANSWER_MAX = 16 << 20 };
 
 /* Answers each Read from the daemon with a Report, until the socket closes. */
-void reading_serve(const Drift__Assignment *assignment, struct frame_reader *frames);
+void result_reader_serve(const Drift__Assignment *assignment, struct frame_reader *frames);

@@ -1,4 +1,4 @@
-#include "runner/slurm/survey.h"
+#include "runner/slurm/probe.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -22,7 +22,7 @@ static void keep_warning(void *context, enum message_level level, const char *te
     VECTOR_PUSH(report->warnings, xstrdup(text));
 }
 
-int slurm_survey_node_main(const char *limit_ms)
+int slurm_probe_node_main(const char *limit_ms)
 {
     struct node_report report = {.name = xstrdup(slurm_node_name())};
     uint64_t limit = 0;
@@ -30,7 +30,7 @@ int slurm_survey_node_main(const char *limit_ms)
     struct job_env env;
 
     str_to_u64(str_from(limit_ms), &limit);
-    env_init(&env, NULL, (struct job_observer){.context = &report, .message = keep_warning}, "survey");
+    env_init(&env, NULL, (struct job_observer){.context = &report, .message = keep_warning}, "probe");
     captures_take(&report.captures, (int)MIN(limit, INT_MAX), &env);
     node_report_print(&out, &report, slurm_number("SLURM_NODEID", 0));
     bool ok = file_write_all(STDOUT_FILENO, out.data, out.len);
@@ -56,7 +56,7 @@ static bool run_step(struct arena *arena, size_t nodes, int limit_ms, struct buf
         "--chdir=/",
         "--job-name=drift-probe",
         program,
-        SURVEY_FLAG,
+        PROBE_FLAG,
         arena_printf(arena, "%d", limit_ms).data,
         NULL,
     };
@@ -119,7 +119,7 @@ static bool describe_node(struct buffer *out, struct node_report *report, struct
     return ok;
 }
 
-bool slurm_survey(struct buffer *out, const struct survey_options *options, struct job_env *env, struct error *err)
+bool slurm_probe(struct buffer *out, const struct slurm_probe_options *options, struct job_env *env, struct error *err)
 {
     size_t count = slurm_number("SLURM_JOB_NUM_NODES", 0);
 
