@@ -65,12 +65,12 @@ static void judged_step_fini(struct judged_step *step)
     *step = (struct judged_step){0};
 }
 
-static void hold_warning(void *context, enum message_level estimate, const char *text)
+static void hold_warning(void *context, enum message_level level, const char *text)
 {
     struct follower *follower = context;
 
     pthread_mutex_lock(&follower->lock);
-    if (estimate == MESSAGE_WARNING && follower->warnings.count < WARNINGS_MAX)
+    if (level == MESSAGE_WARNING && follower->warnings.count < WARNINGS_MAX)
         VECTOR_PUSH(follower->warnings, xstrdup(text));
     pthread_mutex_unlock(&follower->lock);
 }
