@@ -5,9 +5,9 @@
 #include "base/alloc.h"
 #include "engine/diagnose/kinds.h"
 #include "engine/diagnose/loss_scale.h"
-#include "engine/diagnose/measure.h"
 #include "engine/diagnose/sequence.h"
 #include "engine/formats/msprobe/labels.h"
+#include "engine/measure/value_pair.h"
 
 /* How far back the original of a recomputed call is looked for, and how far from its own place a value's partner. */
 enum { RECOMPUTE_REACH = 64, VALUE_REACH = 64 };
@@ -415,6 +415,6 @@ struct trace trace_align(struct arena *arena, struct aligned_side target, struct
     for (uint32_t i = 0; i < trace->call_count; i++)
         measure_call(&aligner, &trace->calls[i]);
     if (golden.dump)
-        trace_remove_loss_scale(trace);
+        trace_remove_loss_scale(trace, arena);
     return *trace;
 }

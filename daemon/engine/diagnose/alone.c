@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "engine/diagnose/measure.h"
 #include "engine/formats/msprobe/leaf.h"
+#include "engine/measure/value_pair.h"
 
 enum badness { FINITE, INFINITE, NOT_A_NUMBER };
 
@@ -15,13 +15,13 @@ static enum badness badness_of(const struct value_pair *value, enum kind kind)
         return pyval_number(LEAF_STATISTIC(value->target, 0), &number) && !isfinite(number)
                    ? isnan(number) ? NOT_A_NUMBER : INFINITE
                    : FINITE;
-    if (!value->t.has_extremes)
+    if (!value_has_extremes(value->target))
         return FINITE;
-    if (isnan(value->t.max) || isnan(value->t.min))
+    if (isnan(value->target->max) || isnan(value->target->min))
         return NOT_A_NUMBER;
     /* Elsewhere, minus infinity is a mask. */
     bool overflows = kind_is_product(kind);
-    return value->t.max == INFINITY || (overflows && value->t.min == -INFINITY) ? INFINITE : FINITE;
+    return value->target->max == INFINITY || (overflows && value->target->min == -INFINITY) ? INFINITE : FINITE;
 }
 
 struct examination {
@@ -41,7 +41,7 @@ static struct examination examine(const struct judgement *judgement, uint32_t in
         bool is_output = value_is_output(value);
         enum badness badness = badness_of(value, is_output && call->target->phase == PHASE_FORWARD ? kind : KIND_PLAIN);
 
-        if (!is_output && value->t.min == -INFINITY && kind_is_product(kind))
+        if (!is_output && value->target->min == -INFINITY && kind_is_product(kind))
             found.in = MAX(found.in, INFINITE);
         if (!badness || (!is_output && flow_may_hold_garbage(&judgement->flow, i)))
             continue;
@@ -99,14 +99,14 @@ static struct holding holding_of(const struct judgement *judgement, uint32_t ind
     const struct value_pair *value = &judgement->trace->values[index];
     uint32_t position = judgement->flow.links[index].call;
     const struct call_pair *call = &judgement->trace->calls[position], *module = call_module(judgement->trace, call);
-    double key[] = {(double)value->t.count, value->t.max + 0.0, value->t.min + 0.0};
+    double key[] = {(double)value->target->form->count, value->target->max + 0.0, value->target->min + 0.0};
 
     return (struct holding){
         .op = xstrdup_str(call->target->label),
         .place = xstrdup_str(value->target->place->suffix),
         .module = module ? xstrdup_str(module->target->callee->path) : NULL,
         .digest = str_hash(STR_BYTES(key)) ^ str_hash(value_checksum(value->target)),
-        .norm = value->t.norm,
+        .norm = value->target->norm,
         .position = position,
         .start = positions[position],
         .reduced_by = NO_INDEX,
@@ -127,8 +127,9 @@ static bool members_are_known(const struct call *call)
 
 static bool can_hold(const struct value_pair *value)
 {
-    return value->content == CONTENT_FLOATS && (value->t.has_extremes || value_checksum(value->target).len) &&
-           !profile_is_nonfinite(&value->t);
+    return value->content == CONTENT_FLOATS &&
+           (value_has_extremes(value->target) || value_checksum(value->target).len) &&
+           !value_is_nonfinite(value->target);
 }
 
 static struct str parameter_name(struct arena *arena, const struct call *module, const struct value *value)

@@ -282,11 +282,11 @@ char *coverage_of_calls(const struct trace *trace, size_t compared_calls)
 static bool tells_nothing(const struct judgement *judgement, const struct value_pair *value)
 {
     if (!judgement->trace->golden)
-        return !value->t.has_extremes;
-    if (value->is_exact || (value->t.has_extremes && value->g.has_extremes))
+        return !value_has_extremes(value->target);
+    if (value->is_exact || (value_has_extremes(value->target) && value_has_extremes(value->golden)))
         return false;
     /* A merge sets aside the values whose shards it cannot place, and answers for them by modules. */
-    if (!value_lacks_statistics(value->target) && value->g.has_extremes)
+    if (!value_lacks_statistics(value->target) && value_has_extremes(value->golden))
         return false;
     return value->gap != GAP_MEASURED || !judgement->compares_bits || value->bits_differ;
 }
@@ -336,7 +336,7 @@ char *coverage_of_values(const struct judgement *judgement)
     for (uint32_t i = 0; i < trace->value_count; i++) {
         const struct value_pair *value = &trace->values[i];
 
-        if ((trace->golden && !value->golden) || value->t.count == 0)
+        if ((trace->golden && !value->golden) || value->target->form->count == 0)
             continue;
         has_any |= value->content == CONTENT_FLOATS ||
                    (value->gap == GAP_MEASURED && (judgement->compares_bits || value->is_exact));

@@ -6,9 +6,9 @@
 /* Whether it was held against a golden value or, in a run on its own, could be checked. */
 static inline bool value_is_compared(const struct trace *trace, const struct value_pair *value)
 {
-    return trace->golden
-               ? value->gap != GAP_UNKNOWN || (value->golden && value->t.has_extremes && value->g.has_extremes)
-               : value->t.has_extremes || value_checksum(value->target).len;
+    return trace->golden ? value->gap != GAP_UNKNOWN ||
+                               (value->golden && value_has_extremes(value->target) && value_has_extremes(value->golden))
+                         : value_has_extremes(value->target) || value_checksum(value->target).len;
 }
 
 /* Each of these returns NULL if enough was compared. Otherwise it returns what is missing and what to do about it, on

@@ -8,15 +8,15 @@
 #define DETOUR_MARGIN 3
 enum { LOOSE_END_REACH = 256 };
 
-static bool same_extremes(const struct profile *a, const struct profile *b)
+static bool same_extremes(const struct value *a, const struct value *b)
 {
-    return a->count == b->count && a->max == b->max && a->min == b->min;
+    return a->form->count == b->form->count && a->max == b->max && a->min == b->min;
 }
 
 /* The mean is left out: it may be zero but for rounding. */
-static double change_between(const struct profile *before, const struct profile *after, uint8_t *seen_in)
+static double change_between(const struct value *before, const struct value *after, uint8_t *seen_in)
 {
-    double top = 2 * MAX(profile_top(before), profile_top(after)), largest = 0;
+    double top = 2 * MAX(value_top(before), value_top(after)), largest = 0;
     const double changes[STAT_COUNT] = {
         [STAT_MAX] = fabs(after->max - before->max) / top,
         [STAT_MIN] = fabs(after->min - before->min) / top,
@@ -35,7 +35,7 @@ static double change_between(const struct profile *before, const struct profile 
 static bool is_plain(const struct value_pair *value)
 {
     return value && value->content == CONTENT_FLOATS && value->gap == GAP_MEASURED && !value->is_mask &&
-           !value->is_exact && value->t.has_extremes && value->t.min < value->t.max;
+           !value->is_exact && value_has_extremes(value->target) && value->target->min < value->target->max;
 }
 
 void weigh_detour(const struct walk *walk, uint32_t index, struct assessment *assessment)
@@ -50,10 +50,11 @@ void weigh_detour(const struct walk *walk, uint32_t index, struct assessment *as
     bool in_target = call - maker > 1;
     const struct value_pair *before = call_floats(walk->trace, maker, true, 0);
     if (in_target == (call->absent_count > 0) || !is_plain(before) ||
-        !(in_target ? same_extremes(&before->g, &after->g) : same_extremes(&before->t, &after->t)))
+        !(in_target ? same_extremes(before->golden, after->golden) : same_extremes(before->target, after->target)))
         return;
     uint8_t seen_in = STAT_NORM;
-    double change = change_between(in_target ? &before->t : &before->g, in_target ? &after->t : &after->g, &seen_in);
+    double change = change_between(in_target ? before->target : before->golden,
+                                   in_target ? after->target : after->golden, &seen_in);
     float floor = MAX(walk->background.roundoff, MAX(after->healthy_error, before->error / 2));
     if (change > DETOUR_MARGIN * floor) {
         assessment->excess = (float)(change / floor / DETOUR_MARGIN);
@@ -77,7 +78,7 @@ uint32_t find_loose_end(const struct walk *walk, uint32_t index)
 
         /* A single number is more likely logged than used. */
         if (!calls[i].golden && calls[i].parent == calls[taker].parent && !call_is_module(calls[i].target) && result &&
-            result->t.count > 1 && links[result - walk->trace->values].last_use == NO_INDEX)
+            result->target->form->count > 1 && links[result - walk->trace->values].last_use == NO_INDEX)
             return i;
     }
     return NO_INDEX;

@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/median.h"
-#include "engine/diagnose/measure.h"
+#include "engine/measure/value_pair.h"
 
 /* By the coarsest dtype of either run. Healthy runs are mostly ten times closer. */
 #define LIMIT_32_BITS 0.01F
@@ -14,20 +14,20 @@
 typedef VECTOR(float) error_list;
 
 /* Minus infinity beside finite numbers is a mask, but a weight, a gradient or a loss is none. */
-static bool is_bad(const struct profile *profile, bool may_be_mask)
+static bool is_bad(const struct value *profile, bool may_be_mask)
 {
-    return profile_is_nonfinite(profile) ||
-           (profile->has_extremes && profile->min == -INFINITY && (!may_be_mask || profile->count == 1));
+    return value_is_nonfinite(profile) ||
+           (value_has_extremes(profile) && profile->min == -INFINITY && (!may_be_mask || profile->form->count == 1));
 }
 
 static void check_finite(struct ends *ends, const struct call_pair *call, const struct value_pair *value,
                          bool may_be_mask)
 {
-    if (!value || value->content != CONTENT_FLOATS || !is_bad(&value->t, may_be_mask))
+    if (!value || value->content != CONTENT_FLOATS || !is_bad(value->target, may_be_mask))
         return;
-    if (!value->golden || !value->g.has_extremes)
+    if (!value->golden || !value_has_extremes(value->golden))
         ends->nonfinite_uncompared = ends->nonfinite_uncompared ? ends->nonfinite_uncompared : call->target;
-    else if (is_bad(&value->g, may_be_mask))
+    else if (is_bad(value->golden, may_be_mask))
         ends->nonfinite_in_both = ends->nonfinite_in_both ? ends->nonfinite_in_both : call->target;
 }
 
@@ -41,7 +41,7 @@ static void check_result(struct ends *ends, const struct trace *trace, const str
 static bool starts_backward_pass(const struct trace *trace, const struct call_pair *call, bool has_turned)
 {
     return call->target->phase == PHASE_BACKWARD &&
-           (!has_turned || (call->value_count && trace->values[call->first_value].t.count == 1));
+           (!has_turned || (call->value_count && trace->values[call->first_value].target->form->count == 1));
 }
 
 static float median_error(error_list errors)
@@ -55,7 +55,7 @@ static void check_weights_and_gradients(struct ends *ends, const struct trace *t
     for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
         const struct value_pair *value = &trace->values[i];
 
-        *roundoff = MAX(*roundoff, MAX(value->t.roundoff, value->g.roundoff));
+        *roundoff = MAX(*roundoff, value_pair_roundoff(value));
         if (call->target->phase == PHASE_GRADIENTS || value->target->place->section == SECTION_PARAMETERS)
             check_finite(ends, call, value,
                          value->target->form->requires_grad == GRAD_FALSE && call->target->phase != PHASE_GRADIENTS);
@@ -66,7 +66,7 @@ static bool gives_one_number(const struct trace *trace, const struct call_pair *
 {
     const struct value_pair *output = call_floats(trace, call, true, 0);
 
-    return output && output->t.count == 1 && output->t.has_extremes;
+    return output && output->target->form->count == 1 && value_has_extremes(output->target);
 }
 
 /* The calls that may give the result of a forward pass. Metrics and bookkeeping often come after the loss. */
@@ -84,10 +84,10 @@ static void see_forward(struct ends *ends, struct forward_pass *pass, const stru
         return;
     pass->last = call;
     pass->last_compared = output->gap == GAP_UNKNOWN ? pass->last_compared : call;
-    if (output->t.count != 1 || !input || input->t.count <= 1)
+    if (output->target->form->count != 1 || !input || input->target->form->count <= 1)
         return;
     /* Any number that sums up a tensor may be the loss. */
-    if (profile_is_nonfinite(&output->t))
+    if (value_is_nonfinite(output->target))
         check_finite(ends, call, output, false);
     pass->loss = kind == KIND_LOSS ? call : pass->loss;
 }
@@ -125,7 +125,7 @@ struct ends ends_measure(const struct flow *flow)
             end_forward(&ends, &pass, trace, call->forward == NO_INDEX ? NULL : &trace->calls[call->forward]);
             has_turned = true;
         }
-        if (!output || !output->t.has_extremes)
+        if (!output || !value_has_extremes(output->target))
             continue;
         last_backward = kind == PHASE_BACKWARD ? call : last_backward;
         if (kind != PHASE_GRADIENTS && kind != PHASE_BACKWARD)

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "engine/diagnose/element_blocks.h"
 #include "engine/measure/operand.h"
 #include "engine/tensor/metrics.h"
 
@@ -41,13 +40,13 @@ struct census_walk {
     uint64_t at[TENSOR_DIMS_MAX];
 };
 
-static void count_block(void *context, const double *t, const double *g, size_t count)
+static void count_block(void *context, double *t, double *g, size_t count)
 {
     struct census_walk *walk = context;
     const struct tensor *target = walk->target;
 
     for (size_t i = 0; i < count; i++) {
-        bool both_masked = is_mask_value(t[i]) && is_mask_value(g[i]);
+        bool both_masked = is_mask_number(t[i]) && is_mask_number(g[i]);
 
         walk->census->gap_sum += t[i] - g[i];
         if (t[i] != g[i] && !both_masked && !(isnan(t[i]) && isnan(g[i])) &&
@@ -133,10 +132,10 @@ static void explain(struct buffer *out, const struct value_pair *value, const st
     if (is_plain && value->norm_error < value->error / 8 && add_transpose(out, target, golden, meter, explained, err))
         return;
     double relative = value->content == CONTENT_INTEGERS ? 0 : 5 * noise;
-    double typical = is_plain ? sqrt(sums->golden_square / count) : value->is_mask ? 1 : profile_rms(&value->g);
+    double typical = is_plain ? sqrt(sums->golden_square / count) : value->is_mask ? 1 : value_rms(value->golden);
     struct census_walk walk = {
         .census = &census, .target = target, .allowed = relative * typical, .relative = relative};
-    if (!element_blocks_visit(meter, target, golden, count_block, &walk, err))
+    if (!tensors_visit(meter, target, golden, count_block, &walk, &(struct difference){0}, err))
         return;
     if (is_plain && count > 1 && sums->error_square - census.gap_sum * census.gap_sum / count < explained)
         buffer_printf(out, "The target is the golden tensor plus %.4g.\n", census.gap_sum / count);

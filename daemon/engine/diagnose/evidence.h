@@ -1,7 +1,7 @@
 /* evidence.h - what the elements of a wrong tensor say about how it went wrong. */
 #pragma once
 
-#include "engine/diagnose/measure.h"
+#include "engine/diagnose/trace.h"
 
 /* Adds a line for each thing that it finds: a constant factor or offset, a transpose, or where the wrong elements
  * lie. `noise` is the relative error that does not count. If the files can no longer be read, it says so. */

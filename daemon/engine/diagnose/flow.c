@@ -35,17 +35,17 @@ static struct identities identities_create(struct arena *arena, size_t entries, 
                                arena_alloc(arena, (values + 1) * sizeof(uint32_t)), size - 1, of_target};
 }
 
-static const struct profile *profile_in(const struct identities *identities, const struct value_pair *value)
+static const struct value *profile_in(const struct identities *identities, const struct value_pair *value)
 {
-    return identities->of_target ? &value->t : value_reference(value);
+    return identities->of_target ? value->target : value_reference(value);
 }
 
 static struct identity_slot *slot_of(const struct identities *identities, const struct value_pair *value)
 {
-    const struct profile *profile = profile_in(identities, value);
+    const struct value *profile = profile_in(identities, value);
     const struct value *side = identities->of_target || !value->golden ? value->target : value->golden;
-    double key[] = {(double)profile->count, profile->max + 0.0, profile->min + 0.0, value->content};
-    uint64_t hash = str_hash(profile->has_extremes ? STR_BYTES(key) : value_checksum(side));
+    double key[] = {(double)profile->form->count, profile->max + 0.0, profile->min + 0.0, value->content};
+    uint64_t hash = str_hash(value_has_extremes(profile) ? STR_BYTES(key) : value_checksum(side));
     uint32_t check = (uint32_t)(hash >> 32) | 1;
 
     for (size_t at = hash;; at++) {
@@ -67,24 +67,24 @@ static void identities_add(struct identities *identities, const struct trace *tr
 }
 
 /* Norms and means are summed in another order after a transpose, and rounded anew after a cast. */
-static bool sums_agree(const struct profile *a, const struct profile *b)
+static bool sums_agree(const struct value *a, const struct value *b)
 {
-    double slack = 2.5 * MAX(a->roundoff, b->roundoff) + 1e-4;
+    double slack = 2.5 * MAX(value_roundoff(a), value_roundoff(b)) + 1e-4;
 
     return !(fabs(a->norm - b->norm) > slack * b->norm && isfinite(a->norm - b->norm)) &&
-           !(fabs(a->mean - b->mean) > slack * (fabs(b->mean) + profile_rms(b) / 16) + 0x1p-24);
+           !(fabs(a->mean - b->mean) > slack * (fabs(b->mean) + value_rms(b) / 16) + 0x1p-24);
 }
 
 static uint32_t identities_find(const struct identities *identities, const struct trace *trace, uint32_t index)
 {
     const struct value_pair *value = &trace->values[index];
-    const struct profile *profile = profile_in(identities, value);
+    const struct value *profile = profile_in(identities, value);
     uint32_t candidate = slot_of(identities, value)->value - 1, found = NO_INDEX;
 
     for (size_t i = 0; candidate != NO_INDEX && i < NAMESAKES_MAX; i++, candidate = identities->earlier[candidate]) {
-        const struct profile *other = profile_in(identities, &trace->values[candidate]);
+        const struct value *other = profile_in(identities, &trace->values[candidate]);
 
-        if (other->count != profile->count || !sums_agree(profile, other))
+        if (other->form->count != profile->form->count || !sums_agree(profile, other))
             continue;
         if (values_repeat(value, &trace->values[candidate]))
             return candidate;
@@ -101,19 +101,19 @@ static bool same_number(double a, double b)
 
 bool values_repeat(const struct value_pair *a, const struct value_pair *b)
 {
-    if (!a->t.has_extremes)
+    if (!value_has_extremes(a->target))
         return str_equal(value_checksum(a->target), value_checksum(b->target));
-    return a->t.count == b->t.count && same_number(a->t.max, b->t.max) && same_number(a->t.min, b->t.min) &&
-           sums_agree(&a->t, &b->t);
+    return a->target->form->count == b->target->form->count && same_number(a->target->max, b->target->max) &&
+           same_number(a->target->min, b->target->min) && sums_agree(a->target, b->target);
 }
 
 static bool has_identity(const struct value_pair *value)
 {
     return value->content != CONTENT_OTHER &&
-           (value_reference(value)->has_extremes || value_checksum(value->target).len);
+           (value_has_extremes(value_reference(value)) || value_checksum(value->target).len);
 }
 
-static bool shares_extreme(double number, const struct profile *whole)
+static bool shares_extreme(double number, const struct value *whole)
 {
     /* Whole numbers, such as a probability of 1, are shared by chance. */
     return (fabs(number) == fabs(whole->max) || fabs(number) == fabs(whole->min)) && number != floor(number);
@@ -121,11 +121,11 @@ static bool shares_extreme(double number, const struct profile *whole)
 
 static uint32_t find_whole(const struct finder *finder, const struct value_pair *part)
 {
-    const struct profile *profile = value_reference(part);
+    const struct value *profile = value_reference(part);
 
     for (size_t i = 1; part->content == CONTENT_FLOATS && i <= MIN(finder->recent_count, RECENT_OUTPUTS); i++) {
         uint32_t index = finder->recent[(finder->recent_count - i) % RECENT_OUTPUTS];
-        const struct profile *whole = value_reference(&finder->flow.trace->values[index]);
+        const struct value *whole = value_reference(&finder->flow.trace->values[index]);
 
         if (shares_extreme(profile->max, whole) || shares_extreme(profile->min, whole))
             return index;
@@ -159,7 +159,7 @@ static void await_arrival(struct finder *finder, const struct call_pair *call, u
          i++) {
         uint32_t *buffer = &finder->awaited[(finder->awaited_count - 1 - i) % AWAITED_MAX];
 
-        if (*buffer && finder->flow.trace->values[*buffer - 1].t.count == value->t.count &&
+        if (*buffer && finder->flow.trace->values[*buffer - 1].target->form->count == value->target->form->count &&
             !flow_may_hold_garbage(&finder->flow, index)) {
             link->source = *buffer - 1;
             link->is_part = link->is_arrival = true;

@@ -2,8 +2,8 @@
  * so the gain is the size that such a sum would have, over the size that it has. */
 #include "engine/diagnose/gain.h"
 
-#include "engine/diagnose/measure.h"
 #include "engine/formats/msprobe/leaf.h"
+#include "engine/measure/value_pair.h"
 
 /* Fused kernels hide their steps, so these stand for what the steps would give. */
 #define GAIN_FUSED 2.0
@@ -14,12 +14,12 @@ enum { FEW_ELEMENTS = 8 };
 
 static double rms(const struct value_pair *value)
 {
-    return value && !value->is_mask ? profile_rms(value_reference(value)) : 0;
+    return value && !value->is_mask ? value_rms(value_reference(value)) : 0;
 }
 
 static double count(const struct value_pair *value)
 {
-    return value ? (double)MAX(value_reference(value)->count, 1) : 1;
+    return value ? (double)MAX(value_reference(value)->form->count, 1) : 1;
 }
 
 static double norm(const struct value_pair *value)
@@ -38,11 +38,11 @@ static double deviation(const struct value_pair *value)
 /* An exponential turns the absolute error of its largest arguments into a relative one. */
 static double exponent(const struct value_pair *value)
 {
-    const struct profile *profile = value ? value_reference(value) : NULL;
+    const struct value *profile = value ? value_reference(value) : NULL;
 
     if (!profile || profile->max < -1e3)
         return 1;
-    return profile_is_mask(profile) ? fabs(profile->max) / 2 : MAX(fabs(profile->max) / 2, MIN(rms(value), 8));
+    return value_is_mask(profile) ? fabs(profile->max) / 2 : MAX(fabs(profile->max) / 2, MIN(rms(value), 8));
 }
 
 /* A size from the end of the shape if `axis` is negative; 1 if there is none. */
@@ -199,9 +199,9 @@ struct gain gain_forward(const struct flow *flow, const struct call_pair *call, 
         gain.factor = MIN(rms(x) / 2 / rms(output), rms(x));
         break;
     case KIND_KINKED: /* What it cuts off takes its errors along. */
-        gain.factor = x ? MIN(rms(x) / 2 / rms(output),
-                              2 * profile_top(value_reference(x)) / profile_top(value_reference(output)))
-                        : 1;
+        gain.factor =
+            x ? MIN(rms(x) / 2 / rms(output), 2 * value_top(value_reference(x)) / value_top(value_reference(output)))
+              : 1;
         break;
     case KIND_STEPPED:
         gain.jumps = true;
@@ -298,6 +298,6 @@ struct gain gain_backward(const struct flow *flow, const struct call_pair *forwa
     }
     /* Terms of random signs carry no sum much beyond four times the root of their number. */
     if (gain.sums_coarsely && rms(incoming) > 0)
-        gain.drift = MAX(profile_top(value_reference(gradient)) / rms(incoming) - 4 * sqrt(gain.terms), 0);
+        gain.drift = MAX(value_top(value_reference(gradient)) / rms(incoming) - 4 * sqrt(gain.terms), 0);
     return bounded(gain, gradient);
 }

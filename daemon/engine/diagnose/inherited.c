@@ -52,8 +52,9 @@ static const struct value_pair *recorded_term(const struct walk *walk, uint32_t 
     const struct value_pair *term = call_floats(walk->trace, call, true, 0),
                             *incoming = call_floats(walk->trace, call, false, 0);
 
-    return term && term < gradient && term->t.count == gradient->t.count && term->gap == GAP_MEASURED &&
-                   !call_floats(walk->trace, call, true, 1) && !values_repeat(term, incoming)
+    return term && term < gradient && term->target->form->count == gradient->target->form->count &&
+                   term->gap == GAP_MEASURED && !call_floats(walk->trace, call, true, 1) &&
+                   !values_repeat(term, incoming)
                ? term
                : NULL;
 }
@@ -83,7 +84,7 @@ static bool add_consumers(const struct walk *walk, struct inherited *inherited, 
         found = true;
         const struct value_pair *term = recorded_term(walk, backward, gradient);
         if (term) {
-            double share = profile_rms(value_reference(term)) / profile_rms(value_reference(gradient));
+            double share = value_rms(value_reference(term)) / value_rms(value_reference(gradient));
 
             estimate_merge(&inherited->estimate, &walk->estimates[index_of(walk, term)], share < 1 ? (float)share : 1);
             inherited->gain.factor = share > inherited->gain.factor && isfinite(share) ? share : inherited->gain.factor;
@@ -102,9 +103,9 @@ struct gradient_key {
     int64_t bin;
 };
 
-static int64_t bin_of(const struct profile *profile)
+static int64_t bin_of(const struct value *profile)
 {
-    double size = profile_rms(profile);
+    double size = value_rms(profile);
 
     return size > 0 && isfinite(size) ? ilogb(size) / OCTAVES_PER_BIN : -ANY_NORM;
 }
@@ -120,9 +121,9 @@ static struct gradient_key accumulator_of(const struct walk *walk, uint32_t valu
 
 void remember_gradient(struct walk *walk, uint32_t value)
 {
-    const struct profile *profile = value_reference(&walk->trace->values[value]);
+    const struct value *profile = value_reference(&walk->trace->values[value]);
     struct gradient_key keys[] = {
-        {profile->count, bin_of(profile)}, {profile->count, ANY_NORM}, accumulator_of(walk, value)};
+        {profile->form->count, bin_of(profile)}, {profile->form->count, ANY_NORM}, accumulator_of(walk, value)};
 
     for (size_t i = 0; i < ARRAY_LEN(keys); i++) {
         struct map_entry *entry = map_put_copy(&walk->gradients, STR_BYTES(keys[i]), NULL);
@@ -142,12 +143,12 @@ static void add_gradients_in_bin(const struct walk *walk, struct estimate *estim
 }
 
 /* Gradients are accumulated and reduced out of sight, and an optimizer's state is made of earlier ones. */
-static void add_like_gradients(const struct walk *walk, struct estimate *estimate, const struct profile *profile)
+static void add_like_gradients(const struct walk *walk, struct estimate *estimate, const struct value *profile)
 {
     for (int64_t step = -1; step <= 1; step++)
-        add_gradients_in_bin(walk, estimate, (struct gradient_key){profile->count, bin_of(profile) + step});
+        add_gradients_in_bin(walk, estimate, (struct gradient_key){profile->form->count, bin_of(profile) + step});
     if (walk->judgement->drift.is_updated)
-        add_gradients_in_bin(walk, estimate, (struct gradient_key){profile->count, ANY_NORM});
+        add_gradients_in_bin(walk, estimate, (struct gradient_key){profile->form->count, ANY_NORM});
 }
 
 /* A dump of modules alone hides the calls between them, which may cancel and may have kinks. */
@@ -161,14 +162,14 @@ static void allow_for_hidden_calls(const struct walk *walk, struct inherited *in
 
 /* A gradient far smaller than those just before it is what hidden calls, such as a softmax, left of them. */
 static void allow_for_hidden_cancellation(const struct walk *walk, struct inherited *inherited,
-                                          const struct profile *profile)
+                                          const struct value *profile)
 {
     const struct background *background = &walk->background;
     size_t gradients = background->recent_count - walk->forward_recent_count;
 
     for (size_t i = 0; !walk->flow->has_apis && i < MIN(gradients, RECENT_OUTPUTS); i++) {
         double gain = background->recent_sizes[(background->recent_count - 1 - i) % RECENT_OUTPUTS] / HIDDEN_SHRINKAGE /
-                      profile_rms(profile);
+                      value_rms(profile);
 
         if (gain > inherited->gain.factor && isfinite(gain))
             inherited->gain.factor = MIN(gain, 1e9);
@@ -179,7 +180,7 @@ struct inherited inherited_by_input(const struct walk *walk, const struct call_p
                                     size_t ordinal)
 {
     const struct link *link = &walk->flow->links[value];
-    const struct profile *profile = value_reference(&walk->trace->values[value]);
+    const struct value *profile = value_reference(&walk->trace->values[value]);
     struct inherited inherited = {.gain = GAIN_NONE};
 
     if (link->source != NO_INDEX)
@@ -191,7 +192,7 @@ struct inherited inherited_by_input(const struct walk *walk, const struct call_p
         is_gradient &&
         add_consumers(walk, &inherited, call_floats(walk->trace, &walk->trace->calls[call->forward], true, ordinal),
                       value, NO_INDEX);
-    background_merge_recent(&walk->background, &inherited.estimate, is_explained ? profile_rms(profile) : 0);
+    background_merge_recent(&walk->background, &inherited.estimate, is_explained ? value_rms(profile) : 0);
     if (is_gradient) {
         allow_for_hidden_calls(walk, &inherited);
         allow_for_hidden_cancellation(walk, &inherited, profile);
@@ -203,8 +204,7 @@ struct inherited inherited_by_input(const struct walk *walk, const struct call_p
         add_like_gradients(walk, &inherited.estimate, profile);
     /* A running mean is made of the input's means, which may be zero but for rounding. */
     if (call->target->phase == PHASE_FORWARD && walk->flow->kinds[link->call] == KIND_NORMALISE && ordinal > 0) {
-        double gain =
-            profile_rms(value_reference(call_floats(walk->trace, call, false, 0))) / 16 / profile_rms(profile);
+        double gain = value_rms(value_reference(call_floats(walk->trace, call, false, 0))) / 16 / value_rms(profile);
         inherited.gain.factor = gain > 1 && walk->has_gone_backward ? MIN(gain, 1e9) : 1;
     }
     return inherited;
@@ -222,10 +222,10 @@ static const struct value_pair *operand_of(const struct walk *walk, const struct
     const struct call_pair *forward = &trace->calls[call->forward];
     const struct value_pair *operand = call_floats(trace, forward, false, ordinal);
     bool of_parameter = call->target->phase == PHASE_GRADIENTS;
-    if (!of_parameter && operand && operand->t.count == gradient->t.count)
+    if (!of_parameter && operand && operand->target->form->count == gradient->target->form->count)
         return operand;
     for (size_t i = 0; i < OPERANDS_MAX && (operand = call_floats(trace, forward, false, i)); i++)
-        if (operand->t.count == gradient->t.count &&
+        if (operand->target->form->count == gradient->target->form->count &&
             (!of_parameter || (operand->target->place->section == SECTION_PARAMETERS &&
                                str_ends_with(operand->target->place->suffix, gradient->target->place->suffix))))
             return operand;
@@ -243,13 +243,13 @@ bool is_parameter_gradient(const struct walk *walk, const struct call_pair *call
 /* Each term of a sum brings its error in proportion to its size. */
 static struct estimate weigh_terms(const struct walk *walk, const struct call_pair *call, const struct value_pair *sum)
 {
-    const struct profile *whole = value_reference(sum);
+    const struct value *whole = value_reference(sum);
     struct estimate estimate = {0};
 
     for (uint32_t i = call->first_value; !value_is_output(&walk->trace->values[i]); i++) {
         const struct value_pair *term = &walk->trace->values[i];
-        const struct profile *part = value_reference(term);
-        double weight = MAX(profile_rms(part) / profile_rms(whole), profile_top(part) / profile_top(whole));
+        const struct value *part = value_reference(term);
+        double weight = MAX(value_rms(part) / value_rms(whole), value_top(part) / value_top(whole));
         bool is_plain = term->content == CONTENT_FLOATS && !sum->is_mask && walk->estimates[i].error < 0.5;
 
         estimate_merge(&estimate, &walk->estimates[i], is_plain && weight < 1 ? (float)weight : 1);
@@ -265,9 +265,9 @@ static double gain_among_gradients(const struct walk *walk, const struct call_pa
 
     for (size_t i = 0; i < OPERANDS_MAX; i++) {
         const struct value_pair *other = call_floats(walk->trace, call, true, i);
-        largest = other ? MAX(largest, profile_rms(value_reference(other))) : largest;
+        largest = other ? MAX(largest, value_rms(value_reference(other))) : largest;
     }
-    return largest / 16 / profile_rms(value_reference(gradient));
+    return largest / 16 / value_rms(value_reference(gradient));
 }
 
 struct inherited inherited_by_output(const struct walk *walk, const struct call_pair *call,
@@ -305,7 +305,7 @@ struct inherited inherited_by_output(const struct walk *walk, const struct call_
     if (!inherited.is_complete)
         background_merge_recent(
             &walk->background, &inherited.estimate,
-            is_explained && call->target->phase == PHASE_BACKWARD ? profile_rms(value_reference(output)) : 0);
+            is_explained && call->target->phase == PHASE_BACKWARD ? value_rms(value_reference(output)) : 0);
     if (kind == KIND_MODULE || call->target->phase == PHASE_GRADIENTS)
         allow_for_hidden_calls(walk, &inherited);
     if (call->target->phase == PHASE_GRADIENTS) {

@@ -61,8 +61,8 @@ static void settle_values(struct walk *walk, struct call_check *check, bool spoi
         if (is_parameter_gradient(walk, call, i, ordinal++)) {
             remember_gradient(walk, i);
         } else if (!walk_is_repeat(walk, i) && check->kind != KIND_UNINITIALISED) {
-            background_add_recent(&walk->background, estimate, profile_rms(value_reference(value)));
-            if (value->gap == GAP_MEASURED && value->t.count > 1)
+            background_add_recent(&walk->background, estimate, value_rms(value_reference(value)));
+            if (value->gap == GAP_MEASURED && value->target->form->count > 1)
                 background_add(&walk->background, value);
         }
     }
@@ -161,7 +161,7 @@ static bool compares_bits(const struct trace *trace)
 
     for (const struct value_pair *value = trace->values; has_checksums && value < trace->values + trace->value_count;
          value++)
-        if (value->golden && value->t.roundoff != value->g.roundoff)
+        if (value->golden && value_roundoff(value->target) != value_roundoff(value->golden))
             return false;
     return has_checksums;
 }

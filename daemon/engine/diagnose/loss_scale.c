@@ -1,8 +1,8 @@
 #include "engine/diagnose/loss_scale.h"
 
 #include "engine/diagnose/kinds.h"
-#include "engine/diagnose/measure.h"
 #include "engine/formats/msprobe/leaf.h"
+#include "engine/measure/value_pair.h"
 
 /* A smaller factor is more likely a mistake with the number of micro-batches. */
 #define SCALE_LEAST 8.0
@@ -50,7 +50,7 @@ static double scale_seen(const struct trace *trace)
         call < end && call_is_module(call->target) ? &trace->values[call->first_value] : NULL;
     if (!first || first->gap != GAP_MEASURED || first->content != CONTENT_FLOATS)
         return 1;
-    double octaves = log2(profile_top(&first->t) / profile_top(&first->g));
+    double octaves = log2(value_top(first->target) / value_top(first->golden));
     return fabs(octaves) > SCALE_SEEN_OCTAVES_LEAST - 0.5 && fabs(octaves - round(octaves)) < 0.05
                ? exp2(round(octaves))
                : 1;
@@ -71,7 +71,7 @@ static void unscale_argument(struct value_pair *value, double scale)
         value->golden = NULL;
 }
 
-void trace_remove_loss_scale(struct trace *trace)
+void trace_remove_loss_scale(struct trace *trace, struct arena *arena)
 {
     double scale = scale_of(trace->target) / scale_of(trace->golden);
 
@@ -84,7 +84,7 @@ void trace_remove_loss_scale(struct trace *trace)
     for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
         for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
             struct value_pair *value = &trace->values[i];
-            double ratio = profile_top(&value->t) / profile_top(&value->g);
+            double ratio = value->golden ? value_top(value->target) / value_top(value->golden) : NAN;
 
             if (value->content == CONTENT_OTHER && value->golden)
                 unscale_argument(value, scale);
@@ -92,10 +92,10 @@ void trace_remove_loss_scale(struct trace *trace)
                 continue;
             /* The scale also reaches the forward calls that apply it and take it out. */
             if (is_near(ratio, scale) ||
-                (call->target->phase != PHASE_FORWARD && (value->t.count > 1 || !is_near(ratio, 1))))
-                value_pair_measure_scaled(value, value->target, value->golden, scale);
-            else if (value->t.count == 1 && is_near(ratio, 1 / scale))
-                value_pair_measure_scaled(value, value->target, value->golden, 1 / scale);
+                (call->target->phase != PHASE_FORWARD && (value->target->form->count > 1 || !is_near(ratio, 1))))
+                value_pair_measure_scaled(value, arena, value->target, value->golden, scale);
+            else if (value->target->form->count == 1 && is_near(ratio, 1 / scale))
+                value_pair_measure_scaled(value, arena, value->target, value->golden, 1 / scale);
         }
     }
 }

@@ -8,4 +8,4 @@
 #include "engine/diagnose/trace.h"
 
 /* Sets the trace's `loss_scale`, and measures again the values that carry it. Call it before elements are measured. */
-void trace_remove_loss_scale(struct trace *trace);
+void trace_remove_loss_scale(struct trace *trace, struct arena *arena);

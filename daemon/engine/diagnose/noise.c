@@ -1,6 +1,6 @@
 #include "engine/diagnose/noise.h"
 
-#include "engine/diagnose/measure.h"
+#include "engine/measure/value_pair.h"
 
 /* An error is reported at this many times its floor. Elements give a steadier measure than statistics do. */
 #define MARGIN 6.0
@@ -23,7 +23,6 @@
 /* Where elements are compared, the errors that go in are known, and the background noise is only a safeguard. */
 #define BACKGROUND_SHARE_EXACT 0.33
 /* Rounding errors are correlated along rows and columns. Jumps are less so. */
-#define INDEPENDENT_ELEMENTS 64
 #define INDEPENDENT_JUMPS 1024
 /* Longer sums are taken in blocks. */
 #define COARSE_TERMS_ROOT_MAX 32
@@ -49,7 +48,7 @@ void estimate_merge(struct estimate *whole, const struct estimate *part, float w
 
 void background_see_dtypes(struct background *background, const struct value_pair *value)
 {
-    float roundoff = larger(value->t.roundoff, value->g.roundoff);
+    float roundoff = value_pair_roundoff(value);
 
     background->roundoff =
         larger(background->roundoff, roundoff > ROUNDOFF_MOST ? ROUNDOFF_LEAST : larger(roundoff, ROUNDOFF_LEAST));
@@ -80,9 +79,9 @@ static void slide(float *window, size_t at, float number, float *third)
 }
 
 /* Errors of the elements average out in a norm by the root of how many have a say in it. */
-static double say_in_norm(const struct profile *profile, double independent)
+static double say_in_norm(const struct value *profile, double independent)
 {
-    double say = profile_rms(profile) * sqrt((double)profile->count) / profile_top(profile);
+    double say = value_rms(profile) * sqrt((double)profile->form->count) / value_top(profile);
 
     return say > 1 ? MIN(say, sqrt(independent)) : 1;
 }
@@ -94,7 +93,7 @@ void background_add(struct background *background, const struct value_pair *valu
     slide(background->errors, at, larger(value->error, value->healthy_error), &background->error);
     /* The norm of a small tensor says little about that of a large one. */
     slide(background->norm_errors, at,
-          value->norm_error * (float)(say_in_norm(&value->g, INDEPENDENT_ELEMENTS) / sqrt(INDEPENDENT_ELEMENTS)),
+          value->norm_error * (float)(say_in_norm(value->golden, INDEPENDENT_ELEMENTS) / sqrt(INDEPENDENT_ELEMENTS)),
           &background->norm_error);
     slide(background->peak_errors, at, value->peak_error, &background->peak_error);
 }
@@ -131,21 +130,23 @@ static void weigh(struct assessment *assessment, unsigned seen_in, double error,
 /* The rounding of the call itself: of its result, of a long sum in float32, and of float16's smallest step. */
 static double own_noise(const struct background *background, const struct gain *gain, const struct value_pair *value)
 {
-    const struct profile *reference = value_reference(value);
+    const struct value *reference = value_reference(value);
     double noise = MAX(background->roundoff, 0x1p-25 * sqrt(gain->terms) * gain->factor);
 
-    double coarse = larger(value->t.roundoff, value->g.roundoff);
+    double coarse = value_pair_roundoff(value);
 
     if (gain->sums_coarsely)
         noise = MAX(noise, coarse * MIN(sqrt(gain->terms), COARSE_TERMS_ROOT_MAX) / 2);
     /* Where both runs round to one grid, only the elements next to a step differ. */
     if (coarse > ROUNDOFF_MOST)
-        noise = MAX(noise, value->t.roundoff == value->g.roundoff ? sqrt(noise * coarse) : coarse);
-    if (value->step > 0 && profile_rms(reference) > 0)
-        noise = MAX(noise, value->step / profile_rms(reference));
+        noise = MAX(noise, value->golden && value_roundoff(value->target) == value_roundoff(value->golden)
+                               ? sqrt(noise * coarse)
+                               : coarse);
+    if (value_pair_step(value) > 0 && value_rms(reference) > 0)
+        noise = MAX(noise, value_pair_step(value) / value_rms(reference));
     if (value->gap == GAP_COUNT) /* Some rows are others. */
-        noise = MAX(noise, sqrt(fabs((double)value->t.count - (double)value->g.count) /
-                                (double)MAX(value->t.count, value->g.count)));
+        noise = MAX(noise, sqrt(fabs((double)value->target->form->count - (double)value->golden->form->count) /
+                                (double)MAX(value->target->form->count, value->golden->form->count)));
     return noise;
 }
 
@@ -155,10 +156,10 @@ static double own_jump(const struct background *background, const struct inherit
 {
     double usual = sqrtf(larger(inherited->jump_noise, background->roundoff));
 
-    return inherited->gain.jumps ? MAX(usual, MIN(2 / sqrt((double)value->t.count), 10 * usual)) : 0;
+    return inherited->gain.jumps ? MAX(usual, MIN(2 / sqrt((double)value->target->form->count), 10 * usual)) : 0;
 }
 
-static double norm_noise(double noise, const struct profile *profile, double independent)
+static double norm_noise(double noise, const struct value *profile, double independent)
 {
     return MAX(noise / say_in_norm(profile, independent), noise * noise / 2);
 }
@@ -197,8 +198,8 @@ static struct estimate estimate_after(const struct background *background, const
 
     estimate.extra = 0;
     /* Each jump moves the mean, so a mean that is right bounds how many there were. */
-    double shown =
-        MAX(value->error, background->roundoff / 2) * MAX(sqrt((double)value->t.count), sqrt(INDEPENDENT_ELEMENTS));
+    double shown = MAX(value->error, background->roundoff / 2) *
+                   MAX(sqrt((double)value->target->form->count), sqrt(INDEPENDENT_ELEMENTS));
     estimate.jump =
         (float)MAX(in->jump, value->gap == GAP_MEASURED ? MIN(forecast->own_jump, shown) : forecast->own_jump);
     if (value->golden && value->gap != GAP_UNKNOWN) {
@@ -206,11 +207,12 @@ static struct estimate estimate_after(const struct background *background, const
         estimate.norm_error = value->norm_error;
         estimate.peak_error = value->peak_error;
     }
-    if (value->is_exact && value->t.count >= INDEPENDENT_ELEMENTS) {
+    if (value->is_exact && value->target->form->count >= INDEPENDENT_ELEMENTS) {
         noise = value->error;
         estimate.jump = 0;
     } else if (value->gap == GAP_MEASURED && !value->is_mask && noise > HIDDEN_NOISE_LIKELY * seen) {
-        noise = MIN(noise * (value->t.count > 1 && !in->may_flip ? HIDDEN_NOISE_FADING : 1), HIDDEN_NOISE_MAX * seen);
+        noise = MIN(noise * (value->target->form->count > 1 && !in->may_flip ? HIDDEN_NOISE_FADING : 1),
+                    HIDDEN_NOISE_MAX * seen);
     }
     estimate.noise = (float)MIN(MAX(noise, forecast->own), 1);
     return estimate;
@@ -225,21 +227,23 @@ static double independent_errors(const struct gain *gain, double factor)
 }
 
 /* The error of a mean is scaled for a large tensor with many columns. */
-static double mean_unsureness(const struct gain *gain, const struct profile *profile)
+static double mean_unsureness(const struct gain *gain, const struct value *profile)
 {
     double few_columns = gain->columns > 0 ? sqrt(INDEPENDENT_ELEMENTS / gain->columns) : 1;
     /* In a sum over rows, each row's error goes to every column. */
     double few_elements = gain->sums_coarsely ? 3.2 : 1.6;
 
-    return MAX(few_columns, profile->count <= 4 * (uint64_t)INDEPENDENT_ELEMENTS ? few_elements : 1);
+    return MAX(few_columns, profile->form->count <= 4 * (uint64_t)INDEPENDENT_ELEMENTS ? few_elements : 1);
 }
 
 /* A running sum stops growing once its terms are below its own rounding. That does not average out, and it only
  * ever makes the sum smaller. */
 static double stall_noise(const struct gain *gain, const struct value_pair *value)
 {
-    const struct profile *smaller = value->t.norm < value->g.norm ? &value->t : &value->g;
-    double lost = gain->drift * smaller->roundoff;
+    if (!value->golden)
+        return 0;
+    const struct value *smaller = value->target->norm < value->golden->norm ? value->target : value->golden;
+    double lost = gain->drift * value_roundoff(smaller);
 
     return MIN(lost * lost / 16, STALL_MOST);
 }
@@ -247,10 +251,10 @@ static double stall_noise(const struct gain *gain, const struct value_pair *valu
 /* Noise moves Max, Min and Norm each its own way. */
 static bool is_one_factor(const struct value_pair *value)
 {
-    const struct profile *t = &value->t, *g = &value->g;
+    const struct value *t = value->target, *g = value_reference(value);
     double change = t->norm / g->norm - 1;
 
-    return value->gap == GAP_MEASURED && g->count >= 16 && g->min < 0 && g->max > 0 &&
+    return value->gap == GAP_MEASURED && g->form->count >= 16 && g->min < 0 && g->max > 0 &&
            fabs(t->max / g->max - 1 - change) < fabs(change) / 4 &&
            fabs(t->min / g->min - 1 - change) < fabs(change) / 4;
 }
@@ -259,7 +263,7 @@ struct assessment noise_assess(const struct background *background, const struct
                                const struct value_pair *value)
 {
     const struct estimate *in = &inherited->estimate;
-    const struct profile *reference = value_reference(value);
+    const struct value *reference = value_reference(value);
     struct forecast forecast = forecast_of(background, inherited, value);
     double margin = value->is_exact ? MARGIN_EXACT : MARGIN;
     double independent = independent_errors(&inherited->gain, forecast.factor);
@@ -272,7 +276,7 @@ struct assessment noise_assess(const struct background *background, const struct
     double jump_noise = norm_noise(forecast.jump, reference, INDEPENDENT_JUMPS);
     norm_floor = MAX(norm_floor, jump_noise / MIN(MAX(say_in_norm(reference, INDEPENDENT_JUMPS) / 4, 1), 2));
     norm_floor = MAX(norm_floor, stall_noise(&inherited->gain, value));
-    norm_floor = MAX(norm_floor, 0x1p-28 * sqrt((double)reference->count)); /* The dumper sums in float32. */
+    norm_floor = MAX(norm_floor, 0x1p-28 * sqrt((double)reference->form->count)); /* The dumper sums in float32. */
 
     double floor =
         MAX(norm_floor, MAX(forecast.background * background->error, in->error * MAX(inherited->gain.degree / 2, 1)));
@@ -289,7 +293,7 @@ struct assessment noise_assess(const struct background *background, const struct
         assessment = (struct assessment){assessment.excess, value->norm_error,          (float)norm_floor,
                                          STAT_NORM,         assessment.scale_threshold, assessment.estimate};
     /* One element that crosses a discontinuity may be off by all of its size. */
-    if (value->is_exact && forecast.jump == 0 && value->t.roundoff <= ROUNDOFF_MOST)
+    if (value->is_exact && forecast.jump == 0 && value_roundoff(value->target) <= ROUNDOFF_MOST)
         weigh(&assessment, SEEN_IN_PEAK, value->peak_error,
               MAX(floor, MAX(forecast.background * background->peak_error, in->peak_error * forecast.factor)), margin);
     return assessment;
@@ -297,27 +301,28 @@ struct assessment noise_assess(const struct background *background, const struct
 
 struct assessment noise_assess_conversion(const struct background *background, const struct value_pair *value)
 {
-    const struct profile *t = &value->t, *g = &value->g;
+    const struct value *t = value->target, *g = value->golden;
     struct assessment assessment = {.estimate = {value->error, value->norm_error, value->peak_error, .noise = 0}};
-    double roundoff = larger(background->roundoff, larger(t->roundoff, g->roundoff)),
-           top = MAX(profile_top(t), profile_top(g)), root = sqrt((double)g->count);
-    double step = value->step, summing = 0x1p-24 * root;
+    double roundoff = larger(background->roundoff, larger(value_roundoff(t), value_roundoff(g))),
+           top = MAX(value_top(t), value_top(g)), root = sqrt((double)g->form->count);
+    double step = value_pair_step(value), summing = 0x1p-24 * root;
 
     if (value->healthy_error > 0)
         roundoff = MAX(roundoff, MARGIN * value->healthy_error);
     /* No element moves by more than the roundoff, or by twice that if both sides were converted. */
-    double margin = t->roundoff != g->roundoff && MIN(t->roundoff, g->roundoff) > ROUNDOFF_LEAST ? 2.2 : 1.2;
+    double margin = value_roundoff(t) != value_roundoff(g) && MIN(value_roundoff(t), value_roundoff(g)) > ROUNDOFF_LEAST
+                        ? 2.2
+                        : 1.2;
     if (value->is_exact || value->gap != GAP_MEASURED || value->is_mask) {
         weigh(&assessment, value->seen_in, value->error, roundoff, margin);
         weigh(&assessment, SEEN_IN_PEAK, value->peak_error, roundoff, margin);
-    } else if (top > 0 && t->has_extremes) {
+    } else if (top > 0 && value_has_extremes(t)) {
         weigh(&assessment, STAT_MAX, (fabs(t->max - g->max) - step) / top, roundoff, margin);
         weigh(&assessment, STAT_MIN, (fabs(t->min - g->min) - step) / top, roundoff, margin);
         weigh(&assessment, STAT_NORM, value->norm_error, roundoff + summing, 2.2);
         /* The mean is rounded too, and the elements' errors average out in it. */
         if (isfinite(t->mean - g->mean))
-            weigh(&assessment, STAT_MEAN,
-                  (fabs(t->mean - g->mean) - step) / (fabs(g->mean) + 2 * profile_rms(g) / root),
+            weigh(&assessment, STAT_MEAN, (fabs(t->mean - g->mean) - step) / (fabs(g->mean) + 2 * value_rms(g) / root),
                   roundoff + 16 * summing, 2.2);
     }
     return assessment;

@@ -17,7 +17,7 @@ struct leaning {
 
 static double log_ratio(const struct value_pair *value)
 {
-    double ratio = value->gap == GAP_MEASURED && !value->is_mask ? log(value->t.norm / value->g.norm) : NAN;
+    double ratio = value->gap == GAP_MEASURED && !value->is_mask ? log(value->target->norm / value->golden->norm) : NAN;
 
     /* Where elements were compared, the size is known better than the dump has it. */
     return value->is_exact && isfinite(ratio) ? copysign(value->norm_error, ratio) : ratio;
@@ -89,7 +89,7 @@ void find_biases(struct walk *walk)
         const struct value_pair *output =
             call->target->phase == PHASE_FORWARD ? call_floats(walk->trace, call, true, 0) : NULL;
 
-        if (!output || output->t.count < BIAS_ELEMENTS_LEAST || walk->call_estimates[i].is_spoiled ||
+        if (!output || output->target->form->count < BIAS_ELEMENTS_LEAST || walk->call_estimates[i].is_spoiled ||
             walk->judgement->outcomes[i].status != CALL_CLEAN)
             continue;
         double lean = lean_of(walk, call, walk->flow->kinds[i], output);
@@ -101,7 +101,7 @@ void find_biases(struct walk *walk)
             *leaning = (struct leaning){leanings, i, (uint32_t)(output - walk->trace->values), .count = 0};
             leanings = leaning;
         }
-        leaning_add(entry->pointer, lean, output->t.norm);
+        leaning_add(entry->pointer, lean, output->target->norm);
     }
     for (; leanings; leanings = leanings->next)
         judge_leaning(walk, leanings);
@@ -117,7 +117,7 @@ void find_precision_loss(struct walk *walk)
     float golden_roundoff = 0;
 
     for (uint32_t i = 0; i < trace->value_count; i++) {
-        golden_roundoff = MAX(golden_roundoff, trace->values[i].g.roundoff);
+        golden_roundoff = MAX(golden_roundoff, trace->values[i].golden ? value_roundoff(trace->values[i].golden) : 0);
         if (trace->values[i].healthy_error > 0x1p-14)
             return;
     }
@@ -127,7 +127,7 @@ void find_precision_loss(struct walk *walk)
         const struct value_pair *value = &trace->values[i];
         uint32_t call = walk->flow->links[i].call;
         enum kind kind = walk->flow->kinds[call];
-        bool is_coarse = value->t.roundoff == walk->background.roundoff;
+        bool is_coarse = value_roundoff(value->target) == walk->background.roundoff;
 
         if (value->content != CONTENT_FLOATS || !value->golden)
             continue;

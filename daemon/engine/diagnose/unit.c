@@ -8,9 +8,9 @@
 #include "engine/diagnose/align.h"
 #include "engine/diagnose/alone.h"
 #include "engine/diagnose/mapped.h"
-#include "engine/diagnose/measure.h"
 #include "engine/formats/msprobe/dump_file.h"
 #include "engine/formats/msprobe/leaf.h"
+#include "engine/measure/value_pair.h"
 #include "engine/tensor/metrics.h"
 
 enum side { SIDE_TARGET, SIDE_GOLDEN, SIDE_HEALTHY, SIDE_COUNT };

@@ -41,7 +41,7 @@ static void check_integer_input(struct walk *walk, struct call_check *check, uin
 /* Updates follow the sign of a gradient more than its size, so their noise does not shrink with a weight's own. */
 static struct assessment assess_updated(struct walk *walk, const struct value_pair *value)
 {
-    double top = MAX(profile_top(&value->t), profile_top(&value->g));
+    double top = value_pair_top(value);
     double typical = walk->weight_count ? exp(walk->weight_logs / (double)walk->weight_count) : 1;
     float share = top < typical && value->gap == GAP_MEASURED ? (float)(top / typical) : 1;
     float floor = MAX(DRIFT_PER_UPDATE, DRIFT_SPREAD * walk->judgement->drift.typical) / MAX(share, 1e-6F);
@@ -56,7 +56,7 @@ static struct assessment assess_updated(struct walk *walk, const struct value_pa
 static void check_parameter(struct walk *walk, struct call_check *check, uint32_t index)
 {
     const struct value_pair *value = &walk->trace->values[index];
-    double top = profile_top(&value->g);
+    double top = value_top(value_reference(value));
 
     if (!value->golden || value->gap == GAP_UNKNOWN)
         return;
@@ -83,7 +83,7 @@ static bool is_overwritten(const struct walk *walk, uint32_t index)
     uint32_t call = walk->flow->links[index].call;
     struct str api = walk->trace->calls[call].target->callee->label;
 
-    return !value_is_output(&walk->trace->values[index]) && walk->trace->values[index].t.has_extremes &&
+    return !value_is_output(&walk->trace->values[index]) && value_has_extremes(walk->trace->values[index].target) &&
            (walk->flow->kinds[call] == KIND_COMMUNICATE || str_contains(api, STR(".__i")) ||
             (str_ends_with(api, STR("_")) && !str_ends_with(api, STR("__"))));
 }
@@ -111,7 +111,8 @@ static bool looks_routed(const struct walk *walk, const struct call_check *check
 
     return !walk->flow->has_apis && cause == CAUSE_INPUT && check->index > 0 && comma != STR_NOT_FOUND &&
            golden_comma != STR_NOT_FOUND && str_equal(str_skip(shape, comma), str_skip(golden_shape, golden_comma)) &&
-           MAX(value->t.count, value->g.count) / 2 < MIN(value->t.count, value->g.count);
+           MAX(value->target->form->count, value->golden->form->count) / 2 <
+               MIN(value->target->form->count, value->golden->form->count);
 }
 
 static void check_floats(struct walk *walk, struct call_check *check, enum cause cause, uint32_t index,
@@ -188,7 +189,7 @@ void check_input(struct walk *walk, struct call_check *check, uint32_t index, si
     /* A small weight's drift counts for little in a layer, and in full where the call works on that weight alone. */
     const struct value_pair *result =
         walk->judgement->drift.is_updated ? call_floats(walk->trace, check->call, true, 0) : NULL;
-    if (result && value->content == CONTENT_FLOATS && result->t.count == value->t.count)
+    if (result && value->content == CONTENT_FLOATS && result->target->form->count == value->target->form->count)
         estimate_merge(&check->inputs,
                        &(struct estimate){value->error, value->norm_error, value->peak_error, .noise = 0}, 1);
     if (estimate->extra && (!check->inputs.extra || estimate->extra < check->inputs.extra))
@@ -202,7 +203,7 @@ static bool selects_by_floats(const struct walk *walk, const struct call_check *
 
     if (!input || check->kind == KIND_TEST || check->kind == KIND_COMMUNICATE || check->kind == KIND_MODULE)
         return false;
-    const struct profile *profile = value_reference(input);
+    const struct value *profile = value_reference(input);
     return input->error > 0 || check->kind == KIND_SELECT || profile->max != floor(profile->max) ||
            profile->min != floor(profile->min);
 }
@@ -266,7 +267,8 @@ static void check_new_floats(struct walk *walk, struct call_check *check, uint32
     /* An optimizer's calls are all but blind, and say nothing of how well the model was judged. */
     bool is_optimizer = walk->has_gone_backward && check->call->target->phase == PHASE_FORWARD &&
                         walk->flow->backward[check->index] == NO_INDEX;
-    if (value->gap == GAP_MEASURED && value->t.has_extremes && !inherited.estimate.is_spoiled && !is_optimizer) {
+    if (value->gap == GAP_MEASURED && value_has_extremes(value->target) && !inherited.estimate.is_spoiled &&
+        !is_optimizer) {
         double bin = -log2f(assessment.scale_threshold) * BINS_PER_OCTAVE;
         walk->thresholds[bin > 0 ? (size_t)MIN(bin, THRESHOLD_BINS - 1) : 0]++;
     }

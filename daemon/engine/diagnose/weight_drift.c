@@ -43,7 +43,7 @@ static enum weight_class class_of(const struct flow *flow, uint32_t index)
     const struct value_pair *value = &flow->trace->values[index];
     bool is_trained = value->target->form->requires_grad == GRAD_TRUE;
 
-    if (value->content != CONTENT_FLOATS || value->gap != GAP_MEASURED || !value->t.has_extremes)
+    if (value->content != CONTENT_FLOATS || value->gap != GAP_MEASURED || !value_has_extremes(value->target))
         return NO_WEIGHT;
     if (value->target->place->section == SECTION_PARAMETERS)
         return is_trained ? TRAINED_PARAMETER : PARAMETER;
@@ -69,7 +69,7 @@ static weight_list list_weights(const struct flow *flow)
         struct background background = {0};
         background_see_dtypes(&background, value);
         struct assessment conversion = noise_assess_conversion(&background, value);
-        double top = MAX(profile_top(&value->t), profile_top(&value->g));
+        double top = value_pair_top(value);
         VECTOR_PUSH(weights, (struct weight){value, (float)(top * background.roundoff), conversion.excess});
     }
     return weights;
@@ -100,7 +100,7 @@ enum few_moved {
 
 static bool has_both_signs(const struct value_pair *value)
 {
-    return MAX(value->t.min, value->g.min) < 0 && MIN(value->t.max, value->g.max) > 0;
+    return MAX(value->target->min, value->golden->min) < 0 && MIN(value->target->max, value->golden->max) > 0;
 }
 
 static enum few_moved classify_few(const weight_list *weights, double matrix_top)
@@ -110,7 +110,7 @@ static enum few_moved classify_few(const weight_list *weights, double matrix_top
     for (const struct weight *weight = weights->items; weight < weights->items + weights->count; weight++) {
         const struct value_pair *value = weight->value;
         double change = weight->excess * weight->tolerance / matrix_top;
-        double size = MAX(profile_top(&value->t), profile_top(&value->g)) / matrix_top;
+        double size = value_pair_top(value) / matrix_top;
 
         moved += weight->excess > 1;
         if (!(weight->excess > 1 && change < DRIFT_PER_UPDATE))
@@ -139,10 +139,11 @@ static bool fits_half_precision(double number)
 /* One run's float32 weight has been through a coarser dtype, which no update does. */
 static bool was_rounded(const struct value_pair *value)
 {
-    const struct profile *t = &value->t, *g = &value->g;
+    const struct value *t = value->target, *g = value->golden;
 
-    return MAX(t->roundoff, g->roundoff) < 0x1p-12F && (fits_half_precision(t->max) && fits_half_precision(t->min)) !=
-                                                           (fits_half_precision(g->max) && fits_half_precision(g->min));
+    return MAX(value_roundoff(t), value_roundoff(g)) < 0x1p-12F &&
+           (fits_half_precision(t->max) && fits_half_precision(t->min)) !=
+               (fits_half_precision(g->max) && fits_half_precision(g->min));
 }
 
 enum matrix_figure { FIGURE_TOP, FIGURE_ERROR, FIGURE_DISTANCE, FIGURE_MOVED, FIGURE_ROUNDED };
@@ -150,18 +151,18 @@ enum matrix_figure { FIGURE_TOP, FIGURE_ERROR, FIGURE_DISTANCE, FIGURE_MOVED, FI
 static double figure_of(const struct weight *weight, enum matrix_figure figure)
 {
     const struct value_pair *value = weight->value;
-    const struct profile *t = &value->t, *g = &value->g;
+    const struct value *t = value->target, *g = value->golden;
 
     switch (figure) {
     case FIGURE_TOP:
-        return profile_top(g);
+        return value_top(g);
     case FIGURE_ERROR:
         return value->error;
     case FIGURE_DISTANCE: /* Independent changes of the elements move a mean by their size over the root of their count.
                            */
-        return fabs(t->mean - g->mean) / (fabs(g->mean) + profile_rms(g) / sqrt((double)g->count));
+        return fabs(t->mean - g->mean) / (fabs(g->mean) + value_rms(g) / sqrt((double)g->form->count));
     case FIGURE_MOVED:
-        return weight->excess > 1 && weight->excess * weight->tolerance > ROUNDOFF_AFTER_UPDATES * profile_top(g);
+        return weight->excess > 1 && weight->excess * weight->tolerance > ROUNDOFF_AFTER_UPDATES * value_top(g);
     default:
         return was_rounded(value);
     }

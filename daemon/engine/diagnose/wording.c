@@ -1,8 +1,8 @@
 #include "engine/diagnose/wording.h"
 
 #include "base/percent.h"
-#include "engine/diagnose/measure.h"
 #include "engine/formats/msprobe/leaf.h"
+#include "engine/measure/value_pair.h"
 
 enum { APIS_NAMED_MAX = 3, CONTEXT_CALLS = 8, NEIGHBOURS = 2, ARGUMENT_TEXT_MAX = 200 };
 
@@ -18,7 +18,7 @@ static void add_place(struct buffer *out, const struct value_pair *value)
     buffer_add(out, suffix.len ? str_skip(suffix, 1) : STR("the value"));
 }
 
-static double statistic_of(const struct profile *profile, unsigned statistic)
+static double statistic_of(const struct value *profile, unsigned statistic)
 {
     const double statistics[STAT_COUNT] = {profile->max, profile->min, profile->mean, profile->norm};
 
@@ -38,9 +38,9 @@ static void add_size(struct buffer *out, const struct value_pair *value, const s
 {
     if (value->gap == GAP_MASK) {
         buffer_printf(out, "%s",
-                      value->is_exact              ? "the runs mask different positions"
-                      : profile_is_mask(&value->t) ? "only the target holds mask values"
-                                                   : "only the golden run holds mask values");
+                      value->is_exact                ? "the runs mask different positions"
+                      : value_is_mask(value->target) ? "only the target holds mask values"
+                                                     : "only the golden run holds mask values");
         return;
     }
     if (value->content == CONTENT_INTEGERS && value->gap == GAP_COUNT) {
@@ -50,11 +50,11 @@ static void add_size(struct buffer *out, const struct value_pair *value, const s
         buffer_add(out, STR("the elements differ"));
     } else if (value->gap == GAP_COUNT) {
         buffer_add(out, STR("the root mean square is "));
-        add_pair(out, profile_rms(&value->t), profile_rms(&value->g));
+        add_pair(out, value_rms(value->target), value_rms(value->golden));
     } else if (candidate->seen_in < STAT_COUNT) {
         buffer_printf(out, "%.*s is ",
-                      STR_ARG(value->t.count == 1 ? STR("the value") : statistic_keys[candidate->seen_in]));
-        add_pair(out, statistic_of(&value->t, candidate->seen_in), statistic_of(&value->g, candidate->seen_in));
+                      STR_ARG(value->target->form->count == 1 ? STR("the value") : statistic_keys[candidate->seen_in]));
+        add_pair(out, statistic_of(value->target, candidate->seen_in), statistic_of(value->golden, candidate->seen_in));
     }
     if (value->content == CONTENT_INTEGERS)
         return;
@@ -88,14 +88,14 @@ static struct str dtype_of(const struct value *value)
 
 static void add_nonfinite(struct buffer *out, const struct value_pair *value)
 {
-    bool in_golden = value->golden && !profile_is_nonfinite(&value->t) && value->t.min != -INFINITY &&
-                     (profile_is_nonfinite(&value->g) || value->g.min == -INFINITY);
-    const struct profile *profile = in_golden ? &value->g : &value->t;
+    bool in_golden = value->golden && !value_is_nonfinite(value->target) && value->target->min != -INFINITY &&
+                     (value_is_nonfinite(value->golden) || value->golden->min == -INFINITY);
+    const struct value *profile = in_golden ? value->golden : value->target;
 
     buffer_printf(out, "%s%s", isnan(profile->max) || isnan(profile->min) ? "NaN" : "infinity",
-                  in_golden                                ? " in the golden run only"
-                  : value->golden && value->g.has_extremes ? " in the target only"
-                                                           : "");
+                  in_golden                                            ? " in the golden run only"
+                  : value->golden && value_has_extremes(value->golden) ? " in the target only"
+                                                                       : "");
     if (value_is_output(value))
         buffer_add(out, STR(", which no input had"));
 }
@@ -182,10 +182,10 @@ void candidate_add_reason(struct buffer *out, const struct judgement *judgement,
 /* The tensor's own evidence says this better, where there is one. */
 static void add_common_factor(struct buffer *out, const struct value_pair *value, const struct candidate *candidate)
 {
-    const struct profile *t = &value->t, *g = &value->g;
-    double factor = t->norm / g->norm, slack = profile_top(t) * MIN(fabs(factor - 1) / 4, 3 * candidate->noise);
+    const struct value *t = value->target, *g = value_reference(value);
+    double factor = t->norm / g->norm, slack = value_top(t) * MIN(fabs(factor - 1) / 4, 3 * candidate->noise);
 
-    if (!value->is_exact && value->gap == GAP_MEASURED && t->count > 1 && t->max != t->min && isfinite(factor) &&
+    if (!value->is_exact && value->gap == GAP_MEASURED && t->form->count > 1 && t->max != t->min && isfinite(factor) &&
         fabs(t->max - factor * g->max) < slack && fabs(t->min - factor * g->min) < slack)
         buffer_printf(out, "Max, Min and Norm are all %.3g times the golden run's.\n", factor);
 }
@@ -273,7 +273,7 @@ void candidate_add_details(struct buffer *out, const struct judgement *judgement
     if (candidate->cause == CAUSE_OUTPUT && (kind == KIND_RANDOM || kind == KIND_DROPOUT))
         buffer_add(out, STR("This call draws random numbers. Give both runs one generator, or switch it off.\n"));
     if (candidate->cause == CAUSE_OUTPUT && kind_is_product(kind) && candidate->error < 0x1p-10 &&
-        candidate->error > 0x1p-17 && value->t.roundoff == 0x1p-24F)
+        candidate->error > 0x1p-17 && value_roundoff(value->target) == 0x1p-24F)
         buffer_add(out, STR("An error of this size is what TF32 or HF32 products give.\n"));
 }
 
@@ -287,7 +287,7 @@ static void note_dtypes(struct buffer *out, const struct judgement *judgement)
         if (value->content != CONTENT_FLOATS || !value->golden)
             continue;
         floats++;
-        if (value->t.roundoff != value->g.roundoff && unlike++ == 0)
+        if (value_roundoff(value->target) != value_roundoff(value->golden) && unlike++ == 0)
             first = value;
     }
     if (!first)
@@ -340,7 +340,8 @@ static void note_dropout(struct buffer *out, const struct judgement *judgement)
         if (judgement->flow.kinds[i] != KIND_DROPOUT || call->target->phase != PHASE_FORWARD)
             continue;
         const struct value_pair *in = call_floats(trace, call, false, 0), *result = call_floats(trace, call, true, 0);
-        if (in && result && result->gap == GAP_MEASURED && !values_repeat(in, result) && in->g.norm != result->g.norm)
+        if (in && result && result->gap == GAP_MEASURED && !values_repeat(in, result) &&
+            value_reference(in)->norm != result->golden->norm)
             buffer_printf(out, "Dropout is on in both runs (%.*s), so they agree only if they draw the same numbers.",
                           STR_ARG(call->target->label));
     }

@@ -252,7 +252,7 @@ static bool sums_may_overflow(const struct value *value)
 {
     double limit = dtype_same(value->form->dtype_label, STR("torch.float16")) ? FLOAT16_MAX : sqrt((double)FLT_MAX);
 
-    return !has_nonfinite_bound(value) && value_largest_magnitude(value) * sqrt((double)value->form->count) > limit;
+    return !has_nonfinite_bound(value) && value_top(value) * sqrt((double)value->form->count) > limit;
 }
 
 /* A statistic that one side did not record shows nothing. */
@@ -316,8 +316,7 @@ static bool has_large_error(enum dump_mode mode, const struct line *line)
         (isfinite(t) && isinf(g) && sums_may_overflow(line->golden)))
         return true;
     /* Integers, float64 and dumps with `precision: high` have no Norm, and that of a float16 overflows. */
-    return line->target->form->kind == VALUE_TENSOR &&
-           is_far_off(value_largest_magnitude(line->target), value_largest_magnitude(line->golden));
+    return line->target->form->kind == VALUE_TENSOR && is_far_off(value_top(line->target), value_top(line->golden));
 }
 
 /* Where no rule has said that the two differ. */

@@ -100,7 +100,12 @@ struct value {
     const struct place *place;
     const struct form *form;
     const struct value_details *details; /* Or NULL. */
-    double stats[STAT_COUNT];            /* NaN where absent. A number has itself for all four. */
+    union {                              /* NaN where absent. A number has itself for all four. */
+        double stats[STAT_COUNT];
+        struct {
+            double max, min, mean, norm;
+        };
+    };
     uint8_t stat_kinds[STAT_COUNT]; /* The enum scalar_kind of each. SCALAR_OTHER was recorded, but is no number. */
 };
 
@@ -134,28 +139,30 @@ static inline void value_clear_statistic(struct value *value, enum statistic sta
     value->stat_kinds[statistic] = SCALAR_ABSENT;
 }
 
-/* Of its Max and Min. NaN if it has neither. */
-static inline double value_largest_magnitude(const struct value *value)
+/* Whether it is a tensor of a known dtype with a Max and a Min. */
+static inline bool value_has_extremes(const struct value *value)
 {
-    return fmax(fabs(value->stats[STAT_MAX]), fabs(value->stats[STAT_MIN]));
+    return value_has_statistic(value, STAT_MAX) && value_has_statistic(value, STAT_MIN) &&
+           value->form->dtype != DTYPE_UNKNOWN;
 }
 
-/* From the least to the most alarming. Minus infinity may be a healthy mask. */
-enum finiteness { ALL_FINITE, SOME_MINUS_INFINITY, ALL_MINUS_INFINITY, SOME_INFINITY, SOME_NAN };
-
-/* By a tensor's Max and Min. Any other value, and a tensor without them, counts as finite. */
-static inline enum finiteness value_finiteness(const struct value *value)
+/* The larger magnitude of its Max and Min. NaN if it has neither. */
+static inline double value_top(const struct value *value)
 {
-    double max = value_has_statistic(value, STAT_MAX) ? value->stats[STAT_MAX] : 0;
-    double min = value_has_statistic(value, STAT_MIN) ? value->stats[STAT_MIN] : 0;
+    return fabs(value->max) > fabs(value->min) || isnan(value->min) ? fabs(value->max) : fabs(value->min);
+}
 
-    if ((isfinite(max) && isfinite(min)) || value->form->kind != VALUE_TENSOR)
-        return ALL_FINITE;
-    if (isnan(max) || isnan(min))
-        return SOME_NAN;
-    if (max == INFINITY || min == INFINITY)
-        return SOME_INFINITY;
-    return max == -INFINITY ? ALL_MINUS_INFINITY : SOME_MINUS_INFINITY;
+/* The root mean square, guessed from the extremes where the norm is absent or has overflowed. */
+static inline double value_rms(const struct value *value)
+{
+    return isfinite(value->norm) && value->form->count ? value->norm / sqrt((double)value->form->count)
+                                                       : value_top(value) / 4;
+}
+
+/* 0 for integers, and for what is no tensor. */
+static inline float value_roundoff(const struct value *value)
+{
+    return dtypes[value->form->dtype].roundoff;
 }
 
 /* Whether it is a tensor with something to record and compare. */

@@ -33,6 +33,8 @@ struct pass {
     struct tensor sides[SIDES];
     uint64_t count;
     struct difference *blocks;
+    element_visitor *visit; /* Or NULL. */
+    void *context;
 
     struct first_error failures;
 };
@@ -213,6 +215,8 @@ static bool read_and_measure(const struct pass *pass, struct tensor_reader **rea
         return true;
     if (!read_strip(readers, COMPONENT_REAL, strip, err))
         return false;
+    if (pass->visit)
+        pass->visit(pass->context, strip->doubles[TARGET], strip->doubles[GOLDEN], strip->count);
     *part = (was_summed ? measure_nonfinite : pass->count > 1 ? measure_strip : measure_lone)(kernel, strip);
     return true;
 }
@@ -228,7 +232,7 @@ static bool read_block(const struct pass *pass, struct arena *scratch, uint64_t 
 
     for (int side = 0; side < SIDES; side++)
         readers[side] = tensor_reader_create(scratch, &pass->sides[side], end, kernel);
-    strip.in_float = target == FAMILY_FLOAT && golden == FAMILY_FLOAT && pass->count > 1;
+    strip.in_float = target == FAMILY_FLOAT && golden == FAMILY_FLOAT && pass->count > 1 && !pass->visit;
     for (strip.first = first; strip.first < end; strip.first += STRIP) {
         strip.count = MIN(end - strip.first, STRIP);
         struct difference part;
@@ -319,4 +323,17 @@ bool tensors_measure(const struct meter *meter, const struct tensor *target, con
         difference_add(difference, &pass.blocks[i]);
     free(pass.blocks);
     return pass.failures.count == 0;
+}
+
+bool tensors_visit(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
+                   element_visitor *visit, void *context, struct difference *difference, struct error *err)
+{
+    struct pass pass = {meter, NULL, {*target, *golden}, tensor_count(target), .visit = visit, .context = context};
+    struct arena scratch = {0};
+
+    assert(pass.count > 0 && tensor_shapes_agree(target, golden));
+    *difference = (struct difference){0};
+    bool ok = read_block(&pass, &scratch, 0, pass.count, difference, err);
+    arena_free(&scratch);
+    return ok;
 }

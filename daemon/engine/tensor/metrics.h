@@ -39,5 +39,12 @@ struct block_progress {
 bool tensors_measure(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
                      const struct block_progress *progress, struct difference *difference, struct error *err);
 
+/* Sees the real parts of the next `count` elements. What it changes is measured as changed. */
+typedef void element_visitor(void *context, double *target, double *golden, size_t count);
+
+/* The same pass, but in row-major order and on the calling thread, and `visit` sees every element first. */
+bool tensors_visit(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
+                   element_visitor *visit, void *context, struct difference *difference, struct error *err);
+
 /* 1 if both sides are all but zero, and NaN if only one is. */
 double difference_cosine(const struct difference *difference);

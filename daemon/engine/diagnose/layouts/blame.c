@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "engine/diagnose/evidence.h"
-#include "engine/diagnose/measure.h"
 #include "engine/formats/msprobe/leaf.h"
 #include "engine/formats/msprobe/source_line.h"
+#include "engine/measure/value_pair.h"
 
 /* A rank shares the blame if its error is at least this share of the worst. */
 #define SHARED_BLAME 0.125
@@ -95,8 +95,8 @@ static void weigh_by_elements(struct inquiry *inquiry, struct wholes *wholes)
 static void weigh_slices_by_statistics(struct inquiry *inquiry)
 {
     const struct split *split = &inquiry->joint->pair.target;
-    const struct profile *t = &inquiry->value->t, *g = &inquiry->value->g;
-    double slack = 2 * inquiry->candidate->noise * profile_top(g), scale = inquiry->value->scale;
+    const struct value *t = inquiry->value->target, *g = value_reference(inquiry->value);
+    double slack = 2 * inquiry->candidate->noise * value_top(g), scale = inquiry->value->scale;
     enum statistic seen_in = inquiry->candidate->seen_in;
     /* An extreme that has moved a little is still the same element. */
     bool is_slight = seen_in <= STAT_MIN && inquiry->candidate->error < SLIGHT_ERROR, any_leaves = false;
@@ -151,15 +151,13 @@ static bool weigh_by_oddity(struct inquiry *inquiry)
 
     for (size_t i = 0; i < split->count; i++) {
         const struct value *value = split->pieces[i].value;
-        struct value_pair own;
 
         if (!value)
             continue;
-        value_pair_measure(&own, value, NULL);
         if (inquiry->candidate->cause == CAUSE_ARGUMENT)
             inquiry->guilt[i] = pyval_equal(&value->form->leaf->fields, &inquiry->value->target->form->leaf->fields);
         else if (inquiry->value->gap == GAP_NONFINITE)
-            inquiry->guilt[i] = profile_is_nonfinite(&own.t);
+            inquiry->guilt[i] = value_is_nonfinite(value);
         found |= inquiry->guilt[i] > 0;
     }
     return found;

@@ -1,7 +1,7 @@
 #include "engine/diagnose/layouts/joint.h"
 
 #include "engine/diagnose/kinds.h"
-#include "engine/diagnose/measure.h"
+#include "engine/measure/value_pair.h"
 
 /* One value pair while its relation is chosen. */
 struct question {
@@ -34,7 +34,7 @@ static const struct value *value_in_turn(struct arena *arena, const struct split
 void pair_measure_turn(struct value_pair *value, struct arena *arena, const struct split_pair *pair, size_t turn,
                        double scale)
 {
-    value_pair_measure_scaled(value, value_in_turn(arena, pair, &pair->target, turn),
+    value_pair_measure_scaled(value, arena, value_in_turn(arena, pair, &pair->target, turn),
                               value_in_turn(arena, pair, &pair->golden, turn), scale);
 }
 
@@ -51,7 +51,7 @@ static void leave_uncompared(struct question *question)
     target->details = NULL;
     value_pair_measure(value, target, stand_in);
     value->gap = GAP_UNKNOWN;
-    value->t.has_extremes = false;
+    target->stat_kinds[STAT_MAX] = SCALAR_OTHER; /* It counts as not recorded, but the number stays. */
     question->joint->state = JOINT_UNTOLD;
 }
 
@@ -66,7 +66,7 @@ static void refine(struct question *question, struct value_pair *value, size_t t
     struct tensor_pair tensors;
 
     if (question->has_files && value->golden &&
-        (value->gap == GAP_MEASURED || (value->gap == GAP_UNKNOWN && !value->t.has_extremes)) &&
+        (value->gap == GAP_MEASURED || (value->gap == GAP_UNKNOWN && !value_has_extremes(value->target))) &&
         wholes_in_turn(&question->wholes, turn, &tensors) &&
         !value_pair_measure_elements(value, question->site->meter, &tensors.target, &tensors.golden, question->err))
         give_up_files(question);
@@ -82,7 +82,7 @@ static const struct value *first_nonfinite(const struct split *split)
 }
 
 /* A reason may quote them. */
-static void measure_norms(struct question *question, struct value_pair *value)
+static void measure_norms(struct question *question, struct value_pair *value, struct value *target)
 {
     struct tensor_pair tensors;
     struct difference difference;
@@ -94,7 +94,8 @@ static void measure_norms(struct question *question, struct value_pair *value)
         give_up_files(question);
         return;
     }
-    value->t.norm = value->g.norm * sqrt(difference.sums.target_square / difference.sums.golden_square) / value->scale;
+    target->norm =
+        value->golden->norm * sqrt(difference.sums.target_square / difference.sums.golden_square) / value->scale;
 }
 
 /* For sums and padded tensors, of which no statistics were dumped: one side's stand for both. False without files. */
@@ -108,13 +109,14 @@ static bool measure_by_elements(struct question *question, const struct split_pa
     if (bad && !first_nonfinite(&pair->golden))
         value_copy_statistics(question->arena, target, bad);
     value_pair_measure(value, target, golden);
-    value->t.roundoff = question->value->t.roundoff;
-    value->step = question->value->step;
+    struct form *form = arena_copy(question->arena, golden->form, sizeof *form);
+    form->dtype = question->value->target->form->dtype;
+    target->form = form;
     value->scale = question->value->scale;
     question->wholes.pair = *pair;
     refine(question, value, 0);
-    if (value->is_exact && value->gap == GAP_MEASURED && value->norm_error > 8 * value->t.roundoff)
-        measure_norms(question, value);
+    if (value->is_exact && value->gap == GAP_MEASURED && value->norm_error > 8 * value_roundoff(value->target))
+        measure_norms(question, value, target);
     return value->is_exact || value->gap == GAP_NONFINITE;
 }
 
@@ -158,7 +160,7 @@ static bool means_add_up(const struct question *question, const struct value_pai
     const struct split_pair *pair = &question->joint->pair;
     double gap = total_mean(&pair->target, question->arena) / worst->scale - total_mean(&pair->golden, question->arena);
 
-    return fabs(gap) * EXPLAINS < fabs(worst->t.mean - worst->g.mean);
+    return fabs(gap) * EXPLAINS < fabs(worst->target->mean - value_reference(worst)->mean);
 }
 
 /* Without files, the result of the reduction stands for its terms. */
@@ -274,7 +276,7 @@ bool joint_measure(struct joint *joint, struct value_pair *value, const struct j
         leave_uncompared(&question);
     if (joint->state != JOINT_TOLD)
         return true;
-    question.has_files = value->t.count && split_pair_has_files(&joint->pair);
+    question.has_files = value->target->form->count && split_pair_has_files(&joint->pair);
     if (question.has_files && !wholes_open(&question.wholes, &joint->pair, site->meter, err))
         give_up_files(&question);
     settle(&question);

@@ -232,7 +232,7 @@ static void check_values(struct review *review, const struct node *call, bool is
 /* The largest relative difference of their Norms and their extremes. */
 static double distance(const struct value *a, const struct value *b)
 {
-    double extreme = fmax(value_largest_magnitude(a), value_largest_magnitude(b)), most = 0;
+    double extreme = fmax(value_top(a), value_top(b)), most = 0;
 
     for (enum statistic statistic = 0; statistic < STAT_COUNT; statistic++) {
         double x = a->stats[statistic], y = b->stats[statistic];

@@ -1,0 +1,56 @@
+#include "engine/diagnose/trace.h"
+
+#include "base/first_error.h"
+#include "engine/measure/operand.h"
+#include "engine/tensor/metrics.h"
+
+struct element_work {
+    struct trace *trace;
+    const struct meter *meter;
+    struct first_error failures;
+};
+
+/* Where both runs saved every tensor, one that only a single run names has been lost, and opening it says so. */
+static bool has_files(const struct trace *trace, const struct value_pair *value)
+{
+    bool saved_all = str_equal(trace->target->task, STR("tensor")) && str_equal(trace->golden->task, STR("tensor"));
+
+    return (value_file(value->target).len > 0) + (value_file(value->golden).len > 0) > !saved_all;
+}
+
+static void measure_one(void *context, size_t index, unsigned worker)
+{
+    struct element_work *work = context;
+    struct value_pair *value = &work->trace->values[index];
+    struct operand target = {0}, golden = {0};
+    struct error err;
+
+    (void)worker;
+    if (!value->golden || !has_files(work->trace, value) || value->content == CONTENT_OTHER ||
+        value->target->form->count == 0 ||
+        (value->gap != GAP_MEASURED && (value->gap != GAP_UNKNOWN || value_has_extremes(value->target))))
+        return;
+    bool ok = operand_open(&target, work->trace->target, value->target, &err) &&
+              operand_open(&golden, work->trace->golden, value->golden, &err);
+    if (ok && tensor_shapes_agree(&target.tensor, &golden.tensor) && tensor_count(&target.tensor)) {
+        operand_clear_garbage_rows(&target, work->trace->target, value->target);
+        operand_clear_garbage_rows(&golden, work->trace->golden, value->golden);
+        ok = value_pair_measure_elements(value, work->meter, &target.tensor, &golden.tensor, &err);
+    }
+    operand_close(&target);
+    operand_close(&golden);
+    if (!ok)
+        first_error_offer(&work->failures, index, &err);
+}
+
+size_t trace_measure_elements(struct trace *trace, const struct meter *meter, struct error *err)
+{
+    struct element_work work = {trace, meter, FIRST_ERROR(err)};
+    bool has_any = false;
+
+    for (uint32_t i = 0; i < trace->value_count && !has_any; i++)
+        has_any = trace->values[i].golden && has_files(trace, &trace->values[i]);
+    if (has_any)
+        parallel_for(meter->parallel, trace->value_count, measure_one, &work);
+    return work.failures.count;
+}
