@@ -4,8 +4,8 @@
 
 #include "engine/compare/columns.h"
 #include "engine/compare/match.h"
+#include "engine/formats/format.h"
 #include "engine/formats/msprobe/construct.h"
-#include "engine/formats/msprobe/dump_file.h"
 #include "tests/support/load_check.h"
 #include "tests/support/scratch.h"
 

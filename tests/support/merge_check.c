@@ -20,7 +20,7 @@ static void add_tensor(struct buffer *text, uint64_t norm)
                   norm % 7 ? "1" : "NaN", (int)(norm % 3));
 }
 
-static bool write_rank(struct arena *arena, size_t rank, struct str tree, struct subfolder *folder)
+static bool write_rank(struct arena *arena, size_t rank, struct str tree, struct run_part *folder)
 {
     const char *name = arena_printf(arena, "rank%zu", rank).data;
     const char *path = scratch_write(arena_printf(arena, "%s/construct.json", name).data, tree);
@@ -44,7 +44,7 @@ static bool write_rank(struct arena *arena, size_t rank, struct str tree, struct
     buffer_add(&text, STR("}}"));
     scratch_write(arena_printf(arena, "%s/dump.json", name).data, buffer_str(&text));
     scratch_write(arena_printf(arena, "%s/stack.json", name).data, STR("{}"));
-    *folder = (struct subfolder){(int64_t)rank, name, scratch_path(name)};
+    *folder = (struct run_part){(int64_t)rank, name, scratch_path(name), NULL};
     buffer_free(&text);
     return true;
 }
@@ -105,7 +105,7 @@ static const char *check_replica(const struct replica *replica, size_t api_count
 
 const char *merge_check(const struct str *constructs)
 {
-    struct subfolder ranks[MERGE_CHECK_RANKS];
+    struct run_part ranks[MERGE_CHECK_RANKS];
     struct arena arena = {0};
     const char *broken = NULL;
     size_t loaded = 0, api_count = 0, call_count = 0;

@@ -2,15 +2,14 @@
 #include "tests/support/check.h"
 
 #include "engine/comm/causal_order.h"
-#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/format.h"
 #include "tests/support/random.h"
 #include "tests/support/scratch.h"
 
 enum { RANKS_MAX = 5, CALLS_MAX = 14 };
 
 static struct arena arena;
-static struct subfolder folders[RANKS_MAX] = {
-    {.number = 0}, {.number = 1}, {.number = 2}, {.number = 3}, {.number = 4}};
+static struct run_part folders[RANKS_MAX] = {{.number = 0}, {.number = 1}, {.number = 2}, {.number = 3}, {.number = 4}};
 
 #define INT(n) "{\"type\": \"int\", \"value\": " #n "}"
 #define GROUP(...) "{\"type\": \"torch.ProcessGroup\", \"group_ranks\": [" #__VA_ARGS__ "]}"
@@ -29,7 +28,7 @@ static struct comm_log log_of(int64_t rank, size_t rank_count, const char *ops)
 
     REQUIRE(dump);
     for (size_t i = 0; i < dump->call_count; i++)
-        comm_log_add(&log, (struct subfolders){folders, rank_count}, dump, &dump->calls[i]);
+        comm_log_add(&log, (struct run_parts){folders, rank_count}, dump, &dump->calls[i]);
     return log;
 }
 

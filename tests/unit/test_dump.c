@@ -1,6 +1,5 @@
+#include "engine/formats/format.h"
 #include "engine/formats/msprobe/construct.h"
-#include "engine/formats/msprobe/dump_file.h"
-#include "engine/formats/msprobe/folders.h"
 #include "engine/formats/msprobe/leaf.h"
 #include "engine/formats/msprobe/stacks.h"
 #include "engine/model/dump.h"
@@ -148,34 +147,35 @@ TEST(construct_mixes_plain_parents_and_micro_steps)
 TEST(ranks_sort_as_numbers_and_strays_are_ignored)
 {
     static const char *const files[] = {"rank10/x", "rank2/x", "rank/x", "rank02/x", "proc7/x", "rank3", "notes/x"};
-    struct dump_folder folder;
+    struct run run;
     struct error err;
 
     for (size_t i = 0; i < ARRAY_LEN(files); i++)
         scratch_write(arena_printf(&arena, "step4/%s", files[i]).data, STR(""));
-    assert_true(dump_folder_scan(&arena, scratch_path("step4"), &folder, &err));
-    assert_string_equal(subfolders_describe(&arena, folder.ranks), "rank, rank2, rank10");
-    assert_int_equal(unit_from_path(folder.ranks.items[2].path).step, 4);
-    assert_int_equal(unit_from_path("step4//rank10/dump.json").rank, 10);
-    assert_int_equal(unit_from_path("dump.json").rank, UNIT_UNKNOWN);
+    assert_true(run_open(&arena, scratch_path("step4"), NULL, &run, &err));
+    assert_string_equal(run_parts_describe(&arena, run.parts), "rank, rank2, rank10");
+    assert_int_equal(run.id.step, 4);
+    assert_true(run_open(&arena, scratch_write("step4//rank10/dump.json", STR("")), NULL, &run, &err));
+    assert_int_equal(run.id.rank, 10);
+    assert_true(run_open(&arena, scratch_write("dump.json", STR("")), NULL, &run, &err));
+    assert_int_equal(run.id.rank, UNIT_UNKNOWN);
 }
 
 TEST(a_lone_process_folder_of_either_dumper_is_rank_0)
 {
-    struct dump_folder folder;
+    struct run run;
     struct error err;
 
     scratch_write("step5/pid4711/dump.json", STR(""));
-    assert_true(dump_folder_scan(&arena, scratch_path("step5"), &folder, &err));
-    assert_string_equal(subfolders_describe(&arena, folder.ranks), "pid4711");
-    assert_int_equal(unit_from_path(folder.ranks.items[0].path).step, 5);
-    assert_int_equal(unit_from_path(folder.ranks.items[0].path).rank, 0);
+    assert_true(run_open(&arena, scratch_path("step5"), NULL, &run, &err));
+    assert_string_equal(run_parts_describe(&arena, run.parts), "pid4711");
+    assert_int_equal(run.id.step, 5);
+    assert_int_equal(run.parts.items[0].number, 0);
 
     scratch_write("step5/proc99/dump.json", STR(""));
-    assert_true(dump_folder_scan(&arena, scratch_path("step5"), &folder, &err));
-    assert_int_equal(folder.ranks.count, 0);
-    assert_false(dump_folder_reject(&folder, &err));
-    assert_contains(err.text, "holds 2 proc<pid> or pid<N> folders");
+    assert_true(run_open(&arena, scratch_path("step5"), NULL, &run, &err));
+    assert_int_equal(run.extent, EXTENT_NONE);
+    assert_contains(run.problem, "holds 2 proc<pid> or pid<N> folders");
 }
 
 int main(void)

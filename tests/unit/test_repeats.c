@@ -1,7 +1,7 @@
 /* Reading a dump and writing its table both reuse their work on a value that comes again. No result may show it. */
 #include "engine/compare/columns.h"
 #include "engine/compare/rows.h"
-#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/format.h"
 #include "tests/support/check.h"
 #include "tests/support/load_check.h"
 #include "tests/support/random.h"

@@ -27,12 +27,12 @@ struct finder {
     struct arena scratch;
     struct job_env *env;
     const struct layout *layout;
-    struct subfolders ranks;
+    struct run_parts ranks;
     struct group_reports *reports;
     struct recorded_groups *recorded; /* By rank. */
 };
 
-bool layout_check_ranks(const struct layout *layout, const char *path, struct subfolders ranks, struct error *err)
+bool layout_check_ranks(const struct layout *layout, const char *path, struct run_parts ranks, struct error *err)
 {
     struct arena scratch = {0};
     size_t fitting = 0;
@@ -42,7 +42,7 @@ bool layout_check_ranks(const struct layout *layout, const char *path, struct su
     if (fitting == ranks.count && fitting == layout->rank_count)
         return true;
     error_set(err, "%s: --rank_size %zu needs exactly rank0 to rank%zu, but %s holds %zu: %s%s", layout->side,
-              layout->rank_count, layout->rank_count - 1, path, ranks.count, subfolders_describe(&scratch, ranks),
+              layout->rank_count, layout->rank_count - 1, path, ranks.count, run_parts_describe(&scratch, ranks),
               fitting < layout->rank_count ? arena_printf(&scratch, "; rank%zu is missing", fitting).data : "");
     arena_free(&scratch);
     return false;
@@ -197,7 +197,7 @@ static struct groups choose(struct finder *finder, enum dimension dimension)
 }
 
 /* Returns false if some tensor-parallel group holds both first and later stages. */
-static bool assemble(struct finder *finder, const struct groups *groups, struct subfolder *ranks)
+static bool assemble(struct finder *finder, const struct groups *groups, struct run_part *ranks)
 {
     const struct groups *pipelines = &groups[DIMENSION_PP];
     const struct group **headed = ARENA_ARRAY(&finder->scratch, const struct group *, finder->ranks.count);
@@ -232,11 +232,11 @@ static void report(struct finder *finder, const struct groups *groups)
 }
 
 const struct replica *replicas_find(struct arena *arena, struct job_env *env, const struct layout *layout,
-                                    struct subfolders ranks, struct group_reports *reports)
+                                    struct run_parts ranks, struct group_reports *reports)
 {
     struct finder finder = {.env = env, .layout = layout, .ranks = ranks, .reports = reports};
     size_t count = layout_replica_count(layout), size = ranks.count / count;
-    struct subfolder *sorted = ARENA_ARRAY(arena, struct subfolder, ranks.count);
+    struct run_part *sorted = ARENA_ARRAY(arena, struct run_part, ranks.count);
     struct replica *replicas = ARENA_ARRAY(arena, struct replica, count);
     struct groups groups[DIMENSION_COUNT];
 

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "engine/assemble/layout.h"
-#include "engine/formats/msprobe/folders.h"
+#include "engine/job/env.h"
+#include "engine/model/run.h"
 
 struct replica {
     const struct layout *layout;
     /* The pipeline of each tensor-parallel slice in turn: ranks[slice * pp + stage]. The first is the head. */
-    const struct subfolder *ranks;
+    const struct run_part *ranks;
     size_t rank_count;
 };
 
@@ -17,9 +18,9 @@ struct group_reports {
 };
 
 /* Fails unless the ranks of the step folder at `path` are exactly those of the layout. */
-bool layout_check_ranks(const struct layout *layout, const char *path, struct subfolders ranks, struct error *err);
+bool layout_check_ranks(const struct layout *layout, const char *path, struct run_parts ranks, struct error *err);
 
 /* Returns layout_replica_count() replicas, for ranks that have passed that check. Groups that the dumps
  * recorded win over those of the layout. It reads the start of each dump, on the pool. */
 const struct replica *replicas_find(struct arena *arena, struct job_env *env, const struct layout *layout,
-                                    struct subfolders ranks, struct group_reports *reports);
+                                    struct run_parts ranks, struct group_reports *reports);

@@ -53,13 +53,13 @@ static uint64_t hash_pair(uint64_t first, uint64_t second)
 
 static int compare_with_folder(const void *rank, const void *folder)
 {
-    int64_t a = *(const int64_t *)rank, b = ((const struct subfolder *)folder)->number;
+    int64_t a = *(const int64_t *)rank, b = ((const struct run_part *)folder)->number;
 
     return COMPARE(a, b);
 }
 
 /* The same for any order of the members, and 0 for all ranks, whether they are spelled out or not. */
-static uint64_t hash_members(const struct pyval *members, struct subfolders world)
+static uint64_t hash_members(const struct pyval *members, struct run_parts world)
 {
     uint64_t sum = 0;
     size_t dumped = 0;
@@ -121,7 +121,7 @@ static unsigned add_batch(struct comm_log *log, const struct dump *dump, const s
     return roles ? roles : add_batch_from_file(log, dump, call);
 }
 
-static unsigned add_collective(struct comm_log *log, struct subfolders world, struct str api,
+static unsigned add_collective(struct comm_log *log, struct run_parts world, struct str api,
                                const struct call_arguments *arguments)
 {
     bool scatters = str_equal(api, STR("scatter")) || str_equal(api, STR("scatter_object_list"));
@@ -135,7 +135,7 @@ static unsigned add_collective(struct comm_log *log, struct subfolders world, st
     return spreads && root != NO_RANK && root != log->rank ? TRANSFER_RECEIVES : TRANSFER_BOTH;
 }
 
-static unsigned add_exchanges(struct comm_log *log, struct subfolders world, const struct dump *dump,
+static unsigned add_exchanges(struct comm_log *log, struct run_parts world, const struct dump *dump,
                               const struct call *call)
 {
     static const struct str sends[] = {STR_INIT("send"), STR_INIT("isend"), STR_INIT("send_object_list")};
@@ -152,7 +152,7 @@ static unsigned add_exchanges(struct comm_log *log, struct subfolders world, con
     return add_collective(log, world, api, &arguments);
 }
 
-struct op_position comm_log_add(struct comm_log *log, struct subfolders world, const struct dump *dump,
+struct op_position comm_log_add(struct comm_log *log, struct run_parts world, const struct dump *dump,
                                 const struct call *op)
 {
     struct op_position position = {(uint32_t)log->calls.count, log->offset++, name_communicates(op->label)};

@@ -5,9 +5,9 @@
 #pragma once
 
 #include "base/alloc.h"
-#include "engine/formats/msprobe/folders.h"
 #include "engine/job/part.h"
 #include "engine/model/dump.h"
+#include "engine/model/run.h"
 
 /* What a call does with one peer or one group. A batch has one for each P2POp. */
 struct comm_exchange {
@@ -38,7 +38,7 @@ struct comm_log {
 };
 
 /* Takes the rank's next op, of any kind. `world` is all the ranks of the step. */
-struct op_position comm_log_add(struct comm_log *log, struct subfolders world, const struct dump *dump,
+struct op_position comm_log_add(struct comm_log *log, struct run_parts world, const struct dump *dump,
                                 const struct call *call);
 void comm_log_fini(struct comm_log *log);
 /* Saves or loads it. */

@@ -11,7 +11,7 @@ void suspect_fini(struct suspect *suspect)
     free(suspect->json);
 }
 
-void origin_search_init(struct origin_search *search, struct subfolders ranks, int64_t step)
+void origin_search_init(struct origin_search *search, struct run_parts ranks, int64_t step)
 {
     *search = (struct origin_search){.ranks = ranks, .step = step};
     search->logs = ARENA_ARRAY(&search->arena, struct comm_log, ranks.count);

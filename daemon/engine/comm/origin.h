@@ -6,6 +6,7 @@
 
 #include "engine/comm/causal_order.h"
 #include "engine/formats/msprobe/stacks.h"
+#include "engine/job/env.h"
 
 /* Tried in this order. */
 enum origin_stage { BEFORE_COMMUNICATION, DURING_COMMUNICATION, AFTER_COMMUNICATION, ORIGIN_STAGE_COUNT };
@@ -24,7 +25,7 @@ void suspect_fini(struct suspect *suspect);
 
 /* The arrays have an item for each rank. */
 struct origin_search {
-    struct subfolders ranks;
+    struct run_parts ranks;
     int64_t step;
     struct comm_log *logs;
     struct suspect (*suspects)[ORIGIN_STAGE_COUNT];
@@ -37,7 +38,7 @@ struct origin_search {
 };
 
 /* Workers then fill the log and the suspects of their own ranks. */
-void origin_search_init(struct origin_search *search, struct subfolders ranks, int64_t step);
+void origin_search_init(struct origin_search *search, struct run_parts ranks, int64_t step);
 void origin_search_fini(struct origin_search *search);
 /* Saves or loads the log and the suspects at one index of the ranks. */
 void origin_search_pass(struct origin_search *search, size_t rank, struct part *part);

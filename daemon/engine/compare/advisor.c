@@ -33,7 +33,7 @@ static const char *advice_for(struct failing_row suspect)
 
 bool advisor_write(const struct pairing *pairing, struct failing_row suspect, char **text, struct error *err)
 {
-    const char *prefix = planned_pair_prefix(pairing->arena, pairing->files, "advisor");
+    const char *prefix = unit_file_prefix(pairing->arena, pairing->files, "advisor");
     struct staged_file *file = staged_file_create(pairing->job->env->staging, prefix, STAMP_SECONDS, ".txt", err);
     struct buffer content = {0};
 

@@ -25,31 +25,31 @@ struct first_diff {
 
 struct first_diff *first_diff_create(struct arena *arena, const struct compare_job *job)
 {
-    const struct planned_pair *pairs = job->plan.pairs;
+    const struct unit *pairs = job->plan.units;
     size_t count = job->plan.count;
 
     if (!job->settings.options.diff_analyze)
         return NULL;
-    if (pairs->is_debug || !path_is_folder(job->settings.options.target)) {
+    if (job->plan.is_debug || !path_is_folder(job->settings.options.target)) {
         env_warn(job->env, "-da has no effect on %s",
-                 pairs->is_debug ? "debug.json, which holds no ops" : "two files; give their folders");
+                 job->plan.is_debug ? "debug.json, which holds no ops" : "two files; give their folders");
         return NULL;
     }
     if (job->settings.options.xlsx)
         env_warn(job->env, "-da writes JSON in place of tables, so there is no workbook");
     struct first_diff *analysis = ARENA_NEW(arena, struct first_diff);
-    struct subfolder *ranks = ARENA_ARRAY(arena, struct subfolder, count);
+    struct run_part *ranks = ARENA_ARRAY(arena, struct run_part, count);
     *analysis = (struct first_diff){job, arena, ARENA_ARRAY(arena, struct step_search, count),
                                     ARENA_ARRAY(arena, struct step_search *, count), 0};
     for (size_t start = 0, end; start < count; start = end) {
         struct step_search *step = &analysis->steps[analysis->step_count++];
 
-        for (end = start; end < count && strcmp(pairs[end].subfolder, pairs[start].subfolder) == 0; end++) {
-            ranks[end] = (struct subfolder){.number = MAX(pairs[end].unit.rank, 0)};
+        for (end = start; end < count && pairs[end].step == pairs[start].step; end++) {
+            ranks[end] = (struct run_part){.number = MAX(pairs[end].id.rank, 0)};
             analysis->step_of_unit[end] = step;
         }
         step->first_unit = start;
-        origin_search_init(&step->search, (struct subfolders){ranks + start, end - start}, pairs[start].unit.step);
+        origin_search_init(&step->search, (struct run_parts){ranks + start, end - start}, pairs[start].id.step);
     }
     return analysis;
 }
@@ -187,7 +187,7 @@ static void count_op(struct rank_pass *pass, const struct diff_op *op, size_t in
     bool differs = op->differs && !is_ignored;
     enum verdict verdict = differs ? VERDICT_ERROR : notes_verdict(notes);
     if (worst && !differs && !pass->first.name && pass->tally.verdicts[verdict] < SUMMARY_FINDINGS_MAX)
-        line_report(&pass->pairing->job->env->summary, pass->pairing->files->unit, index, worst);
+        line_report(&pass->pairing->job->env->summary, pass->pairing->files->id, index, worst);
     tally_count(&pass->tally, verdict, notes);
 }
 
@@ -267,7 +267,7 @@ bool first_diff_add(struct first_diff *analysis, const struct pairing *pairing, 
         .log = &step->search.logs[rank],
         .frames = ARENA_ARRAY(pairing->arena, struct str, pairing->stacks ? pairing->stacks->stack_count : 0),
     };
-    const char *prefix = planned_pair_prefix(pairing->arena, pairing->files, "compare_result");
+    const char *prefix = unit_file_prefix(pairing->arena, pairing->files, "compare_result");
     struct staged_file *file = staged_file_create(env->staging, prefix, STAMP_SECONDS, ".json", err);
     bool ok = file && write_ops(&pass, file, err);
 
@@ -276,11 +276,11 @@ bool first_diff_add(struct first_diff *analysis, const struct pairing *pairing, 
         pass.tally.golden_only = count_golden_only_ops(pairing);
         summary_add_tally(&env->summary, &pass.tally);
         gaps_check_golden_only(
-            &env->summary, pairing->files->unit, pairing->golden.dump,
+            &env->summary, pairing->files->id, pairing->golden.dump,
             match_count_golden_only(pairing->arena, pairing->matches, &pairing->target, &pairing->golden), "rows");
         if (!pass.tally.verdicts[VERDICT_PASS] && !pass.tally.verdicts[VERDICT_WARNING] &&
             !pass.tally.verdicts[VERDICT_ERROR])
-            summary_add_gap(&env->summary, pairing->files->unit, pairing->files->target,
+            summary_add_gap(&env->summary, pairing->files->id, pairing->target.dump->path,
                             "-da can judge none of its ops");
     } else {
         staged_file_discard(file);
@@ -305,7 +305,7 @@ bool first_diff_conclude(struct first_diff *analysis, bool is_whole, struct erro
 
     for (size_t i = 0; i < analysis->step_count; i++) {
         struct origin_search *search = &analysis->steps[i].search;
-        const char *folder = analysis->job->plan.pairs[analysis->steps[i].first_unit].subfolder;
+        const char *folder = analysis->job->plan.units[analysis->steps[i].first_unit].step->folder;
 
         env_progress(env, LAST_PASS, "order", (double)i / (double)analysis->step_count);
         origin_search_choose(search, true);

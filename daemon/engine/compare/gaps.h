@@ -7,12 +7,6 @@
 #include "engine/job/env.h"
 #include "engine/model/dump.h"
 
-/* At the job's end: the steps and ranks that only one run has. `target` is the path that the user gave. */
-void gaps_check_left_out(struct job_env *env, const char *target);
-
-/* At the job's end: whether two paths lead to one dump, which it warns of. */
-bool gaps_check_same_dump(struct job_env *env, struct unit_id unit, const char *target, const char *golden);
-
 /* At the job's end, if XOR checksums were compared: what they cannot show. It is no gap, since no dump of that mode
  * could pass then. */
 void gaps_remark_on_xors(struct summary *summary);

@@ -63,7 +63,7 @@ static struct match *match_ops(const struct pairing *pairing, const struct call 
 
 static bool write_data_mapping(const struct pairing *pairing, struct error *err)
 {
-    const char *prefix = planned_pair_prefix(pairing->arena, pairing->files, "data_mapping");
+    const char *prefix = unit_file_prefix(pairing->arena, pairing->files, "data_mapping");
     struct staged_file *file = staged_file_create(pairing->job->env->staging, prefix, STAMP_SECONDS, ".yaml", err);
     struct buffer out = {0};
     bool ok = file != NULL;

@@ -1,111 +1,43 @@
 #include "engine/compare/pairing.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 
-#include "base/file.h"
 #include "base/path.h"
 #include "engine/compare/row_mapping.h"
 #include "engine/compare/train_infer.h"
-#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/format.h"
 
 /* Of a unit's time, roughly, for the progress bar. */
 #define READ_SHARE_CSV 0.5
 #define READ_SHARE_SLOW_OUTPUT 0.03
 
-struct pair_load {
-    struct pairing *pairing;
-    struct pairing_memory *memory;
-    const char *stack_path;
-    struct part_reading {
-        struct pair_load *reading;
-        _Atomic double fraction;
-        bool ok;
-        struct error err;
-    } parts[PART_COUNT];
-};
-
-void pairing_memory_free(struct pairing_memory *memory)
+static bool read_stacks(struct pairing *pairing, struct arena *arena, struct error *err)
 {
-    for (size_t i = 0; i < PART_COUNT; i++)
-        arena_free(&memory->arenas[i]);
+    const struct compare_settings *settings = &pairing->job->settings;
+    struct str folder = path_folder(str_from(pairing->files->ranks[SIDE_TARGET]->dump));
+
+    if (!settings->wants_stacks || pairing->job->plan.is_debug)
+        return true;
+    pairing->stacks = stacks_load(
+        arena, settings->stack_path ? settings->stack_path : arena_concat(arena, folder, STR("stack.json")).data, err);
+    return pairing->stacks || (err->errno_value == ENOENT && !settings->stack_path);
 }
 
-static void report_read(void *context, double fraction)
+/* The stacks take the place of a healthy run. */
+static bool read_side(void *context, enum side side, struct arena *arena, const struct read_progress *progress,
+                      struct error *err)
 {
-    struct part_reading *part = context;
-    const struct pair_load *reading = part->reading;
-    const struct pairing *pairing = reading->pairing;
+    struct pairing *pairing = context;
+    struct rows *rows = side == SIDE_TARGET ? &pairing->target : &pairing->golden;
 
-    part->fraction = fraction;
-    double mean = (reading->parts[PART_TARGET].fraction + reading->parts[PART_GOLDEN].fraction) / 2;
-    env_progress(pairing->job->env, pairing->unit, "read", mean * pairing->read_share);
-}
-
-static bool read_side(struct part_reading *part, struct arena *arena, const char *path, struct rows *rows)
-{
-    const struct dump *dump = dump_load(arena, path, &(struct read_progress){report_read, part}, &part->err);
-
+    if (side == SIDE_HEALTHY)
+        return read_stacks(pairing, arena, err);
+    const struct dump *dump = dump_load(arena, pairing->files->ranks[side]->dump, progress, err);
     if (!dump)
         return false;
     *rows = rows_build(arena, dump);
-    if (!part->reading->pairing->job->settings.options.fuzzy_match)
+    if (!pairing->job->settings.options.fuzzy_match)
         rows_renumber_backward(arena, rows);
-    report_read(part, 1);
-    return true;
-}
-
-static bool read_stacks(const struct pair_load *reading, struct arena *arena, struct error *err)
-{
-    struct pairing *pairing = reading->pairing;
-
-    if (!reading->stack_path)
-        return true;
-    pairing->stacks = stacks_load(arena, reading->stack_path, err);
-    return pairing->stacks || (err->errno_value == ENOENT && !pairing->job->settings.stack_path);
-}
-
-static void read_part(void *context, size_t index, unsigned worker)
-{
-    struct pair_load *reading = context;
-    struct pairing *pairing = reading->pairing;
-    struct part_reading *part = &reading->parts[index];
-    struct arena *arena = &reading->memory->arenas[index];
-
-    (void)worker;
-    if (index == PART_TARGET)
-        part->ok = read_side(part, arena, pairing->files->target, &pairing->target);
-    else if (index == PART_GOLDEN)
-        part->ok = read_side(part, arena, pairing->files->golden, &pairing->golden);
-    else
-        part->ok = read_stacks(reading, arena, &part->err);
-}
-
-static const char *beside(struct arena *arena, const char *path, const char *name)
-{
-    return arena_concat(arena, path_folder(str_from(path)), str_from(name)).data;
-}
-
-static bool read_parts(struct pairing *pairing, struct pairing_memory *memory, struct error *err)
-{
-    const struct compare_settings *settings = &pairing->job->settings;
-    const char *target = pairing->files->target;
-    struct pair_load reading = {.pairing = pairing, .memory = memory};
-
-    if (settings->wants_stacks && !pairing->files->is_debug)
-        reading.stack_path = settings->stack_path ? settings->stack_path : beside(pairing->arena, target, "stack.json");
-    bool slow_output = settings->options.xlsx || path_is_folder(beside(pairing->arena, target, "dump_tensor_data"));
-    pairing->read_share = slow_output ? READ_SHARE_SLOW_OUTPUT : READ_SHARE_CSV;
-    for (size_t i = 0; i < PART_COUNT; i++)
-        reading.parts[i].reading = &reading;
-    env_progress(pairing->job->env, pairing->unit, "read", 0);
-    parallel_for(pairing->job->env->parallel, PART_COUNT, read_part, &reading);
-    for (size_t i = 0; i < PART_COUNT; i++) {
-        if (!reading.parts[i].ok) {
-            *err = reading.parts[i].err;
-            return false;
-        }
-    }
     return true;
 }
 
@@ -121,7 +53,7 @@ static bool has_rows(const struct pairing *pairing, const struct rows *rows)
     if (rows->count == 0)
         env_warn(env, "%s: holds no values, so nothing is compared with it", path);
     if (rows->count == 0 || rows->skipped_op_count)
-        summary_add_gap(&env->summary, pairing->files->unit, path, "%s",
+        summary_add_gap(&env->summary, pairing->files->id, path, "%s",
                         rows->count ? "ops of an unknown kind were not compared" : "it holds no values");
     return rows->count > 0;
 }
@@ -138,26 +70,25 @@ static void match_rows(struct pairing *pairing)
     match_refuse_dtypes(pairing->matches, &pairing->target, pairing->judging.crosses_frameworks);
 }
 
-bool pairing_load(const struct compare_job *job, size_t unit, struct pairing_memory *memory, struct pairing *pairing,
+bool pairing_load(const struct compare_job *job, const struct open_unit *open, struct pairing *pairing,
                   struct error *err)
 {
-    for (size_t i = 0; i < PART_COUNT; i++)
-        arena_reset(&memory->arenas[i]);
     *pairing = (struct pairing){
         .job = job,
-        .unit = unit,
-        .files = &job->plan.pairs[unit],
-        .arena = &memory->arenas[PART_STACKS],
+        .unit = open->unit->index,
+        .files = open->unit,
+        .arena = open->arena,
+        .read_share = job->settings.options.xlsx || unit_has_tensors(open) ? READ_SHARE_SLOW_OUTPUT : READ_SHARE_CSV,
         .judging = {.dialect = DIALECT_TABLE},
     };
-    if (!read_parts(pairing, memory, err) ||
+    if (!unit_read(open, pairing->read_share, read_side, pairing, err) ||
         !dump_pair_mode(pairing->target.dump, pairing->golden.dump, &pairing->judging.mode, err))
         return false;
     pairing->judging.crosses_frameworks = dump_pair_crosses_frameworks(pairing->target.dump, pairing->golden.dump);
     if (pairing->judging.mode == MODE_STRUCTURE) {
         env_warn(job->env, "%s: a structure dump holds no values; `drift graph_visualize` compares structures",
-                 pairing->files->target);
-        summary_add_gap(&job->env->summary, pairing->files->unit, pairing->files->target, "it holds no values");
+                 pairing->target.dump->path);
+        summary_add_gap(&job->env->summary, pairing->files->id, pairing->target.dump->path, "it holds no values");
         return true;
     }
     bool target_has_rows = has_rows(pairing, &pairing->target), golden_has_rows = has_rows(pairing, &pairing->golden);

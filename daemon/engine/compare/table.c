@@ -116,7 +116,7 @@ static void count_batch(struct table *table, const struct batch *batch)
             table->first_of[line->verdict] = (struct failing_row){&pairing->target.items[batch->start + i],
                                                                   !line->rules && line->notes & UNCOMPARED_NOTES};
         if (line->verdict != VERDICT_PASS && earlier < SUMMARY_FINDINGS_MAX)
-            line_report(&pairing->job->env->summary, pairing->files->unit, batch->start + i, line);
+            line_report(&pairing->job->env->summary, pairing->files->id, batch->start + i, line);
         tally_count(&table->tally, line->verdict, line->notes);
     }
 }
@@ -182,14 +182,14 @@ bool table_write(const struct pairing *pairing, struct failing_row *suspect, str
         .columns = {pairing->judging.mode, pairing->stacks != NULL, settings->accuracy_column,
                     settings->options.highlight},
     };
-    const char *stem = pairing->files->is_debug ? "debug_compare_result" : "compare_result";
+    const char *stem = pairing->job->plan.is_debug ? "debug_compare_result" : "compare_result";
 
     columns_add_header(&table.columns, &header);
     encode_stacks(&table, header.format);
     create_batches(&table, header.format);
     if (table.columns.mode == MODE_TENSOR)
         plan_tensor_work(&table);
-    struct table_file *file = table_file_create(env->staging, planned_pair_prefix(pairing->arena, pairing->files, stem),
+    struct table_file *file = table_file_create(env->staging, unit_file_prefix(pairing->arena, pairing->files, stem),
                                                 &header, pairing->target.count, err);
     bool ok = file && write_batches(&table, file, err) && table_file_finish(file, err);
     table_file_destroy(file);
@@ -201,7 +201,7 @@ bool table_write(const struct pairing *pairing, struct failing_row *suspect, str
     table.tally.golden_only =
         match_count_golden_only(pairing->arena, pairing->matches, &pairing->target, &pairing->golden);
     summary_add_tally(&env->summary, &table.tally);
-    gaps_check_golden_only(&env->summary, pairing->files->unit, pairing->golden.dump, table.tally.golden_only, "rows");
+    gaps_check_golden_only(&env->summary, pairing->files->id, pairing->golden.dump, table.tally.golden_only, "rows");
     *suspect = table.first_of[table.tally.verdicts[VERDICT_ERROR] ? VERDICT_ERROR : VERDICT_WARNING];
     return true;
 }

@@ -365,7 +365,7 @@ static void add_up(struct concluder *concluder)
          record++) {
         const struct unit_figures *figures = &record->figures;
 
-        if (record->failure)
+        if (record->has_failed)
             continue;
         for (size_t i = 0; i < CALL_STATUS_COUNT; i++)
             diagnosis->calls += figures->statuses[i];

@@ -3,16 +3,26 @@
 #include "engine/diagnose/accept.h"
 #include "engine/diagnose/conclude.h"
 #include "engine/diagnose/follow.h"
-#include "engine/diagnose/layouts/layouts.h"
 #include "engine/diagnose/units.h"
+
+static bool check_layouts(const struct diagnose_job *job, struct error *err)
+{
+    const struct diagnose_options *options = job->options;
+    const char *other = options->follow ? "--follow" : job->mapping ? "a mapping" : NULL;
+
+    if (!layout_flags_given(&options->layouts))
+        return true;
+    if (!options->golden)
+        return error_set(err, "--rank_size compares two layouts, so it needs -gp; one run is checked rank by rank");
+    return !other || error_set(err, "--rank_size cannot be used with %s", other);
+}
 
 static bool diagnose_all(const struct diagnose_job *job, struct arena *scratch, struct arena *arena,
                          struct diagnosis *diagnosis, struct error *err)
 {
     const struct diagnose_options *options = job->options;
     struct diagnosed_units units = {0};
-    bool ok = units_plan(&units, scratch, job->env,
-                         (struct run_paths){options->target, options->golden, options->noise}, err);
+    bool ok = units_plan(&units, scratch, job, (const char *[]){options->target, options->golden, options->noise}, err);
 
     if (ok) {
         units_declare(&units, job->env);
@@ -36,10 +46,9 @@ bool diagnose_run(const struct diagnose_options *options, struct job_env *env, s
     if (options->follow && (env->split || options->sink.unit))
         return error_set(err,
                          "--follow runs in the daemon and writes no files, so it takes neither --executor nor --html");
-    bool ok = diagnose_job_init(&job, &scratch, options, env, err) &&
-              (layout_flags_given(&options->layouts) ? diagnose_layouts(&job, &scratch, arena, diagnosis, err)
-               : options->follow                     ? diagnose_follow(&job, arena, diagnosis, err)
-                                                     : diagnose_all(&job, &scratch, arena, diagnosis, err));
+    bool ok = diagnose_job_init(&job, &scratch, options, env, err) && check_layouts(&job, err) &&
+              (options->follow ? diagnose_follow(&job, arena, diagnosis, err)
+                               : diagnose_all(&job, &scratch, arena, diagnosis, err));
     if (ok || diagnosis->suspect_count)
         diagnosis_summarise(diagnosis, &env->summary);
     if (ok && !options->follow)

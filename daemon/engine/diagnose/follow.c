@@ -190,14 +190,15 @@ static bool glance(struct follower *follower, struct arena *arena, uint64_t *sta
 }
 
 /* A step with the folders of several processes stands for its latest. */
-static struct run_paths paths_to_read(const struct follower *follower)
+static void choose_paths(const struct follower *follower, const char *paths[RUN_COUNT])
 {
     const struct step_glance *t = &follower->target, *g = &follower->golden, *h = &follower->healthy;
     bool are_lone = t->lone_rank && (g->lone_rank || !g->path) && (h->lone_rank || !h->path);
+    bool by_process = are_lone && (t->was_restarted || g->was_restarted || h->was_restarted);
 
-    if (are_lone && (t->was_restarted || g->was_restarted || h->was_restarted))
-        return (struct run_paths){t->lone_rank, g->lone_rank, h->lone_rank};
-    return (struct run_paths){t->path, g->path, h->path};
+    paths[SIDE_TARGET] = by_process ? t->lone_rank : t->path;
+    paths[SIDE_GOLDEN] = by_process ? g->lone_rank : g->path;
+    paths[SIDE_HEALTHY] = by_process ? h->lone_rank : h->path;
 }
 
 static bool is_first_step(const struct follower *follower)
@@ -216,7 +217,7 @@ static bool is_complete(const struct follower *follower, const struct diagnosed_
     for (size_t i = 0; i < units->count; i++) {
         const struct unit_figures *figures = &units->records[i].figures;
 
-        if (units->records[i].failure)
+        if (units->records[i].has_failed)
             return false;
         target_ends = target_ends && figures->ending == before->records[i].figures.ending;
         golden_ends = golden_ends && figures->golden_ending == before->records[i].figures.golden_ending;
@@ -230,17 +231,18 @@ static bool read_step(struct follower *follower, struct judged_step *step, struc
 {
     struct diagnose_job job = *follower->job;
     struct job_env quiet;
+    const char *paths[RUN_COUNT];
     int64_t started_ns = now_ns(CLOCK_MONOTONIC);
 
     env_resume(follower->env);
     env_init(&quiet, follower->env->parallel, (struct job_observer){.context = follower, .message = hold_warning},
              follower->env->tag);
     job.env = &quiet;
-    bool ok = units_plan(&step->units, &step->arena, &quiet, paths_to_read(follower), err);
-    for (size_t i = 0; i < step->units.count; i++) {
-        step->units.items[i].follows_a_step = !is_first_step(follower);
+    job.follows_a_step = !is_first_step(follower);
+    choose_paths(follower, paths);
+    bool ok = units_plan(&step->units, &step->arena, &job, paths, err);
+    for (size_t i = 0; i < step->units.count; i++)
         step->units.records[i].batch = follower->batch_count;
-    }
     ok = ok && units_diagnose(&step->units, &job, err);
     env_fini(&quiet);
     follower->reading_ms = (now_ns(CLOCK_MONOTONIC) - started_ns) / 1000000;
@@ -320,7 +322,7 @@ static bool try_step(struct follower *follower, struct arena *scratch, struct ar
                         follower->target.step, follower->target.lone_rank);
         return conclude_step(follower, &step, arena, diagnosis, err);
     }
-    if (is_final && (!was_read || !units_check(&step.units, &problem)))
+    if (is_final && (!was_read || !plan_check(&step.units.plan, "judged", &problem)))
         follower->damage = problem;
     release_warnings(follower, false);
     judged_step_fini(&step);

@@ -43,7 +43,6 @@ void record_fini(struct unit_record *record)
     }
     for (size_t i = 0; i < UNIT_NOTE_COUNT; i++)
         free(record->notes[i]);
-    free(record->failure);
     for (size_t i = 0; i < SHORTFALL_COUNT; i++)
         free(record->shortfalls[i]);
     free(record->findings.items);
@@ -253,7 +252,7 @@ static void count_repeats(struct recorder *recorder)
 }
 
 struct op_position *record_add_communication(struct unit_record *record, struct arena *arena,
-                                             const struct judgement *judgement, struct subfolders world)
+                                             const struct judgement *judgement, struct run_parts world)
 {
     const struct trace *trace = judgement->trace;
     struct op_position *positions = ARENA_ARRAY(arena, struct op_position, trace->call_count + 1);
@@ -270,7 +269,7 @@ struct op_position *record_add_communication(struct unit_record *record, struct 
 }
 
 void record_fill(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
-                 struct subfolders world, const struct meter *meter)
+                 struct run_parts world, const struct meter *meter)
 {
     const struct trace *trace = judgement->trace;
     struct recorder recorder = {record, arena, judgement, meter,

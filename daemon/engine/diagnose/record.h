@@ -81,7 +81,7 @@ struct unit_figures {
 struct unit_record {
     struct unit_id id;
     uint32_t batch; /* The units of one step share this number, and are next to each other in order of rank. */
-    char *failure;  /* Why it could not be judged, or NULL. */
+    bool has_failed;
     char *shortfalls[SHORTFALL_COUNT]; /* NULL for those that it does not have. */
     struct unit_figures figures;
     char *notes[UNIT_NOTE_COUNT];
@@ -100,11 +100,11 @@ struct step_records {
 /* Fills all but the first three fields, and the shortfalls of paths and files. `world` is the ranks of the step. It
  * reads stacks and tensor files where there is something to explain. */
 void record_fill(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
-                 struct subfolders world, const struct meter *meter);
+                 struct run_parts world, const struct meter *meter);
 /* The part of that which concerns other ranks: the log, and the tensors that they may hold too. Returns the position
  * of each call. */
 struct op_position *record_add_communication(struct unit_record *record, struct arena *arena,
-                                             const struct judgement *judgement, struct subfolders world);
+                                             const struct judgement *judgement, struct run_parts world);
 void record_fini(struct unit_record *record);
 /* Saves it, or loads an empty one. A new pointer in any of these structs needs a line there. */
 void record_pass(struct unit_record *record, struct part *part);

@@ -19,7 +19,6 @@ static void pass_holding(struct holding *holding, struct part *part)
 void record_pass(struct unit_record *record, struct part *part)
 {
     PART_PLAIN(part, *record);
-    part_text(part, &record->failure);
     for (size_t i = 0; i < ARRAY_LEN(record->shortfalls); i++)
         part_text(part, &record->shortfalls[i]);
     for (size_t i = 0; i < ARRAY_LEN(record->notes); i++)

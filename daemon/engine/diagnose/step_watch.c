@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/path.h"
+#include "engine/formats/format.h"
 
 static void glance_at_file(struct step_glance *glance, uint64_t *signature, const char *path)
 {
@@ -28,33 +29,29 @@ static void glance_at_file(struct step_glance *glance, uint64_t *signature, cons
         close(fd);
 }
 
-static void glance_at_rank(struct step_glance *glance, struct arena *arena, const char *path)
+static void glance_at_rank(struct step_glance *glance, struct arena *arena, const struct run *step, const char *path)
 {
-    static const char *const value_files[] = {"dump.json", "debug.json"}, *const others[] = {"construct.json",
-                                                                                             "stack.json"};
-
-    for (size_t i = 0; i < ARRAY_LEN(value_files); i++)
-        glance_at_file(glance, &glance->values_signature, path_join(arena, path, value_files[i]));
-    for (size_t i = 0; i < ARRAY_LEN(others); i++)
-        glance_at_file(glance, &glance->signature, path_join(arena, path, others[i]));
+    for (const struct rank_file *file = step->format->files; file->name; file++)
+        glance_at_file(glance, file->holds_values ? &glance->values_signature : &glance->signature,
+                       path_join(arena, path, file->name));
     glance->signature ^= glance->values_signature;
     glance->lone_rank = glance->rank_count++ ? NULL : path;
 }
 
-static bool glance_at_step(struct step_glance *glance, struct arena *arena, const struct subfolder *folder,
+static bool glance_at_step(struct step_glance *glance, struct arena *arena, const struct run_part *folder,
                            struct error *err)
 {
-    struct dump_folder step;
+    struct run step;
 
-    if (!dump_folder_scan(arena, folder->path, &step, err))
+    if (!run_open(arena, folder->path, NULL, &step, err))
         return false;
     *glance = (struct step_glance){.path = folder->path, .step = folder->number};
-    for (size_t i = 0; i < step.ranks.count; i++)
-        glance_at_rank(glance, arena, step.ranks.items[i].path);
-    for (size_t i = 0; !step.ranks.count && i < step.processes.count; i++) {
+    for (size_t i = 0; step.extent == EXTENT_STEP && i < step.parts.count; i++)
+        glance_at_rank(glance, arena, &step, step.parts.items[i].path);
+    for (size_t i = 0; !step.extent && i < step.processes.count; i++) {
         struct step_glance process = {folder->path, folder->number, .was_restarted = true};
 
-        glance_at_rank(&process, arena, step.processes.items[i].path);
+        glance_at_rank(&process, arena, &step, step.processes.items[i].path);
         /* One without files has only just begun. */
         if (i == 0 || !process.newest_ns || (glance->newest_ns && process.newest_ns >= glance->newest_ns))
             *glance = process;
@@ -65,18 +62,18 @@ static bool glance_at_step(struct step_glance *glance, struct arena *arena, cons
 bool step_glance(struct step_glance *glance, struct arena *arena, struct step_search search, struct error *err)
 {
     struct step_glance next;
-    struct dump_folder run;
+    struct run run;
 
     *glance = (struct step_glance){0};
     if (!path_exists(search.root))
         return true;
-    if (!dump_folder_scan(arena, search.root, &run, err))
+    if (!run_open(arena, search.root, NULL, &run, err))
         return !path_exists(search.root);
-    if (!run.steps.count && (run.has_dump || run.ranks.count))
+    if (run.extent != EXTENT_NONE && run.extent != EXTENT_STEPS)
         return error_set(err,
                          "%s is one step or one rank; --follow needs the dump_path, which holds the step<N> folders",
                          search.root);
-    const struct subfolder *at = run.steps.items, *end = at + run.steps.count;
+    const struct run_part *at = run.parts.items, *end = at + run.parts.count;
     while (at < end && at->number < search.least)
         at++;
     /* A trainer that starts again may remove its steps at any moment. */

@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "engine/formats/msprobe/folders.h"
+#include "base/error.h"
+#include "engine/model/run.h"
 
 struct step_glance {
     const char *path; /* NULL if the run has no such step yet. */

@@ -8,36 +8,26 @@
 #include "engine/diagnose/align.h"
 #include "engine/diagnose/alone.h"
 #include "engine/diagnose/mapped.h"
-#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/format.h"
 #include "engine/formats/msprobe/leaf.h"
 #include "engine/measure/value_pair.h"
 #include "engine/tensor/metrics.h"
 
-enum side { SIDE_TARGET, SIDE_GOLDEN, SIDE_HEALTHY, SIDE_COUNT };
 /* Of a unit's time, roughly, for the progress bar. */
 #define READ_SHARE 0.7
 #define NOISE_PLAUSIBLE 0.05F
 
-/* The sides are read side by side, so each has an arena. */
-struct unit_memory {
-    struct arena sides[SIDE_COUNT], work;
-};
-
 struct loading {
     const struct diagnose_job *job;
-    const struct diagnosed_unit *unit;
-    struct unit_memory *memory;
-    struct aligned_side sides[SIDE_COUNT];
-    struct error errors[SIDE_COUNT];
+    const struct unit *unit;
+    const struct open_unit *open;
+    struct aligned_side sides[RUN_COUNT];
 };
 
 bool diagnose_job_init(struct diagnose_job *job, struct arena *arena, const struct diagnose_options *options,
                        struct job_env *env, struct error *err)
 {
-    *job = (struct diagnose_job){.options = options,
-                                 .env = env,
-                                 .meter = ARENA_NEW(arena, struct meter),
-                                 .memory = ARENA_ARRAY(arena, struct unit_memory, parallel_workers(env->parallel))};
+    *job = (struct diagnose_job){.options = options, .env = env, .meter = ARENA_NEW(arena, struct meter)};
     meter_init(job->meter, env->parallel);
     struct compare_options mappings = {.data_mapping = options->data_mapping,
                                        .cell_mapping = options->cell_mapping,
@@ -49,24 +39,12 @@ bool diagnose_job_init(struct diagnose_job *job, struct arena *arena, const stru
 
 void diagnose_job_fini(struct diagnose_job *job)
 {
-    for (unsigned i = 0; i < parallel_workers(job->env->parallel); i++) {
-        for (size_t side = 0; side < SIDE_COUNT; side++)
-            arena_free(&job->memory[i].sides[side]);
-        arena_free(&job->memory[i].work);
-    }
     meter_fini(job->meter);
 }
 
-static void report_read(void *context, double fraction)
+static const char *path_of(const struct unit *unit, enum side side)
 {
-    const struct loading *loading = context;
-
-    env_progress(loading->job->env, loading->unit->index, "read", fraction * READ_SHARE / 2);
-}
-
-static const char *path_of(const struct diagnosed_unit *unit, size_t side)
-{
-    return side == SIDE_TARGET ? unit->target : side == SIDE_GOLDEN ? unit->golden : unit->healthy;
+    return unit->ranks[side] ? unit->ranks[side]->dump : NULL;
 }
 
 static bool check_dump(const struct dump *dump, struct error *err)
@@ -104,38 +82,27 @@ bool side_load(struct aligned_side *side, struct arena *arena, const char *path,
     return load_dump(side, arena, path, progress, err) && load_construct(side, arena, err);
 }
 
-static void load_side(void *context, size_t side, unsigned worker)
+static bool load_side(void *context, enum side side, struct arena *arena, const struct read_progress *progress,
+                      struct error *err)
 {
     struct loading *loading = context;
-    struct arena *arena = &loading->memory->sides[side];
     const char *path = path_of(loading->unit, side);
-    const struct read_progress progress = {report_read, loading};
 
-    (void)worker;
-    arena_reset(arena);
-    if (path)
-        (side == SIDE_GOLDEN ? load_dump : side_load)(&loading->sides[side], arena, path,
-                                                      side == SIDE_TARGET ? &progress : NULL, &loading->errors[side]);
+    return !path || (side == SIDE_GOLDEN ? load_dump : side_load)(&loading->sides[side], arena, path, progress, err);
 }
 
 static bool load(struct loading *loading, struct error *err)
 {
-    env_progress(loading->job->env, loading->unit->index, "read", 0);
-    parallel_for(loading->job->env->parallel, SIDE_COUNT, load_side, loading);
-    for (size_t side = 0; side < SIDE_COUNT; side++) {
-        if (path_of(loading->unit, side) && !loading->sides[side].dump) {
-            *err = loading->errors[side];
-            return false;
-        }
-    }
+    if (!unit_read(loading->open, READ_SHARE / 2, load_side, loading, err))
+        return false;
     struct aligned_side *golden = &loading->sides[SIDE_GOLDEN];
-    for (size_t side = 0; golden->dump && side < SIDE_COUNT; side++)
+    for (size_t side = 0; golden->dump && side < RUN_COUNT; side++)
         if (loading->sides[side].dump && !dump_pair_check_checksums(loading->sides[side].dump, golden->dump, err))
             return false;
     return !golden->dump ||
-           (!loading->job->mapping && !loading->unit->healthy &&
+           (!loading->job->mapping && !loading->unit->ranks[SIDE_HEALTHY] &&
             dumps_line_up(loading->sides[SIDE_TARGET].dump, golden->dump)) ||
-           load_construct(golden, &loading->memory->sides[SIDE_GOLDEN], err);
+           load_construct(golden, &loading->open->sides[SIDE_GOLDEN], err);
 }
 
 void record_unread(struct unit_record *record, struct job_env *env, const char *label, size_t count,
@@ -186,7 +153,7 @@ static void warn_if_unlike(const struct loading *loading, const struct trace *he
 /* Gives each value pair the error that the healthy run has against the same golden value. */
 static bool add_healthy_errors(const struct loading *loading, struct trace *trace, struct error *err)
 {
-    struct arena *arena = &loading->memory->sides[SIDE_HEALTHY];
+    struct arena *arena = &loading->open->sides[SIDE_HEALTHY];
     struct trace healthy = trace_align(arena, loading->sides[SIDE_HEALTHY], loading->sides[SIDE_GOLDEN], NULL);
     struct map by_golden;
 
@@ -209,43 +176,35 @@ static bool add_healthy_errors(const struct loading *loading, struct trace *trac
 static bool judge_unit(struct loading *loading, struct unit_record *record, struct error *err)
 {
     const struct diagnose_job *job = loading->job;
-    const struct diagnosed_unit *unit = loading->unit;
+    const struct unit *unit = loading->unit;
     const struct diagnose_sink *sink = &job->options->sink;
-    struct arena *arena = &loading->memory->work;
-    struct judge_options options = {unit->follows_a_step, job->accept};
+    struct arena *arena = loading->open->arena;
+    struct judge_options options = {unit->step->follows_a_step || job->follows_a_step, job->accept};
 
-    arena_reset(arena);
     env_progress(job->env, unit->index, "pair", READ_SHARE);
     struct align_hints hints;
-    bool is_mapped = job->mapping && unit->golden;
+    bool is_mapped = job->mapping && unit->ranks[SIDE_GOLDEN];
     if (is_mapped && !hints_from_mapping(&hints, arena, job->mapping, job->env, loading->sides[SIDE_TARGET].dump,
                                          loading->sides[SIDE_GOLDEN].dump, err))
         return false;
     struct trace trace =
         trace_align(arena, loading->sides[SIDE_TARGET], loading->sides[SIDE_GOLDEN], is_mapped ? &hints : NULL);
-    if (unit->golden)
+    if (unit->ranks[SIDE_GOLDEN])
         measure_elements(loading, &trace, record);
-    if (unit->healthy && !add_healthy_errors(loading, &trace, err))
+    if (unit->ranks[SIDE_HEALTHY] && !add_healthy_errors(loading, &trace, err))
         return false;
     env_progress(job->env, unit->index, "judge", (1 + READ_SHARE) / 2);
-    struct judgement judgement = (unit->golden ? trace_judge : trace_judge_alone)(arena, &trace, &options);
-    record_fill(record, arena, &judgement, unit->world, job->meter);
-    record->shortfalls[SHORTFALL_SAME_FILES] = shortfall_of_paths(unit->target, unit->golden, unit->healthy);
+    struct judgement judgement = (unit->ranks[SIDE_GOLDEN] ? trace_judge : trace_judge_alone)(arena, &trace, &options);
+    record_fill(record, arena, &judgement, unit->step->world, job->meter);
+    record->shortfalls[SHORTFALL_SAME_FILES] =
+        shortfall_of_paths(path_of(unit, SIDE_TARGET), path_of(unit, SIDE_GOLDEN), path_of(unit, SIDE_HEALTHY));
     return !sink->unit || sink->unit(sink->context, unit->index, unit->id, &judgement, err);
 }
 
-void diagnose_unit(const struct diagnose_job *job, const struct diagnosed_unit *unit, unsigned worker,
-                   struct unit_record *record)
+bool diagnose_unit(const struct diagnose_job *job, const struct open_unit *open, struct unit_record *record,
+                   struct error *err)
 {
-    struct loading loading = {.job = job, .unit = unit, .memory = &job->memory[worker]};
-    struct error err;
+    struct loading loading = {.job = job, .unit = open->unit, .open = open};
 
-    record->id = unit->id;
-    if (!load(&loading, &err) || !judge_unit(&loading, record, &err)) {
-        record_fini(record);
-        *record = (struct unit_record){
-            .id = unit->id, .batch = record->batch, .failure = xasprintf("%s%s", unit->label, err.text)};
-        record->log.rank = MAX(unit->id.rank, 0);
-    }
-    env_progress(job->env, unit->index, record->failure ? "failed" : "done", 1);
+    return load(&loading, err) && judge_unit(&loading, record, err);
 }

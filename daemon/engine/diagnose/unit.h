@@ -5,6 +5,7 @@
 #include "engine/diagnose/align.h"
 #include "engine/diagnose/diagnose.h"
 #include "engine/diagnose/record.h"
+#include "engine/plan/execute.h"
 
 /* What all units of a job share. It does not change while they run. */
 struct diagnose_job {
@@ -13,16 +14,7 @@ struct diagnose_job {
     const struct accept_list *accept; /* Or NULL. */
     struct row_mapping *mapping;      /* Or NULL. */
     struct meter *meter;
-    struct unit_memory *memory; /* For each worker. */
-};
-
-struct diagnosed_unit {
-    size_t index; /* Among the job's units. */
-    struct unit_id id;
-    const char *target, *golden, *healthy; /* Dump files; the last two may be NULL. */
-    const char *label;                     /* Starts a message: "step3/rank0: ". */
-    struct subfolders world;               /* The ranks of its step. */
-    bool follows_a_step;                   /* An earlier step of these runs is compared too. */
+    bool follows_a_step; /* --follow has judged an earlier step. */
 };
 
 /* Reads the files that the options name beside the dumps. Call diagnose_job_fini() whether or not it succeeds. */
@@ -30,9 +22,8 @@ bool diagnose_job_init(struct diagnose_job *job, struct arena *arena, const stru
                        struct job_env *env, struct error *err);
 void diagnose_job_fini(struct diagnose_job *job);
 
-/* Fills an empty record, whose `batch` is the caller's to set. A failure is in the record. */
-void diagnose_unit(const struct diagnose_job *job, const struct diagnosed_unit *unit, unsigned worker,
-                   struct unit_record *record);
+bool diagnose_unit(const struct diagnose_job *job, const struct open_unit *open, struct unit_record *record,
+                   struct error *err);
 
 /* The steps that a merge of layouts shares. */
 

@@ -5,7 +5,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/path.h"
-#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/format.h"
 #include "engine/formats/msprobe/labels.h"
 #include "engine/graph/parameters.h"
 #include "engine/graph/recompute.h"

@@ -4,10 +4,7 @@
 
 void unit_result_pass(struct unit_result *result, const struct visdb *db, struct part *part)
 {
-    size_t failures = result->failure != NULL;
-
     PART_PLAIN(part, *result);
-    result->failure = part_array(part, result->failure, &failures, sizeof *result->failure);
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         for (size_t kind = 0; kind < MERGE_WARNING_COUNT; kind++)
             part_text(part, &result->warnings[kind][side]);
@@ -17,7 +14,6 @@ void unit_result_pass(struct unit_result *result, const struct visdb *db, struct
 
 void unit_result_fini(struct unit_result *result)
 {
-    free(result->failure);
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         for (size_t kind = 0; kind < MERGE_WARNING_COUNT; kind++)
             free(result->warnings[kind][side]);

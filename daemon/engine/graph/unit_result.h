@@ -8,8 +8,6 @@
 struct unit_result {
     struct stored_graph stored[SIDE_COUNT];
     char *warnings[MERGE_WARNING_COUNT][SIDE_COUNT];
-    struct error *failure;
-    size_t first_of_step, ranks_in_step;
     enum dump_mode mode;
     bool has_values, has_xors;
     int64_t page_count;

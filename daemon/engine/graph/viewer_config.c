@@ -60,18 +60,18 @@ static struct str distinct_numbers(struct arena *arena, int64_t *numbers, size_t
     return buffer_move_to(&text, arena);
 }
 
-struct visdb_config viewer_config(struct arena *arena, struct graph_units units, enum dump_mode mode)
+struct visdb_config viewer_config(struct arena *arena, const struct plan *plan, enum dump_mode mode)
 {
-    int64_t *steps = ARENA_ARRAY(arena, int64_t, units.count), *ranks = ARENA_ARRAY(arena, int64_t, units.count);
+    int64_t *steps = ARENA_ARRAY(arena, int64_t, plan->count), *ranks = ARENA_ARRAY(arena, int64_t, plan->count);
     struct visdb_config config = {.graph_type = STR("build"), .node_colors = STR("null")};
 
-    for (size_t i = 0; i < units.count; i++) {
-        steps[i] = units.items[i].id.step;
-        ranks[i] = units.items[i].id.rank;
+    for (size_t i = 0; i < plan->count; i++) {
+        steps[i] = plan->units[i].id.step;
+        ranks[i] = plan->units[i].id.rank;
     }
-    config.steps = distinct_numbers(arena, steps, units.count);
-    config.ranks = distinct_numbers(arena, ranks, units.count);
-    if (units.items[0].folders[SIDE_GOLDEN]) {
+    config.steps = distinct_numbers(arena, steps, plan->count);
+    config.ranks = distinct_numbers(arena, ranks, plan->count);
+    if (plan->units[0].ranks[SIDE_GOLDEN]) {
         config.graph_type = STR("compare");
         config.task = modes[mode].task;
         config.tool_tip = modes[mode].tool_tip;

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "base/file.h"
 #include "engine/compare/gaps.h"
 #include "engine/graph/build.h"
 #include "engine/graph/match.h"
@@ -17,8 +16,8 @@
 #include "engine/graph/pages.h"
 #include "engine/graph/unit_result.h"
 #include "engine/graph/viewer_config.h"
-#include "engine/job/units.h"
 #include "engine/pair/mapping/layer_mapping.h"
+#include "engine/plan/execute.h"
 
 enum {
     RESULT_MODE = 0644, /* The viewer refuses what others can write to. */
@@ -32,66 +31,36 @@ struct job {
     struct job_env *env;
     struct arena arena;
     size_t side_count;
-    struct layout layouts[SIDE_COUNT];
-    struct graph_units units;
+    struct plan plan;
     bool merges, writes_dumps;
     struct layer_mapping *mapping; /* NULL unless it decides the matches. */
     struct visdb *db;
     struct graph_store *store;
-    struct arena (*arenas)[SIDE_COUNT]; /* By worker. */
-    struct unit_result *results;        /* These are by unit. */
+    struct unit_result *results; /* These are by unit. */
     struct call_log *logs[SIDE_COUNT];
-    atomic_size_t failed_unit; /* Any that has failed, or SIZE_MAX. */
 };
 
 /* One unit, while a worker has it. */
 struct work {
     struct job *job;
-    struct arena *arenas;
     struct graph_pair pair;
     struct merged_graph *merged[SIDE_COUNT];
-    struct error errors[SIDE_COUNT];
-    atomic_uint thousandths_read[SIDE_COUNT];
 };
 
-struct unit_load {
-    struct work *work;
-    enum side side;
-};
+/* Of a unit's time, roughly, for the progress bar. */
+#define READ_SHARE 0.45
+#define READ_SHARE_WITH_TENSORS 0.05
 
-/* Reading takes about this much of a unit's time, unless tensors are compared. */
-static double reading_share(const struct job *job, const struct work *work)
-{
-    const char *folder = job->units.items[work->pair.unit].folders[SIDE_TARGET];
-    char *tensors = xasprintf("%s/dump_tensor_data", folder);
-    bool has_tensors = job->side_count > 1 && path_is_folder(tensors);
-
-    free(tensors);
-    return has_tensors ? 0.05 : 0.45;
-}
-
-static void report_reading(void *context, double fraction)
-{
-    const struct unit_load *reading = context;
-    struct work *work = reading->work;
-
-    work->thousandths_read[reading->side] = (unsigned)(fraction * 1000);
-    double sum = (work->thousandths_read[SIDE_TARGET] + work->thousandths_read[SIDE_GOLDEN]) / 1000.0;
-    env_progress(work->job->env, work->pair.unit, "read",
-                 work->pair.progress_from * sum / (double)work->job->side_count);
-}
-
-static struct graph *load_rank(struct work *work, enum side side, const struct read_progress *progress)
+static struct graph *load_rank(struct work *work, enum side side, struct arena *arena,
+                               const struct read_progress *progress, struct error *err)
 {
     struct job *job = work->job;
     size_t index = work->pair.unit;
-    const struct graph_unit *unit = &job->units.items[index];
+    const struct unit *unit = &job->plan.units[index];
     struct unit_result *result = &job->results[index];
-    struct error *err = &work->errors[side];
 
-    arena_reset(&work->arenas[side]);
-    struct graph *graph = graph_load(&work->arenas[side], unit->folders[side], unit->id.rank, progress, err);
-    if (!graph || (result->ranks_in_step > 1 && !call_log_fill(&job->logs[side][index], unit->id.rank, graph, err)))
+    struct graph *graph = graph_load(arena, unit->ranks[side]->path, unit->id.rank, progress, err);
+    if (!graph || (unit->step->unit_count > 1 && !call_log_fill(&job->logs[side][index], unit->id.rank, graph, err)))
         return NULL;
     if (job->options->overflow_check)
         graph_mark_overflow(graph);
@@ -99,12 +68,13 @@ static struct graph *load_rank(struct work *work, enum side side, const struct r
     return graph;
 }
 
-static struct graph *load_replica(struct work *work, enum side side, const struct read_progress *progress)
+static struct graph *load_replica(struct work *work, enum side side, const struct read_progress *progress,
+                                  struct error *err)
 {
     const struct job *job = work->job;
     const struct merge_options options = {job->options->overflow_check, progress};
-    struct merged_graph *merged = work->merged[side] = replica_merge(job->units.items[work->pair.unit].replicas[side],
-                                                                     &options, job->env->parallel, &work->errors[side]);
+    struct merged_graph *merged = work->merged[side] =
+        replica_merge(job->plan.units[work->pair.unit].replicas[side], &options, job->env->parallel, err);
 
     for (size_t kind = 0; merged && kind < MERGE_WARNING_COUNT; kind++)
         job->results[work->pair.unit].warnings[kind][side] =
@@ -112,19 +82,21 @@ static struct graph *load_replica(struct work *work, enum side side, const struc
     return merged ? merged->graph : NULL;
 }
 
-static void load_side(void *context, size_t side, unsigned worker)
+static bool load_side(void *context, enum side side, struct arena *arena, const struct read_progress *progress,
+                      struct error *err)
 {
     struct work *work = context;
+    struct job *job = work->job;
     size_t index = work->pair.unit;
-    struct unit_id id = work->job->units.items[index].id;
-    struct stored_graph *stored = work->pair.stored[side] = &work->job->results[index].stored[side];
-    struct unit_load reading = {work, side};
-    const struct read_progress progress = {report_reading, &reading};
+    struct unit_id id = job->plan.units[index].id;
 
-    (void)worker;
-    stored->id = (struct visdb_graph){index * SIDE_COUNT + side, side, id.step, id.rank};
-    work->pair.graphs[side] = (work->job->merges ? load_replica : load_rank)(work, side, &progress);
-    report_reading(&reading, 1);
+    if (side >= job->side_count)
+        return true;
+    work->pair.stored[side] = &job->results[index].stored[side];
+    work->pair.stored[side]->id = (struct visdb_graph){index * SIDE_COUNT + side, side, id.step, id.rank};
+    work->pair.graphs[side] =
+        job->merges ? load_replica(work, side, progress, err) : load_rank(work, side, arena, progress, err);
+    return work->pair.graphs[side] != NULL;
 }
 
 static bool check_depth(const struct graph *graph, struct error *err)
@@ -150,7 +122,7 @@ static bool match_graphs(const struct job *job, const struct graph_pair *pair, s
     if (!dump_pair_mode(ours.dump, theirs.dump, &how->mode, err))
         return false;
     for (enum side side = 0; side < SIDE_COUNT; side++) {
-        const struct replica *replica = job->units.items[pair->unit].replicas[side];
+        const struct replica *replica = job->plan.units[pair->unit].replicas[side];
 
         if (!check_depth(pair->graphs[side], err) || (replica && !replica_check_mode(replica, how->mode, err)))
             return false;
@@ -182,21 +154,21 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
     struct tensor_work tensors = {.env = job->env, .log = logs, .announces = logs, .unit = pair.unit};
     struct comparison comparison = {
         .how.dialect = DIALECT_GRAPH,
-        .unit = job->units.items[pair.unit].id,
+        .unit = job->plan.units[pair.unit].id,
         .summary = &job->env->summary,
         .tensors = &tensors,
     };
 
     if (job->merges && !golden && target->source->dump->has_md5 &&
-        !replica_check_mode(job->units.items[pair.unit].replicas[SIDE_TARGET], MODE_MD5, err))
+        !replica_check_mode(job->plan.units[pair.unit].replicas[SIDE_TARGET], MODE_MD5, err))
         return false;
     if (golden) {
         if (!match_graphs(job, &pair, &comparison.how, err))
             return false;
         pair.comparison = &comparison;
         if (job->merges)
-            comparison.merged =
-                merged_layouts_survey(target, golden, &job->layouts[SIDE_TARGET], &job->layouts[SIDE_GOLDEN]);
+            comparison.merged = merged_layouts_survey(target, golden, job->plan.units->replicas[SIDE_TARGET]->layout,
+                                                      job->plan.units->replicas[SIDE_GOLDEN]->layout);
         tensors.target = target->source->dump;
         tensors.golden = golden->source->dump;
         tensors.progress_from = pair.progress_from;
@@ -222,29 +194,16 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
     return graph_store_add(job->store, &pair, err);
 }
 
-static void run_unit(void *context, size_t index, unsigned worker)
+static bool run_unit(void *context, const struct open_unit *open, struct error *err)
 {
     struct job *job = context;
-    struct work work = {.job = job, .arenas = job->arenas[worker], .pair.unit = index};
-    struct error *failure = NULL;
+    struct work work = {.job = job, .pair.unit = open->unit->index};
 
-    if (index > job->failed_unit)
-        return;
-    work.pair.progress_from = reading_share(job, &work);
-    env_progress(job->env, index, "read", 0);
-    parallel_for(job->env->parallel, job->side_count, load_side, &work);
-    for (size_t side = 0; side < job->side_count && !failure; side++)
-        failure = work.pair.graphs[side] ? NULL : &work.errors[side];
-    if (!failure && !match_and_store(job, &work, &work.errors[0]))
-        failure = &work.errors[0];
+    work.pair.progress_from = job->side_count > 1 && unit_has_tensors(open) ? READ_SHARE_WITH_TENSORS : READ_SHARE;
+    bool ok = unit_read(open, work.pair.progress_from, load_side, &work, err) && match_and_store(job, &work, err);
     for (enum side side = 0; side < SIDE_COUNT; side++)
         merged_graph_destroy(work.merged[side]);
-    if (failure) {
-        job->results[index].failure = memcpy(xmalloc(sizeof *failure), failure, sizeof *failure);
-        job->failed_unit = index;
-    } else {
-        env_progress(job->env, index, "write", 1);
-    }
+    return ok;
 }
 
 static void link_graph(void *context, size_t number, unsigned worker)
@@ -252,33 +211,23 @@ static void link_graph(void *context, size_t number, unsigned worker)
     const struct job *job = context;
     size_t index = number / SIDE_COUNT, side = number % SIDE_COUNT;
     const struct unit_result *result = &job->results[index];
+    const struct planned_step *step = job->plan.units[index].step;
 
     if (result->stored[side].held.saved.count)
         graph_store_release(job->store, worker, &result->stored[side], &job->logs[side][index],
-                            (struct peers){&job->logs[side][result->first_of_step], result->ranks_in_step});
+                            (struct peers){&job->logs[side][step->first_unit], step->unit_count});
     if (side == SIDE_TARGET)
-        env_progress(job->env, LAST_PASS, "link", 0.3 * (double)index / (double)job->units.count);
+        env_progress(job->env, LAST_PASS, "link", 0.3 * (double)index / (double)job->plan.count);
 }
 
 static void declare_units(struct job *job)
 {
-    size_t count = job->units.count;
-    struct unit_id *ids = ARENA_ARRAY(&job->arena, struct unit_id, count);
-    const struct replica *replica = job->units.items->replicas[SIDE_TARGET];
+    const struct replica *replica = job->plan.units->replicas[SIDE_TARGET];
 
-    job->results = ARENA_ARRAY(&job->arena, struct unit_result, count);
+    job->results = ARENA_ARRAY(&job->arena, struct unit_result, job->plan.count);
     for (enum side side = 0; side < SIDE_COUNT; side++)
-        job->logs[side] = ARENA_ARRAY(&job->arena, struct call_log, count);
-    for (size_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && job->units.items[end].id.step == job->units.items[first].id.step)
-            end++;
-        for (size_t i = first; i < end; i++) {
-            ids[i] = job->units.items[i].id;
-            job->results[i].first_of_step = first;
-            job->results[i].ranks_in_step = end - first;
-        }
-    }
-    env_declare_units(job->env, ids, count);
+        job->logs[side] = ARENA_ARRAY(&job->arena, struct call_log, job->plan.count);
+    plan_declare(&job->plan, job->env);
     if (replica && replica->rank_count > 1)
         job->env->summary.blame.caveat =
             "those of a merged run stand for several ranks each; diagnose tells them apart";
@@ -303,8 +252,8 @@ static bool open_output(struct job *job, struct error *err)
     const char *output = job->options->output;
     struct stat status;
 
-    for (size_t i = 0; job->writes_dumps && i < job->units.count; i++) {
-        if (!dump_files_check(output, job->units.items[i].id, err))
+    for (size_t i = 0; job->writes_dumps && i < job->plan.count; i++) {
+        if (!dump_files_check(output, job->plan.units[i].id, err))
             return false;
     }
     if (!env_open_output(job->env, output, RESULT_MODE, err))
@@ -319,20 +268,10 @@ static bool open_output(struct job *job, struct error *err)
     return job->db != NULL;
 }
 
-static void name_inputs(void *context, size_t index, unit_input_visitor *visit, void *visitor)
+static void pass_unit(void *context, const struct unit *unit, struct part *part)
 {
     const struct job *job = context;
-    const struct graph_unit *unit = &job->units.items[index];
-
-    for (size_t side = 0; side < job->side_count; side++) {
-        for (size_t i = 0; i < (job->merges ? unit->replicas[side]->rank_count : 1); i++)
-            visit(visitor, job->merges ? unit->replicas[side]->ranks[i].path : unit->folders[side]);
-    }
-}
-
-static void pass_unit(void *context, size_t index, struct part *part)
-{
-    const struct job *job = context;
+    size_t index = unit->index;
 
     unit_result_pass(&job->results[index], job->db, part);
     for (enum side side = 0; side < SIDE_COUNT; side++)
@@ -348,26 +287,6 @@ static bool pass_shared(void *context, struct part *part, struct error *err)
     return !job->db || visdb_pass(job->db, job->env->parallel, part, err);
 }
 
-/* A failure stops only later units, so the first failure is the same for any number of workers. */
-static bool store_units(struct job *job, struct error *err)
-{
-    unsigned workers = parallel_workers(job->env->parallel);
-
-    job->arenas = xcalloc(workers, sizeof *job->arenas);
-    bool ok = env_run_units(
-        job->env, &(struct unit_work){job, job->units.count, run_unit, name_inputs, pass_unit, pass_shared}, err);
-    for (unsigned i = 0; i < workers * SIDE_COUNT; i++)
-        arena_free(&job->arenas[i / SIDE_COUNT][i % SIDE_COUNT]);
-    free(job->arenas);
-    for (size_t i = 0; ok && i < job->units.count; i++) {
-        if (job->results[i].failure) {
-            *err = *job->results[i].failure;
-            return false;
-        }
-    }
-    return ok;
-}
-
 static void warn_of_kind(const struct job *job, enum merge_warning kind)
 {
     static const char *const further[MERGE_WARNING_COUNT] = {
@@ -376,7 +295,7 @@ static void warn_of_kind(const struct job *job, enum merge_warning kind)
     };
     size_t count = 0;
 
-    for (const struct unit_result *result = job->results; result < job->results + job->units.count; result++) {
+    for (const struct unit_result *result = job->results; result < job->results + job->plan.count; result++) {
         for (enum side side = 0; side < SIDE_COUNT; side++) {
             if (result->warnings[kind][side] && count++ < WARNINGS_OF_A_KIND_MAX)
                 env_warn(job->env, "%s", result->warnings[kind][side]);
@@ -392,19 +311,14 @@ static void warn(const struct job *job)
         warn_of_kind(job, kind);
     if (job->mapping)
         layer_mapping_warn_unused(job->mapping, job->env);
-    if (job->side_count == 1)
-        return;
-    gaps_check_left_out(job->env, job->options->target);
-    for (const struct graph_unit *unit = job->units.items; unit < job->units.items + job->units.count; unit++) {
-        if (gaps_check_same_dump(job->env, unit->id, unit->folders[SIDE_TARGET], unit->folders[SIDE_GOLDEN]))
-            break;
-    }
+    if (job->side_count > 1)
+        plan_report_gaps(&job->plan, job->env, job->options->target);
 }
 
 static void summarise(const struct job *job)
 {
     struct summary *summary = &job->env->summary;
-    size_t nodes = 0, levels[OVERFLOW_CRITICAL + 1] = {0}, count = job->units.count;
+    size_t nodes = 0, levels[OVERFLOW_CRITICAL + 1] = {0}, count = job->plan.count;
 
     for (const struct unit_result *result = job->results; result < job->results + count; result++) {
         nodes += result->node_count;
@@ -425,7 +339,7 @@ static void summarise(const struct job *job)
 
 static bool finish_database(struct job *job, struct error *err)
 {
-    const struct unit_result *typical = job->results, *end = job->results + job->units.count;
+    const struct unit_result *typical = job->results, *end = job->results + job->plan.count;
     int64_t page_count = 0;
 
     for (const struct unit_result *result = job->results; result < end; result++) {
@@ -433,11 +347,11 @@ static bool finish_database(struct job *job, struct error *err)
         if (!typical->has_values) /* Such a rank cannot tell statistics from md5. */
             typical = result;
     }
-    struct visdb_config config = viewer_config(&job->arena, job->units, typical->mode);
+    struct visdb_config config = viewer_config(&job->arena, &job->plan, typical->mode);
     config.page_count = page_count;
     config.overflow_check = job->options->overflow_check;
 
-    parallel_for(job->env->parallel, job->units.count * SIDE_COUNT, link_graph, job);
+    parallel_for(job->env->parallel, job->plan.count * SIDE_COUNT, link_graph, job);
     env_progress(job->env, LAST_PASS, "index", 0.3);
     return visdb_finish(job->db, &config, job->env->parallel, err);
 }
@@ -454,47 +368,71 @@ static bool finish(struct job *job, struct error *err)
 
 static void job_fini(struct job *job)
 {
-    for (size_t i = 0; job->results && i < job->units.count; i++) {
+    for (size_t i = 0; job->results && i < job->plan.count; i++) {
         unit_result_fini(&job->results[i]);
         for (enum side side = 0; side < SIDE_COUNT; side++)
             call_log_fini(&job->logs[side][i]);
     }
     graph_store_destroy(job->store);
     visdb_destroy(job->db);
+    plan_fini(&job->plan);
     arena_free(&job->arena);
+}
+
+/* msprobe calls the step 0 unless it was given a folder of steps, or merges a lone run. So it is with one rank. */
+static void number_as_msprobe(struct job *job)
+{
+    struct plan *plan = &job->plan;
+
+    for (struct unit *unit = plan->units; plan->extent != EXTENT_STEPS && unit < plan->units + plan->count; unit++)
+        unit->id.step = job->merges && job->side_count == 1 ? MAX(unit->id.step, 0) : 0;
+    if (plan->extent == EXTENT_RANK && !job->merges) {
+        plan->units->id.rank = 0;
+        plan->units->replicas[SIDE_TARGET] = plan->units->replicas[SIDE_GOLDEN] = NULL;
+        job->env->summary.blame.caveat = "a graph of one rank's folder calls it rank 0, whatever its number";
+    }
+}
+
+static bool check_folders(const struct plan *plan, struct error *err)
+{
+    for (const struct unit *unit = plan->units; unit < plan->units + plan->count; unit++)
+        for (enum side side = 0; side < SIDE_COUNT; side++)
+            for (size_t i = 0; i < unit_rank_count(unit, side); i++)
+                if (!graph_check_folder(unit->ranks[side][i].path, err))
+                    return false;
+    return true;
 }
 
 static bool plan(struct job *job, struct error *err)
 {
     const struct visualize_options *options = job->options;
     const char *golden = options->golden && *options->golden ? options->golden : NULL;
-    struct unit_search search = {.paths = {options->target, golden}, .merges_lone_folders = options->writes_dumps};
+    const struct plan_request request = {{options->target, golden}, &options->layouts, .is_strict = true};
+    bool has_layouts = layout_flags_given(&options->layouts);
 
     job->side_count = golden ? SIDE_COUNT : 1;
-    if (layout_flags_given(&options->layouts)) {
-        if (!layouts_resolve(&options->layouts, job->side_count, job->layouts, err))
-            return false;
-        if (options->writes_dumps && golden)
-            return error_set(err, "--file_type json writes one merged run as a dump, so it cannot be given with -gp");
-        search.layouts = job->layouts;
-    } else if (options->writes_dumps) {
+    if (options->writes_dumps && has_layouts && golden)
+        return error_set(err, "--file_type json writes one merged run as a dump, so it cannot be given with -gp");
+    if (options->writes_dumps && !has_layouts)
         env_warn(job->env, "--file_type json needs --rank_size, so a .vis.db is written");
-    }
-    if (!graph_units_find(&job->arena, job->env, &search, &job->units, err))
+    if (!plan_build(&job->plan, &job->arena, job->env, &request, err) || !check_folders(&job->plan, err))
         return false;
-    job->merges = job->units.items[0].replicas[SIDE_TARGET] != NULL;
+    /* msprobe does not join the collections of a folder of one rank. */
+    job->merges = has_layouts && (job->plan.extent != EXTENT_RANK || options->writes_dumps);
     job->writes_dumps = job->merges && options->writes_dumps;
+    number_as_msprobe(job);
     return true;
 }
 
 bool visualize_run(const struct visualize_options *options, struct job_env *env, struct error *err)
 {
-    struct job job = {.options = options, .env = env, .failed_unit = SIZE_MAX};
+    struct job job = {.options = options, .env = env};
     bool ok = plan(&job, err) && load_mapping(&job, err) && open_output(&job, err);
 
     if (ok) {
         declare_units(&job);
-        ok = store_units(&job, err) && finish(&job, err);
+        ok = plan_execute(&job.plan, env, &(struct unit_task){&job, run_unit, pass_unit, pass_shared, true}, err) &&
+             finish(&job, err);
     }
     job_fini(&job);
     return ok;

@@ -18,8 +18,6 @@ void env_fini(struct job_env *env)
     staging_destroy(env->staging);
     env->staging = NULL;
     summary_fini(&env->summary);
-    free(env->left_out);
-    env->left_out = NULL;
 }
 
 bool env_open_output(struct job_env *env, const char *folder, mode_t mode, struct error *err)
@@ -56,13 +54,6 @@ void env_message(struct job_env *env, enum message_level level, const char *form
     va_end(args);
     env->observer.message(env->observer.context, level, text);
     free(text);
-}
-
-void env_leave_out(struct job_env *env, const char *text)
-{
-    env_warn(env, "not compared, since %s", text);
-    if (!env->left_out)
-        env->left_out = xstrdup(text);
 }
 
 void env_wait(struct job_env *env)

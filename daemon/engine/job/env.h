@@ -40,7 +40,6 @@ struct job_env {
     struct staging *staging;
     struct summary summary;
     struct job_split *split; /* NULL unless other processes share the job (units.h). */
-    char *left_out;          /* The first thing that env_leave_out() was told, or NULL. */
 };
 
 void env_init(struct job_env *env, struct parallel *parallel, struct job_observer observer, const char *tag);
@@ -56,9 +55,6 @@ void env_declare_units(struct job_env *env, const struct unit_id *units, size_t 
 void env_progress(struct job_env *env, size_t unit, const char *stage, double fraction);
 void env_message(struct job_env *env, enum message_level level, const char *format, ...) PRINTF_LIKE(3, 4);
 #define env_warn(env, ...) env_message(env, MESSAGE_WARNING, __VA_ARGS__)
-/* Warns of steps or ranks that only one run has, and keeps the job from a clean verdict. For planning, on one thread.
- */
-void env_leave_out(struct job_env *env, const char *text);
 
 /* For a job that has nothing to do for a long while. Between the two it has no threads but its own, and no share of the
  * daemon's budget; progress and messages still work. env_resume returns once it has a share again. Call them on the

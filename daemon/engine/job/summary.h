@@ -9,6 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/str.h"
+#include "engine/model/run.h"
 
 enum verdict { VERDICT_PASS, VERDICT_WARNING, VERDICT_ERROR, VERDICT_COUNT };
 
@@ -49,12 +50,6 @@ static inline enum verdict notes_verdict(unsigned notes)
 
 /* The notes whose names occur in a text, such as a table's cell. */
 unsigned notes_named_in(struct str text);
-
-/* The unit of work: one rank in one step. */
-struct unit_id {
-    int64_t step, rank; /* UNIT_UNKNOWN when the paths do not tell. */
-};
-enum { UNIT_UNKNOWN = -1 };
 
 /* A worker counts into its own tally, and adds that to the summary once. */
 struct tally {

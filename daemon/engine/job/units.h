@@ -16,7 +16,7 @@ struct unit_work {
     void *context;
     size_t count;
     parallel_task *run;
-    /* Names each dump that the unit reads: a rank's folder, or the JSON file in it. */
+    /* Names each dump that the unit reads. */
     void (*inputs)(void *context, size_t unit, unit_input_visitor *visit, void *visitor);
     /* Saves or loads what the unit has left for the conclusion. A saved unit is not needed again, and may be freed. */
     void (*pass_unit)(void *context, size_t unit, struct part *part);
@@ -24,22 +24,6 @@ struct unit_work {
      * while no worker is busy. Loading adds to what is there. */
     bool (*pass_shared)(void *context, struct part *part, struct error *err);
 };
-
-/* The units and steps that failed while the job went on. */
-struct unit_failures {
-    const char *first; /* Its message. */
-    size_t count, step_count;
-};
-
-/* `failure` is a unit's message, or NULL. */
-static inline void unit_failures_add(struct unit_failures *failures, const char *failure)
-{
-    if (failure && failures->count++ == 0)
-        failures->first = failure;
-}
-
-/* Fails if there are any. `verb` completes "could not be ...". */
-bool unit_failures_check(struct unit_failures failures, size_t unit_count, const char *verb, struct error *err);
 
 /* Whoever splits a job sets env->split. */
 struct job_split {

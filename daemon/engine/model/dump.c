@@ -1,5 +1,19 @@
 #include "engine/model/dump.h"
 
+#include <assert.h>
+
+void dump_assert_sound(const struct dump *dump)
+{
+    size_t values = 0;
+
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++) {
+        assert(call->callee && call->callee->index < dump->callee_count);
+        assert(!call->value_count || call->values[0].place->key <= call->values[call->value_count - 1].place->key);
+        values += call->value_count;
+    }
+    assert(values == dump->value_count && dump->call_index.count == dump->call_count);
+}
+
 const struct call *dump_find(const struct dump *dump, struct str name)
 {
     const struct map_entry *entry = map_find(&dump->call_index, name);

@@ -13,6 +13,7 @@ enum framework { FRAMEWORK_PYTORCH, FRAMEWORK_MINDSPORE, FRAMEWORK_MINDTORCH };
 enum data_dir { DATA_DIR_EMPTY, DATA_DIR_NULL, DATA_DIR_SET }; /* Empty stands for absent too. */
 
 struct dump {
+    const struct format *format;
     const char *path, *folder; /* Of the file, as given. Tensors are in <folder>/dump_tensor_data. */
     struct str task, level;
     enum framework framework;
@@ -30,6 +31,9 @@ struct read_progress {
     void (*report)(void *context, double fraction);
     void *context;
 };
+
+/* Asserts what every analysis relies on, and so what every format must give. Linear in the number of calls. */
+void dump_assert_sound(const struct dump *dump);
 
 /* Returns NULL if the dump has no such op. Constant time. */
 const struct call *dump_find(const struct dump *dump, struct str name);

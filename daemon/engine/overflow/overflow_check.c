@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/path.h"
+#include "engine/formats/format.h"
 #include "engine/formats/msprobe/construct.h"
 #include "engine/formats/msprobe/dump_file.h"
 #include "engine/formats/msprobe/source_line.h"
@@ -38,13 +39,12 @@ static void scan_rank(void *context, size_t index, unsigned worker)
 {
     struct overflow_job *job = context;
     struct arena *arena = &job->arenas[worker];
-    const struct subfolder *rank = &job->search.ranks.items[index];
+    const struct run_part *rank = &job->search.ranks.items[index];
     struct rank_reading reading = {job->env, index};
     struct error err;
 
     arena_reset(arena);
-    const struct dump *dump = dump_load(arena, path_join(arena, rank->path, "dump.json"),
-                                        &(struct read_progress){report_reading, &reading}, &err);
+    const struct dump *dump = dump_load(arena, rank->dump, &(struct read_progress){report_reading, &reading}, &err);
     if (dump) {
         overflow_scan_rank(&job->scans[index], &job->search.logs[index], job->search.ranks, dump);
         for (size_t stage = 0; stage < ORIGIN_STAGE_COUNT; stage++) {
@@ -65,7 +65,7 @@ static void warn_unless_absent(struct job_env *env, const void *loaded, const st
         env_warn(env, "%s; the report goes without this file", err->text);
 }
 
-static const struct stacks *load_stacks(struct job_env *env, struct arena *arena, const struct subfolder *rank)
+static const struct stacks *load_stacks(struct job_env *env, struct arena *arena, const struct run_part *rank)
 {
     struct error err;
     const struct stacks *stacks = stacks_load(arena, path_join(arena, rank->path, "stack.json"), &err);
@@ -116,7 +116,7 @@ static void describe_chosen(void *context, size_t turn, unsigned worker)
     struct overflow_job *job = context;
     struct arena *arena = &job->arenas[worker];
     size_t index = job->search.chosen[turn];
-    const struct subfolder *rank = &job->search.ranks.items[index];
+    const struct run_part *rank = &job->search.ranks.items[index];
     struct suspect *suspect = &job->search.suspects[index][job->search.stage];
     struct str name = str_from(suspect->name);
     struct buffer out = {0};
@@ -237,7 +237,7 @@ static void count_ops(struct overflow_job *job, size_t errors)
 
     for (size_t i = 0; i < job->search.ranks.count; i++) {
         const struct overflow_scan *scan = &job->scans[i];
-        const struct subfolder *rank = &job->search.ranks.items[i];
+        const struct run_part *rank = &job->search.ranks.items[i];
 
         tally.verdicts[VERDICT_PASS] += scan->op_count - scan->nonfinite_count - scan->unchecked_count;
         tally.verdicts[VERDICT_WARNING] += scan->nonfinite_count + scan->unchecked_count;
@@ -290,37 +290,33 @@ static bool conclude(struct overflow_job *job, const char *input, struct error *
                                            (size_t)job->failed_ranks, search->ranks.count);
 }
 
-static bool find_ranks(struct arena *arena, const char *input, struct subfolders *ranks, struct error *err)
+static bool find_ranks(struct arena *arena, const char *input, struct run *step, struct error *err)
 {
-    struct dump_folder folder;
-
-    if (!dump_folder_scan(arena, input, &folder, err)) {
-        if (err->errno_value == ENOTDIR)
-            error_set(err, "%s is not a folder; give the folder of a step, or of one rank", input);
+    if (!run_open(arena, input, &(struct run){.is_debug = false}, step, err))
         return false;
-    }
-    *ranks = folder.ranks;
-    if (!ranks->count && folder.has_dump) {
-        *ranks = (struct subfolders){ARENA_NEW(arena, struct subfolder), 1};
-        ranks->items[0] = (struct subfolder){MAX(unit_from_path(input).rank, 0), input, input};
-    }
-    return ranks->count || dump_folder_reject(&folder, err);
+    if (step->extent == EXTENT_DUMP)
+        return error_set(err, "%s is not a folder; give the folder of a step, or of one rank", input);
+    if (step->extent > EXTENT_STEP)
+        return error_set(err, "%s holds steps, where one step is needed; name one, such as %s", input,
+                         step->parts.items->path);
+    return step->extent != EXTENT_NONE || error_set(err, "%s", step->problem);
 }
 
 bool overflow_check_run(const struct overflow_check_options *options, struct job_env *env, struct error *err)
 {
     struct arena arena = {0};
-    struct subfolders ranks;
-    bool ok = find_ranks(&arena, options->input, &ranks, err) && env_open_output(env, options->output, 0666, err);
+    struct run step;
+    bool ok = find_ranks(&arena, options->input, &step, err) && env_open_output(env, options->output, 0666, err);
 
     if (ok) {
+        struct run_parts ranks = step.parts;
         unsigned workers = parallel_workers(env->parallel);
         struct overflow_job job = {.env = env,
                                    .scans = ARENA_ARRAY(&arena, struct overflow_scan, ranks.count),
                                    .arenas = ARENA_ARRAY(&arena, struct arena, workers)};
         struct unit_id *units = ARENA_ARRAY(&arena, struct unit_id, ranks.count);
 
-        origin_search_init(&job.search, ranks, unit_from_path(ranks.items[0].path).step);
+        origin_search_init(&job.search, ranks, step.id.step);
         for (size_t i = 0; i < ranks.count; i++)
             units[i] = (struct unit_id){job.search.step, ranks.items[i].number};
         env_declare_units(env, units, ranks.count);

@@ -107,7 +107,7 @@ static void watch_op(struct watch *watch, const struct comm_log *log, const stru
     }
 }
 
-void overflow_scan_rank(struct overflow_scan *scan, struct comm_log *log, struct subfolders world,
+void overflow_scan_rank(struct overflow_scan *scan, struct comm_log *log, struct run_parts world,
                         const struct dump *dump)
 {
     struct watch watch = {0};

@@ -22,6 +22,6 @@ struct overflow_scan {
 };
 
 /* Also fills the rank's log. The result owes nothing to the dump. */
-void overflow_scan_rank(struct overflow_scan *scan, struct comm_log *log, struct subfolders world,
+void overflow_scan_rank(struct overflow_scan *scan, struct comm_log *log, struct run_parts world,
                         const struct dump *dump);
 void overflow_scan_fini(struct overflow_scan *scan);

@@ -13,7 +13,7 @@ static const double z_five_percent = 1.645;
 static const double noisy_thresholds_max = 3;
 
 /* One side's samples by key, and within a key in the order of the input. */
-struct side {
+struct gate_side {
     const struct sample **next, **end;
 };
 
@@ -59,17 +59,17 @@ static int compare_samples(const void *first, const void *second)
     return order ? order : COMPARE(a, b);
 }
 
-static struct side sort_side(struct arena *arena, const struct sample_set *set)
+static struct gate_side sort_side(struct arena *arena, const struct sample_set *set)
 {
     const struct sample **order = ARENA_ARRAY(arena, const struct sample *, set->samples.count);
 
     for (size_t i = 0; i < set->samples.count; i++)
         order[i] = &set->samples.items[i];
     qsort(order, set->samples.count, sizeof *order, compare_samples);
-    return (struct side){order, order + set->samples.count};
+    return (struct gate_side){order, order + set->samples.count};
 }
 
-static struct batch take_batch(struct arena *arena, struct side *side, const struct perf_key *key, bool only_last)
+static struct batch take_batch(struct arena *arena, struct gate_side *side, const struct perf_key *key, bool only_last)
 {
     const struct sample **first = side->next;
 
@@ -128,7 +128,7 @@ static enum perf_status compare_sides(struct gate_row *row, const struct batch *
 }
 
 /* Takes the lowest key that is left on either side. */
-static struct gate_row judge_next(struct arena *arena, struct side *results, struct side *baselines,
+static struct gate_row judge_next(struct arena *arena, struct gate_side *results, struct gate_side *baselines,
                                   const struct gate_options *options)
 {
     bool from_results =
@@ -261,7 +261,7 @@ bool gate_judge(struct gate_result *result, struct arena *arena, const struct sa
                 const struct sample_set *baseline, const struct gate_options *options, struct job_env *env,
                 struct error *err)
 {
-    struct side ours = sort_side(arena, results), theirs = sort_side(arena, baseline);
+    struct gate_side ours = sort_side(arena, results), theirs = sort_side(arena, baseline);
     size_t room = MIN(results->samples.count + baseline->samples.count, PERF_KEYS_MAX);
 
     *result = (struct gate_result){.rows = arena_alloc(arena, room * sizeof *result->rows)};

@@ -10,10 +10,9 @@
 #include "base/parallel.h"
 #include "base/staging.h"
 #include "engine/job/part.h"
+#include "engine/model/run.h"
 #include "engine/report/visdb_file.h"
 #include "engine/report/visdb_record.h"
-
-enum side { SIDE_TARGET, SIDE_GOLDEN, SIDE_COUNT };
 
 struct visdb_graph {
     size_t number; /* Different for each graph. The table holds them in this order. */

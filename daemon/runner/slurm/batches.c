@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "base/file.h"
+#include "engine/formats/format.h"
 
 enum {
     /* A large run has a hundred million tensor files, and each look is a call to the file server. */
@@ -60,15 +60,13 @@ static uint64_t weigh_tensors(const char *folder, size_t looks, uint64_t json_si
 static void weigh_input(void *visitor, const char *path)
 {
     struct scales *scales = visitor;
-    char *json = path_is_folder(path) ? xasprintf("%s/dump.json", path) : xstrdup(path);
-    const char *slash = strrchr(json, '/');
-    char *tensors = xasprintf("%.*sdump_tensor_data", slash ? (int)(slash - json) + 1 : 0, json);
+    struct arena arena = {0};
     struct stat status;
 
-    if (stat(json, &status) == 0)
-        scales->bytes += (uint64_t)status.st_size + weigh_tensors(tensors, scales->looks, (uint64_t)status.st_size);
-    free(tensors);
-    free(json);
+    if (stat(path, &status) == 0)
+        scales->bytes += (uint64_t)status.st_size +
+                         weigh_tensors(dump_tensor_folder(&arena, path), scales->looks, (uint64_t)status.st_size);
+    arena_free(&arena);
 }
 
 void units_weigh(const struct unit_work *work, uint64_t *weights)

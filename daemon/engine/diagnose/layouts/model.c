@@ -27,7 +27,7 @@ static bool check_modules(const struct aligned_side *files, struct error *err)
 static void load_rank(void *context, size_t index, unsigned worker)
 {
     const struct loading *loading = context;
-    const struct subfolder *folder = &loading->model->replica->ranks[index];
+    const struct run_part *folder = &loading->model->replica->ranks[index];
     struct rank_dump *rank = &loading->model->ranks[index];
     struct arena *arena = &loading->model->arenas[index];
     struct error err;

@@ -8,8 +8,9 @@
 #include "engine/diagnose/layouts/projection.h"
 
 struct work {
+    struct unit_record **records;
     const struct diagnose_job *job;
-    const struct replica_pair *pair;
+    const struct unit *pair;
     struct arena arena;
     struct model target, golden;
     struct trace trace;
@@ -48,7 +49,7 @@ static char *describe_gaps(const struct work *work, const char *misfit)
 
     for (uint32_t i = 0; i < work->trace.value_count; i++)
         untold += work->joints.items[i].state == JOINT_UNTOLD;
-    if (misfit && work->pair->records[0]->findings.count)
+    if (misfit && work->records[0]->findings.count)
         buffer_printf(&text, " %s", misfit);
     if (untold)
         buffer_printf(&text, " %zu tensor%s not compared, since how the ranks' parts make the whole cannot be told%s.",
@@ -65,13 +66,13 @@ static char *describe_gaps(const struct work *work, const char *misfit)
 /* The other ranks count for nothing in the sums, but tell a dumper's configuration the same. */
 static void share_out(struct work *work, const struct judgement *judgement)
 {
-    struct unit_record *head = work->pair->records[0], whole = {.findings = head->findings};
-    struct blaming blaming = {&work->arena, &work->target,    &work->golden,       &work->joints,
-                              judgement,    work->job->meter, work->pair->records, .stacks = {0}};
+    struct unit_record *head = work->records[0], whole = {.findings = head->findings};
+    struct blaming blaming = {&work->arena, &work->target,    &work->golden, &work->joints,
+                              judgement,    work->job->meter, work->records, .stacks = {0}};
 
     memset(&head->findings, 0, sizeof head->findings);
-    for (size_t i = 1; i < work->pair->target->rank_count; i++) {
-        struct unit_figures *figures = &work->pair->records[i]->figures;
+    for (size_t i = 1; i < work->pair->replicas[SIDE_TARGET]->rank_count; i++) {
+        struct unit_figures *figures = &work->records[i]->figures;
 
         *figures = head->figures;
         figures->compared_calls = 0;
@@ -84,15 +85,16 @@ static void share_out(struct work *work, const struct judgement *judgement)
 
 static bool load(struct work *work, struct error *err)
 {
-    const struct replica_pair *pair = work->pair;
+    const struct unit *pair = work->pair;
     struct job_env *env = work->job->env;
 
-    work->by_passes = pair->target->layout->sizes[DIMENSION_PP] > 1 || pair->golden->layout->sizes[DIMENSION_PP] > 1;
+    work->by_passes = pair->replicas[SIDE_TARGET]->layout->sizes[DIMENSION_PP] > 1 ||
+                      pair->replicas[SIDE_GOLDEN]->layout->sizes[DIMENSION_PP] > 1;
     env_progress(env, pair->index, "read", 0);
-    if (!model_load(&work->target, pair->target, work->by_passes, env->parallel, err))
+    if (!model_load(&work->target, pair->replicas[SIDE_TARGET], work->by_passes, env->parallel, err))
         return false;
     env_progress(env, pair->index, "read", 0.4);
-    return model_load(&work->golden, pair->golden, work->by_passes, env->parallel, err) &&
+    return model_load(&work->golden, pair->replicas[SIDE_GOLDEN], work->by_passes, env->parallel, err) &&
            dump_pair_check_checksums(work->target.ranks->files.dump, work->golden.ranks->files.dump, err);
 }
 
@@ -120,7 +122,7 @@ static bool add_healthy_errors(struct work *work, const size_t *partners, struct
     struct model model = {0};
     struct joints joints = {0};
     size_t found = 0;
-    bool ok = model_load(&model, work->pair->healthy, work->by_passes, work->job->env->parallel, err);
+    bool ok = model_load(&model, work->pair->replicas[SIDE_HEALTHY], work->by_passes, work->job->env->parallel, err);
 
     if (ok) {
         struct trace healthy = trace_align(&work->arena, model.slices->side, work->golden.slices->side, NULL);
@@ -141,18 +143,19 @@ static bool add_healthy_errors(struct work *work, const size_t *partners, struct
     joints_fini(&joints);
     model_fini(&model);
     return ok && (found || error_set(err, "nothing in %s pairs with %s, so it shows no noise",
-                                     work->pair->healthy->ranks->path, work->pair->golden->ranks->path));
+                                     work->pair->replicas[SIDE_HEALTHY]->ranks->path,
+                                     work->pair->replicas[SIDE_GOLDEN]->ranks->path));
 }
 
 static bool feed_sink(const struct work *work, const struct judgement *judgement, struct error *err)
 {
     const struct diagnose_sink *sink = &work->job->options->sink;
-    size_t count = work->pair->target->rank_count;
+    size_t count = work->pair->replicas[SIDE_TARGET]->rank_count;
     struct arena arena = {0};
     bool ok = true;
 
     for (size_t i = 0; ok && sink->unit && i < count; i++) {
-        const struct unit_record *record = work->pair->records[i];
+        const struct unit_record *record = work->records[i];
 
         arena_reset(&arena);
         ok = sink->unit(sink->context, work->pair->index * count + i, record->id,
@@ -165,19 +168,19 @@ static bool feed_sink(const struct work *work, const struct judgement *judgement
 /* The merge has no communication, and of copies only the worst. So replicas are told from each rank's own dump. */
 static void add_replicas(const struct work *work)
 {
-    const struct replica_pair *pair = work->pair;
-    struct subfolders world = {.count = pair->target->layout->rank_count};
+    const struct unit *pair = work->pair;
+    struct run_parts world = {.count = pair->replicas[SIDE_TARGET]->layout->rank_count};
     struct arena arena = {0};
 
     world.items = xcalloc(world.count, sizeof *world.items);
     for (size_t i = 0; i < world.count; i++)
         world.items[i].number = (int64_t)i;
-    for (size_t i = 0; i < pair->target->rank_count; i++) {
+    for (size_t i = 0; i < pair->replicas[SIDE_TARGET]->rank_count; i++) {
         arena_reset(&arena);
         struct trace trace = trace_align(&arena, work->target.ranks[i].files, (struct aligned_side){0}, NULL);
         struct judgement judgement = trace_judge_alone(&arena, &trace, &(struct judge_options){0});
-        pair->records[i]->log.offset = 0;
-        record_add_communication(pair->records[i], &arena, &judgement, world);
+        work->records[i]->log.offset = 0;
+        record_add_communication(work->records[i], &arena, &judgement, world);
     }
     free(world.items);
     arena_free(&arena);
@@ -185,13 +188,13 @@ static void add_replicas(const struct work *work)
 
 static bool judge(struct work *work, struct error *err)
 {
-    const struct replica_pair *pair = work->pair;
+    const struct unit *pair = work->pair;
     const struct diagnose_job *job = work->job;
-    struct unit_record *head = pair->records[0];
+    struct unit_record *head = work->records[0];
 
     env_progress(job->env, pair->index, "pair", 0.6);
     work->trace = trace_align(&work->arena, work->target.slices->side, work->golden.slices->side, NULL);
-    const size_t *partners = pair->healthy ? index_partners(work, &work->trace) : NULL;
+    const size_t *partners = pair->replicas[SIDE_HEALTHY] ? index_partners(work, &work->trace) : NULL;
     joints_make(&work->joints, &work->trace, &work->target, &work->golden, job->meter);
     record_unread(head, job->env, pair->label, work->joints.unread_count, &work->joints.first_unread);
     if (partners && !add_healthy_errors(work, partners, err))
@@ -203,11 +206,12 @@ static bool judge(struct work *work, struct error *err)
     stitched_restore_names(work->target.slices);
     stitched_restore_names(work->golden.slices);
     struct judgement judgement =
-        trace_judge(&work->arena, &work->trace, &(struct judge_options){pair->follows_a_step, job->accept});
-    record_fill(head, &work->arena, &judgement, (struct subfolders){0}, job->meter);
+        trace_judge(&work->arena, &work->trace, &(struct judge_options){pair->step->follows_a_step, job->accept});
+    record_fill(head, &work->arena, &judgement, (struct run_parts){0}, job->meter);
     head->notes[UNIT_NOTE_LAYOUTS] = describe_gaps(work, misfit);
-    head->shortfalls[SHORTFALL_SAME_FILES] = shortfall_of_paths(pair->target->ranks->path, pair->golden->ranks->path,
-                                                                pair->healthy ? pair->healthy->ranks->path : NULL);
+    head->shortfalls[SHORTFALL_SAME_FILES] =
+        shortfall_of_paths(pair->replicas[SIDE_TARGET]->ranks->path, pair->replicas[SIDE_GOLDEN]->ranks->path,
+                           pair->replicas[SIDE_HEALTHY] ? pair->replicas[SIDE_HEALTHY]->ranks->path : NULL);
     if (!head->shortfalls[SHORTFALL_VALUES])
         head->shortfalls[SHORTFALL_VALUES] = check_ranks(work);
     enum shortfall kind = head->shortfalls[SHORTFALL_MISFIT] ? SHORTFALL_MISFIT : SHORTFALL_CALLS;
@@ -219,27 +223,22 @@ static bool judge(struct work *work, struct error *err)
     free(misfit);
     bool has_findings = head->findings.count > 0;
     share_out(work, &judgement);
-    if (!has_findings && pair->target->layout->rank_count > 1)
+    if (!has_findings && pair->replicas[SIDE_TARGET]->layout->rank_count > 1)
         add_replicas(work);
     return feed_sink(work, &judgement, err);
 }
 
-void replica_pair_diagnose(const struct diagnose_job *job, const struct replica_pair *pair)
+bool replica_pair_diagnose(const struct diagnose_job *job, const struct unit *unit, struct unit_record **records,
+                           struct error *err)
 {
-    struct work work = {.job = job, .pair = pair};
-    struct unit_record *head = pair->records[0];
-    struct error err;
+    struct work work = {.job = job, .pair = unit, .records = records};
+    bool ok = load(&work, err) && judge(&work, err);
 
-    if (!load(&work, &err) || !judge(&work, &err)) {
-        record_fini(head);
-        *head = (struct unit_record){
-            .id = head->id, .batch = head->batch, .failure = xasprintf("%s%s", pair->label, err.text)};
-    }
-    for (size_t i = 0; i < pair->target->rank_count; i++)
-        pair->records[i]->log.rank = pair->records[i]->id.rank;
+    for (size_t i = 0; i < unit_rank_count(unit, SIDE_TARGET); i++)
+        records[i]->log.rank = records[i]->id.rank;
     joints_fini(&work.joints);
     model_fini(&work.target);
     model_fini(&work.golden);
     arena_free(&work.arena);
-    env_progress(job->env, pair->index, head->failure ? "failed" : "done", 1);
+    return ok;
 }

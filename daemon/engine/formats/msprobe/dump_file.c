@@ -163,8 +163,8 @@ static void explain_missing(struct arena *arena, const struct dump *dump, struct
     err->errno_value = ENOENT;
 }
 
-const struct dump *dump_load(struct arena *arena, const char *path, const struct read_progress *progress,
-                             struct error *err)
+struct dump *dump_file_read(struct arena *arena, const char *path, const struct read_progress *progress,
+                            struct error *err)
 {
     struct loader loader = {.arena = arena, .progress = progress, .reader = pyjson_open(path, err)};
     const char *slash = strrchr(path, '/');

@@ -6,8 +6,8 @@
 
 /* Returns NULL and fills err if the file is unreadable or malformed. `progress` may be NULL. A file
  * whose name is debug.json is read as one. */
-const struct dump *dump_load(struct arena *arena, const char *path, const struct read_progress *progress,
-                             struct error *err);
+struct dump *dump_file_read(struct arena *arena, const char *path, const struct read_progress *progress,
+                            struct error *err);
 
 /* Reads an op's JSON again, as it is in the file. */
 bool dump_read_op(struct arena *arena, const char *path, uint64_t offset, struct pyval *json, struct error *err);

@@ -3,16 +3,20 @@
 #include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
-#include "base/buffer.h"
+#include "base/alloc.h"
 #include "base/file.h"
 #include "base/macros.h"
 #include "base/path.h"
 #include "base/scan.h"
 
-enum { NAMES_SHOWN = 8, UNITS_MAX = 1 << 20 };
+enum folder_kind { FOLDER_STEP, FOLDER_RANK, FOLDER_PROC, FOLDER_MODE, FOLDER_OTHER };
 
-enum folder_kind { FOLDER_STEP, FOLDER_RANK, FOLDER_PROC, FOLDER_OTHER };
+struct listing {
+    struct run_parts parts[FOLDER_OTHER];
+    bool has_dump, has_debug;
+};
 
 /* Whether the name is the prefix and then a number as Python prints one. */
 static bool is_numbered(struct str name, struct str prefix, int64_t *number)
@@ -40,124 +44,53 @@ static enum folder_kind classify(struct str name, int64_t *number)
         return FOLDER_STEP;
     if (is_numbered(name, STR("rank"), number) || str_equal(name, STR("rank")))
         return FOLDER_RANK;
+    /* A MindSpore run that mixes both graph modes has a root of steps for each. */
+    if (str_equal(name, STR("graph")) || str_equal(name, STR("pynative"))) {
+        *number = str_equal(name, STR("pynative"));
+        return FOLDER_MODE;
+    }
     return folder_is_named_by_pid(name) ? FOLDER_PROC : FOLDER_OTHER;
 }
 
-static int order_subfolders(const void *first, const void *second)
+static int order_parts(const void *first, const void *second)
 {
-    const struct subfolder *a = first, *b = second;
+    const struct run_part *a = first, *b = second;
 
     return a->number != b->number ? COMPARE(a->number, b->number) : strcmp(a->name, b->name);
 }
 
-static struct subfolders keep_sorted(struct arena *arena, const struct subfolder *items, size_t count)
+static bool list_folder(struct arena *arena, const char *path, struct listing *listing, struct error *err)
 {
-    struct subfolders folders = {arena_copy(arena, items, count * sizeof *items), count};
+    VECTOR(struct run_part) found[FOLDER_OTHER] = {0};
+    DIR *folder = opendir(path);
 
-    qsort(folders.items, count, sizeof *items, order_subfolders);
-    return folders;
-}
-
-bool dump_folder_scan(struct arena *arena, const char *path, struct dump_folder *folder, struct error *err)
-{
-    VECTOR(struct subfolder) found[FOLDER_OTHER] = {0};
-    DIR *listing = opendir(path);
-
-    *folder = (struct dump_folder){.path = arena_str(arena, str_from(path)).data};
-    if (!listing)
+    if (!folder)
         return error_errno(err, "%s", path);
-    for (const struct dirent *entry; (errno = 0, entry = readdir(listing));) {
-        struct subfolder subfolder;
-        enum folder_kind kind = classify(str_from(entry->d_name), &subfolder.number);
+    for (const struct dirent *entry; (errno = 0, entry = readdir(folder));) {
+        struct run_part part = {0};
+        enum folder_kind kind = classify(str_from(entry->d_name), &part.number);
 
-        folder->has_dump |= strcmp(entry->d_name, "dump.json") == 0;
-        folder->has_debug |= strcmp(entry->d_name, "debug.json") == 0;
+        listing->has_dump |= strcmp(entry->d_name, "dump.json") == 0;
+        listing->has_debug |= strcmp(entry->d_name, "debug.json") == 0;
         if (kind == FOLDER_OTHER)
             continue;
-        subfolder.name = arena_str(arena, str_from(entry->d_name)).data;
-        subfolder.path = path_join(arena, path, entry->d_name);
+        part.name = arena_str(arena, str_from(entry->d_name)).data;
+        part.path = path_join(arena, path, entry->d_name);
         /* A link that leads nowhere stays, so that its rank is reported and not passed over. */
-        if (entry->d_type == DT_DIR || path_is_folder(subfolder.path) || !path_exists(subfolder.path))
-            VECTOR_PUSH(found[kind], subfolder);
+        if (entry->d_type == DT_DIR || path_is_folder(part.path) || !path_exists(part.path))
+            VECTOR_PUSH(found[kind], part);
     }
     bool ok = errno == 0 || error_errno(err, "%s", path);
-    closedir(listing);
+    closedir(folder);
+    for (size_t i = 0; i < FOLDER_OTHER; i++) {
+        struct run_parts *parts = &listing->parts[i];
 
-    folder->processes = keep_sorted(arena, found[FOLDER_PROC].items, found[FOLDER_PROC].count);
-    enum folder_kind ranks = found[FOLDER_RANK].count == 0 && folder->processes.count == 1 ? FOLDER_PROC : FOLDER_RANK;
-    folder->steps = keep_sorted(arena, found[FOLDER_STEP].items, found[FOLDER_STEP].count);
-    folder->ranks = keep_sorted(arena, found[ranks].items, found[ranks].count);
-    if (folder->ranks.count > 1 && folder->ranks.items[1].number == 0)
-        folder->ranks.items[0].number = BARE_RANK;
-    for (size_t i = 0; i < ARRAY_LEN(found); i++)
+        *parts = (struct run_parts){arena_copy(arena, found[i].items, found[i].count * sizeof *parts->items),
+                                    found[i].count};
+        qsort(parts->items, parts->count, sizeof *parts->items, order_parts);
         free(found[i].items);
+    }
     return ok;
-}
-
-bool dump_folder_reject(const struct dump_folder *folder, struct error *err)
-{
-    if (folder->processes.count > 1)
-        return error_set(
-            err, "%s holds %zu proc<pid> or pid<N> folders and no rank folder; name the one of the run you mean",
-            folder->path, folder->processes.count);
-    if (folder->has_dump || folder->has_debug)
-        return error_set(err, "%s is the folder of one rank, where a step folder with rank<N> folders is needed",
-                         folder->path);
-    if (folder->steps.count)
-        return error_set(err, "%s holds steps, where one step is needed; name one, such as %s", folder->path,
-                         folder->steps.items[0].path);
-    return error_set(err, "%s is not a dump: it holds no dump.json and no step<N>, rank<N>, proc<pid> or pid<N> folder",
-                     folder->path);
-}
-
-bool dump_folder_check_size(const struct dump_folder *step, size_t step_count, struct error *err)
-{
-    return step_count * step->ranks.count <= UNITS_MAX ||
-           error_set(err, "%s: %zu steps of %zu ranks are over the limit of %d in one job; name fewer steps",
-                     step->path, step_count, step->ranks.count, UNITS_MAX);
-}
-
-const char *subfolders_describe(struct arena *arena, struct subfolders folders)
-{
-    struct buffer text = {0};
-
-    for (size_t i = 0; i < MIN(folders.count, NAMES_SHOWN); i++)
-        buffer_printf(&text, "%s%s", i ? ", " : "", folders.items[i].name);
-    if (folders.count > NAMES_SHOWN)
-        buffer_printf(&text, " and %zu more", folders.count - NAMES_SHOWN);
-    return buffer_move_to(&text, arena).data;
-}
-
-static void warn_of_unpaired(struct arena *arena, struct job_env *env, const char *side, struct subfolders alone)
-{
-    if (alone.count == 0)
-        return;
-    env_leave_out(env,
-                  arena_printf(arena, "only the %s run has %s: %s (in %.*s)", side, alone.count > 1 ? "them" : "it",
-                               subfolders_describe(arena, alone), STR_ARG(path_folder(str_from(alone.items->path))))
-                      .data);
-}
-
-struct subfolder_pairs subfolders_pair(struct arena *arena, struct job_env *env, struct subfolders target,
-                                       struct subfolders golden)
-{
-    struct subfolder_pairs pairs = {.items = ARENA_ARRAY(arena, struct subfolder_pair, target.count)};
-    struct subfolders target_only = {.items = ARENA_ARRAY(arena, struct subfolder, target.count)};
-    struct subfolders golden_only = {.items = ARENA_ARRAY(arena, struct subfolder, golden.count)};
-
-    for (size_t t = 0, g = 0; t < target.count || g < golden.count;) {
-        if (g == golden.count || (t < target.count && target.items[t].number < golden.items[g].number))
-            target_only.items[target_only.count++] = target.items[t++];
-        else if (t == target.count || golden.items[g].number < target.items[t].number)
-            golden_only.items[golden_only.count++] = golden.items[g++];
-        else
-            pairs.items[pairs.count++] = (struct subfolder_pair){&target.items[t++], &golden.items[g++]};
-    }
-    if (pairs.count) {
-        warn_of_unpaired(arena, env, "target", target_only);
-        warn_of_unpaired(arena, env, "golden", golden_only);
-    }
-    return pairs;
 }
 
 static struct str pop_component(struct str *path)
@@ -169,7 +102,8 @@ static struct str pop_component(struct str *path)
     return last;
 }
 
-struct unit_id unit_from_path(const char *path)
+/* The step and rank that a path such as run/step3/rank1/dump.json spells out. */
+static struct unit_id unit_from_path(const char *path)
 {
     struct unit_id unit = {UNIT_UNKNOWN, UNIT_UNKNOWN};
     struct str rest = str_from(path), name = pop_component(&rest);
@@ -185,4 +119,91 @@ struct unit_id unit_from_path(const char *path)
     if (kind == FOLDER_STEP)
         unit.step = number;
     return unit;
+}
+
+/* The first rank that has either file decides for all, so a rank that lost its dump.json is an error. */
+static bool ranks_are_debug(struct arena *arena, struct run_parts ranks)
+{
+    for (size_t i = 0; i < ranks.count && !path_exists(path_join(arena, ranks.items[i].path, "dump.json")); i++)
+        if (path_exists(path_join(arena, ranks.items[i].path, "debug.json")))
+            return true;
+    return false;
+}
+
+static void name_dumps(struct arena *arena, struct run_parts ranks, bool is_debug)
+{
+    for (size_t i = 0; i < ranks.count; i++)
+        ranks.items[i].dump = path_join(arena, ranks.items[i].path, is_debug ? "debug.json" : "dump.json");
+}
+
+static struct run_parts only_part(struct arena *arena, const struct run *run)
+{
+    const struct run_part part = {MAX(run->id.rank, 0), run->path, run->path, run->path};
+
+    return (struct run_parts){arena_copy(arena, &part, sizeof part), 1};
+}
+
+static void describe_folder(struct arena *arena, const struct listing *listing, struct run *run)
+{
+    const struct run_parts *parts = listing->parts;
+    struct run_parts ranks =
+        parts[!parts[FOLDER_RANK].count && parts[FOLDER_PROC].count == 1 ? FOLDER_PROC : FOLDER_RANK];
+    bool has_file = listing->has_dump || listing->has_debug;
+
+    run->processes = parts[FOLDER_PROC];
+    if (has_file ||
+        (run->id.rank != UNIT_UNKNOWN && !ranks.count && !parts[FOLDER_STEP].count && !parts[FOLDER_MODE].count)) {
+        run->extent = EXTENT_RANK;
+        run->parts = only_part(arena, run);
+    } else if (ranks.count) {
+        run->extent = EXTENT_STEP;
+        run->parts = ranks;
+        if (ranks.count > 1 && ranks.items[1].number == 0)
+            ranks.items[0].number = BARE_RANK;
+    } else if (parts[FOLDER_MODE].count || parts[FOLDER_STEP].count) {
+        run->extent = parts[FOLDER_MODE].count ? EXTENT_MODES : EXTENT_STEPS;
+        run->parts = parts[parts[FOLDER_MODE].count ? FOLDER_MODE : FOLDER_STEP];
+    } else if (run->processes.count) {
+        run->problem =
+            arena_printf(
+                arena, "%s holds %zu proc<pid> or pid<N> folders and no rank folder; name the one of the run you mean",
+                run->path, run->processes.count)
+                .data;
+    } else {
+        run->problem =
+            arena_printf(arena,
+                         "%s is not a dump: it holds no dump.json and no step<N>, rank<N>, proc<pid> or pid<N> folder",
+                         run->path)
+                .data;
+    }
+}
+
+bool folder_open(struct arena *arena, const struct run *like, struct run *run, struct error *err)
+{
+    struct listing listing = {0};
+    struct stat status;
+
+    run->id = unit_from_path(run->path);
+    if (stat(run->path, &status) != 0)
+        return error_errno(err, "%s", run->path);
+    if (!S_ISDIR(status.st_mode)) {
+        run->extent = EXTENT_DUMP;
+        run->parts = only_part(arena, run);
+        run->is_debug = str_equal(path_name(str_from(run->path)), STR("debug.json"));
+        return true;
+    }
+    if (!list_folder(arena, run->path, &listing, err))
+        return false;
+    describe_folder(arena, &listing, run);
+    if (run->extent == EXTENT_STEP && run->id.step == UNIT_UNKNOWN) { /* Such as "." or a link. */
+        char *absolute = realpath(run->path, NULL);
+
+        run->id.step = absolute ? unit_from_path(absolute).step : UNIT_UNKNOWN;
+        free(absolute);
+    }
+    if (run->extent == EXTENT_RANK || run->extent == EXTENT_STEP) {
+        run->is_debug = like ? like->is_debug : ranks_are_debug(arena, run->parts);
+        name_dumps(arena, run->parts, run->is_debug);
+    }
+    return true;
 }

@@ -30,7 +30,7 @@ static void load_rank(void *context, size_t index, unsigned worker)
 {
     struct loading *loading = context;
     const struct read_progress *progress = loading->options->progress;
-    const struct subfolder *folder = &loading->replica->ranks[index];
+    const struct run_part *folder = &loading->replica->ranks[index];
     struct loaded_rank *rank = &loading->ranks[index];
     struct merger enrolment = {.arena = &loading->arenas[index]};
     size_t count = loading->replica->rank_count, stages = loading->replica->layout->sizes[DIMENSION_PP];

@@ -4,10 +4,10 @@
 
 #include "engine/pair/mapping/api_names.h"
 
-enum side { SIDE_MS, SIDE_PT, SIDE_COUNT };
+enum column { COLUMN_MS, COLUMN_PT, COLUMN_COUNT };
 
 struct api_entry {
-    struct api_rule rules[SIDE_COUNT]; /* With that side as the target. */
+    struct api_rule rules[COLUMN_COUNT]; /* With that side as the target. */
 };
 
 struct api_mapping {
@@ -30,16 +30,16 @@ static const struct {
 };
 
 struct entry_text {
-    struct str apis[SIDE_COUNT];
-    struct yaml_texts slots[SIDE_COUNT][SECTION_COUNT];
+    struct str apis[COLUMN_COUNT];
+    struct yaml_texts slots[COLUMN_COUNT][SECTION_COUNT];
     bool has_slots[SECTION_COUNT];
 };
 
 static bool read_key(const struct yaml_file *file, const struct yaml_pair *pair, struct entry_text *entry,
                      struct job_env *env, struct error *err)
 {
-    enum side side = str_starts_with(pair->key, STR("ms_")) ? SIDE_MS : SIDE_PT;
-    struct str key = side == SIDE_MS || str_starts_with(pair->key, STR("pt_")) ? str_skip(pair->key, 3) : STR("");
+    enum column side = str_starts_with(pair->key, STR("ms_")) ? COLUMN_MS : COLUMN_PT;
+    struct str key = side == COLUMN_MS || str_starts_with(pair->key, STR("pt_")) ? str_skip(pair->key, 3) : STR("");
 
     if (str_equal(key, STR("api"))) {
         entry->apis[side] = pair->value.text;
@@ -57,7 +57,7 @@ static bool read_key(const struct yaml_file *file, const struct yaml_pair *pair,
     return true;
 }
 
-static struct api_rule make_rule(struct arena *arena, const struct entry_text *entry, enum side from, enum side to)
+static struct api_rule make_rule(struct arena *arena, const struct entry_text *entry, enum column from, enum column to)
 {
     struct api_rule rule = {.from = entry->apis[from], .to = entry->apis[to]};
 
@@ -86,11 +86,11 @@ static bool add_entry(struct api_mapping *mapping, struct arena *arena, const st
     for (size_t i = 0; i < value->count; i++)
         if (!read_key(file, &value->pairs[i], &entry, env, err))
             return false;
-    if (!entry.apis[SIDE_MS].len || !entry.apis[SIDE_PT].len)
+    if (!entry.apis[COLUMN_MS].len || !entry.apis[COLUMN_PT].len)
         return yaml_reject(file, value->line, err, "this entry lacks %s",
-                           entry.apis[SIDE_MS].len ? "pt_api" : "ms_api");
+                           entry.apis[COLUMN_MS].len ? "pt_api" : "ms_api");
     for (size_t section = 0; section < SECTION_COUNT; section++) {
-        size_t ms = entry.slots[SIDE_MS][section].count, pt = entry.slots[SIDE_PT][section].count;
+        size_t ms = entry.slots[COLUMN_MS][section].count, pt = entry.slots[COLUMN_PT][section].count;
 
         if (ms != pt) {
             env_warn(env, "%s: line %zu: this entry is skipped: its %.*s lists differ in length (ms_ has %zu, pt_ %zu)",
@@ -100,10 +100,10 @@ static bool add_entry(struct api_mapping *mapping, struct arena *arena, const st
     }
     struct entry_use *use = &mapping->uses[mapping->count];
     use->line = value->line;
-    use->from = entry.apis[SIDE_MS];
-    use->to = entry.apis[SIDE_PT];
-    mapping->entries[mapping->count++] =
-        (struct api_entry){{make_rule(arena, &entry, SIDE_MS, SIDE_PT), make_rule(arena, &entry, SIDE_PT, SIDE_MS)}};
+    use->from = entry.apis[COLUMN_MS];
+    use->to = entry.apis[COLUMN_PT];
+    mapping->entries[mapping->count++] = (struct api_entry){
+        {make_rule(arena, &entry, COLUMN_MS, COLUMN_PT), make_rule(arena, &entry, COLUMN_PT, COLUMN_MS)}};
     return true;
 }
 
@@ -202,11 +202,11 @@ const struct map *api_mapping_rules(struct api_mapping *mapping, struct arena *a
     add_built_in(rules, &target_apis, &golden_apis, from_mindspore, to_mindspore);
     for (size_t i = 0; i < mapping->count; i++) {
         /* ms_api is the target's. But a file made for a MindSpore target also serves with the sides swapped. */
-        for (size_t side = 0; side < (to_mindspore && !from_mindspore ? SIDE_COUNT : 1); side++) {
+        for (size_t side = 0; side < (to_mindspore && !from_mindspore ? COLUMN_COUNT : 1); side++) {
             struct api_rule *rule = &mapping->entries[i].rules[side];
             bool in_golden = map_find(&golden_apis.members, rule->to) != NULL;
 
-            if (!map_find(&target_apis.members, rule->from) || (side != SIDE_MS && !in_golden))
+            if (!map_find(&target_apis.members, rule->from) || (side != COLUMN_MS && !in_golden))
                 continue;
             entry_use_mark(&mapping->uses[i], in_golden ? REACH_GOLDEN : REACH_TARGET);
             if (in_golden) {

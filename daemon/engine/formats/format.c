@@ -1,0 +1,46 @@
+#include "engine/formats/format.h"
+
+#include "base/path.h"
+#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/msprobe/folders.h"
+
+static const struct rank_file msprobe_files[] = {
+    {"dump.json", true}, {"debug.json", true}, {"construct.json", false}, {"stack.json", false}, {NULL, false},
+};
+
+static const struct format formats[] = {
+    {.open_run = folder_open, .read_dump = dump_file_read, .files = msprobe_files, .tensor_folder = "dump_tensor_data"},
+};
+
+static const struct format *format_of(const char *path)
+{
+    const struct format *format = formats;
+
+    while (format->recognises && !format->recognises(path))
+        format++;
+    return format;
+}
+
+bool run_open(struct arena *arena, const char *path, const struct run *like, struct run *run, struct error *err)
+{
+    *run = (struct run){.format = format_of(path), .path = arena_str(arena, str_from(path)).data};
+    return run->format->open_run(arena, like, run, err);
+}
+
+const struct dump *dump_load(struct arena *arena, const char *path, const struct read_progress *progress,
+                             struct error *err)
+{
+    const struct format *format = format_of(path);
+    struct dump *dump = format->read_dump(arena, path, progress, err);
+
+    if (dump) {
+        dump->format = format;
+        dump_assert_sound(dump);
+    }
+    return dump;
+}
+
+const char *dump_tensor_folder(struct arena *arena, const char *path)
+{
+    return arena_concat(arena, path_folder(str_from(path)), str_from(format_of(path)->tensor_folder)).data;
+}

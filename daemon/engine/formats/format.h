@@ -1,0 +1,32 @@
+/* format.h - what a file format gives the engine. A new format is one more `struct format` in format.c's list. */
+#pragma once
+
+#include "engine/model/dump.h"
+#include "engine/model/run.h"
+
+/* A file of a rank, for those who watch it or weigh it. */
+struct rank_file {
+    const char *name;
+    bool holds_values;
+};
+
+struct format {
+    bool (*recognises)(const char *path); /* NULL for the last format, which takes the rest and explains it. */
+    /* Fills all but the format and the path. If `like` is given, it prefers the kind of dump that that has. */
+    bool (*open_run)(struct arena *arena, const struct run *like, struct run *run, struct error *err);
+    struct dump *(*read_dump)(struct arena *arena, const char *path, const struct read_progress *progress,
+                              struct error *err);
+    const struct rank_file *files; /* Up to one without a name. */
+    const char *tensor_folder;     /* Beside a dump. */
+};
+
+/* Lists one level of a run, in the arena. A folder that holds no run is no error, but has EXTENT_NONE. `like` is the
+ * run that it will be compared with, or NULL. */
+bool run_open(struct arena *arena, const char *path, const struct run *like, struct run *run, struct error *err);
+
+/* Returns NULL and fills err if the dump is unreadable or malformed. `progress` may be NULL. */
+const struct dump *dump_load(struct arena *arena, const char *path, const struct read_progress *progress,
+                             struct error *err);
+
+/* Where the dump at `path` has its tensor files, if it has any. */
+const char *dump_tensor_folder(struct arena *arena, const char *path);

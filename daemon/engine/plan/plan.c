@@ -1,0 +1,340 @@
+#include "engine/plan/plan.h"
+
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "base/path.h"
+#include "engine/formats/format.h"
+
+enum { UNITS_MAX = 1 << 20 };
+
+static const char *const extent_names[] = {
+    [EXTENT_DUMP] = "a file",
+    [EXTENT_RANK] = "the folder of one rank",
+    [EXTENT_STEP] = "the folder of one step",
+    [EXTENT_STEPS] = "a folder of steps",
+    [EXTENT_MODES] = "a folder with graph/ or pynative/",
+};
+
+struct planner {
+    struct plan *plan;
+    struct arena *arena;
+    struct job_env *env;
+    const struct plan_request *request;
+    struct layout *layouts; /* One for each run, or NULL. */
+    struct group_reports reports[RUN_COUNT];
+    VECTOR(struct unit) units;
+    uint32_t step_count;
+    bool has_compared, has_healthy;
+};
+
+/* The same step or rank in each run. */
+struct meeting {
+    const struct run_part *parts[RUN_COUNT];
+};
+
+static void leave_out(struct planner *planner, const char *side, struct run_parts alone)
+{
+    if (alone.count == 0)
+        return;
+    const char *text =
+        arena_printf(planner->arena, "only the %s run has %s: %s (in %.*s)", side, alone.count > 1 ? "them" : "it",
+                     run_parts_describe(planner->arena, alone), STR_ARG(path_folder(str_from(alone.items->path))))
+            .data;
+
+    env_warn(planner->env, "not compared, since %s", text);
+    if (!planner->plan->left_out)
+        planner->plan->left_out = text;
+}
+
+/* Moves `at` on to the part of that number, if there is one. */
+static const struct run_part *seek(struct run_parts parts, size_t *at, int64_t number)
+{
+    while (*at < parts.count && parts.items[*at].number < number)
+        ++*at;
+    return *at < parts.count && parts.items[*at].number == number ? &parts.items[*at] : NULL;
+}
+
+static struct run_parts parts_missing_from(struct arena *arena, struct run_parts parts, struct run_parts other)
+{
+    struct run_parts missing = {ARENA_ARRAY(arena, struct run_part, parts.count), 0};
+
+    for (size_t i = 0, at = 0; i < parts.count; i++)
+        if (!seek(other, &at, parts.items[i].number))
+            missing.items[missing.count++] = parts.items[i];
+    return missing;
+}
+
+/* One meeting for each of the target's parts. Equal numbers meet; ranks that share none meet by position. */
+static struct meeting *meet(struct planner *planner, const struct run *runs, struct error *err)
+{
+    struct arena *arena = planner->arena;
+    const struct run *target = &runs[SIDE_TARGET], *golden = &runs[SIDE_GOLDEN];
+    struct meeting *meetings = ARENA_ARRAY(arena, struct meeting, target->parts.count);
+    struct run_parts alone = parts_missing_from(arena, target->parts, golden->parts);
+    bool by_position = golden->path && alone.count == target->parts.count;
+    struct run_parts healthy = runs[SIDE_HEALTHY].parts;
+    bool healthy_by_position = target->extent <= EXTENT_STEP && healthy.count == golden->parts.count &&
+                               parts_missing_from(arena, healthy, golden->parts).count == healthy.count;
+
+    if (by_position && target->extent > EXTENT_RANK) {
+        const char *ours = run_parts_describe(arena, target->parts), *theirs = run_parts_describe(arena, golden->parts);
+        bool are_ranks = target->extent == EXTENT_STEP;
+
+        if (!are_ranks || target->parts.count != golden->parts.count || planner->request->is_strict) {
+            error_set(err, "no %s in common: %s has %s, and %s has %s%s", are_ranks ? "rank" : "step", target->path,
+                      ours, golden->path, theirs, are_ranks ? "" : "; to compare unlike steps, name their folders");
+            return NULL;
+        }
+        env_warn(planner->env, "no rank number in common, so ranks are paired by position: %s with %s", ours, theirs);
+    } else if (!by_position && golden->path) {
+        leave_out(planner, "target", alone);
+        leave_out(planner, "golden", parts_missing_from(arena, golden->parts, target->parts));
+    }
+    for (size_t i = 0, at[RUN_COUNT] = {0}; i < target->parts.count; i++) {
+        const struct run_part **parts = meetings[i].parts;
+
+        parts[SIDE_TARGET] = &target->parts.items[i];
+        parts[SIDE_GOLDEN] =
+            by_position ? &golden->parts.items[i] : seek(golden->parts, &at[SIDE_GOLDEN], parts[SIDE_TARGET]->number);
+        if (parts[SIDE_GOLDEN])
+            parts[SIDE_HEALTHY] = healthy_by_position ? &healthy.items[parts[SIDE_GOLDEN] - golden->parts.items]
+                                                      : seek(healthy, &at[SIDE_HEALTHY], parts[SIDE_GOLDEN]->number);
+    }
+    return meetings;
+}
+
+static bool is_wanted(const struct planner *planner, const struct meeting *meeting)
+{
+    return meeting->parts[SIDE_GOLDEN] || !planner->request->paths[SIDE_GOLDEN] || planner->request->keeps_lone_units;
+}
+
+static bool add_ranks(struct planner *planner, const struct run *runs, struct error *err)
+{
+    const struct meeting *meetings = meet(planner, runs, err);
+
+    for (size_t i = 0; meetings && i < runs[SIDE_TARGET].parts.count; i++) {
+        struct unit unit = {0};
+
+        memcpy(unit.ranks, meetings[i].parts, sizeof unit.ranks);
+        if (is_wanted(planner, &meetings[i]))
+            VECTOR_PUSH(planner->units, unit);
+    }
+    return meetings != NULL;
+}
+
+static int order_by_rank(const void *first, const void *second)
+{
+    const struct unit *a = first, *b = second;
+
+    return COMPARE(a->ranks[SIDE_TARGET]->number, b->ranks[SIDE_TARGET]->number);
+}
+
+/* The i-th replica of the target meets the i-th of the golden run. */
+static bool add_replicas(struct planner *planner, const struct run *runs, struct error *err)
+{
+    const struct replica *replicas[RUN_COUNT] = {0};
+    size_t count = layout_replica_count(planner->layouts);
+
+    for (enum side side = 0; side < RUN_COUNT; side++) {
+        const struct layout *layout = &planner->layouts[side];
+
+        if (!runs[side].path)
+            continue;
+        if (runs[side].extent == EXTENT_RANK)
+            runs[side].parts.items->number = 0;
+        if (!layout_check_ranks(layout, runs[side].path, runs[side].parts, err))
+            return false;
+        replicas[side] = replicas_find(planner->arena, planner->env, layout, runs[side].parts, &planner->reports[side]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct unit unit = {0};
+
+        for (enum side side = 0; side < RUN_COUNT; side++) {
+            unit.replicas[side] = replicas[side] ? &replicas[side][i] : NULL;
+            unit.ranks[side] = replicas[side] ? replicas[side][i].ranks : NULL;
+        }
+        VECTOR_PUSH(planner->units, unit);
+    }
+    qsort(planner->units.items + planner->units.count - count, count, sizeof *planner->units.items, order_by_rank);
+    return true;
+}
+
+static bool add_step(struct planner *planner, const struct run *runs, const char *folder, struct error *err)
+{
+    const struct run *target = &runs[SIDE_TARGET];
+    struct planned_step *step = ARENA_NEW(planner->arena, struct planned_step);
+
+    *step = (struct planned_step){planner->step_count,  folder, planner->units.count, 0, target->parts,
+                                  planner->has_compared};
+    if (!(planner->layouts ? add_replicas : add_ranks)(planner, runs, err))
+        return false;
+    for (size_t i = step->first_unit; i < planner->units.count; i++) {
+        struct unit *unit = &planner->units.items[i];
+        const struct run_part *rank = unit->ranks[SIDE_TARGET];
+        bool has_ranks = target->extent == EXTENT_STEP;
+
+        unit->index = i;
+        unit->id =
+            (struct unit_id){target->id.step, has_ranks || planner->layouts ? MAX(rank->number, 0) : target->id.rank};
+        unit->step = step;
+        unit->label = has_ranks ? arena_printf(planner->arena, "%s%s: ", folder, rank->name).data : "";
+        planner->has_compared |= unit->ranks[SIDE_GOLDEN] || !planner->request->paths[SIDE_GOLDEN];
+        planner->has_healthy |= unit->ranks[SIDE_HEALTHY] != NULL;
+    }
+    step->unit_count = planner->units.count - step->first_unit;
+    planner->step_count++;
+    planner->plan->is_debug |= target->is_debug;
+    return true;
+}
+
+/* `extent` is what the level above leads one to expect, or EXTENT_NONE at the top. */
+static bool open_side(struct planner *planner, const char *path, enum run_extent extent, struct run *runs,
+                      enum side side, struct error *err)
+{
+    struct run *run = &runs[side], *target = &runs[SIDE_TARGET];
+
+    if (!run_open(planner->arena, path, side == SIDE_TARGET ? NULL : target, run, err))
+        return false;
+    if (run->extent == EXTENT_NONE)
+        return error_set(err, "%s", run->problem);
+    if (extent && run->extent != extent)
+        return error_set(err, "%s is %s, where %s is needed", path, extent_names[run->extent], extent_names[extent]);
+    if (run->extent != target->extent)
+        return error_set(err, "%s is %s but %s is %s; give two of one kind", target->path, extent_names[target->extent],
+                         path, extent_names[run->extent]);
+    if (run->extent == EXTENT_DUMP && run->is_debug != target->is_debug)
+        return error_set(err, "%s and %s are not of one kind: only one is a dump of level debug", target->path, path);
+    if (!planner->request->is_strict && !planner->layouts)
+        return true;
+    if (run->extent == EXTENT_DUMP || run->extent == EXTENT_MODES)
+        return error_set(err, "%s is %s; name the folder of a rank, of ranks or of steps", path,
+                         extent_names[run->extent]);
+    if (run->parts.items->number == BARE_RANK) {
+        leave_out(planner, side == SIDE_TARGET ? "target" : "golden", (struct run_parts){run->parts.items, 1});
+        run->parts = (struct run_parts){run->parts.items + 1, run->parts.count - 1};
+    }
+    return true;
+}
+
+static bool open_runs(struct planner *planner, const char *const *paths, enum run_extent extent, struct run *runs,
+                      struct error *err)
+{
+    for (enum side side = 0; side < RUN_COUNT; side++)
+        if (paths[side] && !open_side(planner, paths[side], extent, runs, side, err))
+            return side == SIDE_HEALTHY ? error_prefix(err, "--noise") : false;
+    return true;
+}
+
+/* A step that cannot be paired leaves the others their answer. */
+static bool add_runs(struct planner *planner, const struct run *runs, const char *folder, struct error *err)
+{
+    const struct run *target = &runs[SIDE_TARGET];
+
+    if (target->extent <= EXTENT_STEP)
+        return add_step(planner, runs, folder, err);
+    const struct meeting *meetings = meet(planner, runs, err);
+    size_t wanted = 0;
+
+    for (size_t i = 0; meetings && i < target->parts.count; i++)
+        wanted += is_wanted(planner, &meetings[i]);
+    for (size_t i = 0; meetings && i < target->parts.count; i++) {
+        const char *name = arena_printf(planner->arena, "%s%s", folder, target->parts.items[i].name).data;
+        const char *paths[RUN_COUNT];
+        struct run parts[RUN_COUNT] = {0};
+
+        if (!is_wanted(planner, &meetings[i]))
+            continue;
+        for (enum side side = 0; side < RUN_COUNT; side++)
+            paths[side] = meetings[i].parts[side] ? meetings[i].parts[side]->path : NULL;
+        bool is_open = open_runs(planner, paths, target->extent - 1, parts, err);
+        if (is_open && target->extent == EXTENT_STEPS && wanted * parts->parts.count > UNITS_MAX)
+            return error_set(err, "%s: %zu steps of %zu ranks are over the limit of %d in one job; name fewer steps",
+                             parts->path, wanted, parts->parts.count, UNITS_MAX);
+        if (is_open && add_runs(planner, parts, path_join(planner->arena, name, ""), err))
+            continue;
+        if (planner->request->is_strict || planner->layouts)
+            return false;
+        /* One that only the target has is already left out, and may be one that its trainer has just begun. */
+        if (paths[SIDE_GOLDEN] || !runs[SIDE_GOLDEN].path) {
+            env_message(planner->env, MESSAGE_ERROR, "%s: %s", name, err->text);
+            planner->plan->failed_step_count++;
+        }
+    }
+    return meetings != NULL;
+}
+
+static bool resolve_layouts(struct planner *planner, struct error *err)
+{
+    const struct plan_request *request = planner->request;
+
+    if (!request->layouts || !layout_flags_given(request->layouts))
+        return true;
+    planner->layouts = ARENA_ARRAY(planner->arena, struct layout, RUN_COUNT);
+    if (!layouts_resolve(request->layouts, request->paths[SIDE_GOLDEN] ? SIDE_COUNT : 1, planner->layouts, err))
+        return false;
+    planner->layouts[SIDE_HEALTHY] = planner->layouts[SIDE_GOLDEN];
+    planner->layouts[SIDE_HEALTHY].side = "healthy run";
+    return true;
+}
+
+bool plan_build(struct plan *plan, struct arena *arena, struct job_env *env, const struct plan_request *request,
+                struct error *err)
+{
+    struct planner planner = {.plan = plan, .arena = arena, .env = env, .request = request};
+    const char *const *paths = request->paths;
+    struct run runs[RUN_COUNT] = {0};
+
+    *plan = (struct plan){0};
+    bool ok = resolve_layouts(&planner, err) && open_runs(&planner, paths, EXTENT_NONE, runs, err) &&
+              add_runs(&planner, runs, "", err);
+    plan->extent = runs[SIDE_TARGET].extent;
+    plan->count = planner.units.count;
+    plan->units = arena_copy(arena, planner.units.items, plan->count * sizeof *plan->units);
+    free(planner.units.items);
+    if (ok && !planner.has_compared)
+        return error_set(err, "%s and %s have no rank that could be compared", paths[SIDE_TARGET],
+                         paths[paths[SIDE_GOLDEN] ? SIDE_GOLDEN : SIDE_TARGET]);
+    if (ok && paths[SIDE_HEALTHY] && !planner.has_healthy)
+        return error_set(err, "--noise: %s has none of the steps and ranks that are compared", paths[SIDE_HEALTHY]);
+    return ok;
+}
+
+void plan_fini(struct plan *plan)
+{
+    for (size_t i = 0; i < plan->count; i++)
+        free(plan->units[i].failure);
+}
+
+void plan_declare(const struct plan *plan, struct job_env *env)
+{
+    struct unit_id *ids = xcalloc(plan->count, sizeof *ids);
+
+    for (size_t i = 0; i < plan->count; i++)
+        ids[i] = plan->units[i].id;
+    env_declare_units(env, ids, plan->count);
+    free(ids);
+}
+
+const char *unit_file_prefix(struct arena *arena, const struct unit *unit, const char *stem)
+{
+    const char *rank = *unit->label ? unit->ranks[SIDE_TARGET]->name : "";
+
+    return arena_printf(arena, "%s%s_%s%s", unit->step->folder, stem, rank, *rank ? "_" : "").data;
+}
+
+void plan_report_gaps(const struct plan *plan, struct job_env *env, const char *target)
+{
+    if (plan->left_out)
+        summary_add_gap(&env->summary, (struct unit_id){UNIT_UNKNOWN, UNIT_UNKNOWN}, target,
+                        "a part was not compared, since %s", plan->left_out);
+    for (const struct unit *unit = plan->units; unit < plan->units + plan->count; unit++) {
+        const char *ours = unit->ranks[SIDE_TARGET]->dump, *theirs = unit->ranks[SIDE_GOLDEN]->dump;
+
+        if (path_is_same(ours, theirs)) {
+            env_warn(env, "%s and %s are one dump, so comparing them shows nothing", ours, theirs);
+            summary_add_gap(&env->summary, unit->id, ours, "it was compared with itself");
+            return;
+        }
+    }
+}
