@@ -248,7 +248,7 @@ def test_a_mindspore_run_is_compared_in_each_mode_that_both_have(drift, tmp_path
         write_rank(tmp_path / folder / "rank0", {"Mint.add.0.forward": forward([tensor()])}, framework="mindspore")
     job = compare(drift, "target", "golden")
     assert [name.rpartition("/")[0] for name in names(job, tmp_path)] == ["pynative/step0"]
-    assert "only one run has it: target/graph" in told(job)
+    assert "only the target run has it: graph (in target/)" in told(job)
 
 
 def test_runs_with_no_step_in_common_are_told_their_steps(drift, tmp_path):

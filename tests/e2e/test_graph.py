@@ -271,11 +271,11 @@ def test_progress_moves_with_the_tensors_and_ctrl_c_leaves_no_file(drift, tmp_pa
         (lambda folder: (folder / "construct.json").write_text("{}"), "level L0 or mix"),
         (lambda folder: (folder / "stack.json").unlink(), "stack.json: the file is missing"),
         (lambda folder: (folder / "dump.json").rename(folder / "debug.json"), "golden is a dump of level debug"),
-        (lambda folder: (shutil.rmtree(folder), folder.write_text("{}")), "golden is not a folder"),
+        (lambda folder: (shutil.rmtree(folder), folder.write_text("{}")), "golden is a file"),
         (lambda folder: (folder / "construct.json").write_text("[1"), "construct.json: line 1"),
         (lambda folder: ((folder / "stack.json").unlink(), os.mkfifo(folder / "stack.json")), "stack.json"),
         (lambda folder: write_tree(folder, MODEL, task="tensor"), "tensor"),
-        (lambda folder: (write_tree(folder / "rank0", MODEL), (folder / "dump.json").unlink()), "of the same kind"),
+        (lambda folder: (write_tree(folder / "rank0", MODEL), (folder / "dump.json").unlink()), "two of one kind"),
     ],
 )
 def test_bad_input_is_named(drift, tmp_path, damage, expected):
