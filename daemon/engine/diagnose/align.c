@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "engine/diagnose/kinds.h"
 #include "engine/diagnose/loss_scale.h"
 #include "engine/diagnose/sequence.h"
 #include "engine/formats/msprobe/labels.h"
@@ -338,7 +337,7 @@ static void try_swapping(const struct call_pair *call, struct value_pair *values
 
     if (call->value_count < 3 || call->golden->value_count < 3 || call->target->phase != PHASE_FORWARD ||
         MIN(misfit(&values[0]), misfit(&values[1])) < 0.02F || value_is_output(&values[1]) ||
-        !(str_equal(op_word(call->target), STR("add")) || str_equal(op_word(call->target), STR("mul"))))
+        !call_has(call->target, OP_COMMUTES))
         return;
     value_pair_measure(&first, values[0].target, &call->golden->values[1]);
     value_pair_measure(&second, values[1].target, &call->golden->values[0]);

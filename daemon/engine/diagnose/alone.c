@@ -7,7 +7,7 @@
 
 enum badness { FINITE, INFINITE, NOT_A_NUMBER };
 
-static enum badness badness_of(const struct value_pair *value, enum kind kind)
+static enum badness badness_of(const struct value_pair *value, const struct op *op)
 {
     double number;
 
@@ -20,7 +20,7 @@ static enum badness badness_of(const struct value_pair *value, enum kind kind)
     if (isnan(value->target->max) || isnan(value->target->min))
         return NOT_A_NUMBER;
     /* Elsewhere, minus infinity is a mask. */
-    bool overflows = kind_is_product(kind);
+    bool overflows = op_has(op, OP_PRODUCT);
     return value->target->max == INFINITY || (overflows && value->target->min == -INFINITY) ? INFINITE : FINITE;
 }
 
@@ -32,16 +32,17 @@ struct examination {
 static struct examination examine(const struct judgement *judgement, uint32_t index)
 {
     const struct call_pair *call = &judgement->trace->calls[index];
-    enum kind kind = judgement->flow.kinds[index];
+    const struct op *op = flow_op(&judgement->flow, index);
     struct examination found = {NO_INDEX, FINITE, FINITE};
 
-    for (uint32_t i = call->first_value; kind != KIND_UNINITIALISED && i < call->first_value + call->value_count; i++) {
+    for (uint32_t i = call->first_value; !op_has(op, OP_RETURNS_GARBAGE) && i < call->first_value + call->value_count;
+         i++) {
         const struct value_pair *value = &judgement->trace->values[i];
         uint32_t source = judgement->flow.links[i].source;
         bool is_output = value_is_output(value);
-        enum badness badness = badness_of(value, is_output && call->target->phase == PHASE_FORWARD ? kind : KIND_PLAIN);
+        enum badness badness = badness_of(value, is_output && call->target->phase == PHASE_FORWARD ? op : &op_unknown);
 
-        if (!is_output && value->target->min == -INFINITY && kind_is_product(kind))
+        if (!is_output && value->target->min == -INFINITY && op_has(op, OP_PRODUCT))
             found.in = MAX(found.in, INFINITE);
         if (!badness || (!is_output && flow_may_hold_garbage(&judgement->flow, i)))
             continue;
@@ -177,7 +178,7 @@ void record_add_holdings(struct unit_record *record, struct arena *arena, const 
     for (uint32_t i = 0; i < trace->call_count; i++) {
         const struct call_pair *call = &trace->calls[i];
 
-        if (positions[i].is_call && str_equal(op_word(call->target), STR("all_reduce")))
+        if (positions[i].is_call && call->target->callee->op->exchange == EXCHANGE_ALL_REDUCE)
             hold_reduction(record, arena, judgement, &owners, i, positions);
         for (uint32_t k = call->first_value; k < call->first_value + call->value_count; k++) {
             const struct value_pair *value = &trace->values[k];

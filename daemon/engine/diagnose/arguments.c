@@ -101,7 +101,7 @@ const struct value_pair *call_differing_argument(const struct flow *flow, const 
                                                  struct argument_slack slack)
 {
     const struct value_pair *values = flow->trace->values + call->first_value;
-    enum kind kind = flow->kinds[call - flow->trace->calls];
+    const struct op *op = flow_op(flow, call - flow->trace->calls);
 
     if (call_is_module(call->target) || call->target->phase != PHASE_FORWARD)
         return NULL;
@@ -114,7 +114,7 @@ const struct value_pair *call_differing_argument(const struct flow *flow, const 
         if ((call->is_rewritten &&
              (!str_equal(call->target->callee->label, call->golden->callee->label) || values->gap == GAP_COUNT)) ||
             tensor_count_of(call->target) != tensor_count_of(call->golden) ||
-            (kind == KIND_DROPOUT && drops_nothing(call->target) && drops_nothing(call->golden)))
+            (op_has(op, OP_DROPOUT) && drops_nothing(call->target) && drops_nothing(call->golden)))
             return NULL;
         return value;
     }

@@ -119,8 +119,7 @@ void candidate_enter(struct judgement *judgement, struct candidate *candidate)
 
     if (link->call == candidate->call && link->is_arrival)
         candidate->start = judgement->flow.links[link->source].call;
-    candidate->is_received = link->call == candidate->call &&
-                             judgement->flow.kinds[candidate->start] == KIND_COMMUNICATE &&
+    candidate->is_received = link->call == candidate->call && flow_op(&judgement->flow, candidate->start)->exchange &&
                              (link->is_arrival || value_is_output(&judgement->trace->values[candidate->value]));
     candidate->is_accepted =
         accept_list_excuses(judgement->options.accept, call->target->label,

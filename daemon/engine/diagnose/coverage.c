@@ -1,5 +1,6 @@
 #include "engine/diagnose/coverage.h"
 
+#include "engine/formats/msprobe/labels.h"
 #include <stdlib.h>
 
 #include "base/alloc.h"

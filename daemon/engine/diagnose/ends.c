@@ -78,9 +78,9 @@ static void see_forward(struct ends *ends, struct forward_pass *pass, const stru
                         const struct call_pair *call, const struct value_pair *output)
 {
     const struct value_pair *input = call_floats(flow->trace, call, false, 0);
-    enum kind kind = flow->kinds[call - flow->trace->calls];
+    const struct op *op = flow_op(flow, call - flow->trace->calls);
 
-    if (kind == KIND_UNINITIALISED)
+    if (op_has(op, OP_RETURNS_GARBAGE))
         return;
     pass->last = call;
     pass->last_compared = output->gap == GAP_UNKNOWN ? pass->last_compared : call;
@@ -89,7 +89,7 @@ static void see_forward(struct ends *ends, struct forward_pass *pass, const stru
     /* Any number that sums up a tensor may be the loss. */
     if (value_is_nonfinite(output->target))
         check_finite(ends, call, output, false);
-    pass->loss = kind == KIND_LOSS ? call : pass->loss;
+    pass->loss = op_has(op, OP_LOSS) ? call : pass->loss;
 }
 
 /* `root` is the call that a backward pass starts from, or NULL. */
@@ -137,7 +137,7 @@ struct ends ends_measure(const struct flow *flow)
     }
     if (!has_turned)
         end_forward(&ends, &pass, trace, NULL);
-    else if (pass.last && str_ends_with(pass.last->target->callee->label, STR("_"))) /* The optimizer works in place. */
+    else if (pass.last && pass.last->target->callee->is_in_place) /* The optimizer works in place. */
         check_result(&ends, trace, pass.last);
     check_result(&ends, trace, last_backward);
     ends.is_coarse = roundoff > 0x1p-12F;

@@ -3,7 +3,6 @@
 #include "base/macros.h"
 #include "base/path.h"
 #include "engine/diagnose/coverage.h"
-#include "engine/diagnose/kinds.h"
 #include "engine/formats/msprobe/folders.h"
 
 void figures_count(struct unit_figures *figures, const struct judgement *judgement)

@@ -150,8 +150,7 @@ static void await_arrival(struct finder *finder, const struct call_pair *call, u
     struct link *link = &finder->flow.links[index];
 
     if (value_is_output(value)) {
-        if (finder->flow.kinds[link->call] == KIND_COMMUNICATE && link->source != NO_INDEX &&
-            is_receive_buffer(call, value))
+        if (flow_op(&finder->flow, link->call)->exchange && link->source != NO_INDEX && is_receive_buffer(call, value))
             finder->awaited[finder->awaited_count++ % AWAITED_MAX] = index + 1;
         return;
     }
@@ -183,7 +182,7 @@ static void link_value(struct finder *finder, const struct call_pair *call, uint
     const struct trace *trace = finder->flow.trace;
     const struct value_pair *value = &trace->values[index];
     struct link *links = finder->flow.links, *link = &links[index];
-    bool is_api = finder->flow.kinds[link->call] != KIND_MODULE, is_output = value_is_output(value);
+    bool is_api = flow_op(&finder->flow, link->call) != &op_module, is_output = value_is_output(value);
 
     if (value->golden)
         link->source = identities_find(&finder->golden, trace, index);
@@ -230,19 +229,16 @@ static void find_parameters(struct arena *arena, struct finder *finder)
 struct flow flow_find(struct arena *arena, const struct trace *trace)
 {
     struct finder finder = {.flow = {trace, arena_alloc(arena, (trace->value_count + 1) * sizeof(struct link)),
-                                     ARENA_ARRAY(arena, uint8_t, trace->call_count + 1),
+
                                      ARENA_ARRAY(arena, uint32_t, trace->call_count + 1), false}};
     struct flow *flow = &finder.flow;
-    struct map kinds;
 
-    map_init(&kinds, arena, 0);
     memset(flow->backward, 0xff, trace->call_count * sizeof *flow->backward);
     for (uint32_t i = 0; i < trace->call_count && !flow->has_apis; i++)
         flow->has_apis = !call_is_module(trace->calls[i].target);
     for (uint32_t i = 0; i < trace->call_count; i++) {
         const struct call_pair *call = &trace->calls[i];
 
-        flow->kinds[i] = (uint8_t)op_kind_of(&kinds, call->target, !flow->has_apis);
         finder.needs_target |= !call->golden;
         if (call->target->phase == PHASE_BACKWARD && call->forward != NO_INDEX)
             flow->backward[call->forward] = i;

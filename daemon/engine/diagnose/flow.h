@@ -6,7 +6,6 @@
  */
 #pragma once
 
-#include "engine/diagnose/kinds.h"
 #include "engine/diagnose/trace.h"
 
 /* For one value pair. Indexes are those of value pairs, or NO_INDEX. */
@@ -23,10 +22,17 @@ struct link {
 struct flow {
     const struct trace *trace;
     struct link *links;
-    uint8_t *kinds;     /* The enum kind of each call. */
     uint32_t *backward; /* For each forward call, its backward call. */
     bool has_apis;
 };
+
+/* The row of a call. In a dump without APIs, a module such as ReLU has that of the API of its name. */
+static inline const struct op *flow_op(const struct flow *flow, size_t call)
+{
+    const struct callee *callee = flow->trace->calls[call].target->callee;
+
+    return flow->has_apis ? callee->op : callee->class_op;
+}
 
 struct flow flow_find(struct arena *arena, const struct trace *trace);
 

@@ -23,10 +23,10 @@ static void add_backward_of(const struct walk *walk, struct inherited *inherited
                             const struct value_pair *gradient)
 {
     struct gain gain = gain_backward(walk->flow, &walk->trace->calls[forward], operand, incoming, gradient);
-    enum kind kind = walk->flow->kinds[forward];
+    const struct op *op = flow_op(walk->flow, forward);
 
     /* The slope of a sum does not depend on what was summed. */
-    if (kind != KIND_ADD && kind != KIND_SUM && kind != KIND_MEAN && kind != KIND_DROPOUT)
+    if (!op_has(op, OP_LINEAR))
         estimate_merge(&inherited->estimate, &walk->call_estimates[forward], 1);
     inherited->gain = (struct gain){
         MAX(inherited->gain.factor, gain.factor), MAX(inherited->gain.degree, gain.degree),
@@ -203,7 +203,7 @@ struct inherited inherited_by_input(const struct walk *walk, const struct call_p
     if (!is_gradient && walk->has_gone_backward)
         add_like_gradients(walk, &inherited.estimate, profile);
     /* A running mean is made of the input's means, which may be zero but for rounding. */
-    if (call->target->phase == PHASE_FORWARD && walk->flow->kinds[link->call] == KIND_NORMALISE && ordinal > 0) {
+    if (call->target->phase == PHASE_FORWARD && op_has(flow_op(walk->flow, link->call), OP_NORMALISES) && ordinal > 0) {
         double gain = value_rms(value_reference(call_floats(walk->trace, call, false, 0))) / 16 / value_rms(profile);
         inherited.gain.factor = gain > 1 && walk->has_gone_backward ? MIN(gain, 1e9) : 1;
     }
@@ -276,7 +276,7 @@ struct inherited inherited_by_output(const struct walk *walk, const struct call_
     const struct trace *trace = walk->trace;
     const struct value_pair *output = &trace->values[value];
     const struct link *link = &walk->flow->links[value];
-    enum kind kind = walk->flow->kinds[link->call];
+    const struct op *op = flow_op(walk->flow, link->call);
     struct inherited inherited = {
         *inputs, GAIN_NONE, !call_is_module(call->target) && call->target->phase != PHASE_DEBUG, noise_of(inputs)};
 
@@ -285,7 +285,7 @@ struct inherited inherited_by_output(const struct walk *walk, const struct call_
     if (call->target->phase == PHASE_FORWARD) {
         if (!inherited.is_complete)
             background_merge_recent(&walk->background, &inherited.estimate, 0);
-        if (kind == KIND_ADD && call->value_count <= OPERANDS_MAX &&
+        if (op_has(op, OP_ADDS) && call->value_count <= OPERANDS_MAX &&
             !(walk->judgement->drift.is_updated && walk->has_gone_backward))
             inherited.estimate = weigh_terms(walk, call, output);
         inherited.gain = gain_forward(walk->flow, call, output);
@@ -294,7 +294,7 @@ struct inherited inherited_by_output(const struct walk *walk, const struct call_
     inherited.jump_noise = 0;
     const struct value_pair *operand = operand_of(walk, call, value, ordinal);
     const struct value_pair *incoming = call_floats(trace, call, false, 0);
-    if (call->forward != NO_INDEX && kind != KIND_MODULE && incoming)
+    if (call->forward != NO_INDEX && op != &op_module && incoming)
         add_backward_of(walk, &inherited, call->forward, operand, incoming, output);
     else if (call->forward != NO_INDEX)
         estimate_merge(&inherited.estimate, &walk->call_estimates[call->forward], 1);
@@ -306,7 +306,7 @@ struct inherited inherited_by_output(const struct walk *walk, const struct call_
         background_merge_recent(
             &walk->background, &inherited.estimate,
             is_explained && call->target->phase == PHASE_BACKWARD ? value_rms(value_reference(output)) : 0);
-    if (kind == KIND_MODULE || call->target->phase == PHASE_GRADIENTS)
+    if (op == &op_module || call->target->phase == PHASE_GRADIENTS)
         allow_for_hidden_calls(walk, &inherited);
     if (call->target->phase == PHASE_GRADIENTS) {
         double gain = gain_among_gradients(walk, call, output);

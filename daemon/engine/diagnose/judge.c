@@ -60,7 +60,7 @@ static void settle_values(struct walk *walk, struct call_check *check, bool spoi
             continue;
         if (is_parameter_gradient(walk, call, i, ordinal++)) {
             remember_gradient(walk, i);
-        } else if (!walk_is_repeat(walk, i) && check->kind != KIND_UNINITIALISED) {
+        } else if (!walk_is_repeat(walk, i) && !op_has(check->op, OP_RETURNS_GARBAGE)) {
             background_add_recent(&walk->background, estimate, value_rms(value_reference(value)));
             if (value->gap == GAP_MEASURED && value->target->form->count > 1)
                 background_add(&walk->background, value);
@@ -89,7 +89,7 @@ static void rule(struct walk *walk, struct call_check *check)
     if (candidate->excess > 1 && stands(walk, check)) {
         spoils = add_candidate(walk, *candidate);
     } else if (candidate->excess <= 1 && candidate->excess >= NEAR_MISS_EXCESS && !candidate->follows &&
-               check->kind != KIND_COMMUNICATE) {
+               !check->op->exchange) {
         add_near_miss(walk, check);
     }
     if (call_is_module(check->call->target) && check->call->golden && !spoils)
@@ -118,7 +118,7 @@ static void check_call(struct walk *walk, uint32_t index)
 {
     const struct call_pair *call = &walk->trace->calls[index];
     const struct value_pair *values = walk->trace->values;
-    struct call_check check = {.index = index, .call = call, .kind = walk->flow->kinds[index]};
+    struct call_check check = {.index = index, .call = call, .op = flow_op(walk->flow, index)};
     uint32_t i = call->first_value, end = i + call->value_count;
     size_t ordinal = 0;
 

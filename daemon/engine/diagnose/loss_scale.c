@@ -1,6 +1,5 @@
 #include "engine/diagnose/loss_scale.h"
 
-#include "engine/diagnose/kinds.h"
 #include "engine/formats/msprobe/leaf.h"
 #include "engine/measure/value_pair.h"
 
@@ -31,7 +30,7 @@ static double scale_of(const struct dump *dump)
         const struct value *value = &call->values[i];
         bool is_output = value->place->section == SECTION_OUTPUT;
 
-        if (value->form->count == 1 && (!is_output || str_equal(op_word(call), STR("mul"))))
+        if (value->form->count == 1 && (!is_output || call_has(call, OP_MULTIPLIES)))
             pyval_number(LEAF_STATISTIC(value, STAT_MAX), &scale);
         if (is_output)
             break;

@@ -24,17 +24,17 @@ static double log_ratio(const struct value_pair *value)
 }
 
 /* NaN for a call that takes no part. */
-static double lean_of(const struct walk *walk, const struct call_pair *call, enum kind kind,
+static double lean_of(const struct walk *walk, const struct call_pair *call, const struct op *op,
                       const struct value_pair *output)
 {
     double lean = log_ratio(output);
 
-    if (kind == KIND_SOFTMAX || kind == KIND_NORMALISE)
+    if (op_has(op, OP_SOFTMAX | OP_NORMALISES))
         return lean;
-    if (!kind_is_product(kind))
+    if (!op_has(op, OP_PRODUCT))
         return NAN;
     for (size_t i = 0; i < 2; i++) {
-        const struct value_pair *factor = call_floats(walk->trace, call, false, i + (kind == KIND_ADD_PRODUCT));
+        const struct value_pair *factor = call_floats(walk->trace, call, false, i + op->first_factor);
 
         if (factor && !walk->flow->links[factor - walk->trace->values].is_parameter)
             lean -= log_ratio(factor);
@@ -92,10 +92,10 @@ void find_biases(struct walk *walk)
         if (!output || output->target->form->count < BIAS_ELEMENTS_LEAST || walk->call_estimates[i].is_spoiled ||
             walk->judgement->outcomes[i].status != CALL_CLEAN)
             continue;
-        double lean = lean_of(walk, call, walk->flow->kinds[i], output);
+        double lean = lean_of(walk, call, flow_op(walk->flow, i), output);
         if (!isfinite(lean))
             continue;
-        struct map_entry *entry = map_put(&by_api, op_api(call->target), NULL);
+        struct map_entry *entry = map_put(&by_api, call_api(call->target), NULL);
         if (!entry->pointer) {
             struct leaning *leaning = entry->pointer = ARENA_NEW(walk->arena, struct leaning);
             *leaning = (struct leaning){leanings, i, (uint32_t)(output - walk->trace->values), .count = 0};
@@ -126,14 +126,14 @@ void find_precision_loss(struct walk *walk)
          i++) {
         const struct value_pair *value = &trace->values[i];
         uint32_t call = walk->flow->links[i].call;
-        enum kind kind = walk->flow->kinds[call];
+        const struct op *op = flow_op(walk->flow, call);
         bool is_coarse = value_roundoff(value->target) == walk->background.roundoff;
 
         if (value->content != CONTENT_FLOATS || !value->golden)
             continue;
         values++;
         coarse_values += is_coarse;
-        if (kind_is_product(kind) && value_is_output(value) && trace->calls[call].target->phase == PHASE_FORWARD) {
+        if (op_has(op, OP_PRODUCT) && value_is_output(value) && trace->calls[call].target->phase == PHASE_FORWARD) {
             products++;
             coarse_products += is_coarse;
         }
@@ -145,7 +145,7 @@ void find_precision_loss(struct walk *walk)
     }
     /* Gradients are often sent in a coarser dtype on purpose. */
     if (first == NO_INDEX || 5 * coarse_values > values || 3 * coarse_products > products ||
-        walk->flow->kinds[walk->flow->links[first].call] == KIND_COMMUNICATE)
+        flow_op(walk->flow, walk->flow->links[first].call)->exchange)
         return;
     uint32_t call = walk->flow->links[first].call;
     add_candidate(walk, (struct candidate){.cause = CAUSE_PRECISION,

@@ -79,7 +79,7 @@ const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump,
 static struct str group_name(struct buffer *out, const struct call *call)
 {
     out->len = 0;
-    buffer_add(out, op_api(call));
+    buffer_add(out, call_api(call));
     buffer_add(out, call->phase == PHASE_BACKWARD    ? STR(" backward")
                     : call->phase == PHASE_GRADIENTS ? STR(" gradients")
                                                      : STR(""));

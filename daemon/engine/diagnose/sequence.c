@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "engine/diagnose/kinds.h"
 #include "engine/formats/msprobe/leaf.h"
 
 /* Longer sequences are paired through a window of this many calls, of which the first half is kept. */
@@ -28,7 +27,7 @@ static double size_of(const struct value *value)
 static struct signature signature_of(const struct call *call)
 {
     struct signature signature = {str_hash(call->callee->label), 0, 0, NAN, NAN};
-    struct str word = op_word(call);
+    struct str word = call->callee->word;
 
     for (size_t i = 0; i < word.len; i++)
         if (word.data[i] != '_')

@@ -81,11 +81,10 @@ static void check_parameter(struct walk *walk, struct call_check *check, uint32_
 static bool is_overwritten(const struct walk *walk, uint32_t index)
 {
     uint32_t call = walk->flow->links[index].call;
-    struct str api = walk->trace->calls[call].target->callee->label;
+    const struct callee *callee = walk->trace->calls[call].target->callee;
 
     return !value_is_output(&walk->trace->values[index]) && value_has_extremes(walk->trace->values[index].target) &&
-           (walk->flow->kinds[call] == KIND_COMMUNICATE || str_contains(api, STR(".__i")) ||
-            (str_ends_with(api, STR("_")) && !str_ends_with(api, STR("__"))));
+           (callee->op->exchange || callee->is_in_place);
 }
 
 bool walk_is_repeat(const struct walk *walk, uint32_t index)
@@ -164,7 +163,7 @@ void check_input(struct walk *walk, struct call_check *check, uint32_t index, si
     if (walk_is_repeat(walk, index)) {
         *estimate = walk->estimates[link->source];
     } else if (flow_may_hold_garbage(walk->flow, index)) {
-        if (check->kind != KIND_OVERWRITE || !str_contains(check->call->target->callee->label, STR("setitem")))
+        if (!op_has(check->op, OP_WRITES_PART))
             return;
         *estimate = (struct estimate){value->error, value->norm_error, value->peak_error, .noise = 0};
     } else if (link->is_parameter && value->content == CONTENT_FLOATS) {
@@ -201,10 +200,10 @@ static bool selects_by_floats(const struct walk *walk, const struct call_check *
 {
     const struct value_pair *input = call_floats(walk->trace, check->call, false, 0);
 
-    if (!input || check->kind == KIND_TEST || check->kind == KIND_COMMUNICATE || check->kind == KIND_MODULE)
+    if (!input || op_has(check->op, OP_EXACT) || check->op->exchange || check->op == &op_module)
         return false;
     const struct value *profile = value_reference(input);
-    return input->error > 0 || check->kind == KIND_SELECT || profile->max != floor(profile->max) ||
+    return input->error > 0 || op_has(check->op, OP_SELECTS) || profile->max != floor(profile->max) ||
            profile->min != floor(profile->min);
 }
 
@@ -213,7 +212,7 @@ static void check_integer_output(struct walk *walk, struct call_check *check, ui
     const struct value_pair *value = &walk->trace->values[index];
     struct estimate *estimate = &walk->estimates[index], inherited = check->inputs;
 
-    if (check->kind == KIND_MODULE)
+    if (check->op == &op_module)
         background_merge_recent(&walk->background, &inherited, 0);
     *estimate = (struct estimate){.is_spoiled = inherited.is_spoiled, .may_flip = inherited.may_flip};
     if (selects_by_floats(walk, check)) {
@@ -226,8 +225,7 @@ static void check_integer_output(struct walk *walk, struct call_check *check, ui
     }
     if (!differs_at_all(value)) {
         estimate->noise = value->is_exact ? 0 : estimate->noise;
-    } else if (estimate->may_flip || (check->kind == KIND_COMMUNICATE && walk->has_selected) ||
-               value->healthy_error > 0) {
+    } else if (estimate->may_flip || (check->op->exchange && walk->has_selected) || value->healthy_error > 0) {
         note_flip(walk, check, estimate);
     } else {
         estimate->error = estimate->norm_error = 1;
@@ -278,7 +276,7 @@ void check_output(struct walk *walk, struct call_check *check, uint32_t index, s
 {
     const struct value_pair *value = &walk->trace->values[index];
 
-    if (check->kind == KIND_UNINITIALISED)
+    if (op_has(check->op, OP_RETURNS_GARBAGE))
         return;
     /* Integers share their extremes by chance: every mask has 0 and 1. */
     if (walk_is_repeat(walk, index) && (value->content == CONTENT_FLOATS || call_is_module(check->call->target))) {

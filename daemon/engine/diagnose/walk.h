@@ -38,7 +38,7 @@ struct walk {
 struct call_check {
     uint32_t index;
     const struct call_pair *call;
-    enum kind kind;
+    const struct op *op;
     struct estimate inputs, outputs;
     struct candidate candidate; /* The best so far; its excess is 0 while there is none. */
     struct outcome outcome;

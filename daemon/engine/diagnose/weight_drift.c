@@ -29,12 +29,11 @@ enum weight_class { NO_WEIGHT, NEEDS_GRADIENT, PARAMETER, TRAINED_PARAMETER };
 static bool looks_like_weight(const struct flow *flow, uint32_t index)
 {
     const struct value *value = flow->trace->values[index].target;
-    enum kind kind = flow->kinds[flow->links[index].call];
+    const struct op *op = flow_op(flow, flow->links[index].call);
 
     return flow->links[index].source == NO_INDEX && value->place->section == SECTION_INPUT &&
-           (value->place->key != KEY_INPUT_ARGS || value->place->index > 0) &&
-           (kind == KIND_CONVOLUTION || ((kind_is_product(kind) || kind == KIND_NORMALISE || kind == KIND_GATHER) &&
-                                         value_shape(value)->count <= 2));
+           (value->place->key != KEY_INPUT_ARGS || value->place->index > 0) && op_has(op, OP_TAKES_WEIGHT) &&
+           (op_has(op, OP_CONVOLVES) || value->form->shape.dims <= 2);
 }
 
 /* A module lists a weight in its own dtype, where a call may take a cast of it. */

@@ -109,10 +109,10 @@ struct api_names {
 
 static void api_names_add(struct api_names *list, const struct call *call)
 {
-    if (str_is_one_of(op_api(call), list->names, list->count))
+    if (str_is_one_of(call_api(call), list->names, list->count))
         return;
     if (list->count < APIS_NAMED_MAX)
-        list->names[list->count++] = op_api(call);
+        list->names[list->count++] = call_api(call);
     else
         list->has_more = true;
 }
@@ -251,7 +251,7 @@ static bool takes_unseen_integers(const struct trace *trace, const struct call_p
 void candidate_add_details(struct buffer *out, const struct judgement *judgement, const struct candidate *candidate)
 {
     const struct value_pair *value = &judgement->trace->values[candidate->value];
-    enum kind kind = judgement->flow.kinds[candidate->call];
+    const struct op *op = flow_op(&judgement->flow, candidate->call);
     uint32_t producer = flow_producer(&judgement->flow, candidate->value);
     bool is_measured = candidate->cause == CAUSE_OUTPUT || candidate->cause == CAUSE_INPUT ||
                        candidate->cause == CAUSE_PARAMETER || candidate->cause == CAUSE_EXTRA_CALL;
@@ -270,9 +270,9 @@ void candidate_add_details(struct buffer *out, const struct judgement *judgement
                       STR_ARG(judgement->trace->calls[producer].target->label));
     else if (candidate->cause == CAUSE_INPUT)
         buffer_add(out, STR("No recorded call answers for this input: look at the code just before the call.\n"));
-    if (candidate->cause == CAUSE_OUTPUT && (kind == KIND_RANDOM || kind == KIND_DROPOUT))
+    if (candidate->cause == CAUSE_OUTPUT && op_has(op, OP_RANDOM | OP_DROPOUT))
         buffer_add(out, STR("This call draws random numbers. Give both runs one generator, or switch it off.\n"));
-    if (candidate->cause == CAUSE_OUTPUT && kind_is_product(kind) && candidate->error < 0x1p-10 &&
+    if (candidate->cause == CAUSE_OUTPUT && op_has(op, OP_PRODUCT) && candidate->error < 0x1p-10 &&
         candidate->error > 0x1p-17 && value_roundoff(value->target) == 0x1p-24F)
         buffer_add(out, STR("An error of this size is what TF32 or HF32 products give.\n"));
 }
@@ -337,7 +337,7 @@ static void note_dropout(struct buffer *out, const struct judgement *judgement)
     for (uint32_t i = 0; i < trace->call_count && !out->len; i++) {
         const struct call_pair *call = &trace->calls[i];
 
-        if (judgement->flow.kinds[i] != KIND_DROPOUT || call->target->phase != PHASE_FORWARD)
+        if (!op_has(flow_op(&judgement->flow, i), OP_DROPOUT) || call->target->phase != PHASE_FORWARD)
             continue;
         const struct value_pair *in = call_floats(trace, call, false, 0), *result = call_floats(trace, call, true, 0);
         if (in && result && result->gap == GAP_MEASURED && !values_repeat(in, result) &&

@@ -41,6 +41,12 @@ static inline bool call_has(const struct call *call, unsigned traits)
     return op_has(call->callee->op, traits);
 }
 
+/* For display: an API as in "Functional.gelu", or a module's class. */
+static inline struct str call_api(const struct call *call)
+{
+    return call->callee->is_module ? call->callee->name : call->callee->label.len ? call->callee->label : call->label;
+}
+
 static inline bool call_is_module(const struct call *call)
 {
     return call->callee->is_module;

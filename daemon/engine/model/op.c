@@ -10,11 +10,9 @@
 
 enum { KEY_MAX = 96, PATTERNS_MAX = 64 };
 
-const struct op op_unknown = {.names = ""}, op_module = {.names = ""};
-
 struct row_index {
     struct map by_key;
-    struct {
+    struct name_pattern {
         struct str key;
         const struct op *op;
     } patterns[PATTERNS_MAX];
@@ -32,15 +30,34 @@ static struct str pop_name(const char **names)
     return name;
 }
 
-/* In lower case and without underscores, so that LayerNorm, layer_norm and layer_norm_ are one name. */
+/* In lower case and without underscores, so that ConvTranspose2d and conv_transposeNd are one name. */
 static struct str key_of(struct str name, char room[KEY_MAX])
 {
     size_t len = 0;
 
-    for (size_t i = str_starts_with(name, STR("npu_")) ? 4 : 0; i < name.len && len < KEY_MAX; i++)
+    for (size_t i = 0; i < name.len && len < KEY_MAX; i++) {
+        if (name.data[i] == 'd' && len && isdigit((unsigned char)name.data[i - 1]))
+            room[len - 1] = 'n';
         if (name.data[i] != '_')
             room[len++] = (char)tolower((unsigned char)name.data[i]);
+    }
     return (struct str){room, len};
+}
+
+/* These only tell whose kernel it is, or which variant. */
+static struct str without_affixes(struct str word)
+{
+    static const struct str prefixes[] = {STR_INIT("npu_"), STR_INIT("native_"), STR_INIT("linalg_"),
+                                          STR_INIT("special_")};
+    static const struct str suffixes[] = {STR_INIT("_ex"), STR_INIT("_ext"), STR_INIT("_forward")};
+
+    for (size_t i = 0; i < ARRAY_LEN(prefixes); i++)
+        if (str_starts_with(word, prefixes[i]))
+            word = str_skip(word, prefixes[i].len);
+    for (size_t i = 0; i < ARRAY_LEN(suffixes); i++)
+        if (str_ends_with(word, suffixes[i]))
+            word.len -= suffixes[i].len;
+    return word;
 }
 
 /* A star at either end of the pattern stands for any text. */
@@ -54,22 +71,19 @@ static bool fits(struct str pattern, struct str text)
     return any_end ? str_starts_with(text, core) : str_equal(text, core);
 }
 
-static void index_rows(struct arena *arena, struct row_index *index, const struct op *rows)
+static void index_row(struct row_index *index, const struct op *op)
 {
     char room[KEY_MAX];
 
-    map_init(&index->by_key, arena, 0);
-    for (const struct op *op = rows; op->names; op++) {
-        for (const char *names = op->names; *names;) {
-            struct str key = arena_str(arena, key_of(pop_name(&names), room));
+    for (const char *names = op->names; *names;) {
+        struct str key = arena_str(index->by_key.arena, key_of(pop_name(&names), room));
 
-            if (str_contains(key, STR("*"))) {
-                assert(index->pattern_count < PATTERNS_MAX);
-                index->patterns[index->pattern_count].key = key;
-                index->patterns[index->pattern_count++].op = op;
-            } else {
-                map_put(&index->by_key, key, NULL)->pointer = (void *)op;
-            }
+        if (str_contains(key, STR("*"))) {
+            assert(index->pattern_count < PATTERNS_MAX);
+            index->patterns[index->pattern_count++] = (struct name_pattern){key, op};
+        } else {
+            assert(!map_find(&index->by_key, key));
+            map_put(&index->by_key, key, NULL)->pointer = (void *)op;
         }
     }
 }
@@ -78,20 +92,26 @@ static void index_table(void)
 {
     static struct arena arena;
 
-    index_rows(&arena, &local_index, op_rows);
-    index_rows(&arena, &distributed_index, op_distributed_rows);
+    map_init(&local_index.by_key, &arena, 0);
+    map_init(&distributed_index.by_key, &arena, 0);
+    index_row(&local_index, &op_unknown);
+    for (const struct op *op = op_rows; op->names; op++)
+        index_row(&local_index, op);
+    for (const struct op *op = op_distributed_rows; op->names; op++)
+        index_row(&distributed_index, op);
 }
 
-static const struct op *find_row(const struct row_index *index, struct str word, const struct op *otherwise)
+static const struct op *find_row(const struct row_index *index, struct str word)
 {
     char room[KEY_MAX];
-    struct str key = key_of(word, room);
-    const struct op *op = map_get(&index->by_key, key);
+    const struct op *op = map_get(&index->by_key, key_of(word, room));
+    struct str key = key_of(without_affixes(word), room);
 
+    op = op ? op : map_get(&index->by_key, key);
     for (size_t i = 0; !op && i < index->pattern_count; i++)
         if (fits(index->patterns[i].key, key))
             op = index->patterns[i].op;
-    return op ? op : otherwise;
+    return op ? op : &op_unknown;
 }
 
 /* Python spells an operator in three ways: __sub__, __isub__ in place, and __rsub__ with its operands swapped. */
@@ -122,15 +142,14 @@ void callee_find_op(struct callee *callee)
 
     pthread_once(&once, index_table);
     read_spelling(callee);
+    callee->op = callee->class_op = find_row(callee->is_distributed ? &distributed_index : &local_index, callee->word);
     if (callee->is_module) {
+        /* A class that is called Norm, Select or QuantBlock may hold anything. */
+        if (!(callee->op->gain || callee->op->traits) || str_contains(callee->name, STR("uant")))
+            callee->class_op = &op_module;
         callee->op = &op_module;
-        /* A module is called Quantised for what is somewhere in it. */
-        callee->class_op =
-            str_contains(callee->name, STR("uant")) ? &op_module : find_row(&local_index, callee->word, &op_module);
         return;
     }
-    callee->op = callee->class_op =
-        find_row(callee->is_distributed ? &distributed_index : &local_index, callee->word, &op_unknown);
     for (const struct op_list *list = op_lists; list->names; list++)
         for (const char *names = list->names; *names;)
             if (fits(pop_name(&names), callee->label))

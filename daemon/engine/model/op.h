@@ -24,6 +24,11 @@ enum op_trait {
     OP_WRITES_PART = 1 << 16,   /* Writes into a part of its first argument, and keeps the rest. */
     OP_ASYNC = 1 << 17,         /* A send or receive that returns before it has ended. */
     OP_RETURNS_SEED = 1 << 18,  /* Its fifth and sixth outputs are a random seed and its offset. */
+    OP_COMMUTES = 1 << 19,      /* Its first two operands may be swapped. */
+    /* A backward kernel that the dump lists as a call of its own. It takes the incoming gradient, then the forward
+     * operands or result, and returns the operands' gradients in order. */
+    OP_GRADIENT = 1 << 20,
+    OP_RETURNS_GARBAGE = OP_UNINITIALISED | OP_RESIZES,
 };
 
 /* How it moves data between ranks. Only a distributed callee does. */
@@ -58,8 +63,12 @@ enum unread_when {
     UNREAD_IF_REPLACED, /* The root sends the tensor that the other ranks receive into. */
 };
 
+struct gain_facts;
+typedef struct gain gain_formula(const struct gain_facts *facts);
+
 struct op {
-    const char *names; /* Separated by spaces. op_table.c says how they are matched. */
+    const char *names;  /* Separated by spaces. op_table.c says how they are matched. */
+    gain_formula *gain; /* From op_gain.h, or NULL if it passes errors on as they are. */
     unsigned traits;
     enum exchange exchange;
     unsigned first_factor;     /* Of a product: how many tensors of floats come before its two factors. */

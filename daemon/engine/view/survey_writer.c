@@ -129,7 +129,8 @@ static bool write_ops(struct survey_writer *writer, const struct layering *layer
         sqlite3_bind_int64(insert, 7, first_id + layering->of_call[i]);
         ok = database_run(insert, err);
         if (judgement->outcomes[i].status == CALL_CAUSE)
-            VECTOR_PUSH(writer->blamed, (struct blamed){first_id + i, arena_str(&writer->arena, op_api(call->target))});
+            VECTOR_PUSH(writer->blamed,
+                        (struct blamed){first_id + i, arena_str(&writer->arena, call_api(call->target))});
     }
     buffer_free(&inputs);
     return ok;

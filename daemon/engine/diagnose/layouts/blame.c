@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/diagnose/evidence.h"
+#include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/leaf.h"
 #include "engine/formats/msprobe/source_line.h"
 #include "engine/measure/value_pair.h"
@@ -293,7 +294,7 @@ static void name_finding(const struct inquiry *inquiry, struct unit_finding *fin
     finding->position = (uint32_t)(own->op - own->rank->files.dump->calls);
     set_text(finding, FINDING_OP, record_text(own->op->label));
     if (transfer) {
-        set_text(finding, FINDING_API, record_text(op_api(transfer->op)));
+        set_text(finding, FINDING_API, record_text(call_api(transfer->op)));
         set_text(finding, FINDING_GOLDEN_OP, NULL);
         set_text(finding, FINDING_DETAILS, NULL);
         set_text(

@@ -1,6 +1,5 @@
 #include "engine/diagnose/layouts/joint.h"
 
-#include "engine/diagnose/kinds.h"
 #include "engine/measure/value_pair.h"
 
 /* One value pair while its relation is chosen. */

@@ -171,12 +171,12 @@ static bool takes_slices(const struct joiner *joiner, const struct call_pair *ca
     return false;
 }
 
-static void find_surroundings(const struct joiner *joiner, uint32_t index, enum kind kind)
+static void find_surroundings(const struct joiner *joiner, uint32_t index, const struct op *op)
 {
     const struct call_pair *call = &joiner->trace->calls[index];
     /* Inside a module, token numbers are made local to a rank's part of the vocabulary. Selections count, unless
      * they are made in a slice. */
-    bool has_local_integers = !call_is_module(call->target) && kind != KIND_SELECT &&
+    bool has_local_integers = !call_is_module(call->target) && !op_has(op, OP_SELECTS) &&
                               (slices_differ(joiner) || (joiner->target->stage_count != joiner->golden->stage_count &&
                                                          call->parent == NO_INDEX));
 
@@ -186,7 +186,7 @@ static void find_surroundings(const struct joiner *joiner, uint32_t index, enum 
         joint->may_be_local = has_local_integers && joiner->trace->values[i].content == CONTENT_INTEGERS;
         if (joint->state != JOINT_TOLD || !split_pair_is_open(&joint->pair))
             continue;
-        joint->is_product = call->target->phase == PHASE_FORWARD && kind_is_product(kind);
+        joint->is_product = call->target->phase == PHASE_FORWARD && op_has(op, OP_PRODUCT);
         joint->takes_slices = takes_slices(joiner, call, joint->pair.target.kind == SPLIT_UNLIKE);
         joint->may_be_local |= joint->takes_slices && joiner->trace->values[i].content == CONTENT_INTEGERS;
         joint->is_reduced_later = is_reduced_later(joiner, index, i);
@@ -256,20 +256,18 @@ void joints_make(struct joints *joints, struct trace *trace, const struct model 
 {
     struct joiner joiner = {joints, trace, target, golden, meter, .unread = FIRST_ERROR(&joints->first_unread)};
     struct arena scratch = {0};
-    struct map kinds;
 
     joints->arena_count = parallel_workers(meter->parallel);
     joints->arenas = xcalloc(joints->arena_count, sizeof *joints->arenas);
     joints->items = ARENA_ARRAY(joints->arenas, struct joint, trace->value_count + 1);
     joiner.next_settled = ARENA_ARRAY(&scratch, uint32_t, trace->call_count + 1);
-    map_init(&kinds, &scratch, 0);
     for (uint32_t i = 0; i < trace->call_count; i++)
         learn_vocabulary(&joiner, &trace->calls[i]);
     parallel_for(meter->parallel, trace->call_count, fit_call, &joiner);
     excuse_tied_gradients(&joiner);
     find_settled_calls(&joiner);
     for (uint32_t i = 0; i < trace->call_count; i++)
-        find_surroundings(&joiner, i, op_kind_of(&kinds, trace->calls[i].target, false));
+        find_surroundings(&joiner, i, trace->calls[i].target->callee->op);
     parallel_for(meter->parallel, trace->call_count, settle_call, &joiner);
     joints->unread_count = joiner.unread.count;
     arena_free(&scratch);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/path.h"
-#include "engine/diagnose/kinds.h"
 #include "engine/diagnose/unit.h"
 #include "engine/formats/msprobe/labels.h"
 

@@ -38,7 +38,6 @@ const struct judgement *judgement_project(struct arena *arena, const struct judg
                               .first_flip = NO_INDEX};
     flow->trace = trace;
     flow->links = arena_copy(arena, flow->links, (trace->value_count + 1) * sizeof *flow->links);
-    flow->kinds = ARENA_ARRAY(arena, uint8_t, dump->call_count);
     flow->backward = ARENA_ARRAY(arena, uint32_t, dump->call_count);
     for (uint32_t i = 0; i < trace->value_count; i++)
         flow->links[i].call = positions[flow->links[i].call];
@@ -57,7 +56,6 @@ const struct judgement *judgement_project(struct arena *arena, const struct judg
         call.forward = moved(positions, call.forward);
         call.parent = moved(positions, call.parent);
         trace->calls[at] = call;
-        flow->kinds[at] = whole->flow.kinds[i];
         flow->backward[at] = moved(positions, whole->flow.backward[i]);
         own->outcomes[at] = whole->outcomes[i];
         if (!blamed && own->outcomes[at].status == CALL_CAUSE)

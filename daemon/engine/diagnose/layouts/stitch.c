@@ -5,7 +5,6 @@
 
 #include "engine/assemble/split.h"
 #include "engine/comm/log.h"
-#include "engine/diagnose/kinds.h"
 #include "engine/formats/msprobe/labels.h"
 
 enum { NESTING_MAX = 256 }; /* Parents may form a cycle. */
