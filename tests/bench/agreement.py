@@ -33,7 +33,11 @@ def differences(tools: Path, ours: Path, theirs: Path, merged: bool) -> list[str
         flags = [*["--covers"] * merged, *["--limit=1000"] * name.endswith(".db")]
         argv = [sys.executable, checker, *flags, expected[name], found[name]]
         done = subprocess.run(argv, capture_output=True, text=True)
-        lines = [line for line in (done.stdout + done.stderr).splitlines() if not UNSEEN_NOTE.search(line)]
+        printed = (done.stdout + done.stderr).splitlines()
+        lines = [line for line in printed if not UNSEEN_NOTE.search(line)]
+        # A checker exits 1 when it prints differences, and 0 when there are none.
+        if done.returncode != int(bool(printed)):
+            lines.insert(0, f"{checker.name} ended with status {done.returncode}")
         if lines:
             problems.append("\n".join([f"{name}:", *lines[:20]]))
     return problems
