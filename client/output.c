@@ -1,13 +1,13 @@
 #include "client/output.h"
 
 #include <float.h>
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/json_text.h"
+#include "base/json_writer.h"
 #include "base/printable.h"
 #include "proto/json.h"
 
@@ -16,7 +16,7 @@
 static struct {
     enum output_mode mode;
     int64_t percent; /* The last that was printed, or -1. */
-    json_t *errors;
+    VECTOR(char *) errors;
 } output = {.percent = -1};
 
 void output_set_mode(enum output_mode mode)
@@ -122,14 +122,21 @@ static void notice_labelled(enum tone tone, const char *label, const char *text)
 
 static void write_progress_line(bool running)
 {
-    char *errors = output.errors ? json_dumps(output.errors, JSON_ENSURE_ASCII) : NULL;
+    struct buffer line = {0};
+    struct json_writer json = {.out = &line, .ascii = true, .ends_line = true};
 
-    printf(PROGRESS_WORD ": {\"current_progress\": %" PRId64 ", \"process_running\": %s, \"error_msg\": ",
-           MAX(output.percent, 0), running ? "true" : "false");
-    write_guarded(stdout, str_from(errors ? errors : "[]"));
-    puts("}");
+    json_open(&json, NULL, '{');
+    json_put_int(&json, "current_progress", MAX(output.percent, 0));
+    json_put_bool(&json, "process_running", running);
+    json_open(&json, "error_msg", '[');
+    for (size_t i = 0; i < output.errors.count; i++)
+        json_put_text(&json, NULL, str_from(output.errors.items[i]));
+    json_close(&json, ']');
+    json_close(&json, '}');
+    fputs(PROGRESS_WORD ": ", stdout);
+    write_guarded(stdout, buffer_str(&line));
     fflush(stdout);
-    free(errors);
+    buffer_free(&line);
 }
 
 void notice_warning(const char *text)
@@ -145,9 +152,7 @@ void notice_error(const char *text)
 
 void output_record_error(const char *text)
 {
-    if (!output.errors)
-        output.errors = json_array();
-    json_array_append_new(output.errors, json_text(str_from(text)));
+    VECTOR_PUSH(output.errors, xstrdup(text));
     /* The viewer shows errors only while the process is running, and takes any end for a success. */
     if (output.mode == OUTPUT_PROGRESS_LOG)
         write_progress_line(true);
@@ -199,6 +204,8 @@ int output_finish(int status)
         notice_error(err.text);
         status = status ? status : EXIT_FAILED;
     }
-    json_decref(output.errors);
+    for (size_t i = 0; i < output.errors.count; i++)
+        free(output.errors.items[i]);
+    free(output.errors.items);
     return status;
 }

@@ -1,5 +1,4 @@
 #include "base/file.h"
-#include "base/not_text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +9,6 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/utf8.h"
 
 static const char *kind_of_file(mode_t mode)
 {
@@ -69,23 +67,6 @@ bool file_read(const char *path, uint64_t limit, struct buffer *content, struct 
     }
     close(fd);
     return ok;
-}
-
-bool file_read_text(const char *path, uint64_t limit, struct buffer *content, struct error *err)
-{
-    if (!file_read(path, limit, content, err) || !refuse_if_not_text(path, buffer_str(content), err))
-        return false;
-    if (utf16_has_bom(buffer_str(content))) {
-        struct buffer decoded = {0};
-        buffer_reserve(&decoded, content->len);
-        utf8_from_utf16(&decoded, buffer_str(content));
-        buffer_free(content);
-        *content = decoded;
-    }
-    struct str text = utf8_skip_bom(buffer_str(content));
-    memmove(content->data, text.data, text.len);
-    content->len = text.len;
-    return true;
 }
 
 bool file_write_all(int fd, const void *data, size_t size)

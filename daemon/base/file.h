@@ -16,8 +16,6 @@ ssize_t file_read_at(int fd, void *data, size_t size, uint64_t offset);
 
 /* Replaces `content` with a whole file of at most `limit` bytes. */
 bool file_read(const char *path, uint64_t limit, struct buffer *content, struct error *err);
-/* The same for a file that a person saved: UTF-16 becomes UTF-8, and a byte-order mark is dropped. */
-bool file_read_text(const char *path, uint64_t limit, struct buffer *content, struct error *err);
 
 /* Returns false with errno set. */
 bool file_write_all(int fd, const void *data, size_t size);

@@ -54,29 +54,3 @@ struct str utf8_skip_bom(struct str text)
 {
     return str_starts_with(text, STR("\xef\xbb\xbf")) ? str_skip(text, 3) : text;
 }
-
-bool utf16_has_bom(struct str text)
-{
-    return str_starts_with(text, STR("\xff\xfe")) || str_starts_with(text, STR("\xfe\xff"));
-}
-
-static uint32_t utf16_unit(struct str text, size_t at)
-{
-    const unsigned char *bytes = (const unsigned char *)text.data;
-    size_t high = bytes[0] == 0xff;
-
-    return (uint32_t)bytes[at + high] << 8 | bytes[at + !high];
-}
-
-void utf8_from_utf16(struct buffer *out, struct str text)
-{
-    for (size_t at = 2; at + 2 <= text.len; at += 2) {
-        uint32_t unit = utf16_unit(text, at), next = at + 4 <= text.len ? utf16_unit(text, at + 2) : 0;
-
-        if ((unit & 0xfc00) == 0xd800 && (next & 0xfc00) == 0xdc00) {
-            unit = 0x10000 + ((unit & 0x3ff) << 10 | (next & 0x3ff));
-            at += 2;
-        }
-        utf8_encode(out, unit);
-    }
-}

@@ -15,8 +15,3 @@ void utf8_repair(struct buffer *out, struct str text);
 
 /* The text without a leading byte-order mark. */
 struct str utf8_skip_bom(struct str text);
-
-/* Whether the text starts with the byte-order mark of UTF-16, as PowerShell and Notepad can write. */
-bool utf16_has_bom(struct str text);
-/* Appends such a text as UTF-8, without the mark. */
-void utf8_from_utf16(struct buffer *out, struct str text);

@@ -10,8 +10,8 @@
 #include <sys/resource.h>
 
 #include "base/alloc.h"
-#include "base/file.h"
 #include "base/scan.h"
+#include "base/text_file.h"
 #include "runner/slurm/commands.h"
 #include "server/cores.h"
 

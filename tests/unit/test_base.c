@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/json_writer.h"
 #include "base/map.h"
+#include "base/text_file.h"
 #include "base/utf8.h"
 #include "tests/support/check.h"
 #include "tests/support/scratch.h"
@@ -123,6 +124,8 @@ TEST(text_files_read_alike_in_every_encoding)
         STR_INIT("\xef\xbb\xbfé😀"),
         STR_INIT("\xff\xfe\xe9\x00\x3d\xd8\x00\xde"),
         STR_INIT("\xfe\xff\x00\xe9\xd8\x3d\xde\x00"),
+        STR_INIT("\xff\xfe\xff\xfe\xe9\x00\x3d\xd8\x00\xde"), /* Converted along with UTF-8's mark. */
+        STR_INIT("\xff\xfe\xe9\x00\x3d\xd8\x00\xde\x0a"),     /* Cut off. */
     };
     struct buffer text = {0};
     struct error err;
@@ -131,6 +134,8 @@ TEST(text_files_read_alike_in_every_encoding)
         assert_true(file_read_text(scratch_write("text", saved[i]), 100, &text, &err));
         assert_str(buffer_str(&text), "é😀");
     }
+    assert_false(file_read_text(scratch_write("text", STR("\xff\xfex\0\x00\xdey\0")), 100, &text, &err));
+    assert_contains(err.text, "text: is not valid UTF-16 at byte 4");
     buffer_free(&text);
 }
 

@@ -3,7 +3,7 @@
 #include <jansson.h>
 #include <strings.h>
 
-#include "base/file.h"
+#include "base/text_file.h"
 #include "engine/formats/json/json_slip.h"
 #include "engine/formats/yaml/yaml_file.h"
 

@@ -1,16 +1,13 @@
 #include <stdlib.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/file.h"
-#include "base/not_text.h"
-#include "base/utf8.h"
+#include "base/text_file.h"
 #include "engine/merge_result/table_reader.h"
 
 enum { BLOCK_SIZE = 1 << 18, ROW_SIZE_MAX = 1 << 28, CELLS_MAX = 1 << 14 };
 
-#define UTF16_SIZE_MAX (UINT64_C(4) << 30) /* Such a file is decoded whole. */
+#define UTF16_SIZE_MAX (UINT64_C(4) << 30)
 
 enum csv_state {
     AT_CELL_START,
@@ -128,44 +125,30 @@ static bool parse_end(struct csv_parser *parser, struct error *err)
     return (!parser->text.len && !parser->cells.count) || end_row(parser, true, err);
 }
 
-static bool read_block(int fd, uint64_t offset, struct buffer *block, const char *path, struct error *err)
-{
-    block->len = 0;
-    ssize_t count = file_read_at(fd, buffer_reserve(block, BLOCK_SIZE), BLOCK_SIZE, offset);
-    block->len = count > 0 ? (size_t)count : 0;
-    return count >= 0 || error_errno(err, "%s", path);
-}
-
 bool csv_read(const char *path, struct str heading, const struct table_sink *sink, struct error *err)
 {
     struct csv_parser parser = {.sink = sink, .line = 1, .row_line = 1};
-    struct buffer block = {0};
-    uint64_t size = 0;
-    int fd = file_open(path, &size, err);
-    bool is_read = fd >= 0 && read_block(fd, 0, &block, path, err) && refuse_if_not_text(path, buffer_str(&block), err);
-    bool is_parsed = true;
-    uint64_t offset = block.len;
+    struct text_file file;
+    char *block = xmalloc(BLOCK_SIZE);
+    bool ok = text_file_open(&file, path, UTF16_SIZE_MAX, err);
+    uint64_t offset = 0;
 
-    if (is_read && utf16_has_bom(buffer_str(&block))) {
-        is_read = file_read_text(path, UTF16_SIZE_MAX, &block, err);
-        offset = size;
-    }
-    struct str text = utf8_skip_bom(buffer_str(&block));
-    parser.delimiter = find_delimiter(str_slice(text, 0, MIN(text.len, BLOCK_SIZE)), heading);
-    while (is_read && text.len && (is_parsed = parse_block(&parser, text, err))) {
+    for (ssize_t count = 1; ok && count > 0; offset += (uint64_t)count) {
+        count = text_file_read_at(&file, block, BLOCK_SIZE, offset);
+        struct str text = {block, (size_t)MAX(count, 0)};
+
+        if (!offset)
+            parser.delimiter = find_delimiter(text, heading);
+        if (count < 0)
+            ok = error_errno(err, "%s", path);
+        else if (!(count ? parse_block(&parser, text, err) : parse_end(&parser, err)))
+            ok = error_prefix(err, "%s: line %zu", path, parser.row_line);
         if (sink->progress)
-            sink->progress(sink->context, (double)offset / (double)MAX(size, offset));
-        is_read = read_block(fd, offset, &block, path, err);
-        text = buffer_str(&block);
-        offset += block.len;
+            sink->progress(sink->context, (double)offset / (double)MAX(file.size, offset + 1));
     }
-    if (is_read && !(is_parsed = is_parsed && parse_end(&parser, err)))
-        error_prefix(err, "%s: line %zu", path, parser.row_line);
-
-    if (fd >= 0)
-        close(fd);
+    text_file_close(&file);
     free(parser.cells.items);
     buffer_free(&parser.text);
-    buffer_free(&block);
-    return is_read && is_parsed;
+    free(block);
+    return ok;
 }

@@ -1,7 +1,7 @@
 #include "engine/perf/read.h"
 
-#include "base/file.h"
 #include "base/scan.h"
+#include "base/text_file.h"
 
 /* A baseline with a remark above it, or made into a list, counts too, so that the JSON reader can say what is wrong. */
 static bool is_json(struct str text)

@@ -13,6 +13,7 @@
 #include "base/file.h"
 #include "base/replace.h"
 #include "base/scan.h"
+#include "base/text_file.h"
 #include "base/tool.h"
 
 #define NIC_FOLDER "/sys/class/infiniband/"

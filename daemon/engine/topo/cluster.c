@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/file.h"
+#include "base/text_file.h"
 #include "engine/topo/json_read.h"
 #include "engine/topo/nvlink.h"
 

@@ -3,10 +3,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "base/json_writer.h"
 #include "base/macros.h"
 #include "base/scan.h"
+#include "base/text_file.h"
 #include "engine/topo/cluster.h"
 #include "engine/topo/json_read.h"
 

@@ -8,11 +8,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "base/file.h"
-#include "base/not_text.h"
-#include "base/utf8.h"
+#include "base/text_file.h"
 #include "engine/formats/json/json_slip.h"
 #include "engine/formats/json/pyjson_syntax.h"
 
@@ -27,9 +24,7 @@ enum {
 
 struct pyjson {
     char *path;
-    int fd;
-    uint64_t size;
-    struct buffer decoded; /* A UTF-16 file, whole, as UTF-8. It then stands in for the file. */
+    struct text_file file;
 
     struct buffer window;
     uint64_t window_offset;
@@ -43,31 +38,18 @@ struct pyjson {
     struct syntax syntax;
 };
 
-static ssize_t read_at(const struct pyjson *reader, char *data, size_t size, uint64_t offset)
-{
-    if (!reader->decoded.data)
-        return file_read_at(reader->fd, data, size, offset);
-    if (offset >= reader->decoded.len)
-        return 0;
-    size = MIN(size, reader->decoded.len - offset);
-    memcpy(data, reader->decoded.data + offset, size);
-    return (ssize_t)size;
-}
-
 static bool fail_at(const struct pyjson *reader, uint64_t offset, const char *problem, struct error *err)
 {
     char block[1 << 16];
     uint64_t line = 1, column = 1;
 
     for (uint64_t done = 0; done < offset;) {
-        ssize_t count = read_at(reader, block, MIN(sizeof block, offset - done), done);
+        ssize_t count = text_file_read_at(&reader->file, block, MIN(sizeof block, offset - done), done);
         if (count <= 0)
             break;
-        struct str text = {block, (size_t)count};
-        text = done ? text : utf8_skip_bom(text);
-        for (size_t i = 0; i < text.len; i++) {
-            line += text.data[i] == '\n';
-            column = text.data[i] == '\n' ? 1 : column + ((text.data[i] & 0xc0) != 0x80);
+        for (ssize_t i = 0; i < count; i++) {
+            line += block[i] == '\n';
+            column = block[i] == '\n' ? 1 : column + ((block[i] & 0xc0) != 0x80);
         }
         done += (uint64_t)count;
     }
@@ -81,10 +63,10 @@ static bool value_is_too_large(const struct pyjson *reader)
     bool in_string = false, is_escaped = false;
     size_t depth = 0;
 
-    if (reader->size < reader->window_offset + VALUE_SIZE_MAX)
+    if (reader->file.size < reader->window_offset + VALUE_SIZE_MAX)
         return false;
     for (uint64_t done = 0; done < VALUE_SIZE_MAX; done += sizeof block) {
-        if (read_at(reader, block, sizeof block, reader->window_offset + done) != sizeof block)
+        if (text_file_read_at(&reader->file, block, sizeof block, reader->window_offset + done) != sizeof block)
             return false;
         for (size_t i = 0; i < sizeof block; i++) {
             char byte = block[i];
@@ -120,7 +102,7 @@ static bool refill(struct pyjson *reader, struct error *err)
 
     size_t wanted = MAX(window->len, WINDOW_SIZE);
     char *room = buffer_reserve(window, wanted + SYNTAX_PADDING);
-    ssize_t count = read_at(reader, room, wanted, reader->window_offset + window->len);
+    ssize_t count = text_file_read_at(&reader->file, room, wanted, reader->window_offset + window->len);
     if (count < 0)
         return error_errno(err, "%s", reader->path);
     memset(room + count, 0, SYNTAX_PADDING);
@@ -141,7 +123,7 @@ static bool fail_syntax(const struct pyjson *reader, struct error *err)
     const char *at = syntax->problem_at,
                *problem = json_slip(buffer_str(&reader->window), (size_t)(at - reader->window.data), syntax->problem);
 
-    if (reader->size == 0)
+    if (reader->file.size == 0)
         problem = "the file is empty; " PROBABLY_KILLED;
     else if (reader->depth > 0 ? is_cut_off(at, syntax->end) : *at == '\0')
         problem = "the file is cut off here; " PROBABLY_KILLED;
@@ -175,12 +157,10 @@ void pyjson_close(struct pyjson *reader)
 {
     if (!reader)
         return;
-    if (reader->fd >= 0)
-        close(reader->fd);
+    text_file_close(&reader->file);
     syntax_free(&reader->syntax);
     buffer_free(&reader->key);
     buffer_free(&reader->window);
-    buffer_free(&reader->decoded);
     free(reader->path);
     free(reader);
 }
@@ -190,20 +170,10 @@ struct pyjson *pyjson_open(const char *path, struct error *err)
     struct pyjson *reader = xcalloc(1, sizeof *reader);
 
     reader->path = xstrdup(path);
-    reader->fd = file_open(path, &reader->size, err);
-    bool ok = reader->fd >= 0 && refill(reader, err) && refuse_if_not_text(path, buffer_str(&reader->window), err);
-    if (ok && utf16_has_bom(buffer_str(&reader->window))) {
-        ok = file_read_text(path, VALUE_SIZE_MAX, &reader->decoded, err);
-        reader->size = reader->decoded.len;
-        reader->window.len = 0; /* It holds the undecoded bytes. */
-        pyjson_seek(reader, 0);
-    }
-    if (!ok) {
-        pyjson_close(reader);
-        return NULL;
-    }
-    reader->at = reader->window.len - utf8_skip_bom(buffer_str(&reader->window)).len;
-    return reader;
+    if (text_file_open(&reader->file, path, VALUE_SIZE_MAX, err) && refill(reader, err))
+        return reader;
+    pyjson_close(reader);
+    return NULL;
 }
 
 static void mark_value(struct pyjson *reader, const char *at)
@@ -312,7 +282,7 @@ void pyjson_seek(struct pyjson *reader, uint64_t offset)
 
 double pyjson_fraction(const struct pyjson *reader)
 {
-    return pyjson_offset(reader) < reader->size ? (double)pyjson_offset(reader) / (double)reader->size : 1;
+    return pyjson_offset(reader) < reader->file.size ? (double)pyjson_offset(reader) / (double)reader->file.size : 1;
 }
 
 bool pyjson_reject(struct pyjson *reader, struct error *err, const char *format, ...)

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <yaml.h>
 
-#include "base/file.h"
 #include "base/map.h"
 #include "base/scan.h"
+#include "base/text_file.h"
 #include "base/utf8.h"
 
 enum {
