@@ -6,8 +6,8 @@ ARM_RUN ?= qemu-aarch64
 ARM_BUILD := build/aarch64
 ARM_TESTS := $(addprefix $(ARM_BUILD)/tests/,test_tensor_kernel test_tensor_metrics)
 # The linker drops what the tests do not reach, so the file formats, zlib and C++ are not needed.
-ARM_SOURCES := $(wildcard daemon/engine/tensor/*.c) daemon/engine/model/dtype.c \
-    $(patsubst %,daemon/engine/formats/tensor/%.c,npy pickle) daemon/runner/pool.c tests/support/scratch.c \
+ARM_SOURCES := $(wildcard daemon/engine/tensor/*.c) $(patsubst %,daemon/engine/%.c,model/dtype model/shape) \
+    daemon/runner/pool.c tests/support/scratch.c \
     $(patsubst %,daemon/base/%.c,alloc arena buffer error file map str)
 
 $(ARM_BUILD)/obj/daemon/engine/tensor/%.o: FILE_FLAGS := $(VECTOR_FLAGS)

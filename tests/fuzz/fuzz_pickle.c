@@ -1,7 +1,7 @@
 /* The pickle of a .pt file on its own, where a mutation need not keep an archive's offsets right. */
 #include <stdlib.h>
 
-#include "engine/formats/tensor/formats.h"
+#include "engine/formats/tensor/readers.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

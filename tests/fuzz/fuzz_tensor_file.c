@@ -1,6 +1,7 @@
 /* A .pt or .npy file. Whatever opens can be read to its last element, and equals itself. */
 #include <stdlib.h>
 
+#include "engine/formats/tensor/tensor_file.h"
 #include "engine/tensor/metrics.h"
 #include "engine/tensor/reader.h"
 #include "tests/support/scratch.h"

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "engine/formats/tensor/tensor_file.h"
 #include "engine/tensor/reader.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
@@ -38,7 +39,7 @@ static const char *describe_path(const char *path)
     if (!tensor_open(&tensor, path, &err))
         return err.text;
     text.len = 0;
-    tensor_add_shape(&text, &tensor);
+    shape_add_text(&text, tensor_shape(&tensor));
     struct tensor_reader *reader = tensor_reader_create(&arena, &tensor, tensor_count(&tensor), kernel_fastest());
     for (uint64_t i = 0; i < MIN(tensor_count(&tensor), 20); i++) {
         double real, imaginary;

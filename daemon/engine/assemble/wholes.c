@@ -200,7 +200,7 @@ static bool check_shape(const struct tensor *tensor, const struct value *value, 
 {
     struct buffer shape = {0};
 
-    tensor_add_shape(&shape, tensor);
+    shape_add_text(&shape, tensor_shape(tensor));
     bool ok = str_equal(buffer_str(&shape), value->form->shape_label) ||
               error_set(err, "%s: holds the shape %s, but dump.json gives %.*s", tensor->path, buffer_cstr(&shape),
                         STR_ARG(value->form->shape_label));

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "engine/formats/tensor/tensor_file.h"
 #include "engine/tensor/reader.h"
 
 static const struct grouped_op {

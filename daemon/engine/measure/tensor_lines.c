@@ -164,9 +164,9 @@ static void note_unlike_files(struct turn *turn, const struct operand *target, c
         return;
     buffer_printf(&reason, "both dumps give the shape %.*s, but %s holds ", STR_ARG(line->target->form->shape_label),
                   target->files->path);
-    tensor_add_shape(&reason, &target->tensor);
+    shape_add_text(&reason, tensor_shape(&target->tensor));
     buffer_printf(&reason, " and %s holds ", golden->files->path);
-    tensor_add_shape(&reason, &golden->tensor);
+    shape_add_text(&reason, tensor_shape(&golden->tensor));
     line->notes |= BIT(NOTE_UNREADABLE);
     add_reason(turn, buffer_cstr(&reason));
     buffer_free(&reason);

@@ -1,4 +1,4 @@
-/* tensor.h - a .pt or .npy file as a strided view, and tensors that are put together from such views.
+/* tensor.h - a part of a file as a strided view, and tensors that are put together from such views.
  *
  * A tensor only says where its elements are; reader.h and metrics.h read them. It is a plain value: a
  * copy is another view of the same file, good until the original is closed. Any number of threads may
@@ -8,6 +8,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "engine/model/shape.h"
 #include "engine/tensor/widen.h"
 
 enum { TENSOR_DIMS_MAX = 64 };
@@ -33,17 +34,20 @@ struct tensor {
     unsigned joined_dim;
 };
 
-/* Tells the format by the first bytes, and checks that every element lies inside the file. Nothing in
- * the file is ever executed. `path` must outlive the tensor. Errors name it, and have the errno_value
- * ENOENT if the file is missing. After a failure there is nothing to close, though closing is harmless. */
-bool tensor_open(struct tensor *tensor, const char *path, struct error *err);
 void tensor_close(struct tensor *tensor);
 
-uint64_t tensor_count(const struct tensor *tensor);
+static inline struct shape tensor_shape(const struct tensor *tensor)
+{
+    return (struct shape){tensor->sizes, tensor->dims, true};
+}
+
+static inline uint64_t tensor_count(const struct tensor *tensor)
+{
+    return shape_count(tensor_shape(tensor));
+}
+
 /* Dimensions of size 1 play no part. */
 bool tensor_shapes_agree(const struct tensor *a, const struct tensor *b);
-/* "[2, 3]". */
-void tensor_add_shape(struct buffer *out, const struct tensor *tensor);
 
 /* These change a TENSOR_FILE view in place. Their arguments must lie inside it. */
 

@@ -3,7 +3,7 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/scan.h"
-#include "engine/formats/tensor/formats.h"
+#include "engine/formats/tensor/readers.h"
 
 enum { VERSION_AT = 6, LENGTH_AT = 8, HEADER_MAX = 1 << 20 };
 

@@ -12,7 +12,7 @@
 #include "base/alloc.h"
 #include "base/arena.h"
 #include "base/bytes.h"
-#include "engine/formats/tensor/formats.h"
+#include "engine/formats/tensor/readers.h"
 
 enum { STACK_MAX = 4096, MEMO_MAX = 16384 };
 

@@ -1,6 +1,6 @@
 /* The container that torch.save writes: a zip archive with a pickle and a member for each storage. */
 #include "base/zip.h"
-#include "engine/formats/tensor/formats.h"
+#include "engine/formats/tensor/readers.h"
 
 enum { PICKLE_MAX = 256 << 10, BYTE_ORDER_MAX = 16 };
 

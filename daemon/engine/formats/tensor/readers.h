@@ -1,4 +1,4 @@
-/* formats.h - the file formats behind tensor_open(). Errors do not name the file. */
+/* readers.h - the file formats behind tensor_open(). Errors do not name the file. */
 #pragma once
 
 #include "engine/tensor/tensor.h"

@@ -1,0 +1,71 @@
+#include "engine/formats/tensor/tensor_file.h"
+
+#include <inttypes.h>
+
+#include "base/file.h"
+#include "engine/formats/tensor/readers.h"
+
+/* A stride of 0 lets a tiny file claim any number of elements. This many take a few seconds. */
+#define REPEATED_ELEMENTS_MAX (UINT64_C(1) << 32)
+
+static bool read_format(struct tensor *tensor, uint64_t file_size, struct storage *storage, struct error *err)
+{
+    char first[16];
+    ssize_t count = file_read_at(tensor->fd, first, sizeof first, 0);
+
+    if (count < 0)
+        return error_errno(err, "cannot be read");
+    struct str magic = {first, (size_t)count};
+    if (str_starts_with(magic, STR("PK")))
+        return pt_read(tensor, file_size, storage, err);
+    if (str_starts_with(magic, STR("\x93NUMPY")))
+        return npy_read(tensor, file_size, storage, err);
+    if (str_starts_with(magic, STR("\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19")))
+        return error_set(err, "has the format of PyTorch before 1.6, which is not supported");
+    return error_set(err, "%s", count ? "is neither a .pt nor a .npy file" : "is empty");
+}
+
+/* The elements of storage that a tensor with elements reaches, saturating. */
+static uint64_t reach(const struct tensor *tensor, uint64_t offset)
+{
+    uint64_t last = offset, extent;
+
+    for (unsigned i = 0; i < tensor->dims; i++)
+        if (__builtin_mul_overflow(tensor->sizes[i] - 1, tensor->strides[i], &extent) ||
+            __builtin_add_overflow(last, extent, &last))
+            return UINT64_MAX;
+    return last + (last < UINT64_MAX);
+}
+
+static bool place_in_storage(struct tensor *tensor, const struct storage *storage, struct error *err)
+{
+    uint64_t count = tensor_count(tensor), size = dtypes[tensor->dtype].size, held = storage->size / size;
+
+    if (count == 0)
+        return true;
+    bool fits = reach(tensor, storage->offset) <= held;
+    if (fits && count <= MAX(held, REPEATED_ELEMENTS_MAX)) {
+        tensor->start = storage->start + storage->offset * size;
+        return true;
+    }
+    struct buffer shape = {0};
+    shape_add_text(&shape, tensor_shape(tensor));
+    error_set(err, "the shape %s %s the %" PRIu64 " elements that the file holds", buffer_cstr(&shape),
+              fits ? "makes more than 2^32 elements out of" : "reaches past", held);
+    buffer_free(&shape);
+    return false;
+}
+
+bool tensor_open(struct tensor *tensor, const char *path, struct error *err)
+{
+    struct storage storage = {0};
+    uint64_t file_size = 0;
+
+    *tensor = (struct tensor){.kind = TENSOR_FILE, .path = path, .fd = file_open(path, &file_size, err)};
+    if (tensor->fd < 0)
+        return false;
+    if (read_format(tensor, file_size, &storage, err) && place_in_storage(tensor, &storage, err))
+        return true;
+    tensor_close(tensor);
+    return error_prefix(err, "%s", path);
+}
