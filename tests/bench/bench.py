@@ -15,7 +15,8 @@ from pathlib import Path
 from cluster_scale import cluster
 from dashboard import dashboard
 from diagnosis import diagnose
-from floors import floors
+from earlier import earlier
+from floors import floors, read_time
 from growth import growth, huge
 from measure import Drift, wall_time
 from service import service
@@ -117,16 +118,28 @@ def resnet(bench):
 def tensor(bench):
     dumps = bench.dumps("tensor")
     seconds = bench.race("compare, make-large tensor", ["compare", *dumps])
-    programs, threads = bench.options.build / "bench", str(bench.drift.daemon["threads"])
-    reader = [programs / "read_floor", threads, dumps[1], dumps[3]]
-    floor = statistics.median(float(subprocess.check_output(reader)) for _ in range(5))
+    floor = statistics.median(read_time(bench, dumps, bench.drift.daemon["threads"]) for _ in range(5))
     print(f"  reading  {floor:9.3f} s, median of 5; drift takes {seconds / floor:.2f} times that")
-    subprocess.run([programs / "kernels"], check=True)
+    subprocess.run([bench.options.build / "bench/kernels"], check=True)
 
 
 CASES = {
     case.__name__: case
-    for case in (compare, diagnose, graph, wide, growth, huge, resnet, tensor, floors, cluster, service, dashboard)
+    for case in (
+        compare,
+        diagnose,
+        graph,
+        wide,
+        growth,
+        huge,
+        resnet,
+        tensor,
+        floors,
+        cluster,
+        service,
+        dashboard,
+        earlier,
+    )
 }
 
 
@@ -135,6 +148,7 @@ def main():
     parser.add_argument("--build", type=lambda text: Path(text).resolve(), required=True)
     parser.add_argument("--shared", type=Path, required=True, help="the folder with tools/ and corpus/")
     parser.add_argument("--peer", type=shlex.split, default=[], help="msprobe's command; without it, drift alone")
+    parser.add_argument("--earlier", type=lambda text: text and Path(text).resolve(), help="an earlier build's folder")
     parser.add_argument("--tmpfs", default="/dev/shm", help="needs 12 GB (default: %(default)s)")
     parser.add_argument("cases", nargs="*", metavar="case", help=f"of {', '.join(CASES)} (default: all)")
     options = parser.parse_args()

@@ -10,7 +10,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from measure import Drift
 
@@ -38,6 +38,11 @@ def write_time(folder: Path, size: int, threads: int) -> float:
         return time.perf_counter() - start
 
 
+def read_time(bench: Bench, dumps: list[Any], readers: int) -> float:
+    """Seconds to only read every file of both runs."""
+    return float(subprocess.check_output([bench.options.build / "bench/read_floor", str(readers), dumps[1], dumps[3]]))
+
+
 def medians(*timers: Callable[[], float]) -> list[float]:
     """The timers take turns, so that a slow spell of the machine does not fall on one side of a ratio."""
     times: list[list[float]] = [[] for _ in timers]
@@ -57,10 +62,6 @@ def measure(bench: Bench, single: Drift, disk: Path, command: str, preset: str) 
         shutil.rmtree(output)
         return seconds
 
-    def read_time(readers: int) -> float:
-        reader = bench.options.build / "bench/read_floor"
-        return float(subprocess.check_output([reader, str(readers), dumps[1], dumps[3]]))
-
     bench.drift.median_time(args, bench.ours, 1)
     size = sum(path.stat().st_size for path in bench.ours.iterdir())
     shutil.rmtree(bench.ours)
@@ -68,8 +69,8 @@ def measure(bench: Bench, single: Drift, disk: Path, command: str, preset: str) 
         lambda: job_time(bench.drift, bench.ours),
         lambda: job_time(single, bench.ours),
         lambda: write_time(bench.folder, size, threads),
-        lambda: read_time(threads),
-        lambda: read_time(1),
+        lambda: read_time(bench, dumps, threads),
+        lambda: read_time(bench, dumps, 1),
         lambda: job_time(bench.drift, disk / "out"),
         lambda: write_time(disk, size, 1),
     )
