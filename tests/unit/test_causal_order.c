@@ -28,7 +28,7 @@ static struct comm_log log_of(int64_t rank, size_t rank_count, const char *ops)
 
     REQUIRE(dump);
     for (size_t i = 0; i < dump->call_count; i++)
-        comm_log_add(&log, (struct run_parts){folders, rank_count}, dump, &dump->calls[i]);
+        comm_log_add(&log, (struct run_parts){folders, rank_count}, &dump->calls[i]);
     return log;
 }
 
@@ -185,8 +185,8 @@ TEST(test_time_passes_along_a_pipeline_of_1024_ranks)
     for (uint64_t rank = 0; rank < RANKS; rank++) {
         VECTOR_PUSH(logs[rank].exchanges, (struct comm_exchange){rank + 1, TRANSFER_RECEIVES, 0});
         VECTOR_PUSH(logs[rank].exchanges, (struct comm_exchange){rank, TRANSFER_SENDS, 0});
-        VECTOR_PUSH(logs[rank].calls, (struct comm_call){0, 0, 1, true});
-        VECTOR_PUSH(logs[rank].calls, (struct comm_call){1, 1, 1, false});
+        VECTOR_PUSH(logs[rank].calls, (struct comm_call){0, 1, true});
+        VECTOR_PUSH(logs[rank].calls, (struct comm_call){1, 1, false});
     }
     struct comm_meetings meetings = comm_meetings_find(&arena, logs, RANKS);
     struct causal_order order = causal_order_find(&arena, logs, RANKS, &meetings);

@@ -5,7 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/map.h"
-#include "engine/assemble/recorded_groups.h"
+#include "engine/formats/format.h"
 
 enum { RANKS_SHOWN = 32 };
 
@@ -13,13 +13,17 @@ static const struct {
     const char *name, *flag;
 } dimensions[DIMENSION_COUNT] = {{"TP", "--tp"}, {"PP", "--pp"}};
 
-struct group {
-    const int64_t *ranks;
-    size_t count;
+/* What a rank's first communication calls tell of its groups. */
+struct recorded_groups {
+    const struct layout *layout;
+    int64_t rank;
+    bool is_settled[DIMENSION_COUNT];
+    struct rank_group reduction; /* That of its first reduction, on the heap. */
+    int64_t next;                /* The first rank that it sends to, or NO_RANK. */
 };
 
 struct groups {
-    struct group *items;
+    struct rank_group *items;
     size_t count;
 };
 
@@ -48,17 +52,50 @@ bool layout_check_ranks(const struct layout *layout, const char *path, struct ru
     return false;
 }
 
+static bool take_call(void *context, const struct dump *so_far, const struct call *call)
+{
+    struct recorded_groups *recorded = context;
+    const struct communication *comm = call->comm;
+    bool *is_settled = recorded->is_settled;
+
+    if (op_is_reduction(call->callee->op) && !is_settled[DIMENSION_TP]) {
+        int64_t *ranks = xcalloc(comm->group.count, sizeof *ranks);
+
+        for (size_t i = 0; i < comm->group.count; i++)
+            ranks[i] = comm->group.ranks[i];
+        recorded->reduction = (struct rank_group){ranks, comm->group.count};
+        is_settled[DIMENSION_TP] = true;
+    }
+    for (size_t i = 0; comm && !op_is_collective(call->callee->op) && i < comm->transfer_count; i++) {
+        if (!is_settled[DIMENSION_PP] && comm->transfers[i].role == TRANSFER_SENDS &&
+            comm->transfers[i].peer != recorded->rank)
+            recorded->next = comm->transfers[i].peer;
+        is_settled[DIMENSION_PP] |= recorded->next != NO_RANK;
+    }
+    /* A dimension of size 1 is contradicted only by the forward pass: gradients are reduced in any layout. */
+    for (enum dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
+        is_settled[dimension] |= recorded->layout->sizes[dimension] == 1 && call->phase == PHASE_BACKWARD;
+    return (is_settled[DIMENSION_TP] && is_settled[DIMENSION_PP]) || str_equal(so_far->level, STR("L0"));
+}
+
+/* The groups are needed before any replica is loaded, so a dump is read only as far as they show. A bad one gives what
+ * came before the fault, which is reported when the rank is loaded. */
 static void read_rank(void *context, size_t rank, unsigned worker)
 {
     const struct finder *finder = context;
+    const struct read_progress search = {.context = &finder->recorded[rank], .has_seen_enough = take_call};
+    struct arena arena = {0};
+    struct error ignored;
 
     (void)worker;
-    finder->recorded[rank] = recorded_groups_read(finder->ranks.items[rank].path, (int64_t)rank, finder->layout);
+    finder->recorded[rank] = (struct recorded_groups){finder->layout, (int64_t)rank, .next = NO_RANK};
+    dump_load(&arena, finder->ranks.items[rank].dump, &search, &ignored);
+    arena_free(&arena);
 }
 
 static struct groups no_groups(struct finder *finder)
 {
-    return (struct groups){ARENA_ARRAY(&finder->scratch, struct group, finder->ranks.count), 0};
+    return (struct groups){ARENA_ARRAY(&finder->scratch, struct rank_group, finder->ranks.count), 0};
 }
 
 static struct groups default_groups(struct finder *finder, enum dimension dimension)
@@ -70,14 +107,14 @@ static struct groups default_groups(struct finder *finder, enum dimension dimens
     for (size_t head = 0; head < finder->ranks.count; head++) {
         if (head / stride % size)
             continue;
-        groups.items[groups.count++] = (struct group){ranks, size};
+        groups.items[groups.count++] = (struct rank_group){ranks, size};
         for (size_t i = 0; i < size; i++)
             *ranks++ = (int64_t)(head + i * stride);
     }
     return groups;
 }
 
-static struct str group_bytes(struct group group)
+static struct str group_bytes(struct rank_group group)
 {
     return (struct str){(const char *)group.ranks, group.count * sizeof *group.ranks};
 }
@@ -89,7 +126,7 @@ static struct groups reduction_groups(struct finder *finder)
 
     map_init(&known, &finder->scratch, 0);
     for (size_t rank = 0; rank < finder->ranks.count; rank++) {
-        struct group group = {finder->recorded[rank].reduction, finder->recorded[rank].reduction_count};
+        struct rank_group group = finder->recorded[rank].reduction;
         bool added = false;
 
         if (group.count > 1)
@@ -118,7 +155,7 @@ static struct groups sending_chains(struct finder *finder, bool to_the_end)
             ranks[length++] = (int64_t)rank;
         }
         if (length)
-            groups.items[groups.count++] = (struct group){ranks, length};
+            groups.items[groups.count++] = (struct rank_group){ranks, length};
         ranks += length;
     }
     return groups;
@@ -129,7 +166,7 @@ static bool is_partition(struct finder *finder, struct groups groups, size_t siz
     size_t count = finder->ranks.count;
     bool *taken = ARENA_ARRAY(&finder->scratch, bool, count);
 
-    for (const struct group *group = groups.items; group < groups.items + groups.count; group++) {
+    for (const struct rank_group *group = groups.items; group < groups.items + groups.count; group++) {
         if (group->count != size)
             return false;
         for (const int64_t *rank = group->ranks; rank < group->ranks + size; rank++) {
@@ -147,7 +184,7 @@ static const char *describe(struct finder *finder, struct groups groups)
     size_t shown = 0, ranks = 0;
 
     for (; shown < groups.count && ranks < RANKS_SHOWN; ranks += groups.items[shown++].count) {
-        const struct group *group = &groups.items[shown];
+        const struct rank_group *group = &groups.items[shown];
 
         buffer_add(&text, shown ? STR(" [") : STR("["));
         for (size_t i = 0; i < MIN(group->count, RANKS_SHOWN); i++)
@@ -200,15 +237,15 @@ static struct groups choose(struct finder *finder, enum dimension dimension)
 static bool assemble(struct finder *finder, const struct groups *groups, struct run_part *ranks)
 {
     const struct groups *pipelines = &groups[DIMENSION_PP];
-    const struct group **headed = ARENA_ARRAY(&finder->scratch, const struct group *, finder->ranks.count);
+    const struct rank_group **headed = ARENA_ARRAY(&finder->scratch, const struct rank_group *, finder->ranks.count);
 
     for (size_t i = 0; i < pipelines->count; i++)
         headed[pipelines->items[i].ranks[0]] = &pipelines->items[i];
     for (size_t i = 0; i < groups[DIMENSION_TP].count; i++) {
-        const struct group *slices = &groups[DIMENSION_TP].items[i];
+        const struct rank_group *slices = &groups[DIMENSION_TP].items[i];
 
         for (size_t slice = 0; slice < slices->count; slice++) {
-            const struct group *pipeline = headed[slices->ranks[slice]];
+            const struct rank_group *pipeline = headed[slices->ranks[slice]];
 
             if (!pipeline != !headed[slices->ranks[0]])
                 return false;
@@ -258,7 +295,7 @@ const struct replica *replicas_find(struct arena *arena, struct job_env *env, co
     for (size_t i = 0; i < count; i++)
         replicas[i] = (struct replica){layout, sorted + i * size, size};
     for (size_t rank = 0; rank < ranks.count; rank++)
-        free(finder.recorded[rank].reduction);
+        free((void *)finder.recorded[rank].reduction.ranks);
     arena_free(&finder.scratch);
     return replicas;
 }

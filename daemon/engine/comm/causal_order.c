@@ -25,11 +25,6 @@ static uint32_t start_of(const struct causal_order *order, size_t log, uint32_t 
     return call ? order->finish[log][call - 1] + 1 : 0;
 }
 
-static const struct comm_exchange *exchange_of(const struct comm_log *log, const struct comm_call *call, size_t index)
-{
-    return &log->exchanges.items[call->first_exchange + index];
-}
-
 static void release_receivers(struct simulation *simulation, uint32_t meeting)
 {
     const struct comm_meetings *meetings = simulation->meetings;
@@ -51,9 +46,9 @@ static void start_call(struct simulation *simulation, uint32_t index)
     rank->awaited = 0;
     if (rank->call == log->calls.count)
         return;
-    const struct comm_call *call = &log->calls.items[rank->call];
-    for (size_t i = 0; i < call->exchange_count; i++) {
-        const struct comm_exchange *exchange = exchange_of(log, call, i);
+    const struct comm_exchange *first = comm_exchanges(log, rank->call);
+    const struct comm_exchange *end = first + log->calls.items[rank->call].exchange_count;
+    for (const struct comm_exchange *exchange = first; exchange < end; exchange++) {
         struct meeting_clock *clock = &simulation->clocks[exchange->meeting];
 
         if (!(exchange->role & TRANSFER_SENDS))
@@ -62,11 +57,8 @@ static void start_call(struct simulation *simulation, uint32_t index)
         if (--clock->unstarted == 0)
             release_receivers(simulation, exchange->meeting);
     }
-    for (size_t i = 0; i < call->exchange_count; i++) {
-        const struct comm_exchange *exchange = exchange_of(log, call, i);
-
+    for (const struct comm_exchange *exchange = first; exchange < end; exchange++)
         rank->awaited += exchange->role & TRANSFER_RECEIVES && simulation->clocks[exchange->meeting].unstarted;
-    }
     if (!rank->awaited)
         simulation->ready[simulation->ready_count++] = index;
 }
@@ -75,12 +67,12 @@ static void finish_call(struct simulation *simulation, uint32_t index)
 {
     const struct comm_log *log = &simulation->order.logs[index];
     struct rank_clock *rank = &simulation->ranks[index];
-    const struct comm_call *call = &log->calls.items[rank->call];
+    const struct comm_exchange *exchanges = comm_exchanges(log, rank->call);
     uint32_t finish = start_of(&simulation->order, index, rank->call);
 
-    for (size_t i = 0; i < call->exchange_count; i++)
-        if (exchange_of(log, call, i)->role & TRANSFER_RECEIVES)
-            finish = MAX(finish, simulation->clocks[exchange_of(log, call, i)->meeting].latest_start);
+    for (size_t i = 0; i < log->calls.items[rank->call].exchange_count; i++)
+        if (exchanges[i].role & TRANSFER_RECEIVES)
+            finish = MAX(finish, simulation->clocks[exchanges[i].meeting].latest_start);
     simulation->order.finish[index][rank->call++] = finish;
     start_call(simulation, index);
 }

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "engine/comm/meetings.h"
+#include "engine/comm/log.h"
 
 struct causal_order {
     const struct comm_log *logs;

@@ -208,7 +208,7 @@ static void add_op(struct rank_pass *pass, size_t start, size_t end)
     count_op(pass, &op, (size_t)(source - pairing->target.dump->calls), is_ignored);
     if (is_ignored)
         return;
-    struct op_position position = comm_log_add(pass->log, pass->search->ranks, pairing->target.dump, source);
+    struct op_position position = comm_log_add(pass->log, pass->search->ranks, source);
     if (differing && !pass->first.name)
         pass->first = (struct suspect){
             .name = xstrdup_str(op.name),

@@ -259,7 +259,7 @@ struct op_position *record_add_communication(struct unit_record *record, struct 
 
     record->log.rank = MAX(record->id.rank, 0);
     for (uint32_t i = 0; i < trace->call_count; i++) {
-        positions[i] = comm_log_add(&record->log, world, trace->target, trace->calls[i].target);
+        positions[i] = comm_log_add(&record->log, world, trace->calls[i].target);
         if (positions[i].is_call)
             VECTOR_PUSH(record->sent, judgement->outcomes[i].sent);
     }

@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "engine/comm/meetings.h"
 #include "engine/diagnose/record.h"
 
 struct accept_list;

@@ -7,21 +7,6 @@
 
 enum { NO_RANK = -1 };
 
-enum comm_kind {
-    COMM_NONE,
-    COMM_SEND,
-    COMM_RECEIVE,
-    COMM_BATCH, /* Of sends and receives. The rest are collectives. */
-    COMM_BROADCAST,
-    COMM_SCATTER,
-    COMM_REDUCE,
-    COMM_GATHER,
-    COMM_ALL_REDUCE,
-    COMM_ALL_GATHER,
-    COMM_REDUCE_SCATTER,
-    COMM_ALL_TO_ALL,
-};
-
 enum transfer_role { TRANSFER_SENDS = 1, TRANSFER_RECEIVES = 2, TRANSFER_BOTH = TRANSFER_SENDS | TRANSFER_RECEIVES };
 
 struct rank_group {
@@ -37,20 +22,8 @@ struct transfer {
 };
 
 struct communication {
-    enum comm_kind kind;
     struct rank_group group; /* Empty stands for all ranks. */
     bool may_be_subgroup;    /* It names a group whose members were not recorded. */
     size_t transfer_count;   /* 1, except in a batch. */
     struct transfer transfers[];
 };
-
-static inline bool comm_is_collective(const struct communication *comm)
-{
-    return comm->kind > COMM_BATCH;
-}
-
-/* Whether it adds up tensors of all members, and gives each a result. Takes NULL. */
-static inline bool comm_is_reduction(const struct communication *comm)
-{
-    return comm && (comm->kind == COMM_ALL_REDUCE || comm->kind == COMM_REDUCE_SCATTER);
-}

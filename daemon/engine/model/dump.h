@@ -28,8 +28,10 @@ struct dump {
 
 /* Hears now and then how much of the file is read, from 0 to 1. */
 struct read_progress {
-    void (*report)(void *context, double fraction);
+    void (*report)(void *context, double fraction); /* May be NULL. */
     void *context;
+    /* If it is set, it sees each call as soon as that is read. Once it says yes, loading stops and gives no dump. */
+    bool (*has_seen_enough)(void *context, const struct dump *so_far, const struct call *call);
 };
 
 /* Asserts what every analysis relies on, and so what every format must give. Linear in the number of calls. */

@@ -36,7 +36,7 @@ enum exchange {
     EXCHANGE_NONE,
     EXCHANGE_SEND,
     EXCHANGE_RECEIVE,
-    EXCHANGE_BATCH, /* Of sends and receives. */
+    EXCHANGE_BATCH, /* Of sends and receives. The rest are collectives. */
     EXCHANGE_BROADCAST,
     EXCHANGE_SCATTER,
     EXCHANGE_GATHER,
@@ -99,6 +99,11 @@ void callee_find_op(struct callee *callee);
 static inline bool op_has(const struct op *op, unsigned traits)
 {
     return op->traits & traits;
+}
+
+static inline bool op_is_collective(const struct op *op)
+{
+    return op->exchange > EXCHANGE_BATCH;
 }
 
 /* Whether every rank gets a sum over the ranks, or a part of one. */

@@ -291,6 +291,8 @@ const struct op op_distributed_rows[] = {
      .unread_when = UNREAD_IF_BUFFER},
     {.names = "all_to_all_with_output_shape all_to_all_single_with_output_shape *all_to_all*",
      .exchange = EXCHANGE_ALL_TO_ALL},
+    /* Of any other, it is only known that every member may receive from every other. */
+    {.names = "*send* *recv* *broadcast* *reduce* *gather* *scatter*", .exchange = EXCHANGE_ALL_TO_ALL},
     {0},
 };
 

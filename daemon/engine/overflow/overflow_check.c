@@ -44,7 +44,8 @@ static void scan_rank(void *context, size_t index, unsigned worker)
     struct error err;
 
     arena_reset(arena);
-    const struct dump *dump = dump_load(arena, rank->dump, &(struct read_progress){report_reading, &reading}, &err);
+    const struct dump *dump =
+        dump_load(arena, rank->dump, &(struct read_progress){.report = report_reading, .context = &reading}, &err);
     if (dump) {
         overflow_scan_rank(&job->scans[index], &job->search.logs[index], job->search.ranks, dump);
         for (size_t stage = 0; stage < ORIGIN_STAGE_COUNT; stage++) {

@@ -116,7 +116,7 @@ void overflow_scan_rank(struct overflow_scan *scan, struct comm_log *log, struct
     for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++) {
         if (origin_ignores(call->label))
             continue;
-        struct sighting sighting = {.op = call, .position = comm_log_add(log, world, dump, call)};
+        struct sighting sighting = {.op = call, .position = comm_log_add(log, world, call)};
         inspect(&sighting, &scan->has_statistics);
         scan->op_count++;
         scan->nonfinite_count += sighting.fault != FAULT_NONE;

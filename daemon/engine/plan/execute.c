@@ -129,8 +129,8 @@ static void read_side(void *context, size_t index, unsigned worker)
 
     (void)worker;
     side->load = load;
-    side->ok = load->read(load->context, index, &load->open->sides[index], &(struct read_progress){report_read, side},
-                          &side->err);
+    side->ok = load->read(load->context, index, &load->open->sides[index],
+                          &(struct read_progress){.report = report_read, .context = side}, &side->err);
     report_read(side, 1);
 }
 

@@ -44,6 +44,7 @@ static bool read_values(struct loader *loader, struct call *call, struct pyval *
 static bool read_op(struct loader *loader, struct str name, struct error *err)
 {
     struct call call = {.label = arena_str(loader->arena, name), .offset = pyjson_offset(loader->reader)};
+    const struct read_progress *progress = loader->progress;
     struct pyval json = {.kind = PY_NONE};
     bool added;
 
@@ -53,6 +54,8 @@ static bool read_op(struct loader *loader, struct str name, struct error *err)
     if (!read_values(loader, &call, &json, err))
         return false;
     call.comm = communication_read(loader->arena, &call, &json);
+    if (progress && progress->has_seen_enough && progress->has_seen_enough(progress->context, loader->dump, &call))
+        return error_set(err, "%s: only its start was asked for", loader->dump->path);
     struct map_entry *entry = map_put(&loader->dump->call_index, call.label, &added);
     if (added) {
         entry->number = loader->ops.count;
@@ -76,7 +79,7 @@ static bool read_ops(struct loader *loader, struct error *err)
     while ((step = pyjson_next_key(loader->reader, &name, err)) == PYJSON_KEY) {
         if (!read_op(loader, name, err))
             return false;
-        if (loader->progress && loader->ops.count % OPS_BETWEEN_REPORTS == 0)
+        if (loader->progress && loader->progress->report && loader->ops.count % OPS_BETWEEN_REPORTS == 0)
             loader->progress->report(loader->progress->context, pyjson_fraction(loader->reader));
     }
     return step == PYJSON_END;

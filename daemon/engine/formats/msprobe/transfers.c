@@ -6,36 +6,11 @@
 static const struct {
     enum transfer_role role;
     const char *linked_place;
-} directed[COMM_ALL_TO_ALL + 1] = {
-    [COMM_SEND] = {TRANSFER_SENDS, ".input.dst"},    [COMM_RECEIVE] = {TRANSFER_RECEIVES, ".input.src"},
-    [COMM_BROADCAST] = {TRANSFER_SENDS, ".input.1"}, [COMM_SCATTER] = {TRANSFER_SENDS, ".input.src"},
-    [COMM_REDUCE] = {TRANSFER_RECEIVES, ".input.1"}, [COMM_GATHER] = {TRANSFER_RECEIVES, ".input.dst"},
+} directed[EXCHANGE_ALL_TO_ALL + 1] = {
+    [EXCHANGE_SEND] = {TRANSFER_SENDS, ".input.dst"},    [EXCHANGE_RECEIVE] = {TRANSFER_RECEIVES, ".input.src"},
+    [EXCHANGE_BROADCAST] = {TRANSFER_SENDS, ".input.1"}, [EXCHANGE_SCATTER] = {TRANSFER_SENDS, ".input.src"},
+    [EXCHANGE_REDUCE] = {TRANSFER_RECEIVES, ".input.1"}, [EXCHANGE_GATHER] = {TRANSFER_RECEIVES, ".input.dst"},
 };
-
-static enum comm_kind kind_of(const struct callee *callee)
-{
-    static const struct {
-        const char *word;
-        enum comm_kind kind;
-    } words[] = {
-        {"batch_isend_irecv", COMM_BATCH},
-        {"send", COMM_SEND},
-        {"recv", COMM_RECEIVE},
-        {"broadcast", COMM_BROADCAST},
-        {"all_reduce", COMM_ALL_REDUCE},
-        {"all_gather", COMM_ALL_GATHER},
-        {"reduce_scatter", COMM_REDUCE_SCATTER},
-        {"all_to_all", COMM_ALL_TO_ALL},
-        {"scatter", COMM_SCATTER},
-        {"reduce", COMM_REDUCE},
-        {"gather", COMM_GATHER},
-    };
-
-    for (size_t i = 0; i < ARRAY_LEN(words); i++)
-        if (str_contains(callee->name, str_from(words[i].word)))
-            return words[i].kind;
-    return COMM_NONE;
-}
 
 static int64_t rank_read(const struct pyval *number)
 {
@@ -130,7 +105,7 @@ static void read_group(struct communication *comm, const struct call *call)
     }
 }
 
-static struct communication *read_single(struct arena *arena, const struct call *call, enum comm_kind kind)
+static struct communication *read_single(struct arena *arena, const struct call *call, enum exchange kind)
 {
     struct communication *comm = arena_array(arena, 1, sizeof *comm + sizeof *comm->transfers);
     struct transfer *transfer = &comm->transfers[comm->transfer_count++];
@@ -140,14 +115,14 @@ static struct communication *read_single(struct arena *arena, const struct call 
     read_group(comm, call);
     if (peer)
         transfer->peer = rank_read(value_content(peer));
-    else if (kind == COMM_SCATTER && call->value_count && call->values->place->section == SECTION_INPUT)
+    else if (kind == EXCHANGE_SCATTER && call->value_count && call->values->place->section == SECTION_INPUT)
         transfer->peer = 0; /* The default. */
     if (peer && comm->group.count && str_starts_with(peer->place->name, STR("group_")))
         transfer->peer = (size_t)transfer->peer < comm->group.count ? comm->group.ranks[transfer->peer] : NO_RANK;
 
     /* msprobe links send only with recv, and isend with irecv, whatever their groups. */
-    if (kind == COMM_SEND || kind == COMM_RECEIVE)
-        transfer->link_key = str_starts_with(call->callee->name, STR("i")) ? 2 : 4;
+    if (kind == EXCHANGE_SEND || kind == EXCHANGE_RECEIVE)
+        transfer->link_key = call_has(call, OP_ASYNC) ? 2 : 4;
     if (directed[kind].role && !(peer && str_equal(peer->place->suffix, str_from(directed[kind].linked_place))))
         transfer->link_key = 0;
     return comm;
@@ -155,11 +130,9 @@ static struct communication *read_single(struct arena *arena, const struct call 
 
 const struct communication *communication_read(struct arena *arena, const struct call *call, const struct pyval *json)
 {
-    enum comm_kind kind = call->callee->is_distributed ? kind_of(call->callee) : COMM_NONE;
+    enum exchange kind = call->callee->op->exchange;
 
-    if (kind == COMM_NONE)
-        return NULL;
-    struct communication *comm = kind == COMM_BATCH ? read_batch(arena, json) : read_single(arena, call, kind);
-    comm->kind = kind;
-    return comm;
+    return kind == EXCHANGE_NONE    ? NULL
+           : kind == EXCHANGE_BATCH ? read_batch(arena, json)
+                                    : read_single(arena, call, kind);
 }
