@@ -35,7 +35,7 @@ static Drift__RankPlace *place_of(struct arena *arena, const struct cluster *clu
 }
 
 static Drift__BlamedCollective *collective_of(struct arena *arena, const struct cluster *cluster,
-                                              const struct placement *placement)
+                                              const struct rank_placement *placement)
 {
     Drift__BlamedCollective *collective = ARENA_NEW(arena, Drift__BlamedCollective);
     const struct group *group = &placement->group;
@@ -67,7 +67,7 @@ void placement_add(const struct job_call *call, bool has_failed)
         return;
     const char *path = placement_cluster_path(call);
     struct arena *arena = call->arena;
-    struct placement found = placement_explain(arena, cluster, call->env, call->result->diagnosis && !has_failed);
+    struct rank_placement found = placement_explain(arena, cluster, call->env, call->result->diagnosis && !has_failed);
     Drift__Placement *placement = call->result->placement = ARENA_NEW(arena, Drift__Placement);
     char *absolute = realpath(path, NULL);
 

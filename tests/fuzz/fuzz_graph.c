@@ -30,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct error err;
 
     if (layouts_resolve(&(struct layout_flags){{{&ranks, 1}, {&two, 1}, {&two, 1}}, &order, 1}, 1, &layout, &err) &&
-        layout.strides[DIMENSION_TP] == layout.strides[DIMENSION_PP])
+        layout.mesh.strides[AXIS_TENSOR] == layout.mesh.strides[AXIS_PIPELINE])
         abort();
     arena_free(&arena);
     for (size_t rank = 0; rank < MERGE_CHECK_RANKS; rank++)

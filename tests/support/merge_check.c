@@ -8,10 +8,10 @@
 #include "tests/support/scratch.h"
 
 static const struct layout layouts[] = {
-    {"target", 4, 2, {2, 2}, {1, 2}},
-    {"target", 4, 3, {1, 4}, {1, 1}},
-    {"target", 4, 1, {4, 1}, {1, 4}},
-    {"target", 8, 1, {2, 2}, {1, 4}}, /* One of two replicas. */
+    {"target", 4, 2, {{2, 2}, {1, 2}}},
+    {"target", 4, 3, {{1, 4}, {1, 1}}},
+    {"target", 4, 1, {{4, 1}, {1, 4}}},
+    {"target", 8, 1, {{2, 2}, {1, 4}}}, /* One of two replicas. */
 };
 
 static void add_tensor(struct buffer *text, uint64_t norm)

@@ -82,8 +82,8 @@ TEST(test_a_stride_is_the_product_of_the_sizes_before_it)
         struct error err;
 
         REQUIRE(layouts_resolve(&flags, 1, &layout, &err));
-        assert_int_equal(layout.strides[DIMENSION_TP], cases[i].tp_stride);
-        assert_int_equal(layout.strides[DIMENSION_PP], cases[i].pp_stride);
+        assert_int_equal(layout.mesh.strides[AXIS_TENSOR], cases[i].tp_stride);
+        assert_int_equal(layout.mesh.strides[AXIS_PIPELINE], cases[i].pp_stride);
     }
 }
 

@@ -4,10 +4,7 @@
 
 #include "base/str.h"
 
-enum word { WORD_TP, WORD_PP, WORD_DP, WORD_CP, WORD_EP, WORD_COUNT };
-
-static const struct str words[WORD_COUNT] = {STR_INIT("tp"), STR_INIT("pp"), STR_INIT("dp"), STR_INIT("cp"),
-                                             STR_INIT("ep")};
+static const char *const axis_words[AXIS_COUNT] = {"tp", "pp", "dp", "cp", "ep"};
 static const char *const size_flags[LAYOUT_SIZE_COUNT] = {"--rank_size", "--tp", "--pp", "--vpp"};
 static const char usual_order[] = "tp-cp-ep-dp-pp";
 
@@ -69,42 +66,35 @@ static bool read_sizes(const struct layout_flags *flags, size_t side, struct lay
         return error_set(err, "--vpp %zu needs a pipeline, but --pp is 1", sizes[LAYOUT_VPP]);
     layout->rank_count = sizes[LAYOUT_RANK_SIZE];
     layout->chunk_count = sizes[LAYOUT_VPP];
-    layout->sizes[DIMENSION_TP] = sizes[LAYOUT_TP];
-    layout->sizes[DIMENSION_PP] = sizes[LAYOUT_PP];
+    layout->mesh = (struct mesh){
+        .sizes = {sizes[LAYOUT_TP], sizes[LAYOUT_PP], layout->rank_count / sizes[LAYOUT_TP] / sizes[LAYOUT_PP], 1, 1},
+        .strides = {1, 1, 1, 1, 1}};
     return true;
 }
 
-static bool read_order(const char *order, struct layout *layout, struct error *err)
+static bool read_order(const char *order, struct mesh *mesh, struct error *err)
 {
-    const size_t sizes[WORD_COUNT] = {layout->sizes[DIMENSION_TP], layout->sizes[DIMENSION_PP],
-                                      layout_replica_count(layout), 1, 1};
-    size_t places[WORD_COUNT] = {0}; /* From 1. */
-    size_t strides[WORD_COUNT] = {1, 1}, stride = 1, place = 0;
+    size_t places[AXIS_COUNT] = {0}, place = 0, stride = 1; /* Places count from 1. */
 
     for (const char *at = order; place == 0 || *at++;) {
-        struct str text = {at, strcspn(at, "-")};
-        enum word word = 0;
+        struct str word = {at, strcspn(at, "-")};
+        enum axis axis = 0;
 
-        while (word < WORD_COUNT && !str_equal(text, words[word]))
-            word++;
-        if (word == WORD_COUNT || places[word])
+        while (axis < AXIS_COUNT && !str_equal(word, str_from(axis_words[axis])))
+            axis++;
+        if (axis == AXIS_COUNT || places[axis])
             return error_set(err, "--order %s %s \"%.*s\"; join distinct words from tp, cp, ep, dp and pp by dashes",
-                             order, word == WORD_COUNT ? "has the unknown word" : "repeats", STR_ARG(text));
-        places[word] = ++place;
-        strides[word] = stride;
-        stride *= sizes[word];
-        at += text.len;
+                             order, axis == AXIS_COUNT ? "has the unknown word" : "repeats", STR_ARG(word));
+        places[axis] = ++place;
+        mesh->strides[axis] = stride;
+        stride *= mesh->sizes[axis];
+        at += word.len;
     }
-    for (enum word word = 0; word < WORD_COUNT; word++) {
-        if (sizes[word] > 1 && !places[word])
-            return error_set(err, "--order %s lacks %s, whose size is %zu", order, words[word].data, sizes[word]);
-    }
-    size_t ep = places[WORD_EP], dp = places[WORD_DP];
-    if (ep && (!dp || (ep != dp + 1 && dp != ep + 1)))
-        return error_set(err, "--order %s must have ep next to dp", order);
-    layout->strides[DIMENSION_TP] = strides[WORD_TP];
-    layout->strides[DIMENSION_PP] = strides[WORD_PP];
-    return true;
+    for (enum axis axis = 0; axis < AXIS_COUNT; axis++)
+        if (mesh->sizes[axis] > 1 && !places[axis])
+            return error_set(err, "--order %s lacks %s, whose size is %zu", order, axis_words[axis], mesh->sizes[axis]);
+    size_t ep = places[AXIS_EXPERT], dp = places[AXIS_DATA];
+    return !ep || (dp && (ep == dp + 1 || dp == ep + 1)) || error_set(err, "--order %s must have ep next to dp", order);
 }
 
 bool layouts_resolve(const struct layout_flags *flags, size_t side_count, struct layout *layouts, struct error *err)
@@ -114,15 +104,15 @@ bool layouts_resolve(const struct layout_flags *flags, size_t side_count, struct
     for (size_t side = 0; side < side_count; side++) {
         struct layout *layout = &layouts[side];
 
-        *layout = (struct layout){.side = side == 0 ? "target" : "golden run", .sizes = {1, 1}};
+        *layout = (struct layout){.side = side == 0 ? "target" : "golden run"};
         if (!read_sizes(flags, side, layout, err) ||
-            !read_order(flags->order_count ? flags->orders[side] : usual_order, layout, err))
+            !read_order(flags->order_count ? flags->orders[side] : usual_order, &layout->mesh, err))
             return error_prefix(err, "%s", layout->side);
     }
-    if (side_count > 1 && layout_replica_count(&layouts[0]) != layout_replica_count(&layouts[1]))
+    if (side_count > 1 && layouts[0].mesh.sizes[AXIS_DATA] != layouts[1].mesh.sizes[AXIS_DATA])
         return error_set(err,
                          "the target has a data-parallel (DP) size of %zu and the golden run of %zu; "
                          "--rank_size / (--tp x --pp) must be the same for both",
-                         layout_replica_count(&layouts[0]), layout_replica_count(&layouts[1]));
+                         layouts[0].mesh.sizes[AXIS_DATA], layouts[1].mesh.sizes[AXIS_DATA]);
     return true;
 }

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "engine/model/mesh.h"
 
 enum { LAYOUT_RANKS_MAX = 1 << 20, LAYOUT_CHUNKS_MAX = 256 };
 
@@ -19,21 +20,16 @@ struct layout_flags {
     size_t order_count;
 };
 
-enum dimension { DIMENSION_TP, DIMENSION_PP, DIMENSION_COUNT };
+/* The ranks of a replica differ along the first axes only. */
+#define GROUPED_AXIS_COUNT AXIS_DATA
 
 struct layout {
     const char *side; /* For messages: "target" or "golden run". */
     size_t rank_count, chunk_count;
-    size_t sizes[DIMENSION_COUNT];
-    size_t strides[DIMENSION_COUNT]; /* Between the members of a group, by --order. */
+    struct mesh mesh;
 };
 
 bool layout_flags_given(const struct layout_flags *flags);
 
 /* Fills `side_count` layouts, which is 1 or 2. Errors name the side and the flag. */
 bool layouts_resolve(const struct layout_flags *flags, size_t side_count, struct layout *layouts, struct error *err);
-
-static inline size_t layout_replica_count(const struct layout *layout)
-{
-    return layout->rank_count / layout->sizes[DIMENSION_TP] / layout->sizes[DIMENSION_PP];
-}

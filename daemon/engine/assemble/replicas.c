@@ -11,13 +11,13 @@ enum { RANKS_SHOWN = 32 };
 
 static const struct {
     const char *name, *flag;
-} dimensions[DIMENSION_COUNT] = {{"TP", "--tp"}, {"PP", "--pp"}};
+} axes[GROUPED_AXIS_COUNT] = {{"TP", "--tp"}, {"PP", "--pp"}};
 
 /* What a rank's first communication calls tell of its groups. */
 struct recorded_groups {
     const struct layout *layout;
     int64_t rank;
-    bool is_settled[DIMENSION_COUNT];
+    bool is_settled[GROUPED_AXIS_COUNT];
     struct rank_group reduction; /* That of its first reduction, on the heap. */
     int64_t next;                /* The first rank that it sends to, or NO_RANK. */
 };
@@ -58,24 +58,24 @@ static bool take_call(void *context, const struct dump *so_far, const struct cal
     const struct communication *comm = call->comm;
     bool *is_settled = recorded->is_settled;
 
-    if (op_is_reduction(call->callee->op) && !is_settled[DIMENSION_TP]) {
+    if (op_is_reduction(call->callee->op) && !is_settled[AXIS_TENSOR]) {
         int64_t *ranks = xcalloc(comm->group.count, sizeof *ranks);
 
         for (size_t i = 0; i < comm->group.count; i++)
             ranks[i] = comm->group.ranks[i];
         recorded->reduction = (struct rank_group){ranks, comm->group.count};
-        is_settled[DIMENSION_TP] = true;
+        is_settled[AXIS_TENSOR] = true;
     }
     for (size_t i = 0; comm && !op_is_collective(call->callee->op) && i < comm->transfer_count; i++) {
-        if (!is_settled[DIMENSION_PP] && comm->transfers[i].role == TRANSFER_SENDS &&
+        if (!is_settled[AXIS_PIPELINE] && comm->transfers[i].role == TRANSFER_SENDS &&
             comm->transfers[i].peer != recorded->rank)
             recorded->next = comm->transfers[i].peer;
-        is_settled[DIMENSION_PP] |= recorded->next != NO_RANK;
+        is_settled[AXIS_PIPELINE] |= recorded->next != NO_RANK;
     }
-    /* A dimension of size 1 is contradicted only by the forward pass: gradients are reduced in any layout. */
-    for (enum dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++)
-        is_settled[dimension] |= recorded->layout->sizes[dimension] == 1 && call->phase == PHASE_BACKWARD;
-    return (is_settled[DIMENSION_TP] && is_settled[DIMENSION_PP]) || str_equal(so_far->level, STR("L0"));
+    /* An axis of size 1 is contradicted only by the forward pass: gradients are reduced in any layout. */
+    for (enum axis axis = 0; axis < GROUPED_AXIS_COUNT; axis++)
+        is_settled[axis] |= recorded->layout->mesh.sizes[axis] == 1 && call->phase == PHASE_BACKWARD;
+    return (is_settled[AXIS_TENSOR] && is_settled[AXIS_PIPELINE]) || str_equal(so_far->level, STR("L0"));
 }
 
 /* The groups are needed before any replica is loaded, so a dump is read only as far as they show. A bad one gives what
@@ -98,14 +98,14 @@ static struct groups no_groups(struct finder *finder)
     return (struct groups){ARENA_ARRAY(&finder->scratch, struct rank_group, finder->ranks.count), 0};
 }
 
-static struct groups default_groups(struct finder *finder, enum dimension dimension)
+static struct groups default_groups(struct finder *finder, enum axis axis)
 {
-    size_t size = finder->layout->sizes[dimension], stride = finder->layout->strides[dimension];
+    size_t size = finder->layout->mesh.sizes[axis], stride = finder->layout->mesh.strides[axis];
     int64_t *ranks = ARENA_ARRAY(&finder->scratch, int64_t, finder->ranks.count);
     struct groups groups = no_groups(finder);
 
     for (size_t head = 0; head < finder->ranks.count; head++) {
-        if (head / stride % size)
+        if (mesh_coordinate(&finder->layout->mesh, axis, head))
             continue;
         groups.items[groups.count++] = (struct rank_group){ranks, size};
         for (size_t i = 0; i < size; i++)
@@ -205,44 +205,43 @@ static bool groups_equal(struct groups a, struct groups b)
     return a.count == b.count;
 }
 
-static void warn(struct finder *finder, enum dimension dimension, struct groups recorded, const char *problem,
+static void warn(struct finder *finder, enum axis axis, struct groups recorded, const char *problem,
                  const char *outcome)
 {
-    if (finder->reports->has_warned[dimension])
+    if (finder->reports->has_warned[axis])
         return;
-    finder->reports->has_warned[dimension] = true;
+    finder->reports->has_warned[axis] = true;
     env_warn(finder->env, "%s: the %s groups that the dumps recorded, %s, %s; %s %zu and --order give %s, %s",
-             finder->layout->side, dimensions[dimension].name, describe(finder, recorded), problem,
-             dimensions[dimension].flag, finder->layout->sizes[dimension],
-             describe(finder, default_groups(finder, dimension)), outcome);
+             finder->layout->side, axes[axis].name, describe(finder, recorded), problem, axes[axis].flag,
+             finder->layout->mesh.sizes[axis], describe(finder, default_groups(finder, axis)), outcome);
 }
 
 /* A last stage that only runs forward sends nothing. Its pipeline is then no group, but may bear the flags out. */
-static struct groups choose(struct finder *finder, enum dimension dimension)
+static struct groups choose(struct finder *finder, enum axis axis)
 {
-    struct groups recorded = dimension == DIMENSION_TP ? reduction_groups(finder) : sending_chains(finder, false);
-    size_t size = finder->layout->sizes[dimension];
-    struct groups defaults = default_groups(finder, dimension);
+    struct groups recorded = axis == AXIS_TENSOR ? reduction_groups(finder) : sending_chains(finder, false);
+    size_t size = finder->layout->mesh.sizes[axis];
+    struct groups defaults = default_groups(finder, axis);
 
     if (size > 1 && is_partition(finder, recorded, size))
         return recorded;
-    if (dimension == DIMENSION_PP)
+    if (axis == AXIS_PIPELINE)
         recorded = sending_chains(finder, true);
     if (recorded.count && !groups_equal(recorded, defaults))
-        warn(finder, dimension, recorded, "do not fit the flags", "which are used instead");
+        warn(finder, axis, recorded, "do not fit the flags", "which are used instead");
     return defaults;
 }
 
 /* Returns false if some tensor-parallel group holds both first and later stages. */
 static bool assemble(struct finder *finder, const struct groups *groups, struct run_part *ranks)
 {
-    const struct groups *pipelines = &groups[DIMENSION_PP];
+    const struct groups *pipelines = &groups[AXIS_PIPELINE];
     const struct rank_group **headed = ARENA_ARRAY(&finder->scratch, const struct rank_group *, finder->ranks.count);
 
     for (size_t i = 0; i < pipelines->count; i++)
         headed[pipelines->items[i].ranks[0]] = &pipelines->items[i];
-    for (size_t i = 0; i < groups[DIMENSION_TP].count; i++) {
-        const struct rank_group *slices = &groups[DIMENSION_TP].items[i];
+    for (size_t i = 0; i < groups[AXIS_TENSOR].count; i++) {
+        const struct rank_group *slices = &groups[AXIS_TENSOR].items[i];
 
         for (size_t slice = 0; slice < slices->count; slice++) {
             const struct rank_group *pipeline = headed[slices->ranks[slice]];
@@ -258,12 +257,12 @@ static bool assemble(struct finder *finder, const struct groups *groups, struct 
 
 static void report(struct finder *finder, const struct groups *groups)
 {
-    for (enum dimension dimension = 0; dimension < DIMENSION_COUNT; dimension++) {
-        if (!groups_equal(groups[dimension], default_groups(finder, dimension)))
-            warn(finder, dimension, groups[dimension], "are used", "so check that those are not other groups");
-        if (!finder->reports->has_listed && finder->layout->sizes[dimension] > 1)
-            summary_remark(&finder->env->summary, "%s groups of the %s: %s.", dimensions[dimension].name,
-                           finder->layout->side, describe(finder, groups[dimension]));
+    for (enum axis axis = 0; axis < GROUPED_AXIS_COUNT; axis++) {
+        if (!groups_equal(groups[axis], default_groups(finder, axis)))
+            warn(finder, axis, groups[axis], "are used", "so check that those are not other groups");
+        if (!finder->reports->has_listed && finder->layout->mesh.sizes[axis] > 1)
+            summary_remark(&finder->env->summary, "%s groups of the %s: %s.", axes[axis].name, finder->layout->side,
+                           describe(finder, groups[axis]));
     }
     finder->reports->has_listed = true;
 }
@@ -272,24 +271,24 @@ const struct replica *replicas_find(struct arena *arena, struct job_env *env, co
                                     struct run_parts ranks, struct group_reports *reports)
 {
     struct finder finder = {.env = env, .layout = layout, .ranks = ranks, .reports = reports};
-    size_t count = layout_replica_count(layout), size = ranks.count / count;
+    size_t count = layout->mesh.sizes[AXIS_DATA], size = ranks.count / count;
     struct run_part *sorted = ARENA_ARRAY(arena, struct run_part, ranks.count);
     struct replica *replicas = ARENA_ARRAY(arena, struct replica, count);
-    struct groups groups[DIMENSION_COUNT];
+    struct groups groups[GROUPED_AXIS_COUNT];
 
     finder.recorded = ARENA_ARRAY(&finder.scratch, struct recorded_groups, ranks.count);
     finder.recorded[0].next = NO_RANK;
     if (ranks.count > 1)
         parallel_for(env->parallel, ranks.count, read_rank, &finder);
-    groups[DIMENSION_TP] = choose(&finder, DIMENSION_TP);
-    groups[DIMENSION_PP] = choose(&finder, DIMENSION_PP);
+    groups[AXIS_TENSOR] = choose(&finder, AXIS_TENSOR);
+    groups[AXIS_PIPELINE] = choose(&finder, AXIS_PIPELINE);
     /* Reductions are the weaker evidence, so they give way first. The two defaults always fit. */
-    for (enum dimension dimension = 0; !assemble(&finder, groups, sorted) && dimension < DIMENSION_COUNT; dimension++) {
-        struct groups defaults = default_groups(&finder, dimension);
+    for (enum axis axis = 0; !assemble(&finder, groups, sorted) && axis < GROUPED_AXIS_COUNT; axis++) {
+        struct groups defaults = default_groups(&finder, axis);
 
-        if (!groups_equal(groups[dimension], defaults))
-            warn(&finder, dimension, groups[dimension], "mix stages of the pipeline", "which are used instead");
-        groups[dimension] = defaults;
+        if (!groups_equal(groups[axis], defaults))
+            warn(&finder, axis, groups[axis], "mix stages of the pipeline", "which are used instead");
+        groups[axis] = defaults;
     }
     report(&finder, groups);
     for (size_t i = 0; i < count; i++)

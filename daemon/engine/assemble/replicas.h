@@ -14,13 +14,13 @@ struct replica {
 
 /* What has been said about one side's groups, so that later steps do not repeat it. All zeros to start. */
 struct group_reports {
-    bool has_listed, has_warned[DIMENSION_COUNT];
+    bool has_listed, has_warned[GROUPED_AXIS_COUNT];
 };
 
 /* Fails unless the ranks of the step folder at `path` are exactly those of the layout. */
 bool layout_check_ranks(const struct layout *layout, const char *path, struct run_parts ranks, struct error *err);
 
-/* Returns layout_replica_count() replicas, for ranks that have passed that check. Groups that the dumps
+/* Returns the replicas, for ranks that have passed that check. Groups that the dumps
  * recorded win over those of the layout. It reads the start of each dump, on the pool. */
 const struct replica *replicas_find(struct arena *arena, struct job_env *env, const struct layout *layout,
                                     struct run_parts ranks, struct group_reports *reports);

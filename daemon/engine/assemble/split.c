@@ -74,10 +74,8 @@ bool values_agree(const struct value *a, const struct value *b)
 /* A DTensor says so itself. */
 static bool is_placed_as_partial(const struct value *value)
 {
-    const struct pyval *placements = value_field(value, STR("placements"));
-
-    for (size_t i = 0; placements && placements->kind == PY_LIST && i < placements->count; i++)
-        if (pyval_get(&placements->items[i], STR("Partial")))
+    for (size_t i = 0; i < value->form->placements.count; i++)
+        if (value->form->placements.on_axes[i].kind == PLACEMENT_PARTIAL)
             return true;
     return false;
 }

@@ -10,6 +10,7 @@
 #include "base/arena.h"
 #include "engine/model/communication.h"
 #include "engine/model/dtype.h"
+#include "engine/model/mesh.h"
 #include "engine/model/shape.h"
 
 enum statistic { STAT_MAX, STAT_MIN, STAT_MEAN, STAT_NORM, STAT_COUNT };
@@ -76,6 +77,7 @@ struct form {
     enum dtype dtype;
     struct shape shape; /* Of a tensor. */
     uint64_t count;     /* Of its elements. */
+    struct placements placements;
     struct scalar scalar;
     struct rank_group group;       /* The members of a process group, if they were recorded. */
     enum transfer_role batch_role; /* Of a tensor that a batch sends or receives; otherwise 0. */

@@ -134,7 +134,7 @@ static int order_by_rank(const void *first, const void *second)
 static bool add_replicas(struct planner *planner, const struct run *runs, struct error *err)
 {
     const struct replica *replicas[RUN_COUNT] = {0};
-    size_t count = layout_replica_count(planner->layouts);
+    size_t count = planner->layouts->mesh.sizes[AXIS_DATA];
 
     for (enum side side = 0; side < RUN_COUNT; side++) {
         const struct layout *layout = &planner->layouts[side];

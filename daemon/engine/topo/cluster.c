@@ -225,7 +225,7 @@ static void find_best_fabric(struct loader *loader)
 
 static void find_meshes(struct loader *loader, struct cluster *cluster)
 {
-    struct mesh *meshes = ARENA_ARRAY(loader->arena, struct mesh, cluster->machine_count);
+    struct full_mesh *meshes = ARENA_ARRAY(loader->arena, struct full_mesh, cluster->machine_count);
     size_t *members = ARENA_ARRAY(loader->arena, size_t, cluster->machine_count);
     struct map names;
 
@@ -243,7 +243,7 @@ static void find_meshes(struct loader *loader, struct cluster *cluster)
         if (added)
             entry->number = cluster->mesh_count++;
         machine->mesh = entry->number;
-        struct mesh *mesh = &meshes[machine->mesh];
+        struct full_mesh *mesh = &meshes[machine->mesh];
         mesh->name = entry->key;
         mesh->machine_count++;
         mesh->most_ranks = MAX(mesh->most_ranks, machine->rank_count);

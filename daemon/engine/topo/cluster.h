@@ -53,7 +53,7 @@ struct machine {
 };
 
 /* The machines whose first accelerator is of one type and model. */
-struct mesh {
+struct full_mesh {
     struct str name;
     const size_t *machines;
     size_t machine_count, most_ranks;
@@ -67,7 +67,7 @@ struct latencies {
 struct cluster {
     const struct machine *machines;
     const struct device *ranks;
-    const struct mesh *meshes;
+    const struct full_mesh *meshes;
     size_t machine_count, rank_count, mesh_count;
     double net_bandwidth, switch_latency;
     struct latencies ring, tree;

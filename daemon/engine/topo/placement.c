@@ -69,7 +69,7 @@ static size_t count_alike(const struct cluster *cluster, struct rank_set set, si
 }
 
 /* Only the compared ranks count: a host is not singled out if nothing ran elsewhere. */
-static enum rank_pattern find_pattern(const struct cluster *cluster, const struct placement *placement,
+static enum rank_pattern find_pattern(const struct cluster *cluster, const struct rank_placement *placement,
                                       struct rank_set all)
 {
     struct rank_set first = placement->first, placed = within(cluster, all);
@@ -93,7 +93,8 @@ static enum rank_pattern find_pattern(const struct cluster *cluster, const struc
     return placement->collective ? PATTERN_LINK : PATTERN_SCATTERED;
 }
 
-static void describe_shared_trait(struct buffer *out, const struct cluster *cluster, const struct placement *placement)
+static void describe_shared_trait(struct buffer *out, const struct cluster *cluster,
+                                  const struct rank_placement *placement)
 {
     const struct device *one = &cluster->ranks[placement->first.ranks[0]];
     const struct machine *machine = &cluster->machines[one->machine];
@@ -117,7 +118,7 @@ static void describe_too_few(struct buffer *out, struct rank_set compared)
                   compared.count > 1 ? "were" : "was");
 }
 
-static void describe_pattern(struct buffer *out, const struct cluster *cluster, const struct placement *placement)
+static void describe_pattern(struct buffer *out, const struct cluster *cluster, const struct rank_placement *placement)
 {
     struct rank_set first = placement->first;
 
@@ -155,7 +156,8 @@ static void describe_place(struct buffer *out, const struct cluster *cluster, si
     }
 }
 
-static void describe_collective(struct buffer *out, const struct cluster *cluster, const struct placement *placement)
+static void describe_collective(struct buffer *out, const struct cluster *cluster,
+                                const struct rank_placement *placement)
 {
     const struct group *group = &placement->group;
     const char *separator = "; it crosses ";
@@ -225,7 +227,7 @@ static struct rank_set compared_ranks(struct arena *arena, const struct summary 
 }
 
 static void conclude(struct arena *arena, const struct cluster *cluster, struct rank_set all, struct job_env *env,
-                     struct placement *placement)
+                     struct rank_placement *placement)
 {
     const struct blame *blame = &env->summary.blame;
     struct rank_set members = placement->members = set_of(arena, blame->group.items, blame->group.count);
@@ -253,14 +255,14 @@ static void conclude(struct arena *arena, const struct cluster *cluster, struct 
     buffer_free(&text);
 }
 
-static struct placement place_ranks(struct arena *arena, const struct cluster *cluster, struct job_env *env,
-                                    bool is_diagnosed)
+static struct rank_placement place_ranks(struct arena *arena, const struct cluster *cluster, struct job_env *env,
+                                         bool is_diagnosed)
 {
     const struct summary *summary = &env->summary;
     const struct blame *blame = &summary->blame;
     struct rank_set all = compared_ranks(arena, summary);
-    struct placement placement = {.first = set_of(arena, blame->first_ranks.items, blame->first_ranks.count),
-                                  .conclusion = ""};
+    struct rank_placement placement = {.first = set_of(arena, blame->first_ranks.items, blame->first_ranks.count),
+                                       .conclusion = ""};
     size_t named_count = summary->finding_count + placement.first.count;
     int64_t *named = ARENA_ARRAY(arena, int64_t, named_count);
     struct buffer text = {0};
@@ -278,8 +280,8 @@ static struct placement place_ranks(struct arena *arena, const struct cluster *c
     return placement;
 }
 
-struct placement placement_explain(struct arena *arena, const struct cluster *cluster, struct job_env *env,
-                                   bool is_diagnosed)
+struct rank_placement placement_explain(struct arena *arena, const struct cluster *cluster, struct job_env *env,
+                                        bool is_diagnosed)
 {
     const char *caveat = env->summary.blame.caveat;
 
@@ -287,5 +289,5 @@ struct placement placement_explain(struct arena *arena, const struct cluster *cl
         return place_ranks(arena, cluster, env, is_diagnosed);
     if (env->summary.finding_count)
         env_warn(env, "the findings are not placed on the cluster: %s", caveat);
-    return (struct placement){.conclusion = ""};
+    return (struct rank_placement){.conclusion = ""};
 }

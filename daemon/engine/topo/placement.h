@@ -25,7 +25,7 @@ struct rank_set {
     size_t *ranks, count;
 };
 
-struct placement {
+struct rank_placement {
     enum rank_pattern pattern;
     const char *conclusion;
     struct rank_set first;
@@ -38,5 +38,5 @@ struct placement {
 
 /* Once the job's workers have ended. Adds the same as remarks to the run's summary. The result lives in the arena.
  * Unless `is_diagnosed`, which says that a diagnosis has judged every rank that it was given, there is no pattern. */
-struct placement placement_explain(struct arena *arena, const struct cluster *cluster, struct job_env *env,
-                                   bool is_diagnosed);
+struct rank_placement placement_explain(struct arena *arena, const struct cluster *cluster, struct job_env *env,
+                                        bool is_diagnosed);

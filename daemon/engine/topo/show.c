@@ -95,7 +95,7 @@ static void put_device(struct json_writer *json, const char *key, const struct c
 static void put_meshes(struct json_writer *json, const struct cluster *cluster)
 {
     json_open(json, "meshes", '[');
-    for (const struct mesh *mesh = cluster->meshes; mesh < cluster->meshes + cluster->mesh_count; mesh++) {
+    for (const struct full_mesh *mesh = cluster->meshes; mesh < cluster->meshes + cluster->mesh_count; mesh++) {
         json_open_line(json, NULL, '{');
         json_put_text(json, "name", mesh->name);
         json_open_line(json, "machines", '[');
@@ -221,7 +221,7 @@ static void show_meshes(struct page *page, const struct cluster *cluster)
     if (cluster->machine_count > 1)
         buffer_printf(&page->line, "; %g GB/s between machines", cluster->net_bandwidth);
     end_line(page);
-    for (const struct mesh *mesh = cluster->meshes; mesh < cluster->meshes + cluster->mesh_count; mesh++) {
+    for (const struct full_mesh *mesh = cluster->meshes; mesh < cluster->meshes + cluster->mesh_count; mesh++) {
         buffer_printf(&page->line, "Mesh %s: machine%s ", mesh->name.data, plural(mesh->machine_count));
         group_add_ranges(&page->line, mesh->machines, mesh->machine_count);
         end_line(page);

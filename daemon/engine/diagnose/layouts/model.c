@@ -101,7 +101,7 @@ static void find_peers(void *context, size_t slice, unsigned worker)
 bool model_load(struct model *model, const struct replica *replica, bool by_passes, struct parallel *parallel,
                 struct error *err)
 {
-    size_t count = replica->rank_count, slices = replica->layout->sizes[DIMENSION_TP];
+    size_t count = replica->rank_count, slices = replica->layout->mesh.sizes[AXIS_TENSOR];
     struct arena *arena = xcalloc(count, sizeof *arena);
     struct loading loading = {model, by_passes, ARENA_ARRAY(arena, struct error *, count)};
 

@@ -88,8 +88,8 @@ static bool load(struct work *work, struct error *err)
     const struct unit *pair = work->pair;
     struct job_env *env = work->job->env;
 
-    work->by_passes = pair->replicas[SIDE_TARGET]->layout->sizes[DIMENSION_PP] > 1 ||
-                      pair->replicas[SIDE_GOLDEN]->layout->sizes[DIMENSION_PP] > 1;
+    work->by_passes = pair->replicas[SIDE_TARGET]->layout->mesh.sizes[AXIS_PIPELINE] > 1 ||
+                      pair->replicas[SIDE_GOLDEN]->layout->mesh.sizes[AXIS_PIPELINE] > 1;
     env_progress(env, pair->index, "read", 0);
     if (!model_load(&work->target, pair->replicas[SIDE_TARGET], work->by_passes, env->parallel, err))
         return false;

@@ -168,6 +168,25 @@ static void describe_non_tensor(struct forms *forms, struct known_form *known, b
     }
 }
 
+/* A DTensor's, such as [{"Shard": {"dim": 1}}, {"Partial": {"reduce_op": "sum"}}]. */
+static struct placements read_placements(struct arena *arena, const struct pyval *list)
+{
+    size_t count = list && list->kind == PY_LIST ? list->count : 0;
+    struct placement *on_axes = count ? ARENA_ARRAY(arena, struct placement, count) : NULL;
+
+    for (size_t i = 0; i < count; i++) {
+        const struct pyval *dim = pyval_get(pyval_get(&list->items[i], STR("Shard")), STR("dim"));
+
+        if (dim && dim->kind == PY_INT && dim->integer >= 0 && dim->integer <= UINT8_MAX)
+            on_axes[i] = (struct placement){PLACEMENT_SLICED, (uint8_t)dim->integer};
+        else if (pyval_get(&list->items[i], STR("Partial")))
+            on_axes[i].kind = PLACEMENT_PARTIAL;
+        else if (!pyval_get(&list->items[i], STR("Replicate")))
+            on_axes[i].kind = PLACEMENT_UNKNOWN;
+    }
+    return (struct placements){on_axes, count};
+}
+
 static void describe_leaf(struct forms *forms, struct known_form *known, struct leaf_source leaf)
 {
     struct form *form = &known->form;
@@ -193,6 +212,7 @@ static void describe_leaf(struct forms *forms, struct known_form *known, struct 
         form->dtype = dtype_named(form->dtype_label);
         form->shape = read_shape(forms->arena, pyval_get(&known->leaf.fields, STR("shape")));
         form->count = shape_count(form->shape);
+        form->placements = read_placements(forms->arena, pyval_get(&known->leaf.fields, STR("placements")));
         known->leaf.checksum = STR("00000000");
     } else {
         describe_non_tensor(forms, known, leaf.names_a_peer);

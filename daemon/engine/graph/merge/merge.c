@@ -33,7 +33,7 @@ static void load_rank(void *context, size_t index, unsigned worker)
     const struct run_part *folder = &loading->replica->ranks[index];
     struct loaded_rank *rank = &loading->ranks[index];
     struct merger enrolment = {.arena = &loading->arenas[index]};
-    size_t count = loading->replica->rank_count, stages = loading->replica->layout->sizes[DIMENSION_PP];
+    size_t count = loading->replica->rank_count, stages = loading->replica->layout->mesh.sizes[AXIS_PIPELINE];
     struct error err;
 
     (void)worker;
@@ -189,7 +189,7 @@ static const struct node *find_unknown_layer(const struct graph *graph)
 static char *describe_misfit(const struct loading *loading)
 {
     const struct layout *layout = loading->replica->layout;
-    uint64_t chunks = layout->sizes[DIMENSION_PP] > 1 ? count_chunks(loading->ranks) : 0;
+    uint64_t chunks = layout->mesh.sizes[AXIS_PIPELINE] > 1 ? count_chunks(loading->ranks) : 0;
     const struct node *unknown = find_unknown_layer(loading->graphs[0]);
 
     if (unknown)
@@ -226,8 +226,8 @@ struct merged_graph *replica_merge(const struct replica *replica, const struct m
     struct merger merger = {
         .arena = arena,
         .graphs = loading.graphs,
-        .slice_count = replica->layout->sizes[DIMENSION_TP],
-        .stage_count = replica->layout->sizes[DIMENSION_PP],
+        .slice_count = replica->layout->mesh.sizes[AXIS_TENSOR],
+        .stage_count = replica->layout->mesh.sizes[AXIS_PIPELINE],
         .chunk_count = replica->layout->chunk_count,
         .next_position = UINT32_MAX, /* Past those that each rank gave its own nodes. */
     };

@@ -8,7 +8,7 @@
 
 bool replica_check_mode(const struct replica *replica, enum dump_mode mode, struct error *err)
 {
-    size_t slices = replica->layout->sizes[DIMENSION_TP];
+    size_t slices = replica->layout->mesh.sizes[AXIS_TENSOR];
 
     return slices == 1 || mode != MODE_MD5 ||
            error_set(err,
@@ -71,8 +71,8 @@ static void compare_layouts(struct merged_layouts *survey, const struct graph *t
                             const struct layout *theirs)
 {
     survey->slices_are_alike = survey->target_slices == survey->golden_slices;
-    survey->stages_are_alike =
-        ours->sizes[DIMENSION_PP] == theirs->sizes[DIMENSION_PP] && ours->chunk_count == theirs->chunk_count;
+    survey->stages_are_alike = ours->mesh.sizes[AXIS_PIPELINE] == theirs->mesh.sizes[AXIS_PIPELINE] &&
+                               ours->chunk_count == theirs->chunk_count;
     for (size_t i = 0; survey->slices_are_alike && i < target->count; i++) {
         const struct node *node = target->order[i];
 
