@@ -7,7 +7,3 @@
 void find_nonfinite(struct arena *arena, struct judgement *judgement);
 /* That alone, for a trace without a golden side. */
 struct judgement trace_judge_alone(struct arena *arena, const struct trace *trace, const struct judge_options *options);
-
-/* Lists the parameters and the results of all-reduces, for replicas.h. */
-void record_add_holdings(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
-                         const struct op_position *positions);

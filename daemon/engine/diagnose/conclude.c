@@ -72,19 +72,19 @@ static void gather_step(struct concluder *concluder, struct step_records first, 
 {
     struct arena arena = {0};
     struct comm_log *logs = ARENA_ARRAY(&arena, struct comm_log, step.count);
-    bool has_findings = false, has_holdings = false;
+    bool has_findings = false, has_shared = false;
 
     for (size_t i = 0; i < step.count; i++) {
         logs[i] = step.items[i].log;
         has_findings |= step.items[i].findings.count > 0;
-        has_holdings |= step.items[i].holdings.count > 0;
+        has_shared |= step.items[i].shared.count > 0;
     }
-    bool has_work = has_findings || has_holdings;
+    bool has_work = has_findings || has_shared;
     struct comm_meetings meetings = comm_meetings_find(&arena, logs, has_work ? step.count : 0);
     struct causal_order order = causal_order_find(&arena, logs, has_work ? step.count : 0, &meetings);
     const float *sent = sent_to_meetings(&arena, step, &meetings);
     /* What a golden run shows in this step explains replicas that differ in it. */
-    if (has_holdings && !(has_findings && concluder->diagnosis->has_golden))
+    if (has_shared && !(has_findings && concluder->diagnosis->has_golden))
         concluder->diagnosis->replicated_tensors += replicas_check(first, step, accept);
     for (size_t i = 0; i < step.count; i++) {
         for (size_t k = 0; k < step.items[i].findings.count; k++) {

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/path.h"
-#include "engine/diagnose/alone.h"
 #include "engine/diagnose/evidence.h"
 #include "engine/diagnose/figures.h"
+#include "engine/diagnose/replicas.h"
 #include "engine/diagnose/wording.h"
 #include "engine/formats/msprobe/source_line.h"
 
@@ -36,17 +36,17 @@ void record_fini(struct unit_record *record)
 {
     for (size_t i = 0; i < record->findings.count; i++)
         finding_fini(&record->findings.items[i]);
-    for (size_t i = 0; i < record->holdings.count; i++) {
-        free(record->holdings.items[i].op);
-        free(record->holdings.items[i].place);
-        free(record->holdings.items[i].module);
+    for (size_t i = 0; i < record->shared.count; i++) {
+        free(record->shared.items[i].call);
+        free(record->shared.items[i].place);
+        free(record->shared.items[i].module);
     }
     for (size_t i = 0; i < UNIT_NOTE_COUNT; i++)
         free(record->notes[i]);
     for (size_t i = 0; i < SHORTFALL_COUNT; i++)
         free(record->shortfalls[i]);
     free(record->findings.items);
-    free(record->holdings.items);
+    free(record->shared.items);
     free(record->sent.items);
     comm_log_fini(&record->log);
 }
@@ -264,7 +264,7 @@ struct op_position *record_add_communication(struct unit_record *record, struct 
             VECTOR_PUSH(record->sent, judgement->outcomes[i].sent);
     }
     if (world.count > 1)
-        record_add_holdings(record, arena, judgement, positions);
+        replicas_list_tensors(record, arena, judgement, positions);
     return positions;
 }
 

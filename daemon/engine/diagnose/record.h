@@ -39,14 +39,15 @@ struct unit_finding {
 };
 
 /* A tensor that other ranks may hold too. */
-struct holding {
-    char *op, *place, *module;
+struct shared_tensor {
+    char *call, *place, *module;
+    uint64_t name;   /* A hash of its call and place. */
     uint64_t digest; /* Of its size, extremes and checksum. */
     double norm;
     uint32_t position;
     struct op_position start;
-    uint32_t reduced_by; /* The all-reduce that gave it or that sums its gradient, or NO_INDEX. */
-    bool is_parameter, is_matrix;
+    uint32_t reduced_by;          /* The all-reduce that gave it or that sums its gradient, or NO_INDEX. */
+    bool is_parameter, is_matrix; /* A matrix is a parameter of two or more dimensions. */
 };
 
 enum unit_note {
@@ -86,7 +87,7 @@ struct unit_record {
     struct unit_figures figures;
     char *notes[UNIT_NOTE_COUNT];
     VECTOR(struct unit_finding) findings;
-    VECTOR(struct holding) holdings;
+    VECTOR(struct shared_tensor) shared;
     struct comm_log log;
     VECTOR(float) sent; /* The outcome's `sent`, for each call of the log. */
 };

@@ -8,12 +8,12 @@ static void pass_finding(struct unit_finding *finding, struct part *part)
         part_text(part, &finding->texts[i]);
 }
 
-static void pass_holding(struct holding *holding, struct part *part)
+static void pass_shared_tensor(struct shared_tensor *tensor, struct part *part)
 {
-    PART_PLAIN(part, *holding);
-    part_text(part, &holding->op);
-    part_text(part, &holding->place);
-    part_text(part, &holding->module);
+    PART_PLAIN(part, *tensor);
+    part_text(part, &tensor->call);
+    part_text(part, &tensor->place);
+    part_text(part, &tensor->module);
 }
 
 void record_pass(struct unit_record *record, struct part *part)
@@ -26,9 +26,9 @@ void record_pass(struct unit_record *record, struct part *part)
     PART_LENGTH(part, record->findings);
     for (size_t i = 0; i < record->findings.count; i++)
         pass_finding(&record->findings.items[i], part);
-    PART_LENGTH(part, record->holdings);
-    for (size_t i = 0; i < record->holdings.count; i++)
-        pass_holding(&record->holdings.items[i], part);
+    PART_LENGTH(part, record->shared);
+    for (size_t i = 0; i < record->shared.count; i++)
+        pass_shared_tensor(&record->shared.items[i], part);
     comm_log_pass(&record->log, part);
     PART_VECTOR(part, record->sent);
 }

@@ -9,6 +9,10 @@
 
 struct accept_list;
 
+/* Adds the unit's parameters and the results of its all-reduces to the record. `positions` is by call. */
+void replicas_list_tensors(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
+                           const struct op_position *positions);
+
 /* Adds a finding to each rank of `step` that is the odd one out, and returns how many tensors had another to be
  * compared with. The logs' meetings must be numbered. `first` is the run's first step, which may be `step`. */
 size_t replicas_check(struct step_records first, struct step_records step, const struct accept_list *accept);

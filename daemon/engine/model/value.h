@@ -42,6 +42,12 @@ struct place {
     bool in_object; /* An object lies between that argument and the value, not only lists. */
 };
 
+/* As messages name it: "input.2.0". */
+static inline struct str place_text(const struct place *place)
+{
+    return str_skip(place->suffix, place->suffix.len > 0);
+}
+
 enum value_kind {
     VALUE_NULL,
     VALUE_TENSOR, /* Whatever has a dtype, NumPy arrays too. */
