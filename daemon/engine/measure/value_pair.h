@@ -87,5 +87,5 @@ bool value_is_mask(const struct value *value);
 /* NaN, or an infinity that is no mask value. */
 static inline bool value_is_nonfinite(const struct value *value)
 {
-    return (isnan(value->max) || isnan(value->min) || value->max == INFINITY) && value_has_extremes(value);
+    return value_finiteness(value) >= SOME_INFINITY && value_has_extremes(value);
 }
