@@ -1,7 +1,7 @@
 #include "tests/support/check.h"
 
-#include "engine/merge_result/result_cell.h"
-#include "engine/merge_result/table_reader.h"
+#include "engine/formats/table/result_cell.h"
+#include "engine/formats/table/table_reader.h"
 #include "tests/support/random.h"
 #include "tests/support/scratch.h"
 #include "tests/support/workbook.h"
@@ -19,7 +19,13 @@ static bool note_row(void *context, const struct table_row *row, struct error *e
     return true;
 }
 
-static const struct table_sink sink = {.take_row = note_row};
+static void check_progress(void *context, double fraction)
+{
+    (void)context;
+    assert_true(fraction >= 0 && fraction <= 1);
+}
+
+static const struct table_sink sink = {.take_row = note_row, .progress = check_progress};
 
 static bool read_csv(struct str text)
 {

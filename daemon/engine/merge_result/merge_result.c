@@ -16,8 +16,8 @@ struct merge {
     const struct rank_files *files;
     struct rank_result *results;
     size_t rank_count;
-    struct arena *arenas; /* By worker. */
-    char **failures;      /* By rank; on the heap, or NULL. */
+    struct arena *arenas;  /* By worker. */
+    const char **failures; /* By rank, or NULL. */
     VECTOR(struct str) names;
 };
 
@@ -28,7 +28,7 @@ static void read_rank(void *context, size_t rank, unsigned worker)
 
     if (!rank_result_read(&merge->results[rank], &merge->arenas[worker], &merge->config, merge->files[rank], merge->env,
                           rank, &err))
-        merge->failures[rank] = xstrdup(err.text);
+        merge->failures[rank] = arena_str(&merge->arenas[worker], str_from(err.text)).data;
     env_progress(merge->env, rank, merge->failures[rank] ? "failed" : "done", 1);
 }
 
@@ -173,14 +173,12 @@ bool merge_result_run(const struct merge_result_options *options, struct job_env
 
     merge.files = ok ? result_files_find(&arena, options->input, env, &merge.rank_count, err) : NULL;
     merge.results = ARENA_ARRAY(&arena, struct rank_result, merge.rank_count);
-    merge.failures = ARENA_ARRAY(&arena, char *, merge.rank_count);
+    merge.failures = ARENA_ARRAY(&arena, const char *, merge.rank_count);
     ok = merge.files && env_open_output(env, options->output, 0666, err) && read_ranks(&merge, &arena, err) &&
          collect_names(&merge, &arena, err) && write_workbook(&merge, &arena, err);
 
-    for (size_t i = 0; i < merge.rank_count; i++) {
-        rank_result_fini(&merge.results[i]);
-        free(merge.failures[i]);
-    }
+    for (size_t i = 0; i < merge.rank_count; i++)
+        free(merge.results[i].names.items);
     for (unsigned i = 0; i < workers; i++)
         arena_free(&merge.arenas[i]);
     free(merge.names.items);

@@ -5,6 +5,7 @@
 
 #include "base/number.h"
 #include "engine/formats/json/pyval.h"
+#include "engine/formats/table/result_cell.h"
 
 void sheet_rows_clear(struct sheet_rows *rows)
 {
@@ -44,17 +45,6 @@ size_t sheet_read_cell(const struct sheet_rows *rows, size_t offset, struct shee
     memcpy(&cell->text.len, data + offset, sizeof cell->text.len);
     cell->text.data = data + offset + sizeof cell->text.len;
     return offset + sizeof cell->text.len + cell->text.len;
-}
-
-bool starts_a_formula(struct str text)
-{
-    static const struct str full_width[] = {STR_INIT("＋"), STR_INIT("－"), STR_INIT("＝"), STR_INIT("％"),
-                                            STR_INIT("＠")};
-    const char *first = text.data;
-
-    if (text.len && *first != '\xef')
-        return *first == '+' || *first == '-' || *first == '=' || *first == '%' || *first == '@';
-    return text.len >= 3 && str_is_one_of(str_slice(text, 0, 3), full_width, ARRAY_LEN(full_width));
 }
 
 static bool needs_quotes(char byte)

@@ -25,9 +25,6 @@ struct sheet_rows {
 void sheet_rows_clear(struct sheet_rows *rows);
 void sheet_rows_free(struct sheet_rows *rows);
 
-/* Whether it starts with a character that CSV needs a ' before. */
-bool starts_a_formula(struct str text);
-
 /* Any text. No spreadsheet will take it for a formula. Empty text is an empty cell. */
 void sheet_add_text(struct sheet_rows *rows, struct str text);
 /* NaN is "Nan". In CSV an infinity gets a leading space, or "-inf" would be a formula. */

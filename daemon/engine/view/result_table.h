@@ -13,24 +13,6 @@ enum { TABLE_COLUMNS_MAX = 256, TABLE_ROWS_MAX = 1 << 24 };
 
 enum row_filter { ROWS_ALL, ROWS_ERROR, ROWS_WARNING, ROWS_PASS, ROWS_UNMATCHED, ROW_FILTER_COUNT };
 
-/* The columns that tell a row's verdict. */
-enum known_column {
-    COLUMN_RESULT,
-    COLUMN_NOTE,
-    COLUMN_MESSAGES,
-    COLUMN_NORM_ERROR,
-    COLUMN_COSINE,
-    COLUMN_SHAPE,
-    COLUMN_MAX,
-    COLUMN_NORM,
-    COLUMN_DTYPE,
-    COLUMN_GOLDEN_SHAPE,
-    COLUMN_GOLDEN_MAX,
-    COLUMN_GOLDEN_NORM,
-    COLUMN_GOLDEN_DTYPE,
-    KNOWN_COLUMN_COUNT
-};
-
 struct row_choice {
     struct str words; /* That the target's or the golden's name must have. */
     enum row_filter filter;
@@ -47,9 +29,10 @@ struct result_table {
     struct row_choice choice;
     struct buffer chosen_words;
     bool has_choice;
-    size_t known[KNOWN_COLUMN_COUNT]; /* Their indexes, or 0 where the table lacks one. */
+    size_t result_column;
     VECTOR(const char *) cells;
     VECTOR(uint8_t) filters; /* For each row, BIT(filter) for those that take it. */
+    struct buffer room;      /* For one cell. */
     struct map long_cells;
     struct arena arena;
 };

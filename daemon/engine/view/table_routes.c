@@ -1,4 +1,5 @@
 #include "base/number.h"
+#include "engine/formats/table/result_cell.h"
 #include "engine/report/sheet_rows.h"
 #include "engine/view/routes.h"
 

@@ -7,8 +7,8 @@
 #include "base/map.h"
 #include "base/path.h"
 #include "base/utf8.h"
-#include "engine/merge_result/table_reader.h"
-#include "engine/merge_result/xml_part.h"
+#include "engine/formats/table/table_reader.h"
+#include "engine/formats/table/xml_part.h"
 
 enum { COLUMNS_MAX = 16384, ROW_SIZE_MAX = 1 << 28, SHARED_SIZE_MAX = 1 << 30 };
 /* A result's XML is some ten times its file, and deflate can reach a thousand. A small file may expand further. */
@@ -211,9 +211,8 @@ static void on_progress(void *context, size_t bytes)
     struct workbook *book = context;
 
     book->done_bytes += bytes;
-    if (book->sink->progress)
-        book->sink->progress(book->sink->context,
-                             (double)book->done_bytes / (double)MAX(book->total_bytes, book->done_bytes + 1));
+    book->sink->progress(book->sink->context,
+                         (double)book->done_bytes / (double)MAX(book->total_bytes, book->done_bytes + 1));
 }
 
 /* Those of "xl/workbook.xml" are in "xl/_rels/workbook.xml.rels"; the package's own are those of "". */

@@ -1,27 +1,21 @@
-#include "engine/merge_result/result_cell.h"
+#include "engine/formats/table/result_cell.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <strings.h>
 
 #include "base/number.h"
+#include "base/scan.h"
 #include "base/utf8.h"
-#include "engine/report/sheet_rows.h"
 
 struct str cell_trim(struct str text)
 {
-    static const struct str spaces[] = {STR_INIT(" "), STR_INIT("\t"), STR_INIT("\r"), STR_INIT("\n"),
-                                        STR_INIT("\xc2\xa0")};
+    const struct str no_break_space = STR("\xc2\xa0");
 
-    for (size_t before = SIZE_MAX; before != text.len;) {
-        before = text.len;
-        for (size_t i = 0; i < ARRAY_LEN(spaces); i++) {
-            if (str_starts_with(text, spaces[i]))
-                text = str_skip(text, spaces[i].len);
-            if (str_ends_with(text, spaces[i]))
-                text.len -= spaces[i].len;
-        }
-    }
+    for (text = scan_trim(text); str_ends_with(text, no_break_space); text = scan_trim(text))
+        text.len -= no_break_space.len;
+    while (scan_prefix(&text, no_break_space))
+        text = scan_trim(text);
     return text;
 }
 

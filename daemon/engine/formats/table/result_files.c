@@ -1,7 +1,6 @@
-#include "engine/merge_result/result_files.h"
+#include "engine/formats/table/result_files.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -44,43 +43,33 @@ static bool parse_name(const char *text, struct result_file *file)
 static int compare_files(const void *left, const void *right)
 {
     const struct result_file *a = left, *b = right;
+    const int orders[] = {COMPARE(a->rank, b->rank), a->is_misnamed - b->is_misnamed, COMPARE(b->stamp, a->stamp),
+                          b->is_xlsx - a->is_xlsx, COMPARE(a->part, b->part)};
 
-    if (a->rank != b->rank)
-        return a->rank < b->rank ? -1 : 1;
-    if (a->is_misnamed != b->is_misnamed)
-        return a->is_misnamed ? 1 : -1;
-    if (a->stamp != b->stamp)
-        return a->stamp > b->stamp ? -1 : 1;
-    if (a->is_xlsx != b->is_xlsx)
-        return a->is_xlsx ? -1 : 1;
-    return a->part != b->part ? (a->part < b->part ? -1 : 1) : strcmp(a->path, b->path);
+    for (size_t i = 0; i < ARRAY_LEN(orders); i++)
+        if (orders[i])
+            return orders[i];
+    return strcmp(a->path, b->path);
 }
 
 static struct result_file *list_files(struct arena *arena, const char *folder, size_t *count, struct error *err)
 {
-    VECTOR(struct result_file) files = {0};
-    DIR *listing = opendir(folder);
-    struct result_file file;
+    struct dirent **entries;
+    int listed = scandir(folder, &entries, NULL, NULL);
 
-    if (!listing) {
+    if (listed < 0) {
         error_errno(err, "%s", folder);
         return NULL;
     }
-    for (const struct dirent *entry; errno = 0, (entry = readdir(listing));) {
-        if (parse_name(entry->d_name, &file)) {
-            file.path = path_join(arena, folder, entry->d_name);
-            VECTOR_PUSH(files, file);
-        }
+    struct result_file *files = ARENA_ARRAY(arena, struct result_file, (size_t)listed);
+    for (int i = 0; i < listed; i++) {
+        if (parse_name(entries[i]->d_name, &files[*count]))
+            files[(*count)++].path = path_join(arena, folder, entries[i]->d_name);
+        free(entries[i]);
     }
-    bool ok = errno == 0 || error_errno(err, "%s", folder);
-    struct result_file *sorted = arena_copy(arena, files.items, files.count * sizeof file);
-
-    closedir(listing);
-    free(files.items);
-    *count = files.count;
-    if (*count)
-        qsort(sorted, *count, sizeof file, compare_files);
-    return ok ? sorted : NULL;
+    free(entries);
+    qsort(files, *count, sizeof *files, compare_files);
+    return files;
 }
 
 /* Takes the first table among one rank's files. */

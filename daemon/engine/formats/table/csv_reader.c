@@ -3,7 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/text_file.h"
-#include "engine/merge_result/table_reader.h"
+#include "engine/formats/table/table_reader.h"
 
 enum { BLOCK_SIZE = 1 << 18, ROW_SIZE_MAX = 1 << 28, CELLS_MAX = 1 << 14 };
 
@@ -143,8 +143,7 @@ bool csv_read(const char *path, struct str heading, const struct table_sink *sin
             ok = error_errno(err, "%s", path);
         else if (!(count ? parse_block(&parser, text, err) : parse_end(&parser, err)))
             ok = error_prefix(err, "%s: line %zu", path, parser.row_line);
-        if (sink->progress)
-            sink->progress(sink->context, (double)offset / (double)MAX(file.size, offset + 1));
+        sink->progress(sink->context, (double)offset / (double)MAX(file.size, offset + 1));
     }
     text_file_close(&file);
     free(parser.cells.items);

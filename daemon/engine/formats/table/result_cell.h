@@ -4,6 +4,18 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+/* Whether it starts with a character that CSV needs a ' before. */
+static inline bool starts_a_formula(struct str text)
+{
+    static const struct str full_width[] = {STR_INIT("＋"), STR_INIT("－"), STR_INIT("＝"), STR_INIT("％"),
+                                            STR_INIT("＠")};
+    const char *first = text.data;
+
+    if (text.len && *first != '\xef')
+        return *first == '+' || *first == '-' || *first == '=' || *first == '%' || *first == '@';
+    return text.len >= 3 && str_is_one_of(str_slice(text, 0, 3), full_width, ARRAY_LEN(full_width));
+}
+
 struct str cell_trim(struct str text);
 /* Ignores the case of ASCII letters and the space around the cell. */
 bool cell_is(struct str text, struct str word);

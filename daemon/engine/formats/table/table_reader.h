@@ -21,7 +21,7 @@ typedef bool table_row_sink(void *context, const struct table_row *row, struct e
 
 struct table_sink {
     table_row_sink *take_row;
-    void (*progress)(void *context, double fraction); /* May be NULL. */
+    void (*progress)(void *context, double fraction);
     void *context;
 };
 

@@ -1,4 +1,4 @@
-#include "engine/merge_result/xml_part.h"
+#include "engine/formats/table/xml_part.h"
 
 #include <expat.h>
 
