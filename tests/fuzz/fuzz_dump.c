@@ -5,7 +5,7 @@
 #include "engine/compare/columns.h"
 #include "engine/compare/match.h"
 #include "engine/formats/format.h"
-#include "engine/formats/msprobe/construct.h"
+#include "engine/infer/structure.h"
 #include "tests/support/load_check.h"
 #include "tests/support/scratch.h"
 
@@ -42,7 +42,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *path = scratch_write("dump.json", text);
     struct arena arena = {0};
     struct error err;
-    struct frame frame;
     const struct dump *dump = dump_load(&arena, path, NULL, &err);
 
     if (dump && load_check(dump))
@@ -50,8 +49,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (dump)
         compare_with_itself(&arena, dump);
     stacks_load(&arena, path, &err);
-    construct_load(&arena, path, &err);
-    frame_parse(text, &frame);
+    scratch_write("construct.json", text);
+    tree_load(&arena, dump ? dump : &(struct dump){.folder = scratch_path("")}, NULL, &err);
+    frame_parse(text);
     arena_free(&arena);
     return 0;
 }

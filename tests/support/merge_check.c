@@ -5,6 +5,7 @@
 #include "engine/graph/merge/members.h"
 #include "engine/graph/merge/merge.h"
 #include "engine/graph/pages.h"
+#include "engine/infer/structure.h"
 #include "tests/support/scratch.h"
 
 static const struct layout layouts[] = {
@@ -23,17 +24,18 @@ static void add_tensor(struct buffer *text, uint64_t norm)
 static bool write_rank(struct arena *arena, size_t rank, struct str tree, struct run_part *folder)
 {
     const char *name = arena_printf(arena, "rank%zu", rank).data;
-    const char *path = scratch_write(arena_printf(arena, "%s/construct.json", name).data, tree);
+    scratch_write(arena_printf(arena, "%s/construct.json", name).data, tree);
     struct buffer text = {0};
     struct error err;
-    const struct construct *construct = construct_load(arena, path, &err);
+    const struct dump empty = {.folder = scratch_path(name)};
+    const struct tree *listed = tree_load(arena, &empty, NULL, &err);
 
-    if (!construct || construct->count == 0)
+    if (!listed || listed->listed_count == 0)
         return false;
-    for (size_t i = 0; i < construct->count; i++) {
-        struct str call = construct->entries[i].name;
+    for (const struct node *node = listed->root->next_listed; node && node->is_listed; node = node->next_listed) {
+        struct str call = node->label;
 
-        buffer_add(&text, i ? STR(", ") : STR("{\"task\": \"statistics\", \"data\": {"));
+        buffer_add(&text, text.len ? STR(", ") : STR("{\"task\": \"statistics\", \"data\": {"));
         buffer_add_json_string(&text, call);
         buffer_add(&text, STR(": {\"input\": "));
         add_tensor(&text, call.len + rank * (call.len % 3));
@@ -49,7 +51,7 @@ static bool write_rank(struct arena *arena, size_t rank, struct str tree, struct
     return true;
 }
 
-static size_t count_apis(const struct graph *graph)
+static size_t count_apis(const struct tree *graph)
 {
     size_t count = 0;
 
@@ -58,7 +60,7 @@ static size_t count_apis(const struct graph *graph)
     return count;
 }
 
-static size_t count_calls(const struct graph *graph)
+static size_t count_calls(const struct tree *graph)
 {
     size_t count = 0;
 
@@ -72,12 +74,12 @@ static size_t count_calls(const struct graph *graph)
 
 static const char *check_merged(const struct merged_graph *merged, size_t api_count, size_t call_count)
 {
-    const struct graph *graph = merged->graph;
+    const struct tree *graph = merged->graph;
 
     for (size_t i = 0; i < graph->count; i++) {
         const struct node *node = graph->order[i];
 
-        if (graph_find(graph, node->name) != node)
+        if (tree_find(graph, node->label) != node)
             return "each name leads to its own node";
         if (node != graph->root && (!node->parent->in_tree || node->parent->order <= node->order))
             return "a parent comes after its children";
@@ -112,7 +114,7 @@ const char *merge_check(const struct str *constructs)
 
     for (; loaded < MERGE_CHECK_RANKS && write_rank(&arena, loaded, constructs[loaded], &ranks[loaded]); loaded++) {
         struct error err;
-        const struct graph *graph = graph_load(&arena, ranks[loaded].path, 0, NULL, &err);
+        const struct tree *graph = graph_load(&arena, ranks[loaded].path, 0, NULL, &err);
 
         if (!graph)
             break;

@@ -1,7 +1,7 @@
 #include "engine/formats/format.h"
-#include "engine/formats/msprobe/construct.h"
 #include "engine/formats/msprobe/leaf.h"
 #include "engine/formats/msprobe/stacks.h"
+#include "engine/infer/structure.h"
 #include "engine/model/dump.h"
 #include "tests/support/check.h"
 #include "tests/support/scratch.h"
@@ -111,36 +111,37 @@ TEST(both_forms_of_stack_file_are_read)
     const struct stacks *grouped = stacks_load(&arena, write_json("s", "{'0': [['a', 'b'], ['f']], '1': 5}"), &err);
     const struct stacks *flat = stacks_load(&arena, write_json("s", "{'a': ['f'], 'b': ['f'], 'c': ['g']}"), &err);
 
-    assert_false(grouped->is_flat);
-    assert_str(pyval_str(stacks_find(grouped, STR("b"))->frames.items), "f");
-    assert_true(flat->is_flat);
+    assert_false(grouped->has_inner_calls);
+    assert_str(stacks_find(grouped, STR("b"))->frames->source, "f");
+    assert_true(flat->has_inner_calls);
     assert_ptr_equal(stacks_find(flat, STR("a")), stacks_find(flat, STR("b")));
     assert_int_equal(flat->stack_count, 2);
 }
 
 TEST(a_frame_splits_whatever_its_path_and_source_hold)
 {
-    struct frame frame;
+    struct frame frame = frame_parse(STR("File /a, line 1/b.py, line 20, in f, \n print(', line 3, in g')"));
 
-    assert_true(frame_parse(STR("File /a, line 1/b.py, line 20, in f, \n print(', line 3, in g')"), &frame));
     assert_str(frame.file, "/a, line 1/b.py");
     assert_str(frame.line, "20");
     assert_str(frame.function, "f");
     assert_str(frame.source, "print(', line 3, in g')");
-    assert_false(frame_parse(STR("The stack could not be read"), &frame));
+    assert_str(frame_parse(STR("The stack could not be read")).file, "");
 }
 
 TEST(construct_mixes_plain_parents_and_micro_steps)
 {
     struct error err;
-    const struct construct *construct =
-        construct_load(&arena, write_json("c", "{'a': null, 'megatron_micro_step_number': 3, 'b': ['a', 2]}"), &err);
+    const struct dump dump = {.folder = scratch_path("")};
 
-    assert_int_equal(construct->count, 2);
-    assert_int_equal(construct->micro_step_number, 3);
-    assert_str(construct_find(construct, STR("b"))->parent, "a");
-    assert_int_equal(construct_find(construct, STR("b"))->micro_step, 2);
-    assert_null(construct_load(&arena, write_json("c", "{'a': null,\n 'b': 7}"), &err));
+    write_json("construct.json", "{'a': null, 'megatron_micro_step_number': 3, 'b': ['a', 2]}");
+    const struct tree *tree = tree_load(&arena, &dump, NULL, &err);
+    assert_int_equal(tree->listed_count, 2);
+    assert_int_equal(tree->page_count, 4);
+    assert_str(tree_find(tree, STR("b"))->parent->label, "a");
+    assert_int_equal(tree_find(tree, STR("b"))->page, 2);
+    write_json("construct.json", "{'a': null,\n 'b': 7}");
+    assert_null(tree_load(&arena, &dump, NULL, &err));
     assert_contains(err.text, "line 2, column 7: the parent of b should be a name");
 }
 

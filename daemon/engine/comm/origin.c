@@ -1,5 +1,7 @@
 #include "engine/comm/origin.h"
 
+#include "engine/formats/json/pyval.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 

@@ -60,7 +60,7 @@ struct str columns_encode_stack(struct arena *arena, enum sheet_format format, c
     struct sheet_rows rows = {.format = format};
     struct buffer text = {0};
 
-    pyval_add_repr(&text, &stack->frames);
+    pyval_add_repr(&text, stack->spelled);
     sheet_add_text(&rows, buffer_str(&text));
     struct str cell = arena_str(arena, buffer_str(&rows.cells));
     buffer_free(&text);

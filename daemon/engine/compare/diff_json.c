@@ -162,7 +162,7 @@ char *diff_json_describe(const struct diff_op *op)
     add_section(&out, op, SECTION_OUTPUT);
     buffer_add(&out, STR("\n      },\n      \"stack_info\": "));
     if (op->stack)
-        origin_add_json_list(&out, op->stack->frames.items, op->stack->frames.count);
+        origin_add_json_list(&out, op->stack->spelled->items, op->stack->spelled->count);
     else
         buffer_add(&out, STR("null"));
     return buffer_release(&out);

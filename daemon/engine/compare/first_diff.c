@@ -7,7 +7,7 @@
 #include "engine/compare/diff_json.h"
 #include "engine/compare/gaps.h"
 #include "engine/formats/msprobe/leaf.h"
-#include "engine/formats/msprobe/source_line.h"
+#include "engine/formats/msprobe/stacks.h"
 
 enum { FLUSH_SIZE = 1 << 18, DIFFERING_PERCENT = 50 };
 
@@ -149,7 +149,7 @@ static struct str stack_json(struct rank_pass *pass, const struct stack *stack)
         return STR("");
     if (!pass->frames[stack->index].len) {
         pass->scratch.len = 0;
-        pyval_add_json(&pass->scratch, &stack->frames);
+        pyval_add_json(&pass->scratch, stack->spelled);
         pass->frames[stack->index] = arena_str(pass->pairing->arena, buffer_str(&pass->scratch));
     }
     return pass->frames[stack->index];

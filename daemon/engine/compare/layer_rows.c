@@ -3,22 +3,21 @@
 #include <errno.h>
 
 #include "base/path.h"
+#include "engine/formats/msprobe/stacks.h"
 #include "engine/formats/yaml/yaml_file.h"
+#include "engine/infer/structure.h"
 
 enum { FLUSH_SIZE = 1 << 18 };
 
-static bool load_layers(struct arena *arena, struct layered_dump *side, struct error *err)
+/* `stacks` is NULL unless they have been read already. */
+static const struct tree *load_tree(struct arena *arena, const struct dump *dump, const struct stacks *stacks,
+                                    struct error *err)
 {
-    const char *folder = side->dump->folder;
-
-    if (side->dump->is_debug)
-        return true;
-    if (!side->stacks)
-        side->stacks = stacks_load(arena, path_join(arena, folder, "stack.json"), err);
-    if (!side->stacks && err->errno_value != ENOENT)
-        return false;
-    side->construct = construct_load(arena, path_join(arena, folder, "construct.json"), err);
-    return side->construct || err->errno_value == ENOENT;
+    if (dump->is_debug)
+        return tree_create(arena, dump);
+    if (!stacks)
+        stacks = stacks_load(arena, path_join(arena, dump->folder, "stack.json"), err);
+    return stacks || err->errno_value == ENOENT ? tree_load(arena, dump, stacks, err) : NULL;
 }
 
 /* Rows meet when their names agree after the op's. Mostly they are in the same places too. */
@@ -86,13 +85,13 @@ static bool write_data_mapping(const struct pairing *pairing, struct error *err)
 
 bool layer_rows_match(struct layer_mapping *mapping, struct pairing *pairing, struct error *err)
 {
-    struct layered_dump target = {pairing->target.dump, pairing->job->settings.stack_path ? NULL : pairing->stacks,
-                                  NULL};
-    struct layered_dump golden = {.dump = pairing->golden.dump};
+    const struct stacks *stacks = pairing->job->settings.stack_path ? NULL : pairing->stacks;
+    const struct tree *target = load_tree(pairing->arena, pairing->target.dump, stacks, err);
+    const struct tree *golden = target ? load_tree(pairing->arena, pairing->golden.dump, NULL, err) : NULL;
 
-    if (!load_layers(pairing->arena, &target, err) || !load_layers(pairing->arena, &golden, err))
+    if (!golden)
         return false;
-    const struct call **pairs = layer_mapping_pair(mapping, pairing->arena, &target, &golden);
+    const struct call **pairs = layer_mapping_pair(mapping, pairing->arena, target, golden);
     pairing->matches = pairs ? match_ops(pairing, pairs) : NULL;
     return !pairing->files || write_data_mapping(pairing, err); /* Only compare plans files for a pair. */
 }

@@ -8,8 +8,8 @@
 #include "engine/formats/msprobe/labels.h"
 #include "engine/measure/value_pair.h"
 
-/* How far back the original of a recomputed call is looked for, and how far from its own place a value's partner. */
-enum { RECOMPUTE_REACH = 64, VALUE_REACH = 64 };
+/* How far from its own place a value's partner is looked for. */
+enum { VALUE_REACH = 64 };
 
 /* The forward API calls of one module call, or the forward calls of one module. */
 struct group {
@@ -29,9 +29,9 @@ enum grouping { GROUP_NOTHING, GROUP_ALL, GROUP_BY_PARENT };
 
 struct side {
     const struct dump *dump;
+    const struct tree *tree;
     struct groups apis, modules;
     uint32_t *parent, *forward, *backward; /* By op. */
-    uint32_t *backwards_before;            /* How many backward ops precede each op. */
     uint32_t *twin;                        /* A module call's recomputation. */
 };
 
@@ -80,40 +80,31 @@ static struct side read_side(struct arena *arena, struct aligned_side given, enu
     const struct dump *dump = given.dump;
     size_t count = dump->call_count;
     struct side side = {dump,
+                        given.tree,
                         .parent = no_indexes(arena, count),
                         .forward = no_indexes(arena, count),
                         .backward = no_indexes(arena, count),
-                        .backwards_before = no_indexes(arena, count),
                         .twin = no_indexes(arena, count)};
-    struct buffer name = {0};
-    uint32_t backwards = 0;
 
     map_init(&side.apis.by_name, arena, grouping == GROUP_BY_PARENT ? count / 4 : 0);
     map_init(&side.modules.by_name, arena, 0);
     for (uint32_t i = 0; i < count; i++) {
         const struct call *call = &dump->calls[i];
 
-        side.backwards_before[i] = backwards;
-        if (call->phase == PHASE_FORWARD) {
-            const struct construct_entry *entry = construct_find(given.construct, call->label);
-            struct str parent = entry ? entry->parent : STR("");
+        const struct node *node = &given.tree->nodes[i];
 
-            side.parent[i] = parent.len ? index_of(dump, dump_find(dump, parent)) : NO_INDEX;
+        side.forward[i] = node_call_index(node->forward);
+        side.backward[i] = node_call_index(node->backward);
+        if (call->phase == PHASE_FORWARD) {
+            struct str parent = node->recorded_parent ? node->recorded_parent->label : STR("");
+
+            side.parent[i] = node_call_index(node->recorded_parent);
             if (call_is_module(call))
                 groups_add(arena, &side.modules, call->callee->label, call);
             else if (grouping != GROUP_NOTHING)
                 groups_add(arena, &side.apis, grouping == GROUP_BY_PARENT ? parent : STR(""), call);
-        } else if (call->phase == PHASE_BACKWARD && op_forward_name(&name, call->label)) {
-            backwards++;
-            side.forward[i] = index_of(dump, dump_find(dump, buffer_str(&name)));
-            if (side.forward[i] != NO_INDEX)
-                side.backward[side.forward[i]] = i;
-        } else if (call->phase == PHASE_GRADIENTS) {
-            struct op_list calls = groups_find(&side.modules, call->callee->label);
-            side.forward[i] = calls.count ? index_of(dump, calls.items[calls.count - 1]) : NO_INDEX;
         }
     }
-    buffer_free(&name);
     return side;
 }
 
@@ -124,41 +115,18 @@ static void pair(struct aligner *aligner, const struct call *target, const struc
         aligner->is_taken[index_of(aligner->golden.dump, golden)] = true;
 }
 
-static const struct value *first_tensor(const struct call *call)
-{
-    for (size_t i = 0; i < call->value_count; i++)
-        if (call->values[i].form->kind == VALUE_TENSOR)
-            return &call->values[i];
-    return NULL;
-}
-
-static bool same_first_tensor(const struct call *a, const struct call *b)
-{
-    const struct value *x = first_tensor(a), *y = first_tensor(b);
-
-    return x && y && value_same_statistics(x, y) && str_equal(value_checksum(x), value_checksum(y));
-}
-
-/* Activation checkpointing calls a module again during the backward pass, on the same input and before that
- * call's own backward op. Returns the other calls, and gives them their twins. */
+/* Returns the calls that are no recomputations, and gives them their twins. */
 static struct op_list drop_recomputed(struct arena *arena, struct side *side, struct op_list calls)
 {
     struct op_list originals = {ARENA_ARRAY(arena, const struct call *, calls.count + 1), 0};
 
     for (size_t i = 0; i < calls.count; i++) {
-        uint32_t call = index_of(side->dump, calls.items[i]), original = NO_INDEX;
+        const struct node *node = &side->tree->nodes[index_of(side->dump, calls.items[i])];
 
-        for (size_t k = originals.count; k-- && originals.count - k <= RECOMPUTE_REACH && original == NO_INDEX;) {
-            uint32_t earlier = index_of(side->dump, originals.items[k]);
-            if (side->twin[earlier] == NO_INDEX && side->backward[earlier] > call &&
-                side->backwards_before[earlier] < side->backwards_before[call] &&
-                same_first_tensor(originals.items[k], calls.items[i]))
-                original = earlier;
-        }
-        if (original == NO_INDEX)
-            originals.items[originals.count++] = calls.items[i];
+        if (node->recomputes)
+            side->twin[node->recomputes->index] = node->index;
         else
-            side->twin[original] = call;
+            originals.items[originals.count++] = calls.items[i];
     }
     return originals;
 }
@@ -370,7 +338,7 @@ static void measure_call(const struct aligner *aligner, const struct call_pair *
 
 static bool has_parents(struct aligned_side side)
 {
-    return side.construct && side.construct->count;
+    return side.tree && side.tree->listed_count;
 }
 
 bool dumps_line_up(const struct dump *target, const struct dump *golden)

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "engine/diagnose/trace.h"
-#include "engine/formats/msprobe/construct.h"
+#include "engine/model/tree.h"
 
 struct aligned_side {
-    const struct dump *dump;           /* NULL for the golden side of a run on its own. */
-    const struct construct *construct; /* NULL if the file is absent. */
+    const struct dump *dump; /* NULL for the golden side of a run on its own. */
+    struct tree *tree;
 };
 
 /* What mappings say. It takes the place of names. */
@@ -15,7 +15,7 @@ struct align_hints {
     const struct value **values; /* The same for each value, counted through the whole dump. */
 };
 
-/* Whether both have the same ops in the same order. The golden side then needs no construct. */
+/* Whether both have the same ops in the same order. The golden side then needs no tree. */
 bool dumps_line_up(const struct dump *target, const struct dump *golden);
 
 /* Errors come from statistics; measure.h refines them. `hints` may be NULL. */

@@ -8,7 +8,7 @@
 #include "engine/diagnose/figures.h"
 #include "engine/diagnose/replicas.h"
 #include "engine/diagnose/wording.h"
-#include "engine/formats/msprobe/source_line.h"
+#include "engine/formats/msprobe/stacks.h"
 
 /* Explaining a finding with its tensors reads them again. */
 enum { FINDINGS_WITH_EVIDENCE = 3 };
@@ -122,28 +122,19 @@ static const struct call_pair *caller_of(const struct trace *trace, const struct
     return call->forward == NO_INDEX ? call : &trace->calls[call->forward];
 }
 
-static bool is_installed(struct str file)
-{
-    return str_contains(file, STR("/site-packages/")) || str_contains(file, STR("/dist-packages/")) ||
-           str_contains(file, STR("/msprobe/"));
-}
-
 /* The user's own line, or else the innermost outside the framework. If the two differ, `library` gets the latter. */
 static char *source_of(const struct stacks *stacks, const struct call *call, struct buffer *library)
 {
     const struct stack *stack = call ? stacks_find(stacks, call->label) : NULL;
     char *innermost = call ? op_source_line(stacks, call->label) : NULL;
-    struct frame frame;
+    const struct frame *own = stack_frame_of(stack, OWNER_USER);
 
-    for (size_t i = 0; stack && innermost && is_installed(str_from(innermost)) && i < stack->frames.count; i++) {
-        if (frame_parse(pyval_str(&stack->frames.items[i]), &frame) && !is_installed(frame.file)) {
-            if (library)
-                buffer_printf(library, "Inside a library, the call is at %s\n", innermost);
-            free(innermost);
-            return frame_describe(&frame);
-        }
-    }
-    return innermost;
+    if (!own || own == stack_frame_of(stack, OWNER_LIBRARY))
+        return innermost;
+    if (library)
+        buffer_printf(library, "Inside a library, the call is at %s\n", innermost);
+    free(innermost);
+    return frame_describe(own);
 }
 
 static void add_finding(struct recorder *recorder, const struct candidate *candidate)

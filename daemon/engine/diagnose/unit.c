@@ -10,6 +10,7 @@
 #include "engine/diagnose/mapped.h"
 #include "engine/formats/format.h"
 #include "engine/formats/msprobe/leaf.h"
+#include "engine/infer/structure.h"
 #include "engine/measure/value_pair.h"
 #include "engine/tensor/metrics.h"
 
@@ -70,8 +71,8 @@ static bool load_dump(struct aligned_side *side, struct arena *arena, const char
 
 static bool load_construct(struct aligned_side *side, struct arena *arena, struct error *err)
 {
-    side->construct = construct_load(arena, path_join(arena, side->dump->folder, "construct.json"), err);
-    if (!side->construct && err->errno_value != ENOENT)
+    side->tree = tree_load(arena, side->dump, NULL, err);
+    if (!side->tree)
         side->dump = NULL;
     return side->dump != NULL;
 }

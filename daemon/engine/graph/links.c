@@ -114,11 +114,11 @@ static void join_channel(struct logger *logger, struct linked_call *call, struct
 
 static struct linked_call *create_call(struct call_log *log, struct node *node, size_t turns)
 {
-    node->call = arena_array(&log->arena, 1, sizeof(struct linked_call) + turns * sizeof(struct turn));
-    node->call->name = arena_str(&log->arena, node->name);
-    node->call->number = log->calls.count;
-    VECTOR_PUSH(log->calls, node->call);
-    return node->call;
+    node->link = arena_array(&log->arena, 1, sizeof(struct linked_call) + turns * sizeof(struct turn));
+    node->link->name = arena_str(&log->arena, node->label);
+    node->link->number = log->calls.count;
+    VECTOR_PUSH(log->calls, node->link);
+    return node->link;
 }
 
 /* Thousands of calls name one group, so its ranks are kept once. */
@@ -177,7 +177,7 @@ static void log_p2p_op(struct logger *logger, struct node *node, const struct py
     struct p2p_op p2p;
 
     if (p2p_op_read(json, &p2p) && p2p.peer != NO_RANK)
-        join_channel(logger, node->call ? node->call : create_call(logger->log, node, most), p2p.api, p2p.peer,
+        join_channel(logger, node->link ? node->link : create_call(logger->log, node, most), p2p.api, p2p.peer,
                      p2p.group_id ? p2p.group_id : &none);
 }
 
@@ -186,7 +186,7 @@ static bool log_batch_from_file(struct logger *logger, struct node *node, struct
 {
     struct arena scratch = {0};
     struct pyval json;
-    bool ok = dump_read_op(&scratch, node->source->dump->path, node->op->offset, &json, err);
+    bool ok = dump_read_op(&scratch, node->source->dump->path, node->call->offset, &json, err);
     const struct pyval *batch = p2p_batch_in_output(ok ? &json : NULL);
 
     for (size_t i = 0; i < batch->count; i++)
@@ -199,16 +199,16 @@ static bool log_batch(struct logger *logger, struct node *node, struct error *er
 {
     if (node->source->dump->framework != FRAMEWORK_PYTORCH)
         return log_batch_from_file(logger, node, err);
-    for (size_t i = 0; i < node->op->value_count; i++) {
-        const struct value *value = &node->op->values[i];
+    for (size_t i = 0; i < node->call->value_count; i++) {
+        const struct value *value = &node->call->values[i];
 
         if (value->place->key == KEY_OUTPUT && value->place->index == 0)
-            log_p2p_op(logger, node, &value->form->leaf->p2p, node->op->value_count);
+            log_p2p_op(logger, node, &value->form->leaf->p2p, node->call->value_count);
     }
     return true;
 }
 
-bool call_log_fill(struct call_log *log, int64_t rank, struct graph *graph, struct error *err)
+bool call_log_fill(struct call_log *log, int64_t rank, struct tree *graph, struct error *err)
 {
     struct logger logger = {.log = log};
     bool ok = true;
@@ -219,9 +219,9 @@ bool call_log_fill(struct call_log *log, int64_t rank, struct graph *graph, stru
     for (size_t i = 0; ok && i < graph->count; i++) {
         struct node *node = graph->order[i];
 
-        if (!node->op || !node_is_distributed(node))
+        if (!node->is_dumped || !node_is_distributed(node))
             continue;
-        struct str api = str_segment(node->name, 1);
+        struct str api = str_segment(node->label, 1);
         if (str_equal(api, STR("batch_isend_irecv")))
             ok = log_batch(&logger, node, err);
         else

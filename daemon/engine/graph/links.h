@@ -18,7 +18,7 @@ struct call_log {
 };
 
 /* Sets `call` on each node of the arranged graph that could have a partner. */
-bool call_log_fill(struct call_log *log, int64_t rank, struct graph *graph, struct error *err);
+bool call_log_fill(struct call_log *log, int64_t rank, struct tree *graph, struct error *err);
 void call_log_fini(struct call_log *log);
 /* Saves it, or loads an empty one. */
 void call_log_pass(struct call_log *log, struct part *part);

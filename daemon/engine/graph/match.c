@@ -15,7 +15,7 @@ static void pair(struct node *target, struct node *golden)
     golden->match = target;
 }
 
-void graph_match_exact(struct graph *target, struct graph *golden)
+void graph_match_exact(struct tree *target, struct tree *golden)
 {
     pair(target->root, golden->root);
     for (size_t i = target->count - 1; i-- > 0;) {
@@ -28,8 +28,8 @@ void graph_match_exact(struct graph *target, struct graph *golden)
         struct node *namesake = !node->next         ? parent->last_child
                                 : node->next->match ? node->next->match->previous
                                                     : NULL;
-        if (!namesake || !str_equal(namesake->name, node->name))
-            namesake = graph_find(golden, node->name);
+        if (!namesake || !str_equal(namesake->label, node->label))
+            namesake = tree_find(golden, node->label);
         if (namesake && namesake->parent == parent)
             pair(node, namesake);
     }
@@ -72,7 +72,7 @@ struct fuzzy_matcher {
 
 static struct str api_key(struct fuzzy_matcher *matcher, const struct node *node)
 {
-    struct str key = fuzzy_key(&matcher->room, node->name), api = key;
+    struct str key = fuzzy_key(&matcher->room, node->label), api = key;
 
     if (!matcher->translates || node->source->dump->framework == FRAMEWORK_PYTORCH)
         return key;
@@ -81,9 +81,9 @@ static struct str api_key(struct fuzzy_matcher *matcher, const struct node *node
 }
 
 /* MindSpore says Cell for Module. */
-static struct node *find_module(struct fuzzy_matcher *matcher, const struct graph *golden, struct str name)
+static struct node *find_module(struct fuzzy_matcher *matcher, const struct tree *golden, struct str name)
 {
-    struct node *namesake = graph_find(golden, name);
+    struct node *namesake = tree_find(golden, name);
     struct str kind = str_segment(name, 0);
 
     if (namesake || !matcher->translates || !name_is_module(name))
@@ -91,7 +91,7 @@ static struct node *find_module(struct fuzzy_matcher *matcher, const struct grap
     matcher->room.len = 0;
     buffer_add(&matcher->room, str_equal(kind, STR("Cell")) ? STR("Module") : STR("Cell"));
     buffer_add(&matcher->room, str_skip(name, kind.len));
-    return graph_find(golden, buffer_str(&matcher->room));
+    return tree_find(golden, buffer_str(&matcher->room));
 }
 
 static void match_apis(struct fuzzy_matcher *matcher, struct node *parent)
@@ -111,7 +111,7 @@ static void match_apis(struct fuzzy_matcher *matcher, struct node *parent)
     }
 }
 
-static void match_fuzzy(struct graph *target, struct graph *golden, bool translates)
+static void match_fuzzy(struct tree *target, struct tree *golden, bool translates)
 {
     struct fuzzy_matcher matcher = {.translates = translates};
 
@@ -120,7 +120,7 @@ static void match_fuzzy(struct graph *target, struct graph *golden, bool transla
 
         if (node->type == NODE_API)
             continue;
-        pair(node, find_module(&matcher, golden, node->name));
+        pair(node, find_module(&matcher, golden, node->label));
         if (node->match && node->first_child)
             match_apis(&matcher, node);
     }
@@ -128,18 +128,18 @@ static void match_fuzzy(struct graph *target, struct graph *golden, bool transla
     arena_free(&matcher.scratch);
 }
 
-void graph_match_fuzzy(struct graph *target, struct graph *golden)
+void graph_match_fuzzy(struct tree *target, struct tree *golden)
 {
     match_fuzzy(target, golden, false);
 }
 
-void graph_match_translated(struct graph *target, struct graph *golden)
+void graph_match_translated(struct tree *target, struct tree *golden)
 {
-    match_fuzzy(target, golden, dump_pair_crosses_frameworks(target->source->dump, golden->source->dump));
+    match_fuzzy(target, golden, dump_pair_crosses_frameworks(target->dump, golden->dump));
 }
 
 /* Breadth first, which decides the link of a golden node that several nodes match: the last one's. */
-void graph_match_mapped(struct graph *target, struct graph *golden, const struct call *const *golden_ops)
+void graph_match_mapped(struct tree *target, struct tree *golden, const struct call *const *golden_ops)
 {
     struct node **queue = xcalloc(target->count, sizeof *queue);
     size_t count = 0;
@@ -148,11 +148,11 @@ void graph_match_mapped(struct graph *target, struct graph *golden, const struct
     for (size_t i = 0; i < count; i++) {
         struct node *node = queue[i];
 
-        if (golden_ops && node->op) {
-            const struct call *call = golden_ops[node->op - target->source->dump->calls];
-            pair(node, call ? graph_find(golden, call->label) : NULL);
+        if (golden_ops && node->is_dumped) {
+            const struct call *call = golden_ops[node->index];
+            pair(node, call ? tree_find(golden, call->label) : NULL);
         } else {
-            pair(node, graph_find(golden, node->name));
+            pair(node, tree_find(golden, node->label));
         }
         for (struct node *child = node->first_child; child; child = child->next)
             queue[count++] = child;

@@ -28,7 +28,7 @@ static struct str children_text(struct buffer *text, const struct node *node)
     text->len = 0;
     for (const struct node *child = node->first_child; child; child = child->next) {
         buffer_add_char(text, text->len ? ',' : '[');
-        buffer_add_json_string(text, child->name);
+        buffer_add_json_string(text, child->label);
     }
     if (text->len)
         buffer_add_char(text, ']');
@@ -49,14 +49,14 @@ static struct str path_text(struct row_printer *printer, const struct node *end)
     text->len = kept ? steps[kept - 1].end : 0;
     for (size_t i = kept; i < count; i++) {
         buffer_add_char(text, i ? ',' : '[');
-        buffer_add_json_string(text, steps[i].node->name);
+        buffer_add_json_string(text, steps[i].node->label);
         steps[i].end = text->len;
     }
     buffer_add_char(text, ']');
     return buffer_str(text);
 }
 
-static struct str data_dir_text(struct row_printer *printer, const struct graph_source *source)
+static struct str data_dir_text(struct row_printer *printer, const struct tree *source)
 {
     if (printer->source != source) {
         printer->source = source;
@@ -70,8 +70,8 @@ struct visdb_node node_row(struct row_printer *printer, const struct node *node,
 {
     parameters_print(&printer->parameters, node, lines, &printer->input, &printer->output);
     return (struct visdb_node){
-        .texts[VISDB_NAME] = node->name,
-        .texts[VISDB_PARENT] = node->parent ? node->parent->name : STR(""),
+        .texts[VISDB_NAME] = node->label,
+        .texts[VISDB_PARENT] = node->parent ? node->parent->label : STR(""),
         .texts[VISDB_CHILDREN] = children_text(&printer->children, node),
         .texts[VISDB_OVERFLOW] = overflow_name(node->overflow),
         .texts[VISDB_MATCH] = node->match ? path_text(printer, node->match) : STR("[]"),
@@ -83,7 +83,7 @@ struct visdb_node node_row(struct row_printer *printer, const struct node *node,
         .page = MAX(node->page, 0),
         .order = node->order,
         .precision = node->is_judged ? PRECISION_PASS + node->verdict : PRECISION_NONE,
-        .type = (unsigned char)node->type,
+        .type = node->type == NODE_COLLECTION ? 9 : node->type,
         .has_data_dir = node->source->dump->data_dir != DATA_DIR_NULL,
         .is_distributed = node_is_distributed(node),
     };

@@ -17,7 +17,7 @@ struct row_printer {
     /* From the root to the last match, since the next one shares most of the way. */
     struct buffer path;
     VECTOR(struct path_step) steps;
-    const struct graph_source *source; /* The one that `data_dir` is of. */
+    const struct tree *source; /* The one that `data_dir` is of. */
     struct buffer data_dir;
 };
 

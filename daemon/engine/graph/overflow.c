@@ -101,15 +101,15 @@ static bool is_bad_beyond_buffer(const struct buffer_api *api, const struct call
     return false;
 }
 
-void graph_mark_overflow(struct graph *graph)
+void graph_mark_overflow(struct tree *graph)
 {
     for (size_t i = 0; i < graph->count; i++) {
         struct node *node = graph->order[i];
 
-        if (!node->op)
+        if (!node->is_dumped)
             continue;
-        enum overflow_level level = level_of(node->op);
-        const struct buffer_api *api = level ? find_buffer_api(node->op->label) : NULL;
-        node->overflow = !api || is_bad_beyond_buffer(api, node->op) ? level : OVERFLOW_NONE;
+        enum overflow_level level = level_of(node->call);
+        const struct buffer_api *api = level ? find_buffer_api(node->call->label) : NULL;
+        node->overflow = !api || is_bad_beyond_buffer(api, node->call) ? level : OVERFLOW_NONE;
     }
 }

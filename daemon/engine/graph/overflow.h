@@ -4,7 +4,7 @@
 #include "engine/graph/graph.h"
 
 /* Looks at each node's op as it was dumped. */
-void graph_mark_overflow(struct graph *graph);
+void graph_mark_overflow(struct tree *graph);
 
 /* Empty for OVERFLOW_NONE. */
 struct str overflow_name(enum overflow_level level);

@@ -2,7 +2,7 @@
 
 #include "engine/formats/msprobe/labels.h"
 
-static void inherit_pages(struct graph *graph)
+static void inherit_pages(struct tree *graph)
 {
     for (size_t i = graph->count - 1; i-- > 0;) {
         struct node *node = graph->order[i];
@@ -12,27 +12,26 @@ static void inherit_pages(struct graph *graph)
     }
 }
 
-static void page_by_call_number(struct graph *golden)
+static void page_by_call_number(struct tree *golden)
 {
     for (struct node *node = golden->root->first_child; node; node = node->next) {
         uint64_t number;
 
         if (node->page == PAGE_NONE)
-            node->page = name_last_number(node->name, &number) && number <= INT64_MAX ? (int64_t)number : 0;
+            node->page = name_last_number(node->label, &number) && number <= INT64_MAX ? (int64_t)number : 0;
     }
 }
 
-int64_t graph_assign_pages(struct graph *target, struct graph *golden)
+int64_t graph_assign_pages(struct tree *target, struct tree *golden)
 {
-    const struct construct *construct = target->source->construct;
     bool past_forward = false;
     int64_t page = 0;
 
-    if (construct->has_micro_steps)
-        return construct->micro_step_number + 1;
+    if (target->page_count)
+        return target->page_count;
     for (struct node *node = target->root->first_child; node; node = node->next) {
         if (node->type == NODE_MODULE) {
-            bool is_forward = str_contains(node->name, STR(".forward."));
+            bool is_forward = str_contains(node->label, STR(".forward."));
 
             page += is_forward && past_forward;
             past_forward = !is_forward;

@@ -5,4 +5,4 @@
 
 /* Gives pages to the nodes of matched graphs, unless the target's dump recorded them, and returns how
  * many the target has. `golden` may be NULL. */
-int64_t graph_assign_pages(struct graph *target, struct graph *golden);
+int64_t graph_assign_pages(struct tree *target, struct tree *golden);

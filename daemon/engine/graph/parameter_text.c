@@ -197,10 +197,10 @@ static void add_key(struct parameter_printer *printer, struct buffer *out, const
 void parameters_print(struct parameter_printer *printer, const struct node *node, const struct line *lines,
                       struct buffer *input, struct buffer *output)
 {
-    bool in_batch = str_contains(node->name, STR("batch_isend_irecv"));
+    bool in_batch = str_contains(node->label, STR("batch_isend_irecv"));
 
     input->len = output->len = printer->name.len = 0;
-    buffer_add_json_escaped(&printer->name, node->name);
+    buffer_add_json_escaped(&printer->name, node->label);
     for (size_t i = 0; i < node->value_count; i++) {
         const struct value *value = &node->values[i];
         const struct form_text *shared = template_of(printer, value->form, in_batch);

@@ -34,7 +34,7 @@ static bool few_distinct_keys(const struct call *call)
 
 static void drop_repeats(struct arena *arena, struct node *node)
 {
-    const struct call *call = node->op;
+    const struct call *call = node->call;
     struct arena scratch = {0};
     struct value *kept = ARENA_ARRAY(&scratch, struct value, call->value_count);
     struct map places;
@@ -58,9 +58,7 @@ static void drop_repeats(struct arena *arena, struct node *node)
 
 void node_take_op(struct arena *arena, struct node *node, const struct call *call)
 {
-    if (!call)
-        return;
-    node->op = call;
+    node->call = call;
     node->values = call->values;
     node->value_count = call->value_count;
     if (!few_distinct_keys(call))
@@ -69,12 +67,12 @@ void node_take_op(struct arena *arena, struct node *node, const struct call *cal
 
 struct str parameter_key(struct arena *arena, const struct node *node, const struct value *value)
 {
-    struct str key = value_name(arena, node->name, value);
+    struct str key = value_name(arena, node->label, value);
 
     if (!node->merge || !value_file(value).len)
         return key;
     struct str dumped = node_own_name(node_origin(node, value->place->section));
-    return str_starts_with(key, dumped) ? arena_concat(arena, node->name, str_skip(key, dumped.len)) : key;
+    return str_starts_with(key, dumped) ? arena_concat(arena, node->label, str_skip(key, dumped.len)) : key;
 }
 
 const struct value *node_argument(const struct node *node, struct str suffix)

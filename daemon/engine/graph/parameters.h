@@ -3,8 +3,7 @@
 
 #include "engine/graph/graph.h"
 
-/* Gives the node the op's values. Where a key repeats, the last value takes the first one's place.
- * `op` may be NULL. */
+/* Gives the node the op's values. Where a key repeats, the last value takes the first one's place. */
 void node_take_op(struct arena *arena, struct node *node, const struct call *call);
 
 /* Its file's name less the extension, else the node's name and its place. It follows a renamed node. */

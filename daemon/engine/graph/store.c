@@ -83,7 +83,7 @@ static struct workspace *workspace_of(struct graph_store *store, unsigned worker
 }
 
 /* By address, not by index: the nodes of a graph may come from several dumps. */
-static void number_stacks(struct stack_table *table, const struct graph *graph)
+static void number_stacks(struct stack_table *table, const struct tree *graph)
 {
     struct arena scratch = {0};
     struct map known;
@@ -111,7 +111,7 @@ static void write_stacks(struct visdb_writer *writer, const struct stack_table *
     for (size_t i = 0; i < table->stacks.count; i++) {
         frames.len = 0;
         if (table->stacks.items[i])
-            pyval_add_json(&frames, &table->stacks.items[i]->frames);
+            pyval_add_json(&frames, table->stacks.items[i]->spelled);
         visdb_add_stack(writer, (uint32_t)i, frames.len ? buffer_str(&frames) : STR("[]"));
     }
     buffer_free(&frames);
@@ -120,7 +120,7 @@ static void write_stacks(struct visdb_writer *writer, const struct stack_table *
 /* A collection takes its verdict from its children, so it shares a part with all below it. */
 static void cut_into_parts(struct writing *writing, enum side side)
 {
-    const struct graph *graph = writing->pair->graphs[side];
+    const struct tree *graph = writing->pair->graphs[side];
     size_t first = 0;
     const struct node *top = graph->root->first_child;
 
@@ -152,9 +152,9 @@ static void write_batch(const struct writing *writing, struct workspace *workspa
         struct visdb_node row = node_row(&workspace->printer, node, node->match ? lines : NULL);
 
         row.stack = writing->stack_tables[part->side].numbers[node->order];
-        if (node->call) {
-            call_set_state(node->call, state_of(writing->store, node));
-            held_rows_add(&part->held, writing->store->db, &row, node->call);
+        if (node->link) {
+            call_set_state(node->link, state_of(writing->store, node));
+            held_rows_add(&part->held, writing->store->db, &row, node->link);
         } else {
             visdb_add_node(workspace->writer, &row);
         }
@@ -192,7 +192,7 @@ static void write_part(void *context, size_t index, unsigned worker)
         const struct line *lines = NULL;
 
         for (size_t i = 0; i < count; i++) {
-            __builtin_prefetch(nodes[i]->name.data);
+            __builtin_prefetch(nodes[i]->label.data);
             prefetch_values(nodes[i]);
             prefetch_values(part->side == SIDE_TARGET ? nodes[i]->match : NULL);
         }

@@ -23,7 +23,7 @@ struct stored_graph {
 
 /* One graph, or two that are matched. */
 struct graph_pair {
-    struct graph *graphs[SIDE_COUNT]; /* Arranged. The golden one may be NULL. */
+    struct tree *graphs[SIDE_COUNT]; /* Arranged. The golden one may be NULL. */
     struct stored_graph *stored[SIDE_COUNT];
     const struct comparison *comparison; /* NULL without a golden graph. */
     size_t unit;                         /* For progress, which goes on from here: */

@@ -37,8 +37,8 @@ void node_pair_values(struct arena *arena, const struct node *node, struct line 
         lines[i] = (struct line){.name = parameter_key(arena, node, target),
                                  .target = target,
                                  .golden = golden,
-                                 .target_op = node->op,
-                                 .golden_op = node->match->op};
+                                 .target_op = node->call,
+                                 .golden_op = node->match->call};
         if (golden)
             lines[i].golden_name = parameter_key(arena, node->match, golden);
     }
@@ -68,11 +68,11 @@ static void count_uncompared(const struct comparison *comparison, const struct n
     if (comparison->how.mode == MODE_STRUCTURE) {
         counts->tally.verdicts[VERDICT_PASS] += node->match != NULL;
         counts->tally.notes[NOTE_UNMATCHED] += !node->match;
-    } else if (!node->match || name_needs_values(node->name, node->match->value_count > 0)) {
+    } else if (!node->match || name_needs_values(node->label, node->match->value_count > 0)) {
         tally_count(&counts->tally, VERDICT_WARNING, BIT(note));
         if (counts->reported[VERDICT_WARNING]++ < SUMMARY_FINDINGS_MAX)
             line_report(comparison->summary, comparison->unit, node->order,
-                        &(struct line){.name = node->name, .verdict = VERDICT_WARNING, .notes = BIT(note)});
+                        &(struct line){.name = node->label, .verdict = VERDICT_WARNING, .notes = BIT(note)});
     }
 }
 
@@ -142,7 +142,7 @@ const struct line *nodes_judge(const struct comparison *comparison, struct arena
     return lines;
 }
 
-uint64_t graph_tensor_bytes(const struct graph *target)
+uint64_t graph_tensor_bytes(const struct tree *target)
 {
     uint64_t bytes = 0;
 
@@ -156,7 +156,7 @@ uint64_t graph_tensor_bytes(const struct graph *target)
     return bytes;
 }
 
-static uint64_t count_unmatched(const struct graph *graph)
+static uint64_t count_unmatched(const struct tree *graph)
 {
     uint64_t count = 0;
 
@@ -166,7 +166,7 @@ static uint64_t count_unmatched(const struct graph *graph)
 }
 
 /* The matched nodes of which the golden run has more values, such as outputs that the target lacks. */
-static uint64_t count_with_surplus(const struct graph *target)
+static uint64_t count_with_surplus(const struct tree *target)
 {
     uint64_t count = 0;
 
@@ -176,10 +176,9 @@ static uint64_t count_with_surplus(const struct graph *target)
     return count;
 }
 
-void graphs_check_golden_only(const struct comparison *comparison, const struct graph *target,
-                              const struct graph *golden)
+void graphs_check_golden_only(const struct comparison *comparison, const struct tree *target, const struct tree *golden)
 {
-    const struct dump *dump = golden->source->dump;
+    const struct dump *dump = golden->dump;
     struct tally tally = {.golden_only = count_unmatched(golden)};
     uint64_t with_surplus = count_with_surplus(target);
 

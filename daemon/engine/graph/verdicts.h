@@ -34,8 +34,8 @@ const struct line *nodes_judge(const struct comparison *comparison, struct arena
                                size_t count, struct verdict_counts *counts);
 
 /* The bytes that comparing all tensors of a matched target will read. */
-uint64_t graph_tensor_bytes(const struct graph *target);
+uint64_t graph_tensor_bytes(const struct tree *target);
 
 /* Tells the summary of the golden nodes and values that no line will show. */
-void graphs_check_golden_only(const struct comparison *comparison, const struct graph *target,
-                              const struct graph *golden);
+void graphs_check_golden_only(const struct comparison *comparison, const struct tree *target,
+                              const struct tree *golden);

@@ -51,15 +51,15 @@ struct work {
 #define READ_SHARE 0.45
 #define READ_SHARE_WITH_TENSORS 0.05
 
-static struct graph *load_rank(struct work *work, enum side side, struct arena *arena,
-                               const struct read_progress *progress, struct error *err)
+static struct tree *load_rank(struct work *work, enum side side, struct arena *arena,
+                              const struct read_progress *progress, struct error *err)
 {
     struct job *job = work->job;
     size_t index = work->pair.unit;
     const struct unit *unit = &job->plan.units[index];
     struct unit_result *result = &job->results[index];
 
-    struct graph *graph = graph_load(arena, unit->ranks[side]->path, unit->id.rank, progress, err);
+    struct tree *graph = graph_load(arena, unit->ranks[side]->path, unit->id.rank, progress, err);
     if (!graph || (unit->step->unit_count > 1 && !call_log_fill(&job->logs[side][index], unit->id.rank, graph, err)))
         return NULL;
     if (job->options->overflow_check)
@@ -68,8 +68,8 @@ static struct graph *load_rank(struct work *work, enum side side, struct arena *
     return graph;
 }
 
-static struct graph *load_replica(struct work *work, enum side side, const struct read_progress *progress,
-                                  struct error *err)
+static struct tree *load_replica(struct work *work, enum side side, const struct read_progress *progress,
+                                 struct error *err)
 {
     const struct job *job = work->job;
     const struct merge_options options = {job->options->overflow_check, progress};
@@ -99,27 +99,21 @@ static bool load_side(void *context, enum side side, struct arena *arena, const 
     return work->pair.graphs[side] != NULL;
 }
 
-static bool check_depth(const struct graph *graph, struct error *err)
+static bool check_depth(const struct tree *graph, struct error *err)
 {
     for (size_t i = 0; i < graph->count; i++) {
         if (graph->order[i]->depth > COMPARED_DEPTH_MAX)
             return error_set(err, "%s/construct.json: %.*s lies deeper than the limit of %d levels for a comparison",
-                             graph->source->dump->folder, STR_ARG(graph->order[i]->name), COMPARED_DEPTH_MAX);
+                             graph->dump->folder, STR_ARG(graph->order[i]->label), COMPARED_DEPTH_MAX);
     }
     return true;
 }
 
-static struct layered_dump layers_of(const struct graph *graph)
-{
-    return (struct layered_dump){graph->source->dump, graph->source->stacks, graph->source->construct};
-}
-
 static bool match_graphs(const struct job *job, const struct graph_pair *pair, struct judging *how, struct error *err)
 {
-    struct graph *target = pair->graphs[SIDE_TARGET], *golden = pair->graphs[SIDE_GOLDEN];
-    const struct layered_dump ours = layers_of(target), theirs = layers_of(golden);
+    struct tree *target = pair->graphs[SIDE_TARGET], *golden = pair->graphs[SIDE_GOLDEN];
 
-    if (!dump_pair_mode(ours.dump, theirs.dump, &how->mode, err))
+    if (!dump_pair_mode(target->dump, golden->dump, &how->mode, err))
         return false;
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         const struct replica *replica = job->plan.units[pair->unit].replicas[side];
@@ -130,16 +124,16 @@ static bool match_graphs(const struct job *job, const struct graph_pair *pair, s
     how->is_merged = job->merges;
     how->ignores_shapes =
         how->mode != MODE_TENSOR && node_member_count(target->root) + node_member_count(golden->root) > 2;
-    how->crosses_frameworks = dump_pair_crosses_frameworks(ours.dump, theirs.dump);
+    how->crosses_frameworks = dump_pair_crosses_frameworks(target->dump, golden->dump);
     if (how->crosses_frameworks && !job->options->layer_mapping && !job->merges)
         return error_set(err, "%s and %s come from different frameworks, so their names do not match; add -lm",
-                         ours.dump->path, theirs.dump->path);
+                         target->dump->path, golden->dump->path);
     if (job->merges)
         graph_match_translated(target, golden);
     else if (job->options->fuzzy_match)
         graph_match_fuzzy(target, golden);
     else if (job->mapping)
-        graph_match_mapped(target, golden, layer_mapping_pair(job->mapping, target->arena, &ours, &theirs));
+        graph_match_mapped(target, golden, layer_mapping_pair(job->mapping, target->arena, target, golden));
     else
         graph_match_exact(target, golden);
     return true;
@@ -148,7 +142,7 @@ static bool match_graphs(const struct job *job, const struct graph_pair *pair, s
 static bool match_and_store(struct job *job, const struct work *work, struct error *err)
 {
     struct graph_pair pair = work->pair;
-    struct graph *target = pair.graphs[SIDE_TARGET], *golden = pair.graphs[SIDE_GOLDEN];
+    struct tree *target = pair.graphs[SIDE_TARGET], *golden = pair.graphs[SIDE_GOLDEN];
     struct unit_result *result = &job->results[pair.unit];
     bool logs = job->options->tensor_log;
     struct tensor_work tensors = {.env = job->env, .log = logs, .announces = logs, .unit = pair.unit};
@@ -159,7 +153,7 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
         .tensors = &tensors,
     };
 
-    if (job->merges && !golden && target->source->dump->has_md5 &&
+    if (job->merges && !golden && target->dump->has_md5 &&
         !replica_check_mode(job->plan.units[pair.unit].replicas[SIDE_TARGET], MODE_MD5, err))
         return false;
     if (golden) {
@@ -169,21 +163,21 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
         if (job->merges)
             comparison.merged = merged_layouts_survey(target, golden, job->plan.units->replicas[SIDE_TARGET]->layout,
                                                       job->plan.units->replicas[SIDE_GOLDEN]->layout);
-        tensors.target = target->source->dump;
-        tensors.golden = golden->source->dump;
+        tensors.target = target->dump;
+        tensors.golden = golden->dump;
         tensors.progress_from = pair.progress_from;
         tensors.progress_to = 0.99;
         tensors.total_bytes = comparison.how.mode == MODE_TENSOR ? graph_tensor_bytes(target) : 0;
         graphs_check_golden_only(&comparison, target, golden);
         for (enum side side = 0; side < SIDE_COUNT && comparison.how.mode != MODE_STRUCTURE; side++) {
             if (result->warnings[WARNING_OMISSIONS][side])
-                summary_add_gap(comparison.summary, comparison.unit, pair.graphs[side]->source->dump->path,
+                summary_add_gap(comparison.summary, comparison.unit, pair.graphs[side]->dump->path,
                                 "calls that construct.json does not connect to the model were not compared");
         }
     }
     result->mode = comparison.how.mode;
-    result->has_xors = target->source->dump->checksum_kind == CHECKSUM_XOR;
-    result->has_values = target->source->dump->value_count > 0;
+    result->has_xors = target->dump->checksum_kind == CHECKSUM_XOR;
+    result->has_values = target->dump->value_count > 0;
     result->page_count =
         job->merges && !golden ? work->merged[SIDE_TARGET]->page_count : graph_assign_pages(target, golden);
     result->node_count = target->count;

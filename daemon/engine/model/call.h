@@ -15,8 +15,15 @@ struct callee {
     const struct op *op;       /* Never NULL. &op_module for a module, &op_unknown for an API without a row. */
     const struct op *class_op; /* The same, but a module such as ReLU has the row of the API of that name. */
     unsigned listings;         /* Of enum op_listing. */
-    uint32_t index;            /* Below the dump's callee_count, so that a table can be kept by callee. */
+    /* Of a module in a list of layers: its path up to its number there, "layers.0". Else empty. */
+    struct str layer_path;
+    uint32_t layer;       /* That number, or NO_INDEX. */
+    uint32_t named_layer; /* The number in the first list that is called "layers" or "layer", or NO_INDEX. */
+    uint32_t chunk;       /* A path's leading number, as the chunks of a virtual pipeline have one. Or NO_INDEX. */
+    uint32_t index;       /* Below the dump's callee_count, so that a table can be kept by callee. */
     bool is_module;
+    bool is_api;     /* Of a library that the format knows. Some callees, such as "optimizer", are neither. */
+    bool hides_twin; /* msprobe misreads its label as a direction, so its graphs leave such backward calls in place. */
     bool is_distributed; /* An API of torch.distributed, or of one of MindSpore's counterparts. */
     bool is_in_place;    /* add_, __iadd__. */
     bool is_reversed;    /* __rsub__: the first operand stands on the right. */

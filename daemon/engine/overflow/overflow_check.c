@@ -8,9 +8,9 @@
 
 #include "base/path.h"
 #include "engine/formats/format.h"
-#include "engine/formats/msprobe/construct.h"
 #include "engine/formats/msprobe/dump_file.h"
-#include "engine/formats/msprobe/source_line.h"
+#include "engine/formats/msprobe/stacks.h"
+#include "engine/infer/structure.h"
 #include "engine/overflow/overflow_scan.h"
 
 struct overflow_job {
@@ -93,20 +93,19 @@ static void add_data_info(struct buffer *out, struct str name, const struct pyva
     }
 }
 
-static void add_construct_info(struct buffer *out, struct arena *arena, const struct construct *construct,
-                               struct str name)
+/* `tree` may be NULL. */
+static void add_construct_info(struct buffer *out, struct arena *arena, const struct tree *tree, struct str name)
 {
-    size_t capacity = (construct ? construct->count : 0) + 1, start = capacity;
+    size_t capacity = (tree ? tree->node_count : 0) + 1, start = capacity;
     struct pyval *chain = ARENA_ARRAY(arena, struct pyval, capacity);
-    struct map seen;
-    bool is_new;
+    bool *is_seen = ARENA_ARRAY(arena, bool, capacity);
+    const struct node *node = tree ? tree_find(tree, name) : NULL;
 
-    map_init(&seen, arena, 0);
-    while (name.len && map_put(&seen, name, &is_new) && is_new) {
-        const struct construct_entry *entry = construct_find(construct, name);
-
+    if (!node)
         chain[--start] = pyval_from_str(name);
-        name = entry ? entry->parent : STR("");
+    for (; node && !is_seen[node->index]; node = node->recorded_parent) {
+        is_seen[node->index] = true;
+        chain[--start] = pyval_from_str(node->label);
     }
     buffer_add(out, STR(",\n      \"construct_info\": "));
     origin_add_json_list(out, chain + start, capacity - start);
@@ -131,16 +130,17 @@ static void describe_chosen(void *context, size_t turn, unsigned worker)
         job->report_failed = true;
         return;
     }
-    const struct construct *construct = construct_load(arena, path_join(arena, rank->path, "construct.json"), &err);
-    warn_unless_absent(job->env, construct, &err);
+    const struct dump without_calls = {.folder = rank->path};
+    const struct tree *tree = tree_load(arena, &without_calls, NULL, &err);
+    warn_unless_absent(job->env, tree, &err);
     const struct stacks *stacks = load_stacks(job->env, arena, rank);
     const struct stack *stack = stacks_find(stacks, name);
 
     add_data_info(&out, name, &op);
-    add_construct_info(&out, arena, construct, name);
+    add_construct_info(&out, arena, tree, name);
     buffer_add(&out, STR(",\n      \"stack_info\": "));
     if (stack)
-        origin_add_json_list(&out, stack->frames.items, stack->frames.count);
+        origin_add_json_list(&out, stack->spelled->items, stack->spelled->count);
     else
         buffer_add(&out, STR("{}"));
     suspect->json = buffer_release(&out);

@@ -5,7 +5,7 @@
 enum { FLOW_CALLS_MAX = 60, FLOW_SOURCES_MAX = 8, FLOW_NODES_MAX = FLOW_CALLS_MAX + FLOW_SOURCES_MAX };
 
 struct flow {
-    const struct tree *tree;
+    const struct shown *tree;
     const struct tree_node *parent;
     size_t first, call_count; /* The window among the parent's children. */
     const struct tree_node *sources[FLOW_SOURCES_MAX];

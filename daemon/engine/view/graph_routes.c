@@ -30,7 +30,7 @@ static json_t *reference_to(const struct tree_node *node)
     return json_pack("{so ss}", "name", json_text(node->name), "side", node->side == TREE_TARGET ? "target" : "golden");
 }
 
-json_t *tree_node_to_json(const struct tree *tree, const struct tree_node *node)
+json_t *tree_node_to_json(const struct shown *tree, const struct tree_node *node)
 {
     static const char *const types[] = {[TREE_MODULE] = "module", [TREE_API] = "api", [TREE_COLLECTION] = "collection"};
     const struct survey_op *op = node->op;
@@ -51,12 +51,12 @@ json_t *tree_node_to_json(const struct tree *tree, const struct tree_node *node)
 }
 
 /* Micro-steps page the root's children, and whatever is under one goes with it. */
-static bool is_on_page(const struct tree *tree, const struct tree_node *node, int64_t micro_step)
+static bool is_on_page(const struct shown *tree, const struct tree_node *node, int64_t micro_step)
 {
     return micro_step < 0 || node->parent != tree->root || node->micro_step == micro_step;
 }
 
-static size_t offset_around(const struct tree *tree, const struct tree_node *parent, const struct tree_node *inner,
+static size_t offset_around(const struct shown *tree, const struct tree_node *parent, const struct tree_node *inner,
                             int64_t micro_step, size_t limit)
 {
     size_t child = tree_child_holding(parent, inner), index = 0;
@@ -68,7 +68,7 @@ static size_t offset_around(const struct tree *tree, const struct tree_node *par
 
 json_t *graph_children(struct view *view, struct query *query)
 {
-    const struct tree *tree = shelf_tree(view, query);
+    const struct shown *tree = shelf_tree(view, query);
     const struct tree_node *parent = tree ? shelf_node(tree, query, "node", "side") : NULL;
     const struct tree_node *inner = parent ? shelf_node(tree, query, "around", "around_side") : NULL;
     int64_t micro_step = -1;
@@ -110,7 +110,7 @@ static const char *const filter_names[FILTER_COUNT + 1] = {
 };
 
 /* BIT(filter) for each that takes the node. A collection's verdict only repeats its children's. */
-static unsigned filters_of(const struct tree *tree, const struct tree_node *node)
+static unsigned filters_of(const struct shown *tree, const struct tree_node *node)
 {
     static const unsigned by_verdict[TREE_UNJUDGED + 1] = {[VERDICT_PASS] = BIT(FILTER_PASS),
                                                            [VERDICT_WARNING] = BIT(FILTER_WARNING),
@@ -135,7 +135,7 @@ struct search {
     VECTOR(const struct tree_node *) found;
 };
 
-static void search_under(const struct tree *tree, const struct tree_node *top, struct search *search)
+static void search_under(const struct shown *tree, const struct tree_node *top, struct search *search)
 {
     for (size_t i = top->first; i <= top->position; i++) {
         const struct tree_node *node = tree->order[i];
@@ -161,7 +161,7 @@ static size_t step_from(const struct search *search, const struct tree_node *fro
 json_t *graph_search(struct view *view, struct query *query)
 {
     static const char *const moves[] = {"none", "next", "previous", NULL};
-    struct tree *tree = shelf_tree(view, query);
+    struct shown *tree = shelf_tree(view, query);
     const struct tree_node *from = tree ? shelf_node(tree, query, "node", "side") : NULL;
     struct search search = {0};
     int64_t micro_step = -1;
@@ -218,11 +218,8 @@ static json_t *stack_to_json(const json_t *stack)
     json_t *frames = json_array();
 
     for (size_t i = 0; i < MIN(json_array_size(stack), FRAMES_MAX); i++) {
-        struct str text = json_str(json_array_get(stack, i));
-        struct frame frame;
+        struct frame frame = frame_parse(json_str(json_array_get(stack, i)));
 
-        if (!frame_parse(text, &frame))
-            frame = (struct frame){.source = text};
         json_array_append_new(frames,
                               json_pack("{so so so so}", "file", json_text(frame.file), "line", json_text(frame.line),
                                         "function", json_text(frame.function), "source", json_text(frame.source)));
@@ -262,7 +259,7 @@ static json_t *side_to_json(const struct tree_node *node, const struct vis_recor
     return json_null();
 }
 
-static json_t *details_to_json(const struct tree *tree, const struct tree_node *node,
+static json_t *details_to_json(const struct shown *tree, const struct tree_node *node,
                                const struct tree_node *const nodes[TREE_SIDES],
                                const struct vis_record records[TREE_SIDES])
 {
@@ -281,7 +278,7 @@ static json_t *details_to_json(const struct tree *tree, const struct tree_node *
 
 json_t *graph_node(struct view *view, struct query *query)
 {
-    const struct tree *tree = shelf_tree(view, query);
+    const struct shown *tree = shelf_tree(view, query);
     const struct tree_node *node = tree ? shelf_node(tree, query, "node", "side") : NULL;
     struct vis_record records[TREE_SIDES];
 

@@ -14,7 +14,7 @@ struct node_pair {
 /* The tree in memory is changed as the work goes on, and dropped afterwards. */
 struct edit {
     struct view *view;
-    struct tree *tree;
+    struct shown *tree;
     bool links, with_children;
     VECTOR(struct node_pair) pairs;
     struct arena arena;
@@ -37,7 +37,7 @@ static struct tree_node *twin_of(struct edit *edit, const struct tree_node *node
         if (at != STR_NOT_FOUND) {
             struct str name = arena_printf(&edit->arena, "%.*s%s%s", (int)at, node->name.data, words[!i].data,
                                            node->name.data + at + words[i].len);
-            return tree_find(edit->tree, node->side, name);
+            return shown_find(edit->tree, node->side, name);
         }
     }
     return NULL;
@@ -175,10 +175,10 @@ static json_t *carry_out(struct view *view, struct query *query, struct node_pai
     return answer;
 }
 
-static struct tree_node *named_node(const struct tree *tree, struct query *query, enum tree_side side)
+static struct tree_node *named_node(const struct shown *tree, struct query *query, enum tree_side side)
 {
     const char *parameter = side == TREE_TARGET ? "target" : "golden", *name = query_text(query, parameter);
-    struct tree_node *node = tree_find(tree, side, str_from(name));
+    struct tree_node *node = shown_find(tree, side, str_from(name));
 
     if (!*name)
         query_refuse(query, "%s must name a node", parameter);
@@ -189,7 +189,7 @@ static struct tree_node *named_node(const struct tree *tree, struct query *query
 
 json_t *graph_match_by_hand(struct view *view, struct query *query)
 {
-    const struct tree *tree = shelf_tree(view, query);
+    const struct shown *tree = shelf_tree(view, query);
     struct tree_node *target = tree ? named_node(tree, query, TREE_TARGET) : NULL;
     struct tree_node *golden = target ? named_node(tree, query, TREE_GOLDEN) : NULL;
 
@@ -207,7 +207,7 @@ json_t *graph_match_by_hand(struct view *view, struct query *query)
 
 json_t *graph_unmatch_by_hand(struct view *view, struct query *query)
 {
-    const struct tree *tree = shelf_tree(view, query);
+    const struct shown *tree = shelf_tree(view, query);
     struct tree_node *target = tree ? named_node(tree, query, TREE_TARGET) : NULL;
 
     if (target && target->match)
@@ -238,7 +238,7 @@ static bool add_mapping(const struct vis_file *file, const struct tree_node *tar
 
 json_t *graph_mapping(struct view *view, struct query *query)
 {
-    const struct tree *tree = shelf_tree(view, query);
+    const struct shown *tree = shelf_tree(view, query);
 
     if (!tree)
         return NULL;

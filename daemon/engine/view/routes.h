@@ -11,4 +11,4 @@ route_answer table_rows, table_csv;
 route_answer survey_overview, survey_curve, survey_heat, survey_one_op;
 
 /* A node as a row of the tree shows it. */
-json_t *tree_node_to_json(const struct tree *tree, const struct tree_node *node);
+json_t *tree_node_to_json(const struct shown *tree, const struct tree_node *node);

@@ -79,7 +79,7 @@ static bool join_survey(struct view *view, struct query *query, bool is_new)
     return true;
 }
 
-struct tree *shelf_tree(struct view *view, struct query *query)
+struct shown *shelf_tree(struct view *view, struct query *query)
 {
     struct vis_file *file = shelf_vis_file(view, query);
 
@@ -92,15 +92,15 @@ struct tree *shelf_tree(struct view *view, struct query *query)
     bool is_new = !view->tree || view->tree->unit.step != unit.step || view->tree->unit.rank != unit.rank;
     if (is_new) {
         shelf_drop_tree(view);
-        view->tree = tree_load(file->db, unit, file->is_comparison, file->is_comparison && file->mode != MODE_STRUCTURE,
-                               view->parallel, &query->err);
+        view->tree = shown_load(file->db, unit, file->is_comparison,
+                                file->is_comparison && file->mode != MODE_STRUCTURE, view->parallel, &query->err);
     }
     if (view->tree && !join_survey(view, query, is_new))
         shelf_drop_tree(view);
     return view->tree;
 }
 
-struct tree_node *shelf_node(const struct tree *tree, struct query *query, const char *parameter,
+struct tree_node *shelf_node(const struct shown *tree, struct query *query, const char *parameter,
                              const char *side_parameter)
 {
     static const char *const sides[] = {[TREE_TARGET] = "target", [TREE_GOLDEN] = "golden", NULL};
@@ -109,7 +109,7 @@ struct tree_node *shelf_node(const struct tree *tree, struct query *query, const
 
     if (!query_choice(query, side_parameter, sides, &side))
         return NULL;
-    struct tree_node *node = *name ? tree_find(tree, side, str_from(name)) : tree->root;
+    struct tree_node *node = *name ? shown_find(tree, side, str_from(name)) : tree->root;
     if (node && node->side == TREE_GOLDEN && node->match)
         node = node->match;
     if (node)

@@ -35,7 +35,7 @@ struct names {
 };
 
 struct loading {
-    struct tree *tree;
+    struct shown *tree;
     sqlite3 *const *db;
     struct {
         VECTOR(struct names) names;
@@ -179,7 +179,7 @@ static void load_run(void *context, size_t side, unsigned worker)
     index_run(loading, side);
 }
 
-static void link_matches(struct tree *tree, const struct names *names)
+static void link_matches(struct shown *tree, const struct names *names)
 {
     struct tree_run *target = &tree->runs[TREE_TARGET], *golden = &tree->runs[TREE_GOLDEN];
     size_t expected = 0; /* Runs mostly agree in order, which saves a look-up. */
@@ -191,7 +191,7 @@ static void link_matches(struct tree *tree, const struct names *names)
             continue;
         node->match = expected < golden->nodes.count && str_equal(golden->nodes.items[expected].name, names[i].match)
                           ? &golden->nodes.items[expected]
-                          : tree_find(tree, TREE_GOLDEN, names[i].match);
+                          : shown_find(tree, TREE_GOLDEN, names[i].match);
         if (node->match) {
             node->match->match = node;
             node->is_renamed = names[i].match.data != node->name.data;
@@ -215,7 +215,7 @@ static int compare_strays(const void *first, const void *second)
     return a->node < b->node ? -1 : a->node > b->node;
 }
 
-static size_t find_strays(struct tree *tree, struct stray *strays)
+static size_t find_strays(struct shown *tree, struct stray *strays)
 {
     struct tree_run *golden = &tree->runs[TREE_GOLDEN];
     const struct tree_node **anchors = xcalloc(golden->nodes.count + 1, sizeof *anchors);
@@ -250,7 +250,7 @@ static void adopt(struct arena *arena, struct tree_node *node)
     parent->children[parent->child_count++] = node;
 }
 
-static void merge_runs(struct tree *tree)
+static void merge_runs(struct shown *tree)
 {
     struct tree_run *target = &tree->runs[TREE_TARGET];
     struct tree_node *nodes = target->nodes.items;
@@ -274,7 +274,7 @@ static void merge_runs(struct tree *tree)
 }
 
 /* Each node has one parent and the root has none, so no cycle can be reached. */
-static bool put_in_order(struct tree *tree, struct error *err)
+static bool put_in_order(struct shown *tree, struct error *err)
 {
     uint32_t next_child[TREE_DEPTH_MAX] = {0};
     size_t depth = 0;
@@ -300,7 +300,7 @@ static bool put_in_order(struct tree *tree, struct error *err)
 }
 
 /* A node whose parent is missing, or is its own descendant, would be left out in silence with all that it holds. */
-static bool check_placed(const struct tree *tree, struct error *err)
+static bool check_placed(const struct shown *tree, struct error *err)
 {
     for (const struct tree_run *run = tree->runs; run < tree->runs + TREE_SIDES; run++) {
         for (size_t i = 0; i < run->nodes.count; i++) {
@@ -316,7 +316,7 @@ static bool check_placed(const struct tree *tree, struct error *err)
 
 /* The file has no verdict for a node that was not compared, unless a merge found it wrong by itself. A collection's is
  * that of its judged children. */
-static void judge_uncompared(struct tree *tree)
+static void judge_uncompared(struct shown *tree)
 {
     for (size_t i = 0; i + 1 < tree->count; i++) {
         struct tree_node *node = tree->order[i], *parent = node->parent;
@@ -333,7 +333,7 @@ static void judge_uncompared(struct tree *tree)
 
 static bool build(struct loading *loading, struct error *err)
 {
-    struct tree *tree = loading->tree;
+    struct shown *tree = loading->tree;
     struct tree_run *target = &tree->runs[TREE_TARGET];
     const struct names *names = loading->runs[TREE_TARGET].names.items;
 
@@ -351,10 +351,10 @@ static bool build(struct loading *loading, struct error *err)
     return put_in_order(tree, err) && check_placed(tree, err);
 }
 
-struct tree *tree_load(sqlite3 *const db[TREE_SIDES], struct unit_id unit, bool is_comparison, bool compares_values,
-                       struct parallel *parallel, struct error *err)
+struct shown *shown_load(sqlite3 *const db[TREE_SIDES], struct unit_id unit, bool is_comparison, bool compares_values,
+                         struct parallel *parallel, struct error *err)
 {
-    struct tree *tree = xcalloc(1, sizeof *tree);
+    struct shown *tree = xcalloc(1, sizeof *tree);
     struct loading loading = {.tree = tree, .db = db};
     size_t sides = is_comparison ? TREE_SIDES : 1;
     bool ok = true;
@@ -378,7 +378,7 @@ struct tree *tree_load(sqlite3 *const db[TREE_SIDES], struct unit_id unit, bool 
     return NULL;
 }
 
-void tree_destroy(struct tree *tree)
+void tree_destroy(struct shown *tree)
 {
     if (!tree)
         return;
@@ -395,16 +395,16 @@ void tree_destroy(struct tree *tree)
 
 /* A dump's order is nearly the tree's, and a look at the next few nodes is faster than the map's misses in the cache.
  */
-static struct tree_node *find_from(const struct tree *tree, size_t position, struct str name)
+static struct tree_node *find_from(const struct shown *tree, size_t position, struct str name)
 {
     for (size_t i = position; i < MIN(position + LOOK_AHEAD, tree->count); i++) {
         if (tree->order[i]->side == TREE_TARGET && str_equal(tree->order[i]->name, name))
             return tree->order[i];
     }
-    return tree_find(tree, TREE_TARGET, name);
+    return shown_find(tree, TREE_TARGET, name);
 }
 
-void tree_join(struct tree *tree, const struct survey_unit *survey)
+void tree_join(struct shown *tree, const struct survey_unit *survey)
 {
     for (size_t i = 0; i < tree->count; i++) {
         tree->order[i]->op = NULL;
@@ -431,12 +431,12 @@ void tree_join(struct tree *tree, const struct survey_unit *survey)
     }
 }
 
-struct tree_node *tree_find(const struct tree *tree, enum tree_side side, struct str name)
+struct tree_node *shown_find(const struct shown *tree, enum tree_side side, struct str name)
 {
     return map_get(&tree->runs[side].by_name, name);
 }
 
-const bool *tree_seek(struct tree *tree, const char *words)
+const bool *tree_seek(struct shown *tree, const char *words)
 {
     struct str text = str_from(words);
 

@@ -44,7 +44,7 @@ struct tree_node {
     struct tree_counts below; /* Among its descendants. */
 };
 
-struct tree {
+struct shown {
     struct unit_id unit;
     bool is_comparison;
     struct tree_node *root;
@@ -65,23 +65,23 @@ struct tree {
 
 /* Each run is read through its own connection, so that both can be read at once. An absent step or rank fails with
  * errno_value ENOENT. */
-struct tree *tree_load(sqlite3 *const db[TREE_SIDES], struct unit_id unit, bool is_comparison, bool compares_values,
-                       struct parallel *parallel, struct error *err);
-void tree_destroy(struct tree *tree);
+struct shown *shown_load(sqlite3 *const db[TREE_SIDES], struct unit_id unit, bool is_comparison, bool compares_values,
+                         struct parallel *parallel, struct error *err);
+void tree_destroy(struct shown *tree);
 
 /* Gives the target's nodes their ops, by name, and counts again. `survey` may be NULL, and must outlive its use. */
-void tree_join(struct tree *tree, const struct survey_unit *survey);
+void tree_join(struct shown *tree, const struct survey_unit *survey);
 
 /* The verdict that the notes in a stored text ask for. drift 0.1.0 wrote them as "note: <code>", beside a pass. */
 enum verdict stored_notes_verdict(struct str text);
 
 /* NULL if that run has no such node. */
-struct tree_node *tree_find(const struct tree *tree, enum tree_side side, struct str name);
+struct tree_node *shown_find(const struct shown *tree, enum tree_side side, struct str name);
 
 /* For each position, whether the node or its match has all the words. It lasts until other words are sought. */
-const bool *tree_seek(struct tree *tree, const char *words);
+const bool *tree_seek(struct shown *tree, const char *words);
 
-static inline bool tree_is_unmatched(const struct tree *tree, const struct tree_node *node)
+static inline bool tree_is_unmatched(const struct shown *tree, const struct tree_node *node)
 {
     return tree->is_comparison && !node->match;
 }

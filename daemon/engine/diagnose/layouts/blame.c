@@ -6,7 +6,7 @@
 #include "engine/diagnose/evidence.h"
 #include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/leaf.h"
-#include "engine/formats/msprobe/source_line.h"
+#include "engine/formats/msprobe/stacks.h"
 #include "engine/measure/value_pair.h"
 
 /* A rank shares the blame if its error is at least this share of the worst. */

@@ -16,7 +16,7 @@ struct loading {
 
 static bool check_modules(const struct aligned_side *files, struct error *err)
 {
-    for (size_t i = 0; files->construct && i < files->dump->call_count; i++)
+    for (size_t i = 0; files->tree->listed_count && i < files->dump->call_count; i++)
         if (call_is_module(&files->dump->calls[i]))
             return true;
     return error_set(err, "%s: has no modules, by which layouts are merged; dump at level L0 or mix",

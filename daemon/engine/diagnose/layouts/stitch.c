@@ -6,14 +6,11 @@
 #include "engine/assemble/split.h"
 #include "engine/comm/log.h"
 #include "engine/formats/msprobe/labels.h"
-
-enum { NESTING_MAX = 256 }; /* Parents may form a cycle. */
-
-enum schedule_part { PART_BEFORE, PART_AHEAD, PART_BACK, PART_AFTER };
+#include "engine/infer/structure.h"
 
 struct item {
     struct rank_op own;
-    enum schedule_part phase;
+    enum pass phase;
     uint64_t batch;
     uint32_t stage, chunk;
     int64_t progress; /* Of its stage and chunk along the pass. */
@@ -154,92 +151,27 @@ static struct str whole_name(struct stitcher *stitcher, struct str name, size_t 
     return arena_str(stitcher->arena, buffer_str(&stitcher->text));
 }
 
-static struct str parent_of(const struct rank_dump *rank, struct str name)
+static const struct node *node_of(struct rank_op own)
 {
-    const struct construct_entry *entry = construct_find(rank->files.construct, name);
-
-    return entry ? entry->parent : (struct str){0};
+    return &own.rank->files.tree->nodes[own.op - own.rank->files.dump->calls];
 }
 
-/* One stage while its ops are given their passes. */
-struct stage_walk {
-    const struct rank_dump *rank;
-    struct item *items;
-    struct map nested; /* Modules that have been seen inside another: at the top, they are being recomputed. */
-    struct {
-        struct str leader; /* The first module at the top. Each of its calls starts a micro-batch. */
-        uint64_t batch;
-    } * chunks;
-};
-
-static void enter_backward(struct stitcher *stitcher, const struct stage_walk *walk, struct item *item, struct str name)
-{
-    const struct dump *dump = walk->rank->files.dump;
-    const struct call *call =
-        op_forward_name(&stitcher->text, name) ? dump_find(dump, buffer_str(&stitcher->text)) : NULL;
-    const struct item *forward = call && call < item->own.op ? &walk->items[call - dump->calls] : NULL;
-
-    if (forward && forward->phase != PART_BEFORE) {
-        item->phase = PART_BACK;
-        item->batch = forward->batch;
-        item->chunk = forward->chunk;
-    }
-}
-
-static void enter_forward(struct stitcher *stitcher, struct stage_walk *walk, struct item *item)
-{
-    struct str top = item->own.op->label, parent;
-    uint64_t number;
-
-    for (size_t depth = 0; depth < NESTING_MAX && (parent = parent_of(walk->rank, top)).len; depth++) {
-        if (!depth && call_is_module(item->own.op))
-            map_put(&walk->nested, item->own.op->callee->label, NULL);
-        top = parent;
-        /* A hand-written backward function calls forward APIs. */
-        if (str_contains(top, STR(".backward."))) {
-            enter_backward(stitcher, walk, item, top);
-            return;
-        }
-    }
-    if (!name_is_module(top) || !str_to_u64(str_pop_last(&top), &number) ||
-        !str_equal(str_pop_last(&top), STR("forward")) || map_find(&walk->nested, top))
-        return;
-    uint32_t chunk = chunk_of(stitcher, top);
-    if (!walk->chunks[chunk].leader.len || str_equal(walk->chunks[chunk].leader, top)) {
-        walk->chunks[chunk].leader = top;
-        walk->chunks[chunk].batch = number;
-    }
-    item->phase = PART_AHEAD;
-    item->batch = walk->chunks[chunk].batch;
-    item->chunk = chunk;
-}
-
-/* An op that tells nothing of its pass belongs to that of the op before it. */
 static void list_stage(struct stitcher *stitcher, uint32_t stage)
 {
-    struct stage_walk walk = {&stitcher->plan->stages[stage], stitcher->items + stitcher->count, .chunks = NULL};
-    const struct dump *dump = walk.rank->files.dump;
-    struct item item = {.stage = stage};
-    size_t end = SIZE_MAX;
+    const struct rank_dump *rank = &stitcher->plan->stages[stage];
 
-    walk.chunks = arena_array(&stitcher->scratch, stitcher->plan->chunk_count, sizeof *walk.chunks);
-    map_init(&walk.nested, &stitcher->scratch, 0);
-    for (size_t i = 0; i < dump->call_count; i++) {
-        item.own = (struct rank_op){walk.rank, &dump->calls[i]};
-        item.sequence = stitcher->count;
-        if (dump->calls[i].phase == PHASE_FORWARD)
-            enter_forward(stitcher, &walk, &item);
-        else if (dump->calls[i].phase == PHASE_BACKWARD)
-            enter_backward(stitcher, &walk, &item, dump->calls[i].label);
-        item.progress = (int64_t)(item.chunk * stitcher->plan->stage_count + stage);
-        item.progress *= item.phase == PART_BACK ? -1 : 1;
-        if (dump->calls[i].phase == PHASE_BACKWARD || dump->calls[i].phase == PHASE_GRADIENTS ||
-            (end != SIZE_MAX && call_is_module(&dump->calls[i])))
-            end = i + 1;
-        stitcher->items[stitcher->count++] = item;
+    tree_find_passes(rank->files.tree, stitcher->plan->chunk_count);
+    for (size_t i = 0; i < rank->files.dump->call_count; i++) {
+        const struct node *node = &rank->files.tree->nodes[i];
+        int64_t progress = (int64_t)(node->chunk * stitcher->plan->stage_count + stage);
+
+        stitcher->items[stitcher->count] =
+            (struct item){{rank, node->call}, node->pass,
+                          node->micro_batch,  stage,
+                          node->chunk,        node->pass == PASS_BACKWARD ? -progress : progress,
+                          stitcher->count};
+        stitcher->count++;
     }
-    for (size_t i = end; i < dump->call_count; i++)
-        walk.items[i].phase = PART_AFTER;
 }
 
 static int compare_items(const void *left, const void *right)
@@ -259,17 +191,17 @@ static int compare_items(const void *left, const void *right)
 static bool is_left_out(struct stitcher *stitcher, const struct item *item)
 {
     const struct stitch_plan *plan = stitcher->plan;
-    struct str name = item->own.op->label;
+    const struct node *node = node_of(item->own);
 
-    if (item->phase == PART_AFTER)
+    if (item->phase == PASS_AFTER)
         return true;
     if (!plan->by_passes || call_is_module(item->own.op))
         return false;
-    if (item->own.op->phase == PHASE_BACKWARD && op_forward_name(&stitcher->text, name))
-        name = buffer_str(&stitcher->text);
-    if (parent_of(item->own.rank, name).len)
+    if (item->own.op->phase == PHASE_BACKWARD)
+        node = node->forward;
+    if (node && node->recorded_parent)
         return false;
-    return item->phase != (item->own.op->phase == PHASE_BACKWARD ? PART_BACK : PART_AHEAD) ||
+    return item->phase != (item->own.op->phase == PHASE_BACKWARD ? PASS_BACKWARD : PASS_FORWARD) ||
            item->stage + 1 < plan->stage_count || item->chunk + 1 < plan->chunk_count;
 }
 
@@ -345,30 +277,40 @@ static void index_ops(struct stitcher *stitcher, struct stitched *stitched, size
 {
     struct arena *arena = stitcher->arena;
     struct dump *dump = arena_copy(arena, stitcher->plan->stages->files.dump, sizeof *dump);
-    struct construct *construct = ARENA_NEW(arena, struct construct);
-    struct construct_entry *entries = ARENA_ARRAY(arena, struct construct_entry, count + 1);
 
     dump->calls = stitched->ops;
     dump->call_count = dump->value_count = 0;
-    construct->entries = entries;
     map_init(&dump->call_index, arena, count);
-    map_init(&construct->index, arena, count);
     for (size_t i = 0; i < count; i++) {
         struct rank_op own = stitched->provenances[i].own;
 
         if (!own.op)
             continue;
-        size_t at = dump->call_count++, stage = (size_t)(own.rank - stitcher->plan->stages);
+        size_t at = dump->call_count++;
         stitched->ops[at] = stitched->ops[i];
         stitched->provenances[at] = stitched->provenances[i];
         dump->value_count += stitched->ops[at].value_count;
-        entries[at].name = stitched->ops[at].label;
-        entries[at].parent = whole_name(stitcher, parent_of(own.rank, own.op->label), stage);
-        map_put(&dump->call_index, entries[at].name, NULL)->number = at;
-        map_put(&construct->index, entries[at].name, NULL)->number = at;
+        map_put(&dump->call_index, stitched->ops[at].label, NULL)->number = at;
     }
-    construct->count = dump->call_count;
-    stitched->side = (struct aligned_side){dump, construct};
+    struct tree *tree = tree_create(arena, dump);
+    for (size_t i = 0; i < dump->call_count; i++) {
+        struct rank_op own = stitched->provenances[i].own;
+        const struct node *parent = node_of(own)->recorded_parent;
+        struct node *node = &tree->nodes[i];
+
+        node->is_listed = true;
+        if (!parent)
+            continue;
+        struct call call = {.label = whole_name(stitcher, parent->label, (size_t)(own.rank - stitcher->plan->stages))};
+        if (!(node->recorded_parent = tree_find(tree, call.label))) {
+            call_read_label(&call, &stitcher->callees);
+            node->recorded_parent = tree_add(tree, &call);
+        }
+    }
+    tree->listed_count = dump->call_count;
+    tree->callee_count = dump->callee_count = stitcher->callees.count;
+    tree_infer(tree);
+    stitched->side = (struct aligned_side){dump, tree};
 }
 
 struct stitched pipeline_stitch(struct arena *arena, const struct stitch_plan *plan)

@@ -1,15 +1,15 @@
 #include "engine/formats/msprobe/construct.h"
 
-#include <stdlib.h>
-
-#include "base/alloc.h"
+#include "base/path.h"
 #include "engine/formats/json/pyjson.h"
+#include "engine/formats/msprobe/labels.h"
 
 struct loader {
-    struct construct *construct;
-    struct arena *arena;
+    struct tree *tree;
     struct pyjson *reader;
-    VECTOR(struct construct_entry) entries;
+    struct map callees;
+    struct node *last; /* Of the entry before. */
+    size_t expected;   /* The file lists APIs in the dump's order, so a look at this call mostly spares the index. */
 };
 
 static bool is_micro_step(const struct pyval *value)
@@ -17,72 +17,96 @@ static bool is_micro_step(const struct pyval *value)
     return value->kind == PY_INT && value->integer >= 0 && value->integer < INT32_MAX;
 }
 
-/* A parent is nearly always listed earlier, and then shares that entry's name. */
-static struct str keep_parent(struct loader *loader, struct str parent)
+static struct node *node_named(struct loader *loader, struct str label)
 {
-    const struct map_entry *listed = map_find(&loader->construct->index, parent);
+    struct node *node = tree_find(loader->tree, label);
 
-    return listed ? listed->key : arena_str(loader->arena, parent);
+    if (node)
+        return node;
+    struct call call = {.label = arena_str(loader->tree->arena, label)};
+    call_read_label(&call, &loader->callees);
+    return tree_add(loader->tree, &call);
 }
 
-static bool read_entry(struct loader *loader, struct str name, struct error *err)
+static struct node *find_listed(struct loader *loader, struct str label)
 {
-    struct construct_entry entry = {0};
+    struct tree *tree = loader->tree;
+
+    while (loader->expected < tree->dump->call_count && tree->nodes[loader->expected].is_listed)
+        loader->expected++;
+    if (loader->expected < tree->dump->call_count && str_equal(tree->nodes[loader->expected].label, label))
+        return &tree->nodes[loader->expected];
+    struct node *node = node_named(loader, label);
+    if (node->is_dumped && node->type == NODE_API && node->index > loader->expected)
+        loader->expected = node->index;
+    return node;
+}
+
+/* Most calls follow their parent or a sibling. */
+static struct node *find_parent(struct loader *loader, struct str label)
+{
+    struct node *last = loader->last;
+
+    if (last->recorded_parent && str_equal(last->recorded_parent->label, label))
+        return last->recorded_parent;
+    return str_equal(last->label, label) ? last : node_named(loader, label);
+}
+
+static bool read_entry(struct loader *loader, struct str label, struct error *err)
+{
+    struct tree *tree = loader->tree;
     struct pyval value;
-    bool added;
+    int64_t page = 0;
 
     if (!pyjson_read(loader->reader, &value, err))
         return false;
-    if (str_equal(name, STR("megatron_micro_step_number"))) {
+    if (str_equal(label, STR("megatron_micro_step_number"))) {
         if (!is_micro_step(&value))
             return pyjson_reject(loader->reader, err, "megatron_micro_step_number should be a count");
-        loader->construct->has_micro_steps = true;
-        loader->construct->micro_step_number = value.integer;
+        tree->page_count = value.integer + 1;
         return true;
     }
     if (value.kind == PY_LIST && value.count == 2 && is_micro_step(&value.items[1])) {
-        entry.micro_step = value.items[1].integer;
+        page = value.items[1].integer;
         value = value.items[0];
     }
     if (value.kind != PY_STR && value.kind != PY_NONE)
         return pyjson_reject(loader->reader, err, "the parent of %.*s should be a name, null or [name, micro-step]",
-                             STR_ARG(name));
-    if (value.kind == PY_STR)
-        entry.parent = keep_parent(loader, pyval_str(&value));
+                             STR_ARG(label));
 
-    struct map_entry *slot = map_put_copy(&loader->construct->index, name, &added);
-    entry.name = slot->key;
-    if (added) {
-        slot->number = loader->entries.count;
-        VECTOR_PUSH(loader->entries, entry);
-    } else if (slot->number < loader->entries.count) {
-        loader->entries.items[slot->number] = entry;
-    }
+    struct node *parent = pyval_str(&value).len ? find_parent(loader, pyval_str(&value)) : NULL;
+    struct node *node = find_listed(loader, label);
+    tree->is_final = parent == tree->root; /* Only a merge names the root. */
+    if (node == tree->root)
+        return true;
+    tree->listed_count += !node->is_listed;
+    tree_enlist(tree, loader->last = node);
+    node->is_listed = true;
+    node->recorded_parent = parent == tree->root ? NULL : parent;
+    node->page = page;
     return true;
 }
 
-const struct construct *construct_load(struct arena *arena, const char *path, struct error *err)
+bool construct_read(struct tree *tree, struct error *err)
 {
-    struct construct *construct = ARENA_NEW(arena, struct construct);
-    struct loader loader = {.construct = construct, .arena = arena, .reader = pyjson_open(path, err)};
+    const struct map *dumped = &tree->dump->callees;
+    struct loader loader = {tree, pyjson_open(path_join(tree->arena, tree->dump->folder, "construct.json"), err),
+                            .last = tree->root};
     enum pyjson_step step = PYJSON_FAILED;
-    struct str name;
+    struct str label;
 
-    map_init(&construct->index, arena, 0);
-    if (loader.reader && pyjson_enter(loader.reader, "construct.json", err))
-        while ((step = pyjson_next_key(loader.reader, &name, err)) == PYJSON_KEY && read_entry(&loader, name, err))
+    if (!loader.reader)
+        return false;
+    map_init(&loader.callees, tree->arena, dumped->count);
+    for (size_t i = 0; i < dumped->count; i++)
+        map_put(&loader.callees, dumped->entries[i].key, NULL)->pointer = dumped->entries[i].pointer;
+    if (pyjson_enter(loader.reader, "construct.json", err))
+        while ((step = pyjson_next_key(loader.reader, &label, err)) == PYJSON_KEY && read_entry(&loader, label, err))
             continue;
     bool ok = step == PYJSON_END && pyjson_finish(loader.reader, err);
-    construct->count = loader.entries.count;
-    construct->entries = arena_copy(arena, loader.entries.items, construct->count * sizeof *construct->entries);
-    free(loader.entries.items);
     pyjson_close(loader.reader);
-    return ok ? construct : NULL;
-}
-
-const struct construct_entry *construct_find(const struct construct *construct, struct str name)
-{
-    const struct map_entry *slot = construct ? map_find(&construct->index, name) : NULL;
-
-    return slot ? &construct->entries[slot->number] : NULL;
+    tree->callee_count = loader.callees.count;
+    for (struct node *node = tree->root; node && !tree->page_count; node = node->next_listed)
+        node->page = PAGE_NONE;
+    return ok;
 }

@@ -1,28 +1,8 @@
-/* construct.h - construct.json: the module call that encloses each op. It lives as long as the arena.
- *
- * Nothing is checked here: a parent may be unlisted, and parents may form a cycle.
- */
+/* construct.h - construct.json: the module call that encloses each call. */
 #pragma once
 
-#include "base/error.h"
-#include "base/map.h"
+#include "engine/model/tree.h"
 
-struct construct_entry {
-    struct str name;
-    struct str parent; /* Empty at the top. */
-    int64_t micro_step;
-};
-
-struct construct {
-    const struct construct_entry *entries; /* In file order. */
-    size_t count;
-    bool has_micro_steps;
-    int64_t micro_step_number; /* megatron_micro_step_number, which is not among the entries. */
-    struct map index;
-};
-
-/* A missing file gives NULL with err->errno_value set to ENOENT. */
-const struct construct *construct_load(struct arena *arena, const char *path, struct error *err);
-
-/* NULL if the op is not listed, or `construct` is NULL. */
-const struct construct_entry *construct_find(const struct construct *construct, struct str name);
+/* Records the file beside the tree's dump in the tree, which must be new. A call that the dump lacks gets a node too.
+ * Nothing is checked: a parent may be unlisted, and parents may form a cycle. A missing file fails with ENOENT. */
+bool construct_read(struct tree *tree, struct error *err);

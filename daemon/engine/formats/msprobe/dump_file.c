@@ -20,7 +20,6 @@ struct loader {
     struct flattener flattener;
     struct skimmer skimmer;
     VECTOR(struct call) ops;
-    struct map callees;
     struct str framework;
     bool has_data;
 };
@@ -48,7 +47,7 @@ static bool read_op(struct loader *loader, struct str name, struct error *err)
     struct pyval json = {.kind = PY_NONE};
     bool added;
 
-    call_read_label(&call, &loader->callees);
+    call_read_label(&call, &loader->dump->callees);
     if (loader->dump->is_debug)
         call.phase = PHASE_DEBUG;
     if (!read_values(loader, &call, &json, err))
@@ -138,7 +137,7 @@ static void finish(struct loader *loader)
     dump->calls = arena_copy(loader->arena, loader->ops.items, dump->call_count * sizeof *dump->calls);
     for (size_t i = 0; i < dump->call_count; i++)
         dump->value_count += dump->calls[i].value_count;
-    dump->callee_count = loader->callees.count;
+    dump->callee_count = loader->dump->callees.count;
     dump->form_count = loader->flattener.forms.by_signature.count;
     dump->has_md5 = loader->flattener.forms.has_md5;
     dump->checksum_kind = loader->flattener.forms.checksum_kind;
@@ -183,7 +182,7 @@ struct dump *dump_file_read(struct arena *arena, const char *path, const struct 
     }
 
     flattener_init(&loader.flattener, arena);
-    map_init(&loader.callees, arena, 0);
+    map_init(&dump->callees, arena, 0);
     skimmer_init(&loader.skimmer, &loader.flattener);
     bool ok = read_file(&loader, err);
     if (ok)

@@ -16,6 +16,42 @@ struct str name_module_stem(struct str name)
     return name;
 }
 
+static bool is_api(struct str label)
+{
+    static const struct str prefixes[] = {
+        STR_INIT("Tensor"),    STR_INIT("Torch"),       STR_INIT("Functional"), STR_INIT("NPU"),
+        STR_INIT("VF"),        STR_INIT("Distributed"), STR_INIT("Aten"),       STR_INIT("Mint"),
+        STR_INIT("Primitive"), STR_INIT("Jit"),         STR_INIT("MindSpeed"),
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(prefixes); i++)
+        if (str_starts_with(label, prefixes[i]))
+            return true;
+    return false;
+}
+
+static void read_path_numbers(struct callee *callee)
+{
+    struct str before = {0};
+    uint64_t number;
+
+    callee->chunk = callee->layer = callee->named_layer = NO_INDEX;
+    for (struct str rest = callee->path, segment; rest.len; before = segment) {
+        segment = str_pop_first(&rest);
+        if (!str_to_u64(segment, &number) || number >= NO_INDEX)
+            continue;
+        if (segment.data == callee->path.data) {
+            callee->chunk = (uint32_t)number;
+        } else if (callee->layer == NO_INDEX) {
+            callee->layer = (uint32_t)number;
+            callee->layer_path = str_slice(callee->path, 0, (size_t)(segment.data + segment.len - callee->path.data));
+        }
+        if (callee->named_layer == NO_INDEX &&
+            (str_ends_with(before, STR("layers")) || str_ends_with(before, STR("layer"))))
+            callee->named_layer = (uint32_t)number;
+    }
+}
+
 static const struct callee *intern_callee(struct map *callees, struct str call_label)
 {
     bool is_module = name_is_module(call_label), added;
@@ -31,6 +67,9 @@ static const struct callee *intern_callee(struct map *callees, struct str call_l
         callee->path = is_module ? rest : STR("");
         callee->index = (uint32_t)callees->count - 1;
         callee->is_module = is_module;
+        callee->is_api = is_api(callee->label);
+        callee->hides_twin = str_contains(callee->label, is_module ? FORWARD : BACKWARD);
+        read_path_numbers(callee);
         callee->is_distributed = name_is_distributed(call_label);
         callee_find_op(callee);
     }

@@ -1,6 +1,7 @@
 #include "engine/formats/msprobe/stacks.h"
 
 #include "engine/formats/json/pyjson.h"
+#include "engine/formats/msprobe/labels.h"
 
 struct loader {
     struct stacks *stacks;
@@ -26,9 +27,14 @@ static struct stack *intern(struct loader *loader, const struct pyval *frames)
     }
     struct map_entry *entry = map_put_copy(&loader->by_frames, buffer_str(&loader->signature), NULL);
     if (!entry->pointer) {
-        struct stack *stack = entry->pointer = ARENA_NEW(loader->arena, struct stack);
-        stack->frames = pyval_copy(loader->arena, frames);
-        stack->index = loader->stacks->stack_count++;
+        struct pyval *spelled = ARENA_NEW(loader->arena, struct pyval);
+        struct frame *parsed = ARENA_ARRAY(loader->arena, struct frame, frames->count);
+        struct stack stack = {parsed, (uint32_t)frames->count, (uint32_t)loader->stacks->stack_count++, spelled};
+
+        *spelled = pyval_copy(loader->arena, frames);
+        for (size_t i = 0; i < frames->count; i++)
+            parsed[i] = frame_parse(pyval_str(&spelled->items[i]));
+        entry->pointer = arena_copy(loader->arena, &stack, sizeof stack);
     }
     return entry->pointer;
 }
@@ -40,13 +46,13 @@ static void add_entry(struct loader *loader, struct str key, const struct pyval 
         is_list_of_strings(&entry->items[1])) {
         struct stack *stack = intern(loader, &entry->items[1]);
         for (size_t i = 0; i < entry->items[0].count; i++)
-            map_put_copy(&loader->stacks->by_op, pyval_str(&entry->items[0].items[i]), NULL)->pointer = stack;
+            map_put_copy(&loader->stacks->by_label, pyval_str(&entry->items[0].items[i]), NULL)->pointer = stack;
     } else if (is_list_of_strings(entry) && !str_is_digits(key)) {
         struct stack *stack = intern(loader, entry);
-        map_put_copy(&loader->stacks->by_op, key, NULL)->pointer = stack;
+        map_put_copy(&loader->stacks->by_label, key, NULL)->pointer = stack;
     }
     if (str_equal(key, STR("0")))
-        loader->stacks->is_flat = false;
+        loader->stacks->has_inner_calls = false;
 }
 
 const struct stacks *stacks_load(struct arena *arena, const char *path, struct error *err)
@@ -57,8 +63,8 @@ const struct stacks *stacks_load(struct arena *arena, const char *path, struct e
     struct str key;
     struct pyval entry;
 
-    loader.stacks->is_flat = true;
-    map_init(&loader.stacks->by_op, arena, 0);
+    loader.stacks->has_inner_calls = true;
+    map_init(&loader.stacks->by_label, arena, 0);
     map_init(&loader.by_frames, &loader.scratch, 0);
     if (reader && pyjson_enter(reader, "stack.json", err))
         while ((step = pyjson_next_key(reader, &key, err)) == PYJSON_KEY && pyjson_read(reader, &entry, err))
@@ -70,9 +76,26 @@ const struct stacks *stacks_load(struct arena *arena, const char *path, struct e
     return ok ? loader.stacks : NULL;
 }
 
-const struct stack *stacks_find(const struct stacks *stacks, struct str op_name)
+char *op_source_line(const struct stacks *stacks, struct str label)
 {
-    return stacks ? map_get(&stacks->by_op, op_name) : NULL;
+    const struct stack *stack = stacks_find(stacks, label);
+    struct buffer forward = {0};
+
+    if (!stack && op_forward_name(&forward, label))
+        stack = stacks_find(stacks, buffer_str(&forward));
+    buffer_free(&forward);
+    return stack_source_line(stack);
+}
+
+static enum frame_owner owner_of(struct str file)
+{
+    static const struct str frameworks[] = {STR_INIT("-packages/torch/"), STR_INIT("-packages/torch_npu/"),
+                                            STR_INIT("-packages/mindspore/"), STR_INIT("/msprobe/")};
+    static const struct str libraries[] = {STR_INIT("/site-packages/"), STR_INIT("/dist-packages/")};
+
+    if (str_contains_one_of(file, frameworks, ARRAY_LEN(frameworks)))
+        return OWNER_FRAMEWORK;
+    return str_contains_one_of(file, libraries, ARRAY_LEN(libraries)) ? OWNER_LIBRARY : OWNER_USER;
 }
 
 /* Splits `text` around the mark at `at`: it keeps what comes before, and the rest is returned. */
@@ -84,27 +107,28 @@ static struct str split_at(struct str *text, size_t at, struct str mark)
     return rest;
 }
 
-bool frame_parse(struct str text, struct frame *frame)
+struct frame frame_parse(struct str text)
 {
     const struct str start = STR("File "), line = STR(", line "), function = STR(", in "), source = STR(", \n");
+    struct frame frame = {0}, free_text = {.source = text};
 
-    *frame = (struct frame){0};
     if (!str_starts_with(text, start))
-        return false;
+        return free_text;
     text = str_skip(text, start.len);
     /* The source line and the path are the user's text, so cut off the one and then work from the right. */
     size_t at = str_find(text, source);
     if (at != STR_NOT_FOUND) {
-        frame->source = split_at(&text, at, source);
-        while (str_starts_with(frame->source, STR(" ")))
-            frame->source = str_skip(frame->source, 1);
+        frame.source = split_at(&text, at, source);
+        while (str_starts_with(frame.source, STR(" ")))
+            frame.source = str_skip(frame.source, 1);
     }
     if ((at = str_find_last(text, function)) == STR_NOT_FOUND)
-        return false;
-    frame->function = split_at(&text, at, function);
+        return free_text;
+    frame.function = split_at(&text, at, function);
     if ((at = str_find_last(text, line)) == STR_NOT_FOUND)
-        return false;
-    frame->line = split_at(&text, at, line);
-    frame->file = text;
-    return true;
+        return free_text;
+    frame.line = split_at(&text, at, line);
+    frame.file = text;
+    frame.owner = owner_of(text);
+    return frame;
 }

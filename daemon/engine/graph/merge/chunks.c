@@ -28,12 +28,12 @@ static struct str name_in_chunk(struct buffer *room, struct str name, size_t chu
 
 static bool is_in_first_chunk(const struct node *node)
 {
-    return str_equal(str_segment(node->name, 1), STR("0"));
+    return str_equal(str_segment(node->label, 1), STR("0"));
 }
 
-static struct node *namesake_in(struct merger *merger, const struct graph *graph, const struct node *node, size_t chunk)
+static struct node *namesake_in(struct merger *merger, const struct tree *graph, const struct node *node, size_t chunk)
 {
-    struct node *namesake = graph_find(graph, name_in_chunk(&merger->name, node->name, chunk));
+    struct node *namesake = tree_find(graph, name_in_chunk(&merger->name, node->label, chunk));
 
     return namesake && namesake != node && namesake->in_tree ? namesake : NULL;
 }
@@ -48,7 +48,7 @@ static bool holds_layers(const struct node *node)
 }
 
 /* A module whose name chunk 0 has already keeps its own chunk's. `number` is SIZE_MAX outside a layer. */
-static void rename_into_first_chunk(struct merger *merger, struct graph *graph, struct node *top, size_t number)
+static void rename_into_first_chunk(struct merger *merger, struct tree *graph, struct node *top, size_t number)
 {
     struct buffer renumbered = {0};
 
@@ -57,9 +57,9 @@ static void rename_into_first_chunk(struct merger *merger, struct graph *graph, 
             continue;
         renumbered.len = 0;
         if (number != SIZE_MAX)
-            name_add_renumbered(&renumbered, node->name, number);
-        struct str name = name_in_chunk(&merger->name, renumbered.len ? buffer_str(&renumbered) : node->name, 0);
-        if (!graph_find(graph, name))
+            name_add_renumbered(&renumbered, node->label, number);
+        struct str name = name_in_chunk(&merger->name, renumbered.len ? buffer_str(&renumbered) : node->label, 0);
+        if (!tree_find(graph, name))
             merger_rename(merger, graph, node, name);
     }
     buffer_free(&renumbered);
@@ -69,7 +69,7 @@ static bool runs_forward(const struct node *node)
 {
     struct str stem;
 
-    return name_split_call(node->name, FORWARD, &stem);
+    return name_split_call(node->label, FORWARD, &stem);
 }
 
 /* Those that chunk 0 has a module for stay, unless the node holds layers. */
@@ -89,7 +89,7 @@ static void take_children(const struct wrapper *wrapper, struct node *from)
     }
 }
 
-static void rename_taken_children(struct merger *merger, struct graph *graph, const struct wrapper *wrapper)
+static void rename_taken_children(struct merger *merger, struct tree *graph, const struct wrapper *wrapper)
 {
     bool is_forward = runs_forward(wrapper->node);
     struct layer_counter counter = {0};
@@ -105,7 +105,7 @@ static void rename_taken_children(struct merger *merger, struct graph *graph, co
     }
 }
 
-static void fold(struct merger *merger, struct graph *graph, const struct wrapper *wrapper)
+static void fold(struct merger *merger, struct tree *graph, const struct wrapper *wrapper)
 {
     for (size_t chunk = 1; chunk < merger->chunk_count; chunk++) {
         struct node *namesake = namesake_in(merger, graph, wrapper->node, chunk);
@@ -121,7 +121,7 @@ static void fold(struct merger *merger, struct graph *graph, const struct wrappe
 }
 
 /* A later chunk's module is absorbed only if its parent is, so nothing can move into itself. */
-static void absorb(struct merger *merger, const struct graph *graph, const struct wrapper *wrapper)
+static void absorb(struct merger *merger, const struct tree *graph, const struct wrapper *wrapper)
 {
     struct node *node = wrapper->node;
 
@@ -146,11 +146,11 @@ static void absorb(struct merger *merger, const struct graph *graph, const struc
     }
 }
 
-void chunks_merge(struct merger *merger, struct graph *graph)
+void chunks_merge(struct merger *merger, struct tree *graph)
 {
     VECTOR(struct wrapper) wrappers = {0};
 
-    graph_arrange(graph);
+    tree_arrange(graph);
     bool *is_container = xcalloc(graph->count, sizeof *is_container); /* By order. */
     for (struct node *top = graph->root->first_child; top; top = top->next) {
         for (struct node *node = is_in_first_chunk(top) ? top : NULL; node;) {

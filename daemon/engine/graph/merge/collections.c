@@ -19,20 +19,17 @@ static struct str number_of(const struct node *collection)
     return str_pop_last(&name);
 }
 
-static struct node *create_joined(struct merger *merger, struct graph *graph, struct str number)
+static struct node *create_joined(struct merger *merger, struct tree *graph, struct str number)
 {
-    struct node *node = ARENA_NEW(merger->arena, struct node);
+    struct node *node = tree_add_group(graph, STR(""), NODE_COLLECTION);
 
-    *node = (struct node){.name = arena_concat(merger->arena, STR(JOINED), number),
-                          .source = graph->source,
-                          .page = PAGE_NONE,
-                          .type = NODE_COLLECTION};
+    node->label = arena_concat(merger->arena, STR(JOINED), number); /* A listed call may have taken it. */
     merger_enrol(merger, node, 0);
-    merger_rename(merger, graph, node, node->name);
+    merger_rename(merger, graph, node, node->label);
     return node;
 }
 
-static void add_plain(struct merger *merger, struct graph *graph, struct node *joined, struct node *collection)
+static void add_plain(struct merger *merger, struct tree *graph, struct node *joined, struct node *collection)
 {
     merger->name.len = 0;
     buffer_printf(&merger->name, "Apis_Between_Modules_Rank%" PRId64 ".%.*s", collection->source->rank,
@@ -43,7 +40,7 @@ static void add_plain(struct merger *merger, struct graph *graph, struct node *j
 
 void collections_join(struct merger *merger)
 {
-    struct graph *graph = merger->graphs[0];
+    struct tree *graph = merger->graphs[0];
     struct map by_number;
 
     arena_reset(&merger->scratch);
@@ -75,7 +72,7 @@ static int order_by_rank(const void *first, const void *second)
     return COMPARE(a, b);
 }
 
-void collections_sort(struct graph *graph)
+void collections_sort(struct tree *graph)
 {
     VECTOR(struct node *) children = {0};
 

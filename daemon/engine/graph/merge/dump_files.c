@@ -12,7 +12,7 @@
 enum { FLUSH_SIZE = 256 << 10 };
 
 struct writer {
-    const struct graph *graph;
+    const struct tree *graph;
     struct staged_file *file;
     struct buffer text;
     struct arena scratch;
@@ -42,8 +42,8 @@ static bool write_construct(struct writer *writer, struct error *err)
     bool is_first = true, ok = true;
 
     for (size_t i = 0; ok && i + 1 < writer->graph->count; i++) {
-        add_key(&writer->text, &is_first, writer->graph->order[i]->name);
-        buffer_add_json_string(&writer->text, writer->graph->order[i]->parent->name);
+        add_key(&writer->text, &is_first, writer->graph->order[i]->label);
+        buffer_add_json_string(&writer->text, writer->graph->order[i]->parent->label);
         ok = flush(writer, FLUSH_SIZE, err);
     }
     return ok;
@@ -67,12 +67,12 @@ static bool write_stacks(struct writer *writer, struct error *err)
     for (size_t i = 0; i + 1 < writer->graph->count; i++) {
         const struct node *node = writer->graph->order[i];
 
-        if (!node->stack || node->stack->frames.count == 0)
+        if (!node->stack || node->stack->spelled->count == 0)
             continue;
         struct map_entry *known = map_put(&by_address, STR_BYTES(node->stack), &added);
         if (added) {
             frames.len = 0;
-            pyval_add_json(&frames, &node->stack->frames);
+            pyval_add_json(&frames, node->stack->spelled);
             struct map_entry *entry = map_put_copy(&by_text, buffer_str(&frames), &added);
             if (added) {
                 entry->pointer = arena_copy(&writer->scratch, &(struct stack_group){.frames = entry->key},
@@ -83,7 +83,7 @@ static bool write_stacks(struct writer *writer, struct error *err)
         }
         struct buffer *names = &((struct stack_group *)known->pointer)->names;
         buffer_add(names, names->len ? STR(", ") : STR("[["));
-        buffer_add_json_string(names, node->name);
+        buffer_add_json_string(names, node->label);
     }
     for (size_t i = 0; i < groups.count; i++) {
         add_key(&writer->text, &is_first, arena_printf(&writer->scratch, "%zu", i));
@@ -135,10 +135,10 @@ static bool read_op(struct writer *writer, const struct node *node, const struct
 {
     static const struct str keys[] = {STR_INIT("input_args"), STR_INIT("input_kwargs"), STR_INIT("input"),
                                       STR_INIT("parameters"), STR_INIT("output")};
-    const struct call *call = origin->op;
+    const struct call *call = origin->call;
 
     *json = (struct pyval){.kind = PY_DICT};
-    if (!call)
+    if (!origin->is_dumped)
         return true;
     if (writer->read_dump != origin->source->dump) {
         pyjson_close(writer->reader);
@@ -222,7 +222,7 @@ static void add_header(struct writer *writer)
     static const struct str frameworks[] = {[FRAMEWORK_PYTORCH] = STR_INIT("pytorch"),
                                             [FRAMEWORK_MINDSPORE] = STR_INIT("mindspore"),
                                             [FRAMEWORK_MINDTORCH] = STR_INIT("mindtorch")};
-    const struct dump *dump = writer->graph->source->dump;
+    const struct dump *dump = writer->graph->dump;
     struct buffer *text = &writer->text, folder = {0};
     bool is_first = true;
 
@@ -233,7 +233,7 @@ static void add_header(struct writer *writer)
     add_key(text, &is_first, STR("framework"));
     buffer_add_json_string(text, frameworks[dump->framework]);
     add_key(text, &is_first, STR("dump_data_dir"));
-    source_add_data_dir(&folder, writer->graph->source);
+    source_add_data_dir(&folder, writer->graph);
     if (dump->data_dir == DATA_DIR_NULL)
         buffer_add(text, STR("null"));
     else
@@ -252,7 +252,7 @@ static bool write_dump(struct writer *writer, struct error *err)
 
         if (node->value_count == 0)
             continue;
-        add_key(&writer->text, &is_first, node->name);
+        add_key(&writer->text, &is_first, node->label);
         ok = add_op(writer, node, err) && flush(writer, FLUSH_SIZE, err);
     }
     buffer_add(&writer->text, STR("\n }"));
@@ -285,7 +285,7 @@ bool dump_files_check(const char *output, struct unit_id unit, struct error *err
     return ok;
 }
 
-bool dump_files_write(struct staging *staging, struct unit_id unit, const struct graph *graph, struct error *err)
+bool dump_files_write(struct staging *staging, struct unit_id unit, const struct tree *graph, struct error *err)
 {
     struct writer writer = {.graph = graph};
     char *folder = folder_of(unit);

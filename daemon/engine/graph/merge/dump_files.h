@@ -8,4 +8,4 @@
 bool dump_files_check(const char *output, struct unit_id unit, struct error *err);
 
 /* Stages step<N>/rank<R>/{construct,stack,dump}.json. Each op is read again from its own rank's file. */
-bool dump_files_write(struct staging *staging, struct unit_id unit, const struct graph *graph, struct error *err);
+bool dump_files_write(struct staging *staging, struct unit_id unit, const struct tree *graph, struct error *err);

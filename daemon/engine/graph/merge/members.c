@@ -13,10 +13,8 @@ struct lookup {
 
 static const struct value *look_up(struct lookup *lookup, struct arena *arena, const struct place *place)
 {
-    const struct call *call = lookup->origin->op;
+    const struct call *call = lookup->origin->call;
 
-    if (!call)
-        return NULL;
     while (lookup->next < call->value_count && call->values[lookup->next].place->section < place->section)
         lookup->next++;
     if (!lookup->by_suffix.arena) {
@@ -52,8 +50,8 @@ const struct shard *node_shards(struct arena *arena, const struct node *node)
 
 struct piece *calls_pieces(struct arena *arena, const struct node *const *calls, size_t count)
 {
-    const struct call *op = calls[0]->op;
-    size_t value_count = op ? op->value_count : 0;
+    const struct call *op = calls[0]->call;
+    size_t value_count = op->value_count;
     struct piece *pieces = arena_alloc(arena, value_count * count * sizeof *pieces);
 
     for (size_t call = 0; call < count; call++) {
@@ -93,7 +91,7 @@ bool node_is_reduced_later(const struct node *node)
         const struct node *later = node->next;
 
         for (size_t i = 0; later && i < REDUCTION_REACH && later->type == NODE_API; i++, later = later->next)
-            if (name_is_reduction(later->name))
+            if (name_is_reduction(later->label))
                 return true;
     }
     return false;

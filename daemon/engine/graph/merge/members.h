@@ -40,7 +40,7 @@ static inline const struct node *node_member(const struct node *node, size_t ind
 
 static inline struct str node_own_name(const struct node *node)
 {
-    return node->merge ? node->merge->own_name : node->name;
+    return node->merge ? node->merge->own_name : node->label;
 }
 
 /* The call that dumped the node's values of one section. Its source has their tensor files. */

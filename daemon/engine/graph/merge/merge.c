@@ -21,7 +21,7 @@ struct loading {
     const struct replica *replica;
     const struct merge_options *options;
     struct arena *arenas;
-    struct graph **graphs;
+    struct tree **graphs;
     struct loaded_rank *ranks;
     atomic_size_t loaded;
 };
@@ -37,14 +37,14 @@ static void load_rank(void *context, size_t index, unsigned worker)
     struct error err;
 
     (void)worker;
-    struct graph *graph = graph_load(enrolment.arena, folder->path, folder->number, count == 1 ? progress : NULL, &err);
+    struct tree *graph = graph_load(enrolment.arena, folder->path, folder->number, count == 1 ? progress : NULL, &err);
     if (!graph) {
         rank->failure = arena_copy(enrolment.arena, &err, sizeof err);
         return;
     }
     if (loading->options->overflow_check)
         graph_mark_overflow(graph);
-    for (struct node *node = graph->root; node; node = node->next_created) {
+    for (struct node *node = graph->root; node; node = node->next_listed) {
         merger_enrol(&enrolment, node, index % stages);
         node->merge->slice = (uint32_t)(index / stages);
     }
@@ -65,7 +65,7 @@ static bool check_ranks(const struct loading *loading, struct error *err)
             *err = *loading->ranks[i].failure;
             return false;
         }
-        const struct dump *head = loading->graphs[0]->source->dump, *dump = loading->graphs[i]->source->dump;
+        const struct dump *head = loading->graphs[0]->dump, *dump = loading->graphs[i]->dump;
         if (!str_equal(head->task, dump->task) && !dump_pair_mode(head, dump, &mode, err))
             return false;
     }
@@ -78,7 +78,7 @@ static void merge_graphs(struct merger *merger)
 
     collections_join(merger);
     for (size_t slice = 0; slice < merger->slice_count && stages > 1; slice++) {
-        struct graph **pipeline = merger->graphs + slice * stages;
+        struct tree **pipeline = merger->graphs + slice * stages;
 
         stages_merge(merger, pipeline);
         if (merger->chunk_count > 1)
@@ -88,7 +88,7 @@ static void merge_graphs(struct merger *merger)
         slices_merge(merger);
     if (merger->slice_count > 1 && stages > 1)
         collections_sort(merger->graphs[0]);
-    graph_arrange(merger->graphs[0]);
+    tree_arrange(merger->graphs[0]);
 }
 
 static int order_calls(const void *first, const void *second)
@@ -96,7 +96,7 @@ static int order_calls(const void *first, const void *second)
     return calls_compare(*(struct node *const *)first, *(struct node *const *)second);
 }
 
-static bool is_shown(const struct graph *graph, const struct node *node)
+static bool is_shown(const struct tree *graph, const struct node *node)
 {
     return node->order < graph->count && graph->order[node->order] == node;
 }
@@ -119,7 +119,7 @@ static void sort_calls(struct arena *scratch, struct merge_record *record)
 /* Gives each call of each rank to the node that stands for it, whichever steps led there. */
 static void list_calls(struct merger *merger, const struct loading *loading)
 {
-    const struct graph *graph = merger->graphs[0];
+    const struct tree *graph = merger->graphs[0];
 
     for (const struct loaded_rank *rank = loading->ranks; rank < loading->ranks + loading->replica->rank_count;
          rank++) {
@@ -177,7 +177,7 @@ static uint64_t count_chunks(const struct loaded_rank *head)
 }
 
 /* A numbered module that several stages have, under another name than a layer's. */
-static const struct node *find_unknown_layer(const struct graph *graph)
+static const struct node *find_unknown_layer(const struct tree *graph)
 {
     for (const struct node *node = graph->root; node; node = subtree_next(graph->root, node, true)) {
         if (node->merge->is_split && !node_is_layer(node))
@@ -195,7 +195,7 @@ static char *describe_misfit(const struct loading *loading)
     if (unknown)
         return xasprintf("%s: several stages have %.*s, and the later ones are tagged with their ranks, since a merge "
                          "numbers only modules named layers.<N> or layer.<N> through",
-                         layout->side, STR_ARG(unknown->name));
+                         layout->side, STR_ARG(unknown->label));
     if (chunks && chunks != layout->chunk_count)
         return xasprintf("%s: --vpp is %zu, but the layers of %s lie in %" PRIu64 " model %s", layout->side,
                          layout->chunk_count, loading->replica->ranks[0].path, chunks,
@@ -213,7 +213,7 @@ struct merged_graph *replica_merge(const struct replica *replica, const struct m
         .replica = replica,
         .options = options,
         .arenas = merged->arenas,
-        .graphs = ARENA_ARRAY(arena, struct graph *, count),
+        .graphs = ARENA_ARRAY(arena, struct tree *, count),
         .ranks = ARENA_ARRAY(arena, struct loaded_rank, count),
     };
 

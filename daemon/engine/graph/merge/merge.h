@@ -17,8 +17,8 @@ struct merge_options {
 enum merge_warning { WARNING_OMISSIONS, WARNING_MISFIT, MERGE_WARNING_COUNT };
 
 struct merged_graph {
-    struct graph *graph; /* Arranged. Its source is the head's. */
-    int64_t page_count;  /* The head's. */
+    struct tree *graph; /* Arranged. Its source is the head's. */
+    int64_t page_count; /* The head's. */
     char *warnings[MERGE_WARNING_COUNT];
     struct arena *arenas; /* One for each rank. */
     size_t rank_count;

@@ -9,7 +9,7 @@ void merger_enrol(struct merger *merger, struct node *node, size_t stage)
 {
     node->merge = arena_alloc(merger->arena, sizeof *node->merge);
     *node->merge = (struct merge_record){
-        .own_name = node->name,
+        .own_name = node->label,
         .inputs_from = node,
         .outputs_from = node,
         .position = merger->next_position++,
@@ -43,50 +43,47 @@ static struct str tagged(struct merger *merger, struct node *node, struct str na
     return arena_str(merger->arena, buffer_str(&merger->text));
 }
 
-static void enter(struct merger *merger, struct graph *graph, struct node *node, struct str name)
+static void enter(struct merger *merger, struct tree *graph, struct node *node, struct str name)
 {
-    struct map_entry *old = map_find(&graph->index, node->name), *entry;
-
-    if (old && old->pointer == node)
-        old->pointer = NULL;
-    if (graph_find(graph, name) && !node->merge->untagged.len)
+    if (tree_find(graph, node->label) == node)
+        map_put(&graph->labels, node->label, NULL)->pointer = NULL;
+    if (tree_find(graph, name) && !node->merge->untagged.len)
         name = tagged(merger, node, name);
     struct str wanted = name;
-    while ((entry = map_put(&graph->index, name, NULL))->pointer) {
+    while (tree_find(graph, name)) {
         size_t end = second_segment_end(wanted);
 
         name = arena_printf(merger->arena, "%.*s_%" PRIu64 "%.*s", STR_ARG(str_slice(wanted, 0, end)),
                             merger->next_position++, STR_ARG(str_skip(wanted, end)));
     }
-    entry->pointer = node;
-    node->name = name;
+    tree_relabel(graph, node, name);
     node->merge->position = merger->next_position++;
 }
 
-void merger_rename(struct merger *merger, struct graph *graph, struct node *node, struct str name)
+void merger_rename(struct merger *merger, struct tree *graph, struct node *node, struct str name)
 {
-    enter(merger, graph, node, str_equal(name, node->name) ? node->name : arena_str(merger->arena, name));
+    enter(merger, graph, node, str_equal(name, node->label) ? node->label : arena_str(merger->arena, name));
 }
 
-void merger_tag(struct merger *merger, struct graph *graph, struct node *node)
+void merger_tag(struct merger *merger, struct tree *graph, struct node *node)
 {
-    enter(merger, graph, node, node->merge->untagged.len ? node->name : tagged(merger, node, node->name));
+    enter(merger, graph, node, node->merge->untagged.len ? node->label : tagged(merger, node, node->label));
 }
 
-void merger_adopt(struct merger *merger, struct graph *graph, struct node *top)
+void merger_adopt(struct merger *merger, struct tree *graph, struct node *top)
 {
     for (struct node *node = top; node; node = subtree_next(top, node, true)) {
         node->merge->is_moved = true;
         if (node->type == NODE_API)
             merger_tag(merger, graph, node);
         else
-            merger_rename(merger, graph, node, node->name);
+            merger_rename(merger, graph, node, node->label);
     }
 }
 
 /* At the top, calls keep their place among the modules, so that they fall on the right page. Below it
  * they come last, so that the head's APIs still meet the golden run's in turn. */
-void merger_adopt_leftovers(struct merger *merger, struct graph *graph, struct graph *member)
+void merger_adopt_leftovers(struct merger *merger, struct tree *graph, struct tree *member)
 {
     struct node *anchor = NULL;
 
@@ -188,7 +185,7 @@ struct node *subtree_next(const struct node *top, const struct node *node, bool 
 
 bool node_is_layer(const struct node *node)
 {
-    return name_layer_digits(node->name).len > 0;
+    return name_layer_digits(node->label).len > 0;
 }
 
 struct str name_layer_digits(struct str name)

@@ -9,7 +9,7 @@ struct merger {
     struct arena *arena;  /* Lasts as long as the merged graph. */
     struct arena scratch; /* For one node's work. */
     struct buffer name, text;
-    struct graph **graphs; /* In the order of the replica's ranks. */
+    struct tree **graphs; /* In the order of the replica's ranks. */
     size_t slice_count, stage_count, chunk_count;
     uint64_t next_position;
 };
@@ -19,14 +19,14 @@ void merger_enrol(struct merger *merger, struct node *node, size_t stage);
 
 /* Enters the node at the end of the graph's index under `name`, or under a tagged form of it if another
  * node has that name. `name` may be temporary. */
-void merger_rename(struct merger *merger, struct graph *graph, struct node *node, struct str name);
+void merger_rename(struct merger *merger, struct tree *graph, struct node *node, struct str name);
 /* The same with the node's rank added to its name, unless that was done before. */
-void merger_tag(struct merger *merger, struct graph *graph, struct node *node);
+void merger_tag(struct merger *merger, struct tree *graph, struct node *node);
 /* Enters a node of another graph and all below it: APIs are tagged, and modules keep their names. */
-void merger_adopt(struct merger *merger, struct graph *graph, struct node *top);
+void merger_adopt(struct merger *merger, struct tree *graph, struct node *top);
 
 /* Moves what `member` still holds, and nothing in `graph` stands for, under the nodes that stand for its parents. */
-void merger_adopt_leftovers(struct merger *merger, struct graph *graph, struct graph *member);
+void merger_adopt_leftovers(struct merger *merger, struct tree *graph, struct tree *member);
 
 /* The node takes the outputs of `from`, or all its other values, unless it would give up an overflow for that. */
 void merger_take_values(struct merger *merger, struct node *node, const struct node *from, bool outputs);
@@ -65,7 +65,7 @@ size_t layer_counter_next(struct merger *merger, struct layer_counter *counter, 
 
 /* The steps. Each changes the first graph that it is given, or the merger's first. */
 void collections_join(struct merger *merger);
-void collections_sort(struct graph *graph);
-void stages_merge(struct merger *merger, struct graph *const *stages);
-void chunks_merge(struct merger *merger, struct graph *graph);
+void collections_sort(struct tree *graph);
+void stages_merge(struct merger *merger, struct tree *const *stages);
+void chunks_merge(struct merger *merger, struct tree *graph);
 void slices_merge(struct merger *merger);

@@ -74,7 +74,7 @@ static void report(struct review *review, const struct node *call, bool is_golde
     }
     if (line->verdict > review->found.verdict)
         review->found = (struct rank_finding){line->verdict, review->found.notes,
-                                              arena_concat(review->arena, review->node->name, suffix), reason};
+                                              arena_concat(review->arena, review->node->label, suffix), reason};
 }
 
 static void report_note(struct review *review, const struct node *call, bool is_golden, const struct value *value,
@@ -97,9 +97,9 @@ static enum line_outcome use_own_files(void *context, size_t index, const struct
 
 static struct node as_dumped(struct arena *arena, const struct node *call)
 {
-    struct node own = {.name = node_own_name(call), .source = call->source};
+    struct node own = {.label = node_own_name(call), .source = call->source};
 
-    node_take_op(arena, &own, call->op);
+    node_take_op(arena, &own, call->call);
     return own;
 }
 
@@ -166,7 +166,7 @@ static struct call_group group_from(struct arena *arena, const struct node *firs
 
 static size_t value_count_of(const struct node *call)
 {
-    return call->op ? call->op->value_count : 0;
+    return call->call->value_count;
 }
 
 static struct split split_of(const struct call_group *group, size_t value)
@@ -191,17 +191,17 @@ static void record_places(struct arena *arena, struct side_calls *side)
     for (const struct node *first = side->node ? side->node->merge->first_call : NULL; first; first = group.after) {
         group = group_from(arena, first);
         for (size_t i = 0; i < value_count_of(first); i++) {
-            struct place_record *record = record_at(arena, side, &first->op->values[i]);
+            struct place_record *record = record_at(arena, side, &first->call->values[i]);
             struct split split = split_of(&group, i);
-            bool is_shown = first == node_origin(side->node, first->op->values[i].place->section);
+            bool is_shown = first == node_origin(side->node, first->call->values[i].place->section);
 
             if ((is_shown || !record->tensor.count) && split_is_on_every_rank(&split, side->slices))
                 record->tensor = split;
         }
         for (const struct node *call = first; call != group.after; call = call->merge->next_call) {
             for (size_t i = 0; i < value_count_of(call); i++) {
-                enum alarm alarm = value_alarm(&call->op->values[i]);
-                struct place_record *record = alarm ? record_at(arena, side, &call->op->values[i]) : NULL;
+                enum alarm alarm = value_alarm(&call->call->values[i]);
+                struct place_record *record = alarm ? record_at(arena, side, &call->call->values[i]) : NULL;
 
                 if (record)
                     record->alarm = MAX(record->alarm, alarm);
@@ -215,7 +215,7 @@ static void check_values(struct review *review, const struct node *call, bool is
     enum dump_mode mode = review->comparison->how.mode;
 
     for (size_t i = 0; i < value_count_of(call); i++) {
-        const struct value *value = &call->op->values[i];
+        const struct value *value = &call->call->values[i];
         const struct place_record *theirs = value_alarm(value) ? map_get(&other->places, value->place->suffix) : NULL;
         /* A Min of -inf is a mask, unless the other run has a tensor without one there. */
         enum alarm expected = theirs && (theirs->alarm || theirs->tensor.count) ? theirs->alarm : ALARM_MASK;
@@ -224,7 +224,7 @@ static void check_values(struct review *review, const struct node *call, bool is
                          : mode == MODE_MD5 && value_lacks_checksum(value)          ? NOTE_NO_CHECKSUM
                                                                                     : NOTE_COUNT;
 
-        if (note != NOTE_COUNT && !value_garbage(call->op, value))
+        if (note != NOTE_COUNT && !value_garbage(call->call, value))
             report_note(review, call, is_golden, value, note);
     }
 }
@@ -275,7 +275,7 @@ static bool lists_rank(const struct pyval *ranks, int64_t rank)
 static bool is_common_result(const struct call_group *group, const struct value *value)
 {
     static const struct str apis[] = {STR_INIT("all_reduce"), STR_INIT("all_gather"), STR_INIT("broadcast")};
-    const struct call *call = group->first->op;
+    const struct call *call = group->first->call;
 
     if (!node_is_distributed(group->first) || value->place->section != SECTION_OUTPUT || value->place->index > 0 ||
         !str_contains_one_of(call->label, apis, ARRAY_LEN(apis)))
@@ -295,10 +295,10 @@ static bool is_common_result(const struct call_group *group, const struct value 
 static void check_copies(struct review *review, const struct side_calls *side, const struct side_calls *other,
                          const struct call_group *group, size_t index)
 {
-    const struct value *value = &group->first->op->values[index];
+    const struct value *value = &group->first->call->values[index];
     struct split ours = split_of(group, index);
 
-    if (!split_is_on_every_rank(&ours, side->slices) || value_garbage(group->first->op, value))
+    if (!split_is_on_every_rank(&ours, side->slices) || value_garbage(group->first->call, value))
         return;
     struct spread spread = spread_around(&ours, value);
     if (spread.most < COPIES_ERROR_MAX)
@@ -310,7 +310,7 @@ static void check_copies(struct review *review, const struct side_calls *side, c
             return;
         struct split_pair pair = {side->is_golden ? theirs->tensor : ours, side->is_golden ? ours : theirs->tensor,
                                   .is_padded = false};
-        if (!split_pair_fit(&pair, side->node->name, &review->comparison->merged.vocabulary) ||
+        if (!split_pair_fit(&pair, side->node->label, &review->comparison->merged.vocabulary) ||
             (side->is_golden ? pair.golden : pair.target).kind != SPLIT_UNLIKE ||
             (side->is_golden ? pair.target : pair.golden).kind != SPLIT_COPIES)
             return;

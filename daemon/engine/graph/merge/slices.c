@@ -18,7 +18,7 @@ enum selection {
     SPARE_OUTPUTS_AND_BIAS = BIT(3),
 };
 
-static struct graph *slice_graph(const struct merger *merger, size_t slice, size_t stage)
+static struct tree *slice_graph(const struct merger *merger, size_t slice, size_t stage)
 {
     return merger->graphs[slice * merger->stage_count + stage];
 }
@@ -26,14 +26,14 @@ static struct graph *slice_graph(const struct merger *merger, size_t slice, size
 static struct node *find_peer(struct merger *merger, const struct node *node, size_t slice)
 {
     const struct merge_record *record = node->merge;
-    struct str name = node->name;
+    struct str name = node->label;
 
     if (record->untagged.len) {
         merger->name.len = 0;
-        name_add_tagged(&merger->name, record->untagged, slice_graph(merger, slice, record->stage)->source->rank);
+        name_add_tagged(&merger->name, record->untagged, slice_graph(merger, slice, record->stage)->rank);
         name = buffer_str(&merger->name);
     }
-    struct node *peer = graph_find(slice_graph(merger, slice, 0), name);
+    struct node *peer = tree_find(slice_graph(merger, slice, 0), name);
     return peer && peer->parent == node->parent->merge->peers[slice - 1] ? peer : NULL;
 }
 
@@ -117,13 +117,13 @@ static bool is_call_of_class(const struct node *node, struct str direction, stru
 {
     struct str stem;
 
-    return node->type == NODE_MODULE && name_split_call(node->name, direction, &stem) &&
+    return node->type == NODE_MODULE && name_split_call(node->label, direction, &stem) &&
            str_contains(str_pop_last(&stem), class) && stem.len;
 }
 
 static bool is_matmul(const struct node *node)
 {
-    return str_contains(node->name, STR("matmul"));
+    return str_contains(node->label, STR("matmul"));
 }
 
 /* The value count if there is none. */
@@ -141,9 +141,9 @@ static const struct value *reduced_operand(const struct node *node)
 {
     size_t operand = 0, output = first_output(node);
 
-    if (!str_contains(node->name, STR("all_reduce"))) {
-        if (!str_contains(node->name, STR("reduce_scatter_tensor")) &&
-            !str_contains(node->name, STR("_reduce_scatter_base")))
+    if (!str_contains(node->label, STR("all_reduce"))) {
+        if (!str_contains(node->label, STR("reduce_scatter_tensor")) &&
+            !str_contains(node->label, STR("_reduce_scatter_base")))
             return NULL;
         operand = 1;
     }
@@ -233,7 +233,7 @@ static void combine_blocks(struct merger *merger, struct node *const *nodes, siz
     for (size_t i = 0; i < count; i++) {
         const struct node *child = nodes[i]->last_child;
 
-        while (child && !str_contains(child->name, STR("RowParallelLinear")))
+        while (child && !str_contains(child->label, STR("RowParallelLinear")))
             child = child->previous;
         last_rows[nodes[i]->order] = child;
     }
@@ -254,11 +254,11 @@ static int order_by_position(const void *first, const void *second)
 
 void slices_merge(struct merger *merger)
 {
-    struct graph *graph = merger->graphs[0];
+    struct tree *graph = merger->graphs[0];
 
     for (struct node *node = graph->root; node;)
         node = subtree_next(graph->root, node, node->type != NODE_COLLECTION && find_peers(merger, node));
-    graph_arrange(graph);
+    tree_arrange(graph);
 
     struct node **nodes = xcalloc(graph->count, sizeof *nodes);
     memcpy(nodes, graph->order, graph->count * sizeof *nodes);

@@ -10,8 +10,8 @@ struct move {
 
 struct pipeline {
     struct merger *merger;
-    struct graph *const *stages;
-    struct graph *head;
+    struct tree *const *stages;
+    struct tree *head;
     struct node **namesakes; /* Of the node that is being visited, in the later stages. */
     size_t namesake_count;
     VECTOR(struct move) moves;
@@ -29,7 +29,7 @@ static bool find_namesakes(struct pipeline *pipeline, const struct node *node)
 
     pipeline->namesake_count = 0;
     for (size_t stage = 1; stage < merger->stage_count; stage++) {
-        struct node *namesake = graph_find(pipeline->stages[stage], node->name);
+        struct node *namesake = tree_find(pipeline->stages[stage], node->label);
 
         /* Whatever lies under a module that nothing stands for moves whole. */
         if (namesake && namesake->in_tree && namesake->type == NODE_MODULE && !namesake->merge->is_moved &&
@@ -82,7 +82,7 @@ static bool visit(struct pipeline *pipeline, struct node *node)
 
     if (node->type != NODE_MODULE || !find_namesakes(pipeline, node))
         return false;
-    node->merge->is_split = node_is_layer(node) || is_in_a_list(node->name);
+    node->merge->is_split = node_is_layer(node) || is_in_a_list(node->label);
     for (size_t i = 0; i < pipeline->namesake_count; i++) {
         if (node->merge->is_split)
             plan_move(pipeline, pipeline->namesakes[i], node->parent);
@@ -93,15 +93,15 @@ static bool visit(struct pipeline *pipeline, struct node *node)
         return false;
     arena_reset(&merger->scratch);
     struct differences differences = compare_with_namesakes(pipeline, node);
-    bool is_forward = str_contains(node->name, STR(".forward."));
-    if (is_forward ? differences.in_outputs : differences.in_inputs && str_contains(node->name, STR(".backward.")))
+    bool is_forward = str_contains(node->label, STR(".forward."));
+    if (is_forward ? differences.in_outputs : differences.in_inputs && str_contains(node->label, STR(".backward.")))
         merger_take_values(merger, node, pipeline->namesakes[pipeline->namesake_count - 1], is_forward);
     for (size_t i = 0; i < pipeline->namesake_count; i++)
         merger_take_alarms(merger, node, pipeline->namesakes[i]);
     return true;
 }
 
-static bool has_layers_at_the_top(const struct graph *graph)
+static bool has_layers_at_the_top(const struct tree *graph)
 {
     for (const struct node *node = graph->root->first_child; node; node = node->next) {
         if (node_is_layer(node))
@@ -164,7 +164,7 @@ static void rename_layer(struct pipeline *pipeline, struct node *layer, size_t n
             continue;
         }
         merger->name.len = 0;
-        name_add_renumbered(&merger->name, node->name, number);
+        name_add_renumbered(&merger->name, node->label, number);
         merger_rename(merger, pipeline->head, node, buffer_str(&merger->name));
     }
 }
@@ -203,13 +203,13 @@ static void place(struct pipeline *pipeline)
     for (size_t first = 0, end = 0; first < count; first = end) {
         while (end < count && moves[end].parent == moves[first].parent)
             end++;
-        bool is_forward = !str_contains(moves[first].parent->name, STR(".backward."));
+        bool is_forward = !str_contains(moves[first].parent->label, STR(".backward."));
         attach(moves + first, end - first, is_forward);
         rename_children(pipeline, moves[first].parent, is_forward);
     }
 }
 
-void stages_merge(struct merger *merger, struct graph *const *stages)
+void stages_merge(struct merger *merger, struct tree *const *stages)
 {
     struct pipeline pipeline = {.merger = merger, .stages = stages, .head = stages[0]};
     struct node *root = pipeline.head->root;

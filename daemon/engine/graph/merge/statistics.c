@@ -130,8 +130,8 @@ void shards_combine(struct merger *merger, struct node *node, size_t value, cons
 {
     struct str key = parameter_key(&merger->scratch, node, &node->values[value]);
 
-    if (key.len > node->name.len && str_starts_with(key, node->name))
-        key = str_skip(key, node->name.len + 1);
+    if (key.len > node->label.len && str_starts_with(key, node->label))
+        key = str_skip(key, node->label.len + 1);
     for (enum statistic statistic = 0; count > 1 && statistic < STAT_COUNT; statistic++) {
         struct pyval result;
 

@@ -67,7 +67,7 @@ static bool lies_elsewhere(const struct node *module)
     return module->merge->stage != module->match->merge->stage || !str_equal(ours, theirs);
 }
 
-static void compare_layouts(struct merged_layouts *survey, const struct graph *target, const struct layout *ours,
+static void compare_layouts(struct merged_layouts *survey, const struct tree *target, const struct layout *ours,
                             const struct layout *theirs)
 {
     survey->slices_are_alike = survey->target_slices == survey->golden_slices;
@@ -83,7 +83,7 @@ static void compare_layouts(struct merged_layouts *survey, const struct graph *t
     }
 }
 
-struct merged_layouts merged_layouts_survey(const struct graph *target, const struct graph *golden,
+struct merged_layouts merged_layouts_survey(const struct tree *target, const struct tree *golden,
                                             const struct layout *target_layout, const struct layout *golden_layout)
 {
     struct merged_layouts survey = {node_member_count(target->root), .golden_slices = node_member_count(golden->root)};
@@ -101,7 +101,7 @@ struct merged_layouts merged_layouts_survey(const struct graph *target, const st
                                   .golden = split_at(node->match, pieces_of(&arena, node->match), theirs)};
         if (split_is_on_every_rank(&pair.target, survey.target_slices) &&
             split_is_on_every_rank(&pair.golden, survey.golden_slices))
-            vocabulary_learn(&survey.vocabulary, node->name, &pair);
+            vocabulary_learn(&survey.vocabulary, node->label, &pair);
     }
     arena_free(&arena);
     return survey;
@@ -210,7 +210,7 @@ static void relate(const struct merged_layouts *survey, struct arena *arena, str
     if (survey->target_slices != survey->golden_slices &&
         (is_a_ranks_element(node, line->target) || is_a_ranks_element(node->match, line->golden)))
         sharded->state = LINE_UNTOLD;
-    else if (is_complete && line->golden->form->count && split_pair_fit(pair, node->name, &survey->vocabulary))
+    else if (is_complete && line->golden->form->count && split_pair_fit(pair, node->label, &survey->vocabulary))
         sharded->state = LINE_FITS;
     else if (!has_shape) /* Inside a module, each layout has shapes of its own. */
         sharded->state = is_complete && node->type == NODE_MODULE ? LINE_MISFITS : LINE_UNTOLD;

@@ -18,7 +18,7 @@ struct merged_layouts {
 };
 
 /* The graphs have been matched. */
-struct merged_layouts merged_layouts_survey(const struct graph *target, const struct graph *golden,
+struct merged_layouts merged_layouts_survey(const struct tree *target, const struct tree *golden,
                                             const struct layout *target_layout, const struct layout *golden_layout);
 
 /* As lines_measure_tensors(), for the lines of these target nodes in turn. Where a line's shards fit the golden

@@ -132,13 +132,13 @@ static void pair_nodes(struct translator *translator, const struct call *target_
     }
 }
 
-static bool has_tree(const struct layered_dump *dump)
+static bool has_tree(const struct tree *dump)
 {
-    return dump->stacks && dump->stacks->by_op.count && dump->construct && dump->construct->count;
+    return dump->stacks && dump->stacks->by_label.count && dump->listed_count;
 }
 
-const struct call **layer_mapping_pair(struct layer_mapping *mapping, struct arena *arena,
-                                       const struct layered_dump *target, const struct layered_dump *golden)
+const struct call **layer_mapping_pair(struct layer_mapping *mapping, struct arena *arena, const struct tree *target,
+                                       const struct tree *golden)
 {
     if (!has_tree(target) || !has_tree(golden)) {
         mapping->units_without_tree++;

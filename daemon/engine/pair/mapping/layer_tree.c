@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/scan.h"
+#include "engine/formats/json/pyval.h"
 #include "engine/formats/msprobe/labels.h"
 
 static const struct str root_type = STR_INIT("TopLayer");
@@ -85,7 +86,7 @@ static bool holds_any(struct str text, const char *const *words)
 
 /* Old dumps record the calls that a framework's own function makes. That function's name tells them from the
  * calls that the module makes itself. */
-static struct str framework_function(const struct pyval *frames, enum framework framework)
+static struct str framework_function(const struct stack *stack, enum framework framework)
 {
     static const char *const torch_ends[] = {"in forward,", "in backward,", NULL};
     static const char *const mindspore_ends[] = {"construct", NULL};
@@ -94,7 +95,8 @@ static struct str framework_function(const struct pyval *frames, enum framework 
     static const char *const wrapper_files[] = {"msprobe", "MindSpeed", NULL};
     static const char *const wrapper_functions[] = {"construct", "__call__", NULL};
     size_t start = 0, end = 0;
-    struct frame frame, outermost = {0};
+    const struct pyval *frames = stack->spelled;
+    struct frame outermost = {0};
 
     for (; end < frames->count; end++) {
         struct str text = pyval_str(&frames->items[end]);
@@ -104,27 +106,27 @@ static struct str framework_function(const struct pyval *frames, enum framework 
         else if (start && holds_any(text, framework == FRAMEWORK_MINDSPORE ? mindspore_ends : torch_ends))
             break;
     }
-    while (start < end && frame_parse(pyval_str(&frames->items[start++]), &frame) &&
-           holds_any(frame.file, framework_files))
-        outermost = frame;
+    while (start < end && holds_any(stack->frames[start].file, framework_files))
+        outermost = stack->frames[start++];
     if (holds_any(outermost.file, wrapper_files) || holds_any(outermost.function, wrapper_functions))
         return (struct str){0};
     return outermost.function;
 }
 
-static struct layer_node *own_node(struct layer_tree *tree, const struct layered_dump *dump, const struct call *call)
+static struct layer_node *own_node(struct layer_tree *tree, const struct tree *dump, const struct call *call)
 {
     struct str type, parent_type, path = split_name(call->label, &type);
 
     if (name_is_module(call->label) || call->phase == PHASE_GRADIENTS)
         return add_path(tree, path);
 
-    const struct construct_entry *entry = construct_find(dump->construct, call->label);
+    const struct node *parent = dump->nodes[call - dump->dump->calls].recorded_parent;
     struct layer_node *node =
-        entry && name_is_module(entry->parent) ? add_path(tree, split_name(entry->parent, &parent_type)) : tree->root;
+        parent && call_is_module(parent->call) ? add_path(tree, split_name(parent->label, &parent_type)) : tree->root;
     bool is_compiled = str_starts_with(call->label, STR("Primitive.")) || str_starts_with(call->label, STR("Jit."));
-    const struct stack *stack = dump->stacks->is_flat && !is_compiled ? stacks_find(dump->stacks, call->label) : NULL;
-    struct str function = stack ? framework_function(&stack->frames, dump->dump->framework) : (struct str){0};
+    const struct stack *stack =
+        dump->stacks->has_inner_calls && !is_compiled ? stacks_find(dump->stacks, call->label) : NULL;
+    struct str function = stack ? framework_function(stack, dump->dump->framework) : (struct str){0};
 
     return add_child(tree, function.len ? add_child(tree, node, function) : node, type);
 }
@@ -180,7 +182,7 @@ static void place_op(struct layer_node *node, struct layer_op *item, const struc
         split_name(call->label, &node->type);
 }
 
-void layer_tree_build(struct layer_tree *tree, struct arena *arena, const struct layered_dump *dump)
+void layer_tree_build(struct layer_tree *tree, struct arena *arena, const struct tree *dump)
 {
     const struct call *ops = dump->dump->calls;
     size_t count = dump->dump->call_count;

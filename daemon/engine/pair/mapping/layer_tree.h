@@ -36,7 +36,7 @@ struct layer_tree {
 /* Whether the op's name has the parts that give it a path. Other ops are not in the tree. */
 bool layer_op_has_path(const struct call *call);
 
-void layer_tree_build(struct layer_tree *tree, struct arena *arena, const struct layered_dump *dump);
+void layer_tree_build(struct layer_tree *tree, struct arena *arena, const struct tree *dump);
 void layer_tree_fini(struct layer_tree *tree);
 
 /* The node at a dotted path below `node`, or NULL. `node` may be NULL. */
