@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "engine/perf/read.h"
+#include "engine/formats/benchmark/read.h"
+#include "engine/perf/bandwidth.h"
 #include "runner/history/file.h"
 #include "runner/result.h"
 #include "runner/topo_command.h"

@@ -1,5 +1,5 @@
 #include "base/clock.h"
-#include "engine/perf/read.h"
+#include "engine/formats/benchmark/read.h"
 #include "runner/history/user_file.h"
 #include "runner/kinds.h"
 #include "runner/perf_result.h"

@@ -1,4 +1,5 @@
 #include "runner/perf_result.h"
+#include "engine/perf/bandwidth.h"
 
 #include <math.h>
 

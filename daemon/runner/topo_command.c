@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/replace.h"
-#include "engine/topo/merge.h"
+#include "engine/formats/cluster/cluster_file.h"
 #include "engine/topo/nominal.h"
 #include "engine/topo/probe.h"
 #include "engine/topo/show.h"
@@ -48,7 +48,7 @@ static bool probe(struct topo_call *call, struct error *err)
 
 static bool merge(struct topo_call *call, struct error *err)
 {
-    return topo_merge(call->out, call->operands, call->topo->n_operands, call->topo->net_bandwidth, err);
+    return cluster_merge(call->out, call->operands, NULL, call->topo->n_operands, call->topo->net_bandwidth, err);
 }
 
 static bool nominal(struct topo_call *call, struct error *err)

@@ -1,7 +1,7 @@
 /* A cluster file, and all that is done with one. Merging it must keep its ranks. */
 #include <assert.h>
 
-#include "engine/topo/merge.h"
+#include "engine/formats/cluster/cluster_file.h"
 #include "engine/topo/show.h"
 #include "tests/support/scratch.h"
 
@@ -33,7 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     if (cluster)
         use(cluster, &arena);
-    if (topo_merge(&merged, &path, 1, 0, &err)) {
+    if (cluster_merge(&merged, &path, NULL, 1, 0, &err)) {
         const struct cluster *again = cluster_load(&arena, scratch_write("merged.json", buffer_str(&merged)), &err);
 
         assert(cluster && (again ? again->rank_count == cluster->rank_count : strstr(err.text, "nested") != NULL));

@@ -1,8 +1,9 @@
 /* Every format of benchmark result. What is read must survive `perf import`, and never be slower than itself. */
 #include <assert.h>
 
+#include "engine/formats/benchmark/read.h"
+#include "engine/perf/bandwidth.h"
 #include "engine/perf/gate.h"
-#include "engine/perf/read.h"
 #include "tests/support/scratch.h"
 
 static void check_round_trip(const struct sample_set *set, struct job_env *env)

@@ -3,17 +3,15 @@
 
 #include "base/scan.h"
 #include "engine/topo/cluster.h"
-#include "engine/topo/json_read.h"
 #include "engine/topo/probe.h"
+#include "tests/support/scratch.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct str rest = {(const char *)data, size};
     struct captures captures = {0};
-    struct syntax syntax = {0};
     struct buffer node = {0};
     struct arena arena = {0};
-    struct pyval document;
     struct error err;
     struct job_env env;
 
@@ -21,13 +19,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         buffer_add(&captures.texts[capture], scan_until(&rest, '\f'));
     env_init(&env, NULL, (struct job_observer){0}, "fuzz");
     if (probe_write_node(&node, &captures, &env, &err)) {
-        bool loads = json_text_parse(&syntax, &node, &document, &err) && cluster_from_json(&arena, &document, &err);
+        bool loads = cluster_load(&arena, scratch_write("node.json", buffer_str(&node)), &err);
 
         assert(loads || strstr(err.text, "longer than the limit"));
     }
     env_fini(&env);
     captures_free(&captures);
-    syntax_free(&syntax);
     buffer_free(&node);
     arena_free(&arena);
     return 0;

@@ -1,7 +1,7 @@
 #include <math.h>
 
+#include "engine/formats/benchmark/read.h"
 #include "engine/perf/gate.h"
-#include "engine/perf/read.h"
 #include "runner/history/file.h"
 #include "runner/perf_result.h"
 #include "tests/support/check.h"

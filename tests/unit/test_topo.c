@@ -3,23 +3,19 @@
 #include "base/scan.h"
 #include "engine/topo/cost.h"
 #include "engine/topo/cpu.h"
-#include "engine/topo/json_read.h"
 #include "engine/topo/matrix.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
+#include "tests/support/scratch.h"
 
 enum { RANKS_MAX = 12 };
 
 static const struct cluster *parse(struct arena *arena, struct buffer *text)
 {
-    struct syntax syntax = {0};
-    struct pyval document;
     struct error err;
+    const struct cluster *cluster = cluster_load(arena, scratch_write("cluster.json", buffer_str(text)), &err);
 
-    REQUIRE(json_text_parse(&syntax, text, &document, &err));
-    const struct cluster *cluster = cluster_from_json(arena, &document, &err);
     REQUIRE(cluster);
-    syntax_free(&syntax);
     return cluster;
 }
 

@@ -5,7 +5,8 @@
  */
 #pragma once
 
-#include "engine/perf/samples.h"
+#include "engine/job/env.h"
+#include "engine/model/samples.h"
 #include "engine/topo/cluster.h"
 
 enum { PERF_KEYS_MAX = 100000 };

@@ -5,9 +5,9 @@
 
 #include "base/scan.h"
 #include "engine/topo/capture.h"
-#include "engine/topo/cluster.h"
+#include "engine/topo/gpu_model.h"
 
-/* GB/s in one direction. npu-smi reports no speeds, so Ascend's are nominal: docs/topo.md has their standing. */
+/* GB/s in one direction. npu-smi reports no speeds, so Ascend's are nominal: docs/topo.md says where they come from. */
 enum {
     NPU_PCIE_BANDWIDTH = 32,
     HCCS_BANDWIDTH = 28,

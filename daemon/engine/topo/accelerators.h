@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/job/env.h"
-#include "engine/topo/hardware.h"
+#include "engine/model/cluster.h"
 #include "engine/topo/matrix.h"
 
 /* Numbers are 0 when unknown, unless a comment says otherwise. */

@@ -1,7 +1,7 @@
 #include "engine/topo/nominal.h"
 
-#include "base/json_writer.h"
-#include "engine/topo/cluster.h"
+#include "engine/formats/cluster/cluster_file.h"
+#include "engine/topo/gpu_model.h"
 
 enum { PORT = 60009, MODEL_MAX = 128 };
 
@@ -39,10 +39,7 @@ static struct part accelerator_of(struct arena *arena, const struct nominal_clus
 
 static void put_device(struct json_writer *json, const struct part *part, uint64_t global_id, uint64_t local_id)
 {
-    json_open_line(json, NULL, '{');
-    json_put_number(json, "global_id", (double)global_id);
-    json_put_number(json, "local_id", (double)local_id);
-    json_put_text(json, "type", device_type_name(part->type));
+    cluster_open_device(json, global_id, local_id, part->type);
     if (part->type != DEVICE_NIC) {
         json_put_text(json, "model", part->model);
         json_put_number(json, "memory", part->memory);
@@ -63,11 +60,8 @@ static void put_links(struct json_writer *json, const struct nominal_cluster *cl
 
             if (source == target)
                 continue;
-            json_open_line(json, NULL, '{');
-            json_put_number(json, "source_global_id", (double)(first_id + source));
-            json_put_number(json, "target_global_id", (double)(first_id + target));
-            json_put_text(json, "type", link_type_name(fabric ? LINK_NVL : LINK_PHB));
-            json_put_number(json, "bandwidth", fabric ? cluster->intra_bandwidth : cluster->inter_bandwidth);
+            cluster_open_link(json, first_id + source, first_id + target, fabric ? LINK_NVL : LINK_PHB,
+                              fabric ? cluster->intra_bandwidth : cluster->inter_bandwidth);
             json_close(json, '}');
         }
     }
@@ -77,7 +71,7 @@ static void put_links(struct json_writer *json, const struct nominal_cluster *cl
 bool nominal_cluster_write(struct buffer *out, const struct nominal_cluster *cluster, struct error *err)
 {
     double per_node = (double)cluster->devices + 2, nodes = (double)cluster->nodes;
-    struct json_writer json = {.out = out, .indent = 2, .ends_line = true};
+    struct json_writer json = CLUSTER_WRITER(out);
     struct arena arena = {0};
 
     if (nodes * per_node > CLUSTER_DEVICES_MAX || nodes * per_node * (per_node - 1) > NOMINAL_LINKS_MAX)

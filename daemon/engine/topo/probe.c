@@ -3,12 +3,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/json_writer.h"
-#include "base/map.h"
 #include "base/scan.h"
+#include "engine/formats/cluster/cluster_file.h"
 #include "engine/topo/accelerators.h"
-#include "engine/topo/cluster.h"
 #include "engine/topo/cpu.h"
+#include "engine/topo/gpu_model.h"
 
 enum vendor { NVIDIA, ASCEND, VENDOR_COUNT };
 
@@ -21,11 +20,9 @@ struct probe {
 };
 
 /* Without the digits that only rounding made. */
-static void put_figure(struct json_writer *json, const char *key, double number)
+static double rounded(double number)
 {
-    double scaled = number * 1e6;
-
-    json_put_number(json, key, isfinite(scaled) ? rint(scaled) / 1e6 : 0);
+    return isfinite(number * 1e6) ? rint(number * 1e6) / 1e6 : 0;
 }
 
 static void put_known_text(struct json_writer *json, const char *key, struct str text)
@@ -61,21 +58,18 @@ static void put_device(struct json_writer *json, const struct accelerator *devic
 {
     struct gflops gflops = device->type == DEVICE_GPU ? gpu_model(device->model).gflops : (struct gflops){0};
 
-    json_open_line(json, NULL, '{');
-    json_put_number(json, "global_id", (double)id);
-    json_put_number(json, "local_id", (double)device->local_id);
-    json_put_text(json, "type", device_type_name(device->type));
+    cluster_open_device(json, id, device->local_id, device->type);
     json_put_text(json, "model", device->model);
-    put_figure(json, "memory", device->memory);
-    put_figure(json, "sp_gflops", gflops.single);
-    put_figure(json, "dp_gflops", gflops.twice);
+    json_put_number(json, "memory", rounded(device->memory));
+    json_put_number(json, "sp_gflops", rounded(gflops.single));
+    json_put_number(json, "dp_gflops", rounded(gflops.twice));
     put_known_text(json, "pci_bus_id", device->pci_bus_id);
     if (device->pcie_width > 0)
-        put_figure(json, "pcie_width", device->pcie_width);
+        json_put_number(json, "pcie_width", rounded(device->pcie_width));
     if (device->pcie_width_max > 0)
-        put_figure(json, "pcie_width_max", device->pcie_width_max);
+        json_put_number(json, "pcie_width_max", rounded(device->pcie_width_max));
     if (device->fabric_bandwidth >= 0)
-        put_figure(json, "fabric_bandwidth", device->fabric_bandwidth);
+        json_put_number(json, "fabric_bandwidth", rounded(device->fabric_bandwidth));
     if (device->matrix) {
         const struct matrix_entry *row = &device->matrix->entries[device->column];
         uint64_t node;
@@ -115,12 +109,8 @@ static void put_links(struct json_writer *json, const struct accelerator *device
 
             if (source == target || !devices[source].matrix || devices[source].matrix != devices[target].matrix)
                 continue;
-            json_open_line(json, NULL, '{');
-            json_put_number(json, "source_global_id", (double)source);
-            json_put_number(json, "target_global_id", (double)target);
-            json_put_text(json, "type",
-                          link_type_name(accelerator_link(&devices[source], &devices[target], &bandwidth)));
-            put_figure(json, "bandwidth", bandwidth);
+            enum link_type type = accelerator_link(&devices[source], &devices[target], &bandwidth);
+            cluster_open_link(json, source, target, type, rounded(bandwidth));
             json_put_number(json, "latency", 0);
             json_close(json, '}');
         }
@@ -150,7 +140,7 @@ static void put_nics(struct probe *probe)
             json_open_line(&probe->json, NULL, '{');
             put_known_text(&probe->json, "name", entry->name);
             if (gigabits)
-                put_figure(&probe->json, "bandwidth", *gigabits / 8);
+                json_put_number(&probe->json, "bandwidth", rounded(*gigabits / 8));
             json_close(&probe->json, '}');
         }
     }
@@ -170,10 +160,10 @@ static void put_machine(struct probe *probe)
     json_open(json, NULL, '{');
     put_known_text(json, "hostname", name.len ? name : STR("localhost"));
     put_known_text(json, "addr", address.len ? address : STR("127.0.0.1"));
-    put_figure(json, "memory", cpu_memory(probe->texts[CAPTURE_MEMINFO]));
-    put_figure(json, "sp_gflops", gflops);
-    put_figure(json, "dp_gflops", gflops / 2);
-    put_figure(json, "bandwidth", bandwidth);
+    json_put_number(json, "memory", rounded(cpu_memory(probe->texts[CAPTURE_MEMINFO])));
+    json_put_number(json, "sp_gflops", rounded(gflops));
+    json_put_number(json, "dp_gflops", rounded(gflops / 2));
+    json_put_number(json, "bandwidth", rounded(bandwidth));
     json_put_number(json, "latency", 0);
     json_put_text(json, "device_type", type);
     json_put_text(json, "device_type_full",
@@ -196,7 +186,7 @@ static bool read_matrix(struct probe *probe, enum vendor vendor, enum capture ca
 
 bool probe_write_node(struct buffer *out, struct captures *captures, struct job_env *env, struct error *err)
 {
-    struct probe probe = {.json = {.out = out, .indent = 2, .ends_line = true}};
+    struct probe probe = {.json = CLUSTER_WRITER(out)};
 
     for (enum capture capture = 0; capture < CAPTURE_COUNT; capture++) {
         struct buffer *text = &captures->texts[capture];

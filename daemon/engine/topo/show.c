@@ -1,9 +1,7 @@
 #include "engine/topo/show.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "base/json_writer.h"
 #include "base/printable.h"
 #include "engine/topo/describe.h"
 
@@ -12,8 +10,8 @@
 /* Machines that are linked alike inside share a matrix. */
 struct matrices {
     struct arena arena;
+    struct machine_set *sets;
     size_t *of_machine;
-    size_t *first_machine, *next_machine; /* Lists by matrix, ended by NO_MATRIX. */
     size_t count;
 };
 
@@ -45,25 +43,17 @@ static struct matrices find_matrices(const struct cluster *cluster)
     struct map known;
 
     found.of_machine = ARENA_ARRAY(&found.arena, size_t, cluster->machine_count);
-    found.first_machine = ARENA_ARRAY(&found.arena, size_t, cluster->machine_count);
-    found.next_machine = ARENA_ARRAY(&found.arena, size_t, cluster->machine_count);
-    size_t *last_machine = ARENA_ARRAY(&found.arena, size_t, cluster->machine_count);
+    found.sets = ARENA_ARRAY(&found.arena, struct machine_set, cluster->machine_count);
     map_init(&known, &found.arena, 0);
     for (size_t i = 0; i < cluster->machine_count; i++) {
         const struct machine *machine = &cluster->machines[i];
-        bool added;
 
-        found.of_machine[i] = found.next_machine[i] = NO_MATRIX;
-        if (!machine->rank_count || machine->rank_count > SHOWN_MATRIX_MAX)
-            continue;
-        struct map_entry *entry = map_put_copy(&known, links_signature(&signature, cluster, machine), &added);
-        if (added)
-            found.first_machine[entry->number = found.count++] = i;
-        else
-            found.next_machine[last_machine[entry->number]] = i;
-        last_machine[entry->number] = i;
-        found.of_machine[i] = entry->number;
+        found.of_machine[i] = NO_MATRIX;
+        if (machine->rank_count && machine->rank_count <= SHOWN_MATRIX_MAX)
+            found.of_machine[i] =
+                machine_sets_add(found.sets, &known, links_signature(&signature, cluster, machine), cluster, i);
     }
+    found.count = known.count;
     buffer_free(&signature);
     return found;
 }
@@ -95,7 +85,7 @@ static void put_device(struct json_writer *json, const char *key, const struct c
 static void put_meshes(struct json_writer *json, const struct cluster *cluster)
 {
     json_open(json, "meshes", '[');
-    for (const struct full_mesh *mesh = cluster->meshes; mesh < cluster->meshes + cluster->mesh_count; mesh++) {
+    for (const struct machine_set *mesh = cluster->meshes; mesh < cluster->meshes + cluster->mesh_count; mesh++) {
         json_open_line(json, NULL, '{');
         json_put_text(json, "name", mesh->name);
         json_open_line(json, "machines", '[');
@@ -168,8 +158,8 @@ static void put_hosts_and_matrices(struct json_writer *json, const struct cluste
     json_open(json, "matrices", '[');
     for (size_t i = 0; i < matrices.count; i++) {
         json_open(json, NULL, '{');
-        put_cells(json, cluster, &cluster->machines[matrices.first_machine[i]], true);
-        put_cells(json, cluster, &cluster->machines[matrices.first_machine[i]], false);
+        put_cells(json, cluster, &cluster->machines[matrices.sets[i].machines[0]], true);
+        put_cells(json, cluster, &cluster->machines[matrices.sets[i].machines[0]], false);
         json_close(json, '}');
     }
     json_close(json, ']');
@@ -178,7 +168,7 @@ static void put_hosts_and_matrices(struct json_writer *json, const struct cluste
 
 void topo_show_json(struct buffer *out, const struct cluster *cluster)
 {
-    struct json_writer json = {.out = out, .indent = 2, .ends_line = true};
+    struct json_writer json = CLUSTER_WRITER(out);
 
     json_open(&json, NULL, '{');
     json_put_number(&json, "machines", (double)cluster->machine_count);
@@ -221,7 +211,7 @@ static void show_meshes(struct page *page, const struct cluster *cluster)
     if (cluster->machine_count > 1)
         buffer_printf(&page->line, "; %g GB/s between machines", cluster->net_bandwidth);
     end_line(page);
-    for (const struct full_mesh *mesh = cluster->meshes; mesh < cluster->meshes + cluster->mesh_count; mesh++) {
+    for (const struct machine_set *mesh = cluster->meshes; mesh < cluster->meshes + cluster->mesh_count; mesh++) {
         buffer_printf(&page->line, "Mesh %s: machine%s ", mesh->name.data, plural(mesh->machine_count));
         group_add_ranges(&page->line, mesh->machines, mesh->machine_count);
         end_line(page);
@@ -287,19 +277,15 @@ static void show_matrices(struct page *page, const struct cluster *cluster)
 {
     struct matrices matrices = find_matrices(cluster);
 
-    for (size_t i = 0; i < matrices.count; i++) {
-        size_t count = 0;
-
+    for (const struct machine_set *set = matrices.sets; set < matrices.sets + matrices.count; set++) {
         end_line(page);
         buffer_add(&page->line, STR("Links in GB/s, from row to column, within "));
-        for (size_t at = matrices.first_machine[i]; at != NO_MATRIX; at = matrices.next_machine[at], count++) {
-            if (count < HOSTS_NAMED_MAX)
-                buffer_printf(&page->line, "%s%s", count ? ", " : "", cluster->machines[at].hostname.data);
-        }
-        if (count > HOSTS_NAMED_MAX)
-            buffer_printf(&page->line, " and %zu more", count - HOSTS_NAMED_MAX);
+        for (size_t i = 0; i < MIN(set->machine_count, HOSTS_NAMED_MAX); i++)
+            buffer_printf(&page->line, "%s%s", i ? ", " : "", cluster->machines[set->machines[i]].hostname.data);
+        if (set->machine_count > HOSTS_NAMED_MAX)
+            buffer_printf(&page->line, " and %zu more", set->machine_count - HOSTS_NAMED_MAX);
         end_line(page);
-        show_matrix(page, cluster, &cluster->machines[matrices.first_machine[i]]);
+        show_matrix(page, cluster, &cluster->machines[set->machines[0]]);
     }
     arena_free(&matrices.arena);
 }
@@ -343,7 +329,7 @@ void topo_show_text(struct buffer *out, const struct cluster *cluster)
 void topo_path_json(struct buffer *out, const struct cluster *cluster, size_t from, size_t to)
 {
     struct link link = cluster_link(cluster, from, to);
-    struct json_writer json = {.out = out, .indent = 2, .ends_line = true};
+    struct json_writer json = CLUSTER_WRITER(out);
 
     json_open(&json, NULL, '{');
     put_device(&json, "from", cluster, from);
@@ -378,7 +364,7 @@ static const char *algorithm_name(enum algorithm algorithm)
 
 void topo_cost_json(struct buffer *out, const struct group *group, const struct cost *cost, double size)
 {
-    struct json_writer json = {.out = out, .indent = 2, .ends_line = true};
+    struct json_writer json = CLUSTER_WRITER(out);
 
     json_open(&json, NULL, '{');
     json_put_number(&json, "ranks", (double)group->rank_count);

@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/scan.h"
-#include "engine/topo/merge.h"
+#include "engine/formats/cluster/cluster_file.h"
 #include "engine/topo/probe.h"
 #include "runner/slurm/commands.h"
 #include "runner/slurm/node_reports.h"
@@ -144,7 +144,7 @@ bool slurm_probe(struct buffer *out, const struct slurm_probe_options *options, 
         names[i] = reports[i].name;
         ok = describe_node(&files[i], &reports[i], env, err);
     }
-    ok = ok && topo_merge_texts(out, names, files, count, options->net_bandwidth, err);
+    ok = ok && cluster_merge(out, names, files, count, options->net_bandwidth, err);
     for (size_t i = 0; i < count; i++) {
         node_report_fini(&reports[i]);
         buffer_free(&files[i]);

@@ -17,9 +17,11 @@ bool json_text_parse(struct syntax *syntax, struct buffer *text, struct pyval *v
 /* The readers of an object's members leave the result alone if the member is absent or null. Numbers may be strings.
  * Errors name the key. */
 bool json_get_number(const struct pyval *object, const char *key, double *number, struct error *err);
+bool json_get_amount(const struct pyval *object, const char *key, double *amount, struct error *err); /* From 0. */
 bool json_get_count(const struct pyval *object, const char *key, int64_t *count, struct error *err);
 bool json_get_text(const struct pyval *object, const char *key, struct str *text, struct error *err);
-/* Gives an empty list for an absent one. Every item must be an object. */
-bool json_get_objects(const struct pyval *object, const char *key, struct pyval *list, struct error *err);
+/* Visits a list of objects, and puts "key[index]" before an error. */
+typedef bool json_visitor(void *context, const struct pyval *item, struct error *err);
+bool json_each(const struct pyval *object, const char *key, json_visitor *visit, void *context, struct error *err);
 /* Fails if the member is absent or null. */
 bool json_require(const struct pyval *object, const char *key, struct error *err);

@@ -1,6 +1,6 @@
-#include "engine/perf/benchmark_run.h"
+#include "engine/formats/benchmark/benchmark_run.h"
 
-#include "engine/perf/names.h"
+#include "engine/formats/benchmark/names.h"
 
 enum { HOSTS_NAMED_MAX = 4 };
 

@@ -1,4 +1,4 @@
-#include "engine/perf/read.h"
+#include "engine/formats/benchmark/read.h"
 
 #include "base/scan.h"
 #include "base/text_file.h"
@@ -30,4 +30,14 @@ bool perf_read_file(struct sample_set *set, const char *path, const struct perf_
         ok = (is_json(content) ? perf_read_json : perf_read_log)(&file, &text, err) || error_prefix(err, "%s", path);
     buffer_free(&text);
     return ok;
+}
+
+void sample_set_warn(const struct sample_set *set, struct job_env *env)
+{
+    for (size_t i = 0; i < set->problems.count; i++) {
+        const struct perf_problem *problem = &set->problems.items[i];
+
+        env_warn(env, "%s: run %zu %s", problem->file, problem->run,
+                 problem->kind == PROBLEM_WRONG ? "found wrong values" : "is incomplete: it crashed or hung");
+    }
 }

@@ -1,4 +1,4 @@
-#include "engine/topo/json_read.h"
+#include "engine/formats/json/json_read.h"
 
 #include <math.h>
 
@@ -60,6 +60,12 @@ bool json_get_number(const struct pyval *object, const char *key, double *number
            error_set(err, "\"%s\" must be a finite number", key);
 }
 
+bool json_get_amount(const struct pyval *object, const char *key, double *amount, struct error *err)
+{
+    return json_get_number(object, key, amount, err) &&
+           (*amount >= 0 || error_set(err, "\"%s\" must not be negative", key));
+}
+
 bool json_get_count(const struct pyval *object, const char *key, int64_t *count, struct error *err)
 {
     const struct pyval *value = present(object, key);
@@ -85,16 +91,17 @@ bool json_get_text(const struct pyval *object, const char *key, struct str *text
     return true;
 }
 
-bool json_get_objects(const struct pyval *object, const char *key, struct pyval *list, struct error *err)
+bool json_each(const struct pyval *object, const char *key, json_visitor *visit, void *context, struct error *err)
 {
-    const struct pyval *value = present(object, key);
+    const struct pyval *list = present(object, key);
 
-    *list = value ? *value : (struct pyval){.kind = PY_LIST};
-    if (list->kind != PY_LIST)
+    if (list && list->kind != PY_LIST)
         return error_set(err, "\"%s\" must be a list", key);
-    for (size_t i = 0; i < list->count; i++) {
+    for (size_t i = 0; list && i < list->count; i++) {
         if (list->items[i].kind != PY_DICT)
             return error_set(err, "%s[%zu] must be an object", key, i);
+        if (!visit(context, &list->items[i], err))
+            return error_prefix(err, "%s[%zu]", key, i);
     }
     return true;
 }

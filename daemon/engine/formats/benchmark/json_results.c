@@ -1,6 +1,6 @@
-#include "engine/perf/names.h"
-#include "engine/perf/read.h"
-#include "engine/topo/json_read.h"
+#include "engine/formats/benchmark/names.h"
+#include "engine/formats/benchmark/read.h"
+#include "engine/formats/json/json_read.h"
 
 #include "base/utf8.h"
 
@@ -33,25 +33,19 @@ static bool read_line(struct sample_set *set, const struct pyval *line, const st
     return sample_set_add(set, sample, err);
 }
 
-/* There is an entry for each process. */
-static bool read_devices(struct benchmark_run *run, const struct pyval *config, struct error *err)
+struct config_reader {
+    struct benchmark_run *run;
+    int64_t threads, gpus; /* Of each process. */
+};
+
+static bool read_process(void *context, const struct pyval *process, struct error *err)
 {
-    int64_t threads = 1, gpus = 1;
-    struct pyval devices;
+    const struct config_reader *config = context;
+    int64_t group = 0, devices = MIN(config->threads, INT32_MAX) * MIN(config->gpus, INT32_MAX);
+    struct str host = {0};
 
-    if (!json_get_count(config, "nthreads", &threads, err) || !json_get_count(config, "ngpus", &gpus, err) ||
-        !json_get_objects(config, "devices", &devices, err))
-        return false;
-    for (size_t i = 0; i < devices.count; i++) {
-        struct str host = {0};
-        int64_t group = 0;
-
-        if (!json_get_count(&devices.items[i], "group", &group, err) ||
-            !json_get_text(&devices.items[i], "hostname", &host, err) ||
-            !benchmark_run_add_process(run, group, host, MIN(threads, INT32_MAX) * MIN(gpus, INT32_MAX), err))
-            return error_prefix(err, "devices[%zu]", i);
-    }
-    return true;
+    return json_get_count(process, "group", &group, err) && json_get_text(process, "hostname", &host, err) &&
+           benchmark_run_add_process(config->run, group, host, devices, err);
 }
 
 static bool read_timing(struct benchmark_run *run, const struct pyval *result, const char *member, struct sample sample,
@@ -68,7 +62,7 @@ static bool read_timing(struct benchmark_run *run, const struct pyval *result, c
            error_prefix(err, "%s", member);
 }
 
-static bool read_result(struct benchmark_run *run, const struct pyval *result, struct error *err)
+static bool read_result(void *run, const struct pyval *result, struct error *err)
 {
     struct sample out = {.key.place = STR("out")};
 
@@ -82,18 +76,17 @@ static bool read_result(struct benchmark_run *run, const struct pyval *result, s
 
 static bool read_results(struct benchmark_run *run, const struct pyval *document, struct error *err)
 {
-    const struct pyval *ending = pyval_get(document, STR("out_of_bounds"));
-    struct pyval results;
+    const struct pyval *config = pyval_get(document, STR("config")),
+                       *ending = pyval_get(document, STR("out_of_bounds"));
+    struct config_reader reader = {run, 1, 1};
     double wrong_values = -1;
 
-    if (!read_devices(run, pyval_get(document, STR("config")), err))
+    if (!json_get_count(config, "nthreads", &reader.threads, err) ||
+        !json_get_count(config, "ngpus", &reader.gpus, err) ||
+        !json_each(config, "devices", read_process, &reader, err))
         return error_prefix(err, "config");
-    if (!json_get_objects(document, "results", &results, err))
+    if (!json_each(document, "results", read_result, run, err))
         return false;
-    for (size_t i = 0; i < results.count; i++) {
-        if (!read_result(run, &results.items[i], err))
-            return error_prefix(err, "results[%zu]", i);
-    }
     if (!json_get_number(ending, "count", &wrong_values, err))
         return error_prefix(err, "out_of_bounds");
     run->ended = wrong_values >= 0;

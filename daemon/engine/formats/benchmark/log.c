@@ -1,9 +1,9 @@
 /* One pass over the lines. A log may hold many runs, of any family, among any other output. */
 #include "base/scan.h"
-#include "engine/perf/command.h"
-#include "engine/perf/log_line.h"
-#include "engine/perf/names.h"
-#include "engine/perf/read.h"
+#include "engine/formats/benchmark/command.h"
+#include "engine/formats/benchmark/log_line.h"
+#include "engine/formats/benchmark/names.h"
+#include "engine/formats/benchmark/read.h"
 
 enum { GROUP_WIDTH_USUAL = 4, ROW_WORDS_MAX = 64, PIECES_MAX = 4096 };
 

@@ -1,4 +1,4 @@
-#include "engine/perf/names.h"
+#include "engine/formats/benchmark/names.h"
 
 #include <ctype.h>
 #include <limits.h>

@@ -1,4 +1,4 @@
-#include "engine/perf/log_line.h"
+#include "engine/formats/benchmark/log_line.h"
 
 #include <ctype.h>
 

@@ -1,7 +1,9 @@
 /* benchmark_run.h - one run of a benchmark while its file is read: what every format has to settle. */
 #pragma once
 
-#include "engine/perf/samples.h"
+#include "base/buffer.h"
+#include "engine/job/env.h"
+#include "engine/model/samples.h"
 
 struct perf_file {
     struct sample_set *set;

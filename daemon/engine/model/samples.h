@@ -1,9 +1,9 @@
 /* samples.h - the timings in a set of benchmark files, whatever their format. Times are microseconds. */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/alloc.h"
+#include "base/error.h"
 #include "base/map.h"
-#include "engine/job/env.h"
 
 enum { PERF_SAMPLES_MAX = 2000000, PERF_RUNS_MAX = 100000, PERF_HOSTS_MAX = 100000, PERF_NAME_MAX = 255 };
 
@@ -76,11 +76,3 @@ bool sample_set_add(struct sample_set *set, struct sample sample, struct error *
 bool sample_set_keep_text(struct sample_set *set, struct str *text, struct error *err);
 /* The same for a host, which joins the set's list. */
 bool sample_set_keep_host(struct sample_set *set, struct str *host, struct error *err);
-
-/* Appends a line of JSON for each sample: a baseline that mscclpp's script reads too. */
-void sample_set_write(struct buffer *out, const struct sample_set *set);
-/* A warning for each problem. */
-void sample_set_warn(const struct sample_set *set, struct job_env *env);
-
-/* Bus bandwidth over algorithm bandwidth; 0 if unknown. */
-double perf_bus_factor(const struct perf_key *key);

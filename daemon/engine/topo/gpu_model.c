@@ -1,52 +1,9 @@
-#include "engine/topo/hardware.h"
+#include "engine/topo/gpu_model.h"
 
-#include <strings.h>
+#include <stdlib.h>
 
-#include "base/macros.h"
+#include "base/alloc.h"
 #include "base/scan.h"
-
-static const char *const device_names[] = {
-    [DEVICE_UNKNOWN] = "UNKNOWN", [DEVICE_CPU] = "CPU", [DEVICE_NIC] = "NIC", [DEVICE_GPU] = "GPU",
-    [DEVICE_XPU] = "XPU",         [DEVICE_DCU] = "DCU", [DEVICE_NPU] = "NPU",
-};
-
-static const char *const link_names[LINK_TYPE_COUNT] = {
-    [LINK_UNKNOWN] = "UNKNOWN", [LINK_LOC] = "LOC",         [LINK_PIX] = "PIX", [LINK_PXB] = "PXB", [LINK_PHB] = "PHB",
-    [LINK_NODE] = "NODE",       [LINK_SYS] = "SYS",         [LINK_PIB] = "PIB", [LINK_NVB] = "NVB", [LINK_NVL] = "NVL",
-    [LINK_HCCS] = "HCCS",       [LINK_HCCS_SW] = "HCCS_SW", [LINK_SIO] = "SIO", [LINK_UB] = "UB",   [LINK_NET] = "NET",
-};
-
-struct str device_type_name(enum device_type type)
-{
-    return str_from(device_names[type]);
-}
-
-struct str link_type_name(enum link_type type)
-{
-    return str_from(link_names[type]);
-}
-
-bool device_type_parse(struct str name, enum device_type *type)
-{
-    for (unsigned i = 0; i < ARRAY_LEN(device_names); i++) {
-        if (str_equal(name, device_type_name(i))) {
-            *type = i;
-            return true;
-        }
-    }
-    return false;
-}
-
-bool link_type_parse(struct str name, enum link_type *type)
-{
-    for (unsigned i = 0; i < LINK_TYPE_COUNT; i++) {
-        if (str_equal(name, link_type_name(i))) {
-            *type = i;
-            return true;
-        }
-    }
-    return false;
-}
 
 /* An RTX A1000 is no A100. */
 static bool names_chip(struct str model, struct str chip)
@@ -56,18 +13,6 @@ static bool names_chip(struct str model, struct str chip)
     while ((at = str_find(model, chip)) != STR_NOT_FOUND) {
         model = str_skip(model, at + chip.len);
         if (!model.len || !is_digit(model.data[0]))
-            return true;
-    }
-    return false;
-}
-
-/* PCIe is spelled in either case. */
-static bool names_variant(struct str model, const char *variant)
-{
-    size_t len = strlen(variant);
-
-    for (size_t at = 0; at + len <= model.len; at++) {
-        if (strncasecmp(model.data + at, variant, len) == 0)
             return true;
     }
     return false;
@@ -114,13 +59,17 @@ struct gpu_model gpu_model(struct str name)
         {"P100", "", {{10600, 5300}, 20, false, 0}},
     };
 
+    struct gpu_model model = {.nvlink_bandwidth = 25};
+    char *text = xstrdup_str(name);
+
     for (size_t i = 0; i < ARRAY_LEN(table); i++) {
-        if (!names_chip(name, str_from(table[i].chip)) || !names_variant(name, table[i].variant))
-            continue;
-        struct gpu_model model = table[i].model;
-        if (is_virtual(name))
-            model.linked_from = 0;
-        return model;
+        /* PCIe is spelled in either case. */
+        if (names_chip(name, str_from(table[i].chip)) && strcasestr(text, table[i].variant)) {
+            model = table[i].model;
+            break;
+        }
     }
-    return (struct gpu_model){.nvlink_bandwidth = 25};
+    free(text);
+    model.linked_from = is_virtual(name) ? 0 : model.linked_from;
+    return model;
 }

@@ -1,13 +1,10 @@
-#include "engine/perf/samples.h"
+#include "engine/model/samples.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/json_writer.h"
-#include "base/macros.h"
 #include "base/scan.h"
 #include "base/utf8.h"
-#include "engine/topo/cost.h"
 
 enum { THROUGHPUT_SIZE_MIN = 16 << 20 };
 
@@ -118,48 +115,4 @@ bool sample_set_add(struct sample_set *set, struct sample sample, struct error *
         sample.target = key->size < THROUGHPUT_SIZE_MIN ? TARGET_LATENCY : TARGET_THROUGHPUT;
     VECTOR_PUSH(set->samples, sample);
     return true;
-}
-
-double perf_bus_factor(const struct perf_key *key)
-{
-    const struct collective *collective = collective_find(key->name);
-
-    return collective && key->ranks ? collective_bus_factor(collective, (double)key->ranks) : 0;
-}
-
-void sample_set_write(struct buffer *out, const struct sample_set *set)
-{
-
-    for (size_t i = 0; i < set->samples.count; i++) {
-        const struct sample *sample = &set->samples.items[i];
-        double bandwidth = (double)sample->key.size / sample->time / 1000;
-
-        struct json_writer json = {.out = out, .ends_line = true};
-        json_open(&json, NULL, '{');
-        json_put_text(&json, "name", sample->key.name);
-        json_put_number(&json, "kernel", (double)sample->key.kernel);
-        json_put_number(&json, "ranks", (double)sample->key.ranks);
-        json_put_number(&json, "ranksPerNode", (double)sample->key.ranks_per_node);
-        json_put_number(&json, "size", (double)sample->key.size);
-        json_put_number(&json, "time", sample->time);
-        json_put_number(&json, "algBw", bandwidth);
-        json_put_number(&json, "busBw", bandwidth * perf_bus_factor(&sample->key));
-        json_put_text(&json, "target", str_from(perf_target_name(sample->target)));
-        json_put_text(&json, "type", sample->key.type);
-        json_put_text(&json, "redop", sample->key.redop);
-        json_put_text(&json, "place", sample->key.place);
-        if (sample->wrong)
-            json_put_bool(&json, "wrong", true);
-        json_close(&json, '}');
-    }
-}
-
-void sample_set_warn(const struct sample_set *set, struct job_env *env)
-{
-    for (size_t i = 0; i < set->problems.count; i++) {
-        const struct perf_problem *problem = &set->problems.items[i];
-
-        env_warn(env, "%s: run %zu %s", problem->file, problem->run,
-                 problem->kind == PROBLEM_WRONG ? "found wrong values" : "is incomplete: it crashed or hung");
-    }
 }

@@ -1,9 +1,9 @@
-#include "engine/perf/command.h"
+#include "engine/formats/benchmark/command.h"
 
 #include <ctype.h>
 
 #include "base/scan.h"
-#include "engine/perf/names.h"
+#include "engine/formats/benchmark/names.h"
 
 enum { UNFINISHED_MAX = 1 << 16 };
 
