@@ -1,38 +1,58 @@
 #include "client/command.h"
 
+#include <assert.h>
+
 #include "base/json_text.h"
 #include "client/output.h"
 #include "proto/json.h"
 
-enum { FLAG_COLUMNS = 36 };
+enum { FLAG_COLUMNS = 36, JOB_KINDS_MAX = 32 };
 
-extern const struct command diagnose_command;
-extern const struct command compare_command;
-extern const struct command graph_visualize_command;
-extern const struct command overflow_check_command;
-extern const struct command merge_result_command;
-extern const struct command perf_check_command, perf_command, topo_command;
-extern const struct command dashboard_command, token_command;
+extern const struct command usual_job_command, diagnose_command, perf_check_command;
+extern const struct command perf_command, topo_command, dashboard_command, token_command;
 extern const struct command jobs_command, status_command, wait_command, cancel_command, daemon_command;
 
-const struct command *const commands[] = {
-    &diagnose_command, //
-    &compare_command,
-    &graph_visualize_command,
-    &overflow_check_command,
-    &merge_result_command,
-    &perf_check_command,
-    &perf_command,
-    &topo_command,
-    &dashboard_command,
-    &jobs_command,
-    &status_command,
-    &wait_command,
-    &cancel_command,
-    &token_command,
-    &daemon_command,
-    NULL,
+/* The kinds of job that print a result of their own. The rest are usual_job_command. */
+static const struct command *const special_jobs[] = {&diagnose_command, &perf_check_command};
+
+static const struct command *const other_commands[] = {
+    &perf_command, &topo_command,   &dashboard_command, &jobs_command,   &status_command,
+    &wait_command, &cancel_command, &token_command,     &daemon_command,
 };
+
+static struct command command_of(const struct job_kind *kind)
+{
+    struct command command = usual_job_command;
+
+    for (size_t i = 0; i < ARRAY_LEN(special_jobs); i++) {
+        if (special_jobs[i]->kind == kind)
+            command = *special_jobs[i];
+    }
+    command.kind = kind;
+    command.name = kind->command;
+    command.synopsis = kind->synopsis;
+    command.purpose = kind->purpose;
+    command.examples = kind->examples;
+    command.flags = kind->options;
+    return command;
+}
+
+const struct command *const *command_list(void)
+{
+    static struct command jobs[JOB_KINDS_MAX];
+    static const struct command *list[JOB_KINDS_MAX + ARRAY_LEN(other_commands) + 1];
+    size_t count = 0;
+
+    if (list[0])
+        return list;
+    for (; job_kinds[count]; count++) {
+        assert(count < JOB_KINDS_MAX);
+        jobs[count] = command_of(job_kinds[count]);
+        list[count] = &jobs[count];
+    }
+    memcpy(list + count, other_commands, sizeof other_commands);
+    return list;
+}
 
 const struct flag common_flags[] = {
     {NULL, "--json", .help = "print one JSON document"},
@@ -54,11 +74,19 @@ static bool is_named(const struct command *command, const char *name)
 
 const struct command *command_find(const char *name)
 {
-    const struct command *const *command = commands;
+    const struct command *const *command = command_list();
 
     while (*command && !is_named(*command, name))
         command++;
     return *command;
+}
+
+int command_refuse(const struct command *command, const struct error *err)
+{
+    int status = output_failure(EXIT_USAGE, err);
+
+    notice("see `drift %s%s--help`", command ? command->name : "", command ? " " : "");
+    return status;
 }
 
 static void describe_flags(struct buffer *help, const struct flag *table)
@@ -102,7 +130,7 @@ static void describe_program(struct buffer *help)
     buffer_add(help, STR("usage: drift COMMAND [FLAGS]\n\n"
                          "Finds where two training runs part ways, from msprobe's dumps.\n\n"
                          "Commands:\n"));
-    for (const struct command *const *command = commands; *command; command++)
+    for (const struct command *const *command = command_list(); *command; command++)
         buffer_printf(help, "  %-17s%s\n", (*command)->name, (*command)->purpose);
     buffer_add(help, STR("\nFlags of every command:\n"));
     describe_flags(help, common_flags);

@@ -5,13 +5,13 @@
 
 #include "client/flags.h"
 #include "client/session.h"
-
-#define NOT_YET "is not supported by this version of drift"
+#include "proto/job_kind.h"
 
 #define EXIT_STATUSES "0 done, 1 failed or inconclusive, 2 bad command line, 3 findings, 130 interrupted."
 
 struct command {
-    const char *name;     /* For a job, also that of its member of JobRequest.kind. */
+    const struct job_kind *kind; /* For a job. The next five then come from there. */
+    const char *name;
     const char *synopsis; /* What follows the name in the usage line. */
     const char *purpose;
     const char *examples; /* Whole lines. */
@@ -37,9 +37,11 @@ struct command {
 /* The flags of every command. */
 extern const struct flag common_flags[];
 
-/* NULL ends the list. */
-extern const struct command *const commands[];
+/* One for each kind of job, and then the others. NULL ends the list. */
+const struct command *const *command_list(void);
 const struct command *command_find(const char *name);
 
+/* Reports a bad command line, and points to the help. Takes NULL. Returns the exit status. */
+int command_refuse(const struct command *command, const struct error *err);
 /* NULL gives the overview. With --json the text is the document's "help". */
 void command_print_help(const struct command *command);

@@ -7,19 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/error.h"
-
-struct flag {
-    const char *brief; /* "-tp", or NULL. */
-    const char *name;  /* "--target_path". NULL ends a table. */
-    const char *value; /* Its name in the help; NULL for a switch. "a|b" also limits it to those choices. */
-    const char *help;  /* NULL hides it. */
-    const char *field; /* The field of the job's message that it sets, if any: "a", or "a.b" inside `a`. */
-    const char *usual; /* Its value when none is given. */
-    bool required, value_is_optional;
-    bool takes_many;     /* Each word up to the next flag is one more use of it. */
-    bool takes_list;     /* All the values that follow it, in place of those of an earlier use. */
-    const char *refusal; /* Why it cannot be used, to follow the flag's name. Such a flag cannot be shortened. */
-};
+#include "proto/flag.h"
 
 struct given_flag {
     const struct flag *flag;

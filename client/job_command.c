@@ -139,7 +139,7 @@ static int detach(struct session *session, Drift__Submit *submit)
     return EXIT_OK;
 }
 
-int job_command_submit(Drift__JobRequest request, const struct arguments *arguments, struct session *session)
+int job_command_run(const struct command *command, const struct arguments *arguments, struct session *session)
 {
     Drift__Environment environment = DRIFT__ENVIRONMENT__INIT;
     Drift__Submit submit = DRIFT__SUBMIT__INIT;
@@ -149,13 +149,16 @@ int job_command_submit(Drift__JobRequest request, const struct arguments *argume
     struct error err;
     int status;
 
-    submit.request = &request;
+    submit.request = job_request_from(command->kind, arguments, &arena, &err);
     submit.key = key;
     submit.slurm_token = bytes_from(token ? token : "");
-    request.environment = &environment;
-    if (request.kind_case == DRIFT__JOB_REQUEST__KIND_PERF_CHECK)
+    if (submit.request)
+        submit.request->environment = &environment;
+    if (command->kind->uses_histories)
         environment.histories_dir = describe_histories_dir(&arena);
-    if (!describe_environment(&environment, &arena, &err) || !random_name(key, &err))
+    if (!submit.request)
+        status = command_refuse(command, &err);
+    else if (!describe_environment(&environment, &arena, &err) || !random_name(key, &err))
         status = output_failure(EXIT_FAILED, &err);
     else if (argument(arguments, "--detach"))
         status = detach(session, &submit);
@@ -165,15 +168,4 @@ int job_command_submit(Drift__JobRequest request, const struct arguments *argume
     return status;
 }
 
-int job_command_run(const struct command *command, const struct arguments *arguments, struct session *session)
-{
-    Drift__JobRequest request = DRIFT__JOB_REQUEST__INIT;
-    struct arena arena = {0};
-    struct error err;
-    int status = job_request_fill(&request, command, arguments, &arena, &err)
-                     ? job_command_submit(request, arguments, session)
-                     : output_failure(EXIT_USAGE, &err);
-
-    arena_free(&arena);
-    return status;
-}
+const struct command usual_job_command = {.shared_flags = job_flags, .run = job_command_run};

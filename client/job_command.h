@@ -10,12 +10,6 @@
         NULL, "--fail-on", "error|warning|note", .help = "exit 3 if the job finds this, or worse" \
     }
 
-/* For the kinds that report ranks. */
-#define CLUSTER_FLAG \
-    { \
-        NULL, "--cluster", "FILE", .help = "name the host and device of each rank (default: as in driftd.conf)" \
-    }
-
 extern const struct flag job_flags[];
 
 /* A daemon may have been started with another home, and the shared service knows of no XDG_STATE_HOME. */
@@ -25,8 +19,6 @@ bool describe_environment(Drift__Environment *environment, struct arena *arena, 
 
 /* Fills the message of the command's kind from the flags that name a field, submits it, and waits or detaches. */
 int job_command_run(const struct command *command, const struct arguments *arguments, struct session *session);
-/* The second half of that, for a command that fills its request by other means too. It adds the environment. */
-int job_command_submit(Drift__JobRequest request, const struct arguments *arguments, struct session *session);
 
 /* Follows a job to its end and reports it. Returns the exit status. */
 int job_command_await(struct session *session, struct follow follow, const char *fail_on);

@@ -5,11 +5,14 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "proto/job_check.h"
+
 /* Room for one value of any type. */
 union value {
     protobuf_c_boolean truth;
     ProtobufCBinaryData bytes;
-    const void *pointer;
+    const char *text;
+    Drift__Mapping *mapping;
     int choice;
     uint32_t narrow;
     uint64_t wide;
@@ -26,118 +29,88 @@ static int enum_value(const ProtobufCEnumDescriptor *type, const char *choice)
     return 0;
 }
 
-static size_t read_integer(ProtobufCType type, const char *text, union value *value)
+static bool read_integer(ProtobufCType type, const char *text, union value *value)
 {
     bool narrow = type == PROTOBUF_C_TYPE_UINT32 || type == PROTOBUF_C_TYPE_INT32 || type == PROTOBUF_C_TYPE_SINT32;
     bool negative = text[0] == '-' && type != PROTOBUF_C_TYPE_UINT32 && type != PROTOBUF_C_TYPE_UINT64;
     uint64_t number;
 
     if (!str_to_u64(str_from(text + negative), &number) || number > (narrow ? INT32_MAX : INT64_MAX))
-        return 0;
+        return false;
     number = negative ? -number : number;
     if (narrow)
         value->narrow = (uint32_t)number;
     else
         value->wide = number;
-    return narrow ? sizeof value->narrow : sizeof value->wide;
+    return true;
 }
 
-static Drift__Mapping *make_mapping(const char *file, struct arena *arena)
-{
-    Drift__Mapping *mapping = ARENA_NEW(arena, Drift__Mapping);
-
-    drift__mapping__init(mapping);
-    mapping->file = bytes_from(file);
-    return mapping;
-}
-
-/* Returns the value's size, or 0 if the text is not the number that the field needs. */
-static size_t read_value(const ProtobufCFieldDescriptor *field, const char *text, union value *value,
-                         struct arena *arena)
+/* False if the text is not the number that the field needs. */
+static bool read_value(const ProtobufCFieldDescriptor *field, const char *text, union value *value, struct arena *arena)
 {
     char *end;
 
     switch (field->type) {
     case PROTOBUF_C_TYPE_BOOL:
         value->truth = true;
-        return sizeof value->truth;
+        return true;
     case PROTOBUF_C_TYPE_BYTES:
         value->bytes = bytes_from(text);
-        return sizeof value->bytes;
+        return true;
     case PROTOBUF_C_TYPE_STRING:
-        value->pointer = text;
-        return sizeof value->pointer;
+        value->text = text;
+        return true;
     case PROTOBUF_C_TYPE_ENUM:
         value->choice = enum_value(field->descriptor, text);
-        return sizeof value->choice;
+        return true;
     case PROTOBUF_C_TYPE_DOUBLE:
         value->real = strtod(text, &end);
-        return end != text && !*end && isfinite(value->real) ? sizeof value->real : 0;
+        return end != text && !*end && isfinite(value->real);
     case PROTOBUF_C_TYPE_MESSAGE:
         assert(field->descriptor == &drift__mapping__descriptor);
-        value->pointer = make_mapping(text, arena);
-        return sizeof value->pointer;
+        value->mapping = message_new(field->descriptor, arena);
+        value->mapping->file = bytes_from(text);
+        return true;
     default:
         return read_integer(field->type, text, value);
     }
 }
 
-/* For "a.b", `message` becomes its member `a`, which is made if need be. */
-static const ProtobufCFieldDescriptor *find_field(ProtobufCMessage **message, const char *path, struct arena *arena)
+static bool set_field(ProtobufCMessage *message, const struct flag *flag, const char *text, struct arena *arena,
+                      struct error *err)
 {
-    const char *dot = strchr(path, '.');
-    const char *name = dot ? arena_str(arena, (struct str){path, (size_t)(dot - path)}).data : path;
-    const ProtobufCFieldDescriptor *field =
-        protobuf_c_message_descriptor_get_field_by_name((*message)->descriptor, name);
-
-    if (!dot)
-        return field;
-    const ProtobufCMessageDescriptor *type = field->descriptor;
-    ProtobufCMessage **inner = (ProtobufCMessage **)((char *)*message + field->offset);
-    if (!*inner)
-        protobuf_c_message_init(type, *inner = arena_alloc(arena, type->sizeof_message));
-    *message = *inner;
-    return protobuf_c_message_descriptor_get_field_by_name(type, dot + 1);
-}
-
-static bool set_field(ProtobufCMessage *message, const struct flag *flag, const char *text, size_t most_values,
-                      struct arena *arena, struct error *err)
-{
-    const ProtobufCFieldDescriptor *field = find_field(&message, flag->field, arena);
-    void *member = (char *)message + field->offset, *quantifier = (char *)message + field->quantifier_offset;
+    const ProtobufCFieldDescriptor *field = message_find_field(message->descriptor, flag->field);
     union value value;
-    size_t size = read_value(field, text, &value, arena);
 
-    if (!size)
+    if (!read_value(field, text, &value, arena))
         return error_set(err, "%s needs a %s, not '%s'", flag->name,
                          field->type == PROTOBUF_C_TYPE_DOUBLE ? "number" : "whole number in its range", text);
-    if (field->label == PROTOBUF_C_LABEL_REPEATED) {
-        char **values = member;
-        size_t *count = quantifier;
-
-        if (!*count)
-            *values = arena_alloc(arena, most_values * size);
-        member = *values + (*count)++ * size;
-    } else if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) {
-        *(uint32_t *)quantifier = field->id;
-    }
-    memcpy(member, &value, size);
+    message_put(message, flag->field, &value, arena);
     return true;
 }
 
-bool message_fill(ProtobufCMessage *options, const struct flag *flags, const struct arguments *arguments,
+static bool fill_from_flag(ProtobufCMessage *message, const struct flag *flag, const struct arguments *arguments,
+                           struct arena *arena, struct error *err)
+{
+    if (!flag->field)
+        return true;
+    if (flag->usual && !argument(arguments, flag->name))
+        return set_field(message, flag, flag->usual, arena, err);
+    for (size_t i = 0; i < arguments->flags.count; i++) {
+        struct given_flag given = arguments->flags.items[i];
+        const char *text = given.value[0] || !flag->usual ? given.value : flag->usual;
+
+        if (given.flag == flag && !set_field(message, flag, text, arena, err))
+            return false;
+    }
+    return true;
+}
+
+bool message_fill(ProtobufCMessage *message, const struct flag *flags, const struct arguments *arguments,
                   struct arena *arena, struct error *err)
 {
     for (const struct flag *flag = flags; flag->name; flag++) {
-        if (flag->field && flag->usual && !argument(arguments, flag->name) &&
-            !set_field(options, flag, flag->usual, 1, arena, err))
-            return false;
-    }
-    for (size_t i = 0; i < arguments->flags.count; i++) {
-        struct given_flag given = arguments->flags.items[i];
-        const char *text = given.value[0] || !given.flag->usual ? given.value : given.flag->usual;
-
-        if (given.flag->field && !set_field(options, given.flag, text, arguments->flags.count, arena, err))
+        if (!fill_from_flag(message, flag, arguments, arena, err))
             return false;
     }
     return true;
@@ -148,7 +121,7 @@ static bool check_is_reachable(struct given_flag given, struct error *err)
 {
     static const char *const starts[] = {"/dev/fd/", "/proc/self/fd/", "/dev/stdin", "/dev/stdout", "/dev/stderr"};
 
-    for (size_t i = 0; i < ARRAY_LEN(starts); i++) {
+    for (size_t i = 0; given.flag->path && i < ARRAY_LEN(starts); i++) {
         if (str_starts_with(str_from(given.value), str_from(starts[i])))
             return error_set(err,
                              "%s %s: a job runs in the daemon, which cannot reach this command's pipes; use a file",
@@ -157,28 +130,18 @@ static bool check_is_reachable(struct given_flag given, struct error *err)
     return true;
 }
 
-bool job_request_fill(Drift__JobRequest *request, const struct command *command, const struct arguments *arguments,
-                      struct arena *arena, struct error *err)
+Drift__JobRequest *job_request_from(const struct job_kind *kind, const struct arguments *arguments, struct arena *arena,
+                                    struct error *err)
 {
-    const ProtobufCFieldDescriptor *kind = request->base.descriptor->fields;
+    Drift__JobRequest *request = job_kind_new_request(kind, arena);
 
-    while (command_find(kind->name) != command)
-        kind++;
-    const ProtobufCMessageDescriptor *type = kind->descriptor;
-    ProtobufCMessage *options = arena_alloc(arena, type->sizeof_message);
-
-    protobuf_c_message_init(type, options);
-    request->kind_case = (Drift__JobRequest__KindCase)kind->id;
-    *(ProtobufCMessage **)((char *)request + kind->offset) = options;
     for (size_t i = 0; i < arguments->flags.count; i++) {
-        struct given_flag given = arguments->flags.items[i];
-
-        if (!check_is_reachable(given, err))
-            return false;
-        if (!given.flag->field && strcmp(given.flag->name, "--cluster") == 0) {
-            request->cluster_case = DRIFT__JOB_REQUEST__CLUSTER_CLUSTER_PATH;
-            request->cluster_path = bytes_from(given.value);
-        }
+        if (!check_is_reachable(arguments->flags.items[i], err))
+            return NULL;
     }
-    return message_fill(options, command->flags, arguments, arena, err);
+    for (const struct flag *option = kind->options; option->name; option++) {
+        if (!fill_from_flag(option_root(request, option), option, arguments, arena, err))
+            return NULL;
+    }
+    return job_check_usage(request, err) ? request : NULL;
 }

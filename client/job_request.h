@@ -2,12 +2,12 @@
 #pragma once
 
 #include "base/arena.h"
-#include "client/command.h"
+#include "client/flags.h"
+#include "proto/job_kind.h"
 
-/* Sets the member of JobRequest.kind that has the command's name, with '_' for '-', from the flags that name a field.
- * A repeated field takes every use of its flag. A failure is a usage error. */
-bool job_request_fill(Drift__JobRequest *request, const struct command *command, const struct arguments *arguments,
-                      struct arena *arena, struct error *err);
-/* The same for any message. */
-bool message_fill(ProtobufCMessage *options, const struct flag *flags, const struct arguments *arguments,
+/* Sets the field that each flag names. A repeated field takes every use of its flag. A failure is a usage error. */
+bool message_fill(ProtobufCMessage *message, const struct flag *flags, const struct arguments *arguments,
                   struct arena *arena, struct error *err);
+/* The same for a job, which is then checked against its kind's declaration. It has no environment yet. */
+Drift__JobRequest *job_request_from(const struct job_kind *kind, const struct arguments *arguments, struct arena *arena,
+                                    struct error *err);

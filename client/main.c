@@ -68,9 +68,10 @@ static bool check_arguments(const struct command *command, const struct argument
     for (const struct flag *flag = command->flags; flag && flag->name; flag++) {
         const char *value = argument(arguments, flag->name);
 
-        if (flag->required && !(value && value[0]))
-            return error_set(err, "%s%s%s is required", flag->brief ? flag->brief : "", flag->brief ? "/" : "",
-                             flag->name);
+        if (value && flag->never_empty && !value[0])
+            return error_set(err, "%s needs a value (%s), but is empty", flag->name, flag->value);
+        if (value && flag->only && strcmp(value, flag->only) != 0)
+            return error_set(err, "%s %s " NOT_YET ", which has only %s %s", flag->name, value, flag->name, flag->only);
     }
     for (size_t i = 0; i < ARRAY_LEN(conflicts); i++) {
         if (argument(arguments, conflicts[i][0]) && argument(arguments, conflicts[i][1]))
@@ -151,8 +152,7 @@ int main(int argc, char **argv)
     if (understood) {
         status = run(command, &arguments);
     } else {
-        status = output_failure(EXIT_USAGE, &err);
-        notice("see `drift %s%s--help`", command ? command->name : "", command ? " " : "");
+        status = command_refuse(command, &err);
     }
     arguments_free(&arguments);
     return output_finish(status);

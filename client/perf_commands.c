@@ -9,34 +9,9 @@
 #include "client/perf_text.h"
 #include "client/verbs.h"
 #include "proto/json.h"
+#include "proto/kinds/rows.h"
 
 enum { EXIT_GATE_FAILED = 1, EXIT_NO_VERDICT = 2 };
-
-#define LOG_FLAGS \
-    {NULL, "--name", "COLLECTIVE", "for a log that does not tell", .field = "name"}, \
-        {NULL, "--ranks", "N", "likewise", .field = "ranks"}, \
-    { \
-        NULL, "--ranks-per-node", "N", "likewise", .field = "ranks_per_node" \
-    }
-
-static const struct flag check_flags[] = {
-    {NULL, "--perf-file", "FILE", "the results: JSON lines, or the benchmarks' logs", "perf_files", .required = true,
-     .takes_many = true},
-    {NULL, "--baseline-file", "FILE", "what they should match", "baseline_files", .takes_many = true},
-    {NULL, "--history", "NAME", "or take the baseline from this history", .field = "history"},
-    {NULL, "--history-file", "FILE", "keep histories there, not in your state folder", .field = "history_file"},
-    {NULL, "--record", .help = "add this check to the history", .field = "record"},
-    {NULL, "--label", "TEXT", "to know it by, such as a commit", .field = "label"},
-    {NULL, "--time-threshold", "X", "the change allowed to a latency key (default: 0.15)", .field = "time_threshold"},
-    {NULL, "--bandwidth-threshold", "X", "and to a throughput key (default: 0.05)", .field = "bandwidth_threshold"},
-    {NULL, "--strict", .help = "mscclpp's rule: the last sample alone counts, faster fails, missing passes",
-     .field = "strict"},
-    {NULL, "--fail-on", "LIST", "fail also on any of faster,noisy,new,missing", .field = "fail_on"},
-    LOG_FLAGS,
-    {NULL, "--cluster", "FILE", "measure efficiency against this cluster's links", .field = "cluster_path"},
-    {NULL, "--min-efficiency", "X", "fail below this, at each series' largest size", .field = "min_efficiency"},
-    {0},
-};
 
 static void print_result(const Drift__Job *job)
 {
@@ -67,41 +42,15 @@ static int conclude(const Drift__Job *job)
 
 static int run_check(const struct command *command, const struct arguments *arguments, struct session *session)
 {
-    Drift__JobRequest request = DRIFT__JOB_REQUEST__INIT;
-    struct arena arena = {0};
-    struct error err;
-
     if (!output_is_json())
         output_set_mode(OUTPUT_VERDICT);
-    int status =
-        job_request_fill(&request, command, arguments, &arena, &err) && perf_check_is_valid(request.perf_check, &err)
-            ? job_command_submit(request, arguments, session)
-            : output_failure(EXIT_USAGE, &err);
-    arena_free(&arena);
+    int status = job_command_run(command, arguments, session);
+
     return status == EXIT_FINDINGS ? EXIT_GATE_FAILED : status == EXIT_FAILED ? EXIT_NO_VERDICT : status;
 }
 
-/* An empty value, as from a variable that CI did not set, must not quietly switch a check off. */
-static bool check_values(const struct arguments *arguments, struct error *err)
-{
-    for (size_t i = 0; i < arguments->flags.count; i++) {
-        struct given_flag given = arguments->flags.items[i];
-
-        if (given.flag->value && !given.value[0] && strcmp(given.flag->name, "--label") != 0)
-            return error_set(err, "%s needs a value (%s)", given.flag->name, given.flag->value);
-    }
-    return true;
-}
-
 const struct command perf_check_command = {
-    .name = "perf-check",
-    .synopsis = "--perf-file FILE... [--baseline-file FILE... | --history NAME] [--cluster FILE]",
-    .purpose = "Decide whether collective benchmarks got slower",
-    .examples = "  drift perf-check --perf-file run1.log run2.log run3.log --baseline-file baseline.jsonl\n"
-                "  drift perf-check --perf-file *.log --history h100-nightly --record --label \"$COMMIT\"\n"
-                "  drift perf-check --perf-file all_reduce.log --cluster cluster.json --min-efficiency 0.6\n",
-    .flags = check_flags,
-    .check = check_values,
+    .kind = &perf_check_kind,
     .run = run_check,
     .print_result = print_result,
     .exit_status = exit_status,
@@ -109,7 +58,7 @@ const struct command perf_check_command = {
 };
 
 static const struct flag perf_flags[] = {
-    LOG_FLAGS,
+    BENCHMARK_LOG_OPTIONS,
     {NULL, "--history-file", "FILE", .help = "use the histories there, not those in your state folder"},
     {0},
 };

@@ -8,7 +8,7 @@ status=0
 
 # forbid FOLDER PATTERN: no file under FOLDER includes a header whose name starts with PATTERN.
 forbid() {
-    if grep -rnE --include='*.[ch]' --include='*.cc' "^#include [<\"]($2)" "$1"; then
+    if grep -rHnE --include='*.[ch]' --include='*.cc' "^#include [<\"]($2)" "$1"; then
         echo "$1 may not depend on the headers above" >&2
         status=1
     fi
@@ -18,7 +18,11 @@ protocol='proto/|protobuf-c/|[a-z_]*\.pb-c\.h'
 forbid daemon/base "client/|server/|jobs/|runner/|web/|engine/|uv\.h|$protocol"
 forbid daemon/engine "client/|server/|jobs/|runner/|web/|uv\.h|$protocol"
 forbid daemon/web "client/|server/|jobs/|runner/|engine/|uv\.h|$protocol"
-forbid proto 'client/|server/|jobs/|runner/|web/|engine/|uv\.h'
+forbid proto 'client/|server/|jobs/|runner/|web/|uv\.h'
+# A kind's table names the members of its analysis's options. The client's link shows that it uses no more than that.
+for file in proto/*.[ch]; do
+    forbid "$file" engine/
+done
 forbid daemon/runner 'client/|server/|jobs/|uv\.h'
 forbid daemon/jobs 'client/|server/|engine/'
 forbid daemon/server 'client/|engine/'

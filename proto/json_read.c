@@ -2,22 +2,7 @@
 
 #include <strings.h>
 
-size_t field_value_size(ProtobufCType type)
-{
-    switch (type) {
-    case PROTOBUF_C_TYPE_BOOL:
-    case PROTOBUF_C_TYPE_ENUM:
-    case PROTOBUF_C_TYPE_UINT32:
-        return sizeof(uint32_t);
-    case PROTOBUF_C_TYPE_BYTES:
-        return sizeof(ProtobufCBinaryData);
-    case PROTOBUF_C_TYPE_STRING:
-    case PROTOBUF_C_TYPE_MESSAGE:
-        return sizeof(void *);
-    default:
-        return sizeof(uint64_t);
-    }
-}
+#include "proto/message.h"
 
 static bool read_enum(const ProtobufCEnumDescriptor *type, const char *name, int *value, struct error *err)
 {
@@ -112,7 +97,7 @@ static bool read_field(char *message, const ProtobufCFieldDescriptor *field, con
 void *message_from_json(const ProtobufCMessageDescriptor *type, const json_t *json, struct arena *arena,
                         struct error *err)
 {
-    void *message = arena_alloc(arena, type->sizeof_message);
+    void *message = message_new(type, arena);
     const char *key;
     json_t *value;
 
@@ -120,7 +105,6 @@ void *message_from_json(const ProtobufCMessageDescriptor *type, const json_t *js
         error_set(err, "expected an object");
         return NULL;
     }
-    protobuf_c_message_init(type, message);
     json_object_foreach((json_t *)json, key, value)
     {
         const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field_by_name(type, key);

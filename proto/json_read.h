@@ -11,6 +11,3 @@
  * wrong type, is an error that names it. */
 void *message_from_json(const ProtobufCMessageDescriptor *type, const json_t *json, struct arena *arena,
                         struct error *err);
-
-/* The bytes that one value of a field takes in its message. */
-size_t field_value_size(ProtobufCType type);

@@ -1,5 +1,6 @@
 #include "proto/message.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -90,6 +91,94 @@ const void *message_field(const ProtobufCMessage *message, const ProtobufCFieldD
     else
         *count = field->type != PROTOBUF_C_TYPE_MESSAGE || *(const void *const *)member;
     return member;
+}
+
+size_t field_value_size(ProtobufCType type)
+{
+    switch (type) {
+    case PROTOBUF_C_TYPE_BOOL:
+    case PROTOBUF_C_TYPE_ENUM:
+    case PROTOBUF_C_TYPE_UINT32:
+        return sizeof(uint32_t);
+    case PROTOBUF_C_TYPE_BYTES:
+        return sizeof(ProtobufCBinaryData);
+    case PROTOBUF_C_TYPE_STRING:
+    case PROTOBUF_C_TYPE_MESSAGE:
+        return sizeof(void *);
+    default:
+        return sizeof(uint64_t);
+    }
+}
+
+void *message_new(const ProtobufCMessageDescriptor *type, struct arena *arena)
+{
+    void *message = arena_alloc(arena, type->sizeof_message);
+
+    protobuf_c_message_init(type, message);
+    return message;
+}
+
+/* Removes the first name from `path`, which becomes NULL after the last. */
+static const ProtobufCFieldDescriptor *take_field(const ProtobufCMessageDescriptor *type, const char **path)
+{
+    struct str name = {*path, strcspn(*path, ".")};
+
+    *path = name.data[name.len] ? name.data + name.len + 1 : NULL;
+    for (unsigned f = 0; f < type->n_fields; f++) {
+        if (str_equal(str_from(type->fields[f].name), name))
+            return &type->fields[f];
+    }
+    return NULL;
+}
+
+const ProtobufCFieldDescriptor *message_find_field(const ProtobufCMessageDescriptor *type, const char *path)
+{
+    const ProtobufCFieldDescriptor *field = take_field(type, &path);
+
+    return field && path ? message_find_field(field->descriptor, path) : field;
+}
+
+struct field_values message_field_at(const ProtobufCMessage *message, const char *path)
+{
+    struct field_values values = {.field = take_field(message->descriptor, &path)};
+
+    assert(values.field);
+    values.items = message_field(message, values.field, &values.count);
+    if (path && values.count)
+        return message_field_at(*(ProtobufCMessage *const *)values.items, path);
+    return path ? (struct field_values){.field = message_find_field(values.field->descriptor, path)} : values;
+}
+
+/* The array has room up to the next power of two. */
+static void *append(void **items, size_t *count, size_t size, struct arena *arena)
+{
+    if ((*count & (*count - 1)) == 0) {
+        void *larger = arena_array(arena, MAX(2 * *count, 1), size);
+
+        *items = *count ? memcpy(larger, *items, *count * size) : larger;
+    }
+    return (char *)*items + (*count)++ * size;
+}
+
+void message_put(ProtobufCMessage *message, const char *path, const void *value, struct arena *arena)
+{
+    const ProtobufCFieldDescriptor *field = take_field(message->descriptor, &path);
+
+    assert(field);
+    void *member = (char *)message + field->offset, *quantifier = (char *)message + field->quantifier_offset;
+    if (path) {
+        ProtobufCMessage **inner = member;
+
+        if (!*inner)
+            *inner = message_new(field->descriptor, arena);
+        message_put(*inner, path, value, arena);
+        return;
+    }
+    if (field->label == PROTOBUF_C_LABEL_REPEATED)
+        member = append(member, quantifier, field_value_size(field->type), arena);
+    else if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF)
+        *(uint32_t *)quantifier = field->id;
+    memcpy(member, value, field_value_size(field->type));
 }
 
 struct message_search {

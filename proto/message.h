@@ -31,6 +31,25 @@ void *message_unpack_into(struct arena *arena, const ProtobufCMessageDescriptor 
 
 /* A field's values, as an array of its C type: none for an absent message or member of a oneof. */
 const void *message_field(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, size_t *count);
+/* The bytes that one of them takes. */
+size_t field_value_size(ProtobufCType type);
+
+/* With every field at its default. */
+void *message_new(const ProtobufCMessageDescriptor *type, struct arena *arena);
+
+struct field_values {
+    const ProtobufCFieldDescriptor *field;
+    const void *items;
+    size_t count;
+};
+
+/* In these three, a path is a field's name, or "a.b" for a field of the message `a`. The first returns NULL if there is
+ * no such field; the others need one. */
+const ProtobufCFieldDescriptor *message_find_field(const ProtobufCMessageDescriptor *type, const char *path);
+struct field_values message_field_at(const ProtobufCMessage *message, const char *path);
+/* Copies in one value of the field's C type, and makes `a` if need be. A repeated field gains it at its end, and must
+ * have had all its values from here. */
+void message_put(ProtobufCMessage *message, const char *path, const void *value, struct arena *arena);
 
 /* These three look into nested messages too. */
 bool message_has_unknown_fields(const ProtobufCMessage *message);

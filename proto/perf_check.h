@@ -1,12 +1,10 @@
-/* perf_check.h - the rules of a perf-check request, which the client, the daemon and the runner all apply. */
+/* perf_check.h - what the client, the daemon and the runner all know of perf-check's messages. */
 #pragma once
 
 #include "proto/message.h"
 
 enum { PERF_HISTORY_NAME_MAX = 128, PERF_LABEL_MAX = 256 };
 
-/* Errors name the flags. */
-bool perf_check_is_valid(const Drift__PerfCheck *check, struct error *err);
 bool perf_history_name_is_valid(const char *name, struct error *err);
 
 /* Whether `fail_on` names the status. */

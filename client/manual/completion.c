@@ -64,7 +64,7 @@ void manual_write_bash(void)
          "        esac\n"
          "    done\n"
          "    case $command in");
-    for (const struct command *const *each = commands; *each; each++) {
+    for (const struct command *const *each = command_list(); *each; each++) {
         printf("    %s)\n        flags='", (*each)->name);
         each_flag(*each, put_bash_names);
         printf("'\n        paths=%s words='", takes_files(*each) ? "-f" : "''");
@@ -76,7 +76,7 @@ void manual_write_bash(void)
     fputs("    *)\n        flags='--version ", stdout);
     each_flag(&(struct command){0}, put_bash_names);
     fputs("'\n        words='", stdout);
-    for (const struct command *const *each = commands; *each; each++)
+    for (const struct command *const *each = command_list(); *each; each++)
         printf("%s ", (*each)->name);
     puts("'\n        [[ $previous == --socket ]] && paths=-f words=''\n"
          "        ;;\n"
@@ -127,7 +127,7 @@ static void put_zsh_flag(const struct flag *flag)
 void manual_write_zsh(void)
 {
     puts("#compdef drift\n\nlocal curcontext=$curcontext state line\nlocal -a described=(");
-    for (const struct command *const *each = commands; *each; each++) {
+    for (const struct command *const *each = command_list(); *each; each++) {
         printf("    '%s:", (*each)->name);
         put_zsh_text((*each)->purpose);
         puts("'");
@@ -136,7 +136,7 @@ void manual_write_zsh(void)
     each_flag(&(struct command){0}, put_zsh_flag);
     puts("\n\nif [[ $state == command ]]; then\n    _describe command described\n"
          "elif [[ $state == argument ]]; then\n    case $words[1] in");
-    for (const struct command *const *each = commands; *each; each++) {
+    for (const struct command *const *each = command_list(); *each; each++) {
         printf("    %s)\n        _arguments", (*each)->name);
         if ((*each)->operand && strchr((*each)->synopsis, '|') && (*each)->synopsis[0] != '[') {
             fputs(" '1:action:(", stdout);

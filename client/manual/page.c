@@ -62,7 +62,7 @@ void manual_write_page(void)
         ".SH FLAGS OF EVERY COMMAND");
     write_flags(common_flags);
     puts(".SH COMMANDS");
-    for (const struct command *const *each = commands; *each; each++) {
+    for (const struct command *const *each = command_list(); *each; each++) {
         put_between(".SS drift ", (*each)->name, "\n");
         put_between("\\fBdrift ", (*each)->name, "\\fR ");
         put_between("", (*each)->synopsis, "\n.PP\n");

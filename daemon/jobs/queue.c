@@ -9,6 +9,7 @@
 #include "jobs/events.h"
 #include "jobs/log.h"
 #include "jobs/old_check_lookup.h"
+#include "proto/job_kind.h"
 
 #define QUEUED DRIFT__JOB_STATE__JOB_STATE_QUEUED
 #define RUNNING DRIFT__JOB_STATE__JOB_STATE_RUNNING
@@ -274,15 +275,13 @@ static void retry_with_fewer_threads(struct job *job)
     move(job, PHASE_RESUMING);
 }
 
-static bool merges_layouts(const Drift__JobRequest *request)
+static const char *memory_note(const Drift__JobRequest *request)
 {
-    const Drift__Layouts *layouts = NULL;
+    const struct flag *option = option_next_set(request, NULL);
 
-    if (request->kind_case == DRIFT__JOB_REQUEST__KIND_GRAPH_VISUALIZE)
-        layouts = request->graph_visualize->layouts;
-    if (request->kind_case == DRIFT__JOB_REQUEST__KIND_DIAGNOSE)
-        layouts = request->diagnose->layouts;
-    return layouts && layouts->n_rank_size;
+    while (option && !option->memory_note)
+        option = option_next_set(request, option);
+    return option ? option->memory_note : NULL;
 }
 
 static void on_runner_ended(void *context, const char *problem)
@@ -300,8 +299,8 @@ static void on_runner_ended(void *context, const char *problem)
     } else if (may_fit && !job->cancelling && !queue->stopping) {
         retry_with_fewer_threads(job);
     } else {
-        if (outgrew && merges_layouts(job->request)) {
-            error_set(&explained, "%s, and a merge needs room for all the ranks of one replica at once", problem);
+        if (outgrew && memory_note(job->request)) {
+            error_set(&explained, "%s, and %s", problem, memory_note(job->request));
             problem = explained.text;
         }
         job->failure = message_string(problem, JOB_TEXT_MAX);

@@ -31,15 +31,17 @@ void job_process_prepare(const char *name)
     strict_alloc_enable();
 }
 
-static bool is_relative(struct str path)
-{
-    return path.len && path.data[0] != '/';
-}
-
 static bool has_relative_path(const Drift__JobRequest *request)
 {
-    return message_any_bytes(job_request_options(request), is_relative) ||
-           (request->cluster_case && is_relative(bytes_str(request->cluster_path)));
+    for (const struct flag *option = NULL; (option = option_next_set(request, option));) {
+        struct field_values values = option_values(request, option);
+
+        for (size_t i = 0; option->path && i < values.count; i++) {
+            if (option_text(values, i).len && option_text(values, i).data[0] != '/')
+                return true;
+        }
+    }
+    return false;
 }
 
 bool job_call_enter(const struct job_call *call, struct error *err)
@@ -67,11 +69,11 @@ void job_call_fail(const struct job_call *call, const struct error *err)
     call->result->error = result_string(call->arena, err->text[0] ? err->text : "the job failed");
 }
 
-void job_call_run(const struct job_kind *kind, const struct job_call *call)
+void job_call_run(const struct job_handler *handler, const struct job_call *call)
 {
     struct error err = {0};
 
-    if (!placement_run(kind, call, &err))
+    if (!placement_run(handler, call, &err))
         job_call_fail(call, &err);
     result_collect(call->result, call->env, call->arena);
 }

@@ -1,6 +1,5 @@
 #include "engine/diagnose/diagnose.h"
-#include "runner/kinds.h"
-#include "runner/layout_flags.h"
+#include "runner/job_call.h"
 #include "runner/result.h"
 #include "runner/survey_output.h"
 
@@ -73,27 +72,11 @@ static Drift__Diagnosis *describe(struct arena *arena, const struct diagnosis *d
 
 static bool run(const struct job_call *call, struct error *err)
 {
-    const Drift__Diagnose *request = call->request->diagnose;
-    struct diagnose_options options = {
-        .target = job_path(call, request->target_path),
-        .golden = job_path(call, request->golden_path),
-        .noise = job_path(call, request->noise_path),
-        .accept = job_path(call, request->accept_path),
-        .data_mapping = job_mapping(call, request->data_mapping),
-        .cell_mapping = job_mapping(call, request->cell_mapping),
-        .api_mapping = job_mapping(call, request->api_mapping),
-        .layer_mapping = job_mapping(call, request->layer_mapping),
-        .follow = request->follow,
-        .layouts = job_layout_flags(request->layouts),
-    };
+    struct diagnose_options options = {0};
     struct diagnosis diagnosis = {0};
     struct survey_output output;
-    bool needs_golden =
-        options.noise || options.data_mapping || options.cell_mapping || options.api_mapping || options.layer_mapping;
 
-    if (!job_require(options.target, "target_path", err) ||
-        (needs_golden && !job_require(options.golden, "golden_path", err)))
-        return false;
+    job_fill_options(call, &options);
     bool ok = survey_output_begin(&output, call, &options.sink, err) &&
               diagnose_run(&options, call->env, call->arena, &diagnosis, err);
     if (ok || diagnosis.suspect_count)
@@ -101,17 +84,4 @@ static bool run(const struct job_call *call, struct error *err)
     return survey_output_end(&output, call, &diagnosis, ok ? "" : err->text, err) && ok;
 }
 
-static const char *stays_local(const Drift__JobRequest *request)
-{
-    const Drift__Diagnose *diagnose = request->diagnose;
-
-    return diagnose->follow ? "--follow" : diagnose->html_path.len || diagnose->survey ? "--html" : NULL;
-}
-
-const struct job_kind diagnose_job = {
-    .id = DRIFT__JOB_REQUEST__KIND_DIAGNOSE,
-    .reports_ranks = true,
-    .output = survey_output_folder,
-    .run = run,
-    .stays_local = stays_local,
-};
+const struct job_handler diagnose_job = {&diagnose_kind, .run = run, .output_folder = survey_output_folder};

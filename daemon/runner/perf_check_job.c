@@ -1,7 +1,7 @@
 #include "base/clock.h"
 #include "engine/formats/benchmark/read.h"
 #include "runner/history/user_file.h"
-#include "runner/kinds.h"
+#include "runner/job_call.h"
 #include "runner/perf_result.h"
 
 struct perf_job {
@@ -11,12 +11,6 @@ struct perf_job {
     struct sample_set results, baseline;
     size_t files_read;
 };
-
-static ProtobufCBinaryData output(const Drift__JobRequest *request)
-{
-    (void)request;
-    return (ProtobufCBinaryData){0};
-}
 
 static bool read_files(struct perf_job *job, struct sample_set *set, const ProtobufCBinaryData *paths, size_t count,
                        struct error *err)
@@ -197,8 +191,7 @@ static bool run(const struct job_call *call, struct error *err)
 
     sample_set_init(&job.results);
     sample_set_init(&job.baseline);
-    bool ok = perf_check_is_valid(check, err) &&
-              read_files(&job, &job.results, check->perf_files, check->n_perf_files, err) &&
+    bool ok = read_files(&job, &job.results, check->perf_files, check->n_perf_files, err) &&
               read_files(&job, &job.baseline, check->baseline_files, check->n_baseline_files, err) &&
               (!check->history[0] || read_history(&job, err));
     if (ok)
@@ -209,10 +202,4 @@ static bool run(const struct job_call *call, struct error *err)
     return ok;
 }
 
-const struct job_kind perf_check_job = {
-    .id = DRIFT__JOB_REQUEST__KIND_PERF_CHECK,
-    .last_pass_share = 1,
-    .output = output,
-    .prepare = prepare,
-    .run = run,
-};
+const struct job_handler perf_check_job = {&perf_check_kind, .run = run, .last_pass_share = 1, .prepare = prepare};

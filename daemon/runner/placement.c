@@ -89,14 +89,14 @@ const char *placement_cluster_path(const struct job_call *call)
     return job_path(call, call->request->cluster_case ? call->request->cluster_path : call->assignment->usual_cluster);
 }
 
-bool placement_run(const struct job_kind *kind, const struct job_call *call, struct error *err)
+bool placement_run(const struct job_handler *handler, const struct job_call *call, struct error *err)
 {
+    const struct flag *cluster = job_kind_option(handler->kind, STR("--cluster"));
     bool is_asked_for = call->request->cluster_case;
     const char *path = placement_cluster_path(call);
 
-    if (!path || !kind->reports_ranks)
-        return (!path || !is_asked_for || error_set(err, "this kind of job reports no ranks to place on a cluster")) &&
-               kind->run(call, err);
+    if (!path || !cluster || !cluster->of_request)
+        return handler->run(call, err);
     struct job_call placed = *call;
     placed.cluster = cluster_load(call->arena, call->cluster_copy ? call->cluster_copy : path, err);
     if (!placed.cluster && is_asked_for)
@@ -104,7 +104,7 @@ bool placement_run(const struct job_kind *kind, const struct job_call *call, str
     /* The user did not ask for that file, and may be unable to mend it. */
     if (!placed.cluster)
         env_warn(call->env, "the cluster named in driftd.conf is left out: %s", err->text);
-    bool ok = kind->run(&placed, err);
+    bool ok = handler->run(&placed, err);
     if (ok || call->env->summary.finding_count)
         placement_add(&placed, !ok);
     return ok;

@@ -9,8 +9,10 @@
 #include <unistd.h>
 
 #include "proto/frame.h"
+#include "proto/job_check.h"
 #include "proto/runner_process.h"
 #include "runner/call.h"
+#include "runner/handlers.h"
 #include "runner/history/serve.h"
 #include "runner/pool.h"
 #include "runner/reporter.h"
@@ -29,11 +31,12 @@ static void prepare_process(void)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 
-static void run_job(const struct job_kind *kind, const Drift__Assignment *assignment, struct frame_reader *reader,
+static void run_job(const struct job_handler *handler, const Drift__Assignment *assignment, struct frame_reader *reader,
                     struct job_call call)
 {
     struct parallel *pool = pool_create_elastic(assignment->most_threads, assignment->threads);
-    struct reporter_setup setup = {RUNNER_SOCKET_FD, reader, pool, kind->last_pass_share, assignment->memory_limit_mb};
+    struct reporter_setup setup = {RUNNER_SOCKET_FD, reader, pool, handler->last_pass_share,
+                                   assignment->memory_limit_mb};
     struct error err = {0};
     struct reporter *reporter = reporter_create(setup, &err);
     struct job_env env;
@@ -45,7 +48,7 @@ static void run_job(const struct job_kind *kind, const Drift__Assignment *assign
     }
     env_init(&env, pool, reporter_observer(reporter), assignment->tag);
     call.env = &env;
-    slurm_or_local_run(kind, &call, reporter);
+    slurm_or_local_run(handler, &call, reporter);
     env_fini(&env);
     reporter_destroy(reporter);
     pool_destroy(pool);
@@ -53,26 +56,27 @@ static void run_job(const struct job_kind *kind, const Drift__Assignment *assign
 
 static void carry_out(const Drift__Assignment *assignment, struct frame_reader *reader, struct job_call call)
 {
-    const struct job_kind *kind = job_kind_find(call.request);
+    const struct job_handler *handler = job_handler_find(call.request);
     struct error err;
 
     if (!job_call_enter(&call, &err)) {
         job_call_fail(&call, &err);
         /* Its tasks must not stay in Slurm's queue because the working folder has gone. */
         if (assignment->clean && (assignment->run || assignment->abandon))
-            slurm_clean(kind, &call, &err);
+            slurm_clean(handler, &call, &err);
         return;
     }
-    const char *output = job_path(&call, kind->output(call.request));
+    const char *output = job_output_folder(handler, &call);
     /* If a job cannot clean its output folder, it will say what is wrong when it comes to write there. */
     if (assignment->clean && output && !staging_clean(output, assignment->tag, &err) && !assignment->run)
         job_call_fail(&call, &err);
-    if (assignment->abandon && !slurm_clean(kind, &call, &err))
+    if (assignment->abandon && !slurm_clean(handler, &call, &err))
         job_call_fail(&call, &err);
-    if (assignment->run && kind->prepare && !kind->prepare(&call, reader, &err))
+    if (assignment->run &&
+        (!job_check(call.request, &err) || (handler->prepare && !handler->prepare(&call, reader, &err))))
         job_call_fail(&call, &err);
     else if (assignment->run)
-        run_job(kind, assignment, reader, call);
+        run_job(handler, assignment, reader, call);
 }
 
 int runner_main(void)
@@ -96,7 +100,7 @@ int runner_main(void)
         frame_reader_free(&reader);
         return EXIT_SUCCESS;
     }
-    if (!assignment || !assignment->request || !job_kind_find(assignment->request) ||
+    if (!assignment || !assignment->request || !job_handler_find(assignment->request) ||
         !assignment->request->environment) {
         fputs("driftd: " RUNNER_FLAG " is for the daemon's own use, and no job came from it\n", stderr);
         message_free(assignment);

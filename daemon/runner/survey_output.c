@@ -1,8 +1,6 @@
 #include "runner/survey_output.h"
 
 #include <dirent.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -20,27 +18,21 @@
 
 enum { SURVEYS_KEPT = 32, SURVEYS_MB_MAX = 2048, REPORT_HEAD_SIZE = 1024 };
 
-ProtobufCBinaryData survey_output_folder(const Drift__JobRequest *request)
+const char *survey_output_folder(const struct job_call *call)
 {
-    static char folder[PATH_MAX];
-    struct str html = bytes_str(request->diagnose->html_path);
+    struct str html = bytes_str(call->request->diagnose->html_path);
     size_t slash = str_find_last(html, STR("/"));
     struct error ignored;
     bool homeless;
 
-    if (html.len) {
-        struct str parent = slash == STR_NOT_FOUND ? STR(".") : str_slice(html, 0, MAX(slash, 1));
+    if (html.len)
+        return slash == STR_NOT_FOUND ? "." : arena_str(call->arena, str_slice(html, 0, MAX(slash, 1))).data;
+    /* The user's own, also under the shared service, whose folder a runner cannot write to. */
+    char *state = call->request->diagnose->survey ? place_state_folder(&homeless, &ignored) : NULL;
+    const char *folder = state ? arena_printf(call->arena, "%s/surveys", state).data : NULL;
 
-        snprintf(folder, sizeof folder, "%.*s", STR_ARG(parent));
-    } else if (request->diagnose->survey) {
-        /* The user's own, also under the shared service, whose folder a runner cannot write to. */
-        char *state = place_state_folder(&homeless, &ignored);
-
-        if (state)
-            snprintf(folder, sizeof folder, "%s/surveys", state);
-        free(state);
-    }
-    return bytes_from(folder);
+    free(state);
+    return folder;
 }
 
 static int is_survey(const struct dirent *entry)
@@ -92,12 +84,10 @@ static bool may_replace(const char *path, struct error *err)
            error_set(err, "--html %s: the file exists and is not a report of drift; name another, or remove it", path);
 }
 
-static bool check_report(const struct job_call *call, const char *path, struct error *err)
+static bool check_report(const char *path, struct error *err)
 {
     struct stat status;
 
-    if (call->request->diagnose->survey)
-        return error_set(err, "survey and html_path cannot be given together");
     if (str_ends_with(str_from(path), STR("/")) || (stat(path, &status) == 0 && !S_ISREG(status.st_mode)))
         return error_set(err, "--html %s: that is not a file's name", path);
     if (!may_replace(path, err))
@@ -110,12 +100,12 @@ bool survey_output_begin(struct survey_output *output, const struct job_call *ca
                          struct error *err)
 {
     const char *report = job_path(call, call->request->diagnose->html_path);
-    const char *folder = job_path(call, survey_output_folder(call->request));
+    const char *folder = survey_output_folder(call);
 
     *output = (struct survey_output){0};
     if (!report && !call->request->diagnose->survey)
         return true;
-    if (report && !check_report(call, report, err))
+    if (report && !check_report(report, err))
         return false;
     if (!folder)
         return error_set(err, "there is no writable folder for the survey: set XDG_STATE_HOME to one");

@@ -2,15 +2,15 @@
 #pragma once
 
 #include "engine/diagnose/diagnose.h"
-#include "runner/kinds.h"
+#include "runner/job_call.h"
 
 struct survey_output {
     struct staged_file *file;
     struct survey_writer *writer; /* NULL if the request asks for neither. */
 };
 
-/* The folder in which it stages files; empty for none. It lasts as long as the process. */
-ProtobufCBinaryData survey_output_folder(const Drift__JobRequest *request);
+/* The folder in which it stages files; NULL for none. */
+const char *survey_output_folder(const struct job_call *call);
 
 /* Sets `sink` if the request asks for either. Call survey_output_end whether or not this succeeds. */
 bool survey_output_begin(struct survey_output *output, const struct job_call *call, struct diagnose_sink *sink,

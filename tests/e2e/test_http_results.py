@@ -260,7 +260,7 @@ def test_the_diagnosis_is_made_once_until_it_is_replaced(api, example, survey):
     assert first["outputs"] == [survey] and first["diagnosis"]["suspects"][0]["op"] == FAULT
     assert Path(survey).stat().st_mode & 0o077 == 0
     assert api.wait(api.post(f"jobs/{example.job['id']}/diagnosis", after=first["id"]))["id"] > first["id"]
-    other = api.post("jobs", request={"overflow_check": {}})
+    other = api.post("jobs", request={"overflow_check": {"input_path": "absent", "output_path": "out"}})
     assert "no verdict" in api.post(f"jobs/{other['id']}/diagnosis", status=400)
     other = api.post("jobs", request={"compare": {"golden_path": "g", "consistent_check": True}})
     assert "--consistent_check" in api.post(f"jobs/{other['id']}/diagnosis", status=400)

@@ -2,7 +2,9 @@
 #include <assert.h>
 
 #include "proto/frame.h"
+#include "proto/job_check.h"
 #include "proto/json.h"
+#include "proto/verdict_request.h"
 #include "server/submit_check.h"
 
 static void take_request(struct str frame)
@@ -13,8 +15,12 @@ static void take_request(struct str frame)
     if (request && request->call_case == DRIFT__REQUEST__CALL_SUBMIT && !submit_check(request->submit, &err)) {
         Drift__JobRequest *stored = message_clone(&request->submit->request->base);
         json_t *document = message_to_json(&stored->base);
+        struct arena arena = {0};
 
         assert(document && job_request_options(stored) && stored->environment);
+        if (job_check(stored, &err))
+            verdict_request(stored, &arena, &err);
+        arena_free(&arena);
         json_decref(document);
         message_free(stored);
     }

@@ -31,7 +31,7 @@ static const double unsaved_fraction_max = 0.99;
 
 struct head {
     struct job_split split;
-    const struct job_kind *kind;
+    const struct job_handler *handler;
     const struct job_call *call;
     const Drift__SlurmSettings *settings;
     const Drift__Execution *execution;
@@ -71,11 +71,11 @@ static const char *job_name(const struct job_call *call)
     return arena_printf(call->arena, "drift-%s", call->assignment->tag).data;
 }
 
-static const char *job_folder_parent(const struct job_kind *kind, const struct job_call *call)
+static const char *job_folder_parent(const struct job_handler *handler, const struct job_call *call)
 {
     const Drift__JobRequest *request = call->request;
     const char *chosen = job_path(call, execution_of(request)->slurm_dir);
-    const char *folder = chosen ? chosen : job_path(call, kind->output(request));
+    const char *folder = chosen ? chosen : job_output_folder(handler, call);
     const char *working_dir = job_path(call, request->environment->working_dir);
 
     if (!folder)
@@ -83,9 +83,10 @@ static const char *job_folder_parent(const struct job_kind *kind, const struct j
     return folder[0] == '/' ? folder : arena_printf(call->arena, "%s/%s", working_dir, folder).data;
 }
 
-static const char *job_folder_path(const struct job_kind *kind, const struct job_call *call)
+static const char *job_folder_path(const struct job_handler *handler, const struct job_call *call)
 {
-    return arena_printf(call->arena, "%s/.drift-%s-slurm", job_folder_parent(kind, call), call->assignment->tag).data;
+    return arena_printf(call->arena, "%s/.drift-%s-slurm", job_folder_parent(handler, call), call->assignment->tag)
+        .data;
 }
 
 static uint64_t total_weight(const struct manifest *manifest)
@@ -340,9 +341,10 @@ static bool hand_to_slurm(struct head *head, struct error *err)
     if (!slurm_add_options(&array->options, arena, head->settings, head->execution, err) ||
         !(array->program = slurm_own_program(arena, err)))
         return false;
-    bool ok = head->resumed ? manifest_read(&head->manifest, &head->place, err) &&
-                                  array_resume(array, head->manifest.batch_count, err)
-                            : folder_create(job_folder_parent(head->kind, head->call), 0777, err) && submit(head, err);
+    bool ok =
+        head->resumed
+            ? manifest_read(&head->manifest, &head->place, err) && array_resume(array, head->manifest.batch_count, err)
+            : folder_create(job_folder_parent(head->handler, head->call), 0777, err) && submit(head, err);
 
     if (!ok && !head->asked && !head->resumed)
         error_prefix(err, "this job reads over slurm_above_mb = %u, so it goes to Slurm", head->settings->above_mb);
@@ -392,7 +394,7 @@ static void job_split(struct head *head)
                                  .poll_seconds = head->settings->poll_seconds};
     call->env->split = &head->split;
     if (!ok)
-        job_call_run(head->kind, call);
+        job_call_run(head->handler, call);
     call->env->split = NULL;
     if (head->taken) {
         ok = hand_to_slurm(head, &err);
@@ -409,11 +411,15 @@ static void job_split(struct head *head)
 }
 
 /* What keeps the job from going to Slurm, or NULL. */
-static const char *obstacle_of(const struct job_kind *kind, const Drift__JobRequest *request)
+static const char *obstacle_of(const Drift__JobRequest *request)
 {
     if (!execution_field(request))
         return job_request_kind(request)->name;
-    return kind->stays_local ? kind->stays_local(request) : NULL;
+    for (const struct flag *option = NULL; (option = option_next_set(request, option));) {
+        if (option->stays_local)
+            return option->name;
+    }
+    return NULL;
 }
 
 static bool has_slurm_options(const Drift__Execution *execution)
@@ -424,8 +430,6 @@ static bool has_slurm_options(const Drift__Execution *execution)
 
 static bool check_execution(const Drift__Execution *execution, const char *obstacle, bool may_go, struct error *err)
 {
-    if ((unsigned)execution->executor > DRIFT__EXECUTOR__EXECUTOR_SLURM)
-        return error_set(err, "driftd " DRIFT_VERSION " does not know this executor");
     if (execution->executor == DRIFT__EXECUTOR__EXECUTOR_SLURM && obstacle)
         return error_set(err, "%s cannot be used with --executor slurm", obstacle);
     return may_go || !has_slurm_options(execution) ||
@@ -433,15 +437,15 @@ static bool check_execution(const Drift__Execution *execution, const char *obsta
                      "--partition, --account, --sbatch-option, --slurm-tasks and --slurm-dir need --executor slurm");
 }
 
-void slurm_or_local_run(const struct job_kind *kind, const struct job_call *call, struct reporter *reporter)
+void slurm_or_local_run(const struct job_handler *handler, const struct job_call *call, struct reporter *reporter)
 {
     static const Drift__SlurmSettings no_settings = DRIFT__SLURM_SETTINGS__INIT;
     const Drift__SlurmSettings *settings = call->assignment->slurm ? call->assignment->slurm : &no_settings;
     const Drift__Execution *execution = execution_of(call->request);
-    const char *obstacle = obstacle_of(kind, call->request);
+    const char *obstacle = obstacle_of(call->request);
     struct head head = {
         .split.env_run_units = on_units,
-        .kind = kind,
+        .handler = handler,
         .call = call,
         .settings = settings,
         .execution = execution,
@@ -451,7 +455,7 @@ void slurm_or_local_run(const struct job_kind *kind, const struct job_call *call
     struct error err;
 
     if (!obstacle) {
-        head.place.path = job_folder_path(kind, call);
+        head.place.path = job_folder_path(handler, call);
         head.resumed = call->assignment->clean && (path_exists(job_folder_entry(&head.place, "journal")) ||
                                                    path_exists(job_folder_receipt(&head.place)));
     }
@@ -461,15 +465,15 @@ void slurm_or_local_run(const struct job_kind *kind, const struct job_call *call
     else if (may_go)
         job_split(&head);
     else
-        job_call_run(kind, call);
+        job_call_run(handler, call);
     job_folder_fini(&head.place);
 }
 
-bool slurm_clean(const struct job_kind *kind, const struct job_call *call, struct error *err)
+bool slurm_clean(const struct job_handler *handler, const struct job_call *call, struct error *err)
 {
-    if (obstacle_of(kind, call->request))
+    if (obstacle_of(call->request))
         return true;
-    struct job_folder place = {.path = job_folder_path(kind, call)};
+    struct job_folder place = {.path = job_folder_path(handler, call)};
     bool asked = execution_of(call->request)->executor == DRIFT__EXECUTOR__EXECUTOR_SLURM;
 
     slurm_prepare_environment(job_path(call, call->assignment->slurm_token));

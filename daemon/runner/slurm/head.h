@@ -6,11 +6,11 @@
  */
 #pragma once
 
-#include "runner/kinds.h"
+#include "runner/job_call.h"
 #include "runner/reporter.h"
 
 /* In place of job_call_run(). It runs the job here unless the request, or its size, sends it to Slurm. */
-void slurm_or_local_run(const struct job_kind *kind, const struct job_call *call, struct reporter *reporter);
+void slurm_or_local_run(const struct job_handler *handler, const struct job_call *call, struct reporter *reporter);
 
 /* For a job that will not run again: cancels its tasks and removes its job folder, if it has one. */
-bool slurm_clean(const struct job_kind *kind, const struct job_call *call, struct error *err);
+bool slurm_clean(const struct job_handler *handler, const struct job_call *call, struct error *err);

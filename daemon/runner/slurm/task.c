@@ -10,7 +10,9 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/random_name.h"
+#include "proto/job_check.h"
 #include "runner/call.h"
+#include "runner/handlers.h"
 #include "runner/pool.h"
 #include "runner/slurm/batches.h"
 #include "runner/slurm/checked_file.h"
@@ -25,7 +27,7 @@ struct task {
     struct job_folder place;
     struct manifest manifest;
     size_t batch;
-    const struct job_kind *kind;
+    const struct job_handler *handler;
     struct job_call call;
     struct parallel *pool;
     struct news news; /* These two are for reading rounds. */
@@ -87,8 +89,8 @@ static bool pass_run(struct task_pass *pass, const char *progress_name, struct e
     call.env = &pass->env;
     call.result = &pass->result;
     if (pass->concludes)
-        job_call_run(task->kind, &call);
-    else if (!task->kind->run(&call, &stop))
+        job_call_run(task->handler, &call);
+    else if (!task->handler->run(&call, &stop))
         job_call_fail(&call, &stop);
     if (pass->planned)
         return pass->ok;
@@ -334,9 +336,11 @@ static bool prepare(struct task *task, struct error *err)
     task->call.assignment = message_unpack(&drift__assignment__descriptor, task->manifest.assignment);
     task->call.request = task->call.assignment ? task->call.assignment->request : NULL;
     task->call.cluster_copy = arena_printf(task->call.arena, "%s/cluster", task->place.path).data;
-    task->kind = task->call.request && task->call.request->environment ? job_kind_find(task->call.request) : NULL;
-    if (!task->kind || task->batch >= task->manifest.batch_count)
+    task->handler = task->call.request && task->call.request->environment ? job_handler_find(task->call.request) : NULL;
+    if (!task->handler || task->batch >= task->manifest.batch_count)
         return error_set(err, TASK_FLAG " is for drift's own job arrays, and this is no task of one");
+    if (!job_check(task->call.request, err))
+        return false;
     if (!job_call_enter(&task->call, err))
         return blame_file_system(err);
     task->pool = pool_create((unsigned)MIN(MAX(slurm_number("SLURM_CPUS_ON_NODE", 1), 1), THREADS_MAX));

@@ -6,11 +6,14 @@
 
 #include "base/clock.h"
 #include "base/json_text.h"
+#include "proto/job_check.h"
 #include "proto/json.h"
+#include "proto/verdict_request.h"
 #include "server/access.h"
 #include "server/calls.h"
-#include "server/http/diagnosis.h"
+#include "server/http/kinds_json.h"
 #include "server/http/metrics.h"
+#include "server/submit_check.h"
 #include "web/assets.h"
 
 enum { STREAM_BACKLOG_MAX = 256 << 10 };
@@ -63,6 +66,26 @@ static void on_response(struct caller *caller, const Drift__Response *response)
         exchange->subject = message_clone(&response->job->base);
     else /* The members of the union are all pointers to messages. */
         exchange_answer_json(exchange, HTTP_OK, message_to_json(&response->done->base));
+}
+
+/* It surveys the job's runs, and borrows from the job. Its key makes it the same job each time, until `after` names the
+ * one to replace. NULL if the job has no verdict. */
+static Drift__Submit *diagnosis_for(const Drift__Job *job, uint64_t after, struct arena *arena, struct error *err)
+{
+    Drift__Submit *submit = message_new(&drift__submit__descriptor, arena);
+    struct error cause;
+    Drift__JobRequest *request = submit->request = verdict_request(job->request, arena, &cause);
+
+    if (!request) {
+        error_set(err, "job %" PRIu64 " %s", job->id, cause.text);
+        return NULL;
+    }
+    message_put(&request->diagnose->base, "survey.of_job", &job->id, arena);
+    request->environment = job->request->environment;
+    request->cluster_case = job->request->cluster_case;
+    request->cluster_path = job->request->cluster_path;
+    submit->key = (char *)arena_printf(arena, "survey-%" PRIu64 "-%" PRIu64, job->id, after).data;
+    return submit;
 }
 
 /* For when the job to diagnose is known. A response may not make a call itself. */
@@ -153,12 +176,29 @@ static void call(struct exchange *exchange, struct web_session *session)
 {
     Drift__Request *request = &exchange->route.call;
 
-    if (request->call_case == DRIFT__REQUEST__CALL_SUBMIT)
-        complete_environment(request->submit->request, session->environment);
     if (request->call_case == DRIFT__REQUEST__CALL_PERF_HISTORY)
         request->perf_history->histories_dir = session->environment->histories_dir;
     calls_handle(&exchange->caller, request);
     submit_diagnosis(&exchange->caller);
+}
+
+/* Options that do not fit are refused at once, so that a form can show why. The runner would only fail the job. */
+static void submit_job(struct exchange *exchange, struct web_session *session)
+{
+    Drift__Submit *submit = exchange->route.call.submit;
+    struct error err;
+
+    complete_environment(submit->request, session->environment);
+    if (!submit_check(submit, &err) && !job_check(submit->request, &err))
+        exchange_refuse(exchange, HTTP_BAD_REQUEST, err.text);
+    else
+        calls_handle(&exchange->caller, &exchange->route.call);
+}
+
+static void describe_kinds(struct exchange *exchange, struct web_session *session)
+{
+    (void)session;
+    exchange_answer_json(exchange, HTTP_OK, kinds_to_json());
 }
 
 static void on_read(struct pending_read *read, const Drift__ReadAnswer *answer, const char *problem)
@@ -289,6 +329,8 @@ void exchange_act(struct exchange *exchange, const char *path, struct web_sessio
         [ACTION_PROVE] = prove,
         [ACTION_SESSION] = describe_session,
         [ACTION_SIGN_OUT] = sign_out,
+        [ACTION_KINDS] = describe_kinds,
+        [ACTION_SUBMIT] = submit_job,
         [ACTION_CALL] = call,
         [ACTION_EVENTS] = call,
         [ACTION_DIAGNOSE] = call,

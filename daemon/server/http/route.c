@@ -64,9 +64,8 @@ static void *make_call(struct route *route, Drift__Request__CallCase which)
 {
     const ProtobufCMessageDescriptor *type =
         protobuf_c_message_descriptor_get_field(&drift__request__descriptor, which)->descriptor;
-    void *message = arena_alloc(&route->arena, type->sizeof_message);
+    void *message = message_new(type, &route->arena);
 
-    protobuf_c_message_init(type, message);
     route->call.call_case = which;
     route->call.hello = message; /* The members of the union are all pointers to messages. */
     return message;
@@ -148,8 +147,9 @@ static const struct entry {
     {"POST", API "session", ACTION_SIGN_IN, read_parameters},
     {"GET", API "session", ACTION_SESSION, NULL},
     {"DELETE", API "session", ACTION_SIGN_OUT, NULL},
+    {"GET", API "kinds", ACTION_KINDS, NULL},
     {"GET", API "jobs", ACTION_CALL, read_list},
-    {"POST", API "jobs", ACTION_CALL, read_submit},
+    {"POST", API "jobs", ACTION_SUBMIT, read_submit},
     {"GET", API "jobs/#", ACTION_CALL, read_status},
     {"POST", API "jobs/#/cancel", ACTION_CALL, read_cancel},
     {"POST", API "jobs/#/diagnosis", ACTION_DIAGNOSE, read_status},

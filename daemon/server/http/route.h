@@ -38,6 +38,8 @@ enum action {
     /* The rest need a session. */
     ACTION_SESSION,
     ACTION_SIGN_OUT,
+    ACTION_KINDS,
+    ACTION_SUBMIT,
     ACTION_CALL,
     ACTION_EVENTS,
     ACTION_DIAGNOSE, /* The call asks for the job to diagnose. */

@@ -5,6 +5,7 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { test } from "node:test";
 import type { Page } from "playwright-core";
+import type { Kind } from "../src/jobs/kinds";
 import { downloaded, Drift, EXAMPLES, launchBrowser, shows, visit } from "./harness";
 import { HOSTILE, writeBenchmark, writeLongRun, writeTwoRanks } from "./inputs";
 
@@ -34,6 +35,45 @@ await test("a link signs in once, and signing out ends the session", async () =>
   });
   await visit(browser, link, (page) => page.getByText("This link has been used, or has expired.").waitFor(), REFUSED);
 });
+
+await test("the form has the tabs and fields that the daemon declares, and shows why it refuses a job", () =>
+  visit(
+    browser,
+    drift.link(),
+    async (page) => {
+      const answer = page.waitForResponse(/api\/v1\/kinds/);
+      await page.getByRole("link", { name: "New job" }).click();
+      const { kinds } = (await (await answer).json()) as { kinds: Kind[] };
+      const tabs = page.locator(".page-title").getByRole("button");
+      await tabs.first().waitFor();
+      assert.deepEqual(await tabs.allTextContents(), ["Graph", "Table", "Verdict", "Overflow", "Merge"]);
+
+      for (const { name, form, options } of kinds) {
+        if (!form) continue;
+        await tabs.getByText(form.title).click();
+        await shows(page.locator(".form"), `drift ${name} ${form.purpose}.`);
+        const fields = await page.locator(".form label").evaluateAll((labels) =>
+          labels.map((label) => {
+            const input = label.querySelector("input")!;
+            return [input.name, label.textContent, input.required];
+          }),
+        );
+        const declared = options.flatMap(({ name, short_name, field, form }) =>
+          form ? [[field, `${form.label} ${short_name ?? name}`, form.required]] : [],
+        );
+        assert.deepEqual(fields.slice(0, -1), declared);
+      }
+
+      await tabs.getByText("Table").click();
+      assert.equal(await page.getByLabel("Output folder").inputValue(), "output");
+      await page.getByLabel("Target").fill("a");
+      await page.getByLabel("Golden").fill("b");
+      await page.getByLabel("Data mapping").check();
+      await page.getByRole("button", { name: "Submit" }).click();
+      await shows(page.getByRole("alert"), "--data_mapping needs a file");
+    },
+    REFUSED,
+  ));
 
 await test("a job from the form lands on the planted fault, in the verdict and in the graph", () =>
   visit(browser, drift.link(), async (page) => {

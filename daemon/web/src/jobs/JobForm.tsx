@@ -5,25 +5,25 @@ import { change, go, href, numberIn, useRoute } from "../core/router";
 import type { Job, Options, Session } from "../core/types";
 import { Segments } from "../ui/controls";
 import { Problem, Waiting } from "../ui/states";
-import { type Field, KINDS } from "./kinds";
+import { type InForm, isInForm, type Kind, type Option, useFormKinds } from "./kinds";
 
 interface InputProps {
-  field: Field;
+  option: InForm<Option>;
   value: unknown;
   set: (value: unknown) => void;
 }
 
-function Text({ field, value, set }: InputProps) {
+function Text({ option, value, set }: InputProps) {
   return (
     <label class="field">
       <span>
-        {field.label} <code class="faint">{field.flag}</code>
+        {option.form.label} <code class="faint">{option.short_name ?? option.name}</code>
       </span>
       <input
-        name={field.name}
-        required={field.required}
+        name={option.field}
+        required={option.form.required}
         spellcheck={false}
-        placeholder={field.hint}
+        placeholder={option.form.hint ?? undefined}
         value={(value as string | undefined) ?? ""}
         onInput={(event) => set(event.currentTarget.value)}
       />
@@ -31,22 +31,22 @@ function Text({ field, value, set }: InputProps) {
   );
 }
 
-function Switch({ field, value, set }: InputProps) {
-  const isMapping = field.type === "mapping";
+function Switch({ option, value, set }: InputProps) {
+  const isMapping = option.type === "mapping";
   return (
     <div class="switch">
       <label class="check">
         <input
           type="checkbox"
-          name={field.name}
+          name={option.field}
           checked={Boolean(value)}
           onChange={() => set(value ? undefined : isMapping ? { file: "" } : true)}
         />
-        {field.label} <code class="faint">{field.flag}</code>
+        {option.form.label} <code class="faint">{option.short_name ?? option.name}</code>
       </label>
       {isMapping && Boolean(value) && (
         <input
-          aria-label={`${field.label} file`}
+          aria-label={`${option.form.label} file`}
           placeholder="A YAML file"
           spellcheck={false}
           value={(value as { file: string }).file}
@@ -57,12 +57,15 @@ function Switch({ field, value, set }: InputProps) {
   );
 }
 
-function Form({ session, from }: { session: Session; from?: Job }) {
-  const wanted = useRoute().query.kind ?? from?.kind ?? "";
-  const name = Object.hasOwn(KINDS, wanted) ? wanted : "graph_visualize";
-  const kind = KINDS[name]!;
+function Form({ session, kinds, from }: { session: Session; kinds: InForm<Kind>[]; from?: Job }) {
+  const wanted = useRoute().query.kind ?? from?.kind;
+  const kind = kinds.find((each) => each.name === wanted) ?? kinds[0]!;
+  const { name } = kind;
+  const shown = kind.options.filter(isInForm);
   const earlier = from ? optionsOf(from) : {};
-  const [values, setValues] = useState<Options>({ output_path: "output", ...earlier });
+  // What is typed into a field stays when another kind with the same field is chosen.
+  const [values, setValues] = useState<Options>(earlier);
+  const valueOf = ({ field, form }: InForm<Option>) => values[field] ?? form.initial ?? undefined;
   const [folder, setFolder] = useState(from?.request.environment?.working_dir ?? session.working_dir);
   const { busy, error, run } = useAction();
 
@@ -70,8 +73,8 @@ function Form({ session, from }: { session: Session; from?: Job }) {
     // An earlier job of this kind may have options that the form does not show.
     const options = {
       ...(from?.kind === name && earlier),
-      ...(kind.hasLayouts && { layouts: earlier.layouts }),
-      ...Object.fromEntries(kind.fields.map((field) => [field.name, values[field.name]])),
+      ...(kind.options.some(({ field }) => field.startsWith("layouts.")) && { layouts: earlier.layouts }),
+      ...Object.fromEntries(shown.map((option) => [option.field, valueOf(option)])),
     };
     const job = await submitJob({
       environment: { ...from?.request.environment, working_dir: folder },
@@ -93,22 +96,22 @@ function Form({ session, from }: { session: Session; from?: Job }) {
         <Segments
           label="Kind"
           value={name}
-          options={Object.entries(KINDS).map(([name, kind]) => [name, kind!.title])}
+          options={kinds.map(({ name, form }) => [name, form.title])}
           onChange={(kind) => change({ kind }, { replace: true })}
         />
       </header>
       <div class="card form">
         <p>
-          <code>drift {name}</code> <span class="faint">{kind.purpose}.</span>
+          <code>drift {name}</code> <span class="faint">{kind.form.purpose}.</span>
         </p>
-        {kind.fields.map((field) => {
-          const Input = field.type === "path" ? Text : Switch;
+        {shown.map((option) => {
+          const Input = option.type === "switch" || option.type === "mapping" ? Switch : Text;
           return (
             <Input
-              key={field.name}
-              field={field}
-              value={values[field.name]}
-              set={(value) => setValues((old) => ({ ...old, [field.name]: value }))}
+              key={option.field}
+              option={option}
+              value={valueOf(option)}
+              set={(value) => setValues((old) => ({ ...old, [option.field]: value }))}
             />
           );
         })}
@@ -138,10 +141,12 @@ function Form({ session, from }: { session: Session; from?: Job }) {
 export function JobForm({ session }: { session: Session }) {
   const id = numberIn(useRoute().query.from);
   const { job, error } = useJob(id);
+  const kinds = useFormKinds();
   useTitle("New job");
-  return id !== undefined && !job && !error ? (
+  if (kinds.error) return <Problem error={kinds.error} />;
+  return !kinds.data || (id !== undefined && !job && !error) ? (
     <Waiting />
   ) : (
-    <Form key={id} session={session} from={job && isOwn(job) ? job : undefined} />
+    <Form key={id} session={session} kinds={kinds.data} from={job && isOwn(job) ? job : undefined} />
   );
 }

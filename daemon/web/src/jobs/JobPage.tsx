@@ -18,7 +18,7 @@ import { liveSource } from "../verdict/source";
 import { VerdictView } from "../verdict/VerdictView";
 import { canDiagnose, type Diagnosed, useDiagnosis } from "./diagnosis";
 import { JobFacts } from "./JobFacts";
-import { clusterOf, commandOf, comparisonOf, KINDS, mergesRanks } from "./kinds";
+import { clusterOf, commandOf, comparisonOf, mergesRanks, useFormKinds } from "./kinds";
 import { JobActions, ProgressBar, RankCells, State } from "./progress";
 import { Inputs } from "./summary";
 
@@ -36,6 +36,14 @@ const RESULTS = {
   graph: { kind: "graph_visualize", pattern: /\.vis\.db$/ },
   table: { kind: "compare", pattern: /\/compare_result[^/]*\.(csv|xlsx)$/ },
 };
+
+function ChangeLink({ job }: { job: Job }) {
+  return useFormKinds().data?.some(({ name }) => name === job.kind) ? (
+    <a class="button small" href={href("new", { from: job.id })}>
+      Change…
+    </a>
+  ) : null;
+}
 
 function tabsOf(job: Job): Tab[] {
   const compares = comparisonOf(job) !== undefined;
@@ -227,11 +235,7 @@ function Opened({ job }: { job: Job }) {
         <Inputs job={job} />
         <State job={job} />
         <JobActions job={job} />
-        {job.kind in KINDS && isOwn(job) && (
-          <a class="button small" href={href("new", { from: job.id })}>
-            Change…
-          </a>
-        )}
+        {isOwn(job) && <ChangeLink job={job} />}
       </header>
       <div class="view">{views[tab]()}</div>
     </>

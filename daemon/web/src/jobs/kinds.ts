@@ -1,92 +1,33 @@
-// The kinds of job that the form can submit. Field names are those of proto/drift.proto.
+// The kinds of job, as the daemon declares them (`GET kinds` in docs/http-api.md), and what a job's options say.
+import { get } from "../core/api";
+import { useLoad } from "../core/hooks";
 import { optionsOf } from "../core/jobs";
 import type { Job } from "../core/types";
 
-export interface Field {
+export interface Option {
   name: string;
-  label: string;
-  flag: string;
+  short_name: string | null;
+  field: string;
   /** A mapping is a switch with an optional file. */
-  type: "path" | "switch" | "mapping";
-  required?: boolean;
-  hint?: string;
+  type: "switch" | "path" | "mapping" | "text" | "choice" | "integer" | "number" | "object";
+  form: { label: string; hint: string | null; initial: string | null; required: boolean } | null;
 }
 
 export interface Kind {
-  title: string;
-  purpose: string;
-  fields: Field[];
-  /** Takes --rank_size and its fellows, which the form only carries over from an earlier job. */
-  hasLayouts?: boolean;
+  name: string;
+  options: Option[];
+  form: { position: number; title: string; purpose: string } | null;
 }
 
-const path = (name: string, label: string, flag: string, hint?: string): Field => ({
-  name,
-  label,
-  flag,
-  hint,
-  type: "path",
-  required: true,
-});
-const option = (name: string, label: string, flag: string): Field => ({ name, label, flag, type: "switch" });
-const mapping = (name: string, label: string, flag: string): Field => ({ name, label, flag, type: "mapping" });
+export type InForm<T extends Option | Kind> = T & { form: NonNullable<T["form"]> };
+export const isInForm = <T extends Option | Kind>(item: T): item is InForm<T> => item.form !== null;
 
-const target = path("target_path", "Target", "-tp", "The dump of the run under test");
-const golden = path("golden_path", "Golden", "-gp", "The dump of the run that you trust");
-const output = path("output_path", "Output folder", "-o");
-const fuzzy = option("fuzzy_match", "Match calls without their numbers", "-fm");
-const layers = mapping("layer_mapping", "Layer mapping", "-lm");
-
-export const KINDS: Record<string, Kind | undefined> = {
-  graph_visualize: {
-    title: "Graph",
-    purpose: "Compare two dumps as a tree of modules, and find the cause",
-    hasLayouts: true,
-    fields: [
-      target,
-      { ...golden, required: false, hint: "Leave it empty to see the target alone" },
-      output,
-      fuzzy,
-      option("overflow_check", "Mark NaN, infinity and sudden growth", "-oc"),
-      layers,
-    ],
-  },
-  compare: {
-    title: "Table",
-    purpose: "Compare two dumps into a table with a row for each value",
-    fields: [
-      target,
-      golden,
-      output,
-      fuzzy,
-      option("xlsx", "Write xlsx, not CSV", "--xlsx"),
-      mapping("data_mapping", "Data mapping", "-dm"),
-      mapping("cell_mapping", "Module mapping", "-cm"),
-      mapping("api_mapping", "API mapping", "-am"),
-      layers,
-    ],
-  },
-  diagnose: {
-    title: "Verdict",
-    purpose: "Name the call at which two runs begin to differ",
-    hasLayouts: true,
-    fields: [target, golden],
-  },
-  overflow_check: {
-    title: "Overflow",
-    purpose: "Find where NaN or infinity first appears across ranks",
-    fields: [path("input_path", "Step folder", "-i", "It holds a folder for each rank"), output],
-  },
-  merge_result: {
-    title: "Merge",
-    purpose: "Set the tables of several ranks side by side",
-    fields: [
-      path("input_dir", "Results folder", "-i"),
-      path("output_dir", "Output folder", "-o"),
-      path("config_path", "Configuration", "-config"),
-    ],
-  },
-};
+/** Those that the form offers, in the order of its tabs. */
+export const useFormKinds = () =>
+  useLoad(async (signal) => {
+    const { kinds } = await get<{ kinds: Kind[] }>("kinds", {}, signal);
+    return kinds.filter(isInForm).sort((a, b) => a.form.position - b.form.position);
+  }, "kinds");
 
 export const commandOf = (job: Job) => (job.kind === "perf_check" ? "perf-check" : job.kind);
 

@@ -1,9 +1,9 @@
-/* kinds.h - the kinds of job that a runner can do. Each has a file that turns its message into an engine call. */
+/* job_call.h - what the handler of a kind of job is given, and how it reads the job's options. */
 #pragma once
 
 #include "base/arena.h"
 #include "engine/job/env.h"
-#include "proto/message.h"
+#include "proto/job_kind.h"
 
 struct cluster;
 struct frame_reader;
@@ -21,27 +21,21 @@ struct job_call {
     const struct user_file *histories; /* Set by perf-check, if it uses the user's own. */
 };
 
-struct job_kind {
-    Drift__JobRequest__KindCase id;
+struct job_handler {
+    const struct job_kind *kind;
+    /* The request has passed job_check(). */
+    bool (*run)(const struct job_call *call, struct error *err);
     /* The share of the job's time that goes to LAST_PASS. */
     double last_pass_share;
-    bool reports_ranks; /* Then it takes --cluster (placement.h). */
-    /* The folder in which it stages files; empty if it writes none. */
-    ProtobufCBinaryData (*output)(const Drift__JobRequest *request);
+    /* Optional: in place of the option that is PATH_OUTPUT_FOLDER, the folder in which it stages files, or NULL. */
+    const char *(*output_folder)(const struct job_call *call);
     /* Optional: comes before `run`, while the socket to the daemon is still free for questions. */
     bool (*prepare)(struct job_call *call, struct frame_reader *daemon, struct error *err);
-    bool (*run)(const struct job_call *call, struct error *err);
-    /* A kind whose message has an `execution` can run on Slurm, through engine/run/units.h. Optional: the flag of this
-     * request that rules that out, or NULL. */
-    const char *(*stays_local)(const Drift__JobRequest *request);
 };
 
-/* NULL if the request names none. */
-const struct job_kind *job_kind_find(const Drift__JobRequest *request);
-
+/* Sets the members of the engine's options that the kind's rows name, for the options that are given. */
+void job_fill_options(const struct job_call *call, void *engine_options);
+/* The folder in which the job stages files; NULL if it writes none. */
+const char *job_output_folder(const struct job_handler *handler, const struct job_call *call);
 /* A path as a C string; NULL if it is empty. */
 const char *job_path(const struct job_call *call, ProtobufCBinaryData path);
-/* NULL for an absent option, and "" for one without a file. */
-const char *job_mapping(const struct job_call *call, const Drift__Mapping *mapping);
-/* Fails, naming the request's field, if the path is NULL. */
-bool job_require(const char *path, const char *field, struct error *err);
