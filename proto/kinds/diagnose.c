@@ -28,6 +28,8 @@ static const struct flag options[] = {
 static const struct option_rule rules[] = {
     {"--noise " MAPPINGS, NEEDS, .others = "--golden_path"},
     {"survey", EXCLUDES, "--html", .refusal = "survey and html_path cannot be given together"},
+    {"--follow", EXCLUDES, "--html survey",
+     "--follow runs in the daemon and writes no files, so it takes neither --executor nor --html", .fails_job = true},
     {"--rank_size", NEEDS, "--golden_path",
      "--rank_size compares two layouts, so it needs -gp; one run is checked rank by rank", .fails_job = true},
     {"--rank_size", EXCLUDES, "--follow", "--rank_size cannot be used with --follow", .fails_job = true},

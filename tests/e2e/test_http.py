@@ -245,5 +245,5 @@ def test_one_users_token_reaches_nothing_of_anothers(drift):
     Path(public).chmod(0o644)
     assert "cannot be changed" in bob.post("graph/unmatch", file=public, target="DefaultModel", status=422)
 
-    own = bob.post("jobs", request={"compare": {}})
+    own = bob.post("jobs", request=compare(Path("absent")))
     assert own["uid"] == BOB.uid and bob.wait(own)["state"] == "failed"

@@ -262,7 +262,8 @@ def test_the_diagnosis_is_made_once_until_it_is_replaced(api, example, survey):
     assert api.wait(api.post(f"jobs/{example.job['id']}/diagnosis", after=first["id"]))["id"] > first["id"]
     other = api.post("jobs", request={"overflow_check": {"input_path": "absent", "output_path": "out"}})
     assert "no verdict" in api.post(f"jobs/{other['id']}/diagnosis", status=400)
-    other = api.post("jobs", request={"compare": {"golden_path": "g", "consistent_check": True}})
+    paths = {"target_path": "t", "golden_path": "g", "output_path": "out"}
+    other = api.post("jobs", request={"compare": paths | {"consistent_check": True, "backend": "fsdp"}})
     assert "--consistent_check" in api.post(f"jobs/{other['id']}/diagnosis", status=400)
 
 

@@ -111,8 +111,7 @@ def misfits(kind):
         for first in [[name] for name in rule["options"] if name in flags] if rule["options"] else [[]]:
             if "needs" in rule:
                 yield [option for option in fitting(kind, *first) if option["name"] not in rule["needs"]]
-            for other in rule.get("excludes", []):
-                yield fitting(kind, *first, other)
+            yield from (fitting(kind, *first, other) for other in rule.get("excludes", []) if other in flags)
 
 
 def test_the_cli_and_http_refuse_what_breaks_a_rule_in_the_same_words(cli, api, kinds):
@@ -120,8 +119,8 @@ def test_the_cli_and_http_refuse_what_breaks_a_rule_in_the_same_words(cli, api, 
     for kind in kinds.values():
         for options in misfits(kind):
             refusal = api.post("jobs", request=request_of(kind, options), status=400)
-            # The rules of layouts fail the job, and the others make a bad command line.
-            status = 1 if any(option["one_per_run"] for option in options) else 2
+            # The rules of layouts and of --follow fail the job, and the others make a bad command line.
+            status = 1 if any(option["one_per_run"] or option["name"] == "--follow" for option in options) else 2
             assert cli.json(kind["command"], *words_of(options), status=status)["error"] == refusal
             refusals.add(refusal)
     assert {"-config/--config-path is required", "--noise needs -gp/--golden_path"} < refusals

@@ -1,5 +1,6 @@
 #include "engine/assemble/layout.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "base/str.h"
@@ -7,44 +8,6 @@
 static const char *const axis_words[AXIS_COUNT] = {"tp", "pp", "dp", "cp", "ep"};
 static const char *const size_flags[LAYOUT_SIZE_COUNT] = {"--rank_size", "--tp", "--pp", "--vpp"};
 static const char usual_order[] = "tp-cp-ep-dp-pp";
-
-bool layout_flags_given(const struct layout_flags *flags)
-{
-    size_t count = flags->order_count;
-
-    for (enum layout_size size = 0; size < LAYOUT_SIZE_COUNT; size++)
-        count += flags->sizes[size].count;
-    return count > 0;
-}
-
-static bool check_count(const char *flag, size_t count, size_t side_count, struct error *err)
-{
-    if (count == 0 || count == side_count)
-        return true;
-    return error_set(err, "%s has %zu %s, but %s", flag, count, count == 1 ? "value" : "values",
-                     side_count == 1 ? "a build takes one, the target's"
-                                     : "a comparison takes two: the target's, then the golden run's");
-}
-
-static bool check_counts(const struct layout_flags *flags, size_t side_count, struct error *err)
-{
-    bool merges = flags->sizes[LAYOUT_RANK_SIZE].count > 0;
-
-    for (enum layout_size size = 0; size < LAYOUT_SIZE_COUNT; size++) {
-        size_t count = flags->sizes[size].count;
-
-        if (count && !merges)
-            return error_set(err, "%s needs --rank_size, which turns merging on", size_flags[size]);
-        if (!count && merges && size != LAYOUT_VPP)
-            return error_set(err, "--rank_size needs %s too, for the target%s", size_flags[size],
-                             side_count > 1 ? " and the golden run" : "");
-        if (!check_count(size_flags[size], count, side_count, err))
-            return false;
-    }
-    if (!merges)
-        return error_set(err, "--order needs --rank_size, which turns merging on");
-    return check_count("--order", flags->order_count, side_count, err);
-}
 
 static bool read_sizes(const struct layout_flags *flags, size_t side, struct layout *layout, struct error *err)
 {
@@ -99,8 +62,7 @@ static bool read_order(const char *order, struct mesh *mesh, struct error *err)
 
 bool layouts_resolve(const struct layout_flags *flags, size_t side_count, struct layout *layouts, struct error *err)
 {
-    if (!check_counts(flags, side_count, err))
-        return false;
+    assert(flags->sizes[LAYOUT_RANK_SIZE].count == side_count);
     for (size_t side = 0; side < side_count; side++) {
         struct layout *layout = &layouts[side];
 

@@ -29,7 +29,11 @@ struct layout {
     struct mesh mesh;
 };
 
-bool layout_flags_given(const struct layout_flags *flags);
+static inline bool layout_flags_given(const struct layout_flags *flags)
+{
+    return flags->sizes[LAYOUT_RANK_SIZE].count > 0;
+}
 
-/* Fills `side_count` layouts, which is 1 or 2. Errors name the side and the flag. */
+/* Fills `side_count` layouts, which is 1 or 2; each flag has that many values, or none. Errors name the side and the
+ * flag. */
 bool layouts_resolve(const struct layout_flags *flags, size_t side_count, struct layout *layouts, struct error *err);

@@ -124,16 +124,13 @@ static bool read_input(struct arena *arena, struct job_env *env, struct compare_
 }
 
 /* --consistent_check has its own way to match rows. */
-static bool drop_other_matching(struct job_env *env, struct compare_options *options, struct error *err)
+static void drop_other_matching(struct job_env *env, struct compare_options *options)
 {
-    if (options->diff_analyze)
-        return error_set(err, "--consistent_check writes a table, so it cannot be combined with -da");
     if (options->fuzzy_match || options->data_mapping || options->cell_mapping || options->api_mapping ||
         options->layer_mapping)
         env_warn(env, "-fm, -dm, -cm, -am and -lm have no effect with --consistent_check");
     options->fuzzy_match = false;
     options->data_mapping = options->cell_mapping = options->api_mapping = options->layer_mapping = NULL;
-    return true;
 }
 
 bool compare_settings_resolve(struct arena *arena, struct job_env *env, const struct compare_options *options,
@@ -147,8 +144,8 @@ bool compare_settings_resolve(struct arena *arena, struct job_env *env, const st
     settings->options.xlsx |= options->input || options->highlight;
     if (options->input && !read_input(arena, env, settings, err))
         return false;
-    if (options->consistent_check != BACKEND_NONE && !drop_other_matching(env, &settings->options, err))
-        return false;
+    if (options->consistent_check != BACKEND_NONE)
+        drop_other_matching(env, &settings->options);
     settings->wants_stacks = !settings->stack_path || options->stack_mode;
-    return (settings->options.target && settings->options.golden) || error_set(err, "a comparison needs two dumps");
+    return true;
 }

@@ -1,21 +1,11 @@
 #include "engine/diagnose/diagnose.h"
 
+#include <assert.h>
+
 #include "engine/diagnose/accept.h"
 #include "engine/diagnose/conclude.h"
 #include "engine/diagnose/follow.h"
 #include "engine/diagnose/units.h"
-
-static bool check_layouts(const struct diagnose_job *job, struct error *err)
-{
-    const struct diagnose_options *options = job->options;
-    const char *other = options->follow ? "--follow" : job->mapping ? "a mapping" : NULL;
-
-    if (!layout_flags_given(&options->layouts))
-        return true;
-    if (!options->golden)
-        return error_set(err, "--rank_size compares two layouts, so it needs -gp; one run is checked rank by rank");
-    return !other || error_set(err, "--rank_size cannot be used with %s", other);
-}
 
 static bool diagnose_all(const struct diagnose_job *job, struct arena *scratch, struct arena *arena,
                          struct diagnosis *diagnosis, struct error *err)
@@ -43,10 +33,8 @@ bool diagnose_run(const struct diagnose_options *options, struct job_env *env, s
     struct diagnose_job job;
 
     *diagnosis = (struct diagnosis){.has_golden = options->golden != NULL};
-    if (options->follow && (env->split || options->sink.unit))
-        return error_set(err,
-                         "--follow runs in the daemon and writes no files, so it takes neither --executor nor --html");
-    bool ok = diagnose_job_init(&job, &scratch, options, env, err) && check_layouts(&job, err) &&
+    assert(!options->follow || !(env->split || options->sink.unit));
+    bool ok = diagnose_job_init(&job, &scratch, options, env, err) &&
               (options->follow ? diagnose_follow(&job, arena, diagnosis, err)
                                : diagnose_all(&job, &scratch, arena, diagnosis, err));
     if (ok || diagnosis->suspect_count)
