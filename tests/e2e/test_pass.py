@@ -151,8 +151,9 @@ def test_only_an_operand_that_the_call_does_not_read_may_hold_garbage(judge, tmp
 @pytest.mark.parametrize(("prefix", "expected"), [("Distributed", "error"), ("MintDistributed", "pass")])
 def test_only_mints_collectives_take_a_buffer_in_mindspore(table, prefix, expected):
     name = f"{prefix}.all_gather_into_tensor.0.forward"
+    after_buffer = [mindspore_tensor()] if prefix == "MintDistributed" else []
 
-    [line] = table(*({name: forward([mindspore_tensor(Max=top)])} for top in (NAN, 1.0)))
+    line = table(*({name: forward([mindspore_tensor(Max=top), *after_buffer])} for top in (NAN, 1.0)))[0]
 
     assert line["Result"] == expected
 

@@ -1,7 +1,5 @@
 #include "engine/diagnose/arguments.h"
 
-#include "engine/formats/msprobe/leaf.h"
-
 /* They choose how a result is computed or stored, not what it is. */
 static const struct str harmless_names[] = {
     STR_INIT("inplace"), STR_INIT("async_op"),      STR_INIT("non_blocking"), STR_INIT("device"),
@@ -22,67 +20,62 @@ static bool follows_dtype(double a, double b)
     return hits == 2 || (a <= -1e4 && b <= -1e4) || (a >= 6e4 && b >= 6e4 && MAX(a, b) > 1e30);
 }
 
-static bool names_a_device(struct str text)
+/* A device, a backend, a dtype or a memory format. */
+static bool says_how_to_store(struct str text)
 {
-    static const struct str devices[] = {STR_INIT("cpu"),    STR_INIT("cuda"), STR_INIT("npu"),
-                                         STR_INIT("xpu"),    STR_INIT("mps"),  STR_INIT("torch."),
-                                         STR_INIT("Ascend"), STR_INIT("hccl"), STR_INIT("nccl")};
+    static const struct str starts[] = {STR_INIT("cpu"),  STR_INIT("cuda"), STR_INIT("npu"),    STR_INIT("meta"),
+                                        STR_INIT("xpu"),  STR_INIT("mps"),  STR_INIT("torch."), STR_INIT("Ascend"),
+                                        STR_INIT("hccl"), STR_INIT("nccl")};
 
-    for (size_t i = 0; i < ARRAY_LEN(devices); i++)
-        if (str_starts_with(text, devices[i]))
+    for (size_t i = 0; i < ARRAY_LEN(starts); i++)
+        if (str_starts_with(text, starts[i]))
             return true;
-    return false;
+    return dtype_named(text) != DTYPE_UNKNOWN;
 }
 
-/* dim=-1 against dim=3. */
-static bool same_axis(const struct call_pair *call, int64_t a, int64_t b)
-{
-    const struct pyval *shape = value_shape(call->target->values);
-
-    return MIN(a, b) < 0 && MAX(a, b) >= 0 && MIN(a, b) + (int64_t)shape->count == MAX(a, b);
-}
-
-static bool counts_vary(const struct value_pair *value, int64_t larger, struct argument_slack slack)
+static bool integers_differ(const struct call *call, const struct value_pair *value, struct argument_slack slack)
 {
     enum { AXES_MAX = 8 };
-    struct str suffix = value->target->place->suffix;
+    const struct place *place = value->target->place;
+    double a = value->target->form->scalar.number, b = value->golden->form->scalar.number;
 
-    if (larger > AXES_MAX)
-        return slack.may_have_flipped;
-    return slack.has_flipped && value->target->place->key == KEY_INPUT_ARGS && str_segment_count(suffix) > 3;
+    if (MIN(a, b) < 0 && MAX(a, b) >= 0 && fabs(a - b) == call->values->form->shape.dims)
+        return false; /* dim=-1 against dim=3. */
+    if (MAX(a, b) > AXES_MAX)
+        return !slack.may_have_flipped;
+    return !(slack.has_flipped && place->key == KEY_INPUT_ARGS && place->depth > 1);
 }
 
-static bool differs(const struct call_pair *call, const struct value_pair *value, struct argument_slack slack)
+static bool is_number(const struct scalar *scalar)
 {
-    const struct pyval *t = value_content(value->target), *g = value_content(value->golden);
-    struct str suffix = value->target->place->suffix;
-    double a, b;
-
-    if (!t || !g || pyval_equal(t, g) || str_contains(value->target->form->type_label, STR("dtype")) ||
-        str_contains(value->target->form->type_label, STR("device")) ||
-        str_is_one_of(str_pop_last(&suffix), harmless_names, ARRAY_LEN(harmless_names)))
-        return false;
-    if (t->kind == PY_INT && g->kind == PY_INT)
-        return !same_axis(call, t->integer, g->integer) && !counts_vary(value, MAX(t->integer, g->integer), slack);
-    if (pyval_number(t, &a) && pyval_number(g, &b))
-        return !(fabs(a - b) <= slack.relative * MIN(fabs(a), fabs(b))) && !follows_dtype(a, b);
-    if (t->kind == PY_STR && g->kind == PY_STR)
-        return !names_a_device(pyval_str(t)) || !names_a_device(pyval_str(g));
-    return t->kind == PY_BOOL && g->kind == PY_BOOL;
+    return scalar->kind == SCALAR_FLOAT || scalar->kind == SCALAR_INTEGER;
 }
 
-/* With a rate of zero or outside training, the other arguments do not matter. */
+static bool differs(const struct call *call, const struct value_pair *value, struct argument_slack slack)
+{
+    const struct scalar *t = &value->target->form->scalar, *g = &value->golden->form->scalar;
+    double a = t->number, b = g->number;
+
+    if (scalar_equal(t, g) || str_is_one_of(value->target->place->name, harmless_names, ARRAY_LEN(harmless_names)))
+        return false;
+    if (t->kind == SCALAR_INTEGER && g->kind == SCALAR_INTEGER)
+        return integers_differ(call, value, slack);
+    if (is_number(t) && is_number(g))
+        return a != b && !(fabs(a - b) <= slack.relative * MIN(fabs(a), fabs(b))) && !follows_dtype(a, b);
+    if (t->kind == SCALAR_TEXT && g->kind == SCALAR_TEXT)
+        return !says_how_to_store(t->text) || !says_how_to_store(g->text);
+    return t->kind == SCALAR_BOOL && g->kind == SCALAR_BOOL;
+}
+
+/* With a rate of zero or outside training, the other arguments of a dropout do not matter. */
 static bool drops_nothing(const struct call *call)
 {
-    for (size_t i = 0; i < call->value_count; i++) {
-        const struct value *value = &call->values[i];
-        const struct pyval *content = value->form->kind == VALUE_SCALAR ? value_content(value) : NULL;
-        bool is_training =
-            str_ends_with(value->place->suffix, STR(".2")) || str_contains(value->place->suffix, STR(".train"));
-        double rate;
+    for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
+        bool is_training = value_is_argument(value, (struct op_argument){2, "training"}) ||
+                           value_is_argument(value, (struct op_argument){2, "train"});
 
-        if (content &&
-            (content->kind == PY_BOOL ? is_training && !content->integer : pyval_number(content, &rate) && rate == 0))
+        if (value->form->kind == VALUE_SCALAR && value->form->scalar.number == 0 &&
+            (is_training || is_number(&value->form->scalar)))
             return true;
     }
     return false;
@@ -97,24 +90,25 @@ static size_t tensor_count_of(const struct call *call)
     return count;
 }
 
-const struct value_pair *call_differing_argument(const struct flow *flow, const struct call_pair *call,
+const struct value_pair *call_differing_argument(const struct flow *flow, const struct call_pair *pair,
                                                  struct argument_slack slack)
 {
-    const struct value_pair *values = flow->trace->values + call->first_value;
-    const struct op *op = flow_op(flow, call - flow->trace->calls);
+    const struct value_pair *values = flow->trace->values + pair->first_value;
+    const struct op *op = flow_op(flow, pair - flow->trace->calls);
 
-    if (call_is_module(call->target) || call->target->phase != PHASE_FORWARD)
+    if (call_is_module(pair->target) || pair->target->phase != PHASE_FORWARD)
         return NULL;
-    for (const struct value_pair *value = values; value < values + call->value_count; value++) {
+    for (const struct value_pair *value = values; value < values + pair->value_count; value++) {
         if (value->target->form->kind != VALUE_SCALAR || !value->golden || value_is_output(value) ||
-            value->golden->form->kind != VALUE_SCALAR || value->healthy_error > 0 || !differs(call, value, slack))
+            value->golden->form->kind != VALUE_SCALAR || value->healthy_error > 0 ||
+            !differs(pair->target, value, slack))
             continue;
         /* Two spellings of an API order their arguments differently, a call on another tensor may be another step,
          * and a flag may stand for a mask. */
-        if ((call->is_rewritten &&
-             (!str_equal(call->target->callee->label, call->golden->callee->label) || values->gap == GAP_COUNT)) ||
-            tensor_count_of(call->target) != tensor_count_of(call->golden) ||
-            (op_has(op, OP_DROPOUT) && drops_nothing(call->target) && drops_nothing(call->golden)))
+        if ((pair->is_rewritten &&
+             (!str_equal(pair->target->callee->label, pair->golden->callee->label) || values->gap == GAP_COUNT)) ||
+            tensor_count_of(pair->target) != tensor_count_of(pair->golden) ||
+            (op_has(op, OP_DROPOUT) && drops_nothing(pair->target) && drops_nothing(pair->golden)))
             return NULL;
         return value;
     }

@@ -10,5 +10,5 @@ struct argument_slack {
 };
 
 /* The first argument whose difference could change the result, or NULL. */
-const struct value_pair *call_differing_argument(const struct flow *flow, const struct call_pair *call,
+const struct value_pair *call_differing_argument(const struct flow *flow, const struct call_pair *pair,
                                                  struct argument_slack slack);

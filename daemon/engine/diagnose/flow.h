@@ -1,23 +1,8 @@
-/* flow.h - dataflow, which dumps do not record, recovered from the values themselves.
- *
- * A tensor is known by its element count and its extremes, which survive reshapes, transposes and widening
- * casts. The golden side's are used where there are any, so a fault does not hide where a tensor came from.
- * Linear in the number of values; it lives as long as the arena.
- */
+/* flow.h - the dataflow of a trace, and what else the judge asks about its calls. It lives as long as the arena. */
 #pragma once
 
 #include "engine/diagnose/trace.h"
-
-/* For one value pair. Indexes are those of value pairs, or NO_INDEX. */
-struct link {
-    uint32_t call;   /* The index of its own call. */
-    uint32_t source; /* Where the same tensor was last made, or else first seen. */
-    /* The forward API inputs that take a source, latest first. */
-    uint32_t last_use, previous_use;
-    bool is_part;      /* It only shares an extreme with its source: a slice, a copy or a concatenation. */
-    bool is_arrival;   /* Its source is the buffer of a receive that had not ended. */
-    bool is_parameter; /* Some module lists it as one. */
-};
+#include "engine/infer/dataflow.h"
 
 struct flow {
     const struct trace *trace;
@@ -46,4 +31,7 @@ bool flow_may_hold_garbage(const struct flow *flow, uint32_t value);
 const struct value_pair *call_floats(const struct trace *trace, const struct call_pair *call, bool output, size_t n);
 
 /* Whether the target has the same tensor in both. */
-bool values_repeat(const struct value_pair *a, const struct value_pair *b);
+static inline bool values_repeat(const struct value_pair *a, const struct value_pair *b)
+{
+    return values_are_same_tensor(a->target, b->target);
+}

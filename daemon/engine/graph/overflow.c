@@ -1,29 +1,10 @@
 #include "engine/graph/overflow.h"
 
-#include "engine/formats/msprobe/leaf.h"
+#include "engine/infer/garbage.h"
 
 #include <math.h>
-#include <strings.h>
 
 static const double sudden_growth = 100;
-
-/* APIs that handle uninitialised memory. Garbage in their first value under `key` means nothing. */
-static const struct buffer_api {
-    struct str name;
-    enum op_key key;
-    struct str buffer_keyword; /* If the buffer may be a keyword, then the other keywords count too. */
-} buffer_apis[] = {
-    {STR_INIT("torch.empty"), KEY_OUTPUT, {0}},
-    {STR_INIT("torch.empty_like"), KEY_OUTPUT, {0}},
-    {STR_INIT("torch.empty_strided"), KEY_OUTPUT, {0}},
-    {STR_INIT("distributed.all_gather"), KEY_INPUT_ARGS, {0}},
-    {STR_INIT("distributed.all_gather_into_tensor"), KEY_INPUT_ARGS, {0}},
-    {STR_INIT("distributed._reduce_scatter_base"), KEY_INPUT_ARGS, {0}},
-    {STR_INIT("distributed.reduce_scatter_tensor"), KEY_INPUT_ARGS, {0}},
-    {STR_INIT("tensor.masked_fill_"), KEY_INPUT_ARGS, {0}},
-    {STR_INIT("distributed.recv"), KEY_INPUT_ARGS, STR_INIT(".input.tensor")},
-    {STR_INIT("distributed.reduce_scatter"), KEY_INPUT_ARGS, STR_INIT(".input.output")},
-};
 
 struct str overflow_name(enum overflow_level level)
 {
@@ -37,24 +18,18 @@ static bool is_examined(const struct value *value)
     enum section section = value->place->section;
 
     return (section == SECTION_INPUT || section == SECTION_OUTPUT) && value->form->kind == VALUE_TENSOR &&
-           !value->place->in_object && value->form->leaf->p2p.kind == PY_NONE;
+           !value->place->in_object && !value->form->batch_role;
 }
 
 static bool is_nonfinite(const struct value *value)
 {
-    for (enum statistic statistic = STAT_MAX; statistic <= STAT_MEAN; statistic++) {
-        double number;
-
-        if (pyval_loose_number(LEAF_STATISTIC(value, statistic), &number) && !isfinite(number))
-            return true;
-    }
-    return false;
+    return value_finiteness(value) != ALL_FINITE || (value_has_statistic(value, STAT_MEAN) && !isfinite(value->mean));
 }
 
-static enum overflow_level level_of(const struct call *call)
+static enum overflow_level level_of(const struct call *call, enum framework framework)
 {
     bool bad[SECTION_COUNT] = {0};
-    double largest[SECTION_COUNT] = {[SECTION_INPUT] = NAN, [SECTION_OUTPUT] = NAN}, norm;
+    double largest[SECTION_COUNT] = {[SECTION_INPUT] = NAN, [SECTION_OUTPUT] = NAN};
 
     for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
         enum section section = value->place->section;
@@ -62,9 +37,8 @@ static enum overflow_level level_of(const struct call *call)
         if (!is_examined(value))
             continue;
         bad[section] |= is_nonfinite(value);
-        if (value->place->depth == 1 && str_equal(value->form->type_label, STR("torch.Tensor")) &&
-            pyval_number(LEAF_STATISTIC(value, STAT_NORM), &norm))
-            largest[section] = fmax(largest[section], norm); /* Which passes over NaN. */
+        if (value->place->depth == 1 && framework == FRAMEWORK_PYTORCH)
+            largest[section] = fmax(largest[section], value->norm); /* Which passes over NaN. */
     }
     if (bad[SECTION_OUTPUT])
         return bad[SECTION_INPUT] ? OVERFLOW_HIGH : OVERFLOW_CRITICAL;
@@ -74,28 +48,15 @@ static enum overflow_level level_of(const struct call *call)
     return growth > sudden_growth ? OVERFLOW_HIGH : OVERFLOW_NONE;
 }
 
-static const struct buffer_api *find_buffer_api(struct str name)
-{
-    for (const struct buffer_api *api = buffer_apis; api < buffer_apis + ARRAY_LEN(buffer_apis); api++) {
-        size_t len = api->name.len;
-
-        if (name.len >= len && strncasecmp(name.data, api->name.data, len) == 0 &&
-            (name.len == len || name.data[len] == '.'))
-            return api;
-    }
-    return NULL;
-}
-
-static bool is_bad_beyond_buffer(const struct buffer_api *api, const struct call *call)
+/* What such a call overwrites means nothing, and a NaN that it receives is marked where it is used. */
+static bool reads_nonfinite(const struct call *call)
 {
     for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
         const struct place *place = value->place;
-        enum op_key key = place->key == KEY_INPUT ? KEY_INPUT_ARGS : place->key;
-        bool counts = key == KEY_INPUT_KWARGS
-                          ? api->buffer_keyword.len && !str_equal(place->suffix, api->buffer_keyword)
-                          : key == api->key && place->index > 0;
+        bool is_overwritten = place->key == KEY_INPUT_KWARGS ? value_garbage(call, value) : place->index == 0;
 
-        if (counts && place->depth == 1 && is_examined(value) && is_nonfinite(value))
+        if (place->section == SECTION_INPUT && place->depth == 1 && !is_overwritten && is_examined(value) &&
+            is_nonfinite(value))
             return true;
     }
     return false;
@@ -108,8 +69,7 @@ void graph_mark_overflow(struct tree *graph)
 
         if (!node->is_dumped)
             continue;
-        enum overflow_level level = level_of(node->call);
-        const struct buffer_api *api = level ? find_buffer_api(node->call->label) : NULL;
-        node->overflow = !api || is_bad_beyond_buffer(api, node->call) ? level : OVERFLOW_NONE;
+        if (!(node->call->callee->listings & LISTED_OVERWRITES) || reads_nonfinite(node->call))
+            node->overflow = level_of(node->call, node->source->dump->framework);
     }
 }

@@ -1,106 +1,51 @@
 #include "engine/infer/garbage.h"
 
-#include <ctype.h>
-
-#include "engine/formats/msprobe/labels.h"
-#include "engine/formats/msprobe/leaf.h"
-
-enum condition {
-    ALWAYS,
-    IN_PLACE,      /* The API of the same name without a final underscore reads the operand. */
-    BETA_IS_0,     /* The operand is scaled by `beta`, and at 0 not even a NaN in it counts. */
-    TAKES_BUFFER,  /* Outside Mint, MindSpore's collectives of these names return a new tensor instead. */
-    IS_OVERWRITTEN /* The root sends the tensor that the other ranks receive into. */
-};
-
-/* The operands that APIs do not read. Names are in lower case without underscores, which serves every framework. */
-static const struct unread_operand {
-    const char *apis, *position, *keyword;
-    enum condition condition;
-} unread_operands[] =
-    {
-        {"setitem fill resize newzeros newones newfull newtensor newempty newemptystrided", "0", NULL, ALWAYS},
-        {"emptylike zeroslike oneslike fulllike randlike randnlike randintlike", "0", "input", ALWAYS},
-        {"typeas", "1", "other", ALWAYS},
-        {"copy zero foreachcopy foreachzero bernoulli exponential normal random uniform", "0", NULL, IN_PLACE},
-        {"addmm addbmm baddbmm addmv addr", "0", "input", BETA_IS_0},
-        {NULL, NULL, NULL, ALWAYS},
-},
-  receiving_buffers[] = {
-      {"recv irecv scatter", "0", "tensor", ALWAYS},
-      {"broadcast", "0", "tensor", IS_OVERWRITTEN},
-      {"gather", "1", "gather_list", ALWAYS},
-      {"allgather", "0", "tensor_list", TAKES_BUFFER},
-      {"allgatherintotensor allgatherbase", "0", "output_tensor", TAKES_BUFFER},
-      {"reducescatter reducescattertensor reducescatterbase alltoallsingle", "0", "output", TAKES_BUFFER},
-      {"alltoall", "0", "output_tensor_list", TAKES_BUFFER},
-      {NULL, NULL, NULL, ALWAYS},
-};
-
-static bool is_listed(struct str api, const char *apis)
-{
-    char plain[32];
-    size_t len = 0;
-
-    for (size_t i = 0; i < api.len && len < sizeof plain; i++)
-        if (api.data[i] != '_')
-            plain[len++] = (char)tolower((unsigned char)api.data[i]);
-    for (size_t size; *apis; apis += size + (apis[size] == ' ')) {
-        size = strcspn(apis, " ");
-        if (size == len && memcmp(apis, plain, len) == 0)
-            return true;
-    }
-    return false;
-}
-
-/* Whether the value is the argument of this position or keyword, or lies inside it. */
-static bool is_argument(const struct value *value, const char *name)
-{
-    return name && value->place->section == SECTION_INPUT &&
-           str_equal(str_segment(value->place->suffix, 2), str_from(name));
-}
-
-/* A collective's outputs repeat its arguments, as they are afterwards. */
+/* A collective's outputs repeat its arguments, as they are afterwards. This gives the other of the two, or NULL. */
 static const struct value *counterpart(const struct call *call, const struct value *value)
 {
-    size_t half = call->value_count / 2;
-    bool is_output = value->place->section == SECTION_OUTPUT;
+    size_t half = call->value_count / 2, at = ((uintptr_t)value - (uintptr_t)call->values) / sizeof *value;
 
-    for (size_t i = 0; i < half; i++)
-        if (call->values[i + (is_output ? half : 0)].place == value->place)
-            return &call->values[i + (is_output ? 0 : half)];
-    return NULL;
+    if (at >= call->value_count) /* It stands in the place of one of the call's own. */
+        for (at = 0; at < call->value_count && call->values[at].place != value->place;)
+            at++;
+    const struct value *other = at < half ? &call->values[at + half] : at < 2 * half ? &call->values[at - half] : NULL;
+    return other && other->place->section != value->place->section ? other : NULL;
 }
 
-static bool has_changed(const struct value *before, const struct value *after)
+static bool is_unchanged(const struct value *a, const struct value *b)
 {
-    for (size_t i = 0; i < STAT_COUNT; i++)
-        if (!pyval_same_text(LEAF_STATISTIC(before, i), LEAF_STATISTIC(after, i)))
-            return true;
-    return !str_equal(value_checksum(before), value_checksum(after));
+    return value_same_statistics(a, b) && str_equal(value_checksum(a), value_checksum(b));
 }
 
-static bool meets_condition(const struct unread_operand *row, struct str api, const struct call *call,
-                            const struct value *value)
+static bool is_unread(const struct call *call, const struct value *value)
 {
-    const struct value *other;
+    const struct value *other, *end = call->values + call->value_count;
 
-    switch (row->condition) {
-    case IN_PLACE:
-        return str_ends_with(api, STR("_"));
-    case BETA_IS_0:
-        for (other = call->values; other < call->values + call->value_count; other++)
-            if (is_argument(other, "beta"))
-                return other->stats[STAT_MAX] == 0;
+    switch (call->callee->op->unread_when) {
+    case UNREAD_IN_PLACE:
+        return call->callee->is_in_place;
+    case UNREAD_IF_BETA_0:
+        for (other = call->values; value->place->depth == 1 && other < end; other++)
+            if (value_is_argument(other, (struct op_argument){BY_KEYWORD_ONLY, "beta"}))
+                return other->max == 0;
         return false;
-    case TAKES_BUFFER:
-        return !str_starts_with(value->form->type_label, STR("mindspore")) || str_starts_with(call->label, STR("Mint"));
-    case IS_OVERWRITTEN:
+    case UNREAD_IF_BUFFER:
+        for (other = call->values; value->place->depth == 1 && other < end; other++)
+            if (other->form->kind == VALUE_TENSOR && other->place->section == SECTION_INPUT &&
+                !value_is_argument(other, call->callee->op->unread))
+                return true;
+        return value->place->depth > 1;
+    case UNREAD_IF_REPLACED:
         other = counterpart(call, value);
-        return other && other->place->section == SECTION_OUTPUT && has_changed(value, other);
+        return other && !is_unchanged(value, other);
     default:
         return true;
     }
+}
+
+bool value_is_received(const struct call *call, const struct value *value)
+{
+    return value->form->batch_role == TRANSFER_RECEIVES || call->callee->op->exchange == EXCHANGE_RECEIVE;
 }
 
 /* Some dumpers record a batch before its receives have ended, and then the outputs still hold the buffers. */
@@ -108,30 +53,23 @@ static bool awaits_arrival(const struct call *call, const struct value *value)
 {
     const struct value *before = value->place->section == SECTION_OUTPUT ? counterpart(call, value) : NULL;
 
-    return value->place->section == SECTION_INPUT ||
-           (before && before->place->section == SECTION_INPUT && !has_changed(before, value));
+    return value->place->section == SECTION_INPUT || (before && is_unchanged(before, value));
 }
 
 enum garbage value_garbage(const struct call *call, const struct value *value)
 {
-    struct p2p_op transfer;
-
     if (!call || call->phase != PHASE_FORWARD || call_is_module(call) || value->form->kind != VALUE_TENSOR)
         return GARBAGE_NO;
-    struct str stem = call->callee->label, api = str_pop_last(&stem);
-    if (p2p_op_read(&value->form->leaf->p2p, &transfer))
-        return !transfer.sends && awaits_arrival(call, value) ? GARBAGE_IGNORED : GARBAGE_NO;
+    if (value->form->batch_role)
+        return value_is_received(call, value) && awaits_arrival(call, value) ? GARBAGE_IGNORED : GARBAGE_NO;
     /* FSDP cuts a rank's part out of a flat buffer before it fills that. */
-    if (is_listed(api, "narrow") && !(value->form->shape.dims >= 2))
+    if (call_has(call, OP_CUTS) && value->form->shape.dims < 2)
         return GARBAGE_PASSED_ON;
     if (value->place->section == SECTION_OUTPUT)
-        return api_returns_uninitialised_memory(api) ? GARBAGE_IGNORED
-               : is_listed(api, "resize")            ? GARBAGE_PASSED_ON
-                                                     : GARBAGE_NO;
-    for (const struct unread_operand *row = name_is_distributed(call->label) ? receiving_buffers : unread_operands;
-         row->apis; row++) {
-        if ((is_argument(value, row->position) || is_argument(value, row->keyword)) && is_listed(api, row->apis))
-            return meets_condition(row, api, call, value) ? GARBAGE_IGNORED : GARBAGE_NO;
-    }
-    return is_argument(value, "out") ? GARBAGE_IGNORED : GARBAGE_NO;
+        return call_has(call, OP_UNINITIALISED) ? GARBAGE_IGNORED
+               : call_has(call, OP_RESIZES)     ? GARBAGE_PASSED_ON
+                                                : GARBAGE_NO;
+    if (value_is_argument(value, call->callee->op->unread))
+        return is_unread(call, value) ? GARBAGE_IGNORED : GARBAGE_NO;
+    return value_is_argument(value, (struct op_argument){BY_KEYWORD_ONLY, "out"}) ? GARBAGE_IGNORED : GARBAGE_NO;
 }

@@ -59,7 +59,7 @@ enum unread_when {
     UNREAD_ALWAYS,
     UNREAD_IN_PLACE,    /* The spelling without a final underscore reads it. */
     UNREAD_IF_BETA_0,   /* It is scaled by `beta`, and at 0 not even a NaN in it counts. */
-    UNREAD_IF_BUFFER,   /* Outside Mint, MindSpore's collectives take no buffer and return a new tensor. */
+    UNREAD_IF_BUFFER,   /* If there is a second tensor. Some of MindSpore's take only one, and return a new one. */
     UNREAD_IF_REPLACED, /* The root sends the tensor that the other ranks receive into. */
 };
 
@@ -89,6 +89,7 @@ enum op_listing {
     LISTED_NONDETERMINISTIC = 1 << 2, /* compare's advice suspects it of that. */
     LISTED_NO_ORIGIN = 1 << 3,        /* It is never named as the first call to overflow or to differ. */
     LISTED_MATMUL = 1 << 4,           /* A merge of ranks gives it the result of the reduction that follows. */
+    LISTED_OVERWRITES = 1 << 5,       /* A graph marks an overflow in it only for the inputs after the first. */
 };
 
 struct callee;

@@ -110,7 +110,7 @@ static const struct value *revive_into(struct arena *arena, const struct stored_
                                        struct call *call, struct value *values)
 {
     struct str name = str_from(pair->names[side]);
-    struct place place = {.suffix = str_skip(name, MIN(call->label.len, name.len)), .section = pair->section};
+    struct place place = place_from_suffix(str_skip(name, MIN(call->label.len, name.len)), pair->section);
 
     revive_value(arena, pair->fields[side], place, &values[call->value_count]);
     return &values[call->value_count++];

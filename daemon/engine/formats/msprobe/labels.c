@@ -96,6 +96,21 @@ void call_read_label(struct call *call, struct map *callees)
         call->phase = PHASE_OTHER;
 }
 
+struct place place_from_suffix(struct str suffix, enum section section)
+{
+    struct place place = {
+        .suffix = suffix, .section = section, .depth = (uint32_t)MAX(str_segment_count(suffix), 2) - 2};
+    uint64_t index;
+
+    if (str_to_u64(str_segment(suffix, 2), &index)) {
+        place.index = (uint32_t)MIN(index, NO_INDEX);
+    } else if (section == SECTION_INPUT) {
+        place.key = KEY_INPUT_KWARGS;
+        place.name = str_segment(suffix, 2);
+    }
+    return place;
+}
+
 bool name_last_number(struct str name, uint64_t *number)
 {
     return str_to_u64(str_pop_last(&name), number);

@@ -25,6 +25,9 @@ static inline bool name_needs_values(struct str name, bool other_run_has_them)
     return other_run_has_them || name_is_module(name);
 }
 
+/* The place of a value that is known only by its suffix, as in a stored result: ".input.0.1", ".input.beta". */
+struct place place_from_suffix(struct str suffix, enum section section);
+
 /* Without its direction and its number, as an op's `stem`. */
 struct str name_stem(struct str name);
 /* The same, also for the gradients of older dumps, which have no number. */
