@@ -1,7 +1,7 @@
 /* accept.h - the file of --accept: differences that a team knows of and has decided to live with. */
 #pragma once
 
-#include "engine/diagnose/judge.h"
+#include "engine/diagnose/judgement.h"
 #include "engine/job/env.h"
 #include "engine/job/part.h"
 

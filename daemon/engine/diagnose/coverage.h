@@ -1,15 +1,7 @@
 /* coverage.h - how much of two dumps a trace has compared. Linear in the number of values. */
 #pragma once
 
-#include "engine/diagnose/judge.h"
-
-/* Whether it was held against a golden value or, in a run on its own, could be checked. */
-static inline bool value_is_compared(const struct trace *trace, const struct value_pair *value)
-{
-    return trace->golden ? value->gap != GAP_UNKNOWN ||
-                               (value->golden && value_has_extremes(value->target) && value_has_extremes(value->golden))
-                         : value_has_extremes(value->target) || value_checksum(value->target).len;
-}
+#include "engine/diagnose/judgement.h"
 
 /* Each of these returns NULL if enough was compared. Otherwise it returns what is missing and what to do about it, on
  * the heap. */

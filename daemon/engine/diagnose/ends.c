@@ -4,147 +4,129 @@
 
 #include "base/alloc.h"
 #include "base/median.h"
-#include "engine/measure/value_pair.h"
-
-/* By the coarsest dtype of either run. Healthy runs are mostly ten times closer. */
-#define LIMIT_32_BITS 0.01F
-#define LIMIT_16_BITS 0.05F
-#define LIMIT_8_BITS 0.25F
-
-typedef VECTOR(float) error_list;
 
 /* Minus infinity beside finite numbers is a mask, but a weight, a gradient or a loss is none. */
-static bool is_bad(const struct value *profile, bool may_be_mask)
+static bool is_bad(const struct value *value, bool may_be_mask)
 {
-    return value_is_nonfinite(profile) ||
-           (value_has_extremes(profile) && profile->min == -INFINITY && (!may_be_mask || profile->form->count == 1));
+    return value_is_nonfinite(value) || (value->min == -INFINITY && (!may_be_mask || value->form->count == 1));
 }
 
-static void check_finite(struct ends *ends, const struct call_pair *call, const struct value_pair *value,
+static void check_finite(struct ends *ends, const struct call_pair *pair, const struct value_pair *value,
                          bool may_be_mask)
 {
-    if (!value || value->content != CONTENT_FLOATS || !is_bad(value->target, may_be_mask))
+    if (value->content != CONTENT_FLOATS || !is_bad(value->target, may_be_mask))
         return;
     if (!value->golden || !value_has_extremes(value->golden))
-        ends->nonfinite_uncompared = ends->nonfinite_uncompared ? ends->nonfinite_uncompared : call->target;
+        ends->nonfinite_uncompared = ends->nonfinite_uncompared ? ends->nonfinite_uncompared : pair->target;
     else if (is_bad(value->golden, may_be_mask))
-        ends->nonfinite_in_both = ends->nonfinite_in_both ? ends->nonfinite_in_both : call->target;
+        ends->nonfinite_in_both = ends->nonfinite_in_both ? ends->nonfinite_in_both : pair->target;
 }
 
-static void check_result(struct ends *ends, const struct trace *trace, const struct call_pair *call)
+/* A call with its first output of floats. */
+struct result {
+    const struct call_pair *pair; /* NULL for none. */
+    const struct value_pair *output;
+};
+
+static struct result result_of(const struct trace *trace, const struct call_pair *pair)
 {
-    if (call)
-        check_finite(ends, call, call_floats(trace, call, true, 0), call->target->phase == PHASE_FORWARD);
+    const struct value_pair *output = call_floats(trace, pair, true, 0);
+
+    return output && value_has_extremes(output->target) ? (struct result){pair, output} : (struct result){0};
 }
 
-/* Each micro-batch's backward pass starts from a single number. */
-static bool starts_backward_pass(const struct trace *trace, const struct call_pair *call, bool has_turned)
+static void check_result(struct ends *ends, struct result result)
 {
-    return call->target->phase == PHASE_BACKWARD &&
-           (!has_turned || (call->value_count && trace->values[call->first_value].target->form->count == 1));
+    if (result.pair)
+        check_finite(ends, result.pair, result.output, result.pair->target->phase == PHASE_FORWARD);
 }
 
-static float median_error(error_list errors)
+static void check_weights_and_gradients(struct ends *ends, const struct trace *trace, const struct call_pair *pair)
 {
-    return errors.count ? median_of(errors.items, errors.count) : -1;
-}
+    bool are_gradients = pair->target->phase == PHASE_GRADIENTS;
 
-static void check_weights_and_gradients(struct ends *ends, const struct trace *trace, const struct call_pair *call,
-                                        float *roundoff)
-{
-    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
-        const struct value_pair *value = &trace->values[i];
-
-        *roundoff = MAX(*roundoff, value_pair_roundoff(value));
-        if (call->target->phase == PHASE_GRADIENTS || value->target->place->section == SECTION_PARAMETERS)
-            check_finite(ends, call, value,
-                         value->target->form->requires_grad == GRAD_FALSE && call->target->phase != PHASE_GRADIENTS);
-    }
-}
-
-static bool gives_one_number(const struct trace *trace, const struct call_pair *call)
-{
-    const struct value_pair *output = call_floats(trace, call, true, 0);
-
-    return output && output->target->form->count == 1 && value_has_extremes(output->target);
+    for (const struct value_pair *value = call_values(trace, pair); value < call_end(trace, pair); value++)
+        if (are_gradients || value->target->place->section == SECTION_PARAMETERS)
+            check_finite(ends, pair, value, value->target->form->requires_grad == GRAD_FALSE && !are_gradients);
 }
 
 /* The calls that may give the result of a forward pass. Metrics and bookkeeping often come after the loss. */
 struct forward_pass {
-    const struct call_pair *last, *last_compared, *loss;
+    struct result last, last_compared, loss;
 };
 
-static void see_forward(struct ends *ends, struct forward_pass *pass, const struct flow *flow,
-                        const struct call_pair *call, const struct value_pair *output)
+static void see_forward(struct ends *ends, struct forward_pass *pass, const struct flow *flow, struct result result)
 {
-    const struct value_pair *input = call_floats(flow->trace, call, false, 0);
-    const struct op *op = flow_op(flow, call - flow->trace->calls);
+    const struct op *op = flow_op(flow, result.pair - flow->trace->calls);
+    const struct value_pair *input;
 
     if (op_has(op, OP_RETURNS_GARBAGE))
         return;
-    pass->last = call;
-    pass->last_compared = output->gap == GAP_UNKNOWN ? pass->last_compared : call;
-    if (output->target->form->count != 1 || !input || input->target->form->count <= 1)
-        return;
+    pass->last = result;
+    pass->last_compared = result.output->gap == GAP_UNKNOWN ? pass->last_compared : result;
     /* Any number that sums up a tensor may be the loss. */
-    if (value_is_nonfinite(output->target))
-        check_finite(ends, call, output, false);
-    pass->loss = op_has(op, OP_LOSS) ? call : pass->loss;
+    if (result.output->target->form->count != 1 || !(input = call_floats(flow->trace, result.pair, false, 0)) ||
+        input->target->form->count <= 1)
+        return;
+    if (value_is_nonfinite(result.output->target))
+        check_result(ends, result);
+    pass->loss = op_has(op, OP_LOSS) ? result : pass->loss;
 }
 
-/* `root` is the call that a backward pass starts from, or NULL. */
-static void end_forward(struct ends *ends, struct forward_pass *pass, const struct trace *trace,
-                        const struct call_pair *root)
+/* `root` is the call that a backward pass starts from, or NO_INDEX. */
+static void end_forward(struct ends *ends, struct forward_pass *pass, const struct trace *trace, uint32_t root)
 {
-    const struct call_pair *loss = root && gives_one_number(trace, root) ? root : pass->loss;
-    const struct call_pair *compared =
-        loss && call_floats(trace, loss, true, 0)->gap != GAP_UNKNOWN ? loss : pass->last_compared;
+    struct result loss = root == NO_INDEX ? pass->loss : result_of(trace, &trace->calls[root]);
 
-    check_result(ends, trace, loss ? loss : pass->last);
-    if (compared)
-        ends->result_error = MAX(ends->result_error, call_floats(trace, compared, true, 0)->error);
+    if (!loss.pair || loss.output->target->form->count != 1)
+        loss = pass->loss;
+    struct result compared = loss.pair && loss.output->gap != GAP_UNKNOWN ? loss : pass->last_compared;
+    check_result(ends, loss.pair ? loss : pass->last);
+    if (compared.pair)
+        ends->result_error = MAX(ends->result_error, compared.output->error);
     *pass = (struct forward_pass){0};
 }
 
-struct ends ends_measure(const struct flow *flow)
+struct ends ends_measure(const struct flow *flow, float roundoff)
 {
     const struct trace *trace = flow->trace;
-    struct ends ends = {.result_error = -1};
-    error_list of_parameters = {0}, of_inputs = {0};
+    struct ends ends = {.result_error = -1, .is_coarse = roundoff > method.roundoff_coarse};
+    VECTOR(float) gradients[2] = {0}; /* The errors of those of inputs, and of parameters. */
     struct forward_pass pass = {0};
-    const struct call_pair *last_backward = NULL;
-    float roundoff = 0;
+    struct result last_backward = {0};
     bool has_turned = false;
 
-    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        const struct value_pair *output = call_floats(trace, call, true, 0);
-        enum phase kind = call->target->phase;
+    for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++) {
+        struct result result = result_of(trace, pair);
+        enum phase phase = pair->target->phase;
 
-        check_weights_and_gradients(&ends, trace, call, &roundoff);
-        if (starts_backward_pass(trace, call, has_turned) && (!has_turned || pass.last)) {
-            end_forward(&ends, &pass, trace, call->forward == NO_INDEX ? NULL : &trace->calls[call->forward]);
+        if (call_is_module(pair->target) || phase == PHASE_GRADIENTS)
+            check_weights_and_gradients(&ends, trace, pair);
+        /* Each micro-batch's backward pass starts from a single number. */
+        if (phase == PHASE_BACKWARD &&
+            (!has_turned || (pass.last.pair && pair->value_count && pair->target->values->form->count == 1))) {
+            end_forward(&ends, &pass, trace, pair->forward);
             has_turned = true;
         }
-        if (!output || !value_has_extremes(output->target))
+        if (!result.pair)
             continue;
-        last_backward = kind == PHASE_BACKWARD ? call : last_backward;
-        if (kind != PHASE_GRADIENTS && kind != PHASE_BACKWARD)
-            see_forward(&ends, &pass, flow, call, output);
-        else if (output->gap != GAP_UNKNOWN && kind == PHASE_GRADIENTS)
-            VECTOR_PUSH(of_parameters, output->error);
-        else if (output->gap != GAP_UNKNOWN)
-            VECTOR_PUSH(of_inputs, output->error);
+        last_backward = phase == PHASE_BACKWARD ? result : last_backward;
+        if (phase != PHASE_GRADIENTS && phase != PHASE_BACKWARD)
+            see_forward(&ends, &pass, flow, result);
+        else if (result.output->gap != GAP_UNKNOWN)
+            VECTOR_PUSH(gradients[phase == PHASE_GRADIENTS], result.output->error);
     }
     if (!has_turned)
-        end_forward(&ends, &pass, trace, NULL);
-    else if (pass.last && pass.last->target->callee->is_in_place) /* The optimizer works in place. */
-        check_result(&ends, trace, pass.last);
-    check_result(&ends, trace, last_backward);
-    ends.is_coarse = roundoff > 0x1p-12F;
-    /* A dump without modules has no gradients of parameters. */
-    ends.gradient_error = median_error(of_parameters.count ? of_parameters : of_inputs);
-    ends.limit = roundoff > 0x1p-8F ? LIMIT_8_BITS : ends.is_coarse ? LIMIT_16_BITS : LIMIT_32_BITS;
-    free(of_parameters.items);
-    free(of_inputs.items);
+        end_forward(&ends, &pass, trace, NO_INDEX);
+    else if (pass.last.pair && pass.last.pair->target->callee->is_in_place) /* As an optimizer works. */
+        check_result(&ends, pass.last);
+    check_result(&ends, last_backward);
+    size_t kind = gradients[1].count > 0; /* A dump without modules has no gradients of parameters. */
+    ends.gradient_error = gradients[kind].count ? median_of(gradients[kind].items, gradients[kind].count) : -1;
+    ends.limit = roundoff > method.roundoff_most ? method.end_limit_8_bits
+                 : ends.is_coarse                ? method.end_limit_16_bits
+                                                 : method.end_limit_32_bits;
+    free(gradients[0].items);
+    free(gradients[1].items);
     return ends;
 }

@@ -16,4 +16,5 @@ struct ends {
     const struct call *nonfinite_in_both, *nonfinite_uncompared;
 };
 
-struct ends ends_measure(const struct flow *flow);
+/* `roundoff` is that of the coarsest dtype in either run. */
+struct ends ends_measure(const struct flow *flow, float roundoff);

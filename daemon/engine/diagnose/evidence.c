@@ -9,32 +9,32 @@ enum { TRANSPOSED_DIMS_MAX = 5 };
 /* An explanation must leave no more than this share of the error. */
 #define UNEXPLAINED_MAX 0.3
 
-struct census {
+struct wrong {
     uint64_t wrong, zeros;
     uint64_t low[TENSOR_DIMS_MAX], high[TENSOR_DIMS_MAX], worst[TENSOR_DIMS_MAX];
     double worst_gap, worst_target, worst_golden, gap_sum;
 };
 
-static void census_add(struct census *census, const uint64_t *at, unsigned dims, double target, double golden)
+static void wrong_add(struct wrong *wrong, const uint64_t *at, unsigned dims, double target, double golden)
 {
     double gap = isnan(target - golden) ? INFINITY : fabs(target - golden);
 
     for (unsigned d = 0; d < dims; d++) {
-        census->low[d] = census->wrong ? MIN(census->low[d], at[d]) : at[d];
-        census->high[d] = MAX(census->high[d], at[d]);
+        wrong->low[d] = wrong->wrong ? MIN(wrong->low[d], at[d]) : at[d];
+        wrong->high[d] = MAX(wrong->high[d], at[d]);
     }
-    census->wrong++;
-    census->zeros += target == 0;
-    if (gap > census->worst_gap) {
-        memcpy(census->worst, at, dims * sizeof *at);
-        census->worst_gap = gap;
-        census->worst_target = target;
-        census->worst_golden = golden;
+    wrong->wrong++;
+    wrong->zeros += target == 0;
+    if (gap > wrong->worst_gap) {
+        memcpy(wrong->worst, at, dims * sizeof *at);
+        wrong->worst_gap = gap;
+        wrong->worst_target = target;
+        wrong->worst_golden = golden;
     }
 }
 
-struct census_walk {
-    struct census *census;
+struct search {
+    struct wrong *wrong;
     const struct tensor *target;
     double allowed, relative;
     uint64_t at[TENSOR_DIMS_MAX];
@@ -42,48 +42,46 @@ struct census_walk {
 
 static void count_block(void *context, double *t, double *g, size_t count)
 {
-    struct census_walk *walk = context;
+    struct search *walk = context;
     const struct tensor *target = walk->target;
 
     for (size_t i = 0; i < count; i++) {
         bool both_masked = is_mask_number(t[i]) && is_mask_number(g[i]);
 
-        walk->census->gap_sum += t[i] - g[i];
+        walk->wrong->gap_sum += t[i] - g[i];
         if (t[i] != g[i] && !both_masked && !(isnan(t[i]) && isnan(g[i])) &&
             !(fabs(t[i] - g[i]) <= walk->allowed + walk->relative * MIN(fabs(t[i]), fabs(g[i]))))
-            census_add(walk->census, walk->at, target->dims, t[i], g[i]);
+            wrong_add(walk->wrong, walk->at, target->dims, t[i], g[i]);
         for (unsigned d = target->dims; d-- && ++walk->at[d] == target->sizes[d];)
             walk->at[d] = 0;
     }
 }
 
-static void add_census(struct buffer *out, const struct census *census, const struct tensor *tensor)
+static void add_wrong(struct buffer *out, const struct wrong *wrong, const struct tensor *tensor)
 {
     bool is_confined = false;
 
     for (unsigned d = 0; d < tensor->dims; d++)
-        is_confined |=
-            4 * (census->high[d] - census->low[d] + 1) <= 3 * tensor->sizes[d] ||
-            (census->wrong > 8 * tensor->sizes[d] && census->high[d] - census->low[d] + 1 < tensor->sizes[d]);
-    buffer_printf(out, "%" PRIu64 " of %" PRIu64 " elements %s wrong", census->wrong, tensor_count(tensor),
-                  census->wrong == 1 ? "is" : "are");
-    for (unsigned d = 0; is_confined && census->wrong > 1 && d < tensor->dims; d++) {
+        is_confined |= 4 * (wrong->high[d] - wrong->low[d] + 1) <= 3 * tensor->sizes[d] ||
+                       (wrong->wrong > 8 * tensor->sizes[d] && wrong->high[d] - wrong->low[d] + 1 < tensor->sizes[d]);
+    buffer_printf(out, "%" PRIu64 " of %" PRIu64 " elements %s wrong", wrong->wrong, tensor_count(tensor),
+                  wrong->wrong == 1 ? "is" : "are");
+    for (unsigned d = 0; is_confined && wrong->wrong > 1 && d < tensor->dims; d++) {
         buffer_add(out, d ? STR(", ") : STR(", all within ["));
-        if (census->high[d] - census->low[d] + 1 == tensor->sizes[d])
+        if (wrong->high[d] - wrong->low[d] + 1 == tensor->sizes[d])
             buffer_add_char(out, ':');
-        else if (census->low[d] == census->high[d])
-            buffer_printf(out, "%" PRIu64, census->low[d]);
+        else if (wrong->low[d] == wrong->high[d])
+            buffer_printf(out, "%" PRIu64, wrong->low[d]);
         else
-            buffer_printf(out, "%" PRIu64 ":%" PRIu64, census->low[d], census->high[d] + 1);
+            buffer_printf(out, "%" PRIu64 ":%" PRIu64, wrong->low[d], wrong->high[d] + 1);
         buffer_add(out, d + 1 == tensor->dims ? STR("]") : STR(""));
     }
-    if (census->wrong > 1)
-        buffer_add(out,
-                   census->zeros == census->wrong ? STR(", and all are zero; the worst is") : STR("; the worst is"));
-    buffer_add(out, census->wrong > 1 ? STR(" [") : STR(": ["));
+    if (wrong->wrong > 1)
+        buffer_add(out, wrong->zeros == wrong->wrong ? STR(", and all are zero; the worst is") : STR("; the worst is"));
+    buffer_add(out, wrong->wrong > 1 ? STR(" [") : STR(": ["));
     for (unsigned d = 0; d < tensor->dims; d++)
-        buffer_printf(out, "%s%" PRIu64, d ? ", " : "", census->worst[d]);
-    buffer_printf(out, "], %.6g against %.6g.\n", census->worst_target, census->worst_golden);
+        buffer_printf(out, "%s%" PRIu64, d ? ", " : "", wrong->worst[d]);
+    buffer_printf(out, "], %.6g against %.6g.\n", wrong->worst_target, wrong->worst_golden);
 }
 
 static bool add_transpose(struct buffer *out, const struct tensor *target, const struct tensor *golden,
@@ -116,7 +114,7 @@ static void explain(struct buffer *out, const struct value_pair *value, const st
                     const struct tensor *golden, double noise, const struct meter *meter, struct error *err)
 {
     struct difference difference;
-    struct census census = {0};
+    struct wrong wrong = {0};
 
     if (!tensors_measure(meter, target, golden, NULL, &difference, err))
         return;
@@ -133,14 +131,13 @@ static void explain(struct buffer *out, const struct value_pair *value, const st
         return;
     double relative = value->content == CONTENT_INTEGERS ? 0 : 5 * noise;
     double typical = is_plain ? sqrt(sums->golden_square / count) : value->is_mask ? 1 : value_rms(value->golden);
-    struct census_walk walk = {
-        .census = &census, .target = target, .allowed = relative * typical, .relative = relative};
+    struct search walk = {.wrong = &wrong, .target = target, .allowed = relative * typical, .relative = relative};
     if (!tensors_visit(meter, target, golden, count_block, &walk, &(struct difference){0}, err))
         return;
-    if (is_plain && count > 1 && sums->error_square - census.gap_sum * census.gap_sum / count < explained)
-        buffer_printf(out, "The target is the golden tensor plus %.4g.\n", census.gap_sum / count);
-    else if (census.wrong && count > 1)
-        add_census(out, &census, target);
+    if (is_plain && count > 1 && sums->error_square - wrong.gap_sum * wrong.gap_sum / count < explained)
+        buffer_printf(out, "The target is the golden tensor plus %.4g.\n", wrong.gap_sum / count);
+    else if (wrong.wrong && count > 1)
+        add_wrong(out, &wrong, target);
 }
 
 static void add_problem(struct buffer *out, const struct error *err)

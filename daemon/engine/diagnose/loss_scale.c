@@ -1,18 +1,10 @@
 #include "engine/diagnose/loss_scale.h"
 
-#include "engine/formats/msprobe/leaf.h"
-#include "engine/measure/value_pair.h"
-
-/* A smaller factor is more likely a mistake with the number of micro-batches. */
-#define SCALE_LEAST 8.0
-#define SCALE_SEEN_OCTAVES_LEAST 7
-
 static bool has_float16(const struct dump *dump)
 {
     for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++)
         for (const struct value *value = call->values; value < call->values + call->value_count; value++)
-            if (str_ends_with(value->form->dtype_label, STR(".float16")) ||
-                str_equal(value->form->dtype_label, STR("Float16")))
+            if (value->form->dtype == DTYPE_FLOAT16)
                 return true;
     return false;
 }
@@ -30,29 +22,27 @@ static double scale_of(const struct dump *dump)
         const struct value *value = &call->values[i];
         bool is_output = value->place->section == SECTION_OUTPUT;
 
-        if (value->form->count == 1 && (!is_output || call_has(call, OP_MULTIPLIES)))
-            pyval_number(LEAF_STATISTIC(value, STAT_MAX), &scale);
+        if (value->form->count == 1 && value_has_extremes(value) && (!is_output || call_has(call, OP_MULTIPLIES)))
+            scale = value->max;
         if (is_output)
             break;
     }
-    return scale >= SCALE_LEAST && isfinite(scale) && frexp(scale, &exponent) == 0.5 ? scale : 1;
+    return scale >= method.loss_scale_least && isfinite(scale) && frexp(scale, &exponent) == 0.5 ? scale : 1;
 }
 
 /* A dump of modules alone starts its backward pass behind the loss, where only the first gradient's size tells. */
 static double scale_seen(const struct trace *trace)
 {
-    const struct call_pair *call = trace->calls, *end = call + trace->call_count;
+    const struct call_pair *pair = trace->calls, *end = pair + trace->call_count;
 
-    while (call < end && (call->target->phase == PHASE_FORWARD || !call->value_count))
-        call++;
-    const struct value_pair *first =
-        call < end && call_is_module(call->target) ? &trace->values[call->first_value] : NULL;
+    while (pair < end && (pair->target->phase == PHASE_FORWARD || !pair->value_count))
+        pair++;
+    const struct value_pair *first = pair < end && call_is_module(pair->target) ? call_values(trace, pair) : NULL;
     if (!first || first->gap != GAP_MEASURED || first->content != CONTENT_FLOATS)
         return 1;
-    double octaves = log2(value_top(first->target) / value_top(first->golden));
-    return fabs(octaves) > SCALE_SEEN_OCTAVES_LEAST - 0.5 && fabs(octaves - round(octaves)) < 0.05
-               ? exp2(round(octaves))
-               : 1;
+    double octaves = log2(value_top(first->target) / value_top(first->golden)), whole = round(octaves);
+    return fabs(whole) >= method.loss_scale_octaves && fabs(octaves - whole) < method.loss_scale_slack ? exp2(whole)
+                                                                                                       : 1;
 }
 
 static bool is_near(double ratio, double scale)
@@ -60,14 +50,23 @@ static bool is_near(double ratio, double scale)
     return ratio > scale / 2 && ratio < scale * 2;
 }
 
-static void unscale_argument(struct value_pair *value, double scale)
+static void unscale(struct value_pair *value, struct arena *arena, enum phase phase, double scale)
 {
-    double target, golden;
+    const struct value *t = value->target, *g = value->golden;
+    double ratio = g ? value_top(t) / value_top(g) : NAN;
 
-    if (pyval_number(LEAF_STATISTIC(value->target, 0), &target) &&
-        pyval_number(LEAF_STATISTIC(value->golden, 0), &golden) &&
-        (target == golden * scale || target * scale == golden))
+    /* An argument that is the scale itself is no difference. */
+    if (value->content == CONTENT_OTHER && g &&
+        (t->form->scalar.number == g->form->scalar.number * scale ||
+         t->form->scalar.number * scale == g->form->scalar.number))
         value->golden = NULL;
+    if (value->content != CONTENT_FLOATS)
+        return;
+    /* The scale also reaches the forward calls that apply it and take it out. */
+    if (is_near(ratio, scale) || (phase != PHASE_FORWARD && (t->form->count > 1 || !is_near(ratio, 1))))
+        value_pair_measure_scaled(value, arena, t, g, scale);
+    else if (t->form->count == 1 && is_near(ratio, 1 / scale))
+        value_pair_measure_scaled(value, arena, t, g, 1 / scale);
 }
 
 void trace_remove_loss_scale(struct trace *trace, struct arena *arena)
@@ -79,22 +78,7 @@ void trace_remove_loss_scale(struct trace *trace, struct arena *arena)
     if (scale == 1 || (!has_float16(trace->target) && !has_float16(trace->golden)))
         return;
     trace->loss_scale = scale;
-
-    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
-            struct value_pair *value = &trace->values[i];
-            double ratio = value->golden ? value_top(value->target) / value_top(value->golden) : NAN;
-
-            if (value->content == CONTENT_OTHER && value->golden)
-                unscale_argument(value, scale);
-            if (value->content != CONTENT_FLOATS)
-                continue;
-            /* The scale also reaches the forward calls that apply it and take it out. */
-            if (is_near(ratio, scale) ||
-                (call->target->phase != PHASE_FORWARD && (value->target->form->count > 1 || !is_near(ratio, 1))))
-                value_pair_measure_scaled(value, arena, value->target, value->golden, scale);
-            else if (value->target->form->count == 1 && is_near(ratio, 1 / scale))
-                value_pair_measure_scaled(value, arena, value->target, value->golden, 1 / scale);
-        }
-    }
+    for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)
+        for (uint32_t i = 0; i < pair->value_count; i++)
+            unscale(&trace->values[pair->first_value + i], arena, pair->target->phase, scale);
 }

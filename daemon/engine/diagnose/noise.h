@@ -5,7 +5,9 @@
  */
 #pragma once
 
-#include "engine/diagnose/gain.h"
+#include "engine/diagnose/method.h"
+#include "engine/measure/value_pair.h"
+#include "engine/model/op_gain.h"
 
 /* What is known of a tensor's error, or the worst of several tensors'. */
 struct estimate {
@@ -16,29 +18,31 @@ struct estimate {
     uint32_t extra;     /* The first of the unpaired calls that made it, plus 1; or 0. */
     bool is_spoiled;    /* It descends from a cause. */
     bool may_flip;      /* It descends from a selection that rounding can change. */
+    bool is_new;        /* Of an output: it is no earlier tensor again. */
 };
+
+static inline struct estimate estimate_seen(const struct value_pair *value)
+{
+    return (struct estimate){value->error, value->norm_error, value->peak_error, .noise = 0};
+}
 
 /* `weight` is the part's share in the whole, at most 1. */
 void estimate_merge(struct estimate *whole, const struct estimate *part, float weight);
 
-enum { BACKGROUND_WINDOW = 24, RECENT_OUTPUTS = 6 };
-
 /* The errors of the latest outputs. Noise grows with depth and in the backward pass, and this follows it. */
 struct background {
-    float roundoff; /* The largest of any dtype so far. */
+    float roundoff; /* The largest shared_roundoff() so far. */
     float error, norm_error, peak_error;
     float errors[BACKGROUND_WINDOW], norm_errors[BACKGROUND_WINDOW], peak_errors[BACKGROUND_WINDOW];
-    struct estimate recent[RECENT_OUTPUTS];
-    double recent_sizes[RECENT_OUTPUTS];
+    struct estimate recent[RECENT_ESTIMATES];
+    double recent_sizes[RECENT_ESTIMATES];
     size_t count, recent_count;
 };
 
-void background_see_dtypes(struct background *background, const struct value_pair *value);
 void background_add(struct background *background, const struct value_pair *value);
 /* `size` is the tensor's root mean square. */
 void background_add_recent(struct background *background, const struct estimate *estimate, double size);
-/* Stands in for the inputs of calls that were not recorded. With a `size` above 0, much smaller tensors count for less.
- */
+/* Stands in for the inputs of calls that were not recorded. With a `size` above 0, smaller tensors count for less. */
 void background_merge_recent(const struct background *background, struct estimate *estimate, double size);
 
 /* All that goes into a tensor. */
@@ -61,5 +65,5 @@ struct assessment {
 struct assessment noise_assess(const struct background *background, const struct inherited *inherited,
                                const struct value_pair *value);
 
-/* A weight that nothing has updated differs only by its conversion to another dtype. */
-struct assessment noise_assess_conversion(const struct background *background, const struct value_pair *value);
+/* A weight that nothing has updated differs only by its conversion to another dtype. It must have a partner. */
+struct assessment noise_assess_conversion(double roundoff, const struct value_pair *value);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "engine/comm/log.h"
-#include "engine/diagnose/judge.h"
+#include "engine/diagnose/judgement.h"
 #include "engine/diagnose/shortfall.h"
 
 struct meter;

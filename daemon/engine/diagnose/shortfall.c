@@ -39,7 +39,7 @@ static char *with_advice(struct buffer *text, const struct judgement *judgement)
         has_healthy_run |= judgement->trace->values[i].healthy_error >= 0;
         has_elements |= judgement->trace->values[i].is_exact;
     }
-    if (judgement->options.follows_a_step && judgement->drift.typical > ROUNDOFF_AFTER_UPDATES)
+    if (judgement->options.follows_a_step && judgement->drift.typical > method.roundoff_after_updates)
         buffer_printf(text,
                       " The weights have come %s apart in the updates before this step, so check the optimizer, "
                       "or dump its calls.",

@@ -4,6 +4,57 @@
 #include "engine/measure/operand.h"
 #include "engine/tensor/metrics.h"
 
+const struct call_pair *call_module(const struct trace *trace, const struct call_pair *pair)
+{
+    if (!call_is_module(pair->target) && pair->forward != NO_INDEX)
+        pair = &trace->calls[pair->forward];
+    if (!call_is_module(pair->target) && pair->parent != NO_INDEX)
+        pair = &trace->calls[pair->parent];
+    return call_is_module(pair->target) ? pair : NULL;
+}
+
+bool value_is_compared(const struct trace *trace, const struct value_pair *value)
+{
+    if (!trace->golden)
+        return value_has_extremes(value->target) || value_checksum(value->target).len;
+    return value->gap != GAP_UNKNOWN ||
+           (value->golden && value_has_extremes(value->target) && value_has_extremes(value->golden));
+}
+
+static void count_value(struct census *census, const struct trace *trace, const struct value_pair *value)
+{
+    census->compared_values += value_is_compared(trace, value);
+    census->exact_values += value->is_exact;
+    census->healthy_error = MAX(census->healthy_error, value->healthy_error);
+    if (value->content != CONTENT_FLOATS)
+        return;
+    census->without_extremes += !value_has_extremes(value->target) || !value_has_extremes(value_reference(value));
+    census->roundoff = MAX(census->roundoff, value_pair_roundoff(value));
+    census->shared_roundoff = MAX(census->shared_roundoff, shared_roundoff(value));
+    if (!value->golden)
+        return;
+    census->floats++;
+    census->golden_roundoff = MAX(census->golden_roundoff, value_roundoff(value->golden));
+    if (value_roundoff(value->target) != value_roundoff(value->golden) && !census->unlike_dtypes++)
+        census->first_unlike = value_index(trace, value);
+}
+
+struct census trace_census(const struct trace *trace)
+{
+    struct census census = {.shared_roundoff = method.roundoff_least, .healthy_error = -1};
+
+    for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++) {
+        uint32_t before = census.compared_values;
+
+        for (const struct value_pair *value = call_values(trace, pair); value < call_end(trace, pair); value++)
+            count_value(&census, trace, value);
+        census.compared_calls += census.compared_values > before;
+        census.has_modules |= call_is_module(pair->target);
+        census.has_backward |= pair->target->phase == PHASE_BACKWARD || pair->target->phase == PHASE_GRADIENTS;
+    }
+    return census;
+}
+
 struct element_work {
     struct trace *trace;
     const struct meter *meter;

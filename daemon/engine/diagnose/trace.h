@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "engine/diagnose/method.h"
 #include "engine/measure/value_pair.h"
 #include "engine/model/dump.h"
 
@@ -27,6 +28,48 @@ struct trace {
     uint32_t absent_count;
     double loss_scale; /* The target's over the golden run's. */
 };
+
+/* A call's value pairs, and the end of them. */
+static inline const struct value_pair *call_values(const struct trace *trace, const struct call_pair *pair)
+{
+    return trace->values + pair->first_value;
+}
+
+static inline const struct value_pair *call_end(const struct trace *trace, const struct call_pair *pair)
+{
+    return trace->values + pair->first_value + pair->value_count;
+}
+
+static inline uint32_t value_index(const struct trace *trace, const struct value_pair *value)
+{
+    return (uint32_t)(value - trace->values);
+}
+
+/* The module call that a call is, or lies in. NULL at the top. */
+const struct call_pair *call_module(const struct trace *trace, const struct call_pair *pair);
+
+/* Whether it was held against a golden value or, in a run on its own, could be checked. */
+bool value_is_compared(const struct trace *trace, const struct value_pair *value);
+
+/* The roundoff that a pair's dtypes bring to all later calls. That of 8 bits goes only where their tensors go. */
+static inline float shared_roundoff(const struct value_pair *value)
+{
+    float roundoff = value_pair_roundoff(value);
+
+    return roundoff > method.roundoff_most ? method.roundoff_least : MAX(roundoff, method.roundoff_least);
+}
+
+/* What many rules ask of a whole trace, counted in one pass. */
+struct census {
+    uint32_t compared_calls, compared_values, exact_values;
+    uint32_t floats, unlike_dtypes, first_unlike; /* Of the tensors of floats with a partner. */
+    uint32_t without_extremes;                    /* Tensors of floats that lack them on either side. */
+    /* The largest of each. `healthy_error` is negative without a healthy run. */
+    float roundoff, golden_roundoff, shared_roundoff, healthy_error;
+    bool has_modules, has_backward;
+};
+
+struct census trace_census(const struct trace *trace);
 
 /* Measures by their elements all pairs whose two files were saved. Returns how many could not be read, with the first
  * reason in `err`; those keep the errors of their statistics. */

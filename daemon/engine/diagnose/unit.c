@@ -6,7 +6,7 @@
 #include "base/path.h"
 #include "engine/diagnose/accept.h"
 #include "engine/diagnose/align.h"
-#include "engine/diagnose/alone.h"
+#include "engine/diagnose/judge.h"
 #include "engine/diagnose/mapped.h"
 #include "engine/formats/format.h"
 #include "engine/formats/msprobe/leaf.h"
@@ -195,7 +195,7 @@ static bool judge_unit(struct loading *loading, struct unit_record *record, stru
     if (unit->ranks[SIDE_HEALTHY] && !add_healthy_errors(loading, &trace, err))
         return false;
     env_progress(job->env, unit->index, "judge", (1 + READ_SHARE) / 2);
-    struct judgement judgement = (unit->ranks[SIDE_GOLDEN] ? trace_judge : trace_judge_alone)(arena, &trace, &options);
+    struct judgement judgement = trace_judge(arena, &trace, &options);
     record_fill(record, arena, &judgement, unit->step->world, job->meter);
     record->shortfalls[SHORTFALL_SAME_FILES] =
         shortfall_of_paths(path_of(unit, SIDE_TARGET), path_of(unit, SIDE_GOLDEN), path_of(unit, SIDE_HEALTHY));

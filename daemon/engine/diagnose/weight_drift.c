@@ -5,19 +5,15 @@
 #include "base/alloc.h"
 #include "base/median.h"
 #include "engine/diagnose/noise.h"
-#include "engine/formats/msprobe/leaf.h"
 
-/* Matrices that are further apart than this, by their statistics or by the distance that their means imply, do not
- * come from one checkpoint. */
-#define UNRELATED_ERROR 0.05
-#define UNRELATED_DISTANCE 0.25
-/* An update that is smaller than the dtype's step still moves an element by one step, now and then. */
-#define EXCESS_OF_ONE_STEP 2
+/* Of these, the median matrix's is used. */
+enum figure { FIGURE_TOP, FIGURE_ERROR, FIGURE_DISTANCE, FIGURE_MOVED, FIGURE_ROUNDED, FIGURE_COUNT };
 
 struct weight {
     const struct value_pair *value;
     float tolerance; /* What a conversion of its dtype may change an element by. */
     float excess;    /* Its change over that. */
+    double figures[FIGURE_COUNT];
 };
 
 typedef VECTOR(struct weight) weight_list;
@@ -25,28 +21,49 @@ typedef VECTOR(struct weight) weight_list;
 /* Each class is better evidence of what an optimizer steps than the one before. */
 enum weight_class { NO_WEIGHT, NEEDS_GRADIENT, PARAMETER, TRAINED_PARAMETER };
 
-/* Without modules, a weight is what a layer takes beside its input, if it needs a gradient and no call made it. */
-static bool looks_like_weight(const struct flow *flow, uint32_t index)
-{
-    const struct value *value = flow->trace->values[index].target;
-    const struct op *op = flow_op(flow, flow->links[index].call);
-
-    return flow->links[index].source == NO_INDEX && value->place->section == SECTION_INPUT &&
-           (value->place->key != KEY_INPUT_ARGS || value->place->index > 0) && op_has(op, OP_TAKES_WEIGHT) &&
-           (op_has(op, OP_CONVOLVES) || value->form->shape.dims <= 2);
-}
-
-/* A module lists a weight in its own dtype, where a call may take a cast of it. */
+/* A module lists a weight in its own dtype, where a call may take a cast of it. Without modules, a weight is what a
+ * layer takes beside its input, if it needs a gradient and no call made it. */
 static enum weight_class class_of(const struct flow *flow, uint32_t index)
 {
     const struct value_pair *value = &flow->trace->values[index];
+    const struct place *place = value->target->place;
+    const struct op *op = flow_op(flow, flow->links[index].call);
     bool is_trained = value->target->form->requires_grad == GRAD_TRUE;
 
     if (value->content != CONTENT_FLOATS || value->gap != GAP_MEASURED || !value_has_extremes(value->target))
         return NO_WEIGHT;
-    if (value->target->place->section == SECTION_PARAMETERS)
+    if (place->section == SECTION_PARAMETERS)
         return is_trained ? TRAINED_PARAMETER : PARAMETER;
-    return is_trained && looks_like_weight(flow, index) ? NEEDS_GRADIENT : NO_WEIGHT;
+    bool is_taken = place->section == SECTION_INPUT && (place->key != KEY_INPUT_ARGS || place->index > 0) &&
+                    op_has(op, OP_TAKES_WEIGHT) && (op_has(op, OP_CONVOLVES) || value->target->form->shape.dims <= 2);
+    return is_trained && is_taken && flow->links[index].source == NO_INDEX ? NEEDS_GRADIENT : NO_WEIGHT;
+}
+
+static bool fits_half_precision(const struct value *value)
+{
+    int exponent;
+    double max = ldexp(frexp(value->max, &exponent), 11), min = ldexp(frexp(value->min, &exponent), 11);
+
+    return max == floor(max) && min == floor(min);
+}
+
+static struct weight weight_of(const struct value_pair *value)
+{
+    const struct value *t = value->target, *g = value->golden;
+    struct weight weight = {value,
+                            (float)(value_pair_top(value) * shared_roundoff(value)),
+                            noise_assess_conversion(shared_roundoff(value), value).excess,
+                            {[FIGURE_TOP] = value_top(g), [FIGURE_ERROR] = value->error}};
+
+    /* Independent changes of the elements move a mean by their size over the root of their count. */
+    weight.figures[FIGURE_DISTANCE] =
+        fabs(t->mean - g->mean) / (fabs(g->mean) + value_rms(g) / sqrt((double)g->form->count));
+    weight.figures[FIGURE_MOVED] =
+        weight.excess > 1 && weight.excess * weight.tolerance > method.roundoff_after_updates * value_top(g);
+    /* One run's float32 weight has been through a coarser dtype, which no update does. */
+    weight.figures[FIGURE_ROUNDED] =
+        value_pair_roundoff(value) < method.roundoff_coarse && fits_half_precision(t) != fits_half_precision(g);
+    return weight;
 }
 
 /* Those of the best class that the dump has before its first backward call. */
@@ -58,23 +75,18 @@ static weight_list list_weights(const struct flow *flow)
 
     for (uint32_t i = 0; i < trace->value_count && trace->calls[flow->links[i].call].target->phase != PHASE_BACKWARD;
          i++) {
-        const struct value_pair *value = &trace->values[i];
         enum weight_class own = class_of(flow, i);
 
         if (own < best)
             continue;
         weights.count = own > best ? 0 : weights.count;
         best = own;
-        struct background background = {0};
-        background_see_dtypes(&background, value);
-        struct assessment conversion = noise_assess_conversion(&background, value);
-        double top = value_pair_top(value);
-        VECTOR_PUSH(weights, (struct weight){value, (float)(top * background.roundoff), conversion.excess});
+        VECTOR_PUSH(weights, weight_of(&trace->values[i]));
     }
     return weights;
 }
 
-/* Rounding hides a small change in a large weight, so only the weights that could show it have a say. */
+/* Rounding hides a small change in a large weight, so only the weights that could show it count. */
 static bool most_weights_moved(const weight_list *weights, float *room)
 {
     size_t moved = 0, able = 0;
@@ -92,126 +104,69 @@ static bool most_weights_moved(const weight_list *weights, float *room)
 
 /* What the weights that differ by more than a conversion are, where they are a minority. */
 enum few_moved {
-    FEW_FAULTY,   /* Or there are none. */
-    FEW_DOUBTFUL, /* An update or two would explain them, and so would a small fault. */
+    FEW_FAULTY,  /* Or there are none. */
+    FEW_UNCLEAR, /* An update or two would explain them, and so would a small fault. */
     FEW_HARMLESS,
 };
-
-static bool has_both_signs(const struct value_pair *value)
-{
-    return MAX(value->target->min, value->golden->min) < 0 && MIN(value->target->max, value->golden->max) > 0;
-}
 
 static enum few_moved classify_few(const weight_list *weights, double matrix_top)
 {
     size_t moved = 0, slight = 0, expected = 0, harmless = 0;
 
     for (const struct weight *weight = weights->items; weight < weights->items + weights->count; weight++) {
-        const struct value_pair *value = weight->value;
+        const struct value *t = weight->value->target, *g = weight->value->golden;
         double change = weight->excess * weight->tolerance / matrix_top;
-        double size = value_pair_top(value) / matrix_top;
 
         moved += weight->excess > 1;
-        if (!(weight->excess > 1 && change < DRIFT_PER_UPDATE))
+        if (!(weight->excess > 1 && change < method.drift_per_update))
             continue;
-        /* A bias whose true gradient is zero, as before a norm or in an attention's key, is stepped by rounding alone.
-         */
-        bool is_bias = has_both_signs(value) && !(value->target->form->shape.dims >= 2);
-        bool is_harmless = change < ROUNDOFF_AFTER_UPDATES || (is_bias && size < DRIFT_PER_UPDATE);
+        /* A bias whose true gradient is zero, as in an attention's key, is stepped by rounding alone. */
+        bool is_bias = MAX(t->min, g->min) < 0 && MIN(t->max, g->max) > 0 && t->form->shape.dims < 2;
+        bool is_harmless = change < method.roundoff_after_updates ||
+                           (is_bias && value_pair_top(weight->value) / matrix_top < method.drift_per_update);
         slight++;
         harmless += is_harmless;
-        expected += is_harmless || is_bias || weight->excess < EXCESS_OF_ONE_STEP;
+        expected += is_harmless || is_bias || weight->excess < method.one_step_excess;
     }
     if (moved == harmless)
         return moved ? FEW_HARMLESS : FEW_FAULTY;
-    return moved == expected || (slight >= 3 && 10 * slight >= weights->count) ? FEW_DOUBTFUL : FEW_FAULTY;
+    bool are_many = slight >= 3 && (double)slight / (double)weights->count >= method.moved_share;
+    return moved == expected || are_many ? FEW_UNCLEAR : FEW_FAULTY;
 }
 
-static bool fits_half_precision(double number)
-{
-    int exponent;
-    double significand = ldexp(frexp(number, &exponent), 11);
-
-    return significand == floor(significand);
-}
-
-/* One run's float32 weight has been through a coarser dtype, which no update does. */
-static bool was_rounded(const struct value_pair *value)
-{
-    const struct value *t = value->target, *g = value->golden;
-
-    return MAX(value_roundoff(t), value_roundoff(g)) < 0x1p-12F &&
-           (fits_half_precision(t->max) && fits_half_precision(t->min)) !=
-               (fits_half_precision(g->max) && fits_half_precision(g->min));
-}
-
-enum matrix_figure { FIGURE_TOP, FIGURE_ERROR, FIGURE_DISTANCE, FIGURE_MOVED, FIGURE_ROUNDED };
-
-static double figure_of(const struct weight *weight, enum matrix_figure figure)
-{
-    const struct value_pair *value = weight->value;
-    const struct value *t = value->target, *g = value->golden;
-
-    switch (figure) {
-    case FIGURE_TOP:
-        return value_top(g);
-    case FIGURE_ERROR:
-        return value->error;
-    case FIGURE_DISTANCE: /* Independent changes of the elements move a mean by their size over the root of their count.
-                           */
-        return fabs(t->mean - g->mean) / (fabs(g->mean) + value_rms(g) / sqrt((double)g->form->count));
-    case FIGURE_MOVED:
-        return weight->excess > 1 && weight->excess * weight->tolerance > ROUNDOFF_AFTER_UPDATES * value_top(g);
-    default:
-        return was_rounded(value);
-    }
-}
-
-/* Vectors often start as constants, so they count only where there is no matrix. 0 without weights. */
-static float median_matrix(const weight_list *weights, enum matrix_figure figure, float *room)
+/* Vectors often start as constants, so they count only where there is no matrix. */
+static float median_matrix(const weight_list *weights, enum figure figure, float *room)
 {
     size_t count = 0;
 
     for (int any = 0; any < 2 && !count; any++)
         for (const struct weight *weight = weights->items; weight < weights->items + weights->count; weight++)
-            if ((any || (weight->value->target->form->shape.dims >= 2)) && isfinite(figure_of(weight, figure)))
-                room[count++] = (float)figure_of(weight, figure);
+            if ((any || weight->value->target->form->shape.dims >= 2) && isfinite(weight->figures[figure]))
+                room[count++] = (float)weight->figures[figure];
     return count ? median_of(room, count) : 0;
 }
 
-static bool has_backward_pass(const struct trace *trace)
-{
-    for (uint32_t i = 0; i < trace->call_count; i++)
-        if (trace->calls[i].target->phase == PHASE_BACKWARD || trace->calls[i].target->phase == PHASE_GRADIENTS)
-            return true;
-    return false;
-}
-
-struct weight_drift weight_drift_measure(const struct flow *flow, bool follows_a_step)
+struct weight_drift weight_drift_measure(const struct flow *flow, bool follows_a_step, bool has_backward)
 {
     weight_list weights = list_weights(flow);
-    bool follows_training = follows_a_step && has_backward_pass(flow->trace);
+    bool follows_training = follows_a_step && has_backward;
+    float median[FIGURE_COUNT];
 
-    if (!weights.count) {
-        free(weights.items);
+    if (!weights.items)
         return (struct weight_drift){.is_updated = follows_training};
-    }
     float *room = xcalloc(weights.count, sizeof *room);
+    for (enum figure figure = 0; figure < FIGURE_COUNT; figure++)
+        median[figure] = median_matrix(&weights, figure, room);
     bool most_moved = most_weights_moved(&weights, room);
-    float typical = median_matrix(&weights, FIGURE_ERROR, room);
-    enum few_moved few = most_moved ? FEW_FAULTY : classify_few(&weights, median_matrix(&weights, FIGURE_TOP, room));
-    bool is_unrelated = typical > UNRELATED_ERROR ||
-                        median_matrix(&weights, FIGURE_DISTANCE, room) > UNRELATED_DISTANCE ||
-                        median_matrix(&weights, FIGURE_ROUNDED, room) > 0;
-    struct weight_drift drift = {
-        .is_updated = follows_training || (most_moved && !is_unrelated) || few != FEW_FAULTY,
-        .starts_moved = !follows_a_step && (most_moved || few != FEW_FAULTY),
-        .starts_apart =
-            !follows_a_step && (few == FEW_DOUBTFUL || (most_moved && median_matrix(&weights, FIGURE_MOVED, room) > 0)),
-        .typical = typical,
-    };
-
+    enum few_moved few = most_moved ? FEW_FAULTY : classify_few(&weights, median[FIGURE_TOP]);
+    bool is_unrelated = median[FIGURE_ERROR] > method.unrelated_error ||
+                        median[FIGURE_DISTANCE] > method.unrelated_distance || median[FIGURE_ROUNDED] > 0;
     free(room);
     free(weights.items);
-    return drift;
+    return (struct weight_drift){
+        .is_updated = follows_training || (most_moved && !is_unrelated) || few != FEW_FAULTY,
+        .starts_moved = !follows_a_step && (most_moved || few != FEW_FAULTY),
+        .starts_apart = !follows_a_step && (few == FEW_UNCLEAR || (most_moved && median[FIGURE_MOVED] > 0)),
+        .typical = median[FIGURE_ERROR],
+    };
 }

@@ -6,12 +6,6 @@
 
 #include "engine/diagnose/flow.h"
 
-/* An optimizer that divides by a gradient's size magnifies the rounding of the small ones, in too few elements of a
- * weight for its statistics to show. */
-#define ROUNDOFF_AFTER_UPDATES 0x1p-16F
-/* What one update may do to a weight, as a share of a typical matrix's largest element. */
-#define DRIFT_PER_UPDATE 0.015F
-
 struct weight_drift {
     bool is_updated;   /* Otherwise a weight may differ only by a conversion of its dtype. */
     bool starts_moved; /* This is the first dumped step, and its weights differ as earlier updates would leave them. */
@@ -20,4 +14,4 @@ struct weight_drift {
 };
 
 /* `follows_a_step` says that the same dumps hold an earlier step. The number of a step says nothing. */
-struct weight_drift weight_drift_measure(const struct flow *flow, bool follows_a_step);
+struct weight_drift weight_drift_measure(const struct flow *flow, bool follows_a_step, bool has_backward);

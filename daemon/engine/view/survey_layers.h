@@ -1,7 +1,7 @@
 /* survey_layers.h - sorts a unit's calls into the layers of the heat map. */
 #pragma once
 
-#include "engine/diagnose/judge.h"
+#include "engine/diagnose/judgement.h"
 #include "engine/view/survey.h"
 
 /* One direction through a numbered layer, through a module with none inside it, or through

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "engine/diagnose/judge.h"
+#include "engine/diagnose/judgement.h"
 #include "engine/view/database.h"
 #include "engine/view/survey.h"
 #include "engine/view/survey_layers.h"

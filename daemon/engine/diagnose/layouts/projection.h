@@ -1,7 +1,7 @@
 /* projection.h - the judgement of a whole model, as one of its ranks sees it. */
 #pragma once
 
-#include "engine/diagnose/judge.h"
+#include "engine/diagnose/judgement.h"
 #include "engine/diagnose/layouts/model.h"
 
 /* A judgement with a call for each op of the model's rank at `index`, for a sink: it has no candidates, and its value

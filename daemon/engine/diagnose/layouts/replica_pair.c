@@ -1,8 +1,8 @@
 #include "engine/diagnose/layouts/replica_pair.h"
+#include "engine/diagnose/judge.h"
 
 #include <stdlib.h>
 
-#include "engine/diagnose/alone.h"
 #include "engine/diagnose/coverage.h"
 #include "engine/diagnose/layouts/blame.h"
 #include "engine/diagnose/layouts/projection.h"
@@ -178,7 +178,7 @@ static void add_replicas(const struct work *work)
     for (size_t i = 0; i < pair->replicas[SIDE_TARGET]->rank_count; i++) {
         arena_reset(&arena);
         struct trace trace = trace_align(&arena, work->target.ranks[i].files, (struct aligned_side){0}, NULL);
-        struct judgement judgement = trace_judge_alone(&arena, &trace, &(struct judge_options){0});
+        struct judgement judgement = trace_judge(&arena, &trace, &(struct judge_options){0});
         work->records[i]->log.offset = 0;
         record_add_communication(work->records[i], &arena, &judgement, world);
     }

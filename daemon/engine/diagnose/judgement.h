@@ -1,0 +1,82 @@
+/* judgement.h - what the judge makes of one rank's trace: an outcome for each call, and the calls that make errors. */
+#pragma once
+
+#include "engine/diagnose/ends.h"
+#include "engine/diagnose/weight_drift.h"
+
+enum cause {
+    CAUSE_DATA,      /* Integer inputs differ: tokens, labels, positions. */
+    CAUSE_PARAMETER, /* A weight differs. */
+    CAUSE_ARGUMENT,  /* A number, flag or mode differs. */
+    CAUSE_INPUT,     /* A tensor that no recorded call answers for is off. */
+    CAUSE_OUTPUT,    /* The result is off although the inputs are not. */
+    CAUSE_NONFINITE,
+    CAUSE_SHAPE,
+    CAUSE_EXTRA_CALL, /* What only the target calls changed a value. */
+    CAUSE_BIAS,       /* All calls of one API lean the same way. */
+    CAUSE_PRECISION,  /* A few calls use a coarser dtype than all the rest. */
+    CAUSE_CHECKSUM,
+    CAUSE_REPLICA, /* Ranks that should hold the same tensor do not. */
+    CAUSE_COUNT
+};
+
+static inline const char *cause_name(enum cause cause)
+{
+    static const char *const names[CAUSE_COUNT] = {"data",   "parameter", "argument", "input",
+                                                   "output", "nonfinite", "shape",    "extra_call",
+                                                   "bias",   "precision", "checksum", "replica"};
+
+    return names[cause];
+}
+
+enum call_status {
+    CALL_CLEAN,
+    CALL_CAUSE,
+    CALL_INHERITS,
+    CALL_UNMATCHED,
+    CALL_ACCEPTED,
+    CALL_RECEIVED, /* A communication call that brought an error. The pass over all ranks tells whose it is. */
+    CALL_STATUS_COUNT
+};
+
+struct outcome {
+    float error; /* The largest relative error of its outputs; for a cause, that of the evidence. */
+    float noise; /* What rounding alone would give there. */
+    float sent;  /* The largest error or noise among its inputs. */
+    uint8_t status;
+};
+
+/* A call that makes an error. */
+struct candidate {
+    enum cause cause;
+    uint32_t call;
+    uint32_t start; /* The call at which it began, which orders candidates. */
+    uint32_t value; /* The evidence. It belongs to a later call when this one has no partner. */
+    float error, noise;
+    float excess;    /* The error over its threshold, so above 1; infinite where there are no degrees. */
+    uint32_t count;  /* The calls behind a bias, a change of precision or a run of extra calls. */
+    uint8_t seen_in; /* An enum statistic, SEEN_IN_ELEMENTS or SEEN_IN_PEAK. */
+    bool follows;    /* Its inputs were already spoiled. */
+    bool is_received, is_accepted, is_withdrawn;
+};
+
+struct judge_options {
+    bool follows_a_step;              /* The same dumps hold an earlier step. */
+    const struct accept_list *accept; /* Or NULL. */
+};
+
+struct judgement {
+    const struct trace *trace;
+    struct judge_options options;
+    struct census census;
+    struct flow flow;
+    struct weight_drift drift;
+    struct ends ends;
+    struct outcome *outcomes;     /* For each call. */
+    struct candidate *candidates; /* In order of their start. */
+    size_t candidate_count;
+    float sensitivity; /* An error of scale this large would have been seen in nine outputs of ten. */
+    uint32_t parameter_count, data_count; /* Distinct weights and integer inputs that were compared. */
+    bool compares_bits;                   /* Both runs have checksums, and the same dtypes. */
+    uint32_t first_flip;                  /* The call at which rounding first changed a selection, or NO_INDEX. */
+};
