@@ -11,7 +11,7 @@ static bool is_plain(unsigned char byte)
 }
 
 /* Tests eight bytes at once: a byte below n borrows from its top bit when n is subtracted. */
-static bool is_plain_word(const char *bytes)
+static inline bool is_plain_word(const char *bytes)
 {
     const uint64_t ones = 0x0101010101010101;
     uint64_t word;

@@ -26,6 +26,15 @@ struct str scan_trim(struct str text)
     return skip_blanks(text);
 }
 
+size_t scan_line_number(struct str text, size_t offset)
+{
+    size_t line = 1;
+
+    for (size_t i = 0; i < MIN(offset, text.len); i++)
+        line += text.data[i] == '\n';
+    return line;
+}
+
 static struct str take(struct str *rest, size_t count)
 {
     struct str taken = str_slice(*rest, 0, count);

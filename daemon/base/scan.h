@@ -14,6 +14,8 @@ static inline bool is_digit(char byte)
 }
 
 struct str scan_trim(struct str text);
+/* Of the line that holds the byte at `offset`, from 1. */
+size_t scan_line_number(struct str text, size_t offset);
 
 /* These remove what they return from `rest`. */
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/arena.h"
+#include "engine/report/visdb.h"
 #include "engine/report/visdb_state.h"
 #include "runner/pool.h"
 #include "tests/support/check.h"

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "engine/report/visdb_record.h"
-#include "engine/report/visdb_sort.h"
 
 /* A stored key: the length that its text shares with the previous one and whether its leading numbers
  * follow, those numbers, its order, the step of its rowid, the length of the rest of its text, and that rest. */

@@ -32,6 +32,10 @@ static inline size_t key_shared_length(struct str a, struct str b)
     return length;
 }
 
+/* In memory. The keys differ in neither step nor rank, and come in the order of their rows. Time is linear in the
+ * size of the texts but for a logarithm: match paths share hundreds of bytes, and each is read once. */
+void index_keys_sort(const struct index_key **keys, size_t count);
+
 struct key_sorter {
     struct shared_file *scratch;
     pthread_mutex_t lock; /* Guards `runs` until the merge. */

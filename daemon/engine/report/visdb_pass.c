@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "engine/report/visdb.h"
 #include "engine/report/visdb_state.h"
 
 enum { COPY_SIZE = 256 << 10 };
@@ -15,36 +16,33 @@ struct addition {
     char *path;
     struct extent extent;
     uint64_t checksum;
+    atomic_uint_fast64_t sum; /* Of the bytes as they are now. */
     struct shared_file source;
-};
-
-struct summing {
-    struct addition *addition;
-    atomic_uint_fast64_t sum;
 };
 
 static void sum_piece(void *context, size_t index, unsigned worker)
 {
-    struct summing *summing = context;
-    struct extent extent = summing->addition->extent;
-    size_t size = MIN(extent.size - index * COPY_SIZE, COPY_SIZE);
+    struct addition *addition = context;
+    size_t size = MIN(addition->extent.size - index * COPY_SIZE, COPY_SIZE);
     char *room = xmalloc(size);
 
     (void)worker;
     /* The odd factor tells the pieces' places apart. */
-    if (shared_file_read(&summing->addition->source, extent.offset + index * COPY_SIZE, room, size))
-        summing->sum += str_hash((struct str){room, size}) * (2 * index + 1);
+    if (shared_file_read(&addition->source, addition->extent.offset + index * COPY_SIZE, room, size))
+        addition->sum += str_hash((struct str){room, size}) * (2 * index + 1);
     free(room);
 }
 
-static bool sum_addition(struct addition *addition, struct parallel *parallel, uint64_t *sum, struct error *err)
+static bool check_source(const struct addition *addition, struct error *err)
 {
-    struct summing summing = {.addition = addition};
-
-    parallel_for(parallel, (addition->extent.size + COPY_SIZE - 1) / COPY_SIZE, sum_piece, &summing);
-    *sum = summing.sum;
     errno = addition->source.failure;
     return !errno || error_errno(err, "reading %s", addition->path);
+}
+
+static bool sum_addition(struct addition *addition, struct parallel *parallel, struct error *err)
+{
+    parallel_for(parallel, (addition->extent.size + COPY_SIZE - 1) / COPY_SIZE, sum_piece, addition);
+    return check_source(addition, err);
 }
 
 static void pass_addition(struct addition *addition, struct part *part)
@@ -60,8 +58,9 @@ static bool save_addition(struct staged_file *file, uint64_t *saved, uint64_t en
     struct addition addition = {
         .path = (char *)staged_file_path(file), .extent = {*saved, end - *saved}, .source.fd = staged_file_fd(file)};
 
-    if (!sum_addition(&addition, parallel, &addition.checksum, err))
+    if (!sum_addition(&addition, parallel, err))
         return false;
+    addition.checksum = addition.sum;
     pass_addition(&addition, part);
     *saved = end;
     return fsync(staged_file_fd(file)) == 0 || errno == EINVAL || error_errno(err, "writing %s", addition.path);
@@ -69,7 +68,7 @@ static bool save_addition(struct staged_file *file, uint64_t *saved, uint64_t en
 
 static bool open_addition(struct addition *addition, struct parallel *parallel, struct part *part, struct error *err)
 {
-    uint64_t size, sum;
+    uint64_t size;
 
     pass_addition(addition, part);
     addition->source.fd = addition->path ? file_open(addition->path, &size, err) : -1;
@@ -78,47 +77,37 @@ static bool open_addition(struct addition *addition, struct parallel *parallel, 
     if (addition->extent.size &&
         (addition->extent.offset > size || addition->extent.size > size - addition->extent.offset))
         return error_set(err, "%s is shorter than its task left it", addition->path);
-    return sum_addition(addition, parallel, &sum, err) &&
-           (sum == addition->checksum || error_set(err, "%s is damaged", addition->path));
+    return sum_addition(addition, parallel, err) &&
+           (addition->sum == addition->checksum || error_set(err, "%s is damaged", addition->path));
 }
 
-static bool close_addition(struct addition *addition, struct error *err)
+/* As pager_copy(). */
+static uint64_t copy_bytes(struct shared_file *file, struct shared_file *source, struct extent extent)
 {
-    if (addition->source.fd >= 0)
-        close(addition->source.fd);
-    errno = addition->source.failure;
-    bool ok = !errno || error_errno(err, "reading %s", addition->path);
-    free(addition->path);
-    return ok;
-}
-
-static bool load_scratch(struct visdb *db, struct parallel *parallel, struct part *part, struct error *err)
-{
-    struct addition addition = {0};
-    bool ok = open_addition(&addition, parallel, part, err);
-    uint64_t from = addition.extent.offset, end = ok ? from + addition.extent.size : from;
+    uint64_t shift = shared_file_reserve(file, extent.size) - extent.offset, end = extent.offset + extent.size;
     char *room = xmalloc(COPY_SIZE);
 
-    db->scratch_shift = shared_file_reserve(&db->scratch, end - from) - from;
-    for (size_t size; from < end; from += size) {
-        size = MIN(end - from, COPY_SIZE);
-        if (!shared_file_read(&addition.source, from, room, size))
-            break;
-        shared_file_write(&db->scratch, from + db->scratch_shift, room, size);
-    }
+    for (uint64_t at = extent.offset; at < end && shared_file_read(source, at, room, MIN(end - at, COPY_SIZE));
+         at += COPY_SIZE)
+        shared_file_write(file, at + shift, room, MIN(end - at, COPY_SIZE));
     free(room);
-    return close_addition(&addition, err) && ok;
+    return shift;
 }
 
-static bool load_pages(struct visdb *db, struct parallel *parallel, uint64_t *shift, struct part *part,
-                       struct error *err)
+static bool load_addition(struct visdb *db, bool is_pages, struct parallel *parallel, uint64_t *shift,
+                          struct part *part, struct error *err)
 {
     struct addition addition = {0};
     bool ok = open_addition(&addition, parallel, part, err);
 
     if (ok)
-        *shift = pager_copy(&db->pager, &addition.source, addition.extent, parallel);
-    return close_addition(&addition, err) && ok;
+        *shift = is_pages ? pager_copy(&db->pager, &addition.source, addition.extent, parallel)
+                          : copy_bytes(&db->scratch, &addition.source, addition.extent);
+    ok = ok && check_source(&addition, err);
+    if (addition.source.fd >= 0)
+        close(addition.source.fd);
+    free(addition.path);
+    return ok;
 }
 
 static void pass_leaves(struct visdb *db, enum visdb_tree table, uint64_t shift, struct part *part)
@@ -146,7 +135,8 @@ bool visdb_pass(struct visdb *db, struct parallel *parallel, struct part *part, 
         return false;
     db->pages_saved = MAX(db->pages_saved, db->pager.page_size); /* The first page is the schema's. */
     bool ok = part->loading
-                  ? load_pages(db, parallel, &page_shift, part, err) && load_scratch(db, parallel, part, err)
+                  ? load_addition(db, true, parallel, &page_shift, part, err) &&
+                        load_addition(db, false, parallel, &db->scratch_shift, part, err)
                   : save_addition(db->file, &db->pages_saved, db->pager.file.reserved, parallel, part, err) &&
                         save_addition(db->scratch_file, &db->scratch_saved, db->scratch.reserved, parallel, part, err);
 

@@ -1,7 +1,6 @@
 /* visdb_schema.h - the tables and indexes of a vis.db, which its viewer fixes. */
 #pragma once
 
-#include "engine/report/visdb.h"
 #include "engine/report/visdb_btree.h"
 
 /* Each table is followed by its indexes. */

@@ -1,8 +1,8 @@
 /* A stable sort, eight bytes of text at a time. Keys that tie so far form a range, which is sorted in its turn. */
-#include "engine/report/visdb_sort.h"
-
 #include <endian.h>
 #include <stdlib.h>
+
+#include "engine/report/visdb_keys.h"
 
 enum { WORD_TEXT = 7, INSERTION_MAX = 12 };
 

@@ -1,7 +1,7 @@
 /* visdb_state.h - the inside of a struct visdb, for visdb.c and visdb_pass.c alone. */
 #pragma once
 
-#include "engine/report/visdb.h"
+#include "base/staging.h"
 #include "engine/report/visdb_keys.h"
 #include "engine/report/visdb_schema.h"
 

@@ -2,6 +2,7 @@
 #include "engine/formats/benchmark/read.h"
 #include "engine/formats/json/json_read.h"
 
+#include "base/scan.h"
 #include "base/utf8.h"
 
 static bool read_line(struct sample_set *set, const struct pyval *line, const struct perf_source *source,
@@ -109,11 +110,7 @@ static bool read_nccl_run(struct perf_file *file, const struct pyval *document, 
 
 static size_t line_of(const struct buffer *text, const char *at)
 {
-    size_t line = 1;
-
-    for (const char *each = text->data; each < at; each++)
-        line += *each == '\n';
-    return line;
+    return scan_line_number(buffer_str(text), (size_t)(at - text->data));
 }
 
 /* A line that is cut short is noticed only on the next one. */

@@ -16,19 +16,14 @@ bool json_text_failure(const struct syntax *syntax, const struct buffer *text, s
 {
     struct str before = {text->data, MIN((size_t)(syntax->problem_at - text->data), text->len)};
     const char *problem = json_slip(buffer_str(text), before.len, syntax->problem);
-    size_t line = 1, start = 0;
 
     if (!scan_trim(str_skip(buffer_str(text), before.len)).len) {
         before.len = before.len ? (size_t)(scan_trim(before).data - text->data) + scan_trim(before).len : 0;
         problem = before.len ? "the file is cut off here" : "the file is empty";
     }
-    for (size_t at = 0; at < before.len; at++) {
-        if (before.data[at] == '\n') {
-            line++;
-            start = at + 1;
-        }
-    }
-    return error_set(err, "line %zu, column %zu: %s", line, before.len - start + 1, problem);
+    size_t line_start = str_find_last(before, STR("\n")) + 1; /* STR_NOT_FOUND wraps to 0. */
+    return error_set(err, "line %zu, column %zu: %s", scan_line_number(before, before.len), before.len - line_start + 1,
+                     problem);
 }
 
 bool json_text_parse(struct syntax *syntax, struct buffer *text, struct pyval *value, struct error *err)

@@ -8,9 +8,6 @@
 #include "base/error.h"
 #include "engine/formats/json/pyval.h"
 
-/* The dumper stops at 400 levels inside an op; the rest is for what encloses the op. */
-enum { PYJSON_DEPTH_MAX = 404 };
-
 struct pyjson;
 
 struct pyjson *pyjson_open(const char *path, struct error *err);

@@ -5,8 +5,8 @@
 
 #include "base/map.h"
 #include "base/number.h"
+#include "base/scan.h"
 #include "base/utf8.h"
-#include "engine/formats/json/pyjson.h"
 
 enum { SMALL_DICT_MAX = 16, SAFE_DIGITS_MAX = 18 };
 
@@ -113,11 +113,6 @@ static inline const char *read_string(struct syntax *syntax, const char *quote, 
         return read_unusual_string(syntax, start, text);
     *text = (struct str){start, (size_t)(stop - start)};
     return stop + 1;
-}
-
-static inline bool is_digit(char byte)
-{
-    return byte >= '0' && byte <= '9';
 }
 
 static struct pyval long_integer(const char *start, const char *end)

@@ -47,15 +47,6 @@ bool yaml_reject(const struct yaml_file *file, size_t line, struct error *err, c
     return error_set(err, "%s: line %zu: %s", file->path, line, message);
 }
 
-static size_t line_at(struct str text, size_t offset)
-{
-    size_t line = 1;
-
-    for (size_t i = 0; i < MIN(offset, text.len); i++)
-        line += text.data[i] == '\n';
-    return line;
-}
-
 /* Slips that an editor hides or that look right. NULL if the line has none. */
 static const char *advice_for(struct str line)
 {
@@ -106,7 +97,7 @@ static bool reject_syntax(struct reader *reader)
     if (parser->error == YAML_MEMORY_ERROR)
         alloc_fail();
     if (parser->error == YAML_READER_ERROR)
-        return yaml_reject(reader->file, line_at(reader->text, parser->problem_offset), reader->err,
+        return yaml_reject(reader->file, scan_line_number(reader->text, parser->problem_offset), reader->err,
                            "not valid YAML: %s", parser->problem);
     size_t line = parser->problem_mark.line + 1;
     if (blame_slip(reader, line))
