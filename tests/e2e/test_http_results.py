@@ -250,6 +250,12 @@ def test_a_table_is_sorted_filtered_and_downloaded(api, module_drift, tmp_path, 
     assert flags or rows == read_table(file)
 
 
+def test_a_title_and_a_repeated_header_are_no_rows(api, tmp_path):
+    header = "NPU Name,Bench Name,Result\n"
+    (tmp_path / "saved.csv").write_text(f"Nightly run\n{header}a,a,pass\n{header}b,N/A,pass\n")
+    assert api.get("table", file=tmp_path / "saved.csv")["rows"] == [["a", "a", "pass"], ["b", "N/A", "warning"]]
+
+
 def test_another_file_is_no_table(api, tmp_path):
     (tmp_path / "other.csv").write_text("a,b\n1,2\n")
     assert "other.csv" in api.get("table", file=tmp_path / "other.csv", status=422)

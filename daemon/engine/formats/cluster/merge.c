@@ -20,8 +20,8 @@ struct merger {
     struct cluster_document document;
     struct arena scratch;
     size_t first_id;
-    struct map used_nics;   /* Of the machine in hand. */
-    const char *id_keys[2]; /* Of the list in hand. */
+    struct map used_nics;  /* Of the machine in hand. */
+    struct str id_keys[2]; /* Of the list in hand. */
 };
 
 static void put_member(struct json_writer *json, const struct pymember *member)
@@ -37,10 +37,10 @@ static bool put_renumbered(void *context, const struct pyval *object, struct err
     json_open_line(&merger->json, NULL, '{');
     for (size_t i = 0; i < object->count; i++) {
         struct pymember member = object->members[i];
-        const char *id_key = merger->id_keys[str_equal(member.key, str_from(merger->id_keys[1]))];
+        struct str id_key = merger->id_keys[str_equal(member.key, merger->id_keys[1])];
 
-        if (str_equal(member.key, str_from(id_key))) {
-            size_t id = merger->first_id + document_device(&merger->document, object, id_key, err)->number;
+        if (str_equal(member.key, id_key)) {
+            size_t id = merger->first_id + document_device(&merger->document, object, id_key.data, err)->number;
             member.value = (struct pyval){.kind = PY_INT, .integer = (int64_t)id};
         }
         /* Paddle's probe leaves a newline in some types. */
@@ -63,8 +63,8 @@ static void put_machine(struct merger *merger, const struct pyval *machine, stru
             put_member(&merger->json, member);
             continue;
         }
-        merger->id_keys[0] = is_devices ? "global_id" : "source_global_id";
-        merger->id_keys[1] = is_devices ? "global_id" : "target_global_id";
+        merger->id_keys[0] = is_devices ? STR("global_id") : STR("source_global_id");
+        merger->id_keys[1] = is_devices ? STR("global_id") : STR("target_global_id");
         json_open(&merger->json, list, '[');
         json_each(machine, list, put_renumbered, merger, err);
         json_close(&merger->json, ']');
