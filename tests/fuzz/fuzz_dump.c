@@ -48,7 +48,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         abort();
     if (dump)
         compare_with_itself(&arena, dump);
-    stacks_load(&arena, path, &err);
+    dump_stacks(&arena, "", path, &err);
     scratch_write("construct.json", text);
     tree_load(&arena, dump ? dump : &(struct dump){.folder = scratch_path("")}, NULL, &err);
     frame_parse(text);

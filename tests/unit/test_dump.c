@@ -108,8 +108,8 @@ TEST(an_old_dump_names_its_framework_by_its_first_tensor)
 TEST(both_forms_of_stack_file_are_read)
 {
     struct error err;
-    const struct stacks *grouped = stacks_load(&arena, write_json("s", "{'0': [['a', 'b'], ['f']], '1': 5}"), &err);
-    const struct stacks *flat = stacks_load(&arena, write_json("s", "{'a': ['f'], 'b': ['f'], 'c': ['g']}"), &err);
+    const struct stacks *grouped = dump_stacks(&arena, "", write_json("s", "{'0': [['a', 'b'], ['f']], '1': 5}"), &err);
+    const struct stacks *flat = dump_stacks(&arena, "", write_json("s", "{'a': ['f'], 'b': ['f'], 'c': ['g']}"), &err);
 
     assert_false(grouped->has_inner_calls);
     assert_str(stacks_find(grouped, STR("b"))->frames->source, "f");

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "engine/comm/causal_order.h"
-#include "engine/formats/msprobe/stacks.h"
+#include "engine/formats/format.h"
 #include "engine/job/env.h"
 
 /* Tried in this order. */

@@ -1,7 +1,7 @@
 /* columns.h - the table's header, and a judged line as its cells. */
 #pragma once
 
-#include "engine/formats/msprobe/stacks.h"
+#include "engine/formats/format.h"
 #include "engine/measure/line.h"
 #include "engine/report/sheet_rows.h"
 

@@ -1,7 +1,7 @@
 /* diff_json.h - the JSON that -da writes about one op. `mode` is statistics or md5. */
 #pragma once
 
-#include "engine/formats/msprobe/stacks.h"
+#include "engine/formats/format.h"
 #include "engine/measure/line.h"
 
 struct diff_op {

@@ -6,8 +6,8 @@
 #include "engine/comm/origin.h"
 #include "engine/compare/diff_json.h"
 #include "engine/compare/gaps.h"
+#include "engine/formats/format.h"
 #include "engine/formats/msprobe/leaf.h"
-#include "engine/formats/msprobe/stacks.h"
 
 enum { FLUSH_SIZE = 1 << 18, DIFFERING_PERCENT = 50 };
 
@@ -215,7 +215,7 @@ static void add_op(struct rank_pass *pass, size_t start, size_t end)
             .fault = describe_difference(mode, differing),
             .index = (size_t)(source - pairing->target.dump->calls),
             .position = position,
-            .source = op_source_line(pairing->stacks, op.name),
+            .source = stack_source_line(stacks_find_caller(pairing->stacks, op.name)),
             .json = diff_json_describe(&op),
         };
 }

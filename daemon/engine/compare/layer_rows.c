@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "base/path.h"
-#include "engine/formats/msprobe/stacks.h"
+#include "engine/formats/format.h"
 #include "engine/formats/yaml/yaml_file.h"
 #include "engine/infer/structure.h"
 
@@ -16,7 +16,7 @@ static const struct tree *load_tree(struct arena *arena, const struct dump *dump
     if (dump->is_debug)
         return tree_create(arena, dump);
     if (!stacks)
-        stacks = stacks_load(arena, path_join(arena, dump->folder, "stack.json"), err);
+        stacks = dump_stacks(arena, dump->folder, NULL, err);
     return stacks || err->errno_value == ENOENT ? tree_load(arena, dump, stacks, err) : NULL;
 }
 

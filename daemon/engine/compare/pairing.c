@@ -18,8 +18,7 @@ static bool read_stacks(struct pairing *pairing, struct arena *arena, struct err
 
     if (!settings->wants_stacks || pairing->job->plan.is_debug)
         return true;
-    pairing->stacks = stacks_load(
-        arena, settings->stack_path ? settings->stack_path : arena_concat(arena, folder, STR("stack.json")).data, err);
+    pairing->stacks = dump_stacks(arena, folder.len ? arena_str(arena, folder).data : ".", settings->stack_path, err);
     return pairing->stacks || (err->errno_value == ENOENT && !settings->stack_path);
 }
 

@@ -3,7 +3,7 @@
 
 #include "engine/compare/match.h"
 #include "engine/compare/settings.h"
-#include "engine/formats/msprobe/stacks.h"
+#include "engine/formats/format.h"
 #include "engine/measure/line.h"
 #include "engine/plan/execute.h"
 

@@ -8,7 +8,7 @@
 #include "engine/diagnose/figures.h"
 #include "engine/diagnose/replicas.h"
 #include "engine/diagnose/wording.h"
-#include "engine/formats/msprobe/stacks.h"
+#include "engine/formats/format.h"
 
 /* Explaining a finding with its tensors reads them again. */
 enum { FINDINGS_WITH_EVIDENCE = 3 };
@@ -70,7 +70,7 @@ const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump,
 
     if (!dump)
         return NULL;
-    const struct stacks *stacks = stacks_load(arena, path_join(arena, dump->folder, "stack.json"), &err);
+    const struct stacks *stacks = dump_stacks(arena, dump->folder, NULL, &err);
     if (!stacks && err.errno_value != ENOENT && !problem->len)
         *problem = arena_printf(arena, "A source line is missing: %s.\n", err.text);
     return stacks;
@@ -126,7 +126,7 @@ static const struct call_pair *caller_of(const struct trace *trace, const struct
 static char *source_of(const struct stacks *stacks, const struct call *call, struct buffer *library)
 {
     const struct stack *stack = call ? stacks_find(stacks, call->label) : NULL;
-    char *innermost = call ? op_source_line(stacks, call->label) : NULL;
+    char *innermost = call ? stack_source_line(stacks_find_caller(stacks, call->label)) : NULL;
     const struct frame *own = stack_frame_of(stack, OWNER_USER);
 
     if (!own || own == stack_frame_of(stack, OWNER_LIBRARY))

@@ -3,13 +3,18 @@
 #include "base/path.h"
 #include "engine/formats/msprobe/dump_file.h"
 #include "engine/formats/msprobe/folders.h"
+#include "engine/formats/msprobe/stacks.h"
 
 static const struct rank_file msprobe_files[] = {
     {"dump.json", true}, {"debug.json", true}, {"construct.json", false}, {"stack.json", false}, {NULL, false},
 };
 
 static const struct format formats[] = {
-    {.open_run = folder_open, .read_dump = dump_file_read, .files = msprobe_files, .tensor_folder = "dump_tensor_data"},
+    {.open_run = folder_open,
+     .read_dump = dump_file_read,
+     .read_stacks = stack_file_read,
+     .files = msprobe_files,
+     .tensor_folder = "dump_tensor_data"},
 };
 
 static const struct format *format_of(const char *path)
@@ -38,6 +43,11 @@ const struct dump *dump_load(struct arena *arena, const char *path, const struct
         dump_assert_sound(dump);
     }
     return dump;
+}
+
+const struct stacks *dump_stacks(struct arena *arena, const char *folder, const char *file, struct error *err)
+{
+    return format_of(folder)->read_stacks(arena, folder, file, err);
 }
 
 const char *dump_tensor_folder(struct arena *arena, const char *path)

@@ -3,6 +3,7 @@
 
 #include "engine/model/dump.h"
 #include "engine/model/run.h"
+#include "engine/model/stack.h"
 
 /* A file of a rank, for those who watch it or weigh it. */
 struct rank_file {
@@ -16,6 +17,7 @@ struct format {
     bool (*open_run)(struct arena *arena, const struct run *like, struct run *run, struct error *err);
     struct dump *(*read_dump)(struct arena *arena, const char *path, const struct read_progress *progress,
                               struct error *err);
+    const struct stacks *(*read_stacks)(struct arena *arena, const char *folder, const char *file, struct error *err);
     const struct rank_file *files; /* Up to one without a name. */
     const char *tensor_folder;     /* Beside a dump. */
 };
@@ -27,6 +29,10 @@ bool run_open(struct arena *arena, const char *path, const struct run *like, str
 /* Returns NULL and fills err if the dump is unreadable or malformed. `progress` may be NULL. */
 const struct dump *dump_load(struct arena *arena, const char *path, const struct read_progress *progress,
                              struct error *err);
+
+/* Those of the rank whose dump is in `folder`, or those in `file` unless that is NULL. If there are none, returns NULL
+ * with err->errno_value set to ENOENT. */
+const struct stacks *dump_stacks(struct arena *arena, const char *folder, const char *file, struct error *err);
 
 /* Where the dump at `path` has its tensor files, if it has any. */
 const char *dump_tensor_folder(struct arena *arena, const char *path);

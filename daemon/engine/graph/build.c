@@ -8,7 +8,6 @@
 #include "base/utf8.h"
 #include "engine/formats/format.h"
 #include "engine/formats/json/pyval.h"
-#include "engine/formats/msprobe/stacks.h"
 #include "engine/graph/parameters.h"
 #include "engine/infer/structure.h"
 
@@ -128,7 +127,7 @@ struct tree *graph_load(struct arena *arena, const char *folder, int64_t rank, c
                         struct error *err)
 {
     const struct dump *dump = dump_load(arena, path_join(arena, folder, "dump.json"), progress, err);
-    const struct stacks *stacks = dump ? stacks_load(arena, path_join(arena, folder, "stack.json"), err) : NULL;
+    const struct stacks *stacks = dump ? dump_stacks(arena, folder, NULL, err) : NULL;
     struct tree *tree = stacks ? tree_load(arena, dump, stacks, err) : NULL;
 
     if (!tree)

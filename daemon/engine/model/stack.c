@@ -2,6 +2,17 @@
 
 #include "base/alloc.h"
 
+const struct stack *stacks_find_caller(const struct stacks *stacks, struct str label)
+{
+    const struct stack *stack = stacks_find(stacks, label);
+    struct buffer forward = {0};
+
+    if (stacks && !stack && stacks->forward_label(&forward, label))
+        stack = stacks_find(stacks, buffer_str(&forward));
+    buffer_free(&forward);
+    return stack;
+}
+
 const struct frame *stack_frame_of(const struct stack *stack, enum frame_owner owner)
 {
     for (size_t i = 0; stack && i < stack->count; i++)

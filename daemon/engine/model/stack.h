@@ -1,6 +1,7 @@
 /* stack.h - where in the program a call was made. Everything here lives as long as the arena that it was read into. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/map.h"
 
 /* Whose code a frame is in. */
@@ -29,6 +30,8 @@ struct stacks {
     struct map by_label;
     /* Old dumpers also record the calls that a framework's function makes inside itself. */
     bool has_inner_calls;
+    /* Replaces `out` with the label of a backward call's forward call. False for any other label. */
+    bool (*forward_label)(struct buffer *out, struct str label);
 };
 
 /* NULL if the call has no stack, or `stacks` is NULL. */
@@ -36,6 +39,9 @@ static inline const struct stack *stacks_find(const struct stacks *stacks, struc
 {
     return stacks ? map_get(&stacks->by_label, label) : NULL;
 }
+
+/* The same, but a backward call without a stack has that of its forward call. */
+const struct stack *stacks_find_caller(const struct stacks *stacks, struct str label);
 
 /* The innermost frame that belongs to `owner`, or to someone nearer the user. NULL if none does, or `stack` is NULL. */
 const struct frame *stack_frame_of(const struct stack *stack, enum frame_owner owner);

@@ -9,7 +9,6 @@
 #include "base/path.h"
 #include "engine/formats/format.h"
 #include "engine/formats/msprobe/dump_file.h"
-#include "engine/formats/msprobe/stacks.h"
 #include "engine/infer/structure.h"
 #include "engine/overflow/overflow_scan.h"
 
@@ -69,7 +68,7 @@ static void warn_unless_absent(struct job_env *env, const void *loaded, const st
 static const struct stacks *load_stacks(struct job_env *env, struct arena *arena, const struct run_part *rank)
 {
     struct error err;
-    const struct stacks *stacks = stacks_load(arena, path_join(arena, rank->path, "stack.json"), &err);
+    const struct stacks *stacks = dump_stacks(arena, rank->path, NULL, &err);
 
     warn_unless_absent(env, stacks, &err);
     return stacks;
@@ -144,7 +143,7 @@ static void describe_chosen(void *context, size_t turn, unsigned worker)
     else
         buffer_add(&out, STR("{}"));
     suspect->json = buffer_release(&out);
-    suspect->source = op_source_line(stacks, name);
+    suspect->source = stack_source_line(stacks_find_caller(stacks, name));
 }
 
 /* The earliest op on any rank with a non-finite value, masks aside or not. NULL if there is none. */
@@ -172,8 +171,8 @@ static const char *introduce(struct overflow_job *job, struct nonfinite_op *op, 
     struct suspect *suspect = &op->suspect;
 
     if (!suspect->source)
-        suspect->source =
-            op_source_line(load_stacks(job->env, arena, &job->search.ranks.items[rank]), str_from(suspect->name));
+        suspect->source = stack_source_line(
+            stacks_find_caller(load_stacks(job->env, arena, &job->search.ranks.items[rank]), str_from(suspect->name)));
     return arena_printf(arena, "%s on rank %" PRId64 " (%s)%s%s", suspect->name, job->search.logs[rank].rank,
                         suspect->fault, suspect->source ? ", called at " : "", suspect->source ? suspect->source : "")
         .data;

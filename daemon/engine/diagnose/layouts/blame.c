@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "engine/diagnose/evidence.h"
+#include "engine/formats/format.h"
 #include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/leaf.h"
-#include "engine/formats/msprobe/stacks.h"
 #include "engine/measure/value_pair.h"
 
 /* A rank shares the blame if its error is at least this share of the worst. */
@@ -258,7 +258,7 @@ static char *source_of(struct blaming *blaming, struct unit_finding *finding, co
 
     if (file->problem.len && !str_contains(str_from(details), file->problem))
         set_text(finding, FINDING_DETAILS, xasprintf("%s%.*s", details, STR_ARG(file->problem)));
-    return op_source_line(file->stacks, call->op->label);
+    return stack_source_line(stacks_find_caller(file->stacks, call->op->label));
 }
 
 /* Communication is no part of the trace, so its faults show in the value that follows. That was right when it left. */

@@ -1,5 +1,6 @@
 #include "engine/formats/msprobe/stacks.h"
 
+#include "base/path.h"
 #include "engine/formats/json/pyjson.h"
 #include "engine/formats/msprobe/labels.h"
 
@@ -55,15 +56,15 @@ static void add_entry(struct loader *loader, struct str key, const struct pyval 
         loader->stacks->has_inner_calls = false;
 }
 
-const struct stacks *stacks_load(struct arena *arena, const char *path, struct error *err)
+const struct stacks *stack_file_read(struct arena *arena, const char *folder, const char *file, struct error *err)
 {
-    struct pyjson *reader = pyjson_open(path, err);
+    struct pyjson *reader = pyjson_open(file ? file : path_join(arena, folder, "stack.json"), err);
     struct loader loader = {.stacks = ARENA_NEW(arena, struct stacks), .arena = arena};
     enum pyjson_step step = PYJSON_FAILED;
     struct str key;
     struct pyval entry;
 
-    loader.stacks->has_inner_calls = true;
+    *loader.stacks = (struct stacks){.has_inner_calls = true, .forward_label = op_forward_name};
     map_init(&loader.stacks->by_label, arena, 0);
     map_init(&loader.by_frames, &loader.scratch, 0);
     if (reader && pyjson_enter(reader, "stack.json", err))
@@ -74,17 +75,6 @@ const struct stacks *stacks_load(struct arena *arena, const char *path, struct e
     arena_free(&loader.scratch);
     pyjson_close(reader);
     return ok ? loader.stacks : NULL;
-}
-
-char *op_source_line(const struct stacks *stacks, struct str label)
-{
-    const struct stack *stack = stacks_find(stacks, label);
-    struct buffer forward = {0};
-
-    if (!stack && op_forward_name(&forward, label))
-        stack = stacks_find(stacks, buffer_str(&forward));
-    buffer_free(&forward);
-    return stack_source_line(stack);
 }
 
 static enum frame_owner owner_of(struct str file)

@@ -5,10 +5,7 @@
 #include "engine/model/stack.h"
 
 /* A missing file gives NULL with err->errno_value set to ENOENT. */
-const struct stacks *stacks_load(struct arena *arena, const char *path, struct error *err);
-
-/* The stack_source_line() of a call. A backward call has that of its forward call. `stacks` may be NULL. */
-char *op_source_line(const struct stacks *stacks, struct str label);
+const struct stacks *stack_file_read(struct arena *arena, const char *folder, const char *file, struct error *err);
 
 /* Takes "File <file>, line <line>, in <function>, \n <source>" apart. Any other text is the frame's source. */
 struct frame frame_parse(struct str text);
