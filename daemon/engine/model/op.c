@@ -128,7 +128,8 @@ static void read_spelling(struct callee *callee)
         word = str_skip(word, 1);
     while (str_ends_with(word, STR("_")))
         word.len--;
-    if (word.len && (word.data[0] == 'i' || word.data[0] == 'r') &&
+    bool is_operator = str_starts_with(callee->name, STR("__")) || str_equal(word, STR("rsub")); /* But not rand. */
+    if (is_operator && word.len && (word.data[0] == 'i' || word.data[0] == 'r') &&
         str_is_one_of(str_skip(word, 1), operators, ARRAY_LEN(operators))) {
         *(word.data[0] == 'i' ? &callee->is_in_place : &callee->is_reversed) = true;
         word = str_skip(word, 1);
