@@ -1,4 +1,4 @@
-/* records.h - what the files of a job folder hold. Each _pass function both saves and loads (engine/run/part.h). */
+/* records.h - what the files of a job folder hold. Each _pass function both saves and loads (engine/job/part.h). */
 #pragma once
 
 #include "engine/job/env.h"
