@@ -142,7 +142,7 @@ static bool greet(struct session *session, bool may_replace, struct error *err)
 
 static bool choose_daemon(struct session *session, struct error *err)
 {
-    bool homeless;
+    bool has_no_home;
 
     if (session->may_use_system) {
         session->may_use_system = false;
@@ -151,8 +151,8 @@ static bool choose_daemon(struct session *session, struct error *err)
     }
     if (session->socket || session->state_dir)
         return true;
-    session->state_dir = place_state_folder(&homeless, err);
-    if (session->state_dir && homeless)
+    session->state_dir = place_state_folder(&has_no_home, err);
+    if (session->state_dir && has_no_home)
         notice("the home folder cannot be written, so jobs are kept in %s, which may not outlast a logout",
                session->state_dir);
     return session->state_dir != NULL;

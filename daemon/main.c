@@ -43,14 +43,14 @@ static const char usage[] =
     "  driftd --socket /tmp/me/drift.sock --state-dir /tmp/me/state --threads 8\n"
     "  sudo driftd --shared --admin-group wheel\n";
 
-static bool occupy_private(struct service *service, const struct config *config, struct daemon_files *files,
-                           struct error *err)
+static bool lock_private_state(struct service *service, const struct config *config, struct daemon_files *files,
+                               struct error *err)
 {
-    bool homeless = false;
-    char *usual = config->state_dir ? NULL : place_state_folder(&homeless, err);
+    bool has_no_home = false;
+    char *usual = config->state_dir ? NULL : place_state_folder(&has_no_home, err);
     const char *state_dir = config->state_dir ? config->state_dir : usual;
 
-    if (homeless && usual)
+    if (has_no_home && usual)
         log_line("the home folder cannot be written, so jobs are kept in %s", usual);
     bool ok = state_dir && daemon_files_lock(files, state_dir, config->socket, err) &&
               (service->listener < 0 || daemon_files_adopt(files, service->listener, err));
@@ -111,7 +111,7 @@ static bool serve(const struct invocation *invocation, struct config *config, st
     struct service service = {.listener = -1, .spawner = -1};
     struct server server;
     bool ok = (invocation->on_demand || systemd_take_socket(&service.listener, err)) &&
-              (config->shared ? service_establish : occupy_private)(&service, config, &files, err);
+              (config->shared ? service_establish : lock_private_state)(&service, config, &files, err);
 
     if (ok) {
         if (invocation->on_demand)

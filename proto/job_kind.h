@@ -7,12 +7,12 @@
 #include "proto/flag.h"
 #include "proto/message.h"
 
-enum relation { NEEDS, EXCLUDES };
+enum option_relation { NEEDS, EXCLUDES };
 
 /* A request with one of `flags` needs one of `others`, or may have none of them. Both are names with spaces between. */
 struct option_rule {
     const char *flags; /* Empty for every request. NULL ends a table. */
-    enum relation relation;
+    enum option_relation relation;
     const char *others;
     const char *refusal; /* The error. NULL for one that names the two flags, which suits one other or EXCLUDES. */
     const char *reason;  /* Optional: follows "--a needs --b, " in that error. */

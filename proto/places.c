@@ -94,13 +94,13 @@ static bool may_hold_state(const char *folder)
     return folder_create(folder, 0700, &ignored) && access(folder, W_OK | X_OK) == 0;
 }
 
-char *place_state_folder(bool *homeless, struct error *err)
+char *place_state_folder(bool *has_no_home, struct error *err)
 {
     char *machine = machine_name(HOST_NAME_MAX), *base = place_histories();
     char *folder = base ? xasprintf("%s/%s", base, machine) : NULL;
 
-    *homeless = !folder || !may_hold_state(folder);
-    if (*homeless) {
+    *has_no_home = !folder || !may_hold_state(folder);
+    if (*has_no_home) {
         free(base);
         free(folder);
         base = private_folder(true, 0);

@@ -28,8 +28,8 @@ char *place_in_home(const char *variable, const char *in_home);
 char *place_histories(void);
 
 /* Creates the user's state folder for this host and mount namespace. Where the home cannot be written,
- * it lies beside the socket and `homeless` is set. */
-char *place_state_folder(bool *homeless, struct error *err);
+ * it lies beside the socket and `has_no_home` is set. */
+char *place_state_folder(bool *has_no_home, struct error *err);
 
 /* A path for the socket of the daemon with this state folder, in a folder that only the user can enter:
  * under $XDG_RUNTIME_DIR if it is usable and `use_runtime_dir`, else a temporary one. */

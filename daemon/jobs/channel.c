@@ -11,31 +11,32 @@ struct outgoing {
     struct buffer frame;
 };
 
-static void deliver(struct channel *channel);
+static void deliver(struct frame_channel *channel);
 
-void channel_init(struct channel *channel, uv_loop_t *loop, size_t frame_limit, const struct channel_handlers *handlers)
+void channel_init(struct frame_channel *channel, uv_loop_t *loop, size_t frame_limit,
+                  const struct channel_handlers *handlers)
 {
-    *channel = (struct channel){.handlers = handlers, .reader.limit = frame_limit, .held = true};
+    *channel = (struct frame_channel){.handlers = handlers, .reader.limit = frame_limit, .held = true};
     uv_pipe_init(loop, &channel->pipe, 0);
     channel->pipe.data = channel;
 }
 
-bool channel_is_closed(const struct channel *channel)
+bool channel_is_closed(const struct frame_channel *channel)
 {
     return uv_is_closing((const uv_handle_t *)&channel->pipe);
 }
 
-bool channel_is_congested(const struct channel *channel)
+bool channel_is_congested(const struct frame_channel *channel)
 {
     return channel->unsent + channel->outbox.len > UNSENT_MAX || channel_is_closed(channel);
 }
 
-size_t channel_buffered_bytes(const struct channel *channel)
+size_t channel_buffered_bytes(const struct frame_channel *channel)
 {
     return channel->unsent + channel->reader.received.capacity;
 }
 
-static void end(struct channel *channel, const char *problem)
+static void end(struct frame_channel *channel, const char *problem)
 {
     if (channel->ended || channel_is_closed(channel))
         return;
@@ -55,7 +56,7 @@ static void lend_buffer(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
 
 static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer)
 {
-    struct channel *channel = stream->data;
+    struct frame_channel *channel = stream->data;
 
     if (count < 0) {
         end(channel, NULL);
@@ -65,12 +66,12 @@ static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer)
     deliver(channel);
 }
 
-static bool wants_frames(const struct channel *channel)
+static bool wants_frames(const struct frame_channel *channel)
 {
     return !channel->held && !channel->ended && !channel_is_congested(channel);
 }
 
-static void deliver(struct channel *channel)
+static void deliver(struct frame_channel *channel)
 {
     enum frame_status status = FRAME_READY;
     struct error err;
@@ -94,7 +95,7 @@ static void deliver(struct channel *channel)
         end(channel, NULL);
 }
 
-void channel_hold(struct channel *channel, bool held)
+void channel_hold(struct frame_channel *channel, bool held)
 {
     bool released = channel->held && !held;
 
@@ -112,7 +113,7 @@ static void outgoing_free(struct outgoing *outgoing)
 static void on_written(uv_write_t *request, int status)
 {
     struct outgoing *outgoing = CONTAINER_OF(request, struct outgoing, request);
-    struct channel *channel = request->handle->data;
+    struct frame_channel *channel = request->handle->data;
     bool was_congested = channel_is_congested(channel);
 
     channel->unsent -= outgoing->frame.len;
@@ -126,13 +127,13 @@ static void on_written(uv_write_t *request, int status)
     }
 }
 
-void channel_put(struct channel *channel, const ProtobufCMessage *message)
+void channel_put(struct frame_channel *channel, const ProtobufCMessage *message)
 {
     if (!channel_is_closed(channel))
         frame_pack(&channel->outbox, message);
 }
 
-void channel_flush(struct channel *channel)
+void channel_flush(struct frame_channel *channel)
 {
     if (!channel->outbox.len || channel_is_closed(channel))
         return;
@@ -147,7 +148,7 @@ void channel_flush(struct channel *channel)
         outgoing_free(outgoing);
 }
 
-void channel_send(struct channel *channel, const ProtobufCMessage *message)
+void channel_send(struct frame_channel *channel, const ProtobufCMessage *message)
 {
     channel_put(channel, message);
     channel_flush(channel);
@@ -155,14 +156,14 @@ void channel_send(struct channel *channel, const ProtobufCMessage *message)
 
 static void on_closed(uv_handle_t *handle)
 {
-    struct channel *channel = handle->data;
+    struct frame_channel *channel = handle->data;
 
     frame_reader_free(&channel->reader);
     buffer_free(&channel->outbox);
     channel->handlers->closed(channel);
 }
 
-void channel_close(struct channel *channel)
+void channel_close(struct frame_channel *channel)
 {
     if (!channel_is_closed(channel))
         uv_close((uv_handle_t *)&channel->pipe, on_closed);

@@ -5,19 +5,19 @@
 
 #include "proto/frame.h"
 
-struct channel;
+struct frame_channel;
 
 struct channel_handlers {
-    void (*frame)(struct channel *channel, struct str frame);
+    void (*frame)(struct frame_channel *channel, struct str frame);
     /* Nothing more will arrive. `problem` is NULL if the peer has simply gone. */
-    void (*ended)(struct channel *channel, const char *problem);
+    void (*ended)(struct frame_channel *channel, const char *problem);
     /* Optional: it was congested and is no longer. */
-    void (*drained)(struct channel *channel);
+    void (*drained)(struct frame_channel *channel);
     /* The memory may now be freed. */
-    void (*closed)(struct channel *channel);
+    void (*closed)(struct frame_channel *channel);
 };
 
-struct channel {
+struct frame_channel {
     uv_pipe_t pipe;
     const struct channel_handlers *handlers;
     struct frame_reader reader;
@@ -26,21 +26,21 @@ struct channel {
     bool reading, held, ended;
 };
 
-void channel_init(struct channel *channel, uv_loop_t *loop, size_t frame_limit,
+void channel_init(struct frame_channel *channel, uv_loop_t *loop, size_t frame_limit,
                   const struct channel_handlers *handlers);
 /* A channel starts held. While it is held or congested it delivers no frame and reads nothing, so a peer
  * that never reads costs bounded memory. Releasing it may deliver frames at once. */
-void channel_hold(struct channel *channel, bool held);
+void channel_hold(struct frame_channel *channel, bool held);
 
 /* These do nothing once the channel is closed. Frames that are put go out together at the next flush or send. */
-void channel_send(struct channel *channel, const ProtobufCMessage *message);
-void channel_put(struct channel *channel, const ProtobufCMessage *message);
-void channel_flush(struct channel *channel);
+void channel_send(struct frame_channel *channel, const ProtobufCMessage *message);
+void channel_put(struct frame_channel *channel, const ProtobufCMessage *message);
+void channel_flush(struct frame_channel *channel);
 /* The peer is not keeping up, or is gone: send only what cannot wait. */
-bool channel_is_congested(const struct channel *channel);
+bool channel_is_congested(const struct frame_channel *channel);
 /* The memory that waits for the peer, in either direction. */
-size_t channel_buffered_bytes(const struct channel *channel);
+size_t channel_buffered_bytes(const struct frame_channel *channel);
 
 /* Closing twice is harmless. */
-void channel_close(struct channel *channel);
-bool channel_is_closed(const struct channel *channel);
+void channel_close(struct frame_channel *channel);
+bool channel_is_closed(const struct frame_channel *channel);

@@ -14,7 +14,7 @@ enum { EXIT_TIMEOUT_MS = 3000, REPORT_MEMORY_MAX = 3 * FRAME_REPORT_MAX };
 
 struct child {
     struct process *process; /* NULL once it has exited. */
-    struct channel channel;
+    struct frame_channel channel;
     uv_timer_t timer;
     unsigned open_handles;
 
@@ -38,7 +38,7 @@ static void on_handle_closed(uv_handle_t *handle)
     release_handle(handle->data);
 }
 
-static void on_channel_closed(struct channel *channel)
+static void on_channel_closed(struct frame_channel *channel)
 {
     release_handle(CONTAINER_OF(channel, struct child, channel));
 }
@@ -126,7 +126,7 @@ static void on_exit_seen(void *context, struct process_end end)
         uv_timer_start(&child->timer, on_timeout, EXIT_TIMEOUT_MS, 0);
 }
 
-static void on_channel_ended(struct channel *channel, const char *problem)
+static void on_channel_ended(struct frame_channel *channel, const char *problem)
 {
     struct child *child = CONTAINER_OF(channel, struct child, channel);
 
@@ -142,7 +142,7 @@ static void on_channel_ended(struct channel *channel, const char *problem)
         uv_timer_start(&child->timer, on_timeout, EXIT_TIMEOUT_MS, 0);
 }
 
-static void on_frame(struct channel *channel, struct str frame)
+static void on_frame(struct frame_channel *channel, struct str frame)
 {
     struct child *child = CONTAINER_OF(channel, struct child, channel);
     Drift__Report *report = message_unpack_within(&drift__report__descriptor, frame, REPORT_MEMORY_MAX);

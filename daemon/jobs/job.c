@@ -207,7 +207,7 @@ Drift__Job job_view(const struct job *job, Drift__JobState state)
     view.ended_ms = ended ? job->ended_ms : 0;
     view.attempts = job->attempts;
     view.threads = job->threads;
-    view.waiting = job->seat.phase == PHASE_WAITING;
+    view.waiting = job->slot.phase == PHASE_WAITING;
     view.slurm = job->slurm;
     view.request = job->request;
     view.units = job->units.items;

@@ -59,7 +59,7 @@ struct job {
 
     /* The queue's own. */
     struct queue *queue;
-    struct seat seat;
+    struct slot slot;
     struct child *child;
     struct old_check_lookup *old_check;
     uint64_t worked_ms, working_since_ms; /* By the loop's clock. */

@@ -33,14 +33,14 @@ static const struct limits *limits_of(const struct job *job)
 static uint64_t time_worked_ms(const struct job *job)
 {
     return job->worked_ms +
-           (job->seat.phase == PHASE_WORKING ? uv_now(job->queue->launcher->loop) - job->working_since_ms : 0);
+           (job->slot.phase == PHASE_WORKING ? uv_now(job->queue->launcher->loop) - job->working_since_ms : 0);
 }
 
 static void move(struct job *job, enum job_phase phase)
 {
     job->worked_ms = time_worked_ms(job);
     job->working_since_ms = uv_now(job->queue->launcher->loop);
-    scheduler_move(&job->queue->scheduler, &job->seat, phase);
+    scheduler_move(&job->queue->scheduler, &job->slot, phase);
 }
 
 static struct job *enrol(struct queue *queue, const struct stored_job *stored, enum job_phase phase)
@@ -48,8 +48,8 @@ static struct job *enrol(struct queue *queue, const struct stored_job *stored, e
     struct job *job = job_create(stored);
 
     job->queue = queue;
-    job->seat.account = account_acquire(&queue->scheduler, job->owner->uid);
-    job->seat.account->request_bytes += job->request_bytes;
+    job->slot.account = account_acquire(&queue->scheduler, job->owner->uid);
+    job->slot.account->request_bytes += job->request_bytes;
     move(job, phase);
     return job;
 }
@@ -57,8 +57,8 @@ static struct job *enrol(struct queue *queue, const struct stored_job *stored, e
 static void discharge(struct job *job)
 {
     move(job, PHASE_OUT);
-    job->seat.account->request_bytes -= job->request_bytes;
-    account_release(job->seat.account);
+    job->slot.account->request_bytes -= job->request_bytes;
+    account_release(job->slot.account);
     job_release(job);
 }
 
@@ -236,7 +236,7 @@ static void conclude(struct job *job, Drift__JobState outcome)
 static void begin_waiting(struct job *job)
 {
     unsigned most = limits_of(job)->max_waiting_jobs_per_user;
-    const unsigned *counts = job->seat.account->counts;
+    const unsigned *counts = job->slot.account->counts;
     struct error err;
 
     if (counts[PHASE_WAITING] + counts[PHASE_RESUMING] < most) {
@@ -254,9 +254,9 @@ static bool on_runner_report(void *context, const Drift__Report *report, struct 
     if (!job_apply_report(job, report, err) ||
         !old_check_lookup_answer(&job->old_check, report, job->queue->store, job->owner->uid, job->child, err))
         return false;
-    if (report->wait && job->seat.phase == PHASE_WORKING)
+    if (report->wait && job->slot.phase == PHASE_WORKING)
         begin_waiting(job);
-    if (report->resume && job->seat.phase == PHASE_WAITING) {
+    if (report->resume && job->slot.phase == PHASE_WAITING) {
         job->resuming = true;
         move(job, PHASE_RESUMING);
     }
@@ -328,11 +328,11 @@ static void start(struct job *job)
     announce_state(job, RUNNING);
 }
 
-/* Brings a working job's runner in line with its seat. */
+/* Brings a working job's runner in line with its slot. */
 static void hand_out_share(struct job *job)
 {
     Drift__Share share = DRIFT__SHARE__INIT;
-    unsigned threads = job->thread_cap ? MIN(job->seat.threads, job->thread_cap) : job->seat.threads;
+    unsigned threads = job->thread_cap ? MIN(job->slot.threads, job->thread_cap) : job->slot.threads;
     bool changed = job->threads != threads;
 
     share.threads = job->threads = threads;
@@ -348,11 +348,11 @@ static void hand_out_share(struct job *job)
 static void each_working_job(struct queue *queue, void (*visit)(struct job *job))
 {
     const struct account *account;
-    struct seat *seat;
+    struct slot *slot;
 
     LIST_FOREACH (account, &queue->scheduler.accounts, link) {
-        TAILQ_FOREACH (seat, &account->seats[PHASE_WORKING], link)
-            visit(CONTAINER_OF(seat, struct job, seat));
+        TAILQ_FOREACH (slot, &account->slots[PHASE_WORKING], link)
+            visit(CONTAINER_OF(slot, struct job, slot));
     }
 }
 
@@ -360,8 +360,8 @@ void queue_schedule(struct queue *queue)
 {
     if (queue->stopping)
         return;
-    for (struct seat *seat; (seat = scheduler_next(&queue->scheduler));)
-        move(CONTAINER_OF(seat, struct job, seat), PHASE_WORKING);
+    for (struct slot *slot; (slot = scheduler_next(&queue->scheduler));)
+        move(CONTAINER_OF(slot, struct job, slot), PHASE_WORKING);
     scheduler_share(&queue->scheduler);
     each_working_job(queue, hand_out_share);
 }
@@ -406,12 +406,12 @@ static void on_added(void *context, const struct store_answer *answer)
 static bool has_room_for(const struct job *job, struct error *err)
 {
     const struct limits *limits = limits_of(job);
-    const unsigned *own = job->seat.account->counts, *all = job->queue->scheduler.counts;
+    const unsigned *own = job->slot.account->counts, *all = job->queue->scheduler.counts;
 
     if (own[PHASE_ARRIVING] + own[PHASE_QUEUED] > limits->max_queued_jobs_per_user)
         return error_set(err, "too many of your jobs are queued: max_queued_jobs_per_user is %u",
                          limits->max_queued_jobs_per_user);
-    if (job->seat.account->request_bytes > USER_REQUEST_BYTES_MAX)
+    if (job->slot.account->request_bytes > USER_REQUEST_BYTES_MAX)
         return error_set(err, "the requests of your unfinished jobs are over the limit of %d bytes",
                          USER_REQUEST_BYTES_MAX);
     return all[PHASE_ARRIVING] + all[PHASE_QUEUED] <= limits->max_queued_jobs ||

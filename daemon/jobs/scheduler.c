@@ -14,7 +14,7 @@ struct account *account_acquire(struct scheduler *scheduler, uid_t uid)
         account = xcalloc(1, sizeof *account);
         account->uid = uid;
         for (enum job_phase phase = 0; phase < PHASE_COUNT; phase++)
-            TAILQ_INIT(&account->seats[phase]);
+            TAILQ_INIT(&account->slots[phase]);
         STAILQ_INIT(&account->unread);
         TAILQ_INIT(&account->behind);
         LIST_INSERT_HEAD(&scheduler->accounts, account, link);
@@ -31,19 +31,19 @@ void account_release(struct account *account)
     free(account);
 }
 
-void scheduler_move(struct scheduler *scheduler, struct seat *seat, enum job_phase phase)
+void scheduler_move(struct scheduler *scheduler, struct slot *slot, enum job_phase phase)
 {
-    struct account *account = seat->account;
+    struct account *account = slot->account;
 
-    if (seat->phase != PHASE_OUT) {
-        TAILQ_REMOVE(&account->seats[seat->phase], seat, link);
-        account->counts[seat->phase]--;
-        scheduler->counts[seat->phase]--;
+    if (slot->phase != PHASE_OUT) {
+        TAILQ_REMOVE(&account->slots[slot->phase], slot, link);
+        account->counts[slot->phase]--;
+        scheduler->counts[slot->phase]--;
     }
-    seat->phase = phase;
-    seat->threads = 0;
+    slot->phase = phase;
+    slot->threads = 0;
     if (phase != PHASE_OUT) {
-        TAILQ_INSERT_TAIL(&account->seats[phase], seat, link);
+        TAILQ_INSERT_TAIL(&account->slots[phase], slot, link);
         account->counts[phase]++;
         scheduler->counts[phase]++;
     }
@@ -58,9 +58,9 @@ unsigned scheduler_user_threads(const struct scheduler *scheduler)
     return limits->threads_per_user ? MIN(limits->threads_per_user, limits->threads) : limits->threads;
 }
 
-static struct seat *first_ready(const struct account *account)
+static struct slot *first_ready(const struct account *account)
 {
-    return TAILQ_FIRST(&account->seats[account->counts[PHASE_RESUMING] ? PHASE_RESUMING : PHASE_QUEUED]);
+    return TAILQ_FIRST(&account->slots[account->counts[PHASE_RESUMING] ? PHASE_RESUMING : PHASE_QUEUED]);
 }
 
 static bool goes_before(const struct account *one, const struct account *other)
@@ -70,7 +70,7 @@ static bool goes_before(const struct account *one, const struct account *other)
     return one->last_turn < other->last_turn;
 }
 
-struct seat *scheduler_next(const struct scheduler *scheduler)
+struct slot *scheduler_next(const struct scheduler *scheduler)
 {
     const struct limits *limits = scheduler->limits;
     const struct account *best = NULL, *account;
@@ -112,16 +112,16 @@ static void share_between_users(struct scheduler *scheduler)
 void scheduler_share(struct scheduler *scheduler)
 {
     struct account *account;
-    struct seat *seat;
+    struct slot *slot;
 
     share_between_users(scheduler);
     LIST_FOREACH (account, &scheduler->accounts, link) {
-        unsigned threads = account->threads, seats = account->counts[PHASE_WORKING];
+        unsigned threads = account->threads, slots = account->counts[PHASE_WORKING];
 
-        TAILQ_FOREACH (seat, &account->seats[PHASE_WORKING], link) {
-            seat->threads = (threads + seats - 1) / MAX(seats, 1);
-            threads -= seat->threads;
-            seats--;
+        TAILQ_FOREACH (slot, &account->slots[PHASE_WORKING], link) {
+            slot->threads = (threads + slots - 1) / MAX(slots, 1);
+            threads -= slot->threads;
+            slots--;
         }
     }
 }

@@ -24,11 +24,11 @@ enum job_phase {
 };
 
 /* A job's place. Start with all zeros and an account. */
-struct seat {
+struct slot {
     struct account *account;
     enum job_phase phase;
     unsigned threads; /* Its share, while it works. */
-    TAILQ_ENTRY(seat) link;
+    TAILQ_ENTRY(slot) link;
 };
 
 /* What one user has of the daemon. It exists while it has references. */
@@ -37,7 +37,7 @@ struct account {
     unsigned references;
     LIST_ENTRY(account) link;
 
-    TAILQ_HEAD(, seat) seats[PHASE_COUNT];
+    TAILQ_HEAD(, slot) slots[PHASE_COUNT];
     unsigned counts[PHASE_COUNT], threads;
     uint64_t last_turn;
 
@@ -62,10 +62,10 @@ struct scheduler {
 struct account *account_acquire(struct scheduler *scheduler, uid_t uid);
 void account_release(struct account *account);
 
-void scheduler_move(struct scheduler *scheduler, struct seat *seat, enum job_phase phase);
-/* The seat that should start to work now, or NULL. */
-struct seat *scheduler_next(const struct scheduler *scheduler);
-/* Sets the threads of every working seat and account. */
+void scheduler_move(struct scheduler *scheduler, struct slot *slot, enum job_phase phase);
+/* The slot that should start to work now, or NULL. */
+struct slot *scheduler_next(const struct scheduler *scheduler);
+/* Sets the threads of every working slot and account. */
 void scheduler_share(struct scheduler *scheduler);
 /* The most threads that one user can have. */
 unsigned scheduler_user_threads(const struct scheduler *scheduler);

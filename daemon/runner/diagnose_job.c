@@ -14,9 +14,8 @@ static char **result_strings(struct arena *arena, const char *const *texts, size
 
 static Drift__Suspect *describe_suspect(struct arena *arena, const struct diagnosed_suspect *suspect)
 {
-    Drift__Suspect *message = ARENA_NEW(arena, Drift__Suspect);
+    Drift__Suspect *message = message_new(&drift__suspect__descriptor, arena);
 
-    drift__suspect__init(message);
     message->op = result_string(arena, suspect->op);
     message->rank = suspect->unit.rank;
     message->step = suspect->unit.step;
@@ -40,9 +39,8 @@ static Drift__Suspect *describe_suspect(struct arena *arena, const struct diagno
 
 static Drift__Diagnosis *describe(struct arena *arena, const struct diagnosis *diagnosis)
 {
-    Drift__Diagnosis *message = ARENA_NEW(arena, Drift__Diagnosis);
+    Drift__Diagnosis *message = message_new(&drift__diagnosis__descriptor, arena);
 
-    drift__diagnosis__init(message);
     message->verdict = result_string(arena, diagnosis_verdict(diagnosis));
     message->n_suspects = diagnosis->suspect_count;
     message->suspects = ARENA_ARRAY(arena, Drift__Suspect *, diagnosis->suspect_count + 1);

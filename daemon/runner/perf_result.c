@@ -15,10 +15,9 @@ static char *copy_text(struct arena *arena, struct str text)
 
 static Drift__PerfRow *row_from(const struct gate_row *source, struct arena *arena)
 {
-    Drift__PerfRow *row = ARENA_NEW(arena, Drift__PerfRow);
+    Drift__PerfRow *row = message_new(&drift__perf_row__descriptor, arena);
     double bus_factor = perf_bus_factor(&source->key);
 
-    drift__perf_row__init(row);
     row->name = copy_text(arena, source->key.name);
     row->kernel = (uint64_t)source->key.kernel;
     row->ranks = (uint64_t)source->key.ranks;
@@ -53,9 +52,8 @@ static Drift__PerfRow *row_from(const struct gate_row *source, struct arena *are
 
 static Drift__PerfProblem *problem_from(const struct perf_problem *source, struct arena *arena)
 {
-    Drift__PerfProblem *problem = ARENA_NEW(arena, Drift__PerfProblem);
+    Drift__PerfProblem *problem = message_new(&drift__perf_problem__descriptor, arena);
 
-    drift__perf_problem__init(problem);
     problem->problem = (char *)perf_problem_name(source->kind);
     if (source->file) {
         SET_OPTIONAL(problem, file, DRIFT__PERF_PROBLEM__HAS_FILE_FILE,
@@ -70,9 +68,8 @@ static void set_statuses(Drift__PerfResult *result, const struct gate_result *ga
     result->counts = ARENA_ARRAY(arena, Drift__PerfResult__CountsEntry *, PERF_STATUS_COUNT);
     result->failing = ARENA_ARRAY(arena, char *, PERF_STATUS_COUNT);
     for (enum perf_status status = 0; status < PERF_STATUS_COUNT; status++) {
-        Drift__PerfResult__CountsEntry *entry = ARENA_NEW(arena, Drift__PerfResult__CountsEntry);
+        Drift__PerfResult__CountsEntry *entry = message_new(&drift__perf_result__counts_entry__descriptor, arena);
 
-        drift__perf_result__counts_entry__init(entry);
         entry->key = (char *)perf_status_name(status);
         entry->value = gate->counts[status];
         result->counts[result->n_counts++] = entry;
@@ -84,9 +81,8 @@ static void set_statuses(Drift__PerfResult *result, const struct gate_result *ga
 Drift__PerfResult *perf_result_from(const struct gate_result *gate, const struct sample_set *results,
                                     struct arena *arena)
 {
-    Drift__PerfResult *result = ARENA_NEW(arena, Drift__PerfResult);
+    Drift__PerfResult *result = message_new(&drift__perf_result__descriptor, arena);
 
-    drift__perf_result__init(result);
     result->verdict = gate->passed ? "PASS" : "FAIL";
     set_statuses(result, gate, arena);
     result->problems = ARENA_ARRAY(arena, Drift__PerfProblem *, gate->problem_count);

@@ -17,10 +17,9 @@ static uint64_t *copy_ranks(struct arena *arena, struct rank_set set, size_t *co
 
 static Drift__RankPlace *place_of(struct arena *arena, const struct cluster *cluster, size_t rank)
 {
-    Drift__RankPlace *place = ARENA_NEW(arena, Drift__RankPlace);
+    Drift__RankPlace *place = message_new(&drift__rank_place__descriptor, arena);
     const struct device *device = &cluster->ranks[rank];
 
-    drift__rank_place__init(place);
     place->rank = rank;
     place->host = result_string(arena, cluster_host(cluster, rank).data);
     place->local_id = (uint64_t)device->local_id;
@@ -37,10 +36,9 @@ static Drift__RankPlace *place_of(struct arena *arena, const struct cluster *clu
 static Drift__BlamedCollective *collective_of(struct arena *arena, const struct cluster *cluster,
                                               const struct rank_placement *placement)
 {
-    Drift__BlamedCollective *collective = ARENA_NEW(arena, Drift__BlamedCollective);
+    Drift__BlamedCollective *collective = message_new(&drift__blamed_collective__descriptor, arena);
     const struct group *group = &placement->group;
 
-    drift__blamed_collective__init(collective);
     collective->name = result_string(arena, placement->collective);
     collective->ranks = copy_ranks(arena, placement->members, &collective->n_ranks);
     collective->hosts = ARENA_ARRAY(arena, char *, group->part_count);
@@ -68,10 +66,9 @@ void placement_add(const struct job_call *call, bool has_failed)
     const char *path = placement_cluster_path(call);
     struct arena *arena = call->arena;
     struct rank_placement found = placement_explain(arena, cluster, call->env, call->result->diagnosis && !has_failed);
-    Drift__Placement *placement = call->result->placement = ARENA_NEW(arena, Drift__Placement);
+    Drift__Placement *placement = call->result->placement = message_new(&drift__placement__descriptor, arena);
     char *absolute = realpath(path, NULL);
 
-    drift__placement__init(placement);
     placement->cluster_path = bytes_from(arena_str(arena, str_from(absolute ? absolute : path)).data);
     free(absolute);
     placement->pattern = (char *)rank_pattern_name(found.pattern);

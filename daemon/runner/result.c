@@ -12,9 +12,8 @@ static void collect_tally(Drift__Summary *summary, const struct tally *tally, st
     summary->golden_only = tally->golden_only;
     summary->verdicts = ARENA_ARRAY(arena, Drift__Summary__VerdictsEntry *, VERDICT_COUNT);
     for (enum verdict verdict = 0; verdict < VERDICT_COUNT; verdict++) {
-        Drift__Summary__VerdictsEntry *entry = ARENA_NEW(arena, Drift__Summary__VerdictsEntry);
+        Drift__Summary__VerdictsEntry *entry = message_new(&drift__summary__verdicts_entry__descriptor, arena);
 
-        drift__summary__verdicts_entry__init(entry);
         entry->key = (char *)verdict_name(verdict).data;
         entry->value = tally->verdicts[verdict];
         summary->verdicts[summary->n_verdicts++] = entry;
@@ -23,9 +22,8 @@ static void collect_tally(Drift__Summary *summary, const struct tally *tally, st
     for (enum note note = 0; note < NOTE_COUNT; note++) {
         if (!tally->notes[note])
             continue;
-        Drift__Summary__NotesEntry *entry = ARENA_NEW(arena, Drift__Summary__NotesEntry);
+        Drift__Summary__NotesEntry *entry = message_new(&drift__summary__notes_entry__descriptor, arena);
 
-        drift__summary__notes_entry__init(entry);
         entry->key = (char *)note_name(note).data;
         entry->value = tally->notes[note];
         summary->notes[summary->n_notes++] = entry;
@@ -34,9 +32,8 @@ static void collect_tally(Drift__Summary *summary, const struct tally *tally, st
 
 static Drift__Finding *collect_finding(const struct finding *source, struct arena *arena)
 {
-    Drift__Finding *finding = ARENA_NEW(arena, Drift__Finding);
+    Drift__Finding *finding = message_new(&drift__finding__descriptor, arena);
 
-    drift__finding__init(finding);
     finding->step = source->unit.step;
     finding->rank = source->unit.rank;
     finding->verdict = (char *)verdict_name(source->verdict).data;
@@ -47,9 +44,8 @@ static Drift__Finding *collect_finding(const struct finding *source, struct aren
 
 static Drift__Summary *collect_summary(const struct summary *source, struct arena *arena)
 {
-    Drift__Summary *summary = ARENA_NEW(arena, Drift__Summary);
+    Drift__Summary *summary = message_new(&drift__summary__descriptor, arena);
 
-    drift__summary__init(summary);
     if (source->counted) {
         summary->counted = (char *)source->counted;
         collect_tally(summary, &source->tally, arena);

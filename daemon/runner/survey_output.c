@@ -23,12 +23,12 @@ const char *survey_output_folder(const struct job_call *call)
     struct str html = bytes_str(call->request->diagnose->html_path);
     size_t slash = str_find_last(html, STR("/"));
     struct error ignored;
-    bool homeless;
+    bool has_no_home;
 
     if (html.len)
         return slash == STR_NOT_FOUND ? "." : arena_str(call->arena, str_slice(html, 0, MAX(slash, 1))).data;
     /* The user's own, also under the shared service, whose folder a runner cannot write to. */
-    char *state = call->request->diagnose->survey ? place_state_folder(&homeless, &ignored) : NULL;
+    char *state = call->request->diagnose->survey ? place_state_folder(&has_no_home, &ignored) : NULL;
     const char *folder = state ? arena_printf(call->arena, "%s/surveys", state).data : NULL;
 
     free(state);

@@ -12,7 +12,7 @@
 enum { PENDING_CALLS_MAX = 32, DISMISSALS_LOGGED_PER_REVIEW = 5 };
 
 struct connection {
-    struct channel channel;
+    struct frame_channel channel;
     struct caller caller; /* Set up only once its identity is known. */
     LIST_ENTRY(connection) link;
 };
@@ -44,7 +44,7 @@ static void keep_open_until_exit(const struct connection *connection)
         fcntl(fd, F_DUPFD_CLOEXEC, 0);
 }
 
-static void on_frame(struct channel *channel, struct str frame)
+static void on_frame(struct frame_channel *channel, struct str frame)
 {
     struct connection *connection = CONTAINER_OF(channel, struct connection, channel);
     Drift__Request *request = message_unpack(&drift__request__descriptor, frame);
@@ -58,19 +58,19 @@ static void on_frame(struct channel *channel, struct str frame)
         channel_hold(channel, true);
 }
 
-static void on_ended(struct channel *channel, const char *problem)
+static void on_ended(struct frame_channel *channel, const char *problem)
 {
     if (problem)
         dismiss(CONTAINER_OF(channel, struct connection, channel), DRIFT__ERROR_CODE__ERROR_CODE_BAD_FRAME, problem);
     channel_close(channel);
 }
 
-static void on_drained(struct channel *channel)
+static void on_drained(struct frame_channel *channel)
 {
     caller_catch_up(&CONTAINER_OF(channel, struct connection, channel)->caller);
 }
 
-static void on_closed(struct channel *channel)
+static void on_closed(struct frame_channel *channel)
 {
     struct connection *connection = CONTAINER_OF(channel, struct connection, channel);
 

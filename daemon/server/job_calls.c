@@ -134,7 +134,7 @@ static void tell_followers(struct server *server, struct job *job)
     struct caller *each;
 
     LIST_FOREACH (each, &server->followers, of_followers) {
-        if (each->account == job->seat.account)
+        if (each->account == job->slot.account)
             subscriber_watch(&each->subscriber, job, each->follow_request_id);
     }
 }
@@ -247,7 +247,7 @@ static void follow_all(struct caller *caller, uint64_t request_id)
     LIST_INSERT_HEAD(&caller->server->followers, caller, of_followers);
     caller_answer_done(caller, request_id);
     for (size_t i = 0; i < queue->jobs.count; i++) {
-        if (queue->jobs.items[i]->seat.account == caller->account)
+        if (queue->jobs.items[i]->slot.account == caller->account)
             subscriber_watch(&caller->subscriber, queue->jobs.items[i], request_id);
     }
 }

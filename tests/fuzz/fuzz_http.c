@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 #include "engine/view/view.h"
-#include "server/http/diagnosis.h"
+#include "proto/job_check.h"
+#include "proto/verdict_request.h"
 #include "server/http/route.h"
 #include "server/submit_check.h"
 #include "tests/support/scratch.h"
@@ -53,12 +54,11 @@ static void read_result(const struct route *route)
 
 static void submit(struct route *route)
 {
-    Drift__Job job = DRIFT__JOB__INIT;
     struct error err;
 
-    submit_check(route->call.submit, &err);
-    job.request = route->call.submit->request;
-    Drift__Submit *derived = diagnosis_for(&job, 0, &route->arena, &err);
+    if (!submit_check(route->call.submit, &err))
+        job_check(route->call.submit->request, &err);
+    Drift__JobRequest *derived = verdict_request(route->call.submit->request, &route->arena, &err);
     message_free(message_clone(derived ? &derived->base : &route->call.base));
 }
 

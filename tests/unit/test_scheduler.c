@@ -3,33 +3,33 @@
 #include "tests/support/check.h"
 #include "tests/support/random.h"
 
-enum { USERS = 5, SEATS = 40 };
+enum { USERS = 5, SLOTS = 40 };
 
 struct hall {
     struct limits limits;
     struct scheduler scheduler;
-    struct seat seats[SEATS]; /* Seat i is user i % USERS's. */
+    struct slot slots[SLOTS]; /* Slot i is user i % USERS's. */
 };
 
 static void open_hall(struct hall *hall, struct limits limits)
 {
     *hall = (struct hall){.limits = limits, .scheduler.limits = &hall->limits};
-    for (unsigned i = 0; i < SEATS; i++)
-        hall->seats[i].account = account_acquire(&hall->scheduler, i % USERS);
+    for (unsigned i = 0; i < SLOTS; i++)
+        hall->slots[i].account = account_acquire(&hall->scheduler, i % USERS);
 }
 
 static void close_hall(struct hall *hall)
 {
-    for (unsigned i = 0; i < SEATS; i++)
-        account_release(hall->seats[i].account);
+    for (unsigned i = 0; i < SLOTS; i++)
+        account_release(hall->slots[i].account);
     assert_null(LIST_FIRST(&hall->scheduler.accounts));
 }
 
 static void move(struct hall *hall, size_t index, enum job_phase phase)
 {
-    scheduler_move(&hall->scheduler, &hall->seats[index], phase);
-    for (struct seat *seat; (seat = scheduler_next(&hall->scheduler));)
-        scheduler_move(&hall->scheduler, seat, PHASE_WORKING);
+    scheduler_move(&hall->scheduler, &hall->slots[index], phase);
+    for (struct slot *slot; (slot = scheduler_next(&hall->scheduler));)
+        scheduler_move(&hall->scheduler, slot, PHASE_WORKING);
     scheduler_share(&hall->scheduler);
 }
 
@@ -39,12 +39,12 @@ TEST(threads_are_split_between_users_and_then_between_their_jobs)
 
     open_hall(&hall, (struct limits){.threads = 12});
     move(&hall, 0, PHASE_QUEUED);
-    assert_int_equal(hall.seats[0].threads, 12);
+    assert_int_equal(hall.slots[0].threads, 12);
     move(&hall, USERS, PHASE_QUEUED);
     move(&hall, 1, PHASE_QUEUED);
-    assert_true(hall.seats[0].threads == 3 && hall.seats[USERS].threads == 3 && hall.seats[1].threads == 6);
+    assert_true(hall.slots[0].threads == 3 && hall.slots[USERS].threads == 3 && hall.slots[1].threads == 6);
     move(&hall, 1, PHASE_OUT);
-    assert_true(hall.seats[0].threads == 6 && hall.seats[USERS].threads == 6);
+    assert_true(hall.slots[0].threads == 6 && hall.slots[USERS].threads == 6);
     close_hall(&hall);
 }
 
@@ -56,11 +56,11 @@ TEST(a_waiting_job_holds_nothing_and_resumes_before_queued_ones)
     for (size_t job = 0; job < 3; job++)
         move(&hall, job * USERS, PHASE_QUEUED);
     move(&hall, 0, PHASE_WAITING);
-    assert_true(hall.seats[0].threads == 0 && hall.seats[USERS].threads == 1);
+    assert_true(hall.slots[0].threads == 0 && hall.slots[USERS].threads == 1);
     move(&hall, 0, PHASE_RESUMING);
-    assert_int_equal(hall.seats[0].phase, PHASE_RESUMING);
+    assert_int_equal(hall.slots[0].phase, PHASE_RESUMING);
     move(&hall, USERS, PHASE_OUT);
-    assert_true(hall.seats[0].threads == 1 && hall.seats[(size_t)2 * USERS].phase == PHASE_QUEUED);
+    assert_true(hall.slots[0].threads == 1 && hall.slots[(size_t)2 * USERS].phase == PHASE_QUEUED);
     close_hall(&hall);
 }
 
@@ -73,7 +73,7 @@ TEST(under_a_cap_on_running_jobs_users_take_turns)
     move(&hall, USERS, PHASE_QUEUED);
     move(&hall, 1, PHASE_QUEUED);
     move(&hall, 0, PHASE_OUT);
-    assert_true(hall.seats[1].threads == 8 && hall.seats[USERS].phase == PHASE_QUEUED);
+    assert_true(hall.slots[1].threads == 8 && hall.slots[USERS].phase == PHASE_QUEUED);
     close_hall(&hall);
 }
 
@@ -81,12 +81,12 @@ static void check_promises(const struct hall *hall)
 {
     unsigned most = scheduler_user_threads(&hall->scheduler), total = 0, users = 0, by_user[USERS] = {0};
 
-    for (size_t i = 0; i < SEATS; i++) {
-        assert_int_equal(hall->seats[i].threads > 0, hall->seats[i].phase == PHASE_WORKING);
-        by_user[i % USERS] += hall->seats[i].threads;
+    for (size_t i = 0; i < SLOTS; i++) {
+        assert_int_equal(hall->slots[i].threads > 0, hall->slots[i].phase == PHASE_WORKING);
+        by_user[i % USERS] += hall->slots[i].threads;
     }
     for (size_t user = 0; user < USERS; user++) {
-        const struct account *account = hall->seats[user].account;
+        const struct account *account = hall->slots[user].account;
 
         assert_true(by_user[user] == account->threads && account->threads <= most);
         assert_true(account->threads || !(account->counts[PHASE_QUEUED] + account->counts[PHASE_RESUMING]));
@@ -111,9 +111,9 @@ TEST(whatever_happens_nobody_starves_no_thread_idles_and_the_limits_hold)
 
         open_hall(&hall, (struct limits){.threads = 1 + round % 17, .threads_per_user = round % 6});
         for (int step = 0; step < 300; step++) {
-            size_t index = random_below(&seed, 1 + random_below(&seed, SEATS));
+            size_t index = random_below(&seed, 1 + random_below(&seed, SLOTS));
 
-            move(&hall, index, random_below(&seed, 2) ? next[hall.seats[index].phase] : PHASE_OUT);
+            move(&hall, index, random_below(&seed, 2) ? next[hall.slots[index].phase] : PHASE_OUT);
             check_promises(&hall);
         }
         close_hall(&hall);

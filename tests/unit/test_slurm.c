@@ -171,8 +171,8 @@ TEST(any_damage_to_a_checked_file_is_found)
 static void make_news(struct news *news, uint64_t *seed)
 {
     for (size_t i = random_below(seed, 4); i > 0; i--)
-        VECTOR_PUSH(news->marks, (struct mark){random_next(seed) >> random_below(seed, 64),
-                                               random_text(seed, &news->arena, 8), 0.25});
+        VECTOR_PUSH(news->units, (struct saved_progress){random_next(seed) >> random_below(seed, 64),
+                                                         random_text(seed, &news->arena, 8), 0.25});
     for (size_t i = random_below(seed, 4); i > 0; i--)
         VECTOR_PUSH(news->messages, (struct kept_message){random_below(seed, 3), random_text(seed, &news->arena, 200)});
     for (size_t i = random_below(seed, 4); i > 0; i--)

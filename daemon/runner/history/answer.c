@@ -1,4 +1,4 @@
-/* Reading a history: its checks, and each key's course through them. */
+/* Reading a history: its checks, and each key's trend through them. */
 #include <stdlib.h>
 
 #include "engine/perf/gate.h"
@@ -9,7 +9,7 @@ struct point {
     double time;
 };
 
-struct course {
+struct key_trend {
     Drift__PerfTrend trend;
     VECTOR(struct point) points; /* Newest first. */
     bool streak_is_over;
@@ -18,7 +18,7 @@ struct course {
 struct history_lookup {
     struct arena *arena;
     struct map by_key;
-    VECTOR(struct course *) courses;
+    VECTOR(struct key_trend *) trends;
     bool is_before_accept; /* Walking back, an accepted check has been reached. */
 };
 
@@ -39,9 +39,8 @@ static bool list_histories(struct history *history, Drift__PerfHistory *answer, 
 
     answer->histories = ARENA_ARRAY(arena, Drift__PerfHistoryEntry *, HISTORY_NAMES_MAX);
     while ((code = sqlite3_step(query)) == SQLITE_ROW && answer->n_histories < HISTORY_NAMES_MAX) {
-        Drift__PerfHistoryEntry *entry = ARENA_NEW(arena, Drift__PerfHistoryEntry);
+        Drift__PerfHistoryEntry *entry = message_new(&drift__perf_history_entry__descriptor, arena);
 
-        drift__perf_history_entry__init(entry);
         entry->name = column_text(query, 0, arena);
         entry->checks = (uint64_t)sqlite3_column_int64(query, 1);
         entry->time_ms = sqlite3_column_int64(query, 2);
@@ -57,58 +56,57 @@ static bool is_slower(const Drift__PerfRow *row)
 }
 
 /* A check that did not measure the key neither ends its streak nor begins it. */
-static void add_point(struct history_lookup *reading, const Drift__PerfRow *row, uint64_t check)
+static void add_point(struct history_lookup *lookup, const Drift__PerfRow *row, uint64_t check)
 {
     Drift__PerfKey key = perf_row_key(row);
-    struct map_entry *entry = history_key_entry(&reading->by_key, &key);
-    struct course *course = entry->pointer;
+    struct map_entry *entry = history_key_entry(&lookup->by_key, &key);
+    struct key_trend *key_trend = entry->pointer;
 
-    if (!course) {
-        course = entry->pointer = ARENA_NEW(reading->arena, struct course);
-        drift__perf_trend__init(&course->trend);
-        course->trend.key = arena_copy(reading->arena, &key, sizeof key);
-        VECTOR_PUSH(reading->courses, course);
+    if (!key_trend) {
+        key_trend = entry->pointer = ARENA_NEW(lookup->arena, struct key_trend);
+        drift__perf_trend__init(&key_trend->trend);
+        key_trend->trend.key = arena_copy(lookup->arena, &key, sizeof key);
+        VECTOR_PUSH(lookup->trends, key_trend);
     }
-    VECTOR_PUSH(course->points, (struct point){check, row->time});
-    course->streak_is_over |= reading->is_before_accept || !is_slower(row);
-    if (!course->streak_is_over) {
-        course->trend.has_slower_since_case = DRIFT__PERF_TREND__HAS_SLOWER_SINCE_SLOWER_SINCE;
-        course->trend.slower_since = check;
+    VECTOR_PUSH(key_trend->points, (struct point){check, row->time});
+    key_trend->streak_is_over |= lookup->is_before_accept || !is_slower(row);
+    if (!key_trend->streak_is_over) {
+        key_trend->trend.has_slower_since_case = DRIFT__PERF_TREND__HAS_SLOWER_SINCE_SLOWER_SINCE;
+        key_trend->trend.slower_since = check;
     }
 }
 
-static Drift__PerfHistoryCheck *add_check(struct history_lookup *reading, sqlite3_stmt *row,
+static Drift__PerfHistoryCheck *add_check(struct history_lookup *lookup, sqlite3_stmt *row,
                                           const Drift__PerfResult *result)
 {
-    Drift__PerfHistoryCheck *check = ARENA_NEW(reading->arena, Drift__PerfHistoryCheck);
+    Drift__PerfHistoryCheck *check = message_new(&drift__perf_history_check__descriptor, lookup->arena);
 
-    drift__perf_history_check__init(check);
     check->number = (uint64_t)sqlite3_column_int64(row, 0);
     check->time_ms = sqlite3_column_int64(row, 1);
-    check->label = column_text(row, 2, reading->arena);
+    check->label = column_text(row, 2, lookup->arena);
     check->accepted = sqlite3_column_int(row, 3) != 0;
     check->verdict = perf_result_passed(result) ? "PASS" : "FAIL";
     check->hosts = result->hosts;
     check->n_hosts = result->n_hosts;
-    check->counts = ARENA_ARRAY(reading->arena, Drift__PerfHistoryCheck__CountsEntry *, result->n_counts);
+    check->counts = ARENA_ARRAY(lookup->arena, Drift__PerfHistoryCheck__CountsEntry *, result->n_counts);
     for (size_t i = 0; i < result->n_counts; i++) {
-        Drift__PerfHistoryCheck__CountsEntry *count = ARENA_NEW(reading->arena, Drift__PerfHistoryCheck__CountsEntry);
+        Drift__PerfHistoryCheck__CountsEntry *count =
+            message_new(&drift__perf_history_check__counts_entry__descriptor, lookup->arena);
 
-        drift__perf_history_check__counts_entry__init(count);
         count->key = result->counts[i]->key;
         count->value = result->counts[i]->value;
         check->counts[check->n_counts++] = count;
     }
-    reading->is_before_accept |= check->accepted;
+    lookup->is_before_accept |= check->accepted;
     for (size_t i = 0; i < result->n_rows; i++) {
         if (result->rows[i]->n_times)
-            add_point(reading, result->rows[i], check->number);
+            add_point(lookup, result->rows[i], check->number);
     }
     return check;
 }
 
 /* The array is filled from its end. */
-static bool read_checks(struct history *history, struct history_lookup *reading, Drift__PerfHistory *answer,
+static bool read_checks(struct history *history, struct history_lookup *lookup, Drift__PerfHistory *answer,
                         struct error *err)
 {
     sqlite3_stmt *query = history_prepare(
@@ -119,64 +117,64 @@ static bool read_checks(struct history *history, struct history_lookup *reading,
     size_t bytes = 0;
     int code;
 
-    answer->checks = ARENA_ARRAY(reading->arena, Drift__PerfHistoryCheck *, HISTORY_SHOWN_CHECKS_MAX);
+    answer->checks = ARENA_ARRAY(lookup->arena, Drift__PerfHistoryCheck *, HISTORY_SHOWN_CHECKS_MAX);
     answer->checks += HISTORY_SHOWN_CHECKS_MAX;
     while ((code = sqlite3_step(query)) == SQLITE_ROW && answer->n_checks < HISTORY_SHOWN_CHECKS_MAX &&
            bytes < HISTORY_SHOWN_BYTES_MAX &&
-           (result = history_unpack(history, &drift__perf_result__descriptor, query, 4, reading->arena, err))) {
+           (result = history_unpack(history, &drift__perf_result__descriptor, query, 4, lookup->arena, err))) {
         bytes += (size_t)sqlite3_column_bytes(query, 4);
-        *--answer->checks = add_check(reading, query, result);
+        *--answer->checks = add_check(lookup, query, result);
         answer->n_checks++;
     }
     return history_finish(history, query, code, err) && (result || code == SQLITE_DONE);
 }
 
-static bool add_baselines(struct history *history, struct history_lookup *reading, struct error *err)
+static bool add_baselines(struct history *history, struct history_lookup *lookup, struct error *err)
 {
-    const Drift__PerfBaseline *baseline = history_load_baseline(history, reading->arena, err);
+    const Drift__PerfBaseline *baseline = history_load_baseline(history, lookup->arena, err);
 
     for (size_t i = 0; baseline && i < baseline->n_keys; i++) {
         Drift__PerfBaselineKey *key = baseline->keys[i];
-        struct course *course = history_key_entry(&reading->by_key, key->key)->pointer;
+        struct key_trend *key_trend = history_key_entry(&lookup->by_key, key->key)->pointer;
 
-        if (!course || !key->n_times)
+        if (!key_trend || !key->n_times)
             continue;
         sort_numbers(key->times, key->n_times);
-        course->trend.has_baseline_case = DRIFT__PERF_TREND__HAS_BASELINE_BASELINE;
-        course->trend.baseline = sorted_median(key->times, key->n_times);
+        key_trend->trend.has_baseline_case = DRIFT__PERF_TREND__HAS_BASELINE_BASELINE;
+        key_trend->trend.baseline = sorted_median(key->times, key->n_times);
     }
     return baseline != NULL;
 }
 
-static Drift__PerfTrend *finish_course(struct course *course, struct arena *arena)
+static Drift__PerfTrend *finish_trend(struct key_trend *key_trend, struct arena *arena)
 {
-    Drift__PerfTrend *trend = &course->trend;
-    size_t count = trend->n_checks = trend->n_times = course->points.count;
+    Drift__PerfTrend *trend = &key_trend->trend;
+    size_t count = trend->n_checks = trend->n_times = key_trend->points.count;
 
     trend->checks = ARENA_ARRAY(arena, uint64_t, count);
     trend->times = ARENA_ARRAY(arena, double, count);
     for (size_t i = 0; i < count; i++) {
-        trend->checks[i] = course->points.items[count - 1 - i].check;
-        trend->times[i] = course->points.items[count - 1 - i].time;
+        trend->checks[i] = key_trend->points.items[count - 1 - i].check;
+        trend->times[i] = key_trend->points.items[count - 1 - i].time;
     }
-    free(course->points.items);
+    free(key_trend->points.items);
     return trend;
 }
 
 static bool read_history(struct history *history, Drift__PerfHistory *answer, struct arena *arena, struct error *err)
 {
-    struct history_lookup reading = {.arena = arena};
+    struct history_lookup lookup = {.arena = arena};
 
-    map_init(&reading.by_key, arena, 0);
-    bool ok = history_find(history, true, err) && read_checks(history, &reading, answer, err) &&
-              add_baselines(history, &reading, err);
+    map_init(&lookup.by_key, arena, 0);
+    bool ok = history_find(history, true, err) && read_checks(history, &lookup, answer, err) &&
+              add_baselines(history, &lookup, err);
 
     answer->name = (char *)arena_str(arena, str_from(history->name)).data;
     answer->total = (uint64_t)history->checks;
-    answer->trends = ARENA_ARRAY(arena, Drift__PerfTrend *, reading.courses.count);
-    for (size_t i = 0; i < reading.courses.count; i++)
-        answer->trends[answer->n_trends++] = finish_course(reading.courses.items[i], arena);
-    free(reading.courses.items);
+    answer->trends = ARENA_ARRAY(arena, Drift__PerfTrend *, lookup.trends.count);
+    for (size_t i = 0; i < lookup.trends.count; i++)
+        answer->trends[answer->n_trends++] = finish_trend(lookup.trends.items[i], arena);
+    free(lookup.trends.items);
     return ok;
 }
 
@@ -196,10 +194,9 @@ static bool act(struct history *history, Drift__PerfHistoryAction action, struct
 Drift__PerfHistory *history_answer(struct history *history, const Drift__PerfHistoryCall *call, struct arena *arena,
                                    struct error *err)
 {
-    Drift__PerfHistory *answer = ARENA_NEW(arena, Drift__PerfHistory);
+    Drift__PerfHistory *answer = message_new(&drift__perf_history__descriptor, arena);
     bool lists = !call->name[0] || call->action == DRIFT__PERF_HISTORY_ACTION__PERF_HISTORY_ACTION_FORGET;
 
-    drift__perf_history__init(answer);
     history->name = call->name;
     return act(history, call->action, err) && (lists ? list_histories : read_history)(history, answer, arena, err)
                ? answer

@@ -21,11 +21,10 @@ static ProtobufCBinaryData column_bytes(sqlite3_stmt *row, int column, struct ar
 
 Drift__OldCheck *old_check_read(sqlite3 *store, int64_t owner, int64_t after, struct arena *arena)
 {
-    Drift__OldCheck *check = ARENA_NEW(arena, Drift__OldCheck);
+    Drift__OldCheck *check = message_new(&drift__old_check__descriptor, arena);
     sqlite3_stmt *query = NULL;
     int code = sqlite3_prepare_v2(store, after == OLD_CHECK_NEWEST ? select_newest : select_next, -1, &query, NULL);
 
-    drift__old_check__init(check);
     if (code == SQLITE_OK) {
         sqlite3_bind_int64(query, 1, owner);
         sqlite3_bind_int64(query, 2, after);

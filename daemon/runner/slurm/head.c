@@ -181,12 +181,12 @@ static void tell_news(struct head *head, double fraction_max)
 
     for (size_t i = 0; i < news->messages.count; i++)
         env_message(head->call->env, news->messages.items[i].level, "%s", news->messages.items[i].text.data);
-    for (size_t at = 0; at < news->marks.count; at++) {
-        const struct mark *mark = &news->marks.items[at];
+    for (size_t at = 0; at < news->units.count; at++) {
+        const struct saved_progress *progress = &news->units.items[at];
 
-        if (mark->stage.len)
-            env_progress(head->call->env, mark->unit, stage_constant(head, mark->stage),
-                         MIN(mark->fraction, fraction_max));
+        if (progress->stage.len)
+            env_progress(head->call->env, progress->unit, stage_constant(head, progress->stage),
+                         MIN(progress->fraction, fraction_max));
     }
 }
 
@@ -195,7 +195,7 @@ static bool look_at_batch(struct head *head, size_t batch, struct error *err)
     const struct manifest *manifest = &head->manifest;
     size_t *saved = &head->saved[batch];
 
-    for (; *saved < batch_size(manifest, batch); *saved += head->news.marks.count) {
+    for (; *saved < batch_size(manifest, batch); *saved += head->news.units.count) {
         const char *path = job_folder_entry(&head->place, "%zu.%zu.round", batch, *saved);
 
         if (!news_read(&head->news, path, &head->room, NULL, err)) {

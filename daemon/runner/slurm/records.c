@@ -83,16 +83,16 @@ static void pass_name(struct part *part, const char **name, struct arena *arena)
     *name = text.data;
 }
 
-static void pass_marks(struct news *news, struct part *part)
+static void pass_progress(struct news *news, struct part *part)
 {
-    PART_LENGTH(part, news->marks);
-    for (size_t i = 0; i < news->marks.count; i++) {
-        struct mark *mark = &news->marks.items[i];
+    PART_LENGTH(part, news->units);
+    for (size_t i = 0; i < news->units.count; i++) {
+        struct saved_progress *progress = &news->units.items[i];
 
-        mark->unit = part_number(part, mark->unit);
-        part_str(part, &mark->stage, &news->arena);
-        PART_PLAIN(part, mark->fraction);
-        part_require(part, mark->fraction >= 0 && mark->fraction <= 1);
+        progress->unit = part_number(part, progress->unit);
+        part_str(part, &progress->stage, &news->arena);
+        PART_PLAIN(part, progress->fraction);
+        part_require(part, progress->fraction >= 0 && progress->fraction <= 1);
     }
 }
 
@@ -127,7 +127,7 @@ static void pass_files(struct news *news, struct part *part)
 
 void news_pass(struct news *news, struct part *part)
 {
-    pass_marks(news, part);
+    pass_progress(news, part);
     pass_messages(news, part);
     pass_files(news, part);
 }
@@ -149,16 +149,16 @@ bool news_read(struct news *news, const char *path, struct buffer *room, struct 
 bool news_is_round(const struct news *news, const struct manifest *manifest, size_t batch, size_t start)
 {
     const size_t *units = manifest->units + manifest->starts[batch] + start;
-    bool fits = news->marks.count && news->marks.count <= batch_size(manifest, batch) - start;
+    bool fits = news->units.count && news->units.count <= batch_size(manifest, batch) - start;
 
-    for (size_t i = 0; fits && i < news->marks.count; i++)
-        fits = news->marks.items[i].unit == units[i];
+    for (size_t i = 0; fits && i < news->units.count; i++)
+        fits = news->units.items[i].unit == units[i];
     return fits;
 }
 
 void news_clear(struct news *news)
 {
-    free(news->marks.items);
+    free(news->units.items);
     free(news->messages.items);
     free(news->files.items);
     arena_free(&news->arena);

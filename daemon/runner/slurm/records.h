@@ -39,16 +39,16 @@ struct kept_message {
 };
 
 /* How far a unit is, or the last pass. */
-struct mark {
+struct saved_progress {
     size_t unit;
     struct str stage;
     double fraction;
 };
 
 /* What a task tells the head node: the whole of a .progress file, and the first section of a round or the outcome.
- * A round has a mark for each of its units, in order. All zeros is an empty one. */
+ * A round has the progress of each of its units, in order. All zeros is an empty one. */
 struct news {
-    VECTOR(struct mark) marks;
+    VECTOR(struct saved_progress) units;
     VECTOR(struct kept_message) messages;
     VECTOR(struct held_file) files;
     struct arena arena;

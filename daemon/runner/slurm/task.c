@@ -118,7 +118,7 @@ static bool read_round(struct task *task, size_t batch, size_t start, struct str
 static bool skip_saved(struct task *task, size_t *start, struct error *err)
 {
     job_folder_refresh(&task->place);
-    for (; *start < batch_size(&task->manifest, task->batch); *start += task->news.marks.count) {
+    for (; *start < batch_size(&task->manifest, task->batch); *start += task->news.units.count) {
         if (!read_round(task, task->batch, *start, NULL, err))
             return err->errno_value == ENOENT;
     }
@@ -240,7 +240,7 @@ static bool load_round(struct task_pass *pass, struct round *round, size_t batch
     if (!read_round(task, batch, round->start, &bytes, err))
         return false;
     round->units = task->manifest.units + task->manifest.starts[batch] + round->start;
-    round->count = task->news.marks.count;
+    round->count = task->news.units.count;
     for (size_t i = 0; i < task->news.files.count; i++) {
         if (!pass->env.staging || !staging_adopt(pass->env.staging, &task->news.files.items[i], err))
             return error_set(err, "cannot take over %s", task->news.files.items[i].path);

@@ -19,9 +19,9 @@ struct task_reporter {
     bool following, changed;
 };
 
-static int order_by_unit(const void *unit, const void *mark)
+static int order_by_unit(const void *unit, const void *progress)
 {
-    size_t wanted = *(const size_t *)unit, found = ((const struct mark *)mark)->unit;
+    size_t wanted = *(const size_t *)unit, found = ((const struct saved_progress *)progress)->unit;
 
     return (wanted > found) - (wanted < found);
 }
@@ -31,13 +31,14 @@ static void on_progress(void *context, size_t unit, const char *stage, double fr
     struct task_reporter *reporter = context;
 
     pthread_mutex_lock(&reporter->lock);
-    struct mark *mark = reporter->following ? bsearch(&unit, reporter->news.marks.items, reporter->news.marks.count,
-                                                      sizeof *mark, order_by_unit)
-                                            : NULL;
-    if (mark) {
-        mark->stage = str_from(stage);
-        if (fraction > mark->fraction)
-            mark->fraction = MIN(fraction, 1);
+    struct saved_progress *progress =
+        reporter->following
+            ? bsearch(&unit, reporter->news.units.items, reporter->news.units.count, sizeof *progress, order_by_unit)
+            : NULL;
+    if (progress) {
+        progress->stage = str_from(stage);
+        if (fraction > progress->fraction)
+            progress->fraction = MIN(fraction, 1);
         reporter->changed = true;
     }
     pthread_mutex_unlock(&reporter->lock);
@@ -56,14 +57,14 @@ static void on_message(void *context, enum message_level level, const char *text
 
 static void leave_progress(struct task_reporter *reporter)
 {
-    struct news marks = {0};
+    struct news latest = {0};
     struct part part = {0};
     struct error ignored; /* The work matters more, and a fault of the folder will show when that is saved. */
 
     pthread_mutex_lock(&reporter->lock);
-    marks.marks = reporter->news.marks;
+    latest.units = reporter->news.units;
     if (reporter->changed)
-        news_pass(&marks, &part);
+        news_pass(&latest, &part);
     reporter->changed = false;
     pthread_mutex_unlock(&reporter->lock);
 
@@ -127,7 +128,7 @@ void task_reporter_follow(struct task_reporter *reporter, const size_t *units, s
     pthread_mutex_lock(&reporter->lock);
     news_clear(&reporter->news);
     for (size_t i = 0; i < count; i++)
-        VECTOR_PUSH(reporter->news.marks, (struct mark){.unit = units[i]});
+        VECTOR_PUSH(reporter->news.units, (struct saved_progress){.unit = units[i]});
     reporter->following = true;
     pthread_mutex_unlock(&reporter->lock);
 }

@@ -19,6 +19,6 @@ struct job_observer task_reporter_observer(struct task_reporter *reporter);
 
 /* Starts afresh with these units, which are ascending. */
 void task_reporter_follow(struct task_reporter *reporter, const size_t *units, size_t count);
-/* Saves the marks, the messages and the staging's files from `*cursor` on, as news. `staging` may be NULL. */
+/* Saves the units' progress, the messages and the staging's files from `*cursor` on, as news. `staging` may be NULL. */
 void task_reporter_save(struct task_reporter *reporter, const struct staging *staging, size_t *cursor,
                         struct part *part);

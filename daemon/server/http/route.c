@@ -132,7 +132,7 @@ static bool read_history(struct route *route, uint64_t id, struct str body, stru
 }
 
 /* '#' stands for a job's id. */
-static const struct entry {
+static const struct route_entry {
     const char *method, *pattern;
     enum action action;
     route_reader *read;
@@ -182,11 +182,11 @@ static bool fits(const char *pattern, const char *path, uint64_t *id)
 }
 
 /* Its action is ACTION_COUNT if there is no such path, and its method differs if the path takes another. */
-static struct entry find_entry(struct route *route, const char *method, const char *path, uint64_t *id)
+static struct route_entry find_entry(struct route *route, const char *method, const char *path, uint64_t *id)
 {
-    struct entry found = {.action = ACTION_COUNT};
+    struct route_entry found = {.action = ACTION_COUNT};
 
-    for (const struct entry *entry = entries; entry < entries + ARRAY_LEN(entries); entry++) {
+    for (const struct route_entry *entry = entries; entry < entries + ARRAY_LEN(entries); entry++) {
         if (fits(entry->pattern, path, id)) {
             found = *entry;
             if (strcmp(entry->method, method) == 0)
@@ -196,7 +196,7 @@ static struct entry find_entry(struct route *route, const char *method, const ch
     for (size_t i = 0; str_starts_with(str_from(path), STR(API)) && i < ARRAY_LEN(reads); i++) {
         if (strcmp(path + strlen(API), reads[i].name) == 0) {
             route->read = &reads[i];
-            return (struct entry){reads[i].method, path, ACTION_READ, read_parameters};
+            return (struct route_entry){reads[i].method, path, ACTION_READ, read_parameters};
         }
     }
     return found;
@@ -250,7 +250,7 @@ unsigned route_parse(struct route *route, const struct http_request *request, co
     if (request->origin && !is_same_origin(request->origin, request->host))
         return refuse(HTTP_FORBIDDEN, err, "driftd does not answer pages from another origin");
 
-    struct entry entry = find_entry(route, method, request->path, &id);
+    struct route_entry entry = find_entry(route, method, request->path, &id);
     bool needs_session = str_starts_with(str_from(request->path), STR("/api/")) && entry.action >= ACTION_SESSION;
     route->action = entry.action;
     if (needs_session && !request->has_session)
