@@ -1,39 +1,45 @@
 /* links.h - ties each communication node to its partners on other ranks.
  *
- * A graph leaves a short record of each such call, and can then be freed. Once all ranks have done so,
- * any thread can ask for any link, in time linear in the size of its group.
+ * A graph leaves a short record of each such node, and can then be freed. The node's row waits in the database's
+ * scratch file until all ranks have done so. Finding a link then takes time linear in the size of its group.
  */
 #pragma once
 
-#include "engine/graph/graph.h"
-#include "engine/job/part.h"
+#include "engine/comm/log.h"
+#include "engine/model/tree.h"
+#include "engine/report/visdb.h"
 
-/* The calls of one graph. All zeros is none. */
-struct call_log {
-    int64_t rank;
-    struct map channels; /* The calls of one kind with one peer or group, in order. */
-    struct map groups;
-    VECTOR(struct linked_call *) calls; /* By their numbers. */
-    struct arena arena;
+/* What stays of a graph until all ranks are read. All zeros is one without links. */
+struct stored_graph {
+    struct visdb_graph id;
+    struct comm_log log;
+    VECTOR(struct linked_call) calls; /* Beside those of the log. */
 };
 
-/* Sets `call` on each node of the arranged graph that could have a partner. */
-bool call_log_fill(struct call_log *log, int64_t rank, struct tree *graph, struct error *err);
-void call_log_fini(struct call_log *log);
-/* Saves it, or loads an empty one. */
-void call_log_pass(struct call_log *log, struct part *part);
+/* Sets `link` on each node of the arranged graph that could have a partner. */
+void links_fill(struct stored_graph *stored, const struct tree *graph);
+void links_fini(struct stored_graph *stored);
+/* Saves it, or loads it, after visdb_pass(). */
+void links_pass(struct stored_graph *stored, const struct visdb *db, struct part *part);
 
-/* Its place in the log's `calls`. */
-size_t call_number(const struct linked_call *call);
-
-/* What partners show of the call. The text must outlive the log. */
-void call_set_state(struct linked_call *call, struct str state);
-
-/* The logs of one side in one step, by ascending rank. */
-struct peers {
-    const struct call_log *logs;
-    size_t count;
+/* Rows of consecutive linked nodes on their way to the scratch file. All zeros is none. */
+struct held_rows {
+    struct buffer bytes;
+    struct linked_call *first;
 };
 
-/* Appends the JSON of matched_distributed for a call in `own`. */
-void call_add_links(struct buffer *out, const struct linked_call *call, const struct call_log *own, struct peers peers);
+/* `state` is what partners show of the node. */
+void held_rows_add(struct held_rows *rows, struct visdb *db, const struct node *node, const struct visdb_node *row,
+                   struct str state);
+/* After the last row. */
+void held_rows_save(struct held_rows *rows, struct visdb *db);
+
+/* The graphs of one side in one step, by ascending rank. */
+struct linked_graphs {
+    const struct stored_graph **graphs;
+    struct comm_meetings meetings;
+};
+
+struct linked_graphs links_find(struct arena *arena, const struct stored_graph **graphs, size_t count);
+/* Writes the held rows of one of the graphs with their links. Any thread may. A failure shows in visdb_check(). */
+void links_write(const struct linked_graphs *step, uint32_t graph, struct visdb *db, struct visdb_writer *writer);

@@ -1,9 +1,5 @@
 #include "engine/graph/overflow.h"
 
-#include "engine/infer/garbage.h"
-
-#include <math.h>
-
 static const double sudden_growth = 100;
 
 struct str overflow_name(enum overflow_level level)
@@ -21,12 +17,13 @@ static bool is_examined(const struct value *value)
            !value->place->in_object && !value->form->batch_role;
 }
 
+/* msprobe's graphs look at the mean too. */
 static bool is_nonfinite(const struct value *value)
 {
     return value_finiteness(value) != ALL_FINITE || (value_has_statistic(value, STAT_MEAN) && !isfinite(value->mean));
 }
 
-static enum overflow_level level_of(const struct call *call, enum framework framework)
+static enum overflow_level level_of(const struct call *call)
 {
     bool bad[SECTION_COUNT] = {0};
     double largest[SECTION_COUNT] = {[SECTION_INPUT] = NAN, [SECTION_OUTPUT] = NAN};
@@ -37,7 +34,7 @@ static enum overflow_level level_of(const struct call *call, enum framework fram
         if (!is_examined(value))
             continue;
         bad[section] |= is_nonfinite(value);
-        if (value->place->depth == 1 && framework == FRAMEWORK_PYTORCH)
+        if (value->place->depth == 1 && value->form->is_torch_tensor)
             largest[section] = fmax(largest[section], value->norm); /* Which passes over NaN. */
     }
     if (bad[SECTION_OUTPUT])
@@ -48,15 +45,19 @@ static enum overflow_level level_of(const struct call *call, enum framework fram
     return growth > sudden_growth ? OVERFLOW_HIGH : OVERFLOW_NONE;
 }
 
-/* What such a call overwrites means nothing, and a NaN that it receives is marked where it is used. */
-static bool reads_nonfinite(const struct call *call)
+/* Garbage in the first output of a call that returns uninitialised memory means nothing. In any other that handles such
+ * memory, only the inputs after the first count. */
+static bool is_bad_beyond_buffer(const struct call *call)
 {
+    enum section section = call_has(call, OP_UNINITIALISED) ? SECTION_OUTPUT : SECTION_INPUT;
+
     for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
         const struct place *place = value->place;
-        bool is_overwritten = place->key == KEY_INPUT_KWARGS ? value_garbage(call, value) : place->index == 0;
+        bool counts = place->key == KEY_INPUT_KWARGS ? call->callee->listings & LISTED_NAMED_BUFFER &&
+                                                           !value_is_argument(value, call->callee->op->unread)
+                                                     : place->section == section && place->index > 0;
 
-        if (place->section == SECTION_INPUT && place->depth == 1 && !is_overwritten && is_examined(value) &&
-            is_nonfinite(value))
+        if (counts && place->depth == 1 && is_examined(value) && is_nonfinite(value))
             return true;
     }
     return false;
@@ -65,11 +66,9 @@ static bool reads_nonfinite(const struct call *call)
 void graph_mark_overflow(struct tree *graph)
 {
     for (size_t i = 0; i < graph->count; i++) {
-        struct node *node = graph->order[i];
+        const struct call *call = graph->order[i]->call;
 
-        if (!node->is_dumped)
-            continue;
-        if (!(node->call->callee->listings & LISTED_OVERWRITES) || reads_nonfinite(node->call))
-            node->overflow = level_of(node->call, node->source->dump->framework);
+        if (!(call->callee->listings & (LISTED_BUFFER | LISTED_NAMED_BUFFER)) || is_bad_beyond_buffer(call))
+            graph->order[i]->overflow = level_of(call);
     }
 }

@@ -152,12 +152,10 @@ static void write_batch(const struct writing *writing, struct workspace *workspa
         struct visdb_node row = node_row(&workspace->printer, node, node->match ? lines : NULL);
 
         row.stack = writing->stack_tables[part->side].numbers[node->order];
-        if (node->link) {
-            call_set_state(node->link, state_of(writing->store, node));
-            held_rows_add(&part->held, writing->store->db, &row, node->link);
-        } else {
+        if (node->link)
+            held_rows_add(&part->held, writing->store->db, node, &row, state_of(writing->store, node));
+        else
             visdb_add_node(workspace->writer, &row);
-        }
         if (lines)
             lines += node_line_count(node);
     }
@@ -222,8 +220,6 @@ bool graph_store_add(struct graph_store *store, const struct graph_pair *pair, s
         cut_into_parts(&writing, side);
     }
     parallel_for(store->env->parallel, writing.parts.count, write_part, &writing);
-    for (size_t i = 0; i < writing.parts.count; i++)
-        held_rows_take(&pair->stored[writing.parts.items[i].side]->held, &writing.parts.items[i].held);
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         free(writing.stack_tables[side].numbers);
         free(writing.stack_tables[side].stacks.items);
@@ -232,8 +228,24 @@ bool graph_store_add(struct graph_store *store, const struct graph_pair *pair, s
     return visdb_check(store->db, err);
 }
 
-void graph_store_release(struct graph_store *store, unsigned worker, const struct stored_graph *graph,
-                         const struct call_log *own, struct peers peers)
+struct linking {
+    struct graph_store *store;
+    struct linked_graphs step;
+};
+
+static void write_links(void *context, size_t index, unsigned worker)
 {
-    held_rows_release(&graph->held, store->db, workspace_of(store, worker)->writer, &graph->id, own, peers);
+    const struct linking *linking = context;
+
+    if (linking->step.graphs[index]->calls.count)
+        links_write(&linking->step, (uint32_t)index, linking->store->db, workspace_of(linking->store, worker)->writer);
+}
+
+void graph_store_link(struct graph_store *store, const struct stored_graph **graphs, size_t count)
+{
+    struct arena arena = {0};
+    struct linking linking = {store, links_find(&arena, graphs, count)};
+
+    parallel_for(store->env->parallel, count, write_links, &linking);
+    arena_free(&arena);
 }

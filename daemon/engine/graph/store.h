@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "engine/graph/held_rows.h"
+#include "engine/graph/links.h"
 #include "engine/graph/verdicts.h"
 
 struct graph_store;
@@ -14,12 +14,6 @@ struct graph_store;
 struct graph_store *graph_store_create(struct visdb *db, struct job_env *env, bool shows_overflow);
 /* Takes NULL. */
 void graph_store_destroy(struct graph_store *store);
-
-/* What stays of a graph until all ranks are read. */
-struct stored_graph {
-    struct visdb_graph id;
-    struct held_rows held;
-};
 
 /* One graph, or two that are matched. */
 struct graph_pair {
@@ -30,9 +24,8 @@ struct graph_pair {
     double progress_from;
 };
 
-/* Writes all rows but those of nodes with a `call`, which it holds. Several threads may call it. */
+/* Writes all rows but those of nodes with a `link`, which it holds. Several threads may call it. */
 bool graph_store_add(struct graph_store *store, const struct graph_pair *pair, struct error *err);
 
-/* Writes the held rows of one graph, on this worker. */
-void graph_store_release(struct graph_store *store, unsigned worker, const struct stored_graph *graph,
-                         const struct call_log *own, struct peers peers);
+/* Writes the held rows of one side of a step. Its graphs are in ascending order of rank. */
+void graph_store_link(struct graph_store *store, const struct stored_graph **graphs, size_t count);

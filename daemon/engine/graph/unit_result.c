@@ -8,7 +8,7 @@ void unit_result_pass(struct unit_result *result, const struct visdb *db, struct
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         for (size_t kind = 0; kind < MERGE_WARNING_COUNT; kind++)
             part_text(part, &result->warnings[kind][side]);
-        held_rows_pass(&result->stored[side].held, db, part);
+        links_pass(&result->stored[side], db, part);
     }
 }
 
@@ -17,6 +17,6 @@ void unit_result_fini(struct unit_result *result)
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         for (size_t kind = 0; kind < MERGE_WARNING_COUNT; kind++)
             free(result->warnings[kind][side]);
-        held_rows_fini(&result->stored[side].held);
+        links_fini(&result->stored[side]);
     }
 }

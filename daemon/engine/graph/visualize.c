@@ -37,7 +37,6 @@ struct job {
     struct visdb *db;
     struct graph_store *store;
     struct unit_result *results; /* These are by unit. */
-    struct call_log *logs[SIDE_COUNT];
 };
 
 /* One unit, while a worker has it. */
@@ -60,8 +59,10 @@ static struct tree *load_rank(struct work *work, enum side side, struct arena *a
     struct unit_result *result = &job->results[index];
 
     struct tree *graph = graph_load(arena, unit->ranks[side]->path, unit->id.rank, progress, err);
-    if (!graph || (unit->step->unit_count > 1 && !call_log_fill(&job->logs[side][index], unit->id.rank, graph, err)))
+    if (!graph)
         return NULL;
+    if (unit->step->unit_count > 1)
+        links_fill(&result->stored[side], graph);
     if (job->options->overflow_check)
         graph_mark_overflow(graph);
     result->warnings[WARNING_OMISSIONS][side] = graph_describe_omissions(graph);
@@ -200,18 +201,22 @@ static bool run_unit(void *context, const struct open_unit *open, struct error *
     return ok;
 }
 
+/* The first unit of a step stands for all of them. */
 static void link_graph(void *context, size_t number, unsigned worker)
 {
     const struct job *job = context;
     size_t index = number / SIDE_COUNT, side = number % SIDE_COUNT;
-    const struct unit_result *result = &job->results[index];
     const struct planned_step *step = job->plan.units[index].step;
 
-    if (result->stored[side].held.saved.count)
-        graph_store_release(job->store, worker, &result->stored[side], &job->logs[side][index],
-                            (struct peers){&job->logs[side][step->first_unit], step->unit_count});
-    if (side == SIDE_TARGET)
-        env_progress(job->env, LAST_PASS, "link", 0.3 * (double)index / (double)job->plan.count);
+    (void)worker;
+    if (index != step->first_unit)
+        return;
+    const struct stored_graph **graphs = xcalloc(step->unit_count, sizeof *graphs);
+    for (size_t i = 0; i < step->unit_count; i++)
+        graphs[i] = &job->results[index + i].stored[side];
+    graph_store_link(job->store, graphs, step->unit_count);
+    free(graphs);
+    env_progress(job->env, LAST_PASS, "link", 0.3 * (double)index / (double)job->plan.count);
 }
 
 static void declare_units(struct job *job)
@@ -219,8 +224,6 @@ static void declare_units(struct job *job)
     const struct replica *replica = job->plan.units->replicas[SIDE_TARGET];
 
     job->results = ARENA_ARRAY(&job->arena, struct unit_result, job->plan.count);
-    for (enum side side = 0; side < SIDE_COUNT; side++)
-        job->logs[side] = ARENA_ARRAY(&job->arena, struct call_log, job->plan.count);
     plan_declare(&job->plan, job->env);
     if (replica && replica->rank_count > 1)
         job->env->summary.blame.caveat =
@@ -268,8 +271,6 @@ static void pass_unit(void *context, const struct unit *unit, struct part *part)
     size_t index = unit->index;
 
     unit_result_pass(&job->results[index], job->db, part);
-    for (enum side side = 0; side < SIDE_COUNT; side++)
-        call_log_pass(&job->logs[side][index], part);
 }
 
 static bool pass_shared(void *context, struct part *part, struct error *err)
@@ -362,11 +363,8 @@ static bool finish(struct job *job, struct error *err)
 
 static void job_fini(struct job *job)
 {
-    for (size_t i = 0; job->results && i < job->plan.count; i++) {
+    for (size_t i = 0; job->results && i < job->plan.count; i++)
         unit_result_fini(&job->results[i]);
-        for (enum side side = 0; side < SIDE_COUNT; side++)
-            call_log_fini(&job->logs[side][i]);
-    }
     graph_store_destroy(job->store);
     visdb_destroy(job->db);
     plan_fini(&job->plan);

@@ -89,7 +89,8 @@ enum op_listing {
     LISTED_NONDETERMINISTIC = 1 << 2, /* compare's advice suspects it of that. */
     LISTED_NO_ORIGIN = 1 << 3,        /* It is never named as the first call to overflow or to differ. */
     LISTED_MATMUL = 1 << 4,           /* A merge of ranks gives it the result of the reduction that follows. */
-    LISTED_OVERWRITES = 1 << 5,       /* A graph marks an overflow in it only for the inputs after the first. */
+    LISTED_BUFFER = 1 << 5,           /* -oc passes over its first value, and over its keywords, */
+    LISTED_NAMED_BUFFER = 1 << 6,     /* or only over the keyword that is its buffer. */
 };
 
 struct callee;

@@ -308,9 +308,10 @@ const struct op_list op_lists[] = {
     {LISTED_INPUTS_UNJUDGED, "*._reduce_scatter_base *._all_gather_base *.all_to_all_single *.batch_isend_irecv"},
     {LISTED_NONDETERMINISTIC, "*.conv2d *.conv3d *.matmul *.nll_loss *.layer_norm *.lstm"},
     {LISTED_NO_ORIGIN, "*Torch.empty* *Torch.fill*"},
-    {LISTED_OVERWRITES, "Torch.empty Torch.empty_like Torch.empty_strided Tensor.masked_fill_ Distributed.recv "
-                        "Distributed.all_gather Distributed.all_gather_into_tensor Distributed.reduce_scatter "
-                        "Distributed.reduce_scatter_tensor Distributed._reduce_scatter_base"},
     {LISTED_MATMUL, "*matmul*"},
+    {LISTED_BUFFER,
+     "Torch.empty Torch.empty_like Torch.empty_strided Tensor.masked_fill_ Distributed.all_gather "
+     "Distributed.all_gather_into_tensor Distributed._reduce_scatter_base Distributed.reduce_scatter_tensor"},
+    {LISTED_NAMED_BUFFER, "Distributed.recv Distributed.reduce_scatter"},
     {0},
 };

@@ -87,6 +87,7 @@ struct form {
     struct scalar scalar;
     struct rank_group group;       /* The members of a process group, if they were recorded. */
     enum transfer_role batch_role; /* Of a tensor that a batch sends or receives; otherwise 0. */
+    bool is_torch_tensor;          /* A torch.Tensor itself, and no parameter or array. */
     enum requires_grad requires_grad;
     uint32_t index; /* Below the dump's form_count, so that a writer can cache by form. */
     /* For display only: "torch.Tensor", "torch.float32" or "<class 'int'>", "[2, 3]". */

@@ -207,6 +207,7 @@ static void describe_leaf(struct forms *forms, struct known_form *known, struct 
         form->requires_grad = requires_grad->integer ? GRAD_TRUE : GRAD_FALSE;
     if (tensor) {
         form->kind = VALUE_TENSOR;
+        form->is_torch_tensor = str_equal(form->type_label, STR("torch.Tensor"));
         form->dtype_label = pyval_str(pyval_get(&known->leaf.fields, STR("dtype")));
         form->shape_label = text_of(forms, pyval_get(&known->leaf.fields, STR("shape")));
         form->dtype = dtype_named(form->dtype_label);

@@ -132,7 +132,11 @@ const struct communication *communication_read(struct arena *arena, const struct
 {
     enum exchange kind = call->callee->op->exchange;
 
-    return kind == EXCHANGE_NONE    ? NULL
-           : kind == EXCHANGE_BATCH ? read_batch(arena, json)
-                                    : read_single(arena, call, kind);
+    if (kind == EXCHANGE_NONE)
+        return NULL;
+    struct communication *comm = kind == EXCHANGE_BATCH ? read_batch(arena, json) : read_single(arena, call, kind);
+    /* msprobe's graphs link no call of MindSpore's Mint. */
+    for (size_t i = 0; !str_equal(call->callee->library, STR("Distributed")) && i < comm->transfer_count; i++)
+        comm->transfers[i].link_key = 0;
+    return comm;
 }
