@@ -62,6 +62,30 @@ def test_a_root_links_to_all_and_shows_their_verdicts(drift, tmp_path):
     assert links(result, 2, name) == {"communications_type": "receive", "nodes_info": {"1": ["0", name]}}
 
 
+def test_a_root_that_gathers_receives_and_a_rank_may_send_to_itself(drift, tmp_path):
+    gather, send, recv = (f"Distributed.{api}.0.forward" for api in ("gather", "isend", "irecv"))
+    gathers = call(gather, forward([tensor()], kwargs={"dst": scalar(0), "group": group([0, 1])}))
+    to_itself = [
+        call(send, forward([tensor()], kwargs={"dst": scalar(1)})),
+        call(recv, forward([tensor()], kwargs={"src": scalar(1)})),
+    ]
+
+    result = visualize(drift, write_ranks(tmp_path / "run", [[gathers], [*to_itself, gathers]]))
+
+    assert links(result, 0, gather) == {"communications_type": "receive", "nodes_info": {"1": ["Nan", gather]}}
+    assert links(result, 1, gather) == {"communications_type": "send", "nodes_info": {"0": ["Nan", gather]}}
+    assert links(result, 1, send) == {"communications_type": "send", "nodes_info": {"1": ["Nan", recv]}}
+
+
+def test_thousands_of_held_rows_keep_their_own_links(drift, tmp_path):
+    names = [f"Distributed.all_reduce.{number}.forward" for number in range(5000)]
+    calls = [call(name, forward([tensor()], kwargs={"group": group([0, 1])})) for name in names]
+
+    graph = visualize(drift, write_ranks(tmp_path / "run", [calls] * 2)).graph(1)
+
+    assert [graph[name]["matched_distributed"]["nodes_info"]["0"][1] for name in names] == names
+
+
 def test_calls_without_a_partner_have_no_link(drift, tmp_path):
     def named(api, *inputs, **kwargs):
         return call(f"Distributed.{api}.0.forward", forward([tensor(), *inputs], kwargs=kwargs))

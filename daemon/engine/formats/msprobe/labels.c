@@ -166,15 +166,6 @@ bool name_is_distributed(struct str name)
     return str_starts_with(name, STR("Distributed.")) || str_starts_with(name, STR("MintDistributed."));
 }
 
-bool name_communicates(struct str name)
-{
-    static const struct str words[] = {STR_INIT("send"),      STR_INIT("recv"),   STR_INIT("broadcast"),
-                                       STR_INIT("reduce"),    STR_INIT("gather"), STR_INIT("scatter"),
-                                       STR_INIT("all_to_all")};
-
-    return name_is_distributed(name) && str_contains_one_of(name, words, ARRAY_LEN(words));
-}
-
 bool name_is_reduction(struct str name)
 {
     return name_is_distributed(name) &&

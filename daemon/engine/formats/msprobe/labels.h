@@ -44,8 +44,6 @@ bool op_forward_name(struct buffer *out, struct str name);
 
 /* A call of torch.distributed, or of either of MindSpore's counterparts. */
 bool name_is_distributed(struct str name);
-/* One of those that moves data between ranks. */
-bool name_communicates(struct str name);
 /* One of those that adds the ranks' tensors up. */
 bool name_is_reduction(struct str name);
 

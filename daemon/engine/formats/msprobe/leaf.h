@@ -82,19 +82,3 @@ const struct pyval *value_shape(const struct value *value);
 
 /* NO_RANK unless it is an integer from 0 up. */
 int64_t rank_in(const struct pyval *number);
-
-/* One transfer of a batch_isend_irecv. */
-struct p2p_op {
-    struct str api; /* "isend" or "irecv". */
-    bool sends;
-    int64_t peer;                 /* Or NO_RANK. */
-    const struct pyval *group_id; /* Or NULL. */
-};
-
-/* From a P2POp's JSON, or a form's `p2p`. False for anything else. */
-bool p2p_op_read(const struct pyval *json, struct p2p_op *op);
-
-/* The P2POps in the JSON of a batch_isend_irecv, as a list, which may be empty. It has them as its first argument, and
- * the dumper repeats that as its first output. */
-const struct pyval *p2p_batch_in_input(const struct pyval *op);
-const struct pyval *p2p_batch_in_output(const struct pyval *op);
