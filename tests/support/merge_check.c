@@ -46,7 +46,8 @@ static bool write_rank(struct arena *arena, size_t rank, struct str tree, struct
     buffer_add(&text, STR("}}"));
     scratch_write(arena_printf(arena, "%s/dump.json", name).data, buffer_str(&text));
     scratch_write(arena_printf(arena, "%s/stack.json", name).data, STR("{}"));
-    *folder = (struct run_part){(int64_t)rank, name, scratch_path(name), NULL};
+    *folder = (struct run_part){(int64_t)rank, name, scratch_path(name),
+                                arena_printf(arena, "%s/dump.json", scratch_path(name)).data};
     buffer_free(&text);
     return true;
 }
@@ -114,7 +115,7 @@ const char *merge_check(const struct str *constructs)
 
     for (; loaded < MERGE_CHECK_RANKS && write_rank(&arena, loaded, constructs[loaded], &ranks[loaded]); loaded++) {
         struct error err;
-        const struct tree *graph = graph_load(&arena, ranks[loaded].path, 0, NULL, &err);
+        const struct tree *graph = graph_load(&arena, ranks[loaded].dump, 0, NULL, &err);
 
         if (!graph)
             break;

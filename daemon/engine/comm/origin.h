@@ -60,4 +60,5 @@ bool origin_search_report(const struct origin_search *search, struct job_env *en
 void origin_search_remark(const struct origin_search *search, struct job_env *env, const char *what);
 
 /* Appends a list with one item a line, as a member of a suspect's entry. */
+struct pyval;
 void origin_add_json_list(struct buffer *out, const struct pyval *items, size_t count);

@@ -59,8 +59,11 @@ struct str columns_encode_stack(struct arena *arena, enum sheet_format format, c
 {
     struct sheet_rows rows = {.format = format};
     struct buffer text = {0};
+    struct pyval *frames = ARENA_ARRAY(arena, struct pyval, stack->count);
 
-    pyval_add_repr(&text, stack->spelled);
+    for (size_t i = 0; i < stack->count; i++)
+        frames[i] = pyval_from_str(stack->frames[i].text);
+    pyval_add_repr(&text, &(struct pyval){.kind = PY_LIST, .count = stack->count, .items = frames});
     sheet_add_text(&rows, buffer_str(&text));
     struct str cell = arena_str(arena, buffer_str(&rows.cells));
     buffer_free(&text);

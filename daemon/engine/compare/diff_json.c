@@ -162,7 +162,7 @@ char *diff_json_describe(const struct diff_op *op)
     add_section(&out, op, SECTION_OUTPUT);
     buffer_add(&out, STR("\n      },\n      \"stack_info\": "));
     if (op->stack)
-        origin_add_json_list(&out, op->stack->spelled->items, op->stack->spelled->count);
+        json_put_stack(&(struct json_writer){.out = &out, .indent = 2, .depth = 3}, NULL, op->stack);
     else
         buffer_add(&out, STR("null"));
     return buffer_release(&out);

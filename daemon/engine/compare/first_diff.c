@@ -149,7 +149,7 @@ static struct str stack_json(struct rank_pass *pass, const struct stack *stack)
         return STR("");
     if (!pass->frames[stack->index].len) {
         pass->scratch.len = 0;
-        pyval_add_json(&pass->scratch, stack->spelled);
+        json_put_stack(&(struct json_writer){.out = &pass->scratch}, NULL, stack);
         pass->frames[stack->index] = arena_str(pass->pairing->arena, buffer_str(&pass->scratch));
     }
     return pass->frames[stack->index];

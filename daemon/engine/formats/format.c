@@ -1,6 +1,7 @@
 #include "engine/formats/format.h"
 
 #include "base/path.h"
+#include "engine/formats/msprobe/construct.h"
 #include "engine/formats/msprobe/dump_file.h"
 #include "engine/formats/msprobe/folders.h"
 #include "engine/formats/msprobe/stacks.h"
@@ -12,12 +13,15 @@ static const struct rank_file msprobe_files[] = {
 static const struct format formats[] = {
     {.open_run = folder_open,
      .read_dump = dump_file_read,
+     .read_parents = construct_read,
      .read_stacks = stack_file_read,
+     .check_structure = folder_check_structure,
+     .parents_file = "construct.json",
      .files = msprobe_files,
      .tensor_folder = "dump_tensor_data"},
 };
 
-static const struct format *format_of(const char *path)
+const struct format *format_of(const char *path)
 {
     const struct format *format = formats;
 

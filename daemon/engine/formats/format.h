@@ -3,7 +3,7 @@
 
 #include "engine/model/dump.h"
 #include "engine/model/run.h"
-#include "engine/model/stack.h"
+#include "engine/model/tree.h"
 
 /* A file of a rank, for those who watch it or weigh it. */
 struct rank_file {
@@ -17,10 +17,18 @@ struct format {
     bool (*open_run)(struct arena *arena, const struct run *like, struct run *run, struct error *err);
     struct dump *(*read_dump)(struct arena *arena, const char *path, const struct read_progress *progress,
                               struct error *err);
+    /* These two fail with ENOENT if there are none. The first records them in a new tree. */
+    bool (*read_parents)(struct tree *tree, struct error *err);
     const struct stacks *(*read_stacks)(struct arena *arena, const char *folder, const char *file, struct error *err);
+    /* Fails, saying what is missing, unless a rank's folder has values, parents and stacks. */
+    bool (*check_structure)(const char *folder, struct error *err);
+    const char *parents_file; /* Beside a dump. For messages. */
     const struct rank_file *files; /* Up to one without a name. */
     const char *tensor_folder;     /* Beside a dump. */
 };
+
+/* That of a run, a rank or a dump. */
+const struct format *format_of(const char *path);
 
 /* Lists one level of a run, in the arena. A folder that holds no run is no error, but has EXTENT_NONE. `like` is the
  * run that it will be compared with, or NULL. */

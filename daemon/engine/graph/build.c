@@ -3,33 +3,15 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "base/file.h"
-#include "base/path.h"
-#include "base/utf8.h"
 #include "engine/formats/format.h"
-#include "engine/formats/json/pyval.h"
-#include "engine/graph/parameters.h"
 #include "engine/infer/structure.h"
+#include "engine/report/parameters.h"
 
 enum { OMISSIONS_SHOWN = 3 };
 
-#define NO_FORWARD_CALL "No stack: the forward call of this backward call was not recorded."
-static const struct pyval no_forward_line = {
-    .kind = PY_STR, .count = sizeof NO_FORWARD_CALL - 1, .text = NO_FORWARD_CALL};
-static const struct stack no_forward_stack = {
-    .frames = &(const struct frame){.source = STR_INIT(NO_FORWARD_CALL)},
-    .count = 1,
-    .spelled = &(const struct pyval){.kind = PY_LIST, .count = 1, .items = &no_forward_line}};
-
-void source_add_data_dir(struct buffer *out, const struct tree *source)
-{
-    if (source->dump->data_dir != DATA_DIR_SET)
-        return;
-    char *absolute = realpath(source->dump->folder, NULL);
-    utf8_repair(out, str_from(absolute ? absolute : source->dump->folder));
-    buffer_add(out, STR("/dump_tensor_data"));
-    free(absolute);
-}
+static const struct frame no_forward_call = {
+    .text = STR_INIT("No stack: the forward call of this backward call was not recorded.")};
+static const struct stack no_forward_stack = {.frames = &no_forward_call, .count = 1};
 
 /* A backward call borrows the stack of a forward call that is listed before it: an API its own, and a module, as in
  * msprobe, that of its call number 0. */
@@ -98,43 +80,18 @@ void graph_build(struct tree *tree)
     tree_arrange(tree);
 }
 
-static bool holds(const char *folder, const char *name)
-{
-    char *path = xasprintf("%s/%s", folder, name);
-    bool exists = path_exists(path);
-
-    free(path);
-    return exists;
-}
-
-bool graph_check_folder(const char *folder, struct error *err)
-{
-    static const char *const names[] = {"dump.json", "construct.json", "stack.json"};
-
-    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
-        if (holds(folder, names[i]))
-            continue;
-        if (i == 0 && holds(folder, "debug.json"))
-            return error_set(err, "%s is a dump of level debug, and a graph needs level L0 or mix", folder);
-        return error_set(err, "%s/%s: the file is missing; %s", folder, names[i],
-                         i == 0 ? "the training job was probably killed before it wrote it"
-                                : "a graph needs dump.json, construct.json and stack.json, dumped at level L0 or mix");
-    }
-    return true;
-}
-
-struct tree *graph_load(struct arena *arena, const char *folder, int64_t rank, const struct read_progress *progress,
+struct tree *graph_load(struct arena *arena, const char *path, int64_t rank, const struct read_progress *progress,
                         struct error *err)
 {
-    const struct dump *dump = dump_load(arena, path_join(arena, folder, "dump.json"), progress, err);
-    const struct stacks *stacks = dump ? dump_stacks(arena, folder, NULL, err) : NULL;
+    const struct dump *dump = dump_load(arena, path, progress, err);
+    const struct stacks *stacks = dump ? dump_stacks(arena, dump->folder, NULL, err) : NULL;
     struct tree *tree = stacks ? tree_load(arena, dump, stacks, err) : NULL;
 
     if (!tree)
         return NULL;
     if (tree->listed_count == 0) {
-        error_set(err, "%s lists no calls, and a graph needs them; dump at level L0 or mix",
-                  path_join(arena, folder, "construct.json"));
+        error_set(err, "%s/%s lists no calls, and a graph needs them; dump at level L0 or mix", dump->folder,
+                  dump->format->parents_file);
         return NULL;
     }
     tree->rank = rank;
@@ -152,10 +109,10 @@ char *graph_describe_omissions(const struct tree *graph)
         if (!node->in_tree && (node->is_dumped || node->is_listed) && count++ < OMISSIONS_SHOWN)
             buffer_printf(&names, "%s%.*s", count > 1 ? ", " : "", STR_ARG(node->label));
     }
-    char *text = count ? xasprintf("%s: the graph leaves out %zu %s that construct.json does not connect to the "
+    char *text = count ? xasprintf("%s: the graph leaves out %zu %s that %s does not connect to the "
                                    "model: %s%s",
-                                   dump->folder, count, count == 1 ? "call" : "calls", buffer_cstr(&names),
-                                   count > OMISSIONS_SHOWN ? ", ..." : "")
+                                   dump->folder, count, count == 1 ? "call" : "calls", dump->format->parents_file,
+                                   buffer_cstr(&names), count > OMISSIONS_SHOWN ? ", ..." : "")
                        : NULL;
     buffer_free(&names);
     return text;

@@ -2,13 +2,6 @@
 
 static const double sudden_growth = 100;
 
-struct str overflow_name(enum overflow_level level)
-{
-    static const struct str names[] = {STR_INIT(""), STR_INIT("medium"), STR_INIT("high"), STR_INIT("critical")};
-
-    return names[level];
-}
-
 static bool is_examined(const struct value *value)
 {
     enum section section = value->place->section;

@@ -5,6 +5,3 @@
 
 /* Looks at each node's op as it was dumped. */
 void graph_mark_overflow(struct tree *graph);
-
-/* Empty for OVERFLOW_NONE. */
-struct str overflow_name(enum overflow_level level);

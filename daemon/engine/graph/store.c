@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "engine/graph/node_row.h"
-#include "engine/graph/overflow.h"
+#include "engine/graph/merge/members.h"
+#include "engine/report/node_row.h"
 
 enum {
     PART_NODES = 4096,
@@ -110,9 +110,8 @@ static void write_stacks(struct visdb_writer *writer, const struct stack_table *
 
     for (size_t i = 0; i < table->stacks.count; i++) {
         frames.len = 0;
-        if (table->stacks.items[i])
-            pyval_add_json(&frames, table->stacks.items[i]->spelled);
-        visdb_add_stack(writer, (uint32_t)i, frames.len ? buffer_str(&frames) : STR("[]"));
+        json_put_stack(&(struct json_writer){.out = &frames}, NULL, table->stacks.items[i]);
+        visdb_add_stack(writer, (uint32_t)i, buffer_str(&frames));
     }
     buffer_free(&frames);
 }
@@ -141,7 +140,7 @@ static struct str state_of(const struct graph_store *store, const struct node *n
 
     if (store->shows_overflow ? !node->overflow : !node->is_judged)
         return STR("Nan");
-    return store->shows_overflow ? overflow_name(node->overflow) : verdicts[node->verdict];
+    return store->shows_overflow ? overflow_names[node->overflow] : verdicts[node->verdict];
 }
 
 static void write_batch(const struct writing *writing, struct workspace *workspace, struct node_range *part,
@@ -152,6 +151,7 @@ static void write_batch(const struct writing *writing, struct workspace *workspa
         struct visdb_node row = node_row(&workspace->printer, node, node->match ? lines : NULL);
 
         row.stack = writing->stack_tables[part->side].numbers[node->order];
+        row.texts[VISDB_MERGE_INFO] = node->merge ? node->merge->lines : STR("");
         if (node->link)
             held_rows_add(&part->held, writing->store->db, node, &row, state_of(writing->store, node));
         else

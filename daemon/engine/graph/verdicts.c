@@ -6,7 +6,7 @@
 #include "engine/formats/msprobe/labels.h"
 #include "engine/graph/merge/members.h"
 #include "engine/graph/merge/rank_lines.h"
-#include "engine/graph/parameters.h"
+#include "engine/report/parameters.h"
 
 /* The golden values that no target value has taken yet. */
 struct partners {

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "engine/compare/gaps.h"
+#include "engine/formats/format.h"
 #include "engine/graph/build.h"
 #include "engine/graph/match.h"
 #include "engine/graph/merge/dump_files.h"
@@ -15,9 +16,9 @@
 #include "engine/graph/overflow.h"
 #include "engine/graph/pages.h"
 #include "engine/graph/unit_result.h"
-#include "engine/graph/viewer_config.h"
 #include "engine/pair/mapping/layer_mapping.h"
 #include "engine/plan/execute.h"
+#include "engine/report/viewer_config.h"
 
 enum {
     RESULT_MODE = 0644, /* The viewer refuses what others can write to. */
@@ -58,7 +59,7 @@ static struct tree *load_rank(struct work *work, enum side side, struct arena *a
     const struct unit *unit = &job->plan.units[index];
     struct unit_result *result = &job->results[index];
 
-    struct tree *graph = graph_load(arena, unit->ranks[side]->path, unit->id.rank, progress, err);
+    struct tree *graph = graph_load(arena, unit->ranks[side]->dump, unit->id.rank, progress, err);
     if (!graph)
         return NULL;
     if (unit->step->unit_count > 1)
@@ -104,8 +105,9 @@ static bool check_depth(const struct tree *graph, struct error *err)
 {
     for (size_t i = 0; i < graph->count; i++) {
         if (graph->order[i]->depth > COMPARED_DEPTH_MAX)
-            return error_set(err, "%s/construct.json: %.*s lies deeper than the limit of %d levels for a comparison",
-                             graph->dump->folder, STR_ARG(graph->order[i]->label), COMPARED_DEPTH_MAX);
+            return error_set(err, "%s/%s: %.*s lies deeper than the limit of %d levels for a comparison",
+                             graph->dump->folder, graph->dump->format->parents_file, STR_ARG(graph->order[i]->label),
+                             COMPARED_DEPTH_MAX);
     }
     return true;
 }
@@ -173,7 +175,8 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
         for (enum side side = 0; side < SIDE_COUNT && comparison.how.mode != MODE_STRUCTURE; side++) {
             if (result->warnings[WARNING_OMISSIONS][side])
                 summary_add_gap(comparison.summary, comparison.unit, pair.graphs[side]->dump->path,
-                                "calls that construct.json does not connect to the model were not compared");
+                                "calls that %s does not connect to the model were not compared",
+                                pair.graphs[side]->dump->format->parents_file);
         }
     }
     result->mode = comparison.how.mode;
@@ -390,7 +393,7 @@ static bool check_folders(const struct plan *plan, struct error *err)
     for (const struct unit *unit = plan->units; unit < plan->units + plan->count; unit++)
         for (enum side side = 0; side < SIDE_COUNT; side++)
             for (size_t i = 0; i < unit_rank_count(unit, side); i++)
-                if (!graph_check_folder(unit->ranks[side][i].path, err))
+                if (!format_of(unit->ranks[side][i].path)->check_structure(unit->ranks[side][i].path, err))
                     return false;
     return true;
 }

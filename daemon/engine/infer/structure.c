@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "engine/formats/msprobe/construct.h"
+#include "engine/formats/format.h"
 #include "engine/infer/recompute.h"
 
 /* What is known of one callee's calls. */
@@ -170,7 +170,7 @@ struct tree *tree_load(struct arena *arena, const struct dump *dump, const struc
     struct tree *tree = tree_create(arena, dump);
 
     tree->stacks = stacks;
-    if (!construct_read(tree, err) && err->errno_value != ENOENT)
+    if (!format_of(dump->folder)->read_parents(tree, err) && err->errno_value != ENOENT)
         return NULL;
     tree_infer(tree);
     return tree;

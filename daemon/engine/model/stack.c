@@ -13,6 +13,14 @@ const struct stack *stacks_find_caller(const struct stacks *stacks, struct str l
     return stack;
 }
 
+void json_put_stack(struct json_writer *json, const char *key, const struct stack *stack)
+{
+    json_open(json, key, '[');
+    for (size_t i = 0; stack && i < stack->count; i++)
+        json_put_text(json, NULL, stack->frames[i].text);
+    json_close(json, ']');
+}
+
 const struct frame *stack_frame_of(const struct stack *stack, enum frame_owner owner)
 {
     for (size_t i = 0; stack && i < stack->count; i++)

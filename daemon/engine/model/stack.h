@@ -1,7 +1,7 @@
 /* stack.h - where in the program a call was made. Everything here lives as long as the arena that it was read into. */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/json_writer.h"
 #include "base/map.h"
 
 /* Whose code a frame is in. */
@@ -11,8 +11,9 @@ enum frame_owner {
     OWNER_FRAMEWORK, /* PyTorch, MindSpore or the dumper. */
 };
 
-/* A line of free text has only its `source`. */
+/* A line of free text has that as its `source` too, and no file. */
 struct frame {
+    struct str text; /* As the format has it. */
     struct str file, line, function, source;
     enum frame_owner owner;
 };
@@ -20,8 +21,7 @@ struct frame {
 struct stack {
     const struct frame *frames; /* Innermost first. */
     uint32_t count;
-    uint32_t index;              /* Below its set's stack_count. Calls with equal frames share one stack. */
-    const struct pyval *spelled; /* For reports: the frames as the file has them. */
+    uint32_t index; /* Below its set's stack_count. Calls with equal frames share one stack. */
 };
 
 /* The stacks of one dump. They go by label, so they can be read without the dump, or beside it. */
@@ -42,6 +42,9 @@ static inline const struct stack *stacks_find(const struct stacks *stacks, struc
 
 /* The same, but a backward call without a stack has that of its forward call. */
 const struct stack *stacks_find_caller(const struct stacks *stacks, struct str label);
+
+/* A list of the frames' texts, which is empty for NULL. */
+void json_put_stack(struct json_writer *json, const char *key, const struct stack *stack);
 
 /* The innermost frame that belongs to `owner`, or to someone nearer the user. NULL if none does, or `stack` is NULL. */
 const struct frame *stack_frame_of(const struct stack *stack, enum frame_owner owner);

@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+const struct str overflow_names[] = {STR_INIT(""), STR_INIT("medium"), STR_INIT("high"), STR_INIT("critical")};
+
 static void node_init(struct tree *tree, struct node *node, const struct call *call)
 {
     *node = (struct node){.label = call->label,

@@ -17,6 +17,10 @@ enum evidence { EVIDENCE_ABSENT, EVIDENCE_RECORDED, EVIDENCE_INFERRED };
 /* The parts of a training step. */
 enum pass { PASS_BEFORE, PASS_FORWARD, PASS_BACKWARD, PASS_AFTER };
 
+enum overflow_level { OVERFLOW_NONE, OVERFLOW_MEDIUM, OVERFLOW_HIGH, OVERFLOW_CRITICAL };
+/* "", "medium", "high", "critical". */
+extern const struct str overflow_names[OVERFLOW_CRITICAL + 1];
+
 enum { PAGE_NONE = -1 };
 
 struct node {
@@ -41,11 +45,12 @@ struct node {
 
     /* The rest serves graphs. */
     uint8_t verdict, overflow; /* An enum verdict, and an enum overflow_level. */
-    bool is_judged;
+    bool is_judged, is_edited; /* The second: its match was changed by hand. */
     uint32_t value_count;
     const struct value *values; /* Those that it shows. */
     int64_t page;               /* The micro-step that shows it, as recorded. PAGE_NONE if none is. */
     const struct stack *stack;
+    int64_t row;                /* In the vis.db that it was read from. */
     struct node *match;         /* In the other graph. */
     struct merge_record *merge; /* NULL unless ranks were merged. */
     struct linked_call *link;   /* What links it to other ranks, or NULL. */

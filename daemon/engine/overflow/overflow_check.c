@@ -139,7 +139,7 @@ static void describe_chosen(void *context, size_t turn, unsigned worker)
     add_construct_info(&out, arena, tree, name);
     buffer_add(&out, STR(",\n      \"stack_info\": "));
     if (stack)
-        origin_add_json_list(&out, stack->spelled->items, stack->spelled->count);
+        json_put_stack(&(struct json_writer){.out = &out, .indent = 2, .depth = 3}, NULL, stack);
     else
         buffer_add(&out, STR("{}"));
     suspect->json = buffer_release(&out);

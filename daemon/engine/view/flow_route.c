@@ -4,82 +4,70 @@
 
 enum { FLOW_CALLS_MAX = 60, FLOW_SOURCES_MAX = 8, FLOW_NODES_MAX = FLOW_CALLS_MAX + FLOW_SOURCES_MAX };
 
-struct flow {
-    const struct shown *tree;
-    const struct tree_node *parent;
-    size_t first, call_count; /* The window among the parent's children. */
-    const struct tree_node *sources[FLOW_SOURCES_MAX];
-    size_t source_count;
-    /* From a call or source to a call: 1 + the weightiest role among the producers, or 0 for no edge. */
+struct flow_window {
+    const struct graph *graph;
+    const struct node *nodes[FLOW_NODES_MAX]; /* The calls, then the sources. */
+    size_t call_count, count;
+    /* From a node to a call: 1 + the weightiest role among the producers, or 0 for no edge. */
     uint8_t edges[FLOW_NODES_MAX][FLOW_CALLS_MAX];
 };
 
 /* FLOW_NODES_MAX if there is no room for it. */
-static size_t index_of(struct flow *flow, const struct tree_node *producer)
+static size_t index_of(struct flow_window *flow, const struct node *producer)
 {
-    size_t child = tree_child_holding(flow->parent, producer), source = 0;
-
-    if (child >= flow->first && child < flow->first + flow->call_count)
-        return child - flow->first;
-    while (source < flow->source_count && flow->sources[source] != producer)
-        source++;
-    if (source == FLOW_SOURCES_MAX)
+    for (size_t i = 0; i < flow->count; i++)
+        if (i < flow->call_count ? graph_holds(flow->graph, flow->nodes[i], producer) : flow->nodes[i] == producer)
+            return i;
+    if (flow->count == flow->call_count + FLOW_SOURCES_MAX)
         return FLOW_NODES_MAX;
-    flow->sources[source] = producer;
-    flow->source_count = MAX(flow->source_count, source + 1);
-    return flow->call_count + source;
+    flow->nodes[flow->count] = producer;
+    return flow->count++;
 }
 
-static void add_edges_into(struct flow *flow, size_t call)
+static void add_edges_into(struct flow_window *flow, size_t call)
 {
-    const struct tree_node *top = flow->parent->children[flow->first + call];
+    const struct graph *graph = flow->graph;
+    const struct node *top = flow->nodes[call];
 
-    for (size_t position = top->first; position <= top->position; position++) {
-        const struct survey_op *op = flow->tree->order[position]->op;
+    for (size_t position = graph_first_under(graph, top); position <= top->order; position++) {
+        const struct survey_op *op = graph->marks[position].op;
 
         for (size_t i = 0; op && i < op->input_count; i++) {
-            const struct tree_node *producer = flow->tree->node_of_op[op->inputs[i].producer];
-            bool is_inside = producer && producer->position >= top->first && producer->position <= top->position;
-            size_t from = producer && !is_inside ? index_of(flow, producer) : FLOW_NODES_MAX;
+            const struct node *producer = graph->node_of_op[op->inputs[i].producer];
+            size_t from = producer && !graph_holds(graph, top, producer) ? index_of(flow, producer) : FLOW_NODES_MAX;
 
             if (from != FLOW_NODES_MAX)
-                flow->edges[from][call] = (uint8_t)MAX(flow->edges[from][call], 1 + producer->op->role);
+                flow->edges[from][call] =
+                    (uint8_t)MAX(flow->edges[from][call], 1 + graph->marks[producer->order].op->role);
         }
     }
-}
-
-static json_t *flow_to_json(const struct flow *flow)
-{
-    json_t *calls = json_array(), *sources = json_array(), *edges = json_array();
-
-    for (size_t i = 0; i < flow->call_count; i++)
-        json_array_append_new(calls, tree_node_to_json(flow->tree, flow->parent->children[flow->first + i]));
-    for (size_t i = 0; i < flow->source_count; i++)
-        json_array_append_new(sources, tree_node_to_json(flow->tree, flow->sources[i]));
-    for (int from = 0; from < FLOW_NODES_MAX; from++) {
-        for (int to = 0; to < FLOW_CALLS_MAX; to++) {
-            if (flow->edges[from][to])
-                json_array_append_new(edges, json_pack("{si si ss}", "from", from, "to", to, "role",
-                                                       survey_role_name(flow->edges[from][to] - 1U)));
-        }
-    }
-    return json_pack("{so sI so so so}", "parent", tree_node_to_json(flow->tree, flow->parent), "offset",
-                     (json_int_t)flow->first, "calls", calls, "sources", sources, "edges", edges);
 }
 
 json_t *graph_flow(struct view *view, struct query *query)
 {
-    struct flow flow = {.tree = shelf_tree(view, query)};
+    const struct graph *graph = shelf_graph(view, query);
+    const struct node *parent = graph ? shelf_node(graph, query, "node", "side") : NULL;
+    const struct node *inner = parent ? shelf_node(graph, query, "around", "around_side") : NULL;
 
-    flow.parent = flow.tree ? shelf_node(flow.tree, query, "node", "side") : NULL;
-    const struct tree_node *inner = flow.parent ? shelf_node(flow.tree, query, "around", "around_side") : NULL;
     if (!inner)
         return NULL;
-    size_t total = flow.parent->child_count, child = tree_child_holding(flow.parent, inner);
-    flow.call_count = MIN(total, FLOW_CALLS_MAX);
-    if (child < total && child > FLOW_CALLS_MAX / 2)
-        flow.first = MIN(child - FLOW_CALLS_MAX / 2, total - flow.call_count);
+    size_t total = graph->marks[parent->order].children, middle = child_position(graph, parent, inner, -1), skipped = 0;
+    struct flow_window flow = {.graph = graph, .call_count = MIN(total, FLOW_CALLS_MAX)};
+    size_t first = middle > FLOW_CALLS_MAX / 2 ? MIN(middle - FLOW_CALLS_MAX / 2, total - flow.call_count) : 0;
+    json_t *calls = json_array(), *sources = json_array(), *edges = json_array();
+
+    for (const struct node *child = parent->first_child; flow.count < flow.call_count; child = child->next)
+        if (skipped++ >= first)
+            flow.nodes[flow.count++] = child;
     for (size_t call = 0; call < flow.call_count; call++)
         add_edges_into(&flow, call);
-    return flow_to_json(&flow);
+    for (size_t from = 0; from < flow.count; from++) {
+        json_array_append_new(from < flow.call_count ? calls : sources, node_to_json(graph, flow.nodes[from]));
+        for (int to = 0; to < FLOW_CALLS_MAX; to++)
+            if (flow.edges[from][to])
+                json_array_append_new(edges, json_pack("{si si ss}", "from", (int)from, "to", to, "role",
+                                                       survey_role_name(flow.edges[from][to] - 1U)));
+    }
+    return json_pack("{so sI so so so}", "parent", node_to_json(graph, parent), "offset", (json_int_t)first, "calls",
+                     calls, "sources", sources, "edges", edges);
 }

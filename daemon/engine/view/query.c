@@ -97,11 +97,6 @@ json_t *json_measure(double number)
     return isfinite(number) ? json_real(number) : json_null();
 }
 
-struct str json_str(const json_t *string)
-{
-    return (struct str){json_string_value(string), json_string_length(string)};
-}
-
 static int add_piece(const char *piece, size_t size, void *out)
 {
     buffer_add_bytes(out, piece, size);

@@ -42,7 +42,5 @@ bool query_page(struct query *query, struct page *page);
 
 /* null unless it is finite. */
 json_t *json_measure(double number);
-/* Empty unless it is a string. */
-struct str json_str(const json_t *string);
 /* Compact, with reals to 7 digits: they are measures to draw, and exact values travel as text. */
 void buffer_add_json(struct buffer *out, const json_t *json);

@@ -11,4 +11,8 @@ route_answer table_rows, table_csv;
 route_answer survey_overview, survey_curve, survey_heat, survey_one_op;
 
 /* A node as a row of the tree shows it. */
-json_t *tree_node_to_json(const struct shown *tree, const struct tree_node *node);
+json_t *node_to_json(const struct graph *graph, const struct node *node);
+/* Among the parent's children on that page, or on all for -1: the place of the one that holds `inner`, or else 0. */
+size_t child_position(const struct graph *graph, const struct node *parent, const struct node *inner, int64_t page);
+/* Each step with its ranks. */
+json_t *steps_to_json(const struct unit_id *units, size_t count);

@@ -14,10 +14,10 @@ static bool is_unchanged(const char *path, struct stat *seen)
     return same;
 }
 
-void shelf_drop_tree(struct view *view)
+void shelf_drop_graph(struct view *view)
 {
-    tree_destroy(view->tree);
-    view->tree = NULL;
+    graph_close(view->graph);
+    view->graph = NULL;
 }
 
 struct vis_file *shelf_vis_file(struct view *view, struct query *query)
@@ -27,7 +27,7 @@ struct vis_file *shelf_vis_file(struct view *view, struct query *query)
     if (!path)
         return NULL;
     if (!is_unchanged(path, &view->vis_status) || !view->vis || vis_file_was_written(view->vis)) {
-        shelf_drop_tree(view);
+        shelf_drop_graph(view);
         vis_file_close(view->vis);
         view->vis = vis_file_open(path, &query->err);
     }
@@ -69,48 +69,47 @@ static bool join_survey(struct view *view, struct query *query, bool is_new)
 
         if (!survey)
             return false;
-        unit = survey_load_unit(survey, view->tree->unit, &query->err);
+        unit = survey_load_unit(survey, view->graph->unit, &query->err);
         if (!unit && query->err.errno_value != ENOENT)
             return false;
     }
     if (is_new || view->joined != (unit ? unit->serial : 0))
-        tree_join(view->tree, unit);
+        graph_join(view->graph, unit);
     view->joined = unit ? unit->serial : 0;
     return true;
 }
 
-struct shown *shelf_tree(struct view *view, struct query *query)
+struct graph *shelf_graph(struct view *view, struct query *query)
 {
     struct vis_file *file = shelf_vis_file(view, query);
 
     if (!file)
         return NULL;
-    struct unit_id unit = file->first_unit;
+    struct unit_id unit = file->units.items[0];
     if (!query_number(query, "step", 0, INT64_MAX, &unit.step) ||
         !query_number(query, "rank", 0, INT64_MAX, &unit.rank))
         return NULL;
-    bool is_new = !view->tree || view->tree->unit.step != unit.step || view->tree->unit.rank != unit.rank;
+    bool is_new = !view->graph || view->graph->unit.step != unit.step || view->graph->unit.rank != unit.rank;
     if (is_new) {
-        shelf_drop_tree(view);
-        view->tree = shown_load(file->db, unit, file->is_comparison,
-                                file->is_comparison && file->mode != MODE_STRUCTURE, view->parallel, &query->err);
+        shelf_drop_graph(view);
+        view->graph = graph_open(file, unit, view->parallel, &query->err);
     }
-    if (view->tree && !join_survey(view, query, is_new))
-        shelf_drop_tree(view);
-    return view->tree;
+    if (view->graph && !join_survey(view, query, is_new))
+        shelf_drop_graph(view);
+    return view->graph;
 }
 
-struct tree_node *shelf_node(const struct shown *tree, struct query *query, const char *parameter,
-                             const char *side_parameter)
+struct node *shelf_node(const struct graph *graph, struct query *query, const char *parameter,
+                        const char *side_parameter)
 {
-    static const char *const sides[] = {[TREE_TARGET] = "target", [TREE_GOLDEN] = "golden", NULL};
+    static const char *const sides[] = {[SIDE_TARGET] = "target", [SIDE_GOLDEN] = "golden", NULL};
     const char *name = query_text(query, parameter);
     unsigned side;
 
     if (!query_choice(query, side_parameter, sides, &side))
         return NULL;
-    struct tree_node *node = *name ? shown_find(tree, side, str_from(name)) : tree->root;
-    if (node && node->side == TREE_GOLDEN && node->match)
+    struct node *node = *name ? graph_find(graph, side, str_from(name)) : graph->tree->root;
+    if (node && graph_side(graph, node) == SIDE_GOLDEN && node->match)
         node = node->match;
     if (node)
         return node;

@@ -3,14 +3,14 @@
 
 #include <sys/stat.h>
 
+#include "engine/view/graph.h"
 #include "engine/view/result_table.h"
 #include "engine/view/view.h"
-#include "engine/view/vis_file.h"
 
 struct view {
     struct parallel *parallel;
     struct vis_file *vis;
-    struct shown *tree;
+    struct graph *graph;
     struct result_table *table;
     struct survey *survey;
     struct stat vis_status, table_status, survey_status;
@@ -25,10 +25,10 @@ struct result_table *shelf_table(struct view *view, struct query *query);
 struct survey *shelf_survey(struct view *view, struct query *query, const char *parameter);
 
 /* `file`, `step` and `rank`, joined with `survey` if that is given. */
-struct shown *shelf_tree(struct view *view, struct query *query);
+struct graph *shelf_graph(struct view *view, struct query *query);
 /* After a change to the file. */
-void shelf_drop_tree(struct view *view);
+void shelf_drop_graph(struct view *view);
 
 /* The node of the merged tree that the parameter names, in the run that `side_parameter` names. The root if absent. */
-struct tree_node *shelf_node(const struct shown *tree, struct query *query, const char *parameter,
-                             const char *side_parameter);
+struct node *shelf_node(const struct graph *graph, struct query *query, const char *parameter,
+                        const char *side_parameter);

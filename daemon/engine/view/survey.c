@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/scan.h"
-#include "engine/view/database.h"
+#include "engine/formats/sqlite/database.h"
 
 const char *survey_role_name(enum survey_role role)
 {
@@ -16,29 +16,18 @@ const char *survey_role_name(enum survey_role role)
     return names[role < ROLE_COUNT ? role : ROLE_UNPAIRED];
 }
 
-static bool check_version(sqlite3 *db, const char *path, struct error *err)
+static bool read_units(struct survey *survey, const char *path, struct error *err)
 {
-    sqlite3_stmt *row = database_prepare(db, "PRAGMA user_version", err);
-    bool ok = row && sqlite3_step(row) == SQLITE_ROW && sqlite3_column_int(row, 0) == SURVEY_VERSION;
-
-    sqlite3_finalize(row);
-    if (!ok) {
+    if (database_number(survey->db, "PRAGMA user_version") != SURVEY_VERSION) {
         error_set(err, "%s is from another version of drift", path);
         err->errno_value = ENOENT;
+        return false;
     }
-    return ok;
-}
-
-static bool read_units(struct survey *survey, struct error *err)
-{
-    sqlite3_stmt *rows = database_prepare(survey->db, "SELECT step, rank FROM units ORDER BY step, rank", err);
-    int code = SQLITE_ERROR;
-
-    while (rows && (code = sqlite3_step(rows)) == SQLITE_ROW)
-        VECTOR_PUSH(survey->units, (struct unit_id){sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1)});
-    bool ok = code == SQLITE_DONE || (rows && database_error(survey->db, err));
-    sqlite3_finalize(rows);
-    return ok;
+    struct sql_rows rows = sql_open(survey->db, "SELECT step, rank FROM units ORDER BY step, rank", "");
+    while (sql_next(&rows))
+        VECTOR_PUSH(survey->units,
+                    (struct unit_id){sqlite3_column_int64(rows.row, 0), sqlite3_column_int64(rows.row, 1)});
+    return sql_close(&rows, err);
 }
 
 struct survey *survey_open(const char *path, struct error *err)
@@ -47,7 +36,7 @@ struct survey *survey_open(const char *path, struct error *err)
     struct survey *survey = xcalloc(1, sizeof *survey);
 
     survey->db = database_open(path, "survey of diagnose", tables, err);
-    if (survey->db && check_version(survey->db, path, err) && read_units(survey, err))
+    if (survey->db && read_units(survey, path, err))
         return survey;
     survey_close(survey);
     return NULL;
@@ -91,27 +80,21 @@ static float read_measure(sqlite3_stmt *row, int column)
 static bool read_ops(struct survey *survey, struct unit_id id, struct error *err)
 {
     static const char sql[] = "SELECT name, error, floor, role, inputs FROM ops " SURVEY_ROWS_OF_UNIT;
-    sqlite3_stmt *rows = database_prepare(survey->db, sql, err);
+    struct sql_rows rows = sql_open(survey->db, sql, "ii", id.step, id.rank);
     VECTOR(struct survey_op) ops = {0};
-    int code;
 
-    if (!rows)
-        return false;
-    sqlite3_bind_int64(rows, 1, id.step);
-    sqlite3_bind_int64(rows, 2, id.rank);
-    while ((code = sqlite3_step(rows)) == SQLITE_ROW && ops.count < SURVEY_OPS_MAX) {
-        struct survey_op op = {arena_str(&survey->arena, column_str(rows, 0)), read_measure(rows, 1),
-                               read_measure(rows, 2), .role = (unsigned)sqlite3_column_int(rows, 3) % ROLE_COUNT};
+    while (ops.count <= SURVEY_OPS_MAX && sql_next(&rows)) {
+        struct survey_op op = {arena_str(&survey->arena, column_str(rows.row, 0)), read_measure(rows.row, 1),
+                               read_measure(rows.row, 2),
+                               .role = (unsigned)sqlite3_column_int(rows.row, 3) % ROLE_COUNT};
 
-        read_inputs(&survey->arena, column_str(rows, 4), ops.count, &op);
+        read_inputs(&survey->arena, column_str(rows.row, 4), ops.count, &op);
         VECTOR_PUSH(ops, op);
     }
-    bool ok = code == SQLITE_DONE || (code == SQLITE_ROW ? error_set(err, "a rank has more than %d ops", SURVEY_OPS_MAX)
-                                                         : database_error(survey->db, err));
-    sqlite3_finalize(rows);
     survey->loaded.ops = ops.items;
     survey->loaded.op_count = ops.count;
-    return ok;
+    return sql_close(&rows, err) &&
+           (ops.count <= SURVEY_OPS_MAX || error_set(err, "a rank has more than %d ops", SURVEY_OPS_MAX));
 }
 
 static const struct unit_id *find_unit(const struct survey *survey, struct unit_id id)

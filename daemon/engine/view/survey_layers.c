@@ -2,21 +2,12 @@
 
 #include <stdlib.h>
 
-#include "engine/formats/msprobe/labels.h"
-
 static struct str layer_path(const struct trace *trace, const struct call_pair *call)
 {
     const struct call_pair *module = call_module(trace, call);
-    struct str path = module ? module->target->callee->path : (struct str){0}, rest = path;
+    const struct callee *callee = module ? module->target->callee : NULL;
 
-    /* A leading number is that of a pipeline's chunk. */
-    for (str_pop_first(&rest); rest.len;) {
-        struct str segment = str_pop_first(&rest);
-
-        if (str_is_digits(segment))
-            return str_slice(path, 0, (size_t)(segment.data + segment.len - path.data));
-    }
-    return path;
+    return !callee ? (struct str){0} : callee->layer_path.len ? callee->layer_path : callee->path;
 }
 
 static void find_containers(struct layering *layering)

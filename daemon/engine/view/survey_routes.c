@@ -1,29 +1,31 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "engine/view/database.h"
+#include "engine/formats/sqlite/database.h"
 #include "engine/view/routes.h"
 
 enum { CURVE_POINTS_USUAL = 1200, NEIGHBOURS_MAX = 50 };
 enum { HEAT_COLUMNS_MAX = 32, HEAT_LAYERS_MAX = 1000, HEAT_LATE_CAUSES_MAX = 100 };
 
+json_t *steps_to_json(const struct unit_id *units, size_t count)
+{
+    json_t *steps = json_array(), *ranks = NULL;
+
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || units[i].step != units[i - 1].step) {
+            ranks = json_array();
+            json_array_append_new(steps, json_pack("{sI so}", "step", (json_int_t)units[i].step, "ranks", ranks));
+        }
+        json_array_append_new(ranks, json_integer(units[i].rank));
+    }
+    return steps;
+}
+
 json_t *survey_overview(struct view *view, struct query *query)
 {
     const struct survey *survey = shelf_survey(view, query, "file");
 
-    if (!survey)
-        return NULL;
-    json_t *steps = json_array(), *ranks = NULL;
-    for (size_t i = 0; i < survey->units.count; i++) {
-        const struct unit_id *unit = &survey->units.items[i];
-
-        if (i == 0 || unit->step != unit[-1].step) {
-            ranks = json_array();
-            json_array_append_new(steps, json_pack("{sI so}", "step", (json_int_t)unit->step, "ranks", ranks));
-        }
-        json_array_append_new(ranks, json_integer(unit->rank));
-    }
-    return json_pack("{so}", "steps", steps);
+    return survey ? json_pack("{so}", "steps", steps_to_json(survey->units.items, survey->units.count)) : NULL;
 }
 
 static bool read_unit_id(const struct survey *survey, struct query *query, struct unit_id *id)
@@ -142,11 +144,14 @@ struct heat {
     size_t stride; /* The members that share a column. */
 };
 
-static bool add_member(struct heat *heat, sqlite3_stmt *rows, size_t index, struct error *err)
+static bool add_member(struct heat *heat, const struct survey *survey, struct unit_id id, size_t index,
+                       struct error *err)
 {
-    int code;
+    static const char sql[] = "SELECT key, op, error, role, name, backward FROM layers " SURVEY_ROWS_OF_UNIT;
+    struct sql_rows layers = sql_open(survey->db, sql, "ii", id.step, id.rank);
+    sqlite3_stmt *rows = layers.row;
 
-    while ((code = sqlite3_step(rows)) == SQLITE_ROW) {
+    while (sql_next(&layers)) {
         struct heat_cell seen = {.member = heat->members.items[index],
                                  .error = sqlite3_column_double(rows, 2),
                                  .role = (unsigned)sqlite3_column_int(rows, 3) % ROLE_COUNT};
@@ -168,17 +173,13 @@ static bool add_member(struct heat *heat, sqlite3_stmt *rows, size_t index, stru
             *cell = seen;
         }
     }
-    bool ok = code == SQLITE_DONE || database_error(sqlite3_db_handle(rows), err);
-    sqlite3_reset(rows);
-    return ok;
+    return sql_close(&layers, err);
 }
 
 static bool fill_heat(struct heat *heat, const struct survey *survey, struct unit_id id, bool by_step,
                       struct error *err)
 {
-    static const char sql[] = "SELECT key, op, error, role, name, backward FROM layers " SURVEY_ROWS_OF_UNIT;
-    sqlite3_stmt *rows = database_prepare(survey->db, sql, err);
-    bool ok = rows != NULL;
+    bool ok = true;
 
     for (size_t i = 0; i < survey->units.count; i++) {
         struct unit_id unit = survey->units.items[i];
@@ -188,11 +189,9 @@ static bool fill_heat(struct heat *heat, const struct survey *survey, struct uni
     }
     heat->stride = MAX((heat->members.count + HEAT_COLUMNS_MAX - 1) / HEAT_COLUMNS_MAX, 1);
     for (size_t i = 0; ok && i < heat->members.count; i++) {
-        sqlite3_bind_int64(rows, 1, by_step ? heat->members.items[i] : id.step);
-        sqlite3_bind_int64(rows, 2, by_step ? id.rank : heat->members.items[i]);
-        ok = add_member(heat, rows, i, err);
+        *(by_step ? &id.step : &id.rank) = heat->members.items[i];
+        ok = add_member(heat, survey, id, i, err);
     }
-    sqlite3_finalize(rows);
     return ok;
 }
 

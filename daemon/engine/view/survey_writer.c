@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/diagnose/judgement.h"
-#include "engine/view/database.h"
+#include "engine/formats/sqlite/database.h"
 #include "engine/view/survey.h"
 #include "engine/view/survey_layers.h"
 
@@ -85,7 +85,7 @@ static void list_inputs(struct buffer *out, const struct judgement *judgement, c
         uint32_t producer = value_is_output(value) ? NO_INDEX : flow_producer(&judgement->flow, i);
         struct str suffix = value->target->place->suffix;
 
-        if (producer != NO_INDEX && suffix.len && !str_contains(suffix, STR("\n"))) {
+        if (producer != NO_INDEX && suffix.len && !memchr(suffix.data, '\n', suffix.len)) {
             buffer_add_int(out, producer);
             buffer_add_char(out, ' ');
             buffer_add(out, str_skip(suffix, 1));
@@ -120,14 +120,9 @@ static bool write_ops(struct survey_writer *writer, const struct layering *layer
         const struct call_pair *call = &judgement->trace->calls[i];
 
         list_inputs(&inputs, judgement, call);
-        sqlite3_bind_int64(insert, 1, first_id + i);
-        bind_str(insert, 2, call->target->label);
-        sqlite3_bind_double(insert, 3, error_of(judgement, i));
-        sqlite3_bind_double(insert, 4, judgement->outcomes[i].noise);
-        sqlite3_bind_int(insert, 5, outcome_role(&judgement->outcomes[i]));
-        bind_str(insert, 6, buffer_str(&inputs));
-        sqlite3_bind_int64(insert, 7, first_id + layering->of_call[i]);
-        ok = database_run(insert, err);
+        ok = database_run(insert, err, "isddisi", first_id + i, call->target->label, error_of(judgement, i),
+                          judgement->outcomes[i].noise, (int64_t)outcome_role(&judgement->outcomes[i]),
+                          buffer_str(&inputs), first_id + layering->of_call[i]);
         if (judgement->outcomes[i].status == CALL_CAUSE)
             VECTOR_PUSH(writer->blamed,
                         (struct blamed){first_id + i, arena_str(&writer->arena, call_api(call->target))});
@@ -145,15 +140,11 @@ static bool write_layers(struct survey_writer *writer, const struct layering *la
 
     for (size_t i = 0; ok && i < layering->layers.count; i++) {
         const struct layer *layer = &layering->layers.items[i];
+        const struct outcome *worst = &judgement->outcomes[layer->worst];
 
-        sqlite3_bind_int64(insert, 1, first_id + (int64_t)i);
-        bind_str(insert, 2, layer->key);
-        bind_str(insert, 3, layer->name);
-        sqlite3_bind_int(insert, 4, layer->backward);
-        bind_str(insert, 5, judgement->trace->calls[layer->worst].target->label);
-        sqlite3_bind_double(insert, 6, judgement->outcomes[layer->worst].error);
-        sqlite3_bind_int(insert, 7, outcome_role(&judgement->outcomes[layer->worst]));
-        ok = database_run(insert, err);
+        ok = database_run(insert, err, "issisdi", first_id + (int64_t)i, layer->key, layer->name,
+                          (int64_t)layer->backward, judgement->trace->calls[layer->worst].target->label, worst->error,
+                          (int64_t)outcome_role(worst));
     }
     return ok;
 }
@@ -171,11 +162,8 @@ static bool take_unit(void *context, size_t index, struct unit_id id, const stru
     /* In order of arrival, so that every row is an append. */
     int64_t number = (int64_t)writer->units.count, first_id = number << SURVEY_UNIT_SHIFT;
     VECTOR_PUSH(writer->units, (struct written_unit){id, first_id});
-    sqlite3_bind_int64(insert, 1, number);
-    sqlite3_bind_int64(insert, 2, MAX(id.step, 0));
-    sqlite3_bind_int64(insert, 3, MAX(id.rank, 0));
-    bool ok = database_run(insert, err) && write_ops(writer, &layering, first_id, err) &&
-              write_layers(writer, &layering, first_id, err);
+    bool ok = database_run(insert, err, "iii", number, MAX(id.step, 0), MAX(id.rank, 0)) &&
+              write_ops(writer, &layering, first_id, err) && write_layers(writer, &layering, first_id, err);
     pthread_mutex_unlock(&writer->lock);
     layering_fini(&layering);
     return ok;
@@ -188,12 +176,8 @@ struct diagnose_sink survey_writer_sink(struct survey_writer *writer)
 
 static bool mark_cause(struct survey_writer *writer, int64_t id, double error, struct error *err)
 {
-    for (size_t i = MARK_OP; i <= MARK_LAYER; i++) {
-        sqlite3_bind_int64(writer->statements[i], 1, id);
-        sqlite3_bind_int(writer->statements[i], 2, ROLE_CAUSE);
-    }
-    sqlite3_bind_double(writer->statements[MARK_OP], 3, error);
-    return database_run(writer->statements[MARK_OP], err) && database_run(writer->statements[MARK_LAYER], err);
+    return database_run(writer->statements[MARK_OP], err, "iid", id, (int64_t)ROLE_CAUSE, error) &&
+           database_run(writer->statements[MARK_LAYER], err, "ii", id, (int64_t)ROLE_CAUSE);
 }
 
 /* Adds its API to `apis`. */

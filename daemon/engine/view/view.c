@@ -56,7 +56,7 @@ struct view *view_create(struct parallel *parallel)
 
 void view_destroy(struct view *view)
 {
-    tree_destroy(view->tree);
+    graph_close(view->graph);
     vis_file_close(view->vis);
     result_table_destroy(view->table);
     survey_close(view->survey);

@@ -1,5 +1,9 @@
 #include "engine/formats/msprobe/construct.h"
 
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
 #include "base/path.h"
 #include "engine/formats/json/pyjson.h"
 #include "engine/formats/msprobe/labels.h"
@@ -17,17 +21,6 @@ static bool is_micro_step(const struct pyval *value)
     return value->kind == PY_INT && value->integer >= 0 && value->integer < INT32_MAX;
 }
 
-static struct node *node_named(struct loader *loader, struct str label)
-{
-    struct node *node = tree_find(loader->tree, label);
-
-    if (node)
-        return node;
-    struct call call = {.label = arena_str(loader->tree->arena, label)};
-    call_read_label(&call, &loader->callees);
-    return tree_add(loader->tree, &call);
-}
-
 static struct node *find_listed(struct loader *loader, struct str label)
 {
     struct tree *tree = loader->tree;
@@ -36,7 +29,7 @@ static struct node *find_listed(struct loader *loader, struct str label)
         loader->expected++;
     if (loader->expected < tree->dump->call_count && str_equal(tree->nodes[loader->expected].label, label))
         return &tree->nodes[loader->expected];
-    struct node *node = node_named(loader, label);
+    struct node *node = tree_node_labelled(loader->tree, &loader->callees, label);
     if (node->is_dumped && node->type == NODE_API && node->index > loader->expected)
         loader->expected = node->index;
     return node;
@@ -49,7 +42,7 @@ static struct node *find_parent(struct loader *loader, struct str label)
 
     if (last->recorded_parent && str_equal(last->recorded_parent->label, label))
         return last->recorded_parent;
-    return str_equal(last->label, label) ? last : node_named(loader, label);
+    return str_equal(last->label, label) ? last : tree_node_labelled(loader->tree, &loader->callees, label);
 }
 
 static bool read_entry(struct loader *loader, struct str label, struct error *err)
@@ -109,4 +102,29 @@ bool construct_read(struct tree *tree, struct error *err)
     for (struct node *node = tree->root; node && !tree->page_count; node = node->next_listed)
         node->page = PAGE_NONE;
     return ok;
+}
+
+static bool holds(const char *folder, const char *name)
+{
+    char *path = xasprintf("%s/%s", folder, name);
+    bool exists = path_exists(path);
+
+    free(path);
+    return exists;
+}
+
+bool folder_check_structure(const char *folder, struct error *err)
+{
+    static const char *const names[] = {"dump.json", "construct.json", "stack.json"};
+
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        if (holds(folder, names[i]))
+            continue;
+        if (i == 0 && holds(folder, "debug.json"))
+            return error_set(err, "%s is a dump of level debug, and a graph needs level L0 or mix", folder);
+        return error_set(err, "%s/%s: the file is missing; %s", folder, names[i],
+                         i == 0 ? "the training job was probably killed before it wrote it"
+                                : "a graph needs dump.json, construct.json and stack.json, dumped at level L0 or mix");
+    }
+    return true;
 }

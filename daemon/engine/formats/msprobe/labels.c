@@ -96,19 +96,15 @@ void call_read_label(struct call *call, struct map *callees)
         call->phase = PHASE_OTHER;
 }
 
-struct place place_from_suffix(struct str suffix, enum section section)
+struct node *tree_node_labelled(struct tree *tree, struct map *callees, struct str label)
 {
-    struct place place = {
-        .suffix = suffix, .section = section, .depth = (uint32_t)MAX(str_segment_count(suffix), 2) - 2};
-    uint64_t index;
+    struct node *node = tree_find(tree, label);
 
-    if (str_to_u64(str_segment(suffix, 2), &index)) {
-        place.index = (uint32_t)MIN(index, NO_INDEX);
-    } else if (section == SECTION_INPUT) {
-        place.key = KEY_INPUT_KWARGS;
-        place.name = str_segment(suffix, 2);
-    }
-    return place;
+    if (node)
+        return node;
+    struct call call = {.label = arena_str(tree->arena, label)};
+    call_read_label(&call, callees);
+    return tree_add(tree, &call);
 }
 
 bool name_last_number(struct str name, uint64_t *number)

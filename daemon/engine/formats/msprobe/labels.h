@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "engine/model/dump.h"
+#include "engine/model/tree.h"
 
 #define FORWARD STR("forward")
 #define BACKWARD STR("backward")
@@ -17,6 +17,8 @@ static inline bool name_is_module(struct str name)
 
 /* Sets the callee, the number and the phase from the label. `callees` keeps each callee once, in its arena. */
 void call_read_label(struct call *call, struct map *callees);
+/* The node of that label, which is added if the tree has none. */
+struct node *tree_node_labelled(struct tree *tree, struct map *callees, struct str label);
 
 /* Whether a node without values is a gap in a comparison. The dumper lists APIs that it does not record by default,
  * such as views, and `optimizer` and a graph's collections are no calls. */
@@ -24,9 +26,6 @@ static inline bool name_needs_values(struct str name, bool other_run_has_them)
 {
     return other_run_has_them || name_is_module(name);
 }
-
-/* The place of a value that is known only by its suffix, as in a stored result: ".input.0.1", ".input.beta". */
-struct place place_from_suffix(struct str suffix, enum section section);
 
 /* Without its direction and its number, as an op's `stem`. */
 struct str name_stem(struct str name);

@@ -28,13 +28,11 @@ static struct stack *intern(struct loader *loader, const struct pyval *frames)
     }
     struct map_entry *entry = map_put_copy(&loader->by_frames, buffer_str(&loader->signature), NULL);
     if (!entry->pointer) {
-        struct pyval *spelled = ARENA_NEW(loader->arena, struct pyval);
         struct frame *parsed = ARENA_ARRAY(loader->arena, struct frame, frames->count);
-        struct stack stack = {parsed, (uint32_t)frames->count, (uint32_t)loader->stacks->stack_count++, spelled};
+        struct stack stack = {parsed, (uint32_t)frames->count, (uint32_t)loader->stacks->stack_count++};
 
-        *spelled = pyval_copy(loader->arena, frames);
         for (size_t i = 0; i < frames->count; i++)
-            parsed[i] = frame_parse(pyval_str(&spelled->items[i]));
+            parsed[i] = frame_parse(arena_str(loader->arena, pyval_str(&frames->items[i])));
         entry->pointer = arena_copy(loader->arena, &stack, sizeof stack);
     }
     return entry->pointer;
@@ -100,7 +98,7 @@ static struct str split_at(struct str *text, size_t at, struct str mark)
 struct frame frame_parse(struct str text)
 {
     const struct str start = STR("File "), line = STR(", line "), function = STR(", in "), source = STR(", \n");
-    struct frame frame = {0}, free_text = {.source = text};
+    struct frame frame = {.text = text}, free_text = {.text = text, .source = text};
 
     if (!str_starts_with(text, start))
         return free_text;

@@ -8,6 +8,7 @@
 #include "engine/formats/json/pyjson.h"
 #include "engine/formats/msprobe/leaf.h"
 #include "engine/graph/merge/members.h"
+#include "engine/report/node_row.h"
 
 enum { FLUSH_SIZE = 256 << 10 };
 
@@ -67,12 +68,12 @@ static bool write_stacks(struct writer *writer, struct error *err)
     for (size_t i = 0; i + 1 < writer->graph->count; i++) {
         const struct node *node = writer->graph->order[i];
 
-        if (!node->stack || node->stack->spelled->count == 0)
+        if (!node->stack || node->stack->count == 0)
             continue;
         struct map_entry *known = map_put(&by_address, STR_BYTES(node->stack), &added);
         if (added) {
             frames.len = 0;
-            pyval_add_json(&frames, node->stack->spelled);
+            json_put_stack(&(struct json_writer){.out = &frames}, NULL, node->stack);
             struct map_entry *entry = map_put_copy(&by_text, buffer_str(&frames), &added);
             if (added) {
                 entry->pointer = arena_copy(&writer->scratch, &(struct stack_group){.frames = entry->key},

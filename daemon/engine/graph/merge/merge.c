@@ -37,7 +37,7 @@ static void load_rank(void *context, size_t index, unsigned worker)
     struct error err;
 
     (void)worker;
-    struct tree *graph = graph_load(enrolment.arena, folder->path, folder->number, count == 1 ? progress : NULL, &err);
+    struct tree *graph = graph_load(enrolment.arena, folder->dump, folder->number, count == 1 ? progress : NULL, &err);
     if (!graph) {
         rank->failure = arena_copy(enrolment.arena, &err, sizeof err);
         return;

@@ -7,8 +7,8 @@
 
 #include "engine/assemble/wholes.h"
 #include "engine/graph/merge/statistics.h"
-#include "engine/graph/parameters.h"
 #include "engine/measure/rules.h"
+#include "engine/report/parameters.h"
 
 enum { INFO_LINES_MAX = 8 };
 

@@ -4,7 +4,7 @@
 
 #include "engine/formats/msprobe/labels.h"
 #include "engine/graph/merge/statistics.h"
-#include "engine/graph/parameters.h"
+#include "engine/report/parameters.h"
 
 enum { REDUCTIONS_TRIED_MAX = 256 }; /* For one matmul. Its own comes right after it. */
 

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "engine/formats/msprobe/leaf.h"
-#include "engine/graph/parameters.h"
+#include "engine/report/parameters.h"
 
 static const double rounding = 1e-6;
 

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/scan.h"
-#include "engine/formats/json/pyval.h"
 #include "engine/formats/msprobe/labels.h"
 
 static const struct str root_type = STR_INIT("TopLayer");
@@ -95,11 +94,10 @@ static struct str framework_function(const struct stack *stack, enum framework f
     static const char *const wrapper_files[] = {"msprobe", "MindSpeed", NULL};
     static const char *const wrapper_functions[] = {"construct", "__call__", NULL};
     size_t start = 0, end = 0;
-    const struct pyval *frames = stack->spelled;
     struct frame outermost = {0};
 
-    for (; end < frames->count; end++) {
-        struct str text = pyval_str(&frames->items[end]);
+    for (; end < stack->count; end++) {
+        struct str text = stack->frames[end].text;
 
         if (str_contains(text, STR("Template")))
             start = end + 1;

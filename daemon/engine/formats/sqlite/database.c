@@ -1,12 +1,13 @@
-#include "engine/view/database.h"
+#include "engine/formats/sqlite/database.h"
 
+#include <stdarg.h>
 #include <unistd.h>
 
 #include "base/file.h"
 
 enum { BUSY_TIMEOUT_MS = 3000, CELL_BYTES_MAX = 256 << 20 };
 
-bool database_error(sqlite3 *db, struct error *err)
+static bool database_error(sqlite3 *db, struct error *err)
 {
     const char *path = sqlite3_db_filename(db, "main");
 
@@ -37,12 +38,65 @@ bool database_execute(sqlite3 *db, const char *sql, struct error *err)
     return sqlite3_exec(db, sql, NULL, NULL, NULL) == SQLITE_OK || database_error(db, err);
 }
 
-bool database_run(sqlite3_stmt *statement, struct error *err)
+static void bind_all(sqlite3_stmt *statement, const char *types, va_list values)
 {
-    bool ok = sqlite3_step(statement) == SQLITE_DONE || database_error(sqlite3_db_handle(statement), err);
+    for (int i = 0; statement && types[i]; i++) {
+        if (types[i] == 's') {
+            struct str text = va_arg(values, struct str);
 
+            sqlite3_bind_text(statement, i + 1, text.data ? text.data : "", (int)text.len, SQLITE_STATIC);
+        } else if (types[i] == 'd') {
+            sqlite3_bind_double(statement, i + 1, va_arg(values, double));
+        } else {
+            sqlite3_bind_int64(statement, i + 1, va_arg(values, int64_t));
+        }
+    }
+}
+
+bool database_run(sqlite3_stmt *statement, struct error *err, const char *types, ...)
+{
+    va_list values;
+
+    va_start(values, types);
+    bind_all(statement, types, values);
+    va_end(values);
+    bool ok = sqlite3_step(statement) == SQLITE_DONE || database_error(sqlite3_db_handle(statement), err);
     sqlite3_reset(statement);
     return ok;
+}
+
+struct sql_rows sql_open(sqlite3 *db, const char *sql, const char *types, ...)
+{
+    struct sql_rows rows = {.db = db};
+    va_list values;
+
+    rows.code = sqlite3_prepare_v2(db, sql, -1, &rows.row, NULL) == SQLITE_OK ? SQLITE_ROW : SQLITE_ERROR;
+    va_start(values, types);
+    bind_all(rows.row, types, values);
+    va_end(values);
+    return rows;
+}
+
+bool sql_next(struct sql_rows *rows)
+{
+    return rows->code == SQLITE_ROW && (rows->code = sqlite3_step(rows->row)) == SQLITE_ROW;
+}
+
+bool sql_close(struct sql_rows *rows, struct error *err)
+{
+    bool ok = rows->code == SQLITE_ROW || rows->code == SQLITE_DONE || database_error(rows->db, err);
+
+    sqlite3_finalize(rows->row);
+    return ok;
+}
+
+int64_t database_number(sqlite3 *db, const char *sql)
+{
+    struct sql_rows rows = sql_open(db, sql, "");
+    int64_t number = sql_next(&rows) ? sqlite3_column_int64(rows.row, 0) : -1;
+
+    sqlite3_finalize(rows.row);
+    return number;
 }
 
 /* As a URI, so that no file name is taken for one. */
@@ -115,9 +169,4 @@ json_t *column_json(sqlite3_stmt *row, int column, json_type type)
         return json;
     json_decref(json);
     return NULL;
-}
-
-void bind_str(sqlite3_stmt *statement, int index, struct str text)
-{
-    sqlite3_bind_text(statement, index, text.data ? text.data : "", (int)text.len, SQLITE_STATIC);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/alloc.h"
-#include "engine/graph/parameter_text.h"
+#include "engine/report/parameter_text.h"
 #include "engine/report/visdb.h"
 
 struct path_step {
@@ -25,5 +25,9 @@ struct row_printer {
 void row_printer_reset(struct row_printer *printer, enum dump_mode mode);
 void row_printer_fini(struct row_printer *printer);
 
-/* Fills all but the row's stack and links. Its texts last until the next call. `lines` may be NULL. */
+/* Appends where its tensors are now, if the dump names a place: that is one on the machine which wrote it. */
+void source_add_data_dir(struct buffer *out, const struct tree *source);
+
+/* Fills all but the row's stack, its links and what a merge says of it. Its texts last until the next call. `lines` may
+ * be NULL. */
 struct visdb_node node_row(struct row_printer *printer, const struct node *node, const struct line *lines);

@@ -1,4 +1,4 @@
-#include "engine/graph/viewer_config.h"
+#include "engine/report/viewer_config.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
-#include "engine/graph/parameter_text.h"
+#include "engine/report/parameter_text.h"
 
 #include "engine/formats/msprobe/leaf.h"
-#include "engine/graph/field_text.h"
-#include "engine/graph/parameters.h"
+#include "engine/report/field_text.h"
+#include "engine/report/parameters.h"
 
 /* The fields that every parameter has. The first four are an enum statistic. */
 enum known_field { KNOWN_DATA_NAME = STAT_COUNT, KNOWN_MD5, KNOWN_GRAD, KNOWN_DTYPE, KNOWN_SHAPE, KNOWN_COUNT };
@@ -33,10 +33,6 @@ void parameter_printer_reset(struct parameter_printer *printer, enum dump_mode m
     arena_reset(&printer->arena);
     memset(printer->templates, 0, sizeof printer->templates);
     printer->mode = mode;
-    printer->metric_count = metric_count(mode);
-    for (size_t i = 0; i < printer->metric_count; i++)
-        printer->metric_keys[i] =
-            arena_printf(&printer->arena, "%s,\"%.*s\":\"", i ? "\"" : "", STR_ARG(metric_name(mode, i)));
 }
 
 void parameter_printer_fini(struct parameter_printer *printer)
@@ -157,29 +153,32 @@ static void add_result(struct buffer *out, const struct line *line)
     buffer_add_char(out, '"');
 }
 
-static void add_comparison(struct parameter_printer *printer, struct buffer *out, const struct line *line)
+void score_add_text(struct buffer *out, enum dump_mode mode, const struct line *line)
 {
-    for (size_t i = 0; i < printer->metric_count; i++) {
-        buffer_add(out, printer->metric_keys[i]);
+    struct buffer messages = {0};
+
+    for (size_t i = 0, count = metric_count(mode); i < count; i++) {
+        buffer_add(out, STR(",\""));
+        buffer_add(out, metric_name(mode, i));
+        buffer_add(out, STR("\":\""));
         field_add_cell(out, &line->metrics[i]);
-    }
-    if (printer->mode == MODE_MD5)
-        add_result(out, line);
-    else
         buffer_add_char(out, '"');
+    }
+    if (mode == MODE_MD5)
+        add_result(out, line);
     buffer_add(out, STR(",\"Requires_grad Consistent\":"));
     buffer_add(out, line_requires_grad_consistent(DIALECT_GRAPH, line) ? STR("\"True\"") : STR("\"False\""));
-    if (printer->mode != MODE_MD5)
+    if (mode != MODE_MD5)
         add_result(out, line);
     if (!line->rules && !line->notes && !line->remark.len) {
         buffer_add(out, STR(",\"Err_message\":\"[]\""));
         return;
     }
-    printer->room.len = 0;
-    line_add_messages(&printer->room, line);
+    line_add_messages(&messages, line);
     buffer_add(out, STR(",\"Err_message\":\""));
-    field_add_string(out, buffer_str(&printer->room));
+    field_add_string(out, buffer_str(&messages));
     buffer_add_char(out, '"');
+    buffer_free(&messages);
 }
 
 static void add_key(struct parameter_printer *printer, struct buffer *out, const struct node *node,
@@ -197,7 +196,7 @@ static void add_key(struct parameter_printer *printer, struct buffer *out, const
 void parameters_print(struct parameter_printer *printer, const struct node *node, const struct line *lines,
                       struct buffer *input, struct buffer *output)
 {
-    bool in_batch = str_contains(node->label, STR("batch_isend_irecv"));
+    bool in_batch = str_contains(node->call->callee->name, STR("batch_isend_irecv"));
 
     input->len = output->len = printer->name.len = 0;
     buffer_add_json_escaped(&printer->name, node->label);
@@ -212,7 +211,7 @@ void parameters_print(struct parameter_printer *printer, const struct node *node
             out->len = start;
             buffer_add(out, STR("\":{\"value\":\"null\""));
         } else if (lines && !shared->is_group && printer->mode != MODE_STRUCTURE) {
-            add_comparison(printer, out, &lines[i]);
+            score_add_text(out, printer->mode, &lines[i]);
         }
         buffer_add_char(out, '}');
     }

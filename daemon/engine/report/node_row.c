@@ -1,9 +1,9 @@
-#include "engine/graph/node_row.h"
+#include "engine/report/node_row.h"
 
 #include <stdlib.h>
 
-#include "engine/graph/merge/members.h"
-#include "engine/graph/overflow.h"
+#include "base/utf8.h"
+#include "engine/formats/format.h"
 
 void row_printer_reset(struct row_printer *printer, enum dump_mode mode)
 {
@@ -56,6 +56,16 @@ static struct str path_text(struct row_printer *printer, const struct node *end)
     return buffer_str(text);
 }
 
+void source_add_data_dir(struct buffer *out, const struct tree *source)
+{
+    if (source->dump->data_dir != DATA_DIR_SET)
+        return;
+    char *absolute = realpath(source->dump->folder, NULL);
+    utf8_repair(out, str_from(absolute ? absolute : source->dump->folder));
+    buffer_printf(out, "/%s", source->dump->format->tensor_folder);
+    free(absolute);
+}
+
 static struct str data_dir_text(struct row_printer *printer, const struct tree *source)
 {
     if (printer->source != source) {
@@ -73,9 +83,8 @@ struct visdb_node node_row(struct row_printer *printer, const struct node *node,
         .texts[VISDB_NAME] = node->label,
         .texts[VISDB_PARENT] = node->parent ? node->parent->label : STR(""),
         .texts[VISDB_CHILDREN] = children_text(&printer->children, node),
-        .texts[VISDB_OVERFLOW] = overflow_name(node->overflow),
+        .texts[VISDB_OVERFLOW] = overflow_names[node->overflow],
         .texts[VISDB_MATCH] = node->match ? path_text(printer, node->match) : STR("[]"),
-        .texts[VISDB_MERGE_INFO] = node->merge ? node->merge->lines : STR(""),
         .texts[VISDB_LINKS] = STR("{}"),
         .texts[VISDB_INPUT] = buffer_str(&printer->input),
         .texts[VISDB_OUTPUT] = buffer_str(&printer->output),
@@ -85,6 +94,6 @@ struct visdb_node node_row(struct row_printer *printer, const struct node *node,
         .precision = node->is_judged ? PRECISION_PASS + node->verdict : PRECISION_NONE,
         .type = node->type == NODE_COLLECTION ? 9 : node->type,
         .has_data_dir = node->source->dump->data_dir != DATA_DIR_NULL,
-        .is_distributed = node_is_distributed(node),
+        .is_distributed = str_starts_with(node->label, STR("Distributed")),
     };
 }

@@ -1,4 +1,4 @@
-#include "engine/graph/field_text.h"
+#include "engine/report/field_text.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* parameters.h - which of an op's values are a node's parameters. */
 #pragma once
 
-#include "engine/graph/graph.h"
+#include "engine/model/tree.h"
 
 /* Gives the node the op's values. Where a key repeats, the last value takes the first one's place. */
 void node_take_op(struct arena *arena, struct node *node, const struct call *call);

@@ -5,16 +5,14 @@
  */
 #pragma once
 
-#include "engine/graph/graph.h"
 #include "engine/measure/line.h"
+#include "engine/model/tree.h"
 
 enum { TEMPLATE_SLOTS = 2048 };
 
 /* Belongs to one thread. All zeros is ready for parameter_printer_reset(). */
 struct parameter_printer {
     enum dump_mode mode;
-    struct str metric_keys[STATISTICS_METRIC_COUNT];
-    size_t metric_count;
     const struct form_text *templates[TEMPLATE_SLOTS]; /* By the form's index. */
     struct arena arena;
     struct buffer room, name;
@@ -23,6 +21,9 @@ struct parameter_printer {
 /* Needed before the nodes of other dumps. `mode` is the comparison's, or MODE_STRUCTURE in a build. */
 void parameter_printer_reset(struct parameter_printer *printer, enum dump_mode mode);
 void parameter_printer_fini(struct parameter_printer *printer);
+
+/* The fields that a comparison adds to a parameter, each with a comma in front. */
+void score_add_text(struct buffer *out, enum dump_mode mode, const struct line *line);
 
 /* Replaces `input` and `output`. `lines` has one for each parameter, or is NULL if none was compared. */
 void parameters_print(struct parameter_printer *printer, const struct node *node, const struct line *lines,

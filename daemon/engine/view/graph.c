@@ -1,0 +1,201 @@
+#include "engine/view/graph.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "engine/view/words.h"
+
+struct loading {
+    struct graph *graph;
+    const struct vis_file *file;
+    bool has_failed[SIDE_COUNT];
+    struct error errors[SIDE_COUNT];
+};
+
+static void load_run(void *context, size_t side, unsigned worker)
+{
+    struct loading *loading = context;
+
+    (void)worker;
+    loading->has_failed[side] =
+        !vis_tree_read(loading->file, loading->graph->unit, side, &loading->graph->runs[side], &loading->errors[side]);
+}
+
+struct node *graph_find(const struct graph *graph, enum side side, struct str label)
+{
+    struct node *node = graph->runs[side].tree ? tree_find(graph->runs[side].tree, label) : NULL;
+
+    return node && node->is_listed ? node : NULL;
+}
+
+static void link_target(struct graph *graph)
+{
+    const struct vis_tree *target = &graph->runs[SIDE_TARGET], *golden = &graph->runs[SIDE_GOLDEN];
+
+    for (size_t i = 0; i < target->rows.count; i++) {
+        struct node *node = target->rows.items[i].node;
+        struct str label = target->rows.items[i].match;
+        struct node *beside = i < golden->rows.count ? golden->rows.items[i].node : NULL; /* Mostly its match. */
+
+        if (node != graph->tree->root && node->recorded_parent && node->recorded_parent != node)
+            node_move(node, node->recorded_parent);
+        if (label.len)
+            node->match = beside && str_equal(beside->label, label) ? beside : graph_find(graph, SIDE_GOLDEN, label);
+        if (node->match)
+            node->match->match = node;
+    }
+}
+
+static void place_golden_only(struct graph *graph)
+{
+    const struct vis_tree *golden = &graph->runs[SIDE_GOLDEN];
+    /* By 1 + a golden parent's index, and at 0 for none: the node that its next child goes behind. */
+    struct node **latest = xcalloc(golden->tree->node_count + 1, sizeof *latest);
+
+    for (size_t i = 0; i < golden->rows.count; i++) {
+        struct node *node = golden->rows.items[i].node, *above = node->recorded_parent;
+        struct node *parent = !above ? graph->tree->root : above->match ? above->match : above;
+        struct node **anchor = &latest[above ? above->index + 1 : 0];
+
+        if (node->match && node->match->parent == parent)
+            *anchor = node->match;
+        if (node->match || node->parent || node == parent)
+            continue;
+        struct node *following = *anchor ? (*anchor)->next : parent->first_child;
+        if (following)
+            node_move_before(node, following);
+        else
+            node_move(node, parent);
+        *anchor = node;
+    }
+    free(latest);
+}
+
+/* A node whose parent is missing, or is its own descendant, would be left out in silence with all that it holds. */
+static bool check_placed(const struct graph *graph, struct error *err)
+{
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        for (size_t i = 0; i < graph->runs[side].rows.count; i++) {
+            const struct node *node = graph->runs[side].rows.items[i].node;
+
+            if (!node->in_tree && (side == SIDE_TARGET || !node->match))
+                return error_set(err, "its graph is damaged: %.*s is not under the root; run its job again",
+                                 STR_ARG(node->label));
+            if (node->depth >= GRAPH_DEPTH_MAX)
+                return error_set(err, "its modules are nested more than %d deep", GRAPH_DEPTH_MAX);
+        }
+    }
+    return true;
+}
+
+static bool build(struct graph *graph, struct error *err)
+{
+    bool has_rows = graph->runs[SIDE_TARGET].rows.count > 0;
+
+    graph->tree = graph->runs[SIDE_TARGET].tree;
+    if (!graph->tree->root->is_listed || graph->tree->root->recorded_parent) {
+        error_set(err, has_rows ? "its graph has no root" : "there is no such graph");
+        err->errno_value = has_rows ? 0 : ENOENT;
+        return false;
+    }
+    link_target(graph);
+    if (graph->is_comparison)
+        place_golden_only(graph);
+    tree_arrange(graph->tree);
+    graph->marks = xcalloc(graph->tree->count, sizeof *graph->marks);
+    return check_placed(graph, err);
+}
+
+/* The file has no verdict for a node that was not compared, unless a merge found it wrong by itself. A collection's is
+ * that of its judged children. */
+static void judge_uncompared(struct graph *graph)
+{
+    for (size_t i = 0; i + 1 < graph->tree->count; i++) {
+        struct node *node = graph->tree->order[i], *parent = node->parent;
+
+        if (graph_side(graph, node) == SIDE_GOLDEN)
+            continue;
+        if (node->type != NODE_COLLECTION &&
+            (!node->match || (!node->is_judged && (call_is_module(node->call) || node->match->is_dumped)))) {
+            node->verdict = MAX(node->verdict, VERDICT_WARNING);
+            node->is_judged = true;
+        }
+        if (parent->type == NODE_COLLECTION && node->is_judged) {
+            parent->verdict = MAX(parent->verdict, node->verdict);
+            parent->is_judged = true;
+        }
+    }
+}
+
+struct graph *graph_open(const struct vis_file *file, struct unit_id unit, struct parallel *parallel, struct error *err)
+{
+    struct graph *graph = xcalloc(1, sizeof *graph);
+    struct loading loading = {.graph = graph, .file = file};
+
+    *graph = (struct graph){.unit = unit, .is_comparison = file->is_comparison};
+    parallel_for(parallel, file->is_comparison ? SIDE_COUNT : 1, load_run, &loading);
+    if (loading.has_failed[SIDE_TARGET] || loading.has_failed[SIDE_GOLDEN]) {
+        *err = loading.errors[loading.has_failed[SIDE_TARGET] ? SIDE_TARGET : SIDE_GOLDEN];
+    } else if (build(graph, err)) {
+        if (file->is_comparison && file->mode != MODE_STRUCTURE)
+            judge_uncompared(graph);
+        return graph;
+    } else {
+        error_prefix(err, "%s: step %" PRId64 ", rank %" PRId64, file->path, unit.step, unit.rank);
+    }
+    graph_close(graph);
+    return NULL;
+}
+
+void graph_close(struct graph *graph)
+{
+    if (!graph)
+        return;
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        arena_free(&graph->runs[side].arena);
+        free(graph->runs[side].rows.items);
+    }
+    free(graph->marks);
+    free(graph->sought);
+    free(graph->node_of_op);
+    free(graph);
+}
+
+void graph_join(struct graph *graph, const struct survey_unit *survey)
+{
+    for (struct node_marks *marks = graph->marks; marks < graph->marks + graph->tree->count; marks++)
+        *marks = (struct node_marks){.is_sought = marks->is_sought};
+    free(graph->node_of_op);
+    graph->node_of_op = xcalloc(survey ? survey->op_count + 1 : 1, sizeof *graph->node_of_op);
+    for (size_t i = 0; survey && i < survey->op_count; i++)
+        if ((graph->node_of_op[i] = graph_find(graph, SIDE_TARGET, survey->ops[i].name)))
+            graph->marks[graph->node_of_op[i]->order].op = &survey->ops[i];
+    for (size_t i = 0; i + 1 < graph->tree->count; i++) {
+        const struct node *node = graph->tree->order[i];
+        struct node_marks *own = &graph->marks[i], *sum = &graph->marks[node->parent->order];
+
+        sum->children++;
+        sum->descendants += own->descendants + 1;
+        sum->causes += own->causes + (own->op && own->op->role == ROLE_CAUSE);
+        sum->errors += own->errors + (node->verdict == VERDICT_ERROR && node->type != NODE_COLLECTION);
+        sum->unmatched += own->unmatched + graph_is_unmatched(graph, node);
+    }
+}
+
+void graph_seek(struct graph *graph, const char *words)
+{
+    struct str text = str_from(words);
+
+    if (graph->sought && strcmp(graph->sought, words) == 0)
+        return;
+    free(graph->sought);
+    graph->sought = xstrdup(words);
+    for (size_t i = 0; i < graph->tree->count; i++) {
+        const struct node *node = graph->tree->order[i], *match = node->match;
+
+        graph->marks[i].is_sought =
+            text_has_words(node->label, text) ||
+            (match && !str_equal(match->label, node->label) && text_has_words(match->label, text));
+    }
+}
