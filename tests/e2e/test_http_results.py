@@ -147,6 +147,20 @@ def test_a_match_by_hand_scores_as_graph_visualize_would_have(api, module_drift,
     assert "only be matched" in api.post("graph/match", **pair | {"golden": "Torch.abs.0.forward"}, status=400)
 
 
+def test_a_match_by_hand_pairs_child_modules_by_their_own_names(api, module_drift, tmp_path):
+    def run(top, *children):
+        calls = [call(f"Module.{top}.{name}.Linear.forward.0", forward([scalar(1)])) for name in children]
+        return write_tree(tmp_path / top, call(f"Module.{top}.Block.forward.0", forward([scalar(1)]), *calls))
+
+    file = visualize(module_drift, run("a", "gate", "down"), run("b", "down", "head")).path
+    pair = {"target": "Module.a.Block.forward.0", "golden": "Module.b.Block.forward.0"}
+
+    api.post("graph/match", file=file, **pair, children=True)
+
+    nodes = api.get("graph/children", file=file, node=pair["target"])["nodes"]
+    assert [node["match"] for node in nodes] == [None, "Module.b.down.Linear.forward.0", None]
+
+
 def test_a_change_by_msprobes_viewer_is_seen_at_once(api, example, tmp_path):
     file = shutil.copy(example.path, tmp_path / "odd?name#%41.vis.db")
     with contextlib.closing(sqlite3.connect(file, isolation_level=None)) as viewer:
