@@ -3,19 +3,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/macros.h"
+#include "base/json_writer.h"
 #include "engine/comm/causal_order.h"
 #include "engine/diagnose/replicas.h"
 
-/* An error that arrives is the senders' up to this many times theirs. */
-#define RECEIVED_MARGIN 6
-/* A finding under the first excess gives way to a later one over the second. */
-#define EXCESS_WEAK 1.5
-#define EXCESS_STRONG 6
-/* Of ranks that go wrong at one moment the lowest is named, unless another's excess is over this many times its own. */
-#define EXCESS_OUTWEIGHS 2
-
 struct ranked {
+    struct step_records step;
     const struct unit_record *record;
     const struct unit_finding *finding;
     struct moment moment;
@@ -56,7 +49,7 @@ static bool weigh_received(struct ranked *ranked, const struct comm_meetings *me
     ranked->is_from_outside = true;
     for (uint32_t i = call->first_exchange; i < call->first_exchange + call->exchange_count; i++) {
         uint32_t meeting = log->exchanges.items[i].meeting;
-        float margin = ranked->finding->cause == CAUSE_NONFINITE ? 1 : RECEIVED_MARGIN;
+        float margin = ranked->finding->cause == CAUSE_NONFINITE ? 1 : (float)method.margin_received;
 
         if (sent[meeting] > 0 && ranked->finding->error <= margin * sent[meeting])
             return false;
@@ -64,7 +57,7 @@ static bool weigh_received(struct ranked *ranked, const struct comm_meetings *me
         ranked->is_from_outside &= meetings->first_party[meeting + 1] - meetings->first_party[meeting] < 2;
     }
     /* The sender's noise is not known. */
-    return !ranked->is_from_outside || ranked->finding->excess > EXCESS_STRONG;
+    return !ranked->is_from_outside || ranked->finding->excess > method.excess_strong;
 }
 
 static void gather_step(struct concluder *concluder, struct step_records first, struct step_records step,
@@ -89,7 +82,7 @@ static void gather_step(struct concluder *concluder, struct step_records first, 
     for (size_t i = 0; i < step.count; i++) {
         for (size_t k = 0; k < step.items[i].findings.count; k++) {
             const struct unit_finding *finding = &step.items[i].findings.items[k];
-            struct ranked ranked = {&step.items[i], finding, causal_moment(&order, i, finding->start),
+            struct ranked ranked = {step, &step.items[i], finding, causal_moment(&order, i, finding->start),
                                     .meeting = NO_INDEX};
 
             if (!finding->is_received || weigh_received(&ranked, &meetings, sent))
@@ -145,7 +138,7 @@ static void mark_outweighed(struct ranked *first, const struct ranked *end)
         while (next < end && next->record == first->record)
             next++;
         for (double own = peak_excess(first, next); first < next; first++)
-            first->is_outweighed = peak > EXCESS_OUTWEIGHS * own;
+            first->is_outweighed = peak > method.excess_outweighs * own;
     }
 }
 
@@ -173,7 +166,7 @@ static bool is_strong(const struct ranked *ranked)
 {
     const struct unit_finding *finding = ranked->finding;
 
-    return finding->excess > EXCESS_STRONG &&
+    return finding->excess > method.excess_strong &&
            (!finding->follows || (finding->cause == CAUSE_OUTPUT && isfinite(finding->excess)) ||
             finding->cause == CAUSE_ARGUMENT || finding->cause == CAUSE_PARAMETER);
 }
@@ -196,7 +189,7 @@ static void rank_findings(struct concluder *concluder)
     for (struct ranked *ranked = ranking; ranked < ranking + count; ranked++) {
         const struct unit_finding *finding = ranked->finding;
 
-        if (strong && ranked < strong && finding->excess < EXCESS_WEAK && finding->calls == 1 &&
+        if (strong && ranked < strong && finding->excess < method.excess_weak && finding->calls == 1 &&
             (finding->cause == CAUSE_OUTPUT || finding->cause == CAUSE_INPUT) &&
             ranked->record->batch == strong->record->batch)
             ranked->gives_way = true;
@@ -207,20 +200,11 @@ static void rank_findings(struct concluder *concluder)
     sort_ranking(ranking, count);
 }
 
-static size_t ranks_in_step(const struct concluder *concluder, uint32_t batch)
-{
-    size_t count = 0;
-
-    for (size_t i = 0; i < concluder->count; i++)
-        count += concluder->records[i].batch == batch;
-    return count;
-}
-
 static const char *spread_of(const struct concluder *concluder, const struct ranked *ranked,
                              const struct diagnosed_suspect *suspect)
 {
     const struct unit_finding *finding = ranked->finding;
-    size_t ranks = ranks_in_step(concluder, ranked->record->batch);
+    size_t ranks = ranked->step.count;
     struct buffer text = {0};
 
     if (finding->calls > 1 && !finding->api_calls)
@@ -253,18 +237,17 @@ static void split_details(struct arena *arena, const struct ranked *ranked, stru
                                     : "What the ranks in the dump sent does not explain what arrived.";
 }
 
-static void list_group(const struct concluder *concluder, const struct ranked *ranked,
-                       struct diagnosed_suspect *suspect)
+static void list_group(struct arena *arena, const struct ranked *ranked, struct diagnosed_suspect *suspect)
 {
-    suspect->group = ARENA_ARRAY(concluder->arena, int64_t, ranks_in_step(concluder, ranked->record->batch));
-    for (const struct unit_record *record = concluder->records; record < concluder->records + concluder->count;
-         record++) {
+    suspect->group = ARENA_ARRAY(arena, int64_t, ranked->step.count);
+    for (size_t rank = 0; rank < ranked->step.count; rank++) {
+        const struct comm_log *log = &ranked->step.items[rank].log;
         bool takes_part = false;
 
-        for (size_t i = 0; record->batch == ranked->record->batch && i < record->log.exchanges.count; i++)
-            takes_part |= record->log.exchanges.items[i].meeting == ranked->meeting;
+        for (size_t i = 0; i < log->exchanges.count; i++)
+            takes_part |= log->exchanges.items[i].meeting == ranked->meeting;
         if (takes_part)
-            suspect->group[suspect->group_size++] = record->log.rank;
+            suspect->group[suspect->group_size++] = log->rank;
     }
 }
 
@@ -287,7 +270,7 @@ static struct diagnosed_suspect suspect_of(const struct concluder *concluder, co
         .error = finding->error,
         .noise = finding->noise,
         .calls = finding->calls,
-        .ranks = ARENA_ARRAY(arena, int64_t, ranks_in_step(concluder, ranked->record->batch)),
+        .ranks = ARENA_ARRAY(arena, int64_t, ranked->step.count),
     };
 
     for (const struct ranked *other = ranked; other < end; other++) {
@@ -301,28 +284,37 @@ static struct diagnosed_suspect suspect_of(const struct concluder *concluder, co
     suspect.spread = spread_of(concluder, ranked, &suspect);
     split_details(arena, ranked, &suspect);
     if (ranked->meeting != NO_INDEX && !ranked->is_from_outside)
-        list_group(concluder, ranked, &suspect);
+        list_group(arena, ranked, &suspect);
     return suspect;
+}
+
+static void put_list_of_one(struct json_writer *json, const char *key, int64_t number)
+{
+    json_open(json, key, '[');
+    if (number >= 0)
+        json_put_int(json, NULL, number);
+    json_close(json, ']');
 }
 
 static const char *dumper_config(struct arena *arena, const struct ranked *ranked)
 {
-    const struct unit_record *record = ranked->record;
-    const struct unit_figures *figures = &record->figures;
+    const struct unit_figures *figures = &ranked->record->figures;
+    struct buffer text = {0};
+    struct json_writer json = {.out = &text};
 
-    if (!ranked->finding->texts[FINDING_SCOPE])
-        return "";
-    return arena_printf(
-               arena,
-               "{\"task\": \"tensor\", \"dump_path\": \"./suspect_dump\", \"rank\": [%s], \"step\": [%s], "
-               "\"level\": \"%s\", \"tensor\": {\"scope\": [], \"list\": %s, \"data_mode\": [\"all\"]}}",
-               figures->has_rank && record->id.rank >= 0 ? arena_printf(arena, "%" PRId64, record->id.rank).data : "",
-               record->id.step >= 0 ? arena_printf(arena, "%" PRId64, record->id.step).data : "",
-               !figures->has_modules ? "L1"
-               : figures->has_apis   ? "mix"
-                                     : "L0",
-               ranked->finding->texts[FINDING_SCOPE])
-        .data;
+    json_open(&json, NULL, '{');
+    json_put_text(&json, "task", STR("tensor"));
+    json_put_text(&json, "dump_path", STR("./suspect_dump"));
+    put_list_of_one(&json, "rank", figures->has_rank ? ranked->record->id.rank : -1);
+    put_list_of_one(&json, "step", ranked->record->id.step);
+    json_put_text(&json, "level", !figures->has_modules ? STR("L1") : figures->has_apis ? STR("mix") : STR("L0"));
+    json_open(&json, "tensor", '{');
+    json_put_encoded(&json, "scope", STR("[]"));
+    json_put_encoded(&json, "list", str_from(ranked->finding->texts[FINDING_SCOPE]));
+    json_put_encoded(&json, "data_mode", STR("[\"all\"]"));
+    json_close(&json, '}');
+    json_close(&json, '}');
+    return buffer_move_to(&text, arena).data;
 }
 
 static void list_suspects(struct concluder *concluder)
@@ -345,7 +337,8 @@ static void list_suspects(struct concluder *concluder)
             diagnosis->suspects[diagnosis->suspect_count++] = suspect_of(concluder, ranked);
         }
     }
-    diagnosis->dumper_config = first ? dumper_config(concluder->arena, first) : "";
+    diagnosis->dumper_config =
+        first && first->finding->texts[FINDING_SCOPE] ? dumper_config(concluder->arena, first) : "";
 }
 
 static const char *sameness(bool differs, bool is_known)

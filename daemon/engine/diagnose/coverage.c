@@ -1,27 +1,18 @@
 #include "engine/diagnose/coverage.h"
 
-#include "engine/formats/msprobe/labels.h"
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "base/buffer.h"
 
-/* A match may leave out this share of the modules, or of the values. */
-#define COVERAGE_MISSED_MOST 0.1
-/* Equivalent code may end with this many more modules or backward calls. */
-enum { TAIL_CALLS_MOST = 2 };
-/* A stretch of this many may be what one fused kernel stands for. */
-enum { STRETCH_CALLS_LEAST = 16 };
-
-static const struct dump *dump_of(const struct trace *trace, bool golden)
-{
-    return golden ? trace->golden : trace->target;
-}
-
-static const char *side_name(bool golden)
-{
-    return golden ? "golden run" : "target";
-}
+/* One run's calls, and what became of them. */
+struct coverage {
+    const struct dump *dump;
+    const char *name;
+    size_t calls[2];     /* With tensors: of APIs, and of modules. */
+    bool *is_paired;     /* For each call, on the heap. */
+    size_t paired, tail; /* How many with tensors have a partner, and where those after the last one begin. */
+    bool has_paired_backward;
+};
 
 static bool has_tensor(const struct call *call)
 {
@@ -31,31 +22,34 @@ static bool has_tensor(const struct call *call)
     return false;
 }
 
-/* Calls with tensors: of APIs, and of modules. */
-struct call_counts {
-    size_t of[2];
-};
-
-static struct call_counts count_calls(const struct dump *dump)
+static struct coverage coverage_of(const struct trace *trace, bool golden)
 {
-    struct call_counts counts = {0};
+    const struct dump *dump = golden ? trace->golden : trace->target;
+    struct coverage side = {dump, golden ? "golden run" : "target", .is_paired = xcalloc(dump->call_count + 1, 1)};
 
-    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++)
-        counts.of[call_is_module(call)] += has_tensor(call);
-    return counts;
+    for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)
+        if (pair->golden)
+            side.is_paired[(golden ? pair->golden : pair->target) - dump->calls] = true;
+    for (size_t i = 0; i < dump->call_count; i++) {
+        bool counts = has_tensor(&dump->calls[i]);
+
+        side.calls[call_is_module(&dump->calls[i])] += counts;
+        side.paired += counts && side.is_paired[i];
+        side.tail = side.is_paired[i] ? i + 1 : side.tail;
+        side.has_paired_backward |= side.is_paired[i] && dump->calls[i].phase == PHASE_BACKWARD;
+    }
+    return side;
 }
 
 char *coverage_misfit(const struct trace *trace, size_t compared_calls)
 {
-    if (!trace->golden)
+    if (!trace->golden || 2 * compared_calls > trace->call_count)
         return NULL;
-    struct call_counts target = count_calls(trace->target), golden = count_calls(trace->golden);
-    size_t paired = 0;
-
+    struct coverage t = coverage_of(trace, false), g = coverage_of(trace, true);
+    free(t.is_paired);
+    free(g.is_paired);
     /* Pairs without values are no misfit. */
-    for (uint32_t i = 0; i < trace->call_count; i++)
-        paired += trace->calls[i].golden && has_tensor(trace->calls[i].target);
-    if (paired && 2 * paired >= MIN(target.of[0], golden.of[0]) + MIN(target.of[1], golden.of[1]))
+    if (t.paired && 2 * t.paired >= MIN(t.calls[0], g.calls[0]) + MIN(t.calls[1], g.calls[1]))
         return NULL;
     return xasprintf("Only %zu of the %u calls in %s could be compared with %s. Both runs need the same level and "
                      "module names, or a mapping (-lm, -cm, -am, -dm).",
@@ -66,57 +60,38 @@ char *coverage_misfit(const struct trace *trace, size_t compared_calls)
 struct tail {
     size_t calls, structural; /* The latter are modules and backward calls, where an optimizer has only APIs. */
     const struct call *first;
-    bool follows_backward;
 };
 
 /* A dump of modules alone may be held against one of modules and APIs, so `other` says which kinds count. */
-static struct tail tail_of(const struct trace *trace, bool golden, struct call_counts other)
+static struct tail tail_of(const struct coverage *side, const struct coverage *other)
 {
-    const struct dump *dump = dump_of(trace, golden);
-    const struct call *op = dump->calls;
     struct tail tail = {0};
 
-    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        if (!call->golden)
+    for (size_t i = side->tail; i < side->dump->call_count; i++) {
+        const struct call *call = &side->dump->calls[i];
+
+        if (!has_tensor(call) || !other->calls[call_is_module(call)])
             continue;
-        op = MAX(op, (golden ? call->golden : call->target) + 1);
-        tail.follows_backward |= call->target->phase == PHASE_BACKWARD;
-    }
-    for (; op < dump->calls + dump->call_count; op++) {
-        if (!has_tensor(op) || !other.of[call_is_module(op)])
-            continue;
-        tail.first = tail.calls++ ? tail.first : op;
-        tail.structural += call_is_module(op) || op->phase == PHASE_BACKWARD;
+        tail.first = tail.calls++ ? tail.first : call;
+        tail.structural += call_is_module(call) || call->phase == PHASE_BACKWARD;
     }
     return tail;
 }
 
-static char *check_tails(const struct trace *trace, const struct call_counts *counts)
+static char *check_tail(const struct coverage *side, const struct coverage *other)
 {
-    const struct tail tails[] = {tail_of(trace, false, counts[1]), tail_of(trace, true, counts[0])};
+    struct tail tail = tail_of(side, other);
+    size_t others = tail_of(other, side).calls;
+    /* The dumper records only some optimizers' calls. */
+    bool is_cut_forward = !others && !side->has_paired_backward && tail.calls > method.tail_calls &&
+                          (double)tail.calls > method.missed_share * (double)(side->calls[0] + side->calls[1]);
 
-    for (size_t side = 0; side < 2; side++) {
-        const struct tail *tail = &tails[side], *other = &tails[!side];
-        size_t calls = counts[side].of[0] + counts[side].of[1];
-
-        /* The dumper records only some optimizers' calls. */
-        bool is_cut_forward = !other->calls && !tail->follows_backward && tail->calls > TAIL_CALLS_MOST &&
-                              (double)tail->calls > COVERAGE_MISSED_MOST * (double)calls;
-
-        if (tail->structural > other->calls + TAIL_CALLS_MOST || is_cut_forward)
-            return xasprintf("The last %zu calls of the %s, from %.*s on, were not compared: %s ends before them. Dump "
-                             "the same part of the step in both runs, to its end.",
-                             tail->calls, side_name(side), STR_ARG(tail->first->label), dump_of(trace, !side)->path);
-    }
-    return NULL;
-}
-
-static struct str module_key(struct buffer *key, struct str path, enum phase kind)
-{
-    key->len = 0;
-    buffer_add_char(key, (char)kind);
-    buffer_add(key, path);
-    return buffer_str(key);
+    if (tail.structural <= others + method.tail_calls && !is_cut_forward)
+        return NULL;
+    return xasprintf(
+        "The last %zu calls of the %s, from %.*s on, were not compared: %s ends before them. Dump the same "
+        "part of the step in both runs, to its end.",
+        tail.calls, side->name, STR_ARG(tail.first->label), other->dump->path);
 }
 
 static bool has_tensor_output(const struct call *call)
@@ -127,150 +102,139 @@ static bool has_tensor_output(const struct call *call)
     return false;
 }
 
-static bool has_compared_output(const struct trace *trace, const struct call_pair *call)
+static bool has_compared_output(const struct trace *trace, const struct call_pair *pair)
 {
-    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++)
-        if (value_is_output(&trace->values[i]) && value_is_compared(trace, &trace->values[i]))
+    for (const struct value_pair *value = call_values(trace, pair); value < call_end(trace, pair); value++)
+        if (value->is_output && value_is_compared(trace, value))
             return true;
     return false;
 }
 
-enum module_state { MODULE_UNSEEN, MODULE_COMPARED, MODULE_UNCOMPARED };
+/* `modules` maps a path to the phases in which its result was compared, and to those in which it was missed. */
+enum { MISSED_SHIFT = 8 };
 
-static bool parent_is_compared(const struct map *modules, struct buffer *key, const struct call *call)
+static bool parent_is_compared(const struct map *modules, const struct call *call)
 {
     struct str path = call->callee->path;
 
     str_pop_last(&path);
-    const struct map_entry *parent =
-        map_find(modules, module_key(key, path, call->phase == PHASE_GRADIENTS ? PHASE_BACKWARD : call->phase));
-    return parent && parent->number == MODULE_COMPARED;
+    const struct map_entry *parent = map_find(modules, path);
+    return parent && parent->number & BIT(call->phase == PHASE_GRADIENTS ? PHASE_BACKWARD : call->phase);
 }
 
 struct module_coverage coverage_of_modules(const struct trace *trace, bool golden, bool by_parents)
 {
-    const struct dump *dump = dump_of(trace, golden);
+    const struct dump *dump = golden ? trace->golden : trace->target;
     struct module_coverage coverage = {0};
     struct arena arena = {0};
-    struct buffer key = {0};
     struct map modules;
 
     map_init(&modules, &arena, 0);
-    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        const struct call *op = golden ? call->golden : call->target;
+    for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++) {
+        const struct call *call = golden ? pair->golden : pair->target;
 
-        if (op && call_is_module(op) && has_compared_output(trace, call))
-            map_put_copy(&modules, module_key(&key, op->callee->path, op->phase), NULL)->number = MODULE_COMPARED;
+        if (!call || !call_is_module(call) || !has_compared_output(trace, pair))
+            continue;
+        struct map_entry *entry = map_put(&modules, call->callee->path, NULL);
+        coverage.count += !(entry->number & BIT(call->phase));
+        entry->number |= BIT(call->phase);
     }
-    for (const struct call *op = dump->calls; op < dump->calls + dump->call_count; op++) {
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++) {
         /* Across layouts, many gradients have no counterpart of their shape. */
-        if (!call_is_module(op) || !has_tensor_output(op) || (op->phase == PHASE_GRADIENTS && !by_parents))
+        if (!call_is_module(call) || !has_tensor_output(call) || (call->phase == PHASE_GRADIENTS && !by_parents))
             continue;
-        struct map_entry *entry = map_put_copy(&modules, module_key(&key, op->callee->path, op->phase), NULL);
-        if (entry->number != MODULE_UNSEEN)
+        struct map_entry *entry = map_put(&modules, call->callee->path, NULL);
+        if (entry->number & (BIT(call->phase) | BIT(call->phase + MISSED_SHIFT)))
             continue;
-        entry->number = MODULE_UNCOMPARED;
-        if (!by_parents || !parent_is_compared(&modules, &key, op))
-            coverage.first_missed = coverage.missed++ ? coverage.first_missed : op;
+        entry->number |= BIT(call->phase + MISSED_SHIFT);
+        coverage.count++;
+        if (!by_parents || !parent_is_compared(&modules, call))
+            coverage.first_missed = coverage.missed++ ? coverage.first_missed : call;
     }
-    coverage.count = modules.count;
-    if ((double)coverage.missed <= COVERAGE_MISSED_MOST * (double)coverage.count)
+    if ((double)coverage.missed <= method.missed_share * (double)coverage.count)
         coverage.first_missed = NULL;
-    buffer_free(&key);
     arena_free(&arena);
     return coverage;
 }
 
-/* For each op of one side, whether it has a partner. On the heap. */
-static bool *mark_paired(const struct trace *trace, bool golden)
-{
-    const struct dump *dump = dump_of(trace, golden);
-    bool *is_paired = xcalloc(dump->call_count + 1, sizeof *is_paired);
-
-    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++)
-        if (call->golden)
-            is_paired[(golden ? call->golden : call->target) - dump->calls] = true;
-    return is_paired;
-}
-
 /* Without modules nothing shows that a long stretch of calls is covered by a result around it. A fused kernel stands
  * for a short one, and the tail is checked apart. */
-static char *check_stretches(const struct trace *trace, bool golden, size_t calls)
+static char *check_stretches(const struct coverage *side)
 {
-    const struct dump *dump = dump_of(trace, golden);
-    bool *is_paired = mark_paired(trace, golden);
-    size_t length = 0, most = MAX(STRETCH_CALLS_LEAST, (size_t)(COVERAGE_MISSED_MOST * (double)calls)), i = 0;
+    size_t length = 0, most = MAX(method.stretch_calls, (size_t)(method.missed_share * (double)side->calls[false]));
     const struct call *first = NULL;
 
-    for (; i < dump->call_count && !(is_paired[i] && length > most); i++) {
-        length = is_paired[i] ? 0 : length;
-        if (!is_paired[i] && !call_is_module(&dump->calls[i]) && has_tensor(&dump->calls[i]))
-            first = length++ ? first : &dump->calls[i];
+    for (size_t i = 0; i < side->tail; i++) {
+        const struct call *call = &side->dump->calls[i];
+
+        if (side->is_paired[i] && length > most)
+            return xasprintf("%zu calls in a row of the %s, from %.*s on, were not compared. Dump the same part of the "
+                             "step in both runs, at level mix.",
+                             length, side->name, STR_ARG(first->label));
+        if (side->is_paired[i])
+            length = 0;
+        else if (!call_is_module(call) && has_tensor(call))
+            first = length++ ? first : call;
     }
-    free(is_paired);
-    if (i == dump->call_count || !first)
-        return NULL;
-    return xasprintf("%zu calls in a row of the %s, from %.*s on, were not compared. Dump the same part of the step in "
-                     "both runs, at level mix.",
-                     length, side_name(golden), STR_ARG(first->label));
+    return NULL;
 }
 
 /* A dump that stops during a backward pass has the forward calls of modules whose backward calls it lacks. In a
  * pipeline, that is not at the end of the whole model's calls. */
-static char *check_backward(const struct trace *trace, bool golden)
+static char *check_backward(const struct coverage *side)
 {
-    const struct dump *dump = dump_of(trace, golden);
-    bool *is_paired = mark_paired(trace, golden);
     const struct call *first = NULL;
     struct arena arena = {0};
-    struct buffer name = {0};
     struct map paired;
     size_t count = 0;
 
     map_init(&paired, &arena, 0);
-    for (size_t i = 0; i < dump->call_count; i++) {
-        const struct call *call = &dump->calls[i];
+    for (size_t i = 0; i < side->dump->call_count; i++) {
+        const struct call *call = &side->dump->calls[i];
+        uint32_t key[] = {call->callee->index, call->number};
 
-        if (call_is_module(call) && is_paired[i])
-            map_put(&paired, call->label, NULL);
-        else if (call_is_module(call) && has_tensor(call) && op_forward_name(&name, call->label) &&
-                 map_find(&paired, buffer_str(&name)))
+        if (call_is_module(call) && call->phase == PHASE_FORWARD && side->is_paired[i])
+            map_put_copy(&paired, STR_BYTES(key), NULL);
+        else if (call_is_module(call) && call->phase == PHASE_BACKWARD && !side->is_paired[i] && has_tensor(call) &&
+                 map_find(&paired, STR_BYTES(key)))
             first = count++ ? first : call;
     }
-    buffer_free(&name);
     arena_free(&arena);
-    free(is_paired);
-    if (count <= TAIL_CALLS_MOST)
+    if (count <= method.tail_calls)
         return NULL;
     return xasprintf("%zu modules have a backward call only in the %s, first %.*s. Dump the same part of the step in "
                      "both runs, to its end.",
-                     count, side_name(golden), STR_ARG(first->label));
+                     count, side->name, STR_ARG(first->label));
 }
 
-static char *check_modules(const struct trace *trace, bool golden)
+static char *check_modules(const struct trace *trace, bool golden, const struct coverage *side)
 {
     struct module_coverage modules = coverage_of_modules(trace, golden, true);
 
     if (!modules.first_missed)
-        return check_backward(trace, golden);
+        return check_backward(side);
     return xasprintf("%zu of the %s's %zu module results were not compared, first %.*s. Dump the same modules "
                      "in both runs, or pair them with a mapping (-lm, -cm).",
-                     modules.missed, side_name(golden), modules.count, STR_ARG(modules.first_missed->label));
+                     modules.missed, side->name, modules.count, STR_ARG(modules.first_missed->label));
 }
 
 char *coverage_of_calls(const struct trace *trace, size_t compared_calls)
 {
     if (!trace->golden || (compared_calls == trace->call_count && compared_calls == trace->golden->call_count))
         return NULL;
-    const struct call_counts counts[] = {count_calls(trace->target), count_calls(trace->golden)};
-    bool have_modules = counts[0].of[true] && counts[1].of[true];
-    char *lack = check_tails(trace, counts);
+    const struct coverage sides[] = {coverage_of(trace, false), coverage_of(trace, true)};
+    char *lack = NULL;
     size_t most = 0;
 
-    for (size_t side = 0; side < 2 && !lack; side++)
-        lack = have_modules ? check_modules(trace, side) : check_stretches(trace, side, counts[side].of[false]);
+    for (size_t i = 0; i < 2 && !lack; i++)
+        lack = check_tail(&sides[i], &sides[!i]);
+    for (size_t i = 0; i < 2 && !lack; i++)
+        lack = sides[0].calls[true] && sides[1].calls[true] ? check_modules(trace, i, &sides[i])
+                                                            : check_stretches(&sides[i]);
     for (size_t kind = 0; kind < 2; kind++)
-        most += counts[0].of[kind] && counts[1].of[kind] ? MAX(counts[0].of[kind], counts[1].of[kind]) : 0;
+        most += sides[0].calls[kind] && sides[1].calls[kind] ? MAX(sides[0].calls[kind], sides[1].calls[kind]) : 0;
+    free(sides[0].is_paired);
+    free(sides[1].is_paired);
     if (lack || 2 * compared_calls >= most)
         return lack;
     return xasprintf("Only %zu calls could be compared, where %s has %zu and %s has %zu. Dump both runs at level mix, "
@@ -294,7 +258,7 @@ static bool tells_nothing(const struct judgement *judgement, const struct value_
 
 /* Tensors of floats, counted in order of execution. */
 struct blanks {
-    size_t floats[PHASE_OTHER + 1], blank[PHASE_OTHER + 1]; /* By the kind of their op. */
+    size_t floats[PHASE_OTHER + 1], blank[PHASE_OTHER + 1]; /* By the phase of their call. */
     size_t at_end;
     const struct call *first;
 };
@@ -309,11 +273,11 @@ static void blanks_add(struct blanks *blanks, const struct call *call, const str
 
 static char *blanks_describe(const struct blanks *blanks, const char *purpose, bool has_xor)
 {
-    bool are_many = blanks->at_end > TAIL_CALLS_MOST;
+    bool are_many = blanks->at_end > method.tail_calls;
     size_t floats = 0, blank = 0;
 
     for (size_t kind = 0; kind < ARRAY_LEN(blanks->floats); kind++) {
-        are_many |= (double)blanks->blank[kind] > COVERAGE_MISSED_MOST * (double)blanks->floats[kind];
+        are_many |= (double)blanks->blank[kind] > method.missed_share * (double)blanks->floats[kind];
         floats += blanks->floats[kind];
         blank += blanks->blank[kind];
     }
@@ -334,6 +298,8 @@ char *coverage_of_values(const struct judgement *judgement)
     struct blanks blanks = {0};
     bool has_any = false;
 
+    if (judgement->census.floats && !judgement->census.blank_floats)
+        return NULL;
     for (uint32_t i = 0; i < trace->value_count; i++) {
         const struct value_pair *value = &trace->values[i];
 

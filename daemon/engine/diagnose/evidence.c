@@ -9,79 +9,74 @@ enum { TRANSPOSED_DIMS_MAX = 5 };
 /* An explanation must leave no more than this share of the error. */
 #define UNEXPLAINED_MAX 0.3
 
-struct wrong {
-    uint64_t wrong, zeros;
-    uint64_t low[TENSOR_DIMS_MAX], high[TENSOR_DIMS_MAX], worst[TENSOR_DIMS_MAX];
-    double worst_gap, worst_target, worst_golden, gap_sum;
+/* The elements that are off by more than `allowed`, plus `relative` of their size. */
+struct outliers {
+    const struct tensor *tensor;
+    double allowed, relative;
+    uint64_t count, zeros;
+    uint64_t at[TENSOR_DIMS_MAX], low[TENSOR_DIMS_MAX], high[TENSOR_DIMS_MAX], worst[TENSOR_DIMS_MAX];
+    double worst_gap, worst_target, worst_golden;
+    double gap_sum; /* Of all elements. */
 };
 
-static void wrong_add(struct wrong *wrong, const uint64_t *at, unsigned dims, double target, double golden)
+static void outliers_add(struct outliers *outliers, double target, double golden)
 {
     double gap = isnan(target - golden) ? INFINITY : fabs(target - golden);
 
-    for (unsigned d = 0; d < dims; d++) {
-        wrong->low[d] = wrong->wrong ? MIN(wrong->low[d], at[d]) : at[d];
-        wrong->high[d] = MAX(wrong->high[d], at[d]);
+    for (unsigned d = 0; d < outliers->tensor->dims; d++) {
+        outliers->low[d] = outliers->count ? MIN(outliers->low[d], outliers->at[d]) : outliers->at[d];
+        outliers->high[d] = MAX(outliers->high[d], outliers->at[d]);
     }
-    wrong->wrong++;
-    wrong->zeros += target == 0;
-    if (gap > wrong->worst_gap) {
-        memcpy(wrong->worst, at, dims * sizeof *at);
-        wrong->worst_gap = gap;
-        wrong->worst_target = target;
-        wrong->worst_golden = golden;
+    outliers->count++;
+    outliers->zeros += target == 0;
+    if (gap > outliers->worst_gap) {
+        memcpy(outliers->worst, outliers->at, sizeof outliers->at);
+        outliers->worst_gap = gap;
+        outliers->worst_target = target;
+        outliers->worst_golden = golden;
     }
 }
 
-struct search {
-    struct wrong *wrong;
-    const struct tensor *target;
-    double allowed, relative;
-    uint64_t at[TENSOR_DIMS_MAX];
-};
-
-static void count_block(void *context, double *t, double *g, size_t count)
+static void find_outliers(void *context, double *t, double *g, size_t count)
 {
-    struct search *walk = context;
-    const struct tensor *target = walk->target;
+    struct outliers *outliers = context;
 
     for (size_t i = 0; i < count; i++) {
-        bool both_masked = is_mask_number(t[i]) && is_mask_number(g[i]);
-
-        walk->wrong->gap_sum += t[i] - g[i];
-        if (t[i] != g[i] && !both_masked && !(isnan(t[i]) && isnan(g[i])) &&
-            !(fabs(t[i] - g[i]) <= walk->allowed + walk->relative * MIN(fabs(t[i]), fabs(g[i]))))
-            wrong_add(walk->wrong, walk->at, target->dims, t[i], g[i]);
-        for (unsigned d = target->dims; d-- && ++walk->at[d] == target->sizes[d];)
-            walk->at[d] = 0;
+        outliers->gap_sum += t[i] - g[i];
+        if (!(fabs(t[i] - g[i]) <= outliers->allowed + outliers->relative * MIN(fabs(t[i]), fabs(g[i]))) &&
+            t[i] != g[i] && !(is_mask_number(t[i]) && is_mask_number(g[i])) && !(isnan(t[i]) && isnan(g[i])))
+            outliers_add(outliers, t[i], g[i]);
+        for (unsigned d = outliers->tensor->dims; d-- && ++outliers->at[d] == outliers->tensor->sizes[d];)
+            outliers->at[d] = 0;
     }
 }
 
-static void add_wrong(struct buffer *out, const struct wrong *wrong, const struct tensor *tensor)
+static void add_outliers(struct buffer *out, const struct outliers *outliers)
 {
-    bool is_confined = false;
+    const struct tensor *tensor = outliers->tensor;
+    bool is_confined = false, are_many = outliers->count > 1;
 
-    for (unsigned d = 0; d < tensor->dims; d++)
-        is_confined |= 4 * (wrong->high[d] - wrong->low[d] + 1) <= 3 * tensor->sizes[d] ||
-                       (wrong->wrong > 8 * tensor->sizes[d] && wrong->high[d] - wrong->low[d] + 1 < tensor->sizes[d]);
-    buffer_printf(out, "%" PRIu64 " of %" PRIu64 " elements %s wrong", wrong->wrong, tensor_count(tensor),
-                  wrong->wrong == 1 ? "is" : "are");
-    for (unsigned d = 0; is_confined && wrong->wrong > 1 && d < tensor->dims; d++) {
+    for (unsigned d = 0; d < tensor->dims; d++) {
+        uint64_t span = outliers->high[d] - outliers->low[d] + 1, size = tensor->sizes[d];
+
+        is_confined |= 4 * span <= 3 * size || (outliers->count > 8 * size && span < size);
+    }
+    buffer_printf(out, "%" PRIu64 " of %" PRIu64 " elements %s wrong", outliers->count, tensor_count(tensor),
+                  are_many ? "are" : "is");
+    for (unsigned d = 0; is_confined && are_many && d < tensor->dims; d++) {
         buffer_add(out, d ? STR(", ") : STR(", all within ["));
-        if (wrong->high[d] - wrong->low[d] + 1 == tensor->sizes[d])
+        if (outliers->high[d] - outliers->low[d] + 1 == tensor->sizes[d])
             buffer_add_char(out, ':');
-        else if (wrong->low[d] == wrong->high[d])
-            buffer_printf(out, "%" PRIu64, wrong->low[d]);
+        else if (outliers->low[d] == outliers->high[d])
+            buffer_printf(out, "%" PRIu64, outliers->low[d]);
         else
-            buffer_printf(out, "%" PRIu64 ":%" PRIu64, wrong->low[d], wrong->high[d] + 1);
+            buffer_printf(out, "%" PRIu64 ":%" PRIu64, outliers->low[d], outliers->high[d] + 1);
         buffer_add(out, d + 1 == tensor->dims ? STR("]") : STR(""));
     }
-    if (wrong->wrong > 1)
-        buffer_add(out, wrong->zeros == wrong->wrong ? STR(", and all are zero; the worst is") : STR("; the worst is"));
-    buffer_add(out, wrong->wrong > 1 ? STR(" [") : STR(": ["));
-    for (unsigned d = 0; d < tensor->dims; d++)
-        buffer_printf(out, "%s%" PRIu64, d ? ", " : "", wrong->worst[d]);
-    buffer_printf(out, "], %.6g against %.6g.\n", wrong->worst_target, wrong->worst_golden);
+    buffer_add(out, are_many && outliers->zeros == outliers->count ? STR(", and all are zero") : STR(""));
+    buffer_add(out, are_many ? STR("; the worst is ") : STR(": "));
+    shape_add_text(out, (struct shape){outliers->worst, tensor->dims, true});
+    buffer_printf(out, ", %.6g against %.6g.\n", outliers->worst_target, outliers->worst_golden);
 }
 
 static bool add_transpose(struct buffer *out, const struct tensor *target, const struct tensor *golden,
@@ -114,7 +109,6 @@ static void explain(struct buffer *out, const struct value_pair *value, const st
                     const struct tensor *golden, double noise, const struct meter *meter, struct error *err)
 {
     struct difference difference;
-    struct wrong wrong = {0};
 
     if (!tensors_measure(meter, target, golden, NULL, &difference, err))
         return;
@@ -129,15 +123,15 @@ static void explain(struct buffer *out, const struct value_pair *value, const st
     }
     if (is_plain && value->norm_error < value->error / 8 && add_transpose(out, target, golden, meter, explained, err))
         return;
-    double relative = value->content == CONTENT_INTEGERS ? 0 : 5 * noise;
+    double relative = value->content == CONTENT_INTEGERS ? 0 : method.margin_exact * noise;
     double typical = is_plain ? sqrt(sums->golden_square / count) : value->is_mask ? 1 : value_rms(value->golden);
-    struct search walk = {.wrong = &wrong, .target = target, .allowed = relative * typical, .relative = relative};
-    if (!tensors_visit(meter, target, golden, count_block, &walk, &(struct difference){0}, err))
+    struct outliers outliers = {target, relative * typical, relative, .count = 0};
+    if (count < 2 || !tensors_visit(meter, target, golden, find_outliers, &outliers, &(struct difference){0}, err))
         return;
-    if (is_plain && count > 1 && sums->error_square - wrong.gap_sum * wrong.gap_sum / count < explained)
-        buffer_printf(out, "The target is the golden tensor plus %.4g.\n", wrong.gap_sum / count);
-    else if (wrong.wrong && count > 1)
-        add_wrong(out, &wrong, target);
+    if (is_plain && sums->error_square - outliers.gap_sum * outliers.gap_sum / count < explained)
+        buffer_printf(out, "The target is the golden tensor plus %.4g.\n", outliers.gap_sum / count);
+    else if (outliers.count)
+        add_outliers(out, &outliers);
 }
 
 static void add_problem(struct buffer *out, const struct error *err)

@@ -6,12 +6,8 @@
 #pragma once
 
 #include "engine/comm/log.h"
-#include "engine/diagnose/judgement.h"
 #include "engine/diagnose/shortfall.h"
-
-struct meter;
-
-enum { RECORD_FINDINGS_MAX = 48 };
+#include "engine/diagnose/wording.h"
 
 enum finding_text {
     FINDING_OP,
@@ -50,18 +46,6 @@ struct shared_tensor {
     bool is_parameter, is_matrix; /* A matrix is a parameter of two or more dimensions. */
 };
 
-enum unit_note {
-    UNIT_NOTE_START, /* The weights differ from the first dumped step on. */
-    UNIT_NOTE_DTYPES,
-    UNIT_NOTE_LOSS_SCALE,
-    UNIT_NOTE_TARGET_ONLY,
-    UNIT_NOTE_GOLDEN_ONLY,
-    UNIT_NOTE_FLIP,
-    UNIT_NOTE_DROPOUT,
-    UNIT_NOTE_LAYOUTS, /* What a merge of layouts could not compare. */
-    UNIT_NOTE_COUNT
-};
-
 enum basis { BASIS_STATISTICS, BASIS_CHECKSUMS, BASIS_TENSORS };
 
 struct unit_figures {
@@ -98,21 +82,9 @@ struct step_records {
     size_t count;
 };
 
-/* Fills all but the first three fields, and the shortfalls of paths and files. `world` is the ranks of the step. It
- * reads stacks and tensor files where there is something to explain. */
-void record_fill(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
-                 struct run_parts world, const struct meter *meter);
-/* The part of that which concerns other ranks: the log, and the tensors that they may hold too. Returns the position
- * of each call. */
-struct op_position *record_add_communication(struct unit_record *record, struct arena *arena,
-                                             const struct judgement *judgement, struct run_parts world);
 void record_fini(struct unit_record *record);
-/* Saves it, or loads an empty one. A new pointer in any of these structs needs a line there. */
+/* Saves it, or loads an empty one. A new text in any of these structs needs a line in visit_texts(). */
 void record_pass(struct unit_record *record, struct part *part);
-
-/* A damaged stack file costs only the source lines. `problem`, unless it is set, becomes a finding's sentence on that.
- */
-const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump, struct str *problem);
 
 /* A copy for a record to own, or NULL for an empty text. */
 char *record_text(struct str text);

@@ -4,15 +4,6 @@
 #include "base/file.h"
 #include "base/percent.h"
 #include "engine/diagnose/coverage.h"
-#include "engine/diagnose/record.h"
-
-static char *check_start(const struct judgement *judgement)
-{
-    if (!judgement->drift.starts_apart || !judgement->drift.is_updated)
-        return NULL;
-    return xstrdup("The weights differ already in the first dumped step. Earlier updates would do that, and so would "
-                   "another checkpoint. Dump both runs from the step in which they load the same weights.");
-}
 
 static char *check_finite(const struct judgement *judgement)
 {
@@ -33,12 +24,8 @@ static char *check_finite(const struct judgement *judgement)
 /* Ends a text with the ways to less noise that these dumps have not taken. */
 static char *with_advice(struct buffer *text, const struct judgement *judgement)
 {
-    bool has_healthy_run = false, has_elements = false;
+    bool has_healthy_run = judgement->census.healthy_error >= 0;
 
-    for (uint32_t i = 0; i < judgement->trace->value_count; i++) {
-        has_healthy_run |= judgement->trace->values[i].healthy_error >= 0;
-        has_elements |= judgement->trace->values[i].is_exact;
-    }
     if (judgement->options.follows_a_step && judgement->drift.typical > method.roundoff_after_updates)
         buffer_printf(text,
                       " The weights have come %s apart in the updates before this step, so check the optimizer, "
@@ -48,7 +35,7 @@ static char *with_advice(struct buffer *text, const struct judgement *judgement)
         buffer_printf(text, " Check what %s excuses.", has_healthy_run ? "--noise" : "--accept");
     const char *const ways[] = {judgement->flow.has_apis ? NULL : "at level mix",
                                 judgement->ends.is_coarse ? "in float32" : NULL,
-                                has_elements ? NULL : "with the task tensor"};
+                                judgement->census.exact_values ? NULL : "with the task tensor"};
     size_t count = 0;
     for (size_t i = 0; i < ARRAY_LEN(ways); i++)
         if (ways[i])
@@ -57,48 +44,38 @@ static char *with_advice(struct buffer *text, const struct judgement *judgement)
     return buffer_release(text);
 }
 
-static char *check_distance(const struct judgement *judgement)
+static void check_ends(char *shortfalls[SHORTFALL_COUNT], const struct judgement *judgement)
 {
     const struct ends *ends = &judgement->ends;
     bool of_result = ends->result_error > ends->limit;
     struct buffer text = {0};
 
-    if (!of_result && ends->gradient_error <= ends->limit)
-        return NULL;
-    buffer_printf(&text, "The %s is off by %s, where a match in these dtypes allows %s.",
-                  of_result ? "forward pass" : "median gradient",
-                  PERCENT_TEXT(of_result ? ends->result_error : ends->gradient_error), PERCENT_TEXT(ends->limit));
-    return with_advice(&text, judgement);
+    if (of_result || ends->gradient_error > ends->limit) {
+        buffer_printf(&text, "The %s is off by %s, where a match in these dtypes allows %s.",
+                      of_result ? "forward pass" : "median gradient",
+                      PERCENT_TEXT(of_result ? ends->result_error : ends->gradient_error), PERCENT_TEXT(ends->limit));
+        shortfalls[SHORTFALL_FAR_APART] = with_advice(&text, judgement);
+    } else if (judgement->sensitivity >= 1 && !judgement->compares_bits) {
+        buffer_add(&text, STR("At more than one call in ten, the noise is so high that only an error of 100% would "
+                              "have been seen."));
+        shortfalls[SHORTFALL_NOISE] = with_advice(&text, judgement);
+    }
 }
 
-static char *check_noise(const struct judgement *judgement)
+void shortfalls_find(char *shortfalls[SHORTFALL_COUNT], const struct judgement *judgement)
 {
-    struct buffer text = {0};
-
-    if (judgement->sensitivity < 1 || judgement->compares_bits)
-        return NULL;
-    buffer_add(
-        &text,
-        STR("At more than one call in ten, the noise is so high that only an error of 100% would have been seen."));
-    return with_advice(&text, judgement);
-}
-
-void shortfalls_find(struct unit_record *record, const struct judgement *judgement)
-{
-    const struct trace *trace = judgement->trace;
-    char **shortfalls = record->shortfalls;
-
-    shortfalls[SHORTFALL_MISFIT] = coverage_misfit(trace, record->figures.compared_calls);
+    shortfalls[SHORTFALL_MISFIT] = coverage_misfit(judgement->trace, judgement->census.compared_calls);
     if (shortfalls[SHORTFALL_MISFIT])
         return;
     shortfalls[SHORTFALL_VALUES] = coverage_of_values(judgement);
     if (!shortfalls[SHORTFALL_VALUES])
-        shortfalls[SHORTFALL_CALLS] = coverage_of_calls(trace, record->figures.compared_calls);
-    shortfalls[SHORTFALL_START] = check_start(judgement);
+        shortfalls[SHORTFALL_CALLS] = coverage_of_calls(judgement->trace, judgement->census.compared_calls);
+    if (judgement->drift.starts_apart && judgement->drift.is_updated)
+        shortfalls[SHORTFALL_START] =
+            xstrdup("The weights differ already in the first dumped step. Earlier updates would do that, and so would "
+                    "another checkpoint. Dump both runs from the step in which they load the same weights.");
     shortfalls[SHORTFALL_NONFINITE] = check_finite(judgement);
-    shortfalls[SHORTFALL_FAR_APART] = check_distance(judgement);
-    if (!shortfalls[SHORTFALL_FAR_APART])
-        shortfalls[SHORTFALL_NOISE] = check_noise(judgement);
+    check_ends(shortfalls, judgement);
 }
 
 char *shortfall_of_paths(const char *target, const char *golden, const char *healthy)
@@ -111,12 +88,4 @@ char *shortfall_of_paths(const char *target, const char *golden, const char *hea
                          "healthy run.",
                          healthy);
     return NULL;
-}
-
-char *shortfall_of_files(size_t unread_count, const struct error *first)
-{
-    if (!unread_count)
-        return NULL;
-    return xasprintf("%zu tensor file%s could not be compared; the first: %s. Copy or dump them again.", unread_count,
-                     unread_count == 1 ? "" : "s", first->text);
 }

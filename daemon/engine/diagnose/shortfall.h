@@ -1,12 +1,7 @@
 /* shortfall.h - the reasons why a run without suspects is still no match. Each makes the verdict inconclusive. */
 #pragma once
 
-#include <stddef.h>
-
-#include "base/error.h"
-
-struct judgement;
-struct unit_record;
+#include "engine/diagnose/judgement.h"
 
 /* In the order in which they are told. */
 enum shortfall {
@@ -24,11 +19,8 @@ enum shortfall {
     SHORTFALL_COUNT
 };
 
-/* A shortfall's text says what is missing and what to record next. */
+/* Sets the texts of those that the judgement shows, on the heap. Each says what is missing and what to record next. */
+void shortfalls_find(char *shortfalls[SHORTFALL_COUNT], const struct judgement *judgement);
 
-/* Gives the record, whose figures are counted, those that its judgement shows. */
-void shortfalls_find(struct unit_record *record, const struct judgement *judgement);
-
-/* These return a text on the heap, or NULL. `golden` and `healthy` may be NULL. */
+/* The text of SHORTFALL_SAME_FILES, or NULL. `golden` and `healthy` may be NULL. */
 char *shortfall_of_paths(const char *target, const char *golden, const char *healthy);
-char *shortfall_of_files(size_t unread_count, const struct error *first);

@@ -28,7 +28,8 @@ static void count_value(struct census *census, const struct trace *trace, const 
     census->healthy_error = MAX(census->healthy_error, value->healthy_error);
     if (value->content != CONTENT_FLOATS)
         return;
-    census->without_extremes += !value_has_extremes(value->target) || !value_has_extremes(value_reference(value));
+    census->blank_floats += !value->target->form->count || !value_has_extremes(value->target) ||
+                            !value_has_extremes(value_reference(value));
     census->roundoff = MAX(census->roundoff, value_pair_roundoff(value));
     census->shared_roundoff = MAX(census->shared_roundoff, shared_roundoff(value));
     if (!value->golden)

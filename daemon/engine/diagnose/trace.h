@@ -63,7 +63,7 @@ static inline float shared_roundoff(const struct value_pair *value)
 struct census {
     uint32_t compared_calls, compared_values, exact_values;
     uint32_t floats, unlike_dtypes, first_unlike; /* Of the tensors of floats with a partner. */
-    uint32_t without_extremes;                    /* Tensors of floats that lack them on either side. */
+    uint32_t blank_floats;                        /* They lack extremes on either side, or elements. */
     /* The largest of each. `healthy_error` is negative without a healthy run. */
     float roundoff, golden_roundoff, shared_roundoff, healthy_error;
     bool has_modules, has_backward;

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "engine/diagnose/accept.h"
 #include "engine/diagnose/align.h"
+#include "engine/diagnose/findings.h"
 #include "engine/diagnose/judge.h"
 #include "engine/diagnose/mapped.h"
 #include "engine/formats/format.h"
@@ -114,7 +115,9 @@ void record_unread(struct unit_record *record, struct job_env *env, const char *
     env_warn(env, "%s%zu tensor%s judged by statistics alone; the first: %s", label, count,
              count == 1 ? " is" : "s are", first->text);
     if (record)
-        record->shortfalls[SHORTFALL_FILES] = shortfall_of_files(count, first);
+        record->shortfalls[SHORTFALL_FILES] =
+            xasprintf("%zu tensor file%s could not be compared; the first: %s. Copy or dump them again.", count,
+                      count == 1 ? "" : "s", first->text);
 }
 
 static void measure_elements(const struct loading *loading, struct trace *trace, struct unit_record *record)

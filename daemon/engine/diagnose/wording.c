@@ -1,28 +1,12 @@
 #include "engine/diagnose/wording.h"
 
 #include "base/percent.h"
-#include "engine/formats/msprobe/leaf.h"
-#include "engine/measure/value_pair.h"
 
 enum { APIS_NAMED_MAX = 3, CONTEXT_CALLS = 8, NEIGHBOURS = 2, ARGUMENT_TEXT_MAX = 200 };
 
-static void add_relative(struct buffer *out, double error)
+static const char *dtype_of(const struct value *value)
 {
-    buffer_add(out, str_from(PERCENT_TEXT(error)));
-}
-
-static void add_place(struct buffer *out, const struct value_pair *value)
-{
-    struct str suffix = value->target->place->suffix;
-
-    buffer_add(out, suffix.len ? str_skip(suffix, 1) : STR("the value"));
-}
-
-static double statistic_of(const struct value *profile, unsigned statistic)
-{
-    const double statistics[STAT_COUNT] = {profile->max, profile->min, profile->mean, profile->norm};
-
-    return statistics[statistic];
+    return dtypes[value->form->dtype].name;
 }
 
 /* With as many digits as tell the two apart. */
@@ -34,70 +18,52 @@ static void add_pair(struct buffer *out, double target, double golden)
     buffer_printf(out, "%.*g against %.*g", digits, target, digits, golden);
 }
 
-static void add_size(struct buffer *out, const struct value_pair *value, const struct candidate *candidate)
+static void add_error(struct buffer *out, const struct value_pair *value, const struct candidate *candidate)
 {
-    if (value->gap == GAP_MASK) {
-        buffer_printf(out, "%s",
-                      value->is_exact                ? "the runs mask different positions"
-                      : value_is_mask(value->target) ? "only the target holds mask values"
-                                                     : "only the golden run holds mask values");
-        return;
-    }
-    if (value->content == CONTENT_INTEGERS && value->gap == GAP_COUNT) {
-        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(value->target->form->shape_label),
-                      STR_ARG(value->golden->form->shape_label));
-    } else if (value->content == CONTENT_INTEGERS && (value->is_exact || value->error == 0)) {
-        buffer_add(out, STR("the elements differ"));
-    } else if (value->gap == GAP_COUNT) {
-        buffer_add(out, STR("the root mean square is "));
-        add_pair(out, value_rms(value->target), value_rms(value->golden));
-    } else if (candidate->seen_in < STAT_COUNT) {
-        buffer_printf(out, "%.*s is ",
-                      STR_ARG(value->target->form->count == 1 ? STR("the value") : statistic_keys[candidate->seen_in]));
-        add_pair(out, statistic_of(value->target, candidate->seen_in), statistic_of(value->golden, candidate->seen_in));
-    }
-    if (value->content == CONTENT_INTEGERS)
-        return;
-    buffer_printf(out, "%s",
-                  candidate->seen_in == SEEN_IN_PEAK       ? "the worst element is off by "
-                  : candidate->seen_in == SEEN_IN_ELEMENTS ? "the elements are off by "
-                                                           : ": an error of ");
-    add_relative(out, candidate->error);
+    const struct value *t = value->target, *g = value->golden;
     double times = candidate->error / candidate->noise;
-    buffer_printf(out, ", %.*f times the noise here (", times < 9.95, times);
-    add_relative(out, candidate->noise);
-    buffer_add_char(out, ')');
+
+    if (value->gap == GAP_COUNT) {
+        buffer_add(out, STR("the root mean square is "));
+        add_pair(out, value_rms(t), value_rms(g));
+    } else if (candidate->seen_in < STAT_COUNT) {
+        buffer_printf(out, "%s is ", t->form->count == 1 ? "the value" : statistic_keys[candidate->seen_in].data);
+        add_pair(out, t->stats[candidate->seen_in], g->stats[candidate->seen_in]);
+    }
+    if (value->content == CONTENT_FLOATS)
+        buffer_printf(out, "%s%s, %.*f times the noise here (%s)",
+                      candidate->seen_in == SEEN_IN_PEAK       ? "the worst element is off by "
+                      : candidate->seen_in == SEEN_IN_ELEMENTS ? "the elements are off by "
+                                                               : ": an error of ",
+                      PERCENT_TEXT(candidate->error), times < 9.95, times, PERCENT_TEXT(candidate->noise));
 }
 
-static void add_argument(struct buffer *out, const struct value *value)
+/* A reason is one line, whatever a text holds. */
+static void add_argument(struct buffer *out, const struct scalar *scalar)
 {
-    struct buffer text = {0};
+    struct str quote = scalar->kind == SCALAR_TEXT ? STR("'") : STR("");
 
-    pyval_add_repr(&text, value_content(value));
-    buffer_add(out, str_slice(buffer_str(&text), 0, MIN(text.len, ARGUMENT_TEXT_MAX)));
-    buffer_add(out, text.len > ARGUMENT_TEXT_MAX ? STR("...") : STR(""));
-    buffer_free(&text);
-}
+    buffer_add(out, quote);
+    for (size_t i = 0; i < MIN(scalar->text.len, ARGUMENT_TEXT_MAX); i++) {
+        unsigned char byte = (unsigned char)scalar->text.data[i];
 
-static struct str dtype_of(const struct value *value)
-{
-    struct str dtype = value->form->dtype_label;
-
-    return str_pop_last(&dtype);
+        buffer_printf(out, byte < ' ' || byte == 0x7f ? "\\x%02x" : "%c", byte);
+    }
+    buffer_add(out, scalar->text.len > ARGUMENT_TEXT_MAX ? STR("...") : quote);
 }
 
 static void add_nonfinite(struct buffer *out, const struct value_pair *value)
 {
-    bool in_golden = value->golden && !value_is_nonfinite(value->target) && value->target->min != -INFINITY &&
-                     (value_is_nonfinite(value->golden) || value->golden->min == -INFINITY);
-    const struct value *profile = in_golden ? value->golden : value->target;
+    const struct value *t = value->target, *g = value->golden;
+    bool in_golden =
+        g && !value_is_nonfinite(t) && t->min != -INFINITY && (value_is_nonfinite(g) || g->min == -INFINITY);
+    const struct value *bad = in_golden ? g : t;
 
-    buffer_printf(out, "%s%s", isnan(profile->max) || isnan(profile->min) ? "NaN" : "infinity",
-                  in_golden                                            ? " in the golden run only"
-                  : value->golden && value_has_extremes(value->golden) ? " in the target only"
-                                                                       : "");
-    if (value_is_output(value))
-        buffer_add(out, STR(", which no input had"));
+    buffer_printf(out, "%s%s%s", isnan(bad->max) || isnan(bad->min) ? "NaN" : "infinity",
+                  in_golden                    ? " in the golden run only"
+                  : g && value_has_extremes(g) ? " in the target only"
+                                               : "",
+                  value->is_output ? ", which no input had" : "");
 }
 
 /* The APIs of some calls, each once: "Torch.matmul, Functional.softmax and others". */
@@ -145,37 +111,44 @@ static void add_extra_call(struct buffer *out, const struct judgement *judgement
 void candidate_add_reason(struct buffer *out, const struct judgement *judgement, const struct candidate *candidate)
 {
     const struct value_pair *value = &judgement->trace->values[candidate->value];
+    const struct value *t = value->target, *g = value->golden;
+    enum cause cause = candidate->cause;
+    bool are_integers = value->content == CONTENT_INTEGERS;
 
-    if (candidate->cause == CAUSE_EXTRA_CALL)
+    if (cause == CAUSE_EXTRA_CALL)
         add_extra_call(out, judgement, candidate);
-    add_place(out, value);
-    buffer_add(out, candidate->cause == CAUSE_PARAMETER ? STR(", a weight: ")
-                    : candidate->cause == CAUSE_DATA    ? STR(": the runs read different data: ")
-                                                        : STR(": "));
-    if (candidate->cause == CAUSE_ARGUMENT) {
+    buffer_add(out, t->place->suffix.len ? place_text(t->place) : STR("the value"));
+    buffer_add(out, cause == CAUSE_PARAMETER ? STR(", a weight: ")
+                    : cause == CAUSE_DATA    ? STR(": the runs read different data: ")
+                                             : STR(": "));
+    if (cause == CAUSE_ARGUMENT) {
         buffer_add(out, STR("the argument is "));
-        add_argument(out, value->target);
+        add_argument(out, &t->form->scalar);
         buffer_add(out, STR(" against "));
-        add_argument(out, value->golden);
-    } else if (candidate->cause == CAUSE_NONFINITE || value->gap == GAP_NONFINITE) {
+        add_argument(out, &g->form->scalar);
+    } else if (cause == CAUSE_NONFINITE || value->gap == GAP_NONFINITE) {
         add_nonfinite(out, value);
-    } else if (candidate->cause == CAUSE_SHAPE || (candidate->cause == CAUSE_PARAMETER && value->gap == GAP_COUNT)) {
-        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(value->target->form->shape_label),
-                      STR_ARG(value->golden->form->shape_label));
-    } else if (candidate->cause == CAUSE_CHECKSUM) {
-        buffer_printf(out, "the checksum is %.*s against %.*s", STR_ARG(value_checksum(value->target)),
-                      STR_ARG(value_checksum(value->golden)));
-    } else if (candidate->cause == CAUSE_PRECISION) {
-        buffer_printf(out, "the target drops to %.*s against %.*s, in only %u of its calls",
-                      STR_ARG(dtype_of(value->target)), STR_ARG(dtype_of(value->golden)), candidate->count);
-    } else if (candidate->cause == CAUSE_BIAS) {
-        buffer_printf(out, "over %u calls the result is too %s by ", candidate->count,
-                      candidate->seen_in == STAT_MAX ? "large" : "small");
-        add_relative(out, candidate->error);
-        buffer_add(out, STR(" on average, where rounding would average out to "));
-        add_relative(out, candidate->noise);
+    } else if (cause == CAUSE_SHAPE || (value->gap == GAP_COUNT && (cause == CAUSE_PARAMETER || are_integers))) {
+        buffer_printf(out, "the shape is %.*s against %.*s", STR_ARG(t->form->shape_label),
+                      STR_ARG(g->form->shape_label));
+    } else if (cause == CAUSE_CHECKSUM) {
+        buffer_printf(out, "the checksum is %.*s against %.*s", STR_ARG(value_checksum(t)), STR_ARG(value_checksum(g)));
+    } else if (cause == CAUSE_PRECISION) {
+        buffer_printf(out, "the target drops to %s against %s, in only %u of its calls", dtype_of(t), dtype_of(g),
+                      candidate->count);
+    } else if (cause == CAUSE_BIAS) {
+        buffer_printf(out,
+                      "over %u calls the result is too %s by %s on average, where rounding would average out to %s",
+                      candidate->count, candidate->seen_in == STAT_MAX ? "large" : "small",
+                      PERCENT_TEXT(candidate->error), PERCENT_TEXT(candidate->noise));
+    } else if (value->gap == GAP_MASK) {
+        buffer_add(out, value->is_exact    ? STR("the runs mask different positions")
+                        : value_is_mask(t) ? STR("only the target holds mask values")
+                                           : STR("only the golden run holds mask values"));
+    } else if (are_integers && (value->is_exact || value->error == 0)) {
+        buffer_add(out, STR("the elements differ"));
     } else {
-        add_size(out, value, candidate);
+        add_error(out, value, candidate);
     }
 }
 
@@ -190,115 +163,97 @@ static void add_common_factor(struct buffer *out, const struct value_pair *value
         buffer_printf(out, "Max, Min and Norm are all %.3g times the golden run's.\n", factor);
 }
 
-static void add_strays(struct buffer *out, const char *where, const struct api_names *absent,
-                       const struct api_names *extra)
+/* Names the calls from `first` up to `end` that only one run makes. With a `module`, only its forward calls count. */
+static void add_unpaired(struct buffer *out, const char *where, const struct trace *trace, uint32_t first, uint32_t end,
+                         const struct call_pair *module, bool of_target_too)
 {
+    struct api_names names[2] = {0}; /* The golden run's, and the target's. */
+
+    for (const struct call_pair *pair = trace->calls + first; pair < trace->calls + end; pair++) {
+        if (module && (pair->target->phase != PHASE_FORWARD || call_module(trace, pair) != module))
+            continue;
+        for (uint32_t k = 0; k < MIN(pair->absent_count, CONTEXT_CALLS); k++)
+            api_names_add(&names[0], trace->absent[pair->first_absent + k]);
+        if (!pair->golden && of_target_too)
+            api_names_add(&names[1], pair->target);
+    }
     for (size_t side = 0; side < 2; side++) {
-        if ((side ? extra : absent)->count) {
+        if (names[side].count) {
             buffer_printf(out, "%s, only the %s calls ", where, side ? "target" : "golden run");
-            add_api_names(out, side ? extra : absent);
+            add_api_names(out, &names[side]);
             buffer_add(out, STR(".\n"));
         }
     }
 }
 
-static void add_neighbours(struct buffer *out, const struct trace *trace, const struct candidate *candidate,
-                           uint32_t seen_at)
-{
-    struct api_names absent = {0}, extra = {0};
-
-    for (uint32_t i = seen_at - MIN(seen_at, NEIGHBOURS); i <= seen_at; i++) {
-        const struct call_pair *call = &trace->calls[i];
-
-        for (uint32_t k = 0; k < MIN(call->absent_count, CONTEXT_CALLS); k++)
-            api_names_add(&absent, trace->absent[call->first_absent + k]);
-        if (!call->golden && candidate->cause != CAUSE_EXTRA_CALL && trace->golden)
-            api_names_add(&extra, call->target);
-    }
-    add_strays(out, "Just before it", &absent, &extra);
-}
-
-/* Indexing is not recorded, so what spoiled an input may lie well before it. */
-static void add_earlier_strays(struct buffer *out, const struct trace *trace, uint32_t seen_at)
-{
-    enum { REACH = 256 };
-    const struct call_pair *module = call_module(trace, &trace->calls[seen_at]);
-    struct api_names absent = {0}, extra = {0};
-
-    for (uint32_t i = seen_at - MIN(seen_at, REACH); module && i + NEIGHBOURS < seen_at; i++) {
-        const struct call_pair *call = &trace->calls[i];
-
-        if (call->target->phase != PHASE_FORWARD || call_module(trace, call) != module)
-            continue;
-        for (uint32_t k = 0; k < MIN(call->absent_count, CONTEXT_CALLS); k++)
-            api_names_add(&absent, trace->absent[call->first_absent + k]);
-        if (!call->golden)
-            api_names_add(&extra, call->target);
-    }
-    add_strays(out, "Earlier in the module", &absent, &extra);
-}
-
 /* Max and Min are all that statistics tell of integers. */
-static bool takes_unseen_integers(const struct trace *trace, const struct call_pair *call)
+static bool takes_unseen_integers(const struct trace *trace, const struct call_pair *pair)
 {
-    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++)
-        if (trace->values[i].content == CONTENT_INTEGERS && !trace->values[i].is_exact &&
-            !value_checksum(trace->values[i].target).len && !value_is_output(&trace->values[i]))
+    for (const struct value_pair *value = call_values(trace, pair); value < call_end(trace, pair); value++)
+        if (value->content == CONTENT_INTEGERS && !value->is_exact && !value->is_output &&
+            !value_checksum(value->target).len)
             return true;
     return false;
 }
 
+static void add_input_details(struct buffer *out, const struct flow *flow, uint32_t input, uint32_t neighbours)
+{
+    const struct trace *trace = flow->trace;
+    uint32_t producer = flow_producer(flow, input), taker = flow->links[input].call;
+    const struct call_pair *module = call_module(trace, &trace->calls[taker]);
+
+    /* Indexing is not recorded, so what spoiled an input may lie well before it. */
+    if (module)
+        add_unpaired(out, "Earlier in the module", trace, taker - MIN(taker, method.module_reach), neighbours, module,
+                     true);
+    if (producer != NO_INDEX && !flow->links[input].is_part)
+        buffer_printf(out, "The golden run passes the result of %.*s here; the target passes something else.\n",
+                      STR_ARG(trace->calls[producer].target->label));
+    else
+        buffer_add(out, STR("No recorded call answers for this input: look at the code just before the call.\n"));
+}
+
 void candidate_add_details(struct buffer *out, const struct judgement *judgement, const struct candidate *candidate)
 {
-    const struct value_pair *value = &judgement->trace->values[candidate->value];
+    const struct trace *trace = judgement->trace;
+    const struct value_pair *value = &trace->values[candidate->value];
     const struct op *op = flow_op(&judgement->flow, candidate->call);
-    uint32_t producer = flow_producer(&judgement->flow, candidate->value);
-    bool is_measured = candidate->cause == CAUSE_OUTPUT || candidate->cause == CAUSE_INPUT ||
-                       candidate->cause == CAUSE_PARAMETER || candidate->cause == CAUSE_EXTRA_CALL;
+    uint32_t seen_at = judgement->flow.links[candidate->value].call, neighbours = seen_at - MIN(seen_at, NEIGHBOURS);
+    enum cause cause = candidate->cause;
 
-    if (is_measured && value->content == CONTENT_FLOATS)
+    if (value->content == CONTENT_FLOATS &&
+        (cause == CAUSE_OUTPUT || cause == CAUSE_INPUT || cause == CAUSE_PARAMETER || cause == CAUSE_EXTRA_CALL))
         add_common_factor(out, value, candidate);
-    add_neighbours(out, judgement->trace, candidate, judgement->flow.links[candidate->value].call);
-    if (candidate->cause == CAUSE_INPUT)
-        add_earlier_strays(out, judgement->trace, judgement->flow.links[candidate->value].call);
-    if (candidate->cause == CAUSE_OUTPUT && judgement->trace->golden &&
-        takes_unseen_integers(judgement->trace, &judgement->trace->calls[candidate->call]))
+    if (trace->golden)
+        add_unpaired(out, "Just before it", trace, neighbours, seen_at + 1, NULL, cause != CAUSE_EXTRA_CALL);
+    if (cause == CAUSE_INPUT)
+        add_input_details(out, &judgement->flow, candidate->value, neighbours);
+    if (cause != CAUSE_OUTPUT)
+        return;
+    if (takes_unseen_integers(trace, &trace->calls[candidate->call]))
         buffer_add(out, STR("It takes integers, of which only Max and Min were compared: the tokens, labels or mask "
                             "may differ.\n"));
-    if (candidate->cause == CAUSE_INPUT && producer != NO_INDEX && !judgement->flow.links[candidate->value].is_part)
-        buffer_printf(out, "The golden run passes the result of %.*s here; the target passes something else.\n",
-                      STR_ARG(judgement->trace->calls[producer].target->label));
-    else if (candidate->cause == CAUSE_INPUT)
-        buffer_add(out, STR("No recorded call answers for this input: look at the code just before the call.\n"));
-    if (candidate->cause == CAUSE_OUTPUT && op_has(op, OP_RANDOM | OP_DROPOUT))
+    if (op_has(op, OP_RANDOM | OP_DROPOUT))
         buffer_add(out, STR("This call draws random numbers. Give both runs one generator, or switch it off.\n"));
-    if (candidate->cause == CAUSE_OUTPUT && op_has(op, OP_PRODUCT) && candidate->error < 0x1p-10 &&
-        candidate->error > 0x1p-17 && value_roundoff(value->target) == 0x1p-24F)
+    /* Those round each factor to 11 bits. */
+    if (op_has(op, OP_PRODUCT) && candidate->error < 0x1p-10 && candidate->error > 0x1p-17 &&
+        value->target->form->dtype == DTYPE_FLOAT32)
         buffer_add(out, STR("An error of this size is what TF32 or HF32 products give.\n"));
 }
 
 static void note_dtypes(struct buffer *out, const struct judgement *judgement)
 {
-    const struct trace *trace = judgement->trace;
-    const struct value_pair *first = NULL;
-    size_t floats = 0, unlike = 0;
+    const struct census *census = &judgement->census;
+    const struct value_pair *first = &judgement->trace->values[census->first_unlike];
+    const struct call_pair *pair = &judgement->trace->calls[judgement->flow.links[census->first_unlike].call];
+    size_t unlike = census->unlike_dtypes;
 
-    for (const struct value_pair *value = trace->values; value < trace->values + trace->value_count; value++) {
-        if (value->content != CONTENT_FLOATS || !value->golden)
-            continue;
-        floats++;
-        if (value_roundoff(value->target) != value_roundoff(value->golden) && unlike++ == 0)
-            first = value;
-    }
-    if (!first)
-        return;
-    buffer_printf(out, "The target has %.*s against %.*s", STR_ARG(dtype_of(first->target)),
-                  STR_ARG(dtype_of(first->golden)));
-    if (3 * unlike >= 2 * floats)
+    buffer_printf(out, "The target has %s against %s", dtype_of(first->target), dtype_of(first->golden));
+    if (3 * unlike >= 2 * (size_t)census->floats)
         buffer_add(out, STR(" throughout."));
     else
-        buffer_printf(out, " in %zu%% of its tensors, first in %.*s.", MAX(100 * unlike / floats, 1),
-                      STR_ARG(trace->calls[judgement->flow.links[first - trace->values].call].target->label));
+        buffer_printf(out, " in %zu%% of its tensors, first in %.*s.", MAX(100 * unlike / census->floats, 1),
+                      STR_ARG(pair->target->label));
 }
 
 static void note_unpaired(struct buffer *out, const struct trace *trace, bool golden)
@@ -323,27 +278,20 @@ static void note_unpaired(struct buffer *out, const struct trace *trace, bool go
     buffer_printf(out, "%s %.*s.", count == 1 ? ":" : "; the first is", STR_ARG(first->label));
 }
 
-static void note_loss_scale(struct buffer *out, double scale)
-{
-    if (scale != 1)
-        buffer_printf(
-            out, "The target's loss scale is %g times the golden run's; its gradients are judged without that.", scale);
-}
-
 static void note_dropout(struct buffer *out, const struct judgement *judgement)
 {
     const struct trace *trace = judgement->trace;
 
     for (uint32_t i = 0; i < trace->call_count && !out->len; i++) {
-        const struct call_pair *call = &trace->calls[i];
+        const struct call_pair *pair = &trace->calls[i];
 
-        if (!op_has(flow_op(&judgement->flow, i), OP_DROPOUT) || call->target->phase != PHASE_FORWARD)
+        if (!op_has(flow_op(&judgement->flow, i), OP_DROPOUT) || pair->target->phase != PHASE_FORWARD)
             continue;
-        const struct value_pair *in = call_floats(trace, call, false, 0), *result = call_floats(trace, call, true, 0);
+        const struct value_pair *in = call_floats(trace, pair, false, 0), *result = call_floats(trace, pair, true, 0);
         if (in && result && result->gap == GAP_MEASURED && !values_repeat(in, result) &&
             value_reference(in)->norm != result->golden->norm)
             buffer_printf(out, "Dropout is on in both runs (%.*s), so they agree only if they draw the same numbers.",
-                          STR_ARG(call->target->label));
+                          STR_ARG(pair->target->label));
     }
 }
 
@@ -354,12 +302,14 @@ void unit_note_add(struct buffer *out, const struct judgement *judgement, enum u
                       "The weights differ %sfrom the first dumped step on, so the runs may have drifted apart by "
                       "themselves before it.",
                       judgement->drift.starts_apart ? "" : "very slightly ");
-    else if (note == UNIT_NOTE_DTYPES)
+    else if (note == UNIT_NOTE_DTYPES && judgement->census.unlike_dtypes)
         note_dtypes(out, judgement);
     else if (note == UNIT_NOTE_TARGET_ONLY || note == UNIT_NOTE_GOLDEN_ONLY)
         note_unpaired(out, judgement->trace, note == UNIT_NOTE_GOLDEN_ONLY);
-    else if (note == UNIT_NOTE_LOSS_SCALE)
-        note_loss_scale(out, judgement->trace->loss_scale);
+    else if (note == UNIT_NOTE_LOSS_SCALE && judgement->trace->loss_scale != 1)
+        buffer_printf(out,
+                      "The target's loss scale is %g times the golden run's; its gradients are judged without that.",
+                      judgement->trace->loss_scale);
     else if (note == UNIT_NOTE_DROPOUT)
         note_dropout(out, judgement);
     else if (note == UNIT_NOTE_FLIP && judgement->first_flip != NO_INDEX)

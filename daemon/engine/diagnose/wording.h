@@ -1,12 +1,24 @@
 /* wording.h - candidates and differences of structure, in sentences. */
 #pragma once
 
-#include "engine/diagnose/record.h"
+#include "engine/diagnose/judgement.h"
 
 /* "output.0: Norm is 15.3 against 14.9: off by 2.9%, 7.6 times the noise here (0.38%)". */
 void candidate_add_reason(struct buffer *out, const struct judgement *judgement, const struct candidate *candidate);
 /* What else may help, a line for each sentence. */
 void candidate_add_details(struct buffer *out, const struct judgement *judgement, const struct candidate *candidate);
+
+enum unit_note {
+    UNIT_NOTE_START, /* The weights differ from the first dumped step on. */
+    UNIT_NOTE_DTYPES,
+    UNIT_NOTE_LOSS_SCALE,
+    UNIT_NOTE_TARGET_ONLY,
+    UNIT_NOTE_GOLDEN_ONLY,
+    UNIT_NOTE_FLIP,
+    UNIT_NOTE_DROPOUT,
+    UNIT_NOTE_LAYOUTS, /* What a merge of layouts could not compare. */
+    UNIT_NOTE_COUNT
+};
 
 /* Adds nothing if there is nothing to say. */
 void unit_note_add(struct buffer *out, const struct judgement *judgement, enum unit_note note);

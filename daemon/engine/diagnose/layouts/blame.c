@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/diagnose/evidence.h"
+#include "engine/diagnose/findings.h"
 #include "engine/formats/format.h"
 #include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/leaf.h"

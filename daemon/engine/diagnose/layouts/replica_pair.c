@@ -1,4 +1,5 @@
 #include "engine/diagnose/layouts/replica_pair.h"
+#include "engine/diagnose/findings.h"
 #include "engine/diagnose/judge.h"
 
 #include <stdlib.h>

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "engine/formats/msprobe/acl_graph.h"
+#include "engine/formats/msprobe/folders.h"
 #include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/skim.h"
 #include "engine/formats/msprobe/transfers.h"
@@ -174,6 +175,7 @@ struct dump *dump_file_read(struct arena *arena, const char *path, const struct 
 
     dump->path = arena_str(arena, str_from(path)).data;
     dump->folder = slash ? arena_str(arena, (struct str){path, (size_t)(slash - path) + (slash == path)}).data : ".";
+    dump->is_lone_process = folder_is_named_by_pid(path_name(str_from(dump->folder)));
     dump->is_debug = strcmp(slash ? slash + 1 : path, "debug.json") == 0;
     if (!loader.reader) {
         if (err->errno_value == ENOENT)
