@@ -45,6 +45,15 @@ def plain(command: str, case: Case) -> list[str]:
     return [f"{command} {PAIR}"]
 
 
+def renumbered(case: Case) -> list[str]:
+    """After a call that only one run makes, msprobe's -fm pairs the wrong calls. So only their numbers differ here."""
+    pairs = case.pairs(drop_share=0)
+    for target, _ in pairs:
+        target.rename(partial(re.sub, r"\.(\d+)(?=\.(forward|backward)$)", lambda found: f".{int(found[1]) + 1000}"))
+    write_pairs(case.root, pairs)
+    return [f"graph_visualize {PAIR} -fm"]
+
+
 def merged_results(case: Case) -> list[str]:
     config = case.save({"api": ["Torch.add", "Functional.linear", "Distributed.all_to_all_single", "Linear"]})
     return [*plain("compare --xlsx", case), f"merge_result -i {{}} -config {config}"]
@@ -147,7 +156,8 @@ def layouts(target: Job, golden: Job, case: Case) -> list[str]:
 
 def awkward_slices(case: Case) -> list[str]:
     """Random models in place of Megatron's, each on two ranks that disagree at random."""
-    pairs = case.pairs(apis=COMPUTE_APIS, odd_numbers=FINITE)  # msprobe takes two equal infinities for slices.
+    # msprobe takes two equal infinities for slices, and pairs the wrong calls after one that only one run makes.
+    pairs = case.pairs(apis=COMPUTE_APIS, odd_numbers=FINITE, drop_share=0)
     write_pairs(case.root, [sides for pair in pairs for sides in (pair, [side.variant() for side in pair])])
     return [f"graph_visualize {PAIR} --rank_size {2 * case.count} {2 * case.count} --tp 2 2 --pp 1 1"]
 
@@ -166,7 +176,7 @@ JOBS: dict[str, Callable[[Case], list[str]]] = {
     "statistics overflow_check": partial(overflow, False),
     "statistics overflow_check, after communication": partial(overflow, True),
     "statistics graph_visualize -oc": partial(plain, "graph_visualize -oc"),
-    "statistics graph_visualize -fm": partial(plain, "graph_visualize -fm"),
+    "statistics graph_visualize -fm": renumbered,
     "statistics graph_visualize -lm": layer_mapping,
     "md5 graph_visualize": partial(plain, "graph_visualize"),
     "tensor graph_visualize": partial(plain, "graph_visualize"),

@@ -151,11 +151,11 @@ class Model:
             for item in value.values():
                 self.disturb(item)
 
-    def variant(self) -> "Model":
+    def variant(self, drop_share: float = 0.08) -> "Model":
         other = copy.copy(self)
         other.ops, other.parents = copy.deepcopy(self.ops), dict(self.parents)
         for name, op in list(other.ops.items()):
-            if not name.startswith("Module.") and self.chance.random() < 0.08:
+            if not name.startswith("Module.") and self.chance.random() < drop_share:
                 del other.ops[name], other.parents[name]
             elif ".parameters_grad" in name:
                 self.disturb([gradients[0] for gradients in op.values()])
@@ -208,12 +208,12 @@ class Model:
             (folder / f"{name}.json").write_text(json.dumps(content, indent=1))
 
 
-def make_pairs(mode: str, count: int, seed: str, **options: object) -> list[list[Model]]:
+def make_pairs(mode: str, count: int, seed: str, drop_share: float = 0.08, **options: object) -> list[list[Model]]:
     """Each is a target and its golden run. `options` are those of Model."""
     pairs = []
     for index in range(count):
         model = Model(random.Random(f"{seed} {index}"), mode, **options)
-        pairs.append([model, model.variant()])
+        pairs.append([model, model.variant(drop_share)])
         model.chance.shuffle(pairs[-1])
     return pairs
 

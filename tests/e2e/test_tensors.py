@@ -128,7 +128,7 @@ def test_a_bad_file_marks_its_own_row_and_the_run_is_not_clean(module_drift, com
     )
 
     bad, other = read_table(*(tmp_path / "out").iterdir())
-    assert bad["Note"] == {"missing": "no-file", "outside": "unmatched unreadable"}.get(fault, "unreadable")
+    assert bad["Note"] == ("no-file" if fault == "missing" else "unreadable")
     assert reason in bad["Reason"] and reason in done.stderr and "All 2 rows pass" not in done.stdout
     assert (metrics(other), other["Note"], other["Reason"]) == (EQUAL, "", "")
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "engine/compare/columns.h"
-#include "engine/compare/match.h"
 #include "engine/formats/format.h"
+#include "engine/formats/spelling.h"
 #include "engine/infer/structure.h"
 #include "tests/support/load_check.h"
 #include "tests/support/scratch.h"
@@ -13,24 +13,27 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void compare_with_itself(struct arena *arena, const struct dump *dump)
 {
-    struct rows rows = rows_build(arena, dump);
     struct sheet_rows cells = {.format = SHEET_CSV};
     struct line_encoder encoder = {0};
+    struct pair_side side = {dump, NULL};
+    struct pairing pairing;
 
-    rows_renumber_backward(arena, &rows);
-    rows_blur_keys(arena, &rows);
-    const struct match *matches = match_in_order(arena, &rows, &rows);
-    for (size_t i = 0; i < rows.count; i++) {
-        const struct row *row = &rows.items[i];
-        struct line line = {.name = row->name, .golden_name = row->name, .target = row->value, .golden = row->value};
+    pairing_make(&pairing, arena, side, side, &(struct pair_policy){PAIR_BY_TURN, .refuses_unlike_dtypes = true}, NULL);
+    for (size_t i = 0; i < dump->call_count; i++) {
+        for (size_t k = 0; dump->calls[i].phase != PHASE_OTHER && k < dump->calls[i].value_count; k++) {
+            const struct value *value = &dump->calls[i].values[k];
+            struct str name = value_name(arena, dump->calls[i].label, value);
+            struct line line = {.name = name, .golden_name = name, .target = value, .golden = value};
 
-        line_measure_statistics(DIALECT_TABLE, &line);
-        lines_judge(&(struct judging){.mode = MODE_STATISTICS}, &line, 1);
-        /* A tensor without statistics is not compared, not even with itself. */
-        bool is_blank = line.notes == BIT(NOTE_NO_VALUES) && value_lacks_statistics(row->value);
-        if (matches[i].golden != row || (!is_blank && (line.verdict != VERDICT_PASS || line.notes)))
-            abort();
-        columns_add_line(&(struct columns){.mode = MODE_STATISTICS}, &cells, &encoder, &line, STR(""));
+            line_measure_statistics(DIALECT_TABLE, &line);
+            lines_judge(&(struct judging){.mode = MODE_STATISTICS}, &line, 1);
+            /* A tensor without statistics is not compared, not even with itself. */
+            bool is_blank = line.notes == BIT(NOTE_NO_VALUES) && value_lacks_statistics(value);
+            if (pairing_value(&pairing, i, k).golden.value != value ||
+                (!is_blank && (line.verdict != VERDICT_PASS || line.notes)))
+                abort();
+            columns_add_line(&(struct columns){.mode = MODE_STATISTICS}, &cells, &encoder, &line, STR(""));
+        }
     }
     line_encoder_free(&encoder);
     sheet_rows_free(&cells);

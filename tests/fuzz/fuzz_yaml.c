@@ -1,28 +1,31 @@
 /* Every kind of YAML file that drift takes, and the JSON file of -i, from the same bytes. */
 #include "engine/compare/settings.h"
+#include "engine/formats/format.h"
 #include "engine/merge_result/merge_config.h"
-#include "engine/pair/mapping/api_mapping.h"
-#include "engine/pair/mapping/cell_mapping.h"
-#include "engine/pair/mapping/layer_mapping.h"
-#include "engine/pair/mapping/name_table.h"
+#include "engine/pair/pairing.h"
 #include "tests/support/scratch.h"
 
-static void rename_a_cell(struct arena *arena, const struct name_table *table)
+static void map_a_cell(struct arena *arena, enum mapping_kind kind, const char *path, struct job_env *env)
 {
-    struct cell_renamer renamer;
-    struct buffer name = {0};
+    const char *paths[MAPPING_KIND_COUNT] = {0};
+    struct str text = STR("{\"data\": {\"Cell.h.0.fc1.Dense.forward.0\": {\"output\": [null]}}}");
+    struct pair_policy policy = {.method = PAIR_BY_TURN};
+    struct pairing pairing;
+    struct error err;
+    struct pair_side side = {dump_load(arena, scratch_write("dump.json", text), NULL, &err), NULL};
 
-    cell_renamer_init(&renamer, table, cell_mapping_pieces(arena, table), &(struct dump){0});
-    cell_renamer_add_name(&renamer, &name, STR("Cell.h.0.fc1.Dense.forward.0"));
-    cell_renamer_fini(&renamer);
-    buffer_free(&name);
+    paths[kind] = path;
+    if (mapping_load(&policy.mapping, arena, paths, env, &err) &&
+        pair_side_load(&side, arena, policy.mapping, NULL, &err)) {
+        pairing_make(&pairing, arena, side, side, &policy, NULL);
+        mapping_warn_unused(policy.mapping, env);
+    }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const char *path = scratch_write("input.yaml", (struct str){(const char *)data, size});
     struct arena arena = {0};
-    struct name_table table;
     struct merge_config config;
     struct merge_metrics metrics;
     struct compare_settings settings;
@@ -30,12 +33,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct job_env env;
 
     env_init(&env, NULL, (struct job_observer){0}, "fuzz");
-    if (name_table_load(&table, &arena, path, "a: b", &err)) {
-        rename_a_cell(&arena, &table);
-        entry_uses_warn(table.file, table.entries, table.count, &env);
-    }
-    layer_mapping_load(&arena, path, &err);
-    api_mapping_load(&arena, path, &env, &err);
+    for (enum mapping_kind kind = 0; kind < MAPPING_KIND_COUNT; kind++)
+        map_a_cell(&arena, kind, path, &env);
     if (merge_config_load(&config, &arena, path, &env, &err))
         merge_config_metrics(&config, MODE_STATISTICS, &metrics, &err);
     compare_settings_resolve(&arena, &env, &(struct compare_options){.input = path}, &settings, &err);

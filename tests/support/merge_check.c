@@ -1,11 +1,11 @@
 #include "tests/support/merge_check.h"
 
 #include "engine/graph/build.h"
-#include "engine/graph/match.h"
 #include "engine/graph/merge/members.h"
 #include "engine/graph/merge/merge.h"
 #include "engine/graph/pages.h"
 #include "engine/infer/structure.h"
+#include "engine/pair/nodes.h"
 #include "tests/support/scratch.h"
 
 static const struct layout layouts[] = {
@@ -98,7 +98,7 @@ static const char *check_replica(const struct replica *replica, size_t api_count
     const char *broken = target && golden ? check_merged(target, api_count, call_count) : "ranks that load also merge";
 
     if (!broken) {
-        graph_match_fuzzy(target->graph, golden->graph);
+        nodes_pair(target->graph, golden->graph, &(struct pair_policy){.method = PAIR_BY_STRUCTURE});
         graph_assign_pages(target->graph, golden->graph);
     }
     merged_graph_destroy(target);

@@ -1,6 +1,5 @@
 /* Reading a dump and writing its table both reuse their work on a value that comes again. No result may show it. */
 #include "engine/compare/columns.h"
-#include "engine/compare/rows.h"
 #include "engine/formats/format.h"
 #include "tests/support/check.h"
 #include "tests/support/load_check.h"
@@ -153,14 +152,20 @@ TEST(a_leaf_that_a_repeated_key_replaces_leaves_no_trace)
 TEST(recalled_cells_equal_those_that_are_made_anew)
 {
     const struct columns columns = {.mode = MODE_STATISTICS};
-    const struct rows rows = rows_build(&arena, any_dump());
+    const struct dump *dump = any_dump();
+    const struct value *values[1500];
+    size_t count = 0;
+
+    for (size_t i = 0; i < dump->call_count; i++)
+        for (size_t k = 0; k < dump->calls[i].value_count && count < ARRAY_LEN(values); k++)
+            values[count++] = &dump->calls[i].values[k];
 
     for (enum sheet_format format = SHEET_CSV; format <= SHEET_XLSX; format++) {
         struct sheet_rows recalled = {.format = format}, anew = {.format = format};
         struct line_encoder kept = {0};
 
-        for (size_t i = 1; i < MIN(rows.count, 1500); i++) {
-            struct line line = {.target = rows.items[i].value, .golden = rows.items[i - i % 2].value};
+        for (size_t i = 1; i < count; i++) {
+            struct line line = {.target = values[i], .golden = values[i - i % 2]};
             struct line_encoder fresh = {0};
 
             line_measure_statistics(DIALECT_TABLE, &line);

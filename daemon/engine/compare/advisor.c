@@ -1,7 +1,5 @@
 #include "engine/compare/advisor.h"
 
-#include "engine/compare/joined.h"
-
 static bool may_be_nondeterministic(const struct call *call)
 {
     static const struct str apis[] = {STR_INIT("conv2d"),   STR_INIT("conv3d"),     STR_INIT("matmul"),
@@ -13,9 +11,8 @@ static bool may_be_nondeterministic(const struct call *call)
 
 static const char *advice_for(struct failing_row suspect)
 {
-    const struct row *row = suspect.row;
-    enum section section = row->value->place->section;
-    bool backward = row->op->phase == PHASE_BACKWARD || row->op->phase == PHASE_GRADIENTS;
+    enum section section = suspect.shown.value->place->section;
+    bool backward = suspect.shown.call->phase == PHASE_BACKWARD || suspect.shown.call->phase == PHASE_GRADIENTS;
 
     if (suspect.is_uncompared)
         return "This value could not be compared, and its Note says why. Dump both runs alike, or map its name.";
@@ -25,23 +22,22 @@ static const char *advice_for(struct failing_row suspect)
         return backward ? "This gradient differs before the op runs. See whether the forward pass already differs."
                         : "This input differs before the op runs. Find what produced it, and suspect an in-place "
                           "op or overwritten memory.";
-    if (may_be_nondeterministic(row->op))
+    if (may_be_nondeterministic(suspect.shown.call))
         return "This op may not be deterministic. Run both jobs again in deterministic mode.";
     return backward ? "The difference starts in this op. Examine its backward implementation."
                     : "The difference starts in this op. Examine its forward implementation.";
 }
 
-bool advisor_write(const struct pairing *pairing, struct failing_row suspect, char **text, struct error *err)
+bool advisor_write(const struct compared_pair *pair, struct failing_row suspect, char **text, struct error *err)
 {
-    const char *prefix = unit_file_prefix(pairing->arena, pairing->files, "advisor");
-    struct staged_file *file = staged_file_create(pairing->job->env->staging, prefix, STAMP_SECONDS, ".txt", err);
+    const char *prefix = unit_file_prefix(pair->arena, pair->unit, "advisor");
+    struct staged_file *file = staged_file_create(pair->job->env->staging, prefix, STAMP_SECONDS, ".txt", err);
     struct buffer content = {0};
 
-    if (suspect.row) {
-        const struct row *golden = pairing->matches[suspect.row - pairing->target.items].golden;
-        struct str name = suspect.row->value == &absent_target ? golden->name : suspect.row->name;
+    if (suspect.shown.value) {
+        struct str name = suspect.name;
 
-        buffer_printf(&content, "Line: %td\nSuspect Nodes: ", suspect.row - pairing->target.items);
+        buffer_printf(&content, "Line: %zu\nSuspect Nodes: ", suspect.index);
         /* A line break in a name would pass for another field. */
         for (size_t i = 0; i < name.len; i++)
             buffer_add_char(&content, (char)((unsigned char)name.data[i] < ' ' ? ' ' : name.data[i]));

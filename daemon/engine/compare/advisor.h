@@ -5,4 +5,4 @@
 
 /* Writes the file for `suspect`. `text` gets the file's
  * content on the heap, for the summary. */
-bool advisor_write(const struct pairing *pairing, struct failing_row suspect, char **text, struct error *err);
+bool advisor_write(const struct compared_pair *pair, struct failing_row suspect, char **text, struct error *err);

@@ -78,17 +78,27 @@ static void add_gathered(struct sheet_rows *rows, struct buffer *scratch)
     scratch->len = 0;
 }
 
-static void add_forms(struct sheet_rows *rows, const struct line *line)
+static void add_fields(struct sheet_rows *rows, struct buffer *scratch, const struct line *line, enum line_field field)
 {
-    static const struct form absent = {.dtype_label = STR_INIT("N/A"), .shape_label = STR_INIT("N/A")};
-    const struct form *target = line->target->form, *golden = line->golden ? line->golden->form : &absent;
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        line_add_field(scratch, line, side, field);
+        add_gathered(rows, scratch);
+    }
+}
 
-    sheet_add_text(rows, target->dtype_label);
-    sheet_add_text(rows, golden->dtype_label);
-    sheet_add_text(rows, target->shape_label);
-    sheet_add_text(rows, golden->shape_label);
-    sheet_add_text(rows, requires_grad_text(target->requires_grad));
-    sheet_add_text(rows, requires_grad_text(golden->requires_grad));
+static void add_forms(struct sheet_rows *rows, struct buffer *scratch, const struct line *line)
+{
+    if (line->golden && !line->is_against_inference) {
+        sheet_add_text(rows, line->target->form->dtype_label);
+        sheet_add_text(rows, line->golden->form->dtype_label);
+        sheet_add_text(rows, line->target->form->shape_label);
+        sheet_add_text(rows, line->golden->form->shape_label);
+    } else {
+        add_fields(rows, scratch, line, FIELD_DTYPE);
+        add_fields(rows, scratch, line, FIELD_SHAPE);
+    }
+    sheet_add_text(rows, requires_grad_text(line->target ? line->target->form->requires_grad : GRAD_ABSENT));
+    sheet_add_text(rows, requires_grad_text(line->golden ? line->golden->form->requires_grad : GRAD_ABSENT));
 }
 
 static void add_metric(struct sheet_rows *rows, struct buffer *scratch, enum dump_mode mode, const struct cell *cell)
@@ -106,13 +116,14 @@ static void add_metric(struct sheet_rows *rows, struct buffer *scratch, enum dum
     }
 }
 
-static void add_statistics(struct sheet_rows *rows, struct buffer *scratch, const struct value *value)
+static void add_statistics(struct sheet_rows *rows, struct buffer *scratch, const struct line *line, enum side side)
 {
     for (size_t i = 0; i < STAT_COUNT; i++) {
-        const struct pyval *statistic = value ? LEAF_STATISTIC(value, i) : NULL;
+        const struct pyval *statistic = LINE_STATISTIC(line, side, i);
 
-        if (!statistic) {
-            sheet_add_text(rows, NOT_AVAILABLE);
+        if (i > STAT_MIN && (side == SIDE_TARGET ? line->target_rest : line->golden_rest)) {
+            line_add_field(scratch, line, side, i == STAT_MEAN ? FIELD_MEAN : FIELD_NORM);
+            add_gathered(rows, scratch);
         } else if (statistic->kind == PY_FLOAT) {
             sheet_add_double(rows, statistic->number);
         } else if (statistic->kind == PY_INT) {
@@ -135,20 +146,19 @@ static bool same_bits(const struct value *a, const struct value *b)
 
 static void add_values(struct sheet_rows *rows, struct buffer *scratch, enum dump_mode mode, const struct line *line)
 {
-    add_forms(rows, line);
+    add_forms(rows, scratch, line);
     for (size_t i = 0, count = metric_count(mode); i < count; i++)
         add_metric(rows, scratch, mode, &line->metrics[i]);
     if (mode == MODE_MD5) {
-        sheet_add_text(rows, leaf_checksum(line->target));
-        sheet_add_text(rows, line->golden ? leaf_checksum(line->golden) : NOT_AVAILABLE);
+        add_fields(rows, scratch, line, FIELD_CHECKSUM);
         return;
     }
     size_t start = rows->cells.len;
-    add_statistics(rows, scratch, line->target);
-    if (line->golden && same_bits(line->target, line->golden))
+    add_statistics(rows, scratch, line, SIDE_TARGET);
+    if (line->golden && !line->is_against_inference && same_bits(line->target, line->golden))
         sheet_repeat_cells(rows, start);
     else
-        add_statistics(rows, scratch, line->golden);
+        add_statistics(rows, scratch, line, SIDE_GOLDEN);
 }
 
 static struct recent_cells *slot_of(struct line_encoder *encoder, const struct line *line)
@@ -180,11 +190,6 @@ static void recall_values(struct sheet_rows *rows, struct line_encoder *encoder,
     memcpy(slot->cells, rows->cells.data + start, slot->size);
 }
 
-static struct pyval file_name(const struct value *value)
-{
-    return pyval_from_str(!value ? NOT_AVAILABLE : value_file(value).len ? value_file(value) : STR("-1"));
-}
-
 static struct str accuracy_reached(const struct line *line)
 {
     const struct cell *cosine = &line->metrics[METRIC_COSINE], *error = &line->metrics[METRIC_MAX_ABS];
@@ -202,9 +207,15 @@ static struct str accuracy_reached(const struct line *line)
 static void add_tensor_columns(const struct columns *columns, struct sheet_rows *rows, struct buffer *scratch,
                                const struct line *line)
 {
-    struct pyval names[] = {file_name(line->target), file_name(line->golden)};
+    struct buffer name = {0};
 
-    pyval_add_repr(scratch, &(struct pyval){.kind = PY_LIST, .count = ARRAY_LEN(names), .items = names});
+    for (enum side side = 0; side < SIDE_COUNT; side++, name.len = 0) {
+        line_add_field(&name, line, side, FIELD_FILE);
+        buffer_add(scratch, side == SIDE_TARGET ? STR("[") : STR(", "));
+        pyval_add_repr(scratch, (struct pyval[]){pyval_from_str(buffer_str(&name))});
+    }
+    buffer_free(&name);
+    buffer_add_char(scratch, ']');
     add_gathered(rows, scratch);
     if (columns->has_accuracy)
         sheet_add_text(rows, accuracy_reached(line));
@@ -228,7 +239,7 @@ void columns_add_line(const struct columns *columns, struct sheet_rows *rows, st
 
     sheet_add_text(rows, line->name);
     sheet_add_text(rows, line->golden_name);
-    if (columns->mode == MODE_STATISTICS && line->golden)
+    if (columns->mode == MODE_STATISTICS && line->golden && !line->is_against_inference)
         recall_values(rows, encoder, line);
     else
         add_values(rows, scratch, columns->mode, line);

@@ -5,7 +5,6 @@
 #include "engine/compare/advisor.h"
 #include "engine/compare/first_diff.h"
 #include "engine/compare/gaps.h"
-#include "engine/compare/row_mapping.h"
 #include "engine/compare/table.h"
 
 enum { ADVICE_SHOWN_MAX = 8 };
@@ -21,25 +20,25 @@ struct tables {
     struct first_diff *first_diff; /* With -da, which writes no tables. */
 };
 
-static bool write_unit(const struct tables *tables, const struct pairing *pairing, struct unit_result *result,
+static bool write_unit(const struct tables *tables, const struct compared_pair *pair, struct unit_result *result,
                        struct error *err)
 {
     struct failing_row suspect;
 
-    result->compares_xors = pairing->judging.mode == MODE_MD5 && pairing->target.dump->checksum_kind == CHECKSUM_XOR;
+    result->compares_xors = pair->judging.mode == MODE_MD5 && pair->dumps[SIDE_TARGET]->checksum_kind == CHECKSUM_XOR;
     if (tables->first_diff)
-        return first_diff_add(tables->first_diff, pairing, err);
-    return table_write(pairing, &suspect, err) &&
-           (!pairing->job->settings.advisor || advisor_write(pairing, suspect, &result->advice, err));
+        return first_diff_add(tables->first_diff, pair, err);
+    return table_write(pair, &suspect, err) &&
+           (!pair->job->settings.advisor || advisor_write(pair, suspect, &result->advice, err));
 }
 
 static bool compare_unit(void *context, const struct open_unit *open, struct error *err)
 {
     struct tables *tables = context;
-    struct pairing pairing;
+    struct compared_pair pair;
 
-    return pairing_load(tables->job, open, &pairing, err) &&
-           (!pairing.matches || write_unit(tables, &pairing, &tables->results[open->unit->index], err));
+    return compared_pair_load(&pair, tables->job, open, err) &&
+           (!pair.pairing.calls || write_unit(tables, &pair, &tables->results[open->unit->index], err));
 }
 
 static void pass_unit(void *context, const struct unit *unit, struct part *part)
@@ -57,7 +56,7 @@ static bool pass_shared(void *context, struct part *part, struct error *err)
     const struct tables *tables = context;
 
     (void)err;
-    row_mapping_pass(tables->job->mapping, part);
+    mapping_pass(tables->job->policy.mapping, part);
     return true;
 }
 
@@ -96,7 +95,7 @@ static bool conclude(const struct tables *tables, struct error *err)
     env->summary.counted = tables->first_diff ? "ops" : "rows";
     plan_report_gaps(&job->plan, env, job->settings.options.target);
     show_advice(tables);
-    row_mapping_warn_unused(job->mapping, env);
+    mapping_warn_unused(job->policy.mapping, env);
     if (tables->first_diff && !first_diff_conclude(tables->first_diff, plan_check(&job->plan, "compared", err), err))
         return false;
     remark_on_xors(tables);
@@ -123,7 +122,7 @@ bool compare_run(const struct compare_options *options, struct job_env *env, str
     struct compare_job job = {.env = env};
     const struct compare_options *resolved = &job.settings.options;
     bool ok = compare_settings_resolve(&arena, env, options, &job.settings, err) &&
-              row_mapping_load(&arena, env, resolved, &job.mapping, err) &&
+              compare_policy_load(&job.policy, &arena, resolved, env, err) &&
               plan_build(&job.plan, &arena, env, &(struct plan_request){.paths = {resolved->target, resolved->golden}},
                          err) &&
               env_open_output(env, options->output, 0666, err) && write_tables(&job, &arena, err);

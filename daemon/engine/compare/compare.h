@@ -2,8 +2,7 @@
 #pragma once
 
 #include "engine/job/env.h"
-
-enum backend { BACKEND_NONE, BACKEND_FSDP, BACKEND_MEGATRON };
+#include "engine/pair/pairing.h"
 
 struct compare_options {
     const char *target, *golden; /* NULL with `input`. */

@@ -132,10 +132,11 @@ static char *describe_difference(enum dump_mode mode, const struct line *line)
 
 /* One unit, on one thread. */
 struct rank_pass {
-    const struct pairing *pairing;
+    const struct compared_pair *pair;
     struct origin_search *search;
     struct comm_log *log;
-    VECTOR(struct line) lines;
+    line_vector lines;
+    struct arena names; /* Of those lines. */
     struct str *frames; /* Each stack as JSON, by its index, once an op has used it. */
     struct buffer out, scratch;
     size_t op_count;
@@ -150,22 +151,21 @@ static struct str stack_json(struct rank_pass *pass, const struct stack *stack)
     if (!pass->frames[stack->index].len) {
         pass->scratch.len = 0;
         json_put_stack(&(struct json_writer){.out = &pass->scratch}, NULL, stack);
-        pass->frames[stack->index] = arena_str(pass->pairing->arena, buffer_str(&pass->scratch));
+        pass->frames[stack->index] = arena_str(pass->pair->arena, buffer_str(&pass->scratch));
     }
     return pass->frames[stack->index];
 }
 
 /* The table's rules are not applied, but the notes tell what the search cannot see. */
-static void measure_op(struct rank_pass *pass, size_t start, size_t end, enum dump_mode mode)
+static void measure_op(struct rank_pass *pass, size_t call, enum dump_mode mode)
 {
     pass->lines.count = 0;
-    for (size_t i = start; i < end; i++) {
-        VECTOR_PUSH(pass->lines, pairing_line(pass->pairing, i));
-        if (mode == MODE_STATISTICS)
-            line_measure_statistics(DIALECT_TABLE, &pass->lines.items[i - start]);
-    }
+    arena_reset(&pass->names);
+    pair_add_lines(pass->pair, call, &pass->names, &pass->lines);
+    for (size_t i = 0; mode == MODE_STATISTICS && i < pass->lines.count; i++)
+        line_measure_statistics(DIALECT_TABLE, &pass->lines.items[i]);
     lines_judge(&(struct judging){.mode = mode, .dialect = DIALECT_TABLE, .skips_rules = true}, pass->lines.items,
-                end - start);
+                pass->lines.count);
 }
 
 /* An op that differs is an error, and any other has the verdict of its worst note. One that the search ignores is
@@ -187,25 +187,25 @@ static void count_op(struct rank_pass *pass, const struct diff_op *op, size_t in
     bool differs = op->differs && !is_ignored;
     enum verdict verdict = differs ? VERDICT_ERROR : notes_verdict(notes);
     if (worst && !differs && !pass->first.name && pass->tally.verdicts[verdict] < SUMMARY_FINDINGS_MAX)
-        line_report(&pass->pairing->job->env->summary, pass->pairing->files->id, index, worst);
+        line_report(&pass->pair->job->env->summary, pass->pair->unit->id, index, worst);
     tally_count(&pass->tally, verdict, notes);
 }
 
-static void add_op(struct rank_pass *pass, size_t start, size_t end)
+static void add_op(struct rank_pass *pass, size_t call)
 {
-    const struct pairing *pairing = pass->pairing;
-    const struct call *source = pairing->target.items[start].op;
-    enum dump_mode mode = pairing->judging.mode == MODE_MD5 ? MODE_MD5 : MODE_STATISTICS;
-    measure_op(pass, start, end, mode);
+    const struct compared_pair *pair = pass->pair;
+    const struct call *source = &pair->dumps[SIDE_TARGET]->calls[call];
+    enum dump_mode mode = pair->judging.mode == MODE_MD5 ? MODE_MD5 : MODE_STATISTICS;
+    measure_op(pass, call, mode);
     struct diff_op op = {
-        mode, source->label, pass->lines.items, end - start, stacks_find(pairing->stacks, source->label), false};
+        mode, source->label, pass->lines.items, pass->lines.count, stacks_find(pair->stacks, source->label), false};
     const struct line *differing = first_differing_output(&op);
 
     op.differs = differing != NULL;
     buffer_add(&pass->out, pass->op_count++ ? STR(",\n") : STR("\n"));
     diff_json_add_op(&pass->out, &pass->scratch, &op, stack_json(pass, op.stack));
     bool is_ignored = origin_ignores(op.name) || str_contains(op.name, STR("Tensor.__setitem__"));
-    count_op(pass, &op, (size_t)(source - pairing->target.dump->calls), is_ignored);
+    count_op(pass, &op, call, is_ignored);
     if (is_ignored)
         return;
     struct op_position position = comm_log_add(pass->log, pass->search->ranks, source);
@@ -213,79 +213,65 @@ static void add_op(struct rank_pass *pass, size_t start, size_t end)
         pass->first = (struct suspect){
             .name = xstrdup_str(op.name),
             .fault = describe_difference(mode, differing),
-            .index = (size_t)(source - pairing->target.dump->calls),
+            .index = call,
             .position = position,
-            .source = stack_source_line(stacks_find_caller(pairing->stacks, op.name)),
+            .source = stack_source_line(stacks_find_caller(pair->stacks, op.name)),
             .json = diff_json_describe(&op),
         };
 }
 
 static bool write_ops(struct rank_pass *pass, struct staged_file *file, struct error *err)
 {
-    const struct pairing *pairing = pass->pairing;
-    const struct rows *target = &pairing->target;
+    const struct compared_pair *pair = pass->pair;
+    const struct dump *target = pair->dumps[SIDE_TARGET];
 
     buffer_add_char(&pass->out, '{');
-    for (size_t start = 0, end; start < target->count; start = end) {
-        end = rows_op_end(target, start);
-        if (str_segment_count(target->items[start].op->label) >= 4)
-            add_op(pass, start, end);
+    for (size_t i = 0; i < target->call_count; i++) {
+        if (pair_line_count(pair, i) && str_segment_count(target->calls[i].label) >= 4)
+            add_op(pass, i);
         if (pass->out.len < FLUSH_SIZE)
             continue;
         if (!staged_file_write(file, buffer_str(&pass->out), err))
             return false;
         pass->out.len = 0;
-        env_progress(pairing->job->env, pairing->unit, "write",
-                     pairing->read_share + (0.99 - pairing->read_share) * (double)end / (double)target->count);
+        env_progress(pair->job->env, pair->unit->index, "write",
+                     pair->read_share + (0.99 - pair->read_share) * (double)i / (double)target->call_count);
     }
     buffer_add(&pass->out, STR("\n}\n"));
     return staged_file_write(file, buffer_str(&pass->out), err) && staged_file_finish(file, err);
 }
 
-static size_t count_golden_only_ops(const struct pairing *pairing)
+bool first_diff_add(struct first_diff *analysis, const struct compared_pair *pair, struct error *err)
 {
-    const struct rows *golden = &pairing->golden;
-    bool *met = ARENA_ARRAY(pairing->arena, bool, golden->dump->call_count);
-    size_t count = 0;
-
-    for (size_t i = 0; i < pairing->target.count; i++)
-        if (pairing->matches[i].golden)
-            met[pairing->matches[i].golden->op - golden->dump->calls] = true;
-    for (size_t i = 0; i < golden->count; i = rows_op_end(golden, i))
-        count += !met[golden->items[i].op - golden->dump->calls];
-    return count;
-}
-
-bool first_diff_add(struct first_diff *analysis, const struct pairing *pairing, struct error *err)
-{
-    struct job_env *env = pairing->job->env;
-    struct step_search *step = analysis->step_of_unit[pairing->unit];
-    size_t rank = pairing->unit - step->first_unit;
+    struct job_env *env = pair->job->env;
+    struct step_search *step = analysis->step_of_unit[pair->unit->index];
+    size_t rank = pair->unit->index - step->first_unit;
     struct rank_pass pass = {
-        .pairing = pairing,
+        .pair = pair,
         .search = &step->search,
         .log = &step->search.logs[rank],
-        .frames = ARENA_ARRAY(pairing->arena, struct str, pairing->stacks ? pairing->stacks->stack_count : 0),
+        .frames = ARENA_ARRAY(pair->arena, struct str, pair->stacks ? pair->stacks->stack_count : 0),
     };
-    const char *prefix = unit_file_prefix(pairing->arena, pairing->files, "compare_result");
+    const char *prefix = unit_file_prefix(pair->arena, pair->unit, "compare_result");
     struct staged_file *file = staged_file_create(env->staging, prefix, STAMP_SECONDS, ".json", err);
     bool ok = file && write_ops(&pass, file, err);
 
     step->search.suspects[rank][origin_stage_of(pass.log, pass.first.position)] = pass.first;
     if (ok) {
-        pass.tally.golden_only = count_golden_only_ops(pairing);
+        struct golden_only golden_only = pair_count_golden_only(pair);
+
+        pass.tally.golden_only = golden_only.calls;
         summary_add_tally(&env->summary, &pass.tally);
-        gaps_check_golden_only(
-            &env->summary, pairing->files->id, pairing->golden.dump,
-            match_count_golden_only(pairing->arena, pairing->matches, &pairing->target, &pairing->golden), "rows");
+        gaps_check_golden_only(&env->summary, pair->unit->id, pair->dumps[SIDE_GOLDEN], golden_only.values, "rows");
         if (!pass.tally.verdicts[VERDICT_PASS] && !pass.tally.verdicts[VERDICT_WARNING] &&
             !pass.tally.verdicts[VERDICT_ERROR])
-            summary_add_gap(&env->summary, pairing->files->id, pairing->target.dump->path,
+            summary_add_gap(&env->summary, pair->unit->id, pair->dumps[SIDE_TARGET]->path,
                             "-da can judge none of its ops");
     } else {
         staged_file_discard(file);
     }
     free(pass.lines.items);
+    arena_free(&pass.names);
     buffer_free(&pass.out);
     buffer_free(&pass.scratch);
     return ok;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/compare/pairing.h"
+#include "engine/compare/compared_pair.h"
 #include "engine/job/part.h"
 
 struct first_diff;
@@ -15,7 +15,7 @@ struct first_diff *first_diff_create(struct arena *arena, const struct compare_j
 void first_diff_destroy(struct first_diff *analysis);
 
 /* Stages the unit's JSON file and adds its ops to the summary. Any worker may call it. */
-bool first_diff_add(struct first_diff *analysis, const struct pairing *pairing, struct error *err);
+bool first_diff_add(struct first_diff *analysis, const struct compared_pair *pair, struct error *err);
 
 /* Saves or loads what is kept of a unit. */
 void first_diff_pass(struct first_diff *analysis, size_t unit, struct part *part);

@@ -7,43 +7,43 @@
 
 #include "engine/compare/columns.h"
 #include "engine/compare/gaps.h"
-#include "engine/compare/joined.h"
 #include "engine/measure/tensor_lines.h"
 #include "engine/report/table_file.h"
 
 enum { BATCH_LINES = 256, TENSOR_BATCH_LINES = 4096 };
 
 struct batch {
-    size_t start, end; /* Target rows. */
-    VECTOR(struct line) lines;
+    size_t start, end; /* Target calls. */
+    line_vector lines;
     struct sheet_rows rows;
     struct line_encoder encoder;
-    struct arena reasons;
+    struct arena texts; /* Names and reasons. */
 };
 
 struct table {
-    const struct pairing *pairing;
+    const struct compared_pair *pair;
     struct columns columns;
     struct str *stack_cells; /* By the op's index in the dump. */
     struct tensor_work tensors;
     struct batch *batches;
     size_t batch_count;
 
+    size_t lines_written;
     struct tally tally;
     struct failing_row first_of[VERDICT_COUNT];
 };
 
 static void encode_stacks(struct table *table, enum sheet_format format)
 {
-    const struct pairing *pairing = table->pairing;
-    const struct dump *dump = pairing->target.dump;
-    struct str *encoded = ARENA_ARRAY(pairing->arena, struct str, pairing->stacks ? pairing->stacks->stack_count : 0);
+    const struct compared_pair *pair = table->pair;
+    const struct dump *dump = pair->dumps[SIDE_TARGET];
+    struct str *encoded = ARENA_ARRAY(pair->arena, struct str, pair->stacks ? pair->stacks->stack_count : 0);
 
-    table->stack_cells = ARENA_ARRAY(pairing->arena, struct str, dump->call_count);
+    table->stack_cells = ARENA_ARRAY(pair->arena, struct str, dump->call_count);
     for (size_t i = 0; i < dump->call_count; i++) {
-        const struct stack *stack = stacks_find(pairing->stacks, dump->calls[i].label);
+        const struct stack *stack = stacks_find(pair->stacks, dump->calls[i].label);
         if (stack && !encoded[stack->index].len)
-            encoded[stack->index] = columns_encode_stack(pairing->arena, format, stack);
+            encoded[stack->index] = columns_encode_stack(pair->arena, format, stack);
         if (stack)
             table->stack_cells[i] = encoded[stack->index];
     }
@@ -51,106 +51,108 @@ static void encode_stacks(struct table *table, enum sheet_format format)
 
 static void plan_tensor_work(struct table *table)
 {
-    const struct pairing *pairing = table->pairing;
+    const struct compared_pair *pair = table->pair;
     struct tensor_work *work = &table->tensors;
 
-    work->env = pairing->job->env;
-    work->target = pairing->target.dump;
-    work->golden = pairing->golden.dump;
-    work->log = pairing->job->settings.options.tensor_log;
-    work->unit = pairing->unit;
-    work->progress_from = pairing->read_share;
+    work->env = pair->job->env;
+    work->target = pair->dumps[SIDE_TARGET];
+    work->golden = pair->dumps[SIDE_GOLDEN];
+    work->log = pair->job->settings.options.tensor_log;
+    work->unit = pair->unit->index;
+    work->progress_from = pair->read_share;
     work->progress_to = 0.99;
-    for (size_t i = 0; i < pairing->target.count; i++) {
-        struct line line = pairing_line(pairing, i);
-        work->total_bytes += tensor_line_bytes(line.target, line.golden);
+    for (size_t i = 0; i < work->target->call_count; i++) {
+        for (size_t k = 0; k < pair_line_count(pair, i); k++) {
+            struct value_match values = pairing_value(&pair->pairing, i, k);
+
+            work->total_bytes += tensor_line_bytes(values.target.value, values.golden.value);
+        }
     }
 }
 
 static void measure_batch(struct table *table, struct batch *batch)
 {
     batch->lines.count = 0;
-    for (size_t i = batch->start; i < batch->end; i++) {
-        VECTOR_PUSH(batch->lines, pairing_line(table->pairing, i));
-        if (table->columns.mode == MODE_STATISTICS)
-            line_measure_statistics(DIALECT_TABLE, &batch->lines.items[i - batch->start]);
-    }
-    if (table->columns.mode == MODE_TENSOR) {
-        arena_reset(&batch->reasons);
-        lines_measure_tensors(&table->tensors, &batch->reasons, batch->lines.items, batch->lines.count);
-    }
+    arena_reset(&batch->texts);
+    for (size_t i = batch->start; i < batch->end; i++)
+        pair_add_lines(table->pair, i, &batch->texts, &batch->lines);
+    for (size_t i = 0; table->columns.mode == MODE_STATISTICS && i < batch->lines.count; i++)
+        line_measure_statistics(DIALECT_TABLE, &batch->lines.items[i]);
+    if (table->columns.mode == MODE_TENSOR)
+        lines_measure_tensors(&table->tensors, &batch->texts, batch->lines.items, batch->lines.count);
 }
 
 static void make_batch(void *context, size_t index, unsigned worker)
 {
     struct table *table = context;
     struct batch *batch = &table->batches[index];
-    const struct rows *target = &table->pairing->target;
 
     (void)worker;
     measure_batch(table, batch);
     sheet_rows_clear(&batch->rows);
-    for (size_t start = batch->start, end; start < batch->end; start = end) {
-        struct line *lines = &batch->lines.items[start - batch->start];
-        struct str stack = table->stack_cells[target->items[start].op - target->dump->calls];
+    struct line *line = batch->lines.items;
+    for (size_t call = batch->start; call < batch->end; call++) {
+        struct str stack = table->stack_cells[call];
+        size_t count = pair_line_count(table->pair, call);
 
-        end = rows_op_end(target, start);
-        lines_judge(&table->pairing->judging, lines, end - start);
-        size_t first = 0;
-        while (first < end - start && lines[first].target == &absent_target)
-            first++;
-        for (size_t i = 0; i < end - start; i++)
-            columns_add_line(&table->columns, &batch->rows, &batch->encoder, &lines[i], i == first ? stack : STR(""));
+        lines_judge(&table->pair->judging, line, count);
+        for (; count > 0; count--, line++) {
+            columns_add_line(&table->columns, &batch->rows, &batch->encoder, line, line->target ? stack : STR(""));
+            stack = line->target ? STR("") : stack;
+        }
     }
 }
 
 static void count_batch(struct table *table, const struct batch *batch)
 {
-    const struct pairing *pairing = table->pairing;
+    const struct compared_pair *pair = table->pair;
 
-    for (size_t i = 0; i < batch->lines.count; i++) {
+    for (size_t i = 0; i < batch->lines.count; i++, table->lines_written++) {
         const struct line *line = &batch->lines.items[i];
         uint64_t earlier = table->tally.verdicts[line->verdict];
 
         if (earlier == 0)
-            table->first_of[line->verdict] = (struct failing_row){&pairing->target.items[batch->start + i],
-                                                                  !line->rules && line->notes & UNCOMPARED_NOTES};
+            table->first_of[line->verdict] =
+                (struct failing_row){line_side(line, line->target ? SIDE_TARGET : SIDE_GOLDEN),
+                                     arena_str(pair->arena, line->target ? line->name : line->golden_name),
+                                     table->lines_written, !line->rules && line->notes & UNCOMPARED_NOTES};
         if (line->verdict != VERDICT_PASS && earlier < SUMMARY_FINDINGS_MAX)
-            line_report(&pairing->job->env->summary, pairing->files->id, batch->start + i, line);
+            line_report(&pair->job->env->summary, pair->unit->id, table->lines_written, line);
         tally_count(&table->tally, line->verdict, line->notes);
     }
 }
 
 static bool write_batches(struct table *table, struct table_file *file, struct error *err)
 {
-    const struct pairing *pairing = table->pairing;
-    const struct rows *target = &pairing->target;
+    const struct compared_pair *pair = table->pair;
     bool tensors = table->columns.mode == MODE_TENSOR;
-    size_t batch_lines = tensors ? TENSOR_BATCH_LINES : BATCH_LINES;
+    size_t batch_lines = tensors ? TENSOR_BATCH_LINES : BATCH_LINES, call_count = pair->pairing.target->call_count;
 
-    for (size_t next = 0; next < target->count;) {
+    for (size_t next = 0; next < call_count;) {
         size_t count = 0;
 
-        for (; count < table->batch_count && next < target->count; count++) {
+        for (; count < table->batch_count && next < call_count; count++) {
             table->batches[count].start = next;
-            next = table->batches[count].end = rows_op_end(target, MIN(next + batch_lines, target->count) - 1);
+            for (size_t lines = 0; lines < batch_lines && next < call_count;)
+                lines += pair_line_count(pair, next++);
+            table->batches[count].end = next;
         }
-        parallel_for(pairing->job->env->parallel, count, make_batch, table);
+        parallel_for(pair->job->env->parallel, count, make_batch, table);
         for (size_t i = 0; i < count; i++) {
             if (!table_file_append(file, &table->batches[i].rows, err))
                 return false;
             count_batch(table, &table->batches[i]);
         }
         if (!tensors)
-            env_progress(pairing->job->env, pairing->unit, "write",
-                         pairing->read_share + (0.99 - pairing->read_share) * (double)next / (double)target->count);
+            env_progress(pair->job->env, pair->unit->index, "write",
+                         pair->read_share + (0.99 - pair->read_share) * (double)next / (double)call_count);
     }
     return true;
 }
 
 static void create_batches(struct table *table, enum sheet_format format)
 {
-    const struct compare_job *job = table->pairing->job;
+    const struct compare_job *job = table->pair->job;
     size_t workers = parallel_workers(job->env->parallel);
 
     /* Tensors are spread over the pool within a batch, which keeps their log in order. */
@@ -167,30 +169,32 @@ static void free_batches(struct table *table)
         free(table->batches[i].lines.items);
         sheet_rows_free(&table->batches[i].rows);
         line_encoder_free(&table->batches[i].encoder);
-        arena_free(&table->batches[i].reasons);
+        arena_free(&table->batches[i].texts);
     }
     free(table->batches);
 }
 
-bool table_write(const struct pairing *pairing, struct failing_row *suspect, struct error *err)
+bool table_write(const struct compared_pair *pair, struct failing_row *suspect, struct error *err)
 {
-    const struct compare_settings *settings = &pairing->job->settings;
-    struct job_env *env = pairing->job->env;
+    const struct compare_settings *settings = &pair->job->settings;
+    struct job_env *env = pair->job->env;
     struct sheet_rows header = {.format = settings->options.xlsx ? SHEET_XLSX : SHEET_CSV};
     struct table table = {
-        .pairing = pairing,
-        .columns = {pairing->judging.mode, pairing->stacks != NULL, settings->accuracy_column,
-                    settings->options.highlight},
+        .pair = pair,
+        .columns = {pair->judging.mode, pair->stacks != NULL, settings->accuracy_column, settings->options.highlight},
     };
-    const char *stem = pairing->job->plan.is_debug ? "debug_compare_result" : "compare_result";
+    const char *stem = pair->job->plan.is_debug ? "debug_compare_result" : "compare_result";
+    size_t line_count = 0;
 
+    for (size_t i = 0; i < pair->pairing.target->call_count; i++)
+        line_count += pair_line_count(pair, i);
     columns_add_header(&table.columns, &header);
     encode_stacks(&table, header.format);
     create_batches(&table, header.format);
     if (table.columns.mode == MODE_TENSOR)
         plan_tensor_work(&table);
-    struct table_file *file = table_file_create(env->staging, unit_file_prefix(pairing->arena, pairing->files, stem),
-                                                &header, pairing->target.count, err);
+    struct table_file *file =
+        table_file_create(env->staging, unit_file_prefix(pair->arena, pair->unit, stem), &header, line_count, err);
     bool ok = file && write_batches(&table, file, err) && table_file_finish(file, err);
     table_file_destroy(file);
     free_batches(&table);
@@ -198,10 +202,9 @@ bool table_write(const struct pairing *pairing, struct failing_row *suspect, str
     if (!ok)
         return false;
 
-    table.tally.golden_only =
-        match_count_golden_only(pairing->arena, pairing->matches, &pairing->target, &pairing->golden);
+    table.tally.golden_only = pair_count_golden_only(pair).values;
     summary_add_tally(&env->summary, &table.tally);
-    gaps_check_golden_only(&env->summary, pairing->files->id, pairing->golden.dump, table.tally.golden_only, "rows");
+    gaps_check_golden_only(&env->summary, pair->unit->id, pair->dumps[SIDE_GOLDEN], table.tally.golden_only, "rows");
     *suspect = table.first_of[table.tally.verdicts[VERDICT_ERROR] ? VERDICT_ERROR : VERDICT_WARNING];
     return true;
 }

@@ -1,12 +1,14 @@
-/* table.h - measures, judges and writes the table of one pairing, and adds it to the run's summary. */
+/* table.h - measures, judges and writes the table of one pair, and adds it to the run's summary. */
 #pragma once
 
-#include "engine/compare/pairing.h"
+#include "engine/compare/compared_pair.h"
 
 struct failing_row {
-    const struct row *row; /* The target's. NULL for none. */
+    struct dumped_value shown; /* The target's, if the line has one. Its value is NULL for no row. */
+    struct str name;
+    size_t index;
     bool is_uncompared;
 };
 
 /* `suspect` becomes the first error, or else the first warning. */
-bool table_write(const struct pairing *pairing, struct failing_row *suspect, struct error *err);
+bool table_write(const struct compared_pair *pair, struct failing_row *suspect, struct error *err);

@@ -41,7 +41,7 @@ bool diagnose_run(const struct diagnose_options *options, struct job_env *env, s
         diagnosis_summarise(diagnosis, &env->summary);
     if (ok && !options->follow)
         accept_list_warn_unused(job.accept, env);
-    row_mapping_warn_unused(job.mapping, env);
+    mapping_warn_unused(job.mapping, env);
     diagnose_job_fini(&job);
     arena_free(&scratch);
     return ok;

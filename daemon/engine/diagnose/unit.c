@@ -8,10 +8,8 @@
 #include "engine/diagnose/align.h"
 #include "engine/diagnose/findings.h"
 #include "engine/diagnose/judge.h"
-#include "engine/diagnose/mapped.h"
 #include "engine/formats/format.h"
 #include "engine/formats/msprobe/leaf.h"
-#include "engine/infer/structure.h"
 #include "engine/measure/value_pair.h"
 #include "engine/tensor/metrics.h"
 
@@ -23,7 +21,7 @@ struct loading {
     const struct diagnose_job *job;
     const struct unit *unit;
     const struct open_unit *open;
-    struct aligned_side sides[RUN_COUNT];
+    struct pair_side sides[RUN_COUNT];
 };
 
 bool diagnose_job_init(struct diagnose_job *job, struct arena *arena, const struct diagnose_options *options,
@@ -31,11 +29,8 @@ bool diagnose_job_init(struct diagnose_job *job, struct arena *arena, const stru
 {
     *job = (struct diagnose_job){.options = options, .env = env, .meter = ARENA_NEW(arena, struct meter)};
     meter_init(job->meter, env->parallel);
-    struct compare_options mappings = {.data_mapping = options->data_mapping,
-                                       .cell_mapping = options->cell_mapping,
-                                       .api_mapping = options->api_mapping,
-                                       .layer_mapping = options->layer_mapping};
-    return row_mapping_load(arena, env, &mappings, &job->mapping, err) &&
+    const char *paths[] = {options->api_mapping, options->cell_mapping, options->layer_mapping, options->data_mapping};
+    return mapping_load(&job->mapping, arena, paths, env, err) &&
            (!options->accept || (job->accept = accept_list_load(arena, options->accept, err)));
 }
 
@@ -61,27 +56,19 @@ static bool check_dump(const struct dump *dump, struct error *err)
            error_set(err, "%s: holds no values; the job was probably killed before it wrote them", dump->path);
 }
 
-static bool load_dump(struct aligned_side *side, struct arena *arena, const char *path,
+static bool load_dump(struct pair_side *side, struct arena *arena, const char *path,
                       const struct read_progress *progress, struct error *err)
 {
     const struct dump *dump = dump_load(arena, path, progress, err);
 
-    *side = (struct aligned_side){dump && check_dump(dump, err) ? dump : NULL, NULL};
+    *side = (struct pair_side){dump && check_dump(dump, err) ? dump : NULL, NULL};
     return side->dump != NULL;
 }
 
-static bool load_construct(struct aligned_side *side, struct arena *arena, struct error *err)
-{
-    side->tree = tree_load(arena, side->dump, NULL, err);
-    if (!side->tree)
-        side->dump = NULL;
-    return side->dump != NULL;
-}
-
-bool side_load(struct aligned_side *side, struct arena *arena, const char *path, const struct read_progress *progress,
+bool side_load(struct pair_side *side, struct arena *arena, const char *path, const struct read_progress *progress,
                struct error *err)
 {
-    return load_dump(side, arena, path, progress, err) && load_construct(side, arena, err);
+    return load_dump(side, arena, path, progress, err) && pair_side_load(side, arena, NULL, NULL, err);
 }
 
 static bool load_side(void *context, enum side side, struct arena *arena, const struct read_progress *progress,
@@ -90,21 +77,24 @@ static bool load_side(void *context, enum side side, struct arena *arena, const 
     struct loading *loading = context;
     const char *path = path_of(loading->unit, side);
 
-    return !path || (side == SIDE_GOLDEN ? load_dump : side_load)(&loading->sides[side], arena, path, progress, err);
+    return !path ||
+           (load_dump(&loading->sides[side], arena, path, progress, err) &&
+            (side == SIDE_GOLDEN || pair_side_load(&loading->sides[side], arena, loading->job->mapping, NULL, err)));
 }
 
 static bool load(struct loading *loading, struct error *err)
 {
     if (!unit_read(loading->open, READ_SHARE / 2, load_side, loading, err))
         return false;
-    struct aligned_side *golden = &loading->sides[SIDE_GOLDEN];
+    struct pair_side *golden = &loading->sides[SIDE_GOLDEN];
     for (size_t side = 0; golden->dump && side < RUN_COUNT; side++)
         if (loading->sides[side].dump && !dump_pair_check_checksums(loading->sides[side].dump, golden->dump, err))
             return false;
+    const struct pair_policy policy = {PAIR_BY_STRUCTURE, .mapping = loading->job->mapping};
     return !golden->dump ||
-           (!loading->job->mapping && !loading->unit->ranks[SIDE_HEALTHY] &&
-            dumps_line_up(loading->sides[SIDE_TARGET].dump, golden->dump)) ||
-           load_construct(golden, &loading->open->sides[SIDE_GOLDEN], err);
+           (!loading->unit->ranks[SIDE_HEALTHY] &&
+            !pairing_needs_trees(&policy, loading->sides[SIDE_TARGET].dump, golden->dump)) ||
+           pair_side_load(golden, &loading->open->sides[SIDE_GOLDEN], policy.mapping, NULL, err);
 }
 
 void record_unread(struct unit_record *record, struct job_env *env, const char *label, size_t count,
@@ -186,13 +176,7 @@ static bool judge_unit(struct loading *loading, struct unit_record *record, stru
     struct judge_options options = {unit->step->follows_a_step || job->follows_a_step, job->accept};
 
     env_progress(job->env, unit->index, "pair", READ_SHARE);
-    struct align_hints hints;
-    bool is_mapped = job->mapping && unit->ranks[SIDE_GOLDEN];
-    if (is_mapped && !hints_from_mapping(&hints, arena, job->mapping, job->env, loading->sides[SIDE_TARGET].dump,
-                                         loading->sides[SIDE_GOLDEN].dump, err))
-        return false;
-    struct trace trace =
-        trace_align(arena, loading->sides[SIDE_TARGET], loading->sides[SIDE_GOLDEN], is_mapped ? &hints : NULL);
+    struct trace trace = trace_align(arena, loading->sides[SIDE_TARGET], loading->sides[SIDE_GOLDEN], job->mapping);
     if (unit->ranks[SIDE_GOLDEN])
         measure_elements(loading, &trace, record);
     if (unit->ranks[SIDE_HEALTHY] && !add_healthy_errors(loading, &trace, err))

@@ -1,7 +1,6 @@
 /* unit.h - one rank in one step, from its files to its record. */
 #pragma once
 
-#include "engine/compare/row_mapping.h"
 #include "engine/diagnose/align.h"
 #include "engine/diagnose/diagnose.h"
 #include "engine/diagnose/record.h"
@@ -12,7 +11,7 @@ struct diagnose_job {
     const struct diagnose_options *options;
     struct job_env *env;
     const struct accept_list *accept; /* Or NULL. */
-    struct row_mapping *mapping;      /* Or NULL. */
+    struct mapping *mapping;          /* Or NULL. */
     struct meter *meter;
     bool follows_a_step; /* --follow has judged an earlier step. */
 };
@@ -28,7 +27,7 @@ bool diagnose_unit(const struct diagnose_job *job, const struct open_unit *open,
 /* The steps that a merge of layouts shares. */
 
 /* Reads a dump.json that has values, and the construct.json beside it if there is one. `progress` may be NULL. */
-bool side_load(struct aligned_side *side, struct arena *arena, const char *path, const struct read_progress *progress,
+bool side_load(struct pair_side *side, struct arena *arena, const char *path, const struct read_progress *progress,
                struct error *err);
 /* Warns of tensor files that could not be read, and makes them the shortfall of the record, which may be NULL. */
 void record_unread(struct unit_record *record, struct job_env *env, const char *label, size_t count,

@@ -86,7 +86,7 @@ static void pass_unit(void *context, const struct unit *unit, struct part *part)
 static bool pass_shared(void *context, struct part *part, struct error *err)
 {
     (void)err;
-    row_mapping_pass(((const struct unit_loop *)context)->job->mapping, part);
+    mapping_pass(((const struct unit_loop *)context)->job->mapping, part);
     accept_list_pass(((const struct unit_loop *)context)->job->accept, part);
     return true;
 }

@@ -8,7 +8,6 @@
 #include "engine/compare/gaps.h"
 #include "engine/formats/format.h"
 #include "engine/graph/build.h"
-#include "engine/graph/match.h"
 #include "engine/graph/merge/dump_files.h"
 #include "engine/graph/merge/members.h"
 #include "engine/graph/merge/merge.h"
@@ -16,7 +15,7 @@
 #include "engine/graph/overflow.h"
 #include "engine/graph/pages.h"
 #include "engine/graph/unit_result.h"
-#include "engine/pair/mapping/layer_mapping.h"
+#include "engine/pair/nodes.h"
 #include "engine/plan/execute.h"
 #include "engine/report/viewer_config.h"
 
@@ -34,7 +33,7 @@ struct job {
     size_t side_count;
     struct plan plan;
     bool merges, writes_dumps;
-    struct layer_mapping *mapping; /* NULL unless it decides the matches. */
+    struct mapping *mapping; /* NULL unless it decides the matches. */
     struct visdb *db;
     struct graph_store *store;
     struct unit_result *results; /* These are by unit. */
@@ -131,14 +130,8 @@ static bool match_graphs(const struct job *job, const struct graph_pair *pair, s
     if (how->crosses_frameworks && !job->options->layer_mapping && !job->merges)
         return error_set(err, "%s and %s come from different frameworks, so their names do not match; add -lm",
                          target->dump->path, golden->dump->path);
-    if (job->merges)
-        graph_match_translated(target, golden);
-    else if (job->options->fuzzy_match)
-        graph_match_fuzzy(target, golden);
-    else if (job->mapping)
-        graph_match_mapped(target, golden, layer_mapping_pair(job->mapping, target->arena, target, golden));
-    else
-        graph_match_exact(target, golden);
+    enum pair_method method = job->merges || job->options->fuzzy_match ? PAIR_BY_STRUCTURE : PAIR_BY_LABEL;
+    nodes_pair(target, golden, &(struct pair_policy){method, .mapping = job->mapping});
     return true;
 }
 
@@ -239,12 +232,14 @@ static bool load_mapping(struct job *job, struct error *err)
 
     if (job->side_count == 1 || !options->layer_mapping)
         return true;
-    struct layer_mapping *mapping = layer_mapping_load(&job->arena, options->layer_mapping, err);
-    if (mapping && (options->fuzzy_match || job->merges))
+    const char *paths[MAPPING_KIND_COUNT] = {[MAPPING_LAYER] = options->layer_mapping};
+    if (!mapping_load(&job->mapping, &job->arena, paths, job->env, err))
+        return false;
+    if (options->fuzzy_match || job->merges) {
         env_warn(job->env, "the layer mapping is not used, since %s overrides -lm", job->merges ? "a merge" : "-fm");
-    else
-        job->mapping = mapping;
-    return mapping != NULL;
+        job->mapping = NULL;
+    }
+    return true;
 }
 
 static bool open_output(struct job *job, struct error *err)
@@ -280,8 +275,7 @@ static bool pass_shared(void *context, struct part *part, struct error *err)
 {
     const struct job *job = context;
 
-    if (job->mapping)
-        layer_mapping_pass(job->mapping, part);
+    mapping_pass(job->mapping, part);
     return !job->db || visdb_pass(job->db, job->env->parallel, part, err);
 }
 
@@ -307,8 +301,7 @@ static void warn(const struct job *job)
 {
     for (enum merge_warning kind = 0; kind < MERGE_WARNING_COUNT; kind++)
         warn_of_kind(job, kind);
-    if (job->mapping)
-        layer_mapping_warn_unused(job->mapping, job->env);
+    mapping_warn_unused(job->mapping, job->env);
     if (job->side_count > 1)
         plan_report_gaps(&job->plan, job->env, job->options->target);
 }

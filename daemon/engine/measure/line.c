@@ -172,14 +172,14 @@ void line_measure_statistics(enum dialect dialect, struct line *line)
     for (size_t i = 0; i < STAT_COUNT; i++) {
         struct statistic_cells cells;
 
-        if (line->golden && measure_ordinary(dialect, line, i))
+        if (line->golden && !line->is_against_inference && measure_ordinary(dialect, line, i))
             continue;
         if (!line->golden)
             cells = both(word_cell(dialect == DIALECT_GRAPH ? CELL_BLANK : CELL_NOT_AVAILABLE));
         else if (dialect == DIALECT_GRAPH)
             cells = graph_difference(LEAF_STATISTIC(line->target, i), LEAF_STATISTIC(line->golden, i));
         else
-            cells = table_difference(LEAF_STATISTIC(line->target, i), LEAF_STATISTIC(line->golden, i));
+            cells = table_difference(LINE_STATISTIC(line, SIDE_TARGET, i), LINE_STATISTIC(line, SIDE_GOLDEN, i));
         line->metrics[METRIC_DIFF + i] = cells.absolute;
         line->metrics[METRIC_RELATIVE + i] = cells.relative;
     }
@@ -187,6 +187,8 @@ void line_measure_statistics(enum dialect dialect, struct line *line)
 
 bool line_requires_grad_consistent(enum dialect dialect, const struct line *line)
 {
+    if (!line->target)
+        return line->golden->form->requires_grad == GRAD_ABSENT;
     if (!line->golden)
         return dialect == DIALECT_TABLE && line->target->form->requires_grad == GRAD_ABSENT;
     return line->target->form->requires_grad == line->golden->form->requires_grad;

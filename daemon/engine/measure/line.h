@@ -8,9 +8,10 @@
  */
 #pragma once
 
-#include "engine/compare/compare.h"
+#include "engine/formats/json/pyval.h"
 #include "engine/infer/garbage.h"
 #include "engine/job/summary.h"
+#include "engine/pair/pairing.h"
 
 enum cell_kind {
     CELL_NOT_AVAILABLE,   /* N/A */
@@ -54,9 +55,12 @@ struct str metric_name(enum dump_mode mode, size_t metric);
 
 struct line {
     struct str name, golden_name;
-    const struct value *target;
+    const struct value *target;               /* NULL only for a value that an inference run alone has. */
     const struct value *golden;               /* NULL when unmatched; in a graph, for a surplus parameter. */
     const struct call *target_op, *golden_op; /* Those that dumped them, or NULL. */
+    /* Against an inference run: the other parts of what the other side has fused, or NULL. */
+    const struct dumped_value *target_rest, *golden_rest;
+    bool is_against_inference; /* Its statistics then show as floats. */
     struct cell metrics[STATISTICS_METRIC_COUNT];
     enum verdict verdict;
     unsigned rules;     /* Those that fired; line_add_messages() words them. */
@@ -64,6 +68,15 @@ struct line {
     const char *reason; /* Why its tensors could not be compared, or NULL. */
     struct str remark;  /* One more sentence for Err_message, by which a merge has raised the verdict. */
 };
+
+struct dumped_value line_side(const struct line *line, enum side side);
+/* As the table shows it. Several parts have their largest Max and their least Min, but no number for the others. */
+struct pyval line_statistic(const struct line *line, enum side side, enum statistic statistic);
+#define LINE_STATISTIC(line, side, statistic) ((const struct pyval[]){line_statistic(line, side, statistic)})
+
+enum line_field { FIELD_DTYPE, FIELD_SHAPE, FIELD_CHECKSUM, FIELD_FILE, FIELD_MEAN, FIELD_NORM };
+/* That of each part, with ";" between them. "N/A" for a side without a value. */
+void line_add_field(struct buffer *out, const struct line *line, enum side side, enum line_field field);
 
 /* msprobe's table and graph differ in their statistics cells and in how they treat null. */
 enum dialect { DIALECT_TABLE, DIALECT_GRAPH };

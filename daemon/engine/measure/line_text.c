@@ -1,5 +1,4 @@
 /* What a line's rules and notes are called: in general for Err_message, and with its numbers for the summary. */
-#include "engine/compare/joined.h"
 #include "engine/formats/msprobe/leaf.h"
 #include "engine/measure/line.h"
 #include "engine/measure/rules.h"
@@ -73,16 +72,19 @@ static void add_brief(struct buffer *out, const struct pyval *value)
 void line_add_statistic(struct buffer *out, const struct line *line, enum statistic statistic)
 {
     buffer_printf(out, "%.*s ", STR_ARG(statistic_keys[statistic]));
-    add_brief(out, LEAF_STATISTIC(line->target, statistic));
+    add_brief(out, LINE_STATISTIC(line, SIDE_TARGET, statistic));
     if (line->golden) {
         buffer_add(out, STR(" against "));
-        add_brief(out, LEAF_STATISTIC(line->golden, statistic));
+        add_brief(out, LINE_STATISTIC(line, SIDE_GOLDEN, statistic));
     }
 }
 
-static void add_texts(struct buffer *out, const char *what, struct str target, struct str golden)
+static void add_fields(struct buffer *out, const char *opening, const struct line *line, enum line_field field)
 {
-    buffer_printf(out, "%s %.*s against %.*s", what, STR_ARG(target), STR_ARG(golden));
+    buffer_add(out, str_from(opening));
+    line_add_field(out, line, SIDE_TARGET, field);
+    buffer_add(out, STR(" against "));
+    line_add_field(out, line, SIDE_GOLDEN, field);
 }
 
 static void add_metric(struct buffer *out, const char *what, const struct cell *cell)
@@ -93,7 +95,7 @@ static void add_metric(struct buffer *out, const char *what, const struct cell *
 
 static void explain(struct buffer *out, const struct line *line, enum rule rule)
 {
-    static const struct str grads[] = {STR_INIT("absent"), STR_INIT("False"), STR_INIT("True")};
+    static const char *const grads[] = {"absent", "False", "True"};
     const struct value *t = line->target, *g = line->golden;
 
     if (rule == RULE_NONFINITE) {
@@ -106,17 +108,18 @@ static void explain(struct buffer *out, const struct line *line, enum rule rule)
         line_add_statistic(out, line, STAT_NORM);
         buffer_add(out, STR(", while the inputs agree"));
     } else if (rule == RULE_SCALAR) {
-        pyval_add_repr(out, LEAF_STATISTIC(t, 0));
+        pyval_add_repr(out, LINE_STATISTIC(line, SIDE_TARGET, STAT_MAX));
         buffer_add(out, STR(" against "));
-        pyval_add_repr(out, LEAF_STATISTIC(g, 0));
+        pyval_add_repr(out, LINE_STATISTIC(line, SIDE_GOLDEN, STAT_MAX));
     } else if (rule == RULE_REQUIRES_GRAD) {
-        add_texts(out, "requires_grad", grads[t->form->requires_grad], grads[g->form->requires_grad]);
+        buffer_printf(out, "requires_grad %s against %s", grads[t ? t->form->requires_grad : GRAD_ABSENT],
+                      grads[g->form->requires_grad]);
     } else if (rule == RULE_DTYPE) {
-        add_texts(out, "dtype", t->form->dtype_label, g->form->dtype_label);
+        add_fields(out, "dtype ", line, FIELD_DTYPE);
     } else if (rule == RULE_SHAPE) {
-        add_texts(out, "shape", t->form->shape_label, g->form->shape_label);
+        add_fields(out, "shape ", line, FIELD_SHAPE);
     } else if (rule == RULE_CHECKSUM || rule == RULE_CHECKSUM_ABSENT) {
-        add_texts(out, "checksum", leaf_checksum(t), leaf_checksum(g));
+        add_fields(out, "checksum ", line, FIELD_CHECKSUM);
     } else if (rule == RULE_COPIES) {
         buffer_printf(out, "it disagrees with its copy on %.*s: ", STR_ARG(line->golden_name));
         line_add_statistic(out, line, STAT_NORM);
@@ -137,7 +140,7 @@ static void explain_note(struct buffer *out, const struct line *line, enum note 
 
     buffer_add(out, str_skip(sentence, str_find(sentence, STR("["))));
     if (note == NOTE_SHAPE_DIFFERS) {
-        add_texts(out, ":", line->target->form->shape_label, line->golden->form->shape_label);
+        add_fields(out, ": ", line, FIELD_SHAPE);
     } else if (note == NOTE_LARGE_ERROR && line->metrics[METRIC_NORM_ERROR].kind == CELL_PERCENT &&
                line->metrics[METRIC_NORM_ERROR].number > LARGE_PERCENT) {
         buffer_printf(out, ": off by %.3g%%", line->metrics[METRIC_NORM_ERROR].number);
@@ -165,6 +168,6 @@ void line_report(struct summary *summary, struct unit_id unit, uint64_t position
 
     line_explain(&reason, line);
     summary_add_finding(summary, unit, position, line->verdict,
-                        line->target == &absent_target ? line->golden_name : line->name, buffer_str(&reason));
+                        line->target || !line->golden ? line->name : line->golden_name, buffer_str(&reason));
     buffer_free(&reason);
 }

@@ -49,17 +49,26 @@ static bool join_files(struct operand *operand, enum section section, struct err
            error_prefix(err, "%s", operand->files[0].path);
 }
 
-bool operand_open(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err)
+bool operand_open_parts(struct operand *operand, const struct dump *dump, const struct value *value,
+                        const struct dumped_value *rest, struct error *err)
 {
-    size_t count = operand_part_count(value);
+    const struct dumped_value first = {NULL, value, value->place->section == SECTION_INPUT ? NULL : rest};
+    size_t count = 0;
 
+    for (const struct dumped_value *part = &first; part; part = part->next)
+        count++;
     *operand = (struct operand){.files = NULL};
     operand->files = ARENA_ARRAY(&operand->arena, struct tensor, count);
-    for (size_t i = 0; i < count; i++)
-        if (!open_file(operand, dump, operand_part(value, i), err))
+    for (const struct dumped_value *part = &first; part; part = part->next)
+        if (!open_file(operand, dump, part->value, err))
             return false;
     operand->tensor = operand->files[0];
     return count == 1 || join_files(operand, value->place->section, err);
+}
+
+bool operand_open(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err)
+{
+    return operand_open_parts(operand, dump, value, NULL, err);
 }
 
 void operand_close(struct operand *operand)
@@ -74,7 +83,7 @@ static const struct value *find_group_sizes(const struct dump *dump, const struc
 {
     size_t op_end = str_find_last(value_file(output), STR(".output"));
 
-    if (output->place->section != SECTION_OUTPUT || output->form->part_count || op_end == STR_NOT_FOUND)
+    if (output->place->section != SECTION_OUTPUT || op_end == STR_NOT_FOUND)
         return NULL;
     struct str op_name = str_slice(value_file(output), 0, op_end);
     for (const struct grouped_op *kind = grouped_ops; kind < grouped_ops + ARRAY_LEN(grouped_ops); kind++) {
@@ -117,7 +126,7 @@ void operand_clear_garbage_rows(struct operand *operand, const struct dump *dump
     /* A batch of one is not the rows, but the 1 of [1, N] is. */
     while (dim + 2 < tensor->dims && tensor->sizes[dim] == 1)
         dim++;
-    if (!sizes || tensor->dims == 0 || !sum_integers(dump, sizes, &rows) || rows < 0 ||
+    if (!sizes || operand->file_count > 1 || tensor->dims == 0 || !sum_integers(dump, sizes, &rows) || rows < 0 ||
         rows >= (double)tensor->sizes[dim])
         return;
     struct tensor *parts = ARENA_ARRAY(&operand->arena, struct tensor, 2);

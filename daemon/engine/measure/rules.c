@@ -4,8 +4,6 @@
 #include <float.h>
 #include <math.h>
 
-#include "engine/compare/joined.h"
-#include "engine/compare/train_infer.h"
 #include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/leaf.h"
 #include "engine/measure/line.h"
@@ -109,9 +107,22 @@ static bool has_nonfinite_bound(const struct value *value)
            (nonfinite_class(LEAF_STATISTIC(value, STAT_MAX)) || nonfinite_class(LEAF_STATISTIC(value, STAT_MIN)));
 }
 
+static bool any_has_nonfinite_bound(const struct value *first, const struct dumped_value *rest)
+{
+    while (rest && !has_nonfinite_bound(rest->value))
+        rest = rest->next;
+    return rest || has_nonfinite_bound(first);
+}
+
 bool line_turns_nonfinite(const struct line *line)
 {
-    return has_nonfinite_bound(line->target) && !has_nonfinite_bound(line->golden);
+    return any_has_nonfinite_bound(line->target, line->target_rest) &&
+           !any_has_nonfinite_bound(line->golden, line->golden_rest);
+}
+
+static bool has_parts(const struct line *line)
+{
+    return line->target_rest || line->golden_rest;
 }
 
 static bool has_large_norm_error(const struct line *line)
@@ -142,6 +153,48 @@ static bool lacks_shape(const struct form *form)
     return str_equal(form->shape_label, STR("None"));
 }
 
+/* Whether the golden side is one projection for several of the target's. msprobe tells it by the name. */
+static bool golden_is_fused(const struct line *line)
+{
+    return str_contains(line->golden_name, STR("qkv")) || str_contains(line->golden_name, STR("gate_up"));
+}
+
+/* The size of the next dimension, from `*at` on, that is not 1. It is 1 at the end. */
+static uint64_t next_size(struct shape shape, uint32_t *at)
+{
+    while (*at < shape.dims && shape.sizes[*at] == 1)
+        ++*at;
+    return *at < shape.dims ? shape.sizes[(*at)++] : 1;
+}
+
+static size_t squeezed_dims(struct shape shape)
+{
+    size_t dims = 0;
+
+    for (uint32_t at = 0; next_size(shape, &at) != 1;)
+        dims++;
+    return dims;
+}
+
+/* The shape rule against an inference run, which ignores dimensions of size 1. */
+static bool squeezed_shapes_differ(enum backend backend, const struct line *line)
+{
+    struct shape t = line->target->form->shape, g = line->golden->form->shape;
+    uint32_t at = 0, golden_at = 0;
+
+    if (backend == BACKEND_FSDP && golden_is_fused(line))
+        return false;
+    if (has_parts(line) || !t.is_known || !g.is_known)
+        return has_parts(line) || !str_equal(line->target->form->shape_label, line->golden->form->shape_label);
+    /* Megatron keeps the attention heads in a dimension of their own. */
+    if (backend == BACKEND_MEGATRON && squeezed_dims(t) == 3 && squeezed_dims(g) == 2)
+        return next_size(t, &at) != next_size(g, &golden_at) || shape_count(t) != shape_count(g);
+    while (at < t.dims || golden_at < g.dims)
+        if (next_size(t, &at) != next_size(g, &golden_at))
+            return true;
+    return false;
+}
+
 /* dtype, shape and requires_grad. A graph skips a field that is null, and holds a surplus parameter to all three. */
 static unsigned form_rules(enum dialect dialect, const struct line *line)
 {
@@ -150,8 +203,9 @@ static unsigned form_rules(enum dialect dialect, const struct line *line)
 
     if (g)
         fired = rule_if(RULE_REQUIRES_GRAD, t->requires_grad != g->requires_grad) |
-                rule_if(RULE_DTYPE, !str_equal(t->dtype_label, g->dtype_label) && !line_golden_is_fused(line)) |
-                rule_if(RULE_SHAPE, !str_equal(t->shape_label, g->shape_label));
+                rule_if(RULE_DTYPE,
+                        (has_parts(line) || !str_equal(t->dtype_label, g->dtype_label)) && !golden_is_fused(line)) |
+                rule_if(RULE_SHAPE, has_parts(line) || !str_equal(t->shape_label, g->shape_label));
     /* In a graph, a tensor's shape never equals that of something else, even if both print as []. */
     if (g && dialect == DIALECT_GRAPH)
         fired |= rule_if(RULE_SHAPE, (t->kind == VALUE_TENSOR) != (g->kind == VALUE_TENSOR));
@@ -171,7 +225,7 @@ static unsigned checksum_rules(enum dialect dialect, const struct line *line)
     if (dialect == DIALECT_GRAPH)
         return line->golden ? rule_if(RULE_CHECKSUM, !str_equal(t, g)) : BIT(RULE_CHECKSUM_ABSENT);
     return rule_if(str_equal(t, absent) || str_equal(g, absent) ? RULE_CHECKSUM_ABSENT : RULE_CHECKSUM,
-                   !str_equal(t, g));
+                   has_parts(line) || !str_equal(t, g));
 }
 
 /* The rules that hold an op's outputs against its inputs. */
@@ -204,8 +258,10 @@ static unsigned waived_rules(const struct judging *how, const struct line *line)
 static unsigned fired_rules(const struct judging *how, const struct op_view *op, const struct line *line)
 {
     /* With statistics, msprobe holds the N/A cells of a line without a target against the golden's. */
-    if (line->target == &absent_target)
-        return how->mode == MODE_STATISTICS ? form_rules(how->dialect, line) & ~BIT(RULE_DTYPE) : 0;
+    if (!line->target && how->mode == MODE_STATISTICS)
+        return BIT(RULE_SHAPE) | rule_if(RULE_REQUIRES_GRAD, !line_requires_grad_consistent(how->dialect, line));
+    if (!line->target)
+        return 0;
     if (op->exemption == EXEMPT_FROM_ALL || (op->exemption == EXEMPT_INPUTS && !is_output(line)))
         return 0;
     if (how->mode == MODE_MD5)
@@ -216,7 +272,7 @@ static unsigned fired_rules(const struct judging *how, const struct op_view *op,
         rule_if(RULE_NONFINITE, (line->golden || how->dialect == DIALECT_TABLE) && line_turns_nonfinite(line));
     if (how->backend != BACKEND_NONE && how->mode == MODE_TENSOR && line->golden)
         fired = (fired & ~(BIT(RULE_REQUIRES_GRAD) | BIT(RULE_SHAPE))) |
-                rule_if(RULE_SHAPE, train_infer_shapes_differ(how->backend, line));
+                rule_if(RULE_SHAPE, squeezed_shapes_differ(how->backend, line));
     if (op->exemption == EXEMPT_INPUTS)
         return fired;
     return fired | flow_rules(how->mode, op, line) |
@@ -234,14 +290,14 @@ static unsigned spelling_rules(const struct judging *how, const struct line *lin
     struct str text = pyval_str(LEAF_STATISTIC(line->target, STAT_MAX));
     bool one_lacks_grad = t->requires_grad == GRAD_ABSENT || g->requires_grad == GRAD_ABSENT;
 
-    return rule_if(RULE_DTYPE, dtype_same(t->dtype_label, g->dtype_label)) |
+    return rule_if(RULE_DTYPE, !has_parts(line) && dtype_same(t->dtype_label, g->dtype_label)) |
            rule_if(RULE_SCALAR, text.len && dtype_same(text, pyval_str(LEAF_STATISTIC(line->golden, STAT_MAX)))) |
            rule_if(RULE_REQUIRES_GRAD, how->crosses_frameworks && one_lacks_grad);
 }
 
 enum garbage line_garbage(const struct line *line)
 {
-    enum garbage ours = line->target == &absent_target ? GARBAGE_NO : value_garbage(line->target_op, line->target);
+    enum garbage ours = line->target ? value_garbage(line->target_op, line->target) : GARBAGE_NO;
     enum garbage theirs = line->golden ? value_garbage(line->golden_op, line->golden) : GARBAGE_NO;
 
     return MAX(ours, theirs);
@@ -256,10 +312,13 @@ static bool sums_may_overflow(const struct value *value)
 }
 
 /* A statistic that one side did not record shows nothing. */
-static bool nonfinite_differs(const struct value *target, const struct value *golden)
+static bool nonfinite_differs(const struct line *line)
 {
+    const struct value *target = line->target, *golden = line->golden;
+
     for (size_t i = 0; i < STAT_COUNT; i++) {
-        const struct pyval *t = LEAF_STATISTIC(target, i), *g = LEAF_STATISTIC(golden, i);
+        const struct pyval *t = has_parts(line) ? LINE_STATISTIC(line, SIDE_TARGET, i) : LEAF_STATISTIC(target, i);
+        const struct pyval *g = has_parts(line) ? LINE_STATISTIC(line, SIDE_GOLDEN, i) : LEAF_STATISTIC(golden, i);
         int ours = nonfinite_class(t), theirs = nonfinite_class(g);
 
         if (ours != theirs && t->kind != PY_NONE && g->kind != PY_NONE &&
@@ -349,12 +408,12 @@ static unsigned notes_of(const struct judging *how, const struct line *line)
     unsigned notes =
         line->notes | note_if(NOTE_NO_CHECKSUM, how->mode == MODE_MD5 && (lacks_checksum(t) || lacks_checksum(g)));
 
-    if (!g || t == &absent_target)
+    if (!g || !t)
         return notes | note_if(NOTE_UNMATCHED, !(notes & BIT(NOTE_DTYPE_REFUSED)));
     return notes |
            note_if(NOTE_NO_VALUES,
                    how->mode == MODE_STATISTICS && (value_lacks_statistics(t) || value_lacks_statistics(g))) |
-           note_if(NOTE_NONFINITE_DIFFERS, nonfinite_differs(t, g)) |
+           note_if(NOTE_NONFINITE_DIFFERS, nonfinite_differs(line)) |
            note_if(NOTE_VALUE_DIFFERS, !(line->rules & rules_on_values) && contents_differ(t->form, g->form)) |
            note_if(NOTE_SHAPE_DIFFERS, shapes_differ(how, line)) |
            note_if(NOTE_LARGE_ERROR, !line->rules && has_large_error(how->mode, line));
@@ -386,7 +445,8 @@ void lines_judge(const struct judging *how, struct line *lines, size_t count)
         line->rules = how->skips_rules ? 0 : fired_rules(how, &op, line);
         if (line->rules)
             line->rules &= ~waived_rules(how, line);
-        if (line->rules & ERROR_RULES && line->golden && !(line->rules & ERROR_RULES & ~spelling_rules(how, line))) {
+        if (line->rules & ERROR_RULES && line->target && line->golden &&
+            !(line->rules & ERROR_RULES & ~spelling_rules(how, line))) {
             line->rules &= ~ERROR_RULES;
             line->notes |= BIT(NOTE_SPELLING_ONLY);
         }

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "base/utf8.h"
-#include "engine/compare/joined.h"
 #include "engine/measure/operand.h"
 #include "engine/tensor/metrics.h"
 
@@ -32,7 +31,7 @@ struct turn {
 };
 
 /* The first number in a dtype's name is its bits, in every framework: torch.bfloat16, Int64, float8_e5m2. */
-static uint64_t part_bytes(const struct value *value)
+static uint64_t value_bytes(const struct value *value)
 {
     struct str dtype = value->form->dtype_label;
     uint64_t bits = 0;
@@ -46,18 +45,9 @@ static uint64_t part_bytes(const struct value *value)
     return MIN(value->form->count, UINT64_C(1) << 34) * MAX(bits / 8, 1);
 }
 
-static uint64_t value_bytes(const struct value *value)
-{
-    uint64_t bytes = 0;
-
-    for (size_t i = 0; i < operand_part_count(value); i++)
-        bytes += part_bytes(operand_part(value, i));
-    return bytes;
-}
-
 uint64_t tensor_line_bytes(const struct value *target, const struct value *golden)
 {
-    if (!golden || target == &absent_target || !value_file(target).len || !value_file(golden).len)
+    if (!golden || !target || !value_file(target).len || !value_file(golden).len)
         return 0;
     return value_bytes(target) + value_bytes(golden);
 }
@@ -159,7 +149,8 @@ static void note_unlike_files(struct turn *turn, const struct operand *target, c
     struct line *line = turn->line;
     struct buffer reason = {0};
 
-    if (!str_equal(line->target->form->shape_label, line->golden->form->shape_label) ||
+    if (line->target_rest || line->golden_rest ||
+        !str_equal(line->target->form->shape_label, line->golden->form->shape_label) ||
         (tensor_count(&target->tensor) == 0 && line->target->form->count == 0))
         return;
     buffer_printf(&reason, "both dumps give the shape %.*s, but %s holds ", STR_ARG(line->target->form->shape_label),
@@ -195,22 +186,22 @@ static void measure_operands(struct turn *turn, struct operand *target, struct o
 /* The dumper need not save a tensor without elements. */
 static bool should_have_file(const struct value *value)
 {
-    return value_file(operand_part(value, 0)).len || value->form->count > 0;
+    return value_file(value).len || value->form->count > 0;
 }
 
-static bool open_side(struct turn *turn, struct operand *operand, const struct dump *dump, const struct value *value)
+static bool open_side(struct turn *turn, struct operand *operand, const struct dump *dump, struct dumped_value side)
 {
     struct error err;
-    bool ok = operand_open(operand, dump, value, &err);
+    bool ok = operand_open_parts(operand, dump, side.value, side.next, &err);
 
-    if (!ok && should_have_file(value))
+    if (!ok && should_have_file(side.value))
         note_failure(turn, &err);
     return ok;
 }
 
 static bool is_matched(const struct line *line)
 {
-    return line->golden && line->target != &absent_target;
+    return line->golden && line->target;
 }
 
 /* False if the line is left to its own two files. */
@@ -248,14 +239,13 @@ static void measure_line(void *context, size_t index, unsigned worker)
     set_all_metrics(line, CELL_UNSUPPORTED);
     if (batch->source && ask_source(&turn, index))
         return;
-    /* A row is named after its file, so a bad name also costs it its match. */
     if (!line->golden && !operand_check_name(turn.result.target, line->target, &err))
         note_failure(&turn, &err);
     if (!is_matched(line) || (!should_have_file(line->target) && !should_have_file(line->golden)))
         return;
     struct operand target, golden;
-    bool has_target = open_side(&turn, &target, turn.result.target, line->target);
-    if (open_side(&turn, &golden, turn.result.golden, line->golden) && has_target)
+    bool has_target = open_side(&turn, &target, turn.result.target, line_side(line, SIDE_TARGET));
+    if (open_side(&turn, &golden, turn.result.golden, line_side(line, SIDE_GOLDEN)) && has_target)
         measure_operands(&turn, &target, &golden);
     operand_close(&target);
     operand_close(&golden);

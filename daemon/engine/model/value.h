@@ -93,9 +93,6 @@ struct form {
     /* For display only: "torch.Tensor", "torch.float32" or "<class 'int'>", "[2, 3]". */
     struct str type_label, dtype_label, shape_label;
     const struct leaf *leaf; /* What only its format and the reports know of it. */
-    /* The values that a made-up one stands for (compare/joined.h). A dump's own have none. */
-    const struct value *const *parts;
-    size_t part_count;
 };
 
 /* What few values have. */

@@ -14,7 +14,7 @@ struct loading {
     struct error **failures; /* For each rank. */
 };
 
-static bool check_modules(const struct aligned_side *files, struct error *err)
+static bool check_modules(const struct pair_side *files, struct error *err)
 {
     for (size_t i = 0; files->tree->listed_count && i < files->dump->call_count; i++)
         if (call_is_module(&files->dump->calls[i]))

@@ -178,7 +178,7 @@ static void add_replicas(const struct work *work)
         world.items[i].number = (int64_t)i;
     for (size_t i = 0; i < pair->replicas[SIDE_TARGET]->rank_count; i++) {
         arena_reset(&arena);
-        struct trace trace = trace_align(&arena, work->target.ranks[i].files, (struct aligned_side){0}, NULL);
+        struct trace trace = trace_align(&arena, work->target.ranks[i].files, (struct pair_side){0}, NULL);
         struct judgement judgement = trace_judge(&arena, &trace, &(struct judge_options){0});
         work->records[i]->log.offset = 0;
         record_add_communication(work->records[i], &arena, &judgement, world);

@@ -310,7 +310,7 @@ static void index_ops(struct stitcher *stitcher, struct stitched *stitched, size
     tree->listed_count = dump->call_count;
     tree->callee_count = dump->callee_count = stitcher->callees.count;
     tree_infer(tree);
-    stitched->side = (struct aligned_side){dump, tree};
+    stitched->side = (struct pair_side){dump, tree};
 }
 
 struct stitched pipeline_stitch(struct arena *arena, const struct stitch_plan *plan)

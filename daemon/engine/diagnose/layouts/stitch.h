@@ -10,7 +10,7 @@
 
 struct rank_dump {
     int64_t rank;
-    struct aligned_side files;
+    struct pair_side files;
 };
 
 /* An op as it was dumped. */
@@ -29,7 +29,7 @@ struct provenance {
 };
 
 struct stitched {
-    struct aligned_side side;
+    struct pair_side side;
     struct call *ops;
     struct provenance *provenances; /* For each op. */
     /* Communication has no counterpart in another layout, so it is kept apart. */

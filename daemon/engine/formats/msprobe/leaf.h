@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/formats/json/pyval.h"
+#include "engine/formats/spelling.h"
 #include "engine/model/value.h"
 
 struct leaf {
@@ -33,9 +34,6 @@ static inline struct str leaf_checksum(const struct value *value)
 {
     return value_checksum(value).len ? value_checksum(value) : value->form->leaf->checksum;
 }
-
-/* A row's name: its file's less the extension, or else the call's label and the value's place. */
-struct str value_name(struct arena *arena, struct str call_label, const struct value *value);
 
 /* As PyTorch or MindSpore spells it. DTYPE_UNKNOWN for one that the two do not share, such as an 8-bit float. */
 enum dtype dtype_if_shared(struct str label);

@@ -1,31 +1,19 @@
-#include "engine/pair/mapping/layer_mapping.h"
-
-#include <stdlib.h>
-
-#include "engine/pair/mapping/entry_use.h"
+/* -lm: pairs calls by their place in the model, after translating the target's paths by the user's rules. */
 #include "engine/pair/mapping/layer_tree.h"
+#include "engine/pair/mapping/translation.h"
 
 enum { RULE_LEVELS_MAX = 32 }; /* Each step down a path tries every length up to the longest rule's. */
 
 /* The rules inside modules of one class. */
 struct class_rules {
-    struct map by_path; /* To a struct entry_use, whose `to` is the golden's path. */
+    struct map by_path; /* To a struct mapping_entry, whose `to` is the golden's path. */
     size_t most_levels;
 };
 
-struct layer_mapping {
-    const struct yaml_file *file;
-    struct map classes;
-    struct entry_use *rules;
-    size_t rule_count;
-    atomic_size_t units_paired, units_without_tree;
-};
-
-static bool add_rules(struct layer_mapping *mapping, struct arena *arena, const struct yaml_pair *class,
-                      struct error *err)
+static bool add_rules(struct mapping *mapping, struct arena *arena, const struct yaml_pair *class, struct error *err)
 {
     struct map_entry *entry =
-        map_put(&mapping->classes, str_equal(class->key, STR("Cell")) ? STR("TopLayer") : class->key, NULL);
+        map_put(&mapping->index, str_equal(class->key, STR("Cell")) ? STR("TopLayer") : class->key, NULL);
 
     if (!entry->pointer) {
         entry->pointer = ARENA_NEW(arena, struct class_rules);
@@ -39,7 +27,7 @@ static bool add_rules(struct layer_mapping *mapping, struct arena *arena, const 
             return false;
         if (str_segment_count(pair->key) > RULE_LEVELS_MAX)
             return yaml_reject(mapping->file, pair->line, err, "a rule may span at most %d levels", RULE_LEVELS_MAX);
-        struct entry_use *rule = &mapping->rules[mapping->rule_count++];
+        struct mapping_entry *rule = &mapping->entries[mapping->count++];
         struct str to = pair->value.text;
 
         rule->line = pair->line;
@@ -51,49 +39,46 @@ static bool add_rules(struct layer_mapping *mapping, struct arena *arena, const 
     return true;
 }
 
-struct layer_mapping *layer_mapping_load(struct arena *arena, const char *path, struct error *err)
+bool read_layers(struct mapping *mapping, struct arena *arena, struct job_env *env, struct error *err)
 {
-    const struct yaml_file *file = yaml_file_load(arena, path, err);
+    const struct yaml_file *file = mapping->file;
     size_t count = 0;
 
-    if (!file || !yaml_expect(file, &file->root, YAML_MAP, "a map from module classes to their children", err))
-        return NULL;
+    (void)env;
+    if (!yaml_expect(file, &file->root, YAML_MAP, "a map from module classes to their children", err))
+        return false;
     for (size_t i = 0; i < file->root.count; i++) {
         const struct yaml_value *children = &file->root.pairs[i].value;
 
         if (!yaml_expect(file, children, YAML_MAP, "indented lines of \"target child: golden child\"", err))
-            return NULL;
+            return false;
         count += children->count;
     }
-
-    struct layer_mapping *mapping = ARENA_NEW(arena, struct layer_mapping);
-    mapping->file = file;
-    mapping->rules = ARENA_ARRAY(arena, struct entry_use, count);
-    map_init(&mapping->classes, arena, file->root.count);
+    mapping->entries = ARENA_ARRAY(arena, struct mapping_entry, count);
     for (size_t i = 0; i < file->root.count; i++)
         if (!add_rules(mapping, arena, &file->root.pairs[i], err))
-            return NULL;
-    return mapping;
+            return false;
+    return true;
 }
 
 struct translator {
-    const struct layer_mapping *mapping;
+    const struct mapping *mapping;
     struct layer_tree target, golden;
     const struct layer_node **path; /* From the root down to the node in hand. */
     struct buffer key;
 };
 
 /* The longest rule for the nodes below path[at], and how many levels it spans. */
-static struct entry_use *find_rule(struct translator *translator, size_t at, size_t depth, size_t *levels)
+static struct mapping_entry *find_rule(struct translator *translator, size_t at, size_t depth, size_t *levels)
 {
-    const struct class_rules *rules = map_get(&translator->mapping->classes, translator->path[at]->type);
-    struct entry_use *longest = NULL;
+    const struct class_rules *rules = map_get(&translator->mapping->index, translator->path[at]->type);
+    struct mapping_entry *longest = NULL;
 
     *levels = 1;
     translator->key.len = 0;
     for (size_t count = 1; rules && count <= MIN(rules->most_levels, depth - at); count++) {
         buffer_add(&translator->key, translator->path[at + count]->name);
-        struct entry_use *rule = map_get(&rules->by_path, buffer_str(&translator->key));
+        struct mapping_entry *rule = map_get(&rules->by_path, buffer_str(&translator->key));
         if (rule) {
             longest = rule;
             *levels = count;
@@ -110,11 +95,11 @@ static const struct layer_node *translate(struct translator *translator, const s
     for (const struct layer_node *up = node; up; up = up->parent)
         translator->path[up->depth] = up;
     for (size_t at = 0, levels; at < node->depth; at += levels) {
-        struct entry_use *rule = find_rule(translator, at, node->depth, &levels);
+        struct mapping_entry *rule = find_rule(translator, at, node->depth, &levels);
 
         golden = layer_tree_descend(&translator->golden, golden, rule ? rule->to : translator->path[at + 1]->name);
         if (rule)
-            entry_use_mark(rule, golden ? REACH_GOLDEN : REACH_TARGET);
+            entry_mark(rule, golden != NULL);
     }
     return golden;
 }
@@ -137,17 +122,15 @@ static bool has_tree(const struct tree *dump)
     return dump->stacks && dump->stacks->by_label.count && dump->listed_count;
 }
 
-const struct call **layer_mapping_pair(struct layer_mapping *mapping, struct arena *arena, const struct tree *target,
-                                       const struct tree *golden)
+void translate_layers(struct translation *translation, struct mapping *mapping)
 {
-    if (!has_tree(target) || !has_tree(golden)) {
-        mapping->units_without_tree++;
-        return NULL;
-    }
-    mapping->units_paired++;
+    const struct tree *target = translation->target.tree, *golden = translation->golden.tree;
 
-    const struct call *ops = target->dump->calls,
-                      **pairs = ARENA_ARRAY(arena, const struct call *, target->dump->call_count);
+    if (!has_tree(target) || !has_tree(golden))
+        return;
+    const struct call *ops = target->dump->calls;
+    const struct call **pairs = translation->calls =
+        ARENA_ARRAY(translation->arena, const struct call *, target->dump->call_count);
     struct translator translator = {.mapping = mapping};
     struct arena scratch = {0};
     size_t depth = 0;
@@ -166,25 +149,4 @@ const struct call **layer_mapping_pair(struct layer_mapping *mapping, struct are
     layer_tree_fini(&translator.golden);
     buffer_free(&translator.key);
     arena_free(&scratch);
-    return pairs;
-}
-
-void layer_mapping_warn_unused(const struct layer_mapping *mapping, struct job_env *env)
-{
-    size_t without_tree = mapping->units_without_tree, paired = mapping->units_paired;
-
-    if (without_tree)
-        env_warn(env,
-                 "-lm needs a stack.json and a construct.json with content on both sides (dump at level mix or L0); "
-                 "%zu of %zu ranks lack them and were matched by name",
-                 without_tree, without_tree + paired);
-    if (paired)
-        entry_uses_warn(mapping->file, mapping->rules, mapping->rule_count, env);
-}
-
-void layer_mapping_pass(struct layer_mapping *mapping, struct part *part)
-{
-    mapping->units_paired = part_total(part, mapping->units_paired);
-    mapping->units_without_tree = part_total(part, mapping->units_without_tree);
-    entry_uses_pass(mapping->rules, mapping->rule_count, part);
 }

@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "engine/pair/mapping/layer_mapping.h"
+#include "base/buffer.h"
+#include "engine/model/tree.h"
 
 enum { LAYER_STATE_COUNT = PHASE_GRADIENTS + 1 };
 

@@ -1,0 +1,45 @@
+/* spelling.h - how msprobe spells the names of calls and values. Users write mappings against these names, whatever
+ * the format of their dumps. Results that are built live in the arena. */
+#pragma once
+
+#include "base/buffer.h"
+#include "engine/model/dump.h"
+
+/* A row's name: its file's less the extension, or else the call's label and the value's place. */
+struct str value_name(struct arena *arena, struct str call_label, const struct value *value);
+
+/* The label that a backward call would have with another number. */
+struct str label_renumbered(struct arena *arena, const struct call *call, uint32_t number);
+/* "Functional.gelu" of "Functional.gelu.3.forward". */
+struct str label_callee(struct str label);
+/* "layers.0.mlp" of "Module.layers.0.mlp.MLP". */
+struct str label_module_path(struct str callee_label);
+
+/* For -am. The first two parts of a label, such as "Mint.add". */
+struct str label_api(struct str label);
+struct str label_with_api(struct arena *arena, struct str label, struct str api);
+/* What PyTorch calls one of MindSpore's APIs. One that needs no renaming comes back as it is. */
+struct str api_in_pytorch(struct arena *arena, struct str api);
+/* The suffix of the place at a position ("1.2") or under a keyword. */
+struct str place_suffix(struct arena *arena, enum section section, struct str slot);
+
+/* For -cm. "Module", "fc.Linear" and ".forward.0"; or "Torch", "add.3" and ".forward". */
+struct label_parts {
+    struct str library, middle, direction;
+};
+/* False for a label without a direction. */
+bool label_split(struct str label, struct label_parts *parts);
+struct str label_join(struct arena *arena, const struct label_parts *parts);
+
+/* For --consistent_check. What two engines' names for one module have in common, although they wrap and nest it in
+ * their own ways. */
+struct module_name {
+    struct str layer; /* Its number, or empty. */
+    struct str path;  /* Inside the layer's attention or MLP, or inside the model. */
+};
+enum module_nesting { NESTED_BY_FSDP, NESTED_BY_MEGATRON, NESTED_FOR_INFERENCE };
+struct module_name module_name_of(const struct callee *callee, enum module_nesting nesting);
+
+/* The last is for what only one framework has, such as an 8-bit float, and for what is no tensor of either. */
+enum dtype_spelling { SPELLED_AS_PYTORCH, SPELLED_AS_MINDSPORE, SPELLED_OTHERWISE };
+enum dtype_spelling dtype_spelling(const struct form *form);

@@ -1,0 +1,272 @@
+#include "engine/pair/structure.h"
+
+#include "engine/formats/spelling.h"
+#include "engine/pair/sequence.h"
+
+struct tree_side {
+    const struct tree *tree;
+    const struct str *names;
+    struct node_match *matches; /* By order. On the golden side too, where `golden` is a node of the target. */
+};
+
+struct matcher {
+    struct arena *arena;
+    const struct pair_policy *policy;
+    struct tree_side target, golden;
+    bool crosses_frameworks;
+    const struct node **partners;    /* Room for the result of any sequence. */
+    const struct node **repetitions; /* By the order of a golden call, the one that recomputes it. */
+};
+
+/* A merged tree's nodes may link to some that it has left out. */
+static bool holds(const struct tree_side *side, const struct node *node)
+{
+    return node && node->order < side->tree->count && side->tree->order[node->order] == node;
+}
+
+static const struct node *partner_of(const struct tree_side *side, const struct node *node)
+{
+    return holds(side, node) ? side->matches[node->order].golden : NULL;
+}
+
+static void pair(struct matcher *matcher, const struct node *target, const struct node *golden)
+{
+    if (!holds(&matcher->golden, golden))
+        return;
+    matcher->target.matches[target->order].golden = golden;
+    matcher->golden.matches[golden->order].golden = target;
+}
+
+static void list_add(struct arena *arena, struct call_list *list, const struct node *node, struct str name)
+{
+    list->items = arena_make_room(arena, list->items, list->count, &list->capacity, sizeof *list->items);
+    list->items[list->count++] = (struct listed_call){node, name};
+}
+
+static void pair_lists(struct matcher *matcher, struct call_list target, struct call_list golden)
+{
+    sequences_pair(target, golden, matcher->partners);
+    for (size_t i = 0; i < target.count; i++)
+        pair(matcher, target.items[i].node, matcher->partners[i]);
+}
+
+static bool is_module(const struct node *node)
+{
+    return call_is_module(node->call) && node->call->phase <= PHASE_GRADIENTS;
+}
+
+static bool is_api(const struct node *node)
+{
+    return !call_is_module(node->call) && node->call->phase <= PHASE_BACKWARD;
+}
+
+/* A merge renumbers layers in the labels of their nodes. */
+static struct str module_label(const struct node *node)
+{
+    return node->label.data == node->call->label.data ? node->call->callee->label : label_callee(node->label);
+}
+
+/* From each module's label to a list of its calls in that phase, but for those that have a partner. */
+static struct map list_modules(struct arena *arena, const struct tree_side *side, enum phase phase)
+{
+    struct map modules;
+
+    map_init(&modules, arena, 0);
+    for (size_t i = 0; i < side->tree->count; i++) {
+        const struct node *node = side->tree->order[i];
+
+        if (!is_module(node) || node->call->phase != phase || side->matches[i].golden)
+            continue;
+        struct map_entry *entry = map_put(&modules, module_label(node), NULL);
+        entry->pointer = entry->pointer ? entry->pointer : ARENA_NEW(arena, struct call_list);
+        list_add(arena, entry->pointer, node, STR(""));
+    }
+    return modules;
+}
+
+static struct call_list without_recomputed(struct arena *arena, struct call_list calls)
+{
+    struct call_list originals = {0};
+
+    for (size_t i = 0; i < calls.count; i++)
+        if (!calls.items[i].node->recomputes)
+            list_add(arena, &originals, calls.items[i].node, STR(""));
+    return originals;
+}
+
+/* A recomputed call meets the golden run's recomputation if there is one, and else what its original met. */
+static void pair_module_calls(struct matcher *matcher, struct call_list target, struct call_list golden)
+{
+    if (target.count == golden.count) {
+        pair_lists(matcher, target, golden);
+        return;
+    }
+    pair_lists(matcher, without_recomputed(matcher->arena, target), without_recomputed(matcher->arena, golden));
+    for (size_t i = 0; i < target.count; i++) {
+        const struct node *original = partner_of(&matcher->target, target.items[i].node->recomputes);
+        const struct node *repetition = original ? matcher->repetitions[original->order] : NULL;
+
+        pair(matcher, target.items[i].node, repetition ? repetition : original);
+    }
+}
+
+static void pair_modules(struct matcher *matcher, enum phase phase)
+{
+    struct map target = list_modules(matcher->arena, &matcher->target, phase), by_path;
+    struct map golden = list_modules(matcher->arena, &matcher->golden, phase);
+
+    /* A module keeps its place when its class is swapped, as for a fused one. */
+    map_init(&by_path, matcher->arena, golden.count);
+    for (size_t i = golden.count; i-- > 0;)
+        map_put(&by_path, label_module_path(golden.entries[i].key), NULL)->pointer = golden.entries[i].pointer;
+    for (const struct map_entry *module = target.entries; module < target.entries + target.count; module++) {
+        const struct call_list *calls = module->pointer;
+        const struct node *first = calls->items->node;
+        struct str label =
+            matcher->target.names && first->is_dumped ? matcher->target.names[first->index] : module->key;
+        const struct call_list *partners = map_get(&golden, label);
+
+        partners = partners ? partners : map_get(&by_path, label_module_path(label));
+        if (partners)
+            pair_module_calls(matcher, *calls, *partners);
+    }
+}
+
+static struct str api_name(const struct matcher *matcher, const struct tree_side *side, const struct node *node)
+{
+    struct str name = side->names && node->is_dumped ? side->names[node->index] : node->call->callee->label;
+
+    return matcher->crosses_frameworks ? api_in_pytorch(matcher->arena, name) : name;
+}
+
+/* By the order of each node, the API calls of that phase which it makes and which have no partner. */
+static struct call_list *list_apis(const struct matcher *matcher, const struct tree_side *side, enum phase phase)
+{
+    const struct tree *tree = side->tree;
+    struct call_list *lists = ARENA_ARRAY(matcher->arena, struct call_list, tree->count);
+    uint32_t *owners = ARENA_ARRAY(matcher->arena, uint32_t, tree->count); /* Whose list takes its children. */
+    bool is_flat = !matcher->target.tree->listed_count || !matcher->golden.tree->listed_count;
+
+    for (size_t i = tree->count; i-- > 0;) {
+        const struct node *node = tree->order[i];
+        bool is_clear = is_flat || node->type == NODE_COLLECTION ||
+                        (matcher->policy->looks_through_modules && !side->matches[i].golden);
+
+        owners[i] = node->parent && is_clear ? owners[node->parent->order] : (uint32_t)i;
+    }
+    for (size_t i = 0; i < tree->count; i++) {
+        const struct node *node = tree->order[i];
+
+        if (is_api(node) && node->call->phase == phase && !side->matches[i].golden)
+            list_add(matcher->arena, &lists[owners[node->parent->order]], node, api_name(matcher, side, node));
+    }
+    return lists;
+}
+
+/* Of calls that pair_lists() has just paired. */
+static bool is_rewritten(const struct matcher *matcher, struct call_list target, struct call_list golden)
+{
+    size_t ours = 0, theirs = 0, paired = 0;
+
+    for (size_t i = 0; i < golden.count; i++)
+        theirs += golden.items[i].node->is_dumped;
+    for (size_t i = 0; i < target.count; i++) {
+        const struct node *node = target.items[i].node, *partner = matcher->partners[i];
+        bool both_dumped = node->is_dumped && partner && partner->is_dumped;
+
+        if (both_dumped && !str_equal(node->call->callee->label, partner->call->callee->label))
+            return true;
+        ours += node->is_dumped;
+        paired += both_dumped;
+    }
+    return paired < ours && paired < theirs;
+}
+
+static void pair_forward_apis(struct matcher *matcher)
+{
+    const struct call_list *target = list_apis(matcher, &matcher->target, PHASE_FORWARD);
+    const struct call_list *golden = list_apis(matcher, &matcher->golden, PHASE_FORWARD);
+
+    for (size_t i = matcher->target.tree->count; i-- > 0;) {
+        const struct node *owner = matcher->target.matches[i].golden;
+
+        if (!owner)
+            continue;
+        pair_lists(matcher, target[i], golden[owner->order]);
+        bool is_guess = is_rewritten(matcher, target[i], golden[owner->order]);
+        for (size_t k = 0; k < target[i].count; k++)
+            matcher->target.matches[target[i].items[k].node->order].is_guess = is_guess;
+    }
+}
+
+static void follow_forward_calls(struct matcher *matcher, bool (*is_wanted)(const struct node *))
+{
+    const struct tree_side *target = &matcher->target;
+
+    for (size_t i = 0; i < target->tree->count; i++) {
+        const struct node *node = target->tree->order[i];
+
+        if (node->call->phase != PHASE_BACKWARD || !is_wanted(node) || !holds(target, node->forward))
+            continue;
+        const struct node *forward = partner_of(target, node->forward);
+        if (forward && !forward->backward)
+            forward = matcher->repetitions[forward->order];
+        pair(matcher, node, forward ? forward->backward : NULL);
+        target->matches[i].is_guess = target->matches[node->forward->order].is_guess;
+    }
+}
+
+static bool is_of_an_extra_call(const struct tree_side *side, const struct node *backward)
+{
+    return holds(side, backward->forward) && !partner_of(side, backward->forward);
+}
+
+/* The forward call tells nothing if it was not recorded, or if a run repeats it for the backward pass. */
+static void pair_other_backward_apis(struct matcher *matcher)
+{
+    const struct call_list *target = list_apis(matcher, &matcher->target, PHASE_BACKWARD);
+    const struct call_list *golden = list_apis(matcher, &matcher->golden, PHASE_BACKWARD);
+
+    for (size_t i = matcher->target.tree->count; i-- > 0;) {
+        const struct node *owner = matcher->target.matches[i].golden;
+
+        sequences_pair(target[i], owner ? golden[owner->order] : (struct call_list){0}, matcher->partners);
+        for (size_t k = 0; k < target[i].count; k++) {
+            const struct node *node = target[i].items[k].node, *partner = matcher->partners[k];
+
+            if (partner &&
+                !(is_of_an_extra_call(&matcher->target, node) && is_of_an_extra_call(&matcher->golden, partner)))
+                pair(matcher, node, partner);
+        }
+    }
+}
+
+const struct node_match *pair_by_structure(struct arena *arena, const struct tree *target, const struct tree *golden,
+                                           const struct str *names, const struct pair_policy *policy)
+{
+    struct matcher matcher = {
+        .arena = arena,
+        .policy = policy,
+        .target = {target, names, ARENA_ARRAY(arena, struct node_match, target->count)},
+        .golden = {golden, NULL, ARENA_ARRAY(arena, struct node_match, golden->count)},
+        .crosses_frameworks = dump_pair_crosses_frameworks(target->dump, golden->dump),
+        .partners = ARENA_ARRAY(arena, const struct node *, target->count),
+        .repetitions = ARENA_ARRAY(arena, const struct node *, golden->count),
+    };
+
+    for (size_t i = 0; i < golden->count; i++)
+        if (holds(&matcher.golden, golden->order[i]->recomputes))
+            matcher.repetitions[golden->order[i]->recomputes->order] = golden->order[i];
+    /* The root, the optimizer, and values that were saved by hand have only their labels. */
+    for (size_t i = 0; i < target->count; i++)
+        if (!is_module(target->order[i]) && !is_api(target->order[i]))
+            pair(&matcher, target->order[i], tree_find(golden, target->order[i]->label));
+    pair_modules(&matcher, PHASE_FORWARD);
+    follow_forward_calls(&matcher, is_module);
+    pair_modules(&matcher, PHASE_BACKWARD);
+    pair_modules(&matcher, PHASE_GRADIENTS);
+    pair_forward_apis(&matcher);
+    follow_forward_calls(&matcher, is_api);
+    pair_other_backward_apis(&matcher);
+    return matcher.target.matches;
+}
