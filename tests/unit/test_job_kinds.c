@@ -9,9 +9,13 @@
 
 enum { FIRST_KIND_NUMBER = 16 };
 
-#define FOR_EACH_OPTION(kind, option) \
-    for (const struct job_kind *const *each = job_kinds, *kind; (kind = *each); each++) \
-        for (const struct flag *option = kind->options; option->name; option++)
+static void for_each_option(void (*check)(const struct job_kind *kind, const struct flag *option))
+{
+    for (const struct job_kind *const *kind = job_kinds; *kind; kind++) {
+        for (const struct flag *option = (*kind)->options; option->name; option++)
+            check(*kind, option);
+    }
+}
 
 static void require_rows(const struct job_kind *kind, const ProtobufCMessageDescriptor *type)
 {
@@ -60,35 +64,37 @@ static void require_choices(const struct flag *option, const ProtobufCEnumDescri
     buffer_free(&choices);
 }
 
+static void require_fitting_field(const struct job_kind *kind, const struct flag *option)
+{
+    const ProtobufCFieldDescriptor *field = job_kind_field(kind, option);
+
+    if (!option->field)
+        return;
+    REQUIRE(field);
+    bool is_list = field->label == PROTOBUF_C_LABEL_REPEATED, is_switch = field->type == PROTOBUF_C_TYPE_BOOL;
+    bool is_path = field->type == PROTOBUF_C_TYPE_BYTES || field->descriptor == &drift__mapping__descriptor;
+    bool is_text = is_path || field->type == PROTOBUF_C_TYPE_STRING;
+    const bool member_fits[] = {[MEMBER_NONE] = true,
+                                [MEMBER_BOOL] = is_switch && !is_list,
+                                [MEMBER_TEXT] = is_text && !is_list,
+                                [MEMBER_NUMBERS] = field->type == PROTOBUF_C_TYPE_INT64 && is_list,
+                                [MEMBER_TEXTS] = field->type == PROTOBUF_C_TYPE_STRING && is_list};
+
+    REQUIRE(member_fits[option->member.type]);
+    REQUIRE(is_path == (option->path != PATH_NONE));
+    REQUIRE(option->name[0] != '-' || is_switch == !option->value);
+    REQUIRE(!option->not_negative || field->type == PROTOBUF_C_TYPE_DOUBLE);
+    REQUIRE(is_list || !(option->one_per_run || option->takes_list || option->takes_many));
+    /* All that the form has inputs for. */
+    REQUIRE(!option->form.label ||
+            ((is_switch || is_text) && !is_list && !option->of_request && !strchr(option->field, '.')));
+    if (field->type == PROTOBUF_C_TYPE_ENUM)
+        require_choices(option, field->descriptor);
+}
+
 TEST(test_every_row_fits_the_type_of_its_field)
 {
-    FOR_EACH_OPTION(kind, option)
-    {
-        const ProtobufCFieldDescriptor *field = job_kind_field(kind, option);
-
-        if (!option->field)
-            continue;
-        REQUIRE(field);
-        bool is_list = field->label == PROTOBUF_C_LABEL_REPEATED, is_switch = field->type == PROTOBUF_C_TYPE_BOOL;
-        bool is_path = field->type == PROTOBUF_C_TYPE_BYTES || field->descriptor == &drift__mapping__descriptor;
-        bool is_text = is_path || field->type == PROTOBUF_C_TYPE_STRING;
-        const bool member_fits[] = {[MEMBER_NONE] = true,
-                                    [MEMBER_BOOL] = is_switch && !is_list,
-                                    [MEMBER_TEXT] = is_text && !is_list,
-                                    [MEMBER_NUMBERS] = field->type == PROTOBUF_C_TYPE_INT64 && is_list,
-                                    [MEMBER_TEXTS] = field->type == PROTOBUF_C_TYPE_STRING && is_list};
-
-        REQUIRE(member_fits[option->member.type]);
-        REQUIRE(is_path == (option->path != PATH_NONE));
-        REQUIRE(option->name[0] != '-' || is_switch == !option->value);
-        REQUIRE(!option->not_negative || field->type == PROTOBUF_C_TYPE_DOUBLE);
-        REQUIRE(is_list || !(option->one_per_run || option->takes_list || option->takes_many));
-        /* All that the form has inputs for. */
-        REQUIRE(!option->form.label ||
-                ((is_switch || is_text) && !is_list && !option->of_request && !strchr(option->field, '.')));
-        if (field->type == PROTOBUF_C_TYPE_ENUM)
-            require_choices(option, field->descriptor);
-    }
+    for_each_option(require_fitting_field);
 }
 
 static void require_options(const struct job_kind *kind, const char *names)
@@ -114,17 +120,19 @@ TEST(test_rules_name_only_options_of_their_kind)
     }
 }
 
+static void require_type_of_verdict(const struct job_kind *kind, const struct flag *option)
+{
+    const struct flag *own = job_kind_option(&diagnose_kind, str_from(option->name));
+
+    if (!own || !own->describes_runs)
+        return;
+    const ProtobufCFieldDescriptor *its = job_kind_field(kind, option), *ours = job_kind_field(&diagnose_kind, own);
+    REQUIRE(its->type == ours->type && its->label == ours->label && its->descriptor == ours->descriptor);
+}
+
 TEST(test_an_option_that_a_verdict_takes_over_has_one_type_in_every_kind)
 {
-    FOR_EACH_OPTION(kind, option)
-    {
-        const struct flag *own = job_kind_option(&diagnose_kind, str_from(option->name));
-
-        if (!own || !own->describes_runs)
-            continue;
-        const ProtobufCFieldDescriptor *its = job_kind_field(kind, option), *ours = job_kind_field(&diagnose_kind, own);
-        REQUIRE(its->type == ours->type && its->label == ours->label && its->descriptor == ours->descriptor);
-    }
+    for_each_option(require_type_of_verdict);
 }
 
 TEST(test_the_engine_gets_what_is_given_and_null_for_the_rest)
