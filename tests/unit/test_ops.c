@@ -321,7 +321,7 @@ static const struct dump *load(const char *data)
                           "\"Min\": 0, \"Mean\": 1, \"Norm\": %g}",
                           size, 2 * size);
         } else {
-            buffer_add_char(&json, *data == '\'' ? '"' : *data);
+            buffer_add_char(&json, (char)(*data == '\'' ? '"' : *data));
         }
     }
     buffer_add(&json, STR("}}"));

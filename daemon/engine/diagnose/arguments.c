@@ -23,8 +23,8 @@ static bool follows_dtype(double a, double b)
 /* A device, a backend, a dtype or a memory format. */
 static bool says_how_to_store(struct str text)
 {
-    static const struct str starts[] = {STR_INIT("cpu"),  STR_INIT("cuda"), STR_INIT("npu"),    STR_INIT("meta"),
-                                        STR_INIT("xpu"),  STR_INIT("mps"),  STR_INIT("torch."), STR_INIT("Ascend"),
+    static const struct str starts[] = {STR_INIT("cpu"),  STR_INIT("cuda"), STR_INIT("npu"),   STR_INIT("meta"),
+                                        STR_INIT("xpu"),  STR_INIT("mps"),  STR_INIT("torch"), STR_INIT("Ascend"),
                                         STR_INIT("hccl"), STR_INIT("nccl")};
 
     for (size_t i = 0; i < ARRAY_LEN(starts); i++)

@@ -46,15 +46,15 @@ bool flow_may_hold_garbage(const struct flow *flow, uint32_t value)
            GARBAGE_IGNORED;
 }
 
-const struct value_pair *call_floats(const struct trace *trace, const struct call_pair *call, bool output, size_t n)
+const struct value_pair *call_floats(const struct trace *trace, const struct call_pair *pair, bool output, size_t n)
 {
     /* Operands come first and results last, so a call with a long list of tensors costs no more than another. */
     enum { REACH = 24 };
-    const struct value_pair *value = trace->values + call->first_value, *end = value + call->value_count;
+    const struct value_pair *value = trace->values + pair->first_value, *end = value + pair->value_count;
 
-    if (call->value_count > REACH && output)
+    if (pair->value_count > REACH && output)
         value = end - REACH;
-    else if (call->value_count > REACH)
+    else if (pair->value_count > REACH)
         end = value + REACH;
     for (; value < end; value++)
         if (value->content == CONTENT_FLOATS && value_is_output(value) == output && n-- == 0)

@@ -28,7 +28,7 @@ uint32_t flow_producer(const struct flow *flow, uint32_t value);
 bool flow_may_hold_garbage(const struct flow *flow, uint32_t value);
 
 /* The call's n-th tensor of floats among its outputs, or among its other values. NULL if it has fewer. */
-const struct value_pair *call_floats(const struct trace *trace, const struct call_pair *call, bool output, size_t n);
+const struct value_pair *call_floats(const struct trace *trace, const struct call_pair *pair, bool output, size_t n);
 
 /* Whether the target has the same tensor in both. */
 static inline bool values_repeat(const struct value_pair *a, const struct value_pair *b)
