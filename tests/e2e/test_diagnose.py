@@ -37,6 +37,32 @@ def charged(answer):
     return [(suspect["op"], suspect["kind"]) for suspect in answer["suspects"]]
 
 
+def ending_in(api, dtype="float32", fault=1.0):
+    """A run whose last call takes two tensors and returns a far smaller one."""
+    run = Run(dtype, {f"{api}.0.forward": fault}).train()
+    run.call(api, run.value("gradient"), run.value("result"), size=1e-3)
+    return run
+
+
+def test_an_operation_without_a_rule_is_named(diagnose):
+    golden = ending_in("Torch.digamma")
+    note = "drift has no rule for Torch.digamma, and assumed that rounding errors pass through unchanged."
+
+    healthy = diagnose(ending_in("Torch.digamma"), golden=golden)
+    faulty = diagnose(ending_in("Torch.digamma", fault=1.1), golden=golden)
+
+    assert (healthy["verdict"], healthy["notes"]) == ("match", [note])
+    assert "no rule for this operation" in str(faulty["suspects"][0]["details"])
+
+
+@pytest.mark.parametrize(("api", "is_suspect"), [("Aten.tanh_backward", False), ("Aten.slice_backward", True)])
+def test_a_backward_kernel_has_the_backward_gain_of_its_operation(diagnose, api, is_suspect):
+    answer = diagnose(ending_in(api, "bfloat16", lambda leaf: leaf | {"Max": 1.5 * leaf["Max"]}), golden=ending_in(api))
+
+    assert charged(answer) == [(f"{api}.0.forward", "output")] * is_suspect
+    assert "no rule" not in str(answer)
+
+
 def test_the_example_is_traced_to_its_line(cli):
     text = cli("diagnose", "-tp", EXAMPLES / "target", "-gp", EXAMPLES / "golden", status=3).stdout
     assert text.startswith("diverged: the runs differ by more than rounding.\nWeights: same. Batch: same.\n")

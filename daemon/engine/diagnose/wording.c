@@ -235,6 +235,9 @@ void candidate_add_details(struct buffer *out, const struct judgement *judgement
                             "may differ.\n"));
     if (op_has(op, OP_RANDOM | OP_DROPOUT))
         buffer_add(out, STR("This call draws random numbers. Give both runs one generator, or switch it off.\n"));
+    if (op == &op_unknown)
+        buffer_add(out, STR("drift has no rule for this operation. If it enlarges rounding errors by its nature, this "
+                            "may be no fault.\n"));
     /* Those round each factor to 11 bits. */
     if (op_has(op, OP_PRODUCT) && candidate->error < 0x1p-10 && candidate->error > 0x1p-17 &&
         value->target->form->dtype == DTYPE_FLOAT32)
@@ -295,6 +298,21 @@ static void note_dropout(struct buffer *out, const struct judgement *judgement)
     }
 }
 
+static void note_no_rule(struct buffer *out, const struct trace *trace)
+{
+    struct api_names names = {0};
+
+    for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)
+        if (pair->target->callee->op == &op_unknown && pair->target->phase == PHASE_FORWARD && pair->golden &&
+            call_floats(trace, pair, true, 0))
+            api_names_add(&names, pair->target);
+    if (!names.count)
+        return;
+    buffer_add(out, STR("drift has no rule for "));
+    add_api_names(out, &names);
+    buffer_add(out, STR(", and assumed that rounding errors pass through unchanged."));
+}
+
 void unit_note_add(struct buffer *out, const struct judgement *judgement, enum unit_note note)
 {
     if (note == UNIT_NOTE_START && judgement->drift.starts_moved)
@@ -312,6 +330,8 @@ void unit_note_add(struct buffer *out, const struct judgement *judgement, enum u
                       judgement->trace->loss_scale);
     else if (note == UNIT_NOTE_DROPOUT)
         note_dropout(out, judgement);
+    else if (note == UNIT_NOTE_NO_RULE)
+        note_no_rule(out, judgement->trace);
     else if (note == UNIT_NOTE_FLIP && judgement->first_flip != NO_INDEX)
         buffer_printf(out,
                       "Rounding changed a selection, such as a token's expert, first in %.*s; what depends on it is "

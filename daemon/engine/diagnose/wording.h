@@ -16,6 +16,7 @@ enum unit_note {
     UNIT_NOTE_GOLDEN_ONLY,
     UNIT_NOTE_FLIP,
     UNIT_NOTE_DROPOUT,
+    UNIT_NOTE_NO_RULE, /* Operations that the op table lacks. */
     UNIT_NOTE_LAYOUTS, /* What a merge of layouts could not compare. */
     UNIT_NOTE_COUNT
 };
