@@ -142,6 +142,15 @@ def test_a_pipeline_follows_its_sends(drift, tmp_path):
     assert norms_of_layers(result.graph(2)) == {layer_name(0): 3, layer_name(1): 4}
 
 
+def test_a_send_that_names_its_peer_by_position_shows_the_pipeline_too(drift, tmp_path):
+    def stage(rank):
+        return [gpt(layer(0, rank + 1)), call("Distributed.send.0.forward", forward([tensor(), scalar(rank ^ 1)]))]
+
+    result = visualize(drift, write_ranks(tmp_path / "run", map(stage, range(4))), flags="--rank_size 4 --tp 1 --pp 2")
+
+    assert "PP groups of the target: [0, 1] [2, 3]." in result.job["summary"]["remarks"]
+
+
 def test_a_pipeline_that_only_runs_forward_bears_the_flags_out(drift, tmp_path):
     send = call("Distributed.send.0.forward", forward([tensor()], kwargs={"dst": scalar(1)}))
     run = write_ranks(tmp_path / "run", [[gpt(layer(0, 1)), send], [gpt(layer(0, 2))]])

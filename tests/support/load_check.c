@@ -19,7 +19,7 @@ static bool same_place(const struct place *a, const struct place *b)
 static bool same_form(const struct form *a, const struct form *b)
 {
     return a->kind == b->kind && pyval_equal(&a->leaf->fields, &b->leaf->fields) &&
-           pyval_equal(&a->leaf->p2p, &b->leaf->p2p) && str_equal(a->leaf->checksum, b->leaf->checksum);
+           pyval_equal(&a->leaf->p2p, &b->leaf->p2p) && str_equal(a->checksum, b->checksum);
 }
 
 static bool same_value(const struct value *a, const struct value *b)

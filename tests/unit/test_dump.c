@@ -56,8 +56,8 @@ TEST(tensors_share_a_form_only_when_all_but_their_statistics_agree)
     assert_ptr_not_equal(values[1].form, values[2].form);
     assert_true(values[0].stats[STAT_MAX] == 1.5);
     assert_int_equal(values[1].stats[STAT_MAX], 7);
-    assert_str(leaf_checksum(&values[0]), "aa");
-    assert_str(leaf_checksum(&values[1]), "00000000");
+    assert_str(value_shown_checksum(&values[0]), "aa");
+    assert_str(value_shown_checksum(&values[1]), "00000000");
     assert_true(dump->has_md5);
 }
 
@@ -76,10 +76,10 @@ TEST(an_xor_dump_holds_a_0d_float_as_its_number)
     assert_int_equal(xors->checksum_kind, CHECKSUM_XOR);
     assert_int_equal(crc->checksum_kind, CHECKSUM_CRC);
     assert_int_equal(values[0].stat_kinds[STAT_MAX], SCALAR_ABSENT);
-    assert_str(leaf_checksum(&values[1]), "6.25");
+    assert_str(value_shown_checksum(&values[1]), "6.25");
     assert_true(values[1].stats[STAT_MIN] == 6.25);
     assert_ptr_equal(values[1].form, values[2].form);
-    assert_str(leaf_checksum(&values[2]), "-inf");
+    assert_str(value_shown_checksum(&values[2]), "-inf");
     assert_true(dump_pair_mode(xors, xors, &mode, &err));
     assert_int_equal(mode, MODE_MD5);
     assert_false(dump_pair_mode(crc, xors, &mode, &err));

@@ -17,7 +17,7 @@ struct unit_result {
 struct tables {
     struct compare_job *job;
     struct unit_result *results;
-    struct first_diff *first_diff; /* With -da, which writes no tables. */
+    struct origin_search *first_diff; /* With -da, which writes no tables. */
 };
 
 static bool write_unit(const struct tables *tables, const struct compared_pair *pair, struct unit_result *result,
@@ -48,7 +48,7 @@ static void pass_unit(void *context, const struct unit *unit, struct part *part)
     part_text(part, &tables->results[unit->index].advice);
     PART_PLAIN(part, tables->results[unit->index].compares_xors);
     if (tables->first_diff)
-        first_diff_pass(tables->first_diff, unit->index, part);
+        origin_search_pass(tables->first_diff, unit->index, part);
 }
 
 static bool pass_shared(void *context, struct part *part, struct error *err)
@@ -96,7 +96,8 @@ static bool conclude(const struct tables *tables, struct error *err)
     plan_report_gaps(&job->plan, env, job->settings.options.target);
     show_advice(tables);
     mapping_warn_unused(job->policy.mapping, env);
-    if (tables->first_diff && !first_diff_conclude(tables->first_diff, plan_check(&job->plan, "compared", err), err))
+    if (tables->first_diff &&
+        !first_diff_conclude(tables->first_diff, env, plan_check(&job->plan, "compared", err), err))
         return false;
     remark_on_xors(tables);
     return staging_publish(env->staging, err) && plan_check(&job->plan, "compared", err);
@@ -104,13 +105,14 @@ static bool conclude(const struct tables *tables, struct error *err)
 
 static bool write_tables(struct compare_job *job, struct arena *arena, struct error *err)
 {
+    struct origin_search search = origin_search_create(arena, &job->plan);
     struct tables tables = {job, ARENA_ARRAY(arena, struct unit_result, job->plan.count),
-                            first_diff_create(arena, job)};
+                            first_diff_applies(job) ? &search : NULL};
     const struct unit_task task = {&tables, compare_unit, pass_unit, pass_shared, false};
 
     plan_declare(&job->plan, job->env);
     bool ok = plan_execute(&job->plan, job->env, &task, err) && conclude(&tables, err);
-    first_diff_destroy(tables.first_diff);
+    origin_search_fini(&search);
     for (size_t i = 0; i < job->plan.count; i++)
         free(tables.results[i].advice);
     return ok;

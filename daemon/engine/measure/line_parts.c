@@ -50,7 +50,7 @@ void line_add_field(struct buffer *out, const struct line *line, enum side side,
         if (field == FIELD_DTYPE || field == FIELD_SHAPE)
             buffer_add(out, field == FIELD_DTYPE ? value->form->dtype_label : value->form->shape_label);
         else if (field == FIELD_CHECKSUM)
-            buffer_add(out, leaf_checksum(value));
+            buffer_add(out, value_shown_checksum(value));
         else if (field == FIELD_FILE)
             buffer_add(out, value_file(value).len ? value_file(value) : STR("-1"));
         else

@@ -220,7 +220,7 @@ static unsigned form_rules(enum dialect dialect, const struct line *line)
 static unsigned checksum_rules(enum dialect dialect, const struct line *line)
 {
     const struct str absent = STR("N/A");
-    struct str t = leaf_checksum(line->target), g = line->golden ? leaf_checksum(line->golden) : absent;
+    struct str t = value_shown_checksum(line->target), g = line->golden ? value_shown_checksum(line->golden) : absent;
 
     if (dialect == DIALECT_GRAPH)
         return line->golden ? rule_if(RULE_CHECKSUM, !str_equal(t, g)) : BIT(RULE_CHECKSUM_ABSENT);

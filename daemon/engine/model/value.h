@@ -92,6 +92,7 @@ struct form {
     uint32_t index; /* Below the dump's form_count, so that a writer can cache by form. */
     /* For display only: "torch.Tensor", "torch.float32" or "<class 'int'>", "[2, 3]". */
     struct str type_label, dtype_label, shape_label;
+    struct str checksum; /* Stands in where a value has none: a CRC of a scalar, a peer's text, "00000000", "N/A". */
     const struct leaf *leaf; /* What only its format and the reports know of it. */
 };
 
@@ -119,6 +120,12 @@ struct value {
 static inline struct str value_checksum(const struct value *value)
 {
     return value->details ? value->details->checksum : (struct str){0};
+}
+
+/* What a comparison of checksums shows and compares, for a value of any kind. */
+static inline struct str value_shown_checksum(const struct value *value)
+{
+    return value_checksum(value).len ? value_checksum(value) : value->form->checksum;
 }
 
 /* Empty if the tensor was not saved. */

@@ -134,7 +134,7 @@ static bool fill_template(struct buffer *out, const struct form_text *shared, co
         if (field < STAT_COUNT)
             field_add_value(out, LEAF_STATISTIC(value, field));
         else if (field == KNOWN_MD5)
-            field_add_string(out, leaf_checksum(value));
+            field_add_string(out, value_shown_checksum(value));
         else if (value_file(value).len)
             field_add_string(out, value_file(value));
         else

@@ -143,7 +143,7 @@ static void describe_non_tensor(struct forms *forms, struct known_form *known, b
     form->group = rank_group_read(forms->arena, pyval_get(&known->leaf.fields, STR("group_ranks")));
     form->dtype_label = form->type_label;
     form->shape_label = STR("[]");
-    known->leaf.checksum = own_checksum.len ? own_checksum : checksum_of(forms, value);
+    known->form.checksum = own_checksum.len ? own_checksum : checksum_of(forms, value);
     if (str_equal(form->type_label, STR("torch.Size"))) {
         form->kind = VALUE_SIZE;
         form->shape_label = text_of(forms, value);
@@ -156,11 +156,11 @@ static void describe_non_tensor(struct forms *forms, struct known_form *known, b
         known->leaf.stand_in = pyval_copy(forms->arena, value);
     } else if (names_a_peer || str_equal(form->type_label, STR("torch.ProcessGroup"))) {
         form->kind = names_a_peer ? VALUE_PEER : VALUE_GROUP;
-        known->leaf.checksum =
+        known->form.checksum =
             text_of(forms, names_a_peer ? value : pyval_get(&known->leaf.fields, STR("group_ranks")));
-        known->leaf.stand_in = pyval_from_str(known->leaf.checksum);
+        known->leaf.stand_in = pyval_from_str(known->form.checksum);
         if (!names_a_peer)
-            form->scalar = (struct scalar){SCALAR_OTHER, NAN, known->leaf.checksum};
+            form->scalar = (struct scalar){SCALAR_OTHER, NAN, known->form.checksum};
     } else {
         form->kind = VALUE_SCALAR;
         form->dtype_label = class_of(value);
@@ -214,7 +214,7 @@ static void describe_leaf(struct forms *forms, struct known_form *known, struct 
         form->shape = read_shape(forms->arena, pyval_get(&known->leaf.fields, STR("shape")));
         form->count = shape_count(form->shape);
         form->placements = read_placements(forms->arena, pyval_get(&known->leaf.fields, STR("placements")));
-        known->leaf.checksum = STR("00000000");
+        known->form.checksum = STR("00000000");
     } else {
         describe_non_tensor(forms, known, leaf.names_a_peer);
     }
@@ -239,7 +239,7 @@ static struct known_form *create_form(struct forms *forms, struct leaf_source le
         .batch_role = p2p_role(leaf.p2p),
         .leaf = &known->leaf,
     };
-    known->leaf.checksum = STR("N/A");
+    known->form.checksum = STR("N/A");
     if (leaf.json)
         describe_leaf(forms, known, leaf);
     if (leaf.p2p) {

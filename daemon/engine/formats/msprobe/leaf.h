@@ -13,7 +13,6 @@ struct leaf {
     /* For the tensor of a PyTorch P2POp, a dict of class_type, op, peer, tag and group_id. Else None. */
     struct pyval p2p;
     struct pyval stand_in; /* The statistics of a leaf that is no tensor. */
-    struct str checksum;   /* That of a value without an md5 of its own: a CRC, a peer's text, "00000000", "N/A". */
     bool has_md5_key;
 };
 
@@ -29,11 +28,6 @@ struct pyval leaf_statistic(const struct value *value, enum statistic statistic)
 bool leaf_set_statistic(struct value *value, enum statistic statistic, const struct pyval *spelled);
 /* Sets all four, whatever they are, and copies what it needs into the arena. */
 void leaf_spell_statistics(struct arena *arena, struct value *value, const struct pyval spelled[STAT_COUNT]);
-
-static inline struct str leaf_checksum(const struct value *value)
-{
-    return value_checksum(value).len ? value_checksum(value) : value->form->leaf->checksum;
-}
 
 /* As PyTorch or MindSpore spells it. DTYPE_UNKNOWN for one that the two do not share, such as an 8-bit float. */
 enum dtype dtype_if_shared(struct str label);
