@@ -45,7 +45,7 @@ static struct node *create_collection(struct tree *graph, size_t *number)
     do
         label = arena_printf(graph->arena, "Apis_Between_Modules.%zu", (*number)++);
     while (tree_find(graph, label));
-    return tree_add_group(graph, label, NODE_COLLECTION);
+    return tree_add_group(graph, label, NODE_COLLECTION, (uint32_t)*number - 1);
 }
 
 static void collect_apis(struct tree *graph)

@@ -1,7 +1,5 @@
 #include "engine/graph/pages.h"
 
-#include "engine/formats/msprobe/labels.h"
-
 static void inherit_pages(struct tree *graph)
 {
     for (size_t i = graph->count - 1; i-- > 0;) {
@@ -12,14 +10,12 @@ static void inherit_pages(struct tree *graph)
     }
 }
 
+/* As in msprobe, which takes the number at the end of a label. An API has its own in the middle. */
 static void page_by_call_number(struct tree *golden)
 {
-    for (struct node *node = golden->root->first_child; node; node = node->next) {
-        uint64_t number;
-
+    for (struct node *node = golden->root->first_child; node; node = node->next)
         if (node->page == PAGE_NONE)
-            node->page = name_last_number(node->label, &number) && number <= INT64_MAX ? (int64_t)number : 0;
-    }
+            node->page = node->type != NODE_API && node->call->number != NO_INDEX ? node->call->number : 0;
 }
 
 int64_t graph_assign_pages(struct tree *target, struct tree *golden)
@@ -31,7 +27,7 @@ int64_t graph_assign_pages(struct tree *target, struct tree *golden)
         return target->page_count;
     for (struct node *node = target->root->first_child; node; node = node->next) {
         if (node->type == NODE_MODULE) {
-            bool is_forward = str_contains(node->label, STR(".forward."));
+            bool is_forward = call_is_module(node->call) && node->call->phase == PHASE_FORWARD;
 
             page += is_forward && past_forward;
             past_forward = !is_forward;

@@ -25,7 +25,7 @@ struct tree *tree_create(struct arena *arena, const struct dump *dump)
         tree->nodes[i].is_dumped = true;
     }
     map_init(&tree->labels, arena, 0);
-    tree->root = tree->last_listed = tree_add_group(tree, STR("DefaultModel"), NODE_MODULE);
+    tree->root = tree->last_listed = tree_add_group(tree, STR("DefaultModel"), NODE_MODULE, NO_INDEX);
     return tree;
 }
 
@@ -38,12 +38,12 @@ struct node *tree_add(struct tree *tree, const struct call *call)
     return node;
 }
 
-struct node *tree_add_group(struct tree *tree, struct str label, enum node_type type)
+struct node *tree_add_group(struct tree *tree, struct str label, enum node_type type, uint32_t number)
 {
     static const struct callee nothing = {
         .index = NO_INDEX, .chunk = NO_INDEX, .layer = NO_INDEX, .named_layer = NO_INDEX};
     struct node *node =
-        tree_add(tree, &(struct call){.label = label, .callee = &nothing, .number = NO_INDEX, .phase = PHASE_OTHER});
+        tree_add(tree, &(struct call){.label = label, .callee = &nothing, .number = number, .phase = PHASE_OTHER});
 
     node->type = type;
     return node;

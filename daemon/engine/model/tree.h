@@ -79,8 +79,8 @@ struct tree *tree_create(struct arena *arena, const struct dump *dump);
 
 /* A node without a parent for a call that the dump lacks. The call is copied, but not its label, which must be new. */
 struct node *tree_add(struct tree *tree, const struct call *call);
-/* The same for a node that is no call. */
-struct node *tree_add_group(struct tree *tree, struct str label, enum node_type type);
+/* The same for a node that is no call. `number` counts its kind, or is NO_INDEX. */
+struct node *tree_add_group(struct tree *tree, struct str label, enum node_type type, uint32_t number);
 
 /* Appends the node to the chain of next_listed, unless it is there. */
 void tree_enlist(struct tree *tree, struct node *node);

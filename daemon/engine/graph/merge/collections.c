@@ -21,7 +21,9 @@ static struct str number_of(const struct node *collection)
 
 static struct node *create_joined(struct merger *merger, struct tree *graph, struct str number)
 {
-    struct node *node = tree_add_group(graph, STR(""), NODE_COLLECTION);
+    uint64_t count;
+    struct node *node =
+        tree_add_group(graph, STR(""), NODE_COLLECTION, str_to_u64(number, &count) ? (uint32_t)count : NO_INDEX);
 
     node->label = arena_concat(merger->arena, STR(JOINED), number); /* A listed call may have taken it. */
     merger_enrol(merger, node, 0);

@@ -1,5 +1,5 @@
 /* -lm: pairs calls by their place in the model, after translating the target's paths by the user's rules. */
-#include "engine/pair/mapping/layer_tree.h"
+#include "engine/pair/mapping/paths.h"
 #include "engine/pair/mapping/translation.h"
 
 enum { RULE_LEVELS_MAX = 32 }; /* Each step down a path tries every length up to the longest rule's. */
@@ -63,12 +63,12 @@ bool read_layers(struct mapping *mapping, struct arena *arena, struct job_env *e
 
 struct translator {
     const struct mapping *mapping;
-    struct layer_tree target, golden;
-    const struct layer_node **path; /* From the root down to the node in hand. */
+    struct paths target, golden;
+    const struct path_part **path; /* From the root down to the part in hand. */
     struct buffer key;
 };
 
-/* The longest rule for the nodes below path[at], and how many levels it spans. */
+/* The longest rule for the parts below path[at], and how many levels it spans. */
 static struct mapping_entry *find_rule(struct translator *translator, size_t at, size_t depth, size_t *levels)
 {
     const struct class_rules *rules = map_get(&translator->mapping->index, translator->path[at]->type);
@@ -88,38 +88,36 @@ static struct mapping_entry *find_rule(struct translator *translator, size_t at,
     return longest;
 }
 
-static const struct layer_node *translate(struct translator *translator, const struct layer_node *node)
+static const struct path_part *translate(struct translator *translator, const struct path_part *part)
 {
-    const struct layer_node *golden = translator->golden.root;
+    const struct path_part *golden = translator->golden.root;
 
-    for (const struct layer_node *up = node; up; up = up->parent)
+    for (const struct path_part *up = part; up; up = up->parent)
         translator->path[up->depth] = up;
-    for (size_t at = 0, levels; at < node->depth; at += levels) {
-        struct mapping_entry *rule = find_rule(translator, at, node->depth, &levels);
+    for (size_t at = 0, levels; at < part->depth; at += levels) {
+        struct mapping_entry *rule = find_rule(translator, at, part->depth, &levels);
 
-        golden = layer_tree_descend(&translator->golden, golden, rule ? rule->to : translator->path[at + 1]->name);
+        golden = paths_descend(&translator->golden, golden, rule ? rule->to : translator->path[at + 1]->name);
         if (rule)
             entry_mark(rule, golden != NULL);
     }
     return golden;
 }
 
-static void pair_nodes(struct translator *translator, const struct call *target_ops, const struct call **pairs)
+/* The n-th call of a phase at the target's path meets the n-th of that phase at the golden's. */
+static void pair_part(struct translator *translator, const struct path_part *part, struct translation *translation)
 {
-    for (const struct layer_node *node = translator->target.root; node; node = node->next) {
-        bool has_ops = node->first[PHASE_FORWARD] || node->first[PHASE_BACKWARD] || node->first[PHASE_GRADIENTS];
-        const struct layer_node *golden = has_ops ? translate(translator, node) : NULL;
+    const struct path_part *golden = translate(translator, part);
 
-        for (size_t kind = 0; golden && kind < LAYER_STATE_COUNT; kind++)
-            for (const struct layer_op *a = node->first[kind], *b = golden->first[kind]; a && b;
-                 a = a->next, b = b->next)
-                pairs[a->op - target_ops] = b->op;
-    }
+    for (enum phase phase = 0; golden && phase <= PHASE_GRADIENTS; phase++)
+        for (uint32_t ours = part->first[phase], theirs = golden->first[phase]; ours != NO_INDEX && theirs != NO_INDEX;
+             ours = translator->target.next[ours], theirs = translator->golden.next[theirs])
+            translation->calls[ours] = &translation->golden.tree->dump->calls[theirs];
 }
 
-static bool has_tree(const struct tree *dump)
+static bool has_tree(const struct tree *tree)
 {
-    return dump->stacks && dump->stacks->by_label.count && dump->listed_count;
+    return tree->stacks && tree->stacks->by_label.count && tree->listed_count;
 }
 
 void translate_layers(struct translation *translation, struct mapping *mapping)
@@ -128,25 +126,21 @@ void translate_layers(struct translation *translation, struct mapping *mapping)
 
     if (!has_tree(target) || !has_tree(golden))
         return;
-    const struct call *ops = target->dump->calls;
-    const struct call **pairs = translation->calls =
-        ARENA_ARRAY(translation->arena, const struct call *, target->dump->call_count);
     struct translator translator = {.mapping = mapping};
     struct arena scratch = {0};
-    size_t depth = 0;
 
-    layer_tree_build(&translator.target, &scratch, target);
-    layer_tree_build(&translator.golden, &scratch, golden);
-    for (const struct layer_node *node = translator.target.root; node; node = node->next)
-        depth = MAX(depth, node->depth);
-    translator.path = ARENA_ARRAY(&scratch, const struct layer_node *, depth + 1);
-    pair_nodes(&translator, ops, pairs);
+    translation->calls = ARENA_ARRAY(translation->arena, const struct call *, target->dump->call_count);
+    paths_build(&translator.target, &scratch, target);
+    paths_build(&translator.golden, &scratch, golden);
+    translator.path = ARENA_ARRAY(&scratch, const struct path_part *, translator.target.parts.count + 1);
+    for (struct path_part **part = translator.target.list; *part; part++)
+        if ((*part)->has_calls)
+            pair_part(&translator, *part, translation);
     for (size_t i = 0; i < target->dump->call_count; i++)
-        if (!layer_op_has_path(&ops[i]))
-            pairs[i] = dump_find(golden->dump, ops[i].label);
-
-    layer_tree_fini(&translator.target);
-    layer_tree_fini(&translator.golden);
+        if (!call_has_path(&target->dump->calls[i]))
+            translation->calls[i] = dump_find(golden->dump, target->dump->calls[i].label);
+    buffer_free(&translator.target.key);
+    buffer_free(&translator.golden.key);
     buffer_free(&translator.key);
     arena_free(&scratch);
 }
