@@ -263,7 +263,7 @@ def test_layers_without_values_are_told_apart(drift, tmp_path):
     assert visualize(drift, run, flags=PP2).graph()[DECODER]["sub_nodes"] == [layer_name(0), layer_name(1)]
 
 
-def test_layers_under_another_name_keep_each_stages_values(drift, tmp_path):
+def test_layers_under_another_name_are_numbered_through_too(drift, tmp_path):
     name = "Module.0.decoder.blocks.0.Layer.forward.0"
     run = write_ranks(tmp_path / "run", [[gpt(call(name, passing(norm)))] for norm in (1, 2)])
 
@@ -271,7 +271,8 @@ def test_layers_under_another_name_keep_each_stages_values(drift, tmp_path):
 
     graph = result.graph()
     assert [graph[each].statistics("output.0")[3] for each in graph[DECODER]["sub_nodes"]] == [1, 2]
-    assert f"several stages have {name}" in result.warnings
+    assert graph[DECODER]["sub_nodes"] == [name, name.replace("blocks.0", "blocks.1")]
+    assert not result.warnings
 
 
 def test_a_wrapper_in_an_xor_dump_takes_the_last_stages_output(drift, tmp_path):

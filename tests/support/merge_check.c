@@ -1,7 +1,6 @@
 #include "tests/support/merge_check.h"
 
 #include "engine/graph/build.h"
-#include "engine/graph/merge/members.h"
 #include "engine/graph/merge/merge.h"
 #include "engine/graph/pages.h"
 #include "engine/infer/structure.h"
@@ -52,12 +51,23 @@ static bool write_rank(struct arena *arena, size_t rank, struct str tree, struct
     return true;
 }
 
+/* 1 for a node of a rank's own graph. */
+static size_t count_members(const struct node *node)
+{
+    size_t count = !node->assembled;
+
+    for (const struct call_group *group = node->assembled ? node->assembled->groups : NULL; group; group = group->next)
+        for (size_t i = 0; i < group->count; i++)
+            count += group->members[i].node != NULL;
+    return count;
+}
+
 static size_t count_apis(const struct tree *graph)
 {
     size_t count = 0;
 
     for (size_t i = 0; i < graph->count; i++)
-        count += graph->order[i]->type == NODE_API ? node_member_count(graph->order[i]) : 0;
+        count += graph->order[i]->type == NODE_API ? count_members(graph->order[i]) : 0;
     return count;
 }
 
@@ -65,18 +75,13 @@ static size_t count_calls(const struct tree *graph)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < graph->count; i++) {
-        const struct node *node = graph->order[i];
-
-        count += node->type == NODE_COLLECTION ? 0 : node->merge ? node->merge->call_count : 1;
-    }
+    for (size_t i = 0; i < graph->count; i++)
+        count += graph->order[i]->type == NODE_COLLECTION ? 0 : count_members(graph->order[i]);
     return count;
 }
 
-static const char *check_merged(const struct merged_graph *merged, size_t api_count, size_t call_count)
+static const char *check_merged(const struct tree *graph, size_t api_count, size_t call_count)
 {
-    const struct tree *graph = merged->graph;
-
     for (size_t i = 0; i < graph->count; i++) {
         const struct node *node = graph->order[i];
 
@@ -84,6 +89,8 @@ static const char *check_merged(const struct merged_graph *merged, size_t api_co
             return "each name leads to its own node";
         if (node != graph->root && (!node->parent->in_tree || node->parent->order <= node->order))
             return "a parent comes after its children";
+        if (node->type == NODE_API && node->assembled->groups->next)
+            return "an API is one stage's";
     }
     if (count_calls(graph) != call_count)
         return "one node stands for each call";
@@ -93,16 +100,17 @@ static const char *check_merged(const struct merged_graph *merged, size_t api_co
 static const char *check_replica(const struct replica *replica, size_t api_count, size_t call_count)
 {
     struct error err;
-    struct merged_graph *target = replica_merge(replica, &(struct merge_options){.overflow_check = true}, NULL, &err);
-    struct merged_graph *golden = replica_merge(replica, &(struct merge_options){0}, NULL, &err);
+    struct assembly ours, theirs;
+    struct tree *target = graph_merge(&ours, replica, &(struct merge_options){.overflow_check = true}, NULL, &err);
+    struct tree *golden = graph_merge(&theirs, replica, &(struct merge_options){0}, NULL, &err);
     const char *broken = target && golden ? check_merged(target, api_count, call_count) : "ranks that load also merge";
 
     if (!broken) {
-        nodes_pair(target->graph, golden->graph, &(struct pair_policy){.method = PAIR_BY_STRUCTURE});
-        graph_assign_pages(target->graph, golden->graph);
+        nodes_pair(target, golden, &(struct pair_policy){.method = PAIR_BY_STRUCTURE});
+        graph_assign_pages(target, golden);
     }
-    merged_graph_destroy(target);
-    merged_graph_destroy(golden);
+    assembly_fini(&ours);
+    assembly_fini(&theirs);
     return broken;
 }
 

@@ -9,15 +9,17 @@ enum { SAMPLE_WIDTH = 16, SAMPLE_SIZE_MAX = 1 << 20 };
 /* Rounding leaves less discord than this, and unrelated numbers some 0.7. */
 #define DISCORD_OF_ROUNDING 0.03
 
-bool split_pair_has_files(const struct split_pair *pair)
+static bool has_files(const struct split *split)
 {
-    for (size_t i = 0; i < pair->target.count; i++)
-        if (!value_file(pair->target.pieces[i].value).len)
-            return false;
-    for (size_t i = 0; i < pair->golden.count; i++)
-        if (!value_file(pair->golden.pieces[i].value).len)
+    for (size_t i = 0; i < split->group->count; i++)
+        if (!value_file(split_part(split, i)).len)
             return false;
     return true;
+}
+
+bool split_pair_has_files(const struct split_pair *pair)
+{
+    return has_files(&pair->target) && has_files(&pair->golden);
 }
 
 /* Keeps `span.count` indexes of one dimension of any tensor. There is at least one, and they lie inside it. */
@@ -66,21 +68,22 @@ static struct tensor join(const struct tensor *parts, size_t count, unsigned dim
 static struct tensor whole_of(struct wholes *wholes, const struct split *side, size_t turn)
 {
     const struct operand *files = side == &wholes->pair.target ? wholes->target : wholes->golden;
-    uint64_t sections = side->kind == SPLIT_SLICES ? wholes->arrangement.count : 1;
+    uint64_t sections = side->placement.kind == PLACEMENT_SLICED ? wholes->arrangement.count : 1;
 
-    if (side->kind == SPLIT_COPIES || side->kind == SPLIT_UNLIKE)
-        return files[split_piece_in_turn(&wholes->pair, side, turn)].tensor;
-    struct tensor *parts = arena_alloc(&wholes->arena, sections * side->count * sizeof *parts), sum;
-    for (size_t i = 0; i < sections * side->count; i++) {
-        parts[i] = files[i % side->count].tensor;
+    if (side->placement.kind == PLACEMENT_COPIED || side->placement.kind == PLACEMENT_UNKNOWN)
+        return files[split_slice_in_turn(&wholes->pair, side, turn)].tensor;
+    struct tensor *parts = arena_alloc(&wholes->arena, sections * side->group->count * sizeof *parts), sum;
+    for (size_t i = 0; i < sections * side->group->count; i++) {
+        parts[i] = files[i % side->group->count].tensor;
         if (sections > 1)
-            parts[i] = narrow(&wholes->arena, &parts[i], side->dim,
-                              arrangement_section(wholes->arrangement, parts[i].sizes[side->dim], i / side->count));
+            parts[i] = narrow(
+                &wholes->arena, &parts[i], side->placement.dim,
+                arrangement_section(wholes->arrangement, parts[i].sizes[side->placement.dim], i / side->group->count));
     }
-    if (side->kind == SPLIT_SLICES)
-        return join(parts, sections * side->count, side->dim);
+    if (side->placement.kind == PLACEMENT_SLICED)
+        return join(parts, sections * side->group->count, side->placement.dim);
     struct error impossible;
-    tensor_sum(&sum, parts, side->count, &impossible);
+    tensor_sum(&sum, parts, side->group->count, &impossible);
     return sum;
 }
 
@@ -103,23 +106,25 @@ bool wholes_in_turn(struct wholes *wholes, size_t turn, struct tensor_pair *out)
 bool wholes_of_slice(struct wholes *wholes, size_t slice, struct tensor_pair *out)
 {
     const struct split *side = &wholes->pair.target;
-    uint64_t sections = wholes->arrangement.count, length = wholes->target[slice].tensor.sizes[side->dim], before = 0;
+    uint64_t sections = wholes->arrangement.count, length = wholes->target[slice].tensor.sizes[side->placement.dim],
+             before = 0;
     struct tensor *parts = arena_alloc(&wholes->arena, 2 * sections * sizeof *parts);
 
     for (size_t i = 0; i < slice; i++)
-        before += wholes->target[i].tensor.sizes[side->dim];
-    if (!length || !wholes_in_turn(wholes, 0, out) || before >= out->target.sizes[side->dim])
+        before += wholes->target[i].tensor.sizes[side->placement.dim];
+    if (!length || !wholes_in_turn(wholes, 0, out) || before >= out->target.sizes[side->placement.dim])
         return false;
     for (uint64_t i = 0; i < sections; i++) {
         struct span own = arrangement_section(wholes->arrangement, length, i);
-        struct span span = {own.first * side->count + slice * own.count, own.count};
+        struct span span = {own.first * side->group->count + slice * own.count, own.count};
 
         if (sections == 1)
-            span = (struct span){before, MIN(length, out->target.sizes[side->dim] - before)};
-        parts[i] = narrow(&wholes->arena, &out->target, side->dim, span);
-        parts[sections + i] = narrow(&wholes->arena, &out->golden, side->dim, span);
+            span = (struct span){before, MIN(length, out->target.sizes[side->placement.dim] - before)};
+        parts[i] = narrow(&wholes->arena, &out->target, side->placement.dim, span);
+        parts[sections + i] = narrow(&wholes->arena, &out->golden, side->placement.dim, span);
     }
-    *out = (struct tensor_pair){join(parts, sections, side->dim), join(parts + sections, sections, side->dim)};
+    *out = (struct tensor_pair){join(parts, sections, side->placement.dim),
+                                join(parts + sections, sections, side->placement.dim)};
     return true;
 }
 
@@ -165,18 +170,19 @@ static bool seam_fits(struct arena *arena, const struct tensor_pair *plain, unsi
 /* How many equal slices a side has along `dim`: 1 if it has the whole, and 0 if they are unequal or lie another way. */
 static size_t equal_slices(const struct split *side, const struct operand *files, unsigned dim)
 {
-    if (side->kind != SPLIT_SLICES)
+    if (side->placement.kind != PLACEMENT_SLICED)
         return 1;
-    for (size_t i = 0; i < side->count; i++)
-        if (side->dim != dim || files[i].tensor.sizes[dim] != files->tensor.sizes[dim])
+    for (size_t i = 0; i < side->group->count; i++)
+        if (side->placement.dim != dim || files[i].tensor.sizes[dim] != files->tensor.sizes[dim])
             return 0;
-    return side->count;
+    return side->group->count;
 }
 
 static struct arrangement find_arrangement(struct wholes *wholes, const struct meter *meter)
 {
     const struct split_pair *pair = &wholes->pair;
-    unsigned dim = pair->target.kind == SPLIT_SLICES ? pair->target.dim : pair->golden.dim;
+    unsigned dim =
+        pair->target.placement.kind == PLACEMENT_SLICED ? pair->target.placement.dim : pair->golden.placement.dim;
     struct sample target = {.slices = equal_slices(&pair->target, wholes->target, dim)};
     struct sample golden = {.slices = equal_slices(&pair->golden, wholes->golden, dim)};
     struct arrangement found = ARRANGEMENT_PLAIN;
@@ -196,25 +202,27 @@ static struct arrangement find_arrangement(struct wholes *wholes, const struct m
     return found;
 }
 
-static bool check_shape(const struct tensor *tensor, const struct value *value, struct error *err)
+static bool check_shape(const struct tensor *tensor, const struct value *value, const struct dump *dump,
+                        struct error *err)
 {
     struct buffer shape = {0};
 
+    if (shape_equal(tensor_shape(tensor), value->form->shape))
+        return true;
     shape_add_text(&shape, tensor_shape(tensor));
-    bool ok = str_equal(buffer_str(&shape), value->form->shape_label) ||
-              error_set(err, "%s: holds the shape %s, but dump.json gives %.*s", tensor->path, buffer_cstr(&shape),
-                        STR_ARG(value->form->shape_label));
+    error_set(err, "%s: holds the shape %s, but %s gives %.*s", tensor->path, buffer_cstr(&shape), dump->path,
+              STR_ARG(value->form->shape_label));
     buffer_free(&shape);
-    return ok;
+    return false;
 }
 
 static bool open_side(const struct split *side, struct operand *files, struct error *err)
 {
-    for (size_t i = 0; i < side->count; i++) {
-        const struct piece *piece = &side->pieces[i];
+    for (size_t i = 0; i < side->group->count; i++) {
+        const struct dump *dump = side->group->members[i].node->source->dump;
 
-        if (!operand_open(&files[i], piece->dump, piece->value, err) ||
-            !check_shape(&files[i].tensor, piece->value, err))
+        if (!operand_open(&files[i], dump, split_part(side, i), err) ||
+            !check_shape(&files[i].tensor, split_part(side, i), dump, err))
             return false;
     }
     return true;
@@ -223,8 +231,8 @@ static bool open_side(const struct split *side, struct operand *files, struct er
 bool wholes_open(struct wholes *wholes, const struct split_pair *pair, const struct meter *meter, struct error *err)
 {
     *wholes = (struct wholes){*pair, ARRANGEMENT_PLAIN, .target = NULL};
-    wholes->target = ARENA_ARRAY(&wholes->arena, struct operand, pair->target.count + pair->golden.count);
-    wholes->golden = wholes->target + pair->target.count;
+    wholes->target = ARENA_ARRAY(&wholes->arena, struct operand, pair->target.group->count + pair->golden.group->count);
+    wholes->golden = wholes->target + pair->target.group->count;
     if (!open_side(&pair->target, wholes->target, err) || !open_side(&pair->golden, wholes->golden, err))
         return false;
     wholes->arrangement = find_arrangement(wholes, meter);
@@ -233,7 +241,7 @@ bool wholes_open(struct wholes *wholes, const struct split_pair *pair, const str
 
 void wholes_close(struct wholes *wholes)
 {
-    for (size_t i = 0; wholes->target && i < wholes->pair.target.count + wholes->pair.golden.count; i++)
+    for (size_t i = 0; wholes->target && i < wholes->pair.target.group->count + wholes->pair.golden.group->count; i++)
         operand_close(&wholes->target[i]);
     arena_free(&wholes->arena);
     wholes->target = NULL;

@@ -10,16 +10,11 @@
 #include "engine/measure/operand.h"
 #include "engine/tensor/metrics.h"
 
-/* Copies that are all this near the other run's tensor are no partial sums. */
-#define COPIES_ERROR_MAX 0.02
-/* One account of the pieces is better than another if it leaves this many times less error. */
-#define EXPLAINS 8
-
 /* All zeros is closed. */
 struct wholes {
-    struct split_pair pair; /* The caller may change unlike pieces to terms, and back. */
+    struct split_pair pair; /* The caller may change unknown parts to terms, and back. */
     struct arrangement arrangement;
-    struct operand *target, *golden; /* One for each piece. */
+    struct operand *target, *golden; /* One for each part. */
     struct arena arena;
 };
 
@@ -27,7 +22,7 @@ struct tensor_pair {
     struct tensor target, golden;
 };
 
-/* Whether every piece names a file. */
+/* Whether every part names a file. */
 bool split_pair_has_files(const struct split_pair *pair);
 
 /* The pair must fit. The errno_value is ENOENT if a file is missing. Close them whether or not this succeeds. */

@@ -53,8 +53,11 @@ static void try_swapping(const struct call_pair *call, struct value_pair *values
 
 struct trace trace_align(struct arena *arena, struct pair_side target, struct pair_side golden, struct mapping *mapping)
 {
-    struct trace trace = {
-        .target = target.dump, .golden = golden.dump, .loss_scale = 1, .call_count = (uint32_t)target.dump->call_count};
+    struct trace trace = {.target = target.dump,
+                          .tree = target.tree,
+                          .golden = golden.dump,
+                          .loss_scale = 1,
+                          .call_count = (uint32_t)target.dump->call_count};
     struct pairing pairing = {0};
     struct arena scratch = {0};
 

@@ -33,7 +33,7 @@ bool diagnose_run(const struct diagnose_options *options, struct job_env *env, s
     struct diagnose_job job;
 
     *diagnosis = (struct diagnosis){.has_golden = options->golden != NULL};
-    assert(!options->follow || !(env->split || options->sink.unit));
+    assert(!options->follow || !(env->split || options->sink.take_rank));
     bool ok = diagnose_job_init(&job, &scratch, options, env, err) &&
               (options->follow ? diagnose_follow(&job, arena, diagnosis, err)
                                : diagnose_all(&job, &scratch, arena, diagnosis, err));

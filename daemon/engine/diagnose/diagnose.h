@@ -6,14 +6,14 @@
 #include "engine/diagnose/diagnosis.h"
 #include "engine/job/env.h"
 
-struct judgement;
+struct judged_rank;
 
-/* Sees every call of every unit (judge.h). */
+/* Sees every call of every rank (sink.h). */
 struct diagnose_sink {
     void *context;
     /* NULL for none. It runs on the worker that judged the unit, for several at once, and all that it is given is
      * gone afterwards. Returning false fails the unit. */
-    bool (*unit)(void *context, size_t index, struct unit_id id, const struct judgement *judgement, struct error *err);
+    bool (*take_rank)(void *context, const struct judged_rank *rank, struct error *err);
 };
 
 struct diagnose_options {

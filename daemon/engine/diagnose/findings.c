@@ -252,28 +252,28 @@ static struct unit_figures figures_of(const struct judgement *judgement)
     return figures;
 }
 
-struct op_position *record_add_communication(struct unit_record *record, struct arena *arena,
-                                             const struct judgement *judgement, struct run_parts world)
+struct op_position *record_add_communication(struct unit_record *record, struct arena *arena, const struct tree *tree,
+                                             const struct outcome *outcomes, struct run_parts world)
 {
-    const struct trace *trace = judgement->trace;
-    struct op_position *positions = ARENA_ARRAY(arena, struct op_position, trace->call_count + 1);
+    struct op_position *positions = ARENA_ARRAY(arena, struct op_position, tree->dump->call_count + 1);
 
     record->log.rank = MAX(record->id.rank, 0);
-    for (uint32_t i = 0; i < trace->call_count; i++) {
-        positions[i] = comm_log_add(&record->log, world, trace->calls[i].target);
+    for (uint32_t i = 0; i < tree->dump->call_count; i++) {
+        positions[i] = comm_log_add(&record->log, world, &tree->dump->calls[i]);
         if (positions[i].is_call)
-            VECTOR_PUSH(record->sent, judgement->outcomes[i].sent);
+            VECTOR_PUSH(record->sent, outcomes ? outcomes[i].sent : 0);
     }
     if (world.count > 1)
-        replicas_list_tensors(record, arena, judgement, positions);
+        replicas_list_tensors(record, arena, tree, positions);
     return positions;
 }
 
 void record_fill(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
                  struct run_parts world, const struct meter *meter)
 {
-    struct recorder recorder = {record, arena, judgement, meter,
-                                .positions = record_add_communication(record, arena, judgement, world)};
+    struct recorder recorder = {
+        record, arena, judgement, meter,
+        .positions = record_add_communication(record, arena, judgement->trace->tree, judgement->outcomes, world)};
 
     record->figures = figures_of(judgement);
     shortfalls_find(record->shortfalls, judgement);

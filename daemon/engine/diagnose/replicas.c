@@ -10,36 +10,45 @@ enum { FEW_IN = 10 };
 /* Norms of equal tensors may be summed in another order. */
 #define NORM_SLACK 1e-4
 
-static struct shared_tensor describe(const struct judgement *judgement, const struct value_pair *pair,
-                                     const struct op_position *positions)
+struct lister {
+    struct unit_record *record;
+    const struct op_position *positions;
+    struct map parameters; /* From a parameter_key() to the index in the record. */
+    struct map gradients;  /* From a digest() to the parameter_key() of the last gradient that had it. */
+};
+
+static uint64_t digest(const struct value *value)
 {
-    const struct trace *trace = judgement->trace;
-    const struct value *value = pair->target;
-    uint32_t position = judgement->flow.links[pair - trace->values].call;
-    const struct call_pair *module = call_module(trace, &trace->calls[position]);
-    struct str label = trace->calls[position].target->label;
-    uint64_t name[] = {str_hash(label), str_hash(value->place->suffix)};
     double content[] = {(double)value->form->count, value->max + 0.0, value->min + 0.0};
 
-    return (struct shared_tensor){
-        .call = xstrdup_str(label),
-        .place = xstrdup_str(place_text(value->place)),
-        .module = module ? xstrdup_str(module->target->callee->path) : NULL,
-        .name = str_hash(STR_BYTES(name)),
-        .digest = str_hash(STR_BYTES(content)) ^ str_hash(value_checksum(value)),
-        .norm = value->norm,
-        .position = position,
-        .start = positions[position],
-        .reduced_by = value_is_output(pair) ? positions[position].call : NO_INDEX,
-        .is_parameter = !value_is_output(pair),
-        .is_matrix = !value_is_output(pair) && value->form->shape.dims >= 2,
-    };
+    return str_hash(STR_BYTES(content)) ^ str_hash(value_checksum(value));
 }
 
-static bool can_compare(const struct value_pair *pair)
+static void add_tensor(const struct lister *lister, const struct node *node, const struct value *value)
 {
-    return pair->content == CONTENT_FLOATS && (value_has_extremes(pair->target) || value_checksum(pair->target).len) &&
-           value_finiteness(pair->target) < SOME_INFINITY;
+    const struct node *module = node_module(node);
+    uint64_t name[] = {str_hash(node->label), str_hash(value->place->suffix)};
+    bool is_parameter = value->place->section == SECTION_PARAMETERS;
+
+    VECTOR_PUSH(lister->record->shared, (struct shared_tensor){
+                                            .call = xstrdup_str(node->label),
+                                            .place = xstrdup_str(place_text(value->place)),
+                                            .module = module ? xstrdup_str(module->call->callee->path) : NULL,
+                                            .name = str_hash(STR_BYTES(name)),
+                                            .digest = digest(value),
+                                            .norm = value->norm,
+                                            .position = node->index,
+                                            .start = lister->positions[node->index],
+                                            .reduced_by = is_parameter ? NO_INDEX : lister->positions[node->index].call,
+                                            .is_parameter = is_parameter,
+                                            .is_matrix = is_parameter && value->form->shape.dims >= 2,
+                                        });
+}
+
+static bool can_compare(const struct value *value)
+{
+    return value_roundoff(value) > 0 && (value_has_extremes(value) || value_checksum(value).len) &&
+           value_finiteness(value) < SOME_INFINITY;
 }
 
 /* The same for a parameter and its gradient. */
@@ -48,51 +57,58 @@ static uint64_t parameter_key(const struct call *module, const struct value *val
     return str_hash(value->place->name) + module->callee->index;
 }
 
-/* Ranks that sum a gradient are replicas of its parameter. */
-static void add_reduction(struct unit_record *record, const struct judgement *judgement, const struct map *parameters,
-                          uint32_t index, const struct op_position *positions)
+static const struct value *first_floats(const struct call *call, enum section section)
 {
-    const struct trace *trace = judgement->trace;
-    const struct call_pair *pair = &trace->calls[index];
-    const struct value_pair *in = call_floats(trace, pair, false, 0), *out = call_floats(trace, pair, true, 0);
-
-    /* Older dumpers record an asynchronous call before it has ended. */
-    if (!in || !out || !can_compare(out) || values_repeat(in, out) || pair->target->comm->may_be_subgroup)
-        return;
-    VECTOR_PUSH(record->shared, describe(judgement, out, positions));
-    const struct link *link = &judgement->flow.links[in - trace->values];
-    if (link->source == NO_INDEX || link->is_part)
-        return;
-    const struct call *maker = trace->calls[judgement->flow.links[link->source].call].target;
-    uint64_t key = parameter_key(maker, trace->values[link->source].target);
-    const struct map_entry *parameter = map_find(parameters, STR_BYTES(key));
-    if (parameter && maker->phase == PHASE_GRADIENTS)
-        record->shared.items[parameter->number].reduced_by = positions[index].call;
+    for (const struct value *value = call->values; value < call->values + call->value_count; value++)
+        if (value->place->section == section && value_roundoff(value) > 0)
+            return value;
+    return NULL;
 }
 
-void replicas_list_tensors(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
+/* Ranks that sum a gradient are replicas of its parameter. */
+static void add_reduction(const struct lister *lister, const struct node *node)
+{
+    const struct value *in = first_floats(node->call, SECTION_INPUT), *out = first_floats(node->call, SECTION_OUTPUT);
+
+    /* Older dumpers record an asynchronous call before it has ended. */
+    if (!in || !out || !can_compare(out) || values_are_same_tensor(in, out) || node->call->comm->may_be_subgroup)
+        return;
+    add_tensor(lister, node, out);
+
+    uint64_t key = digest(in);
+    const struct map_entry *gradient = map_find(&lister->gradients, STR_BYTES(key));
+    const struct map_entry *parameter = gradient ? map_find(&lister->parameters, STR_BYTES(gradient->number)) : NULL;
+    if (parameter)
+        lister->record->shared.items[parameter->number].reduced_by = lister->positions[node->index].call;
+}
+
+void replicas_list_tensors(struct unit_record *record, struct arena *arena, const struct tree *tree,
                            const struct op_position *positions)
 {
-    const struct trace *trace = judgement->trace;
-    struct map parameters;
+    struct lister lister = {record, .positions = positions};
 
-    map_init(&parameters, arena, 0);
-    for (uint32_t i = 0; i < trace->call_count; i++) {
-        const struct call_pair *pair = &trace->calls[i];
+    map_init(&lister.parameters, arena, 0);
+    map_init(&lister.gradients, arena, 0);
+    for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
+        const struct call *call = node->call;
 
-        if (pair->target->comm && pair->target->callee->op->exchange == EXCHANGE_ALL_REDUCE)
-            add_reduction(record, judgement, &parameters, i, positions);
-        for (uint32_t k = 0; k < pair->value_count; k++) {
-            const struct value_pair *value = &trace->values[pair->first_value + k];
+        if (call->comm && call->callee->op->exchange == EXCHANGE_ALL_REDUCE)
+            add_reduction(&lister, node);
+        for (const struct value *value = call->values; call_is_module(call) && value < call->values + call->value_count;
+             value++) {
+            enum section section = value->place->section;
             bool added;
 
-            if (value->target->place->section != SECTION_PARAMETERS || !can_compare(value))
+            if ((section != SECTION_PARAMETERS && section != SECTION_GRADIENTS) || !can_compare(value))
                 continue;
-            uint64_t key = parameter_key(pair->target, value->target);
-            struct map_entry *parameter = map_put_copy(&parameters, STR_BYTES(key), &added);
-            if (added) {
-                parameter->number = record->shared.count;
-                VECTOR_PUSH(record->shared, describe(judgement, value, positions));
+            uint64_t key = section == SECTION_GRADIENTS ? digest(value) : parameter_key(call, value);
+            struct map_entry *entry = map_put_copy(
+                section == SECTION_GRADIENTS ? &lister.gradients : &lister.parameters, STR_BYTES(key), &added);
+            if (section == SECTION_GRADIENTS) {
+                entry->number = parameter_key(call, value);
+            } else if (added) {
+                entry->number = record->shared.count;
+                add_tensor(&lister, node, value);
             }
         }
     }

@@ -7,7 +7,7 @@
 
 #include "engine/diagnose/method.h"
 #include "engine/measure/value_pair.h"
-#include "engine/model/dump.h"
+#include "engine/model/tree.h"
 
 struct call_pair {
     const struct call *target, *golden; /* `golden` is NULL for a call without a partner. */
@@ -21,6 +21,7 @@ struct call_pair {
 
 struct trace {
     const struct dump *target, *golden; /* `golden` is NULL for a run on its own. */
+    const struct tree *tree;            /* The target's. */
     struct call_pair *calls;            /* One for each op of the target, in order. */
     struct value_pair *values;
     uint32_t call_count, value_count;

@@ -8,6 +8,7 @@
 #include "engine/diagnose/align.h"
 #include "engine/diagnose/findings.h"
 #include "engine/diagnose/judge.h"
+#include "engine/diagnose/sink.h"
 #include "engine/formats/format.h"
 #include "engine/formats/msprobe/leaf.h"
 #include "engine/measure/value_pair.h"
@@ -186,7 +187,8 @@ static bool judge_unit(struct loading *loading, struct unit_record *record, stru
     record_fill(record, arena, &judgement, unit->step->world, job->meter);
     record->shortfalls[SHORTFALL_SAME_FILES] =
         shortfall_of_paths(path_of(unit, SIDE_TARGET), path_of(unit, SIDE_GOLDEN), path_of(unit, SIDE_HEALTHY));
-    return !sink->unit || sink->unit(sink->context, unit->index, unit->id, &judgement, err);
+    return !sink->take_rank ||
+           sink->take_rank(sink->context, &(struct judged_rank){unit->id, trace.tree, .judgement = &judgement}, err);
 }
 
 bool diagnose_unit(const struct diagnose_job *job, const struct open_unit *open, struct unit_record *record,

@@ -15,6 +15,13 @@ struct str label_callee(struct str label);
 /* "layers.0.mlp" of "Module.layers.0.mlp.MLP". */
 struct str label_module_path(struct str callee_label);
 
+/* For an assembly. The callee in another chunk and layer, as far as it has either. */
+struct callee callee_renumbered(struct arena *arena, const struct callee *callee, uint32_t chunk, uint64_t layer);
+/* The label that the call would have with that callee. */
+struct str label_with_callee(struct arena *arena, const struct call *call, const struct callee *callee);
+/* "Torch.add_rank2.5.forward". */
+struct str label_with_rank(struct arena *arena, struct str label, int64_t rank);
+
 /* For -am. The first two parts of a label, such as "Mint.add". */
 struct str label_api(struct str label);
 struct str label_with_api(struct arena *arena, struct str label, struct str api);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "engine/graph/merge/members.h"
 #include "engine/report/node_row.h"
 
 enum {
@@ -151,7 +150,6 @@ static void write_batch(const struct writing *writing, struct workspace *workspa
         struct visdb_node row = node_row(&workspace->printer, node, node->match ? lines : NULL);
 
         row.stack = writing->stack_tables[part->side].numbers[node->order];
-        row.texts[VISDB_MERGE_INFO] = node->merge ? node->merge->lines : STR("");
         if (node->link)
             held_rows_add(&part->held, writing->store->db, node, &row, state_of(writing->store, node));
         else

@@ -4,45 +4,8 @@
 
 #include "engine/compare/gaps.h"
 #include "engine/formats/msprobe/labels.h"
-#include "engine/graph/merge/members.h"
 #include "engine/graph/merge/rank_lines.h"
-#include "engine/report/parameters.h"
-
-/* The golden values that no target value has taken yet. */
-struct partners {
-    const struct node *node;
-    size_t next;
-};
-
-/* Parameters pair by their position in their section, never by key. NULL when the section has run out. */
-static const struct value *take_partner(struct partners *partners, const struct value *target)
-{
-    const struct node *node = partners->node;
-    enum section section = target->place->section;
-
-    while (partners->next < node->value_count && node->values[partners->next].place->section < section)
-        partners->next++;
-    if (partners->next == node->value_count || node->values[partners->next].place->section != section)
-        return NULL;
-    return &node->values[partners->next++];
-}
-
-void node_pair_values(struct arena *arena, const struct node *node, struct line *lines)
-{
-    struct partners partners = {.node = node->match};
-
-    for (size_t i = 0; i < node_line_count(node); i++) {
-        const struct value *target = &node->values[i], *golden = take_partner(&partners, target);
-
-        lines[i] = (struct line){.name = parameter_key(arena, node, target),
-                                 .target = target,
-                                 .golden = golden,
-                                 .target_op = node->call,
-                                 .golden_op = node->match->call};
-        if (golden)
-            lines[i].golden_name = parameter_key(arena, node->match, golden);
-    }
-}
+#include "engine/graph/merge/tensors.h"
 
 static void judge_collection(struct node *node)
 {
@@ -101,7 +64,7 @@ static void judge_call(const struct comparison *comparison, struct arena *arena,
         worst = NULL;
     }
     node->is_judged = true;
-    if (node->verdict && node->match && api_returns_uninitialised_memory(str_segment(node_own_name(node), 1)))
+    if (node->verdict && node->match && api_returns_uninitialised_memory(node->call->callee->name))
         node->verdict = VERDICT_PASS;
     tally_count(&counts->tally, node->verdict, notes | on_a_rank.notes);
     if (!node->verdict || counts->reported[node->verdict]++ >= SUMMARY_FINDINGS_MAX)
@@ -122,10 +85,10 @@ const struct line *nodes_judge(const struct comparison *comparison, struct arena
         line_count += node_line_count(nodes[i]);
     struct line *lines = arena_alloc(arena, line_count * sizeof *lines);
     for (size_t i = 0, at = 0; i < count; at += node_line_count(nodes[i++]))
-        node_pair_values(arena, nodes[i], lines + at);
+        nodes_pair_values(arena, nodes[i], nodes[i]->match, lines + at);
 
     if (comparison->how.mode == MODE_TENSOR && comparison->how.is_merged)
-        merged_lines_measure(comparison->tensors, &comparison->merged, arena, nodes, count, lines);
+        merged_lines_measure(comparison->tensors, &comparison->merged.runs, arena, nodes, count, lines);
     else if (comparison->how.mode == MODE_TENSOR)
         lines_measure_tensors(comparison->tensors, arena, lines, line_count);
     for (size_t i = 0; comparison->how.mode == MODE_STATISTICS && i < line_count; i++)
@@ -140,20 +103,6 @@ const struct line *nodes_judge(const struct comparison *comparison, struct arena
             judge_call(comparison, arena, node, lines + at, counts);
     }
     return lines;
-}
-
-uint64_t graph_tensor_bytes(const struct tree *target)
-{
-    uint64_t bytes = 0;
-
-    for (size_t i = 0; i < target->count; i++) {
-        const struct node *node = target->order[i];
-        struct partners partners = {.node = node->match};
-
-        for (size_t k = 0; k < node_line_count(node); k++)
-            bytes += tensor_line_bytes(&node->values[k], take_partner(&partners, &node->values[k]));
-    }
-    return bytes;
 }
 
 static uint64_t count_unmatched(const struct tree *graph)

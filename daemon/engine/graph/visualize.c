@@ -8,15 +8,14 @@
 #include "engine/compare/gaps.h"
 #include "engine/formats/format.h"
 #include "engine/graph/build.h"
-#include "engine/graph/merge/dump_files.h"
-#include "engine/graph/merge/members.h"
 #include "engine/graph/merge/merge.h"
-#include "engine/graph/merge/tensors.h"
+#include "engine/graph/merge/rank_lines.h"
 #include "engine/graph/overflow.h"
 #include "engine/graph/pages.h"
 #include "engine/graph/unit_result.h"
 #include "engine/pair/nodes.h"
 #include "engine/plan/execute.h"
+#include "engine/report/merged_dump.h"
 #include "engine/report/viewer_config.h"
 
 enum {
@@ -43,7 +42,7 @@ struct job {
 struct work {
     struct job *job;
     struct graph_pair pair;
-    struct merged_graph *merged[SIDE_COUNT];
+    struct assembly assemblies[SIDE_COUNT];
 };
 
 /* Of a unit's time, roughly, for the progress bar. */
@@ -74,13 +73,13 @@ static struct tree *load_replica(struct work *work, enum side side, const struct
 {
     const struct job *job = work->job;
     const struct merge_options options = {job->options->overflow_check, progress};
-    struct merged_graph *merged = work->merged[side] =
-        replica_merge(job->plan.units[work->pair.unit].replicas[side], &options, job->env->parallel, err);
+    struct assembly *assembly = &work->assemblies[side];
+    struct tree *graph =
+        graph_merge(assembly, job->plan.units[work->pair.unit].replicas[side], &options, job->env->parallel, err);
 
-    for (size_t kind = 0; merged && kind < MERGE_WARNING_COUNT; kind++)
-        job->results[work->pair.unit].warnings[kind][side] =
-            merged->warnings[kind] ? xstrdup(merged->warnings[kind]) : NULL;
-    return merged ? merged->graph : NULL;
+    for (enum merge_warning kind = 0; graph && kind < MERGE_WARNING_COUNT; kind++)
+        job->results[work->pair.unit].warnings[kind][side] = merge_describe(assembly, kind);
+    return graph;
 }
 
 static bool load_side(void *context, enum side side, struct arena *arena, const struct read_progress *progress,
@@ -124,8 +123,8 @@ static bool match_graphs(const struct job *job, const struct graph_pair *pair, s
             return false;
     }
     how->is_merged = job->merges;
-    how->ignores_shapes =
-        how->mode != MODE_TENSOR && node_member_count(target->root) + node_member_count(golden->root) > 2;
+    how->ignores_shapes = how->mode != MODE_TENSOR && job->merges &&
+                          target->root->assembled->groups->count + golden->root->assembled->groups->count > 2;
     how->crosses_frameworks = dump_pair_crosses_frameworks(target->dump, golden->dump);
     if (how->crosses_frameworks && !job->options->layer_mapping && !job->merges)
         return error_set(err, "%s and %s come from different frameworks, so their names do not match; add -lm",
@@ -157,8 +156,7 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
             return false;
         pair.comparison = &comparison;
         if (job->merges)
-            comparison.merged = merged_layouts_survey(target, golden, job->plan.units->replicas[SIDE_TARGET]->layout,
-                                                      job->plan.units->replicas[SIDE_GOLDEN]->layout);
+            comparison.merged = merged_pair_survey(&work->assemblies[SIDE_TARGET], &work->assemblies[SIDE_GOLDEN]);
         tensors.target = target->dump;
         tensors.golden = golden->dump;
         tensors.progress_from = pair.progress_from;
@@ -175,13 +173,12 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
     result->mode = comparison.how.mode;
     result->has_xors = target->dump->checksum_kind == CHECKSUM_XOR;
     result->has_values = target->dump->value_count > 0;
-    result->page_count =
-        job->merges && !golden ? work->merged[SIDE_TARGET]->page_count : graph_assign_pages(target, golden);
+    result->page_count = graph_assign_pages(target, golden);
     result->node_count = target->count;
     for (size_t i = 0; job->options->overflow_check && i < target->count; i++)
         result->overflow_counts[target->order[i]->overflow]++;
     if (job->writes_dumps)
-        return dump_files_write(job->env->staging, comparison.unit, target, err);
+        return merged_dump_write(job->env->staging, comparison.unit, target, err);
     return graph_store_add(job->store, &pair, err);
 }
 
@@ -193,7 +190,7 @@ static bool run_unit(void *context, const struct open_unit *open, struct error *
     work.pair.progress_from = job->side_count > 1 && unit_has_tensors(open) ? READ_SHARE_WITH_TENSORS : READ_SHARE;
     bool ok = unit_read(open, work.pair.progress_from, load_side, &work, err) && match_and_store(job, &work, err);
     for (enum side side = 0; side < SIDE_COUNT; side++)
-        merged_graph_destroy(work.merged[side]);
+        assembly_fini(&work.assemblies[side]);
     return ok;
 }
 
@@ -248,7 +245,7 @@ static bool open_output(struct job *job, struct error *err)
     struct stat status;
 
     for (size_t i = 0; job->writes_dumps && i < job->plan.count; i++) {
-        if (!dump_files_check(output, job->plan.units[i].id, err))
+        if (!merged_dump_check(output, job->plan.units[i].id, err))
             return false;
     }
     if (!env_open_output(job->env, output, RESULT_MODE, err))

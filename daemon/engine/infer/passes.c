@@ -50,7 +50,7 @@ void tree_find_passes(struct tree *tree, size_t chunk_count)
 
     for (size_t i = 0; i < tree->dump->call_count; i++) {
         struct node *node = &tree->nodes[i];
-        const struct node *scope = scopes[i];
+        const struct node *scope = scopes[i] ? scopes[i] : node; /* A graph leaves some calls out. */
         enum phase phase = node->call->phase;
 
         if (i > 0)

@@ -15,6 +15,7 @@ struct callee {
     const struct op *op;       /* Never NULL. &op_module for a module, &op_unknown for an API without a row. */
     const struct op *class_op; /* The same, but a module such as ReLU has the row of the API of that name. */
     unsigned listings;         /* Of enum op_listing. */
+    unsigned roles;            /* Of enum callee_role. */
     /* Of a module in a list of layers: its path up to its number there, "layers.0". Else empty. */
     struct str layer_path;
     uint32_t layer;       /* That number, or NO_INDEX. */

@@ -137,12 +137,35 @@ static void read_spelling(struct callee *callee)
     callee->word = str_equal(word, STR("truediv")) ? STR("div") : word;
 }
 
+static unsigned find_roles(const struct callee *callee)
+{
+    static const struct {
+        struct str word;
+        enum callee_role role;
+    } words[] = {
+        {STR_INIT("mbed"), CALLEE_EMBEDDING},
+        {STR_INIT("output_layer"), CALLEE_OUTPUT_LAYER},
+        {STR_INIT("lm_head"), CALLEE_OUTPUT_LAYER},
+        {STR_INIT("LMHead"), CALLEE_OUTPUT_LAYER},
+        {STR_INIT("Vocab"), CALLEE_OUTPUT_LAYER},
+        {STR_INIT("ColumnParallelLinear"), CALLEE_COLUMN_PARALLEL},
+        {STR_INIT("RowParallelLinear"), CALLEE_ROW_PARALLEL},
+    };
+    unsigned roles = 0;
+
+    for (size_t i = 0; i < ARRAY_LEN(words); i++)
+        if (str_contains(callee->name, words[i].word) || str_contains(callee->path, words[i].word))
+            roles |= words[i].role;
+    return roles;
+}
+
 void callee_find_op(struct callee *callee)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, index_table);
     read_spelling(callee);
+    callee->roles = find_roles(callee);
     callee->op = callee->class_op = find_row(callee->is_distributed ? &distributed_index : &local_index, callee->word);
     if (callee->is_module) {
         /* A class that is called Norm, Select or QuantBlock may hold anything. */

@@ -93,6 +93,14 @@ enum op_listing {
     LISTED_NAMED_BUFFER = 1 << 6,     /* or only over the keyword that is its buffer. */
 };
 
+/* What the usual names of a language model's parts tell. */
+enum callee_role {
+    CALLEE_EMBEDDING = 1 << 0,       /* Its weight has a row for each token, */
+    CALLEE_OUTPUT_LAYER = 1 << 1,    /* and so has this one's. */
+    CALLEE_COLUMN_PARALLEL = 1 << 2, /* Each tensor-parallel rank computes a slice of its output, */
+    CALLEE_ROW_PARALLEL = 1 << 3,    /* or takes a slice of its input. */
+};
+
 struct callee;
 /* Fills in what follows from the callee's library, name, is_module and is_distributed. For formats. */
 void callee_find_op(struct callee *callee);

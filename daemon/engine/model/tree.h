@@ -46,14 +46,15 @@ struct node {
     /* The rest serves graphs. */
     uint8_t verdict, overflow; /* An enum verdict, and an enum overflow_level. */
     bool is_judged, is_edited; /* The second: its match was changed by hand. */
+    bool is_apart;             /* A collection whose calls pair only with those of its namesake. */
     uint32_t value_count;
     const struct value *values; /* Those that it shows. */
     int64_t page;               /* The micro-step that shows it, as recorded. PAGE_NONE if none is. */
     const struct stack *stack;
-    int64_t row;                /* In the vis.db that it was read from. */
-    struct node *match;         /* In the other graph. */
-    struct merge_record *merge; /* NULL unless ranks were merged. */
-    struct linked_call *link;   /* What links it to other ranks, or NULL. */
+    int64_t row;                      /* In the vis.db that it was read from. */
+    struct node *match;               /* In the other graph. */
+    struct assembled_call *assembled; /* The ranks' calls that it stands for, or NULL. */
+    struct linked_call *link;         /* What links it to other ranks, or NULL. */
 };
 
 struct tree {
@@ -94,6 +95,16 @@ void tree_relabel(struct tree *tree, struct node *node, struct str label);
 static inline uint32_t node_call_index(const struct node *node)
 {
     return node && node->is_dumped ? node->index : NO_INDEX;
+}
+
+/* The dumped module call that a node is, or whose forward call lies right inside. NULL if there is none. */
+static inline const struct node *node_module(const struct node *node)
+{
+    if (!call_is_module(node->call) && node_call_index(node->forward) != NO_INDEX)
+        node = node->forward;
+    if (!call_is_module(node->call) && node->call->phase == PHASE_FORWARD && node->recorded_parent)
+        node = node->recorded_parent;
+    return node->is_dumped && call_is_module(node->call) ? node : NULL;
 }
 
 /* Takes it, with all below it, out of the tree. */

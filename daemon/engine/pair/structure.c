@@ -149,7 +149,7 @@ static struct call_list *list_apis(const struct matcher *matcher, const struct t
 
     for (size_t i = tree->count; i-- > 0;) {
         const struct node *node = tree->order[i];
-        bool is_clear = is_flat || node->type == NODE_COLLECTION ||
+        bool is_clear = is_flat || (node->type == NODE_COLLECTION && !node->is_apart) ||
                         (matcher->policy->looks_through_modules && !side->matches[i].golden);
 
         owners[i] = node->parent && is_clear ? owners[node->parent->order] : (uint32_t)i;

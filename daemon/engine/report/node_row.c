@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "base/utf8.h"
+#include "engine/assemble/assembly.h"
 #include "engine/formats/format.h"
+#include "engine/report/merge_info.h"
 
 void row_printer_reset(struct row_printer *printer, enum dump_mode mode)
 {
@@ -18,6 +20,7 @@ void row_printer_fini(struct row_printer *printer)
     buffer_free(&printer->children);
     buffer_free(&printer->input);
     buffer_free(&printer->output);
+    buffer_free(&printer->merge_info);
     buffer_free(&printer->path);
     buffer_free(&printer->data_dir);
     free(printer->steps.items);
@@ -78,6 +81,8 @@ static struct str data_dir_text(struct row_printer *printer, const struct tree *
 
 struct visdb_node node_row(struct row_printer *printer, const struct node *node, const struct line *lines)
 {
+    const struct tree *source = node->assembled ? node->assembled->groups->lead->source : node->source;
+
     parameters_print(&printer->parameters, node, lines, &printer->input, &printer->output);
     return (struct visdb_node){
         .texts[VISDB_NAME] = node->label,
@@ -85,15 +90,16 @@ struct visdb_node node_row(struct row_printer *printer, const struct node *node,
         .texts[VISDB_CHILDREN] = children_text(&printer->children, node),
         .texts[VISDB_OVERFLOW] = overflow_names[node->overflow],
         .texts[VISDB_MATCH] = node->match ? path_text(printer, node->match) : STR("[]"),
+        .texts[VISDB_MERGE_INFO] = merge_info_print(&printer->merge_info, node),
         .texts[VISDB_LINKS] = STR("{}"),
         .texts[VISDB_INPUT] = buffer_str(&printer->input),
         .texts[VISDB_OUTPUT] = buffer_str(&printer->output),
-        .texts[VISDB_DATA_DIR] = data_dir_text(printer, node->source),
+        .texts[VISDB_DATA_DIR] = data_dir_text(printer, source),
         .page = MAX(node->page, 0),
         .order = node->order,
         .precision = node->is_judged ? PRECISION_PASS + node->verdict : PRECISION_NONE,
         .type = node->type == NODE_COLLECTION ? 9 : node->type,
-        .has_data_dir = node->source->dump->data_dir != DATA_DIR_NULL,
+        .has_data_dir = source->dump->data_dir != DATA_DIR_NULL,
         .is_distributed = str_starts_with(node->label, STR("Distributed")),
     };
 }

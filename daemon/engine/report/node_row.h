@@ -13,7 +13,7 @@ struct path_step {
 /* Belongs to one thread. All zeros is ready for row_printer_reset(). */
 struct row_printer {
     struct parameter_printer parameters;
-    struct buffer children, input, output;
+    struct buffer children, input, output, merge_info;
     /* From the root to the last match, since the next one shares most of the way. */
     struct buffer path;
     VECTOR(struct path_step) steps;

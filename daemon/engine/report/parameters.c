@@ -1,5 +1,6 @@
 #include "engine/report/parameters.h"
 
+#include "engine/assemble/assembly.h"
 #include "engine/formats/msprobe/leaf.h"
 
 enum { FEW_VALUES = 16 }; /* Up to here, comparing all pairs beats hashing. */
@@ -68,12 +69,10 @@ struct str parameter_key(struct arena *arena, const struct node *node, const str
 {
     struct str key = value_name(arena, node->label, value);
 
-    if (!node->merge || str_starts_with(key, node->label))
+    if (!node->assembled || !value_file(value).len)
         return key;
-    /* The file has the label that the call had on its own rank. */
-    if (str_starts_with(key, node->call->label))
-        return arena_concat(arena, node->label, str_skip(key, node->call->label.len));
-    return str_ends_with(key, value->place->suffix) ? arena_concat(arena, node->label, value->place->suffix) : key;
+    struct str dumped = node_origin(node, value->place->section)->label;
+    return str_starts_with(key, dumped) ? arena_concat(arena, node->label, str_skip(key, dumped.len)) : key;
 }
 
 const struct value *node_argument(const struct node *node, struct str suffix)

@@ -2,21 +2,21 @@
 
 #include <stdlib.h>
 
-static struct str layer_path(const struct trace *trace, const struct call_pair *call)
+static struct str layer_path(const struct node *node)
 {
-    const struct call_pair *module = call_module(trace, call);
-    const struct callee *callee = module ? module->target->callee : NULL;
+    const struct node *module = node_module(node);
+    const struct callee *callee = module ? module->call->callee : NULL;
 
     return !callee ? (struct str){0} : callee->layer_path.len ? callee->layer_path : callee->path;
 }
 
 static void find_containers(struct layering *layering)
 {
-    const struct trace *trace = layering->judgement->trace;
+    const struct tree *tree = layering->rank->tree;
 
     map_init(&layering->containers, &layering->arena, 0);
-    for (const struct call_pair *call = trace->calls; call < trace->calls + trace->call_count; call++) {
-        struct str path = call_is_module(call->target) ? layer_path(trace, call) : (struct str){0};
+    for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
+        struct str path = call_is_module(node->call) ? layer_path(node) : (struct str){0};
 
         for (bool added = true; added && path.len;) {
             str_pop_last(&path);
@@ -38,34 +38,35 @@ enum survey_role outcome_role(const struct outcome *outcome)
     }
 }
 
-static void weigh(struct layer *layer, const struct outcome *outcomes, uint32_t call)
+static void weigh(struct layer *layer, const struct judged_rank *rank, uint32_t call)
 {
-    enum survey_role role = outcome_role(&outcomes[call]);
-    const struct outcome *worst = layer->worst == NO_INDEX ? NULL : &outcomes[layer->worst];
+    struct outcome own = judged_outcome(rank, call),
+                   worst = layer->worst == NO_INDEX ? own : judged_outcome(rank, layer->worst);
 
-    if (!worst || role > outcome_role(worst) || (role == outcome_role(worst) && outcomes[call].error > worst->error))
+    if (layer->worst == NO_INDEX || outcome_role(&own) > outcome_role(&worst) ||
+        (outcome_role(&own) == outcome_role(&worst) && own.error > worst.error))
         layer->worst = call;
 }
 
 /* A backward module that is written in Python makes forward calls. Takes NULL. */
-static bool goes_backward(const struct call_pair *call)
+static bool goes_backward(const struct node *node)
 {
-    return call && (call->target->phase == PHASE_BACKWARD || call->target->phase == PHASE_GRADIENTS);
+    return node && (node->call->phase == PHASE_BACKWARD || node->call->phase == PHASE_GRADIENTS);
 }
 
 void layering_find(struct layering *layering)
 {
-    const struct trace *trace = layering->judgement->trace;
+    const struct tree *tree = layering->rank->tree;
     struct buffer key = {0};
     struct str before = {0};
 
     find_containers(layering);
     map_init(&layering->by_key, &layering->arena, 0);
-    layering->of_call = ARENA_ARRAY(&layering->arena, uint32_t, trace->call_count + 1);
-    for (uint32_t i = 0; i < trace->call_count; i++) {
-        struct str path = layer_path(trace, &trace->calls[i]);
+    layering->of_call = ARENA_ARRAY(&layering->arena, uint32_t, tree->dump->call_count + 1);
+    for (uint32_t i = 0; i < tree->dump->call_count; i++) {
+        struct str path = layer_path(&tree->nodes[i]);
         bool is_between = !path.len || map_find(&layering->containers, path), added;
-        bool backward = goes_backward(&trace->calls[i]) || goes_backward(call_module(trace, &trace->calls[i]));
+        bool backward = goes_backward(&tree->nodes[i]) || goes_backward(node_module(&tree->nodes[i]));
 
         /* The loss belongs to the forward pass, and the all_reduce of the gradients to the backward one. */
         backward = is_between ? str_starts_with(before, STR("<")) : backward;
@@ -84,7 +85,7 @@ void layering_find(struct layering *layering)
         }
         before = is_between ? before : entry->key;
         layering->of_call[i] = (uint32_t)entry->number;
-        weigh(&layering->layers.items[entry->number], layering->judgement->outcomes, i);
+        weigh(&layering->layers.items[entry->number], layering->rank, i);
     }
     buffer_free(&key);
 }

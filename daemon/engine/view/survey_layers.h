@@ -1,7 +1,7 @@
 /* survey_layers.h - sorts a unit's calls into the layers of the heat map. */
 #pragma once
 
-#include "engine/diagnose/judgement.h"
+#include "engine/diagnose/sink.h"
 #include "engine/view/survey.h"
 
 /* One direction through a numbered layer, through a module with none inside it, or through
@@ -13,14 +13,14 @@ struct layer {
 };
 
 struct layering {
-    const struct judgement *judgement;
+    const struct judged_rank *rank;
     struct arena arena;
     struct map containers, by_key;
     VECTOR(struct layer) layers;
     uint32_t *of_call;
 };
 
-/* Set `judgement`, and leave the rest zero. */
+/* Set `rank`, and leave the rest zero. */
 void layering_find(struct layering *layering);
 void layering_fini(struct layering *layering);
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "engine/diagnose/judgement.h"
+#include "engine/diagnose/sink.h"
 #include "engine/formats/sqlite/database.h"
 #include "engine/view/survey.h"
 #include "engine/view/survey_layers.h"
@@ -77,55 +77,55 @@ void survey_writer_destroy(struct survey_writer *writer)
     free(writer);
 }
 
-static void list_inputs(struct buffer *out, const struct judgement *judgement, const struct call_pair *call)
+/* `call` may be NULL. */
+static void list_inputs(struct buffer *out, const struct judged_rank *rank, const struct call_pair *call)
 {
     out->len = 0;
-    for (uint32_t i = call->first_value; i < call->first_value + call->value_count; i++) {
-        const struct value_pair *value = &judgement->trace->values[i];
-        uint32_t producer = value_is_output(value) ? NO_INDEX : flow_producer(&judgement->flow, i);
-        struct str suffix = value->target->place->suffix;
+    for (uint32_t i = 0; call && i < call->value_count; i++) {
+        const struct value_pair *value = &rank->judgement->trace->values[call->first_value + i];
+        uint32_t producer =
+            value_is_output(value) ? NO_INDEX : flow_producer(&rank->judgement->flow, call->first_value + i);
+        struct str place = place_text(value->target->place);
 
-        if (producer != NO_INDEX && suffix.len && !memchr(suffix.data, '\n', suffix.len)) {
+        if (producer != NO_INDEX && rank->positions)
+            producer = rank->positions[producer];
+        if (producer != NO_INDEX && place.len && !memchr(place.data, '\n', place.len)) {
             buffer_add_int(out, producer);
             buffer_add_char(out, ' ');
-            buffer_add(out, str_skip(suffix, 1));
+            buffer_add(out, place);
             buffer_add_char(out, '\n');
         }
     }
 }
 
 /* A call with no output to measure would be drawn as exact. SQLite keeps NaN as NULL. */
-static double error_of(const struct judgement *judgement, uint32_t position)
+static double error_of(const struct trace *trace, const struct call_pair *call, float error)
 {
-    const struct outcome *outcome = &judgement->outcomes[position];
-    const struct call_pair *call = &judgement->trace->calls[position];
-    const struct value_pair *values = judgement->trace->values + call->first_value;
-
-    for (size_t i = 0; outcome->error == 0 && i < call->value_count; i++) {
-        if (value_is_output(&values[i]) && values[i].gap != GAP_UNKNOWN)
+    for (size_t i = 0; call && error == 0 && i < call->value_count; i++) {
+        if (value_is_output(&call_values(trace, call)[i]) && call_values(trace, call)[i].gap != GAP_UNKNOWN)
             return 0;
     }
-    return outcome->error == 0 ? NAN : outcome->error;
+    return error == 0 ? NAN : error;
 }
 
 static bool write_ops(struct survey_writer *writer, const struct layering *layering, int64_t first_id,
                       struct error *err)
 {
-    const struct judgement *judgement = layering->judgement;
+    const struct judged_rank *rank = layering->rank;
     sqlite3_stmt *insert = writer->statements[INSERT_OP];
     struct buffer inputs = {0};
     bool ok = true;
 
-    for (uint32_t i = 0; ok && i < judgement->trace->call_count; i++) {
-        const struct call_pair *call = &judgement->trace->calls[i];
+    for (uint32_t i = 0; ok && i < rank->tree->dump->call_count; i++) {
+        const struct call *call = &rank->tree->dump->calls[i];
+        const struct outcome outcome = judged_outcome(rank, i);
 
-        list_inputs(&inputs, judgement, call);
-        ok = database_run(insert, err, "isddisi", first_id + i, call->target->label, error_of(judgement, i),
-                          judgement->outcomes[i].noise, (int64_t)outcome_role(&judgement->outcomes[i]),
-                          buffer_str(&inputs), first_id + layering->of_call[i]);
-        if (judgement->outcomes[i].status == CALL_CAUSE)
-            VECTOR_PUSH(writer->blamed,
-                        (struct blamed){first_id + i, arena_str(&writer->arena, call_api(call->target))});
+        list_inputs(&inputs, rank, judged_pair(rank, i));
+        ok = database_run(insert, err, "isddisi", first_id + i, call->label,
+                          error_of(rank->judgement->trace, judged_pair(rank, i), outcome.error), outcome.noise,
+                          (int64_t)outcome_role(&outcome), buffer_str(&inputs), first_id + layering->of_call[i]);
+        if (outcome.status == CALL_CAUSE && !rank->is_cleared)
+            VECTOR_PUSH(writer->blamed, (struct blamed){first_id + i, arena_str(&writer->arena, call_api(call))});
     }
     buffer_free(&inputs);
     return ok;
@@ -134,29 +134,28 @@ static bool write_ops(struct survey_writer *writer, const struct layering *layer
 static bool write_layers(struct survey_writer *writer, const struct layering *layering, int64_t first_id,
                          struct error *err)
 {
-    const struct judgement *judgement = layering->judgement;
+    const struct judged_rank *rank = layering->rank;
     sqlite3_stmt *insert = writer->statements[INSERT_LAYER];
     bool ok = true;
 
     for (size_t i = 0; ok && i < layering->layers.count; i++) {
         const struct layer *layer = &layering->layers.items[i];
-        const struct outcome *worst = &judgement->outcomes[layer->worst];
+        const struct outcome outcome = judged_outcome(rank, layer->worst);
 
         ok = database_run(insert, err, "issisdi", first_id + (int64_t)i, layer->key, layer->name,
-                          (int64_t)layer->backward, judgement->trace->calls[layer->worst].target->label, worst->error,
-                          (int64_t)outcome_role(worst));
+                          (int64_t)layer->backward, rank->tree->dump->calls[layer->worst].label, outcome.error,
+                          (int64_t)outcome_role(&outcome));
     }
     return ok;
 }
 
-static bool take_unit(void *context, size_t index, struct unit_id id, const struct judgement *judgement,
-                      struct error *err)
+static bool take_rank(void *context, const struct judged_rank *rank, struct error *err)
 {
     struct survey_writer *writer = context;
-    struct layering layering = {.judgement = judgement};
+    struct layering layering = {.rank = rank};
+    struct unit_id id = rank->id;
     sqlite3_stmt *insert = writer->statements[INSERT_UNIT];
 
-    (void)index;
     layering_find(&layering);
     pthread_mutex_lock(&writer->lock);
     /* In order of arrival, so that every row is an append. */
@@ -171,7 +170,7 @@ static bool take_unit(void *context, size_t index, struct unit_id id, const stru
 
 struct diagnose_sink survey_writer_sink(struct survey_writer *writer)
 {
-    return (struct diagnose_sink){writer, take_unit};
+    return (struct diagnose_sink){writer, take_rank};
 }
 
 static bool mark_cause(struct survey_writer *writer, int64_t id, double error, struct error *err)

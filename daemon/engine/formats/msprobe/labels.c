@@ -30,7 +30,7 @@ static bool is_api(struct str label)
     return false;
 }
 
-static void read_path_numbers(struct callee *callee)
+void callee_read_path_numbers(struct callee *callee)
 {
     struct str before = {0};
     uint64_t number;
@@ -69,7 +69,7 @@ static const struct callee *intern_callee(struct map *callees, struct str call_l
         callee->is_module = is_module;
         callee->is_api = is_api(callee->label);
         callee->hides_twin = str_contains(callee->label, is_module ? FORWARD : BACKWARD);
-        read_path_numbers(callee);
+        callee_read_path_numbers(callee);
         callee->is_distributed = name_is_distributed(call_label);
         callee_find_op(callee);
     }

@@ -19,6 +19,8 @@ static inline bool name_is_module(struct str name)
 void call_read_label(struct call *call, struct map *callees);
 /* The node of that label, which is added if the tree has none. */
 struct node *tree_node_labelled(struct tree *tree, struct map *callees, struct str label);
+/* Sets the chunk and the layer from the path. */
+void callee_read_path_numbers(struct callee *callee);
 
 /* Whether a node without values is a gap in a comparison. The dumper lists APIs that it does not record by default,
  * such as views, and `optimizer` and a graph's collections are no calls. */

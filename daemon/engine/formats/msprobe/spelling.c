@@ -1,5 +1,7 @@
 #include "engine/formats/spelling.h"
 
+#include <inttypes.h>
+
 #include "base/scan.h"
 #include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/leaf.h"
@@ -32,6 +34,42 @@ struct str label_api(struct str label)
     str_pop_first(&rest);
     str_pop_first(&rest);
     return str_slice(label, 0, label.len - rest.len - (rest.len > 0));
+}
+
+struct callee callee_renumbered(struct arena *arena, const struct callee *callee, uint32_t chunk, uint64_t layer)
+{
+    struct callee renumbered = *callee;
+    struct str list = callee->layer_path, below = str_skip(callee->path, list.len);
+
+    if ((callee->chunk == NO_INDEX || chunk == callee->chunk) && (callee->layer == NO_INDEX || layer == callee->layer))
+        return renumbered;
+    if (list.len) {
+        str_pop_last(&list);
+        renumbered.path = arena_printf(arena, "%.*s.%" PRIu64 "%.*s", STR_ARG(list), layer, STR_ARG(below));
+    }
+    if (callee->chunk != NO_INDEX) {
+        struct str rest = str_skip(renumbered.path, str_segment(renumbered.path, 0).len);
+
+        renumbered.path = arena_printf(arena, "%u%.*s", chunk, STR_ARG(rest));
+    }
+    renumbered.label = arena_printf(arena, "%.*s.%.*s.%.*s", STR_ARG(callee->library), STR_ARG(renumbered.path),
+                                    STR_ARG(callee->name));
+    callee_read_path_numbers(&renumbered);
+    return renumbered;
+}
+
+struct str label_with_callee(struct arena *arena, const struct call *call, const struct callee *callee)
+{
+    if (str_equal(callee->label, call->callee->label))
+        return call->label;
+    return arena_concat(arena, callee->label, str_skip(call->label, call->callee->label.len));
+}
+
+struct str label_with_rank(struct arena *arena, struct str label, int64_t rank)
+{
+    struct str api = label_api(label);
+
+    return arena_printf(arena, "%.*s_rank%" PRId64 "%.*s", STR_ARG(api), rank, STR_ARG(str_skip(label, api.len)));
 }
 
 struct str label_with_api(struct arena *arena, struct str label, struct str api)

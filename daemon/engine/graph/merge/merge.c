@@ -4,155 +4,127 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/alloc.h"
+#include "engine/assemble/combine.h"
 #include "engine/graph/build.h"
-#include "engine/graph/merge/merger.h"
 #include "engine/graph/overflow.h"
-#include "engine/graph/pages.h"
-
-struct loaded_rank {
-    struct error *failure;
-    char *omissions;
-    int64_t page_count;
-    struct node **nodes; /* Its tree before the merge. */
-    size_t node_count;
-};
+#include "engine/report/parameters.h"
 
 struct loading {
-    const struct replica *replica;
     const struct merge_options *options;
-    struct arena *arenas;
-    struct tree **graphs;
-    struct loaded_rank *ranks;
+    size_t count;
     atomic_size_t loaded;
 };
 
-static void load_rank(void *context, size_t index, unsigned worker)
+static struct tree *load_rank(void *context, struct arena *arena, const struct run_part *rank, struct error *err)
 {
     struct loading *loading = context;
     const struct read_progress *progress = loading->options->progress;
-    const struct run_part *folder = &loading->replica->ranks[index];
-    struct loaded_rank *rank = &loading->ranks[index];
-    struct merger enrolment = {.arena = &loading->arenas[index]};
-    size_t count = loading->replica->rank_count, stages = loading->replica->layout->mesh.sizes[AXIS_PIPELINE];
-    struct error err;
+    struct tree *graph = graph_load(arena, rank->dump, rank->number, loading->count == 1 ? progress : NULL, err);
 
-    (void)worker;
-    struct tree *graph = graph_load(enrolment.arena, folder->dump, folder->number, count == 1 ? progress : NULL, &err);
-    if (!graph) {
-        rank->failure = arena_copy(enrolment.arena, &err, sizeof err);
-        return;
-    }
-    if (loading->options->overflow_check)
+    if (graph && loading->options->overflow_check)
         graph_mark_overflow(graph);
-    for (struct node *node = graph->root; node; node = node->next_listed) {
-        merger_enrol(&enrolment, node, index % stages);
-        node->merge->slice = (uint32_t)(index / stages);
-    }
-    *rank = (struct loaded_rank){NULL, graph_describe_omissions(graph), graph_assign_pages(graph, NULL), graph->order,
-                                 graph->count};
-    loading->graphs[index] = graph;
     if (progress)
-        progress->report(progress->context, (double)++loading->loaded / (double)count);
+        progress->report(progress->context, (double)++loading->loaded / (double)loading->count);
+    return graph;
 }
 
-/* The first bad file, or a rank that was dumped with another task. */
-static bool check_ranks(const struct loading *loading, struct error *err)
+static bool check_tasks(const struct assembly *assembly, struct error *err)
 {
+    const struct dump *head = assembly->grouping.ranks[0]->dump;
     enum dump_mode mode;
 
-    for (size_t i = 0; i < loading->replica->rank_count; i++) {
-        if (loading->ranks[i].failure) {
-            *err = *loading->ranks[i].failure;
-            return false;
-        }
-        const struct dump *head = loading->graphs[0]->dump, *dump = loading->graphs[i]->dump;
+    for (size_t i = 1; i < assembly->replica->rank_count; i++) {
+        const struct dump *dump = assembly->grouping.ranks[i]->dump;
+
         if (!str_equal(head->task, dump->task) && !dump_pair_mode(head, dump, &mode, err))
             return false;
     }
     return true;
 }
 
-static void merge_graphs(struct merger *merger)
+static void show_node(struct arena *arena, struct node *node)
 {
-    size_t stages = merger->stage_count;
+    const struct call_group *groups = node->assembled->groups;
 
-    collections_join(merger);
-    for (size_t slice = 0; slice < merger->slice_count && stages > 1; slice++) {
-        struct tree **pipeline = merger->graphs + slice * stages;
-
-        stages_merge(merger, pipeline);
-        if (merger->chunk_count > 1)
-            chunks_merge(merger, pipeline[0]);
-    }
-    if (merger->slice_count > 1)
-        slices_merge(merger);
-    if (merger->slice_count > 1 && stages > 1)
-        collections_sort(merger->graphs[0]);
-    tree_arrange(merger->graphs[0]);
+    node_take_op(arena, node, node->call);
+    node->stack = groups->lead->stack;
+    node->page = groups->lead->page;
+    for (const struct call_group *group = groups; group; group = group->next)
+        for (size_t i = 0; i < group->count; i++)
+            if (group->members[i].node)
+                node->overflow = MAX(node->overflow, group->members[i].node->overflow);
 }
 
-static int order_calls(const void *first, const void *second)
+/* A dump may hold a call of that very name. */
+static struct str free_label(struct tree *graph, struct str label)
 {
-    return calls_compare(*(struct node *const *)first, *(struct node *const *)second);
+    while (tree_find(graph, label))
+        label = arena_concat(graph->arena, label, STR("_"));
+    return label;
 }
 
-static bool is_shown(const struct tree *graph, const struct node *node)
+/* The APIs at the top differ from rank to rank, so each rank's n-th collection is shown beside the others'. */
+static void join_collections(const struct assembly *assembly)
 {
-    return node->order < graph->count && graph->order[node->order] == node;
-}
+    const struct grouping *grouping = &assembly->grouping;
+    struct tree *graph = assembly->tree;
+    VECTOR(struct node *) joined = {0};
 
-static void sort_calls(struct arena *scratch, struct merge_record *record)
-{
-    const struct node *call = record->first_call,
-                      **calls = ARENA_ARRAY(scratch, const struct node *, record->call_count);
+    for (size_t i = 0; i < assembly->replica->rank_count; i++) {
+        size_t rank = grouping_rank(grouping, i % grouping->slice_count, i / grouping->slice_count), number = 0;
 
-    for (size_t i = 0; i < record->call_count; i++, call = call->merge->next_call)
-        calls[i] = call;
-    qsort(calls, record->call_count, sizeof *calls, order_calls);
-    record->first_call = NULL;
-    for (size_t i = record->call_count; i-- > 0;) {
-        calls[i]->merge->next_call = record->first_call;
-        record->first_call = calls[i];
-    }
-}
+        for (const struct node *own = grouping->ranks[rank]->root->first_child; own; own = own->next) {
+            struct node *collection = assembly_node(assembly, rank, own);
 
-/* Gives each call of each rank to the node that stands for it, whichever steps led there. */
-static void list_calls(struct merger *merger, const struct loading *loading)
-{
-    const struct tree *graph = merger->graphs[0];
-
-    for (const struct loaded_rank *rank = loading->ranks; rank < loading->ranks + loading->replica->rank_count;
-         rank++) {
-        for (size_t i = 0; i < rank->node_count; i++) {
-            struct node *call = rank->nodes[i], *shown = call;
-
-            while (shown && !is_shown(graph, shown))
-                shown = shown->merge->absorber;
-            if (!shown)
+            if (own->type != NODE_COLLECTION)
                 continue;
-            call->merge->next_call = shown->merge->first_call;
-            shown->merge->first_call = call;
-            shown->merge->call_count++;
+            if (number == joined.count) {
+                struct str label = arena_printf(graph->arena, "Apis_Between_Modules_All_Ranks.%zu", number);
+
+                VECTOR_PUSH(joined, tree_add_group(graph, free_label(graph, label), NODE_COLLECTION, (uint32_t)number));
+                joined.items[number]->page = collection->page;
+                node_move_before(joined.items[number], collection);
+            }
+            struct str label =
+                arena_printf(graph->arena, "Apis_Between_Modules_Rank%" PRId64 ".%zu", own->source->rank, number);
+            collection->is_apart = rank >= grouping->stage_count; /* The first slice stands for one device. */
+            tree_relabel(graph, collection, free_label(graph, label));
+            node_move(collection, joined.items[number++]);
         }
     }
-    for (size_t i = 0; i < graph->count; i++) {
-        arena_reset(&merger->scratch);
-        sort_calls(&merger->scratch, graph->order[i]->merge);
-    }
+    free(joined.items);
 }
 
-static char *describe_omissions(const struct loading *loading)
+struct tree *graph_merge(struct assembly *assembly, const struct replica *replica, const struct merge_options *options,
+                         struct parallel *parallel, struct error *err)
+{
+    struct loading loading = {options, .count = replica->rank_count};
+    const struct assembly_options how = {load_rank, &loading,
+                                         .by_passes = replica->layout->mesh.sizes[AXIS_PIPELINE] > 1};
+
+    if (!assembly_make(assembly, replica, &how, parallel, err) || !check_tasks(assembly, err))
+        return NULL;
+    assembly_combine(assembly, parallel);
+    for (size_t i = 0; i < assembly->tree->count; i++)
+        show_node(assembly->tree->arena, assembly->tree->order[i]);
+    join_collections(assembly);
+    tree_arrange(assembly->tree);
+    return assembly->tree;
+}
+
+static char *describe_omissions(const struct assembly *assembly)
 {
     char *first = NULL, *text;
     size_t others = 0;
 
-    for (size_t i = 0; i < loading->replica->rank_count; i++) {
-        if (!first) {
-            first = loading->ranks[i].omissions;
-        } else if (loading->ranks[i].omissions) {
-            free(loading->ranks[i].omissions);
-            others++;
-        }
+    for (size_t i = 0; i < assembly->replica->rank_count; i++) {
+        text = graph_describe_omissions(assembly->grouping.ranks[i]);
+        others += first && text;
+        if (first)
+            free(text);
+        else
+            first = text;
     }
     if (!others)
         return first;
@@ -162,94 +134,36 @@ static char *describe_omissions(const struct loading *loading)
     return text;
 }
 
-/* By the names of the head's layers. 0 if they name no chunk. */
-static uint64_t count_chunks(const struct loaded_rank *head)
+static char *describe_misfit(const struct assembly *assembly)
 {
-    uint64_t count = 0, chunk;
+    const struct tree *head = assembly->grouping.ranks[0];
+    size_t chunks = 0;
 
-    for (struct node *const *node = head->nodes; node < head->nodes + head->node_count; node++) {
-        struct str name = node_own_name(*node);
+    for (size_t i = 0; assembly->grouping.stage_count > 1 && i < head->count; i++) {
+        const struct callee *callee = head->order[i]->call->callee;
 
-        if (str_to_u64(str_segment(name, 1), &chunk) && chunk < LAYOUT_CHUNKS_MAX && name_layer_digits(name).len)
-            count = MAX(count, chunk + 1);
+        if (callee->chunk < LAYOUT_CHUNKS_MAX && callee->layer != NO_INDEX)
+            chunks = MAX(chunks, callee->chunk + 1);
     }
-    return count;
-}
-
-/* A numbered module that several stages have, under another name than a layer's. */
-static const struct node *find_unknown_layer(const struct tree *graph)
-{
-    for (const struct node *node = graph->root; node; node = subtree_next(graph->root, node, true)) {
-        if (node->merge->is_split && !node_is_layer(node))
-            return node;
-    }
-    return NULL;
-}
-
-static char *describe_misfit(const struct loading *loading)
-{
-    const struct layout *layout = loading->replica->layout;
-    uint64_t chunks = layout->mesh.sizes[AXIS_PIPELINE] > 1 ? count_chunks(loading->ranks) : 0;
-    const struct node *unknown = find_unknown_layer(loading->graphs[0]);
-
-    if (unknown)
-        return xasprintf("%s: several stages have %.*s, and the later ones are tagged with their ranks, since a merge "
-                         "numbers only modules named layers.<N> or layer.<N> through",
-                         layout->side, STR_ARG(unknown->label));
-    if (chunks && chunks != layout->chunk_count)
-        return xasprintf("%s: --vpp is %zu, but the layers of %s lie in %" PRIu64 " model %s", layout->side,
-                         layout->chunk_count, loading->replica->ranks[0].path, chunks,
-                         chunks == 1 ? "chunk" : "chunks");
-    return NULL;
-}
-
-struct merged_graph *replica_merge(const struct replica *replica, const struct merge_options *options,
-                                   struct parallel *parallel, struct error *err)
-{
-    struct merged_graph *merged = xcalloc(1, sizeof *merged);
-    size_t count = merged->rank_count = replica->rank_count;
-    struct arena *arena = merged->arenas = xcalloc(count, sizeof *merged->arenas);
-    struct loading loading = {
-        .replica = replica,
-        .options = options,
-        .arenas = merged->arenas,
-        .graphs = ARENA_ARRAY(arena, struct tree *, count),
-        .ranks = ARENA_ARRAY(arena, struct loaded_rank, count),
-    };
-
-    parallel_for(parallel, count, load_rank, &loading);
-    merged->warnings[WARNING_OMISSIONS] = describe_omissions(&loading);
-    if (!check_ranks(&loading, err)) {
-        merged_graph_destroy(merged);
+    if (!chunks || chunks == assembly->grouping.chunk_count)
         return NULL;
-    }
-    struct merger merger = {
-        .arena = arena,
-        .graphs = loading.graphs,
-        .slice_count = replica->layout->mesh.sizes[AXIS_TENSOR],
-        .stage_count = replica->layout->mesh.sizes[AXIS_PIPELINE],
-        .chunk_count = replica->layout->chunk_count,
-        .next_position = UINT32_MAX, /* Past those that each rank gave its own nodes. */
-    };
-    merge_graphs(&merger);
-    list_calls(&merger, &loading);
-    merged->graph = loading.graphs[0];
-    merged->page_count = loading.ranks[0].page_count;
-    merged->warnings[WARNING_MISFIT] = describe_misfit(&loading);
-    arena_free(&merger.scratch);
-    buffer_free(&merger.name);
-    buffer_free(&merger.text);
-    return merged;
+    return xasprintf("%s: --vpp is %zu, but the layers of %s lie in %zu model %s", assembly->replica->layout->side,
+                     assembly->grouping.chunk_count, assembly->replica->ranks->path, chunks,
+                     chunks == 1 ? "chunk" : "chunks");
 }
 
-void merged_graph_destroy(struct merged_graph *merged)
+char *merge_describe(const struct assembly *assembly, enum merge_warning warning)
 {
-    if (!merged)
-        return;
-    for (size_t i = 0; i < merged->rank_count; i++)
-        arena_free(&merged->arenas[i]);
-    for (size_t i = 0; i < MERGE_WARNING_COUNT; i++)
-        free(merged->warnings[i]);
-    free(merged->arenas);
-    free(merged);
+    return warning == WARNING_OMISSIONS ? describe_omissions(assembly) : describe_misfit(assembly);
+}
+
+bool replica_check_mode(const struct replica *replica, enum dump_mode mode, struct error *err)
+{
+    size_t slices = replica->layout->mesh.sizes[AXIS_TENSOR];
+
+    return slices == 1 || mode != MODE_MD5 ||
+           error_set(err,
+                     "%s: with --tp %zu each rank has only a part of a tensor, and the parts of md5 dumps cannot be "
+                     "joined; dump statistics or tensors instead",
+                     replica->layout->side, slices);
 }

@@ -1,11 +1,11 @@
-/* merge.h - folds the ranks of one data-parallel replica into one graph of the whole model.
+/* merge.h - shows an assembled replica (assemble/assembly.h) as a graph, under the names that msprobe gives a merge.
  *
- * It loses no call and hides no NaN. It goes by names and statistics, and assumes Megatron's names. Time is linear in
- * the size of the replica's dumps, and memory holds them all. members.h leads from a node back to the ranks.
+ * It loses no call and hides no NaN. Each node's `assembled` leads back to the ranks, except in the collections that
+ * hold other collections.
  */
 #pragma once
 
-#include "engine/assemble/replicas.h"
+#include "engine/assemble/assembly.h"
 #include "engine/graph/graph.h"
 
 struct merge_options {
@@ -16,16 +16,12 @@ struct merge_options {
 /* Sentences for the user, on the heap, each NULL if there is nothing to say. */
 enum merge_warning { WARNING_OMISSIONS, WARNING_MISFIT, MERGE_WARNING_COUNT };
 
-struct merged_graph {
-    struct tree *graph; /* Arranged. Its source is the head's. */
-    int64_t page_count; /* The head's. */
-    char *warnings[MERGE_WARNING_COUNT];
-    struct arena *arenas; /* One for each rank. */
-    size_t rank_count;
-};
+/* Reads the ranks side by side, and returns the assembly's tree, or NULL if a file is bad. Call assembly_fini() in
+ * either case. */
+struct tree *graph_merge(struct assembly *assembly, const struct replica *replica, const struct merge_options *options,
+                         struct parallel *parallel, struct error *err);
 
-/* Reads the ranks side by side on the pool. Returns NULL if a file is bad. */
-struct merged_graph *replica_merge(const struct replica *replica, const struct merge_options *options,
-                                   struct parallel *parallel, struct error *err);
-/* Takes NULL. */
-void merged_graph_destroy(struct merged_graph *merged);
+char *merge_describe(const struct assembly *assembly, enum merge_warning warning);
+
+/* Fails if dumps of this mode cannot be compared in the replica's layout. */
+bool replica_check_mode(const struct replica *replica, enum dump_mode mode, struct error *err);

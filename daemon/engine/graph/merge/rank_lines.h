@@ -5,7 +5,10 @@
  */
 #pragma once
 
-#include "engine/graph/verdicts.h"
+#include "engine/graph/comparison.h"
+
+/* Their graphs have been matched, and it parts transfers that only look alike. It lives as long as the target. */
+struct merged_pair merged_pair_survey(const struct assembly *target, const struct assembly *golden);
 
 struct rank_finding {
     enum verdict verdict;
@@ -13,7 +16,7 @@ struct rank_finding {
     struct str name, reason; /* Of the worst value. They live in the arena. */
 };
 
-/* What the node's own `lines`, which have been judged, do not say yet. It raises the lines of the same places, and adds
- * to the node's parallel_merge_info, which then lives only as long as `arena`. The node may be unmatched. */
+/* What the node's own `lines`, which have been judged, do not say yet. It raises the lines of the same places, and
+ * gives the node remarks that live as long as `arena`. The node may be unmatched. */
 struct rank_finding rank_lines_judge(const struct comparison *comparison, struct arena *arena, const struct node *node,
                                      struct line *lines);

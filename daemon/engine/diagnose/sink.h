@@ -1,0 +1,30 @@
+/* sink.h - what a diagnose_sink is shown: how each call of one rank was judged. */
+#pragma once
+
+#include "engine/diagnose/judgement.h"
+#include "engine/model/run.h"
+
+struct judged_rank {
+    struct unit_id id;
+    const struct tree *tree;           /* The rank's own. A position is an index of its dump. */
+    const struct judgement *judgement; /* Of the rank, or of the whole replica that it is a part of. */
+    /* From a position to the judgement's call and back, with NO_INDEX for none. NULL if they are the same. */
+    const uint32_t *calls, *positions;
+    bool is_cleared; /* Other ranks answer for whatever the judgement blames. */
+};
+
+/* NULL for a call that was not judged. */
+static inline const struct call_pair *judged_pair(const struct judged_rank *rank, uint32_t position)
+{
+    uint32_t call = rank->calls ? rank->calls[position] : position;
+
+    return call == NO_INDEX ? NULL : &rank->judgement->trace->calls[call];
+}
+
+static inline struct outcome judged_outcome(const struct judged_rank *rank, uint32_t position)
+{
+    const struct call_pair *pair = judged_pair(rank, position);
+
+    return pair ? rank->judgement->outcomes[pair - rank->judgement->trace->calls]
+                : (struct outcome){.status = CALL_UNMATCHED};
+}
