@@ -31,14 +31,20 @@ static void resize(struct map *map, size_t capacity)
     map->capacity = capacity;
 }
 
-void map_init(struct map *map, struct arena *arena, size_t expected)
+void map_reserve(struct map *map, size_t expected)
 {
     size_t capacity = 8;
 
     while (capacity <= expected)
         capacity *= 2;
+    if (capacity > map->capacity)
+        resize(map, capacity);
+}
+
+void map_init(struct map *map, struct arena *arena, size_t expected)
+{
     *map = (struct map){.arena = arena};
-    resize(map, capacity);
+    map_reserve(map, expected);
 }
 
 static struct map_slot *probe(const struct map *map, struct str key, uint32_t hash)

@@ -26,6 +26,8 @@ struct map {
 
 /* `expected` is a hint that saves growing; 0 is fine. */
 void map_init(struct map *map, struct arena *arena, size_t expected);
+/* The same hint, later. Each time that a map grows, its old arrays stay in the arena. */
+void map_reserve(struct map *map, size_t expected);
 
 /* Returns NULL if the key is absent. Entries move at the next map_put. */
 struct map_entry *map_find(const struct map *map, struct str key);

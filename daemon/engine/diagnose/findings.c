@@ -24,8 +24,6 @@ struct recorder {
     const struct judgement *judgement;
     const struct meter *meter;
     const struct op_position *positions;
-    const struct stacks *stacks, *golden_stacks;
-    struct str stack_problem;
     struct group **groups; /* For each call. */
     struct buffer text;
 };
@@ -116,19 +114,41 @@ static bool is_entry(const struct judgement *judgement, const struct candidate *
            (candidate->call == 0 || (pair->target->phase == PHASE_BACKWARD && pair[-1].target->phase == PHASE_FORWARD));
 }
 
-/* The user's own line, or else the innermost outside the framework. If the two differ, `library` gets the latter. */
-static char *source_of(const struct stacks *stacks, const struct call *call, struct buffer *library)
+static void add_detail(struct unit_finding *finding, const char *start, const char *text, const char *end)
 {
-    const struct stack *stack = call ? stacks_find_caller(stacks, call->label) : NULL;
-    const struct frame *own = stack_frame_of(stack, OWNER_USER);
-    char *innermost = stack_source_line(stack);
+    char *before = finding->texts[FINDING_DETAILS];
 
-    if (!own || own == stack_frame_of(stack, OWNER_LIBRARY))
-        return innermost;
-    if (library)
-        buffer_printf(library, "Inside a library, the call is at %s\n", innermost);
-    free(innermost);
-    return frame_describe(own);
+    finding->texts[FINDING_DETAILS] = xasprintf("%s%s%s%s", before ? before : "", start, text, end);
+    free(before);
+}
+
+/* The user's own line, or else the innermost outside the framework. A large run's stacks take tens of megabytes, so
+ * they are dropped at once. */
+static void add_sources(const struct recorder *recorder, bool golden, struct str *problem)
+{
+    const struct trace *trace = recorder->judgement->trace;
+    struct arena scratch = {0};
+    struct str own_problem = {0};
+    const struct stacks *stacks = stacks_beside(&scratch, golden ? trace->golden : trace->target, &own_problem);
+
+    *problem = problem->len ? *problem : arena_str(recorder->arena, own_problem);
+    for (size_t i = 0; i < recorder->record->findings.count; i++) {
+        struct unit_finding *finding = &recorder->record->findings.items[i];
+        const struct call_pair *caller = caller_of(trace, &trace->calls[finding->position]);
+        const struct call *call = golden ? caller->golden : caller->target;
+        const struct stack *stack = call ? stacks_find_caller(stacks, call->label) : NULL;
+        const struct frame *own = stack_frame_of(stack, OWNER_USER);
+        char **source = &finding->texts[golden ? FINDING_GOLDEN_SOURCE : FINDING_SOURCE];
+
+        *source = stack_source_line(stack);
+        if (!own || own == stack_frame_of(stack, OWNER_LIBRARY))
+            continue;
+        if (!golden)
+            add_detail(finding, "Inside a library, the call is at ", *source, "\n");
+        free(*source);
+        *source = frame_describe(own);
+    }
+    arena_free(&scratch);
 }
 
 static void add_finding(struct recorder *recorder, const struct candidate *candidate)
@@ -161,9 +181,6 @@ static void add_finding(struct recorder *recorder, const struct candidate *candi
         candidate->cause != CAUSE_BIAS && candidate->cause != CAUSE_PRECISION)
         evidence_add(text, trace, evidence, candidate->noise, recorder->meter);
     candidate_add_details(text, recorder->judgement, candidate);
-    finding.texts[FINDING_SOURCE] = source_of(recorder->stacks, caller_of(trace, pair)->target, text);
-    finding.texts[FINDING_GOLDEN_SOURCE] = source_of(recorder->golden_stacks, caller_of(trace, pair)->golden, NULL);
-    buffer_add(text, recorder->stack_problem);
     finding.texts[FINDING_DETAILS] = take_text(text);
     if (!value_file(evidence->target).len && evidence->content != CONTENT_OTHER)
         add_scope(text, trace, pair);
@@ -200,12 +217,8 @@ static void add_findings(struct recorder *recorder)
         record->figures.data_differ |= candidate->cause == CAUSE_DATA && !candidate->follows;
         if (candidate->is_accepted)
             continue;
-        if (!recorder->groups) {
+        if (!recorder->groups)
             recorder->groups = group_calls(recorder->arena, judgement->trace);
-            recorder->stacks = stacks_beside(recorder->arena, judgement->trace->target, &recorder->stack_problem);
-            recorder->golden_stacks =
-                stacks_beside(recorder->arena, judgement->trace->golden, &recorder->stack_problem);
-        }
         /* Each received error is a finding of its own, since another rank may answer for some and not others. */
         uint32_t *number = &recorder->groups[candidate->call]->findings[candidate->cause];
         struct unit_finding *first = *number && !candidate->is_received ? &record->findings.items[*number - 1] : NULL;
@@ -216,8 +229,14 @@ static void add_findings(struct recorder *recorder)
             *number = candidate->is_received ? *number : (uint32_t)record->findings.count;
         }
     }
-    if (recorder->groups)
-        count_repeats(recorder);
+    if (!record->findings.count)
+        return;
+    struct str problem = {0};
+    count_repeats(recorder);
+    add_sources(recorder, false, &problem);
+    add_sources(recorder, true, &problem);
+    for (size_t i = 0; problem.len && i < record->findings.count; i++)
+        add_detail(&record->findings.items[i], "", problem.data, "");
 }
 
 static struct unit_figures figures_of(const struct judgement *judgement)

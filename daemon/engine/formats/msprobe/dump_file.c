@@ -11,7 +11,7 @@
 #include "engine/formats/msprobe/skim.h"
 #include "engine/formats/msprobe/transfers.h"
 
-enum { OPS_BETWEEN_REPORTS = 2048 };
+enum { CALLS_SAMPLED = 2048, CALLS_RESERVED_MAX = 500000, OPS_BETWEEN_REPORTS = 2048 };
 
 struct loader {
     struct dump *dump;
@@ -79,6 +79,9 @@ static bool read_ops(struct loader *loader, struct error *err)
     while ((step = pyjson_next_key(loader->reader, &name, err)) == PYJSON_KEY) {
         if (!read_op(loader, name, err))
             return false;
+        if (loader->ops.count == CALLS_SAMPLED) /* The rest of the file is likely to be as dense. */
+            map_reserve(&loader->dump->call_index,
+                        (size_t)fmin(CALLS_SAMPLED / pyjson_fraction(loader->reader), CALLS_RESERVED_MAX));
         if (loader->progress && loader->progress->report && loader->ops.count % OPS_BETWEEN_REPORTS == 0)
             loader->progress->report(loader->progress->context, pyjson_fraction(loader->reader));
     }
