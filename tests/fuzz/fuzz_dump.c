@@ -4,8 +4,10 @@
 
 #include "engine/compare/columns.h"
 #include "engine/formats/format.h"
+#include "engine/formats/msprobe/stacks.h"
 #include "engine/formats/spelling.h"
 #include "engine/infer/structure.h"
+#include "engine/pair/policy.h"
 #include "tests/support/load_check.h"
 #include "tests/support/scratch.h"
 

@@ -2,7 +2,7 @@
 #include "engine/compare/settings.h"
 #include "engine/formats/format.h"
 #include "engine/merge_result/merge_config.h"
-#include "engine/pair/pairing.h"
+#include "engine/pair/policy.h"
 #include "tests/support/scratch.h"
 
 static void map_a_cell(struct arena *arena, enum mapping_kind kind, const char *path, struct job_env *env)

@@ -1,5 +1,5 @@
 #include "engine/formats/format.h"
-#include "engine/pair/pairing.h"
+#include "engine/pair/policy.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
 #include "tests/support/scratch.h"

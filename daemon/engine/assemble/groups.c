@@ -34,9 +34,7 @@ static void find_peers(void *context, size_t index, unsigned worker)
     struct arena scratch = {0};
     bool *is_taken = ARENA_ARRAY(&scratch, bool, own->count);
     const struct node_match *matches =
-        make_the_same_calls(first, own)
-            ? NULL
-            : pair_by_structure(&scratch, first, own, NULL, &(struct pair_policy){.method = PAIR_BY_STRUCTURE});
+        make_the_same_calls(first, own) ? NULL : pair_by_structure(&scratch, first, own, NULL, false);
 
     (void)worker;
     grouper->peers[rank] = ARENA_ARRAY(&grouping->arenas[rank], const struct node *, first->count);

@@ -3,6 +3,7 @@
 
 #include "engine/compare/settings.h"
 #include "engine/measure/line.h"
+#include "engine/pair/policy.h"
 #include "engine/plan/execute.h"
 
 /* What all units of one compare job share. It does not change while they run. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/diagnose/trace.h"
-#include "engine/pair/pairing.h"
+#include "engine/pair/policy.h"
 
 /* The target needs its tree. `golden` has no dump for a run on its own, and `mapping` may be NULL. Errors come from
  * statistics; trace_measure_elements() refines them. */

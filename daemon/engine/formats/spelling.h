@@ -12,8 +12,6 @@ struct str value_name(struct arena *arena, struct str call_label, const struct v
 struct str label_renumbered(struct arena *arena, const struct call *call, uint32_t number);
 /* "Functional.gelu" of "Functional.gelu.3.forward". */
 struct str label_callee(struct str label);
-/* "layers.0.mlp" of "Module.layers.0.mlp.MLP". */
-struct str label_module_path(struct str callee_label);
 
 /* For an assembly. The callee in another chunk and layer, as far as it has either. */
 struct callee callee_renumbered(struct arena *arena, const struct callee *callee, uint32_t chunk, uint64_t layer);

@@ -1,6 +1,5 @@
 #include "engine/pair/nodes.h"
 
-#include "engine/pair/mapping/translation.h"
 #include "engine/pair/structure.h"
 
 static void link_nodes(struct node *target, struct node *golden)
@@ -89,10 +88,9 @@ static void link_by_count(struct arena *arena, struct node *parent)
 
 /* A golden node links to one node, so a recomputation of the target's alone stays unmatched. An extra call between two
  * modules may add a collection, so these follow their calls before they go by their numbers. */
-static void link_by_structure(struct arena *arena, struct tree *target, struct tree *golden,
-                              const struct pair_policy *policy)
+static void link_by_structure(struct arena *arena, struct tree *target, struct tree *golden)
 {
-    const struct node_match *matches = pair_by_structure(arena, target, golden, NULL, policy);
+    const struct node_match *matches = pair_by_structure(arena, target, golden, NULL, false);
     bool *has_guesses = ARENA_ARRAY(arena, bool, target->count);
 
     for (size_t i = 0; i < target->count; i++) {
@@ -121,7 +119,7 @@ void nodes_pair(struct tree *target, struct tree *golden, const struct pair_poli
     struct arena scratch = {0};
 
     if (policy->method == PAIR_BY_STRUCTURE)
-        link_by_structure(&scratch, target, golden, policy);
+        link_by_structure(&scratch, target, golden);
     else if (policy->mapping)
         link_by_layers(&scratch, target, golden, policy->mapping);
     else

@@ -11,27 +11,27 @@ struct tree_side {
 
 struct matcher {
     struct arena *arena;
-    const struct pair_policy *policy;
     struct tree_side target, golden;
-    bool crosses_frameworks;
+    bool crosses_frameworks, looks_through_modules;
+    const struct callee **modules;   /* By the index of a target module, the golden one, or NULL. */
     const struct node **partners;    /* Room for the result of any sequence. */
     const struct node **repetitions; /* By the order of a golden call, the one that recomputes it. */
 };
 
-/* A merged tree's nodes may link to some that it has left out. */
-static bool holds(const struct tree_side *side, const struct node *node)
+/* A graph leaves out the calls that nothing connects to its root. */
+static bool is_in_tree(const struct node *node)
 {
-    return node && node->order < side->tree->count && side->tree->order[node->order] == node;
+    return node && node->in_tree;
 }
 
 static const struct node *partner_of(const struct tree_side *side, const struct node *node)
 {
-    return holds(side, node) ? side->matches[node->order].golden : NULL;
+    return is_in_tree(node) ? side->matches[node->order].golden : NULL;
 }
 
 static void pair(struct matcher *matcher, const struct node *target, const struct node *golden)
 {
-    if (!holds(&matcher->golden, golden))
+    if (!is_in_tree(golden))
         return;
     matcher->target.matches[target->order].golden = golden;
     matcher->golden.matches[golden->order].golden = target;
@@ -50,6 +50,11 @@ static void pair_lists(struct matcher *matcher, struct call_list target, struct 
         pair(matcher, target.items[i].node, matcher->partners[i]);
 }
 
+static struct str name_of(const struct tree_side *side, const struct node *node)
+{
+    return side->names && node->is_dumped ? side->names[node->index] : node->call->callee->label;
+}
+
 static bool is_module(const struct node *node)
 {
     return call_is_module(node->call) && node->call->phase <= PHASE_GRADIENTS;
@@ -60,28 +65,44 @@ static bool is_api(const struct node *node)
     return !call_is_module(node->call) && node->call->phase <= PHASE_BACKWARD;
 }
 
-/* A merge renumbers layers in the labels of their nodes. */
-static struct str module_label(const struct node *node)
+/* A module meets the one of its label. It also keeps its place when its class is swapped, as for a fused one. */
+static void find_modules(struct matcher *matcher)
 {
-    return node->label.data == node->call->label.data ? node->call->callee->label : label_callee(node->label);
+    const struct tree *target = matcher->target.tree, *golden = matcher->golden.tree;
+    struct map by_label, by_path;
+
+    map_init(&by_label, matcher->arena, golden->callee_count);
+    map_init(&by_path, matcher->arena, golden->callee_count);
+    for (size_t i = golden->count; i-- > 0;) {
+        const struct callee *callee = golden->order[i]->call->callee;
+        struct map_entry *entry = callee->is_module ? map_put(&by_label, callee->label, NULL) : NULL;
+
+        if (entry && !entry->pointer)
+            map_put(&by_path, callee->path, NULL)->pointer = entry->pointer = (void *)callee;
+    }
+    for (size_t i = 0; i < target->count; i++) {
+        const struct callee *callee = target->order[i]->call->callee;
+
+        if (callee->is_module && !matcher->modules[callee->index]) {
+            const struct callee *namesake = map_get(&by_label, name_of(&matcher->target, target->order[i]));
+
+            matcher->modules[callee->index] = namesake ? namesake : map_get(&by_path, callee->path);
+        }
+    }
 }
 
-/* From each module's label to a list of its calls in that phase, but for those that have a partner. */
-static struct map list_modules(struct arena *arena, const struct tree_side *side, enum phase phase)
+/* By the index of each module, its calls of that phase which have no partner. */
+static struct call_list *list_modules(struct arena *arena, const struct tree_side *side, enum phase phase)
 {
-    struct map modules;
+    struct call_list *lists = ARENA_ARRAY(arena, struct call_list, side->tree->callee_count);
 
-    map_init(&modules, arena, 0);
     for (size_t i = 0; i < side->tree->count; i++) {
         const struct node *node = side->tree->order[i];
 
-        if (!is_module(node) || node->call->phase != phase || side->matches[i].golden)
-            continue;
-        struct map_entry *entry = map_put(&modules, module_label(node), NULL);
-        entry->pointer = entry->pointer ? entry->pointer : ARENA_NEW(arena, struct call_list);
-        list_add(arena, entry->pointer, node, STR(""));
+        if (is_module(node) && node->call->phase == phase && !side->matches[i].golden)
+            list_add(arena, &lists[node->call->callee->index], node, STR(""));
     }
-    return modules;
+    return lists;
 }
 
 static struct call_list without_recomputed(struct arena *arena, struct call_list calls)
@@ -112,31 +133,12 @@ static void pair_module_calls(struct matcher *matcher, struct call_list target, 
 
 static void pair_modules(struct matcher *matcher, enum phase phase)
 {
-    struct map target = list_modules(matcher->arena, &matcher->target, phase), by_path;
-    struct map golden = list_modules(matcher->arena, &matcher->golden, phase);
+    const struct call_list *target = list_modules(matcher->arena, &matcher->target, phase);
+    const struct call_list *golden = list_modules(matcher->arena, &matcher->golden, phase);
 
-    /* A module keeps its place when its class is swapped, as for a fused one. */
-    map_init(&by_path, matcher->arena, golden.count);
-    for (size_t i = golden.count; i-- > 0;)
-        map_put(&by_path, label_module_path(golden.entries[i].key), NULL)->pointer = golden.entries[i].pointer;
-    for (const struct map_entry *module = target.entries; module < target.entries + target.count; module++) {
-        const struct call_list *calls = module->pointer;
-        const struct node *first = calls->items->node;
-        struct str label =
-            matcher->target.names && first->is_dumped ? matcher->target.names[first->index] : module->key;
-        const struct call_list *partners = map_get(&golden, label);
-
-        partners = partners ? partners : map_get(&by_path, label_module_path(label));
-        if (partners)
-            pair_module_calls(matcher, *calls, *partners);
-    }
-}
-
-static struct str api_name(const struct matcher *matcher, const struct tree_side *side, const struct node *node)
-{
-    struct str name = side->names && node->is_dumped ? side->names[node->index] : node->call->callee->label;
-
-    return matcher->crosses_frameworks ? api_in_pytorch(matcher->arena, name) : name;
+    for (size_t i = 0; i < matcher->target.tree->callee_count; i++)
+        if (target[i].count && matcher->modules[i])
+            pair_module_calls(matcher, target[i], golden[matcher->modules[i]->index]);
 }
 
 /* By the order of each node, the API calls of that phase which it makes and which have no partner. */
@@ -150,7 +152,7 @@ static struct call_list *list_apis(const struct matcher *matcher, const struct t
     for (size_t i = tree->count; i-- > 0;) {
         const struct node *node = tree->order[i];
         bool is_clear = is_flat || (node->type == NODE_COLLECTION && !node->is_apart) ||
-                        (matcher->policy->looks_through_modules && !side->matches[i].golden);
+                        (matcher->looks_through_modules && !side->matches[i].golden);
 
         owners[i] = node->parent && is_clear ? owners[node->parent->order] : (uint32_t)i;
     }
@@ -158,7 +160,9 @@ static struct call_list *list_apis(const struct matcher *matcher, const struct t
         const struct node *node = tree->order[i];
 
         if (is_api(node) && node->call->phase == phase && !side->matches[i].golden)
-            list_add(matcher->arena, &lists[owners[node->parent->order]], node, api_name(matcher, side, node));
+            list_add(matcher->arena, &lists[owners[node->parent->order]], node,
+                     matcher->crosses_frameworks ? api_in_pytorch(matcher->arena, name_of(side, node))
+                                                 : name_of(side, node));
     }
     return lists;
 }
@@ -206,7 +210,7 @@ static void follow_forward_calls(struct matcher *matcher, bool (*is_wanted)(cons
     for (size_t i = 0; i < target->tree->count; i++) {
         const struct node *node = target->tree->order[i];
 
-        if (node->call->phase != PHASE_BACKWARD || !is_wanted(node) || !holds(target, node->forward))
+        if (node->call->phase != PHASE_BACKWARD || !is_wanted(node) || !is_in_tree(node->forward))
             continue;
         const struct node *forward = partner_of(target, node->forward);
         if (forward && !forward->backward)
@@ -218,7 +222,7 @@ static void follow_forward_calls(struct matcher *matcher, bool (*is_wanted)(cons
 
 static bool is_of_an_extra_call(const struct tree_side *side, const struct node *backward)
 {
-    return holds(side, backward->forward) && !partner_of(side, backward->forward);
+    return is_in_tree(backward->forward) && !partner_of(side, backward->forward);
 }
 
 /* The forward call tells nothing if it was not recorded, or if a run repeats it for the backward pass. */
@@ -242,25 +246,27 @@ static void pair_other_backward_apis(struct matcher *matcher)
 }
 
 const struct node_match *pair_by_structure(struct arena *arena, const struct tree *target, const struct tree *golden,
-                                           const struct str *names, const struct pair_policy *policy)
+                                           const struct str *names, bool looks_through_modules)
 {
     struct matcher matcher = {
         .arena = arena,
-        .policy = policy,
+        .looks_through_modules = looks_through_modules,
         .target = {target, names, ARENA_ARRAY(arena, struct node_match, target->count)},
         .golden = {golden, NULL, ARENA_ARRAY(arena, struct node_match, golden->count)},
         .crosses_frameworks = dump_pair_crosses_frameworks(target->dump, golden->dump),
+        .modules = ARENA_ARRAY(arena, const struct callee *, target->callee_count),
         .partners = ARENA_ARRAY(arena, const struct node *, target->count),
         .repetitions = ARENA_ARRAY(arena, const struct node *, golden->count),
     };
 
     for (size_t i = 0; i < golden->count; i++)
-        if (holds(&matcher.golden, golden->order[i]->recomputes))
+        if (is_in_tree(golden->order[i]->recomputes))
             matcher.repetitions[golden->order[i]->recomputes->order] = golden->order[i];
     /* The root, the optimizer, and values that were saved by hand have only their labels. */
     for (size_t i = 0; i < target->count; i++)
         if (!is_module(target->order[i]) && !is_api(target->order[i]))
             pair(&matcher, target->order[i], tree_find(golden, target->order[i]->label));
+    find_modules(&matcher);
     pair_modules(&matcher, PHASE_FORWARD);
     follow_forward_calls(&matcher, is_module);
     pair_modules(&matcher, PHASE_BACKWARD);

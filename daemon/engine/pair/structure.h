@@ -2,7 +2,7 @@
  * as its forward call did. It takes time linear in the size of the trees. */
 #pragma once
 
-#include "engine/pair/pairing.h"
+#include "engine/model/tree.h"
 
 struct node_match {
     const struct node *golden; /* Or NULL. */
@@ -10,6 +10,6 @@ struct node_match {
 };
 
 /* Returns a match for each node of the target, by its order. Both trees must be arranged. `names`, which may be NULL,
- * has the callee's label in the golden run for each call of the target's dump. */
+ * has the callee's label in the golden run for each call of the target's dump. The last is as in a pair_policy. */
 const struct node_match *pair_by_structure(struct arena *arena, const struct tree *target, const struct tree *golden,
-                                           const struct str *names, const struct pair_policy *policy);
+                                           const struct str *names, bool looks_through_modules);

@@ -20,13 +20,6 @@ struct str label_callee(struct str label)
     return name_is_module(label) ? name_module_stem(label) : name_stem(label);
 }
 
-struct str label_module_path(struct str callee_label)
-{
-    str_pop_last(&callee_label);
-    str_pop_first(&callee_label);
-    return callee_label;
-}
-
 struct str label_api(struct str label)
 {
     struct str rest = label;

@@ -1,20 +1,8 @@
 /* -am: gives the target's APIs the golden's names, and their arguments the golden's places. */
 #include "engine/formats/spelling.h"
-#include "engine/pair/mapping/translation.h"
+#include "engine/pair/mapping/mapping.h"
 
 enum { COLUMN_MS, COLUMN_PT, COLUMN_COUNT };
-
-/* An entry's keys, less "ms_" or "pt_". msprobe's manual says "outputs" where its code says "output". */
-static const struct {
-    struct str key;
-    enum section section;
-} slot_lists[] = {
-    {STR_INIT("args"), SECTION_INPUT},
-    {STR_INIT("output"), SECTION_OUTPUT},
-    {STR_INIT("outputs"), SECTION_OUTPUT},
-    {STR_INIT("parameters"), SECTION_PARAMETERS},
-    {STR_INIT("parameters_grad"), SECTION_GRADIENTS},
-};
 
 struct entry_text {
     struct str apis[COLUMN_COUNT];
@@ -32,11 +20,12 @@ static bool read_key(const struct yaml_file *file, const struct yaml_pair *pair,
         entry->apis[side] = pair->value.text;
         return yaml_expect(file, &pair->value, YAML_TEXT, "an API's name, such as Functional.abs", err);
     }
-    for (size_t i = 0; i < ARRAY_LEN(slot_lists); i++) {
-        if (str_equal(key, slot_lists[i].key)) {
-            entry->has_slots[slot_lists[i].section] |= !pair->value.is_null;
-            return yaml_texts(file, &pair->value, "a position or a keyword", &entry->slots[side][slot_lists[i].section],
-                              err);
+    /* msprobe's manual says "outputs" where its code says "output". */
+    key = str_equal(key, STR("outputs")) ? section_name(SECTION_OUTPUT) : key;
+    for (enum section section = 0; section <= SECTION_GRADIENTS; section++) {
+        if (str_equal(key, section == SECTION_INPUT ? STR("args") : section_name(section))) {
+            entry->has_slots[section] |= !pair->value.is_null;
+            return yaml_texts(file, &pair->value, "a position or a keyword", &entry->slots[side][section], err);
         }
     }
     env_warn(env, "%s: line %zu: \"%.*s\" is not a key of an API mapping, and is ignored", file->path, pair->line,

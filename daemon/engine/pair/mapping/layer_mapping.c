@@ -1,6 +1,6 @@
 /* -lm: pairs calls by their place in the model, after translating the target's paths by the user's rules. */
+#include "engine/pair/mapping/mapping.h"
 #include "engine/pair/mapping/paths.h"
-#include "engine/pair/mapping/translation.h"
 
 enum { RULE_LEVELS_MAX = 32 }; /* Each step down a path tries every length up to the longest rule's. */
 

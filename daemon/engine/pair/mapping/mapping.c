@@ -1,6 +1,6 @@
-#include <stdlib.h>
+#include "engine/pair/mapping/mapping.h"
 
-#include "engine/pair/mapping/translation.h"
+#include <stdlib.h>
 
 /* A data mapping made for another model misses with every one of its million lines. */
 enum { WARNINGS_MAX = 50 };
@@ -63,7 +63,7 @@ void mapping_warn_unused(const struct mapping *mapping, struct job_env *env)
 
     if (without_tree)
         env_warn(env,
-                 "-lm needs a stack.json and a construct.json with content on both sides (dump at level mix or L0); "
+                 "-lm needs the stacks and the parents of the calls on both sides (dump at level mix or L0); "
                  "%zu of %zu ranks lack them and were matched by name",
                  without_tree, without_tree + mapped);
     if (!mapped)

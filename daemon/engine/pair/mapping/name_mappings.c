@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "engine/formats/spelling.h"
+#include "engine/pair/mapping/mapping.h"
 #include "engine/pair/mapping/needles.h"
-#include "engine/pair/mapping/translation.h"
 
 /* `shape` completes "expected ...". */
 static bool read_names(struct mapping *mapping, struct arena *arena, const char *shape, struct error *err)
@@ -100,8 +100,6 @@ void translate_cells(struct translation *translation, struct mapping *mapping)
 bool read_values(struct mapping *mapping, struct arena *arena, struct job_env *env, struct error *err)
 {
     (void)env;
-    if (!*mapping->file->path)
-        return error_set(err, "-dm needs a file");
     return read_names(mapping, arena, "lines such as \"<target row>: <golden row>\"", err);
 }
 
