@@ -21,7 +21,7 @@ static inline bool is_plain_word(const char *bytes)
     return !((special | word | (word + ones)) & ones * 0x80);
 }
 
-static size_t plain_length(struct str text)
+static inline size_t plain_length(struct str text)
 {
     size_t length = 0;
 
@@ -64,8 +64,16 @@ static void add_escaped(struct buffer *out, struct str text, bool ascii)
     }
 }
 
-static void add_string(struct buffer *out, struct str text, bool ascii)
+static inline void add_string(struct buffer *out, struct str text, bool ascii)
 {
+    if (text.len && plain_length(text) == text.len) {
+        char *room = buffer_reserve(out, text.len + 2);
+
+        out->len += text.len + 2;
+        room[0] = room[text.len + 1] = '"';
+        memcpy(room + 1, text.data, text.len);
+        return;
+    }
     buffer_add_char(out, '"');
     add_escaped(out, text, ascii);
     buffer_add_char(out, '"');
@@ -95,7 +103,7 @@ static void break_line(struct json_writer *json)
     json->out->len += spaces;
 }
 
-static void begin_item(struct json_writer *json)
+static inline void begin_item(struct json_writer *json)
 {
     if (json->position == JSON_AT_NEXT_ITEM)
         buffer_add_char(json->out, ',');

@@ -33,6 +33,21 @@ static void put_p2p(struct json_writer *json, const char *key, const struct valu
         json_put_text(json, key, STR("None"));
 }
 
+static void put_p2p_members(struct json_writer *json, const struct line *line)
+{
+    /* Nearly every line has none, so that text is written at once. */
+    if (!line->target->form->leaf->p2p.count && !(line->golden && line->golden->form->leaf->p2p.count)) {
+        json_put_encoded(json, NULL,
+                         STR("\"NPU P2POp op\": \"None\", \"Bench P2POp op\": \"None\", "
+                             "\"NPU P2POp peer\": \"None\", \"Bench P2POp peer\": \"None\""));
+        return;
+    }
+    put_p2p(json, "NPU P2POp op", line->target, STR("op"));
+    put_p2p(json, "Bench P2POp op", line->golden, STR("op"));
+    put_p2p(json, "NPU P2POp peer", line->target, STR("peer"));
+    put_p2p(json, "Bench P2POp peer", line->golden, STR("peer"));
+}
+
 static void put_forms(struct json_writer *json, const struct line *line)
 {
     const struct form *target = line->target->form, *golden = line->golden ? line->golden->form : NULL;
@@ -93,10 +108,7 @@ static void add_item(struct diff_json *file, const struct diff_call *call, const
     json_put_encoded(json, "NPU_Stack_Info", frames.len ? frames : STR("\"N/A\""));
     json_put_text(json, "state", section_name(line->target->place->section));
     json_put_text(json, "api_origin_name", call->call->label);
-    put_p2p(json, "NPU P2POp op", line->target, STR("op"));
-    put_p2p(json, "Bench P2POp op", line->golden, STR("op"));
-    put_p2p(json, "NPU P2POp peer", line->target, STR("peer"));
-    put_p2p(json, "Bench P2POp peer", line->golden, STR("peer"));
+    put_p2p_members(json, line);
     json_close(json, '}');
 }
 
