@@ -19,14 +19,21 @@ static struct run_part folders[RANKS_MAX] = {{.number = 0}, {.number = 1}, {.num
 #define CALL(api, args, kwargs) \
     "\"Distributed." api ".forward\": {\"input_args\": [" args "], \"input_kwargs\": {" kwargs "}}"
 
-static struct comm_log log_of(int64_t rank, size_t rank_count, const char *ops)
+static const struct dump *dump_of(const char *ops)
 {
-    struct comm_log log = {.rank = rank};
     struct error err;
     struct str text = arena_printf(&arena, "{\"task\": \"statistics\", \"data\": {%s}}", ops);
     const struct dump *dump = dump_load(&arena, scratch_write("dump.json", text), NULL, &err);
 
     REQUIRE(dump);
+    return dump;
+}
+
+static struct comm_log log_of(int64_t rank, size_t rank_count, const char *ops)
+{
+    struct comm_log log = {.rank = rank};
+    const struct dump *dump = dump_of(ops);
+
     for (size_t i = 0; i < dump->call_count; i++)
         comm_log_add(&log, (struct run_parts){folders, rank_count}, &dump->calls[i]);
     return log;
@@ -68,6 +75,30 @@ TEST(test_calls_meet_however_their_peers_are_spelled)
         assert_int_equal(logs[1].calls.items[0].only_receives, cases[i].rank2_only_receives);
         comm_log_fini(&logs[0]);
         comm_log_fini(&logs[1]);
+    }
+}
+
+TEST(test_a_tensor_is_as_finite_as_its_extremes_say)
+{
+    static const struct {
+        const char *extremes;
+        enum finiteness finiteness;
+    } cases[] = {
+        {"\"Max\": 1.0, \"Min\": -1.0, \"Mean\": Infinity", ALL_FINITE},
+        {"\"Max\": null, \"Min\": null", ALL_FINITE},
+        {"\"Max\": 0.0, \"Min\": -Infinity", SOME_MINUS_INFINITY},
+        {"\"Max\": -Infinity, \"Min\": -Infinity", ALL_MINUS_INFINITY},
+        {"\"Max\": \"inf\", \"Min\": -Infinity", SOME_INFINITY},
+        {"\"Min\": NaN", SOME_NAN},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct str call = arena_printf(
+            &arena, CALL("all_reduce.0", "{\"type\": \"torch.Tensor\", \"dtype\": \"torch.float32\", %s}", ""),
+            cases[i].extremes);
+        const struct dump *dump = dump_of(call.data);
+
+        assert_int_equal(value_finiteness(dump->calls->values), cases[i].finiteness);
     }
 }
 
@@ -191,9 +222,9 @@ TEST(test_time_passes_along_a_pipeline_of_1024_ranks)
     struct comm_meetings meetings = comm_meetings_find(&arena, logs, RANKS);
     struct causal_order order = causal_order_find(&arena, logs, RANKS, &meetings);
     assert_int_equal(order.finish[0][1], RANKS);
-    struct moment send = causal_moment(&order, 1, (struct op_position){1, 9, true});
-    assert_true(moment_compare(causal_moment(&order, 1, (struct op_position){1, 8, false}), send) < 0);
-    assert_true(moment_compare(send, causal_moment(&order, 0, (struct op_position){0, 0, true})) < 0);
+    struct moment send = causal_moment(&order, 1, (struct comm_position){1, 9, true});
+    assert_true(moment_compare(causal_moment(&order, 1, (struct comm_position){1, 8, false}), send) < 0);
+    assert_true(moment_compare(send, causal_moment(&order, 0, (struct comm_position){0, 0, true})) < 0);
     for (size_t rank = 0; rank < RANKS; rank++)
         comm_log_fini(&logs[rank]);
 }
@@ -202,6 +233,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_calls_meet_however_their_peers_are_spelled),
+        cmocka_unit_test(test_a_tensor_is_as_finite_as_its_extremes_say),
         cmocka_unit_test(test_the_order_equals_a_plain_simulation_even_with_deadlocks),
         cmocka_unit_test(test_time_passes_along_a_pipeline_of_1024_ranks),
     };

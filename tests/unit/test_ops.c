@@ -130,7 +130,7 @@ TEST(msprobes_lists_hold_exact_spellings)
     assert_int_equal(callee_of("Tensor.to").listings, LISTED_UNJUDGED);
     assert_int_equal(callee_of("Aten._to_copy").listings, 0);
     assert_int_equal(callee_of("Distributed._all_gather_base").listings, LISTED_INPUTS_UNJUDGED);
-    assert_int_equal(callee_of("Distributed.all_gather_into_tensor").listings, LISTED_OVERWRITES);
+    assert_int_equal(callee_of("Distributed.all_gather_into_tensor").listings, LISTED_BUFFER);
     assert_int_equal(callee_of("Functional.lstm").listings, LISTED_NONDETERMINISTIC);
     assert_int_equal(callee_of("Torch.fill_").listings, LISTED_NO_ORIGIN);
     assert_int_equal(callee_of("Module.a.to").listings, 0);

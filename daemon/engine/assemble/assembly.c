@@ -117,14 +117,6 @@ static void join_calls(struct builder *builder)
     }
 }
 
-enum alarm value_alarm(const struct value *value)
-{
-    if (!value || value->form->kind != VALUE_TENSOR || value->stat_kinds[STAT_MAX] != SCALAR_FLOAT)
-        return ALARM_NONE;
-    double max = value->max, min = value->stat_kinds[STAT_MIN] == SCALAR_FLOAT ? value->min : max;
-    return isnan(max) || isnan(min) ? ALARM_NAN : isinf(max) ? ALARM_INFINITY : isinf(min) ? ALARM_MASK : ALARM_NONE;
-}
-
 static bool is_output(const struct value *value)
 {
     return value->place->section >= SECTION_OUTPUT;
@@ -143,7 +135,7 @@ static bool overflows(const struct call_group *group, bool in_outputs)
 {
     for (struct split split = {.group = group}; split.index < group->lead->call->value_count; split.index++)
         for (size_t i = 0; i < group->count && is_output(split_value(&split)) == in_outputs; i++)
-            if (value_alarm(split_part(&split, i)) > ALARM_MASK)
+            if (value_finiteness(split_part(&split, i)) > SOME_MINUS_INFINITY)
                 return true;
     return false;
 }

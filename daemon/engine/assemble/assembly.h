@@ -78,8 +78,3 @@ bool assembly_reduce(const struct assembly *assembly, struct split *split);
 
 /* The communication call, just before the split's own, that gave that rank its part. NULL if none did. */
 const struct node *assembly_find_transfer(const struct assembly *assembly, const struct split *split, size_t slice);
-
-/* From the least to the most alarming. A Min of -inf may be a healthy mask. */
-enum alarm { ALARM_NONE, ALARM_MASK, ALARM_INFINITY, ALARM_NAN };
-/* By a tensor's Max and Min. Takes NULL. */
-enum alarm value_alarm(const struct value *value);

@@ -71,9 +71,9 @@ enum combination assembly_combination(const struct assembled_call *call, size_t 
 /* A NaN or an infinity, then a lack of statistics, and then a mask. */
 static unsigned urgency(const struct value *value)
 {
-    return value_alarm(value) > ALARM_MASK ? 1 + value_alarm(value)
-           : value_lacks_statistics(value) ? 2
-                                           : value_alarm(value);
+    return value_finiteness(value) > SOME_MINUS_INFINITY ? 1 + value_finiteness(value)
+           : value_lacks_statistics(value)               ? 2
+                                                         : value_finiteness(value);
 }
 
 /* False if the lead's part stands as it is. */

@@ -106,7 +106,7 @@ struct causal_order causal_order_find(struct arena *arena, const struct comm_log
     return simulation.order;
 }
 
-struct moment causal_moment(const struct causal_order *order, size_t log, struct op_position position)
+struct moment causal_moment(const struct causal_order *order, size_t log, struct comm_position position)
 {
     if (!position.is_call)
         return (struct moment){start_of(order, log, position.call), 0, position.offset};

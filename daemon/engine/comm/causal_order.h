@@ -19,10 +19,10 @@ struct causal_order causal_order_find(struct arena *arena, const struct comm_log
 
 struct moment {
     uint32_t tick;
-    uint32_t phase; /* Within a tick: compute ops, then calls, then the calls that only receive. */
+    uint32_t phase; /* Within a tick: computing, then communication, then calls that only receive. */
     uint32_t offset;
 };
 
-struct moment causal_moment(const struct causal_order *order, size_t log, struct op_position position);
+struct moment causal_moment(const struct causal_order *order, size_t log, struct comm_position position);
 /* Negative if `a` is earlier, 0 for a tie. */
 int moment_compare(struct moment a, struct moment b);

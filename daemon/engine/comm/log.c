@@ -63,9 +63,9 @@ static bool only_receives(const struct call *call, int64_t rank)
     return roles == TRANSFER_RECEIVES;
 }
 
-struct op_position comm_log_add(struct comm_log *log, struct run_parts world, const struct call *call)
+struct comm_position comm_log_add(struct comm_log *log, struct run_parts world, const struct call *call)
 {
-    struct op_position position = {(uint32_t)log->calls.count, log->offset++, call->comm != NULL};
+    struct comm_position position = {(uint32_t)log->calls.count, log->offset++, call->comm != NULL};
     uint32_t first = (uint32_t)log->exchanges.count;
 
     if (!call->comm)

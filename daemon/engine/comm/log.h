@@ -22,7 +22,7 @@ struct comm_call {
 };
 
 /* Communication calls cut a rank's other calls into segments. */
-struct op_position {
+struct comm_position {
     uint32_t call;   /* In the log: the call itself, or the one that ends its segment; past the last if none does. */
     uint32_t offset; /* How many calls of the segment come before it. */
     bool is_call;    /* It is in the log. */
@@ -39,7 +39,7 @@ struct comm_log {
 
 /* Takes the rank's next call, of any kind. `world` is the dumped ranks of the step. A collective that lists them all
  * meets one that lists none. */
-struct op_position comm_log_add(struct comm_log *log, struct run_parts world, const struct call *call);
+struct comm_position comm_log_add(struct comm_log *log, struct run_parts world, const struct call *call);
 void comm_log_fini(struct comm_log *log);
 /* Saves or loads it. */
 void comm_log_pass(struct comm_log *log, struct part *part);

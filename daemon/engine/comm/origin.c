@@ -46,7 +46,7 @@ void origin_search_pass(struct origin_search *search, size_t unit, struct part *
 
 static enum stage stage_of(const struct origin *origin, size_t rank)
 {
-    struct op_position position = origin->suspects[rank].position;
+    struct comm_position position = origin->suspects[rank].position;
 
     if (!position.is_call && position.call == 0)
         return BEFORE_COMMUNICATION;

@@ -14,7 +14,7 @@ struct suspect {
     char *source; /* Where it was called, or NULL. */
     char *json;   /* Its entry in the report (report/origin_json.h). */
     size_t index; /* In its dump. */
-    struct op_position position;
+    struct comm_position position;
 };
 
 void suspect_fini(struct suspect *suspect);

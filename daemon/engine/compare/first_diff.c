@@ -145,7 +145,7 @@ static void add_call(struct rank_pass *pass, size_t index)
         tally_count(&pass->tally, verdict, review.notes);
     if (is_ignored)
         return;
-    struct op_position position = comm_log_add(pass->log, pair->unit->step->world, call.call);
+    struct comm_position position = comm_log_add(pass->log, pair->unit->step->world, call.call);
     if (differs && is_first) {
         *pass->suspect =
             (struct suspect){xstrdup_str(call.call->label), describe_difference(call.mode, review.differing),

@@ -23,7 +23,7 @@ struct recorder {
     struct arena *arena;
     const struct judgement *judgement;
     const struct meter *meter;
-    const struct op_position *positions;
+    const struct comm_position *positions;
     struct group **groups; /* For each call. */
     struct buffer text;
 };
@@ -271,10 +271,10 @@ static struct unit_figures figures_of(const struct judgement *judgement)
     return figures;
 }
 
-struct op_position *record_add_communication(struct unit_record *record, struct arena *arena, const struct tree *tree,
-                                             const struct outcome *outcomes, struct run_parts world)
+struct comm_position *record_add_communication(struct unit_record *record, struct arena *arena, const struct tree *tree,
+                                               const struct outcome *outcomes, struct run_parts world)
 {
-    struct op_position *positions = ARENA_ARRAY(arena, struct op_position, tree->dump->call_count + 1);
+    struct comm_position *positions = ARENA_ARRAY(arena, struct comm_position, tree->dump->call_count + 1);
 
     record->log.rank = MAX(record->id.rank, 0);
     for (uint32_t i = 0; i < tree->dump->call_count; i++) {

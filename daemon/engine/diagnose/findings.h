@@ -10,8 +10,8 @@ void record_fill(struct unit_record *record, struct arena *arena, const struct j
                  struct run_parts world, const struct meter *meter);
 /* The part of that which concerns other ranks: the log, and the tensors that they may hold too. Returns the position
  * of each call. `outcomes` is NULL for a rank that was not judged by itself. */
-struct op_position *record_add_communication(struct unit_record *record, struct arena *arena, const struct tree *tree,
-                                             const struct outcome *outcomes, struct run_parts world);
+struct comm_position *record_add_communication(struct unit_record *record, struct arena *arena, const struct tree *tree,
+                                               const struct outcome *outcomes, struct run_parts world);
 
 /* A damaged stack file costs only the source lines. `problem`, unless it is set, becomes a finding's sentence on that.
  */

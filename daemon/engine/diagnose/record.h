@@ -27,7 +27,7 @@ struct unit_finding {
     char *texts[FINDING_TEXT_COUNT]; /* NULL for none. */
     enum cause cause;
     uint32_t position;
-    struct op_position start;
+    struct comm_position start;
     float error, noise, excess;
     uint32_t calls, api_calls; /* In the group, and of its API. */
     bool follows, is_received;
@@ -41,7 +41,7 @@ struct shared_tensor {
     uint64_t digest; /* Of its size, extremes and checksum. */
     double norm;
     uint32_t position;
-    struct op_position start;
+    struct comm_position start;
     uint32_t reduced_by;          /* The all-reduce that gave it or that sums its gradient, or NO_INDEX. */
     bool is_parameter, is_matrix; /* A matrix is a parameter of two or more dimensions. */
 };

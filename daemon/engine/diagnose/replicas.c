@@ -12,7 +12,7 @@ enum { FEW_IN = 10 };
 
 struct lister {
     struct unit_record *record;
-    const struct op_position *positions;
+    const struct comm_position *positions;
     struct map parameters; /* From a parameter_key() to the index in the record. */
     struct map gradients;  /* From a digest() to the parameter_key() of the last gradient that had it. */
 };
@@ -83,7 +83,7 @@ static void add_reduction(const struct lister *lister, const struct node *node)
 }
 
 void replicas_list_tensors(struct unit_record *record, struct arena *arena, const struct tree *tree,
-                           const struct op_position *positions)
+                           const struct comm_position *positions)
 {
     struct lister lister = {record, .positions = positions};
 

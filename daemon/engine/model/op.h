@@ -74,7 +74,6 @@ struct op {
     unsigned first_factor;     /* Of a product: how many tensors of floats come before its two factors. */
     struct op_argument unread; /* A buffer that it fills, or a tensor of which it takes only the shape. */
     enum unread_when unread_when;
-    struct op_argument peer;        /* The other rank, or the root of a collective. */
     struct op_argument reduced;     /* The one tensor that it adds up over the ranks. */
     struct op_argument group_sizes; /* Tells how many rows of its tensors are in use. */
 };

@@ -181,19 +181,19 @@ static inline float value_roundoff(const struct value *value)
 /* From the least to the most alarming. Minus infinity may be a healthy mask. */
 enum finiteness { ALL_FINITE, SOME_MINUS_INFINITY, ALL_MINUS_INFINITY, SOME_INFINITY, SOME_NAN };
 
-/* By a tensor's Max and Min. Any other value, and a tensor without them, counts as finite. */
+/* By a tensor's Max and Min. NULL, any other value, and a tensor without them count as finite. */
 static inline enum finiteness value_finiteness(const struct value *value)
 {
-    double max = value_has_statistic(value, STAT_MAX) ? value->stats[STAT_MAX] : 0;
-    double min = value_has_statistic(value, STAT_MIN) ? value->stats[STAT_MIN] : 0;
-
-    if ((isfinite(max) && isfinite(min)) || value->form->kind != VALUE_TENSOR)
+    if (!value || (isfinite(value->max) && isfinite(value->min)) || value->form->kind != VALUE_TENSOR)
         return ALL_FINITE;
+    double max = value_has_statistic(value, STAT_MAX) ? value->max : 0;
+    double min = value_has_statistic(value, STAT_MIN) ? value->min : 0;
+
     if (isnan(max) || isnan(min))
         return SOME_NAN;
     if (max == INFINITY || min == INFINITY)
         return SOME_INFINITY;
-    return max == -INFINITY ? ALL_MINUS_INFINITY : SOME_MINUS_INFINITY;
+    return max == -INFINITY ? ALL_MINUS_INFINITY : min == -INFINITY ? SOME_MINUS_INFINITY : ALL_FINITE;
 }
 
 /* Whether it is a tensor with something to record and compare. */

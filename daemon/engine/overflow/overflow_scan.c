@@ -2,7 +2,7 @@
 
 struct sighting {
     const struct call *call; /* NULL for none. */
-    struct op_position position;
+    struct comm_position position;
     const struct value *value; /* The first that is not finite, or better the first that is no mask. Or NULL. */
     bool is_mask, in_input, in_output;
     bool lacks_input, lacks_other; /* A tensor there has no statistics. */

@@ -306,8 +306,8 @@ static void give_to_rank(const struct search *search, struct unit_finding findin
     set_text(&finding, FINDING_DETAILS,
              xasprintf("%.*s%s", STR_ARG(buffer_str(&search->details)), details_of(&finding)));
     /* The whole model's order is the clock of all its ranks. The likeliest rank comes first. */
-    finding.start = (struct op_position){.offset = 2 * search->candidate->start +
-                                                   (search->scores[slice] < 0.99 * search->scores[likeliest(search)])};
+    finding.start = (struct comm_position){
+        .offset = 2 * search->candidate->start + (search->scores[slice] < 0.99 * search->scores[likeliest(search)])};
     finding.is_entry = finding.is_received = false;
     VECTOR_PUSH(search->handing->records[rank]->findings, finding);
 }

@@ -105,7 +105,7 @@ static void refine(struct question *question, struct value_pair *value, size_t t
 static const struct value *first_nonfinite(const struct split *split)
 {
     for (size_t i = 0; i < split->group->count; i++)
-        if (value_alarm(split_part(split, i)) > ALARM_MASK)
+        if (value_finiteness(split_part(split, i)) > SOME_MINUS_INFINITY)
             return split_part(split, i);
     return NULL;
 }

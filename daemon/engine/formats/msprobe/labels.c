@@ -162,12 +162,6 @@ bool name_is_distributed(struct str name)
     return str_starts_with(name, STR("Distributed.")) || str_starts_with(name, STR("MintDistributed."));
 }
 
-bool name_is_reduction(struct str name)
-{
-    return name_is_distributed(name) &&
-           (str_contains(name, STR("all_reduce")) || str_contains(name, STR("reduce_scatter")));
-}
-
 bool api_returns_uninitialised_memory(struct str api)
 {
     static const struct str apis[] = {

@@ -45,8 +45,6 @@ bool op_forward_name(struct buffer *out, struct str name);
 
 /* A call of torch.distributed, or of either of MindSpore's counterparts. */
 bool name_is_distributed(struct str name);
-/* One of those that adds the ranks' tensors up. */
-bool name_is_reduction(struct str name);
 
 /* For a name's second segment, such as "empty_like". */
 bool api_returns_uninitialised_memory(struct str api);

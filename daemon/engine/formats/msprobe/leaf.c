@@ -86,8 +86,3 @@ bool dtype_same(struct str a, struct str b)
 {
     return str_equal(a, b) || (dtype_if_shared(a) != DTYPE_UNKNOWN && dtype_if_shared(a) == dtype_if_shared(b));
 }
-
-int64_t rank_in(const struct pyval *number)
-{
-    return number && number->kind == PY_INT && number->integer >= 0 ? number->integer : NO_RANK;
-}

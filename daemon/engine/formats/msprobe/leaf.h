@@ -71,6 +71,3 @@ static inline const struct pyval *value_content(const struct value *value)
 
 /* A list, which is empty if no shape was recorded. */
 const struct pyval *value_shape(const struct value *value);
-
-/* NO_RANK unless it is an integer from 0 up. */
-int64_t rank_in(const struct pyval *number);

@@ -1,5 +1,6 @@
 #include "engine/formats/msprobe/transfers.h"
 
+#include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/leaf.h"
 
 /* msprobe's graphs link a call only if it passes its peer or root at `linked_place`. */
@@ -130,7 +131,8 @@ static struct communication *read_single(struct arena *arena, const struct call 
 
 const struct communication *communication_read(struct arena *arena, const struct call *call, const struct pyval *json)
 {
-    enum exchange kind = call->callee->op->exchange;
+    /* The label is in the processor's cache, and the callee seldom is. */
+    enum exchange kind = name_is_distributed(call->label) ? call->callee->op->exchange : EXCHANGE_NONE;
 
     if (kind == EXCHANGE_NONE)
         return NULL;

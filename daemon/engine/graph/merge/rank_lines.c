@@ -171,7 +171,7 @@ static void compare_counterparts(struct review *review, const struct call_group 
 
 /* What the other run's calls hold at the place of one value. */
 struct counterpart {
-    enum alarm alarm;    /* The worst. */
+    enum finiteness worst;
     struct split tensor; /* The one that its node shows, or else another stage's. Its group is NULL for none. */
 };
 
@@ -194,7 +194,7 @@ static const struct counterpart *find_counterparts(struct arena *arena, const st
             if ((is_shown || !found[i].tensor.group) && split_is_all(&split, VALUE_TENSOR))
                 found[i].tensor = split;
             for (size_t slice = 0; slice < group->count; slice++)
-                found[i].alarm = MAX(found[i].alarm, value_alarm(split_part(&split, slice)));
+                found[i].worst = MAX(found[i].worst, value_finiteness(split_part(&split, slice)));
         }
     }
     return found;
@@ -208,11 +208,12 @@ static void check_values(struct review *review, const struct node *member, bool 
     for (size_t i = 0; i < member->call->value_count; i++) {
         const struct value *value = &member->call->values[i];
 
-        if (!theirs && value_alarm(value))
+        if (!theirs && value_finiteness(value))
             theirs = find_counterparts(review->arena, member->call, is_golden ? review->node : review->node->match);
         /* A Min of -inf is a mask, unless the other run has a tensor without one there. */
-        enum alarm expected = theirs && (theirs[i].alarm || theirs[i].tensor.group) ? theirs[i].alarm : ALARM_MASK;
-        enum note note = value_alarm(value) > expected                              ? NOTE_NONFINITE_DIFFERS
+        enum finiteness expected =
+            theirs && (theirs[i].worst || theirs[i].tensor.group) ? theirs[i].worst : SOME_MINUS_INFINITY;
+        enum note note = value_finiteness(value) > expected                         ? NOTE_NONFINITE_DIFFERS
                          : mode == MODE_STATISTICS && value_lacks_statistics(value) ? NOTE_NO_VALUES
                          : mode == MODE_MD5 && value_lacks_checksum(value)          ? NOTE_NO_CHECKSUM
                                                                                     : NOTE_COUNT;
