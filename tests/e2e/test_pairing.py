@@ -47,8 +47,8 @@ def call_of(row):
     return re.sub(r"\.(input|output|parameters)\.[^.]+$", "", row)
 
 
-def table_pairs(cli):
-    job = cli.json("compare", "-tp", "target", "-gp", "golden", "-o", "out", "-fm")
+def table_pairs(cli, *flags):
+    job = cli.json("compare", "-tp", "target", "-gp", "golden", "-o", "out", "-fm", *flags)
     lines = read_table(job["outputs"][0])
     return {(call_of(line["NPU Name"]), call_of(line["Bench Name"])) for line in lines if line["Bench Name"] != "N/A"}
 
@@ -138,3 +138,34 @@ def test_in_a_rewritten_module_a_graph_keeps_msprobes_links_for_backward_calls(c
 
     assert table_pairs(cli) == {forward_pair, ("Torch.add.0.backward", "Torch.add.0.backward")}
     assert graph_pairs(cli) == {forward_pair, ("Torch.add.0.backward", "Torch.add.1.backward")}
+
+
+def test_a_renamed_api_meets_its_partner_across_an_extra_call(cli, tmp_path):
+    def chain(api, *names):
+        run = Run()
+        for name in names:
+            run.call(api, run.value(f"to {name}"), name=name)
+        return run
+
+    chain("Torch.ours", "a", "extra", "b").write(tmp_path / "target")
+    chain("Torch.theirs", "a", "b").write(tmp_path / "golden")
+    (tmp_path / "map.yaml").write_text("- {ms_api: Torch.ours, pt_api: Torch.theirs}")
+
+    assert table_pairs(cli, "-am", "map.yaml") == {
+        ("Torch.ours.0.forward", "Torch.theirs.0.forward"),
+        ("Torch.ours.2.forward", "Torch.theirs.1.forward"),
+    }
+    notes = cli.diagnose("-tp", "target", "-gp", "golden", "-am", "map.yaml")["notes"]
+    assert "Only the target makes 1 call of Torch.ours: Torch.ours.1.forward." in notes
+
+
+def test_diagnose_pairs_a_renamed_api_in_a_module_that_has_no_partner(cli, tmp_path):
+    for side, factor in (("target", 1.5), ("golden", 1.0)):
+        run = Run(faults={f"Torch.{side}.0.forward": factor})
+        run.module(f"{side}.Block", run.value("x"), lambda x, run=run, api=f"Torch.{side}": run.call(api, x, name="y"))
+        run.write(tmp_path / side)
+    (tmp_path / "map.yaml").write_text("- {ms_api: Torch.target, pt_api: Torch.golden}")
+
+    [suspect] = cli.diagnose("-tp", "target", "-gp", "golden", "-am", "map.yaml")["suspects"]
+
+    assert (suspect["op"], suspect["golden_op"]) == ("Torch.target.0.forward", "Torch.golden.0.forward")

@@ -72,34 +72,43 @@ static void pair_by_labels(struct pairing *pairing, struct arena *arena, const s
     }
 }
 
-/* A mapping tells the structure what each callee is called in the golden run. Where -lm or -dm has named a call of
- * another callee, and the structure has found none, that call is the partner. */
+/* The calls have the partners that a mapping, if there is one, gives them by name. Those tell the structure what each
+ * callee is called in the golden run. A renamed call keeps its partner only if the structure leaves both alone. */
 static void pair_by_trees(struct pairing *pairing, const struct pair_policy *policy,
                           const struct translation *translation)
 {
     const struct dump *target = pairing->target;
+    const struct tree *tree = translation->target.tree;
     struct str *names = policy->mapping ? ARENA_ARRAY(translation->arena, struct str, target->call_count) : NULL;
-    const struct call *const *named = translation->calls;
+    bool *is_taken = ARENA_ARRAY(translation->arena, bool, translation->golden.tree->node_count);
 
-    for (size_t i = 0; names && i < target->call_count; i++)
-        names[i] = named && named[i] ? named[i]->callee->label : label_callee(translation->labels[i]);
-    const struct node_match *matches = pair_by_structure(
-        translation->arena, translation->target.tree, translation->golden.tree, names, policy->looks_through_modules);
+    for (size_t i = 0; names && i < target->call_count; i++) {
+        const struct call *named = pairing->calls[i].golden;
+
+        names[i] = named ? named->callee->label : label_callee(translation->labels[i]);
+    }
+    const struct node_match *matches =
+        pair_by_structure(translation->arena, tree, translation->golden.tree, names, policy->looks_through_modules);
+    for (size_t i = 0; i < tree->count; i++)
+        if (matches[i].golden)
+            is_taken[matches[i].golden->index] = true;
     for (size_t i = 0; i < target->call_count; i++) {
-        const struct node_match *found = &matches[translation->target.tree->nodes[i].order];
+        const struct node_match *found = &matches[tree->nodes[i].order];
         struct call_match *match = &pairing->calls[i];
 
-        match->golden = found->golden && found->golden->is_dumped ? found->golden->call : NULL;
         match->is_guess = found->is_guess;
-        if (!match->golden && named && named[i] && !str_equal(names[i], target->calls[i].callee->label))
-            match->golden = named[i];
+        if (found->golden && found->golden->is_dumped)
+            match->golden = found->golden->call;
+        else if (match->golden && (is_taken[match->golden - pairing->golden->calls] ||
+                                   str_equal(match->golden->callee->label, target->calls[i].callee->label)))
+            match->golden = NULL;
     }
 }
 
 static void pair_calls(struct pairing *pairing, const struct pair_policy *policy, struct translation *translation)
 {
     const struct dump *target = pairing->target, *golden = pairing->golden;
-    bool by_turn = policy->method == PAIR_BY_TURN;
+    bool by_turn = policy->method == PAIR_BY_TURN, by_structure = policy->method == PAIR_BY_STRUCTURE;
 
     if (!policy->mapping && dumps_line_up(target, golden)) {
         for (size_t i = 0; i < target->call_count; i++)
@@ -110,13 +119,13 @@ static void pair_calls(struct pairing *pairing, const struct pair_policy *policy
     if (policy->mapping)
         mapping_translate(policy->mapping, translation);
     pairing->is_by_layers = translation->calls && mapping_is(policy->mapping, MAPPING_LAYER);
-    if (policy->method == PAIR_BY_STRUCTURE)
-        pair_by_trees(pairing, policy, translation);
-    else if (pairing->is_by_layers)
-        for (size_t i = 0; i < target->call_count; i++)
-            pairing->calls[i].golden = translation->calls[i];
-    else
+    if (!pairing->is_by_layers && (policy->mapping || !by_structure))
         pair_by_labels(pairing, translation->arena, translation->labels, by_turn);
+    for (size_t i = 0; translation->calls && i < target->call_count; i++)
+        if (pairing->is_by_layers || (by_structure && translation->calls[i]))
+            pairing->calls[i].golden = translation->calls[i];
+    if (by_structure)
+        pair_by_trees(pairing, policy, translation);
 }
 
 static struct value_match *unmatched_values(struct arena *arena, const struct call *call)
