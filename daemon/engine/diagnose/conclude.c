@@ -270,6 +270,7 @@ static struct diagnosed_suspect suspect_of(const struct concluder *concluder, co
         .error = finding->error,
         .noise = finding->noise,
         .calls = finding->calls,
+        .is_communication = finding->is_communication,
         .ranks = ARENA_ARRAY(arena, int64_t, ranked->step.count),
     };
 
@@ -452,6 +453,7 @@ void diagnosis_summarise(const struct diagnosis *diagnosis, struct summary *summ
         summary_add_finding(summary, first[i].unit, first[i].position, i ? VERDICT_WARNING : VERDICT_ERROR,
                             str_from(first[i].op), str_from(first[i].reason));
     summary_set_first_ranks(summary, first->ranks, first->rank_count);
+    summary->blame.is_communication = first->is_communication;
     if (first->group_size)
         summary_blame_collective(summary, str_from(first->op), first->group, first->group_size);
 }

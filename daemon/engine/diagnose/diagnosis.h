@@ -16,6 +16,7 @@ struct diagnosed_suspect {
     uint32_t calls; /* With the same finding, on its rank. */
     int64_t *ranks; /* With the same finding, earliest first. */
     size_t rank_count;
+    bool is_communication;
     /* The ranks of a communication call whose inputs do not explain its output. */
     int64_t *group;
     size_t group_size;

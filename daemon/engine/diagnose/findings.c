@@ -172,6 +172,7 @@ static void add_finding(struct recorder *recorder, const struct candidate *candi
         .api_calls = recorder->groups[candidate->call]->calls,
         .follows = candidate->follows,
         .is_received = candidate->is_received,
+        .is_communication = pair->target->callee->is_distributed,
         .is_entry = is_entry(recorder->judgement, candidate),
     };
 

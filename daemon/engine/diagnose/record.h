@@ -30,7 +30,7 @@ struct unit_finding {
     struct comm_position start;
     float error, noise, excess;
     uint32_t calls, api_calls; /* In the group, and of its API. */
-    bool follows, is_received;
+    bool follows, is_received, is_communication;
     bool is_entry; /* It is the first tensor of a pass, which may have come from another rank unrecorded. */
 };
 

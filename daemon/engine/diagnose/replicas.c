@@ -240,7 +240,8 @@ static void add_finding(struct unit_record *record, const struct shared_tensor *
                                    .start = tensor->start,
                                    .error = gap > 0 ? (float)gap : 0,
                                    .excess = INFINITY,
-                                   .calls = (uint32_t)count};
+                                   .calls = (uint32_t)count,
+                                   .is_communication = !tensor->is_parameter};
     struct buffer reason = {0};
 
     buffer_printf(&reason, "%s: the %s differs from that of rank %" PRId64, tensor->place,

@@ -77,9 +77,10 @@ struct blame {
     VECTOR(struct unit_id) units;
     const char *caveat; /* Why the findings' ranks are not those of devices, or NULL. A string constant. */
     rank_list first_ranks;
-    bool is_stated;   /* By the analysis. Until then, the first ranks are those that tie for the first finding. */
-    char *collective; /* One whose inputs agree on all its ranks and whose output does not, or NULL. */
-    rank_list group;  /* Its ranks. */
+    bool is_stated;        /* By the analysis. Until then, the first ranks are those that tie for the first finding. */
+    bool is_communication; /* The first suspect of a diagnosis is a distributed call. */
+    char *collective;      /* One whose inputs agree on all its ranks and whose output does not, or NULL. */
+    rank_list group;       /* Its ranks. */
 };
 
 struct summary {

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/json_writer.h"
 #include "base/utf8.h"
 #include "engine/assemble/assembly.h"
 #include "engine/formats/format.h"
@@ -28,13 +29,15 @@ void row_printer_fini(struct row_printer *printer)
 
 static struct str children_text(struct buffer *text, const struct node *node)
 {
+    struct json_writer json = {.out = text, .tight = true};
+
     text->len = 0;
-    for (const struct node *child = node->first_child; child; child = child->next) {
-        buffer_add_char(text, text->len ? ',' : '[');
-        buffer_add_json_string(text, child->label);
-    }
-    if (text->len)
-        buffer_add_char(text, ']');
+    if (!node->first_child)
+        return STR("");
+    json_open(&json, NULL, '[');
+    for (const struct node *child = node->first_child; child; child = child->next)
+        json_put_text(&json, NULL, child->label);
+    json_close(&json, ']');
     return buffer_str(text);
 }
 
@@ -42,6 +45,7 @@ static struct str path_text(struct row_printer *printer, const struct node *end)
 {
     size_t count = end->depth + 1, known = printer->steps.count, kept = count;
     struct buffer *text = &printer->path;
+    struct json_writer json = {.out = text, .tight = true};
 
     while (printer->steps.count < count)
         VECTOR_PUSH(printer->steps, (struct path_step){0});
@@ -49,13 +53,15 @@ static struct str path_text(struct row_printer *printer, const struct node *end)
     struct path_step *steps = printer->steps.items;
     for (const struct node *node = end; kept > 0 && (kept > known || steps[kept - 1].node != node); node = node->parent)
         steps[--kept].node = node;
-    text->len = kept ? steps[kept - 1].end : 0;
+    text->len = 0;
+    json_open(&json, NULL, '[');
+    if (kept) /* Their text is still in the buffer. */
+        json_begin_value(&json, NULL)->len = steps[kept - 1].end;
     for (size_t i = kept; i < count; i++) {
-        buffer_add_char(text, i ? ',' : '[');
-        buffer_add_json_string(text, steps[i].node->label);
+        json_put_text(&json, NULL, steps[i].node->label);
         steps[i].end = text->len;
     }
-    buffer_add_char(text, ']');
+    json_close(&json, ']');
     return buffer_str(text);
 }
 

@@ -2,41 +2,71 @@
 
 #include <stdlib.h>
 
-#include "base/macros.h"
+#include "base/json_writer.h"
 
-#define COLOR(color, range, description, level) \
-    "\"" color "\":{\"value\":" range ",\"description\":\"" description "\",\"accuracy_level\":\"" level "\"}"
-#define TIP(field, sentence) "\"" field "\":\"" sentence "\""
-
-/* clang-format off */
-#define UNMATCHED_COLOR COLOR("#C7C7C7", "[]", "The other run has no such node.", "unmatched node")
-#define ALL_COLORS \
-    COLOR("#FFFCF3", "[0,0.3]", "Its parameters were compared and found sound.", "pass") "," \
-    COLOR("#FFDC7F", "[0.3,0.6]", "A parameter has a warning; its Err_message says why.", "warning") "," \
-    COLOR("#FF704D", "[0.6,1]", "A parameter has an error; its Err_message says why.", "error") "," \
-    UNMATCHED_COLOR
-#define STATISTICS_TIPS \
-    TIP("Max diff", "The largest element of the target minus that of the golden run.") "," \
-    TIP("Min diff", "The smallest element of the target minus that of the golden run.") "," \
-    TIP("Mean diff", "The mean of the target minus that of the golden run.") "," \
-    TIP("L2norm diff", "The L2 norm of the target minus that of the golden run.")
-#define MD5_TIPS TIP("md5", "A checksum of the bytes: a CRC, or with summary_mode xor an XOR.")
-#define TENSOR_TIPS \
-    TIP("One Thousandth Err Ratio", "The share of elements with a relative error below 0.001; 1 is best.") "," \
-    TIP("Five Thousandths Err Ratio", "The share of elements with a relative error below 0.005; 1 is best.") "," \
-    TIP("Cosine", "The cosine of the angle between the two tensors; 1 is best.") "," \
-    TIP("MaxAbsErr", "The largest difference between two elements; 0 is best.") "," \
-    TIP("MaxRelativeErr", "The largest difference relative to the golden element; 0 is best.")
-/* clang-format on */
+/* Each ends with NULL. */
+static const char *const statistics_tips[][2] = {
+    {"Max diff", "The largest element of the target minus that of the golden run."},
+    {"Min diff", "The smallest element of the target minus that of the golden run."},
+    {"Mean diff", "The mean of the target minus that of the golden run."},
+    {"L2norm diff", "The L2 norm of the target minus that of the golden run."},
+    {NULL},
+};
+static const char *const md5_tips[][2] = {{"md5", "A checksum of the bytes: a CRC, or with summary_mode xor an XOR."},
+                                          {NULL}};
+static const char *const tensor_tips[][2] = {
+    {"One Thousandth Err Ratio", "The share of elements with a relative error below 0.001; 1 is best."},
+    {"Five Thousandths Err Ratio", "The share of elements with a relative error below 0.005; 1 is best."},
+    {"Cosine", "The cosine of the angle between the two tensors; 1 is best."},
+    {"MaxAbsErr", "The largest difference between two elements; 0 is best."},
+    {"MaxRelativeErr", "The largest difference relative to the golden element; 0 is best."},
+    {NULL},
+};
 
 static const struct {
-    struct str task, tool_tip, node_colors;
+    const char *task, *const (*tips)[2];
 } modes[] = {
-    [MODE_STATISTICS] = {STR_INIT("summary"), STR_INIT("{" STATISTICS_TIPS "}"), STR_INIT("{" ALL_COLORS "}")},
-    [MODE_MD5] = {STR_INIT("md5"), STR_INIT("{" MD5_TIPS "}"), STR_INIT("{" ALL_COLORS "}")},
-    [MODE_TENSOR] = {STR_INIT("all"), STR_INIT("{" TENSOR_TIPS "}"), STR_INIT("{" ALL_COLORS "}")},
-    [MODE_STRUCTURE] = {STR_INIT("structure"), STR_INIT("{" TENSOR_TIPS "}"), STR_INIT("{" UNMATCHED_COLOR "}")},
+    [MODE_STATISTICS] = {"summary", statistics_tips},
+    [MODE_MD5] = {"md5", md5_tips},
+    [MODE_TENSOR] = {"all", tensor_tips},
+    [MODE_STRUCTURE] = {"structure", tensor_tips},
 };
+
+static struct str tool_tip(struct arena *arena, enum dump_mode mode)
+{
+    struct json_writer json = {.out = &(struct buffer){0}, .tight = true};
+
+    json_open(&json, NULL, '{');
+    for (size_t i = 0; modes[mode].tips[i][0]; i++)
+        json_put_text(&json, modes[mode].tips[i][0], str_from(modes[mode].tips[i][1]));
+    json_close(&json, '}');
+    return buffer_move_to(json.out, arena);
+}
+
+/* A comparison of structure alone has only the last. */
+static struct str node_colors(struct arena *arena, enum dump_mode mode)
+{
+    static const struct {
+        const char *color, *range, *description, *level;
+    } colors[] = {
+        {"#FFFCF3", "[0,0.3]", "Its parameters were compared and found sound.", "pass"},
+        {"#FFDC7F", "[0.3,0.6]", "A parameter has a warning; its Err_message says why.", "warning"},
+        {"#FF704D", "[0.6,1]", "A parameter has an error; its Err_message says why.", "error"},
+        {"#C7C7C7", "[]", "The other run has no such node.", "unmatched node"},
+    };
+    struct json_writer json = {.out = &(struct buffer){0}, .tight = true};
+
+    json_open(&json, NULL, '{');
+    for (size_t i = mode == MODE_STRUCTURE ? ARRAY_LEN(colors) - 1 : 0; i < ARRAY_LEN(colors); i++) {
+        json_open(&json, colors[i].color, '{');
+        json_put_encoded(&json, "value", str_from(colors[i].range));
+        json_put_text(&json, "description", str_from(colors[i].description));
+        json_put_text(&json, "accuracy_level", str_from(colors[i].level));
+        json_close(&json, '}');
+    }
+    json_close(&json, '}');
+    return buffer_move_to(json.out, arena);
+}
 
 static int order_numbers(const void *first, const void *second)
 {
@@ -47,17 +77,15 @@ static int order_numbers(const void *first, const void *second)
 
 static struct str distinct_numbers(struct arena *arena, int64_t *numbers, size_t count)
 {
-    struct buffer text = {0};
+    struct json_writer json = {.out = &(struct buffer){0}};
 
     qsort(numbers, count, sizeof *numbers, order_numbers);
-    for (size_t i = 0; i < count; i++) {
-        if (i > 0 && numbers[i] == numbers[i - 1])
-            continue;
-        buffer_add(&text, i ? STR(", ") : STR("["));
-        buffer_add_int(&text, numbers[i]);
-    }
-    buffer_add_char(&text, ']');
-    return buffer_move_to(&text, arena);
+    json_open(&json, NULL, '[');
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || numbers[i] != numbers[i - 1])
+            json_put_int(&json, NULL, numbers[i]);
+    json_close(&json, ']');
+    return buffer_move_to(json.out, arena);
 }
 
 struct visdb_config viewer_config(struct arena *arena, const struct plan *plan, enum dump_mode mode)
@@ -73,9 +101,9 @@ struct visdb_config viewer_config(struct arena *arena, const struct plan *plan, 
     config.ranks = distinct_numbers(arena, ranks, plan->count);
     if (plan->units[0].ranks[SIDE_GOLDEN]) {
         config.graph_type = STR("compare");
-        config.task = modes[mode].task;
-        config.tool_tip = modes[mode].tool_tip;
-        config.node_colors = modes[mode].node_colors;
+        config.task = str_from(modes[mode].task);
+        config.tool_tip = tool_tip(arena, mode);
+        config.node_colors = node_colors(arena, mode);
     }
     return config;
 }

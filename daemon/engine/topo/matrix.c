@@ -84,12 +84,12 @@ static struct str take_cell(struct str *rest)
     return take_part(rest, link_length(tail) || affinity_length(tail) ? word.len - tail.len : 0);
 }
 
-static struct matrix_entry read_label(struct str label)
+static struct matrix_entry read_label(struct str heading)
 {
-    struct matrix_entry entry = {.name = label};
+    struct matrix_entry entry = {.name = heading};
 
     for (enum label_kind kind = LABEL_GPU; kind <= LABEL_PHYSICAL_ID; kind++) {
-        struct str digits = label;
+        struct str digits = heading;
 
         if (scan_prefix(&digits, label_prefixes[kind]) && str_to_u64(digits, &entry.number) &&
             entry.number <= INT32_MAX)
@@ -151,9 +151,9 @@ static bool read_row(struct reader *reader, struct matrix_entry *entry, struct s
 
 static bool read_line(struct reader *reader, struct str line, size_t number, struct error *err)
 {
-    struct str label = take_label(&line);
-    bool in_legend = str_ends_with(label, STR(":"));
-    struct matrix_entry *entry = map_get(&reader->labels, str_slice(label, 0, label.len - in_legend));
+    struct str heading = take_label(&line);
+    bool in_legend = str_ends_with(heading, STR(":"));
+    struct matrix_entry *entry = map_get(&reader->labels, str_slice(heading, 0, heading.len - in_legend));
 
     if (entry && in_legend && entry->kind == LABEL_NIC && scan_trim(line).len)
         entry->name = scan_word(&line);

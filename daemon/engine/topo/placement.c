@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
-#include "engine/formats/msprobe/labels.h"
 #include "engine/topo/describe.h"
 
 enum { RANKS_TOLD_MAX = 16, HOSTS_TOLD_MAX = 8 };
@@ -233,10 +232,8 @@ static void conclude(struct arena *arena, const struct cluster *cluster, struct 
     struct rank_set members = placement->members = set_of(arena, blame->group.items, blame->group.count);
     struct buffer text = {0};
     /* What goes wrong on all the compared ranks, or arrives by communication, may have come from one of the others. */
-    bool cannot_tell =
-        all.count == 1 ||
-        (within(cluster, all).count < cluster->rank_count &&
-         (placement->first.count >= all.count || name_is_distributed(str_from(env->summary.findings[0].name))));
+    bool cannot_tell = all.count == 1 || (within(cluster, all).count < cluster->rank_count &&
+                                          (placement->first.count >= all.count || blame->is_communication));
 
     if (!cannot_tell && blame->collective && members.count > 1 && within(cluster, members).count == members.count) {
         placement->collective = arena_str(arena, str_from(blame->collective)).data;
