@@ -12,10 +12,11 @@ static bool find_answer(struct view *view, const Drift__Read *read, struct query
     const struct view_route *route = view_route_find(str_from(read->route));
 
     if (!route)
-        return query_absent(query, "there is no such route");
+        return query_fail(query, FAULT_ABSENT, "there is no such route");
     return view_answer(view, route, query) &&
            (query->text.len <= READ_ANSWER_MAX ||
-            query_refuse(query, "the answer is over %d MiB; ask with a smaller limit", READ_ANSWER_MAX >> 20));
+            query_fail(query, FAULT_QUERY, "the answer is over %d MiB; ask with a smaller limit",
+                       READ_ANSWER_MAX >> 20));
 }
 
 static bool answer(struct view *view, const Drift__Read *read)

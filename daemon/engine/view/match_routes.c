@@ -156,9 +156,9 @@ static struct node *named_node(const struct graph *graph, struct query *query, e
     struct node *node = graph_find(graph, side, str_from(name));
 
     if (!*name)
-        query_refuse(query, "%s must name a node", parameter);
+        query_fail(query, FAULT_QUERY, "%s must name a node", parameter);
     else if (!node)
-        query_absent(query, "the %s run has no node %s", parameter, name);
+        query_fail(query, FAULT_ABSENT, "the %s run has no node %s", parameter, name);
     return *name ? node : NULL;
 }
 
@@ -172,9 +172,10 @@ json_t *graph_match_by_hand(struct view *view, struct query *query)
         return NULL;
     const struct node *taken = target->match ? target : golden->match ? golden : NULL;
     if (taken)
-        query_refuse(query, "%s is matched with %s; unmatch it first", taken->label.data, taken->match->label.data);
+        query_fail(query, FAULT_QUERY, "%s is matched with %s; unmatch it first", taken->label.data,
+                   taken->match->label.data);
     else if (target->type != golden->type)
-        query_refuse(query, "a module can only be matched with a module, and an API with an API");
+        query_fail(query, FAULT_QUERY, "a module can only be matched with a module, and an API with an API");
     else
         return carry_out(view, query, (struct node_pair){target, golden}, true);
     return NULL;
@@ -188,7 +189,7 @@ json_t *graph_unmatch_by_hand(struct view *view, struct query *query)
     if (target && target->match)
         return carry_out(view, query, (struct node_pair){target, target->match}, false);
     if (target)
-        query_refuse(query, "%s is not matched", target->label.data);
+        query_fail(query, FAULT_QUERY, "%s is not matched", target->label.data);
     return NULL;
 }
 

@@ -8,28 +8,13 @@
 
 #include "base/scan.h"
 
-static PRINTF_LIKE(3, 0) void set_fault(struct query *query, enum query_fault fault, const char *format, va_list values)
+bool query_fail(struct query *query, enum query_fault fault, const char *format, ...)
 {
+    va_list values;
+
     query->fault = fault;
+    va_start(values, format);
     vsnprintf(query->err.text, sizeof query->err.text, format, values);
-}
-
-bool query_refuse(struct query *query, const char *format, ...)
-{
-    va_list values;
-
-    va_start(values, format);
-    set_fault(query, FAULT_QUERY, format, values);
-    va_end(values);
-    return false;
-}
-
-bool query_absent(struct query *query, const char *format, ...)
-{
-    va_list values;
-
-    va_start(values, format);
-    set_fault(query, FAULT_ABSENT, format, values);
     va_end(values);
     return false;
 }
@@ -45,12 +30,13 @@ const char *query_path(struct query *query, const char *name)
 {
     const char *path = query_text(query, name);
 
-    return path[0] == '/' || query_refuse(query, "%s must be an absolute path", name) ? path : NULL;
+    return path[0] == '/' || query_fail(query, FAULT_QUERY, "%s must be an absolute path", name) ? path : NULL;
 }
 
 bool query_flag(struct query *query, const char *name, bool *flag)
 {
-    return scan_flag(str_from(query_text(query, name)), flag) || query_refuse(query, "%s must be true or false", name);
+    return scan_flag(str_from(query_text(query, name)), flag) ||
+           query_fail(query, FAULT_QUERY, "%s must be true or false", name);
 }
 
 bool query_number(struct query *query, const char *name, int64_t least, int64_t most, int64_t *number)
@@ -62,7 +48,8 @@ bool query_number(struct query *query, const char *name, int64_t least, int64_t 
         return true;
     int64_t value = strtoll(text, &end, 10);
     if (*end || value < least || value > most)
-        return query_refuse(query, "%s must be a whole number from %" PRId64 " to %" PRId64, name, least, most);
+        return query_fail(query, FAULT_QUERY, "%s must be a whole number from %" PRId64 " to %" PRId64, name, least,
+                          most);
     *number = value;
     return true;
 }
@@ -78,7 +65,7 @@ bool query_choice(struct query *query, const char *name, const char *const *choi
     }
     for (size_t i = 0; choices[i]; i++)
         buffer_printf(&known, "%s%s", i ? ", " : "", choices[i]);
-    query_refuse(query, "%s must be one of: %s", name, buffer_cstr(&known));
+    query_fail(query, FAULT_QUERY, "%s must be one of: %s", name, buffer_cstr(&known));
     buffer_free(&known);
     return false;
 }

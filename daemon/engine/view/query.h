@@ -17,9 +17,8 @@ struct query {
     struct error err;
 };
 
-/* These two return false. */
-bool query_refuse(struct query *query, const char *format, ...) PRINTF_LIKE(2, 3);
-bool query_absent(struct query *query, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Returns false. */
+bool query_fail(struct query *query, enum query_fault fault, const char *format, ...) PRINTF_LIKE(3, 4);
 
 /* "" if the parameter is absent. */
 const char *query_text(const struct query *query, const char *name);

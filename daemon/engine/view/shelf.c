@@ -113,6 +113,6 @@ struct node *shelf_node(const struct graph *graph, struct query *query, const ch
         node = node->match;
     if (node)
         return node;
-    query_absent(query, "this graph has no node %s", name);
+    query_fail(query, FAULT_ABSENT, "this graph has no node %s", name);
     return NULL;
 }

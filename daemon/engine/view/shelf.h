@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 
 #include "engine/view/graph.h"
+#include "engine/view/query.h"
 #include "engine/view/result_table.h"
-#include "engine/view/view.h"
 
 struct view {
     struct parallel *parallel;

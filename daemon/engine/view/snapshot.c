@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "engine/view/routes.h"
+#include "engine/view/view.h"
 
 struct snapshot {
     struct view *view;

@@ -107,7 +107,7 @@ json_t *survey_one_op(struct view *view, struct query *query)
     while (position < unit->op_count && !str_equal(unit->ops[position].name, name))
         position++;
     if (position == unit->op_count) {
-        query_absent(query, "this step and rank has no op %s", name.data);
+        query_fail(query, FAULT_ABSENT, "this step and rank has no op %s", name.data);
         return NULL;
     }
     const struct survey_op *op = &unit->ops[position];

@@ -16,7 +16,7 @@ static bool find_column(const struct result_table *table, struct query *query, s
         if (str_equal(table->columns[i], name))
             *column = i;
     }
-    return !name.len || *column != SIZE_MAX || query_refuse(query, "the table has no column %s", name.data);
+    return !name.len || *column != SIZE_MAX || query_fail(query, FAULT_QUERY, "the table has no column %s", name.data);
 }
 
 /* The page that comes back holds only rows that exist. */
