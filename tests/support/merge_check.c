@@ -2,7 +2,6 @@
 
 #include "engine/graph/build.h"
 #include "engine/graph/merge/merge.h"
-#include "engine/graph/pages.h"
 #include "engine/infer/structure.h"
 #include "engine/pair/nodes.h"
 #include "tests/support/scratch.h"

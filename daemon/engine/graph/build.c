@@ -65,7 +65,7 @@ static void collect_apis(struct tree *graph)
     }
 }
 
-void graph_build(struct tree *tree)
+static void build(struct tree *tree)
 {
     for (struct node *node = tree->root->first_child, *next; node; node = next) {
         next = node->next;
@@ -73,7 +73,7 @@ void graph_build(struct tree *tree)
             node_detach(node);
     }
     for (size_t i = 0; i < tree->dump->call_count; i++)
-        node_take_op(tree->arena, &tree->nodes[i], tree->nodes[i].call);
+        node_take_values(tree->arena, &tree->nodes[i]);
     add_stacks(tree);
     if (!tree->is_final)
         collect_apis(tree);
@@ -95,7 +95,7 @@ struct tree *graph_load(struct arena *arena, const char *path, int64_t rank, con
         return NULL;
     }
     tree->rank = rank;
-    graph_build(tree);
+    build(tree);
     return tree;
 }
 
@@ -116,4 +116,48 @@ char *graph_describe_omissions(const struct tree *graph)
                        : NULL;
     buffer_free(&names);
     return text;
+}
+
+static void inherit_pages(struct tree *graph)
+{
+    for (size_t i = graph->count - 1; i-- > 0;) {
+        struct node *node = graph->order[i];
+
+        if (node->page == PAGE_NONE)
+            node->page = node->parent->page;
+    }
+}
+
+/* As in msprobe, which takes the number at the end of a label. An API has its own in the middle. */
+static void page_by_call_number(struct tree *golden)
+{
+    for (struct node *node = golden->root->first_child; node; node = node->next)
+        if (node->page == PAGE_NONE)
+            node->page = node->type != NODE_API && node->call->number <= INT32_MAX ? (int32_t)node->call->number : 0;
+}
+
+int64_t graph_assign_pages(struct tree *target, struct tree *golden)
+{
+    bool past_forward = false;
+    int32_t page = 0;
+
+    if (target->page_count)
+        return target->page_count;
+    for (struct node *node = target->root->first_child; node; node = node->next) {
+        if (node->type == NODE_MODULE) {
+            bool is_forward = call_is_module(node->call) && node->call->phase == PHASE_FORWARD;
+
+            page += is_forward && past_forward;
+            past_forward = !is_forward;
+        }
+        node->page = page;
+        if (node->match)
+            node->match->page = page;
+    }
+    inherit_pages(target);
+    if (golden) {
+        page_by_call_number(golden);
+        inherit_pages(golden);
+    }
+    return page + 1;
 }

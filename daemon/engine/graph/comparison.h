@@ -2,8 +2,8 @@
 #pragma once
 
 #include "engine/assemble/relation.h"
-#include "engine/graph/graph.h"
 #include "engine/measure/tensor_lines.h"
+#include "engine/model/tree.h"
 
 /* What the lines of two merged graphs need to know of the whole. */
 struct merged_pair {

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "engine/compare/gaps.h"
-#include "engine/formats/msprobe/labels.h"
 #include "engine/graph/merge/rank_lines.h"
 #include "engine/graph/merge/tensors.h"
 
@@ -14,15 +13,8 @@ static void judge_collection(struct node *node)
         node->verdict = MAX(node->verdict, child->verdict);
 }
 
-static struct rank_finding judge_ranks(const struct comparison *comparison, struct arena *arena,
-                                       const struct node *node, struct line *lines)
-{
-    bool applies = comparison->how.is_merged && comparison->how.mode != MODE_STRUCTURE;
-
-    return applies ? rank_lines_judge(comparison, arena, node, lines) : (struct rank_finding){0};
-}
-
-/* Its cells in the file stay empty, which the viewer draws apart. Only the summary counts it. */
+/* Its cells in the file stay empty, which the viewer draws apart. Only the summary counts it. The dumper lists
+ * APIs that it does not record, such as views, so one without values in either run is no gap. */
 static void count_uncompared(const struct comparison *comparison, const struct node *node,
                              struct verdict_counts *counts)
 {
@@ -31,7 +23,7 @@ static void count_uncompared(const struct comparison *comparison, const struct n
     if (comparison->how.mode == MODE_STRUCTURE) {
         counts->tally.verdicts[VERDICT_PASS] += node->match != NULL;
         counts->tally.notes[NOTE_UNMATCHED] += !node->match;
-    } else if (!node->match || name_needs_values(node->label, node->match->value_count > 0)) {
+    } else if (!node->match || call_is_module(node->call) || node->match->value_count) {
         tally_count(&counts->tally, VERDICT_WARNING, BIT(note));
         if (counts->reported[VERDICT_WARNING]++ < SUMMARY_FINDINGS_MAX)
             line_report(comparison->summary, comparison->unit, node->order,
@@ -54,7 +46,9 @@ static void judge_call(const struct comparison *comparison, struct arena *arena,
             worst = line;
         }
     }
-    struct rank_finding on_a_rank = judge_ranks(comparison, arena, node, lines);
+    struct rank_finding on_a_rank = {0};
+    if (comparison->how.is_merged && comparison->how.mode != MODE_STRUCTURE)
+        on_a_rank = rank_lines_judge(comparison, arena, node, lines);
     if (count == 0 && on_a_rank.verdict == VERDICT_PASS) {
         count_uncompared(comparison, node, counts);
         return;
@@ -64,7 +58,7 @@ static void judge_call(const struct comparison *comparison, struct arena *arena,
         worst = NULL;
     }
     node->is_judged = true;
-    if (node->verdict && node->match && api_returns_uninitialised_memory(node->call->callee->name))
+    if (node->verdict && node->match && call_has(node->call, OP_UNINITIALISED))
         node->verdict = VERDICT_PASS;
     tally_count(&counts->tally, node->verdict, notes | on_a_rank.notes);
     if (!node->verdict || counts->reported[node->verdict]++ >= SUMMARY_FINDINGS_MAX)
@@ -105,32 +99,16 @@ const struct line *nodes_judge(const struct comparison *comparison, struct arena
     return lines;
 }
 
-static uint64_t count_unmatched(const struct tree *graph)
-{
-    uint64_t count = 0;
-
-    for (size_t i = 0; i < graph->count; i++)
-        count += !graph->order[i]->match && graph->order[i]->type != NODE_COLLECTION;
-    return count;
-}
-
-/* The matched nodes of which the golden run has more values, such as outputs that the target lacks. */
-static uint64_t count_with_surplus(const struct tree *target)
-{
-    uint64_t count = 0;
-
-    for (size_t i = 0; i < target->count; i++)
-        count +=
-            node_line_count(target->order[i]) && target->order[i]->match->value_count > target->order[i]->value_count;
-    return count;
-}
-
 void graphs_check_golden_only(const struct comparison *comparison, const struct tree *target, const struct tree *golden)
 {
     const struct dump *dump = golden->dump;
-    struct tally tally = {.golden_only = count_unmatched(golden)};
-    uint64_t with_surplus = count_with_surplus(target);
+    struct tally tally = {0};
+    uint64_t with_surplus = 0; /* Of the matched nodes, those of which the golden run has more values. */
 
+    for (size_t i = 0; i < golden->count; i++)
+        tally.golden_only += !golden->order[i]->match && golden->order[i]->type != NODE_COLLECTION;
+    for (struct node *const *node = target->order; node < target->order + target->count; node++)
+        with_surplus += node_line_count(*node) && (*node)->match->value_count > (*node)->value_count;
     summary_add_tally(comparison->summary, &tally);
     if (comparison->how.mode != MODE_STRUCTURE)
         gaps_check_golden_only(comparison->summary, comparison->unit, dump, tally.golden_only, "nodes");

@@ -11,8 +11,7 @@
 #include "engine/graph/merge/merge.h"
 #include "engine/graph/merge/rank_lines.h"
 #include "engine/graph/overflow.h"
-#include "engine/graph/pages.h"
-#include "engine/graph/unit_result.h"
+#include "engine/graph/store.h"
 #include "engine/pair/nodes.h"
 #include "engine/plan/execute.h"
 #include "engine/report/merged_dump.h"
@@ -25,7 +24,17 @@ enum {
     COMPARED_DEPTH_MAX = 10000,
 };
 
-struct job {
+/* What stays of a unit until the pass over all ranks. A new pointer needs a line in pass_unit(). */
+struct unit_result {
+    struct stored_graph stored[SIDE_COUNT];
+    char *warnings[MERGE_WARNING_COUNT][SIDE_COUNT];
+    enum dump_mode mode;
+    bool has_values, has_xors;
+    int64_t page_count;
+    size_t node_count, overflow_counts[OVERFLOW_CRITICAL + 1]; /* Of the target. */
+};
+
+struct visualize_job {
     const struct visualize_options *options;
     struct job_env *env;
     struct arena arena;
@@ -40,7 +49,7 @@ struct job {
 
 /* One unit, while a worker has it. */
 struct work {
-    struct job *job;
+    struct visualize_job *job;
     struct graph_pair pair;
     struct assembly assemblies[SIDE_COUNT];
 };
@@ -49,54 +58,33 @@ struct work {
 #define READ_SHARE 0.45
 #define READ_SHARE_WITH_TENSORS 0.05
 
-static struct tree *load_rank(struct work *work, enum side side, struct arena *arena,
-                              const struct read_progress *progress, struct error *err)
-{
-    struct job *job = work->job;
-    size_t index = work->pair.unit;
-    const struct unit *unit = &job->plan.units[index];
-    struct unit_result *result = &job->results[index];
-
-    struct tree *graph = graph_load(arena, unit->ranks[side]->dump, unit->id.rank, progress, err);
-    if (!graph)
-        return NULL;
-    if (unit->step->unit_count > 1)
-        links_fill(&result->stored[side], graph);
-    if (job->options->overflow_check)
-        graph_mark_overflow(graph);
-    result->warnings[WARNING_OMISSIONS][side] = graph_describe_omissions(graph);
-    return graph;
-}
-
-static struct tree *load_replica(struct work *work, enum side side, const struct read_progress *progress,
-                                 struct error *err)
-{
-    const struct job *job = work->job;
-    const struct merge_options options = {job->options->overflow_check, progress};
-    struct assembly *assembly = &work->assemblies[side];
-    struct tree *graph =
-        graph_merge(assembly, job->plan.units[work->pair.unit].replicas[side], &options, job->env->parallel, err);
-
-    for (enum merge_warning kind = 0; graph && kind < MERGE_WARNING_COUNT; kind++)
-        job->results[work->pair.unit].warnings[kind][side] = merge_describe(assembly, kind);
-    return graph;
-}
-
 static bool load_side(void *context, enum side side, struct arena *arena, const struct read_progress *progress,
                       struct error *err)
 {
     struct work *work = context;
-    struct job *job = work->job;
-    size_t index = work->pair.unit;
-    struct unit_id id = job->plan.units[index].id;
+    const struct visualize_job *job = work->job;
+    const struct unit *unit = &job->plan.units[work->pair.unit];
+    struct unit_result *result = &job->results[unit->index];
+    struct tree **graph = &work->pair.graphs[side];
 
     if (side >= job->side_count)
         return true;
-    work->pair.stored[side] = &job->results[index].stored[side];
-    work->pair.stored[side]->id = (struct visdb_graph){index * SIDE_COUNT + side, side, id.step, id.rank};
-    work->pair.graphs[side] =
-        job->merges ? load_replica(work, side, progress, err) : load_rank(work, side, arena, progress, err);
-    return work->pair.graphs[side] != NULL;
+    work->pair.stored[side] = &result->stored[side];
+    result->stored[side].id = (struct visdb_graph){unit->index * SIDE_COUNT + side, side, unit->id.step, unit->id.rank};
+    if (job->merges) {
+        const struct merge_options options = {job->options->overflow_check, progress};
+
+        *graph = graph_merge(&work->assemblies[side], unit->replicas[side], &options, job->env->parallel, err);
+        for (enum merge_warning kind = 0; *graph && kind < MERGE_WARNING_COUNT; kind++)
+            result->warnings[kind][side] = merge_describe(&work->assemblies[side], kind);
+    } else if ((*graph = graph_load(arena, unit->ranks[side]->dump, unit->id.rank, progress, err))) {
+        if (unit->step->unit_count > 1)
+            links_fill(&result->stored[side], *graph);
+        if (job->options->overflow_check)
+            graph_mark_overflow(*graph);
+        result->warnings[WARNING_OMISSIONS][side] = graph_describe_omissions(*graph);
+    }
+    return *graph != NULL;
 }
 
 static bool check_depth(const struct tree *graph, struct error *err)
@@ -110,7 +98,8 @@ static bool check_depth(const struct tree *graph, struct error *err)
     return true;
 }
 
-static bool match_graphs(const struct job *job, const struct graph_pair *pair, struct judging *how, struct error *err)
+static bool match_graphs(const struct visualize_job *job, const struct graph_pair *pair, struct judging *how,
+                         struct error *err)
 {
     struct tree *target = pair->graphs[SIDE_TARGET], *golden = pair->graphs[SIDE_GOLDEN];
 
@@ -134,7 +123,7 @@ static bool match_graphs(const struct job *job, const struct graph_pair *pair, s
     return true;
 }
 
-static bool match_and_store(struct job *job, const struct work *work, struct error *err)
+static bool match_and_store(struct visualize_job *job, const struct work *work, struct error *err)
 {
     struct graph_pair pair = work->pair;
     struct tree *target = pair.graphs[SIDE_TARGET], *golden = pair.graphs[SIDE_GOLDEN];
@@ -184,7 +173,7 @@ static bool match_and_store(struct job *job, const struct work *work, struct err
 
 static bool run_unit(void *context, const struct open_unit *open, struct error *err)
 {
-    struct job *job = context;
+    struct visualize_job *job = context;
     struct work work = {.job = job, .pair.unit = open->unit->index};
 
     work.pair.progress_from = job->side_count > 1 && unit_has_tensors(open) ? READ_SHARE_WITH_TENSORS : READ_SHARE;
@@ -197,7 +186,7 @@ static bool run_unit(void *context, const struct open_unit *open, struct error *
 /* The first unit of a step stands for all of them. */
 static void link_graph(void *context, size_t number, unsigned worker)
 {
-    const struct job *job = context;
+    const struct visualize_job *job = context;
     size_t index = number / SIDE_COUNT, side = number % SIDE_COUNT;
     const struct planned_step *step = job->plan.units[index].step;
 
@@ -212,7 +201,7 @@ static void link_graph(void *context, size_t number, unsigned worker)
     env_progress(job->env, LAST_PASS, "link", 0.3 * (double)index / (double)job->plan.count);
 }
 
-static void declare_units(struct job *job)
+static void declare_units(struct visualize_job *job)
 {
     const struct replica *replica = job->plan.units->replicas[SIDE_TARGET];
 
@@ -223,7 +212,7 @@ static void declare_units(struct job *job)
             "those of a merged run stand for several ranks each; diagnose tells them apart";
 }
 
-static bool load_mapping(struct job *job, struct error *err)
+static bool load_mapping(struct visualize_job *job, struct error *err)
 {
     const struct visualize_options *options = job->options;
 
@@ -239,7 +228,7 @@ static bool load_mapping(struct job *job, struct error *err)
     return true;
 }
 
-static bool open_output(struct job *job, struct error *err)
+static bool open_output(struct visualize_job *job, struct error *err)
 {
     const char *output = job->options->output;
     struct stat status;
@@ -262,21 +251,26 @@ static bool open_output(struct job *job, struct error *err)
 
 static void pass_unit(void *context, const struct unit *unit, struct part *part)
 {
-    const struct job *job = context;
-    size_t index = unit->index;
+    const struct visualize_job *job = context;
+    struct unit_result *result = &job->results[unit->index];
 
-    unit_result_pass(&job->results[index], job->db, part);
+    PART_PLAIN(part, *result);
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        for (size_t kind = 0; kind < MERGE_WARNING_COUNT; kind++)
+            part_text(part, &result->warnings[kind][side]);
+        links_pass(&result->stored[side], job->db, part);
+    }
 }
 
 static bool pass_shared(void *context, struct part *part, struct error *err)
 {
-    const struct job *job = context;
+    const struct visualize_job *job = context;
 
     mapping_pass(job->mapping, part);
     return !job->db || visdb_pass(job->db, job->env->parallel, part, err);
 }
 
-static void warn_of_kind(const struct job *job, enum merge_warning kind)
+static void warn_of_kind(const struct visualize_job *job, enum merge_warning kind)
 {
     static const char *const further[MERGE_WARNING_COUNT] = {
         [WARNING_OMISSIONS] = "calls are left out of",
@@ -294,16 +288,7 @@ static void warn_of_kind(const struct job *job, enum merge_warning kind)
         env_warn(job->env, "%s %zu more graphs too", further[kind], count - WARNINGS_OF_A_KIND_MAX);
 }
 
-static void warn(const struct job *job)
-{
-    for (enum merge_warning kind = 0; kind < MERGE_WARNING_COUNT; kind++)
-        warn_of_kind(job, kind);
-    mapping_warn_unused(job->mapping, job->env);
-    if (job->side_count > 1)
-        plan_report_gaps(&job->plan, job->env, job->options->target);
-}
-
-static void summarise(const struct job *job)
+static void summarise(const struct visualize_job *job)
 {
     struct summary *summary = &job->env->summary;
     size_t nodes = 0, levels[OVERFLOW_CRITICAL + 1] = {0}, count = job->plan.count;
@@ -325,7 +310,7 @@ static void summarise(const struct job *job)
                        levels[OVERFLOW_CRITICAL], levels[OVERFLOW_HIGH], levels[OVERFLOW_MEDIUM]);
 }
 
-static bool finish_database(struct job *job, struct error *err)
+static bool finish_database(struct visualize_job *job, struct error *err)
 {
     const struct unit_result *typical = job->results, *end = job->results + job->plan.count;
     int64_t page_count = 0;
@@ -344,20 +329,29 @@ static bool finish_database(struct job *job, struct error *err)
     return visdb_finish(job->db, &config, job->env->parallel, err);
 }
 
-static bool finish(struct job *job, struct error *err)
+static bool finish(struct visualize_job *job, struct error *err)
 {
     if ((job->db && !finish_database(job, err)) || !staging_publish(job->env->staging, err))
         return false;
     env_progress(job->env, LAST_PASS, "index", 1);
-    warn(job);
+    for (enum merge_warning kind = 0; kind < MERGE_WARNING_COUNT; kind++)
+        warn_of_kind(job, kind);
+    mapping_warn_unused(job->mapping, job->env);
+    if (job->side_count > 1)
+        plan_report_gaps(&job->plan, job->env, job->options->target);
     summarise(job);
     return true;
 }
 
-static void job_fini(struct job *job)
+static void job_fini(struct visualize_job *job)
 {
-    for (size_t i = 0; job->results && i < job->plan.count; i++)
-        unit_result_fini(&job->results[i]);
+    for (size_t i = 0; job->results && i < job->plan.count; i++) {
+        for (enum side side = 0; side < SIDE_COUNT; side++) {
+            for (size_t kind = 0; kind < MERGE_WARNING_COUNT; kind++)
+                free(job->results[i].warnings[kind][side]);
+            links_fini(&job->results[i].stored[side]);
+        }
+    }
     graph_store_destroy(job->store);
     visdb_destroy(job->db);
     plan_fini(&job->plan);
@@ -365,7 +359,7 @@ static void job_fini(struct job *job)
 }
 
 /* msprobe calls the step 0 unless it was given a folder of steps, or merges a lone run. So it is with one rank. */
-static void number_as_msprobe(struct job *job)
+static void number_as_msprobe(struct visualize_job *job)
 {
     struct plan *plan = &job->plan;
 
@@ -388,7 +382,7 @@ static bool check_folders(const struct plan *plan, struct error *err)
     return true;
 }
 
-static bool plan(struct job *job, struct error *err)
+static bool plan(struct visualize_job *job, struct error *err)
 {
     const struct visualize_options *options = job->options;
     const char *golden = options->golden && *options->golden ? options->golden : NULL;
@@ -411,7 +405,7 @@ static bool plan(struct job *job, struct error *err)
 
 bool visualize_run(const struct visualize_options *options, struct job_env *env, struct error *err)
 {
-    struct job job = {.options = options, .env = env};
+    struct visualize_job job = {.options = options, .env = env};
     bool ok = plan(&job, err) && load_mapping(&job, err) && open_output(&job, err);
 
     if (ok) {

@@ -41,11 +41,14 @@ static void find_by_values(struct tree *tree, struct arena *scratch)
     struct original **latest = ARENA_ARRAY(scratch, struct original *, tree->callee_count);
     uint32_t backwards = 0;
 
-    for (struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
-        backwards += node->call->phase == PHASE_BACKWARD;
-        if (node->call->phase != PHASE_FORWARD || !call_is_module(node->call))
+    for (size_t i = 0; i < tree->dump->call_count; i++) {
+        const struct call *call = &tree->dump->calls[i];
+
+        backwards += call->phase == PHASE_BACKWARD;
+        if (call->phase != PHASE_FORWARD || !call_is_module(call))
             continue;
-        struct original **calls = &latest[node->call->callee->index];
+        struct node *node = &tree->nodes[i];
+        struct original **calls = &latest[call->callee->index];
         struct original *original = find_original(*calls, node, backwards);
         if (original) {
             original->is_repeated = true;
@@ -90,7 +93,7 @@ static bool has_recompute_frame(const struct stack *stack)
 
 static bool is_at_the_top(const struct node *node)
 {
-    return node && node->parent == node->source->root && node->parent_evidence != EVIDENCE_ABSENT;
+    return node && node->depth == 1 && node->parent_evidence != EVIDENCE_ABSENT;
 }
 
 /* Whether a child of the root is a repetition, or its backward call. Only PyTorch's stacks show checkpointing. */
@@ -161,6 +164,10 @@ static void nest_stranded(struct tree *tree, struct node *const *stranded, size_
             node->parent_evidence = EVIDENCE_INFERRED;
         }
     }
+    for (struct node *node = tree->root; node; node = node->next_listed)
+        if (node->call->phase == PHASE_GRADIENTS && node->parent_evidence == EVIDENCE_INFERRED)
+            node_move(node, node->parent); /* They stay last. */
+    tree_arrange(tree);
 }
 
 void tree_find_recomputed(struct tree *tree, struct arena *scratch)
@@ -175,8 +182,6 @@ void tree_find_recomputed(struct tree *tree, struct arena *scratch)
             stranded[count++] = node;
         }
     }
-    if (count) {
-        tree_arrange(tree);
+    if (count)
         nest_stranded(tree, stranded, count, scratch);
-    }
 }

@@ -4,5 +4,5 @@
 #include "engine/model/tree.h"
 
 /* Sets `recomputes`. A dumper records such a call at the top, so this also moves it, and its backward call, into the
- * backward call that asked for it. Every node must be under the root. */
+ * backward call that asked for it. The tree is arranged, before and after. */
 void tree_find_recomputed(struct tree *tree, struct arena *scratch);

@@ -9,70 +9,91 @@
 
 /* What is known of one callee's calls. */
 struct callee_calls {
-    struct node **forward; /* By their number. */
+    struct numbered_call {
+        uint32_t number, index;
+    } * forward; /* Sorted by number. */
     uint32_t count;
     bool is_unsorted;
     struct node *latest_forward, *highest_backward;
 };
 
-static int compare_numbers(const void *first, const void *second)
+/* Until a node is relabelled, the tree's own labels are those of the nodes outside the dump, in order. */
+static struct node *node_at(const struct tree *tree, size_t index)
 {
-    return COMPARE((*(struct node *const *)first)->call->number, (*(struct node *const *)second)->call->number);
+    size_t dumped = tree->dump->call_count;
+
+    return index < dumped ? &tree->nodes[index] : tree->labels.entries[index - dumped].pointer;
 }
 
-static bool is_numbered(const struct node *node, enum phase phase)
+/* Calls are much smaller than nodes, so a pass that needs nothing else reads them directly. */
+static const struct call *call_at(const struct tree *tree, size_t index)
 {
-    return node->call->phase == phase && node->call->number != NO_INDEX;
+    return index < tree->dump->call_count ? &tree->dump->calls[index] : node_at(tree, index)->call;
+}
+
+static int compare_numbers(const void *first, const void *second)
+{
+    return COMPARE(((const struct numbered_call *)first)->number, ((const struct numbered_call *)second)->number);
 }
 
 static struct callee_calls *list_forward_calls(const struct tree *tree, struct arena *scratch)
 {
     struct callee_calls *callees = ARENA_ARRAY(scratch, struct callee_calls, tree->callee_count);
 
-    for (const struct node *node = tree->root; node; node = node->next_listed)
-        if (is_numbered(node, PHASE_FORWARD))
-            callees[node->call->callee->index].count++;
-    for (size_t i = 0; i < tree->callee_count; i++) {
-        callees[i].forward = arena_alloc(scratch, callees[i].count * sizeof(struct node *));
-        callees[i].count = 0;
-    }
-    for (struct node *node = tree->root; node; node = node->next_listed) {
-        if (!is_numbered(node, PHASE_FORWARD))
+    for (size_t i = 0; i < tree->node_count; i++)
+        if (call_at(tree, i)->phase == PHASE_FORWARD)
+            callees[call_at(tree, i)->callee->index].count++;
+    for (size_t i = 0; i < tree->callee_count; i++)
+        callees[i] =
+            (struct callee_calls){.forward = arena_alloc(scratch, callees[i].count * sizeof *callees->forward)};
+    for (uint32_t i = 0; i < tree->node_count; i++) {
+        const struct call *call = call_at(tree, i);
+
+        if (call->phase != PHASE_FORWARD)
             continue;
-        struct callee_calls *calls = &callees[node->call->callee->index];
-        calls->is_unsorted |= calls->count && compare_numbers(&calls->forward[calls->count - 1], &node) > 0;
-        calls->forward[calls->count++] = node;
+        struct callee_calls *calls = &callees[call->callee->index];
+        calls->is_unsorted |= calls->count && calls->forward[calls->count - 1].number > call->number;
+        calls->forward[calls->count++] = (struct numbered_call){call->number, i};
     }
     for (size_t i = 0; i < tree->callee_count; i++)
         if (callees[i].is_unsorted)
-            qsort(callees[i].forward, callees[i].count, sizeof(struct node *), compare_numbers);
+            qsort(callees[i].forward, callees[i].count, sizeof *callees->forward, compare_numbers);
     return callees;
 }
 
-static void link_backward(struct callee_calls *calls, struct node *node)
+static void link_backward(const struct tree *tree, struct callee_calls *calls, struct node *node)
 {
-    struct node **forward = bsearch(&node, calls->forward, calls->count, sizeof node, compare_numbers);
+    const struct numbered_call sought = {.number = node->call->number};
+    /* Numbers mostly count up from 0. */
+    const struct numbered_call *forward =
+        sought.number < calls->count && calls->forward[sought.number].number == sought.number
+            ? &calls->forward[sought.number]
+            : bsearch(&sought, calls->forward, calls->count, sizeof sought, compare_numbers);
 
     if (forward) {
-        node->forward = *forward;
+        node->forward = node_at(tree, forward->index);
         node->forward->backward = node;
     }
-    if (node->is_listed && (!calls->highest_backward || compare_numbers(&node, &calls->highest_backward) > 0))
+    if (node->is_listed && (!calls->highest_backward || sought.number > calls->highest_backward->call->number))
         calls->highest_backward = node;
 }
 
-static void link_directions(const struct tree *tree, struct callee_calls *callees)
+/* Also appends the nodes that the files do not list to the chain of next_listed. */
+static void link_directions(struct tree *tree, struct callee_calls *callees)
 {
-    for (struct node *node = tree->root; node; node = node->next_listed)
-        if (is_numbered(node, PHASE_BACKWARD))
-            link_backward(&callees[node->call->callee->index], node);
-    for (struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
-        struct callee_calls *calls = &callees[node->call->callee->index];
+    for (size_t i = 0; i < tree->node_count; i++) {
+        struct node *node = node_at(tree, i);
+        const struct call *call = node->call;
 
-        if (node->call->phase == PHASE_FORWARD && call_is_module(node->call))
-            calls->latest_forward = node;
-        else if (node->call->phase == PHASE_GRADIENTS)
-            node->forward = calls->latest_forward;
+        if (node == tree->root)
+            continue;
+        tree_enlist(tree, node);
+        if (call->phase == PHASE_BACKWARD && call->number != NO_INDEX)
+            link_backward(tree, &callees[call->callee->index], node);
+        else if (call->phase == PHASE_FORWARD && call_is_module(call))
+            callees[call->callee->index].latest_forward = node;
+        else if (call->phase == PHASE_GRADIENTS && node->is_dumped)
+            node->forward = callees[call->callee->index].latest_forward;
     }
 }
 
@@ -100,67 +121,53 @@ static struct node *backward_parent(const struct node *node)
     return parent && parent->is_listed ? parent : recorded;
 }
 
-/* Puts the parent in `parents`, by index, and NULL for the top. */
-static void choose_parents(struct tree *tree, struct node **parents)
+/* A module's gradients are complete when its last backward call returns. */
+static void attach(struct tree *tree, const struct callee_calls *callees, struct node *node)
 {
-    for (struct node *node = tree->root->next_listed; node && node->is_listed; node = node->next_listed) {
-        bool is_repaired =
-            !tree->is_final && node->call->phase == PHASE_BACKWARD && node->forward && node->forward->is_listed;
+    struct node *parent = node->recorded_parent;
 
-        parents[node->index] = is_repaired ? backward_parent(node) : node->recorded_parent;
-        node->parent_evidence = parents[node->index] == node->recorded_parent ? EVIDENCE_RECORDED : EVIDENCE_INFERRED;
-    }
+    if (!node->is_listed && node->is_dumped && node->call->phase == PHASE_GRADIENTS)
+        parent = callees[node->call->callee->index].highest_backward;
+    else if (node->is_listed && !tree->is_final && node->call->phase == PHASE_BACKWARD && node->forward &&
+             node->forward->is_listed)
+        parent = backward_parent(node);
+    node->parent_evidence = parent == node                    ? EVIDENCE_ABSENT
+                            : parent != node->recorded_parent ? EVIDENCE_INFERRED
+                            : node->is_listed                 ? EVIDENCE_RECORDED
+                                                              : EVIDENCE_ABSENT;
+    node_move(node, parent && parent != node ? parent : tree->root);
 }
 
 /* Each climb marks the nodes that it passes, so one that meets its own mark has gone round. */
-static void break_cycles(struct tree *tree, struct node **parents, struct arena *scratch)
+static void break_cycles(struct tree *tree, struct arena *scratch)
 {
     const struct node **climbed_from = ARENA_ARRAY(scratch, const struct node *, tree->node_count);
 
     for (struct node *start = tree->root; start; start = start->next_listed) {
         struct node *node = start;
 
-        for (; node && !climbed_from[node->index]; node = parents[node->index])
+        for (; node && !climbed_from[node->index]; node = node->parent)
             climbed_from[node->index] = start;
         if (node && climbed_from[node->index] == start) {
-            parents[node->index] = NULL;
+            node_move(node, tree->root);
             node->parent_evidence = EVIDENCE_ABSENT;
         }
     }
-}
-
-/* A module's gradients are complete when its last backward call returns. */
-static void place_gradients(struct tree *tree, const struct callee_calls *callees)
-{
-    for (struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
-        struct node *parent = callees[node->call->callee->index].highest_backward;
-
-        if (node->call->phase == PHASE_GRADIENTS && parent && !node->is_listed && !node->first_child) {
-            node_move(node, parent);
-            node->parent_evidence = EVIDENCE_INFERRED;
-        }
-    }
+    tree_arrange(tree);
 }
 
 void tree_infer(struct tree *tree)
 {
     struct arena scratch = {0};
-    struct node **parents = ARENA_ARRAY(&scratch, struct node *, tree->node_count);
-
-    for (size_t i = 0; i < tree->dump->call_count; i++)
-        tree_enlist(tree, &tree->nodes[i]);
-    for (size_t i = 0; i < tree->labels.count; i++)
-        if (tree->labels.entries[i].pointer != tree->root)
-            tree_enlist(tree, tree->labels.entries[i].pointer);
     struct callee_calls *callees = list_forward_calls(tree, &scratch);
+
     link_directions(tree, callees);
-    choose_parents(tree, parents);
-    break_cycles(tree, parents, &scratch);
     for (struct node *node = tree->root->next_listed; node; node = node->next_listed)
-        node_move(node, parents[node->index] ? parents[node->index] : tree->root);
-    tree_find_recomputed(tree, &scratch);
-    place_gradients(tree, callees);
+        attach(tree, callees, node);
     tree_arrange(tree);
+    if (tree->count < tree->node_count)
+        break_cycles(tree, &scratch);
+    tree_find_recomputed(tree, &scratch);
     assert(tree->count == tree->node_count);
     arena_free(&scratch);
 }

@@ -40,8 +40,12 @@ struct node *tree_add(struct tree *tree, const struct call *call)
 
 struct node *tree_add_group(struct tree *tree, struct str label, enum node_type type, uint32_t number)
 {
-    static const struct callee nothing = {
-        .index = NO_INDEX, .chunk = NO_INDEX, .layer = NO_INDEX, .named_layer = NO_INDEX};
+    static const struct callee nothing = {.op = &op_unknown,
+                                          .class_op = &op_unknown,
+                                          .index = NO_INDEX,
+                                          .chunk = NO_INDEX,
+                                          .layer = NO_INDEX,
+                                          .named_layer = NO_INDEX};
     struct node *node =
         tree_add(tree, &(struct call){.label = label, .callee = &nothing, .number = number, .phase = PHASE_OTHER});
 

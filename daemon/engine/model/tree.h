@@ -1,7 +1,7 @@
 /* tree.h - the structure of a run: each call under the module call that made it.
  *
- * A format records what its files say, and infer/structure.h fills in the rest. Nothing ties the nodes of a tree to one
- * dump, so a logical run can hold the calls of many ranks. One thread changes a tree at a time. It lives as long as its
+ * A format records what its files say, and infer/structure.h fills in the rest. The logical run of an assembly and a
+ * stored graph are trees too. One thread changes a tree at a time. It lives as long as its
  * arena and its dumps.
  */
 #pragma once
@@ -26,7 +26,7 @@ enum { PAGE_NONE = -1 };
 struct node {
     struct str label;          /* The call's, unless a merge has renamed it. */
     const struct call *call;   /* Never NULL. It has no values unless `is_dumped`. */
-    const struct tree *source; /* That of the rank which made the call. */
+    const struct tree *source; /* The tree that it was made for. */
     struct node *parent, *first_child, *last_child, *previous, *next;
     struct node *recorded_parent; /* As the files say: NULL at the top, and possibly part of a cycle. */
     struct node *next_listed;     /* From the root through every node: first as the files list them, then by index. */
@@ -48,13 +48,15 @@ struct node {
     bool is_judged, is_edited; /* The second: its match was changed by hand. */
     bool is_apart;             /* A collection whose calls pair only with those of its namesake. */
     uint32_t value_count;
+    int32_t page;               /* The micro-step that shows it, or PAGE_NONE. */
     const struct value *values; /* Those that it shows. */
-    int64_t page;               /* The micro-step that shows it, as recorded. PAGE_NONE if none is. */
     const struct stack *stack;
-    int64_t row;                      /* In the vis.db that it was read from. */
     struct node *match;               /* In the other graph. */
     struct assembled_call *assembled; /* The ranks' calls that it stands for, or NULL. */
-    struct linked_call *link;         /* What links it to other ranks, or NULL. */
+    union {
+        struct linked_call *link; /* What links it to other ranks, or NULL. */
+        int64_t row;              /* If it was read from a vis.db. */
+    };
 };
 
 struct tree {
@@ -88,7 +90,7 @@ void tree_enlist(struct tree *tree, struct node *node);
 
 /* NULL if no node has the label. The node need not be under the root. */
 struct node *tree_find(const struct tree *tree, struct str label);
-/* From now on the tree finds the node, which may come from another tree, under this label only. */
+/* From now on the tree finds the node under this label only. */
 void tree_relabel(struct tree *tree, struct node *node, struct str label);
 
 /* The index of its call in its dump. NO_INDEX if the node is NULL, or its call was not dumped. */

@@ -5,7 +5,7 @@
 
 enum { FEW_VALUES = 16 }; /* Up to here, comparing all pairs beats hashing. */
 
-/* The key without the op's name, which is nearly always its start. */
+/* The key without the call's label, which is nearly always its start. */
 static struct str short_key(const struct call *call, const struct value *value)
 {
     if (!value_file(value).len)
@@ -56,12 +56,11 @@ static void drop_repeats(struct arena *arena, struct node *node)
     arena_free(&scratch);
 }
 
-void node_take_op(struct arena *arena, struct node *node, const struct call *call)
+void node_take_values(struct arena *arena, struct node *node)
 {
-    node->call = call;
-    node->values = call->values;
-    node->value_count = call->value_count;
-    if (!few_distinct_keys(call))
+    node->values = node->call->values;
+    node->value_count = node->call->value_count;
+    if (!few_distinct_keys(node->call))
         drop_repeats(arena, node);
 }
 
@@ -73,13 +72,4 @@ struct str parameter_key(struct arena *arena, const struct node *node, const str
         return key;
     struct str dumped = node_origin(node, value->place->section)->label;
     return str_starts_with(key, dumped) ? arena_concat(arena, node->label, str_skip(key, dumped.len)) : key;
-}
-
-const struct value *node_argument(const struct node *node, struct str suffix)
-{
-    for (size_t i = 0; i < node->value_count; i++) {
-        if (str_equal(node->values[i].place->suffix, suffix))
-            return &node->values[i];
-    }
-    return NULL;
 }

@@ -12,6 +12,7 @@ struct loader {
     struct tree *tree;
     struct pyjson *reader;
     struct map callees;
+    bool has_pages;
     struct node *last; /* Of the entry before. */
     size_t expected;   /* The file lists APIs in the dump's order, so a look at this call mostly spares the index. */
 };
@@ -49,7 +50,7 @@ static bool read_entry(struct loader *loader, struct str label, struct error *er
 {
     struct tree *tree = loader->tree;
     struct pyval value;
-    int64_t page = 0;
+    int32_t page = PAGE_NONE;
 
     if (!pyjson_read(loader->reader, &value, err))
         return false;
@@ -60,7 +61,8 @@ static bool read_entry(struct loader *loader, struct str label, struct error *er
         return true;
     }
     if (value.kind == PY_LIST && value.count == 2 && is_micro_step(&value.items[1])) {
-        page = value.items[1].integer;
+        page = (int32_t)value.items[1].integer;
+        loader->has_pages = true;
         value = value.items[0];
     }
     if (value.kind != PY_STR && value.kind != PY_NONE)
@@ -99,8 +101,10 @@ bool construct_read(struct tree *tree, struct error *err)
     bool ok = step == PYJSON_END && pyjson_finish(loader.reader, err);
     pyjson_close(loader.reader);
     tree->callee_count = loader.callees.count;
-    for (struct node *node = tree->root; node && !tree->page_count; node = node->next_listed)
-        node->page = PAGE_NONE;
+    /* Micro-steps count only beside their number, and then a call that names none is in the first. */
+    for (struct node *node = tree->root->next_listed; node && (loader.has_pages || tree->page_count);
+         node = node->next_listed)
+        node->page = tree->page_count ? MAX(node->page, 0) : PAGE_NONE;
     return ok;
 }
 

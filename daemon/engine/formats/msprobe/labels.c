@@ -107,37 +107,6 @@ struct node *tree_node_labelled(struct tree *tree, struct map *callees, struct s
     return tree_add(tree, &call);
 }
 
-bool name_last_number(struct str name, uint64_t *number)
-{
-    return str_to_u64(str_pop_last(&name), number);
-}
-
-bool name_split_call(struct str name, struct str word, struct str *stem)
-{
-    size_t end = name.len;
-
-    while (end > 0 && is_digit(name.data[end - 1]))
-        end--;
-    if (end == name.len || end < word.len + 2)
-        return false;
-    *stem = str_slice(name, 0, end - word.len - 2);
-    return name.data[stem->len] == '.' && name.data[end - 1] == '.' &&
-           str_starts_with(str_skip(name, stem->len + 1), word);
-}
-
-struct str name_with_direction(struct buffer *room, struct str name, struct str from, struct str to)
-{
-    struct str stem;
-
-    if (!name_split_call(name, from, &stem))
-        return name;
-    room->len = 0;
-    buffer_add(room, str_slice(name, 0, stem.len + 1));
-    buffer_add(room, to);
-    buffer_add(room, str_skip(name, stem.len + 1 + from.len));
-    return buffer_str(room);
-}
-
 bool op_forward_name(struct buffer *out, struct str name)
 {
     struct str before = name;

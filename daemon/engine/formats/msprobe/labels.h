@@ -22,24 +22,11 @@ struct node *tree_node_labelled(struct tree *tree, struct map *callees, struct s
 /* Sets the chunk and the layer from the path. */
 void callee_read_path_numbers(struct callee *callee);
 
-/* Whether a node without values is a gap in a comparison. The dumper lists APIs that it does not record by default,
- * such as views, and `optimizer` and a graph's collections are no calls. */
-static inline bool name_needs_values(struct str name, bool other_run_has_them)
-{
-    return other_run_has_them || name_is_module(name);
-}
-
 /* Without its direction and its number, as an op's `stem`. */
 struct str name_stem(struct str name);
 /* The same, also for the gradients of older dumps, which have no number. */
 struct str name_module_stem(struct str name);
 
-/* False unless the last segment is a number. */
-bool name_last_number(struct str name, uint64_t *number);
-/* Splits "<stem>.<word>.<digits>". False for any other name. */
-bool name_split_call(struct str name, struct str word, struct str *stem);
-/* "<stem>.<from>.<digits>" with `to` for `from`, built in `room`. Any other name comes back as it is. */
-struct str name_with_direction(struct buffer *room, struct str name, struct str from, struct str to);
 /* Replaces `out` with the name of the forward op that a backward op belongs to. False for any other name. */
 bool op_forward_name(struct buffer *out, struct str name);
 

@@ -47,7 +47,7 @@ static void show_node(struct arena *arena, struct node *node)
 {
     const struct call_group *groups = node->assembled->groups;
 
-    node_take_op(arena, node, node->call);
+    node_take_values(arena, node);
     node->stack = groups->lead->stack;
     node->page = groups->lead->page;
     for (const struct call_group *group = groups; group; group = group->next)

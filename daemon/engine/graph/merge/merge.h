@@ -6,7 +6,7 @@
 #pragma once
 
 #include "engine/assemble/assembly.h"
-#include "engine/graph/graph.h"
+#include "engine/model/tree.h"
 
 struct merge_options {
     bool overflow_check;
