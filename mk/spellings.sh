@@ -23,8 +23,8 @@ forbid "Only formats/ and report/ may use Python's values; give the model a type
     'pyval|pyjson|pymember|\bPY_[A-Z]|->leaf\b|#include "engine/formats/(json|msprobe)/'
 forbid "Only formats/ and report/ may name msprobe's files; ask the dump's format" "$spellers" \
     '(dump|debug|stack|construct)\.json|dump_tensor_data'
-forbid "Only formats/ and report/ may take a label apart; give the model a typed field" "$spellers" \
-    "\\b($searches)\\([^,;]*$labels|\"\\.?((Module|Cell|Distributed|Functional|Tensor|Torch|torch)\\.|parameters_grad)|\"\\.(forward|backward|input|output|parameters)\\b"
+forbid "Only formats/ and report/ may take a label apart; give the model a typed field" "$spellers|model/op_table|topo/matrix" \
+    "\\b($searches)\\([^,;]*$labels|\"\\.?(Module|Cell|Distributed|Functional|Tensor|Torch|torch)\\.|\"\\.(forward|backward|input|output|parameters\\w*)\\b"
 
 # An op's name is tested where its callee's name meets a text, and wherever a name from the table stands in a test.
 compares="str_(equal|is_one_of|contains\\w*|starts_with|ends_with|find\\w*)|str(n?cmp|str)"

@@ -2,12 +2,12 @@
  * reader, and compared with itself. */
 #include <stdlib.h>
 
-#include "engine/compare/columns.h"
 #include "engine/formats/format.h"
 #include "engine/formats/msprobe/stacks.h"
 #include "engine/formats/spelling.h"
 #include "engine/infer/structure.h"
 #include "engine/pair/policy.h"
+#include "engine/report/columns.h"
 #include "tests/support/load_check.h"
 #include "tests/support/scratch.h"
 

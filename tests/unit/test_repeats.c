@@ -1,6 +1,6 @@
 /* Reading a dump and writing its table both reuse their work on a value that comes again. No result may show it. */
-#include "engine/compare/columns.h"
 #include "engine/formats/format.h"
+#include "engine/report/columns.h"
 #include "tests/support/check.h"
 #include "tests/support/load_check.h"
 #include "tests/support/random.h"

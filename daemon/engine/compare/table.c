@@ -5,9 +5,9 @@
 
 #include <stdlib.h>
 
-#include "engine/compare/columns.h"
 #include "engine/compare/gaps.h"
 #include "engine/measure/tensor_lines.h"
+#include "engine/report/columns.h"
 #include "engine/report/table_file.h"
 
 enum { BATCH_LINES = 256, TENSOR_BATCH_LINES = 4096 };

@@ -13,6 +13,7 @@ static const struct rank_file msprobe_files[] = {
 static const struct format formats[] = {
     {.open_run = folder_open,
      .read_dump = dump_file_read,
+     .tensor_path = dump_file_tensor_path,
      .read_parents = construct_read,
      .read_stacks = stack_file_read,
      .check_structure = folder_check_structure,

@@ -22,6 +22,10 @@ struct format {
     const struct stacks *(*read_stacks)(struct arena *arena, const char *folder, const char *file, struct error *err);
     /* Fails, saying what is missing, unless a rank's folder has values, parents and stacks. */
     bool (*check_structure)(const char *folder, struct error *err);
+    /* The file of a value's tensor, which never lies outside the dump's own folder. Fails with ENOENT if none was
+     * saved. */
+    const char *(*tensor_path)(struct arena *arena, const struct dump *dump, const struct value *value,
+                               struct error *err);
     const char *parents_file;      /* Beside a dump. For messages. */
     const struct rank_file *files; /* Up to one without a name. */
     const char *tensor_folder;     /* Beside a dump. */

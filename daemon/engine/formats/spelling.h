@@ -8,6 +8,13 @@
 /* A row's name: its file's less the extension, or else the call's label and the value's place. */
 struct str value_name(struct arena *arena, struct str call_label, const struct value *value);
 
+/* The label of the call whose result a value's file was saved as, or nothing. A later call may name the same file. */
+struct str value_saved_by(const struct value *value);
+/* msprobe's rules go by a row's name and not by its place: all rows of a module called "output" are outputs. */
+bool name_counts_as_output(struct str name);
+/* Whether it is one projection for several, as an inference engine has them. */
+bool name_counts_as_fused(struct str name);
+
 /* The label that a backward call would have with another number. */
 struct str label_renumbered(struct arena *arena, const struct call *call, uint32_t number);
 /* "Functional.gelu" of "Functional.gelu.3.forward". */
@@ -48,3 +55,5 @@ struct module_name module_name_of(const struct callee *callee, enum module_nesti
 /* The last is for what only one framework has, such as an 8-bit float, and for what is no tensor of either. */
 enum dtype_spelling { SPELLED_AS_PYTORCH, SPELLED_AS_MINDSPORE, SPELLED_OTHERWISE };
 enum dtype_spelling dtype_spelling(const struct form *form);
+/* Equal labels, or the two frameworks' names for one dtype. */
+bool dtype_same(struct str a, struct str b);

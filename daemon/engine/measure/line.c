@@ -1,8 +1,6 @@
 /* A line's cells. Its verdict is in rules.c. */
 #include "engine/measure/line.h"
 
-#include "engine/formats/msprobe/leaf.h"
-
 #include <inttypes.h>
 #include <math.h>
 #include <strings.h>
@@ -71,7 +69,7 @@ static struct statistic_cells both(struct cell cell)
 
 static struct cell word_cell(enum cell_kind kind)
 {
-    return (struct cell){.kind = kind};
+    return (struct cell){.kind = kind, .integer = 0};
 }
 
 static struct cell float_cell(double number)
@@ -84,36 +82,32 @@ static struct cell percent_cell(double difference, double golden)
     return (struct cell){.kind = CELL_PERCENT, .number = fabs(difference / golden * 100)};
 }
 
-static bool names_a_device(const struct pyval *value)
+static bool names_a_device(struct str text)
 {
     static const struct str devices[] = {STR_INIT("npu"), STR_INIT("cpu"), STR_INIT("cuda")};
 
-    for (struct str text = pyval_str(value); text.len; text = str_skip(text, 1))
+    for (; text.len; text = str_skip(text, 1))
         for (size_t i = 0; i < ARRAY_LEN(devices); i++)
             if (text.len >= devices[i].len && strncasecmp(text.data, devices[i].data, devices[i].len) == 0)
                 return true;
     return false;
 }
 
-static struct statistic_cells table_difference_of_texts(const struct pyval *target, const struct pyval *golden)
+static struct statistic_cells table_difference(const struct line *line, enum statistic statistic)
 {
-    if (pyval_same_text(target, golden))
-        return both((struct cell){.kind = CELL_INTEGER, .integer = 0});
-    if (str_equal(pyval_str(target), STR("N/A")) || str_equal(pyval_str(golden), STR("N/A")) ||
-        (names_a_device(target) && names_a_device(golden)))
-        return both(word_cell(CELL_NOT_AVAILABLE));
-    return both(word_cell(CELL_DIFFERENT));
-}
+    struct scalar target = line_statistic(line, SIDE_TARGET, statistic),
+                  golden = line_statistic(line, SIDE_GOLDEN, statistic);
+    double t = target.number, g = golden.number;
+    bool are_numbers = scalar_is_number(&target) && scalar_is_number(&golden);
 
-static struct statistic_cells table_difference(const struct pyval *target, const struct pyval *golden)
-{
-    double t = target->number, g = golden->number;
+    if (are_numbers ? t == g || (isnan(t) && isnan(g)) : scalars_look_alike(&target, &golden))
+        return both(word_cell(CELL_INTEGER));
+    if (!are_numbers) {
+        bool is_moot = str_equal(target.text, STR("N/A")) || str_equal(golden.text, STR("N/A")) ||
+                       (names_a_device(target.text) && names_a_device(golden.text));
 
-    if ((target->kind != PY_FLOAT || golden->kind != PY_FLOAT) &&
-        (!pyval_loose_number(target, &t) || !pyval_loose_number(golden, &g)))
-        return table_difference_of_texts(target, golden);
-    if (t == g || (isnan(t) && isnan(g)))
-        return both((struct cell){.kind = CELL_INTEGER, .integer = 0});
+        return both(word_cell(is_moot ? CELL_NOT_AVAILABLE : CELL_DIFFERENT));
+    }
     if (isnan(t) || isnan(g))
         return both(word_cell(CELL_NAN));
     if (isinf(t) || isinf(g))
@@ -121,65 +115,61 @@ static struct statistic_cells table_difference(const struct pyval *target, const
     return (struct statistic_cells){float_cell(t - g), g == 0 ? float_cell(INFINITY) : percent_cell(t - g, g)};
 }
 
-static struct statistic_cells graph_difference(const struct pyval *target, const struct pyval *golden)
+static struct statistic_cells graph_difference(const struct line *line, enum statistic statistic)
 {
-    double t, g;
-
-    if (!pyval_number(target, &t) || !pyval_number(golden, &g))
-        return both(word_cell(CELL_NOT_AVAILABLE));
-    double difference = t - g;
+    struct scalar target = value_statistic(line->target, statistic), golden = value_statistic(line->golden, statistic);
+    double difference = target.number - golden.number;
     struct cell absolute = float_cell(difference);
+
+    if (!scalar_is_number(&target) || !scalar_is_number(&golden) || target.kind == SCALAR_TEXT ||
+        golden.kind == SCALAR_TEXT)
+        return both(word_cell(CELL_NOT_AVAILABLE));
     if (isnan(difference))
         return both(word_cell(CELL_NAN));
-    if (target->kind == PY_INT && golden->kind == PY_INT) {
-        absolute = (struct cell){.kind = CELL_INTEGER, .integer = target->integer};
-        absolute.integer -= golden->integer;
+    if ((target.fits_int64 && golden.fits_int64) || (target.kind == SCALAR_INTEGER && scalar_equal(&target, &golden))) {
+        absolute = (struct cell){.kind = CELL_INTEGER, .integer = target.integer};
+        absolute.integer -= golden.integer;
         difference = (double)absolute.integer;
-    } else if (target->kind == PY_BIG_INT && pyval_equal(target, golden)) {
-        absolute = (struct cell){.kind = CELL_INTEGER, .integer = 0};
     }
-    return (struct statistic_cells){absolute, g == 0 ? word_cell(CELL_NOT_AVAILABLE) : percent_cell(difference, g)};
+    return (struct statistic_cells){absolute, golden.number == 0 ? word_cell(CELL_NOT_AVAILABLE)
+                                                                 : percent_cell(difference, golden.number)};
 }
 
 /* Nearly every statistic is a pair of identical values or of finite floats. Their cells are
  * stored in place, which is several times faster than passing them through the general functions. */
 static inline bool measure_ordinary(enum dialect dialect, struct line *line, size_t statistic)
 {
-    const struct pyval *target = LEAF_STATISTIC(line->target, statistic),
-                       *golden = LEAF_STATISTIC(line->golden, statistic);
+    enum scalar_kind kind = line->target->stat_kinds[statistic];
+    double target = line->target->stats[statistic], golden = line->golden->stats[statistic];
     struct cell *absolute = &line->metrics[METRIC_DIFF + statistic];
     struct cell *relative = &line->metrics[METRIC_RELATIVE + statistic];
 
-    if (target->kind != golden->kind)
+    if (kind != line->golden->stat_kinds[statistic])
         return false;
-    if (dialect == DIALECT_TABLE && (target->kind == PY_NONE || target->integer == golden->integer) &&
-        target->count == golden->count) {
+    if (dialect == DIALECT_TABLE && (kind == SCALAR_ABSENT || target == golden)) {
         absolute->kind = relative->kind = CELL_INTEGER;
         absolute->integer = relative->integer = 0;
         return true;
     }
-    if (target->kind != PY_FLOAT || golden->number == 0 || !isfinite(target->number - golden->number))
+    if (kind != SCALAR_FLOAT || golden == 0 || !isfinite(target - golden))
         return false;
     absolute->kind = CELL_FLOAT;
-    absolute->number = target->number - golden->number;
+    absolute->number = target - golden;
     relative->kind = CELL_PERCENT;
-    relative->number = fabs(absolute->number / golden->number * 100);
+    relative->number = fabs(absolute->number / golden * 100);
     return true;
 }
 
 void line_measure_statistics(enum dialect dialect, struct line *line)
 {
     for (size_t i = 0; i < STAT_COUNT; i++) {
-        struct statistic_cells cells;
-
         if (line->golden && !line->is_against_inference && measure_ordinary(dialect, line, i))
             continue;
-        if (!line->golden)
-            cells = both(word_cell(dialect == DIALECT_GRAPH ? CELL_BLANK : CELL_NOT_AVAILABLE));
-        else if (dialect == DIALECT_GRAPH)
-            cells = graph_difference(LEAF_STATISTIC(line->target, i), LEAF_STATISTIC(line->golden, i));
-        else
-            cells = table_difference(LINE_STATISTIC(line, SIDE_TARGET, i), LINE_STATISTIC(line, SIDE_GOLDEN, i));
+        struct statistic_cells cells = !line->golden
+                                           ? both(word_cell(dialect == DIALECT_GRAPH ? CELL_BLANK : CELL_NOT_AVAILABLE))
+                                       : dialect == DIALECT_GRAPH ? graph_difference(line, i)
+                                                                  : table_difference(line, i);
+
         line->metrics[METRIC_DIFF + i] = cells.absolute;
         line->metrics[METRIC_RELATIVE + i] = cells.relative;
     }

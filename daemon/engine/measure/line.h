@@ -8,7 +8,6 @@
  */
 #pragma once
 
-#include "engine/formats/json/pyval.h"
 #include "engine/infer/garbage.h"
 #include "engine/job/summary.h"
 #include "engine/pair/pairing.h"
@@ -71,8 +70,7 @@ struct line {
 
 struct dumped_value line_side(const struct line *line, enum side side);
 /* As the table shows it. Several parts have their largest Max and their least Min, but no number for the others. */
-struct pyval line_statistic(const struct line *line, enum side side, enum statistic statistic);
-#define LINE_STATISTIC(line, side, statistic) ((const struct pyval[]){line_statistic(line, side, statistic)})
+struct scalar line_statistic(const struct line *line, enum side side, enum statistic statistic);
 
 enum line_field { FIELD_DTYPE, FIELD_SHAPE, FIELD_CHECKSUM, FIELD_FILE, FIELD_MEAN, FIELD_NORM };
 /* That of each part, with ";" between them. "N/A" for a side without a value. */

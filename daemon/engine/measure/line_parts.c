@@ -1,5 +1,4 @@
 /* One side of a line, which against an inference run may be several values or none. */
-#include "engine/formats/msprobe/leaf.h"
 #include "engine/measure/line.h"
 
 struct dumped_value line_side(const struct line *line, enum side side)
@@ -8,31 +7,28 @@ struct dumped_value line_side(const struct line *line, enum side side)
                                : (struct dumped_value){line->golden_op, line->golden, line->golden_rest};
 }
 
-static struct pyval as_float(const struct value *value, enum statistic statistic)
+static struct scalar as_float(const struct value *value, enum statistic statistic)
 {
-    struct pyval spelled = leaf_statistic(value, statistic);
-    double number;
+    struct scalar own = value_statistic(value, statistic);
 
-    return pyval_loose_number(&spelled, &number) ? pyval_from_double(number) : spelled;
+    return scalar_is_number(&own) ? (struct scalar){SCALAR_FLOAT, .number = own.number} : own;
 }
 
-struct pyval line_statistic(const struct line *line, enum side side, enum statistic statistic)
+struct scalar line_statistic(const struct line *line, enum side side, enum statistic statistic)
 {
     struct dumped_value first = line_side(line, side);
-    struct pyval best = {.kind = PY_NONE};
+    struct scalar best = {SCALAR_ABSENT, .number = NAN};
 
-    if (!first.value)
-        return pyval_from_str(STR("N/A"));
-    if (!first.next)
-        return line->is_against_inference ? as_float(first.value, statistic) : leaf_statistic(first.value, statistic);
-    if (statistic > STAT_MIN)
-        return pyval_from_str(STR("one for each part"));
+    if (first.value && !first.next)
+        return (line->is_against_inference ? as_float : value_statistic)(first.value, statistic);
+    if (!first.value || statistic > STAT_MIN)
+        return (struct scalar){SCALAR_OTHER, NAN, .text = first.value ? STR("one for each part") : STR("N/A")};
     /* A NaN in any part wins, so that joining cannot hide one. */
     for (const struct dumped_value *part = &first; part; part = part->next) {
-        struct pyval own = as_float(part->value, statistic);
+        struct scalar own = as_float(part->value, statistic);
 
-        if (own.kind == PY_FLOAT && (best.kind == PY_NONE || isnan(own.number) ||
-                                     (statistic == STAT_MAX ? own.number > best.number : own.number < best.number)))
+        if (own.kind == SCALAR_FLOAT && (best.kind == SCALAR_ABSENT || isnan(own.number) ||
+                                         (statistic == STAT_MAX ? own.number > best.number : own.number < best.number)))
             best = own;
     }
     return best;
@@ -54,6 +50,6 @@ void line_add_field(struct buffer *out, const struct line *line, enum side side,
         else if (field == FIELD_FILE)
             buffer_add(out, value_file(value).len ? value_file(value) : STR("-1"));
         else
-            pyval_add_text(out, (struct pyval[]){as_float(value, field == FIELD_MEAN ? STAT_MEAN : STAT_NORM)});
+            scalar_add_text(out, (struct scalar[]){as_float(value, field == FIELD_MEAN ? STAT_MEAN : STAT_NORM)});
     }
 }

@@ -1,5 +1,4 @@
 /* What a line's rules and notes are called: in general for Err_message, and with its numbers for the summary. */
-#include "engine/formats/msprobe/leaf.h"
 #include "engine/measure/line.h"
 #include "engine/measure/rules.h"
 
@@ -61,21 +60,30 @@ void line_add_messages(struct buffer *out, const struct line *line)
     buffer_add(out, line->rules || line->notes || line->remark.len ? STR("\"]") : STR("[]"));
 }
 
-static void add_brief(struct buffer *out, const struct pyval *value)
+static void add_quoted(struct buffer *out, const struct scalar *scalar)
 {
-    if (value->kind == PY_FLOAT)
-        buffer_printf(out, "%.6g", value->number);
+    struct str quote = scalar->kind == SCALAR_TEXT ? STR("'") : STR("");
+
+    buffer_add(out, quote);
+    scalar_add_text(out, scalar);
+    buffer_add(out, quote);
+}
+
+static void add_brief(struct buffer *out, struct scalar statistic)
+{
+    if (statistic.kind == SCALAR_FLOAT)
+        buffer_printf(out, "%.6g", statistic.number);
     else
-        pyval_add_repr(out, value);
+        add_quoted(out, &statistic);
 }
 
 void line_add_statistic(struct buffer *out, const struct line *line, enum statistic statistic)
 {
     buffer_printf(out, "%.*s ", STR_ARG(statistic_keys[statistic]));
-    add_brief(out, LINE_STATISTIC(line, SIDE_TARGET, statistic));
+    add_brief(out, line_statistic(line, SIDE_TARGET, statistic));
     if (line->golden) {
         buffer_add(out, STR(" against "));
-        add_brief(out, LINE_STATISTIC(line, SIDE_GOLDEN, statistic));
+        add_brief(out, line_statistic(line, SIDE_GOLDEN, statistic));
     }
 }
 
@@ -108,9 +116,9 @@ static void explain(struct buffer *out, const struct line *line, enum rule rule)
         line_add_statistic(out, line, STAT_NORM);
         buffer_add(out, STR(", while the inputs agree"));
     } else if (rule == RULE_SCALAR) {
-        pyval_add_repr(out, LINE_STATISTIC(line, SIDE_TARGET, STAT_MAX));
+        add_quoted(out, &t->form->scalar);
         buffer_add(out, STR(" against "));
-        pyval_add_repr(out, LINE_STATISTIC(line, SIDE_GOLDEN, STAT_MAX));
+        add_quoted(out, &g->form->scalar);
     } else if (rule == RULE_REQUIRES_GRAD) {
         buffer_printf(out, "requires_grad %s against %s", grads[t ? t->form->requires_grad : GRAD_ABSENT],
                       grads[g->form->requires_grad]);

@@ -1,42 +1,15 @@
 #include "engine/measure/operand.h"
 
-#include <errno.h>
-
+#include "engine/formats/format.h"
+#include "engine/formats/spelling.h"
 #include "engine/formats/tensor/tensor_file.h"
 #include "engine/tensor/reader.h"
 
-static const struct grouped_op {
-    struct str api, sizes_suffix;
-} grouped_ops[] = {
-    {STR_INIT("npu_grouped_matmul"), STR_INIT(".input.group_list")},
-    {STR_INIT("npu_dequant_swiglu_quant"), STR_INIT(".input.group_index")},
-};
-
-bool operand_check_name(const struct dump *dump, const struct value *value, struct error *err)
-{
-    struct str name = value_file(value);
-
-    if (name.len && memchr(name.data, '\0', name.len))
-        return error_set(err, "%s: the data_name that starts \"%.*s\" holds a NUL", dump->path, STR_ARG(name));
-    if (str_contains(name, STR("/")) || str_equal(name, STR("..")))
-        return error_set(err, "%s: the data_name \"%.*s\" is not a name in dump_tensor_data", dump->path,
-                         STR_ARG(name));
-    return true;
-}
-
 static bool open_file(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err)
 {
-    struct str name = value_file(value);
+    const char *path = dump->format->tensor_path(&operand->arena, dump, value, err);
 
-    if (name.len == 0) {
-        error_set(err, "%s: names no file for this tensor", dump->path);
-        err->errno_value = ENOENT;
-        return false;
-    }
-    if (!operand_check_name(dump, value, err))
-        return false;
-    struct str path = arena_printf(&operand->arena, "%s/dump_tensor_data/%.*s", dump->folder, STR_ARG(name));
-    return tensor_open(&operand->files[operand->file_count++], path.data, err);
+    return path && tensor_open(&operand->files[operand->file_count++], path, err);
 }
 
 /* A fused projection stacks its parts' weights by rows, and so puts their outputs side by side. */
@@ -81,17 +54,11 @@ void operand_close(struct operand *operand)
 /* The keyword argument that holds the group sizes of the op that gave `output`, or NULL. */
 static const struct value *find_group_sizes(const struct dump *dump, const struct value *output)
 {
-    size_t op_end = str_find_last(value_file(output), STR(".output"));
+    const struct call *call = output->place->section == SECTION_OUTPUT ? dump_find(dump, value_saved_by(output)) : NULL;
 
-    if (output->place->section != SECTION_OUTPUT || op_end == STR_NOT_FOUND)
-        return NULL;
-    struct str op_name = str_slice(value_file(output), 0, op_end);
-    for (const struct grouped_op *kind = grouped_ops; kind < grouped_ops + ARRAY_LEN(grouped_ops); kind++) {
-        const struct call *call = str_contains(op_name, kind->api) ? dump_find(dump, op_name) : NULL;
-        for (size_t i = 0; call && i < call->value_count; i++)
-            if (str_equal(call->values[i].place->suffix, kind->sizes_suffix))
-                return &call->values[i];
-    }
+    for (size_t i = 0; call && i < call->value_count; i++)
+        if (value_is_argument(&call->values[i], call->callee->op->group_sizes))
+            return &call->values[i];
     return NULL;
 }
 

@@ -11,10 +11,7 @@ struct operand {
     struct arena arena;
 };
 
-/* Fails if the value's data_name would lead out of dump_tensor_data. */
-bool operand_check_name(const struct dump *dump, const struct value *value, struct error *err);
-
-/* Opens the value's file in the dump's dump_tensor_data, and never a file elsewhere. The errno_value is
+/* Opens the value's file. The errno_value is
  * ENOENT if no file was saved or it is missing. Close the operand whether or not this succeeds. */
 bool operand_open(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err);
 /* The same for a value and the `rest` of what the other run has fused it with. Their inputs are all one tensor. */

@@ -4,18 +4,11 @@
 #include <float.h>
 #include <math.h>
 
-#include "engine/formats/msprobe/labels.h"
-#include "engine/formats/msprobe/leaf.h"
+#include "engine/formats/spelling.h"
 #include "engine/measure/line.h"
 #include "engine/model/dtype.h"
 
 enum { FLOAT16_MAX = 65504 };
-
-enum exemption {
-    EXEMPT_FROM_NOTHING,
-    EXEMPT_INPUTS, /* One of its inputs is a receiving buffer. */
-    EXEMPT_FROM_ALL,
-};
 
 /* The metrics of an op's inputs, or of its outputs, taken together. */
 struct extremes {
@@ -24,27 +17,10 @@ struct extremes {
 };
 
 struct op_view {
-    enum exemption exemption;
+    bool is_exempt, inputs_are_exempt; /* The second: one of them is a receiving buffer. */
     struct extremes inputs, outputs;
     const struct line *first_output;
 };
-
-/* By name and not by section, as msprobe does: all lines of a module called "output" are outputs. */
-static bool is_output(const struct line *line)
-{
-    return str_contains(line->name, STR(".output."));
-}
-
-static enum exemption exemption_of(struct str api)
-{
-    static const struct str from_all[] = {STR_INIT("numpy"), STR_INIT("to"), STR_INIT("__setitem__")};
-    static const struct str inputs[] = {STR_INIT("_reduce_scatter_base"), STR_INIT("_all_gather_base"),
-                                        STR_INIT("all_to_all_single"), STR_INIT("batch_isend_irecv")};
-
-    if (api_returns_uninitialised_memory(api) || str_is_one_of(api, from_all, ARRAY_LEN(from_all)))
-        return EXEMPT_FROM_ALL;
-    return str_is_one_of(api, inputs, ARRAY_LEN(inputs)) ? EXEMPT_INPUTS : EXEMPT_FROM_NOTHING;
-}
 
 static void lower_to(double *least, const struct cell *cell)
 {
@@ -64,47 +40,38 @@ static void widen(struct extremes *extremes, enum dump_mode mode, const struct l
     }
 }
 
-/* A merge adds "_rank<R>" to the APIs that it brings in from other ranks. */
-static struct str api_of(const struct judging *how, const struct line *line)
-{
-    struct str api = str_segment(line->name, 1);
-    size_t tag = how->is_merged ? str_find_last(api, STR("_rank")) : STR_NOT_FOUND;
-
-    return tag != STR_NOT_FOUND && str_is_digits(str_skip(api, tag + strlen("_rank"))) ? str_slice(api, 0, tag) : api;
-}
-
 static struct op_view view_op(const struct judging *how, const struct line *lines, size_t count)
 {
     struct op_view op = {.inputs = {.cosine = 1, .ratio = 1}, .outputs = {.cosine = 1, .ratio = 1}};
     bool has_input = false;
 
     for (const struct line *line = lines; line < lines + count; line++) {
-        bool output = is_output(line);
+        bool output = name_counts_as_output(line->name);
 
         widen(output ? &op.outputs : &op.inputs, how->mode, line);
         if (output && !op.first_output)
             op.first_output = line;
-        if (!output && !has_input)
-            op.exemption = exemption_of(api_of(how, line));
         has_input |= !output;
     }
+    const struct callee *callee = has_input && lines->target_op ? lines->target_op->callee : NULL;
+    op.is_exempt = callee && (callee->listings & LISTED_UNJUDGED || op_has(callee->op, OP_UNINITIALISED));
+    op.inputs_are_exempt = callee && callee->listings & LISTED_INPUTS_UNJUDGED;
     return op;
 }
 
 /* 0 for what is finite or no number; else one value each for NaN, inf and -inf. */
-static int nonfinite_class(const struct pyval *value)
+static int nonfinite_class(enum scalar_kind kind, double number)
 {
-    double number = value->number;
-
-    if (value->kind != PY_FLOAT && (value->kind != PY_STR || !pyval_loose_number(value, &number)))
-        return 0;
-    return isfinite(number) ? 0 : isnan(number) ? 1 : number > 0 ? 2 : 3;
+    return isfinite(number) || kind == SCALAR_ABSENT || kind == SCALAR_OTHER ? 0
+           : isnan(number)                                                   ? 1
+           : number > 0                                                      ? 2
+                                                                             : 3;
 }
 
 static bool has_nonfinite_bound(const struct value *value)
 {
-    return value &&
-           (nonfinite_class(LEAF_STATISTIC(value, STAT_MAX)) || nonfinite_class(LEAF_STATISTIC(value, STAT_MIN)));
+    return value && (nonfinite_class(value->stat_kinds[STAT_MAX], value->max) ||
+                     nonfinite_class(value->stat_kinds[STAT_MIN], value->min));
 }
 
 static bool any_has_nonfinite_bound(const struct value *first, const struct dumped_value *rest)
@@ -133,14 +100,13 @@ static bool has_large_norm_error(const struct line *line)
            (cell->kind == CELL_FLOAT && isinf(cell->number));
 }
 
-static bool scalars_differ(const struct pyval *target, const struct pyval *golden)
+/* 1 and 1.0 are alike. */
+static bool scalars_differ(const struct scalar *t, const struct scalar *g)
 {
-    double t, g;
-
-    if (target->kind != golden->kind && (target->kind == PY_FLOAT || golden->kind == PY_FLOAT) &&
-        pyval_number(target, &t) && pyval_number(golden, &g))
-        return t != g;
-    return !pyval_same_text(target, golden);
+    if ((t->kind == SCALAR_FLOAT && g->kind == SCALAR_INTEGER) ||
+        (t->kind == SCALAR_INTEGER && g->kind == SCALAR_FLOAT))
+        return t->number != g->number;
+    return !scalars_look_alike(t, g);
 }
 
 static unsigned rule_if(enum rule rule, bool fires)
@@ -150,13 +116,7 @@ static unsigned rule_if(enum rule rule, bool fires)
 
 static bool lacks_shape(const struct form *form)
 {
-    return str_equal(form->shape_label, STR("None"));
-}
-
-/* Whether the golden side is one projection for several of the target's. msprobe tells it by the name. */
-static bool golden_is_fused(const struct line *line)
-{
-    return str_contains(line->golden_name, STR("qkv")) || str_contains(line->golden_name, STR("gate_up"));
+    return form->kind == VALUE_NULL || (form->kind == VALUE_TENSOR && !form->shape.is_known);
 }
 
 /* The size of the next dimension, from `*at` on, that is not 1. It is 1 at the end. */
@@ -182,7 +142,7 @@ static bool squeezed_shapes_differ(enum backend backend, const struct line *line
     struct shape t = line->target->form->shape, g = line->golden->form->shape;
     uint32_t at = 0, golden_at = 0;
 
-    if (backend == BACKEND_FSDP && golden_is_fused(line))
+    if (backend == BACKEND_FSDP && name_counts_as_fused(line->golden_name))
         return false;
     if (has_parts(line) || !t.is_known || !g.is_known)
         return has_parts(line) || !str_equal(line->target->form->shape_label, line->golden->form->shape_label);
@@ -203,8 +163,8 @@ static unsigned form_rules(enum dialect dialect, const struct line *line)
 
     if (g)
         fired = rule_if(RULE_REQUIRES_GRAD, t->requires_grad != g->requires_grad) |
-                rule_if(RULE_DTYPE,
-                        (has_parts(line) || !str_equal(t->dtype_label, g->dtype_label)) && !golden_is_fused(line)) |
+                rule_if(RULE_DTYPE, (has_parts(line) || !str_equal(t->dtype_label, g->dtype_label)) &&
+                                        !name_counts_as_fused(line->golden_name)) |
                 rule_if(RULE_SHAPE, has_parts(line) || !str_equal(t->shape_label, g->shape_label));
     /* In a graph, a tensor's shape never equals that of something else, even if both print as []. */
     if (g && dialect == DIALECT_GRAPH)
@@ -237,7 +197,7 @@ static unsigned flow_rules(enum dump_mode mode, const struct op_view *op, const 
     if (mode == MODE_TENSOR)
         return rule_if(RULE_RATIO, first && in->ratio > 0.9 && out->ratio < 0.1) |
                rule_if(RULE_COSINE, first && in->cosine > 0.9 && in->cosine - out->cosine > 0.1);
-    return rule_if(RULE_NORM, in->norm_error < 0.1 && has_large_norm_error(line) && is_output(line)) |
+    return rule_if(RULE_NORM, in->norm_error < 0.1 && has_large_norm_error(line) && name_counts_as_output(line->name)) |
            rule_if(RULE_GROWTH,
                    first && (in->norm_error == 0 ? out->norm_error > 0.1 : out->norm_error / in->norm_error > 10));
 }
@@ -249,10 +209,8 @@ static unsigned waived_rules(const struct judging *how, const struct line *line)
 
     if (!line->golden || how->dialect != DIALECT_GRAPH)
         return waived;
-    const struct pyval *t = LEAF_STATISTIC(line->target, STAT_MAX), *g = LEAF_STATISTIC(line->golden, STAT_MAX);
-    if ((t->kind == PY_BOOL && g->kind == PY_INT) || (t->kind == PY_INT && g->kind == PY_BOOL))
-        waived |= rule_if(RULE_SCALAR, t->integer == g->integer);
-    return waived;
+    const struct scalar *t = &line->target->form->scalar, *g = &line->golden->form->scalar;
+    return waived | rule_if(RULE_SCALAR, t->fits_int64 && g->fits_int64 && t->integer == g->integer);
 }
 
 static unsigned fired_rules(const struct judging *how, const struct op_view *op, const struct line *line)
@@ -262,7 +220,7 @@ static unsigned fired_rules(const struct judging *how, const struct op_view *op,
         return BIT(RULE_SHAPE) | rule_if(RULE_REQUIRES_GRAD, !line_requires_grad_consistent(how->dialect, line));
     if (!line->target)
         return 0;
-    if (op->exemption == EXEMPT_FROM_ALL || (op->exemption == EXEMPT_INPUTS && !is_output(line)))
+    if (op->is_exempt || (op->inputs_are_exempt && !name_counts_as_output(line->name)))
         return 0;
     if (how->mode == MODE_MD5)
         return checksum_rules(how->dialect, line);
@@ -273,25 +231,23 @@ static unsigned fired_rules(const struct judging *how, const struct op_view *op,
     if (how->backend != BACKEND_NONE && how->mode == MODE_TENSOR && line->golden)
         fired = (fired & ~(BIT(RULE_REQUIRES_GRAD) | BIT(RULE_SHAPE))) |
                 rule_if(RULE_SHAPE, squeezed_shapes_differ(how->backend, line));
-    if (op->exemption == EXEMPT_INPUTS)
+    if (op->inputs_are_exempt)
         return fired;
     return fired | flow_rules(how->mode, op, line) |
-           rule_if(RULE_SCALAR,
-                   line->golden && line->target->form->kind == VALUE_SCALAR &&
-                       line->golden->form->kind == VALUE_SCALAR &&
-                       scalars_differ(LEAF_STATISTIC(line->target, STAT_MAX), LEAF_STATISTIC(line->golden, STAT_MAX)) &&
-                       !is_output(line));
+           rule_if(RULE_SCALAR, line->golden && line->target->form->kind == VALUE_SCALAR &&
+                                    line->golden->form->kind == VALUE_SCALAR &&
+                                    scalars_differ(&line->target->form->scalar, &line->golden->form->scalar) &&
+                                    !name_counts_as_output(line->name));
 }
 
 /* The rules that fire only because two frameworks record one thing differently. */
 static unsigned spelling_rules(const struct judging *how, const struct line *line)
 {
     const struct form *t = line->target->form, *g = line->golden->form;
-    struct str text = pyval_str(LEAF_STATISTIC(line->target, STAT_MAX));
     bool one_lacks_grad = t->requires_grad == GRAD_ABSENT || g->requires_grad == GRAD_ABSENT;
 
     return rule_if(RULE_DTYPE, !has_parts(line) && dtype_same(t->dtype_label, g->dtype_label)) |
-           rule_if(RULE_SCALAR, text.len && dtype_same(text, pyval_str(LEAF_STATISTIC(line->golden, STAT_MAX)))) |
+           rule_if(RULE_SCALAR, t->scalar.kind == SCALAR_TEXT && dtype_same(t->scalar.text, g->scalar.text)) |
            rule_if(RULE_REQUIRES_GRAD, how->crosses_frameworks && one_lacks_grad);
 }
 
@@ -306,7 +262,7 @@ enum garbage line_garbage(const struct line *line)
 /* The Mean and the Norm of finite elements overflow where these are large, as in a mask of the least float. */
 static bool sums_may_overflow(const struct value *value)
 {
-    double limit = dtype_same(value->form->dtype_label, STR("torch.float16")) ? FLOAT16_MAX : sqrt((double)FLT_MAX);
+    double limit = value->form->dtype == DTYPE_FLOAT16 ? FLOAT16_MAX : sqrt((double)FLT_MAX);
 
     return !has_nonfinite_bound(value) && value_top(value) * sqrt((double)value->form->count) > limit;
 }
@@ -316,41 +272,27 @@ static bool nonfinite_differs(const struct line *line)
 {
     const struct value *target = line->target, *golden = line->golden;
 
+    if (!has_parts(line) && isfinite(target->max + target->min + target->mean + target->norm + golden->max +
+                                     golden->min + golden->mean + golden->norm))
+        return false;
     for (size_t i = 0; i < STAT_COUNT; i++) {
-        const struct pyval *t = has_parts(line) ? LINE_STATISTIC(line, SIDE_TARGET, i) : LEAF_STATISTIC(target, i);
-        const struct pyval *g = has_parts(line) ? LINE_STATISTIC(line, SIDE_GOLDEN, i) : LEAF_STATISTIC(golden, i);
-        int ours = nonfinite_class(t), theirs = nonfinite_class(g);
+        struct scalar t = line_statistic(line, SIDE_TARGET, i), g = line_statistic(line, SIDE_GOLDEN, i);
+        int ours = nonfinite_class(t.kind, t.number), theirs = nonfinite_class(g.kind, g.number);
 
-        if (ours != theirs && t->kind != PY_NONE && g->kind != PY_NONE &&
+        if (ours != theirs && t.kind != SCALAR_ABSENT && g.kind != SCALAR_ABSENT &&
             ((ours && !sums_may_overflow(target)) || (theirs && !sums_may_overflow(golden))))
             return true;
     }
     return false;
 }
 
-static bool is_device(const struct form *form)
-{
-    struct str text = pyval_str(pyval_get(&form->leaf->fields, STR("value")));
-
-    return str_equal(form->type_label, STR("torch.device")) || str_starts_with(text, STR("cpu")) ||
-           str_starts_with(text, STR("cuda")) || str_starts_with(text, STR("npu"));
-}
-
 /* Two runs are meant to be on different devices. */
 static bool contents_differ(const struct form *target, const struct form *golden)
 {
-    static const struct str keys[] = {STR_INIT("value"), STR_INIT("format"), STR_INIT("group_ranks")};
-
     if (target->kind == VALUE_TENSOR || golden->kind == VALUE_TENSOR)
         return target->kind != golden->kind;
-    for (size_t i = 0; i < ARRAY_LEN(keys); i++) {
-        const struct pyval *t = pyval_get(&target->leaf->fields, keys[i]),
-                           *g = pyval_get(&golden->leaf->fields, keys[i]);
-        if (t && g ? scalars_differ(t, g) : !pyval_equal(t, g))
-            return !(is_device(target) && is_device(golden)) &&
-                   !(pyval_str(t).len && dtype_same(pyval_str(t), pyval_str(g)));
-    }
-    return false;
+    return scalars_differ(&target->scalar, &golden->scalar) && !(target->is_device && golden->is_device) &&
+           !(target->scalar.kind == SCALAR_TEXT && dtype_same(target->scalar.text, golden->scalar.text));
 }
 
 static bool is_far_off(double target, double golden)

@@ -1,12 +1,12 @@
 #include "engine/measure/tensor_lines.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/utf8.h"
+#include "engine/formats/format.h"
 #include "engine/measure/operand.h"
 #include "engine/tensor/metrics.h"
 
@@ -30,19 +30,10 @@ struct turn {
     struct line_result result;
 };
 
-/* The first number in a dtype's name is its bits, in every framework: torch.bfloat16, Int64, float8_e5m2. */
 static uint64_t value_bytes(const struct value *value)
 {
-    struct str dtype = value->form->dtype_label;
-    uint64_t bits = 0;
-    size_t at = 0;
-
-    while (at < dtype.len && !isdigit((unsigned char)dtype.data[at]))
-        at++;
-    for (; at < dtype.len && isdigit((unsigned char)dtype.data[at]) && bits < 100; at++)
-        bits = bits * 10 + (uint64_t)(dtype.data[at] - '0');
     /* The cap keeps a unit's total from wrapping, whatever its shapes claim. */
-    return MIN(value->form->count, UINT64_C(1) << 34) * MAX(bits / 8, 1);
+    return MIN(value->form->count, UINT64_C(1) << 34) * MAX(dtypes[value->form->dtype].size, 1);
 }
 
 uint64_t tensor_line_bytes(const struct value *target, const struct value *golden)
@@ -239,8 +230,13 @@ static void measure_line(void *context, size_t index, unsigned worker)
     set_all_metrics(line, CELL_UNSUPPORTED);
     if (batch->source && ask_source(&turn, index))
         return;
-    if (!line->golden && !operand_check_name(turn.result.target, line->target, &err))
-        note_failure(&turn, &err);
+    if (!line->golden && value_file(line->target).len) {
+        struct arena scratch = {0};
+
+        if (!turn.result.target->format->tensor_path(&scratch, turn.result.target, line->target, &err))
+            note_failure(&turn, &err);
+        arena_free(&scratch);
+    }
     if (!is_matched(line) || (!should_have_file(line->target) && !should_have_file(line->golden)))
         return;
     struct operand target, golden;

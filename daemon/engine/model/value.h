@@ -71,12 +71,20 @@ enum checksum_kind {
 
 enum scalar_kind { SCALAR_ABSENT, SCALAR_FLOAT, SCALAR_INTEGER, SCALAR_BOOL, SCALAR_TEXT, SCALAR_OTHER };
 
-/* What a value holds that is no tensor. */
+/* What a value holds that is no tensor, or one statistic. */
 struct scalar {
     enum scalar_kind kind;
     double number;   /* NaN unless it is a float, an integer or a bool. */
     struct str text; /* As the program would print it. */
+    int64_t integer; /* With `fits_int64`: all of an integer, which a double may round. */
+    bool fits_int64;
 };
+
+/* For a statistic, whose texts are all numbers such as "inf". A bool is none. */
+static inline bool scalar_is_number(const struct scalar *scalar)
+{
+    return scalar->kind == SCALAR_FLOAT || scalar->kind == SCALAR_INTEGER || scalar->kind == SCALAR_TEXT;
+}
 
 struct form {
     enum value_kind kind;
@@ -87,7 +95,8 @@ struct form {
     struct scalar scalar;
     struct rank_group group;       /* The members of a process group, if they were recorded. */
     enum transfer_role batch_role; /* Of a tensor that a batch sends or receives; otherwise 0. */
-    bool is_torch_tensor;          /* A torch.Tensor itself, and no parameter or array. */
+    bool is_device;
+    bool is_torch_tensor; /* A torch.Tensor itself, and no parameter or array. */
     enum requires_grad requires_grad;
     uint32_t index; /* Below the dump's form_count, so that a writer can cache by form. */
     /* For display only: "torch.Tensor", "torch.float32" or "<class 'int'>", "[2, 3]". */
@@ -99,8 +108,8 @@ struct form {
 /* What few values have. */
 struct value_details {
     struct str checksum;
-    struct str file; /* Names the saved tensor to its format. Not checked: it may hold "/" or NUL. */
-    const struct spelled_statistics *spelled; /* For reports: statistics that a double does not print as. */
+    struct str file;                 /* Names the saved tensor to its format. Not checked: it may hold "/" or NUL. */
+    const struct scalar *statistics; /* All four, if one is a text or an integer that a double would round. */
 };
 
 struct value {
@@ -139,6 +148,12 @@ static inline bool value_has_statistic(const struct value *value, enum statistic
 {
     return value->stat_kinds[statistic] != SCALAR_ABSENT && value->stat_kinds[statistic] != SCALAR_OTHER;
 }
+
+/* With its text, unless it is a float. The kind is that of `stat_kinds`. */
+struct scalar value_statistic(const struct value *value, enum statistic statistic);
+/* Whether two print alike, as True and "True" do. Two NaN do, and so do 0.0 and -0.0. */
+bool scalars_look_alike(const struct scalar *a, const struct scalar *b);
+void scalar_add_text(struct buffer *out, const struct scalar *scalar);
 
 static inline void value_set_statistic(struct value *value, enum statistic statistic, double number)
 {

@@ -212,3 +212,21 @@ bool dump_read_op(struct arena *arena, const char *path, uint64_t offset, struct
     pyjson_close(reader);
     return ok;
 }
+
+const char *dump_file_tensor_path(struct arena *arena, const struct dump *dump, const struct value *value,
+                                  struct error *err)
+{
+    struct str name = value_file(value);
+
+    if (name.len == 0) {
+        error_set(err, "%s: names no file for this tensor", dump->path);
+        err->errno_value = ENOENT;
+    } else if (memchr(name.data, '\0', name.len)) {
+        error_set(err, "%s: the data_name that starts \"%.*s\" holds a NUL", dump->path, STR_ARG(name));
+    } else if (str_contains(name, STR("/")) || str_equal(name, STR(".."))) {
+        error_set(err, "%s: the data_name \"%.*s\" is not a name in dump_tensor_data", dump->path, STR_ARG(name));
+    } else {
+        return arena_printf(arena, "%s/dump_tensor_data/%.*s", dump->folder, STR_ARG(name)).data;
+    }
+    return NULL;
+}

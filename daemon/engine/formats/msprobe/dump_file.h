@@ -11,3 +11,6 @@ struct dump *dump_file_read(struct arena *arena, const char *path, const struct 
 
 /* Reads an op's JSON again, as it is in the file. */
 bool dump_read_op(struct arena *arena, const char *path, uint64_t offset, struct pyval *json, struct error *err);
+
+const char *dump_file_tensor_path(struct arena *arena, const struct dump *dump, const struct value *value,
+                                  struct error *err);

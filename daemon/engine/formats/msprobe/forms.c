@@ -114,8 +114,10 @@ static struct scalar read_scalar(struct forms *forms, const struct pyval *json)
 
     leaf_set_statistic(&parsed, STAT_MAX, json);
     if (json->kind == PY_STR)
-        return (struct scalar){SCALAR_TEXT, NAN, pyval_str(json)};
-    return (struct scalar){parsed.stat_kinds[STAT_MAX], parsed.stats[STAT_MAX], text_of(forms, json)};
+        return (struct scalar){SCALAR_TEXT, NAN, .text = arena_str(forms->arena, pyval_str(json))};
+    bool fits = json->kind == PY_INT || json->kind == PY_BOOL;
+    return (struct scalar){parsed.stat_kinds[STAT_MAX], parsed.stats[STAT_MAX],
+                           json->kind == PY_NONE ? STR("") : text_of(forms, json), fits ? json->integer : 0, fits};
 }
 
 static struct shape read_shape(struct arena *arena, const struct pyval *json)
@@ -140,7 +142,12 @@ static void describe_non_tensor(struct forms *forms, struct known_form *known, b
 
     if (value)
         form->scalar = read_scalar(forms, value);
+    else /* A memory format shows in tables, but changes no result. */
+        form->scalar.text = pyval_str(pyval_get(&known->leaf.fields, STR("format")));
     form->group = rank_group_read(forms->arena, pyval_get(&known->leaf.fields, STR("group_ranks")));
+    struct str text = form->scalar.text;
+    form->is_device = str_equal(form->type_label, STR("torch.device")) || str_starts_with(text, STR("cpu")) ||
+                      str_starts_with(text, STR("cuda")) || str_starts_with(text, STR("npu"));
     form->dtype_label = form->type_label;
     form->shape_label = STR("[]");
     known->form.checksum = own_checksum.len ? own_checksum : checksum_of(forms, value);
@@ -160,7 +167,7 @@ static void describe_non_tensor(struct forms *forms, struct known_form *known, b
             text_of(forms, names_a_peer ? value : pyval_get(&known->leaf.fields, STR("group_ranks")));
         known->leaf.stand_in = pyval_from_str(known->form.checksum);
         if (!names_a_peer)
-            form->scalar = (struct scalar){SCALAR_OTHER, NAN, known->form.checksum};
+            form->scalar = (struct scalar){SCALAR_OTHER, NAN, .text = known->form.checksum};
     } else {
         form->kind = VALUE_SCALAR;
         form->dtype_label = class_of(value);
@@ -325,6 +332,10 @@ void forms_read_leaf(struct forms *forms, struct leaf_source leaf, struct value 
         value->details = arena_copy(forms->arena, &own.details, sizeof own.details);
     for (enum statistic i = 0; i < STAT_COUNT; i++)
         is_exact &= leaf_set_statistic(value, i, tensor ? &own.stats[i] : &known->leaf.stand_in);
-    if (tensor && !is_exact)
-        leaf_spell_statistics(forms->arena, value, own.stats);
+    if (!tensor || is_exact)
+        return;
+    struct scalar *exact = ARENA_ARRAY(forms->arena, struct scalar, STAT_COUNT);
+    for (enum statistic i = 0; i < STAT_COUNT; i++)
+        exact[i] = read_scalar(forms, &own.stats[i]);
+    value_own_details(forms->arena, value)->statistics = exact;
 }

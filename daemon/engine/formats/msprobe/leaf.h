@@ -16,23 +16,12 @@ struct leaf {
     bool has_md5_key;
 };
 
-struct spelled_statistics {
-    struct pyval of[STAT_COUNT];
-};
-
 /* A statistic as it was dumped, or what stands in for it. */
 struct pyval leaf_statistic(const struct value *value, enum statistic statistic);
 #define LEAF_STATISTIC(value, statistic) ((const struct pyval[]){leaf_statistic(value, statistic)})
 
-/* False if the double does not print as `spelled` does. Then keep that with leaf_spell_statistics(). */
+/* False if the double does not print as `spelled` does. */
 bool leaf_set_statistic(struct value *value, enum statistic statistic, const struct pyval *spelled);
-/* Sets all four, whatever they are, and copies what it needs into the arena. */
-void leaf_spell_statistics(struct arena *arena, struct value *value, const struct pyval spelled[STAT_COUNT]);
-
-/* As PyTorch or MindSpore spells it. DTYPE_UNKNOWN for one that the two do not share, such as an 8-bit float. */
-enum dtype dtype_if_shared(struct str label);
-/* Equal labels, or the two frameworks' names for one dtype. */
-bool dtype_same(struct str a, struct str b);
 
 /* As results show it. */
 static inline struct str requires_grad_text(enum requires_grad grad)
@@ -68,6 +57,3 @@ static inline const struct pyval *value_content(const struct value *value)
 {
     return value_field(value, STR("value"));
 }
-
-/* A list, which is empty if no shape was recorded. */
-const struct pyval *value_shape(const struct value *value);

@@ -182,6 +182,51 @@ struct module_name module_name_of(const struct callee *callee, enum module_nesti
     return (struct module_name){first_layer, path};
 }
 
+struct str value_name(struct arena *arena, struct str call_label, const struct value *value)
+{
+    struct str file = value_file(value);
+
+    return file.len ? str_slice(file, 0, MIN(file.len, str_find_last(file, STR("."))))
+                    : arena_concat(arena, call_label, value->place->suffix);
+}
+
+struct str value_saved_by(const struct value *value)
+{
+    size_t end = str_find_last(value_file(value), STR(".output"));
+
+    return end == STR_NOT_FOUND ? STR("") : str_slice(value_file(value), 0, end);
+}
+
+bool name_counts_as_output(struct str name)
+{
+    return str_contains(name, STR(".output."));
+}
+
+bool name_counts_as_fused(struct str name)
+{
+    return str_contains(name, STR("qkv")) || str_contains(name, STR("gate_up"));
+}
+
+/* DTYPE_UNKNOWN for one that PyTorch and MindSpore do not share. */
+static enum dtype dtype_if_shared(struct str label)
+{
+    struct str in_torch = str_starts_with(label, STR("torch.")) ? str_skip(label, strlen("torch.")) : STR("");
+
+    for (enum dtype dtype = 0; dtype < STORED_DTYPE_COUNT; dtype++) {
+        const struct dtype_info *info = &dtypes[dtype];
+
+        if (info->mindspore &&
+            (str_equal(label, str_from(info->mindspore)) || str_equal(in_torch, str_from(info->name))))
+            return dtype;
+    }
+    return DTYPE_UNKNOWN;
+}
+
+bool dtype_same(struct str a, struct str b)
+{
+    return str_equal(a, b) || (dtype_if_shared(a) != DTYPE_UNKNOWN && dtype_if_shared(a) == dtype_if_shared(b));
+}
+
 enum dtype_spelling dtype_spelling(const struct form *form)
 {
     if (dtype_if_shared(form->dtype_label) == DTYPE_UNKNOWN)

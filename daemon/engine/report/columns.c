@@ -1,4 +1,4 @@
-#include "engine/compare/columns.h"
+#include "engine/report/columns.h"
 
 #include "engine/formats/msprobe/leaf.h"
 
@@ -119,17 +119,17 @@ static void add_metric(struct sheet_rows *rows, struct buffer *scratch, enum dum
 static void add_statistics(struct sheet_rows *rows, struct buffer *scratch, const struct line *line, enum side side)
 {
     for (size_t i = 0; i < STAT_COUNT; i++) {
-        const struct pyval *statistic = LINE_STATISTIC(line, side, i);
+        struct scalar statistic = line_statistic(line, side, i);
 
         if (i > STAT_MIN && (side == SIDE_TARGET ? line->target_rest : line->golden_rest)) {
             line_add_field(scratch, line, side, i == STAT_MEAN ? FIELD_MEAN : FIELD_NORM);
             add_gathered(rows, scratch);
-        } else if (statistic->kind == PY_FLOAT) {
-            sheet_add_double(rows, statistic->number);
-        } else if (statistic->kind == PY_INT) {
-            sheet_add_int(rows, statistic->integer);
+        } else if (statistic.kind == SCALAR_FLOAT) {
+            sheet_add_double(rows, statistic.number);
+        } else if (statistic.kind == SCALAR_INTEGER && statistic.fits_int64) {
+            sheet_add_int(rows, statistic.integer);
         } else {
-            pyval_add_text(scratch, statistic);
+            scalar_add_text(scratch, &statistic);
             add_gathered(rows, scratch);
         }
     }
