@@ -100,16 +100,18 @@ static const char *check_replica(const struct replica *replica, size_t api_count
 {
     struct error err;
     struct assembly ours, theirs;
-    struct tree *target = graph_merge(&ours, replica, &(struct merge_options){.overflow_check = true}, NULL, &err);
-    struct tree *golden = graph_merge(&theirs, replica, &(struct merge_options){0}, NULL, &err);
+    struct arena arenas[MERGE_CHECK_RANKS] = {0};
+    struct tree *target =
+        graph_merge(&ours, arenas, replica, &(struct merge_options){.overflow_check = true}, NULL, &err);
+    struct tree *golden = graph_merge(&theirs, arenas, replica, &(struct merge_options){0}, NULL, &err);
     const char *broken = target && golden ? check_merged(target, api_count, call_count) : "ranks that load also merge";
 
     if (!broken) {
         nodes_pair(target, golden, &(struct pair_policy){.method = PAIR_BY_STRUCTURE});
         graph_assign_pages(target, golden);
     }
-    assembly_fini(&ours);
-    assembly_fini(&theirs);
+    for (size_t i = 0; i < MERGE_CHECK_RANKS; i++)
+        arena_free(&arenas[i]);
     return broken;
 }
 

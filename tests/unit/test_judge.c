@@ -107,13 +107,13 @@ static struct pair_side load(enum side side)
     for (char *quote = json; (quote = strchr(quote, '\''));)
         *quote = '"';
     const char *path = scratch_write(side == SIDE_TARGET ? "target/dump.json" : "golden/dump.json", str_from(json));
-    REQUIRE(side_load(&loaded, &arena, path, NULL, &err));
+    REQUIRE(side_load(&loaded, &arena, path, &err));
     return loaded;
 }
 
 static struct judgement judge_step(bool follows_a_step)
 {
-    struct trace trace = trace_align(&arena, load(SIDE_TARGET), load(SIDE_GOLDEN), NULL);
+    struct trace trace = trace_align(&arena, load(SIDE_TARGET), load(SIDE_GOLDEN), NULL, NULL);
 
     return trace_judge(&arena, arena_copy(&arena, &trace, sizeof trace), &(struct judge_options){follows_a_step, NULL});
 }

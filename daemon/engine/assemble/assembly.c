@@ -3,9 +3,7 @@
 #include "engine/assemble/assembly.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
-#include "base/alloc.h"
 #include "base/first_error.h"
 #include "engine/assemble/layers.h"
 #include "engine/formats/spelling.h"
@@ -245,11 +243,26 @@ static struct node *create_node(struct builder *builder, struct assembled_call *
     return tree_add(tree, &call);
 }
 
-struct node *assembly_node(const struct assembly *assembly, size_t rank, const struct node *own)
+static void create_nodes(struct builder *builder)
 {
-    const struct call_group *group = own ? assembly->grouping.by_node[rank][own->index] : NULL;
+    struct assembly *assembly = builder->assembly;
+    const struct grouping *grouping = builder->grouping;
 
-    return group && group->whole ? group->whole->node : NULL;
+    assembly->nodes = ARENA_ARRAY(builder->arena, struct node **, assembly->replica->rank_count);
+    for (size_t i = 0; i < assembly->replica->rank_count; i++)
+        assembly->nodes[i] = ARENA_ARRAY(builder->arena, struct node *, grouping->ranks[i]->node_count);
+    for (size_t at = 0; at < grouping->count; at++) {
+        const struct call_group *group = grouping->groups[at];
+        struct assembled_call *whole = group->whole;
+
+        if (whole && !whole->node) {
+            whole->node = create_node(builder, whole);
+            whole->node->assembled = whole;
+        }
+        for (size_t i = 0; whole && i < group->count; i++)
+            if (group->members[i].node)
+                assembly->nodes[grouping_rank(grouping, i, group->stage)][group->members[i].node->index] = whole->node;
+    }
 }
 
 /* What the rank's own tree knows holds in the whole too. */
@@ -274,6 +287,9 @@ static void link_node(const struct assembly *assembly, const struct assembled_ca
  * call, and at the top they stay beside the calls that all stages make, so that they fall on the right page. */
 static void adopt_children(struct assembly *assembly, struct node *parent, size_t rank, const struct node *own)
 {
+    if (!own->first_child)
+        return;
+
     bool come_first = runs_backward(parent->assembled) && rank < assembly->grouping.stage_count;
     struct node *root = assembly->tree->root, *following = come_first ? parent->first_child : NULL;
 
@@ -302,36 +318,30 @@ static void build_tree(struct builder *builder)
     tree->rank = grouping->ranks[0]->rank;
     tree->listed_count = grouping->ranks[0]->listed_count;
     tree->page_count = grouping->ranks[0]->page_count;
-    for (size_t i = 0; i < grouping->count; i++) {
-        struct assembled_call *whole = grouping->groups[i]->whole;
-
-        if (whole && !whole->node) {
-            whole->node = create_node(builder, whole);
-            whole->node->assembled = whole;
-        }
-    }
-    for (struct node *node = tree->root; node; node = node->next_listed) {
-        link_node(assembly, node->assembled);
+    create_nodes(builder);
+    for (size_t i = 0; i < grouping->count; i++)
+        if (grouping->groups[i]->whole && grouping->groups[i]->whole->own == grouping->groups[i])
+            link_node(assembly, grouping->groups[i]->whole);
+    for (struct node *node = tree->root; node; node = node->next_listed)
         for (const struct call_group *group = node->assembled->groups; group; group = group->next)
             for (size_t i = 0; i < group->count; i++)
-                if (group->members[i].node)
+                if (group->members[i].node && (i == 0 || group->has_strays))
                     adopt_children(assembly, node, grouping_rank(grouping, i, group->stage), group->members[i].node);
-    }
     tree_arrange(tree);
     assert(tree->count == tree->node_count);
 }
 
-bool assembly_make(struct assembly *assembly, const struct replica *replica, const struct assembly_options *options,
-                   struct parallel *parallel, struct error *err)
+bool assembly_make(struct assembly *assembly, struct arena *arenas, const struct replica *replica,
+                   const struct assembly_options *options, struct parallel *parallel, struct error *err)
 {
     const struct layout *layout = replica->layout;
-    struct arena *arena = xcalloc(replica->rank_count, sizeof *arena);
     struct grouping *grouping = &assembly->grouping;
-    struct builder builder = {assembly, grouping, options, FIRST_ERROR(err), .arena = arena};
+    struct builder builder = {assembly, grouping, options, FIRST_ERROR(err), .arena = arenas};
 
-    *assembly = (struct assembly){
-        replica, .grouping = {layout->mesh.sizes[AXIS_TENSOR], layout->mesh.sizes[AXIS_PIPELINE], layout->chunk_count,
-                              ARENA_ARRAY(arena, struct tree *, replica->rank_count), .arenas = arena}};
+    *assembly = (struct assembly){.replica = replica};
+    *grouping =
+        (struct grouping){layout->mesh.sizes[AXIS_TENSOR], layout->mesh.sizes[AXIS_PIPELINE], layout->chunk_count,
+                          ARENA_ARRAY(arenas, struct tree *, replica->rank_count), .arenas = arenas};
     parallel_for(parallel, replica->rank_count, load_rank, &builder);
     if (builder.failure.count)
         return false;
@@ -340,13 +350,6 @@ bool assembly_make(struct assembly *assembly, const struct replica *replica, con
     join_calls(&builder);
     build_tree(&builder);
     return true;
-}
-
-void assembly_fini(struct assembly *assembly)
-{
-    for (size_t i = 0; assembly->replica && i < assembly->replica->rank_count; i++)
-        arena_free(&assembly->grouping.arenas[i]);
-    free(assembly->grouping.arenas);
 }
 
 void assembly_use_own_names(struct assembly *assembly)

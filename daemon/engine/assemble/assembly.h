@@ -25,11 +25,11 @@ struct assembled_call {
     size_t remark_count;
 };
 
-/* All zeros is an empty one. */
 struct assembly {
     const struct replica *replica;
     struct grouping grouping;
-    struct tree *tree; /* Its values are the leads' parts, so their forms' indexes are those of several dumps. */
+    struct tree *tree;    /* Its values are the leads' parts, so their forms' indexes are those of several dumps. */
+    struct node ***nodes; /* By rank, then by the index of its own node: see assembly_node(). */
     const struct call_group **transfers; /* The communication calls, in order. */
     size_t transfer_count, reduction_count;
     size_t left_out; /* Calls outside the model. */
@@ -45,17 +45,19 @@ struct assembly_options {
     bool model_only;
 };
 
-/* Fails if a rank's files are bad. Call assembly_fini() whether or not it succeeds. */
-bool assembly_make(struct assembly *assembly, const struct replica *replica, const struct assembly_options *options,
-                   struct parallel *parallel, struct error *err);
-void assembly_fini(struct assembly *assembly);
+/* It lives in `arenas`, one for each rank. Fails if a rank's files are bad. */
+bool assembly_make(struct assembly *assembly, struct arena *arenas, const struct replica *replica,
+                   const struct assembly_options *options, struct parallel *parallel, struct error *err);
 
 /* Gives each dumped call the label and the path that it has on its own rank, for those who report to the user. The run
  * can then no longer be searched by label, or paired. */
 void assembly_use_own_names(struct assembly *assembly);
 
 /* The node that stands for a node of the rank at that index. NULL if none does, or `own` is NULL. */
-struct node *assembly_node(const struct assembly *assembly, size_t rank, const struct node *own);
+static inline struct node *assembly_node(const struct assembly *assembly, size_t rank, const struct node *own)
+{
+    return own ? assembly->nodes[rank][own->index] : NULL;
+}
 
 static inline const struct assembled_call *assembly_call(const struct assembly *assembly, const struct call *call)
 {

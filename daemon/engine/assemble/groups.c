@@ -6,7 +6,8 @@
 
 struct grouper {
     struct grouping *grouping;
-    const struct node ***peers; /* By rank: its node for each node of the first rank of its stage, by order. */
+    const struct node ***peers;   /* By rank: its node for each node of the first rank of its stage, by order. */
+    struct call_group ***by_node; /* By rank, then by the index of its node. */
     size_t capacity;
 };
 
@@ -63,7 +64,7 @@ static void add_group(struct grouper *grouper, const struct node *node, size_t s
         const struct node *member = group->members[i].node = i == slice ? node : grouper->peers[rank][node->order];
 
         if (member)
-            grouping->by_node[rank][member->index] = group;
+            grouper->by_node[rank][member->index] = group;
         if (member && member->call->value_count > group->lead->call->value_count) {
             group->lead = member;
             group->lead_slice = (uint32_t)i;
@@ -87,9 +88,12 @@ static void group_rank(struct grouper *grouper, size_t slice, size_t stage)
     for (size_t i = 0; i < dumped + tree->count; i++) {
         const struct node *node = i < dumped ? &tree->nodes[i] : tree->order[i - dumped];
 
-        if (!grouper->grouping->by_node[rank][node->index] && node->in_tree)
+        if (!grouper->by_node[rank][node->index] && node->in_tree)
             add_group(grouper, node, slice, stage);
     }
+    for (size_t i = 0; slice && i + 1 < tree->count; i++)
+        if (!grouper->by_node[rank][tree->order[i]->index]->members[0].node)
+            grouper->by_node[rank][tree->order[i]->parent->index]->has_strays = true;
 }
 
 static int compare_groups(const void *first, const void *second)
@@ -114,9 +118,9 @@ void grouping_make(struct grouping *grouping, bool by_passes, bool keeps_strays,
     size_t rank_count = grouping->slice_count * grouping->stage_count;
     struct grouper grouper = {grouping, .peers = ARENA_ARRAY(grouping->arenas, const struct node **, rank_count)};
 
-    grouping->by_node = ARENA_ARRAY(grouping->arenas, struct call_group **, rank_count);
+    grouper.by_node = ARENA_ARRAY(grouping->arenas, struct call_group **, rank_count);
     for (size_t i = 0; i < rank_count; i++)
-        grouping->by_node[i] = ARENA_ARRAY(grouping->arenas, struct call_group *, grouping->ranks[i]->node_count);
+        grouper.by_node[i] = ARENA_ARRAY(grouping->arenas, struct call_group *, grouping->ranks[i]->node_count);
     parallel_for(parallel, rank_count - grouping->stage_count, find_peers, &grouper);
     for (size_t stage = 0; stage < grouping->stage_count; stage++)
         for (size_t slice = 0; slice < (keeps_strays ? grouping->slice_count : 1); slice++)

@@ -13,8 +13,7 @@ struct grouping {
     struct tree **ranks;  /* At grouping_rank(). Their passes have been found. */
     struct arena *arenas; /* One for each rank. */
 
-    struct call_group ***by_node; /* By rank, then by the index of its node. NULL for a node that is in none. */
-    struct call_group **groups;   /* In the order of the whole run. */
+    struct call_group **groups; /* In the order of the whole run. */
     size_t count;
 };
 
@@ -23,7 +22,7 @@ static inline size_t grouping_rank(const struct grouping *grouping, size_t slice
     return slice * grouping->stage_count + stage;
 }
 
-/* Fills the last three fields. With `by_passes`, a micro-batch passes every chunk and stage before the next begins, and
+/* Fills the last two fields. With `by_passes`, a micro-batch passes every chunk and stage before the next begins, and
  * all forward passes come before all backward ones, whatever the schedule was; otherwise the calls keep their order. A
  * call that the first rank of its stage does not make is a group of its own if `keeps_strays` is set. */
 void grouping_make(struct grouping *grouping, bool by_passes, bool keeps_strays, struct parallel *parallel);

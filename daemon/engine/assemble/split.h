@@ -21,6 +21,7 @@ struct call_group {
     uint32_t stage, chunk;
     uint32_t transfers_before, reductions_before; /* In the order of the whole run. */
     uint32_t count, lead_slice;
+    bool has_strays; /* Some calls right inside are not the first rank's. */
     struct member members[];
 };
 

@@ -99,7 +99,7 @@ const struct value_pair *call_differing_argument(const struct flow *flow, const 
     if (call_is_module(pair->target) || pair->target->phase != PHASE_FORWARD)
         return NULL;
     for (const struct value_pair *value = values; value < values + pair->value_count; value++) {
-        if (value->target->form->kind != VALUE_SCALAR || !value->golden || value_is_output(value) ||
+        if (value->target->form->kind != VALUE_SCALAR || !value->golden || value->is_output ||
             value->golden->form->kind != VALUE_SCALAR || value->healthy_error > 0 ||
             !differs(pair->target, value, slack))
             continue;

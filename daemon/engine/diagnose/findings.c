@@ -273,7 +273,7 @@ static struct unit_figures figures_of(const struct judgement *judgement)
 }
 
 struct comm_position *record_add_communication(struct unit_record *record, struct arena *arena, const struct tree *tree,
-                                               const struct outcome *outcomes, struct run_parts world)
+                                               struct run_parts world)
 {
     struct comm_position *positions = ARENA_ARRAY(arena, struct comm_position, tree->dump->call_count + 1);
 
@@ -281,7 +281,7 @@ struct comm_position *record_add_communication(struct unit_record *record, struc
     for (uint32_t i = 0; i < tree->dump->call_count; i++) {
         positions[i] = comm_log_add(&record->log, world, &tree->dump->calls[i]);
         if (positions[i].is_call)
-            VECTOR_PUSH(record->sent, outcomes ? outcomes[i].sent : 0);
+            VECTOR_PUSH(record->sent, 0);
     }
     if (world.count > 1)
         replicas_list_tensors(record, arena, tree, positions);
@@ -289,12 +289,13 @@ struct comm_position *record_add_communication(struct unit_record *record, struc
 }
 
 void record_fill(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
-                 struct run_parts world, const struct meter *meter)
+                 const struct comm_position *positions, const struct meter *meter)
 {
-    struct recorder recorder = {
-        record, arena, judgement, meter,
-        .positions = record_add_communication(record, arena, judgement->trace->tree, judgement->outcomes, world)};
+    struct recorder recorder = {record, arena, judgement, meter, .positions = positions};
 
+    for (uint32_t i = 0; i < judgement->trace->call_count; i++)
+        if (positions[i].is_call)
+            record->sent.items[positions[i].call] = judgement->outcomes[i].sent;
     record->figures = figures_of(judgement);
     shortfalls_find(record->shortfalls, judgement);
     if (!record->shortfalls[SHORTFALL_MISFIT])

@@ -35,7 +35,7 @@ uint32_t flow_producer(const struct flow *flow, uint32_t value)
 
     /* A cast or a slice is first seen as an input, which in turn has a source. */
     for (size_t i = 0; i < STEPS_MAX && (value = flow->links[value].source) != NO_INDEX; i++)
-        if (value_is_output(&flow->trace->values[value]))
+        if (flow->trace->values[value].is_output)
             return flow->links[value].call;
     return NO_INDEX;
 }
@@ -57,7 +57,7 @@ const struct value_pair *call_floats(const struct trace *trace, const struct cal
     else if (pair->value_count > REACH)
         end = value + REACH;
     for (; value < end; value++)
-        if (value->content == CONTENT_FLOATS && value_is_output(value) == output && n-- == 0)
+        if (value->content == CONTENT_FLOATS && value->is_output == output && n-- == 0)
             return value;
     return NULL;
 }

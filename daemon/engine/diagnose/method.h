@@ -30,7 +30,7 @@ struct method {
     double independent_jumps, independent_least, one_jump_most, few_elements, few_elements_coarse;
     double unseen_noise_likely, unseen_noise_most, unseen_noise_fading, recent_size_ratio;
     double gain_allowed, gain_hidden, gain_most, shrinkage_hidden, shrinkage_sibling;
-    float flip_noise, flip_jump, near_miss, near_miss_close, mispaired_error, healthy_error_most;
+    float flip_noise, flip_jump, near_miss, near_miss_close, mispaired_error, swap_error, swap_gain, healthy_error_most;
     uint32_t near_miss_reach, module_reach, uses_most, depth_most, operands_most, gradient_bin_octaves;
     uint32_t bias_calls, bias_elements;
     double cast_values_share, cast_products_share;
@@ -102,6 +102,8 @@ static const struct method method = {
     .near_miss_close = 0.85F, /* tuned: and from here on even where no dataflow between the two is known, */
     .near_miss_reach = 16,    /* tuned: within this many calls. */
     .mispaired_error = 0.3F,  /* tuned: an input this far off may be another step of another formula. */
+    .swap_error = 0.02F,      /* tuned: if both operands of a + b are this far off, b + a is tried, */
+    .swap_gain = 4,           /* tuned: and kept if it fits this many times better. */
     .module_reach = 256,      /* bound: calls that are searched backwards inside one module. */
     .excess_weak = 1.5,       /* tuned: a finding below this gives way to a later one */
     .excess_strong = 6,       /* tuned: above this. */

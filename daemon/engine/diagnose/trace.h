@@ -1,7 +1,7 @@
 /* trace.h - one rank's calls beside their golden ones, with the error of every value.
  *
- * This is all that the judge sees. align.h makes one from two dumps; anything else that can pair calls and
- * measure values, such as a merge of parallel ranks, may make one too. It lives as long as its arena.
+ * This is all that the judge sees. align.h makes one from two dumps, each of which may be that of a whole
+ * replica. It lives as long as its arena.
  */
 #pragma once
 
@@ -21,8 +21,7 @@ struct call_pair {
 
 struct trace {
     const struct dump *target, *golden; /* `golden` is NULL for a run on its own. */
-    const struct tree *tree;            /* The target's. */
-    struct call_pair *calls;            /* One for each op of the target, in order. */
+    struct call_pair *calls;            /* One for each call of the target, in order. */
     struct value_pair *values;
     uint32_t call_count, value_count;
     const struct call **absent; /* The golden run's forward calls that have no partner, in order. */

@@ -1,22 +1,14 @@
 #include "engine/diagnose/unit.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
-#include "base/path.h"
 #include "engine/diagnose/accept.h"
-#include "engine/diagnose/align.h"
 #include "engine/diagnose/findings.h"
 #include "engine/diagnose/judge.h"
 #include "engine/diagnose/sink.h"
 #include "engine/formats/format.h"
-#include "engine/formats/msprobe/leaf.h"
-#include "engine/measure/value_pair.h"
 #include "engine/tensor/metrics.h"
 
 /* Of a unit's time, roughly, for the progress bar. */
 #define READ_SHARE 0.7
-#define NOISE_PLAUSIBLE 0.05F
 
 struct loading {
     const struct diagnose_job *job;
@@ -45,8 +37,14 @@ static const char *path_of(const struct unit *unit, enum side side)
     return unit->ranks[side] ? unit->ranks[side]->dump : NULL;
 }
 
-static bool check_dump(const struct dump *dump, struct error *err)
+static bool load_dump(struct pair_side *side, struct arena *arena, const char *path,
+                      const struct read_progress *progress, struct error *err)
 {
+    const struct dump *dump = dump_load(arena, path, progress, err);
+
+    *side = (struct pair_side){dump, NULL};
+    if (!dump)
+        return false;
     if (!str_equal(dump->task, STR("statistics")) && !str_equal(dump->task, STR("tensor")))
         return error_set(err,
                          "%s: the task is \"%.*s\", which records no values; dump with the task statistics or tensor",
@@ -57,45 +55,37 @@ static bool check_dump(const struct dump *dump, struct error *err)
            error_set(err, "%s: holds no values; the job was probably killed before it wrote them", dump->path);
 }
 
-static bool load_dump(struct pair_side *side, struct arena *arena, const char *path,
-                      const struct read_progress *progress, struct error *err)
+bool side_load(struct pair_side *side, struct arena *arena, const char *path, struct error *err)
 {
-    const struct dump *dump = dump_load(arena, path, progress, err);
-
-    *side = (struct pair_side){dump && check_dump(dump, err) ? dump : NULL, NULL};
-    return side->dump != NULL;
+    return load_dump(side, arena, path, NULL, err) && pair_side_load(side, arena, NULL, NULL, err);
 }
 
-bool side_load(struct pair_side *side, struct arena *arena, const char *path, const struct read_progress *progress,
-               struct error *err)
-{
-    return load_dump(side, arena, path, progress, err) && pair_side_load(side, arena, NULL, NULL, err);
-}
-
+/* The target's tree goes where the judge's memory will, and the golden run's may not be needed. */
 static bool load_side(void *context, enum side side, struct arena *arena, const struct read_progress *progress,
                       struct error *err)
 {
     struct loading *loading = context;
+    struct pair_side *loaded = &loading->sides[side];
     const char *path = path_of(loading->unit, side);
 
-    return !path ||
-           (load_dump(&loading->sides[side], arena, path, progress, err) &&
-            (side == SIDE_GOLDEN || pair_side_load(&loading->sides[side], arena, loading->job->mapping, NULL, err)));
+    return !path || (load_dump(loaded, arena, path, progress, err) &&
+                     (side == SIDE_GOLDEN || pair_side_load(loaded, side == SIDE_TARGET ? loading->open->arena : arena,
+                                                            loading->job->mapping, NULL, err)));
 }
 
 static bool load(struct loading *loading, struct error *err)
 {
+    const struct pair_policy policy = {PAIR_BY_STRUCTURE, .mapping = loading->job->mapping};
+    struct pair_side *sides = loading->sides, *golden = &sides[SIDE_GOLDEN];
+
     if (!unit_read(loading->open, READ_SHARE / 2, load_side, loading, err))
         return false;
-    struct pair_side *golden = &loading->sides[SIDE_GOLDEN];
     for (size_t side = 0; golden->dump && side < RUN_COUNT; side++)
-        if (loading->sides[side].dump && !dump_pair_check_checksums(loading->sides[side].dump, golden->dump, err))
+        if (sides[side].dump && !dump_pair_check_checksums(sides[side].dump, golden->dump, err))
             return false;
-    const struct pair_policy policy = {PAIR_BY_STRUCTURE, .mapping = loading->job->mapping};
     return !golden->dump ||
-           (!loading->unit->ranks[SIDE_HEALTHY] &&
-            !pairing_needs_trees(&policy, loading->sides[SIDE_TARGET].dump, golden->dump)) ||
-           pair_side_load(golden, &loading->open->sides[SIDE_GOLDEN], policy.mapping, NULL, err);
+           (!sides[SIDE_HEALTHY].dump && !pairing_needs_trees(&policy, sides[SIDE_TARGET].dump, golden->dump)) ||
+           pair_side_load(golden, loading->open->sides[SIDE_GOLDEN], policy.mapping, NULL, err);
 }
 
 void record_unread(struct unit_record *record, struct job_env *env, const char *label, size_t count,
@@ -122,7 +112,7 @@ static void measure_elements(const struct loading *loading, struct trace *trace,
 float healthy_error_of(const struct value_pair *value)
 {
     if (value->content == CONTENT_OTHER)
-        return pyval_equal(&value->target->form->leaf->fields, &value->golden->form->leaf->fields) ? 0 : 1;
+        return scalar_equal(&value->target->form->scalar, &value->golden->form->scalar) ? 0 : 1;
     return value->gap == GAP_UNKNOWN ? -1
                                      : MAX(value->error, value->gap == GAP_COUNT || value->bits_differ ? 0x1p-24F : 0);
 }
@@ -133,9 +123,10 @@ static void warn_if_unlike(const struct loading *loading, const struct trace *he
     size_t tensors = 0, alike = 0;
 
     for (const struct value_pair *value = healthy->values; value < healthy->values + healthy->value_count; value++) {
-        tensors += value->content == CONTENT_FLOATS && value_is_output(value);
-        alike += value->content == CONTENT_FLOATS && value_is_output(value) && value->golden &&
-                 value->error < NOISE_PLAUSIBLE;
+        bool is_result = value->content == CONTENT_FLOATS && value->is_output;
+
+        tensors += is_result;
+        alike += is_result && value->golden && value->error < method.healthy_error_most;
     }
     if (2 * alike < tensors)
         env_warn(
@@ -148,8 +139,8 @@ static void warn_if_unlike(const struct loading *loading, const struct trace *he
 /* Gives each value pair the error that the healthy run has against the same golden value. */
 static bool add_healthy_errors(const struct loading *loading, struct trace *trace, struct error *err)
 {
-    struct arena *arena = &loading->open->sides[SIDE_HEALTHY];
-    struct trace healthy = trace_align(arena, loading->sides[SIDE_HEALTHY], loading->sides[SIDE_GOLDEN], NULL);
+    struct arena *arena = loading->open->sides[SIDE_HEALTHY];
+    struct trace healthy = trace_align(arena, loading->sides[SIDE_HEALTHY], loading->sides[SIDE_GOLDEN], NULL, NULL);
     struct map by_golden;
 
     measure_elements(loading, &healthy, NULL);
@@ -168,33 +159,31 @@ static bool add_healthy_errors(const struct loading *loading, struct trace *trac
                                         healthy.golden->path);
 }
 
-static bool judge_unit(struct loading *loading, struct unit_record *record, struct error *err)
-{
-    const struct diagnose_job *job = loading->job;
-    const struct unit *unit = loading->unit;
-    const struct diagnose_sink *sink = &job->options->sink;
-    struct arena *arena = loading->open->arena;
-    struct judge_options options = {unit->step->follows_a_step || job->follows_a_step, job->accept};
-
-    env_progress(job->env, unit->index, "pair", READ_SHARE);
-    struct trace trace = trace_align(arena, loading->sides[SIDE_TARGET], loading->sides[SIDE_GOLDEN], job->mapping);
-    if (unit->ranks[SIDE_GOLDEN])
-        measure_elements(loading, &trace, record);
-    if (unit->ranks[SIDE_HEALTHY] && !add_healthy_errors(loading, &trace, err))
-        return false;
-    env_progress(job->env, unit->index, "judge", (1 + READ_SHARE) / 2);
-    struct judgement judgement = trace_judge(arena, &trace, &options);
-    record_fill(record, arena, &judgement, unit->step->world, job->meter);
-    record->shortfalls[SHORTFALL_SAME_FILES] =
-        shortfall_of_paths(path_of(unit, SIDE_TARGET), path_of(unit, SIDE_GOLDEN), path_of(unit, SIDE_HEALTHY));
-    return !sink->take_rank ||
-           sink->take_rank(sink->context, &(struct judged_rank){unit->id, trace.tree, .judgement = &judgement}, err);
-}
-
 bool diagnose_unit(const struct diagnose_job *job, const struct open_unit *open, struct unit_record *record,
                    struct error *err)
 {
-    struct loading loading = {.job = job, .unit = open->unit, .open = open};
+    const struct unit *unit = open->unit;
+    const struct diagnose_sink *sink = &job->options->sink;
+    struct loading loading = {job, unit, .open = open};
+    struct arena *lasting = open->sides[SIDE_TARGET];
 
-    return load(&loading, err) && judge_unit(&loading, record, err);
+    if (!load(&loading, err))
+        return false;
+    env_progress(job->env, unit->index, "pair", READ_SHARE);
+    struct pair_side target = loading.sides[SIDE_TARGET], golden = loading.sides[SIDE_GOLDEN];
+    const struct comm_position *positions = record_add_communication(record, lasting, target.tree, unit->step->world);
+    /* Only a sink needs the tree from here on. */
+    struct trace trace = trace_align(lasting, target, golden, job->mapping, sink->take_rank ? NULL : open->arena);
+    if (golden.dump)
+        measure_elements(&loading, &trace, record);
+    if (unit->ranks[SIDE_HEALTHY] && !add_healthy_errors(&loading, &trace, err))
+        return false;
+    env_progress(job->env, unit->index, "judge", (1 + READ_SHARE) / 2);
+    struct judge_options options = {unit->step->follows_a_step || job->follows_a_step, job->accept};
+    struct judgement judgement = trace_judge(open->arena, &trace, &options);
+    record_fill(record, open->arena, &judgement, positions, job->meter);
+    record->shortfalls[SHORTFALL_SAME_FILES] =
+        shortfall_of_paths(path_of(unit, SIDE_TARGET), path_of(unit, SIDE_GOLDEN), path_of(unit, SIDE_HEALTHY));
+    return !sink->take_rank ||
+           sink->take_rank(sink->context, &(struct judged_rank){unit->id, target.tree, .judgement = &judgement}, err);
 }

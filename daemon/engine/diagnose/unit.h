@@ -26,9 +26,8 @@ bool diagnose_unit(const struct diagnose_job *job, const struct open_unit *open,
 
 /* The steps that a merge of layouts shares. */
 
-/* Reads a dump.json that has values, and the construct.json beside it if there is one. `progress` may be NULL. */
-bool side_load(struct pair_side *side, struct arena *arena, const char *path, const struct read_progress *progress,
-               struct error *err);
+/* Reads a dump that has values, and its tree. */
+bool side_load(struct pair_side *side, struct arena *arena, const char *path, struct error *err);
 /* Warns of tensor files that could not be read, and makes them the shortfall of the record, which may be NULL. */
 void record_unread(struct unit_record *record, struct job_env *env, const char *label, size_t count,
                    const struct error *first);

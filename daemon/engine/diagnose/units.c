@@ -69,7 +69,7 @@ static bool diagnose_one(void *context, const struct open_unit *open, struct err
         records[i] = record_of(loop->units, open->unit, i);
     struct unit_record *head = records[0],
                        failed = {.id = head->id, .batch = head->batch, .has_failed = true, .log.rank = head->log.rank};
-    if (open->unit->replicas[SIDE_TARGET] ? replica_pair_diagnose(loop->job, open->unit, records, err)
+    if (open->unit->replicas[SIDE_TARGET] ? replica_pair_diagnose(loop->job, open, records, err)
                                           : diagnose_unit(loop->job, open, head, err))
         return true;
     record_fini(head);

@@ -105,7 +105,7 @@ char *graph_describe_omissions(const struct tree *graph)
     struct buffer names = {0};
     size_t count = 0;
 
-    for (const struct node *node = graph->root; node; node = node->next_listed) {
+    for (const struct node *node = graph->root; node && graph->count < graph->node_count; node = node->next_listed) {
         if (!node->in_tree && (node->is_dumped || node->is_listed) && count++ < OMISSIONS_SHOWN)
             buffer_printf(&names, "%s%.*s", count > 1 ? ", " : "", STR_ARG(node->label));
     }

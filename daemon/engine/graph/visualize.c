@@ -74,7 +74,7 @@ static bool load_side(void *context, enum side side, struct arena *arena, const 
     if (job->merges) {
         const struct merge_options options = {job->options->overflow_check, progress};
 
-        *graph = graph_merge(&work->assemblies[side], unit->replicas[side], &options, job->env->parallel, err);
+        *graph = graph_merge(&work->assemblies[side], arena, unit->replicas[side], &options, job->env->parallel, err);
         for (enum merge_warning kind = 0; *graph && kind < MERGE_WARNING_COUNT; kind++)
             result->warnings[kind][side] = merge_describe(&work->assemblies[side], kind);
     } else if ((*graph = graph_load(arena, unit->ranks[side]->dump, unit->id.rank, progress, err))) {
@@ -177,10 +177,7 @@ static bool run_unit(void *context, const struct open_unit *open, struct error *
     struct work work = {.job = job, .pair.unit = open->unit->index};
 
     work.pair.progress_from = job->side_count > 1 && unit_has_tensors(open) ? READ_SHARE_WITH_TENSORS : READ_SHARE;
-    bool ok = unit_read(open, work.pair.progress_from, load_side, &work, err) && match_and_store(job, &work, err);
-    for (enum side side = 0; side < SIDE_COUNT; side++)
-        assembly_fini(&work.assemblies[side]);
-    return ok;
+    return unit_read(open, work.pair.progress_from, load_side, &work, err) && match_and_store(job, &work, err);
 }
 
 /* The first unit of a step stands for all of them. */

@@ -48,11 +48,6 @@ void value_pair_measure_scaled(struct value_pair *pair, struct arena *arena, con
 bool value_pair_measure_elements(struct value_pair *pair, const struct meter *meter, const struct tensor *target,
                                  const struct tensor *golden, struct error *err);
 
-static inline bool value_is_output(const struct value_pair *pair)
-{
-    return pair->is_output;
-}
-
 /* The side that tells what the tensor should be. */
 static inline const struct value *value_reference(const struct value_pair *pair)
 {

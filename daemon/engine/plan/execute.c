@@ -7,13 +7,12 @@
 #include "engine/formats/format.h"
 #include "engine/job/units.h"
 
-enum { ARENAS_A_WORKER = RUN_COUNT + 1 };
-
 struct execution {
     struct plan *plan;
     struct job_env *env;
     const struct unit_task *task;
     struct arena *arenas;
+    size_t most_ranks, arenas_a_worker;
     atomic_size_t last_wanted; /* A failure stops only later units, so the first is the same for any workers. */
 };
 
@@ -22,14 +21,17 @@ static void run_unit(void *context, size_t index, unsigned worker)
     struct execution *execution = context;
     const struct unit_task *task = execution->task;
     struct unit *unit = &execution->plan->units[index];
-    struct arena *arenas = execution->arenas + (size_t)worker * ARENAS_A_WORKER;
+    struct arena *arenas = execution->arenas + (size_t)worker * execution->arenas_a_worker;
+    struct open_unit open = {unit, execution->env, worker, .arena = arenas};
     struct error err;
 
     if (index > execution->last_wanted)
         return;
-    for (size_t i = 0; i < ARENAS_A_WORKER; i++)
+    for (size_t i = 0; i < execution->arenas_a_worker; i++)
         arena_reset(&arenas[i]);
-    if (!task->run(task->context, &(struct open_unit){unit, execution->env, worker, arenas, arenas + RUN_COUNT}, &err))
+    for (enum side side = 0; side < RUN_COUNT; side++)
+        open.sides[side] = arenas + 1 + side * execution->most_ranks;
+    if (!task->run(task->context, &open, &err))
         unit->failure = xasprintf("%s%s", task->stops_at_failure ? "" : unit->label, err.text);
     if (unit->failure && task->stops_at_failure)
         execution->last_wanted = index;
@@ -65,8 +67,15 @@ static bool pass_shared(void *context, struct part *part, struct error *err)
 
 bool plan_execute(struct plan *plan, struct job_env *env, const struct unit_task *task, struct error *err)
 {
-    size_t arena_count = (size_t)parallel_workers(env->parallel) * ARENAS_A_WORKER;
-    struct execution execution = {plan, env, task, xcalloc(arena_count, sizeof(struct arena)), SIZE_MAX};
+    size_t most_ranks = 1;
+
+    for (size_t i = 0; i < plan->count; i++)
+        for (enum side side = 0; side < RUN_COUNT; side++)
+            most_ranks = MAX(most_ranks, unit_rank_count(&plan->units[i], side));
+
+    size_t each = 1 + RUN_COUNT * most_ranks, arena_count = parallel_workers(env->parallel) * each;
+    struct execution execution = {plan,       env,  task,    xcalloc(arena_count, sizeof(struct arena)),
+                                  most_ranks, each, SIZE_MAX};
     const struct unit_work work = {&execution, plan->count, run_unit, name_inputs, pass_unit, pass_shared};
     bool ok = env_run_units(env, &work, err);
 
@@ -129,7 +138,7 @@ static void read_side(void *context, size_t index, unsigned worker)
 
     (void)worker;
     side->load = load;
-    side->ok = load->read(load->context, index, &load->open->sides[index],
+    side->ok = load->read(load->context, index, load->open->sides[index],
                           &(struct read_progress){.report = report_read, .context = side}, &side->err);
     report_read(side, 1);
 }

@@ -10,8 +10,8 @@ struct open_unit {
     const struct unit *unit;
     struct job_env *env;
     unsigned worker;
-    struct arena *sides; /* RUN_COUNT of them, since the sides are read at once. */
-    struct arena *arena; /* For the rest. */
+    struct arena *sides[RUN_COUNT]; /* One for each rank of a side, since all are read at once. */
+    struct arena *arena;            /* For the rest. */
 };
 
 struct unit_task {
@@ -29,7 +29,7 @@ bool plan_execute(struct plan *plan, struct job_env *env, const struct unit_task
 /* Fails if a unit or a step did. `verb` completes "could not be ...". */
 bool plan_check(const struct plan *plan, const char *verb, struct error *err);
 
-/* Reads one side into its arena. It is called for every side, also for those that the unit lacks. */
+/* Reads one side into its arenas. It is called for every side, also for those that the unit lacks. */
 typedef bool side_reader(void *context, enum side side, struct arena *arena, const struct read_progress *progress,
                          struct error *err);
 

@@ -83,8 +83,7 @@ static void list_inputs(struct buffer *out, const struct judged_rank *rank, cons
     out->len = 0;
     for (uint32_t i = 0; call && i < call->value_count; i++) {
         const struct value_pair *value = &rank->judgement->trace->values[call->first_value + i];
-        uint32_t producer =
-            value_is_output(value) ? NO_INDEX : flow_producer(&rank->judgement->flow, call->first_value + i);
+        uint32_t producer = value->is_output ? NO_INDEX : flow_producer(&rank->judgement->flow, call->first_value + i);
         struct str place = place_text(value->target->place);
 
         if (producer != NO_INDEX && rank->positions)
@@ -102,7 +101,7 @@ static void list_inputs(struct buffer *out, const struct judged_rank *rank, cons
 static double error_of(const struct trace *trace, const struct call_pair *call, float error)
 {
     for (size_t i = 0; call && error == 0 && i < call->value_count; i++) {
-        if (value_is_output(&call_values(trace, call)[i]) && call_values(trace, call)[i].gap != GAP_UNKNOWN)
+        if (call_values(trace, call)[i].is_output && call_values(trace, call)[i].gap != GAP_UNKNOWN)
             return 0;
     }
     return error == 0 ? NAN : error;

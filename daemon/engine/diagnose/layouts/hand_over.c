@@ -196,8 +196,7 @@ static void describe(struct search *search)
         buffer_add(out, STR("Partial sums are judged by the result of their reduction, which may be at fault too.\n"));
     else if (search->whole->state == WHOLE_TOLD && is_target_unlike && split_pair_is_open(&relation->parts))
         buffer_printf(out, "The tensor-parallel ranks should all hold the same tensor here, and do not%s.\n",
-                      relation->takes_slices && value_is_output(search->value) ? ", as when an all-reduce is missing"
-                                                                               : "");
+                      relation->takes_slices && search->value->is_output ? ", as when an all-reduce is missing" : "");
     if (search->is_guess && search->count > 1)
         buffer_add(out, STR("Which of the tensor-parallel ranks is at fault cannot be told.\n"));
 

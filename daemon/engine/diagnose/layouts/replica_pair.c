@@ -19,7 +19,7 @@ struct work {
     const struct diagnose_job *job;
     const struct unit *unit;
     struct unit_record **records;
-    struct arena arena;
+    struct arena *arena, *const *sides;
     struct compared_run target;
     struct assembly golden;
 };
@@ -29,7 +29,7 @@ static struct tree *load_rank(void *context, struct arena *arena, const struct r
     struct pair_side side;
 
     (void)context;
-    if (!side_load(&side, arena, rank->dump, NULL, err))
+    if (!side_load(&side, arena, rank->dump, err))
         return NULL;
     for (size_t i = 0; side.tree->listed_count && i < side.dump->call_count; i++)
         if (call_is_module(&side.dump->calls[i]))
@@ -48,7 +48,7 @@ static bool assemble(const struct work *work, enum side side, struct assembly *a
         .model_only = true,
     };
 
-    return assembly_make(assembly, replicas[side], &options, work->job->env->parallel, err) &&
+    return assembly_make(assembly, work->sides[side], replicas[side], &options, work->job->env->parallel, err) &&
            (assembly->tree->dump->value_count < NO_INDEX / 2 ||
             error_set(err, "%s: its pipeline has more than %u values", assembly->tree->dump->path, NO_INDEX / 2));
 }
@@ -58,16 +58,10 @@ static void compare(struct work *work, struct compared_run *run, struct unit_rec
 {
     struct tree *ours = run->assembly.tree, *golden = work->golden.tree;
 
-    run->trace =
-        trace_align(&work->arena, (struct pair_side){ours->dump, ours}, (struct pair_side){golden->dump, golden}, NULL);
+    run->trace = trace_align(work->arena, (struct pair_side){ours->dump, ours},
+                             (struct pair_side){golden->dump, golden}, NULL, NULL);
     whole_values_measure(&run->values, &run->trace, &run->assembly, &work->golden, work->job->meter);
     record_unread(record, work->job->env, work->unit->label, run->values.unread_count, &run->values.first_unread);
-}
-
-static void compared_run_fini(struct compared_run *run)
-{
-    whole_values_fini(&run->values);
-    assembly_fini(&run->assembly);
 }
 
 /* Gives each value pair the error that the healthy run has against the same golden value. */
@@ -81,7 +75,7 @@ static bool add_healthy_errors(struct work *work, struct error *err)
 
     if (ok)
         compare(work, &healthy, NULL);
-    map_init(&by_golden, &work->arena, healthy.trace.value_count);
+    map_init(&by_golden, work->arena, healthy.trace.value_count);
     for (size_t i = 0; i < healthy.trace.value_count; i++)
         if (healthy.trace.values[i].golden)
             map_put(&by_golden, STR_BYTES(healthy.values.items[i].golden), NULL)->pointer = &healthy.trace.values[i];
@@ -93,7 +87,7 @@ static bool add_healthy_errors(struct work *work, struct error *err)
             found++;
         }
     }
-    compared_run_fini(&healthy);
+    whole_values_fini(&healthy.values);
     return ok && (found || error_set(err, "nothing in %s pairs with %s, so it shows no noise",
                                      work->unit->ranks[SIDE_HEALTHY]->path, work->unit->ranks[SIDE_GOLDEN]->path));
 }
@@ -161,8 +155,8 @@ static void share_out(struct work *work, const struct judgement *judgement)
 {
     const struct assembly *target = &work->target.assembly;
     struct unit_record *head = work->records[0], whole = {.findings = head->findings};
-    struct handing handing = {&work->arena, target,           &work->golden,           &work->target.values,
-                              judgement,    work->job->meter, .records = work->records};
+    struct handing handing = {work->arena, target,           &work->golden,           &work->target.values,
+                              judgement,   work->job->meter, .records = work->records};
 
     memset(&head->findings, 0, sizeof head->findings);
     for (size_t i = 1; i < target->replica->rank_count; i++) {
@@ -178,8 +172,7 @@ static void share_out(struct work *work, const struct judgement *judgement)
     head->log.offset = 0;
     for (size_t i = 0; !whole.findings.count && work->unit->step->world.count > 1 && i < target->replica->rank_count;
          i++)
-        record_add_communication(work->records[i], &work->arena, target->grouping.ranks[i], NULL,
-                                 work->unit->step->world);
+        record_add_communication(work->records[i], work->arena, target->grouping.ranks[i], work->unit->step->world);
     record_fini(&whole);
 }
 
@@ -194,9 +187,11 @@ static bool feed_sink(struct work *work, const struct judgement *judgement, size
 
     memset(positions, 0xff, judgement->trace->call_count * sizeof *positions); /* NO_INDEX. */
     for (uint32_t i = 0; i < tree->dump->call_count; i++) {
-        const struct call_group *group = assembly->grouping.by_node[rank][i];
+        const struct node *node = assembly_node(assembly, rank, &tree->nodes[i]);
+        bool is_own =
+            node && node->assembled->own->members[rank / assembly->grouping.stage_count].node == &tree->nodes[i];
 
-        calls[i] = group && group->whole && group->whole->own == group ? node_call_index(group->whole->node) : NO_INDEX;
+        calls[i] = is_own ? node_call_index(node) : NO_INDEX;
         if (calls[i] != NO_INDEX)
             positions[calls[i]] = i;
     }
@@ -217,9 +212,10 @@ static bool judge(struct work *work, struct error *err)
 
     assembly_use_own_names(&target->assembly);
     assembly_use_own_names(&work->golden);
-    struct judgement judgement = trace_judge(&work->arena, &target->trace,
+    struct judgement judgement = trace_judge(work->arena, &target->trace,
                                              &(struct judge_options){work->unit->step->follows_a_step, job->accept});
-    record_fill(head, &work->arena, &judgement, (struct run_parts){0}, job->meter);
+    record_fill(head, work->arena, &judgement,
+                record_add_communication(head, work->arena, target->assembly.tree, (struct run_parts){0}), job->meter);
     head->notes[UNIT_NOTE_LAYOUTS] = describe_gaps(work, misfit);
     add_shortfalls(work, misfit);
     share_out(work, &judgement);
@@ -248,16 +244,14 @@ static bool diagnose(struct work *work, struct error *err)
     return judge(work, err);
 }
 
-bool replica_pair_diagnose(const struct diagnose_job *job, const struct unit *unit, struct unit_record **records,
+bool replica_pair_diagnose(const struct diagnose_job *job, const struct open_unit *open, struct unit_record **records,
                            struct error *err)
 {
-    struct work work = {job, unit, .records = records};
+    struct work work = {job, open->unit, records, open->arena, .sides = open->sides};
     bool ok = diagnose(&work, err);
 
-    for (size_t i = 0; i < unit_rank_count(unit, SIDE_TARGET); i++)
+    for (size_t i = 0; i < unit_rank_count(open->unit, SIDE_TARGET); i++)
         records[i]->log.rank = records[i]->id.rank;
-    compared_run_fini(&work.target);
-    assembly_fini(&work.golden);
-    arena_free(&work.arena);
+    whole_values_fini(&work.target.values);
     return ok;
 }

@@ -169,7 +169,7 @@ static bool measure_reduced(struct question *question)
     const struct place *place = question->value->target->place;
     struct split_pair parts = *question->parts;
 
-    if (!value_is_output(question->value) ||
+    if (!question->value->is_output ||
         (parts.target.placement.kind == PLACEMENT_PARTIAL && !assembly_reduce(runs->target, &parts.target)) ||
         (parts.golden.placement.kind == PLACEMENT_PARTIAL && !assembly_reduce(runs->golden, &parts.golden)) ||
         !split_pair_fit(&parts, &runs->vocabulary) || parts.is_padded || split_pair_has(&parts, PLACEMENT_PARTIAL))

@@ -75,10 +75,9 @@ static void join_collections(const struct assembly *assembly)
         size_t rank = grouping_rank(grouping, i % grouping->slice_count, i / grouping->slice_count), number = 0;
 
         for (const struct node *own = grouping->ranks[rank]->root->first_child; own; own = own->next) {
-            struct node *collection = assembly_node(assembly, rank, own);
-
             if (own->type != NODE_COLLECTION)
                 continue;
+            struct node *collection = assembly_node(assembly, rank, own);
             if (number == joined.count) {
                 struct str label = arena_printf(graph->arena, "Apis_Between_Modules_All_Ranks.%zu", number);
 
@@ -96,14 +95,14 @@ static void join_collections(const struct assembly *assembly)
     free(joined.items);
 }
 
-struct tree *graph_merge(struct assembly *assembly, const struct replica *replica, const struct merge_options *options,
-                         struct parallel *parallel, struct error *err)
+struct tree *graph_merge(struct assembly *assembly, struct arena *arenas, const struct replica *replica,
+                         const struct merge_options *options, struct parallel *parallel, struct error *err)
 {
     struct loading loading = {options, .count = replica->rank_count};
     const struct assembly_options how = {load_rank, &loading,
                                          .by_passes = replica->layout->mesh.sizes[AXIS_PIPELINE] > 1};
 
-    if (!assembly_make(assembly, replica, &how, parallel, err) || !check_tasks(assembly, err))
+    if (!assembly_make(assembly, arenas, replica, &how, parallel, err) || !check_tasks(assembly, err))
         return NULL;
     assembly_combine(assembly, parallel);
     for (size_t i = 0; i < assembly->tree->count; i++)

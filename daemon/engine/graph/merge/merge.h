@@ -16,10 +16,9 @@ struct merge_options {
 /* Sentences for the user, on the heap, each NULL if there is nothing to say. */
 enum merge_warning { WARNING_OMISSIONS, WARNING_MISFIT, MERGE_WARNING_COUNT };
 
-/* Reads the ranks side by side, and returns the assembly's tree, or NULL if a file is bad. Call assembly_fini() in
- * either case. */
-struct tree *graph_merge(struct assembly *assembly, const struct replica *replica, const struct merge_options *options,
-                         struct parallel *parallel, struct error *err);
+/* Reads the ranks side by side, each into its arena. Returns the assembly's tree, or NULL if a file is bad. */
+struct tree *graph_merge(struct assembly *assembly, struct arena *arenas, const struct replica *replica,
+                         const struct merge_options *options, struct parallel *parallel, struct error *err);
 
 char *merge_describe(const struct assembly *assembly, enum merge_warning warning);
 
