@@ -1,7 +1,8 @@
 /* The judge's rules, on pairs of small dumps that go through the real reader and the real pairing. */
+#include "engine/diagnose/align.h"
 #include "engine/diagnose/judge.h"
 #include "engine/diagnose/shortfall.h"
-#include "engine/diagnose/unit.h"
+#include "engine/formats/format.h"
 #include "tests/support/check.h"
 #include "tests/support/scratch.h"
 
@@ -107,7 +108,7 @@ static struct pair_side load(enum side side)
     for (char *quote = json; (quote = strchr(quote, '\''));)
         *quote = '"';
     const char *path = scratch_write(side == SIDE_TARGET ? "target/dump.json" : "golden/dump.json", str_from(json));
-    REQUIRE(side_load(&loaded, &arena, path, &err));
+    REQUIRE((loaded.dump = dump_load(&arena, path, NULL, &err)) && pair_side_load(&loaded, &arena, NULL, NULL, &err));
     return loaded;
 }
 

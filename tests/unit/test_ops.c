@@ -3,7 +3,6 @@
 #include "engine/infer/dataflow.h"
 #include "engine/infer/garbage.h"
 #include "engine/model/op_gain.h"
-#include "engine/model/op_table.h"
 #include "tests/support/check.h"
 #include "tests/support/scratch.h"
 

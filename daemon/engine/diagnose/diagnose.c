@@ -6,6 +6,8 @@
 #include "engine/diagnose/conclude.h"
 #include "engine/diagnose/follow.h"
 #include "engine/diagnose/units.h"
+#include "engine/pair/mapping/mapping.h"
+#include "engine/tensor/metrics.h"
 
 static bool diagnose_all(const struct diagnose_job *job, struct arena *scratch, struct arena *arena,
                          struct diagnosis *diagnosis, struct error *err)
@@ -30,11 +32,16 @@ bool diagnose_run(const struct diagnose_options *options, struct job_env *env, s
                   struct diagnosis *diagnosis, struct error *err)
 {
     struct arena scratch = {0};
-    struct diagnose_job job;
+    struct meter meter;
+    struct diagnose_job job = {options, env, .meter = &meter};
+    const char *mappings[] = {options->api_mapping, options->cell_mapping, options->layer_mapping,
+                              options->data_mapping};
 
     *diagnosis = (struct diagnosis){.has_golden = options->golden != NULL};
     assert(!options->follow || !(env->split || options->sink.take_rank));
-    bool ok = diagnose_job_init(&job, &scratch, options, env, err) &&
+    meter_init(&meter, env->parallel);
+    bool ok = mapping_load(&job.mapping, &scratch, mappings, env, err) &&
+              (!options->accept || (job.accept = accept_list_load(&scratch, options->accept, err))) &&
               (options->follow ? diagnose_follow(&job, arena, diagnosis, err)
                                : diagnose_all(&job, &scratch, arena, diagnosis, err));
     if (ok || diagnosis->suspect_count)
@@ -42,7 +49,7 @@ bool diagnose_run(const struct diagnose_options *options, struct job_env *env, s
     if (ok && !options->follow)
         accept_list_warn_unused(job.accept, env);
     mapping_warn_unused(job.mapping, env);
-    diagnose_job_fini(&job);
+    meter_fini(&meter);
     arena_free(&scratch);
     return ok;
 }

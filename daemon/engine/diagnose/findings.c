@@ -36,16 +36,6 @@ static char *take_text(struct buffer *text)
     return copy;
 }
 
-const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump, struct str *problem)
-{
-    struct error err;
-    const struct stacks *stacks = dump ? dump_stacks(arena, dump->folder, NULL, &err) : NULL;
-
-    if (dump && !stacks && err.errno_value != ENOENT && !problem->len)
-        *problem = arena_printf(arena, "A source line is missing: %s.\n", err.text);
-    return stacks;
-}
-
 static struct group **group_calls(struct arena *arena, const struct trace *trace)
 {
     static const char *const directions[PHASE_OTHER + 1] = {"", " backward", " gradients", "", ""};
@@ -77,18 +67,12 @@ static struct group **group_calls(struct arena *arena, const struct trace *trace
     return groups;
 }
 
-/* Gradients have no stack, and a backward call has that of its forward call. */
-static const struct call_pair *caller_of(const struct trace *trace, const struct call_pair *pair)
-{
-    return pair->forward == NO_INDEX ? pair : &trace->calls[pair->forward];
-}
-
 /* The call and its module, in both runs. */
 static void add_scope(struct buffer *out, const struct trace *trace, const struct call_pair *pair)
 {
     const struct call_pair *module = call_module(trace, pair), *scope = module ? module : pair;
-    const struct call *calls[] = {caller_of(trace, scope)->target,
-                                  caller_of(trace, scope)->golden,
+    const struct call *calls[] = {call_caller(trace, scope)->target,
+                                  call_caller(trace, scope)->golden,
                                   scope->target,
                                   scope->golden,
                                   pair->target,
@@ -114,41 +98,46 @@ static bool is_entry(const struct judgement *judgement, const struct candidate *
            (candidate->call == 0 || (pair->target->phase == PHASE_BACKWARD && pair[-1].target->phase == PHASE_FORWARD));
 }
 
-static void add_detail(struct unit_finding *finding, const char *start, const char *text, const char *end)
+void finding_add_source(struct unit_finding *finding, enum side side, struct source_reader *reader,
+                        const struct dump *dump, struct str label)
 {
-    char *before = finding->texts[FINDING_DETAILS];
+    if (reader->dump != dump) {
+        arena_reset(&reader->arena);
+        reader->dump = dump;
+        reader->stacks = dump_stacks(&reader->arena, dump->folder, NULL, &reader->problem);
+    }
+    const struct stack *stack = stacks_find_caller(reader->stacks, label);
+    const struct frame *own = stack_frame_of(stack, OWNER_USER);
+    char *line = stack_source_line(stack);
+    bool is_in_library = own && own != stack_frame_of(stack, OWNER_LIBRARY);
 
-    finding->texts[FINDING_DETAILS] = xasprintf("%s%s%s%s", before ? before : "", start, text, end);
-    free(before);
+    if (!reader->stacks && reader->problem.errno_value != ENOENT)
+        text_append(&finding->texts[FINDING_DETAILS], "A source line is missing: %s.\n", reader->problem.text);
+    if (is_in_library && side == SIDE_TARGET)
+        text_append(&finding->texts[FINDING_DETAILS], "Inside a library, the call is at %s\n", line);
+    if (is_in_library) {
+        free(line);
+        line = frame_describe(own);
+    }
+    finding->texts[side == SIDE_GOLDEN ? FINDING_GOLDEN_SOURCE : FINDING_SOURCE] = line;
 }
 
-/* The user's own line, or else the innermost outside the framework. A large run's stacks take tens of megabytes, so
- * they are dropped at once. */
-static void add_sources(const struct recorder *recorder, bool golden, struct str *problem)
+void record_add_sources(struct unit_record *record, const struct trace *trace)
 {
-    const struct trace *trace = recorder->judgement->trace;
-    struct arena scratch = {0};
-    struct str own_problem = {0};
-    const struct stacks *stacks = stacks_beside(&scratch, golden ? trace->golden : trace->target, &own_problem);
+    struct source_reader reader = {0};
 
-    *problem = problem->len ? *problem : arena_str(recorder->arena, own_problem);
-    for (size_t i = 0; i < recorder->record->findings.count; i++) {
-        struct unit_finding *finding = &recorder->record->findings.items[i];
-        const struct call_pair *caller = caller_of(trace, &trace->calls[finding->position]);
-        const struct call *call = golden ? caller->golden : caller->target;
-        const struct stack *stack = call ? stacks_find_caller(stacks, call->label) : NULL;
-        const struct frame *own = stack_frame_of(stack, OWNER_USER);
-        char **source = &finding->texts[golden ? FINDING_GOLDEN_SOURCE : FINDING_SOURCE];
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        for (size_t i = 0; i < record->findings.count; i++) {
+            struct unit_finding *finding = &record->findings.items[i];
+            const struct call_pair *caller = call_caller(trace, &trace->calls[finding->position]);
+            const struct call *call = side == SIDE_GOLDEN ? caller->golden : caller->target;
 
-        *source = stack_source_line(stack);
-        if (!own || own == stack_frame_of(stack, OWNER_LIBRARY))
-            continue;
-        if (!golden)
-            add_detail(finding, "Inside a library, the call is at ", *source, "\n");
-        free(*source);
-        *source = frame_describe(own);
+            if (call)
+                finding_add_source(finding, side, &reader, side == SIDE_GOLDEN ? trace->golden : trace->target,
+                                   call->label);
+        }
     }
-    arena_free(&scratch);
+    arena_free(&reader.arena);
 }
 
 static void add_finding(struct recorder *recorder, const struct candidate *candidate)
@@ -230,14 +219,8 @@ static void add_findings(struct recorder *recorder)
             *number = candidate->is_received ? *number : (uint32_t)record->findings.count;
         }
     }
-    if (!record->findings.count)
-        return;
-    struct str problem = {0};
-    count_repeats(recorder);
-    add_sources(recorder, false, &problem);
-    add_sources(recorder, true, &problem);
-    for (size_t i = 0; problem.len && i < record->findings.count; i++)
-        add_detail(&record->findings.items[i], "", problem.data, "");
+    if (record->findings.count)
+        count_repeats(recorder);
 }
 
 static struct unit_figures figures_of(const struct judgement *judgement)
@@ -277,7 +260,6 @@ struct comm_position *record_add_communication(struct unit_record *record, struc
 {
     struct comm_position *positions = ARENA_ARRAY(arena, struct comm_position, tree->dump->call_count + 1);
 
-    record->log.rank = MAX(record->id.rank, 0);
     for (uint32_t i = 0; i < tree->dump->call_count; i++) {
         positions[i] = comm_log_add(&record->log, world, &tree->dump->calls[i]);
         if (positions[i].is_call)

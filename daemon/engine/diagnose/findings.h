@@ -8,11 +8,22 @@
  * Returns the position of each call. */
 struct comm_position *record_add_communication(struct unit_record *record, struct arena *arena, const struct tree *tree,
                                                struct run_parts world);
-/* Then adds the rest, but for the shortfalls of paths and files. It reads stacks and tensor files where there is
- * something to explain. */
+/* Then adds the findings and figures. It reads tensor files where there is something to explain. */
 void record_fill(struct unit_record *record, struct arena *arena, const struct judgement *judgement,
                  const struct comm_position *positions, const struct meter *meter);
 
-/* A damaged stack file costs only the source lines. `problem`, unless it is set, becomes a finding's sentence on that.
+/* Holds the stacks of the dump that it was last asked about: a large run's take tens of megabytes. All zeros to start.
  */
-const struct stacks *stacks_beside(struct arena *arena, const struct dump *dump, struct str *problem);
+struct source_reader {
+    struct arena arena; /* The owner frees it. */
+    const struct dump *dump;
+    const struct stacks *stacks;
+    struct error problem;
+};
+
+/* Sets one side's source line: the user's own, or else the innermost outside the framework. A damaged file costs only
+ * that. */
+void finding_add_source(struct unit_finding *finding, enum side side, struct source_reader *reader,
+                        const struct dump *dump, struct str label);
+/* Does so for the findings of a rank that was judged by itself. */
+void record_add_sources(struct unit_record *record, const struct trace *trace);

@@ -7,6 +7,19 @@ char *record_text(struct str text)
     return text.len ? xstrdup_str(text) : NULL;
 }
 
+void text_append(char **text, const char *format, ...)
+{
+    char *before = *text;
+    va_list args;
+
+    va_start(args, format);
+    char *more = xvasprintf(format, args);
+    va_end(args);
+    *text = xasprintf("%s%s", before ? before : "", more);
+    free(before);
+    free(more);
+}
+
 static void visit_texts(struct unit_record *record, void (*visit)(struct part *, char **), struct part *part)
 {
     for (size_t i = 0; i < SHORTFALL_COUNT; i++)

@@ -88,3 +88,5 @@ void record_pass(struct unit_record *record, struct part *part);
 
 /* A copy for a record to own, or NULL for an empty text. */
 char *record_text(struct str text);
+/* Lengthens such a text, which may be NULL. */
+void text_append(char **text, const char *format, ...) PRINTF_LIKE(2, 3);

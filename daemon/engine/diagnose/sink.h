@@ -28,3 +28,11 @@ static inline struct outcome judged_outcome(const struct judged_rank *rank, uint
     return pair ? rank->judgement->outcomes[pair - rank->judgement->trace->calls]
                 : (struct outcome){.status = CALL_UNMATCHED};
 }
+
+/* Sees every call of every rank. */
+struct diagnose_sink {
+    void *context;
+    /* NULL for none. It runs on the worker that judged the unit, for several at once, and all that it is given is
+     * gone afterwards. Returning false fails the unit. */
+    bool (*take_rank)(void *context, const struct judged_rank *rank, struct error *err);
+};

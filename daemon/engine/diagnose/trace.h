@@ -45,6 +45,12 @@ static inline uint32_t value_index(const struct trace *trace, const struct value
     return (uint32_t)(value - trace->values);
 }
 
+/* Gradients have no stack, and a backward call has that of its forward call. */
+static inline const struct call_pair *call_caller(const struct trace *trace, const struct call_pair *pair)
+{
+    return pair->forward == NO_INDEX ? pair : &trace->calls[pair->forward];
+}
+
 /* The module call that a call is, or lies in. NULL at the top. */
 const struct call_pair *call_module(const struct trace *trace, const struct call_pair *pair);
 

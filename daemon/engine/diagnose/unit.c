@@ -1,40 +1,41 @@
 #include "engine/diagnose/unit.h"
 
-#include "engine/diagnose/accept.h"
+#include "engine/diagnose/align.h"
 #include "engine/diagnose/findings.h"
 #include "engine/diagnose/judge.h"
-#include "engine/diagnose/sink.h"
+#include "engine/diagnose/layouts/hand_over.h"
 #include "engine/formats/format.h"
-#include "engine/tensor/metrics.h"
 
 /* Of a unit's time, roughly, for the progress bar. */
 #define READ_SHARE 0.7
 
-struct loading {
-    const struct diagnose_job *job;
-    const struct unit *unit;
-    const struct open_unit *open;
-    struct pair_side sides[RUN_COUNT];
+/* One side of the unit. All but the golden one get a trace. */
+struct loaded_run {
+    struct pair_side side;
+    struct trace trace;
+    struct assembly assembly; /* These two only for a replica. */
+    struct whole_values wholes;
 };
 
-bool diagnose_job_init(struct diagnose_job *job, struct arena *arena, const struct diagnose_options *options,
-                       struct job_env *env, struct error *err)
-{
-    *job = (struct diagnose_job){.options = options, .env = env, .meter = ARENA_NEW(arena, struct meter)};
-    meter_init(job->meter, env->parallel);
-    const char *paths[] = {options->api_mapping, options->cell_mapping, options->layer_mapping, options->data_mapping};
-    return mapping_load(&job->mapping, arena, paths, env, err) &&
-           (!options->accept || (job->accept = accept_list_load(arena, options->accept, err)));
-}
-
-void diagnose_job_fini(struct diagnose_job *job)
-{
-    meter_fini(job->meter);
-}
+struct unit_runs {
+    const struct diagnose_job *job;
+    const struct open_unit *open;
+    const struct unit *unit;
+    bool is_assembled;
+    struct loaded_run runs[RUN_COUNT];
+};
 
 static const char *path_of(const struct unit *unit, enum side side)
 {
     return unit->ranks[side] ? unit->ranks[side]->dump : NULL;
+}
+
+static bool check_size(const struct dump *dump, struct error *err)
+{
+    if (dump->value_count >= NO_INDEX / 2)
+        return error_set(err, "%s: has more than %u values", dump->path, NO_INDEX / 2);
+    return dump->value_count ||
+           error_set(err, "%s: holds no values; the job was probably killed before it wrote them", dump->path);
 }
 
 static bool load_dump(struct pair_side *side, struct arena *arena, const char *path,
@@ -43,73 +44,102 @@ static bool load_dump(struct pair_side *side, struct arena *arena, const char *p
     const struct dump *dump = dump_load(arena, path, progress, err);
 
     *side = (struct pair_side){dump, NULL};
-    if (!dump)
-        return false;
-    if (!str_equal(dump->task, STR("statistics")) && !str_equal(dump->task, STR("tensor")))
+    if (dump && !str_equal(dump->task, STR("statistics")) && !str_equal(dump->task, STR("tensor")))
         return error_set(err,
                          "%s: the task is \"%.*s\", which records no values; dump with the task statistics or tensor",
                          dump->path, STR_ARG(dump->task));
-    if (dump->value_count >= NO_INDEX / 2)
-        return error_set(err, "%s: has more than %u values", dump->path, NO_INDEX / 2);
-    return dump->value_count ||
-           error_set(err, "%s: holds no values; the job was probably killed before it wrote them", dump->path);
+    return dump && check_size(dump, err);
 }
 
-bool side_load(struct pair_side *side, struct arena *arena, const char *path, struct error *err)
+static struct tree *load_rank_of_replica(void *context, struct arena *arena, const struct run_part *rank,
+                                         struct error *err)
 {
-    return load_dump(side, arena, path, NULL, err) && pair_side_load(side, arena, NULL, NULL, err);
+    struct pair_side side;
+
+    (void)context;
+    if (!load_dump(&side, arena, rank->dump, NULL, err) || !pair_side_load(&side, arena, NULL, NULL, err))
+        return NULL;
+    for (size_t i = 0; side.tree->listed_count && i < side.dump->call_count; i++)
+        if (call_is_module(&side.dump->calls[i]))
+            return side.tree;
+    error_set(err, "%s: has no modules, by which layouts are merged; dump at level L0 or mix", side.dump->path);
+    return NULL;
+}
+
+static bool assemble(struct unit_runs *unit, enum side side, struct arena *arenas, struct error *err)
+{
+    const struct replica *const *replicas = unit->unit->replicas;
+    struct loaded_run *run = &unit->runs[side];
+    const struct assembly_options options = {
+        load_rank_of_replica,
+        .by_passes = replicas[SIDE_TARGET]->layout->mesh.sizes[AXIS_PIPELINE] > 1 ||
+                     replicas[SIDE_GOLDEN]->layout->mesh.sizes[AXIS_PIPELINE] > 1,
+        .model_only = true,
+    };
+
+    if (!assembly_make(&run->assembly, arenas, replicas[side], &options, unit->job->env->parallel, err))
+        return false;
+    run->side = (struct pair_side){run->assembly.tree->dump, run->assembly.tree};
+    return check_size(run->side.dump, err);
 }
 
 /* The target's tree goes where the judge's memory will, and the golden run's may not be needed. */
 static bool load_side(void *context, enum side side, struct arena *arena, const struct read_progress *progress,
                       struct error *err)
 {
-    struct loading *loading = context;
-    struct pair_side *loaded = &loading->sides[side];
-    const char *path = path_of(loading->unit, side);
+    struct unit_runs *unit = context;
+    struct pair_side *loaded = &unit->runs[side].side;
 
-    return !path || (load_dump(loaded, arena, path, progress, err) &&
-                     (side == SIDE_GOLDEN || pair_side_load(loaded, side == SIDE_TARGET ? loading->open->arena : arena,
-                                                            loading->job->mapping, NULL, err)));
+    if (!unit->unit->ranks[side])
+        return true;
+    if (unit->is_assembled)
+        return assemble(unit, side, arena, err);
+    return load_dump(loaded, arena, path_of(unit->unit, side), progress, err) &&
+           (side == SIDE_GOLDEN ||
+            pair_side_load(loaded, side == SIDE_TARGET ? unit->open->arena : arena, unit->job->mapping, NULL, err));
 }
 
-static bool load(struct loading *loading, struct error *err)
+static bool load(struct unit_runs *unit, struct error *err)
 {
-    const struct pair_policy policy = {PAIR_BY_STRUCTURE, .mapping = loading->job->mapping};
-    struct pair_side *sides = loading->sides, *golden = &sides[SIDE_GOLDEN];
+    const struct pair_policy policy = {PAIR_BY_STRUCTURE, .mapping = unit->job->mapping};
+    struct pair_side *golden = &unit->runs[SIDE_GOLDEN].side;
 
-    if (!unit_read(loading->open, READ_SHARE / 2, load_side, loading, err))
+    if (!unit_read(unit->open, READ_SHARE / 2, load_side, unit, err))
         return false;
-    for (size_t side = 0; golden->dump && side < RUN_COUNT; side++)
-        if (sides[side].dump && !dump_pair_check_checksums(sides[side].dump, golden->dump, err))
+    if (!golden->dump)
+        return true;
+    for (const struct loaded_run *run = unit->runs; run < unit->runs + RUN_COUNT; run++)
+        if (run->side.dump && !dump_pair_check_checksums(run->side.dump, golden->dump, err))
             return false;
-    return !golden->dump ||
-           (!sides[SIDE_HEALTHY].dump && !pairing_needs_trees(&policy, sides[SIDE_TARGET].dump, golden->dump)) ||
-           pair_side_load(golden, loading->open->sides[SIDE_GOLDEN], policy.mapping, NULL, err);
+    bool needs_tree =
+        unit->unit->ranks[SIDE_HEALTHY] || pairing_needs_trees(&policy, unit->runs->side.dump, golden->dump);
+    return golden->tree || !needs_tree ||
+           pair_side_load(golden, unit->open->sides[SIDE_GOLDEN], policy.mapping, NULL, err);
 }
 
-void record_unread(struct unit_record *record, struct job_env *env, const char *label, size_t count,
-                   const struct error *first)
+/* Makes the side's trace. `reused` is as in trace_align(). `record` learns of unreadable files, and may be NULL. */
+static void compare(struct unit_runs *unit, enum side side, struct arena *reused, struct unit_record *record)
 {
-    if (!count)
+    const struct diagnose_job *job = unit->job;
+    struct loaded_run *run = &unit->runs[side], *golden = &unit->runs[SIDE_GOLDEN];
+    struct error first;
+
+    run->trace = trace_align(unit->open->sides[side], run->side, golden->side,
+                             side == SIDE_TARGET ? job->mapping : NULL, reused);
+    size_t unread = unit->is_assembled ? whole_values_measure(&run->wholes, &run->trace, &run->assembly,
+                                                              &golden->assembly, job->meter, &first)
+                                       : trace_measure_elements(&run->trace, job->meter, &first);
+    if (!unread)
         return;
-    env_warn(env, "%s%zu tensor%s judged by statistics alone; the first: %s", label, count,
-             count == 1 ? " is" : "s are", first->text);
+    env_warn(job->env, "%s%zu tensor%s judged by statistics alone; the first: %s", unit->unit->label, unread,
+             unread == 1 ? " is" : "s are", first.text);
     if (record)
         record->shortfalls[SHORTFALL_FILES] =
-            xasprintf("%zu tensor file%s could not be compared; the first: %s. Copy or dump them again.", count,
-                      count == 1 ? "" : "s", first->text);
+            xasprintf("%zu tensor file%s could not be compared; the first: %s. Copy or dump them again.", unread,
+                      unread == 1 ? "" : "s", first.text);
 }
 
-static void measure_elements(const struct loading *loading, struct trace *trace, struct unit_record *record)
-{
-    struct error err;
-    size_t unread = trace_measure_elements(trace, loading->job->meter, &err);
-
-    record_unread(record, loading->job->env, loading->unit->label, unread, &err);
-}
-
-float healthy_error_of(const struct value_pair *value)
+static float healthy_error_of(const struct value_pair *value)
 {
     if (value->content == CONTENT_OTHER)
         return scalar_equal(&value->target->form->scalar, &value->golden->form->scalar) ? 0 : 1;
@@ -118,7 +148,7 @@ float healthy_error_of(const struct value_pair *value)
 }
 
 /* Another model, other weights or another batch would pass for noise, and excuse every fault. */
-static void warn_if_unlike(const struct loading *loading, const struct trace *healthy)
+static void warn_if_unlike(const struct unit_runs *unit, const struct trace *healthy)
 {
     size_t tensors = 0, alike = 0;
 
@@ -130,60 +160,86 @@ static void warn_if_unlike(const struct loading *loading, const struct trace *he
     }
     if (2 * alike < tensors)
         env_warn(
-            loading->job->env,
+            unit->job->env,
             "%s--noise: only %zu of the %zu results in %s are near the golden run's; if it is no healthy run of the "
             "same weights and batch, it hides faults",
-            loading->unit->label, alike, tensors, healthy->target->path);
+            unit->unit->label, alike, tensors, healthy->target->path);
+}
+
+/* The golden value of a pair as its dump has it, before a whole takes its place. */
+static const struct value *dumped_golden(const struct loaded_run *run, size_t index)
+{
+    return run->wholes.items ? run->wholes.items[index].golden : run->trace.values[index].golden;
 }
 
 /* Gives each value pair the error that the healthy run has against the same golden value. */
-static bool add_healthy_errors(const struct loading *loading, struct trace *trace, struct error *err)
+static bool add_healthy_errors(struct unit_runs *unit, struct error *err)
 {
-    struct arena *arena = loading->open->sides[SIDE_HEALTHY];
-    struct trace healthy = trace_align(arena, loading->sides[SIDE_HEALTHY], loading->sides[SIDE_GOLDEN], NULL, NULL);
+    struct loaded_run *target = &unit->runs[SIDE_TARGET], *healthy = &unit->runs[SIDE_HEALTHY];
     struct map by_golden;
 
-    measure_elements(loading, &healthy, NULL);
-    warn_if_unlike(loading, &healthy);
-    map_init(&by_golden, arena, healthy.value_count);
-    for (struct value_pair *value = healthy.values; value < healthy.values + healthy.value_count; value++)
-        if (value->golden)
-            map_put(&by_golden, STR_BYTES(value->golden), NULL)->pointer = value;
-    for (struct value_pair *value = trace->values; value < trace->values + trace->value_count; value++) {
-        const struct value_pair *twin = map_get(&by_golden, STR_BYTES(value->golden));
+    compare(unit, SIDE_HEALTHY, NULL, NULL);
+    warn_if_unlike(unit, &healthy->trace);
+    map_init(&by_golden, unit->open->sides[SIDE_HEALTHY], healthy->trace.value_count);
+    for (size_t i = 0; i < healthy->trace.value_count; i++) {
+        const struct value *golden = dumped_golden(healthy, i);
 
-        if (twin)
-            value->healthy_error = healthy_error_of(twin);
+        if (healthy->trace.values[i].golden)
+            map_put_copy(&by_golden, STR_BYTES(golden), NULL)->pointer = &healthy->trace.values[i];
     }
-    return by_golden.count || error_set(err, "nothing in %s pairs with %s, so it shows no noise", healthy.target->path,
-                                        healthy.golden->path);
+    for (size_t i = 0; i < target->trace.value_count; i++) {
+        const struct value *golden = dumped_golden(target, i);
+        const struct value_pair *twin = map_get(&by_golden, STR_BYTES(golden));
+
+        if (twin && target->trace.values[i].golden)
+            target->trace.values[i].healthy_error = healthy_error_of(twin);
+    }
+    return by_golden.count || error_set(err, "nothing in %s pairs with %s, so it shows no noise",
+                                        healthy->trace.target->path, healthy->trace.golden->path);
 }
 
-bool diagnose_unit(const struct diagnose_job *job, const struct open_unit *open, struct unit_record *record,
+static bool judge(struct unit_runs *unit, struct unit_record **records, struct error *err)
+{
+    const struct diagnose_job *job = unit->job;
+    const struct planned_step *step = unit->unit->step;
+    const struct diagnose_sink *sink = &job->options->sink;
+    struct loaded_run *target = &unit->runs[SIDE_TARGET], *golden = &unit->runs[SIDE_GOLDEN];
+    struct arena *arena = unit->open->arena;
+
+    env_progress(job->env, unit->unit->index, "pair", READ_SHARE);
+    const struct comm_position *positions =
+        record_add_communication(*records, unit->open->sides[SIDE_TARGET], target->side.tree,
+                                 unit->is_assembled ? (struct run_parts){0} : step->world);
+    /* Only a sink needs a rank's tree from here on. */
+    compare(unit, SIDE_TARGET, sink->take_rank ? NULL : arena, *records);
+    if (unit->unit->ranks[SIDE_HEALTHY] && !add_healthy_errors(unit, err))
+        return false;
+
+    struct handing handing = {arena,           &target->assembly, &golden->assembly,
+                              &target->wholes, job->meter,        .records = records};
+    if (unit->is_assembled)
+        handing_begin(&handing, &target->trace);
+    env_progress(job->env, unit->unit->index, "judge", (1 + READ_SHARE) / 2);
+    struct judge_options options = {step->follows_a_step || job->follows_a_step, job->accept};
+    struct judgement judgement = trace_judge(arena, &target->trace, &options);
+    record_fill(*records, arena, &judgement, positions, job->meter);
+    records[0]->shortfalls[SHORTFALL_SAME_FILES] = shortfall_of_paths(
+        path_of(unit->unit, SIDE_TARGET), path_of(unit->unit, SIDE_GOLDEN), path_of(unit->unit, SIDE_HEALTHY));
+    if (unit->is_assembled)
+        return hand_over(&handing, &judgement, step->world, sink, err);
+    record_add_sources(*records, &target->trace);
+    return !sink->take_rank ||
+           sink->take_rank(sink->context,
+                           &(struct judged_rank){unit->unit->id, target->side.tree, .judgement = &judgement}, err);
+}
+
+bool diagnose_unit(const struct diagnose_job *job, const struct open_unit *open, struct unit_record **records,
                    struct error *err)
 {
-    const struct unit *unit = open->unit;
-    const struct diagnose_sink *sink = &job->options->sink;
-    struct loading loading = {job, unit, .open = open};
-    struct arena *lasting = open->sides[SIDE_TARGET];
+    struct unit_runs unit = {job, open, open->unit, .is_assembled = open->unit->replicas[SIDE_TARGET] != NULL};
+    bool ok = load(&unit, err) && judge(&unit, records, err);
 
-    if (!load(&loading, err))
-        return false;
-    env_progress(job->env, unit->index, "pair", READ_SHARE);
-    struct pair_side target = loading.sides[SIDE_TARGET], golden = loading.sides[SIDE_GOLDEN];
-    const struct comm_position *positions = record_add_communication(record, lasting, target.tree, unit->step->world);
-    /* Only a sink needs the tree from here on. */
-    struct trace trace = trace_align(lasting, target, golden, job->mapping, sink->take_rank ? NULL : open->arena);
-    if (golden.dump)
-        measure_elements(&loading, &trace, record);
-    if (unit->ranks[SIDE_HEALTHY] && !add_healthy_errors(&loading, &trace, err))
-        return false;
-    env_progress(job->env, unit->index, "judge", (1 + READ_SHARE) / 2);
-    struct judge_options options = {unit->step->follows_a_step || job->follows_a_step, job->accept};
-    struct judgement judgement = trace_judge(open->arena, &trace, &options);
-    record_fill(record, open->arena, &judgement, positions, job->meter);
-    record->shortfalls[SHORTFALL_SAME_FILES] =
-        shortfall_of_paths(path_of(unit, SIDE_TARGET), path_of(unit, SIDE_GOLDEN), path_of(unit, SIDE_HEALTHY));
-    return !sink->take_rank ||
-           sink->take_rank(sink->context, &(struct judged_rank){unit->id, target.tree, .judgement = &judgement}, err);
+    for (enum side side = 0; side < RUN_COUNT; side++)
+        whole_values_fini(&unit.runs[side].wholes);
+    return ok;
 }

@@ -2,7 +2,7 @@
 
 #include "engine/diagnose/accept.h"
 #include "engine/diagnose/conclude.h"
-#include "engine/diagnose/layouts/replica_pair.h"
+#include "engine/pair/mapping/mapping.h"
 
 struct unit_loop {
     struct diagnosed_units *units;
@@ -63,14 +63,13 @@ static bool diagnose_one(void *context, const struct open_unit *open, struct err
 {
     const struct unit_loop *loop = context;
     size_t count = unit_rank_count(open->unit, SIDE_TARGET);
-    struct unit_record **records = ARENA_ARRAY(open->arena, struct unit_record *, count);
+    struct unit_record **records = ARENA_ARRAY(open->sides[SIDE_TARGET], struct unit_record *, count);
 
     for (size_t i = 0; i < count; i++)
         records[i] = record_of(loop->units, open->unit, i);
     struct unit_record *head = records[0],
                        failed = {.id = head->id, .batch = head->batch, .has_failed = true, .log.rank = head->log.rank};
-    if (open->unit->replicas[SIDE_TARGET] ? replica_pair_diagnose(loop->job, open, records, err)
-                                          : diagnose_unit(loop->job, open, head, err))
+    if (diagnose_unit(loop->job, open, records, err))
         return true;
     record_fini(head);
     *head = failed;

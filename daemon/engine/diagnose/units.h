@@ -1,6 +1,7 @@
 /* units.h - the units of a diagnosis, and a record for each rank in them. */
 #pragma once
 
+#include "engine/diagnose/diagnosis.h"
 #include "engine/diagnose/unit.h"
 
 /* All zeros is an empty one. */

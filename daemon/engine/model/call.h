@@ -30,6 +30,9 @@ struct callee {
     bool is_reversed;    /* __rsub__: the first operand stands on the right. */
 };
 
+/* Fills in what follows from the callee's library, name, is_module and is_distributed. For formats. */
+void callee_find_op(struct callee *callee);
+
 enum phase { PHASE_FORWARD, PHASE_BACKWARD, PHASE_GRADIENTS, PHASE_DEBUG, PHASE_OTHER };
 
 struct call {
@@ -59,3 +62,6 @@ static inline bool call_is_module(const struct call *call)
 {
     return call->callee->is_module;
 }
+
+/* Whether the value is that argument, or lies inside it. */
+bool value_is_argument(const struct value *value, struct op_argument argument);

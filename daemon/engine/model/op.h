@@ -92,6 +92,15 @@ enum op_listing {
     LISTED_NAMED_BUFFER = 1 << 6,     /* or only over the keyword that is its buffer. */
 };
 
+struct op_list {
+    enum op_listing listing;
+    const char *names; /* Patterns for "Library.name", as it is spelled. */
+};
+
+/* The table. Each list ends with a row without names. */
+extern const struct op op_rows[], op_distributed_rows[];
+extern const struct op_list op_lists[];
+
 /* What the usual names of a language model's parts tell. */
 enum callee_role {
     CALLEE_EMBEDDING = 1 << 0,       /* Its weight has a row for each token, */
@@ -99,10 +108,6 @@ enum callee_role {
     CALLEE_COLUMN_PARALLEL = 1 << 2, /* Each tensor-parallel rank computes a slice of its output, */
     CALLEE_ROW_PARALLEL = 1 << 3,    /* or takes a slice of its input. */
 };
-
-struct callee;
-/* Fills in what follows from the callee's library, name, is_module and is_distributed. For formats. */
-void callee_find_op(struct callee *callee);
 
 /* Whether it has any of the traits. */
 static inline bool op_has(const struct op *op, unsigned traits)
@@ -120,6 +125,3 @@ static inline bool op_is_reduction(const struct op *op)
 {
     return op->exchange == EXCHANGE_ALL_REDUCE || op->exchange == EXCHANGE_REDUCE_SCATTER;
 }
-
-/* Whether the value is that argument, or lies inside it. */
-bool value_is_argument(const struct value *value, struct op_argument argument);

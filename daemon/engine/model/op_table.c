@@ -1,14 +1,12 @@
 /* The op table: a row for each operation, or for several that treat their operands and errors alike.
  *
  * A name stands for all its spellings. Case and underscores do not count, and "Nd" stands for 1d, 2d and 3d. A name
- * that no row has is tried again without a prefix such as "npu_" or "linalg_" and a suffix such as "_ext" (op.c has the
- * lists). Last come the names with a star, for custom kernels and classes of modules, and there the first row wins.
+ * that no row has is tried again without a prefix such as "npu_" or "linalg_" and a suffix such as "_ext" (call.c has
+ * the lists). Last come the names with a star, for custom kernels and classes of modules, and there the first row wins.
  *
  * A row without `gain` passes errors on as they are. A gain raises thresholds, so a wrong one can hide a fault: where
  * no formula holds, leave the operation out. diagnose then says that it has no rule.
  */
-#include "engine/model/op_table.h"
-
 #include "engine/model/op_gain.h"
 
 const struct op op_module = {.names = ""};

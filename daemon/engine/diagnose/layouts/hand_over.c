@@ -2,258 +2,60 @@
 
 #include <stdlib.h>
 
-#include "engine/assemble/wholes.h"
-#include "engine/diagnose/evidence.h"
-#include "engine/diagnose/findings.h"
-#include "engine/formats/format.h"
+#include "engine/diagnose/coverage.h"
+#include "engine/diagnose/layouts/guilty_ranks.h"
 
-/* A rank answers too if its error is at least this share of the worst. */
-#define SHARED_FAULT 0.125
-/* A term answers for the error of a sum if that error points its way, by this squared cosine. */
-#define ALIGNED 0.9
-#define SLIGHT_ERROR 0.004F
-
-/* One finding while its ranks are sought. */
-struct search {
-    struct handing *handing;
-    const struct candidate *candidate;
-    const struct call_pair *pair;
-    const struct value_pair *value;
-    const struct whole_value *whole;
-    const struct split *parts; /* The target's. */
-    size_t count;
-    double *scores; /* For each tensor-parallel rank: how likely it is at fault. 0 clears it. */
-    bool is_guess, has_unread;
-    struct error unread; /* The files were read a moment ago, but a mount can fail at any time. */
-    struct buffer details;
-};
-
-static size_t likeliest(const struct search *search)
+/* Wrong sizes in the flags leave whole layers without a partner. Only the whole model's names show that. */
+void handing_begin(struct handing *handing, const struct trace *trace)
 {
-    size_t most = 0;
+    for (enum side side = 0; side < SIDE_COUNT && !handing->misfit; side++) {
+        struct module_coverage modules = coverage_of_modules(trace, side == SIDE_GOLDEN, false);
 
-    for (size_t i = 1; i < search->count; i++)
-        most = search->scores[i] > search->scores[most] ? i : most;
-    return most;
-}
-
-static struct sums sums_of(struct search *search, const struct tensor *a, const struct tensor *b)
-{
-    struct difference difference = {0};
-
-    search->has_unread |= !tensors_measure(search->handing->meter, a, b, NULL, &difference, &search->unread);
-    return difference.sums;
-}
-
-/* A term that is scaled, or counted twice, leaves an error that is a multiple of itself. */
-static void weigh_terms(struct search *search, const struct wholes *wholes, const struct tensor_pair *totals)
-{
-    double error_square = sums_of(search, &totals->target, &totals->golden).error_square;
-
-    for (size_t i = 0; i < search->count; i++) {
-        struct sums sums = sums_of(search, &wholes->target[i].tensor, &totals->target);
-        double along = sums.product - sums_of(search, &wholes->target[i].tensor, &totals->golden).product;
-
-        search->scores[i] = along * along > ALIGNED * sums.target_square * error_square;
+        if (modules.first_missed)
+            handing->misfit =
+                xasprintf("%zu of the %s %zu module results have no counterpart that fits, first %.*s. Check --tp, "
+                          "--pp and --vpp, and that both runs have the same model and batch size.",
+                          modules.missed, side == SIDE_GOLDEN ? "golden run's" : "target's", modules.count,
+                          STR_ARG(modules.first_missed->label));
     }
+    assembly_use_own_names(handing->target);
+    assembly_use_own_names(handing->golden);
 }
 
-static void weigh_by_elements(struct search *search, struct wholes *wholes)
+static void note_gaps(const struct handing *handing, char **note)
 {
-    const struct meter *meter = search->handing->meter;
-    enum placement_kind kind = search->parts->placement.kind;
-    struct tensor_pair tensors;
+    size_t untold = 0, left_out = handing->target->left_out;
 
-    for (size_t i = 0; kind != PLACEMENT_PARTIAL && i < search->count; i++) {
-        struct value_pair own = *search->value;
-
-        if (!(kind == PLACEMENT_SLICED ? wholes_of_slice(wholes, i, &tensors) : wholes_in_turn(wholes, i, &tensors)))
-            continue;
-        search->has_unread |=
-            !value_pair_measure_elements(&own, meter, &tensors.target, &tensors.golden, &search->unread);
-        search->scores[i] = own.gap == GAP_MEASURED ? MAX(own.error, own.peak_error) : 1e9;
-    }
-    if (!wholes_in_turn(wholes, likeliest(search), &tensors))
-        return;
-    if (kind == PLACEMENT_PARTIAL)
-        weigh_terms(search, wholes, &tensors);
-    if (search->value->scale == 1 && search->whole->state != WHOLE_UNREDUCED &&
-        search->candidate->cause != CAUSE_BIAS && search->candidate->cause != CAUSE_PRECISION)
-        evidence_explain(&search->details, search->value, &tensors.target, &tensors.golden, search->candidate->noise,
-                         meter);
+    for (uint32_t i = 0; i < handing->judgement->trace->value_count; i++)
+        untold += handing->values->items[i].state == WHOLE_UNTOLD;
+    if (handing->misfit && handing->records[0]->findings.count)
+        *note = xstrdup(handing->misfit);
+    if (untold)
+        text_append(note, "%s%zu tensor%s not compared, since how the ranks' parts make the whole cannot be told%s.",
+                    *note ? " " : "", untold, untold == 1 ? " is" : "s are",
+                    handing->values->has_tied_weights ? " (among them the gradients of the tied embedding)" : "");
+    if (left_out)
+        text_append(note, "%s%zu call%s outside the model, such as an optimizer's, %s left out.", *note ? " " : "",
+                    left_out, left_out == 1 ? "" : "s", left_out == 1 ? "is" : "are");
 }
 
-/* False if a file fails. A rank that was not weighed must not seem clear, so nothing then counts. */
-static bool weigh_by_files(struct search *search)
+static void set_text(char **text, char *to)
 {
-    struct wholes wholes;
-
-    search->has_unread = !wholes_open(&wholes, &search->whole->relation.parts, search->handing->meter, &search->unread);
-    if (!search->has_unread)
-        weigh_by_elements(search, &wholes);
-    wholes_close(&wholes);
-    if (!search->has_unread)
-        return true;
-    memset(search->scores, 0, search->count * sizeof *search->scores);
-    buffer_printf(&search->details, "The ranks are judged by statistics alone: %s.\n", search->unread.text);
-    return false;
+    free(*text);
+    *text = to;
 }
 
-/* Only the whole has golden statistics. A slice that leaves its range is wrong, one that still has an extreme of it
- * is probably right, and among the rest the norm leans one way. */
-static void weigh_slices_by_statistics(struct search *search)
+static void add_shortfalls(const struct handing *handing, char **shortfalls)
 {
-    const struct value *t = search->value->target, *g = value_reference(search->value);
-    double slack = 2 * search->candidate->noise * value_top(g), scale = search->value->scale;
-    enum statistic seen_in = search->candidate->seen_in;
-    /* An extreme that has moved a little is still the same element. */
-    bool is_slight = seen_in <= STAT_MIN && search->candidate->error < SLIGHT_ERROR;
-    size_t without_extreme = 0;
+    const struct assembly *const assemblies[] = {handing->target, handing->golden};
 
-    for (size_t i = 0; i < search->count; i++) {
-        const struct value *part = split_part(search->parts, i);
-
-        search->scores[i] = MAX(part->max / scale - g->max, g->min - part->min / scale) > slack ||
-                            (is_slight && part->stats[seen_in] / scale == t->stats[seen_in]);
-    }
-    if (search->scores[likeliest(search)] > 0)
-        return;
-    for (size_t i = 0; i < search->count; i++) {
-        const struct value *part = split_part(search->parts, i);
-        double share = part->norm / scale / t->norm;
-        bool has_extreme = fabs(part->max / scale - g->max) <= slack || fabs(part->min / scale - g->min) <= slack;
-
-        search->scores[i] = (has_extreme ? 2 : 4) + (!(share <= 1) ? 0 : t->norm > g->norm ? share : -share);
-        without_extreme += !has_extreme;
-    }
-    for (size_t i = 0; without_extreme && i < search->count; i++)
-        search->scores[i] = search->scores[i] < 3 ? 0 : search->scores[i];
-    search->is_guess = without_extreme != 1;
-}
-
-static void weigh_by_statistics(struct search *search)
-{
-    const struct split_pair *parts = &search->whole->relation.parts;
-    enum placement_kind kind = parts->target.placement.kind;
-
-    if ((search->whole->state == WHOLE_REDUCED && kind != PLACEMENT_UNKNOWN) ||
-        split_pair_has(parts, PLACEMENT_PARTIAL) || parts->is_padded)
-        return;
-    if (kind == PLACEMENT_SLICED)
-        weigh_slices_by_statistics(search);
-    for (size_t i = 0; kind != PLACEMENT_SLICED && i < search->count; i++) {
-        struct value_pair own;
-
-        value_pair_measure_turn(&own, search->handing->arena, parts, i, search->value->scale);
-        search->scores[i] = value_pair_badness(&own);
-    }
-}
-
-/* The ranks that have the odd argument, or the NaN. True if that settles it. */
-static bool weigh_by_oddity(struct search *search)
-{
-    for (size_t i = 0; search->parts->group && i < search->count; i++) {
-        const struct value *part = split_part(search->parts, i);
-
-        if (part && search->candidate->cause == CAUSE_ARGUMENT)
-            search->scores[i] = scalar_equal(&part->form->scalar, &search->value->target->form->scalar);
-        else if (part && search->value->gap == GAP_NONFINITE)
-            search->scores[i] = value_is_nonfinite(part);
-    }
-    return search->scores[likeliest(search)] > 0;
-}
-
-static void weigh(struct search *search)
-{
-    if (!weigh_by_oddity(search) && search->whole->state >= WHOLE_TOLD &&
-        !(search->value->is_exact && weigh_by_files(search)))
-        weigh_by_statistics(search);
-
-    double worst = search->scores[likeliest(search)];
-    for (double *score = search->scores; score < search->scores + search->count; score++) {
-        if (!(worst > 0) || search->whole->state == WHOLE_UNREDUCED)
-            *score = 1;
-        else if (*score < SHARED_FAULT * worst || (*score < worst / 2 && *score < 4 * search->candidate->noise))
-            *score = 0;
-    }
-    search->is_guess |= !(worst > 0);
-}
-
-static void describe(struct search *search)
-{
-    const struct relation *relation = &search->whole->relation;
-    const struct call_pair *module = call_module(search->handing->judgement->trace, search->pair);
-    bool is_target_unlike = search->parts->placement.kind == PLACEMENT_UNKNOWN;
-    struct buffer *out = &search->details;
-
-    if (search->whole->state == WHOLE_UNREDUCED)
-        buffer_printf(
-            out,
-            "The %s ranks hold partial sums here, which add up to about the other run's tensor: an all-reduce "
-            "is missing.\n",
-            is_target_unlike ? "target's" : "golden run's");
-    else if (search->whole->state == WHOLE_REDUCED)
-        buffer_add(out, STR("Partial sums are judged by the result of their reduction, which may be at fault too.\n"));
-    else if (search->whole->state == WHOLE_TOLD && is_target_unlike && split_pair_is_open(&relation->parts))
-        buffer_printf(out, "The tensor-parallel ranks should all hold the same tensor here, and do not%s.\n",
-                      relation->takes_slices && search->value->is_output ? ", as when an all-reduce is missing" : "");
-    if (search->is_guess && search->count > 1)
-        buffer_add(out, STR("Which of the tensor-parallel ranks is at fault cannot be told.\n"));
-
-    const struct callee *whole = module ? assembly_call(search->handing->target, module->target)->callee : NULL;
-    if (whole && !str_equal(whole->path, module->target->callee->path))
-        buffer_printf(out, "In the whole model, this module is %.*s.\n", STR_ARG(whole->path));
-}
-
-static void set_text(struct unit_finding *finding, enum finding_text which, char *text)
-{
-    free(finding->texts[which]);
-    finding->texts[which] = text;
-}
-
-static const char *details_of(const struct unit_finding *finding)
-{
-    return finding->texts[FINDING_DETAILS] ? finding->texts[FINDING_DETAILS] : "";
-}
-
-struct stack_file {
-    const struct stacks *stacks;
-    struct str problem;
-};
-
-static char *source_of(struct handing *handing, struct unit_finding *finding, const struct node *member)
-{
-    const struct dump *dump = member->source->dump;
-
-    if (!handing->stacks.arena)
-        map_init(&handing->stacks, handing->arena, 0);
-    struct map_entry *entry = map_put(&handing->stacks, str_from(dump->folder), NULL);
-    struct stack_file *file = entry->pointer;
-    if (!file) {
-        file = entry->pointer = ARENA_NEW(handing->arena, struct stack_file);
-        file->stacks = stacks_beside(handing->arena, dump, &file->problem);
-    }
-    if (file->problem.len && !str_contains(str_from(details_of(finding)), file->problem))
-        set_text(finding, FINDING_DETAILS, xasprintf("%s%.*s", details_of(finding), STR_ARG(file->problem)));
-    return stack_source_line(stacks_find_caller(file->stacks, member->label));
-}
-
-/* Communication is no part of the trace, so its faults show in the value that follows. That was right when it left. */
-static const struct node *faulty_transfer(const struct search *search, size_t slice)
-{
-    const struct handing *handing = search->handing;
-    const struct link *link = &handing->judgement->flow.links[search->candidate->value];
-    bool is_handed_on = search->candidate->cause == CAUSE_OUTPUT && call_is_module(search->pair->target);
-
-    if ((search->candidate->cause != CAUSE_INPUT && !is_handed_on) || search->whole->state != WHOLE_TOLD ||
-        link->call != search->candidate->call || link->source == NO_INDEX ||
-        handing->judgement->trace->values[link->source].gap != GAP_MEASURED)
-        return NULL;
-    struct split terms = handing->values->items[link->source].relation.parts.target;
-    /* Terms that changed on their way to the reduction are not its fault. */
-    if (terms.placement.kind == PLACEMENT_PARTIAL && !assembly_reduce(handing->target, &terms))
-        return NULL;
-    return assembly_find_transfer(handing->target, search->parts, slice);
+    for (size_t side = 0; side < ARRAY_LEN(assemblies); side++)
+        for (size_t i = 0; !shortfalls[SHORTFALL_VALUES] && i < assemblies[side]->replica->rank_count; i++)
+            shortfalls[SHORTFALL_VALUES] = coverage_of_rank(assemblies[side]->grouping.ranks[i]->dump);
+    /* Values that are lacking explain a misfit better than the flags do. */
+    if (handing->misfit && !shortfalls[SHORTFALL_VALUES])
+        set_text(&shortfalls[shortfalls[SHORTFALL_MISFIT] ? SHORTFALL_MISFIT : SHORTFALL_CALLS],
+                 xstrdup(handing->misfit));
 }
 
 /* NULL if that rank did not dump the call. */
@@ -264,78 +66,131 @@ static const struct node *member_of(const struct assembly *assembly, const struc
     return member && member->is_dumped ? member : NULL;
 }
 
-static void name_finding(const struct search *search, struct unit_finding *finding, const struct node *member,
-                         size_t slice)
+/* `member` is the finding's call on one rank, and `transfer` takes its place unless it is NULL. */
+static void name_finding(struct handing *handing, struct unit_finding *finding, const struct node *member,
+                         const struct node *transfer)
 {
-    struct handing *handing = search->handing;
-    const struct call_pair *pair = search->pair, *pairs = handing->judgement->trace->calls;
-    const struct call_pair *caller =
-        pair->target->phase == PHASE_GRADIENTS && pair->forward != NO_INDEX ? &pairs[pair->forward] : pair;
-    const struct node *own_caller = member_of(handing->target, caller->target, slice);
-    const struct node *transfer = faulty_transfer(search, slice), *own = transfer ? transfer : member;
+    const struct trace *trace = handing->judgement->trace;
+    const struct call *golden = call_caller(trace, &trace->calls[finding->position])->golden;
+    const struct node *own = transfer ? transfer : member, *caller = own->forward ? own->forward : own;
+    char **texts = finding->texts;
 
     finding->position = own->index;
-    set_text(finding, FINDING_OP, record_text(own->label));
+    set_text(&texts[FINDING_OP], record_text(own->label));
     if (transfer) {
-        set_text(finding, FINDING_API, record_text(call_api(transfer->call)));
-        set_text(finding, FINDING_GOLDEN_OP, NULL);
-        set_text(finding, FINDING_DETAILS, NULL);
-        set_text(finding, FINDING_REASON,
-                 xasprintf("its result is off in %.*s.%s", STR_ARG(member->label), finding->texts[FINDING_REASON]));
+        set_text(&texts[FINDING_API], record_text(call_api(transfer->call)));
+        set_text(&texts[FINDING_GOLDEN_OP], NULL);
+        set_text(&texts[FINDING_REASON],
+                 xasprintf("its result is off in %.*s.%s", STR_ARG(member->label), texts[FINDING_REASON]));
         finding->api_calls = 1;
     }
-    set_text(finding, FINDING_SOURCE, source_of(handing, finding, transfer || !own_caller ? own : own_caller));
-    set_text(finding, FINDING_GOLDEN_SOURCE,
-             caller->golden && !transfer
-                 ? source_of(handing, finding, assembly_call(handing->golden, caller->golden)->own->lead)
-                 : NULL);
-    if (search->value->is_exact)
-        set_text(finding, FINDING_SCOPE, NULL);
+    finding_add_source(finding, SIDE_TARGET, &handing->sources[SIDE_TARGET], own->source->dump, caller->label);
+    if (golden && !transfer) {
+        const struct node *lead = assembly_call(handing->golden, golden)->own->lead;
+
+        finding_add_source(finding, SIDE_GOLDEN, &handing->sources[SIDE_GOLDEN], lead->source->dump, lead->label);
+    }
 }
 
-static void give_to_rank(const struct search *search, struct unit_finding finding, const struct node *member,
-                         size_t slice)
-{
-    const struct assembly *target = search->handing->target;
-    size_t rank = grouping_rank(&target->grouping, slice, assembly_call(target, search->pair->target)->own->stage);
-
-    for (size_t i = 0; i < FINDING_TEXT_COUNT; i++)
-        finding.texts[i] = finding.texts[i] ? xstrdup(finding.texts[i]) : NULL;
-    name_finding(search, &finding, member, slice);
-    set_text(&finding, FINDING_DETAILS,
-             xasprintf("%.*s%s", STR_ARG(buffer_str(&search->details)), details_of(&finding)));
-    /* The whole model's order is the clock of all its ranks. The likeliest rank comes first. */
-    finding.start = (struct comm_position){
-        .offset = 2 * search->candidate->start + (search->scores[slice] < 0.99 * search->scores[likeliest(search)])};
-    finding.is_entry = finding.is_received = false;
-    VECTOR_PUSH(search->handing->records[rank]->findings, finding);
-}
-
-void finding_hand_over(struct handing *handing, const struct unit_finding *finding)
+static void hand_finding_over(struct handing *handing, const struct unit_finding *whole)
 {
     const struct trace *trace = handing->judgement->trace;
     const struct candidate *candidate = handing->judgement->candidates;
-    size_t count = handing->target->grouping.slice_count;
 
-    while (candidate->call != finding->position || candidate->cause != finding->cause)
+    while (candidate->call != whole->position || candidate->cause != whole->cause)
         candidate++;
-
-    const struct whole_value *whole = &handing->values->items[candidate->value];
     const struct call *call = trace->calls[candidate->call].target;
-    struct search search = {handing,
-                            candidate,
-                            &trace->calls[candidate->call],
-                            &trace->values[candidate->value],
-                            whole,
-                            &whole->relation.parts.target,
-                            count,
-                            .scores = ARENA_ARRAY(handing->arena, double, count)};
-    weigh(&search);
-    describe(&search);
-    if (!member_of(handing->target, call, likeliest(&search)))
-        search.scores[assembly_call(handing->target, call)->own->lead_slice] = search.scores[likeliest(&search)];
-    for (size_t slice = 0; slice < count; slice++)
-        if (search.scores[slice] > 0 && member_of(handing->target, call, slice))
-            give_to_rank(&search, *finding, member_of(handing->target, call, slice), slice);
-    buffer_free(&search.details);
+    const struct call_group *group = assembly_call(handing->target, call)->own;
+    struct guilty_ranks guilty = guilty_ranks_find(handing->arena, handing->target, handing->values, handing->judgement,
+                                                   candidate, handing->meter);
+    double worst = guilty.scores[guilty.likeliest];
+
+    if (!member_of(handing->target, call, guilty.likeliest))
+        guilty.scores[group->lead_slice] = worst;
+    for (size_t slice = 0; slice < group->count; slice++) {
+        const struct node *member = member_of(handing->target, call, slice);
+        const char *details = guilty.transfers[slice] ? NULL : whole->texts[FINDING_DETAILS];
+        struct unit_finding finding = *whole;
+
+        if (!(guilty.scores[slice] > 0) || !member)
+            continue;
+        for (size_t i = 0; i < FINDING_TEXT_COUNT; i++)
+            finding.texts[i] = finding.texts[i] ? xstrdup(finding.texts[i]) : NULL;
+        set_text(&finding.texts[FINDING_DETAILS], xasprintf("%.*s%s", STR_ARG(guilty.details), details ? details : ""));
+        if (trace->values[candidate->value].is_exact)
+            set_text(&finding.texts[FINDING_SCOPE], NULL);
+        name_finding(handing, &finding, member, guilty.transfers[slice]);
+        /* The whole model's order is the clock of all its ranks. The likeliest rank comes first. */
+        finding.start = (struct comm_position){.offset = 2 * candidate->start + (guilty.scores[slice] < 0.99 * worst)};
+        finding.is_entry = finding.is_received = false;
+        VECTOR_PUSH(handing->records[grouping_rank(&handing->target->grouping, slice, group->stage)]->findings,
+                    finding);
+    }
+}
+
+/* The other ranks count for nothing in the sums, but tell a dumper's configuration the same. */
+static void share_out(struct handing *handing, struct run_parts world)
+{
+    const struct assembly *target = handing->target;
+    struct unit_record *head = handing->records[0], whole = {.findings = head->findings};
+
+    memset(&head->findings, 0, sizeof head->findings);
+    for (size_t i = 1; i < target->replica->rank_count; i++) {
+        struct unit_figures *figures = &handing->records[i]->figures;
+
+        *figures = head->figures;
+        figures->compared_calls = 0;
+        memset(figures->statuses, 0, sizeof figures->statuses);
+    }
+    for (size_t i = 0; i < whole.findings.count; i++)
+        hand_finding_over(handing, &whole.findings.items[i]);
+
+    /* The whole has no communication, and of copies only the worst. So replicas are told from each rank's own dump. */
+    head->log.offset = 0;
+    for (size_t i = 0; !whole.findings.count && world.count > 1 && i < target->replica->rank_count; i++)
+        record_add_communication(handing->records[i], handing->arena, target->grouping.ranks[i], world);
+    record_fini(&whole);
+}
+
+static bool feed_sink(const struct handing *handing, const struct diagnose_sink *sink, size_t rank, struct error *err)
+{
+    const struct judgement *judgement = handing->judgement;
+    const struct assembly *assembly = handing->target;
+    const struct tree *tree = assembly->grouping.ranks[rank];
+    struct arena arena = {0};
+    uint32_t *calls = ARENA_ARRAY(&arena, uint32_t, tree->dump->call_count);
+    uint32_t *positions = ARENA_ARRAY(&arena, uint32_t, judgement->trace->call_count);
+
+    memset(positions, 0xff, judgement->trace->call_count * sizeof *positions); /* NO_INDEX. */
+    for (uint32_t i = 0; i < tree->dump->call_count; i++) {
+        const struct node *node = assembly_node(assembly, rank, &tree->nodes[i]);
+        bool is_own =
+            node && node->assembled->own->members[rank / assembly->grouping.stage_count].node == &tree->nodes[i];
+
+        calls[i] = is_own ? node_call_index(node) : NO_INDEX;
+        if (calls[i] != NO_INDEX)
+            positions[calls[i]] = i;
+    }
+    const struct unit_record *record = handing->records[rank];
+    const struct judged_rank judged = {record->id, tree, judgement, calls, positions, record->findings.count == 0};
+    bool ok = sink->take_rank(sink->context, &judged, err);
+    arena_free(&arena);
+    return ok;
+}
+
+bool hand_over(struct handing *handing, const struct judgement *judgement, struct run_parts world,
+               const struct diagnose_sink *sink, struct error *err)
+{
+    bool ok = true;
+
+    handing->judgement = judgement;
+    note_gaps(handing, &handing->records[0]->notes[UNIT_NOTE_LAYOUTS]);
+    add_shortfalls(handing, handing->records[0]->shortfalls);
+    share_out(handing, world);
+    for (size_t i = 0; ok && sink->take_rank && i < handing->target->replica->rank_count; i++)
+        ok = feed_sink(handing, sink, i, err);
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        arena_free(&handing->sources[side].arena);
+    free(handing->misfit);
+    return ok;
 }

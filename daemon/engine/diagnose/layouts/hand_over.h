@@ -1,19 +1,26 @@
-/* hand_over.h - hands a finding in the whole model to the ranks that answer for it, under its name on each. */
+/* hand_over.h - turns the judgement of a whole replica into a record for each of its ranks, under their own names. */
 #pragma once
 
+#include "engine/diagnose/findings.h"
 #include "engine/diagnose/layouts/whole_values.h"
-#include "engine/diagnose/record.h"
+#include "engine/diagnose/sink.h"
 
-/* What the findings of one replica share. */
 struct handing {
     struct arena *arena;
-    const struct assembly *target, *golden;
+    struct assembly *target, *golden;
     const struct whole_values *values;
-    const struct judgement *judgement;
     const struct meter *meter;
     struct unit_record *const *records; /* For the target's ranks, in their order. */
-    struct map stacks;                  /* By folder. All zeros to start. */
+
+    /* The rest starts as zeros. */
+    const struct judgement *judgement;
+    char *misfit;
+    struct source_reader sources[SIDE_COUNT];
 };
 
-/* The finding stays the caller's. */
-void finding_hand_over(struct handing *handing, const struct unit_finding *finding);
+/* Before the trace is judged. */
+void handing_begin(struct handing *handing, const struct trace *trace);
+/* Once the first record has been filled from the judgement. `world` is the ranks of the step. Only the sink can fail.
+ */
+bool hand_over(struct handing *handing, const struct judgement *judgement, struct run_parts world,
+               const struct diagnose_sink *sink, struct error *err);

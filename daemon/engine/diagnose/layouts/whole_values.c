@@ -356,13 +356,13 @@ static bool find_tied(const struct dump *dump, const struct callee **tied)
     return false;
 }
 
-void whole_values_measure(struct whole_values *values, struct trace *trace, const struct assembly *target,
-                          const struct assembly *golden, const struct meter *meter)
+size_t whole_values_measure(struct whole_values *values, struct trace *trace, const struct assembly *target,
+                            const struct assembly *golden, const struct meter *meter, struct error *err)
 {
     struct arena scratch = {0};
     const struct call **partners = ARENA_ARRAY(&scratch, const struct call *, trace->call_count);
     struct measuring measuring = {
-        values, trace, {target, golden, .partners = partners}, meter, .unread = FIRST_ERROR(&values->first_unread)};
+        values, trace, {target, golden, .partners = partners}, meter, .unread = FIRST_ERROR(err)};
 
     for (size_t i = 0; i < trace->call_count; i++)
         partners[i] = trace->calls[i].golden;
@@ -373,8 +373,8 @@ void whole_values_measure(struct whole_values *values, struct trace *trace, cons
     values->arenas = xcalloc(values->arena_count, sizeof *values->arenas);
     values->items = ARENA_ARRAY(values->arenas, struct whole_value, trace->value_count);
     parallel_for(meter->parallel, trace->call_count, measure_call, &measuring);
-    values->unread_count = measuring.unread.count;
     arena_free(&scratch);
+    return measuring.unread.count;
 }
 
 void whole_values_fini(struct whole_values *values)

@@ -23,14 +23,13 @@ struct whole_value {
 struct whole_values {
     struct whole_value *items; /* For each value pair. */
     bool has_tied_weights;
-    size_t unread_count; /* Tensors whose files failed, so that statistics stand for them. */
-    struct error first_unread;
     struct arena *arenas; /* For each worker. They hold the trace's new values. */
     size_t arena_count;
 };
 
-void whole_values_measure(struct whole_values *values, struct trace *trace, const struct assembly *target,
-                          const struct assembly *golden, const struct meter *meter);
+/* Returns what trace_measure_elements() does. */
+size_t whole_values_measure(struct whole_values *values, struct trace *trace, const struct assembly *target,
+                            const struct assembly *golden, const struct meter *meter, struct error *err);
 void whole_values_fini(struct whole_values *values);
 
 /* Measures one turn (split_pair_turns()) by statistics. Neither side may be terms. */

@@ -1,4 +1,4 @@
-#include "engine/model/op_table.h"
+#include "engine/model/call.h"
 
 #include <assert.h>
 #include <ctype.h>
@@ -6,7 +6,6 @@
 
 #include "base/macros.h"
 #include "base/map.h"
-#include "engine/model/call.h"
 
 enum { KEY_MAX = 96, PATTERNS_MAX = 64 };
 
