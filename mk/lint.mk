@@ -13,6 +13,7 @@ lint-format:
 
 lint-layers:
 	@mk/layers.sh
+	@mk/spellings.sh
 
 lint-tidy: $(TIDY_STAMPS)
 
