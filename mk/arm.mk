@@ -23,7 +23,7 @@ $(ARM_BUILD)/tests/%: $(ARM_BUILD)/obj/tests/unit/%.o $(ARM_SOURCES:%.c=$(ARM_BU
 
 .PHONY: check-aarch64
 check-aarch64: $(ARM_TESTS)
-	@tests/arm/check-vectorised.sh $(ARM_PREFIX)objdump $(ARM_BUILD)/obj/daemon/engine/tensor/kernel.o
+	@tests/arm/check-vectorised.sh $(ARM_PREFIX)objdump $(ARM_BUILD)/obj/daemon/engine/tensor/kernel_plain.o
 	@set -e; for test in $^; do $(ARM_RUN) $$test; done
 
 -include $(shell find $(wildcard $(ARM_BUILD)/obj) /dev/null -name '*.d')

@@ -12,11 +12,11 @@ expect() {
     fi
 }
 
-expect portable_sum_floats 'fdiv\s+v[0-9]+\.4s'
-expect portable_sum_floats 'fmul\s+v[0-9]+\.2d'
-expect portable_sum_doubles 'fdiv\s+v[0-9]+\.2d'
-expect portable_sum_doubles 'fmul\s+v[0-9]+\.2d'
-expect portable_sum_equal_floats 'fmul\s+v[0-9]+\.2d'
-expect portable_widen_float16 'fmul\s+v[0-9]+\.4s'
-expect portable_widen_bfloat16 'sh(l|ll)2?\s+v[0-9]+\.4s'
+expect plain_sum_floats 'fdiv\s+v[0-9]+\.4s'
+expect plain_sum_floats 'fmul\s+v[0-9]+\.2d'
+expect plain_sum_doubles 'fdiv\s+v[0-9]+\.2d'
+expect plain_sum_doubles 'fmul\s+v[0-9]+\.2d'
+expect plain_sum_equal_floats 'fmul\s+v[0-9]+\.2d'
+expect plain_widen_float16 'fmul\s+v[0-9]+\.4s'
+expect plain_widen_bfloat16 'sh(l|ll)2?\s+v[0-9]+\.4s'
 echo "The portable kernel is vectorised for aarch64."

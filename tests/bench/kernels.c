@@ -42,7 +42,7 @@ static void compare_once(const struct kernel *kernel, enum dtype dtype)
             if (in_float)
                 dtype_to_floats(dtype, kernel, floats[side], elements, STRIP);
             else
-                dtype_to_doubles(dtype, COMPONENT_REAL, kernel, doubles[side], elements, STRIP);
+                dtype_to_doubles(dtype, READ_REAL, kernel, doubles[side], elements, STRIP);
         }
         sink = in_float ? kernel->sum_floats(floats[0], floats[1], STRIP).product
                         : kernel->sum_doubles(doubles[0], doubles[1], STRIP).product;

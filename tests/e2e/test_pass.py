@@ -171,6 +171,19 @@ def test_a_part_of_a_flat_buffer_may_not_be_filled_yet(judge, tmp_path, shape, e
     assert errors_of_each_command(judge, tmp_path, "Tensor.narrow.0.forward", *ops) == [expected] * 6
 
 
+@pytest.mark.parametrize("module", ["to.Linear", "empty.Linear", "cast.to", "buffer.empty"])
+def test_a_module_named_like_an_exempt_op_is_still_judged(judge, tmp_path, module):
+    name = f"Module.{module}.forward.0"
+    target, golden = (forward([tensor()], [tensor(dtype=dtype)]) for dtype in ("torch.float16", "torch.float32"))
+    folders = [write_tree(tmp_path / side, call(name, op)) for side, op in (("t", target), ("g", golden))]
+
+    lines = read_table(judge(["compare"], *folders)["outputs"][0])
+
+    assert [line["Result"] for line in lines] == ["pass", "error"]
+    assert "the dtype differs" in lines[1]["Err_message"]
+    assert verdicts(judge(["graph_visualize"], *folders))[2] == 1
+
+
 def test_a_cast_that_overflows_is_an_error(table):
     target, golden = ({"Tensor.to.0.forward": forward([tensor()], [tensor(Max=top)])} for top in (INF, 1.0))
 

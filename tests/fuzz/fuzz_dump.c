@@ -27,7 +27,6 @@ static void compare_with_itself(struct arena *arena, const struct dump *dump)
             struct str name = value_name(arena, dump->calls[i].label, value);
             struct line line = {.name = name, .golden_name = name, .target = value, .golden = value};
 
-            line_measure_statistics(DIALECT_TABLE, &line);
             lines_judge(&(struct judging){.mode = MODE_STATISTICS}, &line, 1);
             /* A tensor without statistics is not compared, not even with itself. */
             bool is_blank = line.notes == BIT(NOTE_NO_VALUES) && value_lacks_statistics(value);

@@ -15,7 +15,7 @@ static bool reads_its_end(const struct tensor *tensor, uint64_t count)
     struct error err;
     struct tensor_reader *reader = tensor_reader_create(&arena, tensor, count, kernel_fastest());
     size_t size = MIN(count, ELEMENTS_MAX);
-    bool ok = tensor_read_doubles(reader, COMPONENT_REAL, count - size, size, numbers, &err);
+    bool ok = tensor_read(reader, READ_REAL, count - size, size, numbers, &err);
 
     arena_free(&arena);
     return ok;

@@ -1,5 +1,5 @@
 /* Every kind of YAML file that drift takes, and the JSON file of -i, from the same bytes. */
-#include "engine/compare/settings.h"
+#include "engine/formats/compare_input.h"
 #include "engine/formats/format.h"
 #include "engine/merge_result/merge_config.h"
 #include "engine/pair/policy.h"
@@ -28,7 +28,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct arena arena = {0};
     struct merge_config config;
     struct merge_metrics metrics;
-    struct compare_settings settings;
     struct error err;
     struct job_env env;
 
@@ -37,7 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         map_a_cell(&arena, kind, path, &env);
     if (merge_config_load(&config, &arena, path, &env, &err))
         merge_config_metrics(&config, MODE_STATISTICS, &metrics, &err);
-    compare_settings_resolve(&arena, &env, &(struct compare_options){.input = path}, &settings, &err);
+    compare_input_read(&arena, &env, &(struct compare_input){.path = path}, &err);
     env_fini(&env);
     arena_free(&arena);
     return 0;

@@ -43,8 +43,8 @@ static const char *describe_path(const char *path)
     struct tensor_reader *reader = tensor_reader_create(&arena, &tensor, tensor_count(&tensor), kernel_fastest());
     for (uint64_t i = 0; i < MIN(tensor_count(&tensor), 20); i++) {
         double real, imaginary;
-        REQUIRE(tensor_read_doubles(reader, COMPONENT_REAL, i, 1, &real, &err));
-        REQUIRE(tensor_read_doubles(reader, COMPONENT_IMAGINARY, i, 1, &imaginary, &err));
+        REQUIRE(tensor_read(reader, READ_REAL, i, 1, &real, &err));
+        REQUIRE(tensor_read(reader, READ_IMAGINARY, i, 1, &imaginary, &err));
         buffer_printf(&text, " %g", real);
         if (imaginary != 0)
             buffer_printf(&text, "%+gj", imaginary);

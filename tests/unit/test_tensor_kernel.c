@@ -186,7 +186,7 @@ TEST(test_8_bit_floats_have_their_own_edges)
 
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         double value;
-        dtype_to_doubles(cases[i].dtype, COMPONENT_REAL, kernel_fastest(), &value, &cases[i].byte, 1);
+        dtype_to_doubles(cases[i].dtype, READ_REAL, kernel_fastest(), &value, &cases[i].byte, 1);
         REQUIRE(same_number(value, cases[i].value));
     }
 }

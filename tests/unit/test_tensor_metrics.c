@@ -108,7 +108,7 @@ TEST(test_any_strides_read_in_logical_order)
         struct tensor_reader *reader = tensor_reader_create(&arena, &view, end, kernel_fastest());
         for (int run = 0; run < 3; run++) {
             uint64_t first = random_below(&seed, end), count = 1 + random_below(&seed, MIN(end - first, RUN_MAX));
-            REQUIRE(tensor_read_doubles(reader, COMPONENT_REAL, first, count, numbers, &err));
+            REQUIRE(tensor_read(reader, READ_REAL, first, count, numbers, &err));
             for (uint64_t i = 0; i < count; i++)
                 REQUIRE(numbers[i] == (double)(position_of(&view, first + i) & mask));
         }

@@ -147,8 +147,7 @@ static const double *read_lines(struct arena *arena, struct tensor tensor, unsig
     }
     size_t size = length * *width;
     double *read = arena_alloc(arena, 2 * size * sizeof *read), *rows = read + size;
-    if (!tensor_read_doubles(tensor_reader_create(arena, &tensor, size, meter->kernel), COMPONENT_REAL, 0, size, read,
-                             &ignored))
+    if (!tensor_read(tensor_reader_create(arena, &tensor, size, meter->kernel), READ_REAL, 0, size, read, &ignored))
         return NULL;
     for (size_t i = 0; i < size; i++)
         rows[i / inner % length * *width + i / inner / length * inner + i % inner] = read[i];

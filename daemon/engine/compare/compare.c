@@ -2,133 +2,138 @@
 
 #include <stdlib.h>
 
-#include "engine/compare/advisor.h"
 #include "engine/compare/first_diff.h"
-#include "engine/compare/gaps.h"
 #include "engine/compare/table.h"
+#include "engine/formats/compare_input.h"
 
 enum { ADVICE_SHOWN_MAX = 8 };
 
-struct unit_result {
-    char *advice; /* On the heap, or NULL. */
-    bool compares_xors;
-};
-
-struct tables {
-    struct compare_job *job;
-    struct unit_result *results;
-    struct origin_search *first_diff; /* With -da, which writes no tables. */
-};
-
-static bool write_unit(const struct tables *tables, const struct compared_pair *pair, struct unit_result *result,
-                       struct error *err)
+static bool read_input_file(struct compare_job *job, struct arena *arena, struct error *err)
 {
-    struct failing_row suspect;
+    struct compare_input input = {.path = job->options.input};
 
-    result->compares_xors = pair->judging.mode == MODE_MD5 && pair->dumps[SIDE_TARGET]->checksum_kind == CHECKSUM_XOR;
-    if (tables->first_diff)
-        return first_diff_add(tables->first_diff, pair, err);
-    return table_write(pair, &suspect, err) &&
-           (!pair->job->settings.advisor || advisor_write(pair, suspect, &result->advice, err));
+    if (!compare_input_read(arena, job->env, &input, err))
+        return false;
+    job->options.target = input.target;
+    job->options.golden = input.golden;
+    job->options.tensor_log |= input.tensor_log;
+    job->stack_path = input.stack_path;
+    return true;
+}
+
+static bool load_policy(struct compare_job *job, struct arena *arena, struct error *err)
+{
+    const struct compare_options *options = &job->options;
+    const char *paths[] = {options->api_mapping, options->cell_mapping, options->layer_mapping, options->data_mapping};
+    struct pair_policy *policy = &job->policy;
+
+    *policy = (struct pair_policy){PAIR_BY_TURN, options->consistent_check, .looks_through_modules = true,
+                                   .refuses_unlike_dtypes = true};
+    if (options->consistent_check != BACKEND_NONE) {
+        if (options->fuzzy_match || paths[0] || paths[1] || paths[2] || paths[3])
+            env_warn(job->env, "-fm, -dm, -cm, -am and -lm have no effect with --consistent_check");
+        memset(paths, 0, sizeof paths);
+        policy->method = PAIR_WITH_INFERENCE;
+    }
+    if (!mapping_load(&policy->mapping, arena, paths, job->env, err))
+        return false;
+    bool names_calls = mapping_is(policy->mapping, MAPPING_LAYER) || mapping_is(policy->mapping, MAPPING_DATA);
+    if (options->fuzzy_match && options->consistent_check == BACKEND_NONE)
+        policy->method = names_calls ? PAIR_BY_LABEL : PAIR_BY_STRUCTURE;
+    return true;
 }
 
 static bool compare_unit(void *context, const struct open_unit *open, struct error *err)
 {
-    struct tables *tables = context;
+    struct compare_job *job = context;
     struct compared_pair pair;
 
-    return compared_pair_load(&pair, tables->job, open, err) &&
-           (!pair.pairing.calls || write_unit(tables, &pair, &tables->results[open->unit->index], err));
+    if (!compared_pair_load(&pair, job, open, err))
+        return false;
+    if (!pair.pairing.calls)
+        return true;
+    if (pair.judging.mode == MODE_MD5 && pair.dumps[SIDE_TARGET]->checksum_kind == CHECKSUM_XOR)
+        job->compares_xors = true;
+    return job->search ? first_diff_add(&pair, err) : table_write(&pair, &job->advice[open->unit->index], err);
 }
 
 static void pass_unit(void *context, const struct unit *unit, struct part *part)
 {
-    const struct tables *tables = context;
+    struct compare_job *job = context;
 
-    part_text(part, &tables->results[unit->index].advice);
-    PART_PLAIN(part, tables->results[unit->index].compares_xors);
-    if (tables->first_diff)
-        origin_search_pass(tables->first_diff, unit->index, part);
+    part_text(part, &job->advice[unit->index]);
+    if (job->search)
+        origin_search_pass(job->search, unit->index, part);
 }
 
 static bool pass_shared(void *context, struct part *part, struct error *err)
 {
-    const struct tables *tables = context;
+    struct compare_job *job = context;
 
     (void)err;
-    mapping_pass(tables->job->policy.mapping, part);
+    mapping_pass(job->policy.mapping, part);
+    if (part_number(part, job->compares_xors))
+        job->compares_xors = true;
     return true;
 }
 
-static void show_advice(const struct tables *tables)
+static void show_advice(const struct compare_job *job)
 {
-    const struct plan *plan = &tables->job->plan;
-    struct summary *summary = &tables->job->env->summary;
+    struct summary *summary = &job->env->summary;
     size_t count = 0;
 
-    for (size_t i = 0; i < plan->count; i++) {
-        const char *text = tables->results[i].advice;
+    for (size_t i = 0; i < job->plan.count; i++) {
+        const char *text = job->advice[i];
         if (!text || ++count > ADVICE_SHOWN_MAX)
             continue;
         for (const char *end; (end = strchr(text, '\n')); text = end + 1)
-            summary_remark(summary, "%s%.*s", plan->units[i].label, (int)(end - text), text);
+            summary_remark(summary, "%s%.*s", job->plan.units[i].label, (int)(end - text), text);
     }
     if (count > ADVICE_SHOWN_MAX)
         summary_remark(summary, "The advice for %zu more ranks is in their advisor files.", count - ADVICE_SHOWN_MAX);
 }
 
-static void remark_on_xors(const struct tables *tables)
+static bool conclude(const struct compare_job *job, struct error *err)
 {
-    bool compares_xors = false;
-
-    for (size_t i = 0; i < tables->job->plan.count; i++)
-        compares_xors |= tables->results[i].compares_xors;
-    if (compares_xors)
-        gaps_remark_on_xors(&tables->job->env->summary);
-}
-
-static bool conclude(const struct tables *tables, struct error *err)
-{
-    const struct compare_job *job = tables->job;
     struct job_env *env = job->env;
 
-    env->summary.counted = tables->first_diff ? "ops" : "rows";
-    plan_report_gaps(&job->plan, env, job->settings.options.target);
-    show_advice(tables);
+    env->summary.counted = job->search ? "ops" : "rows";
+    plan_report_gaps(&job->plan, env, job->options.target);
+    show_advice(job);
     mapping_warn_unused(job->policy.mapping, env);
-    if (tables->first_diff &&
-        !first_diff_conclude(tables->first_diff, env, plan_check(&job->plan, "compared", err), err))
+    if (job->search && !first_diff_conclude(job->search, env, plan_check(&job->plan, "compared", err), err))
         return false;
-    remark_on_xors(tables);
+    if (job->compares_xors)
+        summary_remark_on_xors(&env->summary);
     return staging_publish(env->staging, err) && plan_check(&job->plan, "compared", err);
 }
 
-static bool write_tables(struct compare_job *job, struct arena *arena, struct error *err)
+static bool compare_units(struct compare_job *job, struct arena *arena, struct error *err)
 {
     struct origin_search search = origin_search_create(arena, &job->plan);
-    struct tables tables = {job, ARENA_ARRAY(arena, struct unit_result, job->plan.count),
-                            first_diff_applies(job) ? &search : NULL};
-    const struct unit_task task = {&tables, compare_unit, pass_unit, pass_shared, false};
+    const struct unit_task task = {job, compare_unit, pass_unit, pass_shared, false};
 
+    job->search = first_diff_applies(job) ? &search : NULL;
+    job->advice = ARENA_ARRAY(arena, char *, job->plan.count);
     plan_declare(&job->plan, job->env);
-    bool ok = plan_execute(&job->plan, job->env, &task, err) && conclude(&tables, err);
+    bool ok = plan_execute(&job->plan, job->env, &task, err) && conclude(job, err);
+    job->search = NULL;
     origin_search_fini(&search);
     for (size_t i = 0; i < job->plan.count; i++)
-        free(tables.results[i].advice);
+        free(job->advice[i]);
     return ok;
 }
 
 bool compare_run(const struct compare_options *options, struct job_env *env, struct error *err)
 {
     struct arena arena = {0};
-    struct compare_job job = {.env = env};
-    const struct compare_options *resolved = &job.settings.options;
-    bool ok = compare_settings_resolve(&arena, env, options, &job.settings, err) &&
-              compare_policy_load(&job.policy, &arena, resolved, env, err) &&
-              plan_build(&job.plan, &arena, env, &(struct plan_request){.paths = {resolved->target, resolved->golden}},
-                         err) &&
-              env_open_output(env, options->output, 0666, err) && write_tables(&job, &arena, err);
+    struct compare_job job = {.env = env, .options = *options};
 
+    job.options.xlsx |= options->input || options->highlight;
+    bool ok = (!options->input || read_input_file(&job, &arena, err)) && load_policy(&job, &arena, err) &&
+              plan_build(&job.plan, &arena, env,
+                         &(struct plan_request){.paths = {job.options.target, job.options.golden}}, err) &&
+              env_open_output(env, options->output, 0666, err) && compare_units(&job, &arena, err);
     plan_fini(&job.plan);
     arena_free(&arena);
     return ok;

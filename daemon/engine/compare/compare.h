@@ -1,20 +1,7 @@
 /* compare.h - the compare job: two dumps in, a table for each rank out. */
 #pragma once
 
+#include "engine/compare/options.h"
 #include "engine/job/env.h"
-#include "engine/pair/pairing.h"
-
-struct compare_options {
-    const char *target, *golden; /* NULL with `input`. */
-    const char *output;
-    bool xlsx, fuzzy_match, diff_analyze, tensor_log;
-    /* NULL when the flag is absent; "" for the flag without a file. */
-    const char *data_mapping, *cell_mapping, *api_mapping, *layer_mapping;
-    enum backend consistent_check;
-
-    /* The command line of msprobe 8. */
-    const char *input; /* A JSON file that names the two dumps, or NULL. */
-    bool stack_mode, compare_only, highlight;
-};
 
 bool compare_run(const struct compare_options *options, struct job_env *env, struct error *err);

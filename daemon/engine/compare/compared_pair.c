@@ -8,38 +8,19 @@
 #include "engine/formats/spelling.h"
 #include "engine/formats/yaml/yaml_file.h"
 
-enum { FLUSH_SIZE = 1 << 18 };
-
 /* Of a unit's time, roughly, for the progress bar. */
 #define READ_SHARE_CSV 0.5
 #define READ_SHARE_SLOW_OUTPUT 0.03
 
-bool compare_policy_load(struct pair_policy *policy, struct arena *arena, const struct compare_options *options,
-                         struct job_env *env, struct error *err)
-{
-    const char *paths[] = {options->api_mapping, options->cell_mapping, options->layer_mapping, options->data_mapping};
-
-    *policy = (struct pair_policy){PAIR_BY_TURN, options->consistent_check, .looks_through_modules = true,
-                                   .refuses_unlike_dtypes = true};
-    if (!mapping_load(&policy->mapping, arena, paths, env, err))
-        return false;
-    bool names_calls = mapping_is(policy->mapping, MAPPING_LAYER) || mapping_is(policy->mapping, MAPPING_DATA);
-    if (options->consistent_check != BACKEND_NONE)
-        policy->method = PAIR_WITH_INFERENCE;
-    else if (options->fuzzy_match)
-        policy->method = names_calls ? PAIR_BY_LABEL : PAIR_BY_STRUCTURE;
-    return true;
-}
-
 static bool read_stacks(struct compared_pair *pair, struct arena *arena, struct error *err)
 {
-    const struct compare_settings *settings = &pair->job->settings;
+    const struct compare_job *job = pair->job;
     struct str folder = path_folder(str_from(pair->unit->ranks[SIDE_TARGET]->dump));
 
-    if (!settings->wants_stacks || pair->job->plan.is_debug)
+    if ((job->stack_path && !job->options.stack_mode) || job->plan.is_debug)
         return true;
-    pair->stacks = dump_stacks(arena, folder.len ? arena_str(arena, folder).data : ".", settings->stack_path, err);
-    return pair->stacks || (err->errno_value == ENOENT && !settings->stack_path);
+    pair->stacks = dump_stacks(arena, folder.len ? arena_str(arena, folder).data : ".", job->stack_path, err);
+    return pair->stacks || (err->errno_value == ENOENT && !job->stack_path);
 }
 
 /* The stacks take the place of a healthy run. */
@@ -80,8 +61,7 @@ static bool has_rows(const struct compared_pair *pair, const struct dump *dump)
 /* The pairs that -lm found, as a file for -dm. */
 static bool write_data_mapping(const struct compared_pair *pair, struct error *err)
 {
-    const char *prefix = unit_file_prefix(pair->arena, pair->unit, "data_mapping");
-    struct staged_file *file = staged_file_create(pair->job->env->staging, prefix, STAMP_SECONDS, ".yaml", err);
+    struct staged_file *file = pair_create_file(pair, "data_mapping", ".yaml", err);
     struct arena names = {0};
     struct buffer out = {0};
     line_vector lines = {0};
@@ -93,7 +73,7 @@ static bool write_data_mapping(const struct compared_pair *pair, struct error *e
         for (size_t k = 0; k < lines.count; k++)
             yaml_add_pair(&out, lines.items[k].name, lines.items[k].golden_name);
         lines.count = 0;
-        if (out.len >= FLUSH_SIZE) {
+        if (out.len >= PAIR_FLUSH_SIZE) {
             ok = staged_file_write(file, buffer_str(&out), err);
             out.len = 0;
             arena_reset(&names);
@@ -113,8 +93,8 @@ bool compared_pair_load(struct compared_pair *pair, const struct compare_job *jo
         .job = job,
         .unit = open->unit,
         .arena = open->arena,
-        .read_share = job->settings.options.xlsx || unit_has_tensors(open) ? READ_SHARE_SLOW_OUTPUT : READ_SHARE_CSV,
-        .judging = {.dialect = DIALECT_TABLE, .backend = job->settings.options.consistent_check},
+        .read_share = job->options.xlsx || unit_has_tensors(open) ? READ_SHARE_SLOW_OUTPUT : READ_SHARE_CSV,
+        .judging = {.dialect = DIALECT_TABLE, .backend = job->options.consistent_check},
     };
     if (!unit_read(open, pair->read_share, read_side, pair, err))
         return false;
@@ -131,7 +111,7 @@ bool compared_pair_load(struct compared_pair *pair, const struct compare_job *jo
     bool target_has_rows = has_rows(pair, target.dump), golden_has_rows = has_rows(pair, golden.dump);
     if (!target_has_rows || !golden_has_rows)
         return true;
-    const struct stacks *own_stacks = job->settings.stack_path ? NULL : pair->stacks;
+    const struct stacks *own_stacks = job->stack_path ? NULL : pair->stacks;
     if (pairing_needs_trees(&job->policy, target.dump, golden.dump) &&
         !(pair_side_load(&target, pair->arena, job->policy.mapping, own_stacks, err) &&
           pair_side_load(&golden, pair->arena, job->policy.mapping, NULL, err)))
@@ -156,7 +136,7 @@ static struct str name_of(struct arena *arena, const struct dumped_value *part, 
 void pair_add_lines(const struct compared_pair *pair, size_t call, struct arena *arena, line_vector *lines)
 {
     const struct call_match *match = &pair->pairing.calls[call];
-    bool xlsx = pair->job->settings.options.xlsx;
+    bool xlsx = pair->job->options.xlsx;
     bool same_names = !match->values && match->golden && pair->judging.mode != MODE_TENSOR &&
                       str_equal(match->golden->label, pair->pairing.target->calls[call].label);
 
@@ -169,8 +149,8 @@ void pair_add_lines(const struct compared_pair *pair, size_t call, struct arena 
             .golden_name = same_names && values.golden.value ? name : name_of(arena, &values.golden, xlsx),
             .target = values.target.value,
             .golden = values.golden.value,
-            .target_op = values.target.call,
-            .golden_op = values.golden.call,
+            .target_call = values.target.call,
+            .golden_call = values.golden.call,
             .target_rest = values.target.next,
             .golden_rest = values.golden.next,
             .is_against_inference = pair->judging.backend != BACKEND_NONE,
@@ -179,17 +159,33 @@ void pair_add_lines(const struct compared_pair *pair, size_t call, struct arena 
     }
 }
 
-struct golden_only pair_count_golden_only(const struct compared_pair *pair)
+struct staged_file *pair_create_file(const struct compared_pair *pair, const char *stem, const char *suffix,
+                                     struct error *err)
+{
+    return staged_file_create(pair->job->env->staging, unit_file_prefix(pair->arena, pair->unit, stem), STAMP_SECONDS,
+                              suffix, err);
+}
+
+void pair_report_progress(const struct compared_pair *pair, size_t calls)
+{
+    env_progress(pair->job->env, pair->unit->index, "write",
+                 pair->read_share +
+                     (0.99 - pair->read_share) * (double)calls / (double)pair->pairing.target->call_count);
+}
+
+void pair_summarise(const struct compared_pair *pair, struct tally *tally)
 {
     const struct dump *golden = pair->pairing.golden;
     const uint32_t *counts = pairing_count_golden_only(&pair->pairing, pair->arena);
-    struct golden_only only = {0};
+    size_t values = 0, calls = 0;
 
     for (size_t i = 0; i < golden->call_count; i++) {
         if (golden->calls[i].phase != PHASE_OTHER) {
-            only.values += counts[i];
-            only.calls += counts[i] && counts[i] == golden->calls[i].value_count;
+            values += counts[i];
+            calls += counts[i] && counts[i] == golden->calls[i].value_count;
         }
     }
-    return only;
+    tally->golden_only = pair->job->search ? calls : values;
+    summary_add_tally(&pair->job->env->summary, tally);
+    summary_add_golden_only(&pair->job->env->summary, pair->unit->id, golden->path, values, "rows");
 }

@@ -2,22 +2,20 @@
 
 #include <stdlib.h>
 
-#include "engine/compare/gaps.h"
+#include "engine/measure/rules.h"
 #include "engine/report/diff_json.h"
 #include "engine/report/origin_json.h"
 
-enum { FLUSH_SIZE = 1 << 18, DIFFERING_PERCENT = 50 };
-
 bool first_diff_applies(const struct compare_job *job)
 {
-    if (!job->settings.options.diff_analyze)
+    if (!job->options.diff_analyze)
         return false;
     if (job->plan.is_debug || job->plan.extent == EXTENT_DUMP) {
         env_warn(job->env, "-da has no effect on %s",
                  job->plan.is_debug ? "a dump of level debug, which holds no ops" : "two files; give their folders");
         return false;
     }
-    if (job->settings.options.xlsx)
+    if (job->options.xlsx)
         env_warn(job->env, "-da writes JSON in place of tables, so there is no workbook");
     return true;
 }
@@ -33,7 +31,7 @@ static bool overflows(const struct line *line)
 static enum statistic differing_statistic(const struct line *line)
 {
     enum statistic worst = STAT_COUNT;
-    double most = DIFFERING_PERCENT;
+    double most = LARGE_PERCENT;
 
     if (overflows(line))
         return STAT_MAX;
@@ -120,8 +118,6 @@ static struct diff_call measure_call(struct rank_pass *pass, size_t index)
     pass->lines.count = 0;
     arena_reset(&pass->names);
     pair_add_lines(pair, index, &pass->names, &pass->lines);
-    for (size_t i = 0; mode == MODE_STATISTICS && i < pass->lines.count; i++)
-        line_measure_statistics(DIALECT_TABLE, &pass->lines.items[i]);
     lines_judge(&(struct judging){.mode = mode, .dialect = DIALECT_TABLE, .skips_rules = true}, pass->lines.items,
                 pass->lines.count);
     return (struct diff_call){mode, call, pass->lines.items, pass->lines.count};
@@ -164,49 +160,45 @@ static bool write_calls(struct rank_pass *pass, struct staged_file *file, struct
     for (size_t i = 0; ok && i < target->call_count; i++) {
         if (pair_line_count(pair, i) && diff_json_takes(&target->calls[i]))
             add_call(pass, i);
-        if (out->len < FLUSH_SIZE)
+        if (out->len < PAIR_FLUSH_SIZE)
             continue;
         ok = staged_file_write(file, buffer_str(out), err);
         out->len = 0;
-        env_progress(pair->job->env, pair->unit->index, "write",
-                     pair->read_share + (0.99 - pair->read_share) * (double)i / (double)target->call_count);
+        pair_report_progress(pair, i);
     }
     diff_json_end(&pass->json);
     return ok && staged_file_write(file, buffer_str(out), err) && staged_file_finish(file, err);
 }
 
-static void summarise(struct rank_pass *pass)
+bool first_diff_add(const struct compared_pair *pair, struct error *err)
 {
-    const struct compared_pair *pair = pass->pair;
-    struct summary *summary = &pair->job->env->summary;
-    struct golden_only golden_only = pair_count_golden_only(pair);
-    const uint64_t *verdicts = pass->tally.verdicts;
-
-    pass->tally.golden_only = golden_only.calls;
-    summary_add_tally(summary, &pass->tally);
-    gaps_check_golden_only(summary, pair->unit->id, pair->dumps[SIDE_GOLDEN], golden_only.values, "rows");
-    if (!verdicts[VERDICT_PASS] && !verdicts[VERDICT_WARNING] && !verdicts[VERDICT_ERROR])
-        summary_add_gap(summary, pair->unit->id, pair->dumps[SIDE_TARGET]->path, "-da can judge none of its ops");
-}
-
-bool first_diff_add(struct origin_search *search, const struct compared_pair *pair, struct error *err)
-{
-    const char *prefix = unit_file_prefix(pair->arena, pair->unit, "compare_result");
-    struct staged_file *file = staged_file_create(pair->job->env->staging, prefix, STAMP_SECONDS, ".json", err);
-
-    if (!file)
-        return false;
+    struct origin_search *search = pair->job->search;
+    struct staged_file *file = pair_create_file(pair, "compare_result", ".json", err);
     struct rank_pass pass = {pair, &search->logs[pair->unit->index], &search->suspects[pair->unit->index],
                              .json = diff_json_begin(pair->arena, pair->stacks)};
-    bool ok = write_calls(&pass, file, err);
+    const uint64_t *verdicts = pass.tally.verdicts;
+    bool ok = file && write_calls(&pass, file, err);
+
     if (ok)
-        summarise(&pass);
+        pair_summarise(pair, &pass.tally);
     else
         staged_file_discard(file);
+    if (ok && !verdicts[VERDICT_PASS] && !verdicts[VERDICT_WARNING] && !verdicts[VERDICT_ERROR])
+        summary_add_gap(&pair->job->env->summary, pair->unit->id, pair->dumps[SIDE_TARGET]->path,
+                        "-da can judge none of its ops");
     free(pass.lines.items);
     arena_free(&pass.names);
     buffer_free(&pass.json.out);
     return ok;
+}
+
+static const char *explain_no_origin(const struct summary *summary, bool is_whole)
+{
+    if (summary->tally.verdicts[VERDICT_ERROR])
+        return "The runs differ as the errors say, but the search found no output at which that begins.";
+    if (is_whole && !summary->finding_count)
+        return "No op differs.";
+    return "Whether the runs differ cannot be told, since not everything was compared or found equal.";
 }
 
 bool first_diff_conclude(struct origin_search *search, struct job_env *env, bool is_whole, struct error *err)
@@ -226,22 +218,14 @@ bool first_diff_conclude(struct origin_search *search, struct job_env *env, bool
             continue;
         origin_add_findings(&origin, &env->summary);
         ok = origin_json_write(&origin, env, arena_printf(&arena, "%sdiff_analyze_", folder).data, err);
+        struct str in_step = arena_printf(&arena, "In %.*s, the difference", (int)strlen(folder) - 1, folder);
         /* Later steps inherit the fault through the weights. */
         if (ok && reports++ == 0)
-            origin_remark(&origin, &env->summary,
-                          *folder
-                              ? arena_printf(&arena, "In %.*s, the difference", (int)strlen(folder) - 1, folder).data
-                              : "The difference");
+            origin_remark(&origin, &env->summary, *folder ? in_step.data : "The difference");
     }
     arena_free(&arena);
     if (ok && !reports)
-        summary_remark(
-            &env->summary, "%s There is no diff_analyze file.",
-            env->summary.tally.verdicts[VERDICT_ERROR]
-                ? "The runs differ as the errors say, but the search found no output at which that begins."
-            : is_whole && !env->summary.finding_count
-                ? "No op differs."
-                : "Whether the runs differ cannot be told, since not everything was compared or found equal.");
+        summary_remark(&env->summary, "%s There is no diff_analyze file.", explain_no_origin(&env->summary, is_whole));
     env_progress(env, LAST_PASS, "order", 1);
     return ok;
 }

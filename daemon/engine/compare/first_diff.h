@@ -11,7 +11,7 @@
 bool first_diff_applies(const struct compare_job *job);
 
 /* Stages the unit's JSON file and adds its calls to the summary. Any worker may call it. */
-bool first_diff_add(struct origin_search *search, const struct compared_pair *pair, struct error *err);
+bool first_diff_add(const struct compared_pair *pair, struct error *err);
 
 /* After all units: stages each step's report, and tells the summary. `is_whole`: no unit or step has failed. */
 bool first_diff_conclude(struct origin_search *search, struct job_env *env, bool is_whole, struct error *err);

@@ -5,14 +5,13 @@
 
 #include <stdlib.h>
 
-#include "engine/compare/gaps.h"
 #include "engine/measure/tensor_lines.h"
 #include "engine/report/columns.h"
 #include "engine/report/table_file.h"
 
 enum { BATCH_LINES = 256, TENSOR_BATCH_LINES = 4096 };
 
-struct batch {
+struct row_batch {
     size_t start, end; /* Target calls. */
     line_vector lines;
     struct sheet_rows rows;
@@ -25,12 +24,12 @@ struct table {
     struct columns columns;
     struct str *stack_cells; /* By the op's index in the dump. */
     struct tensor_work tensors;
-    struct batch *batches;
+    struct row_batch *batches;
     size_t batch_count;
 
     size_t lines_written;
     struct tally tally;
-    struct failing_row first_of[VERDICT_COUNT];
+    struct str advice[VERDICT_COUNT]; /* On the first line of each verdict. */
 };
 
 static void encode_stacks(struct table *table, enum sheet_format format)
@@ -57,7 +56,7 @@ static void plan_tensor_work(struct table *table)
     work->env = pair->job->env;
     work->target = pair->dumps[SIDE_TARGET];
     work->golden = pair->dumps[SIDE_GOLDEN];
-    work->log = pair->job->settings.options.tensor_log;
+    work->log = pair->job->options.tensor_log;
     work->unit = pair->unit->index;
     work->progress_from = pair->read_share;
     work->progress_to = 0.99;
@@ -70,25 +69,19 @@ static void plan_tensor_work(struct table *table)
     }
 }
 
-static void measure_batch(struct table *table, struct batch *batch)
-{
-    batch->lines.count = 0;
-    arena_reset(&batch->texts);
-    for (size_t i = batch->start; i < batch->end; i++)
-        pair_add_lines(table->pair, i, &batch->texts, &batch->lines);
-    for (size_t i = 0; table->columns.mode == MODE_STATISTICS && i < batch->lines.count; i++)
-        line_measure_statistics(DIALECT_TABLE, &batch->lines.items[i]);
-    if (table->columns.mode == MODE_TENSOR)
-        lines_measure_tensors(&table->tensors, &batch->texts, batch->lines.items, batch->lines.count);
-}
-
 static void make_batch(void *context, size_t index, unsigned worker)
 {
     struct table *table = context;
-    struct batch *batch = &table->batches[index];
+    struct row_batch *batch = &table->batches[index];
 
     (void)worker;
-    measure_batch(table, batch);
+    batch->lines.count = 0;
+    arena_reset(&batch->texts);
+    for (size_t call = batch->start; call < batch->end; call++)
+        pair_add_lines(table->pair, call, &batch->texts, &batch->lines);
+    if (table->columns.mode == MODE_TENSOR)
+        lines_measure_tensors(&table->tensors, NULL, &batch->texts, batch->lines.items, batch->lines.count);
+
     sheet_rows_clear(&batch->rows);
     struct line *line = batch->lines.items;
     for (size_t call = batch->start; call < batch->end; call++) {
@@ -103,7 +96,54 @@ static void make_batch(void *context, size_t index, unsigned worker)
     }
 }
 
-static void count_batch(struct table *table, const struct batch *batch)
+static const char *where_to_look(const struct line *line)
+{
+    struct dumped_value shown = line_side(line, line->target ? SIDE_TARGET : SIDE_GOLDEN);
+    enum section section = shown.value->place->section;
+    bool backward = shown.call->phase == PHASE_BACKWARD || shown.call->phase == PHASE_GRADIENTS;
+
+    if (!line->rules && line->notes & UNCOMPARED_NOTES)
+        return "This value could not be compared, and its Note says why. Dump both runs alike, or map its name.";
+    if (section == SECTION_DEBUG)
+        return "This value was saved by hand. Save the values that it is computed from, to find where they part.";
+    if (section == SECTION_INPUT || section == SECTION_PARAMETERS)
+        return backward ? "This gradient differs before the op runs. See whether the forward pass already differs."
+                        : "This input differs before the op runs. Find what produced it, and suspect an in-place "
+                          "op or overwritten memory.";
+    if (shown.call->callee->listings & LISTED_NONDETERMINISTIC)
+        return "This op may not be deterministic. Run both jobs again in deterministic mode.";
+    return backward ? "The difference starts in this op. Examine its backward implementation."
+                    : "The difference starts in this op. Examine its forward implementation.";
+}
+
+static struct str advise(struct arena *arena, const struct line *line, size_t index)
+{
+    struct str name = line->target ? line->name : line->golden_name;
+    struct buffer text = {0};
+
+    buffer_printf(&text, "Line: %zu\nSuspect Nodes: ", index);
+    /* A line break in a name would pass for another field. */
+    for (size_t i = 0; i < name.len; i++)
+        buffer_add_char(&text, (char)((unsigned char)name.data[i] < ' ' ? ' ' : name.data[i]));
+    buffer_printf(&text, "\nExpert Advice: %s\n", where_to_look(line));
+    return buffer_move_to(&text, arena);
+}
+
+/* msprobe 8's advisor file is about the first error, or else the first warning. */
+static bool write_advice(const struct table *table, char **advice, struct error *err)
+{
+    struct staged_file *file = pair_create_file(table->pair, "advisor", ".txt", err);
+    struct str text = table->advice[table->tally.verdicts[VERDICT_ERROR] ? VERDICT_ERROR : VERDICT_WARNING];
+
+    if (!text.len)
+        text = STR("Line: NA\nSuspect Nodes: NA\nExpert Advice: No line is an error or a warning.\n");
+    if (!file || !staged_file_write(file, text, err) || !staged_file_finish(file, err))
+        return false;
+    *advice = xstrdup_str(text);
+    return true;
+}
+
+static void count_batch(struct table *table, const struct row_batch *batch)
 {
     const struct compared_pair *pair = table->pair;
 
@@ -111,11 +151,8 @@ static void count_batch(struct table *table, const struct batch *batch)
         const struct line *line = &batch->lines.items[i];
         uint64_t earlier = table->tally.verdicts[line->verdict];
 
-        if (earlier == 0)
-            table->first_of[line->verdict] =
-                (struct failing_row){line_side(line, line->target ? SIDE_TARGET : SIDE_GOLDEN),
-                                     arena_str(pair->arena, line->target ? line->name : line->golden_name),
-                                     table->lines_written, !line->rules && line->notes & UNCOMPARED_NOTES};
+        if (line->verdict != VERDICT_PASS && earlier == 0)
+            table->advice[line->verdict] = advise(pair->arena, line, table->lines_written);
         if (line->verdict != VERDICT_PASS && earlier < SUMMARY_FINDINGS_MAX)
             line_report(&pair->job->env->summary, pair->unit->id, table->lines_written, line);
         tally_count(&table->tally, line->verdict, line->notes);
@@ -144,8 +181,7 @@ static bool write_batches(struct table *table, struct table_file *file, struct e
             count_batch(table, &table->batches[i]);
         }
         if (!tensors)
-            env_progress(pair->job->env, pair->unit->index, "write",
-                         pair->read_share + (0.99 - pair->read_share) * (double)next / (double)call_count);
+            pair_report_progress(pair, next);
     }
     return true;
 }
@@ -158,7 +194,7 @@ static void create_batches(struct table *table, enum sheet_format format)
     /* Tensors are spread over the pool within a batch, which keeps their log in order. */
     bool alone = table->columns.mode == MODE_TENSOR || workers == 1 || job->plan.count >= 2 * workers;
     table->batch_count = alone ? 1 : 4 * workers / job->plan.count;
-    table->batches = xcalloc(table->batch_count, sizeof *table->batches);
+    table->batches = ARENA_ARRAY(table->pair->arena, struct row_batch, table->batch_count);
     for (size_t i = 0; i < table->batch_count; i++)
         table->batches[i].rows.format = format;
 }
@@ -171,17 +207,15 @@ static void free_batches(struct table *table)
         line_encoder_free(&table->batches[i].encoder);
         arena_free(&table->batches[i].texts);
     }
-    free(table->batches);
 }
 
-bool table_write(const struct compared_pair *pair, struct failing_row *suspect, struct error *err)
+bool table_write(const struct compared_pair *pair, char **advice, struct error *err)
 {
-    const struct compare_settings *settings = &pair->job->settings;
-    struct job_env *env = pair->job->env;
-    struct sheet_rows header = {.format = settings->options.xlsx ? SHEET_XLSX : SHEET_CSV};
+    const struct compare_options *options = &pair->job->options;
+    struct sheet_rows header = {.format = options->xlsx ? SHEET_XLSX : SHEET_CSV};
     struct table table = {
         .pair = pair,
-        .columns = {pair->judging.mode, pair->stacks != NULL, settings->accuracy_column, settings->options.highlight},
+        .columns = {pair->judging.mode, pair->stacks != NULL, options->input != NULL, options->highlight},
     };
     const char *stem = pair->job->plan.is_debug ? "debug_compare_result" : "compare_result";
     size_t line_count = 0;
@@ -193,18 +227,13 @@ bool table_write(const struct compared_pair *pair, struct failing_row *suspect, 
     create_batches(&table, header.format);
     if (table.columns.mode == MODE_TENSOR)
         plan_tensor_work(&table);
-    struct table_file *file =
-        table_file_create(env->staging, unit_file_prefix(pair->arena, pair->unit, stem), &header, line_count, err);
+    struct table_file *file = table_file_create(
+        pair->job->env->staging, unit_file_prefix(pair->arena, pair->unit, stem), &header, line_count, err);
     bool ok = file && write_batches(&table, file, err) && table_file_finish(file, err);
     table_file_destroy(file);
     free_batches(&table);
     sheet_rows_free(&header);
-    if (!ok)
-        return false;
-
-    table.tally.golden_only = pair_count_golden_only(pair).values;
-    summary_add_tally(&env->summary, &table.tally);
-    gaps_check_golden_only(&env->summary, pair->unit->id, pair->dumps[SIDE_GOLDEN], table.tally.golden_only, "rows");
-    *suspect = table.first_of[table.tally.verdicts[VERDICT_ERROR] ? VERDICT_ERROR : VERDICT_WARNING];
-    return true;
+    if (ok)
+        pair_summarise(pair, &table.tally);
+    return ok && (!options->input || options->compare_only || write_advice(&table, advice, err));
 }

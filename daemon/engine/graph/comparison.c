@@ -31,8 +31,8 @@ void nodes_pair_values(struct arena *arena, const struct node *node, const struc
         lines[i] = (struct line){.name = parameter_key(arena, node, target),
                                  .target = target,
                                  .golden = golden,
-                                 .target_op = node->call,
-                                 .golden_op = match->call};
+                                 .target_call = node->call,
+                                 .golden_call = match->call};
         if (golden)
             lines[i].golden_name = parameter_key(arena, match, golden);
     }

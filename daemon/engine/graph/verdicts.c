@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "engine/compare/gaps.h"
 #include "engine/graph/merge/rank_lines.h"
 #include "engine/graph/merge/tensors.h"
 
@@ -84,9 +83,7 @@ const struct line *nodes_judge(const struct comparison *comparison, struct arena
     if (comparison->how.mode == MODE_TENSOR && comparison->how.is_merged)
         merged_lines_measure(comparison->tensors, &comparison->merged.runs, arena, nodes, count, lines);
     else if (comparison->how.mode == MODE_TENSOR)
-        lines_measure_tensors(comparison->tensors, arena, lines, line_count);
-    for (size_t i = 0; comparison->how.mode == MODE_STATISTICS && i < line_count; i++)
-        line_measure_statistics(DIALECT_GRAPH, &lines[i]);
+        lines_measure_tensors(comparison->tensors, NULL, arena, lines, line_count);
 
     for (size_t i = 0, at = 0; i < count; at += node_line_count(nodes[i++])) {
         struct node *node = nodes[i];
@@ -111,7 +108,7 @@ void graphs_check_golden_only(const struct comparison *comparison, const struct 
         with_surplus += node_line_count(*node) && (*node)->match->value_count > (*node)->value_count;
     summary_add_tally(comparison->summary, &tally);
     if (comparison->how.mode != MODE_STRUCTURE)
-        gaps_check_golden_only(comparison->summary, comparison->unit, dump, tally.golden_only, "nodes");
+        summary_add_golden_only(comparison->summary, comparison->unit, dump->path, tally.golden_only, "nodes");
     if (with_surplus)
         summary_add_gap(comparison->summary, comparison->unit, dump->path,
                         "%" PRIu64 " of its nodes have values that the target's lack", with_surplus);

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "engine/compare/gaps.h"
 #include "engine/formats/format.h"
 #include "engine/graph/build.h"
 #include "engine/graph/merge/merge.h"
@@ -300,7 +299,7 @@ static void summarise(const struct visualize_job *job)
     else
         summary_remark(summary, "Built %zu %s with %zu nodes.", count, count == 1 ? "graph" : "graphs", nodes);
     if (job->results->has_xors && job->results->mode == MODE_MD5)
-        gaps_remark_on_xors(summary);
+        summary_remark_on_xors(summary);
     if (job->options->overflow_check)
         summary_remark(summary, "Overflow levels in the target%s: %zu critical, %zu high, %zu medium.",
                        job->results->has_xors ? ", of 0-d floats only, since an xor dump has no Max or Min" : "",

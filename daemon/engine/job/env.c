@@ -1,11 +1,6 @@
 #include "engine/job/env.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-#include "base/alloc.h"
-#include "engine/job/units.h"
 
 void env_init(struct job_env *env, struct parallel *parallel, struct job_observer observer, const char *tag)
 {

@@ -6,8 +6,6 @@
  */
 #pragma once
 
-#include <stdint.h>
-
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/staging.h"
@@ -33,13 +31,22 @@ struct job_observer {
 /* In place of a unit's index: the pass over all ranks that ends some jobs (links, indexes). */
 #define LAST_PASS SIZE_MAX
 
+struct job_env;
+struct unit_work;
+
+/* How other processes share the job (units.h). */
+struct job_split {
+    bool (*run_units)(struct job_split *split, struct job_env *env, const struct unit_work *work, struct error *err);
+    const char *held_folder; /* In a task: where its files wait for the process that publishes them. */
+};
+
 struct job_env {
     struct parallel *parallel; /* NULL for one thread. */
     struct job_observer observer;
     const char *tag; /* Unique to the job, and the same when it runs again (base/staging.h). */
     struct staging *staging;
     struct summary summary;
-    struct job_split *split; /* NULL unless other processes share the job (units.h). */
+    struct job_split *split; /* NULL for a job of one process. */
 };
 
 void env_init(struct job_env *env, struct parallel *parallel, struct job_observer observer, const char *tag);

@@ -9,10 +9,9 @@ bool part_require(struct part *part, bool condition)
     return !part->damaged;
 }
 
+/* The caller has checked the size. */
 static struct str take(struct part *part, size_t size)
 {
-    if (!part_require(part, size <= part->rest.len))
-        return (struct str){0};
     struct str taken = str_slice(part->rest, 0, size);
     part->rest = str_skip(part->rest, size);
     return taken;
@@ -20,16 +19,12 @@ static struct str take(struct part *part, size_t size)
 
 void part_bytes(struct part *part, void *data, size_t size)
 {
-    if (!part->loading) {
+    if (!part->loading)
         buffer_add_bytes(&part->saved, data, size);
-    } else if (size) {
-        struct str taken = take(part, size);
-
-        if (taken.len)
-            memcpy(data, taken.data, size);
-        else
-            memset(data, 0, size);
-    }
+    else if (size && part_require(part, size <= part->rest.len))
+        memcpy(data, take(part, size).data, size);
+    else if (size)
+        memset(data, 0, size);
 }
 
 /* Seven bits to a byte, the lowest first. */
@@ -45,9 +40,8 @@ uint64_t part_number(struct part *part, uint64_t number)
     }
     number = 0;
     for (unsigned shift = 0; part_require(part, shift < 64 && part->rest.len); shift += 7) {
-        uint8_t byte = (uint8_t)part->rest.data[0];
+        uint8_t byte = (uint8_t)*take(part, 1).data;
 
-        part->rest = str_skip(part->rest, 1);
         number |= (uint64_t)(byte & 0x7f) << shift;
         if (byte < 0x80)
             return number;
@@ -84,9 +78,8 @@ void part_text(struct part *part, char **text)
     struct str bytes =
         part_view(part, part->loading || !*text ? (struct str){0} : (struct str){*text, strlen(*text) + 1});
 
-    if (!part->loading)
-        return;
-    *text = bytes.len && part_require(part, bytes.data[bytes.len - 1] == '\0') ? xstrdup(bytes.data) : NULL;
+    if (part->loading)
+        *text = bytes.len && part_require(part, bytes.data[bytes.len - 1] == '\0') ? xstrdup(bytes.data) : NULL;
 }
 
 void part_str(struct part *part, struct str *text, struct arena *arena)

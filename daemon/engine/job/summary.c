@@ -1,7 +1,6 @@
 #include "engine/job/summary.h"
 
-#include <stdarg.h>
-#include <stdio.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 struct str verdict_name(enum verdict verdict)
@@ -11,25 +10,44 @@ struct str verdict_name(enum verdict verdict)
     return names[verdict];
 }
 
+#define NOTE(verdict, name, text) \
+    { \
+        STR_INIT(name), STR_INIT("[" name "] " text), STR_INIT(verdict ": [" name "] " text) \
+    }
+
+static const struct {
+    struct str name, text, sentence;
+} note_words[NOTE_COUNT] = {
+    [NOTE_UNMATCHED] = NOTE("warning", "unmatched", "the other run has no such value"),
+    [NOTE_DTYPE_REFUSED] = NOTE("warning", "dtype-refused", "the dtypes are too unlike to compare"),
+    [NOTE_NO_FILE] = NOTE("warning", "no-file", "a tensor file is missing"),
+    [NOTE_UNREADABLE] = NOTE("warning", "unreadable", "a tensor file cannot be read"),
+    [NOTE_NONFINITE_DIFFERS] =
+        NOTE("error", "nonfinite-differs", "one run has NaN or infinity where the other has something else"),
+    [NOTE_IMAGINARY_DIFFERS] = NOTE("warning", "imaginary-differs", "the imaginary parts differ"),
+    [NOTE_VALUE_DIFFERS] = NOTE("warning", "value-differs", "the value differs"),
+    [NOTE_SHAPE_DIFFERS] = NOTE("error", "shape-differs", "the shape differs"),
+    [NOTE_NO_CHECKSUM] = NOTE("warning", "no-checksum", "a checksum was not recorded"),
+    [NOTE_NO_VALUES] = NOTE("warning", "no-values", "the statistics were not recorded"),
+    [NOTE_LARGE_ERROR] = NOTE("warning", "large-error", "it is far from the golden value"),
+    [NOTE_SPELLING_ONLY] =
+        NOTE("pass", "spelling-only", "the frameworks record its dtype or requires_grad differently"),
+    [NOTE_RELATION_UNKNOWN] = NOTE("warning", "relation-unknown", "how its shards make the whole cannot be told"),
+};
+
 struct str note_name(enum note note)
 {
-    static const struct str names[NOTE_COUNT] = {
-        [NOTE_UNMATCHED] = STR_INIT("unmatched"),
-        [NOTE_DTYPE_REFUSED] = STR_INIT("dtype-refused"),
-        [NOTE_NO_FILE] = STR_INIT("no-file"),
-        [NOTE_UNREADABLE] = STR_INIT("unreadable"),
-        [NOTE_NONFINITE_DIFFERS] = STR_INIT("nonfinite-differs"),
-        [NOTE_IMAGINARY_DIFFERS] = STR_INIT("imaginary-differs"),
-        [NOTE_VALUE_DIFFERS] = STR_INIT("value-differs"),
-        [NOTE_SHAPE_DIFFERS] = STR_INIT("shape-differs"),
-        [NOTE_NO_CHECKSUM] = STR_INIT("no-checksum"),
-        [NOTE_NO_VALUES] = STR_INIT("no-values"),
-        [NOTE_LARGE_ERROR] = STR_INIT("large-error"),
-        [NOTE_SPELLING_ONLY] = STR_INIT("spelling-only"),
-        [NOTE_RELATION_UNKNOWN] = STR_INIT("relation-unknown"),
-    };
+    return note_words[note].name;
+}
 
-    return names[note];
+struct str note_text(enum note note)
+{
+    return note_words[note].text;
+}
+
+struct str note_sentence(enum note note)
+{
+    return note_words[note].sentence;
 }
 
 unsigned notes_named_in(struct str text)
@@ -48,19 +66,9 @@ void tally_count(struct tally *tally, enum verdict verdict, unsigned notes)
         tally->notes[__builtin_ctz(notes)]++;
 }
 
-static void tally_add(struct tally *total, const struct tally *part)
-{
-    for (size_t i = 0; i < VERDICT_COUNT; i++)
-        total->verdicts[i] += part->verdicts[i];
-    for (size_t i = 0; i < NOTE_COUNT; i++)
-        total->notes[i] += part->notes[i];
-    total->golden_only += part->golden_only;
-}
-
 void summary_init(struct summary *summary)
 {
-    *summary = (struct summary){0};
-    pthread_mutex_init(&summary->lock, NULL);
+    *summary = (struct summary){.lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 static void finding_free(struct finding *finding)
@@ -86,7 +94,11 @@ void summary_fini(struct summary *summary)
 void summary_add_tally(struct summary *summary, const struct tally *tally)
 {
     pthread_mutex_lock(&summary->lock);
-    tally_add(&summary->tally, tally);
+    for (size_t i = 0; i < VERDICT_COUNT; i++)
+        summary->tally.verdicts[i] += tally->verdicts[i];
+    for (size_t i = 0; i < NOTE_COUNT; i++)
+        summary->tally.notes[i] += tally->notes[i];
+    summary->tally.golden_only += tally->golden_only;
     pthread_mutex_unlock(&summary->lock);
 }
 
@@ -146,6 +158,13 @@ void summary_add_gap(struct summary *summary, struct unit_id unit, const char *p
     free(reason);
 }
 
+void summary_add_golden_only(struct summary *summary, struct unit_id unit, const char *path, uint64_t count,
+                             const char *what)
+{
+    if (count)
+        summary_add_gap(summary, unit, path, "nothing in the target matches %" PRIu64 " of its %s", count, what);
+}
+
 void summary_add_tie(struct summary *summary, struct unit_id unit, uint64_t position, enum verdict verdict)
 {
     pthread_mutex_lock(&summary->lock);
@@ -163,6 +182,12 @@ void summary_remark(struct summary *summary, const char *format, ...)
     pthread_mutex_lock(&summary->lock);
     VECTOR_PUSH(summary->remarks, text);
     pthread_mutex_unlock(&summary->lock);
+}
+
+void summary_remark_on_xors(struct summary *summary)
+{
+    summary_remark(summary, "Equal XOR checksums do not show equal tensors: changes that come in pairs cancel, such as "
+                            "flipped signs or swapped rows. Dump with summary_mode md5 to see those.");
 }
 
 static void set_ranks(rank_list *list, const int64_t *ranks, size_t count)

@@ -32,7 +32,9 @@ enum note {
 };
 
 struct str verdict_name(enum verdict verdict);
-struct str note_name(enum note note);
+struct str note_name(enum note note);     /* "unmatched" */
+struct str note_text(enum note note);     /* "[unmatched] the other run has no such value" */
+struct str note_sentence(enum note note); /* The same, after "warning: ". */
 
 /* Sets of notes hold BIT(note) for each. */
 enum {
@@ -104,9 +106,14 @@ void summary_add_finding(struct summary *summary, struct unit_id unit, uint64_t 
 /* A warning that is about no row or node: a part of the dump at `path` was not compared. It points at no rank. */
 void summary_add_gap(struct summary *summary, struct unit_id unit, const char *path, const char *format, ...)
     PRINTF_LIKE(4, 5);
+/* The gap, unless `count` is 0, of so many "rows" or "nodes" that only the golden dump has. */
+void summary_add_golden_only(struct summary *summary, struct unit_id unit, const char *path, uint64_t count,
+                             const char *what);
 /* Counts a rank as tying for a finding, without the finding itself. */
 void summary_add_tie(struct summary *summary, struct unit_id unit, uint64_t position, enum verdict verdict);
 void summary_remark(struct summary *summary, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Says what XOR checksums cannot show. That is no gap, or no dump of that mode could ever pass. */
+void summary_remark_on_xors(struct summary *summary);
 
 /* For an analysis that knows better than the order of its findings. Call these once its workers have ended. */
 void summary_set_first_ranks(struct summary *summary, const int64_t *ranks, size_t count);

@@ -25,19 +25,11 @@ struct unit_work {
     bool (*pass_shared)(void *context, struct part *part, struct error *err);
 };
 
-/* Whoever splits a job sets env->split. */
-struct job_split {
-    bool (*env_run_units)(struct job_split *split, struct job_env *env, const struct unit_work *work,
-                          struct error *err);
-    /* In a task: where its files wait for the process that publishes them (staging_create_held). */
-    const char *held_folder;
-};
-
 /* True once every unit has run, here or elsewhere. On false the analysis only frees its memory and fails. */
 static inline bool env_run_units(struct job_env *env, const struct unit_work *work, struct error *err)
 {
     if (env->split)
-        return env->split->env_run_units(env->split, env, work, err);
+        return env->split->run_units(env->split, env, work, err);
     parallel_for(env->parallel, work->count, work->run, work->context);
     return true;
 }

@@ -1,10 +1,7 @@
 /* line.h - a target value beside its golden one: the metrics, the verdict and the notes.
  *
- * Tables and graphs share this. The caller pairs the values; then, for the lines of one op:
- *
- *     statistics mode   line_measure_statistics() on each, then lines_judge()
- *     tensor mode       lines_measure_tensors() (tensor_lines.h), then lines_judge()
- *     md5 mode          lines_judge()
+ * Tables and graphs share this. The caller pairs the values, has their tensors measured if there are any
+ * (tensor_lines.h), and then calls lines_judge() on the lines of each call.
  */
 #pragma once
 
@@ -54,9 +51,9 @@ struct str metric_name(enum dump_mode mode, size_t metric);
 
 struct line {
     struct str name, golden_name;
-    const struct value *target;               /* NULL only for a value that an inference run alone has. */
-    const struct value *golden;               /* NULL when unmatched; in a graph, for a surplus parameter. */
-    const struct call *target_op, *golden_op; /* Those that dumped them, or NULL. */
+    const struct value *target;                   /* NULL only for a value that an inference run alone has. */
+    const struct value *golden;                   /* NULL when unmatched; in a graph, for a surplus parameter. */
+    const struct call *target_call, *golden_call; /* Those that dumped them, or NULL. */
     /* Against an inference run: the other parts of what the other side has fused, or NULL. */
     const struct dumped_value *target_rest, *golden_rest;
     bool is_against_inference; /* Its statistics then show as floats. */
@@ -68,6 +65,7 @@ struct line {
     struct str remark;  /* One more sentence for Err_message, by which a merge has raised the verdict. */
 };
 
+/* Against an inference run, a side may be several values or none. */
 struct dumped_value line_side(const struct line *line, enum side side);
 /* As the table shows it. Several parts have their largest Max and their least Min, but no number for the others. */
 struct scalar line_statistic(const struct line *line, enum side side, enum statistic statistic);
@@ -92,7 +90,7 @@ struct judging {
 
 void line_measure_statistics(enum dialect dialect, struct line *line);
 
-/* Sets the verdict, rules and notes of all the lines of one op. */
+/* Sets the verdict, rules and notes of all the lines of one call. In statistics mode it measures them first. */
 void lines_judge(const struct judging *how, struct line *lines, size_t count);
 
 /* Whether either side may hold memory that nothing has written. */
@@ -106,8 +104,6 @@ bool line_turns_nonfinite(const struct line *line);
 
 /* Err_message: a JSON list with a sentence for each rule that fired, and for each note. */
 void line_add_messages(struct buffer *out, const struct line *line);
-/* The sentence of one note, which starts with its verdict and holds its name in brackets. */
-struct str note_sentence(enum note note);
 
 /* "Norm 15.3 against 3.82". */
 void line_add_statistic(struct buffer *out, const struct line *line, enum statistic statistic);

@@ -1,8 +1,8 @@
 /* What a line's rules and notes are called: in general for Err_message, and with its numbers for the summary. */
+#include "base/json_writer.h"
 #include "engine/measure/line.h"
 #include "engine/measure/rules.h"
 
-/* None needs escaping in JSON. */
 static const struct str sentences[RULE_COUNT] = {
     [RULE_NONFINITE] = STR_INIT("error: the target holds NaN or infinity and the golden run does not"),
     [RULE_NORM] = STR_INIT("error: the norm is off by more than 50% while the inputs agree within 10%"),
@@ -18,46 +18,18 @@ static const struct str sentences[RULE_COUNT] = {
     [RULE_CHECKSUM_ABSENT] = STR_INIT("warning: only one side has a checksum"),
 };
 
-struct str note_sentence(enum note note)
-{
-    static const struct str note_sentences[NOTE_COUNT] = {
-        [NOTE_UNMATCHED] = STR_INIT("warning: [unmatched] the other run has no such value"),
-        [NOTE_DTYPE_REFUSED] = STR_INIT("warning: [dtype-refused] the dtypes are too unlike to compare"),
-        [NOTE_NO_FILE] = STR_INIT("warning: [no-file] a tensor file is missing"),
-        [NOTE_UNREADABLE] = STR_INIT("warning: [unreadable] a tensor file cannot be read"),
-        [NOTE_NONFINITE_DIFFERS] =
-            STR_INIT("error: [nonfinite-differs] one run has NaN or infinity where the other has something else"),
-        [NOTE_IMAGINARY_DIFFERS] = STR_INIT("warning: [imaginary-differs] the imaginary parts differ"),
-        [NOTE_VALUE_DIFFERS] = STR_INIT("warning: [value-differs] the value differs"),
-        [NOTE_SHAPE_DIFFERS] = STR_INIT("error: [shape-differs] the shape differs"),
-        [NOTE_NO_CHECKSUM] = STR_INIT("warning: [no-checksum] a checksum was not recorded"),
-        [NOTE_NO_VALUES] = STR_INIT("warning: [no-values] the statistics were not recorded"),
-        [NOTE_LARGE_ERROR] = STR_INIT("warning: [large-error] it is far from the golden value"),
-        [NOTE_SPELLING_ONLY] =
-            STR_INIT("pass: [spelling-only] the frameworks record its dtype or requires_grad differently"),
-        [NOTE_RELATION_UNKNOWN] = STR_INIT("warning: [relation-unknown] how its shards make the whole cannot be told"),
-    };
-
-    return note_sentences[note];
-}
-
 void line_add_messages(struct buffer *out, const struct line *line)
 {
-    struct str opening = STR("[\"");
+    struct json_writer json = {.out = out};
 
-    for (unsigned rules = line->rules; rules; rules &= rules - 1, opening = STR("\", \"")) {
-        buffer_add(out, opening);
-        buffer_add(out, sentences[__builtin_ctz(rules)]);
-    }
-    for (unsigned notes = line->notes; notes; notes &= notes - 1, opening = STR("\", \"")) {
-        buffer_add(out, opening);
-        buffer_add(out, note_sentence((enum note)__builtin_ctz(notes)));
-    }
-    if (line->remark.len) {
-        buffer_add(out, opening);
-        buffer_add_json_escaped(out, line->remark);
-    }
-    buffer_add(out, line->rules || line->notes || line->remark.len ? STR("\"]") : STR("[]"));
+    json_open(&json, NULL, '[');
+    for (unsigned rules = line->rules; rules; rules &= rules - 1)
+        json_put_text(&json, NULL, sentences[__builtin_ctz(rules)]);
+    for (unsigned notes = line->notes; notes; notes &= notes - 1)
+        json_put_text(&json, NULL, note_sentence((enum note)__builtin_ctz(notes)));
+    if (line->remark.len)
+        json_put_text(&json, NULL, line->remark);
+    json_close(&json, ']');
 }
 
 static void add_quoted(struct buffer *out, const struct scalar *scalar)
@@ -93,12 +65,6 @@ static void add_fields(struct buffer *out, const char *opening, const struct lin
     line_add_field(out, line, SIDE_TARGET, field);
     buffer_add(out, STR(" against "));
     line_add_field(out, line, SIDE_GOLDEN, field);
-}
-
-static void add_metric(struct buffer *out, const char *what, const struct cell *cell)
-{
-    if (cell->kind == CELL_FLOAT)
-        buffer_printf(out, " (%s %.4g here)", what, cell->number);
 }
 
 static void explain(struct buffer *out, const struct line *line, enum rule rule)
@@ -138,21 +104,20 @@ static void explain(struct buffer *out, const struct line *line, enum rule rule)
         buffer_add(out, STR("; the error grows sharply in this op"));
     } else {
         buffer_add(out, STR("the outputs differ far more than the inputs"));
-        add_metric(out, "cosine", &line->metrics[METRIC_COSINE]);
+        if (line->metrics[METRIC_COSINE].kind == CELL_FLOAT)
+            buffer_printf(out, " (cosine %.4g here)", line->metrics[METRIC_COSINE].number);
     }
 }
 
 static void explain_note(struct buffer *out, const struct line *line, enum note note)
 {
-    struct str sentence = note_sentence(note);
+    const struct cell *norm = &line->metrics[METRIC_NORM_ERROR];
 
-    buffer_add(out, str_skip(sentence, str_find(sentence, STR("["))));
-    if (note == NOTE_SHAPE_DIFFERS) {
+    buffer_add(out, note_text(note));
+    if (note == NOTE_SHAPE_DIFFERS)
         add_fields(out, ": ", line, FIELD_SHAPE);
-    } else if (note == NOTE_LARGE_ERROR && line->metrics[METRIC_NORM_ERROR].kind == CELL_PERCENT &&
-               line->metrics[METRIC_NORM_ERROR].number > LARGE_PERCENT) {
-        buffer_printf(out, ": off by %.3g%%", line->metrics[METRIC_NORM_ERROR].number);
-    }
+    else if (note == NOTE_LARGE_ERROR && norm->kind == CELL_PERCENT && norm->number > LARGE_PERCENT)
+        buffer_printf(out, ": off by %.3g%%", norm->number);
 }
 
 void line_explain(struct buffer *out, const struct line *line)

@@ -5,13 +5,6 @@
 #include "engine/formats/tensor/tensor_file.h"
 #include "engine/tensor/reader.h"
 
-static bool open_file(struct operand *operand, const struct dump *dump, const struct value *value, struct error *err)
-{
-    const char *path = dump->format->tensor_path(&operand->arena, dump, value, err);
-
-    return path && tensor_open(&operand->files[operand->file_count++], path, err);
-}
-
 /* A fused projection stacks its parts' weights by rows, and so puts their outputs side by side. */
 static bool join_files(struct operand *operand, enum section section, struct error *err)
 {
@@ -32,9 +25,12 @@ bool operand_open_parts(struct operand *operand, const struct dump *dump, const 
         count++;
     *operand = (struct operand){.files = NULL};
     operand->files = ARENA_ARRAY(&operand->arena, struct tensor, count);
-    for (const struct dumped_value *part = &first; part; part = part->next)
-        if (!open_file(operand, dump, part->value, err))
+    for (const struct dumped_value *part = &first; part; part = part->next) {
+        const char *path = dump->format->tensor_path(&operand->arena, dump, part->value, err);
+
+        if (!path || !tensor_open(&operand->files[operand->file_count++], path, err))
             return false;
+    }
     operand->tensor = operand->files[0];
     return count == 1 || join_files(operand, value->place->section, err);
 }
@@ -75,7 +71,7 @@ static bool sum_integers(const struct dump *dump, const struct value *value, dou
     *sum = 0;
     for (uint64_t first = 0; ok && first < count; first += ARRAY_LEN(numbers)) {
         size_t size = MIN(count - first, ARRAY_LEN(numbers));
-        ok = tensor_read_doubles(reader, COMPONENT_REAL, first, size, numbers, &err);
+        ok = tensor_read(reader, READ_REAL, first, size, numbers, &err);
         for (size_t i = 0; ok && i < size; i++)
             *sum += numbers[i];
     }

@@ -2,23 +2,21 @@
 #include "engine/measure/rules.h"
 
 #include <float.h>
-#include <math.h>
 
 #include "engine/formats/spelling.h"
 #include "engine/measure/line.h"
-#include "engine/model/dtype.h"
 
 enum { FLOAT16_MAX = 65504 };
 
-/* The metrics of an op's inputs, or of its outputs, taken together. */
-struct extremes {
+/* The metrics of a call's inputs, or of its outputs, taken together. */
+struct worst_metrics {
     double norm_error; /* The largest, as a fraction. */
     double cosine, ratio;
 };
 
-struct op_view {
+struct call_view {
     bool is_exempt, inputs_are_exempt; /* The second: one of them is a receiving buffer. */
-    struct extremes inputs, outputs;
+    struct worst_metrics inputs, outputs;
     const struct line *first_output;
 };
 
@@ -28,44 +26,44 @@ static void lower_to(double *least, const struct cell *cell)
         *least = cell->number;
 }
 
-static void widen(struct extremes *extremes, enum dump_mode mode, const struct line *line)
+static void worsen(struct worst_metrics *worst, enum dump_mode mode, const struct line *line)
 {
     const struct cell *norm = &line->metrics[METRIC_NORM_ERROR];
 
     if (mode == MODE_TENSOR) {
-        lower_to(&extremes->cosine, &line->metrics[METRIC_COSINE]);
-        lower_to(&extremes->ratio, &line->metrics[METRIC_ONE_THOUSANDTH]);
-    } else if (mode == MODE_STATISTICS && norm->kind == CELL_PERCENT && norm->number / 100 > extremes->norm_error) {
-        extremes->norm_error = norm->number / 100;
+        lower_to(&worst->cosine, &line->metrics[METRIC_COSINE]);
+        lower_to(&worst->ratio, &line->metrics[METRIC_ONE_THOUSANDTH]);
+    } else if (mode == MODE_STATISTICS && norm->kind == CELL_PERCENT && norm->number / 100 > worst->norm_error) {
+        worst->norm_error = norm->number / 100;
     }
 }
 
-static struct op_view view_op(const struct judging *how, const struct line *lines, size_t count)
+static struct call_view view_call(const struct judging *how, const struct line *lines, size_t count)
 {
-    struct op_view op = {.inputs = {.cosine = 1, .ratio = 1}, .outputs = {.cosine = 1, .ratio = 1}};
+    struct call_view view = {.inputs = {.cosine = 1, .ratio = 1}, .outputs = {.cosine = 1, .ratio = 1}};
     bool has_input = false;
 
     for (const struct line *line = lines; line < lines + count; line++) {
         bool output = name_counts_as_output(line->name);
 
-        widen(output ? &op.outputs : &op.inputs, how->mode, line);
-        if (output && !op.first_output)
-            op.first_output = line;
+        worsen(output ? &view.outputs : &view.inputs, how->mode, line);
+        if (output && !view.first_output)
+            view.first_output = line;
         has_input |= !output;
     }
-    const struct callee *callee = has_input && lines->target_op ? lines->target_op->callee : NULL;
-    op.is_exempt = callee && (callee->listings & LISTED_UNJUDGED || op_has(callee->op, OP_UNINITIALISED));
-    op.inputs_are_exempt = callee && callee->listings & LISTED_INPUTS_UNJUDGED;
-    return op;
+    const struct call *call = lines->target_call;
+    const struct callee *callee = has_input && call && !call_is_module(call) ? call->callee : NULL;
+    view.is_exempt = callee && (callee->listings & LISTED_UNJUDGED || op_has(callee->op, OP_UNINITIALISED));
+    view.inputs_are_exempt = callee && callee->listings & LISTED_INPUTS_UNJUDGED;
+    return view;
 }
 
 /* 0 for what is finite or no number; else one value each for NaN, inf and -inf. */
 static int nonfinite_class(enum scalar_kind kind, double number)
 {
-    return isfinite(number) || kind == SCALAR_ABSENT || kind == SCALAR_OTHER ? 0
-           : isnan(number)                                                   ? 1
-           : number > 0                                                      ? 2
-                                                                             : 3;
+    if (isfinite(number) || kind == SCALAR_ABSENT || kind == SCALAR_OTHER)
+        return 0;
+    return isnan(number) ? 1 : 2 + (number < 0);
 }
 
 static bool has_nonfinite_bound(const struct value *value)
@@ -109,9 +107,10 @@ static bool scalars_differ(const struct scalar *t, const struct scalar *g)
     return !scalars_look_alike(t, g);
 }
 
-static unsigned rule_if(enum rule rule, bool fires)
+/* A set that holds a rule or a note if it applies, and is empty otherwise. */
+static unsigned bit_if(unsigned rule_or_note, bool applies)
 {
-    return fires ? BIT(rule) : 0;
+    return applies ? BIT(rule_or_note) : 0;
 }
 
 static bool lacks_shape(const struct form *form)
@@ -162,19 +161,19 @@ static unsigned form_rules(enum dialect dialect, const struct line *line)
     unsigned fired = BIT(RULE_REQUIRES_GRAD) | BIT(RULE_DTYPE) | BIT(RULE_SHAPE);
 
     if (g)
-        fired = rule_if(RULE_REQUIRES_GRAD, t->requires_grad != g->requires_grad) |
-                rule_if(RULE_DTYPE, (has_parts(line) || !str_equal(t->dtype_label, g->dtype_label)) &&
-                                        !name_counts_as_fused(line->golden_name)) |
-                rule_if(RULE_SHAPE, has_parts(line) || !str_equal(t->shape_label, g->shape_label));
+        fired = bit_if(RULE_REQUIRES_GRAD, t->requires_grad != g->requires_grad) |
+                bit_if(RULE_DTYPE, (has_parts(line) || !str_equal(t->dtype_label, g->dtype_label)) &&
+                                       !name_counts_as_fused(line->golden_name)) |
+                bit_if(RULE_SHAPE, has_parts(line) || !str_equal(t->shape_label, g->shape_label));
     /* In a graph, a tensor's shape never equals that of something else, even if both print as []. */
     if (g && dialect == DIALECT_GRAPH)
-        fired |= rule_if(RULE_SHAPE, (t->kind == VALUE_TENSOR) != (g->kind == VALUE_TENSOR));
+        fired |= bit_if(RULE_SHAPE, (t->kind == VALUE_TENSOR) != (g->kind == VALUE_TENSOR));
     if (dialect == DIALECT_TABLE || !fired)
         return g ? fired : 0;
     g = g ? g : t;
-    return fired & ~(rule_if(RULE_REQUIRES_GRAD, t->requires_grad == GRAD_ABSENT || g->requires_grad == GRAD_ABSENT) |
-                     rule_if(RULE_DTYPE, t->kind == VALUE_NULL || g->kind == VALUE_NULL) |
-                     rule_if(RULE_SHAPE, lacks_shape(t) || lacks_shape(g)));
+    return fired & ~(bit_if(RULE_REQUIRES_GRAD, t->requires_grad == GRAD_ABSENT || g->requires_grad == GRAD_ABSENT) |
+                     bit_if(RULE_DTYPE, t->kind == VALUE_NULL || g->kind == VALUE_NULL) |
+                     bit_if(RULE_SHAPE, lacks_shape(t) || lacks_shape(g)));
 }
 
 static unsigned checksum_rules(enum dialect dialect, const struct line *line)
@@ -183,61 +182,61 @@ static unsigned checksum_rules(enum dialect dialect, const struct line *line)
     struct str t = value_shown_checksum(line->target), g = line->golden ? value_shown_checksum(line->golden) : absent;
 
     if (dialect == DIALECT_GRAPH)
-        return line->golden ? rule_if(RULE_CHECKSUM, !str_equal(t, g)) : BIT(RULE_CHECKSUM_ABSENT);
-    return rule_if(str_equal(t, absent) || str_equal(g, absent) ? RULE_CHECKSUM_ABSENT : RULE_CHECKSUM,
-                   has_parts(line) || !str_equal(t, g));
+        return line->golden ? bit_if(RULE_CHECKSUM, !str_equal(t, g)) : BIT(RULE_CHECKSUM_ABSENT);
+    return bit_if(str_equal(t, absent) || str_equal(g, absent) ? RULE_CHECKSUM_ABSENT : RULE_CHECKSUM,
+                  has_parts(line) || !str_equal(t, g));
 }
 
-/* The rules that hold an op's outputs against its inputs. */
-static unsigned flow_rules(enum dump_mode mode, const struct op_view *op, const struct line *line)
+/* The rules that hold a call's outputs against its inputs. */
+static unsigned flow_rules(enum dump_mode mode, const struct call_view *view, const struct line *line)
 {
-    const struct extremes *in = &op->inputs, *out = &op->outputs;
-    bool first = line == op->first_output;
+    const struct worst_metrics *in = &view->inputs, *out = &view->outputs;
+    bool first = line == view->first_output;
 
     if (mode == MODE_TENSOR)
-        return rule_if(RULE_RATIO, first && in->ratio > 0.9 && out->ratio < 0.1) |
-               rule_if(RULE_COSINE, first && in->cosine > 0.9 && in->cosine - out->cosine > 0.1);
-    return rule_if(RULE_NORM, in->norm_error < 0.1 && has_large_norm_error(line) && name_counts_as_output(line->name)) |
-           rule_if(RULE_GROWTH,
-                   first && (in->norm_error == 0 ? out->norm_error > 0.1 : out->norm_error / in->norm_error > 10));
+        return bit_if(RULE_RATIO, first && in->ratio > 0.9 && out->ratio < 0.1) |
+               bit_if(RULE_COSINE, first && in->cosine > 0.9 && in->cosine - out->cosine > 0.1);
+    return bit_if(RULE_NORM, in->norm_error < 0.1 && has_large_norm_error(line) && name_counts_as_output(line->name)) |
+           bit_if(RULE_GROWTH,
+                  first && (in->norm_error == 0 ? out->norm_error > 0.1 : out->norm_error / in->norm_error > 10));
 }
 
 /* The rules that the caller has waived, or that a graph does not fire since 1 equals True there. */
 static unsigned waived_rules(const struct judging *how, const struct line *line)
 {
-    unsigned waived = rule_if(RULE_SHAPE, how->ignores_shapes);
+    unsigned waived = bit_if(RULE_SHAPE, how->ignores_shapes);
 
     if (!line->golden || how->dialect != DIALECT_GRAPH)
         return waived;
     const struct scalar *t = &line->target->form->scalar, *g = &line->golden->form->scalar;
-    return waived | rule_if(RULE_SCALAR, t->fits_int64 && g->fits_int64 && t->integer == g->integer);
+    return waived | bit_if(RULE_SCALAR, t->fits_int64 && g->fits_int64 && t->integer == g->integer);
 }
 
-static unsigned fired_rules(const struct judging *how, const struct op_view *op, const struct line *line)
+static unsigned fired_rules(const struct judging *how, const struct call_view *view, const struct line *line)
 {
     /* With statistics, msprobe holds the N/A cells of a line without a target against the golden's. */
     if (!line->target && how->mode == MODE_STATISTICS)
-        return BIT(RULE_SHAPE) | rule_if(RULE_REQUIRES_GRAD, !line_requires_grad_consistent(how->dialect, line));
+        return BIT(RULE_SHAPE) | bit_if(RULE_REQUIRES_GRAD, !line_requires_grad_consistent(how->dialect, line));
     if (!line->target)
         return 0;
-    if (op->is_exempt || (op->inputs_are_exempt && !name_counts_as_output(line->name)))
+    if (view->is_exempt || (view->inputs_are_exempt && !name_counts_as_output(line->name)))
         return 0;
     if (how->mode == MODE_MD5)
         return checksum_rules(how->dialect, line);
 
     unsigned fired =
         form_rules(how->dialect, line) |
-        rule_if(RULE_NONFINITE, (line->golden || how->dialect == DIALECT_TABLE) && line_turns_nonfinite(line));
+        bit_if(RULE_NONFINITE, (line->golden || how->dialect == DIALECT_TABLE) && line_turns_nonfinite(line));
     if (how->backend != BACKEND_NONE && how->mode == MODE_TENSOR && line->golden)
         fired = (fired & ~(BIT(RULE_REQUIRES_GRAD) | BIT(RULE_SHAPE))) |
-                rule_if(RULE_SHAPE, squeezed_shapes_differ(how->backend, line));
-    if (op->inputs_are_exempt)
+                bit_if(RULE_SHAPE, squeezed_shapes_differ(how->backend, line));
+    if (view->inputs_are_exempt)
         return fired;
-    return fired | flow_rules(how->mode, op, line) |
-           rule_if(RULE_SCALAR, line->golden && line->target->form->kind == VALUE_SCALAR &&
-                                    line->golden->form->kind == VALUE_SCALAR &&
-                                    scalars_differ(&line->target->form->scalar, &line->golden->form->scalar) &&
-                                    !name_counts_as_output(line->name));
+    return fired | flow_rules(how->mode, view, line) |
+           bit_if(RULE_SCALAR, line->golden && line->target->form->kind == VALUE_SCALAR &&
+                                   line->golden->form->kind == VALUE_SCALAR &&
+                                   scalars_differ(&line->target->form->scalar, &line->golden->form->scalar) &&
+                                   !name_counts_as_output(line->name));
 }
 
 /* The rules that fire only because two frameworks record one thing differently. */
@@ -246,15 +245,15 @@ static unsigned spelling_rules(const struct judging *how, const struct line *lin
     const struct form *t = line->target->form, *g = line->golden->form;
     bool one_lacks_grad = t->requires_grad == GRAD_ABSENT || g->requires_grad == GRAD_ABSENT;
 
-    return rule_if(RULE_DTYPE, !has_parts(line) && dtype_same(t->dtype_label, g->dtype_label)) |
-           rule_if(RULE_SCALAR, t->scalar.kind == SCALAR_TEXT && dtype_same(t->scalar.text, g->scalar.text)) |
-           rule_if(RULE_REQUIRES_GRAD, how->crosses_frameworks && one_lacks_grad);
+    return bit_if(RULE_DTYPE, !has_parts(line) && dtype_same(t->dtype_label, g->dtype_label)) |
+           bit_if(RULE_SCALAR, t->scalar.kind == SCALAR_TEXT && dtype_same(t->scalar.text, g->scalar.text)) |
+           bit_if(RULE_REQUIRES_GRAD, how->crosses_frameworks && one_lacks_grad);
 }
 
 enum garbage line_garbage(const struct line *line)
 {
-    enum garbage ours = line->target ? value_garbage(line->target_op, line->target) : GARBAGE_NO;
-    enum garbage theirs = line->golden ? value_garbage(line->golden_op, line->golden) : GARBAGE_NO;
+    enum garbage ours = line->target ? value_garbage(line->target_call, line->target) : GARBAGE_NO;
+    enum garbage theirs = line->golden ? value_garbage(line->golden_call, line->golden) : GARBAGE_NO;
 
     return MAX(ours, theirs);
 }
@@ -333,32 +332,22 @@ static bool shapes_differ(const struct judging *how, const struct line *line)
            !str_equal(t->shape_label, g->shape_label);
 }
 
-static bool lacks_checksum(const struct value *value)
-{
-    return value && value_lacks_checksum(value);
-}
-
-static unsigned note_if(enum note note, bool applies)
-{
-    return applies ? BIT(note) : 0;
-}
-
 static unsigned notes_of(const struct judging *how, const struct line *line)
 {
     const unsigned rules_on_values = ERROR_RULES & ~BIT(RULE_REQUIRES_GRAD);
     const struct value *t = line->target, *g = line->golden;
-    unsigned notes =
-        line->notes | note_if(NOTE_NO_CHECKSUM, how->mode == MODE_MD5 && (lacks_checksum(t) || lacks_checksum(g)));
+    unsigned notes = line->notes | bit_if(NOTE_NO_CHECKSUM, how->mode == MODE_MD5 && ((t && value_lacks_checksum(t)) ||
+                                                                                      (g && value_lacks_checksum(g))));
 
     if (!g || !t)
-        return notes | note_if(NOTE_UNMATCHED, !(notes & BIT(NOTE_DTYPE_REFUSED)));
+        return notes | bit_if(NOTE_UNMATCHED, !(notes & BIT(NOTE_DTYPE_REFUSED)));
     return notes |
-           note_if(NOTE_NO_VALUES,
-                   how->mode == MODE_STATISTICS && (value_lacks_statistics(t) || value_lacks_statistics(g))) |
-           note_if(NOTE_NONFINITE_DIFFERS, nonfinite_differs(line)) |
-           note_if(NOTE_VALUE_DIFFERS, !(line->rules & rules_on_values) && contents_differ(t->form, g->form)) |
-           note_if(NOTE_SHAPE_DIFFERS, shapes_differ(how, line)) |
-           note_if(NOTE_LARGE_ERROR, !line->rules && has_large_error(how->mode, line));
+           bit_if(NOTE_NO_VALUES,
+                  how->mode == MODE_STATISTICS && (value_lacks_statistics(t) || value_lacks_statistics(g))) |
+           bit_if(NOTE_NONFINITE_DIFFERS, nonfinite_differs(line)) |
+           bit_if(NOTE_VALUE_DIFFERS, !(line->rules & rules_on_values) && contents_differ(t->form, g->form)) |
+           bit_if(NOTE_SHAPE_DIFFERS, shapes_differ(how, line)) |
+           bit_if(NOTE_LARGE_ERROR, !line->rules && has_large_error(how->mode, line));
 }
 
 /* The form of such a tensor still counts. Contents that may yet matter are worth a warning, but prove no error. */
@@ -375,16 +364,18 @@ static void excuse_garbage(struct line *line)
     if (garbage == GARBAGE_IGNORED)
         line->notes &= despite_garbage;
     else
-        line->notes = (line->notes & ~BIT(NOTE_NONFINITE_DIFFERS)) | note_if(NOTE_LARGE_ERROR, differs);
+        line->notes = (line->notes & ~BIT(NOTE_NONFINITE_DIFFERS)) | bit_if(NOTE_LARGE_ERROR, differs);
 }
 
 void lines_judge(const struct judging *how, struct line *lines, size_t count)
 {
     if (count == 0)
         return;
-    struct op_view op = view_op(how, lines, count);
+    for (size_t i = 0; how->mode == MODE_STATISTICS && i < count; i++)
+        line_measure_statistics(how->dialect, &lines[i]);
+    struct call_view view = view_call(how, lines, count);
     for (struct line *line = lines; line < lines + count; line++) {
-        line->rules = how->skips_rules ? 0 : fired_rules(how, &op, line);
+        line->rules = how->skips_rules ? 0 : fired_rules(how, &view, line);
         if (line->rules)
             line->rules &= ~waived_rules(how, line);
         if (line->rules & ERROR_RULES && line->target && line->golden &&
@@ -395,9 +386,7 @@ void lines_judge(const struct judging *how, struct line *lines, size_t count)
         line->notes = notes_of(how, line);
         if (line->rules || line->notes)
             excuse_garbage(line);
-        enum verdict by_rules = line->rules & ERROR_RULES ? VERDICT_ERROR
-                                : line->rules             ? VERDICT_WARNING
-                                                          : VERDICT_PASS;
-        line->verdict = MAX(by_rules, notes_verdict(line->notes));
+        enum verdict by_rules = line->rules ? VERDICT_WARNING : VERDICT_PASS;
+        line->verdict = line->rules & ERROR_RULES ? VERDICT_ERROR : MAX(by_rules, notes_verdict(line->notes));
     }
 }

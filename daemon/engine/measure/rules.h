@@ -1,7 +1,7 @@
 /* rules.h - the rules behind a line's verdict. A line's `rules` holds BIT(rule) for each that fired. */
 #pragma once
 
-#include "engine/job/summary.h"
+#include "base/macros.h"
 
 enum rule {
     RULE_NONFINITE,

@@ -1,30 +1,28 @@
 #include "engine/measure/tensor_lines.h"
 
 #include <errno.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/utf8.h"
 #include "engine/formats/format.h"
 #include "engine/measure/operand.h"
-#include "engine/tensor/metrics.h"
 
 enum { DECIMALS = 12, DECIMALS_NEAR_ONE = 6, REASONS_SHOWN_MAX = 3 };
 
-struct batch {
+struct tensor_batch {
     struct tensor_work *work;
     const struct line_source *source; /* Or NULL. */
     struct line *lines;
     struct meter meter;
-    pthread_mutex_t lock; /* Guards the arena. */
-    struct arena *arena;
+    struct buffer *reasons; /* By line, since the workers cannot share the arena. */
 };
 
 /* One line while it is measured. */
-struct turn {
-    struct batch *batch;
+struct line_turn {
+    struct tensor_batch *batch;
     struct line *line;
+    struct buffer *reason;
     uint64_t bytes;
     atomic_uint_fast64_t counted_bytes;
     struct line_result result;
@@ -54,7 +52,7 @@ static void count_bytes(struct tensor_work *work, uint64_t bytes)
 
 static void count_block(void *context, double share)
 {
-    struct turn *turn = context;
+    struct line_turn *turn = context;
     uint64_t bytes = (uint64_t)(share * (double)turn->bytes);
 
     atomic_fetch_add(&turn->counted_bytes, bytes);
@@ -67,24 +65,11 @@ static void set_all_metrics(struct line *line, enum cell_kind kind)
         line->metrics[i] = (struct cell){.kind = kind};
 }
 
-static void add_reason(struct turn *turn, const char *reason)
-{
-    struct batch *batch = turn->batch;
-    struct buffer text = {0};
-
-    if (turn->line->reason)
-        buffer_printf(&text, "%s; ", turn->line->reason);
-    utf8_repair(&text, str_from(reason)); /* It may quote a damaged file. */
-    pthread_mutex_lock(&batch->lock);
-    turn->line->reason = arena_str(batch->arena, buffer_str(&text)).data;
-    pthread_mutex_unlock(&batch->lock);
-    buffer_free(&text);
-}
-
-static void note_failure(struct turn *turn, const struct error *err)
+static void note_failure(struct line_turn *turn, const struct error *err)
 {
     turn->line->notes |= BIT(err->errno_value == ENOENT ? NOTE_NO_FILE : NOTE_UNREADABLE);
-    add_reason(turn, err->text);
+    buffer_add(turn->reason, turn->reason->len ? STR("; ") : STR(""));
+    utf8_repair(turn->reason, str_from(err->text)); /* It may quote a damaged file. */
 }
 
 static double round_to(double number, int decimals)
@@ -135,7 +120,7 @@ static void set_metrics(struct line *line, const struct difference *difference)
 }
 
 /* The shape rule reads dump.json, so it misses files that disagree where dump.json agrees. */
-static void note_unlike_files(struct turn *turn, const struct operand *target, const struct operand *golden)
+static void note_unlike_files(struct line_turn *turn, const struct operand *target, const struct operand *golden)
 {
     struct line *line = turn->line;
     struct buffer reason = {0};
@@ -150,14 +135,13 @@ static void note_unlike_files(struct turn *turn, const struct operand *target, c
     buffer_printf(&reason, " and %s holds ", golden->files->path);
     shape_add_text(&reason, tensor_shape(&golden->tensor));
     line->notes |= BIT(NOTE_UNREADABLE);
-    add_reason(turn, buffer_cstr(&reason));
+    utf8_repair(turn->reason, buffer_str(&reason));
     buffer_free(&reason);
 }
 
-static void measure_operands(struct turn *turn, struct operand *target, struct operand *golden)
+static void measure_operands(struct line_turn *turn, struct operand *target, struct operand *golden)
 {
     struct block_progress progress = {count_block, turn};
-    struct difference difference;
     struct error err;
     bool is_empty = tensor_count(&target->tensor) == 0;
 
@@ -168,8 +152,9 @@ static void measure_operands(struct turn *turn, struct operand *target, struct o
     }
     operand_clear_garbage_rows(target, turn->result.target, turn->line->target);
     operand_clear_garbage_rows(golden, turn->result.golden, turn->line->golden);
-    if (tensors_measure(&turn->batch->meter, &target->tensor, &golden->tensor, &progress, &difference, &err))
-        set_metrics(turn->line, &difference);
+    if (tensors_measure(&turn->batch->meter, &target->tensor, &golden->tensor, &progress, &turn->result.difference,
+                        &err))
+        set_metrics(turn->line, &turn->result.difference);
     else
         note_failure(turn, &err);
 }
@@ -180,7 +165,8 @@ static bool should_have_file(const struct value *value)
     return value_file(value).len || value->form->count > 0;
 }
 
-static bool open_side(struct turn *turn, struct operand *operand, const struct dump *dump, struct dumped_value side)
+static bool open_side(struct line_turn *turn, struct operand *operand, const struct dump *dump,
+                      struct dumped_value side)
 {
     struct error err;
     bool ok = operand_open_parts(operand, dump, side.value, side.next, &err);
@@ -190,13 +176,8 @@ static bool open_side(struct turn *turn, struct operand *operand, const struct d
     return ok;
 }
 
-static bool is_matched(const struct line *line)
-{
-    return line->golden && line->target;
-}
-
 /* False if the line is left to its own two files. */
-static bool ask_source(struct turn *turn, size_t index)
+static bool ask_source(struct line_turn *turn, size_t index)
 {
     const struct line_source *source = turn->batch->source;
     struct error err;
@@ -215,13 +196,10 @@ static bool ask_source(struct turn *turn, size_t index)
 
 static void measure_line(void *context, size_t index, unsigned worker)
 {
-    struct batch *batch = context;
+    struct tensor_batch *batch = context;
     struct line *line = &batch->lines[index];
-    struct turn turn = {batch,
-                        line,
-                        tensor_line_bytes(line->target, line->golden),
-                        0,
-                        {.target = batch->work->target, .golden = batch->work->golden}};
+    struct line_turn turn = {batch, line, &batch->reasons[index], tensor_line_bytes(line->target, line->golden),
+                             .result = {.target = batch->work->target, .golden = batch->work->golden}};
     struct error err;
 
     (void)worker;
@@ -237,7 +215,7 @@ static void measure_line(void *context, size_t index, unsigned worker)
             note_failure(&turn, &err);
         arena_free(&scratch);
     }
-    if (!is_matched(line) || (!should_have_file(line->target) && !should_have_file(line->golden)))
+    if (!line->target || !line->golden || (!should_have_file(line->target) && !should_have_file(line->golden)))
         return;
     struct operand target, golden;
     bool has_target = open_side(&turn, &target, turn.result.target, line_side(line, SIDE_TARGET));
@@ -256,27 +234,22 @@ static void log_line(struct job_env *env, const struct line *line)
         buffer_printf(&text, "%s%.*s ", i ? ", " : "", STR_ARG(metric_name(MODE_TENSOR, i)));
         cell_add_text(&text, &line->metrics[i]);
     }
-    const char *outcome = line->reason ? line->reason : is_matched(line) ? buffer_cstr(&text) : "has no match";
-    env_message(env, MESSAGE_LOG, "%.*s: %s", STR_ARG(line->name), outcome);
+    const char *outcome = line->target && line->golden ? buffer_cstr(&text) : "has no match";
+    env_message(env, MESSAGE_LOG, "%.*s: %s", STR_ARG(line->name), line->reason ? line->reason : outcome);
     buffer_free(&text);
 }
 
-void lines_measure_tensors(struct tensor_work *work, struct arena *arena, struct line *lines, size_t count)
+void lines_measure_tensors(struct tensor_work *work, const struct line_source *source, struct arena *arena,
+                           struct line *lines, size_t count)
 {
-    lines_measure_from(work, NULL, arena, lines, count);
-}
-
-void lines_measure_from(struct tensor_work *work, const struct line_source *source, struct arena *arena,
-                        struct line *lines, size_t count)
-{
-    struct batch batch = {.work = work, .source = source, .lines = lines, .arena = arena};
+    struct tensor_batch batch = {work, source, lines, .reasons = ARENA_ARRAY(arena, struct buffer, count)};
 
     meter_init(&batch.meter, work->env->parallel);
-    pthread_mutex_init(&batch.lock, NULL);
     parallel_for(work->env->parallel, count, measure_line, &batch);
-    pthread_mutex_destroy(&batch.lock);
     meter_fini(&batch.meter);
-    for (const struct line *line = lines; line < lines + count; line++) {
+    for (struct line *line = lines; line < lines + count; line++) {
+        if (batch.reasons[line - lines].len)
+            line->reason = buffer_move_to(&batch.reasons[line - lines], arena).data;
         if (work->log)
             log_line(work->env, line);
         if (line->reason && atomic_fetch_add(&work->reason_count, 1) < REASONS_SHOWN_MAX)

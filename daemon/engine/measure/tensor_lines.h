@@ -22,12 +22,6 @@ struct tensor_work {
 /* The bytes that comparing two values will read, judged by their shapes and dtypes. `golden` may be NULL. */
 uint64_t tensor_line_bytes(const struct value *target, const struct value *golden);
 
-/* Sets the metrics, the notes about files and elements, and the reason, which goes in `arena`. The work
- * is spread over the pool by tensor and by block, so pass many lines at once: whole ops, in order.
- * Several threads may call it for one unit, each with its own arena. A unit's first few reasons are also
- * warnings. */
-void lines_measure_tensors(struct tensor_work *work, struct arena *arena, struct line *lines, size_t count);
-
 enum line_outcome { LINE_FROM_OWN_FILES, LINE_MEASURED, LINE_SHAPES_DIFFER, LINE_RELATION_UNKNOWN, LINE_FAILED };
 
 struct line_result {
@@ -42,6 +36,8 @@ struct line_source {
     void *context;
 };
 
-/* As lines_measure_tensors(), asking the source first. */
-void lines_measure_from(struct tensor_work *work, const struct line_source *source, struct arena *arena,
-                        struct line *lines, size_t count);
+/* Sets the metrics, the notes about files and elements, and the reason, which goes in `arena`. `source` may be NULL.
+ * The work is spread over the pool by tensor and by block, so pass many lines at once. Several threads may call it
+ * for one unit, each with its own arena. A unit's first few reasons are also warnings. */
+void lines_measure_tensors(struct tensor_work *work, const struct line_source *source, struct arena *arena,
+                           struct line *lines, size_t count);

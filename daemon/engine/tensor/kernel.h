@@ -6,8 +6,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -23,7 +21,6 @@ struct sums {
 
 struct kernel {
     const char *name;
-    bool (*runs_here)(void);
     /* Any count. */
     void (*widen_float16)(float *out, const uint16_t *raw, size_t count);
     void (*widen_bfloat16)(float *out, const uint16_t *raw, size_t count);

@@ -5,12 +5,6 @@
 
 #define AVX2 __attribute__((target("avx2,fma,f16c")))
 
-/* Every processor with these two has F16C, which clang 14 cannot ask for. */
-static bool avx2_runs_here(void)
-{
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-}
-
 AVX2 static void avx2_widen_float16(float *out, const uint16_t *raw, size_t count)
 {
     size_t i = 0;
@@ -121,7 +115,6 @@ AVX2 static struct sums avx2_sum_equal_floats(const float *both, size_t count)
 
 const struct kernel kernel_avx2 = {
     .name = "avx2",
-    .runs_here = avx2_runs_here,
     .widen_float16 = avx2_widen_float16,
     .widen_bfloat16 = avx2_widen_bfloat16,
     .sum_floats = avx2_sum_floats,

@@ -7,11 +7,6 @@
 
 enum { RANGE_LARGER_MAGNITUDE = 0x0b }; /* For vrange: max(|a|, |b|). */
 
-static bool avx512_runs_here(void)
-{
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
-}
-
 AVX512 static void avx512_widen_float16(float *out, const uint16_t *raw, size_t count)
 {
     size_t i = 0;
@@ -100,7 +95,6 @@ AVX512 static struct sums avx512_sum_equal_floats(const float *both, size_t coun
 
 const struct kernel kernel_avx512 = {
     .name = "avx512",
-    .runs_here = avx512_runs_here,
     .widen_float16 = avx512_widen_float16,
     .widen_bfloat16 = avx512_widen_bfloat16,
     .sum_floats = avx512_sum_floats,

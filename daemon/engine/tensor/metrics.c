@@ -27,7 +27,7 @@ struct strip {
     size_t count;
 };
 
-struct pass {
+struct tensor_pass {
     const struct meter *meter;
     const struct block_progress *progress;
     struct tensor sides[SIDES];
@@ -162,19 +162,17 @@ static struct difference measure_lone(const struct kernel *kernel, struct strip 
     return difference;
 }
 
-static bool read_strip(struct tensor_reader **readers, enum component component, struct strip *strip, struct error *err)
+static bool read_strip(struct tensor_reader **readers, enum reading reading, struct strip *strip, struct error *err)
 {
     for (int side = 0; side < SIDES; side++) {
-        struct tensor_reader *reader = readers[side];
-        if (strip->in_float
-                ? !tensor_read_floats(reader, strip->first, strip->count, strip->floats[side], err)
-                : !tensor_read_doubles(reader, component, strip->first, strip->count, strip->doubles[side], err))
+        void *out = reading == READ_FLOATS ? (void *)strip->floats[side] : strip->doubles[side];
+        if (!tensor_read(readers[side], reading, strip->first, strip->count, out, err))
             return false;
     }
     return true;
 }
 
-static const float *as_floats(const struct pass *pass, int side, const void *raw, struct strip *strip)
+static const float *as_floats(const struct tensor_pass *pass, int side, const void *raw, struct strip *strip)
 {
     if (pass->sides[side].dtype == DTYPE_FLOAT32)
         return raw;
@@ -183,7 +181,7 @@ static const float *as_floats(const struct pass *pass, int side, const void *raw
 }
 
 /* What sum_strip() gives, from the elements where they were read. False if they do not lie ready. */
-static bool sum_in_place(const struct pass *pass, struct tensor_reader **readers, struct strip *strip,
+static bool sum_in_place(const struct tensor_pass *pass, struct tensor_reader **readers, struct strip *strip,
                          struct sums *sums)
 {
     const struct kernel *kernel = pass->meter->kernel;
@@ -204,7 +202,7 @@ static bool sum_in_place(const struct pass *pass, struct tensor_reader **readers
     return true;
 }
 
-static bool read_and_measure(const struct pass *pass, struct tensor_reader **readers, struct strip *strip,
+static bool read_and_measure(const struct tensor_pass *pass, struct tensor_reader **readers, struct strip *strip,
                              struct difference *part, struct error *err)
 {
     const struct kernel *kernel = pass->meter->kernel;
@@ -213,7 +211,7 @@ static bool read_and_measure(const struct pass *pass, struct tensor_reader **rea
     bool was_summed = sum_in_place(pass, readers, strip, &part->sums);
     if (was_summed && all_finite(&part->sums))
         return true;
-    if (!read_strip(readers, COMPONENT_REAL, strip, err))
+    if (!read_strip(readers, strip->in_float ? READ_FLOATS : READ_REAL, strip, err))
         return false;
     if (pass->visit)
         pass->visit(pass->context, strip->doubles[TARGET], strip->doubles[GOLDEN], strip->count);
@@ -221,7 +219,7 @@ static bool read_and_measure(const struct pass *pass, struct tensor_reader **rea
     return true;
 }
 
-static bool read_block(const struct pass *pass, struct arena *scratch, uint64_t first, uint64_t end,
+static bool read_block(const struct tensor_pass *pass, struct arena *scratch, uint64_t first, uint64_t end,
                        struct difference *total, struct error *err)
 {
     const struct kernel *kernel = pass->meter->kernel;
@@ -239,7 +237,7 @@ static bool read_block(const struct pass *pass, struct arena *scratch, uint64_t 
         if (!read_and_measure(pass, readers, &strip, &part, err))
             return false;
         if (target == FAMILY_COMPLEX || golden == FAMILY_COMPLEX) {
-            if (!read_strip(readers, COMPONENT_IMAGINARY, &strip, err))
+            if (!read_strip(readers, READ_IMAGINARY, &strip, err))
                 return false;
             for (size_t i = 0; i < strip.count; i++)
                 part.imaginary_differs |= !same_value(strip.doubles[TARGET][i], strip.doubles[GOLDEN][i]);
@@ -251,7 +249,7 @@ static bool read_block(const struct pass *pass, struct arena *scratch, uint64_t 
 
 static void measure_block(void *context, size_t block, unsigned worker)
 {
-    struct pass *pass = context;
+    struct tensor_pass *pass = context;
     struct arena *scratch = &pass->meter->scratch[worker];
     uint64_t first = (uint64_t)block * BLOCK, end = MIN(first + BLOCK, pass->count);
     struct difference total = {0};
@@ -310,7 +308,7 @@ static void choose_order(struct tensor *sides)
 bool tensors_measure(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
                      const struct block_progress *progress, struct difference *difference, struct error *err)
 {
-    struct pass pass = {meter, progress, {*target, *golden}, tensor_count(target), .failures = FIRST_ERROR(err)};
+    struct tensor_pass pass = {meter, progress, {*target, *golden}, tensor_count(target), .failures = FIRST_ERROR(err)};
     size_t block_count = (pass.count - 1) / BLOCK + 1;
 
     assert(pass.count > 0 && tensor_shapes_agree(target, golden));
@@ -328,7 +326,8 @@ bool tensors_measure(const struct meter *meter, const struct tensor *target, con
 bool tensors_visit(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
                    element_visitor *visit, void *context, struct difference *difference, struct error *err)
 {
-    struct pass pass = {meter, NULL, {*target, *golden}, tensor_count(target), .visit = visit, .context = context};
+    struct tensor_pass pass = {
+        meter, NULL, {*target, *golden}, tensor_count(target), .visit = visit, .context = context};
     struct arena scratch = {0};
 
     assert(pass.count > 0 && tensor_shapes_agree(target, golden));

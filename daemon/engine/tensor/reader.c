@@ -27,22 +27,6 @@ struct tensor_reader {
     uint64_t inner; /* Of a concatenation: the elements under one index of the joined dimension. */
 };
 
-/* Where elements go: one of the two arrays is NULL. */
-struct destination {
-    float *floats;
-    double *doubles;
-    enum component component;
-};
-
-static struct destination skip(struct destination to, size_t count)
-{
-    if (to.floats)
-        to.floats += count;
-    else
-        to.doubles += count;
-    return to;
-}
-
 /* A part's share of each row of a concatenation, and that row. */
 static uint64_t run_length(const struct tensor_reader *reader, const struct tensor *tensor)
 {
@@ -98,8 +82,11 @@ static bool window_holds(const struct tensor_reader *reader, uint64_t element)
     return element >= reader->first && element - reader->first < reader->held;
 }
 
+/* Makes the window hold element `first`. */
 static bool move_window(struct tensor_reader *reader, uint64_t first, struct error *err)
 {
+    if (window_holds(reader, first))
+        return true;
     if (!reader->window)
         make_window(reader, first);
     size_t count = MIN(reader->capacity, reader->end - first);
@@ -113,40 +100,37 @@ static bool move_window(struct tensor_reader *reader, uint64_t first, struct err
     return true;
 }
 
-static void decode(const struct tensor_reader *reader, const char *raw, size_t count, struct destination to)
+static void decode(const struct tensor_reader *reader, enum reading reading, const char *raw, size_t count, void *out)
 {
     const struct tensor *tensor = &reader->tensor;
-    size_t negated = tensor->negated != (tensor->conjugated && to.component == COMPONENT_IMAGINARY) ? count : 0;
+    size_t negated = tensor->negated != (tensor->conjugated && reading == READ_IMAGINARY) ? count : 0;
 
-    if (to.floats) {
-        dtype_to_floats(tensor->dtype, reader->kernel, to.floats, raw, count);
-        for (size_t i = 0; i < negated; i++)
-            to.floats[i] = -to.floats[i];
+    if (reading == READ_FLOATS) {
+        dtype_to_floats(tensor->dtype, reader->kernel, out, raw, count);
+        for (float *number = out; negated > 0; negated--, number++)
+            *number = -*number;
     } else {
-        dtype_to_doubles(tensor->dtype, to.component, reader->kernel, to.doubles, raw, count);
-        for (size_t i = 0; i < negated; i++)
-            to.doubles[i] = -to.doubles[i];
+        dtype_to_doubles(tensor->dtype, reading, reader->kernel, out, raw, count);
+        for (double *number = out; negated > 0; negated--, number++)
+            *number = -*number;
     }
 }
 
-static bool read_elements(struct tensor_reader *reader, uint64_t first, size_t count, struct destination to,
-                          struct error *err);
-
 /* Each of the next three reads from 1 to `count` elements and returns how many, or 0 on failure. */
 
-static size_t read_from_file(struct tensor_reader *reader, uint64_t first, size_t count, struct destination to,
-                             struct error *err)
+static size_t read_from_file(struct tensor_reader *reader, enum reading reading, uint64_t first, size_t count,
+                             void *out, struct error *err)
 {
-    if (!window_holds(reader, first) && !move_window(reader, first, err))
+    if (!move_window(reader, first, err))
         return 0;
     size_t at = first - reader->first;
     count = MIN(count, reader->held - at);
-    decode(reader, reader->window + at * dtypes[reader->tensor.dtype].size, count, to);
+    decode(reader, reading, reader->window + at * dtypes[reader->tensor.dtype].size, count, out);
     return count;
 }
 
-static size_t read_from_concatenation(struct tensor_reader *reader, uint64_t first, size_t count, struct destination to,
-                                      struct error *err)
+static size_t read_from_concatenation(struct tensor_reader *reader, enum reading reading, uint64_t first, size_t count,
+                                      void *out, struct error *err)
 {
     uint64_t row = run_length(reader, &reader->tensor), at = first % row, run;
     size_t part = 0;
@@ -154,66 +138,54 @@ static size_t read_from_concatenation(struct tensor_reader *reader, uint64_t fir
     for (; at >= (run = run_length(reader, &reader->tensor.parts[part])); part++)
         at -= run;
     count = MIN(count, run - at);
-    return read_elements(reader->parts[part], first / row * run + at, count, to, err) ? count : 0;
+    return tensor_read(reader->parts[part], reading, first / row * run + at, count, out, err) ? count : 0;
 }
 
-static size_t read_from_sum(struct tensor_reader *reader, uint64_t first, size_t count, struct destination to,
-                            struct error *err)
+static size_t read_from_sum(struct tensor_reader *reader, enum reading reading, uint64_t first, size_t count,
+                            double *out, struct error *err)
 {
     double terms[512];
 
-    assert(to.doubles);
+    assert(reading != READ_FLOATS);
     count = MIN(count, ARRAY_LEN(terms));
-    memset(to.doubles, 0, count * sizeof *terms);
+    memset(out, 0, count * sizeof *terms);
     for (size_t part = 0; part < reader->tensor.part_count; part++) {
-        if (!tensor_read_doubles(reader->parts[part], to.component, first, count, terms, err))
+        if (!tensor_read(reader->parts[part], reading, first, count, terms, err))
             return 0;
         for (size_t i = 0; i < count; i++)
-            to.doubles[i] += terms[i];
+            out[i] += terms[i];
     }
     return count;
 }
 
-static bool read_elements(struct tensor_reader *reader, uint64_t first, size_t count, struct destination to,
-                          struct error *err)
+bool tensor_read(struct tensor_reader *reader, enum reading reading, uint64_t first, size_t count, void *out,
+                 struct error *err)
 {
     enum tensor_kind kind = reader->tensor.kind;
+    size_t size = reading == READ_FLOATS ? sizeof(float) : sizeof(double);
 
-    assert(first + count <= reader->end && (to.floats || to.doubles));
-    if (kind == TENSOR_ZEROS) {
-        memset(to.floats ? (void *)to.floats : to.doubles, 0, count * (to.floats ? sizeof(float) : sizeof(double)));
-        return true;
-    }
-    for (size_t done = 0, step; done < count; done += step) {
+    assert(first + count <= reader->end);
+    for (size_t step = count; count > 0; first += step, count -= step) {
         if (kind == TENSOR_FILE)
-            step = read_from_file(reader, first + done, count - done, skip(to, done), err);
+            step = read_from_file(reader, reading, first, count, out, err);
         else if (kind == TENSOR_CONCATENATION)
-            step = read_from_concatenation(reader, first + done, count - done, skip(to, done), err);
+            step = read_from_concatenation(reader, reading, first, count, out, err);
+        else if (kind == TENSOR_SUM)
+            step = read_from_sum(reader, reading, first, count, out, err);
         else
-            step = read_from_sum(reader, first + done, count - done, skip(to, done), err);
+            memset(out, 0, count * size);
         if (step == 0)
             return false;
+        out = (char *)out + step * size;
     }
     return true;
-}
-
-bool tensor_read_doubles(struct tensor_reader *reader, enum component component, uint64_t first, size_t count,
-                         double *out, struct error *err)
-{
-    return read_elements(reader, first, count, (struct destination){.doubles = out, .component = component}, err);
-}
-
-bool tensor_read_floats(struct tensor_reader *reader, uint64_t first, size_t count, float *out, struct error *err)
-{
-    return read_elements(reader, first, count, (struct destination){.floats = out}, err);
 }
 
 const void *tensor_peek(struct tensor_reader *reader, uint64_t first, size_t count)
 {
     struct error ignored; /* The caller's next step is a read, which meets it again. */
 
-    if (reader->tensor.kind != TENSOR_FILE || reader->tensor.negated ||
-        (!window_holds(reader, first) && !move_window(reader, first, &ignored)) ||
+    if (reader->tensor.kind != TENSOR_FILE || reader->tensor.negated || !move_window(reader, first, &ignored) ||
         !window_holds(reader, first + count - 1))
         return NULL;
     return reader->window + (first - reader->first) * dtypes[reader->tensor.dtype].size;

@@ -15,11 +15,9 @@ struct tensor_reader;
 struct tensor_reader *tensor_reader_create(struct arena *arena, const struct tensor *tensor, uint64_t end,
                                            const struct kernel *kernel);
 
-/* These fail if a file has shrunk or cannot be read, and then name it. */
-bool tensor_read_doubles(struct tensor_reader *reader, enum component component, uint64_t first, size_t count,
-                         double *out, struct error *err);
-/* Only for a dtype of FAMILY_FLOAT. */
-bool tensor_read_floats(struct tensor_reader *reader, uint64_t first, size_t count, float *out, struct error *err);
+/* Fills `out` with doubles or floats. Fails if a file has shrunk or cannot be read, and then names it. */
+bool tensor_read(struct tensor_reader *reader, enum reading reading, uint64_t first, size_t count, void *out,
+                 struct error *err);
 
 /* The same elements undecoded, in the tensor's dtype and this machine's byte order, until the next call. NULL
  * whenever that would take a copy or fails: read them then. */

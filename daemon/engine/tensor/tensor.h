@@ -6,7 +6,6 @@
  */
 #pragma once
 
-#include "base/buffer.h"
 #include "base/error.h"
 #include "engine/model/shape.h"
 #include "engine/tensor/widen.h"

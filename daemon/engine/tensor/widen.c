@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <math.h>
 #include <pthread.h>
-#include <string.h>
 
 #include "base/macros.h"
 
@@ -83,10 +82,12 @@ static void floats_to_doubles(enum dtype dtype, const struct kernel *kernel, dou
     } \
     return
 
-void dtype_to_doubles(enum dtype dtype, enum component component, const struct kernel *kernel, double *out,
-                      const void *raw, size_t count)
+void dtype_to_doubles(enum dtype dtype, enum reading reading, const struct kernel *kernel, double *out, const void *raw,
+                      size_t count)
 {
-    if (component == COMPONENT_IMAGINARY && dtypes[dtype].family != FAMILY_COMPLEX) {
+    size_t part = reading == READ_IMAGINARY;
+
+    if (part && dtypes[dtype].family != FAMILY_COMPLEX) {
         memset(out, 0, count * sizeof *out);
         return;
     }
@@ -112,11 +113,11 @@ void dtype_to_doubles(enum dtype dtype, enum component component, const struct k
     case DTYPE_BOOL:
         CONVERT(uint8_t, elements[i] != 0);
     case DTYPE_COMPLEX128:
-        CONVERT(double, elements[2 * i + component]);
+        CONVERT(double, elements[2 * i + part]);
     case DTYPE_COMPLEX64:
-        CONVERT(float, elements[2 * i + component]);
+        CONVERT(float, elements[2 * i + part]);
     case DTYPE_COMPLEX32:
-        CONVERT(uint16_t, float16_value(elements[2 * i + component]));
+        CONVERT(uint16_t, float16_value(elements[2 * i + part]));
     default:
         floats_to_doubles(dtype, kernel, out, raw, count);
     }

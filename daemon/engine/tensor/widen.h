@@ -1,20 +1,18 @@
 /* widen.h - the elements of tensor files as floats or doubles. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
 #include "engine/model/dtype.h"
 #include "engine/tensor/kernel.h"
 
-enum component { COMPONENT_REAL, COMPONENT_IMAGINARY };
+/* What elements are read as: either part as a double or, for a dtype of FAMILY_FLOAT, floats. */
+enum reading { READ_REAL, READ_IMAGINARY, READ_FLOATS };
 
 /* `raw` holds `count` aligned elements in this machine's byte order. */
 
 /* FAMILY_FLOAT only. */
 void dtype_to_floats(enum dtype dtype, const struct kernel *kernel, float *out, const void *raw, size_t count);
 /* The imaginary part of a real number is 0. */
-void dtype_to_doubles(enum dtype dtype, enum component component, const struct kernel *kernel, double *out,
-                      const void *raw, size_t count);
+void dtype_to_doubles(enum dtype dtype, enum reading reading, const struct kernel *kernel, double *out, const void *raw,
+                      size_t count);
 
 void dtype_swap_bytes(enum dtype dtype, void *raw, size_t count);

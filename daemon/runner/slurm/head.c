@@ -444,7 +444,7 @@ void slurm_or_local_run(const struct job_handler *handler, const struct job_call
     const Drift__Execution *execution = execution_of(call->request);
     const char *obstacle = obstacle_of(call->request);
     struct head head = {
-        .split.env_run_units = on_units,
+        .split.run_units = on_units,
         .handler = handler,
         .call = call,
         .settings = settings,

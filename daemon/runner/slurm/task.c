@@ -80,7 +80,7 @@ static bool pass_run(struct task_pass *pass, const char *progress_name, struct e
 
     if (!random_name(folder, err) || !(pass->reporter = task_reporter_create(task->place.path, progress_name, err)))
         return false;
-    pass->split.env_run_units = on_units;
+    pass->split.run_units = on_units;
     pass->split.held_folder = arena_printf(call.arena, "%s/files/%s", task->place.path, folder).data;
     pass->err = err;
     drift__job__init(&pass->result);

@@ -142,10 +142,8 @@ static void compare_members(struct review *review, const struct node *ours, cons
     how.ignores_shapes = false;
     nodes_pair_values(review->arena, ours, theirs, lines);
     if (how.mode == MODE_TENSOR)
-        lines_measure_from(review->comparison->tensors, &(struct line_source){use_own_files, dumps}, review->arena,
-                           lines, ours->value_count);
-    for (size_t i = 0; how.mode == MODE_STATISTICS && i < ours->value_count; i++)
-        line_measure_statistics(DIALECT_GRAPH, &lines[i]);
+        lines_measure_tensors(review->comparison->tensors, &(struct line_source){use_own_files, dumps}, review->arena,
+                              lines, ours->value_count);
     lines_judge(&how, lines, ours->value_count);
     for (size_t i = 0; i < ours->value_count; i++)
         if (lines[i].verdict)

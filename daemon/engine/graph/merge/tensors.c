@@ -129,5 +129,5 @@ void merged_lines_measure(struct tensor_work *work, const struct assembly_pair *
     for (size_t i = 0, at = 0; i < count; at += node_line_count(nodes[i++]))
         if (node_line_count(nodes[i]))
             prepare_lines(runs, arena, nodes[i], lines + at, merged + at);
-    lines_measure_from(work, &(struct line_source){measure_line, merged}, arena, lines, line_count);
+    lines_measure_tensors(work, &(struct line_source){measure_line, merged}, arena, lines, line_count);
 }
