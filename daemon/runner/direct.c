@@ -8,8 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "engine/formats/benchmark/read.h"
-#include "engine/perf/bandwidth.h"
+#include "engine/formats/benchmark/benchmark_file.h"
 #include "runner/history/file.h"
 #include "runner/result.h"
 #include "runner/topo_command.h"

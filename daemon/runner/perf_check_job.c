@@ -1,5 +1,6 @@
 #include "base/clock.h"
-#include "engine/formats/benchmark/read.h"
+#include "engine/formats/benchmark/benchmark_file.h"
+#include "engine/topo/cluster.h"
 #include "runner/history/user_file.h"
 #include "runner/job_call.h"
 #include "runner/perf_result.h"

@@ -1,5 +1,4 @@
 #include "runner/perf_result.h"
-#include "engine/perf/bandwidth.h"
 
 #include <math.h>
 

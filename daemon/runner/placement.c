@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "engine/topo/describe.h"
 #include "engine/topo/placement.h"
 #include "runner/result.h"
 
@@ -27,7 +26,7 @@ static Drift__RankPlace *place_of(struct arena *arena, const struct cluster *clu
     place->pci_bus_id = result_string(arena, device->pci_bus_id.data);
     place->findings = ARENA_ARRAY(arena, char *, CLUSTER_FAULT_COUNT);
     for (enum cluster_fault fault = 0; fault < CLUSTER_FAULT_COUNT; fault++) {
-        if (rank_has_fault(cluster, rank, fault))
+        if (device->faults[fault])
             place->findings[place->n_findings++] = (char *)cluster_fault_name(fault);
     }
     return place;
@@ -40,7 +39,7 @@ static Drift__BlamedCollective *collective_of(struct arena *arena, const struct 
     const struct group *group = &placement->group;
 
     collective->name = result_string(arena, placement->collective);
-    collective->ranks = copy_ranks(arena, placement->members, &collective->n_ranks);
+    collective->ranks = copy_ranks(arena, group->members, &collective->n_ranks);
     collective->hosts = ARENA_ARRAY(arena, char *, group->part_count);
     for (size_t i = 0; i < group->part_count; i++)
         collective->hosts[collective->n_hosts++] =

@@ -65,7 +65,7 @@ static bool show(struct topo_call *call, struct error *err)
     const struct cluster *cluster = cluster_load(&call->arena, call->operands[0], err);
 
     if (cluster)
-        (call->topo->json ? topo_show_json : topo_show_text)(call->out, cluster);
+        (call->topo->json ? topo_show_json : topo_show_text)(call->out, &call->arena, cluster);
     return cluster != NULL;
 }
 
@@ -78,7 +78,10 @@ static bool path(struct topo_call *call, struct error *err)
     str_to_u64(str_from(call->operands[2]), &to);
     if (!cluster || !group_check_rank(cluster, from, err) || !group_check_rank(cluster, to, err))
         return false;
-    (call->topo->json ? topo_path_json : topo_path_text)(call->out, cluster, from, to);
+    if (call->topo->json)
+        topo_path_json(call->out, cluster, from, to);
+    else
+        topo_path_text(call->out, &call->arena, cluster, from, to);
     return true;
 }
 
@@ -90,13 +93,13 @@ static bool cost(struct topo_call *call, struct error *err)
                                : strcmp(topo->algo, "tree") == 0 ? ALGORITHM_TREE
                                                                  : ALGORITHM_RING;
     const struct cluster *cluster = cluster_load(&call->arena, call->operands[0], err);
-    size_t *ranks, count;
+    struct rank_set members;
 
-    if (!cluster || !group_parse_ranks(&call->arena, cluster, topo->ranks[0] ? topo->ranks : NULL, &ranks, &count, err))
+    if (!cluster || !group_parse_ranks(&call->arena, cluster, str_from(topo->ranks), &members, err))
         return false;
-    if (!collective)
+    if (!collective_has_model(collective))
         return error_set(err, "there is no model of '%s'", topo->op);
-    struct group group = group_survey(&call->arena, cluster, ranks, count);
+    struct group group = group_survey(&call->arena, cluster, members);
     struct cost result = cost_of(cluster, &group, collective, algorithm);
 
     if (algorithm == ALGORITHM_TREE && result.algorithm != ALGORITHM_TREE)
@@ -104,7 +107,7 @@ static bool cost(struct topo_call *call, struct error *err)
     if (topo->json)
         topo_cost_json(call->out, &group, &result, (double)topo->size);
     else
-        topo_cost_text(call->out, cluster, &group, &result, (double)topo->size);
+        topo_cost_text(call->out, &call->arena, cluster, &group, &result, (double)topo->size);
     return true;
 }
 

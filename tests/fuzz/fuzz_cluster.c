@@ -9,16 +9,16 @@ static void use(const struct cluster *cluster, struct arena *arena)
 {
     struct buffer out = {0};
     struct error err;
-    size_t *ranks, count;
+    struct rank_set all;
 
-    topo_show_json(&out, cluster);
-    topo_show_text(&out, cluster);
-    if (group_parse_ranks(arena, cluster, NULL, &ranks, &count, &err)) {
-        struct group group = group_survey(arena, cluster, ranks, count);
+    topo_show_json(&out, arena, cluster);
+    topo_show_text(&out, arena, cluster);
+    if (group_parse_ranks(arena, cluster, STR(""), &all, &err)) {
+        struct group group = group_survey(arena, cluster, all);
         struct cost cost = cost_of(cluster, &group, collective_find(STR("allreduce")), ALGORITHM_USUAL);
 
-        topo_cost_text(&out, cluster, &group, &cost, 1024);
-        topo_path_text(&out, cluster, 0, count - 1);
+        topo_cost_text(&out, arena, cluster, &group, &cost, 1024);
+        topo_path_text(&out, arena, cluster, 0, all.count - 1);
     }
     buffer_free(&out);
 }

@@ -1,8 +1,7 @@
 /* Every format of benchmark result. What is read must survive `perf import`, and never be slower than itself. */
 #include <assert.h>
 
-#include "engine/formats/benchmark/read.h"
-#include "engine/perf/bandwidth.h"
+#include "engine/formats/benchmark/benchmark_file.h"
 #include "engine/perf/gate.h"
 #include "tests/support/scratch.h"
 

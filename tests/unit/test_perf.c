@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "engine/formats/benchmark/read.h"
+#include "engine/formats/benchmark/benchmark_file.h"
 #include "engine/perf/gate.h"
 #include "runner/history/file.h"
 #include "runner/perf_result.h"

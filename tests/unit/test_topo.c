@@ -2,7 +2,7 @@
 
 #include "base/scan.h"
 #include "engine/topo/cost.h"
-#include "engine/topo/cpu.h"
+#include "engine/topo/hardware.h"
 #include "engine/topo/matrix.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
@@ -95,7 +95,7 @@ TEST(a_survey_finds_what_a_walk_over_all_pairs_finds)
             hop = fmax(hop, link.hop);
             types |= BIT(link.type);
         }
-        struct group group = group_survey(&arena, cluster, ranks, count);
+        struct group group = group_survey(&arena, cluster, (struct rank_set){ranks, count});
         assert_true(group.slowest.bandwidth == slowest && group.hop == hop && group.link_types == types);
         assert_true(cluster_link(cluster, group.slowest_source, group.slowest.target).bandwidth == slowest);
         for (size_t i = 0; i < group.part_count; i++)

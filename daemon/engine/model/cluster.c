@@ -23,6 +23,13 @@ struct str link_type_name(enum link_type type)
     return str_from(link_names[type]);
 }
 
+const char *cluster_fault_name(enum cluster_fault fault)
+{
+    static const char *const names[CLUSTER_FAULT_COUNT] = {"device-count", "fabric", "pcie-width"};
+
+    return names[fault];
+}
+
 bool device_type_parse(struct str name, enum device_type *type)
 {
     for (*type = ARRAY_LEN(device_names) - 1; *type && !str_equal(name, device_type_name(*type));)

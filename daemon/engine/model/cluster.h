@@ -5,7 +5,8 @@
  */
 #pragma once
 
-#include "base/map.h"
+#include "base/macros.h"
+#include "base/str.h"
 
 enum {
     CLUSTER_DEVICES_MAX = 1 << 20,
@@ -60,27 +61,27 @@ struct link {
     double bandwidth, hop;
 };
 
-/* What a GPU's links alone show. */
-enum nvlink_state { NVLINK_SOUND, NVLINK_SLOW, NVLINK_SPLIT, NVLINK_OFF };
+/* Every device of a machine has its FAULT_DEVICE_COUNT. */
+enum cluster_fault { FAULT_DEVICE_COUNT, FAULT_FABRIC, FAULT_PCIE_WIDTH, CLUSTER_FAULT_COUNT };
+
+const char *cluster_fault_name(enum cluster_fault fault);
 
 struct device {
     int64_t global_id, local_id;
     enum device_type type;
     uint32_t machine;
     struct str model, pci_bus_id, nic;
-    double fabric_bandwidth, best_fabric_bandwidth; /* The first is negative if unknown; the second is its model's. */
-    enum nvlink_state nvlink;
+    double fabric_bandwidth; /* Negative if unknown. */
     double pcie_width, pcie_width_max;
     const struct link *links; /* Those listed with a bandwidth, by target. */
     size_t link_count;
+    const char *faults[CLUSTER_FAULT_COUNT]; /* In words, or NULL for each that it does not have. */
 };
-
-#define NO_MESH SIZE_MAX
 
 struct machine {
     struct str hostname;
     size_t first_rank, rank_count;
-    size_t mesh; /* NO_MESH without an accelerator. */
+    size_t mesh; /* Only if it has a rank. */
 };
 
 struct machine_set {

@@ -5,6 +5,7 @@
 
 #include "base/scan.h"
 #include "base/utf8.h"
+#include "engine/model/collective.h"
 
 enum { THROUGHPUT_SIZE_MIN = 16 << 20 };
 
@@ -30,6 +31,11 @@ int perf_key_compare(const struct perf_key *a, const struct perf_key *b)
     int order = perf_series_compare(a, b);
 
     return order ? order : COMPARE(a->size, b->size);
+}
+
+double perf_bus_factor(const struct perf_key *key)
+{
+    return collective_bus_factor(collective_find(key->name), (double)key->ranks);
 }
 
 const char *perf_target_name(enum perf_target target)
@@ -111,6 +117,10 @@ bool sample_set_add(struct sample_set *set, struct sample sample, struct error *
     if (!sample_set_keep_text(set, &key->name, err) || !sample_set_keep_text(set, &key->type, err) ||
         !sample_set_keep_text(set, &key->redop, err) || !sample_set_keep_text(set, &key->place, err))
         return false;
+    /* Versions differ in what they print for a collective that reduces nothing. */
+    const struct collective *collective = collective_find(key->name);
+    if (str_equal(key->redop, STR("none")) || (collective && !collective->reduces))
+        key->redop = STR("");
     if (sample.target == TARGET_BY_SIZE)
         sample.target = key->size < THROUGHPUT_SIZE_MIN ? TARGET_LATENCY : TARGET_THROUGHPUT;
     VECTOR_PUSH(set->samples, sample);

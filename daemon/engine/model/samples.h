@@ -18,6 +18,8 @@ struct perf_key {
 /* By the fields in the order above. A series is the keys that differ only in size. */
 int perf_series_compare(const struct perf_key *a, const struct perf_key *b);
 int perf_key_compare(const struct perf_key *a, const struct perf_key *b);
+/* Bus bandwidth over algorithm bandwidth; 0 if unknown. */
+double perf_bus_factor(const struct perf_key *key);
 
 /* Which threshold applies. */
 enum perf_target { TARGET_BY_SIZE, TARGET_LATENCY, TARGET_THROUGHPUT };
@@ -69,8 +71,7 @@ struct sample_set {
 void sample_set_init(struct sample_set *set);
 void sample_set_fini(struct sample_set *set);
 
-/* Copies the key's texts and settles the target. A sample of size 0 is dropped, and one without a sound time refused.
- */
+/* Copies the key's texts, and settles its redop and the target. Drops a sample of size 0, and refuses a bad time. */
 bool sample_set_add(struct sample_set *set, struct sample sample, struct error *err);
 /* Replaces the text by the set's own copy, trimmed. */
 bool sample_set_keep_text(struct sample_set *set, struct str *text, struct error *err);

@@ -17,7 +17,7 @@ struct gate_side {
 };
 
 /* One key's samples on one side. */
-struct batch {
+struct key_samples {
     double *times; /* Ascending. */
     size_t count;
     const struct sample *last, *slowest;
@@ -68,7 +68,8 @@ static struct gate_side sort_side(struct arena *arena, const struct sample_set *
     return (struct gate_side){order, order + set->samples.count};
 }
 
-static struct batch take_batch(struct arena *arena, struct gate_side *side, const struct perf_key *key, bool only_last)
+static struct key_samples take_samples(struct arena *arena, struct gate_side *side, const struct perf_key *key,
+                                       bool only_last)
 {
     const struct sample **first = side->next;
 
@@ -76,21 +77,21 @@ static struct batch take_batch(struct arena *arena, struct gate_side *side, cons
         side->next++;
     if (only_last && side->next > first)
         first = side->next - 1;
-    struct batch batch = {.times = ARENA_ARRAY(arena, double, (size_t)(side->next - first))};
+    struct key_samples taken = {.times = ARENA_ARRAY(arena, double, (size_t)(side->next - first))};
     for (; first < side->next; first++) {
-        batch.last = *first;
-        batch.times[batch.count++] = batch.last->time;
-        batch.wrong |= batch.last->wrong;
-        batch.is_stored |= batch.last->is_stored;
-        if (!batch.slowest || batch.last->time > batch.slowest->time)
-            batch.slowest = batch.last;
+        taken.last = *first;
+        taken.times[taken.count++] = taken.last->time;
+        taken.wrong |= taken.last->wrong;
+        taken.is_stored |= taken.last->is_stored;
+        if (!taken.slowest || taken.last->time > taken.slowest->time)
+            taken.slowest = taken.last;
     }
-    sort_numbers(batch.times, batch.count);
-    return batch;
+    sort_numbers(taken.times, taken.count);
+    return taken;
 }
 
 /* Mann and Whitney's U: the pairs in which `high` has the larger time, a tie counting half. */
-static double pairs_above(const struct batch *high, const struct batch *low)
+static double pairs_above(const struct key_samples *high, const struct key_samples *low)
 {
     double pairs = 0;
 
@@ -105,15 +106,15 @@ static double pairs_above(const struct batch *high, const struct batch *low)
 }
 
 /* With too few samples to reach 5%, it asks that the sides do not overlap. */
-static bool is_beyond_noise(const struct batch *high, const struct batch *low)
+static bool is_beyond_noise(const struct key_samples *high, const struct key_samples *low)
 {
     double p = (double)high->count, b = (double)low->count;
 
     return pairs_above(high, low) >= fmin(p * b, p * b / 2 + 0.5 + z_five_percent * sqrt(p * b * (p + b + 1) / 12));
 }
 
-static enum perf_status compare_sides(struct gate_row *row, const struct batch *result, const struct batch *baseline,
-                                      const struct gate_options *options)
+static enum perf_status compare_sides(struct gate_row *row, const struct key_samples *result,
+                                      const struct key_samples *baseline, const struct gate_options *options)
 {
     if (!result->count || !baseline->count)
         return result->count ? STATUS_NEW : STATUS_MISSING;
@@ -134,14 +135,11 @@ static struct gate_row judge_next(struct arena *arena, struct gate_side *results
         results->next < results->end &&
         (baselines->next == baselines->end || perf_key_compare(&(*results->next)->key, &(*baselines->next)->key) < 0);
     const struct sample *lowest = from_results ? *results->next : *baselines->next;
-    struct batch result = take_batch(arena, results, &lowest->key, options->strict);
-    struct batch baseline = take_batch(arena, baselines, &lowest->key, options->strict);
+    struct key_samples result = take_samples(arena, results, &lowest->key, options->strict);
+    struct key_samples baseline = take_samples(arena, baselines, &lowest->key, options->strict);
     struct gate_row row = {
         .key = lowest->key,
-        .target = (baseline.last ? baseline.last
-                   : result.last ? result.last
-                                 : lowest)
-                      ->target,
+        .target = (baseline.count ? baseline.last : result.last)->target,
         .times = result.times,
         .samples = result.count,
         .baseline_samples = baseline.count,
@@ -170,22 +168,26 @@ static struct group *choose_group(struct arena *arena, const struct cluster *clu
             return NULL;
     }
     struct group *group = ARENA_NEW(arena, struct group);
-    struct arena scratch = {0};
-    size_t *ranks = ARENA_ARRAY(&scratch, size_t, count);
+    struct rank_set members = {ARENA_ARRAY(arena, size_t, count), count};
 
     for (size_t i = 0; i < count; i++)
-        ranks[i] = cluster->machines[i / per_node].first_rank + i % per_node;
-    *group = group_survey(arena, cluster, ranks, count);
-    arena_free(&scratch);
+        members.ranks[i] = cluster->machines[i / per_node].first_rank + i % per_node;
+    *group = group_survey(arena, cluster, members);
     return group;
+}
+
+static struct map_entry *job_size_entry(struct map *sizes, const struct perf_key *key, bool *added)
+{
+    const int64_t size[] = {key->ranks, key->ranks_per_node};
+
+    return map_put_copy(sizes, STR_BYTES(size), added);
 }
 
 static const struct group *find_group(struct map *groups, const struct cluster *cluster, const struct perf_key *key,
                                       struct job_env *env)
 {
-    int64_t shape[] = {key->ranks, key->ranks_per_node};
     bool added;
-    struct map_entry *entry = map_put_copy(groups, STR_BYTES(shape), &added);
+    struct map_entry *entry = job_size_entry(groups, key, &added);
 
     if (added && !(entry->pointer = choose_group(groups->arena, cluster, key)))
         env_warn(env,
@@ -202,14 +204,14 @@ static void measure_efficiency(struct gate_row *rows, size_t count, const struct
     struct map groups;
     const struct group *group = NULL;
     struct cost cost = {0};
-    size_t untold = 0;
+    size_t unknown = 0;
 
     map_init(&groups, &arena, 0);
     for (struct gate_row *row = rows; row < rows + count; row++) {
         const struct collective *collective = collective_find(row->key.name);
 
-        untold += !row->key.ranks || str_equal(row->key.name, STR("unknown"));
-        if (!collective || row->key.ranks < 2)
+        unknown += !row->key.ranks || str_equal(row->key.name, STR("unknown"));
+        if (!collective_has_model(collective) || row->key.ranks < 2)
             continue;
         if (row == rows || perf_series_compare(&row[-1].key, &row->key) != 0) {
             group = find_group(&groups, cluster, &row->key, env);
@@ -220,9 +222,9 @@ static void measure_efficiency(struct gate_row *rows, size_t count, const struct
         if (row->target == TARGET_THROUGHPUT)
             row->efficiency = row->bound / row->time;
     }
-    if (untold)
+    if (unknown)
         env_warn(env, "%zu keys have no efficiency, as their collective or ranks are unknown: give --name and --ranks",
-                 untold);
+                 unknown);
     arena_free(&arena);
 }
 
@@ -245,13 +247,6 @@ static void judge_efficiency(struct gate_result *result, double least)
     }
 }
 
-static struct map_entry *job_size_entry(struct map *sizes, const struct perf_key *key)
-{
-    const int64_t size[] = {key->ranks, key->ranks_per_node};
-
-    return map_put_copy(sizes, STR_BYTES(size), NULL);
-}
-
 /* A baseline may hold the keys of larger or smaller jobs, which other checks run. */
 static void mark_failures(struct gate_result *result, struct arena *arena, const struct gate_options *options)
 {
@@ -260,7 +255,7 @@ static void mark_failures(struct gate_result *result, struct arena *arena, const
 
     map_init(&samples_by_size, arena, 0);
     for (const struct gate_row *row = result->rows; row < end; row++)
-        job_size_entry(&samples_by_size, &row->key)->number += row->samples;
+        job_size_entry(&samples_by_size, &row->key, NULL)->number += row->samples;
     result->failing = BIT(STATUS_SLOWER) | BIT(STATUS_WRONG) | BIT(STATUS_INEFFICIENT) | options->fail_on |
                       (options->strict ? BIT(STATUS_FASTER) : 0);
     for (struct gate_row *row = result->rows; row < end; row++) {
@@ -268,7 +263,7 @@ static void mark_failures(struct gate_result *result, struct arena *arena, const
         if (row->status == STATUS_NOISY)
             row->fails |= row->change > noisy_thresholds_max * row->threshold;
         if (row->status == STATUS_MISSING && !options->strict)
-            row->fails |= job_size_entry(&samples_by_size, &row->key)->number > 0;
+            row->fails |= job_size_entry(&samples_by_size, &row->key, NULL)->number > 0;
     }
 }
 

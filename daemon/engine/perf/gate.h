@@ -6,8 +6,8 @@
 #pragma once
 
 #include "engine/job/env.h"
+#include "engine/model/cluster.h"
 #include "engine/model/samples.h"
-#include "engine/topo/cluster.h"
 
 enum { PERF_KEYS_MAX = 100000 };
 

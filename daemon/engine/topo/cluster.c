@@ -13,20 +13,25 @@ enum {
     BOARD_GPUS_MAX = 8,
 };
 
-/* The NVLinks of a GPU within its machine. For the GPUs of one model there, the extremes of theirs. */
+/* Sums of the same speeds may differ by rounding. */
+static const double fabric_tolerance = 0.99;
+
+/* The NVLinks of the GPUs of one model within one machine. */
 struct wiring {
-    size_t peers;
-    double total, slowest, fastest;
+    size_t machine, gpus, linked_gpus;
+    size_t most_peers;
+    double best_total, slowest, fastest;
     bool incomplete; /* The file does not give the type of every link. */
 };
 
-static const struct wiring no_wiring = {.slowest = INFINITY};
-
-static struct wiring wiring_of(const struct cluster *cluster, const struct device *device)
+/* Adds a GPU to the wiring, which starts anew with each machine. Returns the sum of its own NVLinks. */
+static double add_wiring(struct wiring *wiring, const struct cluster *cluster, const struct device *device)
 {
-    struct wiring wiring = no_wiring;
-    size_t known = 0;
+    size_t known = 0, peers = 0;
+    double total = 0;
 
+    if (!wiring->gpus || wiring->machine != device->machine)
+        *wiring = (struct wiring){.machine = device->machine, .slowest = INFINITY};
     for (size_t i = 0; i < device->link_count; i++) {
         const struct link *link = &device->links[i];
 
@@ -34,94 +39,102 @@ static struct wiring wiring_of(const struct cluster *cluster, const struct devic
             continue;
         known += link->type != LINK_UNKNOWN;
         if (link->type == LINK_NVL) {
-            wiring.peers++;
-            wiring.total += link->bandwidth;
-            wiring.slowest = fmin(wiring.slowest, link->bandwidth);
-            wiring.fastest = fmax(wiring.fastest, link->bandwidth);
+            peers++;
+            total += link->bandwidth;
+            wiring->slowest = fmin(wiring->slowest, link->bandwidth);
+            wiring->fastest = fmax(wiring->fastest, link->bandwidth);
         }
     }
-    wiring.incomplete = !known || known < cluster->machines[device->machine].rank_count - 1;
-    return wiring;
+    wiring->gpus++;
+    wiring->linked_gpus += peers > 0;
+    wiring->most_peers = MAX(wiring->most_peers, peers);
+    wiring->best_total = fmax(wiring->best_total, total);
+    wiring->incomplete |= !known || known < cluster->machines[device->machine].rank_count - 1;
+    return total;
 }
 
-/* What the GPUs of one model in one machine have. */
-struct model_wiring {
-    struct wiring all;
-    size_t count, linked;
-};
-
-static void add_wiring(struct model_wiring *model, struct wiring one)
+/* What the links alone show, or NULL. Bridged cards, and the part of a cube mesh that a job sees, may have unequal
+ * links and GPUs with none. */
+static const char *nvlink_fault(const struct device *device, double own_total, const struct wiring *all)
 {
-    struct wiring all = model->all;
-
-    model->all = (struct wiring){MAX(all.peers, one.peers), fmax(all.total, one.total), fmin(all.slowest, one.slowest),
-                                 fmax(all.fastest, one.fastest), all.incomplete || one.incomplete};
-    model->count++;
-    model->linked += one.peers > 0;
-}
-
-/* Bridged cards, and the part of a cube mesh that a job sees, may have unequal links and GPUs with none. */
-static enum nvlink_state judge(const struct device *device, struct wiring own, const struct model_wiring *model)
-{
+    static const char slow[] = "links are down: its NVLinks carry less than those of the other GPUs of its host",
+                      split[] = "links are down: it has NVLinks to only some of the other GPUs of its host",
+                      off[] = "links are down: it has no NVLink to the other GPUs of its host";
     struct gpu_model built = gpu_model(device->model);
-    struct wiring all = model->all;
-    bool linked_alike = built.all_to_all || (all.peers > 1 && all.total > UNSWITCHED_TOTAL_MAX);
-    bool needs_links = built.linked_from && model->count >= built.linked_from;
+    bool linked_alike = built.all_to_all || (all->most_peers > 1 && all->best_total > UNSWITCHED_TOTAL_MAX);
+    bool needs_links = built.linked_from && all->gpus >= built.linked_from;
 
-    if (needs_links && !all.peers && (!all.incomplete || device->fabric_bandwidth == 0))
-        return NVLINK_OFF;
-    if (all.incomplete || !all.peers)
-        return NVLINK_SOUND;
-    if (linked_alike && !own.peers)
-        return NVLINK_OFF;
-    if (built.all_to_all && all.peers + 1 < MIN(model->linked, BOARD_GPUS_MAX))
-        return NVLINK_SPLIT;
+    if (needs_links && !all->most_peers && (!all->incomplete || device->fabric_bandwidth == 0))
+        return off;
+    if (all->incomplete || !all->most_peers)
+        return NULL;
+    if (linked_alike && own_total == 0)
+        return off;
+    if (built.all_to_all && all->most_peers + 1 < MIN(all->linked_gpus, BOARD_GPUS_MAX))
+        return split;
     /* The list of a GPU's active links, where there is one, tells the rest better. */
     if (device->fabric_bandwidth >= 0)
-        return NVLINK_SOUND;
+        return NULL;
     if (linked_alike)
-        return own.total < FABRIC_TOLERANCE * all.total ? NVLINK_SLOW : NVLINK_SOUND;
+        return own_total < fabric_tolerance * all->best_total ? slow : NULL;
     /* A board of four V100 has double links throughout, which no three GPUs of a cube mesh have. */
-    bool is_board_of_four = all.peers > 1 && all.slowest == all.fastest && all.slowest >= DOUBLE_LINK_BANDWIDTH &&
-                            str_contains(device->model, STR("SXM"));
-    return !own.peers && (all.peers > BRIDGED_PEERS_MAX || is_board_of_four) ? NVLINK_OFF : NVLINK_SOUND;
+    bool is_board_of_four = all->most_peers > 1 && all->slowest == all->fastest &&
+                            all->slowest >= DOUBLE_LINK_BANDWIDTH && str_contains(device->model, STR("SXM"));
+    return own_total == 0 && (all->most_peers > BRIDGED_PEERS_MAX || is_board_of_four) ? off : NULL;
 }
 
-static void find_lost_links(struct cluster *cluster)
+struct model_links {
+    double best_fabric;   /* In the whole cluster. */
+    struct wiring wiring; /* In the machine in hand. */
+};
+
+static void note_faults(struct arena *arena, const struct cluster *cluster, struct device *device, double nvlink_total,
+                        const struct model_links *model)
 {
-    struct model {
-        double best_fabric;
-        struct model_wiring in_machine;
-    };
-    struct arena arena = {0};
+    const struct machine *machine = &cluster->machines[device->machine];
+    size_t most_ranks = cluster->meshes[machine->mesh].most_ranks;
+
+    if (machine->rank_count < most_ranks)
+        device->faults[FAULT_DEVICE_COUNT] =
+            arena_printf(arena, "the host has only %zu of the %zu accelerators that its like have", machine->rank_count,
+                         most_ranks)
+                .data;
+    if (device->fabric_bandwidth >= 0 && device->fabric_bandwidth < fabric_tolerance * model->best_fabric)
+        device->faults[FAULT_FABRIC] =
+            arena_printf(arena, "links are down: its fabric carries %g GB/s, and the best of its model %g",
+                         device->fabric_bandwidth, model->best_fabric)
+                .data;
+    else
+        device->faults[FAULT_FABRIC] = nvlink_fault(device, nvlink_total, &model->wiring);
+    if (device->pcie_width > 0 && device->pcie_width < device->pcie_width_max)
+        device->faults[FAULT_PCIE_WIDTH] =
+            arena_printf(arena, "PCIe runs at x%g of x%g", device->pcie_width, device->pcie_width_max).data;
+}
+
+static void find_faults(struct arena *arena, struct cluster *cluster)
+{
     struct device *ranks = cluster->ranks;
-    struct wiring *own = ARENA_ARRAY(&arena, struct wiring, cluster->rank_count);
-    struct model **model_of = ARENA_ARRAY(&arena, struct model *, cluster->rank_count);
+    double *nvlink_totals = ARENA_ARRAY(arena, double, cluster->rank_count);
+    struct model_links **model_of = ARENA_ARRAY(arena, struct model_links *, cluster->rank_count);
     struct map models;
 
-    map_init(&models, &arena, 0);
+    map_init(&models, arena, 0);
     for (size_t rank = 0; rank < cluster->rank_count; rank++) {
         struct map_entry *entry = map_put(&models, ranks[rank].model, NULL);
 
         if (!entry->pointer)
-            entry->pointer = ARENA_NEW(&arena, struct model);
+            entry->pointer = ARENA_NEW(arena, struct model_links);
         model_of[rank] = entry->pointer;
         model_of[rank]->best_fabric = fmax(model_of[rank]->best_fabric, ranks[rank].fabric_bandwidth);
-        own[rank] = wiring_of(cluster, &ranks[rank]);
     }
     for (size_t i = 0; i < cluster->machine_count; i++) {
         size_t first = cluster->machines[i].first_rank, end = first + cluster->machines[i].rank_count;
 
         for (size_t rank = first; rank < end; rank++)
-            model_of[rank]->in_machine = (struct model_wiring){.all = no_wiring};
+            nvlink_totals[rank] = add_wiring(&model_of[rank]->wiring, cluster, &ranks[rank]);
         for (size_t rank = first; rank < end; rank++)
-            add_wiring(&model_of[rank]->in_machine, own[rank]);
-        for (size_t rank = first; rank < end; rank++) {
-            ranks[rank].nvlink = judge(&ranks[rank], own[rank], &model_of[rank]->in_machine);
-            ranks[rank].best_fabric_bandwidth = model_of[rank]->best_fabric;
-        }
+            note_faults(arena, cluster, &ranks[rank], nvlink_totals[rank], model_of[rank]);
     }
-    arena_free(&arena);
 }
 
 size_t machine_sets_add(struct machine_set *sets, struct map *names, struct str name, const struct cluster *cluster,
@@ -145,7 +158,6 @@ const struct cluster *cluster_load(struct arena *arena, const char *path, struct
 
     if (!cluster)
         return NULL;
-    find_lost_links(cluster);
     map_init(&names, arena, 0);
     cluster->meshes = ARENA_ARRAY(arena, struct machine_set, cluster->machine_count);
     for (size_t i = 0; i < cluster->machine_count; i++) {
@@ -157,5 +169,6 @@ const struct cluster *cluster_load(struct arena *arena, const char *path, struct
         cluster->machines[i].mesh = machine_sets_add(cluster->meshes, &names, name, cluster, i);
     }
     cluster->mesh_count = names.count;
+    find_faults(arena, cluster);
     return cluster;
 }

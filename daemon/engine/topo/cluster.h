@@ -1,10 +1,8 @@
-/* cluster.h - a cluster with what follows from its file: its meshes, and the GPUs that have lost links. */
+/* cluster.h - a cluster with what follows from its file: its meshes, and the faults of its devices. */
 #pragma once
 
+#include "base/map.h"
 #include "engine/formats/cluster/cluster_file.h"
-
-/* Sums of the same speeds may differ by rounding. */
-#define FABRIC_TOLERANCE 0.99
 
 /* NULL, with an error that names the file and the place, if it is not sound. */
 const struct cluster *cluster_load(struct arena *arena, const char *path, struct error *err);

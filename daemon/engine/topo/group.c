@@ -2,54 +2,41 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
-#include "base/alloc.h"
 #include "base/scan.h"
 
-enum { RANGES_SHOWN_MAX = 16 };
-
-struct survey {
+struct group_walk {
     const struct cluster *cluster;
-    const size_t *ranks;
     bool *is_member; /* By rank. */
+    struct map nics; /* To the number, from 1, of the last part that used each. */
     struct group group;
 };
 
-/* The members from `first` up to `end` are on one machine. */
-struct span {
-    size_t first, end;
-};
-
 /* Of equally slow links the group keeps the first, but prefers one that a ring would use. */
-static bool would_be_slowest(const struct survey *survey, size_t source, struct link link)
+static void note_link(struct group *group, size_t source, struct link link)
 {
-    const struct group *group = &survey->group;
+    bool suits_ring_better = link.target == source + 1 && group->slowest.target != group->slowest_source + 1;
 
-    if (!group->link_types || link.bandwidth != group->slowest.bandwidth)
-        return !group->link_types || link.bandwidth < group->slowest.bandwidth;
-    return link.target == source + 1 && group->slowest.target != group->slowest_source + 1;
-}
-
-static void note_link(struct survey *survey, size_t source, struct link link)
-{
-    if (would_be_slowest(survey, source, link)) {
-        survey->group.slowest = link;
-        survey->group.slowest_source = source;
+    if (!group->link_types || link.bandwidth < group->slowest.bandwidth ||
+        (link.bandwidth == group->slowest.bandwidth && suits_ring_better)) {
+        group->slowest = link;
+        group->slowest_source = source;
     }
-    survey->group.link_types |= BIT(link.type);
-    survey->group.hop = MAX(survey->group.hop, link.hop);
+    group->link_types |= BIT(link.type);
+    group->hop = MAX(group->hop, link.hop);
 }
 
-/* A member in or beyond the span to which the source lists no link. Every step but the last passes a listed one. */
-static struct link find_unlisted(const struct survey *survey, size_t source, struct span span, bool beyond)
+/* Finds a member in or beyond the part to which the source lists no link. Every step but the last passes a listed one.
+ */
+static struct link find_unlisted(const struct group_walk *walk, size_t source, const struct group_part *part,
+                                 bool beyond)
 {
-    struct link link = cluster_unlisted_link(survey->cluster, beyond);
-    size_t count = survey->group.rank_count, inside = span.end - span.first;
+    struct link link = cluster_unlisted_link(walk->cluster, beyond);
+    struct rank_set members = walk->group.members;
+    size_t start = part->first_member + (beyond ? part->rank_count : 0);
 
-    for (size_t step = 0; step < (beyond ? count - inside : inside); step++) {
-        size_t target = survey->ranks[((beyond ? span.end : span.first) + step) % count];
-        struct link found = cluster_link(survey->cluster, source, target);
+    for (size_t step = 0; step < (beyond ? members.count - part->rank_count : part->rank_count); step++) {
+        struct link found = cluster_link(walk->cluster, source, members.ranks[(start + step) % members.count]);
 
         link.target = found.target;
         if (found.type == link.type && found.bandwidth == link.bandwidth)
@@ -58,19 +45,19 @@ static struct link find_unlisted(const struct survey *survey, size_t source, str
     return link;
 }
 
-static void survey_device(struct survey *survey, size_t rank, struct span span, struct group_part *part)
+static void survey_device(struct group_walk *walk, size_t rank, struct group_part *part)
 {
-    const struct device *device = &survey->cluster->ranks[rank];
+    const struct device *device = &walk->cluster->ranks[rank];
     size_t inner = 0, outer = 0;
     double fastest = 0, fabric = 0;
 
     for (size_t i = 0; i < device->link_count; i++) {
         const struct link *link = &device->links[i];
 
-        if (!survey->is_member[link->target])
+        if (!walk->is_member[link->target])
             continue;
-        note_link(survey, rank, *link);
-        if (survey->cluster->ranks[link->target].machine == device->machine) {
+        note_link(&walk->group, rank, *link);
+        if (walk->cluster->ranks[link->target].machine == device->machine) {
             inner++;
             fastest = MAX(fastest, link->bandwidth);
             fabric += link_is_fabric(link->type) ? link->bandwidth : 0;
@@ -80,55 +67,47 @@ static void survey_device(struct survey *survey, size_t rank, struct span span, 
         }
     }
     if (inner < part->rank_count - 1) {
-        note_link(survey, rank, find_unlisted(survey, rank, span, false));
+        note_link(&walk->group, rank, find_unlisted(walk, rank, part, false));
         fastest = MAX(fastest, UNLISTED_BANDWIDTH);
     }
-    if (outer < survey->group.rank_count - part->rank_count) {
-        note_link(survey, rank, find_unlisted(survey, rank, span, true));
-        part->outer_bandwidth = MIN(part->outer_bandwidth, survey->cluster->net_bandwidth);
+    if (outer < walk->group.members.count - part->rank_count) {
+        note_link(&walk->group, rank, find_unlisted(walk, rank, part, true));
+        part->outer_bandwidth = MIN(part->outer_bandwidth, walk->cluster->net_bandwidth);
     }
     part->inner_bandwidth = fmin(part->inner_bandwidth, fmax(fastest, fmin(device->fabric_bandwidth, fabric)));
-}
+    part->ports += device->type == DEVICE_NPU; /* Each has a port of its own. */
+    if (device->nic.len) {
+        struct map_entry *nic = map_put(&walk->nics, device->nic, NULL);
 
-static struct group_part survey_part(struct survey *survey, struct span span, struct arena *scratch)
-{
-    struct group_part part = {.machine = survey->cluster->ranks[survey->ranks[span.first]].machine,
-                              .rank_count = span.end - span.first,
-                              .inner_bandwidth = INFINITY,
-                              .outer_bandwidth = INFINITY};
-    struct map nics;
-
-    arena_reset(scratch);
-    map_init(&nics, scratch, 0);
-    for (size_t i = span.first; i < span.end; i++) {
-        const struct device *device = &survey->cluster->ranks[survey->ranks[i]];
-
-        survey_device(survey, survey->ranks[i], span, &part);
-        if (device->nic.len)
-            map_put(&nics, device->nic, NULL);
-        part.ports += device->type == DEVICE_NPU; /* Each has a port of its own. */
+        part->ports += nic->number != walk->group.part_count;
+        nic->number = walk->group.part_count;
     }
-    part.ports = MAX(part.ports + nics.count, 1);
-    return part;
 }
 
-struct group group_survey(struct arena *arena, const struct cluster *cluster, const size_t *ranks, size_t count)
+struct group group_survey(struct arena *arena, const struct cluster *cluster, struct rank_set members)
 {
-    struct group_part *parts = ARENA_ARRAY(arena, struct group_part, MIN(count, cluster->machine_count));
-    struct survey survey = {
-        cluster, ranks, xcalloc(cluster->rank_count, sizeof(bool)), {.rank_count = count, .parts = parts}};
+    struct group_part *parts = ARENA_ARRAY(arena, struct group_part, MIN(members.count, cluster->machine_count));
     struct arena scratch = {0};
+    struct group_walk walk = {cluster, ARENA_ARRAY(&scratch, bool, cluster->rank_count),
+                              .group = {members, .parts = parts}};
 
-    for (size_t i = 0; i < count; i++)
-        survey.is_member[ranks[i]] = true;
-    for (struct span span = {0}; span.first < count; span.first = span.end) {
-        while (span.end < count && cluster->ranks[ranks[span.end]].machine == cluster->ranks[ranks[span.first]].machine)
-            span.end++;
-        parts[survey.group.part_count++] = survey_part(&survey, span, &scratch);
+    map_init(&walk.nics, &scratch, 0);
+    for (size_t i = 0; i < members.count; i++)
+        walk.is_member[members.ranks[i]] = true;
+    for (size_t first = 0, end = 0; first < members.count; first = end) {
+        struct group_part *part = &parts[walk.group.part_count++];
+        size_t machine = cluster->ranks[members.ranks[first]].machine;
+
+        while (end < members.count && cluster->ranks[members.ranks[end]].machine == machine)
+            end++;
+        *part =
+            (struct group_part){machine, first, end - first, .inner_bandwidth = INFINITY, .outer_bandwidth = INFINITY};
+        for (size_t i = first; i < end; i++)
+            survey_device(&walk, members.ranks[i], part);
+        part->ports = MAX(part->ports, 1);
     }
     arena_free(&scratch);
-    free(survey.is_member);
-    return survey.group;
+    return walk.group;
 }
 
 bool group_check_rank(const struct cluster *cluster, uint64_t rank, struct error *err)
@@ -157,38 +136,21 @@ static bool mark_range(const struct cluster *cluster, struct str range, bool *ch
     return true;
 }
 
-bool group_parse_ranks(struct arena *arena, const struct cluster *cluster, const char *list, size_t **ranks,
-                       size_t *count, struct error *err)
+bool group_parse_ranks(struct arena *arena, const struct cluster *cluster, struct str list, struct rank_set *set,
+                       struct error *err)
 {
     bool *chosen = ARENA_ARRAY(arena, bool, cluster->rank_count);
-    struct str rest = str_from(list ? list : "");
 
     if (!group_check_rank(cluster, 0, err))
         return false;
-    for (bool more = list != NULL; more; more = rest.len > 0) {
+    for (struct str rest = list; rest.len;) {
         if (!mark_range(cluster, scan_until(&rest, ','), chosen, err))
             return false;
     }
-    *ranks = ARENA_ARRAY(arena, size_t, cluster->rank_count);
-    *count = 0;
+    *set = (struct rank_set){ARENA_ARRAY(arena, size_t, cluster->rank_count), 0};
     for (size_t rank = 0; rank < cluster->rank_count; rank++) {
-        if (!list || chosen[rank])
-            (*ranks)[(*count)++] = rank;
+        if (!list.len || chosen[rank])
+            set->ranks[set->count++] = rank;
     }
     return true;
-}
-
-void group_add_ranges(struct buffer *out, const size_t *numbers, size_t count)
-{
-    for (size_t first = 0, last, shown = 0; first < count; first = last + 1, shown++) {
-        if (shown == RANGES_SHOWN_MAX) {
-            buffer_printf(out, " and %zu more", count - first);
-            return;
-        }
-        for (last = first; last + 1 < count && numbers[last + 1] == numbers[last] + 1;)
-            last++;
-        buffer_printf(out, "%s%zu", first ? "," : "", numbers[first]);
-        if (last > first)
-            buffer_printf(out, "-%zu", numbers[last]);
-    }
 }

@@ -10,7 +10,7 @@ static const struct str label_prefixes[] = {[LABEL_NIC] = STR_INIT("NIC"),
                                             [LABEL_NPU] = STR_INIT("NPU"),
                                             [LABEL_PHYSICAL_ID] = STR_INIT("Phy-ID")};
 
-struct reader {
+struct matrix_reader {
     struct matrix *matrix;
     struct arena *arena;
     struct map labels;
@@ -115,7 +115,8 @@ static size_t count_columns(struct str line)
     return words < 2 ? 0 : columns ? columns : words;
 }
 
-static bool read_affinities(struct reader *reader, struct matrix_entry *entry, struct str rest, struct error *err)
+static bool read_affinities(struct matrix_reader *reader, struct matrix_entry *entry, struct str rest,
+                            struct error *err)
 {
     struct str word = next_word(rest);
 
@@ -132,7 +133,7 @@ static bool read_affinities(struct reader *reader, struct matrix_entry *entry, s
     return true;
 }
 
-static bool read_row(struct reader *reader, struct matrix_entry *entry, struct str rest, struct error *err)
+static bool read_row(struct matrix_reader *reader, struct matrix_entry *entry, struct str rest, struct error *err)
 {
     const struct matrix *matrix = reader->matrix;
 
@@ -149,7 +150,7 @@ static bool read_row(struct reader *reader, struct matrix_entry *entry, struct s
     return read_affinities(reader, entry, rest, err);
 }
 
-static bool read_line(struct reader *reader, struct str line, size_t number, struct error *err)
+static bool read_line(struct matrix_reader *reader, struct str line, size_t number, struct error *err)
 {
     struct str heading = take_label(&line);
     bool in_legend = str_ends_with(heading, STR(":"));
@@ -165,7 +166,7 @@ static bool read_line(struct reader *reader, struct str line, size_t number, str
 
 /* A row with fewer affinities than the header names may have blank ones. Or it has two words joined where they cannot
  * be parted, as in "NV180-31" and "0-310". */
-static bool check_short_row(const struct reader *reader, size_t row, struct error *err)
+static bool check_short_row(const struct matrix_reader *reader, size_t row, struct error *err)
 {
     const struct matrix *matrix = reader->matrix;
     struct matrix_entry *entry = &matrix->entries[row];
@@ -187,7 +188,7 @@ static bool check_short_row(const struct reader *reader, size_t row, struct erro
                      STR_ARG(cpus));
 }
 
-static bool check_rows(const struct reader *reader, size_t header_line, struct error *err)
+static bool check_rows(const struct matrix_reader *reader, size_t header_line, struct error *err)
 {
     const struct matrix *matrix = reader->matrix;
 
@@ -208,7 +209,7 @@ static bool check_rows(const struct reader *reader, size_t header_line, struct e
 
 bool matrix_parse(struct matrix *matrix, struct arena *arena, struct str text, struct error *err)
 {
-    struct reader reader = {.matrix = matrix, .arena = arena};
+    struct matrix_reader reader = {.matrix = matrix, .arena = arena};
     struct str header = {0};
     size_t header_line = 0;
 

@@ -20,6 +20,7 @@ struct matrix_entry {
     struct str *cells;
     struct str cpu_affinity, numa_node; /* Empty when unknown. */
     size_t affinity_count, line;        /* The words after the row's links, and where the row is. */
+    size_t users;                       /* Starts as 0, for the caller to count a NIC's devices. */
 };
 
 struct matrix {

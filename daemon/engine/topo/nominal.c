@@ -5,24 +5,25 @@
 
 enum { PORT = 60009, MODEL_MAX = 128 };
 
-struct part {
+struct nominal_device {
     enum device_type type;
     struct str model;
     double memory, half_gflops;
     struct gflops gflops;
 };
 
-static const struct part cpu = {DEVICE_CPU, STR_INIT("Intel(R) Xeon(R) Gold 6271C CPU @ 2.60G"), 503, 0, {150, 75}};
-static const struct part nic = {.type = DEVICE_NIC};
+static const struct nominal_device cpu = {
+    DEVICE_CPU, STR_INIT("Intel(R) Xeon(R) Gold 6271C CPU @ 2.60G"), 503, 0, {150, 75}};
+static const struct nominal_device nic = {.type = DEVICE_NIC};
 
-static struct part accelerator_of(struct arena *arena, const struct nominal_cluster *cluster)
+static struct nominal_device accelerator_of(struct arena *arena, const struct nominal_cluster *cluster)
 {
     static const struct {
         const char *model, *full_name;
         double half_gflops;
     } known[] = {
         {"V100", "Tesla V100-SXM2-", 125000}, {"A100", "Tesla A100-SXM-", 624000}, {"A30", "Tesla A30-SXM-", 0}};
-    struct part part = {.memory = cluster->memory, .gflops = gpu_model(str_from(cluster->model)).gflops};
+    struct nominal_device part = {.memory = cluster->memory, .gflops = gpu_model(str_from(cluster->model)).gflops};
     const char *name = cluster->model;
 
     if (!device_type_parse(str_from(cluster->model), &part.type) || !device_is_accelerator(part.type))
@@ -37,7 +38,8 @@ static struct part accelerator_of(struct arena *arena, const struct nominal_clus
     return part;
 }
 
-static void put_device(struct json_writer *json, const struct part *part, uint64_t global_id, uint64_t local_id)
+static void put_device(struct json_writer *json, const struct nominal_device *part, uint64_t global_id,
+                       uint64_t local_id)
 {
     cluster_open_device(json, global_id, local_id, part->type);
     if (part->type != DEVICE_NIC) {
@@ -79,7 +81,7 @@ bool nominal_cluster_write(struct buffer *out, const struct nominal_cluster *clu
                          NOMINAL_LINKS_MAX);
     if (strlen(cluster->model) > MODEL_MAX)
         return error_set(err, "the model's name is longer than the limit of %d bytes", MODEL_MAX);
-    struct part accelerator = accelerator_of(&arena, cluster);
+    struct nominal_device accelerator = accelerator_of(&arena, cluster);
 
     json_open(&json, NULL, '{');
     json_put_number(&json, "net_bandwidth", cluster->inter_bandwidth);

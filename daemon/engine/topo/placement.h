@@ -20,11 +20,6 @@ enum rank_pattern {
 
 const char *rank_pattern_name(enum rank_pattern pattern);
 
-/* Ascending and distinct. */
-struct rank_set {
-    size_t *ranks, count;
-};
-
 struct rank_placement {
     enum rank_pattern pattern;
     const char *conclusion;
@@ -32,7 +27,6 @@ struct rank_placement {
     struct rank_set named; /* The first ranks and those of the findings, as far as the cluster has them. */
 
     const char *collective; /* The one that the summary blames, if the cluster has its ranks. */
-    struct rank_set members;
     struct group group;
 };
 

@@ -1,15 +1,19 @@
 #include "engine/topo/show.h"
 
-#include <stdio.h>
+#include <inttypes.h>
+#include <stdlib.h>
 
+#include "base/alloc.h"
 #include "base/printable.h"
 #include "engine/topo/describe.h"
+
+/* A machine with more accelerators gets no matrix. */
+enum { SHOWN_MATRIX_MAX = 64, HOSTS_NAMED_MAX = 4 };
 
 #define NO_MATRIX SIZE_MAX
 
 /* Machines that are linked alike inside share a matrix. */
 struct matrices {
-    struct arena arena;
     struct machine_set *sets;
     size_t *of_machine;
     size_t count;
@@ -36,15 +40,15 @@ static struct str links_signature(struct buffer *signature, const struct cluster
     return buffer_str(signature);
 }
 
-static struct matrices find_matrices(const struct cluster *cluster)
+static struct matrices find_matrices(struct arena *arena, const struct cluster *cluster)
 {
     struct matrices found = {0};
     struct buffer signature = {0};
     struct map known;
 
-    found.of_machine = ARENA_ARRAY(&found.arena, size_t, cluster->machine_count);
-    found.sets = ARENA_ARRAY(&found.arena, struct machine_set, cluster->machine_count);
-    map_init(&known, &found.arena, 0);
+    found.of_machine = ARENA_ARRAY(arena, size_t, cluster->machine_count);
+    found.sets = ARENA_ARRAY(arena, struct machine_set, cluster->machine_count);
+    map_init(&known, arena, 0);
     for (size_t i = 0; i < cluster->machine_count; i++) {
         const struct machine *machine = &cluster->machines[i];
 
@@ -61,7 +65,7 @@ static struct matrices find_matrices(const struct cluster *cluster)
 /* A machine's fault is told once, with its first rank. */
 static bool is_finding(const struct cluster *cluster, size_t rank, enum cluster_fault fault)
 {
-    return rank_has_fault(cluster, rank, fault) &&
+    return cluster->ranks[rank].faults[fault] &&
            (fault != FAULT_DEVICE_COUNT || cluster->machines[cluster->ranks[rank].machine].first_rank == rank);
 }
 
@@ -99,8 +103,6 @@ static void put_meshes(struct json_writer *json, const struct cluster *cluster)
 
 static void put_findings(struct json_writer *json, const struct cluster *cluster)
 {
-    struct buffer text = {0};
-
     json_open(json, "findings", '[');
     for (size_t rank = 0; rank < cluster->rank_count; rank++) {
         for (enum cluster_fault fault = 0; fault < CLUSTER_FAULT_COUNT; fault++) {
@@ -111,14 +113,11 @@ static void put_findings(struct json_writer *json, const struct cluster *cluster
             json_put_text(json, "host", cluster_host(cluster, rank));
             if (fault != FAULT_DEVICE_COUNT)
                 json_put_number(json, "rank", (double)rank);
-            text.len = 0;
-            describe_fault(&text, cluster, rank, fault);
-            json_put_text(json, "text", buffer_str(&text));
+            json_put_text(json, "text", str_from(cluster->ranks[rank].faults[fault]));
             json_close(json, '}');
         }
     }
     json_close(json, ']');
-    buffer_free(&text);
 }
 
 static void put_cells(struct json_writer *json, const struct cluster *cluster, const struct machine *machine,
@@ -140,9 +139,9 @@ static void put_cells(struct json_writer *json, const struct cluster *cluster, c
     json_close(json, ']');
 }
 
-static void put_hosts_and_matrices(struct json_writer *json, const struct cluster *cluster)
+static void put_hosts_and_matrices(struct json_writer *json, struct arena *arena, const struct cluster *cluster)
 {
-    struct matrices matrices = find_matrices(cluster);
+    struct matrices matrices = find_matrices(arena, cluster);
 
     json_open(json, "hosts", '[');
     for (size_t i = 0; i < cluster->machine_count; i++) {
@@ -163,10 +162,9 @@ static void put_hosts_and_matrices(struct json_writer *json, const struct cluste
         json_close(json, '}');
     }
     json_close(json, ']');
-    arena_free(&matrices.arena);
 }
 
-void topo_show_json(struct buffer *out, const struct cluster *cluster)
+void topo_show_json(struct buffer *out, struct arena *arena, const struct cluster *cluster)
 {
     struct json_writer json = CLUSTER_WRITER(out);
 
@@ -181,149 +179,117 @@ void topo_show_json(struct buffer *out, const struct cluster *cluster)
         put_device(&json, NULL, cluster, rank);
     json_close(&json, ']');
     put_findings(&json, cluster);
-    put_hosts_and_matrices(&json, cluster);
+    put_hosts_and_matrices(&json, arena, cluster);
     json_close(&json, '}');
 }
 
-/* Lines are gathered in `line`, since they hold the file's names, and escaped as they end. */
-struct page {
-    struct buffer *out, line;
-};
-
-static void end_line(struct page *page)
+/* For a line that holds the file's names, which need escaping. */
+static void PRINTF_LIKE(2, 3) add_line(struct buffer *out, const char *format, ...)
 {
-    printable_add(page->out, buffer_str(&page->line));
-    buffer_add_char(page->out, '\n');
-    page->line.len = 0;
+    va_list args;
+
+    va_start(args, format);
+    char *line = xvasprintf(format, args);
+    va_end(args);
+    printable_add(out, str_from(line));
+    buffer_add_char(out, '\n');
+    free(line);
 }
 
-#define ADD_LINE(page, ...) (buffer_printf(&(page)->line, __VA_ARGS__), end_line(page))
-
-static const char *plural(size_t count)
+static void show_meshes(struct buffer *out, struct arena *arena, const struct cluster *cluster)
 {
-    return count == 1 ? "" : "s";
-}
-
-static void show_meshes(struct page *page, const struct cluster *cluster)
-{
-    buffer_printf(&page->line, "%zu machine%s, %zu rank%s%s", cluster->machine_count, plural(cluster->machine_count),
-                  cluster->rank_count, plural(cluster->rank_count), cluster->mesh_count > 1 ? ", heterogeneous" : "");
+    buffer_printf(out, "%zu machine%s, %zu rank%s%s", cluster->machine_count, plural_ending(cluster->machine_count),
+                  cluster->rank_count, plural_ending(cluster->rank_count),
+                  cluster->mesh_count > 1 ? ", heterogeneous" : "");
     if (cluster->machine_count > 1)
-        buffer_printf(&page->line, "; %g GB/s between machines", cluster->net_bandwidth);
-    end_line(page);
-    for (const struct machine_set *mesh = cluster->meshes; mesh < cluster->meshes + cluster->mesh_count; mesh++) {
-        buffer_printf(&page->line, "Mesh %s: machine%s ", mesh->name.data, plural(mesh->machine_count));
-        group_add_ranges(&page->line, mesh->machines, mesh->machine_count);
-        end_line(page);
+        buffer_printf(out, "; %g GB/s between machines", cluster->net_bandwidth);
+    buffer_add_char(out, '\n');
+    for (const struct machine_set *mesh = cluster->meshes; mesh < cluster->meshes + cluster->mesh_count; mesh++)
+        add_line(out, "Mesh %s: machine%s %s", mesh->name.data, plural_ending(mesh->machine_count),
+                 describe_ranges(arena, mesh->machines, mesh->machine_count));
+}
+
+static void show_machine(struct buffer *out, struct arena *arena, const struct cluster *cluster, size_t index)
+{
+    const struct machine *machine = &cluster->machines[index];
+
+    buffer_add_char(out, '\n');
+    add_line(out, "Machine %zu, %s%s", index, machine->hostname.data, machine->rank_count ? "" : ": no accelerator");
+    for (size_t rank = machine->first_rank; rank < machine->first_rank + machine->rank_count; rank++) {
+        struct str nic = cluster->ranks[rank].nic;
+
+        add_line(out, "  %s%s%s", describe_rank(arena, cluster, rank), nic.len ? ", NIC " : "", nic.data);
     }
 }
 
-static void show_machines(struct page *page, const struct cluster *cluster)
+static void show_cells(struct buffer *out, struct arena *arena, const struct cluster *cluster,
+                       const struct machine *machine)
 {
-    for (size_t i = 0; i < cluster->machine_count; i++) {
-        const struct machine *machine = &cluster->machines[i];
-
-        end_line(page);
-        ADD_LINE(page, "Machine %zu, %s%s", i, machine->hostname.data, machine->rank_count ? "" : ": no accelerator");
-        for (size_t rank = machine->first_rank; rank < machine->first_rank + machine->rank_count; rank++) {
-            struct str nic = cluster->ranks[rank].nic;
-
-            buffer_add(&page->line, STR("  "));
-            describe_rank(&page->line, cluster, rank);
-            ADD_LINE(page, "%s%s", nic.len ? ", NIC " : "", nic.data);
-        }
-    }
-}
-
-enum { CELL_SIZE = 32, HOSTS_NAMED_MAX = 4 };
-
-static int format_cell(char cell[CELL_SIZE], const struct cluster *cluster, size_t from, size_t to)
-{
-    struct link link = cluster_link(cluster, from, to);
-
-    if (from == to)
-        return snprintf(cell, CELL_SIZE, "-");
-    return snprintf(cell, CELL_SIZE, "%s %.4g", link_type_name(link.type).data, link.bandwidth);
-}
-
-static void show_matrix(struct page *page, const struct cluster *cluster, const struct machine *machine)
-{
-    size_t first = machine->first_rank, end = first + machine->rank_count;
-    char cell[CELL_SIZE];
+    size_t first = machine->first_rank, count = machine->rank_count;
+    struct str *cells = ARENA_ARRAY(arena, struct str, count * count);
     int width = 0;
 
-    for (size_t from = first; from < end; from++) {
-        for (size_t to = first; to < end; to++) {
-            int length = format_cell(cell, cluster, from, to);
+    for (size_t i = 0; i < count * count; i++) {
+        size_t from = first + i / count, to = first + i % count;
+        struct link link = cluster_link(cluster, from, to);
 
-            width = MAX(width, length);
-        }
+        cells[i] =
+            from == to ? STR("-") : arena_printf(arena, "%s %.4g", link_type_name(link.type).data, link.bandwidth);
+        width = MAX(width, (int)cells[i].len);
     }
-    buffer_add(&page->line, STR("    "));
-    for (size_t to = first; to < end; to++)
-        buffer_printf(&page->line, "  %*lld", width, (long long)cluster->ranks[to].local_id);
-    end_line(page);
-    for (size_t from = first; from < end; from++) {
-        buffer_printf(&page->line, "%4lld", (long long)cluster->ranks[from].local_id);
-        for (size_t to = first; to < end; to++) {
-            format_cell(cell, cluster, from, to);
-            buffer_printf(&page->line, "  %*s", width, cell);
-        }
-        end_line(page);
+    buffer_add(out, STR("\n    "));
+    for (size_t column = 0; column < count; column++)
+        buffer_printf(out, "  %*" PRId64, width, cluster->ranks[first + column].local_id);
+    for (size_t row = 0; row < count; row++) {
+        buffer_printf(out, "\n%4" PRId64, cluster->ranks[first + row].local_id);
+        for (size_t column = 0; column < count; column++)
+            buffer_printf(out, "  %*s", width, cells[row * count + column].data);
     }
+    buffer_add_char(out, '\n');
 }
 
-static void show_matrices(struct page *page, const struct cluster *cluster)
+static void show_matrix(struct buffer *out, struct arena *arena, const struct cluster *cluster,
+                        const struct machine_set *set)
 {
-    struct matrices matrices = find_matrices(cluster);
-
-    for (const struct machine_set *set = matrices.sets; set < matrices.sets + matrices.count; set++) {
-        end_line(page);
-        buffer_add(&page->line, STR("Links in GB/s, from row to column, within "));
-        for (size_t i = 0; i < MIN(set->machine_count, HOSTS_NAMED_MAX); i++)
-            buffer_printf(&page->line, "%s%s", i ? ", " : "", cluster->machines[set->machines[i]].hostname.data);
-        if (set->machine_count > HOSTS_NAMED_MAX)
-            buffer_printf(&page->line, " and %zu more", set->machine_count - HOSTS_NAMED_MAX);
-        end_line(page);
-        show_matrix(page, cluster, &cluster->machines[set->machines[0]]);
+    for (size_t i = 0; i < MIN(set->machine_count, HOSTS_NAMED_MAX); i++) {
+        buffer_add(out, i ? STR(", ") : STR("\nLinks in GB/s, from row to column, within "));
+        printable_add(out, cluster->machines[set->machines[i]].hostname);
     }
-    arena_free(&matrices.arena);
+    if (set->machine_count > HOSTS_NAMED_MAX)
+        buffer_printf(out, " and %zu more", set->machine_count - HOSTS_NAMED_MAX);
+    show_cells(out, arena, cluster, &cluster->machines[set->machines[0]]);
 }
 
-static void show_findings(struct page *page, const struct cluster *cluster)
+static void show_findings(struct buffer *out, struct arena *arena, const struct cluster *cluster)
 {
     size_t count = 0;
 
-    end_line(page);
     for (size_t rank = 0; rank < cluster->rank_count; rank++) {
         for (enum cluster_fault fault = 0; fault < CLUSTER_FAULT_COUNT; fault++) {
             if (!is_finding(cluster, rank, fault))
                 continue;
             if (!count++)
-                ADD_LINE(page, "Findings");
-            buffer_printf(&page->line, "  %-14s", cluster_fault_name(fault));
-            if (fault == FAULT_DEVICE_COUNT)
-                buffer_add(&page->line, cluster_host(cluster, rank));
-            else
-                describe_rank(&page->line, cluster, rank);
-            buffer_add(&page->line, STR(": "));
-            describe_fault(&page->line, cluster, rank, fault);
-            end_line(page);
+                buffer_add(out, STR("\nFindings\n"));
+            add_line(out, "  %-14s%s: %s", cluster_fault_name(fault),
+                     fault == FAULT_DEVICE_COUNT ? cluster_host(cluster, rank).data
+                                                 : describe_rank(arena, cluster, rank),
+                     cluster->ranks[rank].faults[fault]);
         }
     }
     if (!count)
-        ADD_LINE(page, "No findings.");
+        buffer_add(out, STR("\nNo findings.\n"));
 }
 
-void topo_show_text(struct buffer *out, const struct cluster *cluster)
+void topo_show_text(struct buffer *out, struct arena *arena, const struct cluster *cluster)
 {
-    struct page page = {.out = out};
+    struct matrices matrices = find_matrices(arena, cluster);
 
-    show_meshes(&page, cluster);
-    show_machines(&page, cluster);
-    show_matrices(&page, cluster);
-    show_findings(&page, cluster);
-    buffer_free(&page.line);
+    show_meshes(out, arena, cluster);
+    for (size_t i = 0; i < cluster->machine_count; i++)
+        show_machine(out, arena, cluster, i);
+    for (size_t i = 0; i < matrices.count; i++)
+        show_matrix(out, arena, cluster, &matrices.sets[i]);
+    show_findings(out, arena, cluster);
 }
 
 void topo_path_json(struct buffer *out, const struct cluster *cluster, size_t from, size_t to)
@@ -342,34 +308,26 @@ void topo_path_json(struct buffer *out, const struct cluster *cluster, size_t fr
     json_close(&json, '}');
 }
 
-void topo_path_text(struct buffer *out, const struct cluster *cluster, size_t from, size_t to)
+void topo_path_text(struct buffer *out, struct arena *arena, const struct cluster *cluster, size_t from, size_t to)
 {
     struct link link = cluster_link(cluster, from, to);
-    struct page page = {.out = out};
 
-    describe_rank(&page.line, cluster, from);
-    end_line(&page);
-    describe_rank(&page.line, cluster, to);
-    end_line(&page);
-    describe_link(&page.line, cluster, from, link);
-    end_line(&page);
-    ADD_LINE(&page, "%g hop%s, beta %.4g us a byte", link.hop, link.hop == 1 ? "" : "s", link_beta(link));
-    buffer_free(&page.line);
+    add_line(out, "%s", describe_rank(arena, cluster, from));
+    add_line(out, "%s", describe_rank(arena, cluster, to));
+    add_line(out, "%s", describe_link(arena, cluster, from, link));
+    add_line(out, "%g hop%s, beta %.4g us a byte", link.hop, link.hop == 1 ? "" : "s", link_beta(link));
 }
 
-static const char *algorithm_name(enum algorithm algorithm)
-{
-    return algorithm == ALGORITHM_TREE ? "tree" : "ring";
-}
+static const char *const algorithm_names[] = {[ALGORITHM_RING] = "ring", [ALGORITHM_TREE] = "tree"};
 
 void topo_cost_json(struct buffer *out, const struct group *group, const struct cost *cost, double size)
 {
     struct json_writer json = CLUSTER_WRITER(out);
 
     json_open(&json, NULL, '{');
-    json_put_number(&json, "ranks", (double)group->rank_count);
+    json_put_number(&json, "ranks", (double)group->members.count);
     json_put_number(&json, "machines", (double)group->part_count);
-    json_put_text(&json, "algo", str_from(algorithm_name(cost->algorithm)));
+    json_put_text(&json, "algo", str_from(algorithm_names[cost->algorithm]));
     json_put_number(&json, "alpha_us", cost->time.alpha);
     json_put_number(&json, "beta", cost->beta);
     json_put_number(&json, "time_us", estimate_time(cost->time, size));
@@ -377,20 +335,14 @@ void topo_cost_json(struct buffer *out, const struct group *group, const struct 
     json_close(&json, '}');
 }
 
-void topo_cost_text(struct buffer *out, const struct cluster *cluster, const struct group *group,
+void topo_cost_text(struct buffer *out, struct arena *arena, const struct cluster *cluster, const struct group *group,
                     const struct cost *cost, double size)
 {
-    struct page page = {.out = out};
-
-    ADD_LINE(&page, "%.0f bytes over %zu rank%s on %zu machine%s", size, group->rank_count, plural(group->rank_count),
-             group->part_count, plural(group->part_count));
-    ADD_LINE(&page, "  Time     %.1f us as a %s through the slowest link (alpha %.1f us, beta %.4g us a byte)",
-             estimate_time(cost->time, size), algorithm_name(cost->algorithm), cost->time.alpha, cost->beta);
-    ADD_LINE(&page, "  Bound    %.1f us as a ring that keeps every link busy", estimate_time(cost->bound, size));
-    if (group->rank_count > 1) {
-        buffer_add(&page.line, STR("  Slowest  "));
-        describe_link(&page.line, cluster, group->slowest_source, group->slowest);
-        end_line(&page);
-    }
-    buffer_free(&page.line);
+    add_line(out, "%.0f bytes over %zu rank%s on %zu machine%s", size, group->members.count,
+             plural_ending(group->members.count), group->part_count, plural_ending(group->part_count));
+    add_line(out, "  Time     %.1f us as a %s through the slowest link (alpha %.1f us, beta %.4g us a byte)",
+             estimate_time(cost->time, size), algorithm_names[cost->algorithm], cost->time.alpha, cost->beta);
+    add_line(out, "  Bound    %.1f us as a ring that keeps every link busy", estimate_time(cost->bound, size));
+    if (group->members.count > 1)
+        add_line(out, "  Slowest  %s", describe_link(arena, cluster, group->slowest_source, group->slowest));
 }

@@ -3,15 +3,13 @@
 
 #include "engine/topo/cost.h"
 
-/* A machine with more accelerators gets no matrix. */
-enum { SHOWN_MATRIX_MAX = 64 };
-
-void topo_show_json(struct buffer *out, const struct cluster *cluster);
-void topo_show_text(struct buffer *out, const struct cluster *cluster);
+/* The arena is for what they need while they write. */
+void topo_show_json(struct buffer *out, struct arena *arena, const struct cluster *cluster);
+void topo_show_text(struct buffer *out, struct arena *arena, const struct cluster *cluster);
 
 void topo_path_json(struct buffer *out, const struct cluster *cluster, size_t from, size_t to);
-void topo_path_text(struct buffer *out, const struct cluster *cluster, size_t from, size_t to);
+void topo_path_text(struct buffer *out, struct arena *arena, const struct cluster *cluster, size_t from, size_t to);
 
 void topo_cost_json(struct buffer *out, const struct group *group, const struct cost *cost, double size);
-void topo_cost_text(struct buffer *out, const struct cluster *cluster, const struct group *group,
+void topo_cost_text(struct buffer *out, struct arena *arena, const struct cluster *cluster, const struct group *group,
                     const struct cost *cost, double size);

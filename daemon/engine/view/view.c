@@ -14,7 +14,7 @@ static json_t *cluster_overview(struct view *view, struct query *query)
 
     (void)view;
     if (cluster)
-        topo_show_json(&query->text, cluster);
+        topo_show_json(&query->text, &arena, cluster);
     arena_free(&arena);
     return cluster ? json_null() : NULL;
 }

@@ -1,11 +1,82 @@
 #include "engine/formats/benchmark/command.h"
 
 #include <ctype.h>
+#include <limits.h>
 
+#include "base/path.h"
 #include "base/scan.h"
-#include "engine/formats/benchmark/names.h"
+#include "engine/model/collective.h"
 
-enum { UNFINISHED_MAX = 1 << 16 };
+enum { PROGRAM_NAME_MAX = 64, UNFINISHED_MAX = 1 << 16 };
+
+/* In lower case and without '_' and '-', as far as it fits. */
+static struct str squeeze(char *room, size_t size, struct str text)
+{
+    size_t length = 0;
+
+    for (size_t i = 0; i < text.len && length < size; i++) {
+        if (text.data[i] != '_' && text.data[i] != '-')
+            room[length++] = (char)tolower((unsigned char)text.data[i]);
+    }
+    return (struct str){room, length};
+}
+
+static const struct collective *find_spelled(struct str spelling)
+{
+    char room[PROGRAM_NAME_MAX];
+
+    return collective_find(squeeze(room, sizeof room, spelling));
+}
+
+struct str name_of_program(struct arena *arena, struct str program)
+{
+    static const struct str endings[] = {STR_INIT("_perf"), STR_INIT("_perf_mpi"), STR_INIT("_test"),
+                                         STR_INIT("_test_perf")};
+    struct str base = path_name(program), stem = base;
+
+    for (size_t i = 0; i < ARRAY_LEN(endings); i++) {
+        if (str_ends_with(base, endings[i]))
+            stem.len = base.len - endings[i].len;
+    }
+    const struct collective *known = find_spelled(stem);
+    if (known)
+        return known->name;
+    char *name = arena_alloc(arena, stem.len + 1);
+    size_t length = 0;
+    for (size_t i = 0; i < stem.len; i++) {
+        if (stem.data[i] != '_')
+            name[length++] = stem.data[i];
+    }
+    return (struct str){name, length};
+}
+
+static bool is_name_part(char byte)
+{
+    return (byte >= 'a' && byte <= 'z') || byte == '_';
+}
+
+/* The known name whose X_perf or X_test the line mentions first. */
+static struct str name_in_command(struct str line)
+{
+    for (size_t start = 0, end = 0; start < line.len; start = ++end) {
+        while (end < line.len && is_name_part(line.data[end]))
+            end++;
+        struct str word = str_slice(line, start, end);
+        size_t perf = str_find(word, STR("_perf")), test = str_find(word, STR("_test")), stem = MIN(perf, test);
+        const struct collective *known = stem <= PROGRAM_NAME_MAX ? find_spelled(str_slice(word, 0, stem)) : NULL;
+
+        if (known)
+            return known->name;
+    }
+    return STR("");
+}
+
+struct str name_in_path(struct str path)
+{
+    char room[NAME_MAX];
+
+    return collective_name_in(squeeze(room, sizeof room, path_name(path)));
+}
 
 /* Shells, Python's lists and JSON's put these around words. */
 static bool is_padding(char byte)
@@ -97,13 +168,6 @@ static struct benchmark_command parse(struct str rest, struct str name)
     return command;
 }
 
-static struct str keep(struct buffer *room, struct str text)
-{
-    room->len = 0;
-    buffer_add(room, text);
-    return buffer_str(room);
-}
-
 static void read_command(struct command_reader *reader, struct str line)
 {
     struct str name = str_contains(line, STR("_")) ? name_in_command(line) : STR("");
@@ -117,8 +181,9 @@ static void read_command(struct command_reader *reader, struct str line)
     if (str_equal(name, known->name) && (!tells || (known->is_call && !found.is_call)))
         return;
     *known = found;
-    known->type = keep(&reader->type, found.type);
-    known->redop = keep(&reader->redop, found.redop);
+    arena_reset(&reader->texts);
+    known->type = arena_str(&reader->texts, found.type);
+    known->redop = arena_str(&reader->texts, found.redop);
 }
 
 void command_reader_add(struct command_reader *reader, struct str line)
@@ -147,6 +212,5 @@ void command_reader_forget(struct command_reader *reader)
 void command_reader_fini(struct command_reader *reader)
 {
     buffer_free(&reader->unfinished);
-    buffer_free(&reader->type);
-    buffer_free(&reader->redop);
+    arena_free(&reader->texts);
 }

@@ -1,9 +1,14 @@
-/* command.h - what an echoed command says of the run that follows it. hccl_test's own output says none of this. */
+/* command.h - what a program's name, a file's name or an echoed command says of a benchmark's run. */
 #pragma once
 
 #include "base/buffer.h"
 
-/* Empty or 0 where the command does not tell. */
+/* "allreduce" for ./build/all_reduce_perf. The name need not be a known one. */
+struct str name_of_program(struct arena *arena, struct str program);
+/* The longest known name in the last part of the path, or an empty one. */
+struct str name_in_path(struct str path);
+
+/* hccl_test's own output says none of this. Each is empty or 0 where the command does not tell. */
 struct benchmark_command {
     struct str name, type, redop;
     int64_t ranks, ranks_per_node;
@@ -14,7 +19,7 @@ struct benchmark_command {
 struct command_reader {
     struct benchmark_command command; /* Its texts last until the next line. */
     struct buffer unfinished;         /* The lines so far that ended in a backslash. */
-    struct buffer type, redop;
+    struct arena texts;
 };
 
 /* Takes any line. One that mentions no benchmark changes nothing. */

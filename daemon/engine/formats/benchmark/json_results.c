@@ -1,9 +1,9 @@
-#include "engine/formats/benchmark/names.h"
-#include "engine/formats/benchmark/read.h"
-#include "engine/formats/json/json_read.h"
-
+#include "base/json_writer.h"
 #include "base/scan.h"
 #include "base/utf8.h"
+#include "engine/formats/benchmark/benchmark_file.h"
+#include "engine/formats/benchmark/command.h"
+#include "engine/formats/json/json_read.h"
 
 static bool read_line(struct sample_set *set, const struct pyval *line, const struct perf_source *source,
                       struct error *err)
@@ -30,7 +30,6 @@ static bool read_line(struct sample_set *set, const struct pyval *line, const st
         !json_get_text(line, "redop", &key->redop, err) || !json_get_text(line, "place", &key->place, err) ||
         (key->size && !json_get_number(line, "time", &sample.time, err)))
         return false;
-    key->redop = redop_for(key->name, key->redop);
     return sample_set_add(set, sample, err);
 }
 
@@ -151,4 +150,30 @@ bool perf_read_json(struct perf_file *file, struct buffer *text, struct error *e
     }
     syntax_free(&syntax);
     return ok;
+}
+
+void sample_set_write(struct buffer *out, const struct sample_set *set)
+{
+    for (size_t i = 0; i < set->samples.count; i++) {
+        const struct sample *sample = &set->samples.items[i];
+        double bandwidth = (double)sample->key.size / sample->time / 1000;
+        struct json_writer json = {.out = out, .ends_line = true};
+
+        json_open(&json, NULL, '{');
+        json_put_text(&json, "name", sample->key.name);
+        json_put_int(&json, "kernel", sample->key.kernel);
+        json_put_int(&json, "ranks", sample->key.ranks);
+        json_put_int(&json, "ranksPerNode", sample->key.ranks_per_node);
+        json_put_int(&json, "size", sample->key.size);
+        json_put_number(&json, "time", sample->time);
+        json_put_number(&json, "algBw", bandwidth);
+        json_put_number(&json, "busBw", bandwidth * perf_bus_factor(&sample->key));
+        json_put_text(&json, "target", str_from(perf_target_name(sample->target)));
+        json_put_text(&json, "type", sample->key.type);
+        json_put_text(&json, "redop", sample->key.redop);
+        json_put_text(&json, "place", sample->key.place);
+        if (sample->wrong)
+            json_put_bool(&json, "wrong", true);
+        json_close(&json, '}');
+    }
 }

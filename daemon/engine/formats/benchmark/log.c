@@ -1,17 +1,16 @@
 /* One pass over the lines. A log may hold many runs, of any family, among any other output. */
 #include "base/scan.h"
+#include "engine/formats/benchmark/benchmark_file.h"
 #include "engine/formats/benchmark/command.h"
 #include "engine/formats/benchmark/log_line.h"
-#include "engine/formats/benchmark/names.h"
-#include "engine/formats/benchmark/read.h"
 
 enum { GROUP_WIDTH_USUAL = 4, ROW_WORDS_MAX = 64, PIECES_MAX = 4096 };
 
-/* mscclpp-test is of nccl-tests' family, but for its first line and its rows. */
-enum family { FAMILY_NONE, FAMILY_NCCL, FAMILY_HCCL };
+/* mscclpp-test is of nccl-tests' family, but for its first line and its rows.  */
+enum family { FAMILY_NONE, FAMILY_ANNOUNCED, FAMILY_NCCL, FAMILY_HCCL };
 
 /* nccl-tests' columns after the type: a root perhaps, then a group for each place. */
-struct columns {
+struct nccl_columns {
     bool is_mscclpp; /* Its header has no type. */
     bool has_root;
     size_t groups, group_width;
@@ -35,7 +34,7 @@ struct log {
     struct benchmark_run run;
     struct perf_key key; /* The parts that its rows do not give. */
     bool has_header, only_in_place;
-    struct columns columns;
+    struct nccl_columns columns;
     struct buffer pieces; /* Of a row that something has broken into. */
     size_t pieces_line, lost_rows, first_lost_line;
     struct sweep sweep;
@@ -95,6 +94,7 @@ static bool begin_run(struct log *log, enum family family, struct error *err)
     command_reader_forget(&log->commands);
     log->announced = STR("");
     log->family = family;
+    log->holds_run |= family != FAMILY_ANNOUNCED;
     log->key = (struct perf_key){0};
     if (!benchmark_run_begin(&log->run, log->file, name, err))
         return false;
@@ -108,18 +108,19 @@ static bool begin_run(struct log *log, enum family family, struct error *err)
            sample_set_keep_text(log->file->set, &log->key.redop, err);
 }
 
-static bool begin_run_unless_headless(struct log *log, enum family family, struct error *err)
+/* A header begins a run, unless the present one still lacks it. */
+static bool note_header(struct log *log, enum family family, struct error *err)
 {
     bool ok = (log->family == family && !log->has_header) || begin_run(log, family, err);
 
-    log->holds_run = log->has_header = true;
+    log->has_header = true;
     return ok;
 }
 
 /* A test that was announced and never began has crashed too. */
 static bool settle_announcement(struct log *log, struct error *err)
 {
-    return !log->announced.len || begin_run(log, FAMILY_NCCL, err);
+    return !log->announced.len || begin_run(log, FAMILY_ANNOUNCED, err);
 }
 
 static bool read_announcement(struct log *log, struct str program, struct error *err)
@@ -151,8 +152,8 @@ static bool read_rank(struct log *log, struct str rest, struct error *err)
 
 static bool read_header(struct log *log, struct str rest, struct error *err)
 {
-    struct columns columns = {.is_mscclpp = str_starts_with(scan_trim(rest), STR("time")),
-                              .group_width = GROUP_WIDTH_USUAL};
+    struct nccl_columns columns = {.is_mscclpp = str_starts_with(scan_trim(rest), STR("time")),
+                                   .group_width = GROUP_WIDTH_USUAL};
     size_t first_time = 0, at = 0;
 
     for (struct str word; (word = scan_word(&rest)).len && columns.groups < 2; at++) {
@@ -168,10 +169,8 @@ static bool read_header(struct log *log, struct str rest, struct error *err)
     }
     if (!columns.groups)
         return true;
-    if (!begin_run_unless_headless(log, FAMILY_NCCL, err))
-        return false;
     log->columns = columns;
-    return true;
+    return note_header(log, FAMILY_NCCL, err);
 }
 
 static void read_ending(struct log *log, struct str rest)
@@ -205,7 +204,6 @@ static bool read_mscclpp_start(struct log *log, struct str rest, struct error *e
 {
     uint64_t kernel = 0;
 
-    log->holds_run = true;
     if (!begin_run(log, FAMILY_NCCL, err))
         return false;
     while (rest.len && !take_words(&rest, STR("kernel num:")))
@@ -220,10 +218,8 @@ static bool read_comment(struct log *log, struct str rest, struct error *err)
 {
     if (take_words(&rest, STR("minBytes")))
         return read_mscclpp_start(log, rest, err);
-    if (take_words(&rest, STR("nThread"))) {
-        log->holds_run = true;
+    if (take_words(&rest, STR("nThread")))
         return begin_run(log, FAMILY_NCCL, err);
-    }
     if (take_words(&rest, STR("Rank")))
         return read_rank(log, rest, err);
     if (take_words(&rest, STR("size count")))
@@ -258,13 +254,13 @@ static bool read_size(struct str word, int64_t *size, struct error *err)
     return true;
 }
 
-struct row {
+struct nccl_row {
     struct str size, type, redop;
     struct str cells[ROW_WORDS_MAX]; /* From the first time on. */
 };
 
 /* False if cells are missing, or if other output has taken their place. */
-static bool split_row(const struct columns *columns, struct str line, struct row *row)
+static bool split_row(const struct nccl_columns *columns, struct str line, struct nccl_row *row)
 {
     size_t needed = (columns->groups - 1) * columns->group_width + MAX(columns->wrong + 1, GROUP_WIDTH_USUAL);
     double number;
@@ -286,9 +282,9 @@ static bool split_row(const struct columns *columns, struct str line, struct row
     return true;
 }
 
-static bool add_row(struct log *log, const struct row *row, struct error *err)
+static bool add_row(struct log *log, const struct nccl_row *row, struct error *err)
 {
-    const struct columns *columns = &log->columns;
+    const struct nccl_columns *columns = &log->columns;
     struct sample sample = {.key = {.type = row->type, .redop = row->redop}};
 
     command_reader_forget(&log->commands);
@@ -310,7 +306,7 @@ static bool add_row(struct log *log, const struct row *row, struct error *err)
 static bool read_numbers(struct log *log, struct str line, struct error *err)
 {
     struct str rest = line;
-    struct row row = {0};
+    struct nccl_row row = {0};
     double number;
 
     if (starts_nccl_row(line)) {
@@ -385,7 +381,6 @@ static bool read_hccl_row(struct log *log, struct str line, struct error *err)
 /* "the minbytes is 8192, maxbytes is 67108864, ...", after its first three words. */
 static bool read_hccl_start(struct log *log, struct str rest, struct error *err)
 {
-    log->holds_run = true;
     if (!begin_run(log, FAMILY_HCCL, err))
         return false;
     scan_until(&rest, ',');
@@ -414,7 +409,7 @@ static bool read_line(struct log *log, struct str line, struct error *err)
     if (take_words(&line, STR("the minbytes is")))
         return read_hccl_start(log, line, err);
     if (str_starts_with(line, STR("data_size")) && str_contains(line, STR("_time")))
-        return begin_run_unless_headless(log, FAMILY_HCCL, err);
+        return note_header(log, FAMILY_HCCL, err);
     if (log->family == FAMILY_HCCL)
         return read_hccl_row(log, line, err);
     if (log->has_header && log->columns.groups == 1 && str_contains(line, STR("algbw")) &&
@@ -437,8 +432,7 @@ bool perf_read_log(struct perf_file *file, struct buffer *text, struct error *er
     bool ok = true;
 
     while (ok && rest.len) {
-        struct known_hosts hosts = {&log.run.hosts, log.run.longest_host};
-        struct str line = log_line_clean(&cleaner, scan_until(&rest, '\n'), hosts);
+        struct str line = log_line_clean(&cleaner, scan_until(&rest, '\n'), &log.run);
 
         log.line_number++;
         ok = !line.len || read_line(&log, line, err) || error_prefix(err, "line %zu", log.line_number);

@@ -114,7 +114,7 @@ static struct str without_message_time(struct str before)
     return str_slice(before, 0, MIN(bracket, before.len));
 }
 
-static struct str cut_message(struct str line, struct known_hosts hosts)
+static struct str cut_message(struct str line, const struct benchmark_run *run)
 {
     size_t end = find_message(line), word = end;
 
@@ -122,15 +122,14 @@ static struct str cut_message(struct str line, struct known_hosts hosts)
         return line;
     while (word && !is_blank(line.data[word - 1]))
         word--;
-    for (size_t length = MIN(hosts.longest, end - word); word && length; length--) {
-        if (map_find(hosts.names, str_slice(line, end - length, end)))
+    for (size_t length = MIN(run->longest_host, end - word); word && length; length--) {
+        if (map_find(&run->hosts, str_slice(line, end - length, end)))
             return without_message_time(str_slice(line, 0, end - length));
     }
     return without_message_time(str_slice(line, 0, word));
 }
 
-/* Where a benchmark's first words are in the line, or STR_NOT_FOUND. A script that looks for them has no value after.
- */
+/* Where a benchmark's first words are, or STR_NOT_FOUND. In a script that looks for them, no value follows. */
 static size_t find_first_words(struct str line)
 {
     static const struct str starts[] = {STR_INIT("# Collective test starting: "), STR_INIT("# nThread "),
@@ -185,12 +184,12 @@ static bool could_be_prefix(struct str text)
     return false;
 }
 
-struct str log_line_clean(struct line_cleaner *cleaner, struct str line, struct known_hosts hosts)
+struct str log_line_clean(struct line_cleaner *cleaner, struct str line, const struct benchmark_run *run)
 {
     line = utf8_skip_bom(line);
     struct str own = skip_alike(line, cleaner->prefix), clean = scan_trim(skip_timestamp(own));
 
-    clean = cut_message(scan_trim(skip_rank_label(without_tags(clean, &cleaner->untagged))), hosts);
+    clean = cut_message(scan_trim(skip_rank_label(without_tags(clean, &cleaner->untagged))), run);
     /* Only now, since a message has a "[0] " of its own. */
     clean = scan_trim(without_labels(clean, line, &cleaner->unlabelled));
     size_t at = find_first_words(clean);

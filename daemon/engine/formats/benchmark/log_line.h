@@ -1,14 +1,7 @@
 /* log_line.h - takes from a line of a log what launchers and NCCL itself have put there. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/map.h"
-
-/* The hosts of the present run, by which a message is told from the number that it is glued to. */
-struct known_hosts {
-    const struct map *names; /* May be NULL if `longest` is 0. */
-    size_t longest;
-};
+#include "engine/formats/benchmark/benchmark_file.h"
 
 /* For the lines of one log, in order. Starts zeroed. */
 struct line_cleaner {
@@ -16,6 +9,7 @@ struct line_cleaner {
     struct buffer untagged, unlabelled;
 };
 
-/* The result lies in the line or in the cleaner. The line must last as long as the cleaner. */
-struct str log_line_clean(struct line_cleaner *cleaner, struct str line, struct known_hosts hosts);
+/* The result lies in the line or in the cleaner. The line must last as long as the cleaner. The present run's hosts
+ * tell a message from the number that it is glued to. */
+struct str log_line_clean(struct line_cleaner *cleaner, struct str line, const struct benchmark_run *run);
 void line_cleaner_fini(struct line_cleaner *cleaner);

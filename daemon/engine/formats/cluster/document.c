@@ -4,7 +4,8 @@
 #include "base/text_file.h"
 #include "engine/formats/cluster/document.h"
 
-#define NO_RANK UINT32_MAX
+/* The rank of a device that is no accelerator. */
+#define UNRANKED UINT32_MAX
 
 struct listed_link {
     uint32_t source;
@@ -12,7 +13,7 @@ struct listed_link {
     struct link link;
 };
 
-struct loader {
+struct cluster_loader {
     struct arena *arena;
     struct cluster_document *document;
     VECTOR(struct machine) machines;
@@ -49,7 +50,7 @@ static bool get_name(struct arena *arena, const struct pyval *object, const char
 
 static bool read_device(void *context, const struct pyval *json, struct error *err)
 {
-    struct loader *loader = context;
+    struct cluster_loader *loader = context;
     struct device device = {.machine = (uint32_t)loader->machines.count, .fabric_bandwidth = -1};
     struct str type = STR("UNKNOWN");
 
@@ -75,8 +76,8 @@ static bool read_device(void *context, const struct pyval *json, struct error *e
 
 static bool read_machine(void *context, const struct pyval *json, struct error *err)
 {
-    struct loader *loader = context;
-    struct machine machine = {.mesh = NO_MESH};
+    struct cluster_loader *loader = context;
+    struct machine machine = {0};
 
     if (loader->machines.count == CLUSTER_DEVICES_MAX)
         return error_set(err, "the cluster has more than the limit of %d machines", CLUSTER_DEVICES_MAX);
@@ -89,7 +90,7 @@ static bool read_machine(void *context, const struct pyval *json, struct error *
     return true;
 }
 
-static bool number_devices(struct loader *loader, struct cluster *cluster, struct error *err)
+static bool number_devices(struct cluster_loader *loader, struct cluster *cluster, struct error *err)
 {
     struct map *ids = &loader->document->ids;
     struct machine *machines = loader->machines.items;
@@ -100,7 +101,7 @@ static bool number_devices(struct loader *loader, struct cluster *cluster, struc
     for (uint32_t i = 0; i < loader->devices.count; i++) {
         const struct device *device = &loader->devices.items[i];
         struct map_entry *entry = map_put_copy(ids, STR_BYTES(device->global_id), NULL);
-        struct device_id id = {device->machine, NO_RANK, i}, *earlier = entry->pointer;
+        struct device_id id = {device->machine, UNRANKED, i}, *earlier = entry->pointer;
 
         if (earlier)
             return error_set(err, "global_id %" PRId64 " is given to a device of %s and to another of %s",
@@ -135,7 +136,7 @@ const struct device_id *document_device(const struct cluster_document *document,
 
 static bool read_link(void *context, const struct pyval *json, struct error *err)
 {
-    struct loader *loader = context;
+    struct cluster_loader *loader = context;
     const struct device_id *source = document_device(loader->document, json, "source_global_id", err);
     const struct device_id *target = source ? document_device(loader->document, json, "target_global_id", err) : NULL;
     struct str type = STR("UNKNOWN");
@@ -148,7 +149,7 @@ static bool read_link(void *context, const struct pyval *json, struct error *err
         return false;
     if (!link_type_parse(type, &link.type))
         return error_set(err, "\"%.*s\" is not a type of link", STR_ARG(type));
-    if (source->rank != NO_RANK && target->rank != NO_RANK && source != target)
+    if (source->rank != UNRANKED && target->rank != UNRANKED && source != target)
         VECTOR_PUSH(loader->links, (struct listed_link){source->rank, loader->links.count, link});
     return true;
 }
@@ -158,7 +159,7 @@ static bool read_links(void *loader, const struct pyval *machine, struct error *
     return json_each(machine, "links", read_link, loader, err);
 }
 
-static void attach_links(struct loader *loader, struct cluster *cluster)
+static void attach_links(struct cluster_loader *loader, struct cluster *cluster)
 {
     struct listed_link *listed = loader->links.items;
     size_t count = loader->links.count;
@@ -229,7 +230,7 @@ bool document_each_machine(const struct cluster_document *document, json_visitor
 struct cluster *document_parse(struct cluster_document *document, struct arena *arena, struct buffer *text,
                                struct error *err)
 {
-    struct loader loader = {.arena = arena, .document = document};
+    struct cluster_loader loader = {.arena = arena, .document = document};
     struct cluster *cluster = ARENA_NEW(arena, struct cluster);
     bool ok = json_text_parse(&document->syntax, text, &document->root, err) &&
               document_each_machine(document, read_machine, &loader, err) &&

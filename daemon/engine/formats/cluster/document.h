@@ -1,6 +1,7 @@
 /* document.h - a cluster file with its JSON, for document.c and merge.c alone. */
 #pragma once
 
+#include "base/map.h"
 #include "engine/formats/cluster/cluster_file.h"
 #include "engine/formats/json/json_read.h"
 

@@ -1,9 +1,22 @@
-/* benchmark_run.h - one run of a benchmark while its file is read: what every format has to settle. */
+/* benchmark_file.h - benchmark files into samples, and back. The content tells the format. Linear in the file's size.
+ */
 #pragma once
 
 #include "base/buffer.h"
 #include "engine/job/env.h"
 #include "engine/model/samples.h"
+
+#define PERF_FILE_MAX (UINT64_C(4) << 30)
+
+/* The path must outlive the set. An error names the file and the line. */
+bool perf_read_file(struct sample_set *set, const char *path, const struct perf_hints *hints, struct job_env *env,
+                    struct error *err);
+/* A warning for each problem. */
+void sample_set_warn(const struct sample_set *set, struct job_env *env);
+/* Appends a line of JSON for each sample: a baseline that mscclpp's script reads too. */
+void sample_set_write(struct buffer *out, const struct sample_set *set);
+
+/* The rest is for the readers of the formats, which may change the text. */
 
 struct perf_file {
     struct sample_set *set;
@@ -13,6 +26,12 @@ struct perf_file {
     size_t run_count;
 };
 
+/* mscclpp's JSON lines, and the JSON of nccl-tests, of which the environment is never looked at. */
+bool perf_read_json(struct perf_file *file, struct buffer *text, struct error *err);
+/* What nccl-tests, rccl-tests, mscclpp-test and hccl_test print. */
+bool perf_read_log(struct perf_file *file, struct buffer *text, struct error *err);
+
+/* One run of a benchmark while its file is read: what every format has to settle. */
 struct benchmark_run {
     struct perf_file *file;
     struct perf_source *source;

@@ -1,8 +1,8 @@
-/* accelerators.h - a machine's GPUs and NPUs, from what nvidia-smi and npu-smi print. They borrow those texts. */
+/* hardware.h - a machine's processors, GPUs and NPUs, from its captures. It borrows those texts. */
 #pragma once
 
-#include "engine/job/env.h"
 #include "engine/model/cluster.h"
+#include "engine/topo/capture.h"
 #include "engine/topo/matrix.h"
 
 /* Numbers are 0 when unknown, unless a comment says otherwise. */
@@ -17,13 +17,21 @@ struct accelerator {
     size_t column;
 };
 
-typedef VECTOR(struct accelerator) accelerator_list;
+enum vendor { NVIDIA, ASCEND, VENDOR_COUNT };
 
-/* These append. An error or a warning names the capture and the line. */
-bool gpus_read(accelerator_list *list, struct str query, struct str nvlink, const struct matrix *matrix,
-               struct job_env *env, struct error *err);
-void npus_read(accelerator_list *list, struct str info, const struct matrix *matrix, struct job_env *env);
+struct hardware {
+    struct matrix matrices[VENDOR_COUNT];
+    struct accelerator *accelerators; /* The GPUs come first. */
+    size_t count;
+    double cpu_gflops, memory; /* The memory is in GiB. */
+};
 
+/* The result lives in the arena. An error or a warning names the capture and the line. */
+bool hardware_read(struct hardware *hardware, struct arena *arena, const struct captures *captures, struct job_env *env,
+                   struct error *err);
+
+/* In single precision, over all sockets. */
+double cpu_gflops(struct str lscpu);
 /* The type and the bandwidth of the matrix's cell from `source` to `target`. */
 enum link_type accelerator_link(const struct accelerator *source, const struct accelerator *target, double *bandwidth);
 /* LINK_UNKNOWN unless the cell names a path over PCIe. */

@@ -1,10 +1,9 @@
-#include "engine/topo/accelerators.h"
+#include "engine/topo/hardware.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/scan.h"
-#include "engine/topo/capture.h"
 #include "engine/topo/gpu_model.h"
 
 /* GB/s in one direction. npu-smi reports no speeds, so Ascend's are nominal: docs/topo.md says where they come from. */
@@ -28,6 +27,64 @@ static double amount(struct str cell)
     return scan_leading_number(cell, &number) && number > 0 ? number : 0;
 }
 
+/* The first "key: value" line with exactly that key. */
+static struct str field(struct str text, const char *key)
+{
+    while (text.len) {
+        struct str line = scan_until(&text, '\n');
+
+        if (str_equal(scan_trim(scan_until(&line, ':')), str_from(key)))
+            return scan_trim(line);
+    }
+    return STR("");
+}
+
+static double first_number(struct str text, const char *key, const char *other_key)
+{
+    double number = amount(field(text, key));
+
+    return number > 0 ? number : amount(field(text, other_key));
+}
+
+static double gigahertz(struct str lscpu)
+{
+    struct str model = field(lscpu, "Model name");
+
+    scan_until(&model, '@');
+    if (str_contains(model, STR("GHz")) && amount(model) > 0)
+        return amount(model);
+    double speed = first_number(lscpu, "CPU max MHz", "CPU MHz") / 1000;
+    /* Elsewhere BogoMIPS follows a timer, not the clock. */
+    if (speed == 0 && str_equal(field(lscpu, "Architecture"), STR("x86_64")))
+        return amount(field(lscpu, "BogoMIPS")) / 2000;
+    return speed;
+}
+
+static unsigned vector_lanes(struct str flags)
+{
+    static const struct {
+        struct str flag;
+        unsigned lanes;
+    } table[] = {{STR_INIT("avx512f"), 16}, {STR_INIT("avx2"), 8}, {STR_INIT("sse"), 4}, {STR_INIT("asimd"), 4}};
+    unsigned lanes = 0;
+
+    for (struct str word; (word = scan_word(&flags)).len;) {
+        for (size_t i = 0; i < ARRAY_LEN(table); i++) {
+            if (str_equal(word, table[i].flag))
+                lanes = MAX(lanes, table[i].lanes);
+        }
+    }
+    return lanes;
+}
+
+double cpu_gflops(struct str lscpu)
+{
+    double cores = first_number(lscpu, "Socket(s)", "Cluster(s)") *
+                   first_number(lscpu, "Core(s) per socket", "Core(s) per cluster");
+
+    return cores * gigahertz(lscpu) * 2 * vector_lanes(field(lscpu, "Flags"));
+}
+
 static struct str known_text(struct str cell)
 {
     cell = scan_trim(cell);
@@ -43,17 +100,17 @@ static double pcie_bandwidth(double generation, double width)
     return (width > 0 ? width : USUAL_PCIE_WIDTH) * ldexp(0.125, (int)generation);
 }
 
-static struct accelerator *find_gpu(const accelerator_list *list, uint64_t index)
+static struct accelerator *find_gpu(const struct hardware *hardware, uint64_t index)
 {
-    for (size_t i = 0; i < list->count; i++) {
-        if (list->items[i].type == DEVICE_GPU && list->items[i].local_id == index)
-            return &list->items[i];
+    for (size_t i = 0; i < hardware->count; i++) {
+        if (hardware->accelerators[i].local_id == index)
+            return &hardware->accelerators[i];
     }
     return NULL;
 }
 
 /* From the right, since a name may hold a comma. */
-static bool add_gpu(accelerator_list *list, uint64_t index, struct str rest, struct error *err)
+static bool add_gpu(struct hardware *hardware, uint64_t index, struct str rest, struct error *err)
 {
     struct str cells[QUERY_CELLS];
 
@@ -67,26 +124,25 @@ static bool add_gpu(accelerator_list *list, uint64_t index, struct str rest, str
         cells[i] = str_skip(rest, comma + 1);
         rest.len = comma;
     }
-    if (list->count == MATRIX_COLUMNS_MAX || index > INT32_MAX)
+    if (hardware->count == MATRIX_COLUMNS_MAX || index > INT32_MAX)
         return error_set(err, "more than the limit of %d GPUs", MATRIX_COLUMNS_MAX);
-    if (find_gpu(list, index))
+    if (find_gpu(hardware, index))
         return error_set(err, "GPU %" PRIu64 " is listed twice", index);
-    VECTOR_PUSH(*list,
-                (struct accelerator){
-                    .type = DEVICE_GPU,
-                    .local_id = index,
-                    .model = known_text(rest),
-                    .pci_bus_id = known_text(cells[QUERY_BUS_ID]),
-                    .memory = rint(amount(cells[QUERY_MEMORY]) / 1024),
-                    .pcie_bandwidth = pcie_bandwidth(amount(cells[QUERY_GENERATION]), amount(cells[QUERY_WIDTH_MAX])),
-                    .pcie_width = amount(cells[QUERY_WIDTH]),
-                    .pcie_width_max = amount(cells[QUERY_WIDTH_MAX]),
-                    .fabric_bandwidth = -1,
-                });
+    hardware->accelerators[hardware->count++] = (struct accelerator){
+        .type = DEVICE_GPU,
+        .local_id = index,
+        .model = known_text(rest),
+        .pci_bus_id = known_text(cells[QUERY_BUS_ID]),
+        .memory = rint(amount(cells[QUERY_MEMORY]) / 1024),
+        .pcie_bandwidth = pcie_bandwidth(amount(cells[QUERY_GENERATION]), amount(cells[QUERY_WIDTH_MAX])),
+        .pcie_width = amount(cells[QUERY_WIDTH]),
+        .pcie_width_max = amount(cells[QUERY_WIDTH_MAX]),
+        .fabric_bandwidth = -1,
+    };
     return true;
 }
 
-static void read_nvlinks(const accelerator_list *list, struct str text)
+static void read_nvlinks(const struct hardware *hardware, struct str text)
 {
     struct accelerator *gpu = NULL;
 
@@ -98,7 +154,7 @@ static void read_nvlinks(const accelerator_list *list, struct str text)
             continue;
         double speed = amount(line);
         if (str_equal(word, STR("GPU"))) {
-            gpu = find_gpu(list, number);
+            gpu = find_gpu(hardware, number);
             if (gpu)
                 gpu->fabric_bandwidth = 0;
         } else if (gpu && str_equal(word, STR("Link")) && speed > 0) {
@@ -108,8 +164,7 @@ static void read_nvlinks(const accelerator_list *list, struct str text)
     }
 }
 
-bool gpus_read(accelerator_list *list, struct str query, struct str nvlink, const struct matrix *matrix,
-               struct job_env *env, struct error *err)
+static bool read_gpus(struct hardware *hardware, struct str query, struct job_env *env, struct error *err)
 {
     const char *name = capture_name(CAPTURE_GPU_QUERY);
     bool warned = false;
@@ -119,7 +174,7 @@ bool gpus_read(accelerator_list *list, struct str query, struct str nvlink, cons
         uint64_t index;
 
         if (str_to_u64(first, &index)) {
-            if (!add_gpu(list, index, rest, err))
+            if (!add_gpu(hardware, index, rest, err))
                 return error_prefix(err, "%s: line %zu", name, number);
         } else if (line.len && !warned && !str_equal(first, STR("index"))) {
             /* Such as "Unable to determine the device handle for GPU ...", among the rows of the sound ones. */
@@ -127,20 +182,25 @@ bool gpus_read(accelerator_list *list, struct str query, struct str nvlink, cons
             warned = true;
         }
     }
-    read_nvlinks(list, nvlink);
+    return true;
+}
+
+static void attach_gpu_matrix(struct hardware *hardware, struct job_env *env)
+{
+    const struct matrix *matrix = &hardware->matrices[NVIDIA];
+
     for (size_t column = 0; column < matrix->count; column++) {
         const struct matrix_entry *entry = &matrix->entries[column];
-        struct accelerator *gpu = entry->kind == LABEL_GPU ? find_gpu(list, entry->number) : NULL;
+        struct accelerator *gpu = entry->kind == LABEL_GPU ? find_gpu(hardware, entry->number) : NULL;
 
         if (gpu) {
             gpu->matrix = matrix;
             gpu->column = column;
         } else if (entry->kind != LABEL_NIC) {
             env_warn(env, "%.*s is in %s but not in %s, so it is left out", STR_ARG(entry->name),
-                     capture_name(CAPTURE_GPU_MATRIX), name);
+                     capture_name(CAPTURE_GPU_MATRIX), capture_name(CAPTURE_GPU_QUERY));
         }
     }
-    return true;
 }
 
 struct chip {
@@ -206,31 +266,35 @@ static bool read_chip(struct str first, struct str second, struct chip *chip)
     return chip->npu_id != UINT64_MAX && (chip->bus_id.len || str_equal(bus_id, STR("NA")));
 }
 
-/* Gives each chip to the NPUs, from `first` on, that it is the first to fit. Returns the number of chips. */
-static size_t read_chips(const accelerator_list *list, size_t first, struct str info)
+/* Returns the number of chips, which is at most MATRIX_COLUMNS_MAX. */
+static size_t read_chips(struct chip *chips, struct str info)
 {
     struct str previous = {0};
     size_t count = 0;
 
     while (info.len && count < MATRIX_COLUMNS_MAX) {
         struct str line = scan_trim(scan_until(&info, '\n'));
-        struct chip chip;
-        bool found = read_chip(previous, line, &chip);
 
-        for (size_t i = first; found && i < list->count; i++) {
-            struct accelerator *npu = &list->items[i];
-            bool by_physical_id = npu->matrix->entries[npu->column].kind == LABEL_PHYSICAL_ID;
-
-            if (!npu->model.len && npu->local_id == (by_physical_id ? chip.physical_id : chip.npu_id)) {
-                npu->model = chip.model;
-                npu->pci_bus_id = chip.bus_id;
-                npu->memory = chip.memory;
-            }
+        if (read_chip(previous, line, &chips[count])) {
+            count++;
+            previous = STR("");
+        } else if (line.len) {
+            previous = line;
         }
-        count += found;
-        previous = found ? STR("") : line.len ? line : previous;
     }
     return count;
+}
+
+/* The first that fits the column and has a model, or else the last that fits. */
+static struct chip find_chip(const struct chip *chips, size_t count, const struct matrix_entry *entry)
+{
+    struct chip found = {0};
+
+    for (size_t i = 0; i < count && !found.model.len; i++) {
+        if (entry->number == (entry->kind == LABEL_PHYSICAL_ID ? chips[i].physical_id : chips[i].npu_id))
+            found = chips[i];
+    }
+    return found;
 }
 
 static double npu_fabric(const struct matrix *matrix, const struct matrix_entry *entry)
@@ -246,29 +310,64 @@ static double npu_fabric(const struct matrix *matrix, const struct matrix_entry 
     return total;
 }
 
-void npus_read(accelerator_list *list, struct str info, const struct matrix *matrix, struct job_env *env)
+static void read_npus(struct hardware *hardware, struct arena *arena, struct str info, struct job_env *env)
 {
-    size_t first = list->count;
+    const struct matrix *matrix = &hardware->matrices[ASCEND];
+    struct chip *chips = ARENA_ARRAY(arena, struct chip, MATRIX_COLUMNS_MAX);
+    size_t chip_count = read_chips(chips, info);
 
+    if (chip_count && !matrix->count)
+        env_warn(env, "%s lists NPUs, but without %s they are left out", capture_name(CAPTURE_NPU_INFO),
+                 capture_name(CAPTURE_NPU_MATRIX));
     for (size_t column = 0; column < matrix->count; column++) {
         const struct matrix_entry *entry = &matrix->entries[column];
 
-        if (entry->kind != LABEL_NIC)
-            VECTOR_PUSH(*list, (struct accelerator){.type = DEVICE_NPU,
-                                                    .local_id = entry->number,
-                                                    .pcie_bandwidth = NPU_PCIE_BANDWIDTH,
-                                                    .fabric_bandwidth = npu_fabric(matrix, entry),
-                                                    .matrix = matrix,
-                                                    .column = column});
+        if (entry->kind == LABEL_NIC)
+            continue;
+        struct chip chip = find_chip(chips, chip_count, entry);
+        if (!chip.model.len)
+            env_warn(env, "%.*s is not in %s, so its model is unknown", STR_ARG(entry->name),
+                     capture_name(CAPTURE_NPU_INFO));
+        hardware->accelerators[hardware->count++] = (struct accelerator){
+            .type = DEVICE_NPU,
+            .local_id = entry->number,
+            .model = chip.model,
+            .pci_bus_id = chip.bus_id,
+            .memory = chip.memory,
+            .pcie_bandwidth = NPU_PCIE_BANDWIDTH,
+            .fabric_bandwidth = npu_fabric(matrix, entry),
+            .matrix = matrix,
+            .column = column,
+        };
     }
-    if (read_chips(list, first, info) && list->count == first)
-        env_warn(env, "%s lists NPUs, but without %s they are left out", capture_name(CAPTURE_NPU_INFO),
-                 capture_name(CAPTURE_NPU_MATRIX));
-    for (size_t i = first; i < list->count; i++) {
-        if (!list->items[i].model.len)
-            env_warn(env, "%.*s is not in %s, so its model is unknown",
-                     STR_ARG(matrix->entries[list->items[i].column].name), capture_name(CAPTURE_NPU_INFO));
+}
+
+bool hardware_read(struct hardware *hardware, struct arena *arena, const struct captures *captures, struct job_env *env,
+                   struct error *err)
+{
+    static const enum capture matrix_captures[] = {[NVIDIA] = CAPTURE_GPU_MATRIX, [ASCEND] = CAPTURE_NPU_MATRIX};
+    const struct buffer *texts = captures->texts;
+
+    *hardware = (struct hardware){
+        .accelerators = ARENA_ARRAY(arena, struct accelerator, VENDOR_COUNT * MATRIX_COLUMNS_MAX),
+        .cpu_gflops = cpu_gflops(buffer_str(&texts[CAPTURE_LSCPU])),
+        .memory = rint(amount(field(buffer_str(&texts[CAPTURE_MEMINFO]), "MemTotal")) / (1 << 20)),
+    };
+    for (enum vendor vendor = 0; vendor < VENDOR_COUNT; vendor++) {
+        const char *name = capture_name(matrix_captures[vendor]);
+        struct str text = buffer_str(&texts[matrix_captures[vendor]]);
+
+        if (!matrix_parse(&hardware->matrices[vendor], arena, text, err))
+            return error_prefix(err, "%s", name);
+        if (!hardware->matrices[vendor].count && scan_trim(text).len)
+            env_warn(env, "%s holds no matrix, so the links are unknown", name);
     }
+    if (!read_gpus(hardware, buffer_str(&texts[CAPTURE_GPU_QUERY]), env, err))
+        return false;
+    read_nvlinks(hardware, buffer_str(&texts[CAPTURE_NVLINK]));
+    attach_gpu_matrix(hardware, env);
+    read_npus(hardware, arena, buffer_str(&texts[CAPTURE_NPU_INFO]), env);
+    return true;
 }
 
 enum link_type pcie_path(struct str cell)

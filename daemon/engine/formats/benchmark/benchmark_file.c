@@ -1,10 +1,10 @@
-#include "engine/formats/benchmark/benchmark_run.h"
+#include "engine/formats/benchmark/benchmark_file.h"
 
-#include "engine/formats/benchmark/names.h"
+#include "base/scan.h"
+#include "base/text_file.h"
+#include "engine/formats/benchmark/command.h"
 
 enum { HOSTS_NAMED_MAX = 4 };
-
-static const int64_t ranks_max = INT32_MAX;
 
 bool benchmark_run_begin(struct benchmark_run *run, struct perf_file *file, struct str name, struct error *err)
 {
@@ -32,8 +32,8 @@ bool benchmark_run_add_process(struct benchmark_run *run, int64_t group, struct 
 
     if (!sample_set_keep_host(run->file->set, &host, err))
         return false;
-    if (devices > ranks_max - run->ranks)
-        return error_set(err, "more than the limit of %lld ranks", (long long)ranks_max);
+    if (devices > INT32_MAX - run->ranks)
+        return error_set(err, "more than the limit of %d ranks", INT32_MAX);
     if (!run->hosts.count) {
         run->first_group = group;
         run->first_host = host;
@@ -52,7 +52,6 @@ bool benchmark_run_add_process(struct benchmark_run *run, int64_t group, struct 
 bool benchmark_run_add_sample(struct benchmark_run *run, struct sample sample, struct error *err)
 {
     sample.key.name = run->name;
-    sample.key.redop = redop_for(run->name, sample.key.redop);
     sample.source = run->source;
     run->rows += sample.key.size > 0;
     return sample_set_add(run->file->set, sample, err);
@@ -79,4 +78,43 @@ void benchmark_run_end(struct benchmark_run *run)
     buffer_free(&run->host_list);
     arena_free(&run->arena);
     *run = (struct benchmark_run){0};
+}
+
+/* A baseline with a remark above it, or made into a list, counts too, so that the JSON reader can say what is wrong. */
+static bool is_json(struct str text)
+{
+    if (text.data[0] == '{')
+        return true;
+    while (text.len && strchr("#/`<[", text.data[0])) {
+        if (!scan_prefix(&text, STR("[")))
+            scan_until(&text, '\n');
+        text = scan_trim(text);
+    }
+    return str_starts_with(text, STR("{")) && str_contains(text, STR("\"ranksPerNode\""));
+}
+
+bool perf_read_file(struct sample_set *set, const char *path, const struct perf_hints *hints, struct job_env *env,
+                    struct error *err)
+{
+    struct perf_file file = {set, path, hints, env, 0};
+    struct buffer text = {0};
+    bool ok = file_read_text(path, PERF_FILE_MAX, &text, err);
+    struct str content = scan_trim(buffer_str(&text));
+
+    if (ok && !content.len)
+        env_warn(env, "%s is empty", path);
+    else if (ok)
+        ok = (is_json(content) ? perf_read_json : perf_read_log)(&file, &text, err) || error_prefix(err, "%s", path);
+    buffer_free(&text);
+    return ok;
+}
+
+void sample_set_warn(const struct sample_set *set, struct job_env *env)
+{
+    for (size_t i = 0; i < set->problems.count; i++) {
+        const struct perf_problem *problem = &set->problems.items[i];
+
+        env_warn(env, "%s: run %zu %s", problem->file, problem->run,
+                 problem->kind == PROBLEM_WRONG ? "found wrong values" : "is incomplete: it crashed or hung");
+    }
 }
