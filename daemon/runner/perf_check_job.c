@@ -40,11 +40,11 @@ static bool add_baseline_key(struct sample_set *set, const Drift__PerfBaselineKe
 
     if (!key)
         return error_set(err, "it is damaged");
-    struct sample sample = {.key = {str_from(key->name), (int64_t)key->kernel, (int64_t)key->ranks,
-                                    (int64_t)key->rankspernode, str_from(key->type), str_from(key->redop),
-                                    str_from(key->place), (int64_t)key->size},
-                            .target = perf_target_parse(str_from(stored->target)),
-                            .is_stored = true};
+    struct perf_sample sample = {.key = {str_from(key->name), (int64_t)key->kernel, (int64_t)key->ranks,
+                                         (int64_t)key->rankspernode, str_from(key->type), str_from(key->redop),
+                                         str_from(key->place), (int64_t)key->size},
+                                 .target = perf_target_parse(str_from(stored->target)),
+                                 .is_stored = true};
 
     for (size_t i = 0; i < stored->n_times; i++) {
         sample.time = stored->times[i];

@@ -36,7 +36,7 @@ static Drift__BlamedCollective *collective_of(struct arena *arena, const struct 
                                               const struct rank_placement *placement)
 {
     Drift__BlamedCollective *collective = message_new(&drift__blamed_collective__descriptor, arena);
-    const struct group *group = &placement->group;
+    const struct device_group *group = &placement->group;
 
     collective->name = result_string(arena, placement->collective);
     collective->ranks = copy_ranks(arena, group->members, &collective->n_ranks);

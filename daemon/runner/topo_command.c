@@ -99,7 +99,7 @@ static bool cost(struct topo_call *call, struct error *err)
         return false;
     if (!collective_has_model(collective))
         return error_set(err, "there is no model of '%s'", topo->op);
-    struct group group = group_survey(&call->arena, cluster, members);
+    struct device_group group = group_survey(&call->arena, cluster, members);
     struct cost result = cost_of(cluster, &group, collective, algorithm);
 
     if (algorithm == ALGORITHM_TREE && result.algorithm != ALGORITHM_TREE)

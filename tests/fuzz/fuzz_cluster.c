@@ -14,7 +14,7 @@ static void use(const struct cluster *cluster, struct arena *arena)
     topo_show_json(&out, arena, cluster);
     topo_show_text(&out, arena, cluster);
     if (group_parse_ranks(arena, cluster, STR(""), &all, &err)) {
-        struct group group = group_survey(arena, cluster, all);
+        struct device_group group = group_survey(arena, cluster, all);
         struct cost cost = cost_of(cluster, &group, collective_find(STR("allreduce")), ALGORITHM_USUAL);
 
         topo_cost_text(&out, arena, cluster, &group, &cost, 1024);

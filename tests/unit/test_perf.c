@@ -16,7 +16,7 @@ static void add_times(struct sample_set *set, const double *times, size_t count)
 
     sample_set_init(set);
     for (size_t i = 0; i < count; i++)
-        REQUIRE(sample_set_add(set, (struct sample){.key = {STR("x"), .size = 1 << 30}, .time = times[i]}, &err));
+        REQUIRE(sample_set_add(set, (struct perf_sample){.key = {STR("x"), .size = 1 << 30}, .time = times[i]}, &err));
 }
 
 static enum perf_status by_definition(double *ours, size_t p, double *theirs, size_t b)
@@ -122,7 +122,7 @@ TEST(messages_inside_rows_change_nothing_and_a_cut_log_never_looks_whole)
         write_log(&log, &seed);
         REQUIRE(read_log(&set, &log) && set.samples.count == 2 * ROWS && !set.problems.count);
         for (size_t i = 0; i < set.samples.count; i++) {
-            const struct sample *sample = &set.samples.items[i];
+            const struct perf_sample *sample = &set.samples.items[i];
 
             assert_true(sample->time == (double)i + 2.5 && sample->key.ranks == 2 && !sample->wrong);
             assert_str(sample->key.name, "unknown");

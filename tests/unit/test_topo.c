@@ -56,7 +56,7 @@ static void check_part(const struct cluster *cluster, const struct group_part *p
         if (cluster->ranks[ranks[a]].machine != part->machine)
             continue;
         for (size_t b = 0; b < count; b++) {
-            struct link link = cluster_link(cluster, ranks[a], ranks[b]);
+            struct cluster_link link = cluster_link(cluster, ranks[a], ranks[b]);
             bool is_inner = cluster->ranks[ranks[b]].machine == part->machine;
 
             fastest = fmax(fastest, is_inner ? link.bandwidth : 0);
@@ -85,7 +85,7 @@ TEST(a_survey_finds_what_a_walk_over_all_pairs_finds)
         }
         for (size_t pair = 0; pair < count * count; pair++) {
             size_t a = ranks[pair / count], b = ranks[pair % count];
-            struct link link = cluster_link(cluster, a, b);
+            struct cluster_link link = cluster_link(cluster, a, b);
             double unlisted = cluster->ranks[a].machine == cluster->ranks[b].machine ? 24 : cluster->net_bandwidth;
 
             if (a == b)
@@ -95,7 +95,7 @@ TEST(a_survey_finds_what_a_walk_over_all_pairs_finds)
             hop = fmax(hop, link.hop);
             types |= BIT(link.type);
         }
-        struct group group = group_survey(&arena, cluster, (struct rank_set){ranks, count});
+        struct device_group group = group_survey(&arena, cluster, (struct rank_set){ranks, count});
         assert_true(group.slowest.bandwidth == slowest && group.hop == hop && group.link_types == types);
         assert_true(cluster_link(cluster, group.slowest_source, group.slowest.target).bandwidth == slowest);
         for (size_t i = 0; i < group.part_count; i++)

@@ -46,21 +46,21 @@ bool link_type_parse(struct str name, enum link_type *type)
 
 static int compare_links(const void *a, const void *b)
 {
-    return COMPARE(((const struct link *)a)->target, ((const struct link *)b)->target);
+    return COMPARE(((const struct cluster_link *)a)->target, ((const struct cluster_link *)b)->target);
 }
 
-struct link cluster_unlisted_link(const struct cluster *cluster, bool across_machines)
+struct cluster_link cluster_unlisted_link(const struct cluster *cluster, bool across_machines)
 {
     if (across_machines)
-        return (struct link){.type = LINK_NET, .bandwidth = cluster->net_bandwidth, .hop = 1};
-    return (struct link){.type = LINK_UNKNOWN, .bandwidth = UNLISTED_BANDWIDTH};
+        return (struct cluster_link){.type = LINK_NET, .bandwidth = cluster->net_bandwidth, .hop = 1};
+    return (struct cluster_link){.type = LINK_UNKNOWN, .bandwidth = UNLISTED_BANDWIDTH};
 }
 
-struct link cluster_link(const struct cluster *cluster, size_t from, size_t to)
+struct cluster_link cluster_link(const struct cluster *cluster, size_t from, size_t to)
 {
     const struct device *source = &cluster->ranks[from];
-    struct link link = {.target = (uint32_t)to, .type = LINK_LOC};
-    const struct link *listed =
+    struct cluster_link link = {.target = (uint32_t)to, .type = LINK_LOC};
+    const struct cluster_link *listed =
         source->link_count ? bsearch(&link, source->links, source->link_count, sizeof link, compare_links) : NULL;
 
     if (listed || from == to)

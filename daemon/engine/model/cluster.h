@@ -55,7 +55,7 @@ struct str link_type_name(enum link_type type);
 bool device_type_parse(struct str name, enum device_type *type);
 bool link_type_parse(struct str name, enum link_type *type);
 
-struct link {
+struct cluster_link {
     uint32_t target; /* A rank. */
     enum link_type type;
     double bandwidth, hop;
@@ -73,7 +73,7 @@ struct device {
     struct str model, pci_bus_id, nic;
     double fabric_bandwidth; /* Negative if unknown. */
     double pcie_width, pcie_width_max;
-    const struct link *links; /* Those listed with a bandwidth, by target. */
+    const struct cluster_link *links; /* Those listed with a bandwidth, by target. */
     size_t link_count;
     const char *faults[CLUSTER_FAULT_COUNT]; /* In words, or NULL for each that it does not have. */
 };
@@ -105,9 +105,9 @@ struct cluster {
 };
 
 /* Listed or not. */
-struct link cluster_link(const struct cluster *cluster, size_t from, size_t to);
+struct cluster_link cluster_link(const struct cluster *cluster, size_t from, size_t to);
 /* What joins two different devices when the file lists nothing for them. */
-struct link cluster_unlisted_link(const struct cluster *cluster, bool across_machines);
+struct cluster_link cluster_unlisted_link(const struct cluster *cluster, bool across_machines);
 
 static inline struct str cluster_host(const struct cluster *cluster, size_t rank)
 {
@@ -115,7 +115,7 @@ static inline struct str cluster_host(const struct cluster *cluster, size_t rank
 }
 
 /* Microseconds for each byte. */
-static inline double link_beta(struct link link)
+static inline double link_beta(struct cluster_link link)
 {
     return link.bandwidth > 0 ? 1 / (1000 * link.bandwidth) : 0;
 }

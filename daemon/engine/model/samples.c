@@ -104,7 +104,7 @@ bool sample_set_keep_host(struct sample_set *set, struct str *host, struct error
     return set->hosts.count <= PERF_HOSTS_MAX || error_set(err, "more than the limit of %d hosts", PERF_HOSTS_MAX);
 }
 
-bool sample_set_add(struct sample_set *set, struct sample sample, struct error *err)
+bool sample_set_add(struct sample_set *set, struct perf_sample sample, struct error *err)
 {
     struct perf_key *key = &sample.key;
 

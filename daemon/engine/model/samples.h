@@ -33,7 +33,7 @@ struct perf_source {
     const char *hosts; /* The first few, for a person; NULL if unknown. */
 };
 
-struct sample {
+struct perf_sample {
     struct perf_key key;
     double time;
     enum perf_target target;
@@ -62,7 +62,7 @@ struct perf_hints {
 struct sample_set {
     struct arena arena;
     struct map texts, known_hosts;
-    VECTOR(struct sample) samples;
+    VECTOR(struct perf_sample) samples;
     VECTOR(struct perf_problem) problems;
     VECTOR(struct str) hosts;
     size_t run_count;
@@ -72,7 +72,7 @@ void sample_set_init(struct sample_set *set);
 void sample_set_fini(struct sample_set *set);
 
 /* Copies the key's texts, and settles its redop and the target. Drops a sample of size 0, and refuses a bad time. */
-bool sample_set_add(struct sample_set *set, struct sample sample, struct error *err);
+bool sample_set_add(struct sample_set *set, struct perf_sample sample, struct error *err);
 /* Replaces the text by the set's own copy, trimmed. */
 bool sample_set_keep_text(struct sample_set *set, struct str *text, struct error *err);
 /* The same for a host, which joins the set's list. */

@@ -13,14 +13,14 @@ static const double noisy_thresholds_max = 3;
 
 /* One side's samples by key, and within a key in the order of the input. */
 struct gate_side {
-    const struct sample **next, **end;
+    const struct perf_sample **next, **end;
 };
 
 /* One key's samples on one side. */
 struct key_samples {
     double *times; /* Ascending. */
     size_t count;
-    const struct sample *last, *slowest;
+    const struct perf_sample *last, *slowest;
     bool wrong, is_stored;
 };
 
@@ -52,7 +52,8 @@ double sorted_median(const double *numbers, size_t count)
 
 static int compare_samples(const void *first, const void *second)
 {
-    const struct sample *a = *(const struct sample *const *)first, *b = *(const struct sample *const *)second;
+    const struct perf_sample *a = *(const struct perf_sample *const *)first,
+                             *b = *(const struct perf_sample *const *)second;
     int order = perf_key_compare(&a->key, &b->key);
 
     return order ? order : COMPARE(a, b);
@@ -60,7 +61,7 @@ static int compare_samples(const void *first, const void *second)
 
 static struct gate_side sort_side(struct arena *arena, const struct sample_set *set)
 {
-    const struct sample **order = ARENA_ARRAY(arena, const struct sample *, set->samples.count);
+    const struct perf_sample **order = ARENA_ARRAY(arena, const struct perf_sample *, set->samples.count);
 
     for (size_t i = 0; i < set->samples.count; i++)
         order[i] = &set->samples.items[i];
@@ -71,7 +72,7 @@ static struct gate_side sort_side(struct arena *arena, const struct sample_set *
 static struct key_samples take_samples(struct arena *arena, struct gate_side *side, const struct perf_key *key,
                                        bool only_last)
 {
-    const struct sample **first = side->next;
+    const struct perf_sample **first = side->next;
 
     while (side->next < side->end && perf_key_compare(&(*side->next)->key, key) == 0)
         side->next++;
@@ -134,7 +135,7 @@ static struct gate_row judge_next(struct arena *arena, struct gate_side *results
     bool from_results =
         results->next < results->end &&
         (baselines->next == baselines->end || perf_key_compare(&(*results->next)->key, &(*baselines->next)->key) < 0);
-    const struct sample *lowest = from_results ? *results->next : *baselines->next;
+    const struct perf_sample *lowest = from_results ? *results->next : *baselines->next;
     struct key_samples result = take_samples(arena, results, &lowest->key, options->strict);
     struct key_samples baseline = take_samples(arena, baselines, &lowest->key, options->strict);
     struct gate_row row = {
@@ -157,7 +158,7 @@ static struct gate_row judge_next(struct arena *arena, struct gate_side *results
 }
 
 /* The first ranks_per_node accelerators of each of the first machines. NULL if the cluster has too few. */
-static struct group *choose_group(struct arena *arena, const struct cluster *cluster, const struct perf_key *key)
+static struct device_group *choose_group(struct arena *arena, const struct cluster *cluster, const struct perf_key *key)
 {
     size_t count = (size_t)key->ranks, per_node = (size_t)key->ranks_per_node;
 
@@ -167,7 +168,7 @@ static struct group *choose_group(struct arena *arena, const struct cluster *clu
         if (cluster->machines[i].rank_count < per_node)
             return NULL;
     }
-    struct group *group = ARENA_NEW(arena, struct group);
+    struct device_group *group = ARENA_NEW(arena, struct device_group);
     struct rank_set members = {ARENA_ARRAY(arena, size_t, count), count};
 
     for (size_t i = 0; i < count; i++)
@@ -183,8 +184,8 @@ static struct map_entry *job_size_entry(struct map *sizes, const struct perf_key
     return map_put_copy(sizes, STR_BYTES(size), added);
 }
 
-static const struct group *find_group(struct map *groups, const struct cluster *cluster, const struct perf_key *key,
-                                      struct job_env *env)
+static const struct device_group *find_group(struct map *groups, const struct cluster *cluster,
+                                             const struct perf_key *key, struct job_env *env)
 {
     bool added;
     struct map_entry *entry = job_size_entry(groups, key, &added);
@@ -202,7 +203,7 @@ static void measure_efficiency(struct gate_row *rows, size_t count, const struct
 {
     struct arena arena = {0};
     struct map groups;
-    const struct group *group = NULL;
+    const struct device_group *group = NULL;
     struct cost cost = {0};
     size_t unknown = 0;
 

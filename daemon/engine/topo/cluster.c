@@ -33,7 +33,7 @@ static double add_wiring(struct wiring *wiring, const struct cluster *cluster, c
     if (!wiring->gpus || wiring->machine != device->machine)
         *wiring = (struct wiring){.machine = device->machine, .slowest = INFINITY};
     for (size_t i = 0; i < device->link_count; i++) {
-        const struct link *link = &device->links[i];
+        const struct cluster_link *link = &device->links[i];
 
         if (cluster->ranks[link->target].machine != device->machine)
             continue;

@@ -3,7 +3,7 @@
 #include <math.h>
 
 /* Over the busiest machine, the seconds for each gigabyte of the buffer. */
-static double busiest_load(const struct group *group, const struct collective *collective)
+static double busiest_load(const struct device_group *group, const struct collective *collective)
 {
     double n = (double)group->members.count, load = 0;
     bool all_pairs = collective->traffic == TRAFFIC_ALL_PAIRS;
@@ -21,7 +21,8 @@ static double busiest_load(const struct group *group, const struct collective *c
     return load;
 }
 
-static double ring_alpha(const struct cluster *cluster, const struct group *group, const struct collective *collective)
+static double ring_alpha(const struct cluster *cluster, const struct device_group *group,
+                         const struct collective *collective)
 {
     double n = (double)group->members.count, m = (double)group->part_count;
     double net = cluster->ring.inter + group->hop * cluster->switch_latency;
@@ -31,7 +32,7 @@ static double ring_alpha(const struct cluster *cluster, const struct group *grou
     return cluster->ring.base + collective->laps * ((n - m) * cluster->ring.intra + (m - 1) * net);
 }
 
-static double tree_alpha(const struct cluster *cluster, const struct group *group)
+static double tree_alpha(const struct cluster *cluster, const struct device_group *group)
 {
     double n = (double)group->members.count, m = (double)group->part_count;
     double net = cluster->tree.inter + group->hop * cluster->switch_latency;
@@ -39,8 +40,8 @@ static double tree_alpha(const struct cluster *cluster, const struct group *grou
     return cluster->tree.base + 2 * (n / m - 1) * cluster->tree.intra + log2(m) * net;
 }
 
-struct cost cost_of(const struct cluster *cluster, const struct group *group, const struct collective *collective,
-                    enum algorithm algorithm)
+struct cost cost_of(const struct cluster *cluster, const struct device_group *group,
+                    const struct collective *collective, enum algorithm algorithm)
 {
     bool wants_tree = algorithm == ALGORITHM_TREE || (algorithm == ALGORITHM_USUAL && group->part_count > 1);
     struct cost cost = {.algorithm = wants_tree && collective->laps == 2 ? ALGORITHM_TREE : ALGORITHM_RING};

@@ -26,5 +26,5 @@ struct cost {
 };
 
 /* The collective has a model. */
-struct cost cost_of(const struct cluster *cluster, const struct group *group, const struct collective *collective,
-                    enum algorithm algorithm);
+struct cost cost_of(const struct cluster *cluster, const struct device_group *group,
+                    const struct collective *collective, enum algorithm algorithm);

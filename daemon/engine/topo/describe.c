@@ -20,7 +20,7 @@ const char *describe_rank(struct arena *arena, const struct cluster *cluster, si
     return text.data;
 }
 
-const char *describe_link(struct arena *arena, const struct cluster *cluster, size_t source, struct link link)
+const char *describe_link(struct arena *arena, const struct cluster *cluster, size_t source, struct cluster_link link)
 {
     const struct device *from = &cluster->ranks[source], *to = &cluster->ranks[link.target];
     struct str text =

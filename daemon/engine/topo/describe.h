@@ -9,7 +9,7 @@ const char *describe_device(struct arena *arena, const struct cluster *cluster, 
 /* "rank 11 = node-2 device 3 (NVIDIA H100 80GB HBM3, 00000000:5D:00.0)". */
 const char *describe_rank(struct arena *arena, const struct cluster *cluster, size_t rank);
 /* "node-1 device 7 -> node-2 device 0, NET 50 GB/s, mlx5_7 -> mlx5_0". */
-const char *describe_link(struct arena *arena, const struct cluster *cluster, size_t source, struct link link);
+const char *describe_link(struct arena *arena, const struct cluster *cluster, size_t source, struct cluster_link link);
 /* "0-3,8" for ascending numbers, as far as they fit on a line. */
 const char *describe_ranges(struct arena *arena, const size_t *numbers, size_t count);
 

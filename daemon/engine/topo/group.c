@@ -9,11 +9,11 @@ struct group_walk {
     const struct cluster *cluster;
     bool *is_member; /* By rank. */
     struct map nics; /* To the number, from 1, of the last part that used each. */
-    struct group group;
+    struct device_group group;
 };
 
 /* Of equally slow links the group keeps the first, but prefers one that a ring would use. */
-static void note_link(struct group *group, size_t source, struct link link)
+static void note_link(struct device_group *group, size_t source, struct cluster_link link)
 {
     bool suits_ring_better = link.target == source + 1 && group->slowest.target != group->slowest_source + 1;
 
@@ -28,15 +28,15 @@ static void note_link(struct group *group, size_t source, struct link link)
 
 /* Finds a member in or beyond the part to which the source lists no link. Every step but the last passes a listed one.
  */
-static struct link find_unlisted(const struct group_walk *walk, size_t source, const struct group_part *part,
-                                 bool beyond)
+static struct cluster_link find_unlisted(const struct group_walk *walk, size_t source, const struct group_part *part,
+                                         bool beyond)
 {
-    struct link link = cluster_unlisted_link(walk->cluster, beyond);
+    struct cluster_link link = cluster_unlisted_link(walk->cluster, beyond);
     struct rank_set members = walk->group.members;
     size_t start = part->first_member + (beyond ? part->rank_count : 0);
 
     for (size_t step = 0; step < (beyond ? members.count - part->rank_count : part->rank_count); step++) {
-        struct link found = cluster_link(walk->cluster, source, members.ranks[(start + step) % members.count]);
+        struct cluster_link found = cluster_link(walk->cluster, source, members.ranks[(start + step) % members.count]);
 
         link.target = found.target;
         if (found.type == link.type && found.bandwidth == link.bandwidth)
@@ -52,7 +52,7 @@ static void survey_device(struct group_walk *walk, size_t rank, struct group_par
     double fastest = 0, fabric = 0;
 
     for (size_t i = 0; i < device->link_count; i++) {
-        const struct link *link = &device->links[i];
+        const struct cluster_link *link = &device->links[i];
 
         if (!walk->is_member[link->target])
             continue;
@@ -84,7 +84,7 @@ static void survey_device(struct group_walk *walk, size_t rank, struct group_par
     }
 }
 
-struct group group_survey(struct arena *arena, const struct cluster *cluster, struct rank_set members)
+struct device_group group_survey(struct arena *arena, const struct cluster *cluster, struct rank_set members)
 {
     struct group_part *parts = ARENA_ARRAY(arena, struct group_part, MIN(members.count, cluster->machine_count));
     struct arena scratch = {0};

@@ -19,18 +19,18 @@ struct group_part {
     size_t ports;           /* To the network; at least 1. */
 };
 
-struct group {
+struct device_group {
     struct rank_set members;
     size_t part_count;
     const struct group_part *parts;
     unsigned link_types; /* BIT(type) for each that joins two members. */
     double hop;          /* The largest. */
     size_t slowest_source;
-    struct link slowest; /* All zeros for a single rank. */
+    struct cluster_link slowest; /* All zeros for a single rank. */
 };
 
 /* The members are in the cluster, and there is at least one. The group borrows them. */
-struct group group_survey(struct arena *arena, const struct cluster *cluster, struct rank_set members);
+struct device_group group_survey(struct arena *arena, const struct cluster *cluster, struct rank_set members);
 
 /* Reads a list such as "0-3,8". An empty one stands for all ranks. */
 bool group_parse_ranks(struct arena *arena, const struct cluster *cluster, struct str list, struct rank_set *set,

@@ -143,7 +143,7 @@ static const char *describe_place(struct arena *arena, const struct cluster *clu
 static const char *describe_collective(struct arena *arena, const struct cluster *cluster,
                                        const struct rank_placement *placement)
 {
-    const struct group *group = &placement->group;
+    const struct device_group *group = &placement->group;
     const char *separator = "; it crosses ";
     struct buffer text = {0};
 

@@ -27,7 +27,7 @@ struct rank_placement {
     struct rank_set named; /* The first ranks and those of the findings, as far as the cluster has them. */
 
     const char *collective; /* The one that the summary blames, if the cluster has its ranks. */
-    struct group group;
+    struct device_group group;
 };
 
 /* Once the job's workers have ended. Adds the same as remarks to the run's summary. The result lives in the arena.

@@ -27,7 +27,7 @@ static struct str links_signature(struct buffer *signature, const struct cluster
         const struct device *device = &cluster->ranks[machine->first_rank + row];
 
         for (size_t i = 0; i < device->link_count; i++) {
-            const struct link *link = &device->links[i];
+            const struct cluster_link *link = &device->links[i];
             double cell[] = {(double)(link->target - machine->first_rank), link->type, link->bandwidth};
 
             if (cluster->ranks[link->target].machine == device->machine) {
@@ -127,7 +127,7 @@ static void put_cells(struct json_writer *json, const struct cluster *cluster, c
     for (size_t row = 0; row < machine->rank_count; row++) {
         json_open_line(json, NULL, '[');
         for (size_t column = 0; column < machine->rank_count; column++) {
-            struct link link = cluster_link(cluster, machine->first_rank + row, machine->first_rank + column);
+            struct cluster_link link = cluster_link(cluster, machine->first_rank + row, machine->first_rank + column);
 
             if (types)
                 json_put_text(json, NULL, link_type_name(link.type));
@@ -231,7 +231,7 @@ static void show_cells(struct buffer *out, struct arena *arena, const struct clu
 
     for (size_t i = 0; i < count * count; i++) {
         size_t from = first + i / count, to = first + i % count;
-        struct link link = cluster_link(cluster, from, to);
+        struct cluster_link link = cluster_link(cluster, from, to);
 
         cells[i] =
             from == to ? STR("-") : arena_printf(arena, "%s %.4g", link_type_name(link.type).data, link.bandwidth);
@@ -294,7 +294,7 @@ void topo_show_text(struct buffer *out, struct arena *arena, const struct cluste
 
 void topo_path_json(struct buffer *out, const struct cluster *cluster, size_t from, size_t to)
 {
-    struct link link = cluster_link(cluster, from, to);
+    struct cluster_link link = cluster_link(cluster, from, to);
     struct json_writer json = CLUSTER_WRITER(out);
 
     json_open(&json, NULL, '{');
@@ -310,7 +310,7 @@ void topo_path_json(struct buffer *out, const struct cluster *cluster, size_t fr
 
 void topo_path_text(struct buffer *out, struct arena *arena, const struct cluster *cluster, size_t from, size_t to)
 {
-    struct link link = cluster_link(cluster, from, to);
+    struct cluster_link link = cluster_link(cluster, from, to);
 
     add_line(out, "%s", describe_rank(arena, cluster, from));
     add_line(out, "%s", describe_rank(arena, cluster, to));
@@ -320,7 +320,7 @@ void topo_path_text(struct buffer *out, struct arena *arena, const struct cluste
 
 static const char *const algorithm_names[] = {[ALGORITHM_RING] = "ring", [ALGORITHM_TREE] = "tree"};
 
-void topo_cost_json(struct buffer *out, const struct group *group, const struct cost *cost, double size)
+void topo_cost_json(struct buffer *out, const struct device_group *group, const struct cost *cost, double size)
 {
     struct json_writer json = CLUSTER_WRITER(out);
 
@@ -335,8 +335,8 @@ void topo_cost_json(struct buffer *out, const struct group *group, const struct 
     json_close(&json, '}');
 }
 
-void topo_cost_text(struct buffer *out, struct arena *arena, const struct cluster *cluster, const struct group *group,
-                    const struct cost *cost, double size)
+void topo_cost_text(struct buffer *out, struct arena *arena, const struct cluster *cluster,
+                    const struct device_group *group, const struct cost *cost, double size)
 {
     add_line(out, "%.0f bytes over %zu rank%s on %zu machine%s", size, group->members.count,
              plural_ending(group->members.count), group->part_count, plural_ending(group->part_count));

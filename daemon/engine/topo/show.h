@@ -10,6 +10,6 @@ void topo_show_text(struct buffer *out, struct arena *arena, const struct cluste
 void topo_path_json(struct buffer *out, const struct cluster *cluster, size_t from, size_t to);
 void topo_path_text(struct buffer *out, struct arena *arena, const struct cluster *cluster, size_t from, size_t to);
 
-void topo_cost_json(struct buffer *out, const struct group *group, const struct cost *cost, double size);
-void topo_cost_text(struct buffer *out, struct arena *arena, const struct cluster *cluster, const struct group *group,
-                    const struct cost *cost, double size);
+void topo_cost_json(struct buffer *out, const struct device_group *group, const struct cost *cost, double size);
+void topo_cost_text(struct buffer *out, struct arena *arena, const struct cluster *cluster,
+                    const struct device_group *group, const struct cost *cost, double size);

@@ -49,7 +49,7 @@ bool benchmark_run_add_process(struct benchmark_run *run, int64_t group, struct 
     return true;
 }
 
-bool benchmark_run_add_sample(struct benchmark_run *run, struct sample sample, struct error *err)
+bool benchmark_run_add_sample(struct benchmark_run *run, struct perf_sample sample, struct error *err)
 {
     sample.key.name = run->name;
     sample.source = run->source;

@@ -54,6 +54,6 @@ bool benchmark_run_begin(struct benchmark_run *run, struct perf_file *file, stru
 bool benchmark_run_add_process(struct benchmark_run *run, int64_t group, struct str host, int64_t devices,
                                struct error *err);
 /* Fills in the sample's name and source. Its ranks follow at the end. */
-bool benchmark_run_add_sample(struct benchmark_run *run, struct sample sample, struct error *err);
+bool benchmark_run_add_sample(struct benchmark_run *run, struct perf_sample sample, struct error *err);
 /* Records the run's problem, if it has one, and releases it. */
 void benchmark_run_end(struct benchmark_run *run);

@@ -10,7 +10,7 @@ static bool read_line(struct sample_set *set, const struct pyval *line, const st
 {
     static const char *const required[] = {"name", "kernel", "ranks", "ranksPerNode", "size", "time"};
     const struct pyval *target = pyval_get(line, STR("target")), *wrong = pyval_get(line, STR("wrong"));
-    struct sample sample = {
+    struct perf_sample sample = {
         .source = source, .is_stored = true, .wrong = wrong && wrong->kind == PY_BOOL && wrong->integer};
     struct perf_key *key = &sample.key;
 
@@ -48,8 +48,8 @@ static bool read_process(void *context, const struct pyval *process, struct erro
            benchmark_run_add_process(config->run, group, host, devices, err);
 }
 
-static bool read_timing(struct benchmark_run *run, const struct pyval *result, const char *member, struct sample sample,
-                        struct error *err)
+static bool read_timing(struct benchmark_run *run, const struct pyval *result, const char *member,
+                        struct perf_sample sample, struct error *err)
 {
     const struct pyval *timing = pyval_get(result, str_from(member));
     double wrong_values;
@@ -64,12 +64,12 @@ static bool read_timing(struct benchmark_run *run, const struct pyval *result, c
 
 static bool read_result(void *run, const struct pyval *result, struct error *err)
 {
-    struct sample out = {.key.place = STR("out")};
+    struct perf_sample out = {.key.place = STR("out")};
 
     if (!json_require(result, "size", err) || !json_get_count(result, "size", &out.key.size, err) ||
         !json_get_text(result, "type", &out.key.type, err) || !json_get_text(result, "redop", &out.key.redop, err))
         return false;
-    struct sample in = out;
+    struct perf_sample in = out;
     in.key.place = STR("in");
     return read_timing(run, result, "out_of_place", out, err) && read_timing(run, result, "in_place", in, err);
 }
@@ -155,7 +155,7 @@ bool perf_read_json(struct perf_file *file, struct buffer *text, struct error *e
 void sample_set_write(struct buffer *out, const struct sample_set *set)
 {
     for (size_t i = 0; i < set->samples.count; i++) {
-        const struct sample *sample = &set->samples.items[i];
+        const struct perf_sample *sample = &set->samples.items[i];
         double bandwidth = (double)sample->key.size / sample->time / 1000;
         struct json_writer json = {.out = out, .ends_line = true};
 

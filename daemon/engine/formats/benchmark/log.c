@@ -285,7 +285,7 @@ static bool split_row(const struct nccl_columns *columns, struct str line, struc
 static bool add_row(struct log *log, const struct nccl_row *row, struct error *err)
 {
     const struct nccl_columns *columns = &log->columns;
-    struct sample sample = {.key = {.type = row->type, .redop = row->redop}};
+    struct perf_sample sample = {.key = {.type = row->type, .redop = row->redop}};
 
     command_reader_forget(&log->commands);
     if (!read_size(row->size, &sample.key.size, err))
@@ -332,7 +332,7 @@ static bool read_numbers(struct log *log, struct str line, struct error *err)
 static bool read_mscclpp_row(struct log *log, struct str line, struct error *err)
 {
     struct str rest = line, size = scan_word(&rest);
-    struct sample sample = {.key = log->key};
+    struct perf_sample sample = {.key = log->key};
     enum { TIME, ALGBW, BUSBW, WRONG, TOO_MANY };
     double cells[TOO_MANY + 1] = {0};
     size_t count = 0;
@@ -357,7 +357,7 @@ static bool read_mscclpp_row(struct log *log, struct str line, struct error *err
 static bool read_hccl_row(struct log *log, struct str line, struct error *err)
 {
     struct str rest = line, size = scan_trim(scan_until(&rest, '|')), time = scan_trim(scan_until(&rest, '|'));
-    struct sample sample = {.key = log->key};
+    struct perf_sample sample = {.key = log->key};
 
     if (!str_is_digits(size) || size.len == line.len) {
         command_reader_add(&log->commands, line);

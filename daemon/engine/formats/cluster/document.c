@@ -10,7 +10,7 @@
 struct listed_link {
     uint32_t source;
     size_t order;
-    struct link link;
+    struct cluster_link link;
 };
 
 struct cluster_loader {
@@ -143,7 +143,7 @@ static bool read_link(void *context, const struct pyval *json, struct error *err
 
     if (!target)
         return false;
-    struct link link = {.target = target->rank, .hop = source->machine != target->machine};
+    struct cluster_link link = {.target = target->rank, .hop = source->machine != target->machine};
     if (!json_get_text(json, "type", &type, err) || !json_get_number(json, "bandwidth", &link.bandwidth, err) ||
         !json_get_amount(json, "hop", &link.hop, err))
         return false;
@@ -163,7 +163,7 @@ static void attach_links(struct cluster_loader *loader, struct cluster *cluster)
 {
     struct listed_link *listed = loader->links.items;
     size_t count = loader->links.count;
-    struct link *next = ARENA_ARRAY(loader->arena, struct link, count);
+    struct cluster_link *next = ARENA_ARRAY(loader->arena, struct cluster_link, count);
 
     VECTOR_SORT(loader->links, compare_listed);
     for (size_t i = 0; i < count; i++) {
