@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/formats/format.h"
-#include "engine/formats/msprobe/stacks.h"
+#include "engine/formats/msprobe/files.h"
 #include "engine/formats/spelling.h"
 #include "engine/infer/structure.h"
 #include "engine/pair/policy.h"

@@ -1,13 +1,19 @@
 #include "tests/support/load_check.h"
 
-#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/msprobe/files.h"
 #include "engine/formats/msprobe/flatten.h"
 #include "engine/formats/msprobe/leaf.h"
 
-/* pyval_equal() takes 0.0 for -0.0. */
-static bool same_statistic(const struct pyval *a, const struct pyval *b)
+static bool print_alike(const struct pyval *a, const struct pyval *b)
 {
-    return pyval_equal(a, b) && (a->kind != PY_FLOAT || a->integer == b->integer);
+    struct buffer first = {0}, second = {0};
+
+    pyval_add_repr(&first, a);
+    pyval_add_repr(&second, b);
+    bool same = str_equal(buffer_str(&first), buffer_str(&second));
+    buffer_free(&first);
+    buffer_free(&second);
+    return same;
 }
 
 static bool same_place(const struct place *a, const struct place *b)
@@ -18,14 +24,14 @@ static bool same_place(const struct place *a, const struct place *b)
 
 static bool same_form(const struct form *a, const struct form *b)
 {
-    return a->kind == b->kind && pyval_equal(&a->leaf->fields, &b->leaf->fields) &&
-           pyval_equal(&a->leaf->p2p, &b->leaf->p2p) && str_equal(a->checksum, b->checksum);
+    return a->kind == b->kind && print_alike(&a->leaf->fields, &b->leaf->fields) &&
+           print_alike(&a->leaf->p2p, &b->leaf->p2p) && str_equal(a->checksum, b->checksum);
 }
 
 static bool same_value(const struct value *a, const struct value *b)
 {
     for (size_t i = 0; i < STAT_COUNT; i++)
-        if (!same_statistic(LEAF_STATISTIC(a, i), LEAF_STATISTIC(b, i)))
+        if (!print_alike(LEAF_STATISTIC(a, i), LEAF_STATISTIC(b, i)))
             return false;
     return same_place(a->place, b->place) && same_form(a->form, b->form) &&
            str_equal(value_checksum(a), value_checksum(b)) && str_equal(value_file(a), value_file(b));
@@ -43,7 +49,7 @@ const struct call *load_check(const struct dump *dump)
         struct pyval json;
         struct error err;
         bool same = dump_read_op(&arena, dump->path, call->offset, &json, &err) &&
-                    flatten_op(&flattener, &json, &plain) && plain.value_count == call->value_count;
+                    flatten_json(&flattener, &json, &plain) && plain.value_count == call->value_count;
 
         for (size_t i = 0; same && i < call->value_count; i++)
             same = same_value(&call->values[i], &plain.values[i]);

@@ -1,6 +1,6 @@
 #include "engine/formats/format.h"
+#include "engine/formats/msprobe/files.h"
 #include "engine/formats/msprobe/leaf.h"
-#include "engine/formats/msprobe/stacks.h"
 #include "engine/infer/structure.h"
 #include "engine/model/dump.h"
 #include "tests/support/check.h"

@@ -18,7 +18,7 @@ static struct callee callee_of(const char *label)
     callee.library = str_pop_first(&rest);
     callee.is_module = str_equal(callee.library, STR("Module"));
     callee.is_distributed = str_equal(callee.library, STR("Distributed"));
-    callee_find_op(&callee);
+    callee_find_op(&callee, NULL);
     return callee;
 }
 

@@ -5,27 +5,28 @@
 
 enum { WINDOW_SIZE = 128 << 10 };
 
+static bool add_member(void *out, struct pyjson *reader, struct str key, struct error *err)
+{
+    struct pyval value;
+
+    (void)key;
+    if (!pyjson_read(reader, &value, err))
+        return false;
+    pyval_add_repr(out, &value);
+    buffer_add_char(out, ';');
+    return true;
+}
+
 /* Reads {"key": value, ...} as a dump is read. Gives each value's repr and a ";", or the error. */
 static struct str read_members(struct buffer *out, struct str json)
 {
     struct error err;
-    struct pyjson *reader = pyjson_open(scratch_write("x.json", json), &err);
-    enum pyjson_step step = PYJSON_FAILED;
-    struct pyval value;
-    struct str key;
 
     out->len = 0;
-    if (reader && pyjson_enter(reader, "it", &err)) {
-        while ((step = pyjson_next_key(reader, &key, &err)) == PYJSON_KEY && pyjson_read(reader, &value, &err)) {
-            pyval_add_repr(out, &value);
-            buffer_add_char(out, ';');
-        }
-    }
-    if (step != PYJSON_END || !pyjson_finish(reader, &err)) {
+    if (!pyjson_read_file(scratch_write("x.json", json), "it", add_member, out, &err)) {
         out->len = 0;
         buffer_add(out, str_from(strstr(err.text, "x.json")));
     }
-    pyjson_close(reader);
     return str_from(buffer_cstr(out));
 }
 

@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "base/text_file.h"
-#include "engine/formats/json/json_slip.h"
+#include "engine/formats/json/pyjson_syntax.h"
 #include "engine/formats/yaml/yaml_file.h"
 
 enum { INPUT_SIZE_MAX = 1 << 20 };
@@ -96,7 +96,7 @@ static const char *explain(struct str text, const json_error_t *problem)
 
     while (at > 0 && (text.data[--at] & 0xc0) == 0x80)
         continue;
-    return text.len ? json_slip(text, at, problem->text) : "the file is empty";
+    return text.len ? syntax_advice(text, at, problem->text) : "the file is empty";
 }
 
 bool compare_input_read(struct arena *arena, struct job_env *env, struct compare_input *read, struct error *err)

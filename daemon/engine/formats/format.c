@@ -1,10 +1,7 @@
 #include "engine/formats/format.h"
 
 #include "base/path.h"
-#include "engine/formats/msprobe/construct.h"
-#include "engine/formats/msprobe/dump_file.h"
-#include "engine/formats/msprobe/folders.h"
-#include "engine/formats/msprobe/stacks.h"
+#include "engine/formats/msprobe/files.h"
 
 static const struct rank_file msprobe_files[] = {
     {"dump.json", true}, {"debug.json", true}, {"construct.json", false}, {"stack.json", false}, {NULL, false},

@@ -136,7 +136,7 @@ static void read_spelling(struct callee *callee)
     callee->word = str_equal(word, STR("truediv")) ? STR("div") : word;
 }
 
-static unsigned find_roles(const struct callee *callee)
+static unsigned find_roles(struct str name)
 {
     static const struct {
         struct str word;
@@ -153,18 +153,23 @@ static unsigned find_roles(const struct callee *callee)
     unsigned roles = 0;
 
     for (size_t i = 0; i < ARRAY_LEN(words); i++)
-        if (str_contains(callee->name, words[i].word) || str_contains(callee->path, words[i].word))
+        if (str_contains(name, words[i].word))
             roles |= words[i].role;
     return roles;
 }
 
-void callee_find_op(struct callee *callee)
+void callee_find_op(struct callee *callee, const struct callee *namesake)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, index_table);
     read_spelling(callee);
-    callee->roles = find_roles(callee);
+    callee->roles = find_roles(callee->is_module ? str_skip(callee->label, callee->library.len) : callee->name);
+    if (namesake) {
+        callee->op = namesake->op;
+        callee->class_op = namesake->class_op;
+        return;
+    }
     callee->op = callee->class_op = find_row(callee->is_distributed ? &distributed_index : &local_index, callee->word);
     if (callee->is_module) {
         /* A class that is called Norm, Select or QuantBlock may hold anything. */

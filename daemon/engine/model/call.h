@@ -30,8 +30,9 @@ struct callee {
     bool is_reversed;    /* __rsub__: the first operand stands on the right. */
 };
 
-/* Fills in what follows from the callee's library, name, is_module and is_distributed. For formats. */
-void callee_find_op(struct callee *callee);
+/* Fills in what follows from the callee's label, library, name, is_module and is_distributed. For formats. For a
+ * module, a `namesake` of the same class spares the search. It may be NULL. */
+void callee_find_op(struct callee *callee, const struct callee *namesake);
 
 enum phase { PHASE_FORWARD, PHASE_BACKWARD, PHASE_GRADIENTS, PHASE_DEBUG, PHASE_OTHER };
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "engine/formats/format.h"
-#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/msprobe/files.h"
 
 enum { INDENT = 2, ENTRY_DEPTH = 2 };
 

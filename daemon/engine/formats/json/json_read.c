@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/scan.h"
-#include "engine/formats/json/json_slip.h"
 
 const char *json_text_begin(struct syntax *syntax, struct buffer *text)
 {
@@ -15,7 +14,7 @@ const char *json_text_begin(struct syntax *syntax, struct buffer *text)
 bool json_text_failure(const struct syntax *syntax, const struct buffer *text, struct error *err)
 {
     struct str before = {text->data, MIN((size_t)(syntax->problem_at - text->data), text->len)};
-    const char *problem = json_slip(buffer_str(text), before.len, syntax->problem);
+    const char *problem = syntax_advice(buffer_str(text), before.len, syntax->problem);
 
     if (!scan_trim(str_skip(buffer_str(text), before.len)).len) {
         before.len = before.len ? (size_t)(scan_trim(before).data - text->data) + scan_trim(before).len : 0;

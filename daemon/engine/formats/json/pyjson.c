@@ -10,7 +10,6 @@
 #include <stdlib.h>
 
 #include "base/text_file.h"
-#include "engine/formats/json/json_slip.h"
 #include "engine/formats/json/pyjson_syntax.h"
 
 enum {
@@ -32,7 +31,6 @@ struct pyjson {
     bool holds_end;
 
     unsigned depth;
-    bool after_member;
     uint64_t value_offset;
     struct buffer key;
     struct syntax syntax;
@@ -120,8 +118,8 @@ static bool is_cut_off(const char *at, const char *end)
 static bool fail_syntax(const struct pyjson *reader, struct error *err)
 {
     const struct syntax *syntax = &reader->syntax;
-    const char *at = syntax->problem_at,
-               *problem = json_slip(buffer_str(&reader->window), (size_t)(at - reader->window.data), syntax->problem);
+    const char *at = syntax->problem_at, *problem = syntax_advice(buffer_str(&reader->window),
+                                                                  (size_t)(at - reader->window.data), syntax->problem);
 
     if (reader->file.size == 0)
         problem = "the file is empty; " PROBABLY_KILLED;
@@ -132,7 +130,7 @@ static bool fail_syntax(const struct pyjson *reader, struct error *err)
 
 typedef const char *step_parser(struct pyjson *reader, const char *at, void *result);
 
-static bool take_step(struct pyjson *reader, step_parser *parse, void *result, struct error *err)
+static inline bool take_step(struct pyjson *reader, step_parser *parse, void *result, struct error *err)
 {
     for (;;) {
         if (reader->window.len || reader->holds_end) {
@@ -187,7 +185,27 @@ static const char *parse_opening(struct pyjson *reader, const char *at, void *pr
     return *at == '{' ? at + 1 : syntax_fail(&reader->syntax, at, problem);
 }
 
-bool pyjson_enter(struct pyjson *reader, const char *what, struct error *err)
+struct key_step {
+    bool follows_member, ends_object;
+};
+
+static const char *parse_key(struct pyjson *reader, const char *at, void *context)
+{
+    struct key_step *step = context;
+    struct str key = {0};
+
+    step->ends_object = *at == '}';
+    if (step->ends_object)
+        return at + 1;
+    if (step->follows_member && *at != ',')
+        return syntax_fail(&reader->syntax, at, "expected ',' or '}'");
+    at = syntax_key(&reader->syntax, step->follows_member ? syntax_skip_space(at + 1) : at, &key);
+    reader->key.len = 0;
+    buffer_add(&reader->key, key);
+    return at;
+}
+
+bool pyjson_each_member(struct pyjson *reader, const char *what, member_reader *read, void *context, struct error *err)
 {
     char problem[256];
 
@@ -195,36 +213,15 @@ bool pyjson_enter(struct pyjson *reader, const char *what, struct error *err)
     if (!take_step(reader, parse_opening, problem, err))
         return false;
     reader->depth++;
-    reader->after_member = false;
-    return true;
-}
-
-static const char *parse_key(struct pyjson *reader, const char *at, void *result)
-{
-    enum pyjson_step *step = result;
-    struct str key = {0};
-
-    *step = *at == '}' ? PYJSON_END : PYJSON_KEY;
-    if (*step == PYJSON_END)
-        return at + 1;
-    if (reader->after_member && *at != ',')
-        return syntax_fail(&reader->syntax, at, "expected ',' or '}'");
-    at = syntax_key(&reader->syntax, reader->after_member ? syntax_skip_space(at + 1) : at, &key);
-    reader->key.len = 0;
-    buffer_add(&reader->key, key);
-    return at;
-}
-
-enum pyjson_step pyjson_next_key(struct pyjson *reader, struct str *key, struct error *err)
-{
-    enum pyjson_step step = PYJSON_FAILED;
-
-    if (!take_step(reader, parse_key, &step, err))
-        return PYJSON_FAILED;
-    *key = buffer_str(&reader->key);
-    reader->depth -= step == PYJSON_END;
-    reader->after_member = true;
-    return step;
+    for (struct key_step step = {0}; take_step(reader, parse_key, &step, err); step.follows_member = true) {
+        if (step.ends_object) {
+            reader->depth--;
+            return true;
+        }
+        if (!read(context, reader, buffer_str(&reader->key), err))
+            break;
+    }
+    return false;
 }
 
 static const char *parse_value(struct pyjson *reader, const char *at, void *value)
@@ -242,8 +239,6 @@ bool pyjson_try(struct pyjson *reader, object_parser *parse, void *context)
 {
     const char *text = reader->window.data;
 
-    if (reader->window.len == 0)
-        return false;
     syntax_reset(&reader->syntax, text + reader->window.len);
     const char *at = syntax_skip_space(text + reader->at), *stop = parse(context, &reader->syntax, at, reader->depth);
     if (stop) {
@@ -259,9 +254,13 @@ static const char *parse_end(struct pyjson *reader, const char *at, void *unused
     return at == reader->syntax.end ? at : syntax_fail(&reader->syntax, at, "text follows the end of the JSON");
 }
 
-bool pyjson_finish(struct pyjson *reader, struct error *err)
+bool pyjson_read_file(const char *path, const char *what, member_reader *read, void *context, struct error *err)
 {
-    return take_step(reader, parse_end, NULL, err);
+    struct pyjson *reader = pyjson_open(path, err);
+    bool ok = reader && pyjson_each_member(reader, what, read, context, err) && take_step(reader, parse_end, NULL, err);
+
+    pyjson_close(reader);
+    return ok;
 }
 
 uint64_t pyjson_offset(const struct pyjson *reader)

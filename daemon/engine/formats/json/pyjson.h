@@ -13,23 +13,20 @@ struct pyjson;
 struct pyjson *pyjson_open(const char *path, struct error *err);
 void pyjson_close(struct pyjson *reader);
 
-/* Steps into an object. `what` names it in the error if something else is there. */
-bool pyjson_enter(struct pyjson *reader, const char *what, struct error *err);
-
-enum pyjson_step { PYJSON_FAILED, PYJSON_KEY, PYJSON_END };
-/* The next key of the innermost entered object; PYJSON_END steps out of it. The key lasts until the
- * next call of this function. Read its value, or enter it, before that call. */
-enum pyjson_step pyjson_next_key(struct pyjson *reader, struct str *key, struct error *err);
+/* Must read the member's value. The key lasts until another key is read. */
+typedef bool member_reader(void *context, struct pyjson *reader, struct str key, struct error *err);
+/* Goes through the object that comes next. `what` names it in the error if something else is there. */
+bool pyjson_each_member(struct pyjson *reader, const char *what, member_reader *read, void *context, struct error *err);
+/* The same for a file that is one object. */
+bool pyjson_read_file(const char *path, const char *what, member_reader *read, void *context, struct error *err);
 
 /* Reads a whole value, which lasts until the next call on the reader. */
 bool pyjson_read(struct pyjson *reader, struct pyval *value, struct error *err);
-/* Offers the next value to a parser of objects that may decline it, as it must if the object goes on past the window.
+/* Offers a member's value to a parser of objects that may decline it, as it must if the object goes on past the window.
  * The parser returns where the object ends, or NULL. Then this returns false, and the value is still to be read. */
 struct syntax;
 typedef const char *object_parser(void *context, struct syntax *syntax, const char *at, unsigned depth);
 bool pyjson_try(struct pyjson *reader, object_parser *parse, void *context);
-/* Checks that only white space is left. */
-bool pyjson_finish(struct pyjson *reader, struct error *err);
 
 /* The reader's place in the file. Seeking back to where a value was read allows reading it again. */
 uint64_t pyjson_offset(const struct pyjson *reader);

@@ -52,3 +52,6 @@ const char *syntax_value(struct syntax *syntax, const char *at, unsigned depth, 
 /* A key with its colon and the space after that. */
 const char *syntax_key(struct syntax *syntax, const char *at, struct str *key);
 const char *syntax_fail(struct syntax *syntax, const char *at, const char *problem);
+
+/* The advice for a syntax error at that offset, if a person typed something there that JSON lacks. Else `problem`. */
+const char *syntax_advice(struct str text, size_t offset, const char *problem);

@@ -1,8 +1,6 @@
 /* Recursion here follows a value's nesting, which the reader bounds (PYJSON_DEPTH_MAX). */
 #include "engine/formats/json/pyval.h"
 
-#include <math.h>
-
 #include "base/number.h"
 #include "base/scan.h"
 #include "base/utf8.h"
@@ -57,52 +55,6 @@ static struct str text_of(const struct pyval *value)
     return (struct str){value->text, value->count};
 }
 
-bool pyval_equal(const struct pyval *a, const struct pyval *b)
-{
-    a = or_none(a);
-    b = or_none(b);
-    if (a->kind != b->kind || a->count != b->count)
-        return false;
-    switch (a->kind) {
-    case PY_NONE:
-        break;
-    case PY_BOOL:
-    case PY_INT:
-        return a->integer == b->integer;
-    case PY_FLOAT:
-        return a->number == b->number || (isnan(a->number) && isnan(b->number));
-    case PY_BIG_INT:
-    case PY_STR:
-        return str_equal(text_of(a), text_of(b));
-    case PY_LIST:
-        for (size_t i = 0; i < a->count; i++)
-            if (!pyval_equal(&a->items[i], &b->items[i]))
-                return false;
-        break;
-    case PY_DICT:
-        for (size_t i = 0; i < a->count; i++)
-            if (!str_equal(a->members[i].key, b->members[i].key) ||
-                !pyval_equal(&a->members[i].value, &b->members[i].value))
-                return false;
-        break;
-    }
-    return true;
-}
-
-bool pyval_same_text(const struct pyval *a, const struct pyval *b)
-{
-    struct buffer first = {0}, second = {0};
-
-    if (or_none(a)->kind == or_none(b)->kind)
-        return pyval_equal(a, b);
-    pyval_add_text(&first, a);
-    pyval_add_text(&second, b);
-    bool same = str_equal(buffer_str(&first), buffer_str(&second));
-    buffer_free(&first);
-    buffer_free(&second);
-    return same;
-}
-
 struct pyval pyval_copy(struct arena *arena, const struct pyval *value)
 {
     struct pyval copy = *or_none(value);
@@ -144,8 +96,10 @@ static bool is_printable(uint32_t code_point)
 
 static void add_escape(struct buffer *out, uint32_t code_point)
 {
-    if (code_point == '\n' || code_point == '\r' || code_point == '\t')
-        buffer_add(out, code_point == '\n' ? STR("\\n") : code_point == '\r' ? STR("\\r") : STR("\\t"));
+    static const char letters[' '] = {['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't'};
+
+    if (code_point < sizeof letters && letters[code_point])
+        buffer_printf(out, "\\%c", letters[code_point]);
     else if (code_point <= 0xff)
         buffer_printf(out, "\\x%02x", code_point);
     else if (code_point <= 0xffff)

@@ -58,10 +58,6 @@ bool pyval_loose_number(const struct pyval *value, double *number);
 /* NULL unless it is a dict with that key. Linear in the number of members. */
 const struct pyval *pyval_get(const struct pyval *dict, struct str key);
 
-/* Same kind and content. Two NaN are equal, and so are 0.0 and -0.0. */
-bool pyval_equal(const struct pyval *a, const struct pyval *b);
-/* Whether the two print alike, as True and "True" do. */
-bool pyval_same_text(const struct pyval *a, const struct pyval *b);
 struct pyval pyval_copy(struct arena *arena, const struct pyval *value);
 
 /* As str(), repr() and json.dumps(), the last with bare NaN and Infinity. */

@@ -1,16 +1,12 @@
-#include "engine/formats/msprobe/construct.h"
+/* Reads construct.json: the module call that encloses each call. */
+#include "engine/formats/msprobe/files.h"
 
-#include <stdlib.h>
-
-#include "base/alloc.h"
-#include "base/file.h"
 #include "base/path.h"
 #include "engine/formats/json/pyjson.h"
 #include "engine/formats/msprobe/labels.h"
 
-struct loader {
+struct parent_loader {
     struct tree *tree;
-    struct pyjson *reader;
     struct map callees;
     bool has_pages;
     struct node *last; /* Of the entry before. */
@@ -22,7 +18,7 @@ static bool is_micro_step(const struct pyval *value)
     return value->kind == PY_INT && value->integer >= 0 && value->integer < INT32_MAX;
 }
 
-static struct node *find_listed(struct loader *loader, struct str label)
+static struct node *find_listed(struct parent_loader *loader, struct str label)
 {
     struct tree *tree = loader->tree;
 
@@ -37,7 +33,7 @@ static struct node *find_listed(struct loader *loader, struct str label)
 }
 
 /* Most calls follow their parent or a sibling. */
-static struct node *find_parent(struct loader *loader, struct str label)
+static struct node *find_parent(struct parent_loader *loader, struct str label)
 {
     struct node *last = loader->last;
 
@@ -46,17 +42,18 @@ static struct node *find_parent(struct loader *loader, struct str label)
     return str_equal(last->label, label) ? last : tree_node_labelled(loader->tree, &loader->callees, label);
 }
 
-static bool read_entry(struct loader *loader, struct str label, struct error *err)
+static bool read_entry(void *context, struct pyjson *reader, struct str label, struct error *err)
 {
+    struct parent_loader *loader = context;
     struct tree *tree = loader->tree;
     struct pyval value;
     int32_t page = PAGE_NONE;
 
-    if (!pyjson_read(loader->reader, &value, err))
+    if (!pyjson_read(reader, &value, err))
         return false;
     if (str_equal(label, STR("megatron_micro_step_number"))) {
         if (!is_micro_step(&value))
-            return pyjson_reject(loader->reader, err, "megatron_micro_step_number should be a count");
+            return pyjson_reject(reader, err, "megatron_micro_step_number should be a count");
         tree->page_count = value.integer + 1;
         return true;
     }
@@ -66,7 +63,7 @@ static bool read_entry(struct loader *loader, struct str label, struct error *er
         value = value.items[0];
     }
     if (value.kind != PY_STR && value.kind != PY_NONE)
-        return pyjson_reject(loader->reader, err, "the parent of %.*s should be a name, null or [name, micro-step]",
+        return pyjson_reject(reader, err, "the parent of %.*s should be a name, null or [name, micro-step]",
                              STR_ARG(label));
 
     struct node *parent = pyval_str(&value).len ? find_parent(loader, pyval_str(&value)) : NULL;
@@ -85,50 +82,18 @@ static bool read_entry(struct loader *loader, struct str label, struct error *er
 bool construct_read(struct tree *tree, struct error *err)
 {
     const struct map *dumped = &tree->dump->callees;
-    struct loader loader = {tree, pyjson_open(path_join(tree->arena, tree->dump->folder, "construct.json"), err),
-                            .last = tree->root};
-    enum pyjson_step step = PYJSON_FAILED;
-    struct str label;
+    struct parent_loader loader = {tree, .last = tree->root};
 
-    if (!loader.reader)
-        return false;
     map_init(&loader.callees, tree->arena, dumped->count);
     for (size_t i = 0; i < dumped->count; i++)
         map_put(&loader.callees, dumped->entries[i].key, NULL)->pointer = dumped->entries[i].pointer;
-    if (pyjson_enter(loader.reader, "construct.json", err))
-        while ((step = pyjson_next_key(loader.reader, &label, err)) == PYJSON_KEY && read_entry(&loader, label, err))
-            continue;
-    bool ok = step == PYJSON_END && pyjson_finish(loader.reader, err);
-    pyjson_close(loader.reader);
+    if (!pyjson_read_file(path_join(tree->arena, tree->dump->folder, "construct.json"), "construct.json", read_entry,
+                          &loader, err))
+        return false;
     tree->callee_count = loader.callees.count;
     /* Micro-steps count only beside their number, and then a call that names none is in the first. */
     for (struct node *node = tree->root->next_listed; node && (loader.has_pages || tree->page_count);
          node = node->next_listed)
         node->page = tree->page_count ? MAX(node->page, 0) : PAGE_NONE;
-    return ok;
-}
-
-static bool holds(const char *folder, const char *name)
-{
-    char *path = xasprintf("%s/%s", folder, name);
-    bool exists = path_exists(path);
-
-    free(path);
-    return exists;
-}
-
-bool folder_check_structure(const char *folder, struct error *err)
-{
-    static const char *const names[] = {"dump.json", "construct.json", "stack.json"};
-
-    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
-        if (holds(folder, names[i]))
-            continue;
-        if (i == 0 && holds(folder, "debug.json"))
-            return error_set(err, "%s is a dump of level debug, and a graph needs level L0 or mix", folder);
-        return error_set(err, "%s/%s: the file is missing; %s", folder, names[i],
-                         i == 0 ? "the training job was probably killed before it wrote it"
-                                : "a graph needs dump.json, construct.json and stack.json, dumped at level L0 or mix");
-    }
     return true;
 }

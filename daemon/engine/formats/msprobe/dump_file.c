@@ -1,99 +1,89 @@
-#include "engine/formats/msprobe/dump_file.h"
+#include "engine/formats/msprobe/files.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "base/path.h"
-#include "engine/formats/msprobe/acl_graph.h"
-#include "engine/formats/msprobe/folders.h"
+#include "engine/formats/msprobe/flatten.h"
 #include "engine/formats/msprobe/labels.h"
-#include "engine/formats/msprobe/skim.h"
 #include "engine/formats/msprobe/transfers.h"
 
-enum { CALLS_SAMPLED = 2048, CALLS_RESERVED_MAX = 500000, OPS_BETWEEN_REPORTS = 2048 };
+enum { CALLS_SAMPLED = 2048, CALLS_RESERVED_MAX = 500000, CALLS_BETWEEN_REPORTS = 2048 };
 
-struct loader {
+struct dump_loader {
     struct dump *dump;
     struct arena *arena;
-    struct pyjson *reader;
     const struct read_progress *progress;
     struct flattener flattener;
-    struct skimmer skimmer;
-    VECTOR(struct call) ops;
+    VECTOR(struct call) calls;
     struct str framework;
     bool has_data;
 };
 
-/* Leaves `json` as it is if the call could be skimmed. */
-static bool read_values(struct loader *loader, struct call *call, struct pyval *json, struct error *err)
+static bool read_values(struct dump_loader *loader, struct pyjson *reader, struct call *call, struct error *err)
 {
-    if (call->label.len <= NAME_SIZE_MAX && skim_op(&loader->skimmer, loader->reader, call))
-        return true;
-    if (!pyjson_read(loader->reader, json, err))
-        return false;
-    if (json->kind != PY_DICT && (call->phase == PHASE_FORWARD || call->phase == PHASE_BACKWARD))
-        return pyjson_reject(loader->reader, err, "the op %.*s should be a JSON object", STR_ARG(call->label));
-    if (call->label.len > NAME_SIZE_MAX || !flatten_op(&loader->flattener, json, call))
-        return pyjson_reject(loader->reader, err,
-                             "this op's name, or a path of keys in it, is longer than the limit of %d bytes",
-                             NAME_SIZE_MAX);
+    /* The label is in the processor's cache, and the callee seldom is. */
+    enum exchange exchange = name_is_distributed(call->label) ? call->callee->op->exchange : EXCHANGE_NONE;
+    struct pyval json = {.kind = PY_NONE};
+
+    if (call->label.len > NAME_SIZE_MAX || exchange == EXCHANGE_BATCH ||
+        !flatten_text(&loader->flattener, reader, call)) {
+        if (!pyjson_read(reader, &json, err))
+            return false;
+        if (json.kind != PY_DICT && (call->phase == PHASE_FORWARD || call->phase == PHASE_BACKWARD))
+            return pyjson_reject(reader, err, "the op %.*s should be a JSON object", STR_ARG(call->label));
+        if (call->label.len > NAME_SIZE_MAX || !flatten_json(&loader->flattener, &json, call))
+            return pyjson_reject(reader, err,
+                                 "this op's name, or a path of keys in it, is longer than the limit of %d bytes",
+                                 NAME_SIZE_MAX);
+    }
+    if (exchange != EXCHANGE_NONE)
+        call->comm = communication_read(loader->arena, call, &json);
     return true;
 }
 
-static bool read_op(struct loader *loader, struct str name, struct error *err)
+static bool read_call(void *context, struct pyjson *reader, struct str label, struct error *err)
 {
-    struct call call = {.label = arena_str(loader->arena, name), .offset = pyjson_offset(loader->reader)};
+    struct dump_loader *loader = context;
+    struct dump *dump = loader->dump;
+    struct call call = {.label = arena_str(loader->arena, label), .offset = pyjson_offset(reader)};
     const struct read_progress *progress = loader->progress;
-    struct pyval json = {.kind = PY_NONE};
     bool added;
 
-    call_read_label(&call, &loader->dump->callees);
-    if (loader->dump->is_debug)
+    call_read_label(&call, &dump->callees);
+    if (dump->is_debug)
         call.phase = PHASE_DEBUG;
-    if (!read_values(loader, &call, &json, err))
+    if (!read_values(loader, reader, &call, err))
         return false;
-    call.comm = communication_read(loader->arena, &call, &json);
-    if (progress && progress->has_seen_enough && progress->has_seen_enough(progress->context, loader->dump, &call))
-        return error_set(err, "%s: only its start was asked for", loader->dump->path);
-    struct map_entry *entry = map_put(&loader->dump->call_index, call.label, &added);
+    if (progress && progress->has_seen_enough && progress->has_seen_enough(progress->context, dump, &call))
+        return error_set(err, "%s: only its start was asked for", dump->path);
+    struct map_entry *entry = map_put(&dump->call_index, call.label, &added);
     if (added) {
-        entry->number = loader->ops.count;
-        VECTOR_PUSH(loader->ops, call);
+        entry->number = loader->calls.count;
+        VECTOR_PUSH(loader->calls, call);
     } else {
-        loader->ops.items[entry->number] = call;
+        loader->calls.items[entry->number] = call;
     }
+    if (loader->calls.count == CALLS_SAMPLED) /* The rest of the file is likely to be as dense. */
+        map_reserve(&dump->call_index, (size_t)fmin(CALLS_SAMPLED / pyjson_fraction(reader), CALLS_RESERVED_MAX));
+    if (progress && progress->report && loader->calls.count % CALLS_BETWEEN_REPORTS == 0)
+        progress->report(progress->context, pyjson_fraction(reader));
     return true;
 }
 
-static bool read_ops(struct loader *loader, struct error *err)
+static bool read_field(void *context, struct pyjson *reader, struct str key, struct error *err)
 {
-    enum pyjson_step step;
-    struct str name;
-
-    if (!pyjson_enter(loader->reader, "\"data\"", err))
-        return false;
-    loader->has_data = true;
-    loader->ops.count = 0;
-    map_init(&loader->dump->call_index, loader->arena, 0);
-    while ((step = pyjson_next_key(loader->reader, &name, err)) == PYJSON_KEY) {
-        if (!read_op(loader, name, err))
-            return false;
-        if (loader->ops.count == CALLS_SAMPLED) /* The rest of the file is likely to be as dense. */
-            map_reserve(&loader->dump->call_index,
-                        (size_t)fmin(CALLS_SAMPLED / pyjson_fraction(loader->reader), CALLS_RESERVED_MAX));
-        if (loader->progress && loader->progress->report && loader->ops.count % OPS_BETWEEN_REPORTS == 0)
-            loader->progress->report(loader->progress->context, pyjson_fraction(loader->reader));
-    }
-    return step == PYJSON_END;
-}
-
-static bool read_header_field(struct loader *loader, struct str key, struct error *err)
-{
+    struct dump_loader *loader = context;
     struct dump *dump = loader->dump;
     struct pyval value;
 
-    if (!pyjson_read(loader->reader, &value, err))
+    if (str_equal(key, STR("data"))) {
+        loader->has_data = true;
+        loader->calls.count = 0;
+        map_init(&dump->call_index, loader->arena, 0);
+        return pyjson_each_member(reader, "\"data\"", read_call, loader, err);
+    }
+    if (!pyjson_read(reader, &value, err))
         return false;
     if (str_equal(key, STR("task")))
         dump->task = arena_str(loader->arena, pyval_str(&value));
@@ -101,28 +91,14 @@ static bool read_header_field(struct loader *loader, struct str key, struct erro
         dump->level = arena_str(loader->arena, pyval_str(&value));
     else if (str_equal(key, STR("framework")))
         loader->framework = arena_str(loader->arena, pyval_str(&value));
+    else if (str_equal(key, STR("dump_data_dir")) && value.kind == PY_NONE)
+        dump->data_dir = DATA_DIR_NULL;
     else if (str_equal(key, STR("dump_data_dir")))
-        dump->data_dir = value.kind == PY_NONE ? DATA_DIR_NULL : pyval_str(&value).len ? DATA_DIR_SET : DATA_DIR_EMPTY;
+        dump->data_dir = pyval_str(&value).len ? DATA_DIR_SET : DATA_DIR_EMPTY;
     return true;
 }
 
-static bool read_file(struct loader *loader, struct error *err)
-{
-    enum pyjson_step step;
-    struct str key;
-
-    if (!pyjson_enter(loader->reader, "a dump", err))
-        return false;
-    while ((step = pyjson_next_key(loader->reader, &key, err)) == PYJSON_KEY)
-        if (!(str_equal(key, STR("data")) ? read_ops(loader, err) : read_header_field(loader, key, err)))
-            return false;
-    if (step == PYJSON_FAILED || !pyjson_finish(loader->reader, err))
-        return false;
-    return loader->has_data ||
-           error_set(err, "%s: has no \"data\" object, so it is not a dump.json of msprobe", loader->dump->path);
-}
-
-static enum framework framework_of(const struct loader *loader)
+static enum framework framework_of(const struct dump_loader *loader)
 {
     if (str_equal(loader->framework, STR("mindtorch")))
         return FRAMEWORK_MINDTORCH;
@@ -130,15 +106,15 @@ static enum framework framework_of(const struct loader *loader)
     return str_starts_with(evidence, STR("mindspore")) ? FRAMEWORK_MINDSPORE : FRAMEWORK_PYTORCH;
 }
 
-static void finish(struct loader *loader)
+static void finish(struct dump_loader *loader)
 {
     struct dump *dump = loader->dump;
 
-    dump->call_count = loader->ops.count;
-    if (acl_graph_reorder(loader->ops.items, dump->call_count, dump->folder))
+    dump->call_count = loader->calls.count;
+    if (acl_graph_reorder(loader->calls.items, dump->call_count, dump->folder))
         for (size_t i = 0; i < dump->call_count; i++)
-            map_find(&dump->call_index, loader->ops.items[i].label)->number = i;
-    dump->calls = arena_copy(loader->arena, loader->ops.items, dump->call_count * sizeof *dump->calls);
+            map_find(&dump->call_index, loader->calls.items[i].label)->number = i;
+    dump->calls = arena_copy(loader->arena, loader->calls.items, dump->call_count * sizeof *dump->calls);
     for (size_t i = 0; i < dump->call_count; i++)
         dump->value_count += dump->calls[i].value_count;
     dump->callee_count = loader->dump->callees.count;
@@ -150,16 +126,15 @@ static void finish(struct loader *loader)
 }
 
 /* A folder that has the other of the two files was dumped at another level, and no job was killed. */
-static void explain_missing(struct arena *arena, const struct dump *dump, struct error *err)
+static void explain_missing(const struct dump *dump, struct error *err)
 {
     const char *other = dump->is_debug ? "dump.json" : "debug.json";
     bool is_standard = dump->is_debug || str_ends_with(str_from(dump->path), STR("dump.json"));
 
-    if (is_standard && path_exists(path_join(arena, dump->folder, other)))
+    if (is_standard && folder_holds(dump->folder, other))
         error_set(err, "%s: the file is missing, but there is a %s: this run was %s at level debug", dump->path, other,
                   dump->is_debug ? "not dumped" : "dumped");
-    else if (is_standard && path_exists(path_join(arena, dump->folder, "dump_tensor_data")) &&
-             !path_exists(path_join(arena, dump->folder, "stack.json")))
+    else if (is_standard && folder_holds(dump->folder, "dump_tensor_data") && !folder_holds(dump->folder, "stack.json"))
         error_set(err,
                   "%s: the file is missing, and tensor files alone do not tell the order of calls; if AclGraphDumper "
                   "wrote them, dump with the task statistics",
@@ -172,7 +147,7 @@ static void explain_missing(struct arena *arena, const struct dump *dump, struct
 struct dump *dump_file_read(struct arena *arena, const char *path, const struct read_progress *progress,
                             struct error *err)
 {
-    struct loader loader = {.arena = arena, .progress = progress, .reader = pyjson_open(path, err)};
+    struct dump_loader loader = {.arena = arena, .progress = progress};
     const char *slash = strrchr(path, '/');
     struct dump *dump = loader.dump = ARENA_NEW(arena, struct dump);
 
@@ -180,22 +155,18 @@ struct dump *dump_file_read(struct arena *arena, const char *path, const struct 
     dump->folder = slash ? arena_str(arena, (struct str){path, (size_t)(slash - path) + (slash == path)}).data : ".";
     dump->is_lone_process = folder_is_named_by_pid(path_name(str_from(dump->folder)));
     dump->is_debug = strcmp(slash ? slash + 1 : path, "debug.json") == 0;
-    if (!loader.reader) {
-        if (err->errno_value == ENOENT)
-            explain_missing(arena, dump, err);
-        return NULL;
-    }
-
     flattener_init(&loader.flattener, arena);
     map_init(&dump->callees, arena, 0);
-    skimmer_init(&loader.skimmer, &loader.flattener);
-    bool ok = read_file(&loader, err);
+
+    bool ok =
+        pyjson_read_file(path, "a dump", read_field, &loader, err) &&
+        (loader.has_data || error_set(err, "%s: has no \"data\" object, so it is not a dump.json of msprobe", path));
     if (ok)
         finish(&loader);
-    skimmer_fini(&loader.skimmer);
+    else if (err->errno_value == ENOENT)
+        explain_missing(dump, err);
     flattener_fini(&loader.flattener);
-    free(loader.ops.items);
-    pyjson_close(loader.reader);
+    free(loader.calls.items);
     return ok ? dump : NULL;
 }
 

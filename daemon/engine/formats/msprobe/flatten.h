@@ -1,40 +1,35 @@
-/* flatten.h - walks an op's JSON and lists its values. Only the loader uses it. */
+/* flatten.h - lists the values in a call's JSON, in two ways that must agree. Only the loader uses it. */
 #pragma once
 
-#include "base/alloc.h"
+#include "engine/formats/json/pyjson.h"
 #include "engine/formats/msprobe/forms.h"
-#include "engine/model/dump.h"
+#include "engine/formats/msprobe/leaf_cache.h"
+#include "engine/model/call.h"
 
-/* The places met so far form a tree, so a value finds its place without building its name. */
-struct path {
-    struct place place;
-    bool names_a_peer;
-    struct path **items; /* By position in a list. Members of objects are in named_paths. */
-    size_t item_capacity;
-};
+/* Every value's name repeats its call's label and the keys above it, so long ones would multiply a small file. */
+enum { NAME_SIZE_MAX = 4096 };
 
 struct flattener {
     struct arena *arena; /* The dump's. */
     struct arena scratch;
     struct forms forms;
-    struct path *roots[KEY_DEBUG + 1];
-    struct map named_paths;
-    struct buffer path_key;
+    struct leaf_cache cache;
+    struct place_node *roots[KEY_DEBUG + 1];
+    struct map members; /* The places in objects, by the object's place, the position and the name. */
+    struct buffer key;
+    /* Of the call in hand. */
+    enum phase phase;
+    bool is_shuffled; /* Its keys did not come in the order of enum op_key. */
+    struct syntax *syntax;
     VECTOR(struct value) values;
 };
 
 void flattener_init(struct flattener *flattener, struct arena *arena);
 void flattener_fini(struct flattener *flattener);
 
-/* False unless it is a key under which a forward or backward op has values. */
-bool op_key_named(struct str name, enum op_key *key);
+/* Sets the values of a call whose phase is known. False if a place in it is longer than NAME_SIZE_MAX. */
+bool flatten_json(struct flattener *flattener, const struct pyval *json, struct call *call);
 
-struct path *flattener_item_path(struct flattener *flattener, struct path *list, uint32_t index);
-struct path *flattener_member_path(struct flattener *flattener, const struct path *object, uint32_t index,
-                                   struct str name);
-
-/* Every value's name repeats its op's name and the keys above it, so long ones would multiply a small file. */
-enum { NAME_SIZE_MAX = 4096 };
-
-/* Sets the values of an op whose kind is known. False if a place in it is longer than NAME_SIZE_MAX. */
-bool flatten_op(struct flattener *flattener, const struct pyval *json, struct call *call);
+/* The same for the reader's next value, but faster, since it builds JSON only for leaves that the cache does not know.
+ * False if the text is unusual or wrong. Then it is still to be read. */
+bool flatten_text(struct flattener *flattener, struct pyjson *reader, struct call *call);

@@ -1,4 +1,4 @@
-#include "engine/formats/msprobe/folders.h"
+#include "engine/formats/msprobe/files.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -13,7 +13,7 @@
 
 enum folder_kind { FOLDER_STEP, FOLDER_RANK, FOLDER_PROC, FOLDER_MODE, FOLDER_OTHER };
 
-struct listing {
+struct folder_listing {
     struct run_parts parts[FOLDER_OTHER];
     bool has_dump, has_debug;
 };
@@ -59,7 +59,7 @@ static int order_parts(const void *first, const void *second)
     return a->number != b->number ? COMPARE(a->number, b->number) : strcmp(a->name, b->name);
 }
 
-static bool list_folder(struct arena *arena, const char *path, struct listing *listing, struct error *err)
+static bool list_folder(struct arena *arena, const char *path, struct folder_listing *listing, struct error *err)
 {
     VECTOR(struct run_part) found[FOLDER_OTHER] = {0};
     DIR *folder = opendir(path);
@@ -121,19 +121,22 @@ static struct unit_id unit_from_path(const char *path)
     return unit;
 }
 
-/* The first rank that has either file decides for all, so a rank that lost its dump.json is an error. */
-static bool ranks_are_debug(struct arena *arena, struct run_parts ranks)
+bool folder_holds(const char *folder, const char *name)
 {
-    for (size_t i = 0; i < ranks.count && !path_exists(path_join(arena, ranks.items[i].path, "dump.json")); i++)
-        if (path_exists(path_join(arena, ranks.items[i].path, "debug.json")))
-            return true;
-    return false;
+    char *path = xasprintf("%s/%s", folder, name);
+    bool exists = path_exists(path);
+
+    free(path);
+    return exists;
 }
 
-static void name_dumps(struct arena *arena, struct run_parts ranks, bool is_debug)
+/* The first rank that has either file decides for all, so a rank that lost its dump.json is an error. */
+static bool ranks_are_debug(struct run_parts ranks)
 {
-    for (size_t i = 0; i < ranks.count; i++)
-        ranks.items[i].dump = path_join(arena, ranks.items[i].path, is_debug ? "debug.json" : "dump.json");
+    for (size_t i = 0; i < ranks.count && !folder_holds(ranks.items[i].path, "dump.json"); i++)
+        if (folder_holds(ranks.items[i].path, "debug.json"))
+            return true;
+    return false;
 }
 
 static struct run_parts only_part(struct arena *arena, const struct run *run)
@@ -143,7 +146,7 @@ static struct run_parts only_part(struct arena *arena, const struct run *run)
     return (struct run_parts){arena_copy(arena, &part, sizeof part), 1};
 }
 
-static void describe_folder(struct arena *arena, const struct listing *listing, struct run *run)
+static void describe_folder(struct arena *arena, const struct folder_listing *listing, struct run *run)
 {
     const struct run_parts *parts = listing->parts;
     struct run_parts ranks =
@@ -180,7 +183,7 @@ static void describe_folder(struct arena *arena, const struct listing *listing, 
 
 bool folder_open(struct arena *arena, const struct run *like, struct run *run, struct error *err)
 {
-    struct listing listing = {0};
+    struct folder_listing listing = {0};
     struct stat status;
 
     run->id = unit_from_path(run->path);
@@ -202,8 +205,26 @@ bool folder_open(struct arena *arena, const struct run *like, struct run *run, s
         free(absolute);
     }
     if (run->extent == EXTENT_RANK || run->extent == EXTENT_STEP) {
-        run->is_debug = like ? like->is_debug : ranks_are_debug(arena, run->parts);
-        name_dumps(arena, run->parts, run->is_debug);
+        run->is_debug = like ? like->is_debug : ranks_are_debug(run->parts);
+        for (size_t i = 0; i < run->parts.count; i++)
+            run->parts.items[i].dump =
+                path_join(arena, run->parts.items[i].path, run->is_debug ? "debug.json" : "dump.json");
+    }
+    return true;
+}
+
+bool folder_check_structure(const char *folder, struct error *err)
+{
+    static const char *const names[] = {"dump.json", "construct.json", "stack.json"};
+
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        if (folder_holds(folder, names[i]))
+            continue;
+        if (i == 0 && folder_holds(folder, "debug.json"))
+            return error_set(err, "%s is a dump of level debug, and a graph needs level L0 or mix", folder);
+        return error_set(err, "%s/%s: the file is missing; %s", folder, names[i],
+                         i == 0 ? "the training job was probably killed before it wrote it"
+                                : "a graph needs dump.json, construct.json and stack.json, dumped at level L0 or mix");
     }
     return true;
 }

@@ -26,26 +26,22 @@ void forms_fini(struct forms *forms)
     buffer_free(&forms->text);
 }
 
-#define KEY_IS(key, literal) ((key).len == sizeof(literal) - 1 && memcmp((key).data, literal, sizeof(literal) - 1) == 0)
-
 static inline unsigned field_of(struct str key)
 {
-    return KEY_IS(key, "Max")         ? STAT_MAX
-           : KEY_IS(key, "Min")       ? STAT_MIN
-           : KEY_IS(key, "Mean")      ? STAT_MEAN
-           : KEY_IS(key, "Norm")      ? STAT_NORM
-           : KEY_IS(key, "md5")       ? FIELD_MD5
-           : KEY_IS(key, "data_name") ? FIELD_DATA_NAME
-           : KEY_IS(key, "dtype")     ? FIELD_DTYPE
-                                      : FIELD_OTHER;
+    static const struct str keys[FIELD_OTHER] = {STR_INIT("Max"),  STR_INIT("Min"), STR_INIT("Mean"),
+                                                 STR_INIT("Norm"), STR_INIT("md5"), STR_INIT("data_name"),
+                                                 STR_INIT("dtype")};
+
+#pragma GCC unroll 7
+    for (unsigned field = 0; field < FIELD_OTHER; field++)
+        if (key.len == keys[field].len && memcmp(key.data, keys[field].data, keys[field].len) == 0)
+            return field;
+    return FIELD_OTHER;
 }
 
 static bool is_tensor(const struct pyval *json)
 {
-    for (size_t i = 0; i < json->count; i++)
-        if (KEY_IS(json->members[i].key, "dtype"))
-            return pyval_str(&json->members[i].value).len > 0;
-    return false;
+    return pyval_str(pyval_get(json, STR("dtype"))).len > 0;
 }
 
 static inline bool varies(unsigned field, bool tensor)
@@ -56,12 +52,8 @@ static inline bool varies(unsigned field, bool tensor)
 /* A signature is bytes that are equal exactly when two forms are. */
 static inline void sign_text(struct buffer *signature, struct str text)
 {
-    char *room = buffer_reserve(signature, text.len + 1);
-
-    if (text.len)
-        memcpy(room, text.data, text.len);
-    room[text.len] = '\xff'; /* Never part of UTF-8. */
-    signature->len += text.len + 1;
+    buffer_add(signature, text);
+    buffer_add_char(signature, '\xff'); /* Never part of UTF-8. */
 }
 
 static void sign_value(struct buffer *signature, const struct pyval *value)
@@ -137,20 +129,20 @@ static struct shape read_shape(struct arena *arena, const struct pyval *json)
 static void describe_non_tensor(struct forms *forms, struct known_form *known, bool names_a_peer)
 {
     struct form *form = &known->form;
-    const struct pyval *value = pyval_get(&known->leaf.fields, STR("value"));
-    struct str own_checksum = pyval_str(pyval_get(&known->leaf.fields, STR("md5")));
+    const struct pyval *fields = &known->leaf.fields, *value = pyval_get(fields, STR("value"));
+    struct str own_checksum = pyval_str(pyval_get(fields, STR("md5")));
 
     if (value)
         form->scalar = read_scalar(forms, value);
     else /* A memory format shows in tables, but changes no result. */
-        form->scalar.text = pyval_str(pyval_get(&known->leaf.fields, STR("format")));
-    form->group = rank_group_read(forms->arena, pyval_get(&known->leaf.fields, STR("group_ranks")));
+        form->scalar.text = pyval_str(pyval_get(fields, STR("format")));
+    form->group = rank_group_read(forms->arena, pyval_get(fields, STR("group_ranks")));
     struct str text = form->scalar.text;
     form->is_device = str_equal(form->type_label, STR("torch.device")) || str_starts_with(text, STR("cpu")) ||
                       str_starts_with(text, STR("cuda")) || str_starts_with(text, STR("npu"));
     form->dtype_label = form->type_label;
     form->shape_label = STR("[]");
-    known->form.checksum = own_checksum.len ? own_checksum : checksum_of(forms, value);
+    form->checksum = own_checksum.len ? own_checksum : checksum_of(forms, value);
     if (str_equal(form->type_label, STR("torch.Size"))) {
         form->kind = VALUE_SIZE;
         form->shape_label = text_of(forms, value);
@@ -163,11 +155,10 @@ static void describe_non_tensor(struct forms *forms, struct known_form *known, b
         known->leaf.stand_in = pyval_copy(forms->arena, value);
     } else if (names_a_peer || str_equal(form->type_label, STR("torch.ProcessGroup"))) {
         form->kind = names_a_peer ? VALUE_PEER : VALUE_GROUP;
-        known->form.checksum =
-            text_of(forms, names_a_peer ? value : pyval_get(&known->leaf.fields, STR("group_ranks")));
-        known->leaf.stand_in = pyval_from_str(known->form.checksum);
+        form->checksum = text_of(forms, names_a_peer ? value : pyval_get(fields, STR("group_ranks")));
+        known->leaf.stand_in = pyval_from_str(form->checksum);
         if (!names_a_peer)
-            form->scalar = (struct scalar){SCALAR_OTHER, NAN, .text = known->form.checksum};
+            form->scalar = (struct scalar){SCALAR_OTHER, NAN, .text = form->checksum};
     } else {
         form->kind = VALUE_SCALAR;
         form->dtype_label = class_of(value);
@@ -198,6 +189,7 @@ static void describe_leaf(struct forms *forms, struct known_form *known, struct 
 {
     struct form *form = &known->form;
     struct pymember *members = ARENA_ARRAY(forms->arena, struct pymember, leaf.json->count);
+    const struct pyval *fields = &known->leaf.fields;
     bool tensor = is_tensor(leaf.json);
 
     for (size_t i = 0; i < leaf.json->count; i++) {
@@ -207,21 +199,21 @@ static void describe_leaf(struct forms *forms, struct known_form *known, struct 
             members[i].value = pyval_copy(forms->arena, &member->value);
     }
     known->leaf.fields = (struct pyval){.kind = PY_DICT, .count = leaf.json->count, .members = members};
-    form->type_label = pyval_str(pyval_get(&known->leaf.fields, STR("type")));
-    known->leaf.has_md5_key = pyval_get(&known->leaf.fields, STR("md5")) != NULL;
-    const struct pyval *requires_grad = pyval_get(&known->leaf.fields, STR("requires_grad"));
+    form->type_label = pyval_str(pyval_get(fields, STR("type")));
+    known->leaf.has_md5_key = pyval_get(fields, STR("md5")) != NULL;
+    const struct pyval *requires_grad = pyval_get(fields, STR("requires_grad"));
     if (requires_grad && requires_grad->kind == PY_BOOL)
         form->requires_grad = requires_grad->integer ? GRAD_TRUE : GRAD_FALSE;
     if (tensor) {
         form->kind = VALUE_TENSOR;
         form->is_torch_tensor = str_equal(form->type_label, STR("torch.Tensor"));
-        form->dtype_label = pyval_str(pyval_get(&known->leaf.fields, STR("dtype")));
-        form->shape_label = text_of(forms, pyval_get(&known->leaf.fields, STR("shape")));
+        form->dtype_label = pyval_str(pyval_get(fields, STR("dtype")));
+        form->shape_label = text_of(forms, pyval_get(fields, STR("shape")));
         form->dtype = dtype_named(form->dtype_label);
-        form->shape = read_shape(forms->arena, pyval_get(&known->leaf.fields, STR("shape")));
+        form->shape = read_shape(forms->arena, pyval_get(fields, STR("shape")));
         form->count = shape_count(form->shape);
-        form->placements = read_placements(forms->arena, pyval_get(&known->leaf.fields, STR("placements")));
-        known->form.checksum = STR("00000000");
+        form->placements = read_placements(forms->arena, pyval_get(fields, STR("placements")));
+        form->checksum = STR("00000000");
     } else {
         describe_non_tensor(forms, known, leaf.names_a_peer);
     }
@@ -245,8 +237,8 @@ static struct known_form *create_form(struct forms *forms, struct leaf_source le
         .scalar.number = NAN,
         .batch_role = p2p_role(leaf.p2p),
         .leaf = &known->leaf,
+        .checksum = STR("N/A"),
     };
-    known->form.checksum = STR("N/A");
     if (leaf.json)
         describe_leaf(forms, known, leaf);
     if (leaf.p2p) {

@@ -1,19 +1,22 @@
 #include "engine/formats/msprobe/labels.h"
 
-#include "base/scan.h"
+#include "engine/formats/spelling.h"
 
-struct str name_stem(struct str name)
+enum { CLASS_SEARCH_MAX = 32 };
+
+static bool name_is_module(struct str name)
 {
-    str_pop_last(&name);
-    str_pop_last(&name);
-    return name;
+    return str_starts_with(name, STR("Module.")) || str_starts_with(name, STR("Cell."));
 }
 
-struct str name_module_stem(struct str name)
+struct str label_callee(struct str label)
 {
-    if (!str_equal(str_pop_last(&name), STR("parameters_grad")))
-        str_pop_last(&name);
-    return name;
+    bool is_module = name_is_module(label);
+
+    /* The gradients of older dumps have no number. */
+    if (!str_equal(str_pop_last(&label), STR("parameters_grad")) || !is_module)
+        str_pop_last(&label);
+    return label;
 }
 
 static bool is_api(struct str label)
@@ -52,26 +55,36 @@ void callee_read_path_numbers(struct callee *callee)
     }
 }
 
-static const struct callee *intern_callee(struct map *callees, struct str call_label)
+/* A model repeats its layers, so a module's class was mostly met just before. */
+static const struct callee *recent_of_class(const struct map *callees, const struct callee *module)
 {
-    bool is_module = name_is_module(call_label), added;
-    struct map_entry *entry =
-        map_put(callees, is_module ? name_module_stem(call_label) : name_stem(call_label), &added);
+    for (size_t back = 1; back <= MIN(module->index, CLASS_SEARCH_MAX); back++) {
+        const struct callee *earlier = callees->entries[module->index - back].pointer;
 
-    if (added) {
+        if (earlier->is_module && str_equal(earlier->name, module->name))
+            return earlier;
+    }
+    return NULL;
+}
+
+static const struct callee *intern_callee(struct map *callees, struct str label, struct str call_label)
+{
+    struct map_entry *entry = map_put(callees, label, NULL);
+
+    if (!entry->pointer) {
         struct callee *callee = entry->pointer = ARENA_NEW(callees->arena, struct callee);
-        struct str rest = callee->label = entry->key;
+        struct str rest = callee->label = label;
 
+        callee->is_module = name_is_module(call_label);
         callee->name = str_pop_last(&rest);
         callee->library = str_pop_first(&rest);
-        callee->path = is_module ? rest : STR("");
+        callee->path = callee->is_module ? rest : STR("");
         callee->index = (uint32_t)callees->count - 1;
-        callee->is_module = is_module;
-        callee->is_api = is_api(callee->label);
-        callee->hides_twin = str_contains(callee->label, is_module ? FORWARD : BACKWARD);
+        callee->is_api = !callee->is_module && is_api(label);
+        callee->hides_twin = str_contains(label, callee->is_module ? STR("forward") : STR("backward"));
         callee_read_path_numbers(callee);
         callee->is_distributed = name_is_distributed(call_label);
-        callee_find_op(callee);
+        callee_find_op(callee, callee->is_module ? recent_of_class(callees, callee) : NULL);
     }
     return entry->pointer;
 }
@@ -79,18 +92,19 @@ static const struct callee *intern_callee(struct map *callees, struct str call_l
 void call_read_label(struct call *call, struct map *callees)
 {
     struct str stem = call->label, last = str_pop_last(&stem), before = str_pop_last(&stem);
+    bool ends_in_gradients = str_equal(last, STR("parameters_grad"));
     uint64_t number;
 
-    call->callee = intern_callee(callees, call->label);
+    call->callee = intern_callee(callees, ends_in_gradients ? label_callee(call->label) : stem, call->label);
     call->number =
         (str_to_u64(last, &number) || str_to_u64(before, &number)) && number < NO_INDEX ? (uint32_t)number : NO_INDEX;
     if (str_equal(last, STR("debug")))
         call->phase = PHASE_DEBUG;
-    else if (str_equal(last, STR("parameters_grad")) || str_equal(before, STR("parameters_grad")))
+    else if (ends_in_gradients || str_equal(before, STR("parameters_grad")))
         call->phase = PHASE_GRADIENTS;
-    else if (stem.len && (str_equal(last, FORWARD) || str_equal(before, FORWARD)))
+    else if (stem.len && (str_equal(last, STR("forward")) || str_equal(before, STR("forward"))))
         call->phase = PHASE_FORWARD;
-    else if (stem.len && (str_equal(last, BACKWARD) || str_equal(before, BACKWARD)))
+    else if (stem.len && (str_equal(last, STR("backward")) || str_equal(before, STR("backward"))))
         call->phase = PHASE_BACKWARD;
     else
         call->phase = PHASE_OTHER;
@@ -107,36 +121,7 @@ struct node *tree_node_labelled(struct tree *tree, struct map *callees, struct s
     return tree_add(tree, &call);
 }
 
-bool op_forward_name(struct buffer *out, struct str name)
-{
-    struct str before = name;
-
-    /* An API's name ends in the direction, and a module's in the number after it. */
-    for (int i = 0; i < 2; i++) {
-        struct str part = str_pop_last(&before);
-
-        if (before.len && str_equal(part, BACKWARD)) {
-            out->len = 0;
-            buffer_add(out, before);
-            buffer_add(out, STR(".forward"));
-            buffer_add(out, str_skip(name, before.len + 1 + part.len));
-            return true;
-        }
-    }
-    return false;
-}
-
 bool name_is_distributed(struct str name)
 {
     return str_starts_with(name, STR("Distributed.")) || str_starts_with(name, STR("MintDistributed."));
-}
-
-bool api_returns_uninitialised_memory(struct str api)
-{
-    static const struct str apis[] = {
-        STR_INIT("empty"),     STR_INIT("empty_like"),        STR_INIT("empty_strided"), STR_INIT("empty_with_format"),
-        STR_INIT("new_empty"), STR_INIT("new_empty_strided"),
-    };
-
-    return str_is_one_of(api, apis, ARRAY_LEN(apis));
 }

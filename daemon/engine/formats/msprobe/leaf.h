@@ -45,15 +45,3 @@ static inline bool json_is_leaf(const struct pyval *json, const struct pyval **f
     *fields = tensor && tensor->kind == PY_DICT ? tensor : NULL;
     return str_equal(pyval_str(pyval_get(json, STR("class_type"))), STR("torch.distributed.P2POp"));
 }
-
-/* A member of the leaf's own JSON, or NULL. */
-static inline const struct pyval *value_field(const struct value *value, struct str key)
-{
-    return pyval_get(&value->form->leaf->fields, key);
-}
-
-/* What a scalar argument holds, or NULL. */
-static inline const struct pyval *value_content(const struct value *value)
-{
-    return value_field(value, STR("value"));
-}

@@ -1,8 +1,9 @@
 #include "engine/formats/msprobe/leaf_cache.h"
 
 enum {
-    RECENT_COUNT = 256,
-    HASHED_SIZE_MAX = 128, /* The end of a tensor's text holds its statistics, which tell it from others. */
+    RECENT_BITS = 8,
+    RECENT_COUNT = 1 << RECENT_BITS,
+    HASHED_SIZE = 128, /* The end of a tensor's text holds its statistics, which tell it from others. */
 };
 
 struct recent_leaf {
@@ -12,7 +13,7 @@ struct recent_leaf {
 };
 
 /* A tensor's text with its statistics cut out. */
-struct outline {
+struct tensor_outline {
     char text[CACHED_LEAF_SIZE_MAX];
     size_t size;
     const char *keys[STAT_COUNT]; /* Where each statistic's name stood. */
@@ -35,10 +36,17 @@ static struct str guess_text(const struct syntax *syntax, const char *at)
     return (struct str){at, brace ? (size_t)(brace + 1 - at) : 0};
 }
 
+/* A clash costs only time, so a long text's last words are merely added up. */
 static struct recent_leaf *slot_of(const struct leaf_cache *cache, struct str text)
 {
-    return &cache->recent[(str_hash(str_skip(text, text.len - MIN(text.len, HASHED_SIZE_MAX))) + text.len) %
-                          RECENT_COUNT];
+    uint64_t sum = text.len;
+
+    if (text.len < HASHED_SIZE)
+        return &cache->recent[str_hash(text) % RECENT_COUNT];
+#pragma GCC unroll 16
+    for (size_t back = 8; back <= HASHED_SIZE; back += 8)
+        sum += load_word(text.data + text.len - back);
+    return &cache->recent[sum * UINT64_C(0x9e3779b97f4a7c15) >> (64 - RECENT_BITS)];
 }
 
 static void remember(struct recent_leaf *slot, struct str text, const struct value *value)
@@ -49,7 +57,7 @@ static void remember(struct recent_leaf *slot, struct str text, const struct val
 }
 
 /* False unless the four statistics follow each other as the dumper writes them, and none needs memory of its own. */
-static bool cut_statistics(struct syntax *syntax, struct str text, struct outline *outline, struct value *value)
+static bool cut_statistics(struct syntax *syntax, struct str text, struct tensor_outline *outline, struct value *value)
 {
     static const struct str labels[STAT_COUNT] = {STR_INIT("\"Max\": "), STR_INIT("\"Min\": "), STR_INIT("\"Mean\": "),
                                                   STR_INIT("\"Norm\": ")};
@@ -86,7 +94,7 @@ const char *leaf_cache_read(struct leaf_cache *cache, struct syntax *syntax, con
 {
     struct str text = guess_text(syntax, at);
     struct recent_leaf *slot = slot_of(cache, text);
-    struct outline outline;
+    struct tensor_outline outline;
 
     if (text.len == 0)
         return NULL;
@@ -105,7 +113,7 @@ const char *leaf_cache_read(struct leaf_cache *cache, struct syntax *syntax, con
 }
 
 /* What was cut may have been part of a string, or a member that a later one of the same name replaces. */
-static bool cuts_own_members(const struct outline *outline, const struct pyval *json)
+static bool cuts_own_members(const struct tensor_outline *outline, const struct pyval *json)
 {
     size_t found = 0;
 
@@ -119,7 +127,7 @@ void leaf_cache_learn(struct leaf_cache *cache, struct syntax *syntax, struct st
                       const struct value *value)
 {
     struct value unused;
-    struct outline outline;
+    struct tensor_outline outline;
 
     if (value_file(value).len || guess_text(syntax, text.data).len != text.len)
         return;

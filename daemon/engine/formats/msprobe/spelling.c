@@ -4,7 +4,6 @@
 
 #include "base/scan.h"
 #include "engine/formats/msprobe/labels.h"
-#include "engine/formats/msprobe/leaf.h"
 
 struct str label_renumbered(struct arena *arena, const struct call *call, uint32_t number)
 {
@@ -13,11 +12,6 @@ struct str label_renumbered(struct arena *arena, const struct call *call, uint32
     if (str_ends_with(call->label, STR(".backward")))
         return arena_printf(arena, "%.*s.%u.backward", STR_ARG(call->callee->label), number);
     return arena_printf(arena, "%.*s.backward.%u", STR_ARG(call->callee->label), number);
-}
-
-struct str label_callee(struct str label)
-{
-    return name_is_module(label) ? name_module_stem(label) : name_stem(label);
 }
 
 struct str label_api(struct str label)

@@ -1,10 +1,10 @@
-#include "engine/formats/msprobe/stacks.h"
+#include "engine/formats/msprobe/files.h"
 
 #include "base/path.h"
+#include "base/scan.h"
 #include "engine/formats/json/pyjson.h"
-#include "engine/formats/msprobe/labels.h"
 
-struct loader {
+struct stack_loader {
     struct stacks *stacks;
     struct arena *arena, scratch;
     struct map by_frames;
@@ -19,7 +19,7 @@ static bool is_list_of_strings(const struct pyval *value)
     return value->kind == PY_LIST;
 }
 
-static struct stack *intern(struct loader *loader, const struct pyval *frames)
+static struct stack *intern(struct stack_loader *loader, const struct pyval *frames)
 {
     loader->signature.len = 0;
     for (size_t i = 0; i < frames->count; i++) {
@@ -39,39 +39,57 @@ static struct stack *intern(struct loader *loader, const struct pyval *frames)
 }
 
 /* The two forms differ in their entries' shapes, so one pass reads either. Other shapes are no stacks. */
-static void add_entry(struct loader *loader, struct str key, const struct pyval *entry)
+static bool read_entry(void *context, struct pyjson *reader, struct str key, struct error *err)
 {
-    if (entry->kind == PY_LIST && entry->count == 2 && is_list_of_strings(&entry->items[0]) &&
-        is_list_of_strings(&entry->items[1])) {
-        struct stack *stack = intern(loader, &entry->items[1]);
-        for (size_t i = 0; i < entry->items[0].count; i++)
-            map_put_copy(&loader->stacks->by_label, pyval_str(&entry->items[0].items[i]), NULL)->pointer = stack;
-    } else if (is_list_of_strings(entry) && !str_is_digits(key)) {
-        struct stack *stack = intern(loader, entry);
+    struct stack_loader *loader = context;
+    struct pyval entry;
+
+    if (!pyjson_read(reader, &entry, err))
+        return false;
+    if (entry.kind == PY_LIST && entry.count == 2 && is_list_of_strings(&entry.items[0]) &&
+        is_list_of_strings(&entry.items[1])) {
+        struct stack *stack = intern(loader, &entry.items[1]);
+        for (size_t i = 0; i < entry.items[0].count; i++)
+            map_put_copy(&loader->stacks->by_label, pyval_str(&entry.items[0].items[i]), NULL)->pointer = stack;
+    } else if (is_list_of_strings(&entry) && !str_is_digits(key)) {
+        struct stack *stack = intern(loader, &entry);
         map_put_copy(&loader->stacks->by_label, key, NULL)->pointer = stack;
     }
     if (str_equal(key, STR("0")))
         loader->stacks->has_inner_calls = false;
+    return true;
+}
+
+static bool forward_label(struct buffer *out, struct str name)
+{
+    struct str before = name;
+
+    /* An API's name ends in the direction, and a module's in the number after it. */
+    for (int i = 0; i < 2; i++) {
+        struct str part = str_pop_last(&before);
+
+        if (before.len && str_equal(part, STR("backward"))) {
+            out->len = 0;
+            buffer_add(out, before);
+            buffer_add(out, STR(".forward"));
+            buffer_add(out, str_skip(name, before.len + 1 + part.len));
+            return true;
+        }
+    }
+    return false;
 }
 
 const struct stacks *stack_file_read(struct arena *arena, const char *folder, const char *file, struct error *err)
 {
-    struct pyjson *reader = pyjson_open(file ? file : path_join(arena, folder, "stack.json"), err);
-    struct loader loader = {.stacks = ARENA_NEW(arena, struct stacks), .arena = arena};
-    enum pyjson_step step = PYJSON_FAILED;
-    struct str key;
-    struct pyval entry;
+    struct stack_loader loader = {.stacks = ARENA_NEW(arena, struct stacks), .arena = arena};
 
-    *loader.stacks = (struct stacks){.has_inner_calls = true, .forward_label = op_forward_name};
+    *loader.stacks = (struct stacks){.has_inner_calls = true, .forward_label = forward_label};
     map_init(&loader.stacks->by_label, arena, 0);
     map_init(&loader.by_frames, &loader.scratch, 0);
-    if (reader && pyjson_enter(reader, "stack.json", err))
-        while ((step = pyjson_next_key(reader, &key, err)) == PYJSON_KEY && pyjson_read(reader, &entry, err))
-            add_entry(&loader, key, &entry);
-    bool ok = step == PYJSON_END && pyjson_finish(reader, err);
+    bool ok =
+        pyjson_read_file(file ? file : path_join(arena, folder, "stack.json"), "stack.json", read_entry, &loader, err);
     buffer_free(&loader.signature);
     arena_free(&loader.scratch);
-    pyjson_close(reader);
     return ok ? loader.stacks : NULL;
 }
 
@@ -97,12 +115,11 @@ static struct str split_at(struct str *text, size_t at, struct str mark)
 
 struct frame frame_parse(struct str text)
 {
-    const struct str start = STR("File "), line = STR(", line "), function = STR(", in "), source = STR(", \n");
+    const struct str line = STR(", line "), function = STR(", in "), source = STR(", \n");
     struct frame frame = {.text = text}, free_text = {.text = text, .source = text};
 
-    if (!str_starts_with(text, start))
+    if (!scan_prefix(&text, STR("File ")))
         return free_text;
-    text = str_skip(text, start.len);
     /* The source line and the path are the user's text, so cut off the one and then work from the right. */
     size_t at = str_find(text, source);
     if (at != STR_NOT_FOUND) {

@@ -1,6 +1,5 @@
 #include "engine/formats/msprobe/transfers.h"
 
-#include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/leaf.h"
 
 /* msprobe's graphs link a call only if it passes its peer or root at `linked_place`. */
@@ -12,6 +11,11 @@ static const struct {
     [EXCHANGE_BROADCAST] = {TRANSFER_SENDS, ".input.1"}, [EXCHANGE_SCATTER] = {TRANSFER_SENDS, ".input.src"},
     [EXCHANGE_REDUCE] = {TRANSFER_RECEIVES, ".input.1"}, [EXCHANGE_GATHER] = {TRANSFER_RECEIVES, ".input.dst"},
 };
+
+static const struct pyval *value_field(const struct value *value, struct str key)
+{
+    return pyval_get(&value->form->leaf->fields, key);
+}
 
 static int64_t rank_read(const struct pyval *number)
 {
@@ -33,7 +37,9 @@ enum transfer_role p2p_role(const struct pyval *json)
 {
     struct str api = pyval_str(pyval_get(json, STR("op")));
 
-    return str_equal(api, STR("isend")) ? TRANSFER_SENDS : str_equal(api, STR("irecv")) ? TRANSFER_RECEIVES : 0;
+    if (str_equal(api, STR("isend")))
+        return TRANSFER_SENDS;
+    return str_equal(api, STR("irecv")) ? TRANSFER_RECEIVES : 0;
 }
 
 static uint64_t key_of_group(const struct pyval *id)
@@ -74,7 +80,7 @@ static const struct value *peer_argument(const struct call *call)
     for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
         const struct place *place = value->place;
 
-        if (place->depth != 1 || rank_read(value_content(value)) == NO_RANK)
+        if (place->depth != 1 || rank_read(value_field(value, STR("value"))) == NO_RANK)
             continue;
         if (place->key == KEY_INPUT_KWARGS && value->form->kind == VALUE_PEER) {
             if (!str_starts_with(place->name, STR("group_")))
@@ -115,7 +121,7 @@ static struct communication *read_single(struct arena *arena, const struct call 
     *transfer = (struct transfer){.role = directed[kind].role ? directed[kind].role : TRANSFER_BOTH, .peer = NO_RANK};
     read_group(comm, call);
     if (peer)
-        transfer->peer = rank_read(value_content(peer));
+        transfer->peer = rank_read(value_field(peer, STR("value")));
     else if (kind == EXCHANGE_SCATTER && call->value_count && call->values->place->section == SECTION_INPUT)
         transfer->peer = 0; /* The default. */
     if (peer && comm->group.count && str_starts_with(peer->place->name, STR("group_")))
@@ -131,11 +137,7 @@ static struct communication *read_single(struct arena *arena, const struct call 
 
 const struct communication *communication_read(struct arena *arena, const struct call *call, const struct pyval *json)
 {
-    /* The label is in the processor's cache, and the callee seldom is. */
-    enum exchange kind = name_is_distributed(call->label) ? call->callee->op->exchange : EXCHANGE_NONE;
-
-    if (kind == EXCHANGE_NONE)
-        return NULL;
+    enum exchange kind = call->callee->op->exchange;
     struct communication *comm = kind == EXCHANGE_BATCH ? read_batch(arena, json) : read_single(arena, call, kind);
     /* msprobe's graphs link no call of MindSpore's Mint. */
     for (size_t i = 0; !str_equal(call->callee->library, STR("Distributed")) && i < comm->transfer_count; i++)

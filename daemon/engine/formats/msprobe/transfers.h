@@ -4,8 +4,8 @@
 #include "engine/formats/json/pyval.h"
 #include "engine/model/call.h"
 
-/* NULL unless the call, whose values are read, moves data between ranks. `json` is the call's; only a batch of P2POps
- * needs it, and such a one is never skimmed. */
+/* For a call that moves data between ranks, and whose values are read. Only a batch of P2POps needs the call's `json`.
+ */
 const struct communication *communication_read(struct arena *arena, const struct call *call, const struct pyval *json);
 
 /* From a leaf's group_ranks. Empty for NULL. */

@@ -7,7 +7,7 @@
 
 enum { VERSION_AT = 6, LENGTH_AT = 8, HEADER_MAX = 1 << 20 };
 
-struct header {
+struct npy_header {
     struct str descr;
     bool has_descr, has_order, has_shape, fortran_order;
 };
@@ -59,7 +59,7 @@ static bool take_shape(struct str *rest, struct tensor *tensor)
     return true;
 }
 
-static bool take_member(struct str *rest, struct header *header, struct tensor *tensor)
+static bool take_member(struct str *rest, struct npy_header *header, struct tensor *tensor)
 {
     struct str key;
 
@@ -75,7 +75,7 @@ static bool take_member(struct str *rest, struct header *header, struct tensor *
     return header->has_order = header->fortran_order || take(rest, "False");
 }
 
-static bool take_header(struct str *rest, struct header *header, struct tensor *tensor)
+static bool take_header(struct str *rest, struct npy_header *header, struct tensor *tensor)
 {
     if (!take(rest, "{"))
         return false;
@@ -115,7 +115,7 @@ static void set_strides(struct tensor *tensor, bool fortran_order)
 
 static bool parse_header(struct str text, struct tensor *tensor, struct error *err)
 {
-    struct header header = {0};
+    struct npy_header header = {0};
     struct str rest = text;
 
     if (!take_header(&rest, &header, tensor)) {

@@ -55,7 +55,7 @@ enum {
     ARG_FORMAT = ARG_DTYPE
 };
 
-struct item {
+struct pickled {
     enum item_kind kind;
     enum function function; /* ITEM_FUNCTION, ITEM_TENSOR. */
     enum dtype dtype;       /* ITEM_DTYPE, ITEM_STORAGE_CLASS. */
@@ -64,22 +64,22 @@ struct item {
         int64_t integer;
         struct str text;
         struct {
-            const struct item *members;
+            const struct pickled *members;
             size_t count;
         };
     };
 };
 
-struct machine {
+struct unpickler {
     struct str rest;
-    VECTOR(struct item) stack, memo;
+    VECTOR(struct pickled) stack, memo;
     struct arena arena;
     struct error *err;
 };
 
 static const struct {
     struct str name;
-    struct item item;
+    struct pickled item;
 } globals[] = {
     {STR_INIT("torch._utils\n_rebuild_tensor_v2"), {ITEM_FUNCTION, .function = REBUILD_V2}},
     {STR_INIT("torch._utils\n_rebuild_tensor_v3"), {ITEM_FUNCTION, .function = REBUILD_V3}},
@@ -94,13 +94,13 @@ static const struct {
     {STR_INIT("torch.storage\nUntypedStorage"), {ITEM_STORAGE_CLASS, .dtype = DTYPE_UINT8}},
 };
 
-static bool malformed(struct machine *machine, const char *what)
+static bool malformed(struct unpickler *machine, const char *what)
 {
     error_set(machine->err, "%s", what);
     return false;
 }
 
-static bool take_bytes(struct machine *machine, size_t size, struct str *bytes)
+static bool take_bytes(struct unpickler *machine, size_t size, struct str *bytes)
 {
     if (size > machine->rest.len)
         return malformed(machine, "is cut off");
@@ -109,24 +109,14 @@ static bool take_bytes(struct machine *machine, size_t size, struct str *bytes)
     return true;
 }
 
-static bool take_number(struct machine *machine, size_t size, uint64_t *number)
-{
-    struct str bytes;
-
-    if (!take_bytes(machine, size, &bytes))
-        return false;
-    *number = little_endian(bytes.data, size);
-    return true;
-}
-
-static bool take_line(struct machine *machine, struct str *line)
+static bool take_line(struct unpickler *machine, struct str *line)
 {
     struct str newline;
 
     return take_bytes(machine, str_find(machine->rest, STR("\n")), line) && take_bytes(machine, 1, &newline);
 }
 
-static bool push(struct machine *machine, struct item item)
+static bool push(struct unpickler *machine, struct pickled item)
 {
     if (machine->stack.count == STACK_MAX)
         return error_set(machine->err, "holds too many values for one tensor: the limit is %d", STACK_MAX);
@@ -135,7 +125,7 @@ static bool push(struct machine *machine, struct item item)
 }
 
 /* The top `count` items, which stay valid until the next push; NULL if there are fewer. */
-static struct item *peek(struct machine *machine, size_t count)
+static struct pickled *peek(struct unpickler *machine, size_t count)
 {
     if (count <= machine->stack.count)
         return machine->stack.items + machine->stack.count - count;
@@ -144,10 +134,10 @@ static struct item *peek(struct machine *machine, size_t count)
 }
 
 /* Removes the last mark, and gives the number of items that were above it. */
-static bool take_mark(struct machine *machine, size_t *count)
+static bool take_mark(struct unpickler *machine, size_t *count)
 {
     for (*count = 0; *count < machine->stack.count; ++*count) {
-        struct item *item = &machine->stack.items[machine->stack.count - 1 - *count];
+        struct pickled *item = &machine->stack.items[machine->stack.count - 1 - *count];
         if (item->kind == ITEM_MARK) {
             memmove(item, item + 1, *count * sizeof *item);
             machine->stack.count--;
@@ -157,30 +147,27 @@ static bool take_mark(struct machine *machine, size_t *count)
     return malformed(machine, "lacks a mark");
 }
 
-static bool push_integer(struct machine *machine, size_t size, bool is_signed)
+static bool push_integer(struct unpickler *machine, struct str bytes, bool is_signed)
 {
-    uint64_t number;
-    struct str bytes;
+    if (bytes.len > sizeof(uint64_t))
+        return push(machine, (struct pickled){.kind = ITEM_OTHER});
+    uint64_t number = little_endian(bytes.data, bytes.len);
 
-    if (size > sizeof number)
-        return take_bytes(machine, size, &bytes) && push(machine, (struct item){.kind = ITEM_OTHER});
-    if (!take_number(machine, size, &number))
-        return false;
-    if (is_signed && size > 0 && size < sizeof number && number >> (8 * size - 1))
-        number |= UINT64_MAX << 8 * size;
-    return push(machine, (struct item){ITEM_INTEGER, .integer = (int64_t)number});
+    if (is_signed && bytes.len > 0 && bytes.len < sizeof number && number >> (8 * bytes.len - 1))
+        number |= UINT64_MAX << 8 * bytes.len;
+    return push(machine, (struct pickled){ITEM_INTEGER, .integer = (int64_t)number});
 }
 
 /* A subclass of Tensor is named as the second argument of _rebuild_from_type_v2, and only there. */
-static bool expects_tensor_class(const struct machine *machine)
+static bool expects_tensor_class(const struct unpickler *machine)
 {
     if (machine->stack.count < 3)
         return false;
-    const struct item *top = machine->stack.items + machine->stack.count - 3;
+    const struct pickled *top = machine->stack.items + machine->stack.count - 3;
     return top[0].kind == ITEM_FUNCTION && top[0].function == REBUILD_FROM_TYPE && top[1].kind == ITEM_MARK;
 }
 
-static bool push_global(struct machine *machine)
+static bool push_global(struct unpickler *machine)
 {
     struct str module, name;
 
@@ -191,22 +178,22 @@ static bool push_global(struct machine *machine)
             return push(machine, globals[i].item);
     for (enum dtype dtype = 0; dtype < STORED_DTYPE_COUNT && str_equal(module, STR("torch")); dtype++) {
         if (str_equal(name, str_from(dtypes[dtype].name)))
-            return push(machine, (struct item){ITEM_DTYPE, .dtype = dtype});
+            return push(machine, (struct pickled){ITEM_DTYPE, .dtype = dtype});
         if (dtypes[dtype].storage && str_equal(name, str_from(dtypes[dtype].storage)))
-            return push(machine, (struct item){ITEM_STORAGE_CLASS, .dtype = dtype});
+            return push(machine, (struct pickled){ITEM_STORAGE_CLASS, .dtype = dtype});
     }
     if (expects_tensor_class(machine))
-        return push(machine, (struct item){.kind = ITEM_OTHER});
+        return push(machine, (struct pickled){.kind = ITEM_OTHER});
     return error_set(machine->err, "names %.*s.%.*s, which is no part of a dense tensor of a supported dtype",
                      STR_ARG(module), STR_ARG(name));
 }
 
-static bool make_tuple(struct machine *machine, size_t count)
+static bool make_tuple(struct unpickler *machine, size_t count)
 {
-    struct item tuple = {ITEM_TUPLE, .count = count};
+    struct pickled tuple = {ITEM_TUPLE, .count = count};
 
     if (count) {
-        const struct item *top = peek(machine, count);
+        const struct pickled *top = peek(machine, count);
         if (!top)
             return false;
         tuple.members = arena_copy(&machine->arena, top, count * sizeof *top);
@@ -216,16 +203,16 @@ static bool make_tuple(struct machine *machine, size_t count)
 }
 
 /* Moves the top `count` items into the list or dict below them. */
-static bool fill(struct machine *machine, enum item_kind kind, size_t count)
+static bool fill(struct unpickler *machine, enum item_kind kind, size_t count)
 {
-    struct item *container = peek(machine, count + 1);
+    struct pickled *container = peek(machine, count + 1);
 
     if (!container)
         return false;
     if (container->kind != kind || (kind == ITEM_DICT && count % 2))
         return malformed(machine, "adds values to something that cannot hold them");
     for (size_t i = 1; kind == ITEM_DICT && i < count; i += 2) {
-        const struct item *key = container + i, *value = key + 1;
+        const struct pickled *key = container + i, *value = key + 1;
         bool is_set = key->kind == ITEM_STRING && value->kind == ITEM_INTEGER && value->integer;
         container->conj |= is_set && str_equal(key->text, STR("conj"));
         container->neg |= is_set && str_equal(key->text, STR("neg"));
@@ -234,35 +221,35 @@ static bool fill(struct machine *machine, enum item_kind kind, size_t count)
     return true;
 }
 
-static bool remember(struct machine *machine, uint64_t index)
+static bool remember(struct unpickler *machine, uint64_t index)
 {
-    const struct item *top = peek(machine, 1);
+    const struct pickled *top = peek(machine, 1);
 
     if (!top)
         return false;
     if (index >= MEMO_MAX)
         return error_set(machine->err, "remembers too many values for one tensor: the limit is %d", MEMO_MAX);
     while (machine->memo.count <= index)
-        VECTOR_PUSH(machine->memo, (struct item){.kind = ITEM_UNSET});
+        VECTOR_PUSH(machine->memo, (struct pickled){.kind = ITEM_UNSET});
     machine->memo.items[index] = *top;
     return true;
 }
 
-static bool recall(struct machine *machine, uint64_t index)
+static bool recall(struct unpickler *machine, uint64_t index)
 {
     if (index >= machine->memo.count || machine->memo.items[index].kind == ITEM_UNSET)
         return malformed(machine, "refers to a value that it never gave");
     return push(machine, machine->memo.items[index]);
 }
 
-static bool is_natural(const struct item *item)
+static bool is_natural(const struct pickled *item)
 {
     return item->kind == ITEM_INTEGER && item->integer >= 0;
 }
 
-static bool make_storage(struct machine *machine)
+static bool make_storage(struct unpickler *machine)
 {
-    struct item *id = peek(machine, 1);
+    struct pickled *id = peek(machine, 1);
 
     if (!id)
         return false;
@@ -274,7 +261,7 @@ static bool make_storage(struct machine *machine)
     return true;
 }
 
-static bool is_extents(const struct item *item)
+static bool is_extents(const struct pickled *item)
 {
     bool ok = item->kind == ITEM_TUPLE;
 
@@ -288,9 +275,9 @@ static size_t flags_position(enum function function)
     return function == REBUILD_V2 ? ARG_HOOKS + 1 : ARG_DTYPE + 1;
 }
 
-static bool make_tensor(struct machine *machine, enum function function, struct item arguments)
+static bool make_tensor(struct unpickler *machine, enum function function, struct pickled arguments)
 {
-    const struct item *given = arguments.members;
+    const struct pickled *given = arguments.members;
     size_t required = flags_position(function);
 
     if (arguments.count < required || arguments.count > required + 1 || given[ARG_STORAGE].kind != ITEM_STORAGE ||
@@ -308,9 +295,9 @@ static bool make_tensor(struct machine *machine, enum function function, struct 
 }
 
 /* Python pickles a member of an enum as Format(29), but early releases of 3.11 as getattr(Format, "FRACTAL_NZ"). */
-static bool is_npu_format(enum function function, struct item arguments)
+static bool is_npu_format(enum function function, struct pickled arguments)
 {
-    const struct item *given = arguments.members;
+    const struct pickled *given = arguments.members;
 
     if (function == NPU_FORMAT)
         return arguments.count == 1 && given[0].kind == ITEM_INTEGER;
@@ -318,13 +305,13 @@ static bool is_npu_format(enum function function, struct item arguments)
            given[0].function == NPU_FORMAT && given[1].kind == ITEM_STRING;
 }
 
-static bool reduce(struct machine *machine)
+static bool reduce(struct unpickler *machine)
 {
-    const struct item *top = peek(machine, 2);
+    const struct pickled *top = peek(machine, 2);
 
     if (!top)
         return false;
-    struct item callee = top[0], arguments = top[1];
+    struct pickled callee = top[0], arguments = top[1];
     machine->stack.count -= 2;
     if (callee.kind == ITEM_FUNCTION && callee.function == REBUILD_FROM_TYPE && arguments.kind == ITEM_TUPLE &&
         arguments.count == 4) {
@@ -337,42 +324,46 @@ static bool reduce(struct machine *machine)
         if (callee.function == REBUILD_PARAMETER && arguments.count && arguments.members[0].kind == ITEM_TENSOR)
             return push(machine, arguments.members[0]);
         if (is_npu_format(callee.function, arguments))
-            return push(machine, (struct item){.kind = ITEM_INTEGER});
+            return push(machine, (struct pickled){.kind = ITEM_INTEGER});
         if (callee.function == ORDERED_DICT && arguments.count == 0)
-            return push(machine, (struct item){.kind = ITEM_DICT});
+            return push(machine, (struct pickled){.kind = ITEM_DICT});
     }
     return malformed(machine, "asks for a call that does not rebuild a tensor");
 }
 
-static bool run_opcode(struct machine *machine, uint64_t opcode)
+static bool run_opcode(struct unpickler *machine, uint8_t opcode)
 {
+    static const uint8_t operand_sizes[UINT8_MAX + 1] = {
+        [0x80] = 1, ['X'] = 4, ['K'] = 1, ['M'] = 2, ['J'] = 4, [0x8a] = 1,
+        ['G'] = 8,  ['q'] = 1, ['r'] = 4, ['h'] = 1, ['j'] = 4,
+    };
     struct str bytes;
-    uint64_t number;
     size_t count;
 
+    if (!take_bytes(machine, operand_sizes[opcode], &bytes))
+        return false;
+    uint64_t number = little_endian(bytes.data, bytes.len);
     switch (opcode) {
     case 0x80: /* PROTO */
-        return take_bytes(machine, 1, &bytes);
+        return true;
     case 'c': /* GLOBAL */
         return push_global(machine);
     case '(': /* MARK */
-        return push(machine, (struct item){.kind = ITEM_MARK});
+        return push(machine, (struct pickled){.kind = ITEM_MARK});
     case 'X': /* BINUNICODE */
-        return take_number(machine, 4, &number) && take_bytes(machine, number, &bytes) &&
-               push(machine, (struct item){ITEM_STRING, .text = bytes});
+        return take_bytes(machine, number, &bytes) && push(machine, (struct pickled){ITEM_STRING, .text = bytes});
     case 'K': /* BININT1 */
     case 'M': /* BININT2 */
-        return push_integer(machine, opcode == 'K' ? 1 : 2, false);
     case 'J': /* BININT */
-        return push_integer(machine, 4, true);
+        return push_integer(machine, bytes, opcode == 'J');
     case 0x8a: /* LONG1 */
-        return take_number(machine, 1, &number) && push_integer(machine, number, true);
+        return take_bytes(machine, number, &bytes) && push_integer(machine, bytes, true);
     case 'G': /* BINFLOAT */
     case 'N': /* NONE */
-        return take_bytes(machine, opcode == 'G' ? 8 : 0, &bytes) && push(machine, (struct item){.kind = ITEM_OTHER});
+        return push(machine, (struct pickled){.kind = ITEM_OTHER});
     case 0x88: /* NEWTRUE */
     case 0x89: /* NEWFALSE */
-        return push(machine, (struct item){ITEM_INTEGER, .integer = opcode == 0x88});
+        return push(machine, (struct pickled){ITEM_INTEGER, .integer = opcode == 0x88});
     case ')': /* EMPTY_TUPLE */
         return make_tuple(machine, 0);
     case 0x85: /* TUPLE1 */
@@ -382,23 +373,23 @@ static bool run_opcode(struct machine *machine, uint64_t opcode)
     case 't': /* TUPLE */
         return take_mark(machine, &count) && make_tuple(machine, count);
     case '}': /* EMPTY_DICT */
-        return push(machine, (struct item){.kind = ITEM_DICT});
+        return push(machine, (struct pickled){.kind = ITEM_DICT});
     case 's': /* SETITEM */
         return fill(machine, ITEM_DICT, 2);
     case 'u': /* SETITEMS */
         return take_mark(machine, &count) && fill(machine, ITEM_DICT, count);
     case ']': /* EMPTY_LIST */
-        return push(machine, (struct item){.kind = ITEM_LIST});
+        return push(machine, (struct pickled){.kind = ITEM_LIST});
     case 'a': /* APPEND */
         return fill(machine, ITEM_LIST, 1);
     case 'e': /* APPENDS */
         return take_mark(machine, &count) && fill(machine, ITEM_LIST, count);
     case 'q': /* BINPUT */
     case 'r': /* LONG_BINPUT */
-        return take_number(machine, opcode == 'q' ? 1 : 4, &number) && remember(machine, number);
+        return remember(machine, number);
     case 'h': /* BINGET */
     case 'j': /* LONG_BINGET */
-        return take_number(machine, opcode == 'h' ? 1 : 4, &number) && recall(machine, number);
+        return recall(machine, number);
     case 'Q': /* BINPERSID */
         return make_storage(machine);
     case 'R': /* REDUCE */
@@ -409,20 +400,20 @@ static bool run_opcode(struct machine *machine, uint64_t opcode)
 }
 
 /* The result of the STOP opcode, or NULL. */
-static const struct item *run(struct machine *machine)
+static const struct pickled *run(struct unpickler *machine)
 {
-    for (uint64_t opcode; take_number(machine, 1, &opcode);) {
-        if (opcode == '.')
+    for (struct str opcode; take_bytes(machine, 1, &opcode);) {
+        if (opcode.data[0] == '.')
             return peek(machine, 1);
-        if (!run_opcode(machine, opcode))
+        if (!run_opcode(machine, (uint8_t)opcode.data[0]))
             break;
     }
     return NULL;
 }
 
-static void describe(const struct item *result, struct tensor *tensor, struct storage *storage, struct str *key)
+static void describe(const struct pickled *result, struct tensor *tensor, struct storage *storage, struct str *key)
 {
-    const struct item *given = result->members, *id = given[ARG_STORAGE].members;
+    const struct pickled *given = result->members, *id = given[ARG_STORAGE].members;
     size_t flags = flags_position(result->function);
 
     tensor->dtype = result->function == REBUILD_V3 ? given[ARG_DTYPE].dtype : id[ID_CLASS].dtype;
@@ -441,8 +432,8 @@ static void describe(const struct item *result, struct tensor *tensor, struct st
 
 bool pickle_read(struct str pickle, struct tensor *tensor, struct storage *storage, struct str *key, struct error *err)
 {
-    struct machine machine = {.rest = pickle, .err = err};
-    const struct item *result = run(&machine);
+    struct unpickler machine = {.rest = pickle, .err = err};
+    const struct pickled *result = run(&machine);
     bool ok = result && (result->kind == ITEM_TENSOR || malformed(&machine, "holds something other than one tensor"));
 
     if (ok)

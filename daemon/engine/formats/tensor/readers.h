@@ -9,8 +9,7 @@ struct storage {
     uint64_t offset;      /* Of the tensor's first element in the storage, in elements. */
 };
 
-/* Each reads `tensor->fd`, and fills in the dtype, sizes, strides and flags. */
-bool pt_read(struct tensor *tensor, uint64_t file_size, struct storage *storage, struct error *err);
+/* Reads `tensor->fd`, and fills in the dtype, sizes, strides and flags. */
 bool npy_read(struct tensor *tensor, uint64_t file_size, struct storage *storage, struct error *err);
 
 /* Interprets the data.pkl of a .pt file. `key` names the storage's member and points into `pickle`. The

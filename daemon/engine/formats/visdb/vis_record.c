@@ -5,8 +5,8 @@
 #include "base/number.h"
 #include "base/scan.h"
 #include "engine/formats/format.h"
+#include "engine/formats/msprobe/files.h"
 #include "engine/formats/msprobe/forms.h"
-#include "engine/formats/msprobe/stacks.h"
 
 static struct str field(const json_t *fields, const char *key)
 {

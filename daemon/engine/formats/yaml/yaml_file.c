@@ -23,7 +23,7 @@ struct anchor {
     size_t weight;
 };
 
-struct reader {
+struct yaml_reader {
     struct arena *arena, scratch;
     struct yaml_file *file;
     struct error *err;
@@ -72,7 +72,7 @@ static const char *advice_for(struct str line)
 }
 
 /* The parser stumbles on a slip's line or the next. True if it set the error. */
-static bool blame_slip(struct reader *reader, size_t problem_line)
+static bool blame_slip(struct yaml_reader *reader, size_t problem_line)
 {
     struct str rest = reader->text;
 
@@ -90,7 +90,7 @@ static bool blame_slip(struct reader *reader, size_t problem_line)
     return false;
 }
 
-static bool reject_syntax(struct reader *reader)
+static bool reject_syntax(struct yaml_reader *reader)
 {
     const yaml_parser_t *parser = &reader->parser;
 
@@ -109,13 +109,13 @@ static bool reject_syntax(struct reader *reader)
                        parser->problem_mark.column + 1, parser->problem);
 }
 
-static bool advance(struct reader *reader)
+static bool advance(struct yaml_reader *reader)
 {
     yaml_event_delete(&reader->event);
     return yaml_parser_parse(&reader->parser, &reader->event) || reject_syntax(reader);
 }
 
-static bool read_value(struct reader *reader, unsigned depth, struct yaml_value *value);
+static bool read_value(struct yaml_reader *reader, unsigned depth, struct yaml_value *value);
 
 /* The no-break, the zero-width and the ideographic one, which YAML takes for letters. */
 static const struct str odd_spaces[] = {STR_INIT("\xc2\xa0"), STR_INIT("\xe2\x80\x8b"), STR_INIT("\xe3\x80\x80")};
@@ -151,7 +151,7 @@ static bool is_plain_scalar(const yaml_event_t *event)
     return event->type == YAML_SCALAR_EVENT && event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
 }
 
-static bool read_text(struct reader *reader, struct yaml_value *value)
+static bool read_text(struct yaml_reader *reader, struct yaml_value *value)
 {
     static const struct str nulls[] = {STR_INIT(""), STR_INIT("~"), STR_INIT("null"), STR_INIT("Null"),
                                        STR_INIT("NULL")};
@@ -167,7 +167,7 @@ static bool read_text(struct reader *reader, struct yaml_value *value)
     return true;
 }
 
-static bool read_list(struct reader *reader, unsigned depth, struct yaml_value *value)
+static bool read_list(struct yaml_reader *reader, unsigned depth, struct yaml_value *value)
 {
     VECTOR(struct yaml_value) items = {0};
     struct yaml_value item;
@@ -190,7 +190,7 @@ struct map_builder {
 };
 
 /* A map's own keys win over merged ones, and an earlier merge over a later one. */
-static void add_pair(struct reader *reader, struct map_builder *map, const struct yaml_pair *pair, bool is_merged)
+static void add_pair(struct yaml_reader *reader, struct map_builder *map, const struct yaml_pair *pair, bool is_merged)
 {
     bool added;
     struct map_entry *entry = map_put(&map->index, pair->key, &added);
@@ -211,7 +211,7 @@ static void add_pair(struct reader *reader, struct map_builder *map, const struc
     }
 }
 
-static bool merge_maps(struct reader *reader, struct map_builder *map, const struct yaml_value *value)
+static bool merge_maps(struct yaml_reader *reader, struct map_builder *map, const struct yaml_value *value)
 {
     const struct yaml_value *sources = value->kind == YAML_LIST ? value->items : value;
 
@@ -224,7 +224,7 @@ static bool merge_maps(struct reader *reader, struct map_builder *map, const str
     return true;
 }
 
-static bool read_pair(struct reader *reader, unsigned depth, struct map_builder *map)
+static bool read_pair(struct yaml_reader *reader, unsigned depth, struct map_builder *map)
 {
     bool is_plain = is_plain_scalar(&reader->event);
     struct yaml_value key;
@@ -244,7 +244,7 @@ static bool read_pair(struct reader *reader, unsigned depth, struct map_builder 
     return true;
 }
 
-static bool read_map(struct reader *reader, unsigned depth, struct yaml_value *value)
+static bool read_map(struct yaml_reader *reader, unsigned depth, struct yaml_value *value)
 {
     struct map_builder map = {0};
     bool ok;
@@ -261,7 +261,7 @@ static bool read_map(struct reader *reader, unsigned depth, struct yaml_value *v
     return ok;
 }
 
-static bool read_alias(struct reader *reader, struct yaml_value *value)
+static bool read_alias(struct yaml_reader *reader, struct yaml_value *value)
 {
     const char *name = (const char *)reader->event.data.alias.anchor;
     const struct anchor *anchor = map_get(&reader->anchors, str_from(name));
@@ -280,7 +280,7 @@ static bool read_alias(struct reader *reader, struct yaml_value *value)
 }
 
 /* Reads the value that starts at the current event, and stops on its last one. */
-static bool read_value(struct reader *reader, unsigned depth, struct yaml_value *value)
+static bool read_value(struct yaml_reader *reader, unsigned depth, struct yaml_value *value)
 {
     const yaml_event_t *event = &reader->event;
 
@@ -308,7 +308,7 @@ static bool read_value(struct reader *reader, unsigned depth, struct yaml_value 
 }
 
 /* Empty documents, as a stray "---" makes, are passed over. */
-static bool read_documents(struct reader *reader)
+static bool read_documents(struct yaml_reader *reader)
 {
     struct yaml_value *root = &reader->file->root, value;
 
@@ -335,7 +335,7 @@ static bool parse(struct arena *arena, struct yaml_file *file, struct str conten
 
     buffer_reserve(&repaired, content.len);
     utf8_repair(&repaired, content);
-    struct reader reader = {.arena = arena, .file = file, .err = err, .text = buffer_str(&repaired)};
+    struct yaml_reader reader = {.arena = arena, .file = file, .err = err, .text = buffer_str(&repaired)};
     reader.was_repaired = repaired.len != content.len;
     if (!yaml_parser_initialize(&reader.parser))
         alloc_fail();

@@ -13,7 +13,7 @@ enum {
 
 enum style { PLAIN, SINGLE_QUOTED, DOUBLE_QUOTED };
 
-struct writer {
+struct yaml_writer {
     struct buffer *out;
     size_t line_start;
     bool may_fold;
@@ -37,12 +37,12 @@ static enum style style_of(struct str text)
     return has_separator && !has_indicator && isalpha((unsigned char)text.data[0]) ? PLAIN : SINGLE_QUOTED;
 }
 
-static bool passes_fold(const struct writer *writer, size_t allowance)
+static bool passes_fold(const struct yaml_writer *writer, size_t allowance)
 {
     return writer->may_fold && writer->out->len - writer->line_start > FOLD_COLUMN + allowance;
 }
 
-static void break_line(struct writer *writer, struct str indent)
+static void break_line(struct yaml_writer *writer, struct str indent)
 {
     buffer_add_char(writer->out, '\n');
     writer->line_start = writer->out->len;
@@ -50,7 +50,7 @@ static void break_line(struct writer *writer, struct str indent)
 }
 
 /* A line break stands for a lone space between two words. */
-static void add_words(struct writer *writer, struct str text, enum style style)
+static void add_words(struct yaml_writer *writer, struct str text, enum style style)
 {
     if (style == PLAIN && !memchr(text.data, ' ', text.len)) {
         buffer_add(writer->out, text);
@@ -80,14 +80,14 @@ static void add_escape(struct buffer *out, uint32_t code)
     buffer_printf(out, code <= 0xff ? "\\x%02X" : code <= 0xffff ? "\\u%04X" : "\\U%08X", code);
 }
 
-static void fold_before(struct writer *writer, struct str rest)
+static void fold_before(struct yaml_writer *writer, struct str rest)
 {
     buffer_add_char(writer->out, '\\');
     break_line(writer, rest.data[0] == ' ' ? STR("  \\") : STR("  "));
 }
 
 /* A line may end after an escape or before a space, but not next to the first or the last character. */
-static void add_escaped(struct writer *writer, struct str text)
+static void add_escaped(struct yaml_writer *writer, struct str text)
 {
     bool follows_escape = false;
 
@@ -114,7 +114,7 @@ static void add_escaped(struct writer *writer, struct str text)
     }
 }
 
-static void add_scalar(struct writer *writer, struct str text)
+static void add_scalar(struct yaml_writer *writer, struct str text)
 {
     enum style style = style_of(text);
     struct str quote = style == PLAIN ? STR("") : style == SINGLE_QUOTED ? STR("'") : STR("\"");
@@ -141,7 +141,7 @@ static bool is_simple_key(struct str key)
 
 void yaml_add_pair(struct buffer *out, struct str key, struct str value)
 {
-    struct writer writer = {out, out->len, false};
+    struct yaml_writer writer = {out, out->len, false};
 
     add_scalar(&writer, key);
     writer.may_fold = true;
