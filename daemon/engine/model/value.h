@@ -61,6 +61,7 @@ enum value_kind {
 
 enum requires_grad { GRAD_ABSENT, GRAD_FALSE, GRAD_TRUE };
 
+/* A dump that has several kinds counts as having the last. */
 enum checksum_kind {
     CHECKSUM_NONE,
     CHECKSUM_CRC, /* The CRC-32 of a tensor's bytes, beside its statistics. */
@@ -108,8 +109,9 @@ struct form {
 /* What few values have. */
 struct value_details {
     struct str checksum;
-    struct str file;                 /* Names the saved tensor to its format. Not checked: it may hold "/" or NUL. */
-    const struct scalar *statistics; /* All four, if one is a text or an integer that a double would round. */
+    enum checksum_kind checksum_kind; /* As the checksum was read. */
+    struct str file;                  /* Names the saved tensor to its format. Not checked: it may hold "/" or NUL. */
+    const struct scalar *statistics;  /* All four, if one is a text or an integer that a double would round. */
 };
 
 struct value {

@@ -17,6 +17,7 @@ struct dump_loader {
     struct flattener flattener;
     VECTOR(struct call) calls;
     struct str framework;
+    struct str first_framework_type; /* The first type that starts with "torch" or "mindspore". */
     bool has_data;
 };
 
@@ -42,6 +43,23 @@ static bool read_values(struct dump_loader *loader, struct pyjson *reader, struc
     return true;
 }
 
+/* Notes what the call's values tell of the whole dump. */
+static void note_values(struct dump_loader *loader, const struct call *call)
+{
+    struct dump *dump = loader->dump;
+
+    for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
+        struct str type = value->form->type_label;
+
+        dump->has_md5 |= value->form->leaf->has_md5_key;
+        if (value->details)
+            dump->checksum_kind = MAX(dump->checksum_kind, value->details->checksum_kind);
+        if (!loader->first_framework_type.len &&
+            (str_starts_with(type, STR("torch")) || str_starts_with(type, STR("mindspore"))))
+            loader->first_framework_type = type;
+    }
+}
+
 static bool read_call(void *context, struct pyjson *reader, struct str label, struct error *err)
 {
     struct dump_loader *loader = context;
@@ -55,6 +73,7 @@ static bool read_call(void *context, struct pyjson *reader, struct str label, st
         call.phase = PHASE_DEBUG;
     if (!read_values(loader, reader, &call, err))
         return false;
+    note_values(loader, &call);
     if (progress && progress->has_seen_enough && progress->has_seen_enough(progress->context, dump, &call))
         return error_set(err, "%s: only its start was asked for", dump->path);
     struct map_entry *entry = map_put(&dump->call_index, call.label, &added);
@@ -102,7 +121,7 @@ static enum framework framework_of(const struct dump_loader *loader)
 {
     if (str_equal(loader->framework, STR("mindtorch")))
         return FRAMEWORK_MINDTORCH;
-    struct str evidence = loader->framework.len ? loader->framework : loader->flattener.forms.first_framework_type;
+    struct str evidence = loader->framework.len ? loader->framework : loader->first_framework_type;
     return str_starts_with(evidence, STR("mindspore")) ? FRAMEWORK_MINDSPORE : FRAMEWORK_PYTORCH;
 }
 
@@ -119,8 +138,6 @@ static void finish(struct dump_loader *loader)
         dump->value_count += dump->calls[i].value_count;
     dump->callee_count = loader->dump->callees.count;
     dump->form_count = loader->flattener.forms.by_signature.count;
-    dump->has_md5 = loader->flattener.forms.has_md5;
-    dump->checksum_kind = loader->flattener.forms.checksum_kind;
     dump->framework = framework_of(loader);
     dump->is_debug |= str_equal(dump->level, STR("debug"));
 }

@@ -217,11 +217,6 @@ static void describe_leaf(struct forms *forms, struct known_form *known, struct 
     } else {
         describe_non_tensor(forms, known, leaf.names_a_peer);
     }
-
-    forms->has_md5 |= known->leaf.has_md5_key;
-    if (!forms->first_framework_type.len &&
-        (str_starts_with(form->type_label, STR("torch")) || str_starts_with(form->type_label, STR("mindspore"))))
-        forms->first_framework_type = form->type_label;
 }
 
 static struct known_form *create_form(struct forms *forms, struct leaf_source leaf)
@@ -270,9 +265,8 @@ static void read_checksum(struct forms *forms, const struct pyval *checksum, str
     for (size_t i = 0; is_number && i < STAT_COUNT; i++)
         if (own->stats[i].kind == PY_NONE)
             own->stats[i] = pyval_from_double(number);
-    if (forms->checksum_kind != CHECKSUM_XOR)
-        forms->checksum_kind =
-            is_number || str_starts_with(own->details.checksum, STR("0x")) ? CHECKSUM_XOR : CHECKSUM_CRC;
+    own->details.checksum_kind =
+        is_number || str_starts_with(own->details.checksum, STR("0x")) ? CHECKSUM_XOR : CHECKSUM_CRC;
 }
 
 /* Signs what is shared, and takes out what varies. */

@@ -8,9 +8,6 @@ struct forms {
     struct arena *arena; /* The dump's. */
     struct map by_signature;
     struct buffer text;
-    bool has_md5;
-    enum checksum_kind checksum_kind;
-    struct str first_framework_type; /* The first type that starts with "torch" or "mindspore". */
 };
 
 /* `scratch` need only last until forms_fini(). */
