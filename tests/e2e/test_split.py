@@ -6,6 +6,7 @@ import shutil
 import signal
 
 import pytest
+from dumps import forward, write_rank, xor_tensor
 from harness import wait_until
 from sharded import Job, layout_flags
 from split import essence, stand_in_for_slurm, write_run
@@ -75,6 +76,14 @@ def test_damaged_ranks_fail_a_split_job_as_they_do_a_local_one(drift, fake, tmp_
     for rank in (1, 3):
         (tmp_path / f"target/step1/rank{rank}/dump.json").write_text('{"data": {')
     assert "step1/rank1" in same_both_ways(drift, command, *BOTH)["error"]
+
+
+def test_a_split_job_says_what_xor_checksums_cannot_show(drift, fake, tmp_path):
+    for side in ("t", "g"):
+        for rank in range(3):
+            write_rank(tmp_path / side / f"rank{rank}", {"Torch.neg.0.forward": forward([], [xor_tensor(5)])})
+    job = same_both_ways(drift, "compare", "-tp", "t", "-gp", "g")
+    assert any("XOR checksums" in remark for remark in job["summary"]["remarks"])
 
 
 def test_all_ranks_that_tie_are_placed_on_the_cluster(drift, fake, tmp_path):

@@ -71,22 +71,12 @@ void summary_init(struct summary *summary)
     *summary = (struct summary){.lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-static void finding_free(struct finding *finding)
-{
-    free(finding->name);
-    free(finding->reason);
-}
-
 void summary_fini(struct summary *summary)
 {
-    for (size_t i = 0; i < summary->finding_count; i++)
-        finding_free(&summary->findings[i]);
-    for (size_t i = 0; i < summary->remarks.count; i++)
-        free(summary->remarks.items[i]);
+    arena_free(&summary->texts);
     free(summary->remarks.items);
     free(summary->blame.units.items);
     free(summary->blame.first_ranks.items);
-    free(summary->blame.collective);
     free(summary->blame.group.items);
     pthread_mutex_destroy(&summary->lock);
 }
@@ -136,13 +126,11 @@ void summary_add_finding(struct summary *summary, struct unit_id unit, uint64_t 
     while (at > 0 && comes_before(&finding, &summary->findings[at - 1]))
         at--;
     if (at < SUMMARY_FINDINGS_MAX) {
-        if (summary->finding_count == SUMMARY_FINDINGS_MAX)
-            finding_free(&summary->findings[--summary->finding_count]);
-        memmove(&summary->findings[at + 1], &summary->findings[at], (summary->finding_count - at) * sizeof finding);
-        finding.name = xstrdup_str(name);
-        finding.reason = xstrdup_str(reason);
+        summary->finding_count = MIN(summary->finding_count + 1, SUMMARY_FINDINGS_MAX);
+        memmove(&summary->findings[at + 1], &summary->findings[at], (summary->finding_count - at - 1) * sizeof finding);
+        finding.name = arena_str(&summary->texts, name).data;
+        finding.reason = arena_str(&summary->texts, reason).data;
         summary->findings[at] = finding;
-        summary->finding_count++;
     }
     pthread_mutex_unlock(&summary->lock);
 }
@@ -180,8 +168,9 @@ void summary_remark(struct summary *summary, const char *format, ...)
     char *text = xvasprintf(format, args);
     va_end(args);
     pthread_mutex_lock(&summary->lock);
-    VECTOR_PUSH(summary->remarks, text);
+    VECTOR_PUSH(summary->remarks, arena_str(&summary->texts, str_from(text)).data);
     pthread_mutex_unlock(&summary->lock);
+    free(text);
 }
 
 void summary_remark_on_xors(struct summary *summary)
@@ -203,9 +192,8 @@ void summary_set_first_ranks(struct summary *summary, const int64_t *ranks, size
     set_ranks(&summary->blame.first_ranks, ranks, count);
 }
 
-void summary_blame_collective(struct summary *summary, struct str op_name, const int64_t *group, size_t count)
+void summary_blame_collective(struct summary *summary, struct str label, const int64_t *group, size_t count)
 {
-    free(summary->blame.collective);
-    summary->blame.collective = xstrdup_str(op_name);
+    summary->blame.collective = arena_str(&summary->texts, label).data;
     set_ranks(&summary->blame.group, group, count);
 }

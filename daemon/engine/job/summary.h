@@ -5,10 +5,8 @@
 #pragma once
 
 #include <pthread.h>
-#include <stdint.h>
 
 #include "base/alloc.h"
-#include "base/str.h"
 #include "engine/model/run.h"
 
 enum verdict { VERDICT_PASS, VERDICT_WARNING, VERDICT_ERROR, VERDICT_COUNT };
@@ -66,7 +64,7 @@ struct finding {
     struct unit_id unit;
     uint64_t position; /* In the unit's order of execution, or POSITION_OF_GAP. */
     enum verdict verdict;
-    char *name, *reason;
+    const char *name, *reason;
 };
 
 enum { SUMMARY_FINDINGS_MAX = 10 };
@@ -79,20 +77,21 @@ struct blame {
     VECTOR(struct unit_id) units;
     const char *caveat; /* Why the findings' ranks are not those of devices, or NULL. A string constant. */
     rank_list first_ranks;
-    bool is_stated;        /* By the analysis. Until then, the first ranks are those that tie for the first finding. */
-    bool is_communication; /* The first suspect of a diagnosis is a distributed call. */
-    char *collective;      /* One whose inputs agree on all its ranks and whose output does not, or NULL. */
-    rank_list group;       /* Its ranks. */
+    bool is_stated;         /* By the analysis. Until then, the first ranks are those that tie for the first finding. */
+    bool is_communication;  /* The first suspect of a diagnosis is a distributed call. */
+    const char *collective; /* One whose inputs agree on all its ranks and whose output does not, or NULL. */
+    rank_list group;        /* Its ranks. */
 };
 
 struct summary {
     pthread_mutex_t lock;
+    struct arena texts;
     const char *counted; /* "rows" or "nodes"; NULL for a job that judges nothing. A string constant. */
     struct tally tally;
     /* The first to fail: errors, warnings and gaps, each by step, position and rank. */
     struct finding findings[SUMMARY_FINDINGS_MAX];
     size_t finding_count;
-    VECTOR(char *) remarks; /* Sentences to print as they are, in order. */
+    VECTOR(const char *) remarks; /* Sentences to print as they are, in order. */
     struct blame blame;
 };
 
@@ -117,4 +116,4 @@ void summary_remark_on_xors(struct summary *summary);
 
 /* For an analysis that knows better than the order of its findings. Call these once its workers have ended. */
 void summary_set_first_ranks(struct summary *summary, const int64_t *ranks, size_t count);
-void summary_blame_collective(struct summary *summary, struct str op_name, const int64_t *group, size_t count);
+void summary_blame_collective(struct summary *summary, struct str label, const int64_t *group, size_t count);

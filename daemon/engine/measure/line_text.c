@@ -22,6 +22,11 @@ void line_add_messages(struct buffer *out, const struct line *line)
 {
     struct json_writer json = {.out = out};
 
+    /* Nearly every line has nothing to say, and this is in the loop over a table's rows. */
+    if (!line->rules && !line->notes && !line->remark.len) {
+        buffer_add(out, STR("[]"));
+        return;
+    }
     json_open(&json, NULL, '[');
     for (unsigned rules = line->rules; rules; rules &= rules - 1)
         json_put_text(&json, NULL, sentences[__builtin_ctz(rules)]);

@@ -215,7 +215,10 @@ static bool read_and_measure(const struct tensor_pass *pass, struct tensor_reade
         return false;
     if (pass->visit)
         pass->visit(pass->context, strip->doubles[TARGET], strip->doubles[GOLDEN], strip->count);
-    *part = (was_summed ? measure_nonfinite : pass->count > 1 ? measure_strip : measure_lone)(kernel, strip);
+    if (pass->count == 1)
+        *part = measure_lone(kernel, strip);
+    else
+        *part = was_summed ? measure_nonfinite(kernel, strip) : measure_strip(kernel, strip);
     return true;
 }
 

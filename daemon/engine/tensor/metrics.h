@@ -29,7 +29,7 @@ struct difference {
     bool imaginary_differs;
 };
 
-/* Hears of each block, on the worker that read it, as a share of the whole pass. */
+/* Is told of each block, on the worker that read it, as a share of the whole pass. */
 struct block_progress {
     void (*report)(void *context, double share);
     void *context;
