@@ -290,6 +290,34 @@ TEST(test_rows_from_other_databases_keep_their_overflow_pages_across_1_gib)
     }
 }
 
+TEST(test_damage_to_the_last_page_of_a_task_is_found_past_1_gib_too)
+{
+    struct error err;
+    struct staging *held = staging_create_held("out", scratch_path("held-damaged"), 0644, &err);
+    struct staging *staging = staging_create(scratch_path("out"), "test", 0644, &err);
+
+    REQUIRE(held && staging);
+    struct sample task = {6, SMALL_PAGE, 1, 10, 100, visdb_create(held, "build_", SMALL_PAGE, &err), 0};
+    struct visdb *joined = visdb_create(staging, "build_", SMALL_PAGE, &err);
+    struct part saving = {0};
+
+    REQUIRE(task.db && joined);
+    shared_file_reserve(&task.db->pager.file, 1 << 30);
+    task.db->pages_saved = task.db->pager.file.reserved;
+    write_part(&task, 0, 0);
+    REQUIRE(visdb_pass(task.db, NULL, &saving, &err));
+    int fd = task.db->pager.file.fd;
+    REQUIRE(pwrite(fd, "?", 1, lseek(fd, -1, SEEK_END)) == 1);
+    struct part loading = part_to_load(buffer_str(&saving.saved));
+    assert_false(visdb_pass(joined, NULL, &loading, &err));
+    assert_contains(err.text, "is damaged");
+    buffer_free(&saving.saved);
+    visdb_destroy(task.db);
+    visdb_destroy(joined);
+    staging_destroy(held);
+    staging_destroy(staging);
+}
+
 static void update_as_the_viewer_does(sqlite3 *db)
 {
     expect(db, "PRAGMA main.journal_mode = WAL", "wal");
@@ -400,6 +428,7 @@ int main(void)
         cmocka_unit_test(test_a_part_may_hold_more_keys_than_one_sorted_run),
         cmocka_unit_test(test_sqlite_can_update_the_file_as_the_viewer_does),
         cmocka_unit_test(test_rows_from_other_databases_keep_their_overflow_pages_across_1_gib),
+        cmocka_unit_test(test_damage_to_the_last_page_of_a_task_is_found_past_1_gib_too),
         cmocka_unit_test(test_all_that_holds_past_1_gib_too),
         cmocka_unit_test(test_leaves_and_overflow_chains_step_over_the_lock_page_at_1_gib),
         cmocka_unit_test(test_a_failed_write_is_an_error_that_names_the_file),

@@ -1,6 +1,7 @@
 #include "engine/report/visdb.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "engine/report/visdb_state.h"
@@ -11,6 +12,68 @@ enum { RUN_KEYS_MIN = 256, RUN_KEYS_MAX = 16384, RUN_TEXT_USUAL = 640 << 10, RUN
 /* An index is built in spans of about this many pages' worth of stored keys, side by side. */
 enum { SPAN_PAGES = 16 };
 
+/* The viewer fixes these. */
+static const struct schema_entry schema[VISDB_TREE_COUNT] = {
+    [TABLE_NODES] = {TREE_TABLE, "tb_nodes", "tb_nodes",
+                     "CREATE TABLE tb_nodes (id TEXT PRIMARY KEY, graph_id TEXT NOT NULL, "
+                     "node_order INTEGER NOT NULL, node_name TEXT NOT NULL, node_type TEXT NOT NULL, up_node TEXT, "
+                     "sub_nodes TEXT, precision_index INTEGER, overflow_level TEXT, micro_step_id INTEGER NOT NULL, "
+                     "matched_node_link TEXT, stack_id TEXT, parallel_merge_info TEXT, matched_distributed TEXT, "
+                     "modified INTEGER NOT NULL, input_data TEXT, output_data TEXT, data_source TEXT, "
+                     "dump_data_dir TEXT, step INTEGER NOT NULL, rank INTEGER NOT NULL, is_distributed INTEGER)"},
+    [INDEX_NODE_ID] = {TREE_INDEX, "sqlite_autoindex_tb_nodes_1", "tb_nodes", NULL},
+    [INDEX_CHILDREN] = {TREE_INDEX, "index1", "tb_nodes",
+                        "CREATE INDEX index1 ON tb_nodes (step, rank, data_source, up_node, node_order)"},
+    [INDEX_NAME] = {TREE_INDEX, "index2", "tb_nodes",
+                    "CREATE INDEX index2 ON tb_nodes (step, rank, data_source, node_name)"},
+    [INDEX_SIDE_ORDER] = {TREE_INDEX, "index3", "tb_nodes",
+                          "CREATE INDEX index3 ON tb_nodes (step, rank, data_source, node_order)"},
+    [INDEX_ORDER] = {TREE_INDEX, "index4", "tb_nodes", "CREATE INDEX index4 ON tb_nodes (step, rank, node_order)"},
+    [INDEX_PAGE] = {TREE_INDEX, "index5", "tb_nodes",
+                    "CREATE INDEX index5 ON tb_nodes (step, rank, micro_step_id, node_order)"},
+    [INDEX_MATCH] = {TREE_INDEX, "index6", "tb_nodes",
+                     "CREATE INDEX index6 ON tb_nodes (step, rank, modified, matched_node_link)"},
+    [INDEX_DISTRIBUTED] = {TREE_INDEX, "index7", "tb_nodes", "CREATE INDEX index7 ON tb_nodes (is_distributed)"},
+    [TABLE_STACKS] = {TREE_TABLE, "tb_stack", "tb_stack",
+                      "CREATE TABLE tb_stack (id TEXT PRIMARY KEY, stack_info TEXT)"},
+    [INDEX_STACK_ID] = {TREE_INDEX, "sqlite_autoindex_tb_stack_1", "tb_stack", NULL},
+    [TABLE_CONFIG] = {TREE_TABLE, "tb_config", "tb_config",
+                      "CREATE TABLE tb_config (id TEXT PRIMARY KEY, graph_type TEXT NOT NULL, task TEXT, "
+                      "tool_tip TEXT, micro_steps INTEGER, overflow_check INTEGER, node_colors TEXT NOT NULL, "
+                      "rank_list TEXT NOT NULL, step_list TEXT NOT NULL)"},
+    [INDEX_CONFIG_ID] = {TREE_INDEX, "sqlite_autoindex_tb_config_1", "tb_config", NULL},
+};
+
+/* Where a column of an index lies in a struct index_key. Step, rank and number are its leading members. */
+enum key_column { COLUMN_END, COLUMN_STEP, COLUMN_RANK, COLUMN_NUMBER, COLUMN_SOURCE, COLUMN_TEXT, COLUMN_ORDER };
+enum { INDEX_COLUMNS_MAX = 5 };
+
+static const enum key_column index_columns[VISDB_TREE_COUNT][INDEX_COLUMNS_MAX + 1] = {
+    [INDEX_NODE_ID] = {COLUMN_TEXT},
+    [INDEX_CHILDREN] = {COLUMN_STEP, COLUMN_RANK, COLUMN_SOURCE, COLUMN_TEXT, COLUMN_ORDER},
+    [INDEX_NAME] = {COLUMN_STEP, COLUMN_RANK, COLUMN_SOURCE, COLUMN_TEXT},
+    [INDEX_SIDE_ORDER] = {COLUMN_STEP, COLUMN_RANK, COLUMN_SOURCE, COLUMN_ORDER},
+    [INDEX_ORDER] = {COLUMN_STEP, COLUMN_RANK, COLUMN_ORDER},
+    [INDEX_PAGE] = {COLUMN_STEP, COLUMN_RANK, COLUMN_NUMBER, COLUMN_ORDER},
+    [INDEX_MATCH] = {COLUMN_STEP, COLUMN_RANK, COLUMN_NUMBER, COLUMN_TEXT},
+    [INDEX_DISTRIBUTED] = {COLUMN_NUMBER},
+    [INDEX_STACK_ID] = {COLUMN_TEXT},
+    [INDEX_CONFIG_ID] = {COLUMN_TEXT},
+};
+
+enum table_id { NODES, STACKS, CONFIG, TABLE_COUNT };
+
+/* A table's indexes are in the order in which their keys are sorted, and end with 0. */
+static const struct {
+    enum visdb_tree tree, indexes[VISDB_TREE_COUNT];
+} tables[TABLE_COUNT] = {
+    [NODES] = {TABLE_NODES,
+               {INDEX_SIDE_ORDER, INDEX_ORDER, INDEX_PAGE, INDEX_DISTRIBUTED, INDEX_CHILDREN, INDEX_MATCH, INDEX_NAME,
+                INDEX_NODE_ID}},
+    [STACKS] = {TABLE_STACKS, {INDEX_STACK_ID}},
+    [CONFIG] = {TABLE_CONFIG, {INDEX_CONFIG_ID}},
+};
+
 /* What the indexes need of a row. */
 struct indexed_row {
     struct str id, name, parent, match;
@@ -20,13 +83,13 @@ struct indexed_row {
 
 struct visdb_writer {
     struct visdb *db;
-    struct leaf_writer node_leaves, stack_leaves;
+    struct leaf_writer leaves[TABLE_COUNT];
     struct visdb_graph graph;
     int64_t first_rowid;
     struct buffer graph_id, stack_id, work;
-    VECTOR(struct indexed_row) nodes, stacks;
+    VECTOR(struct indexed_row) rows[TABLE_COUNT];
     struct arena texts; /* Of those rows. */
-    size_t text_size;
+    size_t row_count, text_size;
 };
 
 /* By whether it is the target, which is also the order of the texts. */
@@ -39,17 +102,12 @@ struct visdb *visdb_create(struct staging *staging, const char *prefix, size_t p
 
     if (!scratch)
         return NULL;
-    struct visdb *db = xcalloc(1, sizeof *db);
-    const char *folder = staging_folder(staging);
-    db->file = file;
-    db->scratch_file = scratch;
-    db->name = xasprintf("%.*s/%s*.vis.db", (int)(strrchr(folder, '/') - folder), folder, prefix);
-    db->scratch.fd = staged_file_fd(scratch);
+    struct visdb *db = xmalloc(sizeof *db);
+    *db = (struct visdb){file, scratch, .scratch.fd = staged_file_fd(scratch), .lock = PTHREAD_MUTEX_INITIALIZER};
     pager_init(&db->pager, staged_file_fd(file), page_size);
     db->pager.is_read_back = staging_is_held(staging);
-    pthread_mutex_init(&db->lock, NULL);
     for (size_t tree = 0; tree < VISDB_TREE_COUNT; tree++)
-        key_sorter_init(&db->sorters[tree], &db->scratch);
+        db->sorters[tree] = (struct key_sorter){&db->scratch, .lock = PTHREAD_MUTEX_INITIALIZER};
     return db;
 }
 
@@ -61,8 +119,7 @@ void visdb_destroy(struct visdb *db)
         free(db->leaves[tree].items);
         key_sorter_fini(&db->sorters[tree]);
     }
-    pthread_mutex_destroy(&db->lock);
-    free(db->name);
+    arena_free(&db->dividers);
     free(db);
 }
 
@@ -70,10 +127,10 @@ bool visdb_check(struct visdb *db, struct error *err)
 {
     int failure = db->pager.file.failure ? db->pager.file.failure : db->scratch.failure;
 
-    if (failure == EMSGSIZE)
-        return error_set(err, "writing %s: a node takes more than 1 GB, which SQLite cannot read", db->name);
     errno = failure;
-    return !failure || error_errno(err, "writing %s", db->name);
+    return !failure ||
+           staged_file_fail(db->file,
+                            failure == EMSGSIZE ? "a node takes more than 1 GB, which SQLite cannot read" : NULL, err);
 }
 
 struct shared_file *visdb_scratch(struct visdb *db)
@@ -86,8 +143,8 @@ struct visdb_writer *visdb_writer_create(struct visdb *db)
     struct visdb_writer *writer = xcalloc(1, sizeof *writer);
 
     writer->db = db;
-    leaf_writer_init(&writer->node_leaves, &db->pager, TREE_TABLE);
-    leaf_writer_init(&writer->stack_leaves, &db->pager, TREE_TABLE);
+    for (enum table_id table = 0; table < TABLE_COUNT; table++)
+        leaf_writer_init(&writer->leaves[table], &db->pager, TREE_TABLE);
     return writer;
 }
 
@@ -95,30 +152,24 @@ void visdb_writer_destroy(struct visdb_writer *writer)
 {
     if (!writer)
         return;
-    leaf_writer_fini(&writer->node_leaves);
-    leaf_writer_fini(&writer->stack_leaves);
+    for (enum table_id table = 0; table < TABLE_COUNT; table++) {
+        leaf_writer_fini(&writer->leaves[table]);
+        free(writer->rows[table].items);
+    }
     buffer_free(&writer->graph_id);
     buffer_free(&writer->stack_id);
     buffer_free(&writer->work);
-    free(writer->nodes.items);
-    free(writer->stacks.items);
     arena_free(&writer->texts);
     free(writer);
 }
 
 void visdb_part_begin(struct visdb_writer *writer, const struct visdb_graph *graph, enum visdb_shelf shelf)
 {
-    struct buffer *id = &writer->graph_id;
-
     writer->graph = *graph;
     writer->first_rowid = (int64_t)((graph->number * 2 + shelf) << 32) + 1;
-    id->len = 0;
-    buffer_add(id, source_names[graph->side == SIDE_TARGET]);
-    buffer_add_char(id, '_');
-    buffer_add_int(id, graph->step);
-    buffer_add_char(id, '_');
-    buffer_add_int(id, graph->rank);
-    buffer_add_char(id, '_');
+    writer->graph_id.len = 0;
+    buffer_printf(&writer->graph_id, "%s_%" PRId64 "_%" PRId64 "_", source_names[graph->side == SIDE_TARGET].data,
+                  graph->step, graph->rank);
 }
 
 static struct index_key key_of(enum visdb_tree index, const struct visdb_graph *graph, const struct indexed_row *row)
@@ -145,41 +196,39 @@ static struct index_key key_of(enum visdb_tree index, const struct visdb_graph *
     }
 }
 
-static void store_keys(struct visdb_writer *writer, const struct indexed_row *rows, size_t count,
-                       const enum visdb_tree *indexes, size_t index_count)
+static void store_keys(struct visdb_writer *writer)
 {
-    struct index_key *keys = arena_alloc(&writer->texts, count * sizeof *keys);
-    const struct index_key **sorted = arena_alloc(&writer->texts, count * sizeof *sorted);
+    struct index_key *keys = arena_alloc(&writer->texts, writer->row_count * sizeof *keys);
+    const struct index_key **sorted = arena_alloc(&writer->texts, writer->row_count * sizeof *sorted);
 
-    for (const enum visdb_tree *index = indexes; index < indexes + index_count; index++) {
-        for (size_t i = 0; i < count; i++) {
-            keys[i] = key_of(*index, &writer->graph, &rows[i]);
-            if (*index != INDEX_NODE_ID) /* Ids sort as the names before them did. */
-                sorted[i] = &keys[i];
+    for (enum table_id table = 0; table < TABLE_COUNT; table++) {
+        const struct indexed_row *rows = writer->rows[table].items;
+        size_t count = writer->rows[table].count;
+
+        for (const enum visdb_tree *index = tables[table].indexes; *index; index++) {
+            for (size_t i = 0; i < count; i++) {
+                keys[i] = key_of(*index, &writer->graph, &rows[i]);
+                if (*index != INDEX_NODE_ID) /* Ids sort as the names before them did. */
+                    sorted[i] = &keys[i];
+            }
+            key_sorter_add(&writer->db->sorters[*index], sorted, count, &writer->work);
         }
-        key_sorter_add(&writer->db->sorters[*index], sorted, count, &writer->work);
+        writer->rows[table].count = 0;
     }
-}
-
-static void store_all_keys(struct visdb_writer *writer)
-{
-    static const enum visdb_tree of_nodes[] = {INDEX_SIDE_ORDER, INDEX_ORDER, INDEX_PAGE, INDEX_DISTRIBUTED,
-                                               INDEX_CHILDREN,   INDEX_MATCH, INDEX_NAME, INDEX_NODE_ID};
-    static const enum visdb_tree of_stacks[] = {INDEX_STACK_ID};
-
-    store_keys(writer, writer->nodes.items, writer->nodes.count, of_nodes, ARRAY_LEN(of_nodes));
-    store_keys(writer, writer->stacks.items, writer->stacks.count, of_stacks, ARRAY_LEN(of_stacks));
-    writer->nodes.count = writer->stacks.count = writer->text_size = 0;
+    writer->row_count = writer->text_size = 0;
     arena_reset(&writer->texts);
 }
 
-static void limit_keys(struct visdb_writer *writer, const struct indexed_row *added)
+static void add_row(struct visdb_writer *writer, enum table_id table, const struct indexed_row *row,
+                    const struct field *fields, size_t field_count)
 {
-    size_t count = writer->nodes.count + writer->stacks.count;
+    size_t count = ++writer->row_count;
 
-    writer->text_size += added->id.len + added->parent.len + added->match.len;
+    leaf_writer_add(&writer->leaves[table], row->rowid, fields, field_count);
+    VECTOR_PUSH(writer->rows[table], *row);
+    writer->text_size += row->id.len + row->parent.len + row->match.len;
     if (writer->text_size >= (count < RUN_KEYS_MIN ? RUN_TEXT_MAX : RUN_TEXT_USUAL) || count >= RUN_KEYS_MAX)
-        store_all_keys(writer);
+        store_keys(writer);
 }
 
 /* Until the next call. */
@@ -240,9 +289,7 @@ void visdb_add_node(struct visdb_writer *writer, const struct visdb_node *node)
         field_integer(node->is_distributed),
     };
 
-    leaf_writer_add(&writer->node_leaves, row.rowid, fields, ARRAY_LEN(fields));
-    VECTOR_PUSH(writer->nodes, row);
-    limit_keys(writer, &row);
+    add_row(writer, NODES, &row, fields, ARRAY_LEN(fields));
 }
 
 void visdb_add_stack(struct visdb_writer *writer, uint32_t number, struct str frames)
@@ -251,33 +298,39 @@ void visdb_add_stack(struct visdb_writer *writer, uint32_t number, struct str fr
                                     .rowid = writer->first_rowid + number};
     const struct field fields[] = {field_text(row.id), field_text(frames)};
 
-    leaf_writer_add(&writer->stack_leaves, row.rowid, fields, ARRAY_LEN(fields));
-    VECTOR_PUSH(writer->stacks, row);
-    limit_keys(writer, &row);
+    add_row(writer, STACKS, &row, fields, ARRAY_LEN(fields));
 }
 
-static void hand_over_leaves(struct visdb *db, enum visdb_tree table, struct leaf_writer *writer)
+/* After a flush. */
+static void hand_over_leaves(struct visdb *db, enum visdb_tree tree, struct leaf_writer *writer)
 {
-    leaf_writer_flush(writer);
     pthread_mutex_lock(&db->lock);
-    for (size_t i = 0; i < writer->leaves.count; i++)
-        VECTOR_PUSH(db->leaves[table], writer->leaves.items[i]);
+    for (size_t i = 0; i < writer->leaves.count; i++) {
+        struct subtree leaf = writer->leaves.items[i];
+
+        if (leaf.divider.len)
+            leaf.divider = arena_str(&db->dividers, leaf.divider);
+        VECTOR_PUSH(db->leaves[tree], leaf);
+    }
     pthread_mutex_unlock(&db->lock);
     writer->leaves.count = 0;
 }
 
 void visdb_part_end(struct visdb_writer *writer)
 {
-    hand_over_leaves(writer->db, TABLE_NODES, &writer->node_leaves);
-    hand_over_leaves(writer->db, TABLE_STACKS, &writer->stack_leaves);
-    store_all_keys(writer);
+    for (enum table_id table = 0; table < TABLE_COUNT; table++) {
+        leaf_writer_flush(&writer->leaves[table]);
+        hand_over_leaves(writer->db, tables[table].tree, &writer->leaves[table]);
+    }
+    store_keys(writer);
 }
 
 static void add_config(struct visdb *db, const struct visdb_config *config)
 {
-    const struct index_key key = {.text = STR("1"), .rowid = 1}, *keys[] = {&key};
+    struct visdb_writer *writer = visdb_writer_create(db);
+    const struct indexed_row row = {.id = STR("1"), .rowid = 1};
     const struct field fields[] = {
-        field_text(key.text),
+        field_text(row.id),
         field_text(config->graph_type),
         field_text(config->task),
         text_or_null(config->tool_tip),
@@ -287,25 +340,23 @@ static void add_config(struct visdb *db, const struct visdb_config *config)
         field_text(config->ranks),
         field_text(config->steps),
     };
-    struct leaf_writer leaves;
-    struct buffer work = {0};
 
-    leaf_writer_init(&leaves, &db->pager, TREE_TABLE);
-    leaf_writer_add(&leaves, key.rowid, fields, ARRAY_LEN(fields));
-    hand_over_leaves(db, TABLE_CONFIG, &leaves);
-    leaf_writer_fini(&leaves);
-    key_sorter_add(&db->sorters[INDEX_CONFIG_ID], keys, 1, &work);
-    buffer_free(&work);
+    add_row(writer, CONFIG, &row, fields, ARRAY_LEN(fields));
+    visdb_part_end(writer);
+    visdb_writer_destroy(writer);
 }
 
-/* The leaves of one span of an index. */
+struct index_spans {
+    struct visdb *db;
+    enum visdb_tree index;
+    struct key_span *items;
+};
+
+/* Fills the leaves of one span. */
 struct index_builder {
-    struct pager *pager;
-    const struct key_sorter *sorter;
-    struct key_span span;
     const enum key_column *columns;
+    bool needs_divider; /* From the span before, until its first key has become that. */
     struct leaf_writer writer;
-    bool is_followed;
 };
 
 /* In place: a field that is built and then copied stalls the processor, millions of times. */
@@ -318,14 +369,11 @@ static void set_key_field(struct field *field, const struct index_key *key, enum
         field->text.data = text->data;
         field->text.len = text->len;
     } else {
-        field->integer = column == COLUMN_STEP     ? key->leading[0]
-                         : column == COLUMN_RANK   ? key->leading[1]
-                         : column == COLUMN_NUMBER ? key->leading[2]
-                                                   : key->order;
+        field->integer = column == COLUMN_ORDER ? key->order : key->leading[column - COLUMN_STEP];
     }
 }
 
-static void add_key(void *context, const struct index_key *key, bool is_last)
+static void add_key(void *context, const struct index_key *key)
 {
     struct index_builder *builder = context;
     struct field fields[INDEX_COLUMNS_MAX + 1];
@@ -335,46 +383,25 @@ static void add_key(void *context, const struct index_key *key, bool is_last)
         set_key_field(&fields[count], key, builder->columns[count]);
     fields[count].kind = FIELD_INTEGER;
     fields[count++].integer = key->rowid;
-    if (is_last && builder->is_followed)
-        leaf_writer_hand_on(&builder->writer, fields, count);
-    else
-        leaf_writer_add(&builder->writer, 0, fields, count);
+    leaf_writer_add(&builder->writer, 0, fields, count);
+    if (builder->needs_divider)
+        leaf_writer_divide(&builder->writer);
+    builder->needs_divider = false;
 }
 
-static void build_span(void *context, size_t index, unsigned worker)
+static void build_span(void *context, size_t span, unsigned worker)
 {
-    struct index_builder *builder = (struct index_builder *)context + index;
+    const struct index_spans *spans = context;
+    struct index_builder builder = {index_columns[spans->index], .needs_divider = span > 0};
 
     (void)worker;
-    leaf_writer_init(&builder->writer, builder->pager, TREE_INDEX);
-    key_sorter_merge(builder->sorter, builder->span, add_key, builder);
-    leaf_writer_flush(&builder->writer);
-    leaf_writer_close(&builder->writer);
-}
-
-static uint32_t build_index(struct visdb *db, enum visdb_tree index, struct parallel *parallel)
-{
-    VECTOR(struct subtree) leaves = {0};
-    struct key_span *spans;
-    size_t count = key_sorter_cut(&db->sorters[index], SPAN_PAGES * db->pager.page_size, &spans);
-    struct index_builder *builders = xcalloc(count + 1, sizeof *builders);
-
-    for (size_t i = 0; i < count; i++) {
-        builders[i] = (struct index_builder){&db->pager, &db->sorters[index], spans[i], visdb_index_columns[index],
-                                             .is_followed = i + 1 < count};
-    }
-    parallel_for(parallel, count, build_span, builders);
-    for (size_t i = 0; i < count; i++) {
-        for (size_t leaf = 0; leaf < builders[i].writer.leaves.count; leaf++)
-            VECTOR_PUSH(leaves, builders[i].writer.leaves.items[leaf]);
-    }
-    uint32_t root = btree_finish(&db->pager, TREE_INDEX, leaves.items, leaves.count);
-    for (size_t i = 0; i < count; i++)
-        leaf_writer_fini(&builders[i].writer);
-    free(leaves.items);
-    free(builders);
-    free(spans);
-    return root;
+    leaf_writer_init(&builder.writer, &spans->db->pager, TREE_INDEX);
+    key_sorter_merge(&spans->db->sorters[spans->index], spans->items[span], add_key, &builder);
+    leaf_writer_flush(&builder.writer);
+    for (size_t i = 0; i < builder.writer.leaves.count; i++)
+        builder.writer.leaves.items[i].last_rowid = (int64_t)(span << 32 | i);
+    hand_over_leaves(spans->db, spans->index, &builder.writer);
+    leaf_writer_fini(&builder.writer);
 }
 
 static int order_leaves(const void *a, const void *b)
@@ -382,21 +409,19 @@ static int order_leaves(const void *a, const void *b)
     return ((const struct subtree *)a)->last_rowid < ((const struct subtree *)b)->last_rowid ? -1 : 1;
 }
 
-static uint32_t build_table(struct visdb *db, enum visdb_tree table)
-{
-    VECTOR_SORT(db->leaves[table], order_leaves);
-    return btree_finish(&db->pager, TREE_TABLE, db->leaves[table].items, db->leaves[table].count);
-}
-
 static void build_tree(void *context, size_t turn, unsigned worker)
 {
     struct visdb *db = context;
     /* The largest index starts first. */
     enum visdb_tree tree = (turn + INDEX_MATCH) % VISDB_TREE_COUNT;
+    struct index_spans spans = {.db = db, .index = tree}; /* A table has none, since its leaves are written already. */
 
     (void)worker;
-    db->roots[tree] =
-        visdb_schema[tree].kind == TREE_TABLE ? build_table(db, tree) : build_index(db, tree, db->parallel);
+    size_t count = key_sorter_cut(&db->sorters[tree], SPAN_PAGES * db->pager.page_size, &spans.items);
+    parallel_for(db->parallel, count, build_span, &spans);
+    free(spans.items);
+    VECTOR_SORT(db->leaves[tree], order_leaves);
+    db->roots[tree] = btree_finish(&db->pager, schema[tree].kind, db->leaves[tree].items, db->leaves[tree].count);
 }
 
 bool visdb_finish(struct visdb *db, const struct visdb_config *config, struct parallel *parallel, struct error *err)
@@ -406,7 +431,7 @@ bool visdb_finish(struct visdb *db, const struct visdb_config *config, struct pa
     add_config(db, config);
     db->parallel = parallel;
     parallel_for(parallel, VISDB_TREE_COUNT, build_tree, db);
-    pager_finish(&db->pager, visdb_schema, db->roots, VISDB_TREE_COUNT);
+    pager_finish(&db->pager, schema, db->roots, VISDB_TREE_COUNT);
     staged_file_discard(db->scratch_file);
     return visdb_check(db, err) && staged_file_finish(db->file, err);
 }

@@ -13,7 +13,6 @@ enum {
     CELL_POINTER_SIZE = 2,
     PAGE_NUMBER_SIZE = 4,
     CELL_SIZE_MIN = 4,
-    LOCK_OFFSET = 1 << 30,       /* SQLite locks bytes here, and never uses their page. */
     RECORD_SIZE_MAX = 999999999, /* SQLite reads nothing longer. */
     BATCH_SIZE = 256 << 10,      /* Stays in the processor's cache until it is written. */
     BATCH_SIZE_MAX = 1 << 20,
@@ -24,27 +23,18 @@ static const unsigned char interior_types[] = {[TREE_TABLE] = 5, [TREE_INDEX] = 
 
 void pager_init(struct pager *pager, int fd, size_t page_size)
 {
-    *pager = (struct pager){.file = {.fd = fd, .reserved = page_size}, .page_size = page_size};
-}
-
-/* Reserved offsets are consecutive; in the file they step over the lock page. */
-static uint64_t file_offset(const struct pager *pager, uint64_t reserved)
-{
-    return reserved < LOCK_OFFSET ? reserved : reserved + pager->page_size;
+    *pager = (struct pager){.file = {.fd = fd, .lock_size = page_size, .reserved = page_size}, .page_size = page_size};
 }
 
 static uint32_t page_number(const struct pager *pager, uint64_t reserved)
 {
-    return (uint32_t)(file_offset(pager, reserved) / pager->page_size + 1);
+    return (uint32_t)(shared_file_place(&pager->file, reserved) / pager->page_size + 1);
 }
 
 static void write_pages(struct pager *pager, uint64_t reserved, const unsigned char *pages, size_t size)
 {
-    size_t low = reserved < LOCK_OFFSET ? MIN(size, LOCK_OFFSET - reserved) : 0;
-
     pager->writing++;
-    shared_file_write(&pager->file, reserved, pages, low);
-    shared_file_write(&pager->file, file_offset(pager, reserved + low), pages + low, size - low);
+    shared_file_write(&pager->file, reserved, pages, size);
     pager->writing--;
     writeback_advance(pager->file.fd, reserved, reserved + size, pager->is_read_back);
 }
@@ -108,16 +98,10 @@ void leaf_writer_init(struct leaf_writer *writer, struct pager *pager, enum tree
         .pager = pager, .kind = kind, .batch = xmalloc(BATCH_SIZE_MAX), .content_start = pager->page_size};
 }
 
-void leaf_writer_close(struct leaf_writer *writer)
-{
-    free(writer->batch);
-    writer->batch = NULL;
-    buffer_free(&writer->payload);
-}
-
 void leaf_writer_fini(struct leaf_writer *writer)
 {
-    leaf_writer_close(writer);
+    free(writer->batch);
+    buffer_free(&writer->payload);
     free(writer->leaves.items);
     arena_free(&writer->dividers);
 }
@@ -144,11 +128,13 @@ static void write_batch(struct leaf_writer *writer)
     writer->batch_count = 0;
 }
 
-static void close_leaf(struct leaf_writer *writer, struct str divider)
+static void close_leaf(struct leaf_writer *writer)
 {
+    if (writer->cell_count == 0)
+        return;
     seal_page(open_page(writer), 0, leaf_types[writer->kind], writer->cell_count, pointers_end(writer),
               writer->content_start);
-    VECTOR_PUSH(writer->leaves, (struct subtree){.last_rowid = writer->last_rowid, .divider = divider});
+    VECTOR_PUSH(writer->leaves, (struct subtree){.last_rowid = writer->last_rowid, .divider = writer->divider});
     writer->cell_count = 0;
     writer->content_start = writer->pager->page_size;
     /* The kernel lets one thread write to a file at a time, so filling more pages beats waiting for it. */
@@ -157,37 +143,39 @@ static void close_leaf(struct leaf_writer *writer, struct str divider)
         write_batch(writer);
 }
 
+void leaf_writer_divide(struct leaf_writer *writer)
+{
+    const unsigned char *page = open_page(writer);
+    size_t start = writer->content_start;
+
+    if (writer->cell_count == 0) /* The record was too long, which has failed the file. */
+        return;
+    if (--writer->cell_count)
+        writer->content_start = big_endian_read(page + pointers_end(writer) - CELL_POINTER_SIZE, CELL_POINTER_SIZE);
+    else
+        writer->content_start = writer->pager->page_size;
+    struct str divider =
+        arena_str(&writer->dividers, (struct str){(char *)page + start, writer->content_start - start});
+    close_leaf(writer);
+    writer->divider = divider;
+}
+
 static unsigned char *place_cell(struct leaf_writer *writer, size_t size)
 {
+    if (pointers_end(writer) + CELL_POINTER_SIZE + size > writer->content_start) {
+        if (writer->kind == TREE_INDEX)
+            leaf_writer_divide(writer);
+        else
+            close_leaf(writer);
+    }
     unsigned char *page = open_page(writer);
-
     writer->content_start -= size;
     big_endian_write(page + pointers_end(writer), writer->content_start, CELL_POINTER_SIZE);
     writer->cell_count++;
     return page + writer->content_start;
 }
 
-/* In an index, the cell between two leaves moves up a level. Its leaf closes once a further cell comes. */
-static unsigned char *room_for_cell(struct leaf_writer *writer, size_t size)
-{
-    if (writer->next_divider.len) {
-        close_leaf(writer, writer->next_divider);
-        writer->next_divider = (struct str){0};
-    }
-    if (pointers_end(writer) + CELL_POINTER_SIZE + size > writer->content_start) {
-        if (writer->kind == TREE_INDEX) {
-            char *divider = arena_alloc(&writer->dividers, size);
-            writer->next_divider = (struct str){divider, size};
-            return (unsigned char *)divider;
-        }
-        close_leaf(writer, (struct str){0});
-    }
-    return place_cell(writer, size);
-}
-
-/* `find_room` says where the cell goes. */
-static inline void add_cell(struct leaf_writer *writer, int64_t rowid, const struct field *fields, size_t count,
-                            unsigned char *(*find_room)(struct leaf_writer *writer, size_t size))
+void leaf_writer_add(struct leaf_writer *writer, int64_t rowid, const struct field *fields, size_t count)
 {
     struct record record;
 
@@ -200,7 +188,7 @@ static inline void add_cell(struct leaf_writer *writer, int64_t rowid, const str
     size_t local = local_size(writer->pager->page_size, writer->kind, record.size);
     size_t size = varint_size(record.size) + (is_table ? varint_size((uint64_t)rowid) : 0) + local +
                   (local < record.size ? PAGE_NUMBER_SIZE : 0);
-    unsigned char *cell = find_room(writer, size);
+    unsigned char *cell = place_cell(writer, size);
 
     assert(size >= CELL_SIZE_MIN);
     cell += varint_write(cell, record.size);
@@ -217,53 +205,16 @@ static inline void add_cell(struct leaf_writer *writer, int64_t rowid, const str
                      PAGE_NUMBER_SIZE);
 }
 
-void leaf_writer_add(struct leaf_writer *writer, int64_t rowid, const struct field *fields, size_t count)
-{
-    add_cell(writer, rowid, fields, count, room_for_cell);
-}
-
-/* The last leaf may not be empty, so the cell before the last one becomes the divider instead. */
-static void place_last_divider(struct leaf_writer *writer)
-{
-    const unsigned char *page = open_page(writer);
-    const unsigned char *previous = page + pointers_end(writer) - 2 * CELL_POINTER_SIZE;
-    size_t end = (size_t)previous[0] << 8 | previous[1];
-    struct str divider = {(const char *)page + writer->content_start, end - writer->content_start};
-    struct str last = writer->next_divider;
-
-    writer->cell_count--;
-    writer->content_start = end;
-    writer->next_divider = arena_str(&writer->dividers, divider);
-    memcpy(room_for_cell(writer, last.len), last.data, last.len);
-}
-
 void leaf_writer_flush(struct leaf_writer *writer)
 {
-    if (writer->next_divider.len)
-        place_last_divider(writer);
-    if (writer->cell_count)
-        close_leaf(writer, (struct str){0});
+    close_leaf(writer);
     write_batch(writer);
 }
 
-static unsigned char *room_after_last_leaf(struct leaf_writer *writer, size_t size)
-{
-    char *divider = arena_alloc(&writer->dividers, size);
-
-    leaf_writer_flush(writer);
-    if (writer->leaves.count) /* Only a failure leaves none. */
-        writer->leaves.items[writer->leaves.count - 1].divider = (struct str){divider, size};
-    return (unsigned char *)divider;
-}
-
-void leaf_writer_hand_on(struct leaf_writer *writer, const struct field *fields, size_t count)
-{
-    add_cell(writer, 0, fields, count, room_after_last_leaf);
-}
-
+/* A further child follows this one. */
 static size_t interior_cell_size(enum tree_kind kind, const struct subtree *child)
 {
-    return PAGE_NUMBER_SIZE + (kind == TREE_TABLE ? varint_size((uint64_t)child->last_rowid) : child->divider.len);
+    return PAGE_NUMBER_SIZE + (kind == TREE_TABLE ? varint_size((uint64_t)child->last_rowid) : child[1].divider.len);
 }
 
 /* Fills a page with the first of two or more children, and returns how many it took. */
@@ -283,7 +234,7 @@ static size_t fill_interior(unsigned char *page, size_t page_size, enum tree_kin
         if (kind == TREE_TABLE)
             varint_write(page + start + PAGE_NUMBER_SIZE, (uint64_t)children[i].last_rowid);
         else
-            memcpy(page + start + PAGE_NUMBER_SIZE, children[i].divider.data, children[i].divider.len);
+            memcpy(page + start + PAGE_NUMBER_SIZE, children[i + 1].divider.data, children[i + 1].divider.len);
     }
     seal_page(page, 0, interior_types[kind], cells, INTERIOR_HEADER_SIZE + cells * CELL_POINTER_SIZE, start);
     big_endian_write(page + LEAF_HEADER_SIZE, children[cells].page, PAGE_NUMBER_SIZE);
@@ -293,21 +244,21 @@ static size_t fill_interior(unsigned char *page, size_t page_size, enum tree_kin
 uint32_t btree_finish(struct pager *pager, enum tree_kind kind, struct subtree *leaves, size_t count)
 {
     unsigned char *page = xmalloc(pager->page_size);
-    struct subtree *level = leaves;
 
     while (count > 1) {
         size_t parents = 0;
 
         for (size_t taken = 0; taken < count; parents++) {
-            taken += fill_interior(page, pager->page_size, kind, level + taken, count - taken);
-            level[parents] = level[taken - 1];
-            level[parents].page = append_page(pager, page);
+            struct str divider = leaves[taken].divider;
+
+            taken += fill_interior(page, pager->page_size, kind, leaves + taken, count - taken);
+            leaves[parents] = (struct subtree){append_page(pager, page), leaves[taken - 1].last_rowid, divider};
         }
         count = parents;
     }
     if (count == 0)
         seal_page(page, 0, leaf_types[kind], 0, LEAF_HEADER_SIZE, pager->page_size);
-    uint32_t root = count ? level[0].page : append_page(pager, page);
+    uint32_t root = count ? leaves[0].page : append_page(pager, page);
     free(page);
     return root;
 }
@@ -369,39 +320,22 @@ uint32_t pager_shifted_page(const struct pager *pager, uint32_t page, uint64_t s
     return page_number(pager, (offset < LOCK_OFFSET ? offset : offset - pager->page_size) + shift);
 }
 
-struct page_copy {
-    struct pager *pager;
-    struct shared_file *source;
-    struct extent extent;
-    uint64_t shift;
-    unsigned char **rooms; /* By worker. */
-};
-
-static size_t big_endian_read(const unsigned char *bytes, size_t size)
-{
-    size_t number = 0;
-
-    while (size--)
-        number = number << 8 | *bytes++;
-    return number;
-}
-
 /* 0 ends a chain. */
-static void shift_link(const struct page_copy *copy, unsigned char *link)
+static void shift_link(const struct pager *pager, unsigned char *link, uint64_t shift)
 {
     uint32_t page = (uint32_t)big_endian_read(link, PAGE_NUMBER_SIZE);
 
     if (page)
-        big_endian_write(link, pager_shifted_page(copy->pager, page, copy->shift), PAGE_NUMBER_SIZE);
+        big_endian_write(link, pager_shifted_page(pager, page, shift), PAGE_NUMBER_SIZE);
 }
 
 /* An overflow page starts with a page number, whose first byte reaches a leaf's type only past 200 million pages. */
-static bool shift_links(const struct page_copy *copy, unsigned char *page)
+static bool shift_links(const struct pager *pager, unsigned char *page, uint64_t shift)
 {
-    size_t page_size = copy->pager->page_size, cells = big_endian_read(page + 3, 2);
+    size_t page_size = pager->page_size, cells = big_endian_read(page + 3, 2);
 
     if (page[0] != leaf_types[TREE_TABLE]) {
-        shift_link(copy, page);
+        shift_link(pager, page, shift);
         return page[0] < leaf_types[TREE_TABLE];
     }
     if (LEAF_HEADER_SIZE + cells * CELL_POINTER_SIZE > page_size)
@@ -419,40 +353,16 @@ static bool shift_links(const struct page_copy *copy, unsigned char *page)
             continue;
         if (at + local + PAGE_NUMBER_SIZE > page_size)
             return false;
-        shift_link(copy, page + at + local);
+        shift_link(pager, page + at + local, shift);
     }
     return true;
 }
 
-static void copy_batch(void *context, size_t index, unsigned worker)
+bool pager_adopt(struct pager *pager, unsigned char *pages, struct extent extent, uint64_t shift)
 {
-    const struct page_copy *copy = context;
-    uint64_t from = copy->extent.offset + (uint64_t)index * BATCH_SIZE;
-    size_t size = MIN(copy->extent.offset + copy->extent.size - from, BATCH_SIZE);
-    size_t low = from < LOCK_OFFSET ? MIN(size, LOCK_OFFSET - from) : 0;
-
-    if (!copy->rooms[worker]) /* The varints of a damaged cell may reach past its page. */
-        copy->rooms[worker] = xcalloc(BATCH_SIZE + 2 * VARINT_MAX, 1);
-    unsigned char *pages = copy->rooms[worker];
-    if (!shared_file_read(copy->source, from, pages, low) ||
-        !shared_file_read(copy->source, file_offset(copy->pager, from + low), pages + low, size - low))
-        return;
-    for (size_t at = 0; at < size; at += copy->pager->page_size) {
-        if (!shift_links(copy, pages + at))
-            shared_file_fail(copy->source, EBADMSG);
-    }
-    write_pages(copy->pager, from + copy->shift, pages, size);
-}
-
-uint64_t pager_copy(struct pager *pager, struct shared_file *source, struct extent extent, struct parallel *parallel)
-{
-    unsigned workers = parallel_workers(parallel);
-    struct page_copy copy = {pager, source, extent, shared_file_reserve(&pager->file, extent.size) - extent.offset,
-                             xcalloc(workers, sizeof *copy.rooms)};
-
-    parallel_for(parallel, (extent.size + BATCH_SIZE - 1) / BATCH_SIZE, copy_batch, &copy);
-    for (unsigned i = 0; i < workers; i++)
-        free(copy.rooms[i]);
-    free(copy.rooms);
-    return copy.shift;
+    for (size_t at = 0; at < extent.size; at += pager->page_size)
+        if (!shift_links(pager, pages + at, shift))
+            return false;
+    write_pages(pager, extent.offset + shift, pages, extent.size);
+    return true;
 }

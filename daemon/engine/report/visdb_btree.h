@@ -7,7 +7,6 @@
 
 #include "base/alloc.h"
 #include "base/arena.h"
-#include "base/parallel.h"
 #include "engine/report/visdb_file.h"
 #include "engine/report/visdb_record.h"
 
@@ -21,16 +20,16 @@ struct pager {
 /* `page_size` is a power of two from 4,096 to 32,768. */
 void pager_init(struct pager *pager, int fd, size_t page_size);
 
-/* Appends what another pager of the same page size reserved in `extent`: leaves of tables, with their overflow pages.
- * Returns how far they moved. A page that is neither fails the source. */
-uint64_t pager_copy(struct pager *pager, struct shared_file *source, struct extent extent, struct parallel *parallel);
+/* Writes the pages that another pager of the same page size had at `extent`, `shift` further on. They are leaves of
+ * tables and their overflow pages, or else it returns false. It may read 2 * VARINT_MAX bytes past the last one. */
+bool pager_adopt(struct pager *pager, unsigned char *pages, struct extent extent, uint64_t shift);
 uint32_t pager_shifted_page(const struct pager *pager, uint32_t page, uint64_t shift);
 
-/* A written page, and what separates it from the next one. */
+/* A written page, and what separates it from its neighbours. */
 struct subtree {
     uint32_t page;
-    int64_t last_rowid; /* In a table. */
-    struct str divider; /* In an index: a cell. */
+    int64_t last_rowid; /* In an index, the caller may use it to order the leaves. */
+    struct str divider; /* In an index: the cell between it and the page before. */
 };
 
 enum tree_kind { TREE_TABLE, TREE_INDEX };
@@ -44,14 +43,12 @@ struct leaf_writer {
     unsigned char *batch; /* Full pages that have no number yet, then the open one. */
     size_t batch_count, cell_count, content_start;
     int64_t last_rowid;
-    struct str next_divider; /* The index cell that did not fit in the open page. */
+    struct str divider; /* Before the open page. */
     struct buffer payload;
     struct arena dividers;
 };
 
 void leaf_writer_init(struct leaf_writer *writer, struct pager *pager, enum tree_kind kind);
-/* After the last flush: frees all but `leaves`. */
-void leaf_writer_close(struct leaf_writer *writer);
 void leaf_writer_fini(struct leaf_writer *writer);
 
 /* Records come in the tree's order. An index has its rowid as the last field, and ignores `rowid`. */
@@ -59,9 +56,9 @@ void leaf_writer_add(struct leaf_writer *writer, int64_t rowid, const struct fie
 /* Writes what is left, which completes `leaves`. A table's writer can then go on at any rowid. */
 void leaf_writer_flush(struct leaf_writer *writer);
 
-/* In place of the last leaf_writer_add() and the flush, for an index that another writer goes on with:
- * the record becomes the divider after the last leaf. At least one record must have come before. */
-void leaf_writer_hand_on(struct leaf_writer *writer, const struct field *fields, size_t count);
+/* Takes the last record of an index out of its leaf, to become the divider before the next leaf. A writer that goes on
+ * where another has ended does this after its first record, and must then add a further one. */
+void leaf_writer_divide(struct leaf_writer *writer);
 
 /* Writes the pages above all the leaves of a tree, and returns its root. Overwrites `leaves`. */
 uint32_t btree_finish(struct pager *pager, enum tree_kind kind, struct subtree *leaves, size_t count);

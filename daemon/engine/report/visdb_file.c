@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/macros.h"
 
 void shared_file_fail(struct shared_file *file, int errno_value)
 {
@@ -17,16 +17,27 @@ uint64_t shared_file_reserve(struct shared_file *file, uint64_t size)
     return atomic_fetch_add(&file->reserved, size);
 }
 
-void shared_file_write(struct shared_file *file, uint64_t offset, const void *data, size_t size)
+static bool read_or_write(struct shared_file *file, bool writes, uint64_t offset, char *data, size_t size)
 {
-    for (size_t done = 0; done < size && !file->failure;) {
-        ssize_t count = pwrite(file->fd, (const char *)data + done, size - done, (off_t)(offset + done));
+    for (uint64_t at = offset, end = offset + size; at < end && !file->failure;) {
+        size_t piece = (at < LOCK_OFFSET ? MIN(end, LOCK_OFFSET) : end) - at;
+        off_t place = (off_t)shared_file_place(file, at);
+        char *bytes = data + (at - offset);
+        ssize_t count = writes ? pwrite(file->fd, bytes, piece, place) : pread(file->fd, bytes, piece, place);
 
         if (count > 0)
-            done += (size_t)count;
-        else if (count == 0 || errno != EINTR)
-            shared_file_fail(file, count == 0 ? ENOSPC : errno);
+            at += (size_t)count;
+        else if (count == 0)
+            shared_file_fail(file, writes ? ENOSPC : EIO);
+        else if (errno != EINTR)
+            shared_file_fail(file, errno);
     }
+    return !file->failure;
+}
+
+void shared_file_write(struct shared_file *file, uint64_t offset, const void *data, size_t size)
+{
+    read_or_write(file, true, offset, (char *)data, size);
 }
 
 struct extent shared_file_append(struct shared_file *file, struct str data)
@@ -39,10 +50,5 @@ struct extent shared_file_append(struct shared_file *file, struct str data)
 
 bool shared_file_read(struct shared_file *file, uint64_t offset, void *data, size_t size)
 {
-    if (file->failure)
-        return false;
-    ssize_t count = file_read_at(file->fd, data, size, offset);
-    if (count != (ssize_t)size)
-        shared_file_fail(file, count < 0 ? errno : EIO);
-    return count == (ssize_t)size;
+    return read_or_write(file, false, offset, data, size);
 }

@@ -8,9 +8,12 @@
 
 #include "base/str.h"
 
-/* Set `fd`, and zero the rest. */
+enum { LOCK_OFFSET = 1 << 30 }; /* SQLite locks bytes here, and never uses their page. */
+
+/* Set `fd` and `lock_size`, and zero the rest. */
 struct shared_file {
     int fd;
+    size_t lock_size; /* Offsets are consecutive, but in the file they step over this many bytes at LOCK_OFFSET. */
     atomic_uint_fast64_t reserved;
     atomic_int failure; /* An errno value, or 0. */
 };
@@ -18,6 +21,11 @@ struct shared_file {
 struct extent {
     uint64_t offset, size;
 };
+
+static inline uint64_t shared_file_place(const struct shared_file *file, uint64_t offset)
+{
+    return offset < LOCK_OFFSET ? offset : offset + file->lock_size;
+}
 
 /* Returns the offset of `size` bytes that nobody else will get. */
 uint64_t shared_file_reserve(struct shared_file *file, uint64_t size);

@@ -1,5 +1,6 @@
 #include "engine/report/visdb_keys.h"
 
+#include <endian.h>
 #include <stdlib.h>
 
 #include "engine/report/visdb_record.h"
@@ -11,36 +12,20 @@ enum { KEY_HEAD_MAX = (KEY_LEADING_COUNT + 4) * VARINT_MAX, READ_SIZE = 16 << 10
 struct key_run {
     struct extent extent;
     size_t key_count;
-    struct index_key first, last; /* Their texts are on the heap. */
+    struct index_key first, last;
 };
 
-struct cursor {
+struct key_cursor {
     struct index_key key;
     struct extent unread;
     struct buffer text, window;
     size_t at; /* In the window. */
 };
 
-void key_sorter_init(struct key_sorter *sorter, struct shared_file *scratch)
-{
-    *sorter = (struct key_sorter){.scratch = scratch};
-    pthread_mutex_init(&sorter->lock, NULL);
-}
-
-static void forget_runs(struct key_sorter *sorter)
-{
-    for (size_t i = 0; i < sorter->runs.count; i++) {
-        free((char *)sorter->runs.items[i].first.text.data);
-        free((char *)sorter->runs.items[i].last.text.data);
-    }
-    sorter->runs.count = 0;
-}
-
 void key_sorter_fini(struct key_sorter *sorter)
 {
-    forget_runs(sorter);
+    arena_free(&sorter->texts);
     free(sorter->runs.items);
-    pthread_mutex_destroy(&sorter->lock);
 }
 
 static inline bool key_precedes(const struct index_key *a, const struct index_key *b)
@@ -60,6 +45,107 @@ static int order_runs(const void *a, const void *b)
     return key_precedes(&((const struct key_run *)a)->first, &((const struct key_run *)b)->first) ? -1 : 1;
 }
 
+/* Rounded down to whole words, which is quicker and costs a few bytes. */
+static inline size_t shared_length(struct str a, struct str b)
+{
+    size_t length = 0, limit = MIN(a.len, b.len);
+
+    while (length + sizeof(uint64_t) <= limit && memcmp(a.data + length, b.data + length, sizeof(uint64_t)) == 0)
+        length += sizeof(uint64_t);
+    return length;
+}
+
+enum { WORD_TEXT = 7, INSERTION_MAX = 12 };
+
+struct sort_item {
+    uint64_t word;
+    const struct index_key *key;
+};
+
+struct sort_range {
+    size_t first, count, offset; /* The texts agree before `offset`. */
+};
+
+/* Seven bytes, and then how many of them exist, so that a text sorts before any that it starts. */
+static uint64_t word_at(struct str text, size_t offset)
+{
+    size_t left = text.len - offset;
+    uint64_t word = 0;
+
+    if (left >= sizeof word)
+        memcpy(&word, text.data + offset, sizeof word);
+    else if (left)
+        memcpy(&word, text.data + offset, left);
+    return (be64toh(word) & ~UINT64_C(0xff)) | MIN(left, WORD_TEXT + 1);
+}
+
+static void sort_items(struct sort_item *items, size_t count, struct sort_item *room)
+{
+    if (count <= INSERTION_MAX) {
+        for (size_t i = 1; i < count; i++) {
+            struct sort_item item = items[i];
+            size_t at = i;
+
+            for (; at > 0 && items[at - 1].word > item.word; at--)
+                items[at] = items[at - 1];
+            items[at] = item;
+        }
+        return;
+    }
+    size_t half = count / 2, left = 0, right = half, out = 0;
+    sort_items(items, half, room);
+    sort_items(items + half, count - half, room);
+    if (items[half - 1].word <= items[half].word)
+        return;
+    memcpy(room, items, half * sizeof *room);
+    while (left < half && right < count)
+        items[out++] = items[right].word < room[left].word ? items[right++] : room[left++];
+    memcpy(items + out, room + left, (half - left) * sizeof *room);
+}
+
+/* Passes over the words that all the texts share. */
+static size_t common_length(const struct sort_item *items, size_t count, size_t offset)
+{
+    struct str common = str_skip(items[0].key->text, offset);
+
+    for (size_t i = count; --i > 0 && common.len;)
+        common.len = shared_length(common, str_skip(items[i].key->text, offset));
+    return offset + common.len;
+}
+
+/* A stable sort, a word of text at a time. Keys that tie so far form a range, which is sorted in its turn. Time is
+ * linear in the size of the texts but for a logarithm: match paths share hundreds of bytes, and each is read once. */
+static void sort_keys(const struct index_key **keys, size_t count)
+{
+    struct sort_item *items = xreallocarray(NULL, 2 * count, sizeof *items), *room = items + count;
+    VECTOR(struct sort_range) ranges = {0};
+    struct sort_range range = {0, count, 0};
+
+    for (size_t i = 0; i < count; i++)
+        items[i] = (struct sort_item){(uint64_t)keys[i]->leading[KEY_LEADING_COUNT - 1] ^ UINT64_C(1) << 63, keys[i]};
+    for (bool by_text = false;; by_text = true) {
+        size_t stop = range.first + range.count;
+
+        sort_items(items + range.first, range.count, room);
+        for (size_t first = range.first, end = first; first < stop; first = end) {
+            while (end < stop && items[end].word == items[first].word)
+                end++;
+            if (end - first > 1 && (!by_text || (items[first].word & 0xff) > WORD_TEXT))
+                VECTOR_PUSH(ranges, (struct sort_range){first, end - first, by_text ? range.offset + WORD_TEXT : 0});
+        }
+        if (ranges.count == 0)
+            break;
+        range = ranges.items[--ranges.count];
+        range.offset = common_length(items + range.first, range.count, range.offset);
+        for (size_t i = range.first; i < range.first + range.count; i++)
+            items[i].word = word_at(items[i].key->text, range.offset);
+    }
+    for (size_t i = 0; i < count; i++)
+        keys[i] = items[i].key;
+    free(ranges.items);
+    free(items);
+}
+
 static uint64_t zigzag(int64_t number)
 {
     return (uint64_t)number << 1 ^ (uint64_t)(number >> 63);
@@ -72,7 +158,7 @@ static int64_t unzigzag(uint64_t number)
 
 static void store_key(struct buffer *out, const struct index_key *key, const struct index_key *previous)
 {
-    size_t shared = key_shared_length(previous->text, key->text), rest = key->text.len - shared;
+    size_t shared = shared_length(previous->text, key->text), rest = key->text.len - shared;
     unsigned char *start = (unsigned char *)buffer_reserve(out, KEY_HEAD_MAX + rest), *at = start;
     bool leads_anew = memcmp(key->leading, previous->leading, sizeof key->leading) != 0;
 
@@ -87,12 +173,13 @@ static void store_key(struct buffer *out, const struct index_key *key, const str
     out->len += (size_t)(at - start) + rest;
 }
 
-static struct index_key copy_key(const struct index_key *key)
+static void keep_run(struct key_sorter *sorter, struct key_run run)
 {
-    struct index_key copy = *key;
-
-    copy.text.data = key->text.len ? memcpy(xmalloc(key->text.len), key->text.data, key->text.len) : NULL;
-    return copy;
+    pthread_mutex_lock(&sorter->lock);
+    run.first.text = arena_str(&sorter->texts, run.first.text);
+    run.last.text = arena_str(&sorter->texts, run.last.text);
+    VECTOR_PUSH(sorter->runs, run);
+    pthread_mutex_unlock(&sorter->lock);
 }
 
 void key_sorter_add(struct key_sorter *sorter, const struct index_key **keys, size_t count, struct buffer *work)
@@ -105,20 +192,16 @@ void key_sorter_add(struct key_sorter *sorter, const struct index_key **keys, si
     while (sorted < count && key_precedes(keys[sorted - 1], keys[sorted]))
         sorted++;
     if (sorted < count)
-        index_keys_sort(keys, count);
+        sort_keys(keys, count);
     work->len = 0;
     for (size_t i = 0; i < count; i++)
         store_key(work, keys[i], i ? keys[i - 1] : &none);
-
-    struct key_run run = {shared_file_append(sorter->scratch, buffer_str(work)), count, copy_key(keys[0]),
-                          copy_key(keys[count - 1])};
-    pthread_mutex_lock(&sorter->lock);
-    VECTOR_PUSH(sorter->runs, run);
-    pthread_mutex_unlock(&sorter->lock);
+    keep_run(sorter, (struct key_run){shared_file_append(sorter->scratch, buffer_str(work)), count, *keys[0],
+                                      *keys[count - 1]});
 }
 
 /* Brings the next `size` bytes into the window, or as many as the run has left. */
-static bool cursor_fill(struct cursor *cursor, struct shared_file *scratch, size_t size)
+static bool cursor_fill(struct key_cursor *cursor, struct shared_file *scratch, size_t size)
 {
     struct buffer *window = &cursor->window;
     size_t left = window->len - cursor->at;
@@ -137,7 +220,7 @@ static bool cursor_fill(struct cursor *cursor, struct shared_file *scratch, size
     return true;
 }
 
-static uint64_t cursor_number(struct cursor *cursor)
+static uint64_t cursor_number(struct key_cursor *cursor)
 {
     uint64_t number;
 
@@ -146,7 +229,7 @@ static uint64_t cursor_number(struct cursor *cursor)
 }
 
 /* False at the end of the run. */
-static bool cursor_next(struct cursor *cursor, struct shared_file *scratch)
+static bool cursor_next(struct key_cursor *cursor, struct shared_file *scratch)
 {
     if (!cursor_fill(cursor, scratch, KEY_HEAD_MAX) || cursor->at == cursor->window.len)
         return false;
@@ -165,21 +248,21 @@ static bool cursor_next(struct cursor *cursor, struct shared_file *scratch)
     return true;
 }
 
-static void cursor_close(struct cursor *cursor)
+static void cursor_close(struct key_cursor *cursor)
 {
     buffer_free(&cursor->text);
     buffer_free(&cursor->window);
     free(cursor);
 }
 
-static void sift_up(struct cursor **heap, size_t at, struct cursor *cursor)
+static void sift_up(struct key_cursor **heap, size_t at, struct key_cursor *cursor)
 {
     for (; at > 0 && key_precedes(&cursor->key, &heap[(at - 1) / 2]->key); at = (at - 1) / 2)
         heap[at] = heap[(at - 1) / 2];
     heap[at] = cursor;
 }
 
-static void sift_down(struct cursor **heap, size_t count, struct cursor *cursor)
+static void sift_down(struct key_cursor **heap, size_t count, struct key_cursor *cursor)
 {
     size_t at = 0;
 
@@ -197,18 +280,17 @@ size_t key_sorter_cut(struct key_sorter *sorter, uint64_t least_size, struct key
     const struct key_run *runs = sorter->runs.items;
     const struct index_key *greatest = NULL;
     uint64_t size = 0;
-    size_t count = 0, keys = 0;
+    size_t count = 0;
 
     *spans = xcalloc(sorter->runs.count + 1, sizeof **spans);
     VECTOR_SORT(sorter->runs, order_runs);
     for (size_t i = 0; i < sorter->runs.count; i++) {
-        if (!greatest || (size >= least_size && keys > 1 && key_precedes(greatest, &runs[i].first))) {
+        if (!greatest || (size >= least_size && runs[i].key_count > 1 && key_precedes(greatest, &runs[i].first))) {
             (*spans)[count++].first = i;
-            size = keys = 0;
+            size = 0;
         }
         (*spans)[count - 1].count++;
         size += runs[i].extent.size;
-        keys += runs[i].key_count;
         if (!greatest || key_precedes(greatest, &runs[i].last))
             greatest = &runs[i].last;
     }
@@ -216,14 +298,15 @@ size_t key_sorter_cut(struct key_sorter *sorter, uint64_t least_size, struct key
 }
 
 void key_sorter_merge(const struct key_sorter *sorter, struct key_span span,
-                      void (*visit)(void *context, const struct index_key *key, bool is_last), void *context)
+                      void (*visit)(void *context, const struct index_key *key), void *context)
 {
     const struct key_run *runs = sorter->runs.items + span.first;
     size_t count = span.count, next = 0, open = 0;
-    struct cursor **heap = xcalloc(count, sizeof *heap);
+    struct key_cursor **heap = xcalloc(count, sizeof *heap);
+
     while (open > 0 || next < count) {
         if (open == 0 || (next < count && key_precedes(&runs[next].first, &heap[0]->key))) {
-            struct cursor *cursor = xcalloc(1, sizeof *cursor);
+            struct key_cursor *cursor = xcalloc(1, sizeof *cursor);
 
             cursor->unread = runs[next++].extent;
             if (cursor_next(cursor, sorter->scratch))
@@ -232,9 +315,8 @@ void key_sorter_merge(const struct key_sorter *sorter, struct key_span span,
                 cursor_close(cursor);
             continue;
         }
-        struct cursor *least = heap[0];
-        visit(context, &least->key,
-              open == 1 && next == count && least->at == least->window.len && !least->unread.size);
+        struct key_cursor *least = heap[0];
+        visit(context, &least->key);
         if (cursor_next(least, sorter->scratch)) {
             sift_down(heap, open, least);
         } else {
@@ -254,13 +336,12 @@ void key_sorter_pass(struct key_sorter *sorter, uint64_t shift, struct part *par
         PART_PLAIN(part, run);
         run.first.text = part_view(part, run.first.text);
         run.last.text = part_view(part, run.last.text);
-        if (part->loading) {
-            run.extent.offset += shift;
-            run.first = copy_key(&run.first);
-            run.last = copy_key(&run.last);
-            VECTOR_PUSH(sorter->runs, run);
-        }
+        run.extent.offset += shift;
+        if (part->loading)
+            keep_run(sorter, run);
     }
-    if (!part->loading)
-        forget_runs(sorter);
+    if (!part->loading) {
+        sorter->runs.count = 0;
+        arena_reset(&sorter->texts);
+    }
 }

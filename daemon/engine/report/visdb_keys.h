@@ -22,27 +22,14 @@ struct index_key {
     int64_t order, rowid;
 };
 
-/* Rounded down to whole words, which is quicker and costs a few bytes. */
-static inline size_t key_shared_length(struct str a, struct str b)
-{
-    size_t length = 0, limit = MIN(a.len, b.len);
-
-    while (length + sizeof(uint64_t) <= limit && memcmp(a.data + length, b.data + length, sizeof(uint64_t)) == 0)
-        length += sizeof(uint64_t);
-    return length;
-}
-
-/* In memory. The keys differ in neither step nor rank, and come in the order of their rows. Time is linear in the
- * size of the texts but for a logarithm: match paths share hundreds of bytes, and each is read once. */
-void index_keys_sort(const struct index_key **keys, size_t count);
-
+/* Set `scratch` and `lock`, and zero the rest. */
 struct key_sorter {
     struct shared_file *scratch;
-    pthread_mutex_t lock; /* Guards `runs` until the merge. */
+    pthread_mutex_t lock; /* Guards the rest until the merge. */
     VECTOR(struct key_run) runs;
+    struct arena texts; /* Of their first and last keys. */
 };
 
-void key_sorter_init(struct key_sorter *sorter, struct shared_file *scratch);
 void key_sorter_fini(struct key_sorter *sorter);
 
 /* Sorts the pointers and stores their keys, using `work` for room. Any thread may call this.
@@ -58,9 +45,9 @@ struct key_span {
 };
 
 /* After the last run is added. Returns the number of spans, which are on the heap. All but the last hold
- * at least `least_size` stored bytes, and two keys. */
+ * at least `least_size` stored bytes, and all but the first hold two keys. */
 size_t key_sorter_cut(struct key_sorter *sorter, uint64_t least_size, struct key_span **spans);
 
 /* Visits the span's keys in order, unless the scratch file fails. */
 void key_sorter_merge(const struct key_sorter *sorter, struct key_span span,
-                      void (*visit)(void *context, const struct index_key *key, bool is_last), void *context);
+                      void (*visit)(void *context, const struct index_key *key), void *context);

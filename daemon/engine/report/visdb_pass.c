@@ -9,7 +9,7 @@
 #include "engine/report/visdb.h"
 #include "engine/report/visdb_state.h"
 
-enum { COPY_SIZE = 256 << 10 };
+enum { PIECE_SIZE = 256 << 10 };
 
 /* What a task's file gained in one round. */
 struct addition {
@@ -18,31 +18,38 @@ struct addition {
     uint64_t checksum;
     atomic_uint_fast64_t sum; /* Of the bytes as they are now. */
     struct shared_file source;
+    /* Once it is checked, it is copied to `copy`, `shift` further on. `pager` is NULL unless it holds pages. */
+    struct shared_file *copy;
+    struct pager *pager;
+    uint64_t shift;
 };
 
-static void sum_piece(void *context, size_t index, unsigned worker)
+static void take_piece(void *context, size_t index, unsigned worker)
 {
     struct addition *addition = context;
-    size_t size = MIN(addition->extent.size - index * COPY_SIZE, COPY_SIZE);
-    char *room = xmalloc(size);
+    struct extent piece = {addition->extent.offset + index * PIECE_SIZE,
+                           MIN(addition->extent.size - index * PIECE_SIZE, PIECE_SIZE)};
+    unsigned char *room = xmalloc(PIECE_SIZE + 2 * VARINT_MAX);
 
     (void)worker;
-    /* The odd factor tells the pieces' places apart. */
-    if (shared_file_read(&addition->source, addition->extent.offset + index * COPY_SIZE, room, size))
-        addition->sum += str_hash((struct str){room, size}) * (2 * index + 1);
+    memset(room + piece.size, 0, 2 * VARINT_MAX);
+    if (shared_file_read(&addition->source, piece.offset, room, piece.size)) {
+        if (!addition->copy) /* The odd factor tells the pieces' places apart. */
+            addition->sum += str_hash((struct str){(char *)room, piece.size}) * (2 * index + 1);
+        else if (!addition->pager)
+            shared_file_write(addition->copy, piece.offset + addition->shift, room, piece.size);
+        else if (!pager_adopt(addition->pager, room, piece, addition->shift))
+            shared_file_fail(&addition->source, EBADMSG);
+    }
     free(room);
 }
 
-static bool check_source(const struct addition *addition, struct error *err)
+/* Sums it, or copies it if `copy` is set. */
+static bool read_addition(struct addition *addition, struct parallel *parallel, struct error *err)
 {
+    parallel_for(parallel, (addition->extent.size + PIECE_SIZE - 1) / PIECE_SIZE, take_piece, addition);
     errno = addition->source.failure;
     return !errno || error_errno(err, "reading %s", addition->path);
-}
-
-static bool sum_addition(struct addition *addition, struct parallel *parallel, struct error *err)
-{
-    parallel_for(parallel, (addition->extent.size + COPY_SIZE - 1) / COPY_SIZE, sum_piece, addition);
-    return check_source(addition, err);
 }
 
 static void pass_addition(struct addition *addition, struct part *part)
@@ -52,18 +59,19 @@ static void pass_addition(struct addition *addition, struct part *part)
     PART_PLAIN(part, addition->checksum);
 }
 
-static bool save_addition(struct staged_file *file, uint64_t *saved, uint64_t end, struct parallel *parallel,
-                          struct part *part, struct error *err)
+static bool save_addition(struct staged_file *file, const struct shared_file *shared, uint64_t *saved,
+                          struct parallel *parallel, struct part *part, struct error *err)
 {
-    struct addition addition = {
-        .path = (char *)staged_file_path(file), .extent = {*saved, end - *saved}, .source.fd = staged_file_fd(file)};
+    struct addition addition = {.path = (char *)staged_file_path(file),
+                                .extent = {*saved, shared->reserved - *saved},
+                                .source = {shared->fd, shared->lock_size}};
 
-    if (!sum_addition(&addition, parallel, err))
+    if (!read_addition(&addition, parallel, err))
         return false;
     addition.checksum = addition.sum;
     pass_addition(&addition, part);
-    *saved = end;
-    return fsync(staged_file_fd(file)) == 0 || errno == EINVAL || error_errno(err, "writing %s", addition.path);
+    *saved = shared->reserved;
+    return fsync(shared->fd) == 0 || errno == EINVAL || error_errno(err, "writing %s", addition.path);
 }
 
 static bool open_addition(struct addition *addition, struct parallel *parallel, struct part *part, struct error *err)
@@ -77,33 +85,21 @@ static bool open_addition(struct addition *addition, struct parallel *parallel, 
     if (addition->extent.size &&
         (addition->extent.offset > size || addition->extent.size > size - addition->extent.offset))
         return error_set(err, "%s is shorter than its task left it", addition->path);
-    return sum_addition(addition, parallel, err) &&
+    return read_addition(addition, parallel, err) &&
            (addition->sum == addition->checksum || error_set(err, "%s is damaged", addition->path));
 }
 
-/* As pager_copy(). */
-static uint64_t copy_bytes(struct shared_file *file, struct shared_file *source, struct extent extent)
-{
-    uint64_t shift = shared_file_reserve(file, extent.size) - extent.offset, end = extent.offset + extent.size;
-    char *room = xmalloc(COPY_SIZE);
-
-    for (uint64_t at = extent.offset; at < end && shared_file_read(source, at, room, MIN(end - at, COPY_SIZE));
-         at += COPY_SIZE)
-        shared_file_write(file, at + shift, room, MIN(end - at, COPY_SIZE));
-    free(room);
-    return shift;
-}
-
-static bool load_addition(struct visdb *db, bool is_pages, struct parallel *parallel, uint64_t *shift,
+static bool load_addition(struct shared_file *file, struct pager *pager, uint64_t *shift, struct parallel *parallel,
                           struct part *part, struct error *err)
 {
-    struct addition addition = {0};
+    struct addition addition = {.source.lock_size = file->lock_size, .pager = pager};
     bool ok = open_addition(&addition, parallel, part, err);
 
-    if (ok)
-        *shift = is_pages ? pager_copy(&db->pager, &addition.source, addition.extent, parallel)
-                          : copy_bytes(&db->scratch, &addition.source, addition.extent);
-    ok = ok && check_source(&addition, err);
+    if (ok) {
+        addition.copy = file;
+        *shift = addition.shift = shared_file_reserve(file, addition.extent.size) - addition.extent.offset;
+        ok = read_addition(&addition, parallel, err);
+    }
     if (addition.source.fd >= 0)
         close(addition.source.fd);
     free(addition.path);
@@ -135,10 +131,10 @@ bool visdb_pass(struct visdb *db, struct parallel *parallel, struct part *part, 
         return false;
     db->pages_saved = MAX(db->pages_saved, db->pager.page_size); /* The first page is the schema's. */
     bool ok = part->loading
-                  ? load_addition(db, true, parallel, &page_shift, part, err) &&
-                        load_addition(db, false, parallel, &db->scratch_shift, part, err)
-                  : save_addition(db->file, &db->pages_saved, db->pager.file.reserved, parallel, part, err) &&
-                        save_addition(db->scratch_file, &db->scratch_saved, db->scratch.reserved, parallel, part, err);
+                  ? load_addition(&db->pager.file, &db->pager, &page_shift, parallel, part, err) &&
+                        load_addition(&db->scratch, NULL, &db->scratch_shift, parallel, part, err)
+                  : save_addition(db->file, &db->pager.file, &db->pages_saved, parallel, part, err) &&
+                        save_addition(db->scratch_file, &db->scratch, &db->scratch_saved, parallel, part, err);
 
     for (enum visdb_tree tree = 0; ok && tree < VISDB_TREE_COUNT; tree++) {
         pass_leaves(db, tree, page_shift, part);

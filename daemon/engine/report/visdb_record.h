@@ -35,6 +35,15 @@ static inline void big_endian_write(unsigned char *out, uint64_t number, size_t 
         out[--size] = (unsigned char)number;
 }
 
+static inline size_t big_endian_read(const unsigned char *bytes, size_t size)
+{
+    size_t number = 0;
+
+    while (size--)
+        number = number << 8 | *bytes++;
+    return number;
+}
+
 enum field_kind { FIELD_NULL, FIELD_INTEGER, FIELD_REAL, FIELD_TEXT };
 
 /* All zeros is NULL. */
