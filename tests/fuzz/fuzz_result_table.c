@@ -1,6 +1,4 @@
 /* A compare result as merge_result reads it: as CSV, as a workbook, and as the XML inside one. */
-#include <stdlib.h>
-
 #include "engine/merge_result/rank_result.h"
 #include "tests/support/scratch.h"
 #include "tests/support/workbook.h"
@@ -18,7 +16,6 @@ static void read_result(const char *path)
     config.api_finder = needles_create(&arena, &api, 1);
     env_init(&env, NULL, (struct job_observer){0}, "fuzz");
     rank_result_read(&result, &arena, &config, (struct rank_files){&file, 1}, &env, 0, &err);
-    free(result.names.items);
     env_fini(&env);
     arena_free(&arena);
 }

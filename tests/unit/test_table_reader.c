@@ -12,6 +12,7 @@ static struct error err;
 static bool note_row(void *context, const struct table_row *row, struct error *error)
 {
     (void)context, (void)error;
+    assert_true(row->progress >= 0 && row->progress <= 1);
     for (size_t i = 0; i < row->count; i++) {
         buffer_add(&seen, row->cells[i]);
         buffer_add_char(&seen, i + 1 < row->count ? '^' : '$');
@@ -19,24 +20,16 @@ static bool note_row(void *context, const struct table_row *row, struct error *e
     return true;
 }
 
-static void check_progress(void *context, double fraction)
-{
-    (void)context;
-    assert_true(fraction >= 0 && fraction <= 1);
-}
-
-static const struct table_sink sink = {.take_row = note_row, .progress = check_progress};
-
 static bool read_csv(struct str text)
 {
     seen.len = 0;
-    return csv_read(scratch_write("table.csv", text), STR("Name"), &sink, &err);
+    return csv_read(scratch_write("table.csv", text), STR("Name"), note_row, NULL, &err);
 }
 
 static bool read_sheet(const char *sheet, const char *strings)
 {
     seen.len = 0;
-    return xlsx_read(workbook_write(str_from(sheet), str_from(strings)), &sink, &err);
+    return xlsx_read(workbook_write(str_from(sheet), str_from(strings)), note_row, NULL, &err);
 }
 
 TEST(test_csv_reads_alike_however_it_was_saved)

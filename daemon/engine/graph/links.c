@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/report/links_json.h"
+#include "engine/report/node_row.h"
 
 enum { UNSAVED_MAX = 256 << 10 };
 

@@ -4,39 +4,40 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/first_error.h"
 #include "base/scan.h"
 #include "engine/merge_result/rank_result.h"
 #include "engine/report/xlsx.h"
 
 enum { RANKS_NAMED_MAX = 8 };
 
-struct merge {
+struct result_merge {
     struct job_env *env;
     struct merge_config config;
     const struct rank_files *files;
     struct rank_result *results;
     size_t rank_count;
-    struct arena *arenas;  /* By worker. */
-    const char **failures; /* By rank, or NULL. */
-    VECTOR(struct str) names;
+    struct arena *arenas; /* By worker. */
+    struct first_error failure;
+    struct map_entry *names; /* Of the rows of all ranks, sorted. */
+    size_t name_count;
 };
 
 static void read_rank(void *context, size_t rank, unsigned worker)
 {
-    struct merge *merge = context;
+    struct result_merge *merge = context;
     struct error err;
+    bool ok = rank_result_read(&merge->results[rank], &merge->arenas[worker], &merge->config, merge->files[rank],
+                               merge->env, rank, &err);
 
-    if (!rank_result_read(&merge->results[rank], &merge->arenas[worker], &merge->config, merge->files[rank], merge->env,
-                          rank, &err))
-        merge->failures[rank] = arena_str(&merge->arenas[worker], str_from(err.text)).data;
-    env_progress(merge->env, rank, merge->failures[rank] ? "failed" : "done", 1);
+    if (!ok)
+        first_error_offer(&merge->failure, rank, &err);
+    env_progress(merge->env, rank, ok ? "done" : "failed", 1);
 }
 
-static bool read_ranks(struct merge *merge, struct arena *arena, struct error *err)
+static bool read_ranks(struct result_merge *merge, struct arena *arena, struct error *err)
 {
     struct unit_id *units = ARENA_ARRAY(arena, struct unit_id, merge->rank_count);
-    const char *first_failure = NULL;
-    size_t failed = 0;
 
     if (merge->rank_count > MERGED_RANKS_MAX)
         return error_set(err, "there are results of %zu ranks, and the limit is %d", merge->rank_count,
@@ -44,15 +45,13 @@ static bool read_ranks(struct merge *merge, struct arena *arena, struct error *e
     for (size_t i = 0; i < merge->rank_count; i++)
         units[i] = (struct unit_id){UNIT_UNKNOWN, merge->files[i].parts->rank};
     env_declare_units(merge->env, units, merge->rank_count);
+    merge->failure = FIRST_ERROR(err);
     parallel_for(merge->env->parallel, merge->rank_count, read_rank, merge);
-    for (size_t i = 0; i < merge->rank_count; i++)
-        if (merge->failures[i] && failed++ == 0)
-            first_failure = merge->failures[i];
-    if (failed > 1)
-        return error_set(err, "%s (and %zu more of the %zu results cannot be merged)", first_failure, failed - 1,
-                         merge->rank_count);
-    if (failed)
-        return error_set(err, "%s", first_failure);
+    if (merge->failure.count > 1)
+        return error_set(err, "%s (and %zu more of the %zu results cannot be merged)",
+                         arena_str(arena, str_from(err->text)).data, merge->failure.count - 1, merge->rank_count);
+    if (merge->failure.count)
+        return false;
     for (size_t i = 1; i < merge->rank_count; i++)
         if (merge->results[i].mode != merge->results->mode)
             return error_set(err, "one of %s and %s compares tensors and the other statistics",
@@ -61,7 +60,7 @@ static bool read_ranks(struct merge *merge, struct arena *arena, struct error *e
 }
 
 /* Warns once for all the ranks that lack `what`. */
-static void warn_of_gap(const struct merge *merge, bool is_metric, size_t index, struct str what)
+static void warn_of_gap(const struct result_merge *merge, bool is_metric, size_t index, struct str what)
 {
     struct buffer ranks = {0};
     size_t count = 0;
@@ -82,28 +81,26 @@ static void warn_of_gap(const struct merge *merge, bool is_metric, size_t index,
 
 static int compare_names(const void *a, const void *b)
 {
-    return str_compare(*(const struct str *)a, *(const struct str *)b);
+    return str_compare(((const struct map_entry *)a)->key, ((const struct map_entry *)b)->key);
 }
 
-static bool collect_names(struct merge *merge, struct arena *arena, struct error *err)
+static bool collect_names(struct result_merge *merge, struct arena *arena, struct error *err)
 {
     const struct merge_metrics *metrics = &merge->results->metrics;
     struct map seen;
-    bool added;
 
     for (size_t i = 0; i < merge->config.api_count; i++)
         warn_of_gap(merge, false, i, str_slice(merge->config.apis[i], 0, merge->config.apis[i].len - 1));
     for (size_t i = 0; i < metrics->count; i++)
         warn_of_gap(merge, true, i, metrics->names[i]);
-    map_init(&seen, arena, merge->results->names.count);
+    map_init(&seen, arena, merge->results->rows.count);
     for (const struct rank_result *result = merge->results; result < merge->results + merge->rank_count; result++)
-        for (size_t i = 0; i < result->names.count; i++)
-            if (map_put(&seen, result->names.items[i], &added) && added)
-                VECTOR_PUSH(merge->names, result->names.items[i]);
-    if (!merged_rows_fit(merge->names.count, err))
-        return false;
-    VECTOR_SORT(merge->names, compare_names);
-    return true;
+        for (size_t i = 0; i < result->rows.count; i++)
+            map_put(&seen, result->rows.entries[i].key, NULL);
+    merge->names = seen.entries;
+    merge->name_count = seen.count;
+    qsort(merge->names, seen.count, sizeof *merge->names, compare_names);
+    return merged_rows_fit(seen.count, err);
 }
 
 static void add_cell(struct sheet_rows *rows, struct str text)
@@ -118,7 +115,7 @@ static void add_cell(struct sheet_rows *rows, struct str text)
         sheet_add_text(rows, text);
 }
 
-static bool write_sheet(const struct merge *merge, struct xlsx *book, size_t metric, struct arena *arena,
+static bool write_sheet(const struct result_merge *merge, struct xlsx *book, size_t metric, struct arena *arena,
                         struct error *err)
 {
     const struct merge_metrics *metrics = &merge->results->metrics;
@@ -130,26 +127,28 @@ static bool write_sheet(const struct merge *merge, struct xlsx *book, size_t met
     sheet_end_row(&rows, ROW_HEADER);
     bool ok =
         xlsx_add_sheet(book, arena_str(arena, metrics->names[metric]).data, err) && xlsx_append(book, &rows, 0, 1, err);
-    for (size_t i = 0; ok && i < merge->names.count; i++) {
+    for (size_t i = 0; ok && i < merge->name_count; i++) {
         sheet_rows_clear(&rows);
-        sheet_add_text(&rows, merge->names.items[i]);
+        sheet_add_text(&rows, merge->names[i].key);
         for (size_t rank = 0; rank < merge->rank_count; rank++) {
-            const struct str *cells = map_get(&merge->results[rank].rows, merge->names.items[i]);
+            const struct str *cells = map_get(&merge->results[rank].rows, merge->names[i].key);
             add_cell(&rows, cells ? cells[metric] : STR(""));
         }
         sheet_end_row(&rows, ROW_PLAIN);
         ok = xlsx_append(book, &rows, 0, 1, err);
         env_progress(merge->env, LAST_PASS, "write",
-                     0.8 * ((double)metric + (double)i / (double)merge->names.count) / (double)metrics->count);
+                     0.8 * ((double)metric + (double)i / (double)merge->name_count) / (double)metrics->count);
     }
     sheet_rows_free(&rows);
     return ok;
 }
 
-static bool write_workbook(const struct merge *merge, struct arena *arena, struct error *err)
+static bool write_workbook(const struct result_merge *merge, struct arena *arena, struct error *err)
 {
     size_t sheet_count = merge->results->metrics.count;
-    struct xlsx *book = xlsx_create(merge->env->staging, "multi_ranks_compare_merge_", err);
+    struct staged_file *file =
+        staged_file_create(merge->env->staging, "multi_ranks_compare_merge_", STAMP_SECONDS, ".xlsx", err);
+    struct xlsx *book = file ? xlsx_create(merge->env->staging, file, err) : NULL;
     bool ok = book != NULL;
 
     for (size_t metric = 0; ok && metric < sheet_count; metric++)
@@ -159,8 +158,8 @@ static bool write_workbook(const struct merge *merge, struct arena *arena, struc
     if (!ok || !staging_publish(merge->env->staging, err))
         return false;
     env_progress(merge->env, LAST_PASS, "write", 1);
-    summary_remark(&merge->env->summary, "Merged %zu row%s of %zu ranks into %zu sheet%s.", merge->names.count,
-                   merge->names.count == 1 ? "" : "s", merge->rank_count, sheet_count, sheet_count == 1 ? "" : "s");
+    summary_remark(&merge->env->summary, "Merged %zu row%s of %zu ranks into %zu sheet%s.", merge->name_count,
+                   merge->name_count == 1 ? "" : "s", merge->rank_count, sheet_count, sheet_count == 1 ? "" : "s");
     return true;
 }
 
@@ -168,20 +167,16 @@ bool merge_result_run(const struct merge_result_options *options, struct job_env
 {
     unsigned workers = parallel_workers(env->parallel);
     struct arena arena = {0};
-    struct merge merge = {.env = env, .arenas = ARENA_ARRAY(&arena, struct arena, workers)};
+    struct result_merge merge = {.env = env, .arenas = ARENA_ARRAY(&arena, struct arena, workers)};
     bool ok = merge_config_load(&merge.config, &arena, options->config, env, err);
 
     merge.files = ok ? result_files_find(&arena, options->input, env, &merge.rank_count, err) : NULL;
     merge.results = ARENA_ARRAY(&arena, struct rank_result, merge.rank_count);
-    merge.failures = ARENA_ARRAY(&arena, const char *, merge.rank_count);
     ok = merge.files && env_open_output(env, options->output, 0666, err) && read_ranks(&merge, &arena, err) &&
          collect_names(&merge, &arena, err) && write_workbook(&merge, &arena, err);
 
-    for (size_t i = 0; i < merge.rank_count; i++)
-        free(merge.results[i].names.items);
     for (unsigned i = 0; i < workers; i++)
         arena_free(&merge.arenas[i]);
-    free(merge.names.items);
     arena_free(&arena);
     return ok;
 }

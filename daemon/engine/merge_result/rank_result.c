@@ -13,6 +13,7 @@ struct gatherer {
     struct job_env *env;
     struct rank_files files;
     size_t unit, part;
+    double progress; /* As last reported. */
 
     bool has_lost_cell; /* Of the file in hand. */
     size_t metric_columns[MERGE_METRICS_MAX];
@@ -104,20 +105,24 @@ static bool keep_row(struct gatherer *gatherer, const struct result_row *row, st
     if (!added)
         return true;
     struct str *cells = entry->pointer = ARENA_ARRAY(gatherer->arena, struct str, result->metrics.count);
-    VECTOR_PUSH(result->names, entry->key);
     for (size_t i = 0; i < result->metrics.count; i++) {
         gatherer->text.len = 0;
         if (!add_metric(gatherer, row, i, err))
             return error_prefix(err, "%.*s", STR_ARG(result->metrics.names[i]));
         cells[i] = arena_str(gatherer->arena, buffer_str(&gatherer->text));
     }
-    return merged_rows_fit(result->names.count, err);
+    return merged_rows_fit(result->rows.count, err);
 }
 
 static bool take_row(void *context, const struct result_row *row, struct error *err)
 {
     struct gatherer *gatherer = context;
 
+    if (row->line.progress != gatherer->progress) {
+        gatherer->progress = row->line.progress;
+        env_progress(gatherer->env, gatherer->unit, "read",
+                     0.99 * ((double)gatherer->part + gatherer->progress) / (double)gatherer->files.count);
+    }
     if (row->is_header)
         return read_header(gatherer, row, err);
     needles_find(gatherer->config->api_finder, result_cell(row, RESULT_NAME), &gatherer->apis);
@@ -130,27 +135,18 @@ static bool take_row(void *context, const struct result_row *row, struct error *
     return !is_wanted || keep_row(gatherer, row, err);
 }
 
-static void report_progress(void *context, double fraction)
-{
-    const struct gatherer *gatherer = context;
-
-    env_progress(gatherer->env, gatherer->unit, "read",
-                 0.99 * ((double)gatherer->part + fraction) / (double)gatherer->files.count);
-}
-
 bool rank_result_read(struct rank_result *result, struct arena *arena, const struct merge_config *config,
                       struct rank_files files, struct job_env *env, size_t unit, struct error *err)
 {
     struct gatherer gatherer = {
         .result = result, .arena = arena, .config = config, .env = env, .unit = unit, .files = files};
-    struct result_sink sink = {take_row, report_progress, &gatherer};
     bool ok = true;
 
     *result = (struct rank_result){.has_api = ARENA_ARRAY(arena, bool, config->api_count)};
     map_init(&result->rows, arena, 0);
     for (; ok && gatherer.part < files.count; gatherer.part++) {
         gatherer.has_lost_cell = false;
-        ok = result_read(files.parts[gatherer.part].path, &sink, err);
+        ok = result_read(files.parts[gatherer.part].path, take_row, &gatherer, err);
     }
     buffer_free(&gatherer.text);
     free(gatherer.apis.items);

@@ -12,11 +12,10 @@ struct rank_result {
     struct merge_metrics metrics;
     bool lacks_metric[MERGE_METRICS_MAX]; /* Older results have fewer columns. */
     bool *has_api;                        /* For each of the config's. */
-    VECTOR(struct str) names;
-    struct map rows; /* From a name to its cells, a struct str for each metric. */
+    struct map rows;                      /* From a name to its cells, a struct str for each metric. */
 };
 
-/* Reports its progress as `unit`. Free result->names.items whether or not it succeeds. */
+/* Reports its progress as `unit`. */
 bool rank_result_read(struct rank_result *result, struct arena *arena, const struct merge_config *config,
                       struct rank_files files, struct job_env *env, size_t unit, struct error *err);
 

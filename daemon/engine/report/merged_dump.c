@@ -9,12 +9,13 @@
 #include "engine/assemble/assembly.h"
 #include "engine/formats/json/pyjson.h"
 #include "engine/formats/msprobe/leaf.h"
-#include "engine/report/merge_info.h"
 #include "engine/report/node_row.h"
+
+#define UNIT_FOLDER "step%" PRId64 "/rank%" PRId64 "/"
 
 enum { FLUSH_SIZE = 256 << 10 };
 
-struct writer {
+struct dump_writer {
     const struct tree *graph;
     struct staged_file *file;
     struct json_writer json;
@@ -24,7 +25,7 @@ struct writer {
     const struct dump *read_dump;
 };
 
-static bool flush(struct writer *writer, size_t least, struct error *err)
+static bool flush(struct dump_writer *writer, size_t least, struct error *err)
 {
     if (writer->text.len < least)
         return true;
@@ -33,7 +34,7 @@ static bool flush(struct writer *writer, size_t least, struct error *err)
     return ok;
 }
 
-static bool write_construct(struct writer *writer, struct error *err)
+static bool write_construct(struct dump_writer *writer, struct error *err)
 {
     bool ok = true;
 
@@ -51,7 +52,7 @@ struct stack_group {
 };
 
 /* Equal stacks of different ranks make one group, so groups go by their text. */
-static bool write_stacks(struct writer *writer, struct error *err)
+static bool write_stacks(struct dump_writer *writer, struct error *err)
 {
     struct arena *arena = &writer->scratch;
     struct json_writer *json = &writer->json;
@@ -117,7 +118,7 @@ static void patch(struct patching *patching, const struct pyval *json)
 }
 
 /* The call as the group's lead dumped it, with the statistics that the node has for its values. */
-static bool read_call(struct writer *writer, const struct node *node, const struct call_group *group,
+static bool read_call(struct dump_writer *writer, const struct node *node, const struct call_group *group,
                       struct pyval *json, struct error *err)
 {
     static const struct str keys[] = {STR_INIT("input_args"), STR_INIT("input_kwargs"), STR_INIT("input"),
@@ -157,7 +158,7 @@ static bool read_call(struct writer *writer, const struct node *node, const stru
 }
 
 /* Adds the call's outputs and gradients if they come from this group, and likewise the rest. */
-static bool add_members(struct writer *writer, const struct node *node, const struct call_group *group,
+static bool add_members(struct dump_writer *writer, const struct node *node, const struct call_group *group,
                         struct error *err)
 {
     struct pyval json;
@@ -176,7 +177,7 @@ static bool add_members(struct writer *writer, const struct node *node, const st
     return true;
 }
 
-static bool add_call(struct writer *writer, const struct node *node, struct error *err)
+static bool add_call(struct dump_writer *writer, const struct node *node, struct error *err)
 {
     const struct assembled_call *call = node->assembled;
 
@@ -192,7 +193,7 @@ static bool add_call(struct writer *writer, const struct node *node, struct erro
     return flush(writer, FLUSH_SIZE, err);
 }
 
-static bool write_dump(struct writer *writer, struct error *err)
+static bool write_dump(struct dump_writer *writer, struct error *err)
 {
     static const struct str frameworks[] = {[FRAMEWORK_PYTORCH] = STR_INIT("pytorch"),
                                             [FRAMEWORK_MINDSPORE] = STR_INIT("mindspore"),
@@ -220,37 +221,31 @@ static bool write_dump(struct writer *writer, struct error *err)
 
 static const struct {
     const char *name;
-    bool (*write)(struct writer *writer, struct error *err); /* What lies between the braces. */
+    bool (*write)(struct dump_writer *writer, struct error *err); /* What lies between the braces. */
 } files[] = {{"construct.json", write_construct}, {"stack.json", write_stacks}, {"dump.json", write_dump}};
-
-static char *folder_of(struct unit_id unit)
-{
-    return xasprintf("step%" PRId64 "/rank%" PRId64 "/", unit.step, unit.rank);
-}
 
 bool merged_dump_check(const char *output, struct unit_id unit, struct error *err)
 {
-    char *folder = folder_of(unit);
     bool ok = true;
 
     for (size_t i = 0; ok && i < ARRAY_LEN(files); i++) {
-        char *path = xasprintf("%s/%s%s", output, folder, files[i].name);
+        char *path = xasprintf("%s/" UNIT_FOLDER "%s", output, unit.step, unit.rank, files[i].name);
 
         ok = !path_exists(path) ||
              error_set(err, "%s exists, and drift replaces no dump; remove it or name another folder with -o", path);
         free(path);
     }
-    free(folder);
     return ok;
 }
 
 bool merged_dump_write(struct staging *staging, struct unit_id unit, const struct tree *graph, struct error *err)
 {
-    struct writer writer = {.graph = graph};
-    char *folder = folder_of(unit);
+    struct dump_writer writer = {.graph = graph};
     bool ok = true;
 
     for (size_t i = 0; ok && i < ARRAY_LEN(files); i++) {
+        const char *folder = arena_printf(&writer.scratch, UNIT_FOLDER, unit.step, unit.rank).data;
+
         writer.file = staged_file_create(staging, folder, STAMP_NONE, files[i].name, err);
         writer.json = (struct json_writer){.out = &writer.text, .indent = 1, .ends_line = true};
         json_open(&writer.json, NULL, '{');
@@ -263,6 +258,5 @@ bool merged_dump_write(struct staging *staging, struct unit_id unit, const struc
     buffer_free(&writer.text);
     buffer_free(&writer.room);
     arena_free(&writer.scratch);
-    free(folder);
     return ok;
 }

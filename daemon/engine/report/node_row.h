@@ -2,6 +2,8 @@
 #pragma once
 
 #include "base/alloc.h"
+#include "engine/model/communication.h"
+#include "engine/model/tree.h"
 #include "engine/report/parameter_text.h"
 #include "engine/report/visdb.h"
 
@@ -28,6 +30,17 @@ void row_printer_fini(struct row_printer *printer);
 /* Appends where its tensors are now, if the dump names a place: that is one on the machine which wrote it. */
 void source_add_data_dir(struct buffer *out, const struct tree *source);
 
-/* Fills all but the row's stack, its links and what a merge says of it. Its texts last until the next call. `lines` may
- * be NULL. */
+/* Fills all but the row's stack and its links. Its texts last until the next call. `lines` may be NULL. */
 struct visdb_node node_row(struct row_printer *printer, const struct node *node, const struct line *lines);
+
+/* The column parallel_merge_info: how the values of a merged node came from those of its ranks. Replaces `out` with a
+ * JSON list of sentences, or with nothing if there are none. Takes the nodes of any tree. */
+struct str merge_info_print(struct buffer *out, const struct node *node);
+
+struct link_partner {
+    int64_t rank;
+    const char *state, *label;
+};
+
+/* The column matched_distributed. `role` is what the node itself does with its partners. */
+void links_json_add(struct buffer *out, enum transfer_role role, const struct link_partner *partners, size_t count);

@@ -45,15 +45,11 @@ static void round_long_decimal(struct buffer *out, size_t start)
         buffer_add_char(out, '%');
 }
 
-/* A string loses its single quotes, None becomes null, and a long decimal is rounded to 6 places. */
-static void field_add_string(struct buffer *out, struct str text)
+/* What follows `start` loses its single quotes, None becomes null, and a long decimal is rounded to 6 places. */
+static void respell(struct buffer *out, size_t start)
 {
-    size_t start = out->len;
-
-    if (text.len == 0)
+    if (out->len == start)
         return;
-    /* Escaping neither makes nor breaks a quote or a None, so it can come first. */
-    buffer_add_json_escaped(out, text);
     char *end = out->data + out->len, *kept = memchr(out->data + start, '\'', out->len - start);
     if (kept) {
         for (const char *byte = kept; byte < end; byte++) {
@@ -69,6 +65,15 @@ static void field_add_string(struct buffer *out, struct str text)
             memcpy(at, null.data, null.len);
     }
     round_long_decimal(out, start);
+}
+
+static void field_add_string(struct buffer *out, struct str text)
+{
+    size_t start = out->len;
+
+    /* Escaping neither makes nor breaks a quote or a None, so it can come first. */
+    buffer_add_json_escaped(out, text);
+    respell(out, start);
 }
 
 static void field_add_value(struct buffer *out, const struct pyval *value)
@@ -106,10 +111,46 @@ static void field_add_cell(struct buffer *out, const struct cell *cell)
         round_long_decimal(out, start);
 }
 
+size_t score_fields(enum dump_mode mode, unsigned fields[SCORE_FIELD_COUNT])
+{
+    unsigned count = 0;
+
+    for (; count < metric_count(mode); count++)
+        fields[count] = count;
+    fields[count++] = mode == MODE_MD5 ? SCORE_RESULT : SCORE_GRADS_AGREE;
+    fields[count++] = mode == MODE_MD5 ? SCORE_GRADS_AGREE : SCORE_RESULT;
+    fields[count++] = SCORE_MESSAGES;
+    return count;
+}
+
+struct str score_key(enum dump_mode mode, unsigned field)
+{
+    static const struct str keys[] = {STR_INIT("Requires_grad Consistent"), STR_INIT("Result"),
+                                      STR_INIT("Err_message")};
+
+    return field < SCORE_GRADS_AGREE ? metric_name(mode, field) : keys[field - SCORE_GRADS_AGREE];
+}
+
+void score_add_text(struct buffer *out, const struct line *line, unsigned field)
+{
+    size_t start = out->len;
+
+    if (field < SCORE_GRADS_AGREE) {
+        field_add_cell(out, &line->metrics[field]);
+    } else if (field == SCORE_GRADS_AGREE) {
+        buffer_add(out, line_requires_grad_consistent(DIALECT_GRAPH, line) ? STR("True") : STR("False"));
+    } else if (field == SCORE_RESULT) {
+        buffer_add(out, verdict_name(line->verdict));
+    } else {
+        line_add_messages(out, line);
+        respell(out, start);
+    }
+}
+
 /* The fields that every parameter has. The first four are an enum statistic. */
 enum known_field { KNOWN_DATA_NAME = STAT_COUNT, KNOWN_MD5, KNOWN_GRAD, KNOWN_DTYPE, KNOWN_SHAPE, KNOWN_COUNT };
-/* Those up to here differ among the values of one form. */
-enum { HOLES_MAX = KNOWN_MD5 + 1 };
+/* The fields up to md5 differ among the values of one form. So do those of a score, which are numbered after them. */
+enum { HOLE_SCORE = KNOWN_MD5 + 1, HOLES_MAX = HOLE_SCORE + SCORE_FIELD_COUNT };
 
 static const struct str known_keys[KNOWN_COUNT] = {
     STR_INIT("Max"), STR_INIT("Min"),           STR_INIT("Mean"),  STR_INIT("Norm"),  STR_INIT("data_name"),
@@ -122,7 +163,7 @@ static const unsigned char added_order[KNOWN_COUNT] = {KNOWN_DATA_NAME, KNOWN_GR
 struct form_text {
     const struct form *form;
     bool in_batch, is_group;
-    struct str text; /* From after the key to before the closing brace. */
+    struct str text; /* A JSON object, in which each hole is an empty string. */
     struct {
         size_t at;
         unsigned field;
@@ -164,159 +205,126 @@ static bool is_shown(const struct parameter_printer *printer, const struct form_
            (!shared->is_group || str_is_one_of(key, of_group, ARRAY_LEN(of_group)));
 }
 
-static void add_field(struct parameter_printer *printer, struct form_text *shared, const struct pymember *member)
+static void put_hole(struct json_writer *json, struct form_text *shared, struct str key, unsigned field)
+{
+    json_put_key(json, key);
+    json_put_text(json, NULL, STR(""));
+    shared->holes[shared->hole_count].at = json->out->len - 1;
+    shared->holes[shared->hole_count++].field = field;
+}
+
+static void put_field(struct parameter_printer *printer, struct json_writer *json, struct form_text *shared,
+                      const struct pymember *member)
 {
     const struct form *form = shared->form;
-    struct buffer *text = &printer->room;
     unsigned field = known_field_of(member->key);
 
     if (!is_shown(printer, shared, member->key))
         return;
-    buffer_add(text, text->len ? STR(",") : STR("\":{"));
-    buffer_add_json_string(text, member->key);
-    buffer_add(text, STR(":\""));
-    if (field < HOLES_MAX) {
-        shared->holes[shared->hole_count].at = text->len;
-        shared->holes[shared->hole_count++].field = field;
-    } else if (field == KNOWN_DTYPE) {
-        field_add_string(text, form->dtype_label);
-    } else if (field == KNOWN_SHAPE && form->kind != VALUE_TENSOR) {
-        field_add_string(text, form->shape_label);
-    } else {
-        field_add_value(text, &member->value);
-    }
-    buffer_add_char(text, '"');
-}
-
-static const struct form_text *create_template(struct parameter_printer *printer, const struct form *form,
-                                               bool in_batch)
-{
-    struct form_text *shared = ARENA_NEW(&printer->arena, struct form_text);
-
-    shared->form = form;
-    shared->in_batch = in_batch;
-    shared->is_group = str_equal(form->type_label, STR("torch.ProcessGroup"));
-    printer->room.len = 0;
-    for (size_t i = 0; i < form->leaf->fields.count; i++)
-        add_field(printer, shared, &form->leaf->fields.members[i]);
-    for (size_t i = 0; i < KNOWN_COUNT; i++) {
-        const struct pymember lacking = {.key = known_keys[added_order[i]]};
-
-        if (!pyval_get(&form->leaf->fields, lacking.key))
-            add_field(printer, shared, &lacking);
-    }
-    for (size_t i = 0; i < form->leaf->p2p.count; i++) {
-        if (!pyval_get(&form->leaf->fields, form->leaf->p2p.members[i].key))
-            add_field(printer, shared, &form->leaf->p2p.members[i]);
-    }
-    shared->text = arena_str(&printer->arena, buffer_str(&printer->room));
-    return shared;
-}
-
-static const struct form_text *template_of(struct parameter_printer *printer, const struct form *form, bool in_batch)
-{
-    const struct form_text **slot = &printer->templates[form->index % TEMPLATE_SLOTS];
-
-    if (!*slot || (*slot)->form != form || (*slot)->in_batch != in_batch)
-        *slot = create_template(printer, form, in_batch);
-    return *slot;
-}
-
-/* Returns false if its Max reads null, which the viewer takes for no value at all. */
-static bool fill_template(struct buffer *out, const struct form_text *shared, const struct value *value)
-{
-    size_t from = 0;
-
-    for (size_t i = 0; i < shared->hole_count; i++) {
-        unsigned field = shared->holes[i].field;
-
-        buffer_add(out, str_slice(shared->text, from, shared->holes[i].at));
-        from = shared->holes[i].at;
-        size_t start = out->len;
-        if (field < STAT_COUNT)
-            field_add_value(out, LEAF_STATISTIC(value, field));
-        else if (field == KNOWN_MD5)
-            field_add_string(out, value_shown_checksum(value));
-        else if (value_file(value).len)
-            field_add_string(out, value_file(value));
-        else
-            buffer_add(out, STR("-1"));
-        if (field == STAT_MAX && str_equal(str_skip(buffer_str(out), start), STR("null")))
-            return false;
-    }
-    buffer_add(out, str_skip(shared->text, from));
-    return true;
-}
-
-static void add_result(struct buffer *out, const struct line *line)
-{
-    buffer_add(out, STR(",\"Result\":\""));
-    buffer_add(out, verdict_name(line->verdict));
-    buffer_add_char(out, '"');
-}
-
-void score_add_text(struct buffer *out, enum dump_mode mode, const struct line *line)
-{
-    struct buffer messages = {0};
-
-    for (size_t i = 0, count = metric_count(mode); i < count; i++) {
-        buffer_add(out, STR(",\""));
-        buffer_add(out, metric_name(mode, i));
-        buffer_add(out, STR("\":\""));
-        field_add_cell(out, &line->metrics[i]);
-        buffer_add_char(out, '"');
-    }
-    if (mode == MODE_MD5)
-        add_result(out, line);
-    buffer_add(out, STR(",\"Requires_grad Consistent\":"));
-    buffer_add(out, line_requires_grad_consistent(DIALECT_GRAPH, line) ? STR("\"True\"") : STR("\"False\""));
-    if (mode != MODE_MD5)
-        add_result(out, line);
-    if (!line->rules && !line->notes && !line->remark.len) {
-        buffer_add(out, STR(",\"Err_message\":\"[]\""));
+    if (field < HOLE_SCORE) {
+        put_hole(json, shared, member->key, field);
         return;
     }
-    line_add_messages(&messages, line);
-    buffer_add(out, STR(",\"Err_message\":\""));
-    field_add_string(out, buffer_str(&messages));
-    buffer_add_char(out, '"');
-    buffer_free(&messages);
+    json_put_key(json, member->key);
+    buffer_add_char(json_begin_value(json, NULL), '"');
+    if (field == KNOWN_DTYPE)
+        field_add_string(json->out, form->dtype_label);
+    else if (field == KNOWN_SHAPE && form->kind != VALUE_TENSOR)
+        field_add_string(json->out, form->shape_label);
+    else
+        field_add_value(json->out, &member->value);
+    buffer_add_char(json->out, '"');
 }
 
-static void add_key(struct parameter_printer *printer, struct buffer *out, const struct node *node,
-                    const struct value *value)
+static const struct form_text *template_of(struct parameter_printer *printer, const struct form *form, bool in_batch,
+                                           bool is_compared)
 {
-    buffer_add(out, out->len ? STR(",\"") : STR("{\""));
-    if (value_file(value).len) {
-        buffer_add_json_escaped(out, parameter_key(&printer->arena, node, value));
+    const struct form_text **slot = &printer->templates[form->index % TEMPLATE_SLOTS][is_compared];
+
+    if (*slot && (*slot)->form == form && (*slot)->in_batch == in_batch)
+        return *slot;
+    struct form_text *shared = ARENA_NEW(&printer->arena, struct form_text);
+    struct json_writer json = {.out = &printer->room, .tight = true};
+    unsigned score[SCORE_FIELD_COUNT];
+
+    *shared = (struct form_text){form, in_batch, .is_group = str_equal(form->type_label, STR("torch.ProcessGroup"))};
+    printer->room.len = 0;
+    json_open(&json, NULL, '{');
+    for (size_t i = 0; i < form->leaf->fields.count; i++)
+        put_field(printer, &json, shared, &form->leaf->fields.members[i]);
+    for (size_t i = 0; i < KNOWN_COUNT; i++)
+        if (!pyval_get(&form->leaf->fields, known_keys[added_order[i]]))
+            put_field(printer, &json, shared, &(struct pymember){.key = known_keys[added_order[i]]});
+    for (size_t i = 0; i < form->leaf->p2p.count; i++)
+        if (!pyval_get(&form->leaf->fields, form->leaf->p2p.members[i].key))
+            put_field(printer, &json, shared, &form->leaf->p2p.members[i]);
+    for (size_t i = 0; is_compared && !shared->is_group && i < score_fields(printer->mode, score); i++)
+        put_hole(&json, shared, score_key(printer->mode, score[i]), HOLE_SCORE + score[i]);
+    json_close(&json, '}');
+    shared->text = arena_str(&printer->arena, buffer_str(&printer->room));
+    return *slot = shared;
+}
+
+static void fill_hole(struct buffer *out, struct buffer *room, unsigned field, const struct value *value,
+                      const struct line *line)
+{
+    if (field < STAT_COUNT) {
+        field_add_value(out, LEAF_STATISTIC(value, field));
+    } else if (field == KNOWN_MD5) {
+        field_add_string(out, value_shown_checksum(value));
+    } else if (field == KNOWN_DATA_NAME) {
+        field_add_string(out, value_file(value).len ? value_file(value) : STR("-1"));
+    } else if (field != HOLE_SCORE + SCORE_MESSAGES) { /* These never need escaping. */
+        score_add_text(out, line, field - HOLE_SCORE);
     } else {
-        buffer_add(out, buffer_str(&printer->name));
-        buffer_add_json_escaped(out, value->place->suffix);
+        room->len = 0;
+        score_add_text(room, line, SCORE_MESSAGES);
+        buffer_add_json_escaped(out, buffer_str(room));
     }
+}
+
+static void fill_template(struct buffer *out, struct buffer *room, const struct form_text *shared,
+                          const struct value *value, const struct line *line)
+{
+    size_t start = out->len, from = 0;
+
+    for (size_t i = 0; i < shared->hole_count; i++) {
+        buffer_add(out, str_slice(shared->text, from, shared->holes[i].at));
+        from = shared->holes[i].at;
+        size_t hole = out->len;
+        fill_hole(out, room, shared->holes[i].field, value, line);
+        /* The viewer takes a Max of null for no value at all. */
+        if (shared->holes[i].field == STAT_MAX && str_equal(str_skip(buffer_str(out), hole), STR("null"))) {
+            out->len = start;
+            buffer_add(out, STR("{\"value\":\"null\"}"));
+            return;
+        }
+    }
+    buffer_add(out, str_skip(shared->text, from));
 }
 
 void parameters_print(struct parameter_printer *printer, const struct node *node, const struct line *lines,
                       struct buffer *input, struct buffer *output)
 {
+    struct json_writer inputs = {.out = input, .tight = true}, outputs = {.out = output, .tight = true};
     bool in_batch = node->call->callee->op->exchange == EXCHANGE_BATCH;
+    bool is_compared = lines && printer->mode != MODE_STRUCTURE;
 
     input->len = output->len = printer->name.len = 0;
-    buffer_add_json_escaped(&printer->name, node->label);
+    json_open(&inputs, NULL, '{');
+    json_open(&outputs, NULL, '{');
+    buffer_add(&printer->name, node->label);
     for (size_t i = 0; i < node->value_count; i++) {
         const struct value *value = &node->values[i];
-        const struct form_text *shared = template_of(printer, value->form, in_batch);
-        struct buffer *out = value->place->section == SECTION_OUTPUT ? output : input;
+        const struct form_text *shared = template_of(printer, value->form, in_batch, is_compared);
+        struct json_writer *json = value->place->section == SECTION_OUTPUT ? &outputs : &inputs;
 
-        add_key(printer, out, node, value);
-        size_t start = out->len;
-        if (!fill_template(out, shared, value)) {
-            out->len = start;
-            buffer_add(out, STR("\":{\"value\":\"null\""));
-        } else if (lines && !shared->is_group && printer->mode != MODE_STRUCTURE) {
-            score_add_text(out, printer->mode, &lines[i]);
-        }
-        buffer_add_char(out, '}');
+        printer->name.len = node->label.len;
+        buffer_add(&printer->name, value->place->suffix);
+        json_put_key(json,
+                     value_file(value).len ? parameter_key(&printer->arena, node, value) : buffer_str(&printer->name));
+        fill_template(json_begin_value(json, NULL), &printer->room, shared, value, is_compared ? &lines[i] : NULL);
     }
-    buffer_add(input, input->len ? STR("}") : STR("{}"));
-    buffer_add(output, output->len ? STR("}") : STR("{}"));
+    json_close(&inputs, '}');
+    json_close(&outputs, '}');
 }

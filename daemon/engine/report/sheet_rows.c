@@ -19,37 +19,17 @@ void sheet_rows_free(struct sheet_rows *rows)
     *rows = (struct sheet_rows){.format = rows->format};
 }
 
-/* For xlsx a cell is its kind, then a double, or a length and that many bytes. */
-static void add_xlsx_number(struct sheet_rows *rows, char kind, double number)
+struct str sheet_rows_slice(const struct sheet_rows *rows, size_t first, size_t count)
 {
-    buffer_add_char(&rows->cells, kind);
-    buffer_add_bytes(&rows->cells, &number, sizeof number);
+    const struct row_end *ends = rows->ends.items;
+
+    return str_slice(buffer_str(&rows->cells), first ? ends[first - 1].offset : 0, ends[first + count - 1].offset);
 }
 
-static void add_xlsx_text(struct sheet_rows *rows, struct str text)
+static void add_xlsx_cell(struct sheet_rows *rows, struct sheet_cell cell, const char *text)
 {
-    buffer_add_char(&rows->cells, SHEET_TEXT);
-    buffer_add_bytes(&rows->cells, &text.len, sizeof text.len);
-    buffer_add(&rows->cells, text);
-}
-
-size_t sheet_read_cell(const struct sheet_rows *rows, size_t offset, struct sheet_cell *cell)
-{
-    const char *data = rows->cells.data;
-
-    *cell = (struct sheet_cell){.kind = (unsigned char)data[offset++]};
-    if (cell->kind != SHEET_TEXT) {
-        memcpy(&cell->number, data + offset, sizeof cell->number);
-        return offset + sizeof cell->number;
-    }
-    memcpy(&cell->text.len, data + offset, sizeof cell->text.len);
-    cell->text.data = data + offset + sizeof cell->text.len;
-    return offset + sizeof cell->text.len + cell->text.len;
-}
-
-static bool needs_quotes(char byte)
-{
-    return byte == ',' || byte == '"' || byte == '\n' || byte == '\r';
+    buffer_add(&rows->cells, STR_BYTES(cell));
+    buffer_add_bytes(&rows->cells, text, cell.length);
 }
 
 typedef unsigned char bytes16 __attribute__((vector_size(16)));
@@ -114,7 +94,7 @@ static __attribute__((noinline)) void add_unusual_csv_text(struct buffer *out, s
     bool may_run = !holds_only_numbers(text), guard = may_run && starts_a_formula(text), quoted = false;
 
     for (size_t i = 0; i < text.len && !quoted; i++)
-        quoted = needs_quotes(text.data[i]);
+        quoted = text.data[i] == ',' || text.data[i] == '"' || text.data[i] == '\n' || text.data[i] == '\r';
     char *start = buffer_reserve(out, text.len * 2 + 4), *at = start;
     if (quoted)
         *at++ = '"';
@@ -133,7 +113,7 @@ static __attribute__((noinline)) void add_unusual_csv_text(struct buffer *out, s
 void sheet_add_text(struct sheet_rows *rows, struct str text)
 {
     if (rows->format == SHEET_XLSX) {
-        add_xlsx_text(rows, text);
+        add_xlsx_cell(rows, (struct sheet_cell){SHEET_TEXT, .length = (uint32_t)text.len}, text.data);
         return;
     }
     char *room = buffer_reserve(&rows->cells, text.len + 1);
@@ -153,7 +133,7 @@ void sheet_add_double(struct sheet_rows *rows, double number)
     } else if (isinf(number)) {
         sheet_add_text(rows, str_skip(number > 0 ? STR(" inf") : STR(" -inf"), rows->format == SHEET_XLSX));
     } else if (rows->format == SHEET_XLSX) {
-        add_xlsx_number(rows, SHEET_NUMBER, number);
+        add_xlsx_cell(rows, (struct sheet_cell){SHEET_NUMBER, .number = number}, "");
     } else {
         char *text = buffer_reserve(&rows->cells, NUMBER_TEXT_MAX);
         size_t length = double_format(text, number);
@@ -168,7 +148,7 @@ void sheet_add_percent(struct sheet_rows *rows, double number)
         char text[NUMBER_TEXT_MAX];
         size_t length = double_format(text, number);
         text[length] = '%';
-        add_xlsx_text(rows, (struct str){text, length + 1});
+        sheet_add_text(rows, (struct str){text, length + 1});
     } else {
         buffer_add_double(&rows->cells, number);
         buffer_add(&rows->cells, STR("%,"));
@@ -178,7 +158,7 @@ void sheet_add_percent(struct sheet_rows *rows, double number)
 void sheet_add_int(struct sheet_rows *rows, int64_t number)
 {
     if (rows->format == SHEET_XLSX) {
-        add_xlsx_number(rows, SHEET_NUMBER, (double)number);
+        add_xlsx_cell(rows, (struct sheet_cell){SHEET_NUMBER, .number = (double)number}, "");
     } else if (number == 0) {
         buffer_add(&rows->cells, STR("0,"));
     } else {
@@ -190,7 +170,7 @@ void sheet_add_int(struct sheet_rows *rows, int64_t number)
 void sheet_add_bool(struct sheet_rows *rows, bool value)
 {
     if (rows->format == SHEET_XLSX)
-        add_xlsx_number(rows, SHEET_BOOL, value);
+        add_xlsx_cell(rows, (struct sheet_cell){SHEET_BOOL, .number = value}, "");
     else
         buffer_add(&rows->cells, value ? STR("True,") : STR("False,"));
 }

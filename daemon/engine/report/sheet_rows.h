@@ -37,12 +37,12 @@ void sheet_repeat_cells(struct sheet_rows *rows, size_t start);
 /* A row has at least one cell. CSV has no styles. */
 void sheet_end_row(struct sheet_rows *rows, enum row_style style);
 
-/* One cell of a batch for xlsx. */
+/* The bytes of `count` rows, at least one, from row `first` on. */
+struct str sheet_rows_slice(const struct sheet_rows *rows, size_t first, size_t count);
+
+/* In a batch for xlsx, each cell is one of these, unaligned, and then `length` bytes of text. */
 struct sheet_cell {
     enum { SHEET_TEXT, SHEET_NUMBER, SHEET_BOOL } kind;
-    struct str text;
+    uint32_t length;
     double number;
 };
-
-/* Decodes the cell at `offset`, and returns the offset of the next. */
-size_t sheet_read_cell(const struct sheet_rows *rows, size_t offset, struct sheet_cell *cell);

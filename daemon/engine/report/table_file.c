@@ -14,12 +14,12 @@ struct table_file {
     bool is_split, finished;
     size_t lines_per_part, parts_started, room; /* `room` is what the current part can still take. */
     struct xlsx *xlsx;
-    VECTOR(struct staged_file *) csv_parts;
+    VECTOR(struct staged_file *) files;
 };
 
-static struct staged_file *current_csv_part(const struct table_file *table)
+static struct staged_file *current_file(const struct table_file *table)
 {
-    return table->csv_parts.items[table->csv_parts.count - 1];
+    return table->files.items[table->files.count - 1];
 }
 
 static bool write_rows(struct table_file *table, const struct sheet_rows *rows, size_t first, size_t count,
@@ -27,31 +27,26 @@ static bool write_rows(struct table_file *table, const struct sheet_rows *rows, 
 {
     if (table->xlsx)
         return xlsx_append(table->xlsx, rows, first, count, err);
-    size_t start = first ? rows->ends.items[first - 1].offset : 0, end = rows->ends.items[first + count - 1].offset;
-    return staged_file_write(current_csv_part(table), str_slice(buffer_str(&rows->cells), start, end), err);
+    return staged_file_write(current_file(table), sheet_rows_slice(rows, first, count), err);
 }
 
-static bool start_csv_part(struct table_file *table, struct error *err)
+static bool add_file(struct table_file *table, const char *suffix, struct error *err)
 {
-    char suffix[48] = ".csv";
-
-    if (table->csv_parts.count && !staged_file_finish(current_csv_part(table), err))
+    if (table->files.count && !staged_file_finish(current_file(table), err))
         return false;
-    if (table->is_split)
-        snprintf(suffix, sizeof suffix, "_part_%zu.csv", table->parts_started + 1);
-    struct staged_file *file = staged_file_create(table->staging, table->prefix, STAMP_SECONDS, suffix, err);
-    if (file)
-        VECTOR_PUSH(table->csv_parts, file);
-    return file != NULL;
+    VECTOR_PUSH(table->files, staged_file_create(table->staging, table->prefix, STAMP_SECONDS, suffix, err));
+    return current_file(table) != NULL;
 }
 
 static bool start_part(struct table_file *table, struct error *err)
 {
-    char sheet[48] = "Sheet1";
+    char sheet[48] = "Sheet1", suffix[48] = ".csv";
 
-    if (table->is_split)
+    if (table->is_split) {
         snprintf(sheet, sizeof sheet, "part_%zu", table->parts_started);
-    if (!(table->xlsx ? xlsx_add_sheet(table->xlsx, sheet, err) : start_csv_part(table, err)))
+        snprintf(suffix, sizeof suffix, "_part_%zu.csv", table->parts_started + 1);
+    }
+    if (!(table->xlsx ? xlsx_add_sheet(table->xlsx, sheet, err) : add_file(table, suffix, err)))
         return false;
     table->parts_started++;
     table->room = table->lines_per_part;
@@ -61,18 +56,15 @@ static bool start_part(struct table_file *table, struct error *err)
 struct table_file *table_file_create(struct staging *staging, const char *prefix, const struct sheet_rows *header,
                                      size_t line_count, struct error *err)
 {
-    struct table_file *table = xcalloc(1, sizeof *table);
+    struct table_file *table = xmalloc(sizeof *table);
 
-    table->staging = staging;
-    table->prefix = xstrdup(prefix);
-    table->header = header;
-    table->is_split = line_count > CSV_PART_LINES;
-    table->lines_per_part = CSV_PART_LINES;
+    *table = (struct table_file){staging, xstrdup(prefix), header, .is_split = line_count > CSV_PART_LINES,
+                                 .lines_per_part = CSV_PART_LINES};
     if (header->format == SHEET_XLSX) {
         size_t sheets = (line_count + XLSX_SHEET_LINES - 1) / XLSX_SHEET_LINES;
         table->is_split = line_count >= XLSX_SHEET_LINES;
         table->lines_per_part = sheets > 1 ? (line_count + sheets - 1) / sheets : XLSX_SHEET_LINES;
-        table->xlsx = xlsx_create(staging, prefix, err);
+        table->xlsx = add_file(table, ".xlsx", err) ? xlsx_create(staging, current_file(table), err) : NULL;
     }
     if ((header->format == SHEET_CSV || table->xlsx) && start_part(table, err))
         return table;
@@ -84,10 +76,10 @@ void table_file_destroy(struct table_file *table)
 {
     if (!table)
         return;
-    for (size_t i = 0; !table->finished && i < table->csv_parts.count; i++)
-        staged_file_discard(table->csv_parts.items[i]);
+    for (size_t i = 0; !table->finished && i < table->files.count; i++)
+        staged_file_discard(table->files.items[i]);
     xlsx_destroy(table->xlsx);
-    free(table->csv_parts.items);
+    free(table->files.items);
     free(table->prefix);
     free(table);
 }
@@ -108,6 +100,6 @@ bool table_file_append(struct table_file *table, const struct sheet_rows *rows, 
 
 bool table_file_finish(struct table_file *table, struct error *err)
 {
-    table->finished = table->xlsx ? xlsx_finish(table->xlsx, err) : staged_file_finish(current_csv_part(table), err);
+    table->finished = table->xlsx ? xlsx_finish(table->xlsx, err) : staged_file_finish(current_file(table), err);
     return table->finished;
 }

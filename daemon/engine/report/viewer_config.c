@@ -4,41 +4,35 @@
 
 #include "base/json_writer.h"
 
-/* Each ends with NULL. */
-static const char *const statistics_tips[][2] = {
-    {"Max diff", "The largest element of the target minus that of the golden run."},
-    {"Min diff", "The smallest element of the target minus that of the golden run."},
-    {"Mean diff", "The mean of the target minus that of the golden run."},
-    {"L2norm diff", "The L2 norm of the target minus that of the golden run."},
-    {NULL},
-};
-static const char *const md5_tips[][2] = {{"md5", "A checksum of the bytes: a CRC, or with summary_mode xor an XOR."},
-                                          {NULL}};
-static const char *const tensor_tips[][2] = {
-    {"One Thousandth Err Ratio", "The share of elements with a relative error below 0.001; 1 is best."},
-    {"Five Thousandths Err Ratio", "The share of elements with a relative error below 0.005; 1 is best."},
-    {"Cosine", "The cosine of the angle between the two tensors; 1 is best."},
-    {"MaxAbsErr", "The largest difference between two elements; 0 is best."},
-    {"MaxRelativeErr", "The largest difference relative to the golden element; 0 is best."},
-    {NULL},
-};
+static const char *const tasks[] = {
+    [MODE_STATISTICS] = "summary", [MODE_MD5] = "md5", [MODE_TENSOR] = "all", [MODE_STRUCTURE] = "structure"};
 
-static const struct {
-    const char *task, *const (*tips)[2];
-} modes[] = {
-    [MODE_STATISTICS] = {"summary", statistics_tips},
-    [MODE_MD5] = {"md5", md5_tips},
-    [MODE_TENSOR] = {"all", tensor_tips},
-    [MODE_STRUCTURE] = {"structure", tensor_tips},
-};
-
+/* A comparison of structure alone has those of tensors. */
 static struct str tool_tip(struct arena *arena, enum dump_mode mode)
 {
+    static const struct {
+        enum dump_mode mode;
+        const char *metric, *text;
+    } tips[] = {
+        {MODE_STATISTICS, "Max diff", "The largest element of the target minus that of the golden run."},
+        {MODE_STATISTICS, "Min diff", "The smallest element of the target minus that of the golden run."},
+        {MODE_STATISTICS, "Mean diff", "The mean of the target minus that of the golden run."},
+        {MODE_STATISTICS, "L2norm diff", "The L2 norm of the target minus that of the golden run."},
+        {MODE_MD5, "md5", "A checksum of the bytes: a CRC, or with summary_mode xor an XOR."},
+        {MODE_TENSOR, "One Thousandth Err Ratio",
+         "The share of elements with a relative error below 0.001; 1 is best."},
+        {MODE_TENSOR, "Five Thousandths Err Ratio",
+         "The share of elements with a relative error below 0.005; 1 is best."},
+        {MODE_TENSOR, "Cosine", "The cosine of the angle between the two tensors; 1 is best."},
+        {MODE_TENSOR, "MaxAbsErr", "The largest difference between two elements; 0 is best."},
+        {MODE_TENSOR, "MaxRelativeErr", "The largest difference relative to the golden element; 0 is best."},
+    };
     struct json_writer json = {.out = &(struct buffer){0}, .tight = true};
 
     json_open(&json, NULL, '{');
-    for (size_t i = 0; modes[mode].tips[i][0]; i++)
-        json_put_text(&json, modes[mode].tips[i][0], str_from(modes[mode].tips[i][1]));
+    for (size_t i = 0; i < ARRAY_LEN(tips); i++)
+        if (tips[i].mode == (mode == MODE_STRUCTURE ? MODE_TENSOR : mode))
+            json_put_text(&json, tips[i].metric, str_from(tips[i].text));
     json_close(&json, '}');
     return buffer_move_to(json.out, arena);
 }
@@ -101,7 +95,7 @@ struct visdb_config viewer_config(struct arena *arena, const struct plan *plan, 
     config.ranks = distinct_numbers(arena, ranks, plan->count);
     if (plan->units[0].ranks[SIDE_GOLDEN]) {
         config.graph_type = STR("compare");
-        config.task = str_from(modes[mode].task);
+        config.task = str_from(tasks[mode]);
         config.tool_tip = tool_tip(arena, mode);
         config.node_colors = node_colors(arena, mode);
     }

@@ -7,24 +7,20 @@
 
 enum { PATH_NODES_MAX = 1000 }; /* Recorded parents may form a cycle. */
 
-static void forget_score(json_t *fields)
+/* `line` may be NULL. */
+static void replace_score(json_t *parameter, enum dump_mode mode, const struct line *line)
 {
-    for (enum dump_mode mode = 0; mode <= MODE_STRUCTURE; mode++)
-        for (size_t i = 0; i < metric_count(mode); i++)
-            json_object_del(fields, metric_name(mode, i).data);
-    json_object_del(fields, "Result");
-    json_object_del(fields, "Err_message");
-    json_object_del(fields, "Requires_grad Consistent");
-}
-
-static void add_score(json_t *fields, enum dump_mode mode, const struct line *line)
-{
+    unsigned fields[SCORE_FIELD_COUNT];
     struct buffer text = {0};
 
-    score_add_text(&text, mode, line);
-    text.data[0] = '{';
-    buffer_add_char(&text, '}');
-    json_object_update_new(fields, json_loadb(text.data, text.len, 0, NULL));
+    for (enum dump_mode other = 0; other <= MODE_STRUCTURE; other++)
+        for (size_t i = 0; i < score_fields(other, fields); i++)
+            json_object_del(parameter, score_key(other, fields[i]).data);
+    for (size_t i = 0; line && i < score_fields(mode, fields); i++) {
+        text.len = 0;
+        score_add_text(&text, line, fields[i]);
+        json_object_set_new(parameter, score_key(mode, fields[i]).data, json_text(buffer_str(&text)));
+    }
     buffer_free(&text);
 }
 
@@ -42,9 +38,10 @@ bool vis_record_save(const struct vis_file *file, const struct vis_record *recor
     json_t *path = json_array();
 
     for (size_t i = 0; i < node->value_count; i++) {
-        forget_score(record->stored[i].fields);
-        if (lines && node->values[i].form->kind != VALUE_NULL && node->values[i].form->kind != VALUE_GROUP)
-            add_score(record->stored[i].fields, file->mode, &lines[i]);
+        enum value_kind kind = node->values[i].form->kind;
+
+        replace_score(record->stored[i].fields, file->mode,
+                      lines && kind != VALUE_NULL && kind != VALUE_GROUP ? &lines[i] : NULL);
     }
     for (const struct node *up = node->match; up && json_array_size(path) < PATH_NODES_MAX; up = up->recorded_parent)
         json_array_insert_new(path, 0, json_text(up->label));

@@ -3,14 +3,16 @@
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <xlsxwriter.h>
 
 #include "base/library.h"
 #include "base/utf8.h"
-#include "engine/report/xlsx_check.h"
+#include "base/zip.h"
 
 enum { CELL_UNITS_MAX = 32767 }; /* Excel counts UTF-16 units. */
+enum { END_SIZE = 128 };         /* Holds the XML declaration and the root's name, or the root's closing tag. */
 static const long ZIP32_SIZE_MAX = 3L << 30;
 
 // clang-format off
@@ -32,7 +34,6 @@ struct xlsx {
     lxw_format *styles[ROW_STYLE_COUNT];
     VECTOR(uint64_t) row_bytes; /* Of each ended sheet, as XML. */
     struct buffer text;
-    bool finished;
 };
 
 /* libxlsxwriter dates a workbook with gmtime() while it closes, and libc has one result for all threads. Closing
@@ -64,14 +65,11 @@ static lxw_format *add_style(lxw_workbook *book, enum row_style style)
     return format;
 }
 
-struct xlsx *xlsx_create(struct staging *staging, const char *prefix, struct error *err)
+struct xlsx *xlsx_create(struct staging *staging, struct staged_file *file, struct error *err)
 {
-    if (!LIBRARY_LOAD(lxw, SONAME_xlsxwriter, LXW_FUNCTIONS, err))
-        return NULL;
-    struct staged_file *file = staged_file_create(staging, prefix, STAMP_SECONDS, ".xlsx", err);
     lxw_workbook_options options = {.constant_memory = LXW_TRUE, .tmpdir = (char *)staging_folder(staging)};
 
-    if (!file)
+    if (!LIBRARY_LOAD(lxw, SONAME_xlsxwriter, LXW_FUNCTIONS, err))
         return NULL;
     struct xlsx *xlsx = xcalloc(1, sizeof *xlsx);
     xlsx->file = file;
@@ -94,8 +92,6 @@ void xlsx_destroy(struct xlsx *xlsx)
             fclose(sheet->optimize_tmpfile);
         lxw.lxw_workbook_free(xlsx->book);
     }
-    if (!xlsx->finished)
-        staged_file_discard(xlsx->file);
     buffer_free(&xlsx->text);
     free(xlsx->row_bytes.items);
     free(xlsx);
@@ -178,29 +174,30 @@ static const char *fit_for_a_cell(struct buffer *out, struct str text)
     return buffer_cstr(out);
 }
 
-static lxw_error write_cell(struct xlsx *xlsx, lxw_col_t column, const struct sheet_cell *cell, lxw_format *style)
+/* Takes the cell off the front of `cells`. */
+static lxw_error write_cell(struct xlsx *xlsx, lxw_col_t column, struct str *cells, lxw_format *style)
 {
-    if (cell->kind == SHEET_NUMBER)
-        return lxw.worksheet_write_number(xlsx->sheet, xlsx->next_row, column, cell->number, style);
-    if (cell->kind == SHEET_BOOL)
-        return lxw.worksheet_write_boolean(xlsx->sheet, xlsx->next_row, column, cell->number != 0, style);
-    return lxw.worksheet_write_string(xlsx->sheet, xlsx->next_row, column, fit_for_a_cell(&xlsx->text, cell->text),
-                                      style);
+    struct sheet_cell cell;
+
+    memcpy(&cell, cells->data, sizeof cell);
+    struct str text = {cells->data + sizeof cell, cell.length};
+    *cells = str_skip(*cells, sizeof cell + cell.length);
+    if (cell.kind == SHEET_NUMBER)
+        return lxw.worksheet_write_number(xlsx->sheet, xlsx->next_row, column, cell.number, style);
+    if (cell.kind == SHEET_BOOL)
+        return lxw.worksheet_write_boolean(xlsx->sheet, xlsx->next_row, column, cell.number != 0, style);
+    return lxw.worksheet_write_string(xlsx->sheet, xlsx->next_row, column, fit_for_a_cell(&xlsx->text, text), style);
 }
 
 bool xlsx_append(struct xlsx *xlsx, const struct sheet_rows *rows, size_t first, size_t count, struct error *err)
 {
-    size_t offset = first ? rows->ends.items[first - 1].offset : 0;
-
     errno = 0;
     for (size_t row = first; row < first + count; row++, xlsx->next_row++) {
-        const struct row_end *end = &rows->ends.items[row];
+        struct str cells = sheet_rows_slice(rows, row, 1);
 
-        for (lxw_col_t column = 0; offset < end->offset; column++) {
-            struct sheet_cell cell;
+        for (lxw_col_t column = 0; cells.len; column++) {
+            lxw_error code = write_cell(xlsx, column, &cells, xlsx->styles[rows->ends.items[row].style]);
 
-            offset = sheet_read_cell(rows, offset, &cell);
-            lxw_error code = write_cell(xlsx, column, &cell, xlsx->styles[end->style]);
             if (code != LXW_NO_ERROR)
                 return failed(xlsx, code, err);
         }
@@ -208,17 +205,85 @@ bool xlsx_append(struct xlsx *xlsx, const struct sheet_rows *rows, size_t first,
     return check_rows_written(xlsx, err);
 }
 
+struct part_ends {
+    struct buffer head, tail;
+};
+
+static struct str last_bytes(struct str text)
+{
+    return str_skip(text, text.len - MIN(text.len, END_SIZE));
+}
+
+static bool keep_ends(void *context, struct str piece, struct error *err)
+{
+    struct part_ends *ends = context;
+
+    (void)err;
+    buffer_add(&ends->head, str_slice(piece, 0, MIN(piece.len, END_SIZE - ends->head.len)));
+    if (piece.len >= END_SIZE)
+        ends->tail.len = 0;
+    buffer_add(&ends->tail, last_bytes(piece));
+    return true;
+}
+
+static bool closes_its_root(const struct zip *zip, const struct zip_member *part, struct error *err)
+{
+    struct part_ends ends = {0};
+    char root[END_SIZE], closing[END_SIZE + 3];
+    bool ok = zip_stream(zip, part, UINT64_MAX, keep_ends, &ends, err) &&
+              sscanf(buffer_cstr(&ends.head), "<?%*[^>]> <%127[^ >]", root) == 1;
+
+    if (ok) {
+        snprintf(closing, sizeof closing, "</%s>", root);
+        ok = str_contains(last_bytes(buffer_str(&ends.tail)), str_from(closing));
+    }
+    buffer_free(&ends.head);
+    buffer_free(&ends.tail);
+    return ok;
+}
+
+/* Space that another writer frees can leave a hole before a sound end. A hole is a whole buffer of stdio's, which is
+ * more than all that surrounds a sheet's rows. */
+static bool holds_its_rows(const struct zip *zip, size_t sheet, uint64_t row_bytes)
+{
+    char name[64];
+
+    snprintf(name, sizeof name, "xl/worksheets/sheet%zu.xml", sheet + 1);
+    const struct zip_member *part = zip_find(zip, str_from(name));
+    return part && part->size > row_bytes;
+}
+
+/* While it closes a workbook, the library passes each part through a temporary file and checks none of those writes.
+ * On a disk that fills just then, it zips what arrived and reports success. So the workbook is read back. */
+static bool is_whole(const struct xlsx *xlsx, struct error *err)
+{
+    struct stat status;
+    struct zip zip;
+
+    err->errno_value = 0;
+    if (fstat(staged_file_fd(xlsx->file), &status) != 0)
+        return error_errno(err, "reading it back");
+    bool ok = zip_open(&zip, staged_file_fd(xlsx->file), (uint64_t)status.st_size, err);
+    for (size_t i = 0; ok && i < xlsx->row_bytes.count; i++)
+        ok = holds_its_rows(&zip, i, xlsx->row_bytes.items[i]);
+    for (size_t i = 0; ok && i < zip.count; i++)
+        ok = closes_its_root(&zip, &zip.members[i], err);
+    zip_close(&zip);
+    if (!ok && !err->errno_value)
+        error_set(err, "a part of the workbook was lost, probably because the disk is full");
+    return ok;
+}
+
 bool xlsx_finish(struct xlsx *xlsx, struct error *err)
 {
+    struct error damage;
+
     if (!end_sheet(xlsx, err))
         return false;
     lxw_error code = lxw.workbook_close(xlsx->book);
     xlsx->book = NULL;
     if (code != LXW_NO_ERROR)
         return failed(xlsx, code, err);
-    struct error damage;
-    if (!xlsx_is_whole(staged_file_fd(xlsx->file), xlsx->row_bytes.items, xlsx->row_bytes.count, &damage))
-        return staged_file_fail(xlsx->file, damage.text, err);
-    xlsx->finished = staged_file_finish(xlsx->file, err);
-    return xlsx->finished;
+    return is_whole(xlsx, &damage) ? staged_file_finish(xlsx->file, err)
+                                   : staged_file_fail(xlsx->file, damage.text, err);
 }

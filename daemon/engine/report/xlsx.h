@@ -6,9 +6,9 @@
 
 struct xlsx;
 
-/* The file will be named <prefix><timestamp>.xlsx. */
-struct xlsx *xlsx_create(struct staging *staging, const char *prefix, struct error *err);
-/* Discards it unless it was finished. Takes NULL. */
+/* Fills `file`, which the caller discards if that fails. */
+struct xlsx *xlsx_create(struct staging *staging, struct staged_file *file, struct error *err);
+/* Takes NULL. */
 void xlsx_destroy(struct xlsx *xlsx);
 
 /* Later rows go to this sheet. */

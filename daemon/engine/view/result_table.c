@@ -107,7 +107,7 @@ struct result_table *result_table_load(const char *path, struct error *err)
     struct result_table *table = xcalloc(1, sizeof *table);
 
     map_init(&table->long_cells, &table->arena, 0);
-    if (result_read(path, &(struct result_sink){.take_row = take_row, .context = table}, err))
+    if (result_read(path, take_row, table, err))
         return table;
     result_table_destroy(table);
     return NULL;

@@ -18,13 +18,15 @@ enum csv_state {
 };
 
 struct csv_parser {
-    const struct table_sink *sink;
+    table_row_sink *sink;
+    void *context;
     char delimiter;
     enum csv_state state;
     struct buffer text; /* The row's cells, end to end. */
     VECTOR(struct str) cells;
     size_t cell_start;
     size_t line, row_line;
+    double progress;
 };
 
 static char find_delimiter(struct str text, struct str heading)
@@ -59,8 +61,9 @@ static bool end_row(struct csv_parser *parser, bool ends_file, struct error *err
     for (size_t i = 0; i < parser->cells.count; text += parser->cells.items[i++].len)
         parser->cells.items[i].data = text;
 
-    struct table_row row = {parser->cells.items, parser->cells.count, 0, parser->delimiter, ends_file};
-    if (!parser->sink->take_row(parser->sink->context, &row, err))
+    struct table_row row = {parser->cells.items, parser->cells.count, 0,
+                            parser->delimiter,   ends_file,           parser->progress};
+    if (!parser->sink(parser->context, &row, err))
         return false;
     parser->text.len = parser->cells.count = parser->cell_start = 0;
     parser->row_line = ++parser->line;
@@ -125,9 +128,9 @@ static bool parse_end(struct csv_parser *parser, struct error *err)
     return (!parser->text.len && !parser->cells.count) || end_row(parser, true, err);
 }
 
-bool csv_read(const char *path, struct str heading, const struct table_sink *sink, struct error *err)
+bool csv_read(const char *path, struct str heading, table_row_sink *sink, void *context, struct error *err)
 {
-    struct csv_parser parser = {.sink = sink, .line = 1, .row_line = 1};
+    struct csv_parser parser = {.sink = sink, .context = context, .line = 1, .row_line = 1};
     struct text_file file;
     char *block = xmalloc(BLOCK_SIZE);
     bool ok = text_file_open(&file, path, UTF16_SIZE_MAX, err);
@@ -143,7 +146,7 @@ bool csv_read(const char *path, struct str heading, const struct table_sink *sin
             ok = error_errno(err, "%s", path);
         else if (!(count ? parse_block(&parser, text, err) : parse_end(&parser, err)))
             ok = error_prefix(err, "%s: line %zu", path, parser.row_line);
-        sink->progress(sink->context, (double)offset / (double)MAX(file.size, offset + 1));
+        parser.progress = (double)offset / (double)MAX(file.size, offset + 1);
     }
     text_file_close(&file);
     free(parser.cells.items);

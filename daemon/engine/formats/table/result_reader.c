@@ -11,8 +11,9 @@ static const struct str headings[RESULT_COLUMN_COUNT] = {
     STR_INIT("Bench l2norm"),
 };
 
-struct reader {
-    const struct result_sink *sink;
+struct result_reader {
+    result_row_sink *sink;
+    void *context;
     struct result_row row;
     size_t header_sheet;
 };
@@ -32,7 +33,7 @@ struct str result_cell_at(const struct result_row *row, size_t column)
 
 static bool take_line(void *context, const struct table_row *line, struct error *err)
 {
-    struct reader *reader = context;
+    struct result_reader *reader = context;
     struct result_row *row = &reader->row;
 
     row->line = *line;
@@ -46,25 +47,17 @@ static bool take_line(void *context, const struct table_row *line, struct error 
         for (enum result_column column = 0; column < RESULT_COLUMN_COUNT; column++)
             row->columns[column] = result_find_column(row, headings[column]);
     }
-    return reader->sink->take_row(reader->sink->context, row, err);
+    return reader->sink(reader->context, row, err);
 }
 
-static void pass_progress(void *context, double fraction)
+bool result_read(const char *path, result_row_sink *sink, void *context, struct error *err)
 {
-    const struct result_sink *sink = ((struct reader *)context)->sink;
-
-    if (sink->progress)
-        sink->progress(sink->context, fraction);
-}
-
-bool result_read(const char *path, const struct result_sink *sink, struct error *err)
-{
-    struct reader reader = {.sink = sink, .header_sheet = SIZE_MAX};
-    struct table_sink lines = {take_line, pass_progress, &reader};
+    struct result_reader reader = {.sink = sink, .context = context, .header_sheet = SIZE_MAX};
     struct str name = str_from(path);
     bool is_xlsx = cell_is(str_pop_last(&name), STR("xlsx"));
 
-    return (is_xlsx ? xlsx_read(path, &lines, err) : csv_read(path, headings[RESULT_NAME], &lines, err)) &&
+    return (is_xlsx ? xlsx_read(path, take_line, &reader, err)
+                    : csv_read(path, headings[RESULT_NAME], take_line, &reader, err)) &&
            (reader.row.header_count ||
             error_set(err, "%s: not a result of compare: no line has the heading \"NPU Name\"", path));
 }

@@ -35,14 +35,10 @@ struct result_row {
     size_t header_count, columns[RESULT_COLUMN_COUNT]; /* Of the last header. NO_COLUMN where it lacks one. */
 };
 
-struct result_sink {
-    bool (*take_row)(void *context, const struct result_row *row, struct error *err);
-    void (*progress)(void *context, double fraction); /* May be NULL. */
-    void *context;
-};
+typedef bool result_row_sink(void *context, const struct result_row *row, struct error *err);
 
 /* The path's ending tells a workbook. Errors name the file and the line, also those of the sink. */
-bool result_read(const char *path, const struct result_sink *sink, struct error *err);
+bool result_read(const char *path, result_row_sink *sink, void *context, struct error *err);
 
 /* The first cell that is this heading, or NO_COLUMN. */
 size_t result_find_column(const struct result_row *header, struct str heading);

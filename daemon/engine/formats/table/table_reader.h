@@ -14,19 +14,14 @@ struct table_row {
     size_t sheet;        /* From 0. */
     char delimiter;      /* 0 in a workbook. */
     bool lacks_line_end; /* A text file stops in this row. */
+    double progress;     /* About how much of the file has been read, from 0 to 1. */
 };
 
 /* False stops the reading. */
 typedef bool table_row_sink(void *context, const struct table_row *row, struct error *err);
 
-struct table_sink {
-    table_row_sink *take_row;
-    void (*progress)(void *context, double fraction);
-    void *context;
-};
-
 /* The delimiter (comma, semicolon, tab or bar) is the one next to `heading`, a name in the header line. */
-bool csv_read(const char *path, struct str heading, const struct table_sink *sink, struct error *err);
+bool csv_read(const char *path, struct str heading, table_row_sink *sink, void *context, struct error *err);
 
 /* All worksheets, in the workbook's order. Rows without cells are left out. */
-bool xlsx_read(const char *path, const struct table_sink *sink, struct error *err);
+bool xlsx_read(const char *path, table_row_sink *sink, void *context, struct error *err);
