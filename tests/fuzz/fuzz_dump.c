@@ -33,7 +33,7 @@ static void compare_with_itself(struct arena *arena, const struct dump *dump)
             if (pairing_value(&pairing, i, k).golden.value != value ||
                 (!is_blank && (line.verdict != VERDICT_PASS || line.notes)))
                 abort();
-            columns_add_line(&(struct columns){.mode = MODE_STATISTICS}, &cells, &encoder, &line, STR(""));
+            columns_add_line(&(struct table_columns){.mode = MODE_STATISTICS}, &cells, &encoder, &line, STR(""));
         }
     }
     line_encoder_free(&encoder);

@@ -151,7 +151,7 @@ TEST(a_leaf_that_a_repeated_key_replaces_leaves_no_trace)
 
 TEST(recalled_cells_equal_those_that_are_made_anew)
 {
-    const struct columns columns = {.mode = MODE_STATISTICS};
+    const struct table_columns columns = {.mode = MODE_STATISTICS};
     const struct dump *dump = any_dump();
     const struct value *values[1500];
     size_t count = 0;

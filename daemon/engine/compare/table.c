@@ -21,7 +21,7 @@ struct row_batch {
 
 struct table {
     const struct compared_pair *pair;
-    struct columns columns;
+    struct table_columns columns;
     struct str *stack_cells; /* By the op's index in the dump. */
     struct tensor_work tensors;
     struct row_batch *batches;

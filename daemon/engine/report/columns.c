@@ -1,16 +1,16 @@
 #include "engine/report/columns.h"
 
-#include "engine/formats/msprobe/leaf.h"
-
 #include <math.h>
 #include <stdlib.h>
+
+#include "engine/formats/msprobe/leaf.h"
 
 #define NOT_AVAILABLE STR("N/A")
 
 enum { RECENT_BITS = 8, RECENT_SIZE_MAX = 480 };
 
 /* With statistics, the cells from the dtypes to the golden's norm follow from the two values alone. A tensor has a
- * line for each op and module that it passes, so most lines can copy those cells from one shortly before. */
+ * line for each call and module that it passes, so most lines can copy those cells from one shortly before. */
 struct recent_cells {
     struct value target, golden;
     size_t size;
@@ -31,7 +31,7 @@ static void add_names(struct sheet_rows *rows, const char *const *names)
 
 #define ADD_NAMES(rows, ...) add_names(rows, (const char *const[]){__VA_ARGS__, NULL})
 
-void columns_add_header(const struct columns *columns, struct sheet_rows *rows)
+void columns_add_header(const struct table_columns *columns, struct sheet_rows *rows)
 {
     ADD_NAMES(rows, "NPU Name", "Bench Name", "NPU Dtype", "Bench Dtype", "NPU Tensor Shape", "Bench Tensor Shape",
               "NPU Requires_grad", "Bench Requires_grad");
@@ -204,7 +204,7 @@ static struct str accuracy_reached(const struct line *line)
     return missed ? STR("No") : STR("Yes");
 }
 
-static void add_tensor_columns(const struct columns *columns, struct sheet_rows *rows, struct buffer *scratch,
+static void add_tensor_columns(const struct table_columns *columns, struct sheet_rows *rows, struct buffer *scratch,
                                const struct line *line)
 {
     struct buffer name = {0};
@@ -231,7 +231,7 @@ static void add_notes(struct sheet_rows *rows, struct buffer *scratch, unsigned 
     add_gathered(rows, scratch);
 }
 
-void columns_add_line(const struct columns *columns, struct sheet_rows *rows, struct line_encoder *encoder,
+void columns_add_line(const struct table_columns *columns, struct sheet_rows *rows, struct line_encoder *encoder,
                       const struct line *line, struct str stack_cell)
 {
     static const enum row_style highlights[VERDICT_COUNT] = {ROW_PLAIN, ROW_YELLOW, ROW_RED};

@@ -5,12 +5,12 @@
 #include "engine/measure/line.h"
 #include "engine/report/sheet_rows.h"
 
-struct columns {
+struct table_columns {
     enum dump_mode mode;
     bool has_stacks, has_accuracy, highlight;
 };
 
-void columns_add_header(const struct columns *columns, struct sheet_rows *rows);
+void columns_add_header(const struct table_columns *columns, struct sheet_rows *rows);
 
 /* A stack as an encoded cell. Stacks are most of a table's bytes, so each is encoded once. */
 struct str columns_encode_stack(struct arena *arena, enum sheet_format format, const struct stack *stack);
@@ -24,5 +24,5 @@ struct line_encoder {
 void line_encoder_free(struct line_encoder *encoder);
 
 /* `stack_cell` is from columns_encode_stack(), or empty for none. */
-void columns_add_line(const struct columns *columns, struct sheet_rows *rows, struct line_encoder *encoder,
+void columns_add_line(const struct table_columns *columns, struct sheet_rows *rows, struct line_encoder *encoder,
                       const struct line *line, struct str stack_cell);

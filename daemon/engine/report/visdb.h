@@ -12,7 +12,6 @@
 #include "engine/job/part.h"
 #include "engine/model/run.h"
 #include "engine/report/visdb_file.h"
-#include "engine/report/visdb_record.h"
 
 struct visdb_graph {
     size_t number; /* Different for each graph. The table holds them in this order. */

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/arena.h"
+#include "base/buffer.h"
 #include "engine/report/visdb_file.h"
 #include "engine/report/visdb_record.h"
 

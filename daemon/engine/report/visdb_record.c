@@ -1,4 +1,5 @@
 #include "engine/report/visdb_record.h"
+#include "base/macros.h"
 
 #include <assert.h>
 

@@ -1,7 +1,7 @@
 /* visdb_record.h - SQLite's encodings of integers and rows (sqlite.org/fileformat2.html, 1.6 and 2.1). */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/str.h"
 
 enum { VARINT_MAX = 9 };
 
