@@ -7,18 +7,6 @@
 #include "runner/memory_limit.h"
 #include "runner/pool.h"
 
-static bool find_answer(struct view *view, const Drift__Read *read, struct query *query)
-{
-    const struct view_route *route = view_route_find(str_from(read->route));
-
-    if (!route)
-        return query_fail(query, FAULT_ABSENT, "there is no such route");
-    return view_answer(view, route, query) &&
-           (query->text.len <= READ_ANSWER_MAX ||
-            query_fail(query, FAULT_QUERY, "the answer is over %d MiB; ask with a smaller limit",
-                       READ_ANSWER_MAX >> 20));
-}
-
 static bool answer(struct view *view, const Drift__Read *read)
 {
     static const Drift__ErrorCode codes[] = {[FAULT_FILE] = DRIFT__ERROR_CODE__ERROR_CODE_STORAGE,
@@ -31,7 +19,9 @@ static bool answer(struct view *view, const Drift__Read *read)
     struct query query = {.parameters = parameters};
     char *problem = NULL;
 
-    if (find_answer(view, read, &query)) {
+    if (view_answer(view, read->route, &query) && query.text.len > READ_ANSWER_MAX)
+        query_fail(&query, FAULT_QUERY, "the answer is over %d MiB; ask with a smaller limit", READ_ANSWER_MAX >> 20);
+    if (!query.fault) {
         reply.body = (ProtobufCBinaryData){query.text.len, (uint8_t *)query.text.data};
     } else {
         error.code = codes[query.fault];

@@ -47,7 +47,7 @@ static void read_result(const struct route *route)
     json_object_set_new(route->parameters, "file", json_string(strstr(route->read->name, "table") ? table : database));
     if (json_object_get(route->parameters, "survey"))
         json_object_set_new(route->parameters, "survey", json_string(database));
-    view_answer(view, view_route_find(str_from(route->read->name)), &query);
+    view_answer(view, route->read->name, &query);
     buffer_free(&query.text);
     view_destroy(view);
 }

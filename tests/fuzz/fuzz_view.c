@@ -78,7 +78,7 @@ static void ask(struct view *view, const char *route, const json_t *parameters)
 {
     struct query query = {.parameters = parameters};
 
-    if (view_answer(view, view_route_find(str_from(route)), &query) ? !query.text.len : !query.err.text[0])
+    if (view_answer(view, route, &query) ? !query.text.len : !query.err.text[0])
         abort();
     buffer_free(&query.text);
 }

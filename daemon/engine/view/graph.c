@@ -4,22 +4,23 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "engine/view/words.h"
+#include "base/first_error.h"
+#include "engine/view/query.h"
 
-struct loading {
+struct graph_loading {
     struct graph *graph;
     const struct vis_file *file;
-    bool has_failed[SIDE_COUNT];
-    struct error errors[SIDE_COUNT];
+    struct first_error failure;
 };
 
 static void load_run(void *context, size_t side, unsigned worker)
 {
-    struct loading *loading = context;
+    struct graph_loading *loading = context;
+    struct error err;
 
     (void)worker;
-    loading->has_failed[side] =
-        !vis_tree_read(loading->file, loading->graph->unit, side, &loading->graph->runs[side], &loading->errors[side]);
+    if (!vis_tree_read(loading->file, loading->graph->unit, side, &loading->graph->runs[side], &err))
+        first_error_offer(&loading->failure, side, &err);
 }
 
 struct node *graph_find(const struct graph *graph, enum side side, struct str label)
@@ -51,7 +52,7 @@ static void place_golden_only(struct graph *graph)
 {
     const struct vis_tree *golden = &graph->runs[SIDE_GOLDEN];
     /* By 1 + a golden parent's index, and at 0 for none: the node that its next child goes behind. */
-    struct node **latest = xcalloc(golden->tree->node_count + 1, sizeof *latest);
+    struct node **latest = ARENA_ARRAY(graph->tree->arena, struct node *, golden->tree->node_count + 1);
 
     for (size_t i = 0; i < golden->rows.count; i++) {
         struct node *node = golden->rows.items[i].node, *above = node->recorded_parent;
@@ -69,7 +70,6 @@ static void place_golden_only(struct graph *graph)
             node_move(node, parent);
         *anchor = node;
     }
-    free(latest);
 }
 
 /* A node whose parent is missing, or is its own descendant, would be left out in silence with all that it holds. */
@@ -103,7 +103,7 @@ static bool build(struct graph *graph, struct error *err)
     if (graph->is_comparison)
         place_golden_only(graph);
     tree_arrange(graph->tree);
-    graph->marks = xcalloc(graph->tree->count, sizeof *graph->marks);
+    graph->marks = ARENA_ARRAY(graph->tree->arena, struct node_marks, graph->tree->count);
     return check_placed(graph, err);
 }
 
@@ -131,46 +131,44 @@ static void judge_uncompared(struct graph *graph)
 struct graph *graph_open(const struct vis_file *file, struct unit_id unit, struct parallel *parallel, struct error *err)
 {
     struct graph *graph = xcalloc(1, sizeof *graph);
-    struct loading loading = {.graph = graph, .file = file};
+    struct graph_loading loading = {graph, file, FIRST_ERROR(err)};
 
     *graph = (struct graph){.unit = unit, .is_comparison = file->is_comparison};
     parallel_for(parallel, file->is_comparison ? SIDE_COUNT : 1, load_run, &loading);
-    if (loading.has_failed[SIDE_TARGET] || loading.has_failed[SIDE_GOLDEN]) {
-        *err = loading.errors[loading.has_failed[SIDE_TARGET] ? SIDE_TARGET : SIDE_GOLDEN];
-    } else if (build(graph, err)) {
-        if (file->is_comparison && file->mode != MODE_STRUCTURE)
-            judge_uncompared(graph);
-        return graph;
-    } else {
-        error_prefix(err, "%s: step %" PRId64 ", rank %" PRId64, file->path, unit.step, unit.rank);
-    }
-    graph_close(graph);
-    return NULL;
+    if (loading.failure.count ||
+        !(build(graph, err) || error_prefix(err, "%s: step %" PRId64 ", rank %" PRId64, file->path, unit.step, unit.rank)))
+        graph_close(&graph);
+    else if (file->is_comparison && file->mode != MODE_STRUCTURE)
+        judge_uncompared(graph);
+    return graph;
 }
 
-void graph_close(struct graph *graph)
+void graph_close(struct graph **graph)
 {
-    if (!graph)
+    if (!*graph)
         return;
     for (enum side side = 0; side < SIDE_COUNT; side++) {
-        arena_free(&graph->runs[side].arena);
-        free(graph->runs[side].rows.items);
+        arena_free(&(*graph)->runs[side].arena);
+        free((*graph)->runs[side].rows.items);
     }
-    free(graph->marks);
-    free(graph->sought);
-    free(graph->node_of_op);
-    free(graph);
+    free((*graph)->sought);
+    free((*graph)->node_of_op);
+    free(*graph);
+    *graph = NULL;
 }
 
-void graph_join(struct graph *graph, const struct survey_unit *survey)
+void graph_join(struct graph *graph, const struct survey *survey)
 {
+    if (graph->node_of_op && graph->joined == (survey ? survey->serial : 0))
+        return;
+    graph->joined = survey ? survey->serial : 0;
     for (struct node_marks *marks = graph->marks; marks < graph->marks + graph->tree->count; marks++)
         *marks = (struct node_marks){.is_sought = marks->is_sought};
     free(graph->node_of_op);
-    graph->node_of_op = xcalloc(survey ? survey->op_count + 1 : 1, sizeof *graph->node_of_op);
-    for (size_t i = 0; survey && i < survey->op_count; i++)
-        if ((graph->node_of_op[i] = graph_find(graph, SIDE_TARGET, survey->ops[i].name)))
-            graph->marks[graph->node_of_op[i]->order].op = &survey->ops[i];
+    graph->node_of_op = xcalloc(survey ? survey->ops.count + 1 : 1, sizeof *graph->node_of_op);
+    for (size_t i = 0; survey && i < survey->ops.count; i++)
+        if ((graph->node_of_op[i] = graph_find(graph, SIDE_TARGET, survey->ops.items[i].name)))
+            graph->marks[graph->node_of_op[i]->order].op = &survey->ops.items[i];
     for (size_t i = 0; i + 1 < graph->tree->count; i++) {
         const struct node *node = graph->tree->order[i];
         struct node_marks *own = &graph->marks[i], *sum = &graph->marks[node->parent->order];

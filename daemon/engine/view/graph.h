@@ -26,16 +26,18 @@ struct graph {
     struct tree *tree;
     struct node_marks *marks; /* By a node's order. */
     struct node **node_of_op; /* By the index in the survey that was joined; NULL for an op without a node. */
+    uint64_t joined;          /* The serial of that survey's unit, or 0. */
     char *sought;             /* The last search. The page asks twice in a row, and again for each next hit. */
 };
 
 /* An absent step or rank fails with errno_value ENOENT. */
 struct graph *graph_open(const struct vis_file *file, struct unit_id unit, struct parallel *parallel,
                          struct error *err);
-void graph_close(struct graph *graph);
+/* Leaves NULL there, and takes NULL. */
+void graph_close(struct graph **graph);
 
-/* Gives the target's nodes their ops, by label, and counts again. `survey` may be NULL, and must outlive its use. */
-void graph_join(struct graph *graph, const struct survey_unit *survey);
+/* Gives the target's nodes their ops, by label, and counts again. It costs nothing while the loaded unit stays the same. `survey` may be NULL. */
+void graph_join(struct graph *graph, const struct survey *survey);
 
 /* Marks the nodes that have all the words in their label, or in that of their match. */
 void graph_seek(struct graph *graph, const char *words);

@@ -4,15 +4,15 @@
 #include "engine/view/routes.h"
 
 enum { VALUES_MAX = 2000, FRAMES_MAX = 500 };
+enum { FLOW_CALLS_MAX = 60, FLOW_SOURCES_MAX = 8, FLOW_NODES_MAX = FLOW_CALLS_MAX + FLOW_SOURCES_MAX };
 
 json_t *graph_overview(struct view *view, struct query *query)
 {
     static const char *const modes[] = {
         [MODE_STATISTICS] = "statistics", [MODE_MD5] = "md5", [MODE_TENSOR] = "tensor", [MODE_STRUCTURE] = "structure"};
-    const struct vis_file *file = shelf_vis_file(view, query);
+    const struct vis_file *file = view->vis;
 
-    if (!file)
-        return NULL;
+    (void)query;
     return json_pack("{sb ss? sb sI so}", "comparison", file->is_comparison, "mode",
                      file->is_comparison ? modes[file->mode] : NULL, "overflow_check", file->checks_overflow,
                      "micro_steps", (json_int_t)file->page_count, "steps",
@@ -24,7 +24,7 @@ static const char *overflow_of(const struct node *node)
     return node && node->overflow ? overflow_names[node->overflow].data : NULL;
 }
 
-json_t *node_to_json(const struct graph *graph, const struct node *node)
+static json_t *node_to_json(const struct graph *graph, const struct node *node)
 {
     static const char *const types[] = {[NODE_MODULE] = "module", [NODE_API] = "api", [NODE_COLLECTION] = "collection"};
     const struct node_marks *marks = &graph->marks[node->order];
@@ -36,7 +36,7 @@ json_t *node_to_json(const struct graph *graph, const struct node *node)
                      graph_is_unmatched(graph, node), "by_hand", node->is_edited, "verdict",
                      node->is_judged ? verdict_name(node->verdict).data : NULL, "overflow", overflow_of(node),
                      "golden_overflow", overflow_of(node->match), "micro_step", (json_int_t)node->page, "children",
-                     (int)marks->children, "role", op ? survey_role_name(op->role) : NULL, "error",
+                     (int)marks->children, "role", op ? survey_role_names[op->role] : NULL, "error",
                      op ? json_measure(op->error) : NULL, "floor", op ? json_measure(op->floor) : NULL, "below",
                      "causes", (int)marks->causes, "errors", (int)marks->errors, "unmatched", (int)marks->unmatched);
 }
@@ -47,7 +47,8 @@ static bool is_on_page(const struct node *node, int64_t page)
     return page < 0 || node->depth != 1 || node->page == page;
 }
 
-size_t child_position(const struct graph *graph, const struct node *parent, const struct node *inner, int64_t page)
+/* Among the parent's children on that page, or on all for -1: the place of the one that holds `inner`, or else 0. */
+static size_t child_position(const struct graph *graph, const struct node *parent, const struct node *inner, int64_t page)
 {
     size_t position = 0;
 
@@ -59,17 +60,30 @@ size_t child_position(const struct graph *graph, const struct node *parent, cons
     return 0;
 }
 
+/* The node of the joint tree that the parameter names, in the run that `side_parameter` names. By default the root. */
+static const struct node *query_node(struct query *query, const struct graph *graph, const char *parameter,
+                                     const char *side_parameter)
+{
+    static const char *const sides[] = {[SIDE_TARGET] = "target", [SIDE_GOLDEN] = "golden", NULL};
+    const char *name = query_text(query, parameter);
+    enum side side = query_choice(query, side_parameter, sides);
+    const struct node *node = *name ? graph_find(graph, side, str_from(name)) : graph->tree->root;
+
+    if (node)
+        return graph_side(graph, node) == SIDE_GOLDEN && node->match ? node->match : node;
+    query_fail(query, FAULT_ABSENT, "this graph has no node %s", name);
+    return graph->tree->root;
+}
+
 json_t *graph_children(struct view *view, struct query *query)
 {
-    const struct graph *graph = shelf_graph(view, query);
-    const struct node *parent = graph ? shelf_node(graph, query, "node", "side") : NULL;
-    const struct node *inner = parent ? shelf_node(graph, query, "around", "around_side") : NULL;
-    int64_t micro_step = -1;
-    struct page page;
+    const struct graph *graph = view->graph;
+    const struct node *parent = query_node(query, graph, "node", "side");
+    const struct node *inner = query_node(query, graph, "around", "around_side");
+    struct page_range page = query_page(query);
+    int64_t micro_step = query_number(query, "micro_step", 0, INT32_MAX, -1);
     size_t total = 0;
 
-    if (!inner || !query_page(query, &page) || !query_number(query, "micro_step", 0, INT32_MAX, &micro_step))
-        return NULL;
     if (inner != graph->tree->root) {
         size_t position = child_position(graph, parent, inner, micro_step);
 
@@ -122,13 +136,13 @@ static unsigned filters_of(const struct graph *graph, const struct node *node)
     return filters;
 }
 
-struct search {
+struct node_search {
     unsigned filter;
     size_t counts[FILTER_COUNT]; /* Of the nodes that have the words. */
     VECTOR(const struct node *) found;
 };
 
-static void search_under(const struct graph *graph, const struct node *top, struct search *search)
+static void search_under(const struct graph *graph, const struct node *top, struct node_search *search)
 {
     for (size_t i = graph_first_under(graph, top); i <= top->order; i++) {
         unsigned filters = graph->marks[i].is_sought ? filters_of(graph, graph->tree->order[i]) : 0;
@@ -141,7 +155,7 @@ static void search_under(const struct graph *graph, const struct node *top, stru
 }
 
 /* The hit after or before `from`, going round at the ends. From the root, which is last, that is the first or last. */
-static size_t step_from(const struct search *search, const struct node *from, bool backwards)
+static size_t step_from(const struct node_search *search, const struct node *from, bool backwards)
 {
     size_t before = 0, count = search->found.count;
 
@@ -153,30 +167,25 @@ static size_t step_from(const struct search *search, const struct node *from, bo
 json_t *graph_search(struct view *view, struct query *query)
 {
     static const char *const moves[] = {"none", "next", "previous", NULL};
-    struct graph *graph = shelf_graph(view, query);
-    const struct node *from = graph ? shelf_node(graph, query, "node", "side") : NULL;
-    struct search search = {0};
-    int64_t micro_step = -1;
-    struct page page;
-    unsigned move;
+    struct graph *graph = view->graph;
+    const struct node *from = query_node(query, graph, "node", "side");
+    struct page_range page = query_page(query);
+    struct node_search search = {.filter = query_choice(query, "filter", filter_names)};
+    unsigned move = query_choice(query, "move", moves);
+    int64_t micro_step = query_number(query, "micro_step", 0, INT32_MAX, -1);
 
-    if (!from || !query_page(query, &page) || !query_choice(query, "filter", filter_names, &search.filter) ||
-        !query_choice(query, "move", moves, &move) || !query_number(query, "micro_step", 0, INT32_MAX, &micro_step))
-        return NULL;
     graph_seek(graph, query_text(query, "q"));
     for (const struct node *top = graph->tree->root->first_child; top; top = top->next)
         if (is_on_page(top, micro_step))
             search_under(graph, top, &search);
     if (move)
         page.offset = step_from(&search, from, move == 2);
-    json_t *nodes = json_array(), *counts = json_object();
+    json_t *nodes = json_array();
     for (size_t i = page.offset; i < MIN(search.found.count, page.offset + page.limit); i++)
         json_array_append_new(nodes, node_to_json(graph, search.found.items[i]));
-    for (size_t filter = 0; filter < FILTER_COUNT; filter++)
-        json_object_set_new(counts, filter_names[filter], json_integer((json_int_t)search.counts[filter]));
     free(search.found.items);
     return json_pack("{sI sI so so}", "total", (json_int_t)search.found.count, "offset", (json_int_t)page.offset,
-                     "counts", counts, "nodes", nodes);
+                     "counts", counts_to_json(filter_names, search.counts), "nodes", nodes);
 }
 
 static json_t *values_to_json(const struct vis_records *records)
@@ -236,12 +245,12 @@ static json_t *side_to_json(const struct vis_record *record)
 
 json_t *graph_node(struct view *view, struct query *query)
 {
-    const struct graph *graph = shelf_graph(view, query);
-    const struct node *node = graph ? shelf_node(graph, query, "node", "side") : NULL;
+    const struct graph *graph = view->graph;
+    const struct node *node = query_node(query, graph, "node", "side");
     struct vis_records records;
     json_t *answer = NULL;
 
-    if (!node)
+    if (query->fault)
         return NULL;
     bool is_target = graph_side(graph, node) == SIDE_TARGET;
     if (vis_records_read(&records, view->vis, is_target ? node : NULL, is_target ? node->match : node, &query->err)) {
@@ -257,4 +266,71 @@ json_t *graph_node(struct view *view, struct query *query)
     }
     vis_records_free(&records);
     return answer;
+}
+
+/* The dataflow among one module's calls. An edge between two ops anywhere below becomes one between the calls that hold
+ * them, and a producer outside the window is drawn as a source. */
+struct flow_window {
+    const struct graph *graph;
+    const struct node *nodes[FLOW_NODES_MAX]; /* The calls, then the sources. */
+    size_t call_count, count;
+    /* From a node to a call: 1 + the weightiest role among the producers, or 0 for no edge. */
+    uint8_t edges[FLOW_NODES_MAX][FLOW_CALLS_MAX];
+};
+
+/* FLOW_NODES_MAX if there is no room for it. */
+static size_t index_of(struct flow_window *flow, const struct node *producer)
+{
+    for (size_t i = 0; i < flow->count; i++)
+        if (i < flow->call_count ? graph_holds(flow->graph, flow->nodes[i], producer) : flow->nodes[i] == producer)
+            return i;
+    if (flow->count == flow->call_count + FLOW_SOURCES_MAX)
+        return FLOW_NODES_MAX;
+    flow->nodes[flow->count] = producer;
+    return flow->count++;
+}
+
+static void add_edges_into(struct flow_window *flow, size_t call)
+{
+    const struct graph *graph = flow->graph;
+    const struct node *top = flow->nodes[call];
+
+    for (size_t position = graph_first_under(graph, top); position <= top->order; position++) {
+        const struct survey_op *op = graph->marks[position].op;
+
+        for (size_t i = 0; op && i < op->input_count; i++) {
+            const struct node *producer = graph->node_of_op[op->inputs[i].producer];
+            size_t from = producer && !graph_holds(graph, top, producer) ? index_of(flow, producer) : FLOW_NODES_MAX;
+
+            if (from != FLOW_NODES_MAX)
+                flow->edges[from][call] =
+                    (uint8_t)MAX(flow->edges[from][call], 1 + graph->marks[producer->order].op->role);
+        }
+    }
+}
+
+json_t *graph_flow(struct view *view, struct query *query)
+{
+    const struct graph *graph = view->graph;
+    const struct node *parent = query_node(query, graph, "node", "side");
+    const struct node *inner = query_node(query, graph, "around", "around_side");
+    size_t total = graph->marks[parent->order].children, middle = child_position(graph, parent, inner, -1), skipped = 0;
+    struct flow_window flow = {.graph = graph, .call_count = MIN(total, FLOW_CALLS_MAX)};
+    size_t first = middle > FLOW_CALLS_MAX / 2 ? MIN(middle - FLOW_CALLS_MAX / 2, total - flow.call_count) : 0;
+    json_t *calls = json_array(), *sources = json_array(), *edges = json_array();
+
+    for (const struct node *child = parent->first_child; flow.count < flow.call_count; child = child->next)
+        if (skipped++ >= first)
+            flow.nodes[flow.count++] = child;
+    for (size_t call = 0; call < flow.call_count; call++)
+        add_edges_into(&flow, call);
+    for (size_t from = 0; from < flow.count; from++) {
+        json_array_append_new(from < flow.call_count ? calls : sources, node_to_json(graph, flow.nodes[from]));
+        for (int to = 0; to < FLOW_CALLS_MAX; to++)
+            if (flow.edges[from][to])
+                json_array_append_new(edges, json_pack("{si si ss}", "from", (int)from, "to", to, "role",
+                                                       survey_role_names[flow.edges[from][to] - 1U]));
+    }
+    return json_pack("{so sI so so so}", "parent", node_to_json(graph, parent), "offset", (json_int_t)first, "calls",
+                     calls, "sources", sources, "edges", edges);
 }

@@ -12,7 +12,7 @@ struct node_pair {
 };
 
 /* The graph in memory is changed as the work goes on, and dropped afterwards. */
-struct edit {
+struct match_edit {
     const struct graph *graph;
     bool links;
     VECTOR(struct node_pair) pairs;
@@ -20,7 +20,7 @@ struct edit {
     struct arena arena;
 };
 
-static void add_pair(struct edit *edit, struct node *target, struct node *golden)
+static void add_pair(struct match_edit *edit, struct node *target, struct node *golden)
 {
     target->match = edit->links ? golden : NULL;
     golden->match = edit->links ? target : NULL;
@@ -49,7 +49,7 @@ static struct str likeness(struct arena *arena, const struct node *node)
 }
 
 /* The k-th free child of the target meets the k-th free golden child that is like it. */
-static void pair_children(struct edit *edit, struct node_pair parents)
+static void pair_children(struct match_edit *edit, struct node_pair parents)
 {
     struct map queues;
 
@@ -66,14 +66,14 @@ static void pair_children(struct edit *edit, struct node_pair parents)
     }
 }
 
-static void part_children(struct edit *edit, struct node_pair parents)
+static void part_children(struct match_edit *edit, struct node_pair parents)
 {
     for (struct node *child = parents.target->first_child; child; child = child->next)
         if (graph_side(edit->graph, child) == SIDE_TARGET && child->match)
             add_pair(edit, child, child->match);
 }
 
-static void plan(struct edit *edit, struct node_pair pair, bool with_children)
+static void plan(struct match_edit *edit, struct node_pair pair, bool with_children)
 {
     struct node *target = twin_of(&edit->graph->runs[SIDE_TARGET], pair.target->call);
     struct node *golden = twin_of(&edit->graph->runs[SIDE_GOLDEN], pair.golden->call);
@@ -96,7 +96,7 @@ static bool is_partly_compared(const struct vis_records *records)
     return records->pair_count > node->value_count || (kinds & BIT(VALUE_NULL) && !(kinds & BIT(VALUE_TENSOR)));
 }
 
-static const struct line *score(struct edit *edit, enum dump_mode mode, struct vis_records *records)
+static const struct line *score(struct match_edit *edit, enum dump_mode mode, struct vis_records *records)
 {
     struct vis_record *target = &records->sides[SIDE_TARGET], *golden = &records->sides[SIDE_GOLDEN];
     struct tensor_work tensors = {
@@ -112,7 +112,7 @@ static const struct line *score(struct edit *edit, enum dump_mode mode, struct v
     return lines;
 }
 
-static bool save_pair(struct edit *edit, const struct vis_file *file, struct node_pair pair, struct error *err)
+static bool save_pair(struct match_edit *edit, const struct vis_file *file, struct node_pair pair, struct error *err)
 {
     struct vis_records records;
     struct vis_record *target = &records.sides[SIDE_TARGET];
@@ -129,11 +129,11 @@ static bool save_pair(struct edit *edit, const struct vis_file *file, struct nod
 
 static json_t *carry_out(struct view *view, struct query *query, struct node_pair pair, bool links)
 {
-    struct edit edit = {.graph = view->graph, .links = links};
+    struct match_edit edit = {.graph = view->graph, .links = links};
     sqlite3 *db = view->vis->db[0];
-    bool with_children;
+    bool with_children = query_flag(query, "children");
 
-    if (!query_flag(query, "children", &with_children))
+    if (query->fault)
         return NULL;
     env_init(&edit.env, view->parallel, (struct job_observer){0}, "match");
     plan(&edit, pair, with_children);
@@ -143,7 +143,7 @@ static json_t *carry_out(struct view *view, struct query *query, struct node_pai
     ok = ok && database_execute(db, "COMMIT", &query->err);
     if (!ok)
         sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);
-    shelf_drop_graph(view);
+    graph_close(&view->graph);
     env_fini(&edit.env);
     free(edit.pairs.items);
     arena_free(&edit.arena);
@@ -156,41 +156,33 @@ static struct node *named_node(const struct graph *graph, struct query *query, e
     struct node *node = graph_find(graph, side, str_from(name));
 
     if (!*name)
-        query_fail(query, FAULT_QUERY, "%s must name a node", parameter);
-    else if (!node)
-        query_fail(query, FAULT_ABSENT, "the %s run has no node %s", parameter, name);
-    return *name ? node : NULL;
+        return query_fail(query, FAULT_QUERY, "%s must name a node", parameter);
+    return node ? node : query_fail(query, FAULT_ABSENT, "the %s run has no node %s", parameter, name);
 }
 
 json_t *graph_match_by_hand(struct view *view, struct query *query)
 {
-    const struct graph *graph = shelf_graph(view, query);
-    struct node *target = graph ? named_node(graph, query, SIDE_TARGET) : NULL;
-    struct node *golden = target ? named_node(graph, query, SIDE_GOLDEN) : NULL;
+    struct node *target = named_node(view->graph, query, SIDE_TARGET);
+    struct node *golden = named_node(view->graph, query, SIDE_GOLDEN);
 
-    if (!golden)
+    if (!target || !golden)
         return NULL;
-    const struct node *taken = target->match ? target : golden->match ? golden : NULL;
-    if (taken)
-        query_fail(query, FAULT_QUERY, "%s is matched with %s; unmatch it first", taken->label.data,
-                   taken->match->label.data);
-    else if (target->type != golden->type)
-        query_fail(query, FAULT_QUERY, "a module can only be matched with a module, and an API with an API");
-    else
-        return carry_out(view, query, (struct node_pair){target, golden}, true);
-    return NULL;
+    const struct node *taken = target->match ? target : golden;
+    if (taken->match)
+        return query_fail(query, FAULT_QUERY, "%s is matched with %s; unmatch it first", taken->label.data,
+                          taken->match->label.data);
+    if (target->type != golden->type)
+        return query_fail(query, FAULT_QUERY, "a module can only be matched with a module, and an API with an API");
+    return carry_out(view, query, (struct node_pair){target, golden}, true);
 }
 
 json_t *graph_unmatch_by_hand(struct view *view, struct query *query)
 {
-    const struct graph *graph = shelf_graph(view, query);
-    struct node *target = graph ? named_node(graph, query, SIDE_TARGET) : NULL;
+    struct node *target = named_node(view->graph, query, SIDE_TARGET);
 
-    if (target && target->match)
-        return carry_out(view, query, (struct node_pair){target, target->match}, false);
-    if (target)
-        query_fail(query, FAULT_QUERY, "%s is not matched", target->label.data);
-    return NULL;
+    if (target && !target->match)
+        return query_fail(query, FAULT_QUERY, "%s is not matched", target->label.data);
+    return target ? carry_out(view, query, (struct node_pair){target, target->match}, false) : NULL;
 }
 
 static bool add_mapping(const struct vis_file *file, const struct node *target, struct query *query)
@@ -210,10 +202,8 @@ static bool add_mapping(const struct vis_file *file, const struct node *target, 
 
 json_t *graph_mapping(struct view *view, struct query *query)
 {
-    const struct graph *graph = shelf_graph(view, query);
+    const struct graph *graph = view->graph;
 
-    if (!graph)
-        return NULL;
     buffer_add(&query->text, STR("# Matches made in drift's dashboard. Use them with: drift compare -dm FILE\n"));
     for (size_t i = 0; i < graph->tree->count; i++) {
         const struct node *node = graph->tree->order[i];

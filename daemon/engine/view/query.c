@@ -5,18 +5,21 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/scan.h"
 
-bool query_fail(struct query *query, enum query_fault fault, const char *format, ...)
+void *query_fail(struct query *query, enum query_fault fault, const char *format, ...)
 {
     va_list values;
 
+    if (query->fault)
+        return NULL;
     query->fault = fault;
     va_start(values, format);
     vsnprintf(query->err.text, sizeof query->err.text, format, values);
     va_end(values);
-    return false;
+    return NULL;
 }
 
 const char *query_text(const struct query *query, const char *name)
@@ -26,57 +29,72 @@ const char *query_text(const struct query *query, const char *name)
     return text ? text : "";
 }
 
-const char *query_path(struct query *query, const char *name)
+bool query_flag(struct query *query, const char *name)
 {
-    const char *path = query_text(query, name);
+    bool flag = false;
 
-    return path[0] == '/' || query_fail(query, FAULT_QUERY, "%s must be an absolute path", name) ? path : NULL;
+    if (!scan_flag(str_from(query_text(query, name)), &flag))
+        query_fail(query, FAULT_QUERY, "%s must be true or false", name);
+    return flag;
 }
 
-bool query_flag(struct query *query, const char *name, bool *flag)
-{
-    return scan_flag(str_from(query_text(query, name)), flag) ||
-           query_fail(query, FAULT_QUERY, "%s must be true or false", name);
-}
-
-bool query_number(struct query *query, const char *name, int64_t least, int64_t most, int64_t *number)
+int64_t query_number(struct query *query, const char *name, int64_t least, int64_t most, int64_t usual)
 {
     const char *text = query_text(query, name);
     char *end;
-
-    if (!*text)
-        return true;
     int64_t value = strtoll(text, &end, 10);
-    if (*end || value < least || value > most)
-        return query_fail(query, FAULT_QUERY, "%s must be a whole number from %" PRId64 " to %" PRId64, name, least,
-                          most);
-    *number = value;
-    return true;
+
+    if (*text && !*end && value >= least && value <= most)
+        return value;
+    if (*text)
+        query_fail(query, FAULT_QUERY, "%s must be a whole number from %" PRId64 " to %" PRId64, name, least, most);
+    return usual;
 }
 
-bool query_choice(struct query *query, const char *name, const char *const *choices, unsigned *index)
+unsigned query_choice(struct query *query, const char *name, const char *const *choices)
 {
     const char *text = query_text(query, name);
     struct buffer known = {0};
 
-    for (*index = 0; choices[*index]; ++*index) {
-        if (!*text || strcmp(text, choices[*index]) == 0)
-            return true;
-    }
+    for (unsigned i = 0; choices[i]; i++)
+        if (!*text || strcmp(text, choices[i]) == 0)
+            return i;
     for (size_t i = 0; choices[i]; i++)
         buffer_printf(&known, "%s%s", i ? ", " : "", choices[i]);
     query_fail(query, FAULT_QUERY, "%s must be one of: %s", name, buffer_cstr(&known));
     buffer_free(&known);
-    return false;
+    return 0;
 }
 
-bool query_page(struct query *query, struct page *page)
+struct unit_id query_unit(struct query *query, struct unit_id usual)
 {
-    int64_t offset = 0, limit = PAGE_USUAL;
-    bool ok = query_number(query, "offset", 0, INT32_MAX, &offset) && query_number(query, "limit", 1, PAGE_MAX, &limit);
+    int64_t step = query_number(query, "step", 0, INT64_MAX, usual.step);
 
-    *page = (struct page){(size_t)offset, (size_t)limit};
-    return ok;
+    return (struct unit_id){step, query_number(query, "rank", 0, INT64_MAX, usual.rank)};
+}
+
+struct page_range query_page(struct query *query)
+{
+    size_t offset = (size_t)query_number(query, "offset", 0, INT32_MAX, 0);
+
+    return (struct page_range){offset, (size_t)query_number(query, "limit", 1, PAGE_MAX, PAGE_USUAL)};
+}
+
+/* Letters of the two cases differ in one bit, so most places are ruled out without a call. */
+static bool has_word(struct str text, struct str word)
+{
+    for (size_t at = 0; word.len && at + word.len <= text.len; at++)
+        if ((text.data[at] | 0x20) == (word.data[0] | 0x20) && strncasecmp(text.data + at, word.data, word.len) == 0)
+            return true;
+    return word.len == 0;
+}
+
+bool text_has_words(struct str text, struct str words)
+{
+    while (words.len)
+        if (!has_word(text, scan_until(&words, ' ')))
+            return false;
+    return true;
 }
 
 json_t *json_measure(double number)
@@ -84,13 +102,11 @@ json_t *json_measure(double number)
     return isfinite(number) ? json_real(number) : json_null();
 }
 
-static int add_piece(const char *piece, size_t size, void *out)
+json_t *counts_to_json(const char *const *names, const size_t *counts)
 {
-    buffer_add_bytes(out, piece, size);
-    return 0;
-}
+    json_t *object = json_object();
 
-void buffer_add_json(struct buffer *out, const json_t *json)
-{
-    json_dump_callback(json, add_piece, out, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(7));
+    for (size_t i = 0; names[i]; i++)
+        json_object_set_new(object, names[i], json_integer((json_int_t)counts[i]));
+    return object;
 }

@@ -1,45 +1,46 @@
-/* query.h - one question about a result file, and the makings of its answer. */
+/* query.h - one question about a result file, and what its answer is made with. */
 #pragma once
-
-#include <jansson.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/json_text.h"
+#include "engine/model/run.h"
 
 /* Whose fault a failure is. */
-enum query_fault { FAULT_FILE, FAULT_QUERY, FAULT_ABSENT };
+enum query_fault { FAULT_NONE, FAULT_FILE, FAULT_QUERY, FAULT_ABSENT };
 
 struct query {
     const json_t *parameters; /* An object of strings. */
-    struct buffer text;       /* The answer of a route that gives a file and not JSON. */
+    struct buffer text;       /* The answer. */
     enum query_fault fault;
     struct error err;
 };
 
-/* Returns false. */
-bool query_fail(struct query *query, enum query_fault fault, const char *format, ...) PRINTF_LIKE(3, 4);
+/* Only a query's first failure is kept. Returns NULL. */
+void *query_fail(struct query *query, enum query_fault fault, const char *format, ...) PRINTF_LIKE(3, 4);
 
-/* "" if the parameter is absent. */
+/* An absent parameter gives "", false, `usual` or the first choice. A bad one gives the same and fails the query, whose
+ * answer is then dropped. So a route has to check `fault` only before it reads or changes a file. */
 const char *query_text(const struct query *query, const char *name);
-/* NULL, and a refusal, unless it is absolute. */
-const char *query_path(struct query *query, const char *name);
-/* `flag` is false if the parameter is absent. */
-bool query_flag(struct query *query, const char *name, bool *flag);
-/* Leaves `number` as it is if the parameter is absent. */
-bool query_number(struct query *query, const char *name, int64_t least, int64_t most, int64_t *number);
-/* The index of the parameter's value among `choices`, which ends in NULL; 0 if it is absent. */
-bool query_choice(struct query *query, const char *name, const char *const *choices, unsigned *index);
+bool query_flag(struct query *query, const char *name);
+int64_t query_number(struct query *query, const char *name, int64_t least, int64_t most, int64_t usual);
+/* The index among `choices`, which ends in NULL. */
+unsigned query_choice(struct query *query, const char *name, const char *const *choices);
+/* `step` and `rank`. */
+struct unit_id query_unit(struct query *query, struct unit_id usual);
 
 enum { PAGE_USUAL = 100, PAGE_MAX = 10000 };
 
-struct page {
+struct page_range {
     size_t offset, limit;
 };
 
-bool query_page(struct query *query, struct page *page);
+struct page_range query_page(struct query *query);
+
+/* Whether the text has every space-separated word of `words`, in any case of ASCII. */
+bool text_has_words(struct str text, struct str words);
 
 /* null unless it is finite. */
 json_t *json_measure(double number);
-/* Compact, with reals to 7 digits: they are measures to draw, and exact values travel as text. */
-void buffer_add_json(struct buffer *out, const json_t *json);
+/* An object with a count for each of `names`, which ends in NULL. */
+json_t *counts_to_json(const char *const *names, const size_t *counts);

@@ -8,13 +8,8 @@
 #include "base/scan.h"
 #include "engine/formats/sqlite/database.h"
 
-const char *survey_role_name(enum survey_role role)
-{
-    static const char *const names[ROLE_COUNT] = {
-        [ROLE_UNPAIRED] = "unpaired", [ROLE_CLEAN] = "clean", [ROLE_INHERITS] = "inherits", [ROLE_CAUSE] = "cause"};
-
-    return names[role < ROLE_COUNT ? role : ROLE_UNPAIRED];
-}
+const char *const survey_role_names[ROLE_COUNT] = {
+    [ROLE_UNPAIRED] = "unpaired", [ROLE_CLEAN] = "clean", [ROLE_INHERITS] = "inherits", [ROLE_CAUSE] = "cause"};
 
 static bool read_units(struct survey *survey, const char *path, struct error *err)
 {
@@ -48,28 +43,9 @@ void survey_close(struct survey *survey)
         return;
     sqlite3_close(survey->db);
     free(survey->units.items);
-    free(survey->loaded.ops);
+    free(survey->ops.items);
     arena_free(&survey->arena);
     free(survey);
-}
-
-/* Each line is "<producer> <name>". */
-static void read_inputs(struct arena *arena, struct str text, size_t position, struct survey_op *op)
-{
-    size_t lines = 0;
-
-    for (size_t i = 0; i < text.len; i++)
-        lines += text.data[i] == '\n';
-    struct survey_input *inputs = arena_alloc(arena, lines * sizeof *inputs);
-    text = arena_str(arena, text);
-    for (; lines; lines--) {
-        struct str line = scan_until(&text, '\n');
-        uint64_t producer;
-
-        if (str_to_u64(scan_until(&line, ' '), &producer) && producer < position)
-            inputs[op->input_count++] = (struct survey_input){line, (uint32_t)producer};
-    }
-    op->inputs = inputs;
 }
 
 static float read_measure(sqlite3_stmt *row, int column)
@@ -77,60 +53,65 @@ static float read_measure(sqlite3_stmt *row, int column)
     return sqlite3_column_type(row, column) == SQLITE_NULL ? NAN : (float)sqlite3_column_double(row, column);
 }
 
-static bool read_ops(struct survey *survey, struct unit_id id, struct error *err)
+/* Each line of its inputs is "<producer> <name>". */
+static struct survey_op read_op(struct arena *arena, sqlite3_stmt *row, size_t position)
 {
-    static const char sql[] = "SELECT name, error, floor, role, inputs FROM ops " SURVEY_ROWS_OF_UNIT;
-    struct sql_rows rows = sql_open(survey->db, sql, "ii", id.step, id.rank);
-    VECTOR(struct survey_op) ops = {0};
+    struct survey_op op = {arena_str(arena, column_str(row, 0)), read_measure(row, 1), read_measure(row, 2),
+                           .role = (unsigned)sqlite3_column_int(row, 3) % ROLE_COUNT};
+    struct str text = arena_str(arena, column_str(row, 4));
+    size_t lines = 0;
 
-    while (ops.count <= SURVEY_OPS_MAX && sql_next(&rows)) {
-        struct survey_op op = {arena_str(&survey->arena, column_str(rows.row, 0)), read_measure(rows.row, 1),
-                               read_measure(rows.row, 2),
-                               .role = (unsigned)sqlite3_column_int(rows.row, 3) % ROLE_COUNT};
+    for (size_t i = 0; i < text.len; i++)
+        lines += text.data[i] == '\n';
+    op.inputs = arena_alloc(arena, lines * sizeof *op.inputs);
+    for (; lines; lines--) {
+        struct str line = scan_until(&text, '\n');
+        uint64_t producer;
 
-        read_inputs(&survey->arena, column_str(rows.row, 4), ops.count, &op);
-        VECTOR_PUSH(ops, op);
+        if (str_to_u64(scan_until(&line, ' '), &producer) && producer < position)
+            op.inputs[op.input_count++] = (struct survey_input){line, (uint32_t)producer};
     }
-    survey->loaded.ops = ops.items;
-    survey->loaded.op_count = ops.count;
-    return sql_close(&rows, err) &&
-           (ops.count <= SURVEY_OPS_MAX || error_set(err, "a rank has more than %d ops", SURVEY_OPS_MAX));
+    return op;
 }
 
 static const struct unit_id *find_unit(const struct survey *survey, struct unit_id id)
 {
-    const struct unit_id *units = survey->units.items, *found = NULL;
+    const struct unit_id *units = survey->units.items;
     bool one_step = true, one_rank = true;
 
     for (size_t i = 1; i < survey->units.count; i++) {
         one_step = one_step && units[i].step == units[0].step;
         one_rank = one_rank && units[i].rank == units[0].rank;
     }
-    for (size_t i = 0; !found && i < survey->units.count; i++) {
+    for (size_t i = 0; i < survey->units.count; i++)
         if ((units[i].step == id.step || (one_step && id.step == 0)) &&
             (units[i].rank == id.rank || (one_rank && id.rank == 0)))
-            found = &units[i];
-    }
-    return found;
+            return &units[i];
+    return NULL;
 }
 
-const struct survey_unit *survey_load_unit(struct survey *survey, struct unit_id id, struct error *err)
+bool survey_load_unit(struct survey *survey, struct unit_id id, struct error *err)
 {
+    static const char sql[] = "SELECT name, error, floor, role, inputs FROM ops " SURVEY_ROWS_OF_UNIT;
     static uint64_t serial;
     const struct unit_id *found = find_unit(survey, id);
 
     if (!found) {
         error_set(err, "the diagnosis has no step %" PRId64 ", rank %" PRId64, id.step, id.rank);
         err->errno_value = ENOENT;
-        return NULL;
+        return false;
     }
-    if (survey->loaded.serial && survey->loaded.id.step == found->step && survey->loaded.id.rank == found->rank)
-        return &survey->loaded;
-    free(survey->loaded.ops);
+    if (found == survey->loaded)
+        return true;
     arena_reset(&survey->arena);
-    survey->loaded = (struct survey_unit){.id = *found};
-    if (!read_ops(survey, *found, err))
-        return NULL;
-    survey->loaded.serial = ++serial;
-    return &survey->loaded;
+    survey->ops.count = 0;
+    survey->serial = ++serial;
+
+    struct sql_rows rows = sql_open(survey->db, sql, "ii", found->step, found->rank);
+    while (survey->ops.count <= SURVEY_OPS_MAX && sql_next(&rows))
+        VECTOR_PUSH(survey->ops, read_op(&survey->arena, rows.row, survey->ops.count));
+    bool ok = sql_close(&rows, err) &&
+              (survey->ops.count <= SURVEY_OPS_MAX || error_set(err, "a rank has more than %d ops", SURVEY_OPS_MAX));
+    survey->loaded = ok ? found : NULL;
+    return ok;
 }

@@ -1,10 +1,12 @@
 #include <math.h>
-#include <stdlib.h>
 
 #include "engine/formats/sqlite/database.h"
 #include "engine/view/routes.h"
+#include "engine/diagnose/diagnosis.h"
+#include "engine/view/view.h"
 
 enum { CURVE_POINTS_USUAL = 1200, NEIGHBOURS_MAX = 50 };
+enum { SNAPSHOT_UNITS_MAX = 16, SNAPSHOT_POINTS = 2000 };
 enum { HEAT_COLUMNS_MAX = 32, HEAT_LAYERS_MAX = 1000, HEAT_LATE_CAUSES_MAX = 100 };
 
 json_t *steps_to_json(const struct unit_id *units, size_t count)
@@ -23,33 +25,28 @@ json_t *steps_to_json(const struct unit_id *units, size_t count)
 
 json_t *survey_overview(struct view *view, struct query *query)
 {
-    const struct survey *survey = shelf_survey(view, query, "file");
-
-    return survey ? json_pack("{so}", "steps", steps_to_json(survey->units.items, survey->units.count)) : NULL;
+    (void)query;
+    return json_pack("{so}", "steps", steps_to_json(view->survey->units.items, view->survey->units.count));
 }
 
-static bool read_unit_id(const struct survey *survey, struct query *query, struct unit_id *id)
+static struct unit_id asked_unit(const struct survey *survey, struct query *query)
 {
-    *id = survey->units.count ? survey->units.items[0] : (struct unit_id){0};
-    return query_number(query, "step", 0, INT64_MAX, &id->step) && query_number(query, "rank", 0, INT64_MAX, &id->rank);
+    return query_unit(query, survey->units.count ? survey->units.items[0] : (struct unit_id){0});
 }
 
-static const struct survey_unit *unit_of(struct view *view, struct query *query)
+static bool load_asked_unit(struct survey *survey, struct query *query)
 {
-    struct survey *survey = shelf_survey(view, query, "file");
-    struct unit_id id;
+    struct unit_id id = asked_unit(survey, query);
 
-    if (!survey || !read_unit_id(survey, query, &id))
-        return NULL;
-    return survey_load_unit(survey, id, &query->err);
+    return !query->fault && survey_load_unit(survey, id, &query->err);
 }
 
-static json_t *op_to_json(const struct survey_unit *unit, size_t position)
+static json_t *op_to_json(const struct survey *survey, size_t position)
 {
-    const struct survey_op *op = &unit->ops[position];
+    const struct survey_op *op = &survey->ops.items[position];
 
     return json_pack("{sI so so so ss}", "position", (json_int_t)position, "name", json_text(op->name), "error",
-                     json_measure(op->error), "floor", json_measure(op->floor), "role", survey_role_name(op->role));
+                     json_measure(op->error), "floor", json_measure(op->floor), "role", survey_role_names[op->role]);
 }
 
 /* Which of two ops stands for both: the first cause, else the larger error. */
@@ -60,67 +57,69 @@ static bool outweighs(enum survey_role role, double error, enum survey_role othe
     return error > other_error || (isnan(other_error) && !isnan(error));
 }
 
-json_t *survey_curve(struct view *view, struct query *query)
+static json_t *curve_to_json(const struct survey *survey, size_t from, size_t to, size_t limit)
 {
-    const struct survey_unit *unit = unit_of(view, query);
-    int64_t from = 0, to = INT32_MAX, limit = CURVE_POINTS_USUAL;
-
-    if (!unit || !query_number(query, "from", 0, INT32_MAX, &from) || !query_number(query, "to", 0, INT32_MAX, &to) ||
-        !query_number(query, "limit", 1, PAGE_MAX, &limit))
-        return NULL;
-    size_t end = MIN((size_t)to, unit->op_count), start = MIN((size_t)from, end);
-    size_t stride = MAX((end - start + (size_t)limit - 1) / (size_t)limit, 1);
+    const struct survey_op *ops = survey->ops.items;
+    size_t end = MIN(to, survey->ops.count), start = MIN(from, end), stride = MAX(howmany(end - start, limit), 1);
     json_t *points = json_array();
-    for (size_t first = start; first < end; first += stride) {
-        const struct survey_op *best = &unit->ops[first];
 
-        for (const struct survey_op *op = best; op < unit->ops + MIN(first + stride, end); op++)
-            best = outweighs(op->role, op->error, best->role, best->error) ? op : best;
-        json_array_append_new(points, op_to_json(unit, (size_t)(best - unit->ops)));
+    for (size_t first = start; first < end; first += stride) {
+        size_t best = first;
+
+        for (size_t i = first; i < MIN(first + stride, end); i++)
+            best = outweighs(ops[i].role, ops[i].error, ops[best].role, ops[best].error) ? i : best;
+        json_array_append_new(points, op_to_json(survey, best));
     }
-    return json_pack("{sI sI so}", "total", (json_int_t)unit->op_count, "stride", (json_int_t)stride, "points", points);
+    return json_pack("{sI sI so}", "total", (json_int_t)survey->ops.count, "stride", (json_int_t)stride, "points", points);
 }
 
-static json_t *consumers_of(const struct survey_unit *unit, size_t position)
+json_t *survey_curve(struct view *view, struct query *query)
 {
-    json_t *consumers = json_array();
+    size_t from = (size_t)query_number(query, "from", 0, INT32_MAX, 0);
+    size_t to = (size_t)query_number(query, "to", 0, INT32_MAX, INT32_MAX);
+    size_t limit = (size_t)query_number(query, "limit", 1, PAGE_MAX, CURVE_POINTS_USUAL);
 
-    for (size_t later = position + 1; later < unit->op_count && json_array_size(consumers) < NEIGHBOURS_MAX; later++) {
-        bool consumes = false;
+    return load_asked_unit(view->survey, query) ? curve_to_json(view->survey, from, to, limit) : NULL;
+}
 
-        for (size_t i = 0; i < unit->ops[later].input_count; i++)
-            consumes = consumes || unit->ops[later].inputs[i].producer == position;
-        if (consumes)
-            json_array_append_new(consumers, op_to_json(unit, later));
+static bool consumes(const struct survey_op *op, size_t producer)
+{
+    for (size_t i = 0; i < op->input_count; i++)
+        if (op->inputs[i].producer == producer)
+            return true;
+    return false;
+}
+
+/* NULL if the loaded unit has no such op. */
+static json_t *op_with_neighbours(const struct survey *survey, const char *name)
+{
+    const struct survey_op *ops = survey->ops.items;
+    size_t at = 0;
+
+    while (at < survey->ops.count && !str_equal(ops[at].name, str_from(name)))
+        at++;
+    if (at == survey->ops.count)
+        return NULL;
+    json_t *answer = op_to_json(survey, at), *producers = json_array(), *consumers = json_array();
+    for (size_t i = 0; i < MIN(ops[at].input_count, NEIGHBOURS_MAX); i++) {
+        json_t *producer = op_to_json(survey, ops[at].inputs[i].producer);
+
+        json_object_set_new(producer, "input", json_text(ops[at].inputs[i].name));
+        json_array_append_new(producers, producer);
     }
-    return consumers;
+    for (size_t later = at + 1; later < survey->ops.count && json_array_size(consumers) < NEIGHBOURS_MAX; later++)
+        if (consumes(&ops[later], at))
+            json_array_append_new(consumers, op_to_json(survey, later));
+    json_object_update_new(answer, json_pack("{so so}", "producers", producers, "consumers", consumers));
+    return answer;
 }
 
 json_t *survey_one_op(struct view *view, struct query *query)
 {
-    const struct survey_unit *unit = unit_of(view, query);
-    struct str name = str_from(query_text(query, "op"));
-    size_t position = 0;
-
-    if (!unit)
+    if (!load_asked_unit(view->survey, query))
         return NULL;
-    while (position < unit->op_count && !str_equal(unit->ops[position].name, name))
-        position++;
-    if (position == unit->op_count) {
-        query_fail(query, FAULT_ABSENT, "this step and rank has no op %s", name.data);
-        return NULL;
-    }
-    const struct survey_op *op = &unit->ops[position];
-    json_t *answer = op_to_json(unit, position), *producers = json_array();
-    for (size_t i = 0; i < MIN(op->input_count, NEIGHBOURS_MAX); i++) {
-        json_t *producer = op_to_json(unit, op->inputs[i].producer);
-
-        json_object_set_new(producer, "input", json_text(op->inputs[i].name));
-        json_array_append_new(producers, producer);
-    }
-    json_object_set_new(answer, "producers", producers);
-    json_object_set_new(answer, "consumers", consumers_of(unit, position));
-    return answer;
+    json_t *answer = op_with_neighbours(view->survey, query_text(query, "op"));
+    return answer ? answer : query_fail(query, FAULT_ABSENT, "this step and rank has no op %s", query_text(query, "op"));
 }
 
 struct heat_cell {
@@ -139,123 +138,127 @@ struct heat_row {
 struct heat {
     struct arena arena;
     struct map by_layer;
-    VECTOR(struct heat_row *) rows;
-    VECTOR(int64_t) members;
-    size_t stride; /* The members that share a column. */
+    struct heat_row *rows[HEAT_LAYERS_MAX + HEAT_LATE_CAUSES_MAX]; /* As many as `by_layer` has keys. */
 };
 
-static bool add_member(struct heat *heat, const struct survey *survey, struct unit_id id, size_t index,
+static bool add_member(struct heat *heat, const struct survey *survey, struct unit_id id, int64_t member, size_t column,
                        struct error *err)
 {
     static const char sql[] = "SELECT key, op, error, role, name, backward FROM layers " SURVEY_ROWS_OF_UNIT;
     struct sql_rows layers = sql_open(survey->db, sql, "ii", id.step, id.rank);
-    sqlite3_stmt *rows = layers.row;
 
     while (sql_next(&layers)) {
-        struct heat_cell seen = {.member = heat->members.items[index],
-                                 .error = sqlite3_column_double(rows, 2),
-                                 .role = (unsigned)sqlite3_column_int(rows, 3) % ROLE_COUNT};
-        size_t room = HEAT_LAYERS_MAX + (seen.role == ROLE_CAUSE ? HEAT_LATE_CAUSES_MAX : 0);
+        struct str key = column_str(layers.row, 0);
+        struct heat_row *row = map_get(&heat->by_layer, key);
+        double error = sqlite3_column_double(layers.row, 2);
+        enum survey_role role = (unsigned)sqlite3_column_int(layers.row, 3) % ROLE_COUNT;
 
-        if (heat->rows.count >= room && !map_find(&heat->by_layer, column_str(rows, 0)))
-            continue;
-        struct map_entry *entry = map_put_copy(&heat->by_layer, column_str(rows, 0), NULL);
-        if (!entry->pointer) {
-            struct heat_row *row = entry->pointer = ARENA_NEW(&heat->arena, struct heat_row);
-
-            row->layer = arena_str(&heat->arena, column_str(rows, 4));
-            row->backward = sqlite3_column_int(rows, 5) != 0;
-            VECTOR_PUSH(heat->rows, row);
+        if (!row && heat->by_layer.count < (role == ROLE_CAUSE ? ARRAY_LEN(heat->rows) : HEAT_LAYERS_MAX)) {
+            row = heat->rows[heat->by_layer.count] = ARENA_NEW(&heat->arena, struct heat_row);
+            row->layer = arena_str(&heat->arena, column_str(layers.row, 4));
+            row->backward = sqlite3_column_int(layers.row, 5) != 0;
+            map_put_copy(&heat->by_layer, key, NULL)->pointer = row;
         }
-        struct heat_cell *cell = &((struct heat_row *)entry->pointer)->cells[index / heat->stride];
-        if (!cell->op.data || outweighs(seen.role, seen.error, cell->role, cell->error)) {
-            seen.op = arena_str(&heat->arena, column_str(rows, 1));
-            *cell = seen;
-        }
+        struct heat_cell *cell = row ? &row->cells[column] : NULL;
+        if (cell && (!cell->op.data || outweighs(role, error, cell->role, cell->error)))
+            *cell = (struct heat_cell){arena_str(&heat->arena, column_str(layers.row, 1)), member, error, role};
     }
     return sql_close(&layers, err);
 }
 
-static bool fill_heat(struct heat *heat, const struct survey *survey, struct unit_id id, bool by_step,
-                      struct error *err)
+/* Calls between layers that only one run makes, such as the collectives of its layout, have no error to show. */
+static void add_heat_row(json_t *rows, const struct heat_row *row, size_t column_count)
 {
-    bool ok = true;
-
-    for (size_t i = 0; i < survey->units.count; i++) {
-        struct unit_id unit = survey->units.items[i];
-
-        if (by_step ? unit.rank == id.rank : unit.step == id.step)
-            VECTOR_PUSH(heat->members, by_step ? unit.step : unit.rank);
-    }
-    heat->stride = MAX((heat->members.count + HEAT_COLUMNS_MAX - 1) / HEAT_COLUMNS_MAX, 1);
-    for (size_t i = 0; ok && i < heat->members.count; i++) {
-        *(by_step ? &id.step : &id.rank) = heat->members.items[i];
-        ok = add_member(heat, survey, id, i, err);
-    }
-    return ok;
-}
-
-static json_t *heat_cell_to_json(const struct heat_cell *cell)
-{
-    if (!cell->op.data)
-        return json_null();
-    return json_pack("{so sI so ss}", "op", json_text(cell->op), "at", (json_int_t)cell->member, "error",
-                     json_measure(cell->error), "role", survey_role_name(cell->role));
-}
-
-static json_t *heat_row_to_json(const struct heat_row *row, size_t column_count)
-{
+    bool is_blank = str_starts_with(row->layer, STR("("));
     json_t *cells = json_array();
 
-    for (size_t column = 0; column < column_count; column++)
-        json_array_append_new(cells, heat_cell_to_json(&row->cells[column]));
-    return json_pack("{so sb so}", "layer", json_text(row->layer), "backward", row->backward, "cells", cells);
-}
-
-/* Calls between layers that only one run makes, such as the collectives of its layout, have no error to show. */
-static bool is_blank(const struct heat_row *row)
-{
-    for (const struct heat_cell *cell = row->cells; cell < row->cells + HEAT_COLUMNS_MAX; cell++) {
-        if (cell->op.data && cell->role != ROLE_UNPAIRED)
-            return false;
+    for (const struct heat_cell *cell = row->cells; cell < row->cells + column_count; cell++) {
+        is_blank = is_blank && cell->role == ROLE_UNPAIRED;
+        json_array_append_new(cells, !cell->op.data ? json_null()
+                                         : json_pack("{so sI so ss}", "op", json_text(cell->op), "at", (json_int_t)cell->member, "error",
+                     json_measure(cell->error), "role", survey_role_names[cell->role]));
     }
-    return str_starts_with(row->layer, STR("("));
+    if (!is_blank)
+        json_array_append_new(rows, json_pack("{so sb sO}", "layer", json_text(row->layer), "backward", row->backward, "cells", cells));
+    json_decref(cells);
 }
 
-static json_t *heat_to_json(const struct heat *heat)
+/* The members are the steps of the unit's rank, or the ranks of its step. Several may share a column. */
+static json_t *heat_to_json(const struct survey *survey, struct unit_id id, bool by_step, struct error *err)
 {
+    struct heat heat = {0};
+    int64_t *members = ARENA_ARRAY(&heat.arena, int64_t, survey->units.count);
     json_t *columns = json_array(), *rows = json_array();
+    size_t count = 0;
+    bool ok = true;
 
-    for (size_t first = 0; first < heat->members.count; first += heat->stride) {
-        size_t last = MIN(first + heat->stride, heat->members.count) - 1;
-
-        json_array_append_new(columns, json_pack("{sI sI}", "first", (json_int_t)heat->members.items[first], "last",
-                                                 (json_int_t)heat->members.items[last]));
+    map_init(&heat.by_layer, &heat.arena, 0);
+    for (size_t i = 0; i < survey->units.count; i++)
+        if (by_step ? survey->units.items[i].rank == id.rank : survey->units.items[i].step == id.step)
+            members[count++] = by_step ? survey->units.items[i].step : survey->units.items[i].rank;
+    size_t stride = MAX(howmany(count, HEAT_COLUMNS_MAX), 1);
+    for (size_t i = 0; ok && i < count; i++) {
+        *(by_step ? &id.step : &id.rank) = members[i];
+        ok = add_member(&heat, survey, id, members[i], i / stride, err);
     }
+    for (size_t first = 0; first < count; first += stride)
+        json_array_append_new(columns, json_pack("{sI sI}", "first", (json_int_t)members[first], "last",
+                                                 (json_int_t)members[MIN(first + stride, count) - 1]));
     /* Pipeline stages have different layers, and each brings both directions. */
-    for (int backward = 0; backward <= 1; backward++) {
-        for (size_t i = 0; i < heat->rows.count; i++) {
-            if (heat->rows.items[i]->backward == backward && !is_blank(heat->rows.items[i]))
-                json_array_append_new(rows, heat_row_to_json(heat->rows.items[i], json_array_size(columns)));
-        }
-    }
-    return json_pack("{so so}", "columns", columns, "rows", rows);
+    for (int backward = 0; backward <= 1; backward++)
+        for (size_t i = 0; i < heat.by_layer.count; i++)
+            if (heat.rows[i]->backward == backward)
+                add_heat_row(rows, heat.rows[i], json_array_size(columns));
+    arena_free(&heat.arena);
+
+    json_t *answer = json_pack("{so so}", "columns", columns, "rows", rows);
+    if (!ok)
+        json_decref(answer);
+    return ok ? answer : NULL;
 }
 
 json_t *survey_heat(struct view *view, struct query *query)
 {
     static const char *const axes[] = {"rank", "step", NULL};
-    const struct survey *survey = shelf_survey(view, query, "file");
-    struct heat heat = {0};
-    struct unit_id id;
-    unsigned by_step;
+    struct unit_id id = asked_unit(view->survey, query);
+    bool by_step = query_choice(query, "by", axes);
 
-    if (!survey || !read_unit_id(survey, query, &id) || !query_choice(query, "by", axes, &by_step))
-        return NULL;
-    map_init(&heat.by_layer, &heat.arena, 0);
-    json_t *answer = fill_heat(&heat, survey, id, by_step, &query->err) ? heat_to_json(&heat) : NULL;
-    free(heat.rows.items);
-    free(heat.members.items);
-    arena_free(&heat.arena);
+    return query->fault ? NULL : heat_to_json(view->survey, id, by_step, &query->err);
+}
+
+static json_t *unit_to_json(const struct survey *survey, struct unit_id id, const struct diagnosis *diagnosis,
+                            struct error *err)
+{
+    json_t *ops = json_array();
+
+    for (size_t i = 0; i < diagnosis->suspect_count; i++)
+        if (unit_id_equal(survey_unit_id(diagnosis->suspects[i].unit), id))
+            json_array_append_new(ops, op_with_neighbours(survey, diagnosis->suspects[i].op));
+    return json_pack("{sI sI so so so so}", "step", (json_int_t)id.step, "rank", (json_int_t)id.rank, "ops", ops, "curve",
+                     curve_to_json(survey, 0, SIZE_MAX, SNAPSHOT_POINTS), "rank_heat", heat_to_json(survey, id, false, err),
+                     "step_heat", heat_to_json(survey, id, true, err));
+}
+
+json_t *survey_snapshot(const char *path, const struct diagnosis *diagnosis, struct error *err)
+{
+    struct survey *survey = survey_open(path, err);
+    struct unit_id shown[SNAPSHOT_UNITS_MAX];
+    size_t suspects = diagnosis->suspect_count, count = 0;
+    json_t *units = json_array();
+    bool ok = survey != NULL;
+
+    for (size_t i = 0; ok && count < SNAPSHOT_UNITS_MAX && i < suspects + survey->units.count; i++) {
+        size_t first = 0;
+
+        shown[count] = i < suspects ? survey_unit_id(diagnosis->suspects[i].unit) : survey->units.items[i - suspects];
+        while (!unit_id_equal(shown[first], shown[count]))
+            first++;
+        if (first == count)
+            ok = survey_load_unit(survey, shown[count], err) &&
+                 json_array_append_new(units, unit_to_json(survey, shown[count++], diagnosis, err)) == 0;
+    }
+    json_t *answer = ok ? json_pack("{so sO}", "steps", steps_to_json(survey->units.items, survey->units.count), "units", units) : NULL;
+    json_decref(units);
+    survey_close(survey);
     return answer;
 }

@@ -1,49 +1,59 @@
 #include "engine/view/survey_writer.h"
 
 #include <stdlib.h>
+#include <stdio.h>
 
 #include "engine/diagnose/sink.h"
 #include "engine/formats/sqlite/database.h"
 #include "engine/view/survey.h"
-#include "engine/view/survey_layers.h"
 
-static const char schema[] = "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN;"
-                             "CREATE TABLE units (id INTEGER PRIMARY KEY, step INTEGER, rank INTEGER);"
-                             "CREATE INDEX units_by_place ON units (step, rank);"
-                             /* An op's id is its unit's, shifted left by 32, plus its position; a layer's likewise. */
-                             "CREATE TABLE ops (id INTEGER PRIMARY KEY, name TEXT, error REAL, floor REAL, role "
-                             "INTEGER, inputs TEXT, layer INTEGER);"
-                             "CREATE TABLE layers (id INTEGER PRIMARY KEY, key TEXT, name TEXT, backward INTEGER, op "
-                             "TEXT, error REAL, role INTEGER)";
+/* An op's id is its unit's, shifted left by 32, plus its position; a layer's likewise. `blamed` has the ops that their
+ * own rank takes for causes. The first op of a layer that is marked as a cause stands for it. */
+static const char schema[] =
+    "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY; BEGIN;"
+    "CREATE TABLE units (id INTEGER PRIMARY KEY, step INTEGER, rank INTEGER);"
+    "CREATE INDEX units_by_place ON units (step, rank);"
+    "CREATE TABLE ops (id INTEGER PRIMARY KEY, name TEXT, error REAL, floor REAL, role INTEGER, inputs TEXT, layer INTEGER);"
+    "CREATE TABLE layers (id INTEGER PRIMARY KEY, key TEXT, name TEXT, backward INTEGER, op TEXT, error REAL, role INTEGER);"
+    "CREATE TEMP TABLE blamed (id INTEGER PRIMARY KEY, api TEXT);"
+    "CREATE TEMP TRIGGER mark_layer AFTER UPDATE OF error ON ops BEGIN UPDATE layers "
+    "SET (op, error, role) = (new.name, new.error, new.role) WHERE id = new.layer AND role != new.role; END";
 
-enum { INSERT_UNIT, INSERT_OP, INSERT_LAYER, MARK_OP, MARK_LAYER, STATEMENT_COUNT };
+enum { INSERT_UNIT, INSERT_OP, INSERT_LAYER, INSERT_BLAMED, MARK_SUSPECT, MARK_BLAMED, CLEAR_OPS, CLEAR_LAYERS, STATEMENT_COUNT };
 
 static const char *const statements[STATEMENT_COUNT] = {
     [INSERT_UNIT] = "INSERT INTO units VALUES (?, ?, ?)",
     [INSERT_OP] = "INSERT INTO ops VALUES (?, ?, ?, ?, ?, ?, ?)",
     [INSERT_LAYER] = "INSERT INTO layers VALUES (?, ?, ?, ?, ?, ?, ?)",
-    [MARK_OP] = "UPDATE ops SET role = ?2, error = max(coalesce(error, 0), ?3) WHERE id = ?1",
-    [MARK_LAYER] = ("UPDATE layers SET (op, error, role) = (SELECT name, error, role FROM ops WHERE id = ?1) "
-                    "WHERE role != ?2 AND id = (SELECT layer FROM ops WHERE id = ?1)"),
-};
-
-struct blamed {
-    int64_t id;
-    struct str api;
-};
-
-struct written_unit {
-    struct unit_id id;
-    int64_t first_id;
+    [INSERT_BLAMED] = "INSERT INTO blamed VALUES (?, ?)",
+    [MARK_SUSPECT] = ("UPDATE ops SET role = ?, error = max(coalesce(error, 0), ?) "
+                      "WHERE id = ? + (SELECT id << 32 FROM units WHERE step = ? AND rank = ?)"),
+    [MARK_BLAMED] = ("UPDATE ops SET role = ?1, error = coalesce(error, 0) WHERE id IN (SELECT id FROM blamed "
+                     "WHERE api IN (SELECT api FROM blamed CROSS JOIN ops USING (id) WHERE role = ?1))"),
+    [CLEAR_OPS] = "UPDATE ops SET role = ? WHERE role = ?",
+    [CLEAR_LAYERS] = "UPDATE layers SET role = ? WHERE role = ?",
 };
 
 struct survey_writer {
     pthread_mutex_t lock; /* Guards all the rest. */
     sqlite3 *db;
     sqlite3_stmt *statements[STATEMENT_COUNT];
-    VECTOR(struct written_unit) units;
-    VECTOR(struct blamed) blamed; /* By their own rank. */
+    int64_t unit_count;
+};
+
+/* A row of the heat map: one direction through a numbered layer, through a module with none inside it, or through the
+ * calls that lie between two of those. */
+struct heat_layer {
+    struct str key, name;
+    bool backward;
+    uint32_t worst; /* The call with the weightiest role, and then the largest error. */
+};
+
+struct layering {
+    const struct judged_rank *rank;
     struct arena arena;
+    VECTOR(struct heat_layer) layers;
+    uint32_t *of_call;
 };
 
 struct survey_writer *survey_writer_create(const char *path, struct error *err)
@@ -71,10 +81,85 @@ void survey_writer_destroy(struct survey_writer *writer)
         sqlite3_finalize(writer->statements[i]);
     sqlite3_close(writer->db);
     pthread_mutex_destroy(&writer->lock);
-    free(writer->units.items);
-    free(writer->blamed.items);
-    arena_free(&writer->arena);
     free(writer);
+}
+
+static struct str layer_path(const struct node *node)
+{
+    const struct node *module = node_module(node);
+    const struct callee *callee = module ? module->call->callee : NULL;
+
+    return !callee ? (struct str){0} : callee->layer_path.len ? callee->layer_path : callee->path;
+}
+
+/* The paths of the modules that have layers inside. */
+static void find_containers(struct map *containers, const struct tree *tree)
+{
+    for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
+        struct str path = call_is_module(node->call) ? layer_path(node) : (struct str){0};
+
+        for (bool added = true; added && path.len;) {
+            str_pop_last(&path);
+            map_put(containers, path, &added);
+        }
+    }
+}
+
+/* Only the pass over all ranks names causes. */
+static enum survey_role role_of(struct outcome outcome)
+{
+    if (outcome.status == CALL_CLEAN || outcome.status == CALL_ACCEPTED)
+        return ROLE_CLEAN;
+    return outcome.status == CALL_UNMATCHED ? ROLE_UNPAIRED : ROLE_INHERITS;
+}
+
+static bool is_worse(struct outcome a, struct outcome b)
+{
+    return role_of(a) != role_of(b) ? role_of(a) > role_of(b) : a.error > b.error;
+}
+
+/* A backward module that is written in Python makes forward calls. Takes NULL. */
+static bool goes_backward(const struct node *node)
+{
+    return node && (node->call->phase == PHASE_BACKWARD || node->call->phase == PHASE_GRADIENTS);
+}
+
+static void find_layers(struct layering *layering)
+{
+    const struct judged_rank *rank = layering->rank;
+    const struct tree *tree = rank->tree;
+    struct map containers, by_key;
+    struct buffer key = {0};
+    struct heat_layer before = {0}; /* The latest that is not between others. */
+
+    map_init(&containers, &layering->arena, 0);
+    map_init(&by_key, &layering->arena, 0);
+    find_containers(&containers, tree);
+    layering->of_call = ARENA_ARRAY(&layering->arena, uint32_t, tree->dump->call_count);
+    for (uint32_t i = 0; i < tree->dump->call_count; i++) {
+        struct str path = layer_path(&tree->nodes[i]);
+        bool is_between = !path.len || map_find(&containers, path), added;
+        /* The loss belongs to the forward pass, and the all_reduce of the gradients to the backward one. */
+        bool backward = is_between ? before.backward : goes_backward(&tree->nodes[i]) || goes_backward(node_module(&tree->nodes[i]));
+
+        key.len = 0;
+        buffer_add(&key, is_between ? STR("after ") : STR(""));
+        buffer_add_char(&key, backward ? '<' : '>');
+        buffer_add(&key, is_between ? before.key : path);
+        struct map_entry *entry = map_put_copy(&by_key, buffer_str(&key), &added);
+        if (added) {
+            if (is_between)
+                path = arena_printf(&layering->arena, "(%.*s)", STR_ARG(path.len ? path : STR("top level")));
+            entry->number = layering->layers.count;
+            VECTOR_PUSH(layering->layers, (struct heat_layer){entry->key, path, backward, .worst = i});
+        }
+        struct heat_layer *layer = &layering->layers.items[entry->number];
+        if (is_worse(judged_outcome(rank, i), judged_outcome(rank, layer->worst)))
+            layer->worst = i;
+        before = is_between ? before : *layer;
+        layering->of_call[i] = (uint32_t)entry->number;
+    }
+    buffer_free(&key);
 }
 
 /* `call` may be NULL. */
@@ -107,44 +192,34 @@ static double error_of(const struct trace *trace, const struct call_pair *call, 
     return error == 0 ? NAN : error;
 }
 
-static bool write_ops(struct survey_writer *writer, const struct layering *layering, int64_t first_id,
-                      struct error *err)
+static bool write_unit(struct survey_writer *writer, const struct layering *layering, struct error *err)
 {
     const struct judged_rank *rank = layering->rank;
-    sqlite3_stmt *insert = writer->statements[INSERT_OP];
+    const struct call *calls = rank->tree->dump->calls;
+    struct unit_id id = survey_unit_id(rank->id);
+    /* Units are numbered in order of arrival, so that every row is an append. */
+    int64_t number = writer->unit_count++, first_id = number << SURVEY_UNIT_SHIFT;
     struct buffer inputs = {0};
-    bool ok = true;
+    bool ok = database_run(writer->statements[INSERT_UNIT], err, "iii", number, id.step, id.rank);
 
     for (uint32_t i = 0; ok && i < rank->tree->dump->call_count; i++) {
-        const struct call *call = &rank->tree->dump->calls[i];
         const struct outcome outcome = judged_outcome(rank, i);
 
         list_inputs(&inputs, rank, judged_pair(rank, i));
-        ok = database_run(insert, err, "isddisi", first_id + i, call->label,
+        ok = database_run(writer->statements[INSERT_OP], err, "isddisi", first_id + i, calls[i].label,
                           error_of(rank->judgement->trace, judged_pair(rank, i), outcome.error), outcome.noise,
-                          (int64_t)outcome_role(&outcome), buffer_str(&inputs), first_id + layering->of_call[i]);
-        if (outcome.status == CALL_CAUSE && !rank->is_cleared)
-            VECTOR_PUSH(writer->blamed, (struct blamed){first_id + i, arena_str(&writer->arena, call_api(call))});
+                          (int64_t)role_of(outcome), buffer_str(&inputs), first_id + layering->of_call[i]);
+        if (ok && outcome.status == CALL_CAUSE && !rank->is_cleared)
+            ok = database_run(writer->statements[INSERT_BLAMED], err, "is", first_id + i, call_api(&calls[i]));
     }
-    buffer_free(&inputs);
-    return ok;
-}
-
-static bool write_layers(struct survey_writer *writer, const struct layering *layering, int64_t first_id,
-                         struct error *err)
-{
-    const struct judged_rank *rank = layering->rank;
-    sqlite3_stmt *insert = writer->statements[INSERT_LAYER];
-    bool ok = true;
-
-    for (size_t i = 0; ok && i < layering->layers.count; i++) {
-        const struct layer *layer = &layering->layers.items[i];
+    for (uint32_t i = 0; ok && i < layering->layers.count; i++) {
+        const struct heat_layer *layer = &layering->layers.items[i];
         const struct outcome outcome = judged_outcome(rank, layer->worst);
 
-        ok = database_run(insert, err, "issisdi", first_id + (int64_t)i, layer->key, layer->name,
-                          (int64_t)layer->backward, rank->tree->dump->calls[layer->worst].label, outcome.error,
-                          (int64_t)outcome_role(&outcome));
+        ok = database_run(writer->statements[INSERT_LAYER], err, "issisdi", first_id + i, layer->key, layer->name,
+                          (int64_t)layer->backward, calls[layer->worst].label, outcome.error, (int64_t)role_of(outcome));
     }
+    buffer_free(&inputs);
     return ok;
 }
 
@@ -152,18 +227,13 @@ static bool take_rank(void *context, const struct judged_rank *rank, struct erro
 {
     struct survey_writer *writer = context;
     struct layering layering = {.rank = rank};
-    struct unit_id id = rank->id;
-    sqlite3_stmt *insert = writer->statements[INSERT_UNIT];
 
-    layering_find(&layering);
+    find_layers(&layering);
     pthread_mutex_lock(&writer->lock);
-    /* In order of arrival, so that every row is an append. */
-    int64_t number = (int64_t)writer->units.count, first_id = number << SURVEY_UNIT_SHIFT;
-    VECTOR_PUSH(writer->units, (struct written_unit){id, first_id});
-    bool ok = database_run(insert, err, "iii", number, MAX(id.step, 0), MAX(id.rank, 0)) &&
-              write_ops(writer, &layering, first_id, err) && write_layers(writer, &layering, first_id, err);
+    bool ok = write_unit(writer, &layering, err);
     pthread_mutex_unlock(&writer->lock);
-    layering_fini(&layering);
+    free(layering.layers.items);
+    arena_free(&layering.arena);
     return ok;
 }
 
@@ -172,48 +242,22 @@ struct diagnose_sink survey_writer_sink(struct survey_writer *writer)
     return (struct diagnose_sink){writer, take_rank};
 }
 
-static bool mark_cause(struct survey_writer *writer, int64_t id, double error, struct error *err)
-{
-    return database_run(writer->statements[MARK_OP], err, "iid", id, (int64_t)ROLE_CAUSE, error) &&
-           database_run(writer->statements[MARK_LAYER], err, "ii", id, (int64_t)ROLE_CAUSE);
-}
-
-/* Adds its API to `apis`. */
-static bool mark_suspect(struct survey_writer *writer, const struct diagnosed_suspect *suspect, struct map *apis,
-                         struct error *err)
-{
-    const struct written_unit *units = writer->units.items;
-    size_t at = 0;
-
-    while (at < writer->units.count &&
-           (units[at].id.step != suspect->unit.step || units[at].id.rank != suspect->unit.rank))
-        at++;
-    if (at == writer->units.count)
-        return true;
-    int64_t id = units[at].first_id + suspect->position;
-    for (size_t i = 0; i < writer->blamed.count; i++) {
-        if (writer->blamed.items[i].id == id)
-            map_put(apis, writer->blamed.items[i].api, NULL);
-    }
-    return mark_cause(writer, id, suspect->error, err);
-}
-
 bool survey_writer_finish(struct survey_writer *writer, const struct diagnosis *diagnosis, struct error *err)
 {
-    struct map apis;
+    char commit[64];
     bool ok = true;
 
-    map_init(&apis, &writer->arena, 0);
-    for (size_t i = 0; ok && i < diagnosis->suspect_count; i++)
-        ok = mark_suspect(writer, &diagnosis->suspects[i], &apis, err);
-    for (size_t i = 0; ok && i < writer->blamed.count; i++) {
-        if (map_find(&apis, writer->blamed.items[i].api))
-            ok = mark_cause(writer, writer->blamed.items[i].id, 0, err);
+    for (size_t i = 0; ok && i < diagnosis->suspect_count; i++) {
+        const struct diagnosed_suspect *suspect = &diagnosis->suspects[i];
+        struct unit_id id = survey_unit_id(suspect->unit);
+
+        ok = database_run(writer->statements[MARK_SUSPECT], err, "idiii", (int64_t)ROLE_CAUSE, (double)suspect->error,
+                          (int64_t)suspect->position, id.step, id.rank);
     }
-    struct str absolve = arena_printf(
-        &writer->arena, "UPDATE ops SET role = %d WHERE role = %d; UPDATE layers SET role = %d WHERE role = %d",
-        ROLE_CLEAN, ROLE_INHERITS, ROLE_CLEAN, ROLE_INHERITS);
-    struct str commit = arena_printf(&writer->arena, "PRAGMA user_version = %d; COMMIT", SURVEY_VERSION);
-    return ok && (diagnosis->suspect_count || database_execute(writer->db, absolve.data, err)) &&
-           database_execute(writer->db, commit.data, err);
+    /* Without a cause, no call inherits from one. */
+    for (size_t i = CLEAR_OPS; ok && !diagnosis->suspect_count && i <= CLEAR_LAYERS; i++)
+        ok = database_run(writer->statements[i], err, "ii", (int64_t)ROLE_CLEAN, (int64_t)ROLE_INHERITS);
+    snprintf(commit, sizeof commit, "PRAGMA user_version = %d; COMMIT", SURVEY_VERSION);
+    return ok && database_run(writer->statements[MARK_BLAMED], err, "i", (int64_t)ROLE_CAUSE) &&
+           database_execute(writer->db, commit, err);
 }

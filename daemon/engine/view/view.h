@@ -9,20 +9,15 @@
 #include "engine/view/query.h"
 
 struct view;
-
-struct view_route {
-    const char *name; /* Such as "graph/children". */
-
-    /* Returns NULL on failure. A route may fill query->text itself, and return json_null(). */
-    json_t *(*answer)(struct view *view, struct query *query);
-};
-
-/* NULL if there is none of that name. */
-const struct view_route *view_route_find(struct str name);
+struct diagnosis;
 
 /* `parallel` may be NULL. */
 struct view *view_create(struct parallel *parallel);
 void view_destroy(struct view *view);
 
-/* Leaves the answer in query->text, or says what is wrong in query->err and query->fault. */
-bool view_answer(struct view *view, const struct view_route *route, struct query *query);
+/* Answers a route such as "graph/children" in query->text, or says what is wrong in query->err and query->fault. */
+bool view_answer(struct view *view, const char *route, struct query *query);
+
+/* What the verdict view asks of a survey, answered in advance for a report that has no daemon behind it:
+ * {"steps": ..., "units": [...]}, with the suspects' steps and ranks before the others. NULL on failure. */
+json_t *survey_snapshot(const char *path, const struct diagnosis *diagnosis, struct error *err);
