@@ -8,11 +8,11 @@
 #include "base/file.h"
 #include "base/json_text.h"
 #include "engine/view/survey_writer.h"
+#include "engine/view/view.h"
 #include "proto/json.h"
 #include "proto/places.h"
 #include "runner/placement.h"
 #include "web/assets.h"
-#include "engine/view/view.h"
 
 #define SURVEY_SUFFIX ".survey.db"
 

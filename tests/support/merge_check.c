@@ -1,7 +1,7 @@
 #include "tests/support/merge_check.h"
 
 #include "engine/graph/build.h"
-#include "engine/graph/merge/merge.h"
+#include "engine/graph/merge.h"
 #include "engine/infer/structure.h"
 #include "engine/pair/nodes.h"
 #include "tests/support/scratch.h"
@@ -102,8 +102,8 @@ static const char *check_replica(const struct replica *replica, size_t api_count
     struct assembly ours, theirs;
     struct arena arenas[MERGE_CHECK_RANKS] = {0};
     struct tree *target =
-        graph_merge(&ours, arenas, replica, &(struct merge_options){.overflow_check = true}, NULL, &err);
-    struct tree *golden = graph_merge(&theirs, arenas, replica, &(struct merge_options){0}, NULL, &err);
+        graph_merge(&ours, arenas, replica, &(struct graph_options){.overflow_check = true}, NULL, &err);
+    struct tree *golden = graph_merge(&theirs, arenas, replica, &(struct graph_options){0}, NULL, &err);
     const char *broken = target && golden ? check_merged(target, api_count, call_count) : "ranks that load also merge";
 
     if (!broken) {
@@ -124,7 +124,7 @@ const char *merge_check(const struct str *constructs)
 
     for (; loaded < MERGE_CHECK_RANKS && write_rank(&arena, loaded, constructs[loaded], &ranks[loaded]); loaded++) {
         struct error err;
-        const struct tree *graph = graph_load(&arena, ranks[loaded].dump, 0, NULL, &err);
+        const struct tree *graph = graph_load(&arena, &ranks[loaded], &(struct graph_options){0}, &err);
 
         if (!graph)
             break;

@@ -7,7 +7,7 @@
 #include "engine/infer/structure.h"
 #include "engine/report/parameters.h"
 
-enum { OMISSIONS_SHOWN = 3 };
+enum { OMISSIONS_SHOWN = 3, SUDDEN_GROWTH = 100 };
 
 static const struct frame no_forward_call = {
     .text = STR_INIT("No stack: the forward call of this backward call was not recorded.")};
@@ -65,25 +65,74 @@ static void collect_apis(struct tree *graph)
     }
 }
 
-static void build(struct tree *tree)
+static bool is_examined(const struct value *value)
 {
-    for (struct node *node = tree->root->first_child, *next; node; node = next) {
-        next = node->next;
-        if (node->parent_evidence == EVIDENCE_ABSENT)
-            node_detach(node);
-    }
-    for (size_t i = 0; i < tree->dump->call_count; i++)
-        node_take_values(tree->arena, &tree->nodes[i]);
-    add_stacks(tree);
-    if (!tree->is_final)
-        collect_apis(tree);
-    tree_arrange(tree);
+    enum section section = value->place->section;
+
+    return (section == SECTION_INPUT || section == SECTION_OUTPUT) && value->form->kind == VALUE_TENSOR &&
+           !value->place->in_object && !value->form->batch_role;
 }
 
-struct tree *graph_load(struct arena *arena, const char *path, int64_t rank, const struct read_progress *progress,
+/* msprobe's graphs look at the mean too. */
+static bool is_nonfinite(const struct value *value)
+{
+    return value_finiteness(value) != ALL_FINITE || (value_has_statistic(value, STAT_MEAN) && !isfinite(value->mean));
+}
+
+static enum overflow_level overflow_of(const struct call *call)
+{
+    bool bad[SECTION_COUNT] = {0};
+    double largest[SECTION_COUNT] = {[SECTION_INPUT] = NAN, [SECTION_OUTPUT] = NAN};
+
+    for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
+        enum section section = value->place->section;
+
+        if (!is_examined(value))
+            continue;
+        bad[section] |= is_nonfinite(value);
+        if (value->place->depth == 1 && value->form->is_torch_tensor)
+            largest[section] = fmax(largest[section], value->norm); /* Which passes over NaN. */
+    }
+    if (bad[SECTION_OUTPUT])
+        return bad[SECTION_INPUT] ? OVERFLOW_HIGH : OVERFLOW_CRITICAL;
+    if (bad[SECTION_INPUT])
+        return OVERFLOW_MEDIUM;
+    double growth = largest[SECTION_OUTPUT] / (largest[SECTION_INPUT] == 0 ? 1 : largest[SECTION_INPUT]);
+    return growth > SUDDEN_GROWTH ? OVERFLOW_HIGH : OVERFLOW_NONE;
+}
+
+/* Garbage in the first output of a call that returns uninitialised memory means nothing. In any other that handles such
+ * memory, only the inputs after the first count. */
+static bool is_bad_beyond_buffer(const struct call *call)
+{
+    enum section section = call_has(call, OP_UNINITIALISED) ? SECTION_OUTPUT : SECTION_INPUT;
+
+    for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
+        const struct place *place = value->place;
+        bool counts = place->key == KEY_INPUT_KWARGS ? call->callee->listings & LISTED_NAMED_BUFFER &&
+                                                           !value_is_argument(value, call->callee->op->unread)
+                                                     : place->section == section && place->index > 0;
+
+        if (counts && place->depth == 1 && is_examined(value) && is_nonfinite(value))
+            return true;
+    }
+    return false;
+}
+
+static void mark_overflow(struct tree *graph)
+{
+    for (size_t i = 0; i < graph->count; i++) {
+        const struct call *call = graph->order[i]->call;
+
+        if (!(call->callee->listings & (LISTED_BUFFER | LISTED_NAMED_BUFFER)) || is_bad_beyond_buffer(call))
+            graph->order[i]->overflow = overflow_of(call);
+    }
+}
+
+struct tree *graph_load(struct arena *arena, const struct run_part *rank, const struct graph_options *options,
                         struct error *err)
 {
-    const struct dump *dump = dump_load(arena, path, progress, err);
+    const struct dump *dump = dump_load(arena, rank->dump, options->progress, err);
     const struct stacks *stacks = dump ? dump_stacks(arena, dump->folder, NULL, err) : NULL;
     struct tree *tree = stacks ? tree_load(arena, dump, stacks, err) : NULL;
 
@@ -94,28 +143,53 @@ struct tree *graph_load(struct arena *arena, const char *path, int64_t rank, con
                   dump->format->parents_file);
         return NULL;
     }
-    tree->rank = rank;
-    build(tree);
+    tree->rank = rank->number;
+    for (struct node *node = tree->root->first_child, *next; node; node = next) {
+        next = node->next;
+        if (node->parent_evidence == EVIDENCE_ABSENT)
+            node_detach(node);
+    }
+    for (size_t i = 0; i < dump->call_count; i++)
+        node_take_values(arena, &tree->nodes[i]);
+    add_stacks(tree);
+    if (!tree->is_final)
+        collect_apis(tree);
+    tree_arrange(tree);
+    if (options->overflow_check)
+        mark_overflow(tree);
     return tree;
 }
 
-char *graph_describe_omissions(const struct tree *graph)
+/* Returns how many calls are left out, and names the first few. */
+static size_t list_omissions(struct buffer *names, const struct tree *graph)
 {
-    const struct dump *dump = graph->dump;
-    struct buffer names = {0};
     size_t count = 0;
 
-    for (const struct node *node = graph->root; node && graph->count < graph->node_count; node = node->next_listed) {
+    for (const struct node *node = graph->root; node && graph->count < graph->node_count; node = node->next_listed)
         if (!node->in_tree && (node->is_dumped || node->is_listed) && count++ < OMISSIONS_SHOWN)
-            buffer_printf(&names, "%s%.*s", count > 1 ? ", " : "", STR_ARG(node->label));
+            buffer_printf(names, "%s%.*s", count > 1 ? ", " : "", STR_ARG(node->label));
+    return count;
+}
+
+char *graphs_describe_omissions(struct tree *const *ranks, size_t rank_count)
+{
+    struct buffer text = {0}, names = {0};
+    size_t affected = 0;
+
+    for (size_t i = 0; i < rank_count; i++) {
+        size_t count = list_omissions(&names, ranks[i]);
+
+        if (count && affected++ == 0)
+            buffer_printf(&text, "%s: the graph leaves out %zu %s that %s does not connect to the model: %s%s",
+                          ranks[i]->dump->folder, count, count == 1 ? "call" : "calls",
+                          ranks[i]->dump->format->parents_file, buffer_cstr(&names),
+                          count > OMISSIONS_SHOWN ? ", ..." : "");
     }
-    char *text = count ? xasprintf("%s: the graph leaves out %zu %s that %s does not connect to the "
-                                   "model: %s%s",
-                                   dump->folder, count, count == 1 ? "call" : "calls", dump->format->parents_file,
-                                   buffer_cstr(&names), count > OMISSIONS_SHOWN ? ", ..." : "")
-                       : NULL;
+    if (affected > 1)
+        buffer_printf(&text, "; calls are left out of %zu more %s of this merge too", affected - 1,
+                      affected == 2 ? "rank" : "ranks");
     buffer_free(&names);
-    return text;
+    return affected ? buffer_release(&text) : NULL;
 }
 
 static void inherit_pages(struct tree *graph)

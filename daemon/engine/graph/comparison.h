@@ -5,20 +5,15 @@
 #include "engine/measure/tensor_lines.h"
 #include "engine/model/tree.h"
 
-/* What the lines of two merged graphs need to know of the whole. */
-struct merged_pair {
-    struct assembly_pair runs;
-    /* Equal flags do not tell these: only one run may split the sequence too, or put more layers on a stage. */
-    bool slices_are_alike, stages_are_alike;
-};
-
 /* What all batches of one pair of graphs share. */
 struct comparison {
     struct judging how;
     struct unit_id unit;
     struct summary *summary;
     struct tensor_work *tensors; /* In tensor mode. */
-    struct merged_pair merged;   /* If the graphs are merged. */
+    struct assembly_pair runs;   /* The rest is for merged graphs. */
+    /* Equal flags do not tell these: only one run may split the sequence too, or put more layers on a stage. */
+    bool slices_are_alike, stages_are_alike;
 };
 
 static inline size_t node_line_count(const struct node *node)
@@ -26,8 +21,9 @@ static inline size_t node_line_count(const struct node *node)
     return node->match ? node->value_count : 0;
 }
 
-/* Fills a line for each of the node's values, unless `match` is NULL. */
-void nodes_pair_values(struct arena *arena, const struct node *node, const struct node *match, struct line *lines);
+/* The lines of these target nodes, in `arena`: node_line_count() for each in turn. They are ready to be judged. */
+struct line *nodes_measure(const struct comparison *comparison, struct arena *arena, struct node *const *nodes,
+                           size_t count);
 
 /* The bytes that comparing all tensors of a matched target will read. */
 uint64_t graph_tensor_bytes(const struct tree *target);

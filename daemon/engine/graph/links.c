@@ -51,6 +51,7 @@ void links_fini(struct stored_graph *stored)
 
 void links_pass(struct stored_graph *stored, const struct visdb *db, struct part *part)
 {
+    PART_PLAIN(part, *stored);
     comm_log_pass(&stored->log, part);
     PART_LENGTH(part, stored->calls);
     for (size_t i = 0; i < stored->calls.count; i++) {
@@ -64,9 +65,9 @@ void links_pass(struct stored_graph *stored, const struct visdb *db, struct part
 }
 
 void held_rows_add(struct held_rows *rows, struct visdb *db, const struct node *node, const struct visdb_node *row,
-                   struct str state)
+                   const char *state)
 {
-    snprintf(node->link->state, sizeof node->link->state, "%.*s", STR_ARG(state));
+    snprintf(node->link->state, sizeof node->link->state, "%s", state);
     rows->first = rows->first ? rows->first : node->link;
     buffer_add_bytes(&rows->bytes, row, sizeof *row);
     for (size_t i = 0; i < VISDB_TEXT_COUNT; i++)
@@ -95,25 +96,15 @@ static const char *read_row(const char *bytes, struct visdb_node *row)
     return bytes;
 }
 
-struct linked_graphs links_find(struct arena *arena, const struct stored_graph **graphs, size_t count)
-{
-    struct comm_log *logs = ARENA_ARRAY(arena, struct comm_log, count);
-
-    for (size_t i = 0; i < count; i++)
-        logs[i] = graphs[i]->log;
-    return (struct linked_graphs){graphs, comm_meetings_find(arena, logs, count)};
-}
-
 static enum transfer_role role_of(const struct linked_graphs *step, const struct comm_party *party)
 {
-    return party->role == TRANSFER_BOTH ? step->graphs[party->log]->calls.items[party->call].role : party->role;
+    return party->role == TRANSFER_BOTH ? step->graphs[party->log].calls.items[party->call].role : party->role;
 }
 
-/* A sender's partners are the receivers, and the reverse. Among equals, all the others are. Each rank is listed once.
- */
+/* A sender's partners are the receivers, and the reverse. Among equals, all the others are. A rank is listed once. */
 static void add_links(struct buffer *out, const struct linked_graphs *step, uint32_t graph, uint32_t call)
 {
-    const struct comm_log *log = &step->graphs[graph]->log;
+    const struct comm_log *log = &step->graphs[graph].log;
     const struct comm_meetings *meetings = &step->meetings;
     VECTOR(struct link_partner) links = {0};
     unsigned roles = 0;
@@ -125,7 +116,7 @@ static void add_links(struct buffer *out, const struct linked_graphs *step, uint
         for (size_t k = meetings->first_party[exchange->meeting]; k < meetings->first_party[exchange->meeting + 1];
              k++) {
             const struct comm_party *party = &meetings->parties[k];
-            const struct stored_graph *other = step->graphs[party->log];
+            const struct stored_graph *other = &step->graphs[party->log];
             const struct linked_call *partner = &other->calls.items[party->call];
             bool is_listed = false;
 
@@ -144,7 +135,7 @@ static void add_links(struct buffer *out, const struct linked_graphs *step, uint
 
 void links_write(const struct linked_graphs *step, uint32_t graph, struct visdb *db, struct visdb_writer *writer)
 {
-    const struct stored_graph *stored = step->graphs[graph];
+    const struct stored_graph *stored = &step->graphs[graph];
     struct buffer room = {0}, links = {0};
     const char *at = NULL;
 

@@ -30,16 +30,15 @@ struct held_rows {
 
 /* `state` is what partners show of the node. */
 void held_rows_add(struct held_rows *rows, struct visdb *db, const struct node *node, const struct visdb_node *row,
-                   struct str state);
+                   const char *state);
 /* After the last row. */
 void held_rows_save(struct held_rows *rows, struct visdb *db);
 
 /* The graphs of one side in one step, by ascending rank. */
 struct linked_graphs {
-    const struct stored_graph **graphs;
+    const struct stored_graph *graphs;
     struct comm_meetings meetings;
 };
 
-struct linked_graphs links_find(struct arena *arena, const struct stored_graph **graphs, size_t count);
 /* Writes the held rows of one of the graphs with their links. Any thread may. A failure shows in visdb_check(). */
 void links_write(const struct linked_graphs *step, uint32_t graph, struct visdb *db, struct visdb_writer *writer);

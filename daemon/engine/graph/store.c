@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "engine/graph/links.h"
+#include "engine/graph/verdicts.h"
 #include "engine/report/node_row.h"
 
 enum {
@@ -12,7 +14,7 @@ enum {
 
 static const double progress_when_written = 0.99;
 
-struct workspace {
+struct store_worker {
     struct visdb_writer *writer;
     struct row_printer printer;
     struct arena lines;
@@ -20,9 +22,11 @@ struct workspace {
 
 struct graph_store {
     struct visdb *db;
+    const struct plan *plan;
     struct job_env *env;
     bool shows_overflow;
-    struct workspace **workspaces; /* For each worker, from its first part on. */
+    struct stored_graph *stored;      /* By side, then by unit. */
+    struct store_worker **workspaces; /* For each worker, from its first part on. */
 };
 
 struct node_range {
@@ -34,7 +38,8 @@ struct node_range {
 /* The distinct stacks of a graph, numbered in order of first use. */
 struct stack_table {
     uint32_t *numbers; /* By a node's order. */
-    VECTOR(const struct stack *) stacks;
+    const struct stack **stacks;
+    size_t count;
 };
 
 struct writing {
@@ -45,11 +50,16 @@ struct writing {
     atomic_size_t parts_done;
 };
 
-struct graph_store *graph_store_create(struct visdb *db, struct job_env *env, bool shows_overflow)
+struct graph_store *graph_store_create(struct visdb *db, const struct plan *plan, struct job_env *env,
+                                       bool shows_overflow)
 {
     struct graph_store *store = xmalloc(sizeof *store);
 
-    *store = (struct graph_store){db, env, shows_overflow,
+    *store = (struct graph_store){db,
+                                  plan,
+                                  env,
+                                  shows_overflow,
+                                  xcalloc(SIDE_COUNT * plan->count, sizeof *store->stored),
                                   xcalloc(parallel_workers(env->parallel), sizeof *store->workspaces)};
     return store;
 }
@@ -58,8 +68,10 @@ void graph_store_destroy(struct graph_store *store)
 {
     if (!store)
         return;
+    for (size_t i = 0; i < SIDE_COUNT * store->plan->count; i++)
+        links_fini(&store->stored[i]);
     for (unsigned i = 0; i < parallel_workers(store->env->parallel); i++) {
-        struct workspace *workspace = store->workspaces[i];
+        struct store_worker *workspace = store->workspaces[i];
 
         if (!workspace)
             continue;
@@ -69,47 +81,52 @@ void graph_store_destroy(struct graph_store *store)
         free(workspace);
     }
     free(store->workspaces);
+    free(store->stored);
     free(store);
 }
 
-static struct workspace *workspace_of(struct graph_store *store, unsigned worker)
+static struct stored_graph *stored_of(const struct graph_store *store, const struct unit *unit, enum side side)
+{
+    return &store->stored[side * store->plan->count + unit->index];
+}
+
+static struct store_worker *workspace_of(struct graph_store *store, unsigned worker)
 {
     if (!store->workspaces[worker]) {
-        store->workspaces[worker] = xcalloc(1, sizeof(struct workspace));
+        store->workspaces[worker] = xcalloc(1, sizeof(struct store_worker));
         store->workspaces[worker]->writer = visdb_writer_create(store->db);
     }
     return store->workspaces[worker];
 }
 
 /* By address, not by index: the nodes of a graph may come from several dumps. */
-static void number_stacks(struct stack_table *table, const struct tree *graph)
+static void number_stacks(struct arena *arena, struct stack_table *table, const struct tree *graph)
 {
-    struct arena scratch = {0};
     struct map known;
 
-    map_init(&known, &scratch, 0);
-    table->numbers = xcalloc(graph->count, sizeof *table->numbers);
+    map_init(&known, arena, 0);
+    table->numbers = arena_alloc(arena, graph->count * sizeof *table->numbers);
+    table->stacks = arena_alloc(arena, graph->count * sizeof *table->stacks);
     for (size_t i = 0; i < graph->count; i++) {
         const struct stack *const *stack = &graph->order[i]->stack;
         bool added;
         struct map_entry *entry = map_put(&known, STR_BYTES(*stack), &added);
 
         if (added) {
-            entry->number = table->stacks.count;
-            VECTOR_PUSH(table->stacks, *stack);
+            entry->number = table->count;
+            table->stacks[table->count++] = *stack;
         }
         table->numbers[i] = (uint32_t)entry->number;
     }
-    arena_free(&scratch);
 }
 
 static void write_stacks(struct visdb_writer *writer, const struct stack_table *table)
 {
     struct buffer frames = {0};
 
-    for (size_t i = 0; i < table->stacks.count; i++) {
+    for (size_t i = 0; i < table->count; i++) {
         frames.len = 0;
-        json_put_stack(&(struct json_writer){.out = &frames}, NULL, table->stacks.items[i]);
+        json_put_stack(&(struct json_writer){.out = &frames}, NULL, table->stacks[i]);
         visdb_add_stack(writer, (uint32_t)i, buffer_str(&frames));
     }
     buffer_free(&frames);
@@ -133,16 +150,16 @@ static void cut_into_parts(struct writing *writing, enum side side)
     }
 }
 
-static struct str state_of(const struct graph_store *store, const struct node *node)
+static const char *state_of(const struct graph_store *store, const struct node *node)
 {
-    static const struct str verdicts[VERDICT_COUNT] = {STR_INIT("0"), STR_INIT("0.5"), STR_INIT("1")};
+    static const char *const verdicts[VERDICT_COUNT] = {"0", "0.5", "1"};
 
     if (store->shows_overflow ? !node->overflow : !node->is_judged)
-        return STR("Nan");
-    return store->shows_overflow ? overflow_names[node->overflow] : verdicts[node->verdict];
+        return "Nan";
+    return store->shows_overflow ? overflow_names[node->overflow].data : verdicts[node->verdict];
 }
 
-static void write_batch(const struct writing *writing, struct workspace *workspace, struct node_range *part,
+static void write_batch(const struct writing *writing, struct store_worker *workspace, struct node_range *part,
                         struct node *const *nodes, size_t count, const struct line *lines)
 {
     for (size_t i = 0; i < count; i++) {
@@ -173,7 +190,7 @@ static void write_part(void *context, size_t index, unsigned worker)
     struct writing *writing = context;
     struct graph_store *store = writing->store;
     const struct graph_pair *pair = writing->pair;
-    struct workspace *workspace = workspace_of(store, worker);
+    struct store_worker *workspace = workspace_of(store, worker);
     struct node_range *part = &writing->parts.items[index];
     enum dump_mode mode = pair->comparison ? pair->comparison->how.mode : MODE_STRUCTURE;
     size_t batch = mode == MODE_TENSOR ? TENSOR_BATCH_NODES : BATCH_NODES;
@@ -181,7 +198,7 @@ static void write_part(void *context, size_t index, unsigned worker)
     struct error ignored; /* graph_store_add() asks again. */
 
     row_printer_reset(&workspace->printer, mode);
-    visdb_part_begin(workspace->writer, &pair->stored[part->side]->id, SHELF_EARLY);
+    visdb_part_begin(workspace->writer, &stored_of(store, pair->unit, part->side)->id, SHELF_EARLY);
     for (size_t at = part->first; at < part->end && visdb_check(store->db, &ignored); at += batch) {
         struct node *const *nodes = pair->graphs[part->side]->order + at;
         size_t count = MIN(batch, part->end - at);
@@ -205,25 +222,35 @@ static void write_part(void *context, size_t index, unsigned worker)
 
     double done = (double)++writing->parts_done / (double)writing->parts.count;
     if (mode != MODE_TENSOR || pair->comparison->how.is_merged) /* Else the tensors tell. */
-        env_progress(store->env, pair->unit, "write",
+        env_progress(store->env, pair->unit->index, "write",
                      pair->progress_from + done * (progress_when_written - pair->progress_from));
 }
 
 bool graph_store_add(struct graph_store *store, const struct graph_pair *pair, struct error *err)
 {
+    const struct unit *unit = pair->unit;
     struct writing writing = {.store = store, .pair = pair};
+    struct arena scratch = {0};
 
     for (enum side side = 0; side < SIDE_COUNT && pair->graphs[side]; side++) {
-        number_stacks(&writing.stack_tables[side], pair->graphs[side]);
+        struct stored_graph *stored = stored_of(store, unit, side);
+
+        stored->id = (struct visdb_graph){unit->index * SIDE_COUNT + side, side, unit->id.step, unit->id.rank};
+        if (unit->step->unit_count > 1 && !pair->graphs[side]->root->assembled)
+            links_fill(stored, pair->graphs[side]);
+        number_stacks(&scratch, &writing.stack_tables[side], pair->graphs[side]);
         cut_into_parts(&writing, side);
     }
     parallel_for(store->env->parallel, writing.parts.count, write_part, &writing);
-    for (enum side side = 0; side < SIDE_COUNT; side++) {
-        free(writing.stack_tables[side].numbers);
-        free(writing.stack_tables[side].stacks.items);
-    }
     free(writing.parts.items);
+    arena_free(&scratch);
     return visdb_check(store->db, err);
+}
+
+void graph_store_pass(struct graph_store *store, const struct unit *unit, struct part *part)
+{
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        links_pass(stored_of(store, unit, side), store->db, part);
 }
 
 struct linking {
@@ -235,15 +262,32 @@ static void write_links(void *context, size_t index, unsigned worker)
 {
     const struct linking *linking = context;
 
-    if (linking->step.graphs[index]->calls.count)
+    if (linking->step.graphs[index].calls.count)
         links_write(&linking->step, (uint32_t)index, linking->store->db, workspace_of(linking->store, worker)->writer);
 }
 
-void graph_store_link(struct graph_store *store, const struct stored_graph **graphs, size_t count)
+/* The first unit of a step stands for all of them. */
+static void link_step(void *context, size_t number, unsigned worker)
 {
+    struct graph_store *store = context;
+    const struct unit *unit = &store->plan->units[number / SIDE_COUNT];
+    const struct stored_graph *graphs = stored_of(store, unit, number % SIDE_COUNT);
+    size_t count = unit->step->unit_count;
     struct arena arena = {0};
-    struct linking linking = {store, links_find(&arena, graphs, count)};
 
-    parallel_for(store->env->parallel, count, write_links, &linking);
+    (void)worker;
+    if (unit->index != unit->step->first_unit)
+        return;
+    struct comm_log *logs = ARENA_ARRAY(&arena, struct comm_log, count);
+    for (size_t i = 0; i < count; i++)
+        logs[i] = graphs[i].log;
+    parallel_for(store->env->parallel, count, write_links,
+                 &(struct linking){store, {graphs, comm_meetings_find(&arena, logs, count)}});
     arena_free(&arena);
+    env_progress(store->env, LAST_PASS, "link", 0.3 * (double)unit->index / (double)store->plan->count);
+}
+
+void graph_store_link(struct graph_store *store)
+{
+    parallel_for(store->env->parallel, store->plan->count * SIDE_COUNT, link_step, store);
 }

@@ -5,27 +5,29 @@
  */
 #pragma once
 
-#include "engine/graph/links.h"
-#include "engine/graph/verdicts.h"
+#include "engine/graph/comparison.h"
+#include "engine/plan/plan.h"
+#include "engine/report/visdb.h"
 
 struct graph_store;
 
 /* With `shows_overflow`, links show a partner's overflow level in place of its verdict. */
-struct graph_store *graph_store_create(struct visdb *db, struct job_env *env, bool shows_overflow);
+struct graph_store *graph_store_create(struct visdb *db, const struct plan *plan, struct job_env *env,
+                                       bool shows_overflow);
 /* Takes NULL. */
 void graph_store_destroy(struct graph_store *store);
 
 /* One graph, or two that are matched. */
 struct graph_pair {
-    struct tree *graphs[SIDE_COUNT]; /* Arranged. The golden one may be NULL. */
-    struct stored_graph *stored[SIDE_COUNT];
+    const struct unit *unit;
+    struct tree *graphs[SIDE_COUNT];     /* Arranged. The golden one may be NULL. */
     const struct comparison *comparison; /* NULL without a golden graph. */
-    size_t unit;                         /* For progress, which goes on from here: */
-    double progress_from;
+    double progress_from;                /* The part of the unit's progress that is made already. */
 };
 
-/* Writes all rows but those of nodes with a `link`, which it holds. Several threads may call it. */
+/* Writes all rows but those that may be linked to other ranks, which it holds. Several threads may call it. */
 bool graph_store_add(struct graph_store *store, const struct graph_pair *pair, struct error *err);
-
-/* Writes the held rows of one side of a step. Its graphs are in ascending order of rank. */
-void graph_store_link(struct graph_store *store, const struct stored_graph **graphs, size_t count);
+/* Saves what it holds of a unit, or loads that, after visdb_pass(). */
+void graph_store_pass(struct graph_store *store, const struct unit *unit, struct part *part);
+/* Writes the held rows, once every unit is there. */
+void graph_store_link(struct graph_store *store);

@@ -2,8 +2,7 @@
 
 #include <inttypes.h>
 
-#include "engine/graph/merge/rank_lines.h"
-#include "engine/graph/merge/tensors.h"
+#include "engine/graph/rank_lines.h"
 
 static void judge_collection(struct node *node)
 {
@@ -72,18 +71,7 @@ static void judge_call(const struct comparison *comparison, struct arena *arena,
 const struct line *nodes_judge(const struct comparison *comparison, struct arena *arena, struct node *const *nodes,
                                size_t count, struct verdict_counts *counts)
 {
-    size_t line_count = 0;
-
-    for (size_t i = 0; i < count; i++)
-        line_count += node_line_count(nodes[i]);
-    struct line *lines = arena_alloc(arena, line_count * sizeof *lines);
-    for (size_t i = 0, at = 0; i < count; at += node_line_count(nodes[i++]))
-        nodes_pair_values(arena, nodes[i], nodes[i]->match, lines + at);
-
-    if (comparison->how.mode == MODE_TENSOR && comparison->how.is_merged)
-        merged_lines_measure(comparison->tensors, &comparison->merged.runs, arena, nodes, count, lines);
-    else if (comparison->how.mode == MODE_TENSOR)
-        lines_measure_tensors(comparison->tensors, NULL, arena, lines, line_count);
+    struct line *lines = nodes_measure(comparison, arena, nodes, count);
 
     for (size_t i = 0, at = 0; i < count; at += node_line_count(nodes[i++])) {
         struct node *node = nodes[i];

@@ -6,11 +6,10 @@
 #include <sys/stat.h>
 
 #include "engine/formats/format.h"
-#include "engine/graph/build.h"
-#include "engine/graph/merge/merge.h"
-#include "engine/graph/merge/rank_lines.h"
-#include "engine/graph/overflow.h"
+#include "engine/graph/merge.h"
+#include "engine/graph/rank_lines.h"
 #include "engine/graph/store.h"
+#include "engine/graph/verdicts.h"
 #include "engine/pair/nodes.h"
 #include "engine/plan/execute.h"
 #include "engine/report/merged_dump.h"
@@ -23,10 +22,11 @@ enum {
     COMPARED_DEPTH_MAX = 10000,
 };
 
+enum graph_warning { WARNING_OMISSIONS, WARNING_MISFIT, GRAPH_WARNING_COUNT };
+
 /* What stays of a unit until the pass over all ranks. A new pointer needs a line in pass_unit(). */
 struct unit_result {
-    struct stored_graph stored[SIDE_COUNT];
-    char *warnings[MERGE_WARNING_COUNT][SIDE_COUNT];
+    char *warnings[GRAPH_WARNING_COUNT][SIDE_COUNT];
     enum dump_mode mode;
     bool has_values, has_xors;
     int64_t page_count;
@@ -43,14 +43,17 @@ struct visualize_job {
     struct mapping *mapping; /* NULL unless it decides the matches. */
     struct visdb *db;
     struct graph_store *store;
-    struct unit_result *results; /* These are by unit. */
+    struct unit_result *results; /* By unit. */
 };
 
 /* One unit, while a worker has it. */
-struct work {
+struct unit_graphs {
     struct visualize_job *job;
+    struct unit_result *result;
     struct graph_pair pair;
     struct assembly assemblies[SIDE_COUNT];
+    struct comparison comparison;
+    struct tensor_work tensors;
 };
 
 /* Of a unit's time, roughly, for the progress bar. */
@@ -60,30 +63,24 @@ struct work {
 static bool load_side(void *context, enum side side, struct arena *arena, const struct read_progress *progress,
                       struct error *err)
 {
-    struct work *work = context;
+    struct unit_graphs *work = context;
     const struct visualize_job *job = work->job;
-    const struct unit *unit = &job->plan.units[work->pair.unit];
-    struct unit_result *result = &job->results[unit->index];
-    struct tree **graph = &work->pair.graphs[side];
+    const struct unit *unit = work->pair.unit;
+    const struct graph_options options = {job->options->overflow_check, progress};
 
     if (side >= job->side_count)
         return true;
-    work->pair.stored[side] = &result->stored[side];
-    result->stored[side].id = (struct visdb_graph){unit->index * SIDE_COUNT + side, side, unit->id.step, unit->id.rank};
-    if (job->merges) {
-        const struct merge_options options = {job->options->overflow_check, progress};
-
-        *graph = graph_merge(&work->assemblies[side], arena, unit->replicas[side], &options, job->env->parallel, err);
-        for (enum merge_warning kind = 0; *graph && kind < MERGE_WARNING_COUNT; kind++)
-            result->warnings[kind][side] = merge_describe(&work->assemblies[side], kind);
-    } else if ((*graph = graph_load(arena, unit->ranks[side]->dump, unit->id.rank, progress, err))) {
-        if (unit->step->unit_count > 1)
-            links_fill(&result->stored[side], *graph);
-        if (job->options->overflow_check)
-            graph_mark_overflow(*graph);
-        result->warnings[WARNING_OMISSIONS][side] = graph_describe_omissions(*graph);
-    }
-    return *graph != NULL;
+    struct assembly *assembly = &work->assemblies[side];
+    struct tree *graph = job->merges
+                             ? graph_merge(assembly, arena, unit->replicas[side], &options, job->env->parallel, err)
+                             : graph_load(arena, unit->ranks[side], &options, err);
+    if (!graph)
+        return false;
+    work->pair.graphs[side] = graph;
+    work->result->warnings[WARNING_OMISSIONS][side] =
+        graphs_describe_omissions(job->merges ? assembly->grouping.ranks : &graph, unit_rank_count(unit, side));
+    work->result->warnings[WARNING_MISFIT][side] = job->merges ? merge_describe_misfit(assembly) : NULL;
+    return true;
 }
 
 static bool check_depth(const struct tree *graph, struct error *err)
@@ -97,6 +94,17 @@ static bool check_depth(const struct tree *graph, struct error *err)
     return true;
 }
 
+/* Such graphs leave nothing to search for, so their labels pair them as their structure would, and sooner. */
+static bool have_same_nodes(const struct tree *target, const struct tree *golden)
+{
+    bool same = target->count == golden->count;
+
+    for (size_t i = 0; same && i < target->count; i++)
+        same = target->order[i]->depth == golden->order[i]->depth &&
+               str_equal(target->order[i]->label, golden->order[i]->label);
+    return same;
+}
+
 static bool match_graphs(const struct visualize_job *job, const struct graph_pair *pair, struct judging *how,
                          struct error *err)
 {
@@ -105,11 +113,12 @@ static bool match_graphs(const struct visualize_job *job, const struct graph_pai
     if (!dump_pair_mode(target->dump, golden->dump, &how->mode, err))
         return false;
     for (enum side side = 0; side < SIDE_COUNT; side++) {
-        const struct replica *replica = job->plan.units[pair->unit].replicas[side];
+        const struct replica *replica = pair->unit->replicas[side];
 
         if (!check_depth(pair->graphs[side], err) || (replica && !replica_check_mode(replica, how->mode, err)))
             return false;
     }
+    how->dialect = DIALECT_GRAPH;
     how->is_merged = job->merges;
     how->ignores_shapes = how->mode != MODE_TENSOR && job->merges &&
                           target->root->assembled->groups->count + golden->root->assembled->groups->count > 2;
@@ -117,48 +126,60 @@ static bool match_graphs(const struct visualize_job *job, const struct graph_pai
     if (how->crosses_frameworks && !job->options->layer_mapping && !job->merges)
         return error_set(err, "%s and %s come from different frameworks, so their names do not match; add -lm",
                          target->dump->path, golden->dump->path);
-    enum pair_method method = job->merges || job->options->fuzzy_match ? PAIR_BY_STRUCTURE : PAIR_BY_LABEL;
-    nodes_pair(target, golden, &(struct pair_policy){method, .mapping = job->mapping});
+    bool searches = (job->merges || job->options->fuzzy_match) && !have_same_nodes(target, golden);
+    nodes_pair(target, golden,
+               &(struct pair_policy){searches ? PAIR_BY_STRUCTURE : PAIR_BY_LABEL, .mapping = job->mapping});
     return true;
 }
 
-static bool match_and_store(struct visualize_job *job, const struct work *work, struct error *err)
+static bool begin_comparison(const struct visualize_job *job, struct unit_graphs *work, struct error *err)
 {
-    struct graph_pair pair = work->pair;
-    struct tree *target = pair.graphs[SIDE_TARGET], *golden = pair.graphs[SIDE_GOLDEN];
-    struct unit_result *result = &job->results[pair.unit];
+    struct graph_pair *pair = &work->pair;
+    const struct tree *target = pair->graphs[SIDE_TARGET], *golden = pair->graphs[SIDE_GOLDEN];
+    struct comparison *comparison = &work->comparison;
     bool logs = job->options->tensor_log;
-    struct tensor_work tensors = {.env = job->env, .log = logs, .announces = logs, .unit = pair.unit};
-    struct comparison comparison = {
-        .how.dialect = DIALECT_GRAPH,
-        .unit = job->plan.units[pair.unit].id,
-        .summary = &job->env->summary,
-        .tensors = &tensors,
-    };
 
-    if (job->merges && !golden && target->dump->has_md5 &&
-        !replica_check_mode(job->plan.units[pair.unit].replicas[SIDE_TARGET], MODE_MD5, err))
+    *comparison = (struct comparison){.unit = pair->unit->id, .summary = &job->env->summary, .tensors = &work->tensors};
+    pair->comparison = comparison;
+    if (!match_graphs(job, pair, &comparison->how, err))
         return false;
-    if (golden) {
-        if (!match_graphs(job, &pair, &comparison.how, err))
-            return false;
-        pair.comparison = &comparison;
-        if (job->merges)
-            comparison.merged = merged_pair_survey(&work->assemblies[SIDE_TARGET], &work->assemblies[SIDE_GOLDEN]);
-        tensors.target = target->dump;
-        tensors.golden = golden->dump;
-        tensors.progress_from = pair.progress_from;
-        tensors.progress_to = 0.99;
-        tensors.total_bytes = comparison.how.mode == MODE_TENSOR ? graph_tensor_bytes(target) : 0;
-        graphs_check_golden_only(&comparison, target, golden);
-        for (enum side side = 0; side < SIDE_COUNT && comparison.how.mode != MODE_STRUCTURE; side++) {
-            if (result->warnings[WARNING_OMISSIONS][side])
-                summary_add_gap(comparison.summary, comparison.unit, pair.graphs[side]->dump->path,
-                                "calls that %s does not connect to the model were not compared",
-                                pair.graphs[side]->dump->format->parents_file);
-        }
-    }
-    result->mode = comparison.how.mode;
+    if (job->merges)
+        comparison_take_merges(comparison, &work->assemblies[SIDE_TARGET], &work->assemblies[SIDE_GOLDEN]);
+    if (comparison->how.mode == MODE_TENSOR)
+        work->tensors = (struct tensor_work){job->env,
+                                             target->dump,
+                                             golden->dump,
+                                             .log = logs,
+                                             .announces = logs,
+                                             .unit = pair->unit->index,
+                                             .progress_from = pair->progress_from,
+                                             .progress_to = 0.99,
+                                             .total_bytes = graph_tensor_bytes(target)};
+    graphs_check_golden_only(comparison, target, golden);
+    for (enum side side = 0; side < SIDE_COUNT && comparison->how.mode != MODE_STRUCTURE; side++)
+        if (work->result->warnings[WARNING_OMISSIONS][side])
+            summary_add_gap(comparison->summary, comparison->unit, pair->graphs[side]->dump->path,
+                            "calls that %s does not connect to the model were not compared",
+                            pair->graphs[side]->dump->format->parents_file);
+    return true;
+}
+
+static bool run_unit(void *context, const struct open_unit *open, struct error *err)
+{
+    struct visualize_job *job = context;
+    struct unit_result *result = &job->results[open->unit->index];
+    struct unit_graphs work = {job, result, .pair.unit = open->unit};
+
+    work.pair.progress_from = job->side_count > 1 && unit_has_tensors(open) ? READ_SHARE_WITH_TENSORS : READ_SHARE;
+    if (!unit_read(open, work.pair.progress_from, load_side, &work, err))
+        return false;
+    struct tree *target = work.pair.graphs[SIDE_TARGET], *golden = work.pair.graphs[SIDE_GOLDEN];
+    if (golden && !begin_comparison(job, &work, err))
+        return false;
+    if (!golden && job->merges && target->dump->has_md5 &&
+        !replica_check_mode(open->unit->replicas[SIDE_TARGET], MODE_MD5, err))
+        return false;
+    result->mode = work.comparison.how.mode;
     result->has_xors = target->dump->checksum_kind == CHECKSUM_XOR;
     result->has_values = target->dump->value_count > 0;
     result->page_count = graph_assign_pages(target, golden);
@@ -166,35 +187,8 @@ static bool match_and_store(struct visualize_job *job, const struct work *work, 
     for (size_t i = 0; job->options->overflow_check && i < target->count; i++)
         result->overflow_counts[target->order[i]->overflow]++;
     if (job->writes_dumps)
-        return merged_dump_write(job->env->staging, comparison.unit, target, err);
-    return graph_store_add(job->store, &pair, err);
-}
-
-static bool run_unit(void *context, const struct open_unit *open, struct error *err)
-{
-    struct visualize_job *job = context;
-    struct work work = {.job = job, .pair.unit = open->unit->index};
-
-    work.pair.progress_from = job->side_count > 1 && unit_has_tensors(open) ? READ_SHARE_WITH_TENSORS : READ_SHARE;
-    return unit_read(open, work.pair.progress_from, load_side, &work, err) && match_and_store(job, &work, err);
-}
-
-/* The first unit of a step stands for all of them. */
-static void link_graph(void *context, size_t number, unsigned worker)
-{
-    const struct visualize_job *job = context;
-    size_t index = number / SIDE_COUNT, side = number % SIDE_COUNT;
-    const struct planned_step *step = job->plan.units[index].step;
-
-    (void)worker;
-    if (index != step->first_unit)
-        return;
-    const struct stored_graph **graphs = xcalloc(step->unit_count, sizeof *graphs);
-    for (size_t i = 0; i < step->unit_count; i++)
-        graphs[i] = &job->results[index + i].stored[side];
-    graph_store_link(job->store, graphs, step->unit_count);
-    free(graphs);
-    env_progress(job->env, LAST_PASS, "link", 0.3 * (double)index / (double)job->plan.count);
+        return merged_dump_write(job->env->staging, open->unit->id, target, err);
+    return graph_store_add(job->store, &work.pair, err);
 }
 
 static void declare_units(struct visualize_job *job)
@@ -241,7 +235,7 @@ static bool open_output(struct visualize_job *job, struct error *err)
         env_warn(job->env, "others can write to %s, so the viewer will refuse it until `chmod go-w`", output);
     job->db = visdb_create(job->env->staging, job->side_count > 1 ? "compare_" : "build_", VISDB_PAGE_SIZE, err);
     if (job->db)
-        job->store = graph_store_create(job->db, job->env, job->options->overflow_check);
+        job->store = graph_store_create(job->db, &job->plan, job->env, job->options->overflow_check);
     return job->db != NULL;
 }
 
@@ -251,11 +245,11 @@ static void pass_unit(void *context, const struct unit *unit, struct part *part)
     struct unit_result *result = &job->results[unit->index];
 
     PART_PLAIN(part, *result);
-    for (enum side side = 0; side < SIDE_COUNT; side++) {
-        for (size_t kind = 0; kind < MERGE_WARNING_COUNT; kind++)
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        for (size_t kind = 0; kind < GRAPH_WARNING_COUNT; kind++)
             part_text(part, &result->warnings[kind][side]);
-        links_pass(&result->stored[side], job->db, part);
-    }
+    if (job->store)
+        graph_store_pass(job->store, unit, part);
 }
 
 static bool pass_shared(void *context, struct part *part, struct error *err)
@@ -266,9 +260,9 @@ static bool pass_shared(void *context, struct part *part, struct error *err)
     return !job->db || visdb_pass(job->db, job->env->parallel, part, err);
 }
 
-static void warn_of_kind(const struct visualize_job *job, enum merge_warning kind)
+static void warn_of_kind(const struct visualize_job *job, enum graph_warning kind)
 {
-    static const char *const further[MERGE_WARNING_COUNT] = {
+    static const char *const further[GRAPH_WARNING_COUNT] = {
         [WARNING_OMISSIONS] = "calls are left out of",
         [WARNING_MISFIT] = "the pipeline does not fit in",
     };
@@ -320,7 +314,7 @@ static bool finish_database(struct visualize_job *job, struct error *err)
     config.page_count = page_count;
     config.overflow_check = job->options->overflow_check;
 
-    parallel_for(job->env->parallel, job->plan.count * SIDE_COUNT, link_graph, job);
+    graph_store_link(job->store);
     env_progress(job->env, LAST_PASS, "index", 0.3);
     return visdb_finish(job->db, &config, job->env->parallel, err);
 }
@@ -330,7 +324,7 @@ static bool finish(struct visualize_job *job, struct error *err)
     if ((job->db && !finish_database(job, err)) || !staging_publish(job->env->staging, err))
         return false;
     env_progress(job->env, LAST_PASS, "index", 1);
-    for (enum merge_warning kind = 0; kind < MERGE_WARNING_COUNT; kind++)
+    for (enum graph_warning kind = 0; kind < GRAPH_WARNING_COUNT; kind++)
         warn_of_kind(job, kind);
     mapping_warn_unused(job->mapping, job->env);
     if (job->side_count > 1)
@@ -341,13 +335,10 @@ static bool finish(struct visualize_job *job, struct error *err)
 
 static void job_fini(struct visualize_job *job)
 {
-    for (size_t i = 0; job->results && i < job->plan.count; i++) {
-        for (enum side side = 0; side < SIDE_COUNT; side++) {
-            for (size_t kind = 0; kind < MERGE_WARNING_COUNT; kind++)
+    for (size_t i = 0; job->results && i < job->plan.count; i++)
+        for (enum side side = 0; side < SIDE_COUNT; side++)
+            for (size_t kind = 0; kind < GRAPH_WARNING_COUNT; kind++)
                 free(job->results[i].warnings[kind][side]);
-            links_fini(&job->results[i].stored[side]);
-        }
-    }
     graph_store_destroy(job->store);
     visdb_destroy(job->db);
     plan_fini(&job->plan);

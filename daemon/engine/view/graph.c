@@ -135,8 +135,8 @@ struct graph *graph_open(const struct vis_file *file, struct unit_id unit, struc
 
     *graph = (struct graph){.unit = unit, .is_comparison = file->is_comparison};
     parallel_for(parallel, file->is_comparison ? SIDE_COUNT : 1, load_run, &loading);
-    if (loading.failure.count ||
-        !(build(graph, err) || error_prefix(err, "%s: step %" PRId64 ", rank %" PRId64, file->path, unit.step, unit.rank)))
+    if (loading.failure.count || !(build(graph, err) || error_prefix(err, "%s: step %" PRId64 ", rank %" PRId64,
+                                                                     file->path, unit.step, unit.rank)))
         graph_close(&graph);
     else if (file->is_comparison && file->mode != MODE_STRUCTURE)
         judge_uncompared(graph);

@@ -36,7 +36,8 @@ struct graph *graph_open(const struct vis_file *file, struct unit_id unit, struc
 /* Leaves NULL there, and takes NULL. */
 void graph_close(struct graph **graph);
 
-/* Gives the target's nodes their ops, by label, and counts again. It costs nothing while the loaded unit stays the same. `survey` may be NULL. */
+/* Gives the target's nodes their ops, by label, and counts again. It costs nothing while the loaded unit stays the
+ * same. `survey` may be NULL. */
 void graph_join(struct graph *graph, const struct survey *survey);
 
 /* Marks the nodes that have all the words in their label, or in that of their match. */

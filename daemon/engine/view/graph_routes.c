@@ -48,7 +48,8 @@ static bool is_on_page(const struct node *node, int64_t page)
 }
 
 /* Among the parent's children on that page, or on all for -1: the place of the one that holds `inner`, or else 0. */
-static size_t child_position(const struct graph *graph, const struct node *parent, const struct node *inner, int64_t page)
+static size_t child_position(const struct graph *graph, const struct node *parent, const struct node *inner,
+                             int64_t page)
 {
     size_t position = 0;
 

@@ -1,8 +1,8 @@
 #include <math.h>
 
+#include "engine/diagnose/diagnosis.h"
 #include "engine/formats/sqlite/database.h"
 #include "engine/view/routes.h"
-#include "engine/diagnose/diagnosis.h"
 #include "engine/view/view.h"
 
 enum { CURVE_POINTS_USUAL = 1200, NEIGHBOURS_MAX = 50 };
@@ -70,7 +70,8 @@ static json_t *curve_to_json(const struct survey *survey, size_t from, size_t to
             best = outweighs(ops[i].role, ops[i].error, ops[best].role, ops[best].error) ? i : best;
         json_array_append_new(points, op_to_json(survey, best));
     }
-    return json_pack("{sI sI so}", "total", (json_int_t)survey->ops.count, "stride", (json_int_t)stride, "points", points);
+    return json_pack("{sI sI so}", "total", (json_int_t)survey->ops.count, "stride", (json_int_t)stride, "points",
+                     points);
 }
 
 json_t *survey_curve(struct view *view, struct query *query)
@@ -119,7 +120,8 @@ json_t *survey_one_op(struct view *view, struct query *query)
     if (!load_asked_unit(view->survey, query))
         return NULL;
     json_t *answer = op_with_neighbours(view->survey, query_text(query, "op"));
-    return answer ? answer : query_fail(query, FAULT_ABSENT, "this step and rank has no op %s", query_text(query, "op"));
+    return answer ? answer
+                  : query_fail(query, FAULT_ABSENT, "this step and rank has no op %s", query_text(query, "op"));
 }
 
 struct heat_cell {
@@ -174,12 +176,15 @@ static void add_heat_row(json_t *rows, const struct heat_row *row, size_t column
 
     for (const struct heat_cell *cell = row->cells; cell < row->cells + column_count; cell++) {
         is_blank = is_blank && cell->role == ROLE_UNPAIRED;
-        json_array_append_new(cells, !cell->op.data ? json_null()
-                                         : json_pack("{so sI so ss}", "op", json_text(cell->op), "at", (json_int_t)cell->member, "error",
-                     json_measure(cell->error), "role", survey_role_names[cell->role]));
+        json_array_append_new(cells, !cell->op.data
+                                         ? json_null()
+                                         : json_pack("{so sI so ss}", "op", json_text(cell->op), "at",
+                                                     (json_int_t)cell->member, "error", json_measure(cell->error),
+                                                     "role", survey_role_names[cell->role]));
     }
     if (!is_blank)
-        json_array_append_new(rows, json_pack("{so sb sO}", "layer", json_text(row->layer), "backward", row->backward, "cells", cells));
+        json_array_append_new(
+            rows, json_pack("{so sb sO}", "layer", json_text(row->layer), "backward", row->backward, "cells", cells));
     json_decref(cells);
 }
 
@@ -234,9 +239,9 @@ static json_t *unit_to_json(const struct survey *survey, struct unit_id id, cons
     for (size_t i = 0; i < diagnosis->suspect_count; i++)
         if (unit_id_equal(survey_unit_id(diagnosis->suspects[i].unit), id))
             json_array_append_new(ops, op_with_neighbours(survey, diagnosis->suspects[i].op));
-    return json_pack("{sI sI so so so so}", "step", (json_int_t)id.step, "rank", (json_int_t)id.rank, "ops", ops, "curve",
-                     curve_to_json(survey, 0, SIZE_MAX, SNAPSHOT_POINTS), "rank_heat", heat_to_json(survey, id, false, err),
-                     "step_heat", heat_to_json(survey, id, true, err));
+    return json_pack("{sI sI so so so so}", "step", (json_int_t)id.step, "rank", (json_int_t)id.rank, "ops", ops,
+                     "curve", curve_to_json(survey, 0, SIZE_MAX, SNAPSHOT_POINTS), "rank_heat",
+                     heat_to_json(survey, id, false, err), "step_heat", heat_to_json(survey, id, true, err));
 }
 
 json_t *survey_snapshot(const char *path, const struct diagnosis *diagnosis, struct error *err)
@@ -257,7 +262,9 @@ json_t *survey_snapshot(const char *path, const struct diagnosis *diagnosis, str
             ok = survey_load_unit(survey, shown[count], err) &&
                  json_array_append_new(units, unit_to_json(survey, shown[count++], diagnosis, err)) == 0;
     }
-    json_t *answer = ok ? json_pack("{so sO}", "steps", steps_to_json(survey->units.items, survey->units.count), "units", units) : NULL;
+    json_t *answer =
+        ok ? json_pack("{so sO}", "steps", steps_to_json(survey->units.items, survey->units.count), "units", units)
+           : NULL;
     json_decref(units);
     survey_close(survey);
     return answer;

@@ -1,7 +1,7 @@
 #include "engine/view/survey_writer.h"
 
-#include <stdlib.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "engine/diagnose/sink.h"
 #include "engine/formats/sqlite/database.h"
@@ -13,13 +13,25 @@ static const char schema[] =
     "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY; BEGIN;"
     "CREATE TABLE units (id INTEGER PRIMARY KEY, step INTEGER, rank INTEGER);"
     "CREATE INDEX units_by_place ON units (step, rank);"
-    "CREATE TABLE ops (id INTEGER PRIMARY KEY, name TEXT, error REAL, floor REAL, role INTEGER, inputs TEXT, layer INTEGER);"
-    "CREATE TABLE layers (id INTEGER PRIMARY KEY, key TEXT, name TEXT, backward INTEGER, op TEXT, error REAL, role INTEGER);"
+    "CREATE TABLE ops (id INTEGER PRIMARY KEY, name TEXT, error REAL, floor REAL, role INTEGER, inputs TEXT, layer "
+    "INTEGER);"
+    "CREATE TABLE layers (id INTEGER PRIMARY KEY, key TEXT, name TEXT, backward INTEGER, op TEXT, error REAL, role "
+    "INTEGER);"
     "CREATE TEMP TABLE blamed (id INTEGER PRIMARY KEY, api TEXT);"
     "CREATE TEMP TRIGGER mark_layer AFTER UPDATE OF error ON ops BEGIN UPDATE layers "
     "SET (op, error, role) = (new.name, new.error, new.role) WHERE id = new.layer AND role != new.role; END";
 
-enum { INSERT_UNIT, INSERT_OP, INSERT_LAYER, INSERT_BLAMED, MARK_SUSPECT, MARK_BLAMED, CLEAR_OPS, CLEAR_LAYERS, STATEMENT_COUNT };
+enum {
+    INSERT_UNIT,
+    INSERT_OP,
+    INSERT_LAYER,
+    INSERT_BLAMED,
+    MARK_SUSPECT,
+    MARK_BLAMED,
+    CLEAR_OPS,
+    CLEAR_LAYERS,
+    STATEMENT_COUNT
+};
 
 static const char *const statements[STATEMENT_COUNT] = {
     [INSERT_UNIT] = "INSERT INTO units VALUES (?, ?, ?)",
@@ -140,7 +152,8 @@ static void find_layers(struct layering *layering)
         struct str path = layer_path(&tree->nodes[i]);
         bool is_between = !path.len || map_find(&containers, path), added;
         /* The loss belongs to the forward pass, and the all_reduce of the gradients to the backward one. */
-        bool backward = is_between ? before.backward : goes_backward(&tree->nodes[i]) || goes_backward(node_module(&tree->nodes[i]));
+        bool backward = is_between ? before.backward
+                                   : goes_backward(&tree->nodes[i]) || goes_backward(node_module(&tree->nodes[i]));
 
         key.len = 0;
         buffer_add(&key, is_between ? STR("after ") : STR(""));
@@ -216,8 +229,9 @@ static bool write_unit(struct survey_writer *writer, const struct layering *laye
         const struct heat_layer *layer = &layering->layers.items[i];
         const struct outcome outcome = judged_outcome(rank, layer->worst);
 
-        ok = database_run(writer->statements[INSERT_LAYER], err, "issisdi", first_id + i, layer->key, layer->name,
-                          (int64_t)layer->backward, calls[layer->worst].label, outcome.error, (int64_t)role_of(outcome));
+        ok =
+            database_run(writer->statements[INSERT_LAYER], err, "issisdi", first_id + i, layer->key, layer->name,
+                         (int64_t)layer->backward, calls[layer->worst].label, outcome.error, (int64_t)role_of(outcome));
     }
     buffer_free(&inputs);
     return ok;

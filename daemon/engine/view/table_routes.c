@@ -211,9 +211,10 @@ static void choose_rows(struct result_table *table, struct query *query)
         return;
     table->chosen.count = 0;
     for (uint32_t row = 0; row < table->filters.count; row++)
-        if (table->filters.items[row] & BIT(filter) &&
-            (!words.len || text_has_words(cell_of(table, row, 0), words) || text_has_words(cell_of(table, row, 1), words)))
-            VECTOR_PUSH(table->chosen, column == NO_COLUMN ? (struct sort_key){.row = row} : key_of(table, row, column));
+        if (table->filters.items[row] & BIT(filter) && (!words.len || text_has_words(cell_of(table, row, 0), words) ||
+                                                        text_has_words(cell_of(table, row, 1), words)))
+            VECTOR_PUSH(table->chosen,
+                        column == NO_COLUMN ? (struct sort_key){.row = row} : key_of(table, row, column));
     if (column != NO_COLUMN && table->chosen.count)
         qsort_r(table->chosen.items, table->chosen.count, sizeof *table->chosen.items, compare_keys, &descending);
 }
@@ -244,8 +245,8 @@ json_t *table_rows(struct view *view, struct query *query)
             json_array_append_new(cells, json_text(cell_of(table, table->chosen.items[i].row, column)));
         json_array_append_new(rows, cells);
     }
-    return json_pack("{so so sI sI so}", "columns", columns, "counts", counts_to_json(filter_names, table->counts), "total",
-                     (json_int_t)table->chosen.count, "offset", (json_int_t)page.offset, "rows", rows);
+    return json_pack("{so so sI sI so}", "columns", columns, "counts", counts_to_json(filter_names, table->counts),
+                     "total", (json_int_t)table->chosen.count, "offset", (json_int_t)page.offset, "rows", rows);
 }
 
 /* A number stays one, though a negative one starts as a formula does. */

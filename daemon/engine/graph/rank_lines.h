@@ -7,8 +7,9 @@
 
 #include "engine/graph/comparison.h"
 
-/* Their graphs have been matched, and it parts transfers that only look alike. It lives as long as the target. */
-struct merged_pair merged_pair_survey(const struct assembly *target, const struct assembly *golden);
+/* Fills the comparison's fields for merged graphs, once they are matched. It parts transfers that only look alike. */
+void comparison_take_merges(struct comparison *comparison, const struct assembly *target,
+                            const struct assembly *golden);
 
 struct rank_finding {
     enum verdict verdict;

@@ -1,10 +1,9 @@
 /* Where both runs are split alike, each call is compared with its counterpart, as it would be without a merge.
  * Elsewhere a call has none, but can still be seen to overflow, to lack values, or to disagree with its copies. */
-#include "engine/graph/merge/rank_lines.h"
+#include "engine/graph/rank_lines.h"
 
 #include <inttypes.h>
 
-#include "engine/graph/comparison.h"
 #include "engine/measure/rules.h"
 
 enum { REMARKS_MAX = 8 };
@@ -28,15 +27,15 @@ static bool is_other_transfer(const struct node *node, const struct node *match)
            node->assembled->groups->stage != match->assembled->groups->stage;
 }
 
-struct merged_pair merged_pair_survey(const struct assembly *target, const struct assembly *golden)
+void comparison_take_merges(struct comparison *comparison, const struct assembly *target, const struct assembly *golden)
 {
     const struct tree *graph = target->tree;
     const struct call **partners = ARENA_ARRAY(graph->arena, const struct call *, graph->dump->call_count);
     const struct grouping *ours = &target->grouping, *theirs = &golden->grouping;
-    struct merged_pair pair = {{target, golden, .partners = partners},
-                               ours->slice_count == theirs->slice_count,
-                               ours->stage_count == theirs->stage_count && ours->chunk_count == theirs->chunk_count};
 
+    comparison->runs = (struct assembly_pair){target, golden, .partners = partners};
+    comparison->slices_are_alike = ours->slice_count == theirs->slice_count;
+    comparison->stages_are_alike = ours->stage_count == theirs->stage_count && ours->chunk_count == theirs->chunk_count;
     for (size_t i = 0; i < graph->count; i++) {
         struct node *node = graph->order[i];
 
@@ -48,12 +47,11 @@ struct merged_pair merged_pair_survey(const struct assembly *target, const struc
         if (node->is_dumped && match && match->is_dumped)
             partners[node->index] = match->call;
         if (node->type == NODE_MODULE && match && match->assembled) {
-            pair.slices_are_alike &= !is_sliced_otherwise(node, ours->slice_count);
-            pair.stages_are_alike &= call_groups_compare(node->assembled->groups, match->assembled->groups) == 0;
+            comparison->slices_are_alike &= !is_sliced_otherwise(node, ours->slice_count);
+            comparison->stages_are_alike &= call_groups_compare(node->assembled->groups, match->assembled->groups) == 0;
         }
     }
-    assembly_pair_survey(&pair.runs, graph->arena);
-    return pair;
+    assembly_pair_survey(&comparison->runs, graph->arena);
 }
 
 struct review {
@@ -116,17 +114,6 @@ static void report_note(struct review *review, const struct node *member, bool i
            &(struct line){.target = value, .notes = BIT(note), .verdict = notes_verdict(BIT(note))});
 }
 
-static enum line_outcome use_own_files(void *context, size_t index, const struct meter *meter,
-                                       struct line_result *result, struct error *err)
-{
-    const struct dump *const *dumps = context;
-
-    (void)index, (void)meter, (void)err;
-    result->target = dumps[SIDE_TARGET];
-    result->golden = dumps[SIDE_GOLDEN];
-    return LINE_FROM_OWN_FILES;
-}
-
 /* Either may be NULL. */
 static void compare_members(struct review *review, const struct node *ours, const struct node *theirs)
 {
@@ -135,15 +122,13 @@ static void compare_members(struct review *review, const struct node *ours, cons
             report_note(review, ours ? ours : theirs, !ours, NULL, NOTE_UNMATCHED);
         return;
     }
-    struct line *lines = arena_alloc(review->arena, ours->value_count * sizeof *lines);
+    /* The ranks' nodes are shared between threads, so only a copy gets a match. */
+    struct node matched = *ours, *node = &matched;
     struct judging how = review->comparison->how;
-    const struct dump *dumps[SIDE_COUNT] = {ours->source->dump, theirs->source->dump};
 
+    matched.match = (struct node *)theirs;
     how.ignores_shapes = false;
-    nodes_pair_values(review->arena, ours, theirs, lines);
-    if (how.mode == MODE_TENSOR)
-        lines_measure_tensors(review->comparison->tensors, &(struct line_source){use_own_files, dumps}, review->arena,
-                              lines, ours->value_count);
+    struct line *lines = nodes_measure(review->comparison, review->arena, &node, 1);
     lines_judge(&how, lines, ours->value_count);
     for (size_t i = 0; i < ours->value_count; i++)
         if (lines[i].verdict)
@@ -211,13 +196,13 @@ static void check_values(struct review *review, const struct node *member, bool 
         /* A Min of -inf is a mask, unless the other run has a tensor without one there. */
         enum finiteness expected =
             theirs && (theirs[i].worst || theirs[i].tensor.group) ? theirs[i].worst : SOME_MINUS_INFINITY;
-        enum note note = value_finiteness(value) > expected                         ? NOTE_NONFINITE_DIFFERS
-                         : mode == MODE_STATISTICS && value_lacks_statistics(value) ? NOTE_NO_VALUES
-                         : mode == MODE_MD5 && value_lacks_checksum(value)          ? NOTE_NO_CHECKSUM
-                                                                                    : NOTE_COUNT;
+        bool overflows = value_finiteness(value) > expected;
+        bool is_missing =
+            mode == MODE_MD5 ? value_lacks_checksum(value) : mode == MODE_STATISTICS && value_lacks_statistics(value);
+        enum note missing = mode == MODE_MD5 ? NOTE_NO_CHECKSUM : NOTE_NO_VALUES;
 
-        if (note != NOTE_COUNT && !value_garbage(member->call, value))
-            report_note(review, member, is_golden, value, note);
+        if ((overflows || is_missing) && !value_garbage(member->call, value))
+            report_note(review, member, is_golden, value, overflows ? NOTE_NONFINITE_DIFFERS : missing);
     }
 }
 
@@ -276,7 +261,7 @@ static enum verdict judge_copies(const struct review *review, bool is_golden, co
     const struct placement *ours = is_golden ? &relation.parts.golden.placement : &relation.parts.target.placement;
     enum section section = split_value(split)->place->section;
 
-    if (relation_fit(&review->comparison->merged.runs, review->node->index, &relation) != FIT_FOUND ||
+    if (relation_fit(&review->comparison->runs, review->node->index, &relation) != FIT_FOUND ||
         ours->kind != PLACEMENT_UNKNOWN || !split_pair_has(&relation.parts, PLACEMENT_COPIED))
         return VERDICT_PASS;
 
@@ -348,17 +333,16 @@ static size_t count_members(const struct assembled_call *call)
 struct rank_finding rank_lines_judge(const struct comparison *comparison, struct arena *arena, const struct node *node,
                                      struct line *lines)
 {
-    const struct merged_pair *merged = &comparison->merged;
     const struct assembled_call *ours = node->assembled, *theirs = node->match ? node->match->assembled : NULL;
     struct review review = {comparison, arena, node, .lines = lines};
     size_t slices = ours->groups->count, count = count_members(ours);
-    bool is_as_large = theirs && count == count_members(theirs), are_alike = theirs && merged->slices_are_alike;
+    bool is_as_large = theirs && count == count_members(theirs), are_alike = theirs && comparison->slices_are_alike;
 
     if (is_as_large && count == 1 && !comparison->how.ignores_shapes)
         return review.found;
-    if (are_alike && is_as_large && count == 1 && merged->stages_are_alike) {
+    if (are_alike && is_as_large && count == 1 && comparison->stages_are_alike) {
         compare_members(&review, ours->groups->lead, theirs->groups->lead);
-    } else if (are_alike && (merged->stages_are_alike || (is_as_large && count == slices))) {
+    } else if (are_alike && (comparison->stages_are_alike || (is_as_large && count == slices))) {
         compare_counterparts(&review, ours->groups, theirs->groups);
     } else {
         check_side(&review, node, false);

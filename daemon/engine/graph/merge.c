@@ -1,4 +1,4 @@
-#include "engine/graph/merge/merge.h"
+#include "engine/graph/merge.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -6,24 +6,21 @@
 
 #include "base/alloc.h"
 #include "engine/assemble/combine.h"
-#include "engine/graph/build.h"
-#include "engine/graph/overflow.h"
 #include "engine/report/parameters.h"
 
-struct loading {
-    const struct merge_options *options;
+struct merge_loading {
+    const struct graph_options *options;
     size_t count;
     atomic_size_t loaded;
 };
 
 static struct tree *load_rank(void *context, struct arena *arena, const struct run_part *rank, struct error *err)
 {
-    struct loading *loading = context;
+    struct merge_loading *loading = context;
     const struct read_progress *progress = loading->options->progress;
-    struct tree *graph = graph_load(arena, rank->dump, rank->number, loading->count == 1 ? progress : NULL, err);
+    const struct graph_options options = {loading->options->overflow_check, loading->count == 1 ? progress : NULL};
+    struct tree *graph = graph_load(arena, rank, &options, err);
 
-    if (graph && loading->options->overflow_check)
-        graph_mark_overflow(graph);
     if (progress)
         progress->report(progress->context, (double)++loading->loaded / (double)loading->count);
     return graph;
@@ -96,9 +93,9 @@ static void join_collections(const struct assembly *assembly)
 }
 
 struct tree *graph_merge(struct assembly *assembly, struct arena *arenas, const struct replica *replica,
-                         const struct merge_options *options, struct parallel *parallel, struct error *err)
+                         const struct graph_options *options, struct parallel *parallel, struct error *err)
 {
-    struct loading loading = {options, .count = replica->rank_count};
+    struct merge_loading loading = {options, .count = replica->rank_count};
     const struct assembly_options how = {load_rank, &loading,
                                          .by_passes = replica->layout->mesh.sizes[AXIS_PIPELINE] > 1};
 
@@ -112,28 +109,7 @@ struct tree *graph_merge(struct assembly *assembly, struct arena *arenas, const 
     return assembly->tree;
 }
 
-static char *describe_omissions(const struct assembly *assembly)
-{
-    char *first = NULL, *text;
-    size_t others = 0;
-
-    for (size_t i = 0; i < assembly->replica->rank_count; i++) {
-        text = graph_describe_omissions(assembly->grouping.ranks[i]);
-        others += first && text;
-        if (first)
-            free(text);
-        else
-            first = text;
-    }
-    if (!others)
-        return first;
-    text = xasprintf("%s; calls are left out of %zu more %s of this merge too", first, others,
-                     others == 1 ? "rank" : "ranks");
-    free(first);
-    return text;
-}
-
-static char *describe_misfit(const struct assembly *assembly)
+char *merge_describe_misfit(const struct assembly *assembly)
 {
     const struct tree *head = assembly->grouping.ranks[0];
     size_t chunks = 0;
@@ -149,11 +125,6 @@ static char *describe_misfit(const struct assembly *assembly)
     return xasprintf("%s: --vpp is %zu, but the layers of %s lie in %zu model %s", assembly->replica->layout->side,
                      assembly->grouping.chunk_count, assembly->replica->ranks->path, chunks,
                      chunks == 1 ? "chunk" : "chunks");
-}
-
-char *merge_describe(const struct assembly *assembly, enum merge_warning warning)
-{
-    return warning == WARNING_OMISSIONS ? describe_omissions(assembly) : describe_misfit(assembly);
 }
 
 bool replica_check_mode(const struct replica *replica, enum dump_mode mode, struct error *err)
