@@ -29,6 +29,6 @@ forbid "Only formats/ and report/ may take a label apart; give the model a typed
 # An op's name is tested where its callee's name meets a text, and wherever a name from the table stands in a test.
 compares="str_(equal|is_one_of|contains\\w*|starts_with|ends_with|find\\w*)|str(n?cmp|str)"
 names=$(grep -ohP '(\.names = |^ *\{?)"\K[a-z0-9_ ]+(?=")' model/op_table*.c | tr -s ' \n' '\n' | grep -E '_.|.{7}' | sort -u | paste -sd'|')
-forbid "Only the op table may test an op's name; give its row a trait" 'model/op|formats/' \
+forbid "Only the op table may test an op's name; give its row a trait" 'model/(op|call)|formats/' \
     "\\b($compares)\\(&?[^,;]*(callee|op)(->|\\.)(name|word|label|names)\\b[^;]*\"|\\b($compares)\\([^;]*\"_*($names)_*\""
 exit $status
