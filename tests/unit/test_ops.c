@@ -459,9 +459,22 @@ TEST(a_receive_that_had_not_ended_is_the_source_of_one_new_tensor)
     assert_true(!links[3].is_arrival && links[3].source == NO_INDEX);
 }
 
+TEST(a_namesake_gives_a_module_its_rows_but_not_its_roles)
+{
+    struct callee first = callee_of("Module.embed.ReLU"), alone = callee_of("Module.lm_head.ReLU");
+    struct callee second = {.label = alone.label, .library = alone.library, .name = alone.name, .is_module = true};
+
+    callee_find_op(&second, &first);
+    assert_ptr_equal(second.op, &op_module);
+    assert_ptr_equal(second.class_op, callee_of("Functional.relu").op);
+    assert_int_equal(first.roles, CALLEE_EMBEDDING);
+    assert_int_equal(second.roles, CALLEE_OUTPUT_LAYER);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_namesake_gives_a_module_its_rows_but_not_its_roles),
         cmocka_unit_test(no_name_is_in_two_rows_or_hidden_by_a_star),
         cmocka_unit_test(every_family_of_spellings_finds_one_row),
         cmocka_unit_test(a_name_that_only_resembles_another_gets_none_of_its_gain),

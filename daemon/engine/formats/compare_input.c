@@ -72,7 +72,7 @@ static json_t *json_from_yaml(const struct yaml_value *value)
 }
 
 /* Single quotes, bare keys, Python's True and a trailing comma are no JSON, but YAML has them all. NULL unless the
- * file then names both dumps beyond doubt. */
+ * file then names both dumps and repeats no key. */
 static json_t *load_leniently(struct arena *arena, const char *path)
 {
     struct error ignored;

@@ -2,7 +2,6 @@
  * the format of their dumps. Results that are built live in the arena. */
 #pragma once
 
-#include "base/buffer.h"
 #include "engine/model/dump.h"
 
 /* A row's name: its file's less the extension, or else the call's label and the value's place. */

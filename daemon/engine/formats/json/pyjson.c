@@ -15,7 +15,7 @@
 enum {
     WINDOW_SIZE = 128 << 10, /* Stays in the L2 cache between the read and the parse. */
     LONG_VALUE_SIZE = 2 << 20,
-    VALUE_SIZE_MAX = 1 << 30, /* Of one op or one stack, not of the file. */
+    VALUE_SIZE_MAX = 1 << 30, /* Of one call or one stack, not of the file. */
     EDGE_SIZE = 16,           /* More than any token that fails at its start, such as "-Infinit". */
 };
 

@@ -10,7 +10,7 @@
 #include "base/json_writer.h"
 #include "base/str.h"
 
-/* The dumper stops at 400 levels inside an op; the rest is for what encloses the op. */
+/* The dumper stops at 400 levels inside a call; the rest is for what encloses the call. */
 enum { PYJSON_DEPTH_MAX = 404 };
 
 enum pyval_kind { PY_NONE, PY_BOOL, PY_INT, PY_BIG_INT, PY_FLOAT, PY_STR, PY_LIST, PY_DICT };

@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "base/macros.h"
-
 struct pyval leaf_statistic(const struct value *value, enum statistic statistic)
 {
     struct scalar scalar = value_statistic(value, statistic);

@@ -29,7 +29,7 @@ static inline struct str requires_grad_text(enum requires_grad grad)
     return grad == GRAD_ABSENT ? STR("N/A") : grad == GRAD_TRUE ? STR("True") : STR("False");
 }
 
-/* Whether a part of an op's JSON gives one value. `fields` becomes that value's object: the part itself,
+/* Whether a part of a call's JSON gives one value. `fields` becomes that value's object: the part itself,
  * a P2POp's tensor, or NULL for null. */
 static inline bool json_is_leaf(const struct pyval *json, const struct pyval **fields)
 {

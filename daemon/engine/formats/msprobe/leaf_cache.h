@@ -1,6 +1,6 @@
 /* leaf_cache.h - knows a leaf by its text, without parsing it. Only the loader uses it.
  *
- * A tensor is dumped by each op and module that it passes, so two leaves in three repeat a recent one to the byte.
+ * A tensor is dumped by each API and module that it passes, so two leaves in three repeat a recent one to the byte.
  * Nearly all others repeat one but for their four statistics. The cache learns both from leaves that were read in full.
  */
 #pragma once

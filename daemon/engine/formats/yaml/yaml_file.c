@@ -386,8 +386,8 @@ bool yaml_expect(const struct yaml_file *file, const struct yaml_value *value, e
         return yaml_reject(file, value->line, err, "expected %s: %s", what, advice);
     if (value->kind == YAML_TEXT && value->text.len)
         return yaml_reject(file, value->line, err, "expected %s, found \"%.*s\"", what, STR_ARG(value->text));
-    const char *found = value->kind == YAML_TEXT ? "nothing" : value->kind == YAML_LIST ? "a list" : "a map";
-    return yaml_reject(file, value->line, err, "expected %s, found %s", what, found);
+    static const char *const kinds[] = {[YAML_TEXT] = "nothing", [YAML_LIST] = "a list", [YAML_MAP] = "a map"};
+    return yaml_reject(file, value->line, err, "expected %s, found %s", what, kinds[value->kind]);
 }
 
 bool yaml_texts(const struct yaml_file *file, const struct yaml_value *value, const char *what,

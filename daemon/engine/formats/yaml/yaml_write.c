@@ -116,15 +116,15 @@ static void add_escaped(struct yaml_writer *writer, struct str text)
 
 static void add_scalar(struct yaml_writer *writer, struct str text)
 {
+    static const struct str quotes[] = {[SINGLE_QUOTED] = STR_INIT("'"), [DOUBLE_QUOTED] = STR_INIT("\"")};
     enum style style = style_of(text);
-    struct str quote = style == PLAIN ? STR("") : style == SINGLE_QUOTED ? STR("'") : STR("\"");
 
-    buffer_add(writer->out, quote);
+    buffer_add(writer->out, quotes[style]);
     if (style == DOUBLE_QUOTED)
         add_escaped(writer, text);
     else
         add_words(writer, text, style);
-    buffer_add(writer->out, quote);
+    buffer_add(writer->out, quotes[style]);
 }
 
 /* PyYAML puts "? " before a key that is long or holds one of Unicode's line breaks. */

@@ -58,8 +58,9 @@ void translation_fini(struct translation *translation)
 
 void mapping_warn_unused(const struct mapping *mapping, struct job_env *env)
 {
-    size_t without_tree = mapping ? mapping->units_without_tree : 0, mapped = mapping ? mapping->units_mapped : 0;
-    size_t idle = 0;
+    if (!mapping)
+        return;
+    size_t without_tree = mapping->units_without_tree, mapped = mapping->units_mapped, idle = 0;
 
     if (without_tree)
         env_warn(env,
