@@ -3,7 +3,6 @@
 
 #include "engine/assemble/relation.h"
 #include "engine/measure/tensor_lines.h"
-#include "engine/model/tree.h"
 
 /* What all batches of one pair of graphs share. */
 struct comparison {

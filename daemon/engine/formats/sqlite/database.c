@@ -99,8 +99,8 @@ int64_t database_number(sqlite3 *db, const char *sql)
     return number;
 }
 
-/* As a URI, so that no file name is taken for one. */
-static sqlite3 *connect_to(const char *path, const char *options)
+/* As a URI, so that no file name is taken for one. `code` tells whether its schema can be read. */
+static sqlite3 *connect_to(const char *path, const char *options, int *code)
 {
     struct buffer uri = {0};
     sqlite3 *db = NULL;
@@ -117,12 +117,8 @@ static sqlite3 *connect_to(const char *path, const char *options)
     sqlite3_db_config(db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
     sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
     sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
+    *code = sqlite3_exec(db, "SELECT 1 FROM sqlite_master LIMIT 1", NULL, NULL, NULL);
     return db;
-}
-
-static int read_schema(sqlite3 *db)
-{
-    return sqlite3_exec(db, "SELECT 1 FROM sqlite_master LIMIT 1", NULL, NULL, NULL);
 }
 
 static bool check_tables(sqlite3 *db, const char *path, const char *kind, const char *const *tables, struct error *err)
@@ -137,18 +133,16 @@ static bool check_tables(sqlite3 *db, const char *path, const char *kind, const 
 sqlite3 *database_open(const char *path, const char *kind, const char *const *tables, struct error *err)
 {
     uint64_t size;
-    int fd = file_open(path, &size, err);
+    int code, fd = file_open(path, &size, err);
 
     if (fd < 0)
         return NULL;
     close(fd);
-    sqlite3 *db = connect_to(path, "");
-    int code = read_schema(db);
+    sqlite3 *db = connect_to(path, "", &code);
     /* msprobe's viewer leaves a file in WAL mode, which needs a writable folder even to read. */
     if (code == SQLITE_CANTOPEN || code == SQLITE_READONLY) {
         sqlite3_close(db);
-        db = connect_to(path, "?immutable=1&mode=ro");
-        code = read_schema(db);
+        db = connect_to(path, "?immutable=1&mode=ro", &code);
     }
     if (code == SQLITE_NOTADB)
         error_set(err, "%s is not a %s: it is no SQLite database", path, kind);

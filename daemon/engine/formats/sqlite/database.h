@@ -6,7 +6,6 @@
 
 #include "base/column.h"
 #include "base/error.h"
-#include "base/str.h"
 
 /* Opens it for writing too where that is allowed. `kind`, such as "vis.db", is for the message if it is none:
  * each of `tables`, which ends in NULL, must be a plain table. */
