@@ -2,8 +2,8 @@
  * checksums, which would turn nearly all away. */
 #include <stdlib.h>
 
+#include "engine/comm/log.h"
 #include "engine/diagnose/record.h"
-#include "engine/graph/links.h"
 #include "runner/slurm/answers.h"
 #include "runner/slurm/checked_file.h"
 #include "runner/slurm/node_reports.h"
@@ -51,16 +51,16 @@ static void read_unit_records(struct str bytes)
 {
     struct part part = part_to_load(bytes);
     struct unit_record record = {0};
-    struct call_log log = {0};
-    struct buffer links = {0};
+    struct comm_log log = {0};
+    struct arena arena = {0};
 
     record_pass(&record, &(struct part){.loading = true, .rest = bytes});
     record_fini(&record);
-    call_log_pass(&log, &part);
-    for (size_t i = 0; !part.damaged && i < log.calls.count; i++)
-        call_add_links(&links, log.calls.items[i], &log, (struct peers){&log, 1});
-    buffer_free(&links);
-    call_log_fini(&log);
+    comm_log_pass(&log, &part);
+    if (!part.damaged)
+        comm_meetings_find(&arena, &log, 1);
+    arena_free(&arena);
+    comm_log_fini(&log);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
