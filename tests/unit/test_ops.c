@@ -63,6 +63,9 @@ TEST(every_family_of_spellings_finds_one_row)
         {"Functional.scaled_dot_product_attention", "Aten._scaled_dot_product_flash_attention"},
         {"Torch.inverse", "Aten.linalg_inv_ex"},
         {"Torch.sigmoid", "Aten.special_expit"},
+        {"Torch.acos", "Tensor.arccos_"},
+        {"Torch.asin", "Torch.arcsin"},
+        {"Torch.acos", "Primitive.ACos"},
         {"Torch.conv1d", "Functional.conv_transpose3d"},
         {"Torch.matmul", "Primitive.MatMul"},
         {"Torch.mean", "Primitive.ReduceMean"},
@@ -150,6 +153,11 @@ TEST(msprobes_lists_hold_exact_spellings)
     { \
         1600, 100, 16, .rms = 10, .mean = 9.9498743710662, .max = 14, .min = 6 \
     }
+/* An argument of asin or acos. */
+#define WITHIN(low, high, size) \
+    { \
+        1600, 100, 16, .rms = (size), .max = (high), .min = (low) \
+    }
 
 struct gain_case {
     const char *label;
@@ -224,6 +232,16 @@ TEST(forward_gains)
         {"NPU.npu_ffn", {.x = SIZED(3), .result = SIZED(1)}, {.factor = 2}},
         {"Torch.inverse", {.x = SIZED(3), .result = SIZED(1)}, {.factor = 30}},
         {"Torch.sin", {.x = SIZED(50), .result = SIZED(0.5)}, {.factor = 100}},
+        {"Torch.acos", {.x = SIZED(0.1), .result = SIZED(1.5)}, {.factor = 1}},
+        {"Torch.asin", {.x = WITHIN(-0.96, 0.8, 0.6), .result = SIZED(0.75)}, {.factor = 32.0 / 7}},
+        {"Torch.acos", {.x = WITHIN(0.6, 0.96, 0.8), .result = SIZED(2.0 / 3)}, {36.0 / 7, .degree = 2}},
+        /* One element at 1 gets the slope at 255/256 and a jump. If all are near 1, their slope counts. */
+        {"Torch.acos", {.x = WITHIN(-0.5, 1, 0.6), .result = SIZED(1)}, {11.280535857697126, .jumps = true}},
+        {"Torch.acos",
+         {.x = WITHIN(0.999, 1, 9999.0 / 10001), .result = SIZED(0.02)},
+         {2499.75, .degree = 2499.75, .jumps = true}},
+        {"Torch.acos", {.x = WITHIN(1, 1, 1), .result = SIZED(0)}, {.jumps = true}},
+        {"Torch.asin", {.x = SIZED(NAN), .result = SIZED(NAN)}, {.factor = 1}},
         {"Torch.tanh", {.x = SIZED(9), .result = SIZED(1)}, {.factor = 3}},
         {"Torch.gelu", {.x = SIZED(6), .result = SIZED(1)}, {.factor = 3}},
         {"Torch.gelu", {.x = SIZED(6), .result = SIZED(0.01)}, {.factor = 6}},
@@ -283,6 +301,11 @@ TEST(backward_gains)
         {"Torch.lstm", {SHRINKS}, {.factor = 4}},
         {"Torch.inverse", {.result = SIZED(1), SHRINKS}, {.factor = 30}},
         {"Torch.sin", {.x = SIZED(50), .result = SIZED(0.5), SHRINKS}, {.factor = 100}},
+        {"Torch.asin", {.x = SIZED(0.1), SHRINKS}, {.factor = 1}},
+        {"Torch.acos", {.x = WITHIN(-0.96, 0.9, 0.8), SHRINKS}, {576.0 / 49, .degree = 16.0 / 9}},
+        {"Torch.asin", {.x = WITHIN(-0.5, 1, 0.6), SHRINKS}, {.factor = 0x1p23 - 0.75}},
+        {"Torch.asin", {.x = SIZED(NAN), SHRINKS}, {.factor = 1}},
+        {"Torch.acos", {SHRINKS}, {.factor = 1}},
         {"Torch.tanh", {.x = SIZED(2), .result = SIZED(1), SHRINKS}, {.factor = 3}},
         {"Aten.gelu_backward", {.x = SIZED(4), SHRINKS}, {.factor = 3}},
         {"Torch.relu", {SHRINKS}, {.jumps = true}},

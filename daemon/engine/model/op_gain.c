@@ -241,6 +241,32 @@ struct gain gain_of_periodic(const struct gain_facts *f)
     return both_ways(f, f->x.rms / f->result.rms, 1);
 }
 
+/* The size of x times the slope of asin there. A rounded 1 may stand for the float32 below it, so this is finite. */
+static double arcsine_reach(double size)
+{
+    double x = size > 1 - 0x1p-24 ? 1 - 0x1p-24 : size;
+
+    return x / sqrt(1 - x * x);
+}
+
+/* And acos, whose slope differs only in sign. The element nearest to 1 or -1 decides the largest error, and a typical
+ * one the error of scale. Backward, the slope's own condition number is the square of the reach. */
+struct gain gain_of_arcsine(const struct gain_facts *f)
+{
+    const double edge = 1 - 0x1p-8; /* The last bfloat16 below 1. */
+    double largest = top(&f->x), typical = arcsine_reach(MIN(f->x.rms, largest));
+
+    if (f->is_backward)
+        return (struct gain){.factor = pow(arcsine_reach(largest), 2),
+                             .degree = bounded(typical * typical, &f->gradient)};
+    /* However steep the slope, an error of e moves a result by no more than about the root of e, as a jump does.
+     * So the slope of a few elements beyond the edge is not granted to the whole tensor, where it would hide faults. */
+    bool jumps = largest > edge;
+    return (struct gain){.factor = MAX(arcsine_reach(jumps ? edge : largest), typical) / f->result.rms,
+                         .degree = bounded(typical / f->result.rms, &f->result),
+                         .jumps = jumps};
+}
+
 /* Its slope is computed from a result near 1. */
 struct gain gain_of_saturation(const struct gain_facts *f)
 {

@@ -206,6 +206,7 @@ const struct op op_rows[] = {
     {.names = "exp exp2 expm1 sinh cosh cumprod prod", .gain = gain_of_exponential},
     {.names = "log log2 log10 log1p logit", .gain = gain_of_logarithm},
     {.names = "sin cos tan polar", .gain = gain_of_periodic},
+    {.names = "asin arcsin acos arccos", .gain = gain_of_arcsine},
     {.names = "tanh sigmoid erf softsign expit", .gain = gain_of_saturation},
     {.names = "tanh_backward sigmoid_backward", .gain = gain_of_saturation, .traits = OP_GRADIENT},
     {.names = "relu relu6 selu abs absolute clamp clamp_min clamp_max clip clip_by_value threshold maximum minimum "
