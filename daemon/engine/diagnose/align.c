@@ -12,7 +12,7 @@ static void list_absent(struct trace *trace, struct arena *arena, const bool *is
 
     trace->absent = arena_alloc(arena, golden->call_count * sizeof(const struct call *));
     for (size_t i = 0; i < golden->call_count; i++) {
-        if (!is_paired[i] && golden->calls[i].phase == PHASE_FORWARD)
+        if (!is_paired[i] && golden->calls[i].phase == PHASE_FORWARD && !golden->calls[i].is_dry_run)
             trace->absent[trace->absent_count++] = &golden->calls[i];
         before[i + 1] = is_paired[i] ? trace->absent_count : before[i];
     }
@@ -63,10 +63,11 @@ struct trace trace_align(struct arena *arena, struct pair_side target, struct pa
 
         trace.calls[i] = (struct call_pair){
             .target = call,
-            .golden = golden.dump ? pairing.calls[i].golden : NULL,
+            .golden = golden.dump && !call->is_dry_run ? pairing.calls[i].golden : NULL,
             .first_value = trace.value_count,
             .value_count = call->value_count,
             .forward = node_call_index(node->forward),
+            .recomputes = node_call_index(node->recomputes),
             .parent = call->phase == PHASE_FORWARD ? node_call_index(node->recorded_parent) : NO_INDEX,
             .is_rewritten = golden.dump && pairing.calls[i].is_guess,
         };
@@ -81,7 +82,8 @@ struct trace trace_align(struct arena *arena, struct pair_side target, struct pa
 
         for (uint32_t k = 0; k < pair->value_count; k++)
             value_pair_measure(&trace.values[pair->first_value + k], &pair->target->values[k],
-                               golden.dump ? pairing_value(&pairing, i, k).golden.value : NULL);
+                               golden.dump && !pair->target->is_dry_run ? pairing_value(&pairing, i, k).golden.value
+                                                                        : NULL);
         if (pair->golden)
             try_swapping(pair, &trace.values[pair->first_value]);
     }

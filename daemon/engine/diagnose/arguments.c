@@ -51,6 +51,20 @@ static bool is_number(const struct scalar *scalar)
     return scalar->kind == SCALAR_FLOAT || scalar->kind == SCALAR_INTEGER;
 }
 
+/* Of a few decimal digits, as people write constants. */
+static bool is_short(double number)
+{
+    double digits = number * pow(10, 6 - floor(log10(fabs(number))));
+
+    return fabs(digits - round(digits)) < 1e-6;
+}
+
+/* A number that was taken from a tensor carries its noise, and fits a float. */
+static bool are_constants(double a, double b)
+{
+    return is_short(a) && is_short(b) && ((float)a != a || (float)b != b);
+}
+
 static bool differs(const struct call *call, const struct value_pair *value, struct argument_slack slack)
 {
     const struct scalar *t = &value->target->form->scalar, *g = &value->golden->form->scalar;
@@ -61,7 +75,8 @@ static bool differs(const struct call *call, const struct value_pair *value, str
     if (t->kind == SCALAR_INTEGER && g->kind == SCALAR_INTEGER)
         return integers_differ(call, value, slack);
     if (is_number(t) && is_number(g))
-        return a != b && !(fabs(a - b) <= slack.relative * MIN(fabs(a), fabs(b))) && !follows_dtype(a, b);
+        return a != b && !(fabs(a - b) <= (are_constants(a, b) ? 1e-12 : slack.relative) * MIN(fabs(a), fabs(b))) &&
+               !follows_dtype(a, b);
     if (t->kind == SCALAR_TEXT && g->kind == SCALAR_TEXT)
         return !says_how_to_store(t->text) || !says_how_to_store(g->text);
     return t->kind == SCALAR_BOOL && g->kind == SCALAR_BOOL;

@@ -44,8 +44,32 @@ static const struct candidate *near_miss_behind(const struct walk *walk, const s
     return found;
 }
 
+/* Whether the result of a call without a partner is one that the golden run reaches by other calls. */
+static bool has_golden_result(const struct walk *walk, const struct call_pair *extra)
+{
+    const struct value_pair *result = call_floats(walk->trace, extra, true, 0);
+    const struct call_pair *next = walk->check.pair;
+
+    for (uint32_t i = 0; result && i < MIN(next->absent_count, method.module_reach); i++) {
+        const struct call *call = walk->trace->absent[next->first_absent + i];
+        struct value_pair pair;
+
+        value_pair_measure(&pair, result->target, call->value_count ? &call->values[call->value_count - 1] : NULL);
+        if (pair.gap == GAP_MEASURED &&
+            pair.error < method.margin_inherited * MAX(walk->baseline, walk->background.roundoff / 2))
+            return true;
+    }
+    return false;
+}
+
 void move_to_extra_calls(struct walk *walk, uint32_t start)
 {
+    /* A fused kernel is judged at its borders. */
+    for (uint32_t i = start; i + 1 < walk->check.index && i - start < method.near_miss_reach; i++)
+        if (!walk->trace->calls[i].golden && !walk->trace->calls[i + 1].golden &&
+            has_golden_result(walk, &walk->trace->calls[i]))
+            start = i + 1;
+
     struct candidate *candidate = &walk->check.candidate;
     const struct call_pair *calls = walk->trace->calls, *module = call_module(walk->trace, &calls[start]);
     uint32_t source = walk->flow->links[candidate->value].source;

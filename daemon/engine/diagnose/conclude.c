@@ -267,7 +267,7 @@ static struct diagnosed_suspect suspect_of(const struct concluder *concluder, co
         .reason = keep(arena, finding->texts[FINDING_REASON]),
         .source = keep(arena, finding->texts[FINDING_SOURCE]),
         .golden_source = keep(arena, finding->texts[FINDING_GOLDEN_SOURCE]),
-        .error = finding->error,
+        .error = finding->shown_error,
         .noise = finding->noise,
         .calls = finding->calls,
         .is_communication = finding->is_communication,

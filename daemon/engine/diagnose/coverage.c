@@ -16,7 +16,7 @@ struct coverage {
 
 static bool has_tensor(const struct call *call)
 {
-    for (size_t i = 0; i < call->value_count; i++)
+    for (size_t i = 0; i < call->value_count && !call->is_dry_run; i++)
         if (call->values[i].form->kind == VALUE_TENSOR)
             return true;
     return false;

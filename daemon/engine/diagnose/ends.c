@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/median.h"
+#include "engine/infer/garbage.h"
 
 /* Minus infinity beside finite numbers is a mask, but a weight, a gradient or a loss is none. */
 static bool is_bad(const struct value *value, bool may_be_mask)
@@ -60,7 +61,7 @@ static void see_forward(struct ends *ends, struct forward_pass *pass, const stru
     const struct op *op = flow_op(flow, result.pair - flow->trace->calls);
     const struct value_pair *input;
 
-    if (op_has(op, OP_RETURNS_GARBAGE))
+    if (value_garbage(result.pair->target, result.output->target))
         return;
     pass->last = result;
     pass->last_compared = result.output->gap == GAP_UNKNOWN ? pass->last_compared : result;
@@ -84,6 +85,7 @@ static void end_forward(struct ends *ends, struct forward_pass *pass, const stru
     check_result(ends, loss.pair ? loss : pass->last);
     if (compared.pair)
         ends->result_error = MAX(ends->result_error, compared.output->error);
+    ends->result_is_loss |= compared.pair && compared.output->target->form->count == 1;
     *pass = (struct forward_pass){0};
 }
 
@@ -100,6 +102,8 @@ struct ends ends_measure(const struct flow *flow, float roundoff)
         struct result result = result_of(trace, pair);
         enum phase phase = pair->target->phase;
 
+        if (pair->target->is_dry_run)
+            continue;
         if (call_is_module(pair->target) || phase == PHASE_GRADIENTS)
             check_weights_and_gradients(&ends, trace, pair);
         /* Each micro-batch's backward pass starts from a single number. */

@@ -9,7 +9,8 @@
 struct ends {
     /* Of the loss or else the last forward result, and of the median gradient. Negative if there is none. */
     float result_error, gradient_error;
-    float limit;    /* A match in these dtypes keeps both below this. */
+    float limit; /* A match in these dtypes keeps both below this. */
+    bool result_is_loss;
     bool is_coarse; /* Some dtype has 16 bits or fewer. */
     /* The first call at an end that holds NaN or infinity in both runs; and in the target, with no golden value to
      * hold it against. NULL if there is none. */

@@ -108,18 +108,16 @@ void finding_add_source(struct unit_finding *finding, enum side side, struct sou
     }
     const struct stack *stack = stacks_find_caller(reader->stacks, label);
     const struct frame *own = stack_frame_of(stack, OWNER_USER);
-    char *line = stack_source_line(stack);
-    bool is_in_library = own && own != stack_frame_of(stack, OWNER_LIBRARY);
 
     if (!reader->stacks && reader->problem.errno_value != ENOENT)
         text_append(&finding->texts[FINDING_DETAILS], "A source line is missing: %s.\n", reader->problem.text);
-    if (is_in_library && side == SIDE_TARGET)
-        text_append(&finding->texts[FINDING_DETAILS], "Inside a library, the call is at %s\n", line);
-    if (is_in_library) {
+    if (own && own != stack_frame_of(stack, OWNER_LIBRARY) && side == SIDE_TARGET) {
+        char *line = frame_describe(own);
+
+        text_append(&finding->texts[FINDING_DETAILS], "Your own code reaches it from %s\n", line);
         free(line);
-        line = frame_describe(own);
     }
-    finding->texts[side == SIDE_GOLDEN ? FINDING_GOLDEN_SOURCE : FINDING_SOURCE] = line;
+    finding->texts[side == SIDE_GOLDEN ? FINDING_GOLDEN_SOURCE : FINDING_SOURCE] = stack_source_line(stack);
 }
 
 void record_add_sources(struct unit_record *record, const struct trace *trace)
@@ -155,6 +153,7 @@ static void add_finding(struct recorder *recorder, const struct candidate *candi
         .position = candidate->call,
         .start = recorder->positions[candidate->start],
         .error = candidate->error,
+        .shown_error = candidate_shown_error(recorder->judgement, candidate),
         .noise = candidate->noise,
         .excess = candidate->excess,
         .calls = candidate->cause == CAUSE_BIAS ? candidate->count : 1,

@@ -21,7 +21,7 @@ struct source_reader {
     struct error problem;
 };
 
-/* Sets one side's source line: the user's own, or else the innermost outside the framework. A damaged file costs only
+/* Sets one side's source line: the innermost outside the framework. A damaged file costs only
  * that. */
 void finding_add_source(struct unit_finding *finding, enum side side, struct source_reader *reader,
                         const struct dump *dump, struct str label);

@@ -42,8 +42,8 @@ uint32_t flow_producer(const struct flow *flow, uint32_t value)
 
 bool flow_may_hold_garbage(const struct flow *flow, uint32_t value)
 {
-    return value_garbage(flow->trace->calls[flow->links[value].call].target, flow->trace->values[value].target) ==
-           GARBAGE_IGNORED;
+    return value_garbage(flow->trace->calls[flow->links[value].call].target, flow->trace->values[value].target) !=
+           GARBAGE_NO;
 }
 
 const struct value_pair *call_floats(const struct trace *trace, const struct call_pair *pair, bool output, size_t n)

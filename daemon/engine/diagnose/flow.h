@@ -24,7 +24,7 @@ struct flow flow_find(struct arena *arena, const struct trace *trace);
 /* The call that made an input, or NO_INDEX. */
 uint32_t flow_producer(const struct flow *flow, uint32_t value);
 
-/* Whether an input is a buffer that its call is about to fill. */
+/* Whether nothing may have written the value yet, as a buffer that its call is about to fill. */
 bool flow_may_hold_garbage(const struct flow *flow, uint32_t value);
 
 /* The call's n-th tensor of floats among its outputs, or among its other values. NULL if it has fewer. */

@@ -5,6 +5,8 @@
 
 #include "engine/diagnose/arguments.h"
 #include "engine/diagnose/blame.h"
+#include "engine/diagnose/effect.h"
+#include "engine/diagnose/exact.h"
 #include "engine/diagnose/inherited.h"
 #include "engine/diagnose/patterns.h"
 
@@ -293,6 +295,15 @@ static void check_output(struct walk *walk, const struct value_pair *value, size
         check->error = MAX(check->error, estimate->error);
 }
 
+/* However a model is written, such a call's result has the same gradient. */
+static bool takes_weight(const struct walk *walk, uint32_t forward)
+{
+    const struct value_pair *weight = call_floats(walk->trace, &walk->trace->calls[forward], false, 1);
+
+    return op_has(flow_op(walk->flow, forward), OP_PRODUCT) && weight && weight->target->form->shape.dims == 2 &&
+           weight->target->form->requires_grad == GRAD_TRUE && weight->gap == GAP_MEASURED;
+}
+
 /* Whether the call's best proposal is one that its kind of call can answer for. */
 static bool can_answer(const struct walk *walk)
 {
@@ -301,7 +312,7 @@ static bool can_answer(const struct walk *walk)
 
     if (check->phase == PHASE_BACKWARD && check->pair->forward != NO_INDEX && !check->is_module)
         return walk->judgement->outcomes[check->pair->forward].status != CALL_UNMATCHED &&
-               !(check->pair->is_rewritten && is_input);
+               !(check->pair->is_rewritten && is_input && !takes_weight(walk, check->pair->forward));
     /* A module is listed after its calls. What none of them took, and left no trace in its result, was not used. */
     if (walk->flow->has_apis && check->is_module && check->phase == PHASE_FORWARD && is_input &&
         check->candidate.call == check->index && check->candidate.cause != CAUSE_PARAMETER)
@@ -393,8 +404,14 @@ static void check_call(struct walk *walk, uint32_t index)
     if (pair->golden)
         check_arguments(walk);
     for (size_t ordinal = 0; value < end; ordinal += value++->content == CONTENT_FLOATS)
-        if (value->content != CONTENT_OTHER && !op_has(walk->check.op, OP_RETURNS_GARBAGE))
+        if (value->content != CONTENT_OTHER && !(op_has(walk->check.op, OP_RETURNS_GARBAGE | OP_CUTS) &&
+                                                 flow_may_hold_garbage(walk->flow, value_index(walk->trace, value))))
             check_output(walk, value, ordinal);
+    check_exact(walk);
+    if (walk->check.candidate.excess > 1 && set_aside_if_harmless(walk)) {
+        check_call(walk, index);
+        return;
+    }
     decide(walk);
     if (walk->check.phase == PHASE_FORWARD)
         walk->forward_recent_count = background->recent_count;
@@ -427,7 +444,12 @@ static void compare_with_golden(struct walk *walk)
     if (judgement->drift.is_updated)
         walk->background.roundoff = MAX(method.roundoff_after_updates, judgement->census.shared_roundoff);
     for (uint32_t i = 0; i < trace->call_count; i++)
-        check_call(walk, i);
+        if (trace->calls[i].target->is_dry_run)
+            judgement->outcomes[i].status = CALL_UNMATCHED;
+        else
+            check_call(walk, i);
+    restore_if_harmful(walk);
+    find_missing_gradient(walk);
     find_biases(walk);
     find_precision_loss(walk);
     judgement->sensitivity = sensitivity_of(walk);
@@ -449,6 +471,7 @@ struct judgement trace_judge(struct arena *arena, const struct trace *trace, con
                                   trace_census(trace),
                                   flow_find(arena, trace),
                                   .outcomes = ARENA_ARRAY(arena, struct outcome, trace->call_count + 1),
+                                  .first_unused = NO_INDEX,
                                   .first_flip = NO_INDEX};
     struct walk walk = {.arena = arena, .trace = trace, .flow = &judgement.flow, .judgement = &judgement};
 
@@ -457,6 +480,7 @@ struct judgement trace_judge(struct arena *arena, const struct trace *trace, con
         compare_with_golden(&walk);
     if (!trace->golden || (!walk.cause_count && judgement.ends.nonfinite_uncompared))
         find_nonfinite(&walk);
+    find_fresh_random_numbers(&walk);
     judgement.candidates = ARENA_ARRAY(arena, struct candidate, walk.candidates.count + 1);
     for (size_t i = 0; i < walk.candidates.count; i++) {
         const struct candidate *candidate = &walk.candidates.items[i];

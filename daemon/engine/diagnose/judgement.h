@@ -46,6 +46,19 @@ struct outcome {
     uint8_t status;
 };
 
+/* The evidence of a candidate that no threshold stands behind. */
+enum exact_rule {
+    EXACT_NONE,
+    EXACT_CONSTANT,    /* One run has rounded a constant, and the other has not. */
+    EXACT_FORMULA,     /* A module's class, or an API's mode, picks another variant. */
+    EXACT_FROZEN,      /* A weight needs a gradient in only one run. */
+    EXACT_NO_GRADIENT, /* It gets one in only one run. */
+    EXACT_IN_PLACE,    /* Only one run changes a weight here. */
+    EXACT_ANGLE,       /* The dtype is too coarse for an angle this large. */
+    EXACT_BOUND,       /* One run's values stop at a round number, and the other's go on. */
+    EXACT_RECOMPUTED,  /* A recomputation draws other random numbers than the first pass did. */
+};
+
 /* A call that makes an error. */
 struct candidate {
     enum cause cause;
@@ -56,6 +69,7 @@ struct candidate {
     float excess;    /* The error over its threshold, so above 1; infinite where there are no degrees. */
     uint32_t count;  /* The calls behind a bias, a change of precision or a run of extra calls. */
     uint8_t seen_in; /* An enum statistic, SEEN_IN_ELEMENTS or SEEN_IN_PEAK. */
+    uint8_t rule;    /* An enum exact_rule. */
     bool follows;    /* Its inputs were already spoiled. */
     bool is_received, is_accepted, is_withdrawn;
 };
@@ -78,5 +92,6 @@ struct judgement {
     float sensitivity; /* An error of scale this large would have been seen in nine outputs of ten. */
     uint32_t parameter_count, data_count; /* Distinct weights and integer inputs that were compared. */
     bool compares_bits;                   /* Both runs have checksums, and the same dtypes. */
+    uint32_t first_unused;                /* The first call whose error lies in rows that nothing uses, or NO_INDEX. */
     uint32_t first_flip;                  /* The call at which rounding first changed a selection, or NO_INDEX. */
 };

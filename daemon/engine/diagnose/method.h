@@ -23,7 +23,7 @@ enum {
 struct method {
     double margin, margin_exact, margin_inherited, margin_detour, margin_received, margin_bias;
     double margin_conversion, margin_two_conversions;
-    float margin_argument;
+    float margin_argument, angle_error_most, no_effect_share, quantised_8_bits, quantised_4_bits;
     float roundoff_least, roundoff_most, roundoff_coarse, roundoff_after_updates;
     double summing_kernel, summing_dumper, summing_weight, summing_weight_mean, coarse_terms_root, stall_most;
     double noise_in_statistics, jumps_in_statistics, one_factor_share, background_share_exact;
@@ -55,7 +55,13 @@ static const struct method method = {
     .margin_two_conversions = 2.2, /* derived: the same where both sides were cast. */
     .margin_argument = 8,          /* tuned: a float argument may come from a tensor, and carry its noise. */
 
+    .angle_error_most = 0.125F, /* policy: radians that the rounding of an angle may cost. */
+    .no_effect_share = 0.25F,   /* policy: an error has no effect if the outcomes show less than this share of it. */
+
     /* What one call adds by its own rounding. */
+    .quantised_8_bits =
+        0x1p-6F, /* derived: a step of 1/127 of the largest element, which is some four times the usual one. */
+    .quantised_4_bits = 0x1p-3F,        /* derived: the same with 16 levels for each block. */
     .roundoff_least = 0x1p-20F,         /* tuned: float32 kernels are right to a few units in the last place. */
     .roundoff_most = 0x1p-8F,           /* derived: bfloat16's. The noise of 8 bits goes only where their tensors go. */
     .roundoff_coarse = 0x1p-12F,        /* derived: dtypes above it have 16 bits or fewer. */

@@ -174,7 +174,7 @@ static struct examination examine(const struct walk *walk, uint32_t index)
 
         if (!value->is_output && value->target->min == -INFINITY && is_product)
             found.in = MAX(found.in, INFINITE);
-        if (!badness || (!value->is_output && flow_may_hold_garbage(walk->flow, i)))
+        if (!badness || flow_may_hold_garbage(walk->flow, i))
             continue;
         bool is_new = value->is_output
                           ? badness > found.in && (link->source == NO_INDEX || !call_is_module(pair->target))
@@ -194,6 +194,9 @@ void find_nonfinite(struct walk *walk)
         struct outcome *outcome = &walk->judgement->outcomes[i];
 
         outcome->sent = found.in != FINITE ? 1 : outcome->sent;
+        /* NaN in the rows that a grouped product leaves unused stays there. Any other reaches the ends. */
+        if (found.out && flow_op(walk->flow, i)->group_sizes.keyword && !walk->judgement->ends.nonfinite_uncompared)
+            return;
         if (walk->cause_count && (found.in || found.out))
             *outcome = (struct outcome){1, 0, outcome->sent, CALL_INHERITS};
         else if (found.first_new != NO_INDEX)

@@ -29,6 +29,7 @@ struct unit_finding {
     uint32_t position;
     struct comm_position start;
     float error, noise, excess;
+    double shown_error;        /* For the user, where `error` is for thresholds. */
     uint32_t calls, api_calls; /* In the group, and of its API. */
     bool follows, is_received, is_communication;
     bool is_entry; /* It is the first tensor of a pass, which may have come from another rank unrecorded. */

@@ -239,6 +239,7 @@ static void add_finding(struct unit_record *record, const struct shared_tensor *
                                    .position = tensor->position,
                                    .start = tensor->start,
                                    .error = gap > 0 ? (float)gap : 0,
+                                   .shown_error = gap > 0 ? gap : 0,
                                    .excess = INFINITY,
                                    .calls = (uint32_t)count,
                                    .is_communication = !tensor->is_parameter};

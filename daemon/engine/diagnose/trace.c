@@ -51,6 +51,10 @@ struct census trace_census(const struct trace *trace)
             count_value(&census, trace, value);
         census.compared_calls += census.compared_values > before;
         census.has_modules |= call_is_module(pair->target);
+        census.both_go_backward |= pair->golden && pair->target->phase == PHASE_BACKWARD;
+        census.both_update |= census.has_backward && pair->golden && pair->target->callee->is_in_place &&
+                              pair->value_count && pair->target->values->form->requires_grad == GRAD_TRUE &&
+                              pair->parent == NO_INDEX;
         census.has_backward |= pair->target->phase == PHASE_BACKWARD || pair->target->phase == PHASE_GRADIENTS;
     }
     return census;

@@ -13,6 +13,7 @@ struct call_pair {
     const struct call *target, *golden; /* `golden` is NULL for a call without a partner. */
     uint32_t first_value, value_count;  /* One for each value of the target, in order. */
     uint32_t forward;                   /* Of a backward or gradients call. */
+    uint32_t recomputes;                /* The module call that it repeats. */
     uint32_t parent;                    /* The module call around a forward call. */
     /* Calls that only the golden run makes, between this one and the one before. */
     uint32_t first_absent, absent_count;
@@ -73,6 +74,7 @@ struct census {
     /* The largest of each. `healthy_error` is negative without a healthy run. */
     float roundoff, golden_roundoff, shared_roundoff, healthy_error;
     bool has_modules, has_backward;
+    bool both_go_backward, both_update; /* A backward call has a partner; and so has one that changes a weight. */
 };
 
 struct census trace_census(const struct trace *trace);

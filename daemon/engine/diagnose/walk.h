@@ -39,6 +39,7 @@ struct walk {
     size_t forward_recent_count; /* The background's `recent_count` after the latest forward call. */
     bool has_selected, has_gone_backward;
 
+    struct candidate set_aside; /* One that seemed to have no effect. Its excess is 0 if there is none. */
     VECTOR(struct candidate) candidates, near_misses;
     uint32_t thresholds[THRESHOLD_BINS];
 };

@@ -1,6 +1,7 @@
 #include "engine/diagnose/wording.h"
 
 #include "base/percent.h"
+#include "engine/diagnose/exact.h"
 
 enum { APIS_NAMED_MAX = 3, CONTEXT_CALLS = 8, NEIGHBOURS = 2, ARGUMENT_TEXT_MAX = 200 };
 
@@ -18,10 +19,30 @@ static void add_pair(struct buffer *out, double target, double golden)
     buffer_printf(out, "%.*g against %.*g", digits, target, digits, golden);
 }
 
-static void add_error(struct buffer *out, const struct value_pair *value, const struct candidate *candidate)
+/* Thresholds take an error over the larger of the two sides, so that it stays below 1. People take it over the golden
+ * side. */
+double candidate_shown_error(const struct judgement *judgement, const struct candidate *candidate)
+{
+    const struct value_pair *value = &judgement->trace->values[candidate->value];
+    const struct value *t = value->target, *g = value->golden;
+    double error = candidate->error;
+
+    if (!g || value->content != CONTENT_FLOATS || value->is_mask || candidate->cause == CAUSE_BIAS ||
+        candidate->cause == CAUSE_ARGUMENT || candidate->cause == CAUSE_PRECISION ||
+        (value->gap != GAP_MEASURED && value->gap != GAP_COUNT))
+        return error;
+    bool is_extreme = value->gap == GAP_MEASURED && candidate->seen_in <= STAT_MIN;
+    double growth = is_extreme ? value_top(t) / value_top(g) : value_rms(t) / value_rms(g);
+    if (is_extreme)
+        error = fabs(t->stats[candidate->seen_in] - g->stats[candidate->seen_in]) / value_pair_top(value);
+    return growth > 1 && isfinite(growth) ? error * growth : error;
+}
+
+static void add_error(struct buffer *out, const struct value_pair *value, const struct candidate *candidate,
+                      double error)
 {
     const struct value *t = value->target, *g = value->golden;
-    double times = candidate->error / candidate->noise;
+    double times = error / candidate->noise;
 
     if (value->gap == GAP_COUNT) {
         buffer_add(out, STR("the root mean square is "));
@@ -30,12 +51,15 @@ static void add_error(struct buffer *out, const struct value_pair *value, const 
         buffer_printf(out, "%s is ", t->form->count == 1 ? "the value" : statistic_keys[candidate->seen_in].data);
         add_pair(out, t->stats[candidate->seen_in], g->stats[candidate->seen_in]);
     }
-    if (value->content == CONTENT_FLOATS)
+    if (value->content == CONTENT_FLOATS && error >= 10)
+        buffer_printf(out, "%s %.2g times the golden tensor's size",
+                      candidate->seen_in < STAT_COUNT ? ": an error of" : "the elements are off by", error);
+    else if (value->content == CONTENT_FLOATS)
         buffer_printf(out, "%s%s, %.*f times the noise here (%s)",
                       candidate->seen_in == SEEN_IN_PEAK       ? "the worst element is off by "
                       : candidate->seen_in == SEEN_IN_ELEMENTS ? "the elements are off by "
                                                                : ": an error of ",
-                      PERCENT_TEXT(candidate->error), times < 9.95, times, PERCENT_TEXT(candidate->noise));
+                      PERCENT_TEXT(error), times < 9.95, times, PERCENT_TEXT(candidate->noise));
 }
 
 /* A reason is one line, whatever a text holds. */
@@ -108,6 +132,48 @@ static void add_extra_call(struct buffer *out, const struct judgement *judgement
     buffer_printf(out, " here, and the result is off in %.*s.", STR_ARG(trace->calls[seen_at].target->label));
 }
 
+static void add_exact_reason(struct buffer *out, const struct trace *trace, const struct candidate *candidate)
+{
+    const struct call_pair *pair = &trace->calls[candidate->call];
+    const struct value *t = trace->values[candidate->value].target, *g = trace->values[candidate->value].golden;
+
+    if (candidate->rule != EXACT_FORMULA)
+        buffer_printf(out, "%.*s: ", STR_ARG(place_text(t->place)));
+    switch (candidate->rule) {
+    case EXACT_CONSTANT:
+        buffer_printf(out, "the constant is %.9g against %.9g", value_single_number(t),
+                      value_single_number(&pair->golden->values[1]));
+        break;
+    case EXACT_FORMULA:
+        buffer_printf(out, "%s %.*s against %.*s",
+                      call_is_module(pair->target) ? "the module's class computes" : "the approximation is",
+                      STR_ARG(call_formula(pair->target)), STR_ARG(call_formula(pair->golden)));
+        break;
+    case EXACT_FROZEN:
+        buffer_printf(out, "only the %s trains this weight",
+                      t->form->requires_grad == GRAD_TRUE ? "target" : "golden run");
+        break;
+    case EXACT_NO_GRADIENT:
+        buffer_printf(out, "its gradient is None in the %s only", candidate->seen_in ? "golden run" : "target");
+        break;
+    case EXACT_IN_PLACE:
+        buffer_add(out, pair->golden ? STR("just before this call, only the golden run changes a weight in place")
+                                     : STR("only the target changes this weight in place"));
+        break;
+    case EXACT_ANGLE:
+        buffer_printf(out, "angles of up to %.4g are held in %s against %s, which moves them by up to %.2g radians",
+                      value_top(g), dtype_of(t), dtype_of(g), value_top(g) * value_roundoff(t));
+        break;
+    case EXACT_BOUND:
+        buffer_printf(out, "the values run from %.4g to %.4g against %.4g to %.4g: only one run clamps them", t->min,
+                      t->max, g->min, g->max);
+        break;
+    default:
+        buffer_add(out, STR("this recomputation has the input of its first pass and another result, so it draws other "
+                            "random numbers"));
+    }
+}
+
 void candidate_add_reason(struct buffer *out, const struct judgement *judgement, const struct candidate *candidate)
 {
     const struct value_pair *value = &judgement->trace->values[candidate->value];
@@ -115,6 +181,10 @@ void candidate_add_reason(struct buffer *out, const struct judgement *judgement,
     enum cause cause = candidate->cause;
     bool are_integers = value->content == CONTENT_INTEGERS;
 
+    if (candidate->rule) {
+        add_exact_reason(out, judgement->trace, candidate);
+        return;
+    }
     if (cause == CAUSE_EXTRA_CALL)
         add_extra_call(out, judgement, candidate);
     buffer_add(out, t->place->suffix.len ? place_text(t->place) : STR("the value"));
@@ -148,7 +218,7 @@ void candidate_add_reason(struct buffer *out, const struct judgement *judgement,
     } else if (are_integers && (value->is_exact || value->error == 0)) {
         buffer_add(out, STR("the elements differ"));
     } else {
-        add_error(out, value, candidate);
+        add_error(out, value, candidate, candidate_shown_error(judgement, candidate));
     }
 }
 
@@ -221,6 +291,8 @@ void candidate_add_details(struct buffer *out, const struct judgement *judgement
     uint32_t seen_at = judgement->flow.links[candidate->value].call, neighbours = seen_at - MIN(seen_at, NEIGHBOURS);
     enum cause cause = candidate->cause;
 
+    if (candidate->rule && candidate->rule != EXACT_IN_PLACE)
+        return;
     if (value->content == CONTENT_FLOATS &&
         (cause == CAUSE_OUTPUT || cause == CAUSE_INPUT || cause == CAUSE_PARAMETER || cause == CAUSE_EXTRA_CALL))
         add_common_factor(out, value, candidate);
@@ -268,7 +340,7 @@ static void note_unpaired(struct buffer *out, const struct trace *trace, bool go
     for (uint32_t i = 0; i < (golden ? trace->absent_count : trace->call_count); i++) {
         const struct call *call = golden ? trace->absent[i] : trace->calls[i].golden ? NULL : trace->calls[i].target;
 
-        if (call && call->phase == PHASE_FORWARD) {
+        if (call && call->phase == PHASE_FORWARD && !call->is_dry_run) {
             first = count++ ? first : call;
             api_names_add(&names, call);
         }
@@ -313,6 +385,14 @@ static void note_no_rule(struct buffer *out, const struct trace *trace)
     buffer_add(out, STR(", and assumed that rounding errors pass through unchanged."));
 }
 
+static bool has_experts(const struct dump *dump)
+{
+    for (size_t i = 0; i < dump->call_count; i++)
+        if (dump->calls[i].callee->roles & CALLEE_EXPERT)
+            return true;
+    return false;
+}
+
 void unit_note_add(struct buffer *out, const struct judgement *judgement, enum unit_note note)
 {
     if (note == UNIT_NOTE_START && judgement->drift.starts_moved)
@@ -332,9 +412,13 @@ void unit_note_add(struct buffer *out, const struct judgement *judgement, enum u
         note_dropout(out, judgement);
     else if (note == UNIT_NOTE_NO_RULE)
         note_no_rule(out, judgement->trace);
-    else if (note == UNIT_NOTE_FLIP && judgement->first_flip != NO_INDEX)
+    else if (note == UNIT_NOTE_UNUSED_ROWS && judgement->first_unused != NO_INDEX)
         buffer_printf(out,
-                      "Rounding changed a selection, such as a token's expert, first in %.*s; what depends on it is "
-                      "judged more loosely.",
+                      "The forward values differ from %.*s on, but the outcomes agree: the difference lies in rows "
+                      "that nothing uses, such as padding.",
+                      STR_ARG(judgement->trace->calls[judgement->first_unused].target->label));
+    else if (note == UNIT_NOTE_FLIP && judgement->first_flip != NO_INDEX)
+        buffer_printf(out, "Rounding changed a selection%s first in %.*s; what depends on it is judged more loosely.",
+                      has_experts(judgement->trace->target) ? ", such as a token's expert," : "",
                       STR_ARG(judgement->trace->calls[judgement->first_flip].target->label));
 }

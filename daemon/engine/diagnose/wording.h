@@ -3,6 +3,8 @@
 
 #include "engine/diagnose/judgement.h"
 
+/* The error of its evidence, relative to the golden side. */
+double candidate_shown_error(const struct judgement *judgement, const struct candidate *candidate);
 /* "output.0: Norm is 15.3 against 14.9: off by 2.9%, 7.6 times the noise here (0.38%)". */
 void candidate_add_reason(struct buffer *out, const struct judgement *judgement, const struct candidate *candidate);
 /* What else may help, a line for each sentence. */
@@ -14,6 +16,7 @@ enum unit_note {
     UNIT_NOTE_LOSS_SCALE,
     UNIT_NOTE_TARGET_ONLY,
     UNIT_NOTE_GOLDEN_ONLY,
+    UNIT_NOTE_UNUSED_ROWS,
     UNIT_NOTE_FLIP,
     UNIT_NOTE_DROPOUT,
     UNIT_NOTE_NO_RULE, /* Operations that the op table lacks. */

@@ -19,6 +19,11 @@ struct str label_renumbered(struct arena *arena, const struct call *call, uint32
 /* "Functional.gelu" of "Functional.gelu.3.forward". */
 struct str label_callee(struct str label);
 
+/* A module's path without the parts that wrappers add: DDP, FSDP, torch.compile, checkpointing, peft. */
+struct str module_plain_path(struct arena *arena, struct str path);
+/* Its class before FSDP2 renamed it. */
+struct str module_plain_class(struct str name);
+
 /* For an assembly. The callee in another chunk and layer, as far as it has either. */
 struct callee callee_renumbered(struct arena *arena, const struct callee *callee, uint32_t chunk, uint64_t layer);
 /* The label that the call would have with that callee. */

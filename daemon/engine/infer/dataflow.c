@@ -106,7 +106,7 @@ static bool sums_agree(const struct value *a, const struct value *b)
 {
     double slack = 2.5 * MAX(value_roundoff(a), value_roundoff(b)) + 1e-4;
 
-    return !(fabs(a->norm - b->norm) > slack * b->norm && isfinite(a->norm - b->norm)) &&
+    return !(fabs(a->norm - b->norm) > (slack + value_norm_loss(b)) * b->norm && isfinite(a->norm - b->norm)) &&
            (a->mean == b->mean || !(fabs(a->mean - b->mean) > slack * (fabs(b->mean) + value_rms(b) / 16) + 0x1p-24));
 }
 

@@ -58,6 +58,8 @@ static bool awaits_arrival(const struct call *call, const struct value *value)
 
 enum garbage value_garbage(const struct call *call, const struct value *value)
 {
+    if (call && call->is_dry_run)
+        return GARBAGE_IGNORED;
     if (!call || call->phase != PHASE_FORWARD || call_is_module(call) || value->form->kind != VALUE_TENSOR)
         return GARBAGE_NO;
     if (value->form->batch_role)

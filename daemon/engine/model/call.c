@@ -149,6 +149,9 @@ static unsigned find_roles(struct str name)
         {STR_INIT("Vocab"), CALLEE_OUTPUT_LAYER},
         {STR_INIT("ColumnParallelLinear"), CALLEE_COLUMN_PARALLEL},
         {STR_INIT("RowParallelLinear"), CALLEE_ROW_PARALLEL},
+        {STR_INIT("experts"), CALLEE_EXPERT},
+        {STR_INIT("4bit"), CALLEE_4_BITS},
+        {STR_INIT("Int4"), CALLEE_4_BITS},
     };
     unsigned roles = 0;
 

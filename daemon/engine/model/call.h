@@ -44,7 +44,8 @@ struct call {
     uint64_t offset;                  /* Where the format finds it again. */
     uint32_t value_count;
     uint32_t number; /* Counts the callee's calls, and is the same in both directions. NO_INDEX if it has none. */
-    enum phase phase;
+    enum phase phase : 8;
+    bool is_dry_run; /* It is made only to learn shapes, on memory that nothing has written. */
 };
 
 /* Whether its operation has any of the traits. */

@@ -28,6 +28,9 @@ enum op_trait {
     /* A backward kernel that the dump lists as a call of its own. It takes the incoming gradient, then the forward
      * operands or result, and returns the operands' gradients in order. */
     OP_GRADIENT = 1 << 20,
+    OP_ATTENDS = 1 << 21,  /* Fused attention. Kernels differ in what they give for a row that is masked throughout. */
+    OP_PERIODIC = 1 << 22, /* Takes an angle, whose absolute error counts. */
+
     OP_RETURNS_GARBAGE = OP_UNINITIALISED | OP_RESIZES,
 };
 
@@ -67,8 +70,10 @@ struct gain_facts;
 typedef struct gain gain_formula(const struct gain_facts *facts);
 
 struct op {
-    const char *names;  /* Separated by spaces. op_table.c says how they are matched. */
-    gain_formula *gain; /* From op_gain.h, or NULL if it passes errors on as they are. */
+    const char *names;       /* Separated by spaces. op_table.c says how they are matched. */
+    gain_formula *gain;      /* From op_gain.h, or NULL if it passes errors on as they are. */
+    const char *formula;     /* Tells it from variants that differ by less than 16 bits can show. Or NULL. */
+    struct op_argument mode; /* A text that picks such a variant. Leaving it out means "none". */
     unsigned traits;
     enum exchange exchange;
     unsigned first_factor;     /* Of a product: how many tensors of floats come before its two factors. */
@@ -107,6 +112,8 @@ enum callee_role {
     CALLEE_OUTPUT_LAYER = 1 << 1,    /* and so has this one's. */
     CALLEE_COLUMN_PARALLEL = 1 << 2, /* Each tensor-parallel rank computes a slice of its output, */
     CALLEE_ROW_PARALLEL = 1 << 3,    /* or takes a slice of its input. */
+    CALLEE_EXPERT = 1 << 4,          /* Data-parallel ranks may hold different ones. */
+    CALLEE_4_BITS = 1 << 5,          /* Its weight is quantised that far. */
 };
 
 /* Whether it has any of the traits. */

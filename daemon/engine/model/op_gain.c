@@ -224,10 +224,16 @@ struct gain gain_of_fused(const struct gain_facts *f)
     return (struct gain){.factor = f->is_backward ? 4 : 2};
 }
 
-/* Scaled scores have about the product of the sizes of query and key, and the largest is a few times that. */
+/* Scaled scores have about the product of the sizes of query and key, and the largest is a few times that. The gradient
+ * of either is a sum of terms that cancel where all values are alike, and its noise follows those terms. */
 struct gain gain_of_attention(const struct gain_facts *f)
 {
-    return (struct gain){.factor = MAX(2 * f->x.rms * f->y.rms, 1) * (f->is_backward ? gain_of_fused(f).factor : 1)};
+    double factor = MAX(2 * f->x.rms * f->y.rms, 1);
+    double other = f->operand == OF_X ? f->y.rms : f->operand == OF_Y ? f->x.rms : 0;
+
+    if (f->is_backward)
+        factor = fmax(factor * gain_of_fused(f).factor, f->incoming.rms * f->result.rms * other / f->gradient.rms / 4);
+    return (struct gain){.factor = factor};
 }
 
 /* Statistics do not tell a matrix's condition number, so a moderate one is assumed. */

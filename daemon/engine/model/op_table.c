@@ -88,10 +88,10 @@ const struct op op_rows[] = {
               "npu_quant_gmm_alltoallv npu_alltoallv_quant_gmm npu_grouped_matmul_finalize_routing"},
 
     /* Attention. The first two tensors are the query and the key. */
-    {.names = "scaled_dot_product_attention *attention* *attn*", .gain = gain_of_attention},
+    {.names = "scaled_dot_product_attention *attention* *attn*", .gain = gain_of_attention, .traits = OP_ATTENDS},
     {.names = "npu_fusion_attention npu_fusion_attention_v2 npu_fusion_attention_v3",
      .gain = gain_of_attention,
-     .traits = OP_RETURNS_SEED},
+     .traits = OP_ATTENDS | OP_RETURNS_SEED},
     {.names = "_scaled_dot_product_flash_attention_backward _scaled_dot_product_flash_attention_for_cpu_backward "
               "_scaled_dot_product_efficient_attention_backward _scaled_dot_product_cudnn_attention_backward "
               "_flash_attention_backward _efficient_attention_backward",
@@ -205,8 +205,8 @@ const struct op op_rows[] = {
     {.names = "sqrt rsqrt _foreach_sqrt", .gain = gain_of_root},
     {.names = "exp exp2 expm1 sinh cosh cumprod prod", .gain = gain_of_exponential},
     {.names = "log log2 log10 log1p logit", .gain = gain_of_logarithm},
-    {.names = "sin cos tan polar", .gain = gain_of_periodic},
     {.names = "asin arcsin acos arccos", .gain = gain_of_arcsine},
+    {.names = "sin cos tan polar", .gain = gain_of_periodic, .traits = OP_PERIODIC},
     {.names = "tanh sigmoid erf softsign expit", .gain = gain_of_saturation},
     {.names = "tanh_backward sigmoid_backward", .gain = gain_of_saturation, .traits = OP_GRADIENT},
     {.names = "relu relu6 selu abs absolute clamp clamp_min clamp_max clip clip_by_value threshold maximum minimum "
@@ -230,6 +230,12 @@ const struct op op_rows[] = {
     {.names = "npu_dequant_swiglu_quant", .gain = gain_of_step, .group_sizes = {BY_KEYWORD_ONLY, "group_index"}},
 
     /* Smooth activations. They come after quantisation, which a fused kernel may end with. */
+    {.names = "gelu", .gain = gain_of_smooth, .mode = {1, "approximate"}},
+    {.names = "GELUActivation", .gain = gain_of_smooth, .formula = "the exact GELU"},
+    {.names = "GELUTanh PytorchGELUTanh NewGELUActivation FastGELUActivation AccurateGELUActivation BloomGelu",
+     .gain = gain_of_smooth,
+     .formula = "GELU's tanh form"},
+    {.names = "QuickGELUActivation", .gain = gain_of_smooth, .formula = "GELU's sigmoid form"},
     {.names = "silu swish mish elu celu softplus log_sigmoid *gelu* *glu", .gain = gain_of_smooth},
     {.names = "silu_backward gelu_backward mish_backward elu_backward softplus_backward log_sigmoid_backward "
               "glu_backward npu_swiglu_backward",

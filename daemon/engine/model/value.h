@@ -189,6 +189,15 @@ static inline double value_rms(const struct value *value)
                                                        : value_top(value) / 4;
 }
 
+/* The share by which a recorded Norm may be too low. A CPU adds the squares up one by one in float32, and loses ever
+ * more of each: 1.5% of the norm at 2^24 elements. Tensors with heavy tails lose several times that. */
+static inline double value_norm_loss(const struct value *value)
+{
+    double load = (double)value->form->count * 0x1p-24;
+
+    return load < 1e-3 ? 0 : fmin(0.06 * load * sqrt(load), 0.5);
+}
+
 /* 0 for integers, and for what is no tensor. */
 static inline float value_roundoff(const struct value *value)
 {

@@ -65,30 +65,70 @@ static bool is_api(const struct node *node)
     return !call_is_module(node->call) && node->call->phase <= PHASE_BACKWARD;
 }
 
-/* A module meets the one of its label. It also keeps its place when its class is swapped, as for a fused one. */
+/* A module meets the one of its label, or else the one that it is inside its wrappers. It also keeps its place when its
+ * class is swapped, as for a fused one. */
+enum likeness { BY_LABEL, BY_PLAIN_LABEL, BY_PATH, BY_PLAIN_PATH, LIKENESS_COUNT };
+
+static struct str module_key(struct arena *arena, const struct callee *callee, struct str label, enum likeness likeness)
+{
+    if (likeness == BY_LABEL || likeness == BY_PATH)
+        return likeness == BY_LABEL ? label : callee->path;
+    struct str path = module_plain_path(arena, callee->path);
+    return likeness == BY_PLAIN_PATH
+               ? path
+               : arena_printf(arena, "%.*s %.*s", STR_ARG(path), STR_ARG(module_plain_class(callee->name)));
+}
+
+/* The first node of each module, by its callee's index. */
+static const struct node **first_calls(struct arena *arena, const struct tree *tree)
+{
+    const struct node **nodes = ARENA_ARRAY(arena, const struct node *, tree->callee_count);
+
+    for (size_t i = tree->count; i-- > 0;)
+        if (call_is_module(tree->order[i]->call))
+            nodes[tree->order[i]->call->callee->index] = tree->order[i];
+    return nodes;
+}
+
 static void find_modules(struct matcher *matcher)
 {
+    struct arena *arena = matcher->arena;
     const struct tree *target = matcher->target.tree, *golden = matcher->golden.tree;
-    struct map by_label, by_path;
+    const struct node **ours = first_calls(arena, target), **theirs = first_calls(arena, golden);
 
-    map_init(&by_label, matcher->arena, golden->callee_count);
-    map_init(&by_path, matcher->arena, golden->callee_count);
-    for (size_t i = golden->count; i-- > 0;) {
-        const struct callee *callee = golden->order[i]->call->callee;
-        struct map_entry *entry = callee->is_module ? map_put(&by_label, callee->label, NULL) : NULL;
+    for (enum likeness likeness = 0; likeness < LIKENESS_COUNT; likeness++) {
+        struct map waiting;
 
-        if (entry && !entry->pointer)
-            map_put(&by_path, callee->path, NULL)->pointer = entry->pointer = (void *)callee;
-    }
-    for (size_t i = 0; i < target->count; i++) {
-        const struct callee *callee = target->order[i]->call->callee;
+        map_init(&waiting, arena, likeness == BY_LABEL ? golden->callee_count : 0);
+        for (size_t i = 0; i < golden->callee_count; i++) {
+            const struct callee *callee = theirs[i] ? theirs[i]->call->callee : NULL;
 
-        if (callee->is_module && !matcher->modules[callee->index]) {
-            const struct callee *namesake = map_get(&by_label, name_of(&matcher->target, target->order[i]));
-
-            matcher->modules[callee->index] = namesake ? namesake : map_get(&by_path, callee->path);
+            if (callee)
+                map_put(&waiting, module_key(arena, callee, callee->label, likeness), NULL)->pointer = (void *)callee;
+        }
+        for (size_t i = 0; waiting.count && i < target->callee_count; i++) {
+            if (!ours[i] || matcher->modules[i])
+                continue;
+            matcher->modules[i] = map_get(
+                &waiting, module_key(arena, ours[i]->call->callee, name_of(&matcher->target, ours[i]), likeness));
+            if (matcher->modules[i])
+                theirs[matcher->modules[i]->index] = NULL;
         }
     }
+}
+
+/* A module without a partner that only holds the model, or another module of its own plain path. */
+static bool is_wrapper(struct arena *arena, const struct tree_side *side, const struct node *node)
+{
+    struct str path = node->call->callee->path;
+
+    if (!call_is_module(node->call) || side->matches[node->order].golden)
+        return false;
+    for (const struct node *child = node->first_child; child; child = child->next)
+        if (call_is_module(child->call) &&
+            str_equal(module_plain_path(arena, child->call->callee->path), module_plain_path(arena, path)))
+            return true;
+    return module_plain_path(arena, path).len == 0;
 }
 
 /* By the index of each module, its calls of that phase which have no partner. */
@@ -99,7 +139,7 @@ static struct call_list *list_modules(struct arena *arena, const struct tree_sid
     for (size_t i = 0; i < side->tree->count; i++) {
         const struct node *node = side->tree->order[i];
 
-        if (is_module(node) && node->call->phase == phase && !side->matches[i].golden)
+        if (is_module(node) && node->call->phase == phase && !node->call->is_dry_run && !side->matches[i].golden)
             list_add(arena, &lists[node->call->callee->index], node, STR(""));
     }
     return lists;
@@ -152,14 +192,15 @@ static struct call_list *list_apis(const struct matcher *matcher, const struct t
     for (size_t i = tree->count; i-- > 0;) {
         const struct node *node = tree->order[i];
         bool is_clear = is_flat || (node->type == NODE_COLLECTION && !node->is_apart) ||
-                        (matcher->looks_through_modules && !side->matches[i].golden);
+                        (matcher->looks_through_modules && !side->matches[i].golden) ||
+                        is_wrapper(matcher->arena, side, node);
 
         owners[i] = node->parent && is_clear ? owners[node->parent->order] : (uint32_t)i;
     }
     for (size_t i = 0; i < tree->count; i++) {
         const struct node *node = tree->order[i];
 
-        if (is_api(node) && node->call->phase == phase && !side->matches[i].golden)
+        if (is_api(node) && node->call->phase == phase && !node->call->is_dry_run && !side->matches[i].golden)
             list_add(matcher->arena, &lists[owners[node->parent->order]], node,
                      matcher->crosses_frameworks ? api_in_pytorch(matcher->arena, name_of(side, node))
                                                  : name_of(side, node));

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/path.h"
+#include "engine/formats/msprobe/dry_run.h"
 #include "engine/formats/msprobe/flatten.h"
 #include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/transfers.h"
@@ -133,6 +134,7 @@ static void finish(struct dump_loader *loader)
     if (acl_graph_reorder(loader->calls.items, dump->call_count, dump->folder))
         for (size_t i = 0; i < dump->call_count; i++)
             map_find(&dump->call_index, loader->calls.items[i].label)->number = i;
+    dry_run_mark(dump, loader->calls.items);
     dump->calls = arena_copy(loader->arena, loader->calls.items, dump->call_count * sizeof *dump->calls);
     for (size_t i = 0; i < dump->call_count; i++)
         dump->value_count += dump->calls[i].value_count;

@@ -227,3 +227,33 @@ enum dtype_spelling dtype_spelling(const struct form *form)
         return SPELLED_OTHERWISE;
     return str_contains(form->dtype_label, STR(".")) ? SPELLED_AS_PYTORCH : SPELLED_AS_MINDSPORE;
 }
+
+struct str module_plain_path(struct arena *arena, struct str path)
+{
+    static const struct str wrappers[] = {STR_INIT("module"), STR_INIT("_orig_mod"), STR_INIT("_fsdp_wrapped_module"),
+                                          STR_INIT("_checkpoint_wrapped_module"), STR_INIT("_forward_module")};
+    char *plain = arena_alloc(arena, path.len + 1);
+    size_t len = 0;
+
+    if (str_equal(str_segment(path, 0), STR("0")) && str_equal(str_segment(path, 1), STR("module")))
+        str_pop_first(&path); /* Megatron's list of chunks. */
+    while (path.len) {
+        struct str part = str_pop_first(&path);
+
+        if (!len && str_equal(part, STR("base_model")) &&
+            (!path.len || str_equal(str_segment(path, 0), STR("model")))) {
+            str_pop_first(&path);
+        } else if (!str_is_one_of(part, wrappers, ARRAY_LEN(wrappers))) {
+            if (len)
+                plain[len++] = '.';
+            memcpy(plain + len, part.data, part.len);
+            len += part.len;
+        }
+    }
+    return (struct str){plain, len};
+}
+
+struct str module_plain_class(struct str name)
+{
+    return str_starts_with(name, STR("FSDP")) ? str_skip(name, strlen("FSDP")) : name;
+}

@@ -1,0 +1,7 @@
+/* dry_run.h - torch.distributed.pipelining first runs each stage on uninitialised input, to learn the shapes. */
+#pragma once
+
+#include "engine/model/dump.h"
+
+/* Sets `is_dry_run`. Only stacks tell, so it reads them if the calls look like a pipeline's first step. */
+void dry_run_mark(const struct dump *dump, struct call *calls);
