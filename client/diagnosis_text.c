@@ -80,12 +80,6 @@ static void say_extent(const Drift__Diagnosis *diagnosis, bool has_golden)
     if (diagnosis->accepted_calls)
         say(TONE_PLAIN, "; the accept file excused %s", COUNT_TEXT(diagnosis->accepted_calls));
     say_line(TONE_PLAIN, ".");
-    if (diagnosis->result_error < 0)
-        return;
-    say(TONE_PLAIN, "From end to end, the forward pass is off by %s", PERCENT_TEXT(diagnosis->result_error));
-    if (diagnosis->gradient_error >= 0)
-        say(TONE_PLAIN, " and the median gradient by %s", PERCENT_TEXT(diagnosis->gradient_error));
-    say_line(TONE_PLAIN, ".");
 }
 
 static void say_reach(const Drift__Diagnosis *diagnosis, bool has_golden)
@@ -138,6 +132,12 @@ static void say_diagnosis(const Drift__Diagnosis *diagnosis, bool has_golden)
 {
     say(diagnosis->n_suspects ? TONE_ERROR : diagnosis->n_missing ? TONE_WARNING : TONE_GOOD, "%s", diagnosis->verdict);
     say_line(TONE_PLAIN, ": %s.", meaning_of(diagnosis, has_golden));
+    if (diagnosis->target_layout[0] && strcmp(diagnosis->target_layout, diagnosis->golden_layout) != 0)
+        say_line(TONE_PLAIN, "Target: %s; golden: %s.", diagnosis->target_layout, diagnosis->golden_layout);
+    else if (diagnosis->target_layout[0] && diagnosis->ranks > 1)
+        say_line(TONE_PLAIN, "Both runs: %s.", diagnosis->target_layout);
+    for (size_t i = 0; i < diagnosis->n_outcomes; i++)
+        say_line(TONE_PLAIN, "%s", diagnosis->outcomes[i]);
     if (has_golden) {
         say_sameness("Weights", diagnosis->weights);
         say_sameness(" Batch", diagnosis->batch);

@@ -50,6 +50,10 @@ static Drift__Diagnosis *describe(struct arena *arena, const struct diagnosis *d
     message->batch = result_string(arena, diagnosis->batch);
     message->n_notes = diagnosis->note_count;
     message->notes = result_strings(arena, diagnosis->notes, diagnosis->note_count);
+    message->n_outcomes = diagnosis->outcome_count;
+    message->outcomes = result_strings(arena, diagnosis->outcomes, diagnosis->outcome_count);
+    message->target_layout = result_string(arena, diagnosis->layouts[SIDE_TARGET]);
+    message->golden_layout = result_string(arena, diagnosis->layouts[SIDE_GOLDEN]);
     message->basis = result_string(arena, diagnosis->basis);
     message->steps = diagnosis->steps;
     message->ranks = diagnosis->ranks;

@@ -32,8 +32,6 @@ static const struct option_rule rules[] = {
      "--follow runs in the daemon and writes no files, so it takes neither --executor nor --html", .fails_job = true},
     {"--rank_size", NEEDS, "--golden_path",
      "--rank_size compares two layouts, so it needs -gp; one run is checked rank by rank", .fails_job = true},
-    {"--rank_size", EXCLUDES, "--follow", "--rank_size cannot be used with --follow", .fails_job = true},
-    {"--rank_size", EXCLUDES, MAPPINGS, "--rank_size cannot be used with a mapping", .fails_job = true},
     LAYOUT_RULES,
     {0},
 };

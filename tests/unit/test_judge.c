@@ -116,7 +116,8 @@ static struct judgement judge_step(bool follows_a_step)
 {
     struct trace trace = trace_align(&arena, load(SIDE_TARGET), load(SIDE_GOLDEN), NULL, NULL);
 
-    return trace_judge(&arena, arena_copy(&arena, &trace, sizeof trace), &(struct judge_options){follows_a_step, NULL});
+    return trace_judge(&arena, arena_copy(&arena, &trace, sizeof trace),
+                       &(struct judge_options){.follows_a_step = follows_a_step});
 }
 
 static struct judgement judge(void)

@@ -47,7 +47,7 @@ static bool is_outside_the_model(const struct builder *builder, const struct cal
     const struct node *forward = is_backward ? node->forward : node;
 
     if (node->pass == PASS_AFTER)
-        return true;
+        return !builder->options->keeps_optimizer;
     if (!builder->options->by_passes || call_is_module(node->call) || (forward && forward->recorded_parent))
         return false;
     return node->pass != (is_backward ? PASS_BACKWARD : PASS_FORWARD) ||
@@ -107,6 +107,8 @@ static void join_calls(struct builder *builder)
             assembly->transfers[assembly->transfer_count++] = group;
             assembly->reduction_count += op_is_reduction(lead->call->callee->op);
         }
+        if (builder->options->model_only && lead->call->is_dry_run)
+            continue;
         if (builder->options->model_only && lead->is_dumped && !lead->first_child &&
             (is_transfer || is_outside_the_model(builder, group)))
             assembly->left_out += !is_transfer;

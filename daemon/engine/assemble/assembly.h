@@ -43,6 +43,7 @@ struct assembly_options {
     /* Leaves out what another layout has no counterpart for: communication, the optimizer, the preparation of a batch,
      * and calls that the first tensor-parallel rank does not make. */
     bool model_only;
+    bool keeps_optimizer; /* Even so. Where no run splits the model, each rank's optimizer visits all of it. */
 };
 
 /* It lives in `arenas`, one for each rank. Fails if a rank's files are bad. */

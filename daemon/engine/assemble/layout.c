@@ -71,10 +71,5 @@ bool layouts_resolve(const struct layout_flags *flags, size_t side_count, struct
             !read_order(flags->order_count ? flags->orders[side] : usual_order, &layout->mesh, err))
             return error_prefix(err, "%s", layout->side);
     }
-    if (side_count > 1 && layouts[0].mesh.sizes[AXIS_DATA] != layouts[1].mesh.sizes[AXIS_DATA])
-        return error_set(err,
-                         "the target has a data-parallel (DP) size of %zu and the golden run of %zu; "
-                         "--rank_size / (--tp x --pp) must be the same for both",
-                         layouts[0].mesh.sizes[AXIS_DATA], layouts[1].mesh.sizes[AXIS_DATA]);
     return true;
 }

@@ -129,13 +129,28 @@ static bool has_local_integers(const struct assembly_pair *runs, const struct no
            (assembly_pair_slices_differ(runs) || (stages_differ && !is_inside));
 }
 
+/* Booleans held in floats, as a shard's mask of the tokens in its part of the vocabulary. */
+static bool is_mask_of_ones(const struct split *split)
+{
+    for (size_t i = 0; i < split->group->count; i++) {
+        const struct value *part = split_part(split, i);
+
+        if ((part->max != 0 && part->max != 1) || (part->min != 0 && part->min != 1) ||
+            part->form->requires_grad == GRAD_TRUE ||
+            fabs(part->norm * part->norm - part->mean * (double)part->form->count) > 0.02 * part->norm * part->norm)
+            return false;
+    }
+    return true;
+}
+
 enum fit relation_fit(const struct assembly_pair *runs, size_t call, struct relation *relation)
 {
     struct split_pair *parts = &relation->parts;
 
     if (!are_tensors(parts))
         return FIT_INCOMPLETE;
-    bool are_integers = dtypes[split_value(&parts->target)->form->dtype].family == FAMILY_INTEGER;
+    bool are_integers = dtypes[split_value(&parts->target)->form->dtype].family == FAMILY_INTEGER ||
+                        (is_mask_of_ones(&parts->target) && is_mask_of_ones(&parts->golden));
     relation->may_be_local = are_integers && has_local_integers(runs, &runs->target->tree->nodes[call]);
     if (!split_pair_fit(parts, &runs->vocabulary))
         return FIT_NONE;

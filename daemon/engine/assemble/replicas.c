@@ -267,8 +267,8 @@ static void report(struct finder *finder, const struct groups *groups)
     finder->reports->has_listed = true;
 }
 
-const struct replica *replicas_find(struct arena *arena, struct job_env *env, const struct layout *layout,
-                                    struct run_parts ranks, struct group_reports *reports)
+struct replica *replicas_find(struct arena *arena, struct job_env *env, const struct layout *layout,
+                              struct run_parts ranks, struct group_reports *reports)
 {
     struct finder finder = {.env = env, .layout = layout, .ranks = ranks, .reports = reports};
     size_t count = layout->mesh.sizes[AXIS_DATA], size = ranks.count / count;
@@ -292,7 +292,7 @@ const struct replica *replicas_find(struct arena *arena, struct job_env *env, co
     }
     report(&finder, groups);
     for (size_t i = 0; i < count; i++)
-        replicas[i] = (struct replica){layout, sorted + i * size, size};
+        replicas[i] = (struct replica){layout, sorted + i * size, size, .copy_count = 1};
     for (size_t rank = 0; rank < ranks.count; rank++)
         free((void *)finder.recorded[rank].reduction.ranks);
     arena_free(&finder.scratch);

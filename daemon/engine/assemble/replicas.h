@@ -10,6 +10,10 @@ struct replica {
     /* The pipeline of each tensor-parallel slice in turn: ranks[slice * pp + stage]. The first is the head. */
     const struct run_part *ranks;
     size_t rank_count;
+    /* With `folds`, it stands for that many replicas in a row, and for all their micro-batches (fold.h). Else it is 1.
+     */
+    size_t copy_count;
+    bool folds;
 };
 
 /* What has been said about one side's groups, so that later steps do not repeat it. All zeros to start. */
@@ -22,5 +26,5 @@ bool layout_check_ranks(const struct layout *layout, const char *path, struct ru
 
 /* Returns the replicas, for ranks that have passed that check. Groups that the dumps
  * recorded win over those of the layout. It reads the start of each dump, on the pool. */
-const struct replica *replicas_find(struct arena *arena, struct job_env *env, const struct layout *layout,
-                                    struct run_parts ranks, struct group_reports *reports);
+struct replica *replicas_find(struct arena *arena, struct job_env *env, const struct layout *layout,
+                              struct run_parts ranks, struct group_reports *reports);

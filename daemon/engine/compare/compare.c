@@ -130,10 +130,12 @@ bool compare_run(const struct compare_options *options, struct job_env *env, str
     struct compare_job job = {.env = env, .options = *options};
 
     job.options.xlsx |= options->input || options->highlight;
-    bool ok = (!options->input || read_input_file(&job, &arena, err)) && load_policy(&job, &arena, err) &&
-              plan_build(&job.plan, &arena, env,
-                         &(struct plan_request){.paths = {job.options.target, job.options.golden}}, err) &&
-              env_open_output(env, options->output, 0666, err) && compare_units(&job, &arena, err);
+    bool ok =
+        (!options->input || read_input_file(&job, &arena, err)) && load_policy(&job, &arena, err) &&
+        plan_build(&job.plan, &arena, env,
+                   &(struct plan_request){.paths = {job.options.target, job.options.golden}, .search = LAYOUTS_WARN},
+                   err) &&
+        env_open_output(env, options->output, 0666, err) && compare_units(&job, &arena, err);
     plan_fini(&job.plan);
     arena_free(&arena);
     return ok;

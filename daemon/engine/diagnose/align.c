@@ -46,12 +46,32 @@ static void try_swapping(const struct call_pair *pair, struct value_pair *values
     }
 }
 
+/* FSDP and ZeRO give each rank's optimizer a part of each weight. If only one run does, the next step's weights tell.
+ */
+static void set_aside_sharded_updates(struct trace *trace)
+{
+    const struct call_pair *first = trace->calls + trace->call_count;
+    bool is_sharded = false;
+
+    while (first > trace->calls && first[-1].target->phase == PHASE_FORWARD && !call_is_module(first[-1].target))
+        first--;
+    if (first == trace->calls || first == trace->calls + trace->call_count || first[-1].target->phase == PHASE_FORWARD)
+        return;
+    struct value_pair *values = trace->values + first->first_value, *end = trace->values + trace->value_count;
+    for (const struct value_pair *value = values; value < end; value++)
+        is_sharded |= value->gap == GAP_COUNT && value->content == CONTENT_FLOATS;
+    for (struct value_pair *value = values; is_sharded && value < end; value++)
+        if (value->content == CONTENT_FLOATS && value->gap != GAP_NONFINITE)
+            value_pair_set_aside(value);
+}
+
 struct trace trace_align(struct arena *arena, struct pair_side target, struct pair_side golden, struct mapping *mapping,
                          struct arena *reused)
 {
     struct trace trace = {target.dump, golden.dump, ARENA_ARRAY(arena, struct call_pair, target.dump->call_count + 1),
                           .call_count = (uint32_t)target.dump->call_count, .loss_scale = 1};
     struct pair_policy policy = {PAIR_BY_STRUCTURE, .mapping = mapping};
+    bool is_assembled = target.tree->root->assembled != NULL;
     struct pairing pairing = {0};
     struct arena scratch = {0};
 
@@ -90,6 +110,8 @@ struct trace trace_align(struct arena *arena, struct pair_side target, struct pa
     if (golden.dump) {
         list_absent(&trace, arena, pairing.golden_is_paired);
         trace_remove_loss_scale(&trace, arena);
+        if (!is_assembled)
+            set_aside_sharded_updates(&trace);
     }
     arena_free(&scratch);
     return trace;

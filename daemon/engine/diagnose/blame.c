@@ -105,6 +105,38 @@ static uint32_t find_unused_extra_call(const struct walk *walk, const struct val
     return NO_INDEX;
 }
 
+/* A call just before, which only the target makes, and whose result has the very extreme that is off. Or NO_INDEX. */
+static uint32_t find_maker_of_extreme(const struct walk *walk, const struct value_pair *input)
+{
+    const struct value *t = input->target, *g = input->golden;
+
+    for (uint32_t i = walk->check.index;
+         input->seen_in <= STAT_MIN && i-- && walk->check.index - i <= method.near_miss_reach;) {
+        const struct call *call = walk->trace->calls[i].target;
+        const struct value *result = call->value_count > 1 ? &call->values[call->value_count - 1] : NULL;
+        double extreme = t->stats[input->seen_in];
+
+        if (!walk->trace->calls[i].golden && !call_is_module(call) && call->phase == PHASE_FORWARD && result &&
+            result->form->count && extreme != g->stats[input->seen_in] && result->stats[input->seen_in] == extreme &&
+            call->values->stats[input->seen_in] != extreme)
+            return i;
+    }
+    return NO_INDEX;
+}
+
+void move_to_maker_of_extreme(struct walk *walk, const struct value_pair *input)
+{
+    struct candidate *candidate = &walk->check.candidate;
+    uint32_t maker = candidate->value == value_index(walk->trace, input) && !candidate->follows
+                         ? find_maker_of_extreme(walk, input)
+                         : NO_INDEX;
+
+    if (maker != NO_INDEX) {
+        candidate->cause = CAUSE_EXTRA_CALL;
+        candidate->call = candidate->start = maker;
+    }
+}
+
 void propose_upstream(struct walk *walk, enum cause cause, const struct value_pair *value,
                       const struct estimate *inherited, const struct assessment *assessment)
 {
@@ -123,6 +155,8 @@ void propose_upstream(struct walk *walk, enum cause cause, const struct value_pa
     } else if (cause == CAUSE_INPUT && (unused = find_unused_extra_call(walk, value)) != NO_INDEX) {
         candidate->cause = CAUSE_EXTRA_CALL;
         candidate->call = candidate->start = unused;
+    } else if (cause == CAUSE_INPUT) {
+        move_to_maker_of_extreme(walk, value);
     }
 }
 

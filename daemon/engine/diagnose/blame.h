@@ -13,6 +13,9 @@ void propose_upstream(struct walk *walk, enum cause cause, const struct value_pa
 /* Blames the calls without a partner from `start` on, which made the evidence. */
 void move_to_extra_calls(struct walk *walk, uint32_t start);
 
+/* If the proposal is about this input, and a call without a partner has just made the extreme that is off, blames that.
+ */
+void move_to_maker_of_extreme(struct walk *walk, const struct value_pair *input);
 /* Raises the assessment of an input that one run passes on as it was, while the other's extra calls change it. */
 void weigh_detour(const struct walk *walk, const struct value_pair *input, struct assessment *assessment);
 

@@ -6,6 +6,7 @@
 #include "base/json_writer.h"
 #include "engine/comm/causal_order.h"
 #include "engine/diagnose/replicas.h"
+#include "engine/diagnose/updates.h"
 
 struct ranked {
     struct step_records step;
@@ -60,25 +61,52 @@ static bool weigh_received(struct ranked *ranked, const struct comm_meetings *me
     return !ranked->is_from_outside || ranked->finding->excess > method.excess_strong;
 }
 
-static void gather_step(struct concluder *concluder, struct step_records first, struct step_records step,
-                        const struct accept_list *accept)
+static bool has_findings(struct step_records step)
+{
+    for (size_t i = 0; i < step.count; i++)
+        if (step.items[i].findings.count)
+            return true;
+    return false;
+}
+
+static struct comm_log *logs_of(struct arena *arena, struct step_records step)
+{
+    struct comm_log *logs = ARENA_ARRAY(arena, struct comm_log, step.count);
+
+    for (size_t i = 0; i < step.count; i++)
+        logs[i] = step.items[i].log;
+    return logs;
+}
+
+void step_settle(struct step_records first, struct step_records before, struct step_records step,
+                 const struct accept_list *accept)
 {
     struct arena arena = {0};
-    struct comm_log *logs = ARENA_ARRAY(&arena, struct comm_log, step.count);
-    bool has_findings = false, has_shared = false;
 
-    for (size_t i = 0; i < step.count; i++) {
-        logs[i] = step.items[i].log;
-        has_findings |= step.items[i].findings.count > 0;
-        has_shared |= step.items[i].shared.count > 0;
-    }
-    bool has_work = has_findings || has_shared;
-    struct comm_meetings meetings = comm_meetings_find(&arena, logs, has_work ? step.count : 0);
-    struct causal_order order = causal_order_find(&arena, logs, has_work ? step.count : 0, &meetings);
-    const float *sent = sent_to_meetings(&arena, step, &meetings);
+    if (before.count && !has_findings(before))
+        updates_check(before, step, accept);
     /* What a golden run shows in this step explains replicas that differ in it. */
-    if (has_shared && !(has_findings && concluder->diagnosis->has_golden))
-        concluder->diagnosis->replicated_tensors += replicas_check(first, step, accept);
+    if (step.count > 1 && !(has_findings(step) && step.items->figures.has_golden)) {
+        comm_meetings_find(&arena, logs_of(&arena, step), step.count);
+        step.items->figures.replicated_tensors = replicas_check(first, step, accept);
+    }
+    bool is_done_with = before.items != first.items && !has_findings(before);
+    for (size_t i = 0; i < before.count; i++) {
+        record_drop_weights(&before.items[i]);
+        if (is_done_with)
+            record_drop_shared(&before.items[i]);
+    }
+    arena_free(&arena);
+}
+
+static void gather_step(struct concluder *concluder, struct step_records step)
+{
+    struct arena arena = {0};
+    struct comm_log *logs = logs_of(&arena, step);
+    struct comm_meetings meetings = comm_meetings_find(&arena, logs, step.count);
+    struct causal_order order = causal_order_find(&arena, logs, step.count, &meetings);
+    const float *sent = sent_to_meetings(&arena, step, &meetings);
+
     for (size_t i = 0; i < step.count; i++) {
         for (size_t k = 0; k < step.items[i].findings.count; k++) {
             const struct unit_finding *finding = &step.items[i].findings.items[k];
@@ -107,6 +135,8 @@ static int compare_ranked(const void *left, const void *right)
         return a->gives_way - b->gives_way;
     if (a->record->batch != b->record->batch)
         return a->record->batch < b->record->batch ? -1 : 1;
+    if (a->finding->is_update != b->finding->is_update)
+        return b->finding->is_update - a->finding->is_update;
     if (order)
         return order;
     if (a->is_outweighed != b->is_outweighed)
@@ -117,7 +147,7 @@ static int compare_ranked(const void *left, const void *right)
 static bool same_moment(const struct ranked *a, const struct ranked *b)
 {
     return a->gives_way == b->gives_way && a->record->batch == b->record->batch &&
-           moment_compare(a->moment, b->moment) == 0;
+           a->finding->is_update == b->finding->is_update && moment_compare(a->moment, b->moment) == 0;
 }
 
 static double peak_excess(const struct ranked *first, const struct ranked *end)
@@ -363,6 +393,7 @@ static void add_up(struct concluder *concluder)
             continue;
         for (size_t i = 0; i < CALL_STATUS_COUNT; i++)
             diagnosis->calls += figures->statuses[i];
+        diagnosis->replicated_tensors += figures->replicated_tensors;
         if (figures->has_golden != diagnosis->has_golden)
             continue;
         diagnosis->has_xor |= figures->has_xor;
@@ -383,11 +414,44 @@ static void add_up(struct concluder *concluder)
     diagnosis->batch = sameness(total.data_differ, total.data);
 }
 
+static float outcome_error(const struct unit_figures *figures, enum outcome_kind kind)
+{
+    return kind == OUTCOME_LOSS        ? figures->result_error
+           : kind == OUTCOME_GRADIENTS ? figures->gradient_error
+                                       : figures->update_error;
+}
+
+/* Each is that of the worst rank and step, up to the first suspect's. */
+static void gather_outcomes(struct concluder *concluder)
+{
+    struct diagnosis *diagnosis = concluder->diagnosis;
+    const struct ranked *first = concluder->ranking.items;
+    /* An update shows only in the step after it. */
+    uint32_t last =
+        first ? first->record->batch + (first->finding->is_update && first->finding->is_communication) : UINT32_MAX;
+    uint32_t last_sound = first && first->finding->is_update && last ? last - 1 : last;
+
+    for (enum outcome_kind kind = 0; kind < OUTCOME_KIND_COUNT; kind++) {
+        const struct unit_record *worst = NULL;
+
+        for (const struct unit_record *record = concluder->records; record < concluder->records + concluder->count;
+             record++)
+            if (record->outcomes[kind] && record->batch <= (kind == OUTCOME_UPDATE ? last : last_sound) &&
+                (!worst || outcome_error(&record->figures, kind) > outcome_error(&worst->figures, kind)))
+                worst = record;
+        if (worst)
+            diagnosis->outcomes[diagnosis->outcome_count++] = keep(concluder->arena, worst->outcomes[kind]);
+        else if (kind == OUTCOME_UPDATE && !first && diagnosis->gradient_error >= 0 && diagnosis->steps == 1)
+            diagnosis->outcomes[diagnosis->outcome_count++] =
+                "Updated weights: not seen. Two steps in a row would check the reduction and the optimizer.";
+    }
+}
+
 static void gather_notes(struct concluder *concluder)
 {
     struct diagnosis *diagnosis = concluder->diagnosis;
 
-    diagnosis->notes = ARENA_ARRAY(concluder->arena, const char *, UNIT_NOTE_COUNT);
+    diagnosis->notes = ARENA_ARRAY(concluder->arena, const char *, UNIT_NOTE_COUNT + 1) /* One for the plan. */;
     for (size_t note = 0; note < UNIT_NOTE_COUNT; note++) {
         size_t i = 0;
 
@@ -422,8 +486,7 @@ static void gather_shortfalls(struct concluder *concluder)
     }
 }
 
-void diagnosis_conclude(struct diagnosis *diagnosis, struct arena *arena, struct step_records first,
-                        struct unit_record *records, size_t count, const struct accept_list *accept)
+void diagnosis_conclude(struct diagnosis *diagnosis, struct arena *arena, struct unit_record *records, size_t count)
 {
     struct concluder concluder = {diagnosis, arena, records, count, {0}};
 
@@ -432,14 +495,15 @@ void diagnosis_conclude(struct diagnosis *diagnosis, struct arena *arena, struct
         while (end < count && records[end].batch == records[start].batch)
             end++;
         struct step_records step = {records + start, end - start};
-        first = first.count ? first : step;
-        gather_step(&concluder, first, step, accept);
+        if (has_findings(step))
+            gather_step(&concluder, step);
         diagnosis->steps++;
         diagnosis->ranks = MAX(diagnosis->ranks, (uint32_t)step.count);
     }
     rank_findings(&concluder);
     list_suspects(&concluder);
     add_up(&concluder);
+    gather_outcomes(&concluder);
     gather_notes(&concluder);
     gather_shortfalls(&concluder);
     free(concluder.ranking.items);

@@ -141,7 +141,9 @@ struct module_coverage coverage_of_modules(const struct trace *trace, bool golde
     }
     for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++) {
         /* Across layouts, many gradients have no counterpart of their shape. */
-        if (!call_is_module(call) || !has_tensor_output(call) || (call->phase == PHASE_GRADIENTS && !by_parents))
+        if (!call_is_module(call) || !has_tensor_output(call) || call->is_dry_run ||
+            (trace->batch.skips_experts && call->callee->roles & CALLEE_EXPERT) ||
+            (call->phase == PHASE_GRADIENTS && !by_parents))
             continue;
         struct map_entry *entry = map_put(&modules, call->callee->path, NULL);
         if (entry->number & (BIT(call->phase) | BIT(call->phase + MISSED_SHIFT)))

@@ -22,7 +22,7 @@ static bool diagnose_all(const struct diagnose_job *job, struct arena *scratch, 
     }
     if (ok) {
         env_progress(job->env, LAST_PASS, "order", 0);
-        ok = units_conclude(&units, (struct step_records){0}, job, arena, diagnosis, err);
+        ok = units_conclude(&units, job, arena, diagnosis, err);
     }
     units_fini(&units);
     return ok;

@@ -5,6 +5,9 @@
 
 enum { DIAGNOSIS_SUSPECTS_MAX = 10 };
 
+/* What no layout changes. */
+enum outcome_kind { OUTCOME_LOSS, OUTCOME_GRADIENTS, OUTCOME_UPDATE, OUTCOME_KIND_COUNT };
+
 struct diagnosed_suspect {
     struct unit_id unit;
     uint32_t position; /* In the unit's order of execution. */
@@ -29,10 +32,13 @@ struct diagnosis {
     /* Without suspects: why this is no match, and what to record next. */
     const char **missing;
     size_t missing_count;
-    bool is_hopeless;            /* No later step would be a match either. */
-    bool has_xor;                /* Its checksums are those of summary_mode xor. */
-    const char *weights, *batch; /* "same", "different" or "unknown". */
-    const char *basis;           /* "statistics", "checksums" or "tensors". */
+    bool is_hopeless;                /* No later step would be a match either. */
+    bool has_xor;                    /* Its checksums are those of summary_mode xor. */
+    const char *weights, *batch;     /* "same", "different" or "unknown". */
+    const char *basis;               /* "statistics", "checksums" or "tensors". */
+    const char *layouts[SIDE_COUNT]; /* In words, or "". */
+    const char *outcomes[OUTCOME_KIND_COUNT];
+    size_t outcome_count;
     const char **notes;
     size_t note_count;
     uint32_t steps, ranks;

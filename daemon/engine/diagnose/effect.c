@@ -57,10 +57,8 @@ bool set_aside_if_harmless(struct walk *walk)
                            !walk->judgement->census.has_backward || walk->flow->backward[link->call] != NO_INDEX;
 
         if (pair->target->phase == PHASE_FORWARD && is_in_model && value->content == CONTENT_FLOATS &&
-            !link->is_parameter && value->target->form->count > 1) {
-            value->gap = GAP_UNKNOWN;
-            value->error = value->norm_error = value->peak_error = 0;
-        }
+            !link->is_parameter && value->target->form->count > 1)
+            value_pair_set_aside(value);
     }
     return true;
 }
@@ -76,5 +74,62 @@ void restore_if_harmful(struct walk *walk)
         value_pair_measure(value, value->target, value->golden);
         walk->judgement->first_unused = NO_INDEX;
         add_candidate(walk, walk->set_aside);
+    }
+}
+
+static void blame_first_module(struct walk *walk, const struct value_pair *value, enum exact_rule rule)
+{
+    uint32_t index = value_index(walk->trace, value), call = walk->flow->links[index].call;
+
+    add_candidate(walk, (struct candidate){CAUSE_OUTPUT, call, call, index, value->error, walk->baseline,
+                                           .excess = INFINITY, .count = 1, .seen_in = value->seen_in,
+                                           .rule = (uint8_t)rule, .is_from_outcomes = true});
+}
+
+/* Each part of a batch has its own loss, so only their total and their gradients show a wrong weighting. */
+static void blame_weighting(struct walk *walk, struct candidate *first)
+{
+    const struct trace *trace = walk->trace;
+    const struct call_pair *seen_at = &trace->calls[first->call];
+    uint32_t root = walk->flow->links[value_index(trace, trace->batch.loss)].call, loss = root;
+
+    while (loss && root - loss < method.near_miss_reach &&
+           !(call_has(trace->calls[loss].target, OP_LOSS) && trace->calls[loss].target->phase == PHASE_FORWARD))
+        loss--;
+    uint32_t forward = seen_at->target->phase == PHASE_BACKWARD ? seen_at->forward : first->call;
+    if (!call_has(trace->calls[loss].target, OP_LOSS) || forward < loss || forward == NO_INDEX || first->call == loss ||
+        trace->batch.loss->error < walk->background.roundoff / 4)
+        return;
+    walk->judgement->outcomes[first->call].status = CALL_INHERITS;
+    walk->judgement->outcomes[loss] = (struct outcome){first->error, first->noise, 0, CALL_CAUSE};
+    first->call = first->start = loss;
+    first->is_weighting = true;
+}
+
+void blame_by_outcomes(struct walk *walk)
+{
+    const struct judgement *judgement = walk->judgement;
+    const struct trace *trace = walk->trace;
+    struct candidate *first = walk->cause_count ? walk->candidates.items : NULL;
+    /* Updates, changed selections and what the user excuses drive healthy runs apart too. */
+    bool is_excused = walk->candidates.count > walk->cause_count || judgement->census.healthy_error >= 0 ||
+                      judgement->drift.is_updated || judgement->first_flip != NO_INDEX;
+    bool are_far_apart = !is_excused && MAX(judgement->ends.result_error, judgement->ends.gradient_error) >
+                                            method.outcome_excess * judgement->ends.limit;
+
+    if (first && (first->rule || first->is_withdrawn || first->is_accepted ||
+                  (first->cause != CAUSE_OUTPUT && first->cause != CAUSE_INPUT)))
+        return;
+    if ((first || are_far_apart) && trace->batch.first_outside)
+        blame_first_module(walk, trace->batch.first_outside, EXACT_RANGE);
+    else if (first && trace->batch.loss)
+        blame_weighting(walk, first);
+    for (uint32_t i = 0; are_far_apart && !walk->cause_count && i < trace->value_count; i++) {
+        const struct value_pair *value = &trace->values[i];
+
+        if (value->is_output && value->content == CONTENT_FLOATS && value->gap == GAP_MEASURED &&
+            value->error > judgement->ends.limit &&
+            (call_is_module(trace->calls[walk->flow->links[i].call].target) || !judgement->census.has_modules))
+            blame_first_module(walk, value, EXACT_NONE);
     }
 }

@@ -10,3 +10,5 @@
 bool set_aside_if_harmless(struct walk *walk);
 /* Once the walk has ended: if an error showed after all, the candidate that was set aside answers for it. */
 void restore_if_harmful(struct walk *walk);
+/* Then, if the outcomes differ, names the first module that shows it, unless the walk has found a better suspect. */
+void blame_by_outcomes(struct walk *walk);

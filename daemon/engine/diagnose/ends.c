@@ -83,10 +83,47 @@ static void end_forward(struct ends *ends, struct forward_pass *pass, const stru
         loss = pass->loss;
     struct result compared = loss.pair && loss.output->gap != GAP_UNKNOWN ? loss : pass->last_compared;
     check_result(ends, loss.pair ? loss : pass->last);
-    if (compared.pair)
-        ends->result_error = MAX(ends->result_error, compared.output->error);
+    if (compared.pair && compared.output->error > ends->result_error) {
+        ends->result_error = compared.output->error;
+        ends->result = compared.output;
+    }
     ends->result_is_loss |= compared.pair && compared.output->target->form->count == 1;
     *pass = (struct forward_pass){0};
+}
+
+static bool is_matrix_gradient(const struct value_pair *value)
+{
+    return value->target->place->section == SECTION_GRADIENTS && value->gap == GAP_MEASURED &&
+           value->golden->form->shape.dims > 1 && value->golden->norm > 0;
+}
+
+static void weigh_gradients(struct ends *ends, const struct flow *flow)
+{
+    const struct trace *trace = flow->trace;
+    VECTOR(const struct value_pair *) gradients = {0};
+    double largest = 0, least_ratio = INFINITY, most_ratio = 0;
+
+    for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)
+        for (const struct value_pair *value = call_values(trace, pair);
+             pair->target->phase == PHASE_GRADIENTS && value < call_end(trace, pair); value++)
+            if (is_matrix_gradient(value)) {
+                VECTOR_PUSH(gradients, value);
+                largest = MAX(largest, value->golden->norm);
+            }
+    for (size_t i = 0; i < gradients.count; i++) {
+        const struct value_pair *value = gradients.items[i];
+
+        if (value->golden->norm < method.gradient_share_least * largest)
+            continue;
+        least_ratio = MIN(least_ratio, value->target->norm / value->golden->norm);
+        most_ratio = MAX(most_ratio, value->target->norm / value->golden->norm);
+        if (!ends->worst_gradient || value->error > ends->worst_gradient->error)
+            ends->worst_gradient = value;
+    }
+    double factor = (least_ratio + most_ratio) / 2;
+    if (gradients.count > 1 && fabs(factor - 1) > MAX(10 * (most_ratio - least_ratio), ends->limit))
+        ends->gradient_factor = factor;
+    free(gradients.items);
 }
 
 struct ends ends_measure(const struct flow *flow, float roundoff)
@@ -130,6 +167,7 @@ struct ends ends_measure(const struct flow *flow, float roundoff)
     ends.limit = roundoff > method.roundoff_most ? method.end_limit_8_bits
                  : ends.is_coarse                ? method.end_limit_16_bits
                                                  : method.end_limit_32_bits;
+    weigh_gradients(&ends, flow);
     free(gradients[0].items);
     free(gradients[1].items);
     return ends;

@@ -9,7 +9,12 @@
 struct ends {
     /* Of the loss or else the last forward result, and of the median gradient. Negative if there is none. */
     float result_error, gradient_error;
-    float limit; /* A match in these dtypes keeps both below this. */
+    float limit;                     /* A match in these dtypes keeps both below this. */
+    const struct value_pair *result; /* The worst of those results, or NULL. */
+    /* The worst gradient of a matrix, among those that are not next to nothing beside the largest. NULL if there is
+     * none. */
+    const struct value_pair *worst_gradient;
+    double gradient_factor; /* By which all weights' gradients are too large, or 0. */
     bool result_is_loss;
     bool is_coarse; /* Some dtype has 16 bits or fewer. */
     /* The first call at an end that holds NaN or infinity in both runs; and in the target, with no golden value to

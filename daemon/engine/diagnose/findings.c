@@ -98,13 +98,13 @@ static bool is_entry(const struct judgement *judgement, const struct candidate *
            (candidate->call == 0 || (pair->target->phase == PHASE_BACKWARD && pair[-1].target->phase == PHASE_FORWARD));
 }
 
-void finding_add_source(struct unit_finding *finding, enum side side, struct source_reader *reader,
-                        const struct dump *dump, struct str label)
+void finding_add_source(struct unit_finding *finding, enum side side, struct source_reader *reader, const char *folder,
+                        struct str label)
 {
-    if (reader->dump != dump) {
+    if (reader->folder != folder) {
         arena_reset(&reader->arena);
-        reader->dump = dump;
-        reader->stacks = dump_stacks(&reader->arena, dump->folder, NULL, &reader->problem);
+        reader->folder = folder;
+        reader->stacks = dump_stacks(&reader->arena, folder, NULL, &reader->problem);
     }
     const struct stack *stack = stacks_find_caller(reader->stacks, label);
     const struct frame *own = stack_frame_of(stack, OWNER_USER);
@@ -131,8 +131,8 @@ void record_add_sources(struct unit_record *record, const struct trace *trace)
             const struct call *call = side == SIDE_GOLDEN ? caller->golden : caller->target;
 
             if (call)
-                finding_add_source(finding, side, &reader, side == SIDE_GOLDEN ? trace->golden : trace->target,
-                                   call->label);
+                finding_add_source(finding, side, &reader,
+                                   (side == SIDE_GOLDEN ? trace->golden : trace->target)->folder, call->label);
         }
     }
     arena_free(&reader.arena);
@@ -242,6 +242,7 @@ static struct unit_figures figures_of(const struct judgement *judgement)
                                                                     : BASIS_STATISTICS,
         .ending = str_hash(trace->target->calls[trace->target->call_count - 1].label) | 1,
         .golden_ending = golden_end ? str_hash(golden_end->label) : 0,
+        .update_error = -1,
         .sensitivity = judgement->sensitivity,
         .result_error = judgement->ends.result_error,
         .gradient_error = judgement->ends.gradient_error,
@@ -285,5 +286,9 @@ void record_fill(struct unit_record *record, struct arena *arena, const struct j
         unit_note_add(&recorder.text, judgement, note);
         record->notes[note] = take_text(&recorder.text);
     }
+    loss_add_text(&recorder.text, judgement);
+    record->outcomes[OUTCOME_LOSS] = take_text(&recorder.text);
+    gradients_add_text(&recorder.text, judgement, judgement->options.rank_count);
+    record->outcomes[OUTCOME_GRADIENTS] = take_text(&recorder.text);
     buffer_free(&recorder.text);
 }

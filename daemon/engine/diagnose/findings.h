@@ -16,14 +16,14 @@ void record_fill(struct unit_record *record, struct arena *arena, const struct j
  */
 struct source_reader {
     struct arena arena; /* The owner frees it. */
-    const struct dump *dump;
+    const char *folder;
     const struct stacks *stacks;
     struct error problem;
 };
 
 /* Sets one side's source line: the innermost outside the framework. A damaged file costs only
  * that. */
-void finding_add_source(struct unit_finding *finding, enum side side, struct source_reader *reader,
-                        const struct dump *dump, struct str label);
+void finding_add_source(struct unit_finding *finding, enum side side, struct source_reader *reader, const char *folder,
+                        struct str label);
 /* Does so for the findings of a rank that was judged by itself. */
 void record_add_sources(struct unit_record *record, const struct trace *trace);

@@ -285,8 +285,11 @@ static bool conclude_step(struct follower *follower, struct judged_step *step, s
         judged_step_fini(&follower->first);
         follower->first_step = follower->target.step;
     }
-    bool ok = units_conclude(&step->units, (struct step_records){first->records, first->count}, follower->job, arena,
-                             diagnosis, err);
+    const struct diagnosed_units *latest = follower->previous.units.count ? &follower->previous.units : first;
+    step->units.first = (struct step_records){first->records, first->count};
+    if (latest->count && latest->records->id.step < follower->target.step)
+        step->units.latest = (struct step_records){latest->records, latest->count};
+    bool ok = units_conclude(&step->units, follower->job, arena, diagnosis, err);
     if (ok)
         tell_verdict(follower, diagnosis);
     move_on(follower, diagnosis);

@@ -138,6 +138,7 @@ static void check_integer_input(struct walk *walk, const struct value_pair *valu
     } else {
         estimate->error = estimate->norm_error = 1;
         propose_certain(walk, CAUSE_DATA, value, inherited.is_spoiled);
+        move_to_maker_of_extreme(walk, value);
     }
 }
 
@@ -310,6 +311,8 @@ static bool can_answer(const struct walk *walk)
     const struct call_check *check = &walk->check;
     bool is_input = !walk->trace->values[check->candidate.value].is_output;
 
+    if (check->candidate.rule)
+        return true;
     if (check->phase == PHASE_BACKWARD && check->pair->forward != NO_INDEX && !check->is_module)
         return walk->judgement->outcomes[check->pair->forward].status != CALL_UNMATCHED &&
                !(check->pair->is_rewritten && is_input && !takes_weight(walk, check->pair->forward));
@@ -452,6 +455,7 @@ static void compare_with_golden(struct walk *walk)
     find_missing_gradient(walk);
     find_biases(walk);
     find_precision_loss(walk);
+    blame_by_outcomes(walk);
     judgement->sensitivity = sensitivity_of(walk);
 }
 

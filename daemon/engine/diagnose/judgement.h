@@ -56,6 +56,7 @@ enum exact_rule {
     EXACT_IN_PLACE,    /* Only one run changes a weight here. */
     EXACT_ANGLE,       /* The dtype is too coarse for an angle this large. */
     EXACT_BOUND,       /* One run's values stop at a round number, and the other's go on. */
+    EXACT_RANGE,       /* A packed run's values leave the range of a padded run's. */
     EXACT_RECOMPUTED,  /* A recomputation draws other random numbers than the first pass did. */
 };
 
@@ -66,17 +67,20 @@ struct candidate {
     uint32_t start; /* The call at which it began, which orders candidates. */
     uint32_t value; /* The evidence. It belongs to a later call when this one has no partner. */
     float error, noise;
-    float excess;    /* The error over its threshold, so above 1; infinite where there are no degrees. */
-    uint32_t count;  /* The calls behind a bias, a change of precision or a run of extra calls. */
-    uint8_t seen_in; /* An enum statistic, SEEN_IN_ELEMENTS or SEEN_IN_PEAK. */
-    uint8_t rule;    /* An enum exact_rule. */
-    bool follows;    /* Its inputs were already spoiled. */
+    float excess;          /* The error over its threshold, so above 1; infinite where there are no degrees. */
+    uint32_t count;        /* The calls behind a bias, a change of precision or a run of extra calls. */
+    uint8_t seen_in;       /* An enum statistic, SEEN_IN_ELEMENTS or SEEN_IN_PEAK. */
+    uint8_t rule;          /* An enum exact_rule. */
+    bool follows;          /* Its inputs were already spoiled. */
+    bool is_from_outcomes; /* Only they show that it matters. */
+    bool is_weighting;     /* It is a loss, and the evidence lies in what was made of it. */
     bool is_received, is_accepted, is_withdrawn;
 };
 
 struct judge_options {
     bool follows_a_step;              /* The same dumps hold an earlier step. */
     const struct accept_list *accept; /* Or NULL. */
+    size_t rank_count;                /* Of the step. */
 };
 
 struct judgement {

@@ -36,10 +36,11 @@ struct method {
     double cast_values_share, cast_products_share;
     float drift_per_update, drift_spread, drift_unseen, one_step_excess;
     double unrelated_error, unrelated_distance, moved_share;
+    double margin_update, update_over_floor, update_matrices, outcome_excess;
     double loss_scale_least, loss_scale_octaves, loss_scale_slack;
     double excess_weak, excess_strong, excess_outweighs, excess_regroups;
     float end_limit_32_bits, end_limit_16_bits, end_limit_8_bits;
-    double missed_share;
+    double missed_share, gradient_share_least;
     uint32_t tail_calls, stretch_calls;
 };
 
@@ -131,17 +132,25 @@ static const struct method method = {
     .unrelated_distance = 0.25, /* policy: or by the distance that their means imply, share no checkpoint. */
     .moved_share = 0.1,         /* policy: if this many weights differ slightly, updates may have done it. */
 
+    /* Updates. */
+    .margin_update = 4, /* retuned: times the root of the gradients' error. */
+    .update_over_floor =
+        4, /* policy: a statistic shows an update if it moves this many times as far as rounding would. */
+    .update_matrices = 4, /* policy: a median needs this many. */
+
     /* Loss scales. */
     .loss_scale_least = 8,    /* tuned: a smaller factor is more likely a wrong number of micro-batches. */
     .loss_scale_octaves = 7,  /* tuned: the same where only the first gradient's size tells the factor, */
     .loss_scale_slack = 0.05, /* tuned: which must then lie this many octaves from a power of two, at most. */
 
     /* What a match needs. */
-    .end_limit_32_bits = 0.01F,  /* policy: the error of the loss and of the median gradient. */
-    .end_limit_16_bits = 0.05F,  /* policy */
-    .end_limit_8_bits = 0.25F,   /* policy */
-    .healthy_error_most = 0.05F, /* retuned: a run for --noise has most results this near the golden run's. */
-    .missed_share = 0.1,         /* policy: of the modules, or of the values, may go uncompared. */
-    .tail_calls = 2,             /* policy: equivalent code may end with this many more modules or backward calls. */
-    .stretch_calls = 16,         /* policy: this many unpaired calls in a row may be what one fused kernel does. */
+    .end_limit_32_bits = 0.01F, /* policy: the error of the loss and of the median gradient. */
+    .end_limit_16_bits = 0.05F, /* policy */
+    .end_limit_8_bits = 0.25F,  /* policy */
+    .outcome_excess = 2, /* policy: outcomes this many times over that limit diverge, even if no call stands out. */
+    .healthy_error_most = 0.05F,  /* retuned: a run for --noise has most results this near the golden run's. */
+    .gradient_share_least = 0.01, /* policy: a gradient with less of the largest one's norm may be all noise. */
+    .missed_share = 0.1,          /* policy: of the modules, or of the values, may go uncompared. */
+    .tail_calls = 2,              /* policy: equivalent code may end with this many more modules or backward calls. */
+    .stretch_calls = 16,          /* policy: this many unpaired calls in a row may be what one fused kernel does. */
 };

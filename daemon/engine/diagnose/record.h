@@ -6,6 +6,7 @@
 #pragma once
 
 #include "engine/comm/log.h"
+#include "engine/diagnose/diagnosis.h"
 #include "engine/diagnose/shortfall.h"
 #include "engine/diagnose/wording.h"
 
@@ -32,7 +33,8 @@ struct unit_finding {
     double shown_error;        /* For the user, where `error` is for thresholds. */
     uint32_t calls, api_calls; /* In the group, and of its API. */
     bool follows, is_received, is_communication;
-    bool is_entry; /* It is the first tensor of a pass, which may have come from another rank unrecorded. */
+    bool is_update; /* It comes before all calls of its step. */
+    bool is_entry;  /* It is the first tensor of a pass, which may have come from another rank unrecorded. */
 };
 
 /* A tensor that other ranks may hold too. */
@@ -47,6 +49,19 @@ struct shared_tensor {
     bool is_parameter, is_matrix; /* A matrix is a parameter of two or more dimensions. */
 };
 
+/* A weight as a step begins. It is kept until the next step has shown its update. */
+struct weight_state {
+    char *call, *place, *module;
+    uint64_t name; /* A hash of its module and place. */
+    int64_t rank;
+    uint32_t position;
+    double stats[SIDE_COUNT][STAT_COUNT];
+    double floors[STAT_COUNT];                 /* By how much rounding alone may move each. */
+    double root;                               /* Of its number of elements. */
+    float gradient_error, next_gradient_error; /* The largest before this step, and with it. */
+    bool is_matrix, is_bias;
+};
+
 enum basis { BASIS_STATISTICS, BASIS_CHECKSUMS, BASIS_TENSORS };
 
 struct unit_figures {
@@ -59,6 +74,8 @@ struct unit_figures {
     /* For --follow: hashes of each side's last op, and whether the target has come as far as the golden run. */
     uint64_t ending, golden_ending;
     bool reaches_golden_end;
+    uint64_t replicated_tensors;
+    float update_error; /* Of the median matrix, in the update before this step; or negative. */
     float sensitivity;
     float result_error, gradient_error; /* Of the last forward result, and of the median gradient; or negative. */
 };
@@ -71,6 +88,12 @@ struct unit_record {
     char *shortfalls[SHORTFALL_COUNT]; /* NULL for those that it does not have. */
     struct unit_figures figures;
     char *notes[UNIT_NOTE_COUNT];
+    char *outcomes[OUTCOME_KIND_COUNT]; /* A sentence on each, or NULL. */
+    char *folder;                       /* Of the target's dump. */
+    /* The first all-reduce of gradients that only the target records, or NULL. */
+    char *extra_reduction;
+    uint32_t extra_reduction_position;
+    VECTOR(struct weight_state) weights;
     VECTOR(struct unit_finding) findings;
     VECTOR(struct shared_tensor) shared;
     struct comm_log log;
@@ -83,7 +106,12 @@ struct step_records {
     size_t count;
 };
 
+/* Free what only the checks across ranks need, and what only the next step does. */
+void record_drop_shared(struct unit_record *record);
+void record_drop_weights(struct unit_record *record);
 void record_fini(struct unit_record *record);
+/* Leaves only which unit it is. */
+void record_clear(struct unit_record *record);
 /* Saves it, or loads an empty one. A new text in any of these structs needs a line in visit_texts(). */
 void record_pass(struct unit_record *record, struct part *part);
 

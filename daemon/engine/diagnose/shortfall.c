@@ -55,7 +55,13 @@ static void check_ends(char *shortfalls[SHORTFALL_COUNT], const struct judgement
                       of_result ? "forward pass" : "median gradient",
                       PERCENT_TEXT(of_result ? ends->result_error : ends->gradient_error), PERCENT_TEXT(ends->limit));
         shortfalls[SHORTFALL_FAR_APART] = with_advice(&text, judgement);
-    } else if (judgement->sensitivity >= 1 && !judgement->compares_bits) {
+    } else if (judgement->trace->batch.is_padded && ends->gradient_error < 0 &&
+               (!ends->result_is_loss || ends->is_coarse)) {
+        shortfalls[SHORTFALL_NOISE] = xstrdup(
+            "One run has more rows than the other, so only gradients or a loss in float32 could show that they agree. "
+            "Dump the backward pass too, or give both runs the same batch.");
+    } else if (judgement->sensitivity >= 1 && !judgement->compares_bits &&
+               !(ends->worst_gradient && ends->worst_gradient->error <= ends->limit)) {
         buffer_add(&text, STR("At more than one call in ten, the noise is so high that only an error of 100% would "
                               "have been seen."));
         shortfalls[SHORTFALL_NOISE] = with_advice(&text, judgement);

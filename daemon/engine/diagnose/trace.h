@@ -7,6 +7,7 @@
 
 #include "engine/diagnose/method.h"
 #include "engine/measure/value_pair.h"
+#include "engine/model/run.h"
 #include "engine/model/tree.h"
 
 struct call_pair {
@@ -20,6 +21,16 @@ struct call_pair {
     bool is_rewritten; /* Both sides have calls here that the other lacks, so the pairing is a guess. */
 };
 
+/* What layouts/batches.h found, where the runs cut the batch in different ways. Otherwise all zeros. */
+struct batch_facts {
+    bool is_folded, skips_experts;
+    bool is_padded; /* One run has more rows, so their tensors were not compared. */
+    const struct value_pair
+        *first_outside;            /* Then: the first result of a module that leaves the range of the padded run's. */
+    const struct value_pair *loss; /* Of the whole batch, or NULL. */
+    size_t pass_counts[SIDE_COUNT];
+};
+
 struct trace {
     const struct dump *target, *golden; /* `golden` is NULL for a run on its own. */
     struct call_pair *calls;            /* One for each call of the target, in order. */
@@ -28,6 +39,7 @@ struct trace {
     const struct call **absent; /* The golden run's forward calls that have no partner, in order. */
     uint32_t absent_count;
     double loss_scale; /* The target's over the golden run's. */
+    struct batch_facts batch;
 };
 
 /* A call's value pairs, and the end of them. */

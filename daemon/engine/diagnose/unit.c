@@ -3,7 +3,9 @@
 #include "engine/diagnose/align.h"
 #include "engine/diagnose/findings.h"
 #include "engine/diagnose/judge.h"
+#include "engine/diagnose/layouts/batches.h"
 #include "engine/diagnose/layouts/hand_over.h"
+#include "engine/diagnose/updates.h"
 #include "engine/formats/format.h"
 
 /* Of a unit's time, roughly, for the progress bar. */
@@ -51,12 +53,10 @@ static bool load_dump(struct pair_side *side, struct arena *arena, const char *p
     return dump && check_size(dump, err);
 }
 
-static struct tree *load_rank_of_replica(void *context, struct arena *arena, const struct run_part *rank,
-                                         struct error *err)
+static struct tree *load_with_modules(struct arena *arena, const struct run_part *rank, struct error *err)
 {
     struct pair_side side;
 
-    (void)context;
     if (!load_dump(&side, arena, rank->dump, NULL, err) || !pair_side_load(&side, arena, NULL, NULL, err))
         return NULL;
     for (size_t i = 0; side.tree->listed_count && i < side.dump->call_count; i++)
@@ -66,15 +66,42 @@ static struct tree *load_rank_of_replica(void *context, struct arena *arena, con
     return NULL;
 }
 
+/* One part of the model, on all the data-parallel ranks that hold it. */
+struct copies {
+    const struct replica *replica;
+    bool flattens;
+    const struct run_part *first;
+};
+
+static struct tree *load_copy(void *context, struct arena *arena, size_t copy, struct error *err)
+{
+    const struct copies *copies = context;
+
+    return load_with_modules(arena, copies->first + copy * copies->replica->rank_count, err);
+}
+
+static struct tree *load_rank_of_replica(void *context, struct arena *arena, const struct run_part *rank,
+                                         struct error *err)
+{
+    struct copies copies = *(const struct copies *)context;
+    const struct fold_request request = {load_copy, &copies, copies.replica->copy_count,
+                                         copies.replica->layout->chunk_count, copies.flattens};
+
+    copies.first = rank;
+    return copies.replica->folds ? tree_fold(arena, &request, err) : load_with_modules(arena, rank, err);
+}
+
 static bool assemble(struct unit_runs *unit, enum side side, struct arena *arenas, struct error *err)
 {
     const struct replica *const *replicas = unit->unit->replicas;
     struct loaded_run *run = &unit->runs[side];
+    const size_t *ours = replicas[SIDE_TARGET]->layout->mesh.sizes, *theirs = replicas[SIDE_GOLDEN]->layout->mesh.sizes;
     const struct assembly_options options = {
         load_rank_of_replica,
-        .by_passes = replicas[SIDE_TARGET]->layout->mesh.sizes[AXIS_PIPELINE] > 1 ||
-                     replicas[SIDE_GOLDEN]->layout->mesh.sizes[AXIS_PIPELINE] > 1,
+        &(struct copies){replicas[side], .flattens = ours[AXIS_TENSOR] != theirs[AXIS_TENSOR]},
+        .by_passes = ours[AXIS_PIPELINE] > 1 || theirs[AXIS_PIPELINE] > 1,
         .model_only = true,
+        .keeps_optimizer = replicas[SIDE_TARGET]->rank_count == 1 && replicas[SIDE_GOLDEN]->rank_count == 1,
     };
 
     if (!assembly_make(&run->assembly, arenas, replicas[side], &options, unit->job->env->parallel, err))
@@ -126,9 +153,15 @@ static void compare(struct unit_runs *unit, enum side side, struct arena *reused
 
     run->trace = trace_align(unit->open->sides[side], run->side, golden->side,
                              side == SIDE_TARGET ? job->mapping : NULL, reused);
+    bool folds = unit->is_assembled && run->assembly.replica->folds;
+    if (folds)
+        batches_remove_scale(&run->trace, unit->open->sides[side], &run->assembly, &golden->assembly);
     size_t unread = unit->is_assembled ? whole_values_measure(&run->wholes, &run->trace, &run->assembly,
                                                               &golden->assembly, job->meter, &first)
                                        : trace_measure_elements(&run->trace, job->meter, &first);
+    run->trace.batch.skips_experts = folds && job->spreads_experts;
+    if (folds)
+        batches_settle(&run->trace, unit->open->sides[side], &run->wholes, &run->assembly, &golden->assembly);
     if (!unread)
         return;
     env_warn(job->env, "%s%zu tensor%s judged by statistics alone; the first: %s", unit->unit->label, unread,
@@ -215,14 +248,16 @@ static bool judge(struct unit_runs *unit, struct unit_record **records, struct e
     if (unit->unit->ranks[SIDE_HEALTHY] && !add_healthy_errors(unit, err))
         return false;
 
-    struct handing handing = {arena,           &target->assembly, &golden->assembly,
-                              &target->wholes, job->meter,        .records = records};
+    struct handing handing = {arena,      &target->assembly, &golden->assembly, &target->wholes,
+                              job->meter, load_with_modules, .records = records};
     if (unit->is_assembled)
         handing_begin(&handing, &target->trace);
     env_progress(job->env, unit->unit->index, "judge", (1 + READ_SHARE) / 2);
-    struct judge_options options = {step->follows_a_step || job->follows_a_step, job->accept};
+    struct judge_options options = {step->follows_a_step || job->follows_a_step, job->accept, step->world.count};
     struct judgement judgement = trace_judge(arena, &target->trace, &options);
     record_fill(*records, arena, &judgement, positions, job->meter);
+    if (job->has_several_steps)
+        updates_list_weights(*records, &judgement);
     records[0]->shortfalls[SHORTFALL_SAME_FILES] = shortfall_of_paths(
         path_of(unit->unit, SIDE_TARGET), path_of(unit->unit, SIDE_GOLDEN), path_of(unit->unit, SIDE_HEALTHY));
     if (unit->is_assembled)

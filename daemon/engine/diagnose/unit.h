@@ -12,7 +12,8 @@ struct diagnose_job {
     const struct accept_list *accept; /* Or NULL. */
     struct mapping *mapping;          /* Or NULL. */
     struct meter *meter;
-    bool follows_a_step; /* --follow has judged an earlier step. */
+    bool follows_a_step;                     /* --follow has judged an earlier step. */
+    bool has_several_steps, spreads_experts; /* From the plan. */
 };
 
 /* `records` are for the target's ranks, in their order. The first gets the figures. */

@@ -9,6 +9,10 @@ struct diagnosed_units {
     struct plan plan;
     struct unit_record *records; /* By step, then by rank. */
     size_t count;
+    struct step_records *steps;
+    size_t step_count, settled_count;
+    struct step_records first,
+        latest; /* Of the steps that are settled. --follow sets them to those of earlier plans. */
 };
 
 /* The target's units that the golden run lacks are among them, without a golden side. */
@@ -20,5 +24,5 @@ void units_declare(const struct diagnosed_units *units, struct job_env *env);
 /* Fills every record. */
 bool units_diagnose(struct diagnosed_units *units, const struct diagnose_job *job, struct error *err);
 /* Calls diagnosis_conclude(), and then fails if a unit did. */
-bool units_conclude(struct diagnosed_units *units, struct step_records first, const struct diagnose_job *job,
-                    struct arena *arena, struct diagnosis *diagnosis, struct error *err);
+bool units_conclude(struct diagnosed_units *units, const struct diagnose_job *job, struct arena *arena,
+                    struct diagnosis *diagnosis, struct error *err);

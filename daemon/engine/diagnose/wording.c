@@ -168,6 +168,10 @@ static void add_exact_reason(struct buffer *out, const struct trace *trace, cons
         buffer_printf(out, "the values run from %.4g to %.4g against %.4g to %.4g: only one run clamps them", t->min,
                       t->max, g->min, g->max);
         break;
+    case EXACT_RANGE:
+        buffer_printf(out, "the values run from %.5g to %.5g against %.5g to %.5g, which padding does not explain",
+                      t->min, t->max, g->min, g->max);
+        break;
     default:
         buffer_add(out, STR("this recomputation has the input of its first pass and another result, so it draws other "
                             "random numbers"));
@@ -291,7 +295,14 @@ void candidate_add_details(struct buffer *out, const struct judgement *judgement
     uint32_t seen_at = judgement->flow.links[candidate->value].call, neighbours = seen_at - MIN(seen_at, NEIGHBOURS);
     enum cause cause = candidate->cause;
 
-    if (candidate->rule && candidate->rule != EXACT_IN_PLACE)
+    if (candidate->is_from_outcomes)
+        buffer_add(out, STR("The outcomes differ, and statistics cannot tell at which call that begins. This is the "
+                            "first module to show it.\n"));
+    if (candidate->is_weighting)
+        buffer_printf(
+            out, "That is in %.*s, over the whole batch. Check how the micro-batches and ranks weight their losses.\n",
+            STR_ARG(trace->calls[seen_at].target->label));
+    if (candidate->is_weighting || (candidate->rule && candidate->rule != EXACT_IN_PLACE))
         return;
     if (value->content == CONTENT_FLOATS &&
         (cause == CAUSE_OUTPUT || cause == CAUSE_INPUT || cause == CAUSE_PARAMETER || cause == CAUSE_EXTRA_CALL))
@@ -412,6 +423,11 @@ void unit_note_add(struct buffer *out, const struct judgement *judgement, enum u
         note_dropout(out, judgement);
     else if (note == UNIT_NOTE_NO_RULE)
         note_no_rule(out, judgement->trace);
+    else if (note == UNIT_NOTE_PADDING && judgement->trace->batch.is_padded)
+        buffer_add(out, STR("One run has more rows, as with padding against packing, so the forward pass is judged by "
+                            "the outcomes."));
+    else if (note == UNIT_NOTE_PADDING && judgement->trace->batch.skips_experts)
+        buffer_add(out, STR("The ranks hold different experts, which are judged by the layer around them."));
     else if (note == UNIT_NOTE_UNUSED_ROWS && judgement->first_unused != NO_INDEX)
         buffer_printf(out,
                       "The forward values differ from %.*s on, but the outcomes agree: the difference lies in rows "
@@ -421,4 +437,52 @@ void unit_note_add(struct buffer *out, const struct judgement *judgement, enum u
         buffer_printf(out, "Rounding changed a selection%s first in %.*s; what depends on it is judged more loosely.",
                       has_experts(judgement->trace->target) ? ", such as a token's expert," : "",
                       STR_ARG(judgement->trace->calls[judgement->first_flip].target->label));
+}
+
+const char *factor_meaning(double factor, size_t rank_count, const struct batch_facts *batch)
+{
+    double size = factor > 1 ? factor : 1 / factor;
+    double passes = batch ? (double)MAX(batch->pass_counts[SIDE_TARGET], batch->pass_counts[SIDE_GOLDEN]) : 0;
+
+    if (passes > 1 && fabs(size / passes - 1) < 0.03)
+        return factor > 1 ? ", which is the number of micro-batches" : ", which is 1 over the number of micro-batches";
+    if (rank_count > 1 && fabs(size / (double)rank_count - 1) < 0.03)
+        return factor > 1 ? ", which is the number of ranks" : ", which is 1 over the number of ranks";
+    return "";
+}
+
+void loss_add_text(struct buffer *out, const struct judgement *judgement)
+{
+    const struct value_pair *result = judgement->ends.result;
+
+    if (!result || !result->golden)
+        return;
+    bool is_number = result->target->form->count == 1;
+    buffer_add(out, is_number ? STR("Loss: ") : STR("Last result: "));
+    if (is_number) {
+        add_pair(out, result->target->max, result->golden->max);
+        buffer_add(out, STR(", "));
+    }
+    double error = is_number ? fabs(result->target->max / result->golden->max - 1) : NAN;
+    buffer_printf(out, "off by %s.", PERCENT_TEXT(error < 10 ? error : result->error));
+}
+
+void gradients_add_text(struct buffer *out, const struct judgement *judgement, size_t rank_count)
+{
+    const struct ends *ends = &judgement->ends;
+    const struct trace *trace = judgement->trace;
+
+    if (ends->gradient_factor > 0) {
+        buffer_printf(out, "Gradients: all are %.3g times the golden run's%s.", ends->gradient_factor,
+                      factor_meaning(ends->gradient_factor, rank_count, &trace->batch));
+    } else if (ends->worst_gradient) {
+        const struct call *module =
+            trace->calls[judgement->flow.links[value_index(trace, ends->worst_gradient)].call].target;
+
+        buffer_printf(out, "Gradients: the median is off by %s, and the worst matrix's by %s (%.*s.%.*s).",
+                      PERCENT_TEXT(ends->gradient_error), PERCENT_TEXT(ends->worst_gradient->error),
+                      STR_ARG(module->callee->path), STR_ARG(ends->worst_gradient->target->place->name));
+    } else if (ends->gradient_error >= 0) {
+        buffer_printf(out, "Gradients: the median is off by %s.", PERCENT_TEXT(ends->gradient_error));
+    }
 }

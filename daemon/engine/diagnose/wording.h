@@ -16,6 +16,7 @@ enum unit_note {
     UNIT_NOTE_LOSS_SCALE,
     UNIT_NOTE_TARGET_ONLY,
     UNIT_NOTE_GOLDEN_ONLY,
+    UNIT_NOTE_PADDING,
     UNIT_NOTE_UNUSED_ROWS,
     UNIT_NOTE_FLIP,
     UNIT_NOTE_DROPOUT,
@@ -26,3 +27,9 @@ enum unit_note {
 
 /* Adds nothing if there is nothing to say. */
 void unit_note_add(struct buffer *out, const struct judgement *judgement, enum unit_note note);
+
+/* The sentences on these two outcomes, if the dumps show them. */
+void loss_add_text(struct buffer *out, const struct judgement *judgement);
+void gradients_add_text(struct buffer *out, const struct judgement *judgement, size_t rank_count);
+/* ", which is the number of ranks", or "". `batch` may be NULL. */
+const char *factor_meaning(double factor, size_t rank_count, const struct batch_facts *batch);

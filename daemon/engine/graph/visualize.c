@@ -373,7 +373,8 @@ static bool plan(struct visualize_job *job, struct error *err)
 {
     const struct visualize_options *options = job->options;
     const char *golden = options->golden && *options->golden ? options->golden : NULL;
-    const struct plan_request request = {{options->target, golden}, &options->layouts, .is_strict = true};
+    const struct plan_request request = {
+        {options->target, golden}, &options->layouts, .is_strict = true, .search = LAYOUTS_MERGE};
     bool has_layouts = layout_flags_given(&options->layouts);
 
     job->side_count = golden ? SIDE_COUNT : 1;
@@ -384,8 +385,12 @@ static bool plan(struct visualize_job *job, struct error *err)
     if (!plan_build(&job->plan, &job->arena, job->env, &request, err) || !check_folders(&job->plan, err))
         return false;
     /* msprobe does not join the collections of a folder of one rank. */
-    job->merges = has_layouts && (job->plan.extent != EXTENT_RANK || options->writes_dumps);
+    job->merges = job->plan.units->replicas[SIDE_TARGET] && (job->plan.extent != EXTENT_RANK || options->writes_dumps);
     job->writes_dumps = job->merges && options->writes_dumps;
+    if (job->merges && !has_layouts)
+        summary_remark(&job->env->summary,
+                       "The layouts differ, so each run's ranks are merged. Target: %s; golden: %s.",
+                       job->plan.layouts[SIDE_TARGET], job->plan.layouts[SIDE_GOLDEN]);
     number_as_msprobe(job);
     return true;
 }

@@ -39,7 +39,7 @@ static void join_forward_pass(struct node *node, const struct call *top, struct 
     node->chunk = (uint32_t)(chunk - chunks);
 }
 
-void tree_find_passes(struct tree *tree, size_t chunk_count)
+size_t tree_find_passes(struct tree *tree, size_t chunk_count)
 {
     struct arena scratch = {0};
     const struct node **scopes = find_scopes(tree, &scratch);
@@ -47,6 +47,7 @@ void tree_find_passes(struct tree *tree, size_t chunk_count)
     /* A module that was seen inside another is being recomputed if it turns up at the top. */
     bool *was_nested = ARENA_ARRAY(&scratch, bool, tree->callee_count);
     size_t end = SIZE_MAX; /* Of the last call of the model. */
+    size_t count = 0;
 
     for (size_t i = 0; i < tree->dump->call_count; i++) {
         struct node *node = &tree->nodes[i];
@@ -62,6 +63,7 @@ void tree_find_passes(struct tree *tree, size_t chunk_count)
         } else if (phase == PHASE_FORWARD && scope->call->phase == PHASE_FORWARD && call_is_module(scope->call) &&
                    !was_nested[scope->call->callee->index]) {
             join_forward_pass(node, scope->call, chunks, chunk_count);
+            count += node == scope && node->call->callee == chunks->first_module && !node->call->is_dry_run;
         }
         if (phase == PHASE_BACKWARD || phase == PHASE_GRADIENTS || (end != SIZE_MAX && call_is_module(node->call)))
             end = i + 1;
@@ -69,4 +71,5 @@ void tree_find_passes(struct tree *tree, size_t chunk_count)
     for (size_t i = end; i < tree->dump->call_count; i++)
         tree->nodes[i].pass = PASS_AFTER;
     arena_free(&scratch);
+    return count;
 }

@@ -11,5 +11,6 @@ struct tree *tree_load(struct arena *arena, const struct dump *dump, const struc
  * then arranged, and the root reaches all of it. */
 void tree_infer(struct tree *tree);
 
-/* Gives each dumped call its pass, micro-batch and chunk. A virtual pipeline has more chunks than 1. */
-void tree_find_passes(struct tree *tree, size_t chunk_count);
+/* Gives each dumped call its pass, micro-batch and chunk. A virtual pipeline has more chunks than 1. Returns the number
+ * of micro-batches. */
+size_t tree_find_passes(struct tree *tree, size_t chunk_count);

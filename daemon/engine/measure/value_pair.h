@@ -48,6 +48,14 @@ void value_pair_measure_scaled(struct value_pair *pair, struct arena *arena, con
 bool value_pair_measure_elements(struct value_pair *pair, const struct meter *meter, const struct tensor *target,
                                  const struct tensor *golden, struct error *err);
 
+/* Leaves it uncompared. It keeps its golden value, which still shows where later tensors came from. */
+static inline void value_pair_set_aside(struct value_pair *pair)
+{
+    pair->gap = GAP_UNKNOWN;
+    pair->error = pair->norm_error = pair->peak_error = 0;
+    pair->bits_differ = false;
+}
+
 /* The side that tells what the tensor should be. */
 static inline const struct value *value_reference(const struct value_pair *pair)
 {

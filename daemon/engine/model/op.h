@@ -28,7 +28,8 @@ enum op_trait {
     /* A backward kernel that the dump lists as a call of its own. It takes the incoming gradient, then the forward
      * operands or result, and returns the operands' gradients in order. */
     OP_GRADIENT = 1 << 20,
-    OP_ATTENDS = 1 << 21,  /* Fused attention. Kernels differ in what they give for a row that is masked throughout. */
+    OP_ATTENDS = 1 << 21, /* Fused attention. Kernels differ in what they give for a row that is masked throughout. */
+    OP_DIVIDES = 1 << 23,
     OP_PERIODIC = 1 << 22, /* Takes an angle, whose absolute error counts. */
 
     OP_RETURNS_GARBAGE = OP_UNINITIALISED | OP_RESIZES,

@@ -199,7 +199,7 @@ const struct op op_rows[] = {
     {.names = "embedding_backward embedding_dense_backward", .gain = gain_of_lookup, .traits = OP_GRADIENT},
 
     /* Functions of each element. */
-    {.names = "div divide true_divide real_div", .gain = gain_of_division},
+    {.names = "div divide true_divide real_div", .gain = gain_of_division, .traits = OP_DIVIDES},
     {.names = "reciprocal", .gain = gain_of_reciprocal},
     {.names = "pow square float_power", .gain = gain_of_power},
     {.names = "sqrt rsqrt _foreach_sqrt", .gain = gain_of_root},

@@ -62,7 +62,8 @@ struct node {
 struct tree {
     struct arena *arena;
     const struct dump *dump;
-    const struct stacks *stacks; /* NULL if they are absent, or were not asked for. */
+    const struct stacks *stacks;   /* NULL if they are absent, or were not asked for. */
+    const struct folding *folding; /* NULL unless it stands for several passes or ranks (assemble/fold.h). */
     int64_t rank;
 
     struct node *nodes; /* One for each call of the dump, in its order. */

@@ -71,7 +71,7 @@ bool plan_execute(struct plan *plan, struct job_env *env, const struct unit_task
 
     for (size_t i = 0; i < plan->count; i++)
         for (enum side side = 0; side < RUN_COUNT; side++)
-            most_ranks = MAX(most_ranks, unit_rank_count(&plan->units[i], side));
+            most_ranks = MAX(most_ranks, plan->units[i].replicas[side] ? plan->units[i].replicas[side]->rank_count : 1);
 
     size_t each = 1 + RUN_COUNT * most_ranks, arena_count = parallel_workers(env->parallel) * each;
     struct execution execution = {plan,       env,  task,    xcalloc(arena_count, sizeof(struct arena)),

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "engine/formats/format.h"
+#include "engine/plan/layouts.h"
 
 enum { UNITS_MAX = 1 << 20 };
 
@@ -21,7 +22,8 @@ struct planner {
     struct arena *arena;
     struct job_env *env;
     const struct plan_request *request;
-    struct layout *layouts; /* One for each run, or NULL. */
+    struct layout *layouts;     /* One for each run, or NULL. */
+    struct found_layouts found; /* Without those. */
     struct group_reports reports[RUN_COUNT];
     VECTOR(struct unit) units;
     uint32_t step_count;
@@ -130,23 +132,52 @@ static int order_by_rank(const void *first, const void *second)
     return COMPARE(a->ranks[SIDE_TARGET]->number, b->ranks[SIDE_TARGET]->number);
 }
 
+static const struct replica *find_replicas(struct planner *planner, const struct run *run, enum side side,
+                                           struct error *err)
+{
+    if (!planner->layouts)
+        return found_replicas(&planner->found, planner->arena, run, side, err);
+    if (run->extent == EXTENT_RANK)
+        run->parts.items->number = 0;
+    if (!layout_check_ranks(&planner->layouts[side], run->path, run->parts, err))
+        return NULL;
+
+    struct replica *replicas =
+        replicas_find(planner->arena, planner->env, &planner->layouts[side], run->parts, &planner->reports[side]);
+    replicas->folds = planner->found.folds;
+    replicas->copy_count = replicas->folds ? planner->layouts[side].mesh.sizes[AXIS_DATA] : 1;
+    return replicas;
+}
+
+/* The first step that both runs have tells how they are laid out. Flags tell all but how the batch is cut. */
+static void examine_layouts(struct planner *planner, const struct run *runs)
+{
+    const struct layout *stated = planner->layouts;
+    enum layout_search search = planner->request->search;
+
+    if (planner->has_compared || !runs[SIDE_GOLDEN].path || runs->is_debug)
+        return;
+    if (stated && search == LAYOUTS_FOLD)
+        planner->found.folds = stated[SIDE_TARGET].mesh.sizes[AXIS_DATA] != stated[SIDE_GOLDEN].mesh.sizes[AXIS_DATA] ||
+                               glimpse_take(runs[SIDE_TARGET].parts.items->dump).input.count !=
+                                   glimpse_take(runs[SIDE_GOLDEN].parts.items->dump).input.count;
+    else if (!stated && search && runs->extent != EXTENT_DUMP)
+        layouts_find(&planner->found, planner->plan, planner->arena, planner->env, runs, search);
+}
+
 /* The i-th replica of the target meets the i-th of the golden run. */
 static bool add_replicas(struct planner *planner, const struct run *runs, struct error *err)
 {
     const struct replica *replicas[RUN_COUNT] = {0};
-    size_t count = planner->layouts->mesh.sizes[AXIS_DATA];
 
     for (enum side side = 0; side < RUN_COUNT; side++) {
-        const struct layout *layout = &planner->layouts[side];
-
-        if (!runs[side].path)
-            continue;
-        if (runs[side].extent == EXTENT_RANK)
-            runs[side].parts.items->number = 0;
-        if (!layout_check_ranks(layout, runs[side].path, runs[side].parts, err))
+        if (runs[side].path && !(replicas[side] = find_replicas(planner, &runs[side], side, err)))
             return false;
-        replicas[side] = replicas_find(planner->arena, planner->env, layout, runs[side].parts, &planner->reports[side]);
     }
+    const struct replica *first = replicas[SIDE_TARGET];
+    size_t count = first->layout->mesh.sizes[AXIS_DATA] / first->copy_count;
+    if (replicas[SIDE_HEALTHY] && !first->folds && replicas[SIDE_HEALTHY]->layout->mesh.sizes[AXIS_DATA] != count)
+        return error_set(err, "--noise: %s is not laid out like the golden run", runs[SIDE_HEALTHY].path);
     for (size_t i = 0; i < count; i++) {
         struct unit unit = {0};
 
@@ -167,7 +198,9 @@ static bool add_step(struct planner *planner, const struct run *runs, const char
 
     *step = (struct planned_step){planner->step_count,  folder, planner->units.count, 0, target->parts,
                                   planner->has_compared};
-    if (!(planner->layouts ? add_replicas : add_ranks)(planner, runs, err))
+    examine_layouts(planner, runs);
+    if (!(planner->layouts || (planner->found.merges && runs[SIDE_GOLDEN].path) ? add_replicas : add_ranks)(planner,
+                                                                                                            runs, err))
         return false;
     for (size_t i = step->first_unit; i < planner->units.count; i++) {
         struct unit *unit = &planner->units.items[i];
@@ -264,6 +297,21 @@ static bool add_runs(struct planner *planner, const struct run *runs, const char
     return meetings != NULL;
 }
 
+/* Gives the other runs' steps the target's numbers, and drops those from before the target was resumed. */
+static void align_steps(struct planner *planner, struct run *runs)
+{
+    if (planner->request->search != LAYOUTS_FOLD || runs->extent != EXTENT_STEPS || !runs[SIDE_GOLDEN].path)
+        return;
+    int64_t shift = planner->plan->step_shift = steps_find_shift(runs);
+
+    for (struct run *run = &runs[SIDE_GOLDEN]; shift && run < runs + RUN_COUNT; run++) {
+        for (size_t i = 0; i < run->parts.count; i++)
+            run->parts.items[i].number -= shift;
+        while (run->parts.count && run->parts.items->number < runs->parts.items->number)
+            run->parts = (struct run_parts){run->parts.items + 1, run->parts.count - 1};
+    }
+}
+
 static bool resolve_layouts(struct planner *planner, struct error *err)
 {
     const struct plan_request *request = planner->request;
@@ -273,6 +321,13 @@ static bool resolve_layouts(struct planner *planner, struct error *err)
     planner->layouts = ARENA_ARRAY(planner->arena, struct layout, RUN_COUNT);
     if (!layouts_resolve(request->layouts, request->paths[SIDE_GOLDEN] ? SIDE_COUNT : 1, planner->layouts, err))
         return false;
+    size_t ours = planner->layouts[SIDE_TARGET].mesh.sizes[AXIS_DATA],
+           theirs = planner->layouts[SIDE_GOLDEN].mesh.sizes[AXIS_DATA];
+    if (request->paths[SIDE_GOLDEN] && ours != theirs && request->search != LAYOUTS_FOLD)
+        return error_set(err,
+                         "the target has a data-parallel (DP) size of %zu and the golden run of %zu; "
+                         "--rank_size / (--tp x --pp) must be the same for both",
+                         ours, theirs);
     planner->layouts[SIDE_HEALTHY] = planner->layouts[SIDE_GOLDEN];
     planner->layouts[SIDE_HEALTHY].side = "healthy run";
     return true;
@@ -286,8 +341,11 @@ bool plan_build(struct plan *plan, struct arena *arena, struct job_env *env, con
     struct run runs[RUN_COUNT] = {0};
 
     *plan = (struct plan){0};
-    bool ok = resolve_layouts(&planner, err) && open_runs(&planner, paths, EXTENT_NONE, runs, err) &&
-              add_runs(&planner, runs, "", err);
+    bool ok = resolve_layouts(&planner, err) && open_runs(&planner, paths, EXTENT_NONE, runs, err);
+    if (ok) {
+        align_steps(&planner, runs);
+        ok = add_runs(&planner, runs, "", err);
+    }
     plan->extent = runs[SIDE_TARGET].extent;
     plan->count = planner.units.count;
     plan->units = arena_copy(arena, planner.units.items, plan->count * sizeof *plan->units);

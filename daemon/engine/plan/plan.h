@@ -4,6 +4,14 @@
 #include "engine/assemble/replicas.h"
 #include "engine/job/env.h"
 
+/* What is done, where no flags state them, about runs whose layouts differ. */
+enum layout_search {
+    LAYOUTS_IGNORE,
+    LAYOUTS_WARN,
+    LAYOUTS_MERGE, /* A unit is a data-parallel replica, if both runs cut the batch alike. Else it warns. */
+    LAYOUTS_FOLD,  /* Else a unit is a whole step. Steps also meet if their numbers differ. */
+};
+
 struct plan_request {
     const char *paths[RUN_COUNT];       /* Only the target's is needed. */
     const struct layout_flags *layouts; /* If any is given, a unit is a data-parallel replica. May be NULL. */
@@ -11,6 +19,7 @@ struct plan_request {
     /* For a result that is one file of numbered steps and ranks. It takes no lone files and no rank without a number,
      * and a step that cannot be paired fails the plan. */
     bool is_strict;
+    enum layout_search search;
 };
 
 struct unit {
@@ -26,7 +35,8 @@ struct unit {
 
 static inline size_t unit_rank_count(const struct unit *unit, enum side side)
 {
-    return unit->replicas[side] ? unit->replicas[side]->rank_count : unit->ranks[side] != NULL;
+    return unit->replicas[side] ? unit->replicas[side]->rank_count * unit->replicas[side]->copy_count
+                                : unit->ranks[side] != NULL;
 }
 
 struct planned_step {
@@ -42,8 +52,12 @@ struct plan {
     size_t count;
     enum run_extent extent;
     bool is_debug;
-    size_t failed_step_count; /* Steps that could not be paired. Each has had its error message. */
-    const char *left_out;     /* The first steps or ranks that only one run has, as a clause; or NULL. */
+    size_t failed_step_count;        /* Steps that could not be paired. Each has had its error message. */
+    const char *layouts[SIDE_COUNT]; /* In words, or NULL if they were not looked for. */
+    const char *misfit;              /* Why the runs' layouts cannot be compared, as a sentence; or NULL. */
+    bool spreads_experts;            /* In either run. */
+    int64_t step_shift;              /* From the number of a step of the target to that of its golden step. */
+    const char *left_out;            /* The first steps or ranks that only one run has, as a clause; or NULL. */
 };
 
 /* Warns of all that only one run has. */

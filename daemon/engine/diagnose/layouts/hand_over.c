@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/diagnose/coverage.h"
+#include "engine/diagnose/layouts/batches.h"
 #include "engine/diagnose/layouts/guilty_ranks.h"
 
 /* Wrong sizes in the flags leave whole layers without a partner. Only the whole model's names show that. */
@@ -13,7 +14,7 @@ void handing_begin(struct handing *handing, const struct trace *trace)
 
         if (modules.first_missed)
             handing->misfit =
-                xasprintf("%zu of the %s %zu module results have no counterpart that fits, first %.*s. Check --tp, "
+                xasprintf("%zu of the %s %zu module results have no counterpart that fits, first %.*s. Check any --tp, "
                           "--pp and --vpp, and that both runs have the same model and batch size.",
                           modules.missed, side == SIDE_GOLDEN ? "golden run's" : "target's", modules.count,
                           STR_ARG(modules.first_missed->label));
@@ -66,17 +67,21 @@ static const struct node *member_of(const struct assembly *assembly, const struc
     return member && member->is_dumped ? member : NULL;
 }
 
-/* `member` is the finding's call on one rank, and `transfer` takes its place unless it is NULL. */
-static void name_finding(struct handing *handing, struct unit_finding *finding, const struct node *member,
-                         const struct node *transfer)
+/* `member` is the finding's call on one rank, and `transfer` takes its place unless it is NULL. Returns the
+ * data-parallel copy that answers for it. */
+static size_t name_finding(struct handing *handing, struct unit_finding *finding, const struct candidate *candidate,
+                           const struct node *member, const struct node *transfer)
 {
     const struct trace *trace = handing->judgement->trace;
     const struct call *golden = call_caller(trace, &trace->calls[finding->position])->golden;
     const struct node *own = transfer ? transfer : member, *caller = own->forward ? own->forward : own;
     char **texts = finding->texts;
 
-    finding->position = own->index;
-    set_text(&texts[FINDING_OP], record_text(own->label));
+    uint32_t index = candidate->value - trace->calls[candidate->call].first_value;
+    struct unfolded_call part = batches_find_part(own, transfer ? NULL : &trace->values[candidate->value], index);
+
+    finding->position = part.index;
+    set_text(&texts[FINDING_OP], record_text(part.label));
     if (transfer) {
         set_text(&texts[FINDING_API], record_text(call_api(transfer->call)));
         set_text(&texts[FINDING_GOLDEN_OP], NULL);
@@ -84,12 +89,14 @@ static void name_finding(struct handing *handing, struct unit_finding *finding, 
                  xasprintf("its result is off in %.*s.%s", STR_ARG(member->label), texts[FINDING_REASON]));
         finding->api_calls = 1;
     }
-    finding_add_source(finding, SIDE_TARGET, &handing->sources[SIDE_TARGET], own->source->dump, caller->label);
+    finding_add_source(finding, SIDE_TARGET, &handing->sources[SIDE_TARGET], own->source->dump->folder, caller->label);
     if (golden && !transfer) {
         const struct node *lead = assembly_call(handing->golden, golden)->own->lead;
 
-        finding_add_source(finding, SIDE_GOLDEN, &handing->sources[SIDE_GOLDEN], lead->source->dump, lead->label);
+        finding_add_source(finding, SIDE_GOLDEN, &handing->sources[SIDE_GOLDEN], lead->source->dump->folder,
+                           lead->label);
     }
+    return part.copy;
 }
 
 static void hand_finding_over(struct handing *handing, const struct unit_finding *whole)
@@ -119,11 +126,14 @@ static void hand_finding_over(struct handing *handing, const struct unit_finding
         set_text(&finding.texts[FINDING_DETAILS], xasprintf("%.*s%s", STR_ARG(guilty.details), details ? details : ""));
         if (trace->values[candidate->value].is_exact)
             set_text(&finding.texts[FINDING_SCOPE], NULL);
-        name_finding(handing, &finding, member, guilty.transfers[slice]);
+        size_t copy = name_finding(handing, &finding, candidate, member, guilty.transfers[slice]);
         /* The whole model's order is the clock of all its ranks. The likeliest rank comes first. */
         finding.start = (struct comm_position){.offset = 2 * candidate->start + (guilty.scores[slice] < 0.99 * worst)};
         finding.is_entry = finding.is_received = false;
-        VECTOR_PUSH(handing->records[grouping_rank(&handing->target->grouping, slice, group->stage)]->findings,
+        VECTOR_PUSH(handing
+                        ->records[copy * handing->target->replica->rank_count +
+                                  grouping_rank(&handing->target->grouping, slice, group->stage)]
+                        ->findings,
                     finding);
     }
 }
@@ -135,7 +145,7 @@ static void share_out(struct handing *handing, struct run_parts world)
     struct unit_record *head = handing->records[0], whole = {.findings = head->findings};
 
     memset(&head->findings, 0, sizeof head->findings);
-    for (size_t i = 1; i < target->replica->rank_count; i++) {
+    for (size_t i = 1; i < target->replica->rank_count * target->replica->copy_count; i++) {
         struct unit_figures *figures = &handing->records[i]->figures;
 
         *figures = head->figures;
@@ -144,36 +154,54 @@ static void share_out(struct handing *handing, struct run_parts world)
     }
     for (size_t i = 0; i < whole.findings.count; i++)
         hand_finding_over(handing, &whole.findings.items[i]);
+    for (struct weight_state *weight = head->weights.items; weight < head->weights.items + head->weights.count;
+         weight++) {
+        const struct node *lead = target->tree->nodes[weight->position].assembled->own->lead;
+
+        weight->position = batches_find_part(lead, NULL, 0).index;
+        weight->rank = lead->source->rank;
+    }
 
     /* The whole has no communication, and of copies only the worst. So replicas are told from each rank's own dump. */
     head->log.offset = 0;
-    for (size_t i = 0; !whole.findings.count && world.count > 1 && i < target->replica->rank_count; i++)
+    for (size_t i = 0;
+         !whole.findings.count && world.count > 1 && !target->replica->folds && i < target->replica->rank_count; i++)
         record_add_communication(handing->records[i], handing->arena, target->grouping.ranks[i], world);
     record_fini(&whole);
 }
 
-static bool feed_sink(const struct handing *handing, const struct diagnose_sink *sink, size_t rank, struct error *err)
+/* `index` counts the ranks of all data-parallel copies. */
+static bool feed_sink(const struct handing *handing, const struct diagnose_sink *sink, size_t index, struct error *err)
 {
     const struct judgement *judgement = handing->judgement;
     const struct assembly *assembly = handing->target;
-    const struct tree *tree = assembly->grouping.ranks[rank];
+    size_t rank = index % assembly->replica->rank_count;
+    struct tree *assembled = assembly->grouping.ranks[rank];
     struct arena arena = {0};
-    uint32_t *calls = ARENA_ARRAY(&arena, uint32_t, tree->dump->call_count);
-    uint32_t *positions = ARENA_ARRAY(&arena, uint32_t, judgement->trace->call_count);
+    struct tree *tree = assembled->folding ? handing->load(&arena, &assembly->replica->ranks[index], err) : assembled;
+    bool ok = tree != NULL;
 
-    memset(positions, 0xff, judgement->trace->call_count * sizeof *positions); /* NO_INDEX. */
-    for (uint32_t i = 0; i < tree->dump->call_count; i++) {
-        const struct node *node = assembly_node(assembly, rank, &tree->nodes[i]);
-        bool is_own =
-            node && node->assembled->own->members[rank / assembly->grouping.stage_count].node == &tree->nodes[i];
+    if (ok) {
+        uint32_t *calls = assembled->folding ? folding_locate(assembled->folding, &arena, tree)
+                                             : ARENA_ARRAY(&arena, uint32_t, tree->dump->call_count);
+        uint32_t *positions = ARENA_ARRAY(&arena, uint32_t, judgement->trace->call_count);
+        const struct unit_record *record = handing->records[index];
 
-        calls[i] = is_own ? node_call_index(node) : NO_INDEX;
-        if (calls[i] != NO_INDEX)
-            positions[calls[i]] = i;
+        memset(positions, 0xff, judgement->trace->call_count * sizeof *positions); /* NO_INDEX. */
+        for (uint32_t i = (uint32_t)tree->dump->call_count; i-- > 0;) {
+            uint32_t at = assembled->folding ? calls[i] : i;
+            const struct node *own = at == NO_INDEX ? NULL : &assembled->nodes[at],
+                              *node = assembly_node(assembly, rank, own);
+            bool is_member = node && node->assembled->own->members[rank / assembly->grouping.stage_count].node == own;
+
+            calls[i] = is_member ? node_call_index(node) : NO_INDEX;
+            if (calls[i] != NO_INDEX)
+                positions[calls[i]] = i;
+        }
+        ok = sink->take_rank(
+            sink->context,
+            &(struct judged_rank){record->id, tree, judgement, calls, positions, record->findings.count == 0}, err);
     }
-    const struct unit_record *record = handing->records[rank];
-    const struct judged_rank judged = {record->id, tree, judgement, calls, positions, record->findings.count == 0};
-    bool ok = sink->take_rank(sink->context, &judged, err);
     arena_free(&arena);
     return ok;
 }
@@ -187,7 +215,8 @@ bool hand_over(struct handing *handing, const struct judgement *judgement, struc
     note_gaps(handing, &handing->records[0]->notes[UNIT_NOTE_LAYOUTS]);
     add_shortfalls(handing, handing->records[0]->shortfalls);
     share_out(handing, world);
-    for (size_t i = 0; ok && sink->take_rank && i < handing->target->replica->rank_count; i++)
+    for (size_t i = 0;
+         ok && sink->take_rank && i < handing->target->replica->rank_count * handing->target->replica->copy_count; i++)
         ok = feed_sink(handing, sink, i, err);
     for (enum side side = 0; side < SIDE_COUNT; side++)
         arena_free(&handing->sources[side].arena);

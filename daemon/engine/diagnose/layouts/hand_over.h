@@ -10,7 +10,9 @@ struct handing {
     struct assembly *target, *golden;
     const struct whole_values *values;
     const struct meter *meter;
-    struct unit_record *const *records; /* For the target's ranks, in their order. */
+    struct tree *(*load)(struct arena *arena, const struct run_part *rank,
+                         struct error *err); /* For ranks that were folded away. */
+    struct unit_record *const *records;      /* For the target's ranks, in their order. */
 
     /* The rest starts as zeros. */
     const struct judgement *judgement;

@@ -1,0 +1,221 @@
+#include "engine/assemble/fold.h"
+
+#include "engine/assemble/fold_values.h"
+#include "engine/infer/structure.h"
+
+/* A folded call while its parts arrive. */
+struct slot {
+    const struct node *first;
+    struct slot *next; /* In the order of one pass. */
+    struct call call;
+    struct folded_call folded;
+    struct value_sums sums;
+    uint32_t index;
+};
+
+struct folder {
+    struct arena *arena, scratch;
+    struct folding *folding;
+    struct slot head;
+    struct slot **by_node; /* Of the first copy. */
+    size_t count;
+};
+
+static uint64_t mix(uint64_t a, uint64_t b, uint64_t c)
+{
+    const uint64_t words[] = {a, b, c};
+
+    return str_hash(STR_BYTES(words));
+}
+
+/* How often a callee has been called under one parent in one pass. */
+struct turn {
+    uint64_t scope, count;
+};
+
+/* For each node, what it has in common with the same call in another pass or copy: its callers, its callee and its
+ * turn. */
+static uint64_t *find_places(struct arena *arena, const struct tree *tree)
+{
+    uint64_t *places = ARENA_ARRAY(arena, uint64_t, tree->node_count);
+    struct turn *turns = ARENA_ARRAY(arena, struct turn, 2 * tree->callee_count);
+
+    for (size_t i = tree->count; i-- > 0;) {
+        const struct node *parent = tree->order[i];
+
+        for (const struct node *node = parent->first_child; node; node = node->next) {
+            const struct call *call = node->call;
+            bool is_after = node->pass == PASS_AFTER;
+
+            if (call->callee->index == NO_INDEX)
+                continue;
+            struct turn *turn = &turns[2 * call->callee->index + (call->phase != PHASE_FORWARD)];
+            uint64_t scope = (uint64_t)parent->index << 32 | (parent != tree->root ? 0
+                                                              : is_after           ? NO_INDEX
+                                                                                   : node->micro_batch + 1);
+            *turn = (struct turn){scope, turn->scope == scope ? turn->count + 1 : 0};
+            places[node->index] = call->phase == PHASE_GRADIENTS
+                                      ? str_hash(call->callee->label)
+                                      : mix(places[parent->index], str_hash(call->callee->label),
+                                            turn->count << 8 | call->phase << 1 | is_after);
+        }
+    }
+    for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++)
+        if (node->call->phase == PHASE_BACKWARD && node->forward)
+            places[node->index] = ~places[node->forward->index];
+    return places;
+}
+
+static void take_first_copy(struct folder *folder, struct tree *tree)
+{
+    const uint64_t *places = find_places(&folder->scratch, tree);
+    struct slot *latest = &folder->head;
+
+    folder->by_node = ARENA_ARRAY(&folder->scratch, struct slot *, tree->node_count);
+    for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
+        if (node->call->is_dry_run)
+            continue;
+        struct map_entry *entry = map_put_copy(&folder->folding->places, STR_BYTES(places[node->index]), NULL);
+        struct slot *slot = entry->pointer;
+        struct unfolded_call part = {0, node->index, node->label};
+
+        /* A call that only later passes make follows the call that it follows there. */
+        if (node->index && node->pass == PASS_FORWARD && !node->chunk && node->micro_batch != node[-1].micro_batch)
+            latest = &folder->head;
+        if (slot) {
+            value_sums_add(&slot->sums, folder->arena, node, &part);
+        } else {
+            slot = entry->pointer = ARENA_NEW(&folder->scratch, struct slot);
+            *slot = (struct slot){node, latest->next, *node->call, .folded.first = part};
+            value_sums_init(&slot->sums, folder->arena, &folder->scratch, node->call);
+            latest->next = slot;
+            folder->count++;
+        }
+        latest = folder->by_node[node->index] = slot;
+    }
+}
+
+/* A call that the first copy never makes, such as an idle expert's, is left out. */
+static void take_other_copy(struct folder *folder, struct tree *tree, size_t copy)
+{
+    const uint64_t *places = find_places(tree->arena, tree);
+
+    for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
+        struct slot *slot =
+            node->call->is_dry_run ? NULL : map_get(&folder->folding->places, STR_BYTES(places[node->index]));
+
+        if (slot)
+            value_sums_add(&slot->sums, folder->arena, node, &(struct unfolded_call){copy, node->index, node->label});
+    }
+}
+
+/* A pipeline's schedule leaves the loss as it is, and divides the summed gradients. Clipping multiplies by a tensor. */
+static double find_divisor(const struct tree *tree)
+{
+    const struct call *calls = tree->dump->calls;
+
+    for (size_t i = 0; i < tree->dump->call_count; i++) {
+        const struct value *values = calls[i].values;
+
+        if (tree->nodes[i].pass != PASS_AFTER || !calls[i].callee->is_in_place || calls[i].value_count != 3 ||
+            values->form->count < 2)
+            continue;
+        bool scales = call_has(&calls[i], OP_DIVIDES) ||
+                      (call_has(&calls[i], OP_MULTIPLIES) && values[1].form->kind == VALUE_SCALAR);
+        double number = values[1].max, divisor = call_has(&calls[i], OP_DIVIDES) ? number : 1 / number;
+        /* An optimizer decays weights and moments by factors near 1. */
+        return scales && values->form->requires_grad != GRAD_TRUE && divisor > 1.5 && isfinite(divisor) ? divisor : 1;
+    }
+    return 1;
+}
+
+static struct dump *create_dump(struct folder *folder, const struct dump *first, bool flattens)
+{
+    struct dump *dump = arena_copy(folder->arena, first, sizeof *dump);
+    struct call *calls = ARENA_ARRAY(folder->arena, struct call, folder->count);
+    struct form_cache forms = {folder->arena, ARENA_ARRAY(&folder->scratch, const struct form *, first->form_count),
+                               flattens};
+
+    folder->folding->calls = ARENA_ARRAY(folder->arena, struct folded_call, folder->count);
+    dump->calls = calls;
+    dump->call_count = dump->value_count = 0;
+    dump->has_md5 = false;
+    dump->task = STR("statistics");
+    map_init(&dump->call_index, folder->arena, folder->count);
+    for (struct slot *slot = folder->head.next; slot; slot = slot->next) {
+        const struct node *forward = slot->call.phase == PHASE_BACKWARD ? slot->first->forward : NULL;
+        const struct slot *forward_slot = forward ? folder->by_node[forward->index] : NULL;
+
+        slot->call.number = forward_slot ? forward_slot->call.number : slot->call.number;
+        slot->call.values = value_sums_finish(&slot->sums, forward_slot ? &forward_slot->sums : NULL, &forms);
+        slot->folded.values = slot->sums.folded;
+        slot->index = (uint32_t)dump->call_count++;
+        calls[slot->index] = slot->call;
+        folder->folding->calls[slot->index] = slot->folded;
+        map_put(&dump->call_index, slot->call.label, NULL)->number = slot->index;
+        dump->value_count += slot->call.value_count;
+    }
+    return dump;
+}
+
+static struct tree *create_tree(struct folder *folder, const struct dump *dump)
+{
+    struct tree *tree = tree_create(folder->arena, dump);
+    struct map *places = &folder->folding->places;
+
+    for (const struct slot *slot = folder->head.next; slot; slot = slot->next) {
+        const struct node *parent = slot->first->recorded_parent ? slot->first->parent : NULL;
+        struct node *node = &tree->nodes[slot->index];
+
+        while (parent && !folder->by_node[parent->index])
+            parent = parent->parent;
+        node->recorded_parent = parent ? &tree->nodes[folder->by_node[parent->index]->index] : NULL;
+        node->is_listed = slot->first->is_listed;
+        tree->listed_count += node->is_listed;
+    }
+    for (size_t i = 0; i < places->count; i++)
+        places->entries[i].number = ((const struct slot *)places->entries[i].pointer)->index;
+    tree->folding = folder->folding;
+    tree_infer(tree);
+    return tree;
+}
+
+struct tree *tree_fold(struct arena *arena, const struct fold_request *request, struct error *err)
+{
+    struct folder folder = {arena, .folding = ARENA_NEW(arena, struct folding)};
+    struct tree *first = request->load(request->context, arena, 0, err), *tree = first;
+    struct arena other = {0};
+
+    if (!first)
+        return NULL;
+    *folder.folding = (struct folding){first, request->copy_count, tree_find_passes(first, request->chunk_count),
+                                       .chunk_count = request->chunk_count};
+    folder.folding->divisor = find_divisor(first);
+    map_init(&folder.folding->places, arena, first->dump->call_count / MAX(folder.folding->pass_count, 1));
+    take_first_copy(&folder, first);
+    for (size_t copy = 1; copy < request->copy_count && (tree = request->load(request->context, &other, copy, err));
+         copy++) {
+        tree_find_passes(tree, request->chunk_count);
+        take_other_copy(&folder, tree, copy);
+        arena_reset(&other);
+    }
+    tree = tree ? create_tree(&folder, create_dump(&folder, first->dump, request->flattens)) : NULL;
+    arena_free(&other);
+    arena_free(&folder.scratch);
+    return tree;
+}
+
+uint32_t *folding_locate(const struct folding *folding, struct arena *arena, struct tree *copy)
+{
+    uint32_t *indexes = ARENA_ARRAY(arena, uint32_t, copy->dump->call_count);
+
+    tree_find_passes(copy, folding->chunk_count);
+    const uint64_t *places = find_places(arena, copy);
+    for (size_t i = 0; i < copy->dump->call_count; i++) {
+        const struct map_entry *entry =
+            copy->dump->calls[i].is_dry_run ? NULL : map_find(&folding->places, STR_BYTES(places[i]));
+
+        indexes[i] = entry ? (uint32_t)entry->number : NO_INDEX;
+    }
+    return indexes;
+}

@@ -1,0 +1,268 @@
+#include "engine/diagnose/layouts/batches.h"
+
+#include "base/median.h"
+
+enum { GRADIENTS_SAMPLED = 15 };
+
+struct folded_runs {
+    struct trace *trace;
+    struct arena *arena;
+    const struct assembly *target;
+    double copies, passes, divisor; /* The target's over the golden run's. */
+    float roundoff;                 /* The coarsest so far. */
+};
+
+static struct folded_runs runs_of(struct trace *trace, struct arena *arena, const struct assembly *target,
+                                  const struct assembly *golden)
+{
+    const struct folding *t = target->grouping.ranks[0]->folding, *g = golden->grouping.ranks[0]->folding;
+
+    trace->batch.pass_counts[SIDE_TARGET] = t->pass_count;
+    trace->batch.pass_counts[SIDE_GOLDEN] = g->pass_count;
+    return (struct folded_runs){trace,
+                                arena,
+                                target,
+                                (double)t->copy_count / (double)g->copy_count,
+                                (double)MAX(t->pass_count, 1) / (double)MAX(g->pass_count, 1),
+                                t->divisor / g->divisor,
+                                method.roundoff_least};
+}
+
+/* The factor that lies nearest to `wanted`. */
+static double nearest(const double *factors, size_t count, double wanted)
+{
+    double best = factors[0];
+
+    for (size_t i = 1; i < count; i++)
+        if (fabs(log(factors[i] / wanted)) < fabs(log(best / wanted)))
+            best = factors[i];
+    return best;
+}
+
+/* Extremes serve, since neither slices nor rows of zeros change them much. NaN if there is no backward pass. */
+static double scale_seen(const struct trace *trace)
+{
+    float ratios[GRADIENTS_SAMPLED];
+    size_t count = 0;
+
+    for (const struct call_pair *pair = trace->calls;
+         pair < trace->calls + trace->call_count && count < GRADIENTS_SAMPLED; pair++) {
+        const struct value_pair *value = call_values(trace, pair);
+        bool is_gradient = pair->target->phase == PHASE_BACKWARD && pair->value_count && value->golden &&
+                           value->target->form->count > 1;
+        double ratio = is_gradient ? value_top(value->target) / value_top(value->golden) : NAN;
+
+        if (ratio > 0 && isfinite(ratio))
+            ratios[count++] = (float)ratio;
+    }
+    return count ? median_of(ratios, count) : NAN;
+}
+
+void batches_remove_scale(struct trace *trace, struct arena *arena, const struct assembly *target,
+                          const struct assembly *golden)
+{
+    struct folded_runs runs = runs_of(trace, arena, target, golden);
+    double ours = (double)target->replica->copy_count, theirs = (double)golden->replica->copy_count;
+    /* Either run's ranks may add their gradients up in place of averaging them. */
+    const double factors[] = {runs.copies, 1, ours, 1 / theirs};
+    double scale = runs.divisor * nearest(factors, ARRAY_LEN(factors), scale_seen(trace) / runs.divisor);
+
+    for (const struct call_pair *pair = trace->calls; scale != 1 && pair < trace->calls + trace->call_count; pair++) {
+        for (uint32_t i = 0; pair->target->phase != PHASE_FORWARD && i < pair->value_count; i++) {
+            struct value_pair *value = &trace->values[pair->first_value + i];
+
+            if (value->content == CONTENT_FLOATS)
+                value_pair_measure_scaled(value, arena, &pair->target->values[i], value->golden, value->scale * scale);
+        }
+    }
+}
+
+static bool is_partial(const struct split *split)
+{
+    const struct node *lead = split->group->lead;
+
+    return lead->source->folding->calls[lead->index].values[split->index].is_partial;
+}
+
+/* Measures the target as if it had the golden value's shape, and its Norm and Mean were that many times as large. */
+static void measure_reshaped(const struct folded_runs *runs, struct value_pair *value, double norm, double mean)
+{
+    struct value *target = arena_copy(runs->arena, value->target, sizeof *target);
+    struct form *form = arena_copy(runs->arena, value->golden->form, sizeof *form);
+    float scale = value->scale;
+
+    form->dtype = target->form->dtype;
+    target->form = form;
+    target->norm *= norm;
+    target->mean *= mean;
+    value_pair_measure(value, target, value->golden);
+    value->scale = scale;
+}
+
+/* The parts' numbers may add up or average out, over the ranks and over each one's passes. */
+static void settle_number(const struct folded_runs *runs, struct value_pair *value, bool is_loss)
+{
+    const double factors[] = {1, runs->passes, runs->copies, runs->passes * runs->copies, runs->passes / runs->divisor};
+    double factor = nearest(factors, ARRAY_LEN(factors), value->golden->max / value->target->max);
+
+    value_pair_measure_scaled(value, runs->arena, value->target, value->golden, 1 / factor);
+    value->scale = 1;
+    if (!is_loss && value->gap != GAP_NONFINITE && value->error > runs->roundoff)
+        value_pair_set_aside(value);
+}
+
+/* Padding adds rows to a tensor, so its range can only grow. */
+static bool leaves_range(const struct folded_runs *runs, const struct value_pair *value)
+{
+    bool is_target_packed = value->target->form->count < value->golden->form->count;
+    const struct value *packed = is_target_packed ? value->target : value->golden,
+                       *padded = is_target_packed ? value->golden : value->target;
+
+    return !value->is_mask && MAX(packed->max - padded->max, padded->min - packed->min) >
+                                  method.margin * runs->roundoff * value_pair_top(value);
+}
+
+/* The counts differ where parts hold copies, sums or padding. */
+static void settle_counts(const struct folded_runs *runs, const struct call_pair *pair, struct value_pair *value,
+                          bool is_optimizer)
+{
+    struct batch_facts *batch = &runs->trace->batch;
+    double ratio = (double)value->golden->form->count / (double)value->target->form->count;
+    bool is_module = call_is_module(pair->target),
+         are_floats = value->content == CONTENT_FLOATS && ratio > 0 && isfinite(ratio);
+
+    if (batch->is_padded && are_floats && is_module && pair->target->phase == PHASE_BACKWARD) {
+        measure_reshaped(runs, value, 1, 1 / ratio); /* The gradient of padding is zero. */
+        return;
+    }
+    if (batch->is_padded && are_floats && is_module && value->is_output && !batch->first_outside &&
+        leaves_range(runs, value))
+        batch->first_outside = value;
+    if (are_floats && is_optimizer && value->golden->form->shape.dims > 1 && ratio * runs->copies == 1)
+        measure_reshaped(runs, value, sqrt(ratio), 1); /* Each rank should have had the golden tensor. */
+    else
+        value_pair_set_aside(value);
+}
+
+/* Inside a model, integers count and index the rows of one part. */
+static bool takes_data(const struct trace *trace, const struct call_pair *pair)
+{
+    const struct call_pair *module = call_module(trace, pair);
+
+    return call_is_module(pair->target) || call_has(pair->target, OP_LOSS) ||
+           (module && module->target->callee->roles & CALLEE_EMBEDDING && call_has(pair->target, OP_TAKES_WEIGHT));
+}
+
+/* Sizes follow the part, and so does the way in which its loss is weighted. The loss and the gradients check that. */
+static bool follows_the_cut(const struct call_pair *pair, const struct value_pair *argument)
+{
+    enum scalar_kind kind = argument->target->form->scalar.kind;
+
+    return kind == SCALAR_INTEGER || pair->target->values->form->count == 1 ||
+           (kind == SCALAR_TEXT && call_has(pair->target, OP_LOSS));
+}
+
+static bool is_in_expert(const struct trace *trace, const struct call_pair *pair)
+{
+    const struct call_pair *module = call_module(trace, pair);
+
+    return module && module->target->callee->roles & CALLEE_EXPERT;
+}
+
+static void settle_call(struct folded_runs *runs, const struct call_pair *pair, const struct whole_values *wholes)
+{
+    struct trace *trace = runs->trace;
+    bool is_optimizer = assembly_call(runs->target, pair->target)->node->pass == PASS_AFTER;
+    bool is_skipped = trace->batch.skips_experts && is_in_expert(trace, pair);
+
+    for (uint32_t at = pair->first_value; at < pair->first_value + pair->value_count; at++) {
+        struct value_pair *value = &trace->values[at];
+        const struct split_pair *parts = &wholes->items[at].relation.parts;
+
+        if (!value->golden)
+            continue;
+        runs->roundoff = MAX(runs->roundoff, shared_roundoff(value));
+        bool is_unfit = is_skipped || is_partial(&parts->target) || is_partial(&parts->golden);
+        if (value->content == CONTENT_OTHER)
+            value->golden = is_unfit || follows_the_cut(pair, value) ? NULL : value->golden;
+        else if (is_unfit ||
+                 (value->content == CONTENT_INTEGERS && (!takes_data(trace, pair) || value->target->form->count == 1)))
+            value_pair_set_aside(value);
+        else if (value->gap == GAP_COUNT && value->target->place->section != SECTION_PARAMETERS &&
+                 value->target->place->section != SECTION_GRADIENTS)
+            settle_counts(runs, pair, value, is_optimizer);
+        else if (value->gap == GAP_MEASURED && !value->target->form->shape.dims)
+            settle_number(runs, value, value == trace->batch.loss);
+        else if (is_optimizer && call_has(pair->target, OP_DIVIDES) && !value->is_output && runs->divisor != 1)
+            value_pair_set_aside(value);
+    }
+}
+
+/* The single number that the backward pass starts from. */
+static const struct value_pair *find_loss(const struct trace *trace)
+{
+    for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++) {
+        if (pair->target->phase != PHASE_BACKWARD || call_is_module(pair->target) || pair->forward == NO_INDEX)
+            continue;
+        const struct call_pair *forward = &trace->calls[pair->forward];
+        const struct value_pair *loss = forward->value_count ? call_end(trace, forward) - 1 : NULL;
+
+        return loss && loss->golden && loss->content == CONTENT_FLOATS && !loss->target->form->shape.dims ? loss : NULL;
+    }
+    return NULL;
+}
+
+/* The first tensor that the first module takes. */
+static struct value_pair *find_batch(const struct trace *trace)
+{
+    for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)
+        for (uint32_t i = 0; call_is_module(pair->target) && i < pair->value_count; i++)
+            if (pair->target->values[i].form->count && trace->values[pair->first_value + i].golden)
+                return &trace->values[pair->first_value + i];
+    return NULL;
+}
+
+static uint64_t last_size(const struct value *value)
+{
+    return value->form->shape.dims ? value->form->shape.sizes[value->form->shape.dims - 1] : 1;
+}
+
+void batches_settle(struct trace *trace, struct arena *arena, const struct whole_values *wholes,
+                    const struct assembly *target, const struct assembly *golden)
+{
+    struct folded_runs runs = runs_of(trace, arena, target, golden);
+    struct value_pair *batch = find_batch(trace);
+    bool sizes_differ = batch && batch->gap == GAP_COUNT;
+
+    trace->batch.is_folded = true;
+    trace->batch.loss = find_loss(trace);
+    /* More rows of the same length are no padding, but other data. */
+    trace->batch.is_padded = sizes_differ && last_size(batch->target) != last_size(batch->golden);
+    if (sizes_differ && !trace->batch.is_padded)
+        return;
+    for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)
+        settle_call(&runs, pair, wholes);
+}
+
+struct unfolded_call batches_find_part(const struct node *member, const struct value_pair *value, size_t index)
+{
+    const struct folding *folding = member->source->folding;
+
+    if (!folding)
+        return (struct unfolded_call){0, member->index, member->label};
+    const struct folded_call *call = &folding->calls[member->index];
+    const struct unfolded_call *part = NULL;
+
+    if (value && value->golden && index < member->call->value_count) {
+        const struct folded_value *folded = &call->values[index];
+        double above = value->target->max - value->golden->max, below = value->golden->min - value->target->min;
+        bool is_odd = value->content == CONTENT_OTHER || value->target->place->section == SECTION_PARAMETERS ||
+                      value->gap == GAP_NONFINITE;
+
+        /* An error that all parts share moves both extremes, and the first part shows it as well as any. */
+        if (is_odd || (MAX(above, below) > value->error * value_top(value->golden) &&
+                       fabs(MIN(above, below)) < MAX(above, below) / 20))
+            part = below > above ? folded->of_min : folded->of_max;
+    }
+    return part ? *part : call->first;
+}

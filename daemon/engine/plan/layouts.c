@@ -1,0 +1,173 @@
+#include "engine/plan/layouts.h"
+
+#include "engine/formats/format.h"
+
+/* Runs that look alike are still examined up to this many ranks, to say how they are split. */
+enum { RANKS_DESCRIBED_MAX = 32, STEPS_SEARCHED_MAX = 1000 };
+
+/* The first ranks tell the axis that changes fastest, and the last one a pipeline. */
+static bool look_alike(struct run_parts target, struct run_parts golden)
+{
+    const size_t samples[] = {0, 1, target.count - 1};
+
+    for (size_t i = 0; target.count == golden.count && i < MIN(target.count, ARRAY_LEN(samples)); i++) {
+        struct glimpse ours = glimpse_take(target.items[samples[i]].dump),
+                       theirs = glimpse_take(golden.items[samples[i]].dump);
+
+        if (!glimpses_fit(&ours, &theirs) || ours.has_sends != theirs.has_sends ||
+            ours.expert.count != theirs.expert.count ||
+            fabs(ours.expert.stats[STAT_MAX] / theirs.expert.stats[STAT_MAX] - 1) > 0.01)
+            return false;
+    }
+    return target.count == golden.count;
+}
+
+static bool splits_alike(const struct discovery *a, const struct discovery *b)
+{
+    return memcmp(a->layout.mesh.sizes, b->layout.mesh.sizes, sizeof a->layout.mesh.sizes) == 0 &&
+           memcmp(a->order, b->order, a->layout.rank_count * sizeof *a->order) == 0;
+}
+
+static size_t copies_of(const struct discovery *run)
+{
+    return run->layout.mesh.sizes[AXIS_DATA];
+}
+
+/* Returns why the runs cannot be compared, or NULL. Runs that are not merged meet rank by rank. */
+static const char *choose(struct found_layouts *found, const struct run *runs, size_t *passes)
+{
+    struct discovery *target = &found->runs[SIDE_TARGET], *golden = &found->runs[SIDE_GOLDEN];
+    bool fit = glimpses_fit(&target->first, &golden->first),
+         batches_differ = target->first.input.shape != golden->first.input.shape;
+
+    if (!target->first.first_module || !golden->first.first_module)
+        return NULL;
+    if (target->lacks_ranks != golden->lacks_ranks && !fit)
+        return "a part of the model lies on ranks that were not dumped. Dump all ranks";
+    if (!target->order || !golden->order)
+        return fit ? NULL
+                   : "its ranks make no whole copies of the model. Dump all ranks, or give --rank_size, --tp and --pp";
+    if (splits_alike(target, golden) && !batches_differ && target->spreads_experts == golden->spreads_experts)
+        return NULL;
+
+    for (enum side side = 0; side < RUN_COUNT; side++)
+        passes[side] = runs[side].path ? discovery_count_passes(&found->runs[side], runs[side].parts) : 0;
+    /* With equal micro-batches, fewer in all means that ranks were left out of one dump. */
+    bool is_a_part = !batches_differ && copies_of(target) != copies_of(golden) &&
+                     copies_of(target) * passes[SIDE_TARGET] != copies_of(golden) * passes[SIDE_GOLDEN];
+    if (is_a_part)
+        return fit ? NULL : "the dumps hold different numbers of micro-batches. Dump all ranks";
+    found->merges = true;
+    found->folds =
+        batches_differ || copies_of(target) != copies_of(golden) || target->spreads_experts != golden->spreads_experts;
+    return NULL;
+}
+
+static const char *describe(struct arena *arena, const struct discovery *run, size_t passes)
+{
+    const char *ranks = discovery_describe(arena, run);
+
+    return passes > 1 ? arena_printf(arena, "%s, %zu micro-batches", ranks, passes).data : ranks;
+}
+
+void layouts_find(struct found_layouts *found, struct plan *plan, struct arena *arena, struct job_env *env,
+                  const struct run *runs, enum layout_search search)
+{
+    size_t passes[RUN_COUNT] = {0};
+    bool is_described = search == LAYOUTS_FOLD && runs->parts.count <= RANKS_DESCRIBED_MAX;
+
+    if (!is_described && look_alike(runs[SIDE_TARGET].parts, runs[SIDE_GOLDEN].parts))
+        return;
+    for (enum side side = 0; side < RUN_COUNT; side++)
+        if (runs[side].path)
+            found->runs[side] = layout_discover(arena, runs[side].parts, env->parallel);
+    const char *problem = choose(found, runs, passes);
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        plan->layouts[side] = describe(arena, &found->runs[side], passes[side]);
+    plan->spreads_experts = found->runs[SIDE_TARGET].spreads_experts || found->runs[SIDE_GOLDEN].spreads_experts;
+
+    if (problem)
+        plan->misfit = arena_printf(arena, "The runs are split in different ways, and %s.", problem).data;
+    if (search == LAYOUTS_FOLD || (search == LAYOUTS_MERGE && found->merges && !found->folds))
+        return;
+    if (found->merges || problem)
+        env_warn(env,
+                 "the runs are split in different ways (target: %s; golden: %s), so their ranks do not answer to each "
+                 "other; drift diagnose compares such runs",
+                 plan->layouts[SIDE_TARGET], plan->layouts[SIDE_GOLDEN]);
+    found->merges = found->folds = false;
+}
+
+const struct replica *found_replicas(const struct found_layouts *found, struct arena *arena, const struct run *run,
+                                     enum side side, struct error *err)
+{
+    const struct discovery *own = &found->runs[side];
+    const struct layout *layout = arena_copy(arena, &own->layout, sizeof *layout);
+
+    if (!own->order || run->parts.count != layout->rank_count) {
+        error_set(err, "%s has %zu ranks, which do not make the layout of the first step", run->path, run->parts.count);
+        return NULL;
+    }
+    size_t copies = copies_of(own), size = layout->rank_count / copies;
+    struct run_part *ranks = ARENA_ARRAY(arena, struct run_part, layout->rank_count);
+    struct replica *replicas = ARENA_ARRAY(arena, struct replica, copies);
+    for (size_t i = 0; i < layout->rank_count; i++)
+        ranks[i] = run->parts.items[own->order[i]];
+    for (size_t i = 0; i < copies; i++)
+        replicas[i] = (struct replica){layout, ranks + i * size, size, found->folds ? copies : 1, found->folds};
+    return replicas;
+}
+
+static struct glimpse glimpse_step(const struct run_part *step)
+{
+    struct arena scratch = {0};
+    struct glimpse glimpse = {0};
+    struct error ignored;
+    struct run run;
+
+    if (run_open(&scratch, step->path, NULL, &run, &ignored) && run.extent == EXTENT_STEP)
+        glimpse = glimpse_take(run.parts.items->dump);
+    arena_free(&scratch);
+    return glimpse;
+}
+
+/* How well a step of the golden run fits the target's first. */
+struct step_fit {
+    double distance;
+    bool has_same_data;
+};
+
+static struct step_fit fit_of(const struct glimpse *ours, const struct run_part *step)
+{
+    struct glimpse theirs = glimpse_step(step);
+
+    return (struct step_fit){glimpses_distance(ours, &theirs),
+                             ours->takes_integers && marks_agree(&ours->input, &theirs.input)};
+}
+
+int64_t steps_find_shift(const struct run *runs)
+{
+    /* Conversions of the dtype leave weights this near each other, and a copy of a checkpoint leaves none apart. */
+    const double near = 0.02, same = 1e-6;
+    struct run_parts steps = runs[SIDE_GOLDEN].parts;
+    const struct run_part *first = runs[SIDE_TARGET].parts.items, *best = NULL;
+    struct step_fit namesake = {INFINITY, false};
+
+    if (steps.count == 1 && steps.items->number == first->number)
+        return 0;
+    struct glimpse ours = glimpse_step(first);
+    for (size_t i = 0; i < steps.count; i++)
+        if (steps.items[i].number == first->number)
+            namesake = fit_of(&ours, &steps.items[i]);
+
+    double least = namesake.has_same_data ? namesake.distance / 4 : namesake.distance;
+    for (size_t i = 0; least > same && i < MIN(steps.count, STEPS_SEARCHED_MAX); i++) {
+        struct step_fit fit = fit_of(&ours, &steps.items[i]);
+
+        if (fit.distance < least && fit.distance < (fit.has_same_data ? near : same)) {
+            best = &steps.items[i];
+            least = fit.distance;
+        }
+    }
+    return best ? best->number - first->number : 0;
+}
