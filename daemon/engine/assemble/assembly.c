@@ -54,6 +54,13 @@ static bool is_outside_the_model(const struct builder *builder, const struct cal
            group->stage + 1 < builder->grouping->stage_count || node->chunk + 1 < builder->grouping->chunk_count;
 }
 
+static bool is_in_dry_run(const struct node *node)
+{
+    while (node->source->dump->has_dry_run && node->parent && !node->call->is_dry_run)
+        node = node->parent;
+    return node->call->is_dry_run;
+}
+
 /* An API is tagged with its rank, unless the replica's first rank makes it. */
 static struct str label_in_whole(struct builder *builder, const struct call_group *group, const struct callee *callee)
 {
@@ -107,7 +114,7 @@ static void join_calls(struct builder *builder)
             assembly->transfers[assembly->transfer_count++] = group;
             assembly->reduction_count += op_is_reduction(lead->call->callee->op);
         }
-        if (builder->options->model_only && lead->call->is_dry_run)
+        if (builder->options->model_only && is_in_dry_run(lead))
             continue;
         if (builder->options->model_only && lead->is_dumped && !lead->first_child &&
             (is_transfer || is_outside_the_model(builder, group)))

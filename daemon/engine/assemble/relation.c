@@ -173,6 +173,9 @@ enum placement_kind relation_choose(const struct relation *relation, bool one_is
         return PLACEMENT_COPIED;
     if (section == SECTION_GRADIENTS)
         return relation->takes_slices || (adds_up && !one_is_right) ? PLACEMENT_PARTIAL : PLACEMENT_COPIED;
+    /* Where each rank has a part of the sequence, the gradient of a bias is a sum that the ranks finish later. */
+    if (call->phase == PHASE_BACKWARD && split_value(&relation->parts.target)->form->shape.dims == 1 && !one_is_right)
+        return PLACEMENT_UNKNOWN;
     /* A module must not hand on partial sums that nothing reduces, so that they add up is no excuse. */
     if (call_is_module(call))
         return (adds_up || !one_is_right) && relation->reduction ? PLACEMENT_PARTIAL : PLACEMENT_COPIED;

@@ -109,16 +109,16 @@ static uint32_t find_unused_extra_call(const struct walk *walk, const struct val
 static uint32_t find_maker_of_extreme(const struct walk *walk, const struct value_pair *input)
 {
     const struct value *t = input->target, *g = input->golden;
+    enum statistic end = fabs(t->max - g->max) >= fabs(t->min - g->min) ? STAT_MAX : STAT_MIN;
+    double extreme = t->stats[end];
 
     for (uint32_t i = walk->check.index;
-         input->seen_in <= STAT_MIN && i-- && walk->check.index - i <= method.near_miss_reach;) {
+         extreme != g->stats[end] && i-- && walk->check.index - i <= method.near_miss_reach;) {
         const struct call *call = walk->trace->calls[i].target;
-        const struct value *result = call->value_count > 1 ? &call->values[call->value_count - 1] : NULL;
-        double extreme = t->stats[input->seen_in];
 
-        if (!walk->trace->calls[i].golden && !call_is_module(call) && call->phase == PHASE_FORWARD && result &&
-            result->form->count && extreme != g->stats[input->seen_in] && result->stats[input->seen_in] == extreme &&
-            call->values->stats[input->seen_in] != extreme)
+        if (!walk->trace->calls[i].golden && !call_is_module(call) && call->phase == PHASE_FORWARD &&
+            call->value_count > 1 && call->values[call->value_count - 1].stats[end] == extreme &&
+            call->values->stats[end] != extreme)
             return i;
     }
     return NO_INDEX;

@@ -41,6 +41,29 @@ static struct coverage coverage_of(const struct trace *trace, bool golden)
     return side;
 }
 
+/* The first few of each run, from which the user can write a mapping. */
+static void add_unpaired_modules(struct buffer *out, const struct trace *trace)
+{
+    enum { SHOWN = 3 };
+
+    for (enum side which = 0; which < SIDE_COUNT; which++) {
+        struct coverage side = coverage_of(trace, which == SIDE_GOLDEN);
+        size_t count = 0;
+
+        for (size_t i = 0; i < side.dump->call_count && count < SHOWN; i++) {
+            const struct call *call = &side.dump->calls[i];
+
+            if (side.is_paired[i] || !call_is_module(call) || call->phase != PHASE_FORWARD || call->number)
+                continue;
+            if (!count++)
+                buffer_printf(out, " Only the %s has", side.name);
+            buffer_printf(out, "%s %.*s", count > 1 ? "," : "", STR_ARG(call->callee->path));
+        }
+        buffer_add(out, count == SHOWN ? STR(", ...") : count ? STR(".") : STR(""));
+        free(side.is_paired);
+    }
+}
+
 char *coverage_misfit(const struct trace *trace, size_t compared_calls)
 {
     if (!trace->golden || 2 * compared_calls > trace->call_count)
@@ -51,9 +74,13 @@ char *coverage_misfit(const struct trace *trace, size_t compared_calls)
     /* Pairs without values are no misfit. */
     if (t.paired && 2 * t.paired >= MIN(t.calls[0], g.calls[0]) + MIN(t.calls[1], g.calls[1]))
         return NULL;
-    return xasprintf("Only %zu of the %u calls in %s could be compared with %s. Both runs need the same level and "
-                     "module names, or a mapping (-lm, -cm, -am, -dm).",
-                     compared_calls, trace->call_count, trace->target->path, trace->golden->path);
+    struct buffer text = {0};
+    buffer_printf(&text,
+                  "Only %zu of the %u calls in %s could be compared with %s. Both runs need the same level and "
+                  "module names, or a mapping (-lm, -cm, -am, -dm).",
+                  compared_calls, trace->call_count, trace->target->path, trace->golden->path);
+    add_unpaired_modules(&text, trace);
+    return buffer_release(&text);
 }
 
 /* The calls of one side after the last that has a partner. */
@@ -102,12 +129,20 @@ static bool has_tensor_output(const struct call *call)
     return false;
 }
 
+static bool has_unfinished_output(const struct call *call)
+{
+    for (size_t i = call->value_count; i-- && call->values[i].place->section >= SECTION_OUTPUT;)
+        if (value_is_unfinished(&call->values[i]))
+            return true;
+    return false;
+}
+
 static bool has_compared_output(const struct trace *trace, const struct call_pair *pair)
 {
     for (const struct value_pair *value = call_values(trace, pair); value < call_end(trace, pair); value++)
         if (value->is_output && value_is_compared(trace, value))
             return true;
-    return false;
+    return pair->golden && (has_unfinished_output(pair->target) || has_unfinished_output(pair->golden));
 }
 
 /* `modules` maps a path to the phases in which its result was compared, and to those in which it was missed. */
@@ -215,9 +250,13 @@ static char *check_modules(const struct trace *trace, bool golden, const struct 
 
     if (!modules.first_missed)
         return check_backward(side);
-    return xasprintf("%zu of the %s's %zu module results were not compared, first %.*s. Dump the same modules "
-                     "in both runs, or pair them with a mapping (-lm, -cm).",
-                     modules.missed, side->name, modules.count, STR_ARG(modules.first_missed->label));
+    struct buffer text = {0};
+    buffer_printf(&text,
+                  "%zu of the %s's %zu module results were not compared, first %.*s. Dump the same modules "
+                  "in both runs, or pair them with a mapping (-lm, -cm).",
+                  modules.missed, side->name, modules.count, STR_ARG(modules.first_missed->label));
+    add_unpaired_modules(&text, trace);
+    return buffer_release(&text);
 }
 
 char *coverage_of_calls(const struct trace *trace, size_t compared_calls)
@@ -235,6 +274,11 @@ char *coverage_of_calls(const struct trace *trace, size_t compared_calls)
                                                             : check_stretches(&sides[i]);
     for (size_t kind = 0; kind < 2; kind++)
         most += sides[0].calls[kind] && sides[1].calls[kind] ? MAX(sides[0].calls[kind], sides[1].calls[kind]) : 0;
+    /* A fused kernel stands for many plain calls. A dump that was filtered has no calls of its own. */
+    const struct coverage *fewer = &sides[sides[1].calls[false] < sides[0].calls[false]];
+    if (!fewer->calls[true] && fewer->paired < fewer->calls[false] &&
+        most < method.stretch_calls * (fewer->calls[false] - fewer->paired) + fewer->paired)
+        most = fewer->calls[false];
     free(sides[0].is_paired);
     free(sides[1].is_paired);
     if (lack || 2 * compared_calls >= most)
@@ -305,7 +349,8 @@ char *coverage_of_values(const struct judgement *judgement)
     for (uint32_t i = 0; i < trace->value_count; i++) {
         const struct value_pair *value = &trace->values[i];
 
-        if ((trace->golden && !value->golden) || value->target->form->count == 0)
+        if ((trace->golden && !value->golden) || value->target->form->count == 0 || value->target->form->is_pending ||
+            value_reference(value)->form->is_pending)
             continue;
         has_any |= value->content == CONTENT_FLOATS ||
                    (value->gap == GAP_MEASURED && (judgement->compares_bits || value->is_exact));
@@ -327,7 +372,7 @@ char *coverage_of_rank(const struct dump *dump)
 
     for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++)
         for (size_t i = 0; i < call->value_count; i++)
-            if (value_has_elements(&call->values[i]))
+            if (value_has_elements(&call->values[i]) && !call->values[i].form->is_pending)
                 blanks_add(&blanks, call, &call->values[i],
                            value_lacks_statistics(&call->values[i]) && !value_checksum(&call->values[i]).len);
     char *lack = blanks_describe(&blanks, "compared", false);

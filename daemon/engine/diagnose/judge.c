@@ -133,7 +133,10 @@ static void check_integer_input(struct walk *walk, const struct value_pair *valu
     if (!differs_at_all(value))
         return;
     estimate->is_spoiled = inherited.is_spoiled;
-    if (inherited.may_flip || has_flipped(walk) || value->healthy_error > 0) {
+    /* A selection gives indexes, and no labels to ignore. */
+    bool may_be_selected =
+        value->target->min == value->golden->min || MIN(value->target->min, value->golden->min) >= -1;
+    if (((inherited.may_flip || has_flipped(walk)) && may_be_selected) || value->healthy_error > 0) {
         note_flip(walk, estimate);
     } else {
         estimate->error = estimate->norm_error = 1;

@@ -162,17 +162,15 @@ static struct update_review review(const struct update *updates, size_t count, b
         errors[found.count] = (float)update->error;
         factors[found.count] = (float)(update->product / MAX(update->sizes[SIDE_GOLDEN], 1e-300));
         gradients[found.count++] = update->weight->gradient_error;
-        along += update->product * update->product > 0.98 * update->sizes[SIDE_TARGET] * update->sizes[SIDE_GOLDEN];
         found.stopped_count += has_stopped(update);
     }
     if (found.count) {
         found.error = median_of(errors, found.count);
         found.gradient_error = median_of(gradients, found.count);
         double factor = median_of(factors, found.count);
-        found.factor = 4 * along > 3 * found.count && factor > 0 &&
-                               fabs(fabs(factor - 1) / MAX(factor, 1) - found.error) < found.error / 4
-                           ? factor
-                           : 0;
+        for (size_t i = 0; i < found.count; i++)
+            along += fabs(factors[i] - factor) < fabs(factor - 1) / 10;
+        found.factor = 3 * along > 2 * found.count && factor > 0 ? factor : 0;
     }
     bool are_most_wrong =
         are_adjacent && found.count >= method.update_matrices && found.error > allowed_for(found.gradient_error);

@@ -18,7 +18,7 @@ struct dump {
     struct str task, level;
     enum framework framework;
     enum data_dir data_dir;
-    bool is_debug;
+    bool is_debug, has_dry_run;
     bool is_lone_process;             /* It was written outside any group of ranks. */
     bool has_md5;                     /* Some leaf has an md5 key. */
     enum checksum_kind checksum_kind; /* None if every such key holds null. */

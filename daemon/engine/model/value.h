@@ -97,6 +97,7 @@ struct form {
     struct rank_group group;       /* The members of a process group, if they were recorded. */
     enum transfer_role batch_role; /* Of a tensor that a batch sends or receives; otherwise 0. */
     bool is_device;
+    bool is_pending;      /* The result of a collective that had not ended, so it has no statistics. */
     bool is_torch_tensor; /* A torch.Tensor itself, and no parameter or array. */
     enum requires_grad requires_grad;
     uint32_t index; /* Below the dump's form_count, so that a writer can cache by form. */
@@ -232,6 +233,15 @@ static inline bool value_has_elements(const struct value *value)
 static inline bool value_lacks_statistics(const struct value *value)
 {
     return !value->stat_kinds[STAT_MAX] && !value->stat_kinds[STAT_NORM] && value_has_elements(value);
+}
+
+/* Whether a rank holds only a term of it, or nothing yet, as its own record says. A later value stands for it. */
+static inline bool value_is_unfinished(const struct value *value)
+{
+    for (size_t i = 0; i < value->form->placements.count; i++)
+        if (value->form->placements.on_axes[i].kind == PLACEMENT_PARTIAL)
+            return true;
+    return value->form->is_pending;
 }
 
 static inline bool value_lacks_checksum(const struct value *value)

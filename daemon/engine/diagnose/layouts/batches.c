@@ -10,6 +10,7 @@ struct folded_runs {
     const struct assembly *target;
     double copies, passes, divisor; /* The target's over the golden run's. */
     float roundoff;                 /* The coarsest so far. */
+    bool is_target_packed;
 };
 
 static struct folded_runs runs_of(struct trace *trace, struct arena *arena, const struct assembly *target,
@@ -25,7 +26,7 @@ static struct folded_runs runs_of(struct trace *trace, struct arena *arena, cons
                                 (double)t->copy_count / (double)g->copy_count,
                                 (double)MAX(t->pass_count, 1) / (double)MAX(g->pass_count, 1),
                                 t->divisor / g->divisor,
-                                method.roundoff_least};
+                                .roundoff = method.roundoff_least};
 }
 
 /* The factor that lies nearest to `wanted`. */
@@ -114,9 +115,8 @@ static void settle_number(const struct folded_runs *runs, struct value_pair *val
 /* Padding adds rows to a tensor, so its range can only grow. */
 static bool leaves_range(const struct folded_runs *runs, const struct value_pair *value)
 {
-    bool is_target_packed = value->target->form->count < value->golden->form->count;
-    const struct value *packed = is_target_packed ? value->target : value->golden,
-                       *padded = is_target_packed ? value->golden : value->target;
+    const struct value *packed = runs->is_target_packed ? value->target : value->golden,
+                       *padded = runs->is_target_packed ? value->golden : value->target;
 
     return !value->is_mask && MAX(packed->max - padded->max, padded->min - packed->min) >
                                   method.margin * runs->roundoff * value_pair_top(value);
@@ -238,6 +238,7 @@ void batches_settle(struct trace *trace, struct arena *arena, const struct whole
     trace->batch.loss = find_loss(trace);
     /* More rows of the same length are no padding, but other data. */
     trace->batch.is_padded = sizes_differ && last_size(batch->target) != last_size(batch->golden);
+    runs.is_target_packed = sizes_differ && batch->target->form->count < batch->golden->form->count;
     if (sizes_differ && !trace->batch.is_padded)
         return;
     for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)

@@ -26,7 +26,7 @@ static bool learns_shapes(const struct stack *stack)
     return false;
 }
 
-void dry_run_mark(const struct dump *dump, struct call *calls)
+void dry_run_mark(struct dump *dump, struct call *calls)
 {
     struct arena scratch = {0};
     struct error ignored; /* Whoever needs the stacks reports it. */
@@ -34,9 +34,11 @@ void dry_run_mark(const struct dump *dump, struct call *calls)
     if (dump->is_lone_process || !may_have_dry_run(dump, calls))
         return;
     const struct stacks *stacks = stack_file_read(&scratch, dump->folder, NULL, &ignored);
-    for (size_t i = 0; stacks && i < dump->call_count; i++)
+    for (size_t i = 0; stacks && i < dump->call_count; i++) {
         calls[i].is_dry_run = calls[i].phase == PHASE_GRADIENTS
                                   ? i && calls[i - 1].is_dry_run
                                   : learns_shapes(stacks_find_caller(stacks, calls[i].label));
+        dump->has_dry_run |= calls[i].is_dry_run;
+    }
     arena_free(&scratch);
 }

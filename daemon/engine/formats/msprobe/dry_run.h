@@ -4,4 +4,4 @@
 #include "engine/model/dump.h"
 
 /* Sets `is_dry_run`. Only stacks tell, so it reads them if the calls look like a pipeline's first step. */
-void dry_run_mark(const struct dump *dump, struct call *calls);
+void dry_run_mark(struct dump *dump, struct call *calls);

@@ -207,6 +207,7 @@ static void describe_leaf(struct forms *forms, struct known_form *known, struct 
     if (tensor) {
         form->kind = VALUE_TENSOR;
         form->is_torch_tensor = str_equal(form->type_label, STR("torch.Tensor"));
+        form->is_pending = str_ends_with(form->type_label, STR(".AsyncCollectiveTensor"));
         form->dtype_label = pyval_str(pyval_get(fields, STR("dtype")));
         form->shape_label = text_of(forms, pyval_get(fields, STR("shape")));
         form->dtype = dtype_named(form->dtype_label);
