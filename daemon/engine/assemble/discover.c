@@ -50,7 +50,8 @@ static bool is_in_first_stage(const struct discoverer *discoverer, size_t part)
 {
     const struct glimpse *first = glimpse_of(discoverer, 0), *own = glimpse_of(discoverer, part);
 
-    return !part || (first->first_module == own->first_module && marks_agree(&first->input, &own->input));
+    return !part || (first->first_module == own->first_module &&
+                     (own->takes_integers || marks_agree(&first->input, &own->input)));
 }
 
 /* Data-parallel ranks whose weights have come apart start alike, but on other data, and send each other nothing. */
@@ -61,8 +62,8 @@ static bool are_strayed_copies(const struct discoverer *discoverer)
     for (size_t i = 1; i < discoverer->part_count; i++) {
         const struct glimpse *own = glimpse_of(discoverer, i);
 
-        if (own->first_module != first->first_module || own->has_sends || own->has_shards ||
-            is_in_first_stage(discoverer, i))
+        if (own->first_module != first->first_module || own->has_sends || own->has_shards || own->may_be_sliced ||
+            own->highest_peer || marks_agree(&own->output, &first->output))
             return false;
     }
     return true;

@@ -50,13 +50,14 @@ static uint64_t *find_places(struct arena *arena, const struct tree *tree)
             if (call->callee->index == NO_INDEX)
                 continue;
             struct turn *turn = &turns[2 * call->callee->index + (call->phase != PHASE_FORWARD)];
-            uint64_t scope = (uint64_t)parent->index << 32 | (parent != tree->root ? 0
+            const struct node *caller = node->is_outermost ? tree->root : parent;
+            uint64_t scope = (uint64_t)caller->index << 32 | (caller != tree->root ? 0
                                                               : is_after           ? NO_INDEX
                                                                                    : node->micro_batch + 1);
             *turn = (struct turn){scope, turn->scope == scope ? turn->count + 1 : 0};
             places[node->index] = call->phase == PHASE_GRADIENTS
                                       ? str_hash(call->callee->label)
-                                      : mix(places[parent->index], str_hash(call->callee->label),
+                                      : mix(places[caller->index], str_hash(call->callee->label),
                                             turn->count << 8 | call->phase << 1 | is_after);
         }
     }
@@ -84,6 +85,8 @@ static void take_first_copy(struct folder *folder, struct tree *tree)
             latest = &folder->head;
         if (slot) {
             value_sums_add(&slot->sums, folder->arena, node, &part);
+            slot->folded.second = slot->folded.second.label.len ? slot->folded.second : part;
+            slot->folded.first = node->call->phase == PHASE_GRADIENTS ? part : slot->folded.first;
         } else {
             slot = entry->pointer = ARENA_NEW(&folder->scratch, struct slot);
             *slot = (struct slot){node, latest->next, *node->call, .folded.first = part};
@@ -164,7 +167,8 @@ static struct tree *create_tree(struct folder *folder, const struct dump *dump)
     struct map *places = &folder->folding->places;
 
     for (const struct slot *slot = folder->head.next; slot; slot = slot->next) {
-        const struct node *parent = slot->first->recorded_parent ? slot->first->parent : NULL;
+        const struct node *parent =
+            slot->first->recorded_parent && !slot->first->is_outermost ? slot->first->parent : NULL;
         struct node *node = &tree->nodes[slot->index];
 
         while (parent && !folder->by_node[parent->index])

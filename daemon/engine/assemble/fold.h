@@ -18,11 +18,13 @@ struct unfolded_call {
 struct folded_value {
     const struct unfolded_call *of_max,
         *of_min;     /* The parts with its extremes. Both name one whose weight or argument is odd. */
+    bool is_copy;    /* There are several parts, and all have the same tensor. */
+    bool is_ragged;  /* The parts differ in size. */
     bool is_partial; /* A term of a sum over the parts, or not of one kind in all. Its statistics are one part's. */
 };
 
 struct folded_call {
-    struct unfolded_call first;
+    struct unfolded_call first, second; /* Of the first copy. The second has no label if there is one pass. */
     struct folded_value *values;
 };
 

@@ -101,7 +101,9 @@ static void add_tensor(struct value_sums *sums, size_t index, const struct value
         }
     } else if (part->form->count) {
         folded->is_partial |= !value_has_extremes(part) || !first->form->count;
-        sums->sums[index].differs |= differs;
+        folded->is_ragged |= part->form->count != first->form->count;
+        /* Integers have only their extremes, which different tokens share. */
+        sums->sums[index].differs |= differs || (value_roundoff(part) == 0 && part->form->count > 1);
         add_slice(whole, folded, &sums->sums[index], part, arrival);
     }
 }
@@ -173,6 +175,7 @@ const struct value *value_sums_finish(struct value_sums *sums, const struct valu
             whole->place->section == SECTION_GRADIENTS)
             continue;
         sums->folded[i].is_partial |= sums->part_count > 1 && is_gradient_of_copies(whole, forward);
+        sums->folded[i].is_copy = sums->part_count > 1 && !sum->differs;
         if (sum->differs && !whole->form->shape.dims) {
             /* A single number, such as a loss, stays one: the mean of the parts'. */
             whole->max = whole->min = whole->mean = sum->total / sum->count;

@@ -47,6 +47,7 @@ static bool see_call(void *context, const struct dump *so_far, const struct call
     struct glimpser *glimpser = context;
     struct glimpse *glimpse = &glimpser->glimpse;
 
+    glimpse->may_be_sliced |= call->callee->roles & CALLEE_COLUMN_PARALLEL;
     glimpse->has_sends |= call->comm && !op_is_collective(call->callee->op);
     for (size_t i = 0; call->comm && op_is_collective(call->callee->op) && i < call->comm->group.count; i++)
         glimpse->highest_peer = MAX(glimpse->highest_peer, call->comm->group.ranks[i]);
@@ -55,6 +56,7 @@ static bool see_call(void *context, const struct dump *so_far, const struct call
         if (!glimpse->first_module && value->form->count && value->place->section == SECTION_INPUT) {
             glimpse->first_module = str_hash(module_plain_path(&glimpser->arena, call->callee->path)) | 1;
             glimpse->input = mark_of(value);
+            glimpse->output = mark_of(&call->values[call->value_count - 1]);
             glimpse->takes_integers = value_roundoff(value) == 0;
         }
         if (value->place->section == SECTION_PARAMETERS)
@@ -82,7 +84,7 @@ bool glimpses_share_weights(const struct glimpse *a, const struct glimpse *b)
 
     for (size_t i = 0; i < count; i++)
         shared += marks_agree(&a->weights[i], &b->weights[i]);
-    return a->first_module == b->first_module && (2 * shared > count || !count);
+    return a->first_module == b->first_module && (shared == count || (shared + 1 == count && shared && !a->has_shards));
 }
 
 bool glimpses_fit(const struct glimpse *a, const struct glimpse *b)

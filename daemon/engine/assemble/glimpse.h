@@ -16,19 +16,21 @@ struct tensor_mark {
 struct glimpse {
     uint64_t first_module;    /* A hash of its path without wrappers. 0 if there are no modules. */
     struct tensor_mark input; /* That module's first tensor. */
+    struct tensor_mark output;
     bool takes_integers;
     struct tensor_mark weights[GLIMPSED_WEIGHTS]; /* The first matrices, but for those of experts. */
     size_t weight_count;
     struct tensor_mark expert; /* The first matrix of one. */
     bool has_sends;            /* Or receives. */
     bool has_shards;           /* A weight records that it is a slice. */
+    bool may_be_sliced;        /* So says the class of a module. */
     int64_t highest_peer;      /* In a collective of the forward pass. */
 };
 
 struct glimpse glimpse_take(const char *dump_path);
 
 bool marks_agree(const struct tensor_mark *a, const struct tensor_mark *b);
-/* Whether two ranks hold the same part of the model. A fault may have changed a few weights. */
+/* Whether two ranks hold the same part of the model. A fault may have changed one weight. */
 bool glimpses_share_weights(const struct glimpse *a, const struct glimpse *b);
 /* Whether their first input and their weights have the same shapes. */
 bool glimpses_fit(const struct glimpse *a, const struct glimpse *b);

@@ -137,11 +137,36 @@ void move_to_maker_of_extreme(struct walk *walk, const struct value_pair *input)
     }
 }
 
+static bool is_uncompared(const struct value_pair *value)
+{
+    return value && value->golden && value->gap == GAP_UNKNOWN && value->golden->form->count > 1;
+}
+
+/* A partial sum cannot be compared, so its error first shows in the call after its reduction. This finds the innermost
+ * module that made it, or NO_INDEX. */
+static uint32_t find_uncompared_module(const struct walk *walk)
+{
+    const struct trace *trace = walk->trace;
+    uint32_t found = NO_INDEX;
+
+    if (walk->check.phase != PHASE_FORWARD || trace->batch.is_padded || walk->judgement->first_unused != NO_INDEX)
+        return NO_INDEX;
+    for (uint32_t i = walk->check.index; i-- && walk->check.index - i <= method.near_miss_reach;) {
+        const struct call *call = trace->calls[i].target;
+
+        if (!is_uncompared(call_floats(trace, &trace->calls[i], true, 0)))
+            break;
+        found =
+            call_is_module(call) && !(trace->batch.skips_experts && call->callee->roles & CALLEE_EXPERT) ? i : found;
+    }
+    return found;
+}
+
 void propose_upstream(struct walk *walk, enum cause cause, const struct value_pair *value,
                       const struct estimate *inherited, const struct assessment *assessment)
 {
     struct candidate *candidate = &walk->check.candidate;
-    uint32_t unused;
+    uint32_t earlier;
 
     propose(walk, cause, value, assessment);
     if (candidate->value != value_index(walk->trace, value) || candidate->excess <= 1 || inherited->is_spoiled)
@@ -152,9 +177,13 @@ void propose_upstream(struct walk *walk, enum cause cause, const struct value_pa
         candidate->excess = assessment->excess;
     } else if (inherited->extra) {
         move_to_extra_calls(walk, inherited->extra - 1);
-    } else if (cause == CAUSE_INPUT && (unused = find_unused_extra_call(walk, value)) != NO_INDEX) {
+    } else if (cause == CAUSE_INPUT && (earlier = find_unused_extra_call(walk, value)) != NO_INDEX) {
         candidate->cause = CAUSE_EXTRA_CALL;
-        candidate->call = candidate->start = unused;
+        candidate->call = candidate->start = earlier;
+    } else if ((earlier = find_uncompared_module(walk)) != NO_INDEX) {
+        candidate->cause = CAUSE_OUTPUT;
+        candidate->call = candidate->start = earlier;
+        candidate->is_unseen = true;
     } else if (cause == CAUSE_INPUT) {
         move_to_maker_of_extreme(walk, value);
     }

@@ -161,6 +161,7 @@ struct module_coverage coverage_of_modules(const struct trace *trace, bool golde
 {
     const struct dump *dump = golden ? trace->golden : trace->target;
     struct module_coverage coverage = {0};
+    bool has_gradients = false; /* In both runs. FSDP1 flattens its weights, and lists none. */
     struct arena arena = {0};
     struct map modules;
 
@@ -171,6 +172,7 @@ struct module_coverage coverage_of_modules(const struct trace *trace, bool golde
         if (!call || !call_is_module(call) || !has_compared_output(trace, pair))
             continue;
         struct map_entry *entry = map_put(&modules, call->callee->path, NULL);
+        has_gradients |= call->phase == PHASE_GRADIENTS;
         coverage.count += !(entry->number & BIT(call->phase));
         entry->number |= BIT(call->phase);
     }
@@ -178,7 +180,7 @@ struct module_coverage coverage_of_modules(const struct trace *trace, bool golde
         /* Across layouts, many gradients have no counterpart of their shape. */
         if (!call_is_module(call) || !has_tensor_output(call) || call->is_dry_run ||
             (trace->batch.skips_experts && call->callee->roles & CALLEE_EXPERT) ||
-            (call->phase == PHASE_GRADIENTS && !by_parents))
+            (call->phase == PHASE_GRADIENTS && !(by_parents && has_gradients)))
             continue;
         struct map_entry *entry = map_put(&modules, call->callee->path, NULL);
         if (entry->number & (BIT(call->phase) | BIT(call->phase + MISSED_SHIFT)))
@@ -223,13 +225,14 @@ static char *check_backward(const struct coverage *side)
     const struct call *first = NULL;
     struct arena arena = {0};
     struct map paired;
-    size_t count = 0;
+    size_t count = 0, gradients[2] = {0}; /* Without a partner, and with one. */
 
     map_init(&paired, &arena, 0);
     for (size_t i = 0; i < side->dump->call_count; i++) {
         const struct call *call = &side->dump->calls[i];
         uint32_t key[] = {call->callee->index, call->number};
 
+        gradients[side->is_paired[i]] += call->phase == PHASE_GRADIENTS;
         if (call_is_module(call) && call->phase == PHASE_FORWARD && side->is_paired[i])
             map_put_copy(&paired, STR_BYTES(key), NULL);
         else if (call_is_module(call) && call->phase == PHASE_BACKWARD && !side->is_paired[i] && has_tensor(call) &&
@@ -237,7 +240,8 @@ static char *check_backward(const struct coverage *side)
             first = count++ ? first : call;
     }
     arena_free(&arena);
-    if (count <= method.tail_calls)
+    /* If all gradients are there, one run merely goes back further, as for an input that needs a gradient. */
+    if (count <= method.tail_calls || (gradients[true] && !gradients[false]))
         return NULL;
     return xasprintf("%zu modules have a backward call only in the %s, first %.*s. Dump the same part of the step in "
                      "both runs, to its end.",

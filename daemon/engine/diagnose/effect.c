@@ -26,15 +26,41 @@ static bool follows_such_a_call(const struct walk *walk)
     return false;
 }
 
+/* Whether a module takes a mask of zeros and ones, for each token of each sequence. */
+static bool has_padding(const struct dump *dump)
+{
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count && call->phase == PHASE_FORWARD;
+         call++)
+        for (const struct value *value = call->values; call_is_module(call) && value < call->values + call->value_count;
+             value++)
+            if (str_equal(value->place->name, STR("attention_mask")) && value->form->shape.dims == 2 &&
+                value->min == 0 && value->max == 1)
+                return true;
+    return false;
+}
+
+/* Padding on the other side, or with other positions, changes those rows from the start. Any gradient would show more.
+ */
+static bool may_be_padding(const struct walk *walk, float most)
+{
+    const struct value_pair *worst = walk->judgement->ends.worst_gradient;
+
+    return worst && worst->error <= most && has_padding(walk->trace->target);
+}
+
 /* A loss in 16 bits is too blunt to vouch for anything by itself. */
 static bool outcomes_agree(const struct walk *walk)
 {
     const struct ends *ends = &walk->judgement->ends;
-    float most = MIN(method.no_effect_share * walk->check.candidate.error,
-                     (float)method.margin * MAX(walk->baseline, walk->background.roundoff));
+    const struct candidate *candidate = &walk->check.candidate;
+    float error = candidate->cause == CAUSE_DATA || candidate->cause == CAUSE_SHAPE ? 1 : candidate->error;
+    float most = MIN(method.no_effect_share * error,
+                     (float)method.margin * MAX(walk->baseline, walk->judgement->census.shared_roundoff));
 
     if (ends->result_error < 0 || ends->result_error > most || ends->gradient_error > most)
         return false;
+    if (!follows_such_a_call(walk))
+        return may_be_padding(walk, most);
     return ends->gradient_error >= 0 || !ends->result_is_loss || !ends->is_coarse;
 }
 
@@ -44,8 +70,8 @@ bool set_aside_if_harmless(struct walk *walk)
     const struct candidate *candidate = &walk->check.candidate;
 
     if (walk->cause_count || walk->set_aside.excess > 0 || walk->check.phase != PHASE_FORWARD || candidate->rule ||
-        trace->values[candidate->value].content != CONTENT_FLOATS || candidate->cause == CAUSE_PARAMETER ||
-        !follows_such_a_call(walk) || !outcomes_agree(walk))
+        walk->has_gone_backward || candidate->cause == CAUSE_ARGUMENT || candidate->cause == CAUSE_PARAMETER ||
+        candidate->cause == CAUSE_CHECKSUM || !outcomes_agree(walk))
         return false;
     walk->set_aside = *candidate;
     walk->judgement->first_unused = candidate->call;
@@ -56,7 +82,8 @@ bool set_aside_if_harmless(struct walk *walk)
         bool is_in_model = pair->parent != NO_INDEX || call_is_module(pair->target) ||
                            !walk->judgement->census.has_backward || walk->flow->backward[link->call] != NO_INDEX;
 
-        if (pair->target->phase == PHASE_FORWARD && is_in_model && value->content == CONTENT_FLOATS &&
+        if (((pair->target->phase == PHASE_FORWARD && is_in_model) ||
+             (pair->target->phase == PHASE_BACKWARD && value->gap == GAP_COUNT)) &&
             !link->is_parameter && value->target->form->count > 1)
             value_pair_set_aside(value);
     }

@@ -196,6 +196,32 @@ void find_missing_gradient(struct walk *walk)
         add_candidate(walk, last);
 }
 
+/* Modules that share a weight list the same gradient. */
+void find_untied_weights(struct walk *walk)
+{
+    const struct trace *trace = walk->trace;
+    const struct value_pair *output = NULL, *embedding = NULL;
+
+    for (const struct call_pair *pair = trace->calls; !walk->cause_count && pair < trace->calls + trace->call_count;
+         pair++) {
+        const struct value_pair *value = call_values(trace, pair);
+
+        if (pair->target->phase != PHASE_GRADIENTS || !pair->value_count || !value->golden ||
+            value->golden->form->shape.dims != 2 ||
+            !(pair->target->callee->roles & (CALLEE_EMBEDDING | CALLEE_OUTPUT_LAYER)) || !(value->golden->norm > 0))
+            continue;
+        *(pair->target->callee->roles & CALLEE_OUTPUT_LAYER ? &output : &embedding) = value;
+        if (!output || !embedding || output->golden->form->count != embedding->golden->form->count)
+            continue;
+        bool in_target = value_same_statistics(output->target, embedding->target);
+        uint32_t index = value_index(trace, output), call = walk->flow->links[index].call;
+        if (in_target != value_same_statistics(output->golden, embedding->golden))
+            add_candidate(walk, (struct candidate){CAUSE_PARAMETER, call, call, index, 1, .excess = INFINITY,
+                                                   .count = 1, .seen_in = in_target, .rule = EXACT_TIED});
+        output = embedding = NULL;
+    }
+}
+
 /* The call that this one repeats: in the first pass of a module around it, of the same API and with the same input. */
 static const struct call_pair *first_pass_of(const struct trace *trace, const struct call_pair *pair)
 {

@@ -456,6 +456,7 @@ static void compare_with_golden(struct walk *walk)
             check_call(walk, i);
     restore_if_harmful(walk);
     find_missing_gradient(walk);
+    find_untied_weights(walk);
     find_biases(walk);
     find_precision_loss(walk);
     blame_by_outcomes(walk);

@@ -53,6 +53,7 @@ enum exact_rule {
     EXACT_FORMULA,     /* A module's class, or an API's mode, picks another variant. */
     EXACT_FROZEN,      /* A weight needs a gradient in only one run. */
     EXACT_NO_GRADIENT, /* It gets one in only one run. */
+    EXACT_TIED,        /* Two modules share a weight in only one run. */
     EXACT_IN_PLACE,    /* Only one run changes a weight here. */
     EXACT_ANGLE,       /* The dtype is too coarse for an angle this large. */
     EXACT_BOUND,       /* One run's values stop at a round number, and the other's go on. */
@@ -73,6 +74,7 @@ struct candidate {
     uint8_t rule;          /* An enum exact_rule. */
     bool follows;          /* Its inputs were already spoiled. */
     bool is_from_outcomes; /* Only they show that it matters. */
+    bool is_unseen;        /* Its own result could not be compared, and the evidence is the next that could. */
     bool is_weighting;     /* It is a loss, and the evidence lies in what was made of it. */
     bool is_received, is_accepted, is_withdrawn;
 };

@@ -141,6 +141,9 @@ static struct estimate estimate_after(const struct background *background, const
     } else if (value->gap == GAP_MEASURED && !value->is_mask && noise > method.unseen_noise_likely * seen) {
         noise *= count > 1 && !in->may_flip ? method.unseen_noise_fading : 1;
         noise = MIN(noise, method.unseen_noise_most * seen);
+    } else if (value->gap == GAP_UNKNOWN && value->golden && !in->may_flip) {
+        noise =
+            MIN(noise, method.unseen_noise_likely * seen); /* Or a pass that is not compared would blind the next. */
     }
     return (struct estimate){
         estimate.error, estimate.norm_error, estimate.peak_error,          (float)MIN(MAX(noise, forecast->own), 1),

@@ -44,6 +44,17 @@ static char *with_advice(struct buffer *text, const struct judgement *judgement)
     return buffer_release(text);
 }
 
+/* What is lost in the noise of a call would still show in them. Data-parallel ranks have only terms of the weights'
+ * own. */
+static bool gradients_vouch(const struct judgement *judgement)
+{
+    const struct ends *ends = &judgement->ends;
+
+    if (ends->worst_gradient)
+        return ends->worst_gradient->error <= ends->limit;
+    return judgement->trace->batch.is_folded && ends->gradient_error >= 0 && ends->gradient_error <= ends->limit / 4;
+}
+
 static void check_ends(char *shortfalls[SHORTFALL_COUNT], const struct judgement *judgement)
 {
     const struct ends *ends = &judgement->ends;
@@ -60,8 +71,11 @@ static void check_ends(char *shortfalls[SHORTFALL_COUNT], const struct judgement
         shortfalls[SHORTFALL_NOISE] = xstrdup(
             "One run has more rows than the other, so only gradients or a loss in float32 could show that they agree. "
             "Dump the backward pass too, or give both runs the same batch.");
-    } else if (judgement->sensitivity >= 1 && !judgement->compares_bits &&
-               !(ends->worst_gradient && ends->worst_gradient->error <= ends->limit)) {
+    } else if (judgement->trace->batch.is_ragged && ends->gradient_error < 0 && ends->is_coarse) {
+        shortfalls[SHORTFALL_NOISE] = xstrdup(
+            "The decoding steps are a small part of what was compared, and in 16 bits an error in them is lost in the "
+            "rest. Dump both runs in float32.");
+    } else if (judgement->sensitivity >= 1 && !judgement->compares_bits && !gradients_vouch(judgement)) {
         buffer_add(&text, STR("At more than one call in ten, the noise is so high that only an error of 100% would "
                               "have been seen."));
         shortfalls[SHORTFALL_NOISE] = with_advice(&text, judgement);

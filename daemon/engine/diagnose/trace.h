@@ -24,6 +24,7 @@ struct call_pair {
 /* What layouts/batches.h found, where the runs cut the batch in different ways. Otherwise all zeros. */
 struct batch_facts {
     bool is_folded, skips_experts;
+    bool is_ragged; /* Its parts differ in size, as a prefill and the decoding steps do. */
     bool is_padded; /* One run has more rows, so their tensors were not compared. */
     const struct value_pair
         *first_outside;            /* Then: the first result of a module that leaves the range of the padded run's. */

@@ -47,12 +47,15 @@ static bool fits_half_precision(const struct value *value)
     return max == floor(max) && min == floor(min);
 }
 
-static struct weight weight_of(const struct value_pair *value)
+/* `coarsest` is the roundoff of the weights before it. In a model of 16 bits, some weights are cast back up, as
+ * adapters are. */
+static struct weight weight_of(const struct value_pair *value, float coarsest)
 {
     const struct value *t = value->target, *g = value->golden;
+    float roundoff = MAX(shared_roundoff(value), fits_half_precision(t) != fits_half_precision(g) ? coarsest : 0);
     struct weight weight = {value,
-                            (float)(value_pair_top(value) * shared_roundoff(value)),
-                            noise_assess_conversion(shared_roundoff(value), value).excess,
+                            (float)(value_pair_top(value) * roundoff),
+                            noise_assess_conversion(roundoff, value).excess,
                             {[FIGURE_TOP] = value_top(g), [FIGURE_ERROR] = value->error}};
 
     /* Independent changes of the elements move a mean by their size over the root of their count. */
@@ -62,7 +65,7 @@ static struct weight weight_of(const struct value_pair *value)
         weight.excess > 1 && weight.excess * weight.tolerance > method.roundoff_after_updates * value_top(g);
     /* One run's float32 weight has been through a coarser dtype, which no update does. */
     weight.figures[FIGURE_ROUNDED] =
-        value_pair_roundoff(value) < method.roundoff_coarse && fits_half_precision(t) != fits_half_precision(g);
+        roundoff < method.roundoff_coarse && fits_half_precision(t) != fits_half_precision(g);
     return weight;
 }
 
@@ -72,6 +75,7 @@ static weight_list list_weights(const struct flow *flow)
     const struct trace *trace = flow->trace;
     enum weight_class best = NEEDS_GRADIENT;
     weight_list weights = {0};
+    float coarsest = 0;
 
     for (uint32_t i = 0; i < trace->value_count && trace->calls[flow->links[i].call].target->phase != PHASE_BACKWARD;
          i++) {
@@ -81,7 +85,8 @@ static weight_list list_weights(const struct flow *flow)
             continue;
         weights.count = own > best ? 0 : weights.count;
         best = own;
-        VECTOR_PUSH(weights, weight_of(&trace->values[i]));
+        coarsest = MAX(own > NEEDS_GRADIENT ? shared_roundoff(&trace->values[i]) : 0, coarsest);
+        VECTOR_PUSH(weights, weight_of(&trace->values[i], coarsest));
     }
     return weights;
 }

@@ -156,6 +156,10 @@ static void add_exact_reason(struct buffer *out, const struct trace *trace, cons
     case EXACT_NO_GRADIENT:
         buffer_printf(out, "its gradient is None in the %s only", candidate->seen_in ? "golden run" : "target");
         break;
+    case EXACT_TIED:
+        buffer_printf(out, "only in the %s does the output layer share its weight with the embedding",
+                      candidate->seen_in ? "target" : "golden run");
+        break;
     case EXACT_IN_PLACE:
         buffer_add(out, pair->golden ? STR("just before this call, only the golden run changes a weight in place")
                                      : STR("only the target changes this weight in place"));
@@ -298,11 +302,14 @@ void candidate_add_details(struct buffer *out, const struct judgement *judgement
     if (candidate->is_from_outcomes)
         buffer_add(out, STR("The outcomes differ, and statistics cannot tell at which call that begins. This is the "
                             "first module to show it.\n"));
+    if (candidate->is_unseen)
+        buffer_printf(out, "That is in %.*s, the first call after it that could be compared.\n",
+                      STR_ARG(trace->calls[seen_at].target->label));
     if (candidate->is_weighting)
         buffer_printf(
             out, "That is in %.*s, over the whole batch. Check how the micro-batches and ranks weight their losses.\n",
             STR_ARG(trace->calls[seen_at].target->label));
-    if (candidate->is_weighting || (candidate->rule && candidate->rule != EXACT_IN_PLACE))
+    if (candidate->is_unseen || candidate->is_weighting || (candidate->rule && candidate->rule != EXACT_IN_PLACE))
         return;
     if (value->content == CONTENT_FLOATS &&
         (cause == CAUSE_OUTPUT || cause == CAUSE_INPUT || cause == CAUSE_PARAMETER || cause == CAUSE_EXTRA_CALL))

@@ -7,6 +7,26 @@ struct chunk {
     uint32_t micro_batch;
 };
 
+/* A backward call without results never ends in the dumper's eyes, and so adopts the next forward pass. A module that
+ * was at the top before, and repeats nothing, shows where that begins. */
+static void find_outermost(struct tree *tree, struct arena *scratch)
+{
+    bool *was_at_top = ARENA_ARRAY(scratch, bool, tree->callee_count),
+         *has_ended = ARENA_ARRAY(scratch, bool, tree->node_count);
+
+    for (size_t i = 0; i < tree->count; i++)
+        tree->order[i]->is_outermost = tree->order[i]->parent == tree->root;
+    for (struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
+        const struct callee *callee = node->call->callee;
+
+        if (!node->in_tree || node->call->phase != PHASE_FORWARD)
+            continue;
+        was_at_top[callee->index] |= node->is_outermost && callee->is_module;
+        if (node->parent->call->phase == PHASE_BACKWARD)
+            node->is_outermost = has_ended[node->parent->index] |= was_at_top[callee->index] && !node->recomputes;
+    }
+}
+
 /* For each node, by index: the nearest backward call around it or itself, and else its ancestor at the top. */
 static const struct node **find_scopes(const struct tree *tree, struct arena *scratch)
 {
@@ -16,7 +36,7 @@ static const struct node **find_scopes(const struct tree *tree, struct arena *sc
         const struct node *node = tree->order[i];
 
         scopes[node->index] =
-            node->parent == tree->root || node->call->phase == PHASE_BACKWARD ? node : scopes[node->parent->index];
+            node->is_outermost || node->call->phase == PHASE_BACKWARD ? node : scopes[node->parent->index];
     }
     return scopes;
 }
@@ -42,6 +62,7 @@ static void join_forward_pass(struct node *node, const struct call *top, struct 
 size_t tree_find_passes(struct tree *tree, size_t chunk_count)
 {
     struct arena scratch = {0};
+    find_outermost(tree, &scratch);
     const struct node **scopes = find_scopes(tree, &scratch);
     struct chunk *chunks = ARENA_ARRAY(&scratch, struct chunk, chunk_count);
     /* A module that was seen inside another is being recomputed if it turns up at the top. */
@@ -56,7 +77,7 @@ size_t tree_find_passes(struct tree *tree, size_t chunk_count)
 
         if (i > 0)
             follow(node, node - 1, node[-1].pass);
-        was_nested[node->call->callee->index] |= phase == PHASE_FORWARD && node->recorded_parent;
+        was_nested[node->call->callee->index] |= phase == PHASE_FORWARD && node->recorded_parent && !node->is_outermost;
         if (phase <= PHASE_BACKWARD && scope->call->phase == PHASE_BACKWARD) {
             if (node_call_index(scope->forward) < i && scope->forward->pass != PASS_BEFORE)
                 follow(node, scope->forward, PASS_BACKWARD);

@@ -133,6 +133,13 @@ struct gain gain_of_root(const struct gain_facts *f)
     return f->is_backward ? (struct gain){.factor = 3, .degree = 3} : GAIN_NONE;
 }
 
+/* Its largest results come from the smallest elements, whose errors are small only beside the largest. */
+struct gain gain_of_inverse_root(const struct gain_facts *f)
+{
+    return f->is_backward ? gain_of_root(f)
+                          : (struct gain){.factor = f->x.min > 0 ? MIN(sqrt(f->x.max / f->x.min), 8) : 1};
+}
+
 struct gain gain_of_logarithm(const struct gain_facts *f)
 {
     return f->is_backward ? gain_of_root(f) : (struct gain){.factor = 1 / f->result.rms};

@@ -39,7 +39,7 @@ struct gain op_gain(const struct gain_facts *facts);
 
 /* A formula may leave `degree` and `terms` at 0 for the usual ones. */
 gain_formula gain_of_addition, gain_of_product, gain_of_division, gain_of_reciprocal, gain_of_power, gain_of_root,
-    gain_of_sum, gain_of_running_sum, gain_of_mean, gain_of_all_reduce, gain_of_lookup, gain_of_spread,
-    gain_of_normalisation, gain_of_softmax, gain_of_loss, gain_of_attention, gain_of_exponential, gain_of_logarithm,
-    gain_of_periodic, gain_of_arcsine, gain_of_saturation, gain_of_smooth, gain_of_kink, gain_of_step,
-    gain_of_selection, gain_of_fused, gain_of_solver;
+    gain_of_inverse_root, gain_of_sum, gain_of_running_sum, gain_of_mean, gain_of_all_reduce, gain_of_lookup,
+    gain_of_spread, gain_of_normalisation, gain_of_softmax, gain_of_loss, gain_of_attention, gain_of_exponential,
+    gain_of_logarithm, gain_of_periodic, gain_of_arcsine, gain_of_saturation, gain_of_smooth, gain_of_kink,
+    gain_of_step, gain_of_selection, gain_of_fused, gain_of_solver;

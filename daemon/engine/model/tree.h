@@ -42,6 +42,7 @@ struct node {
     enum node_type type : 8;
     enum evidence parent_evidence : 8; /* A call whose parent is absent stands at the top. */
     bool is_dumped, is_listed, in_tree;
+    bool is_outermost; /* No module made it, whatever its parent is. Set with `pass`. */
 
     /* The rest serves graphs. */
     uint8_t verdict, overflow; /* An enum verdict, and an enum overflow_level. */

@@ -142,7 +142,9 @@ static struct step_fit fit_of(const struct glimpse *ours, const struct run_part 
     struct glimpse theirs = glimpse_step(step);
 
     return (struct step_fit){glimpses_distance(ours, &theirs),
-                             ours->takes_integers && marks_agree(&ours->input, &theirs.input)};
+                             ours->input.count == theirs.input.count &&
+                                 fabs(ours->output.stats[STAT_NORM] / theirs.output.stats[STAT_NORM] - 1) < 0.005 &&
+                                 fabs(ours->output.stats[STAT_MEAN] / theirs.output.stats[STAT_MEAN] - 1) < 0.1};
 }
 
 int64_t steps_find_shift(const struct run *runs)
@@ -160,14 +162,20 @@ int64_t steps_find_shift(const struct run *runs)
         if (steps.items[i].number == first->number)
             namesake = fit_of(&ours, &steps.items[i]);
 
-    double least = namesake.has_same_data ? namesake.distance / 4 : namesake.distance;
-    for (size_t i = 0; least > same && i < MIN(steps.count, STEPS_SEARCHED_MAX); i++) {
+    struct step_fit nearest = {INFINITY, false};
+    double runner_up = INFINITY;
+    for (size_t i = 0; namesake.distance > same && i < MIN(steps.count, STEPS_SEARCHED_MAX); i++) {
         struct step_fit fit = fit_of(&ours, &steps.items[i]);
 
-        if (fit.distance < least && fit.distance < (fit.has_same_data ? near : same)) {
+        runner_up = MIN(runner_up, MAX(fit.distance, nearest.distance));
+        if (fit.distance < nearest.distance) {
             best = &steps.items[i];
-            least = fit.distance;
+            nearest = fit;
         }
     }
-    return best ? best->number - first->number : 0;
+    bool is_clear =
+        nearest.distance < same || (isfinite(runner_up) && nearest.distance < runner_up / 2) || nearest.has_same_data;
+    if (!is_clear || nearest.distance > near || (namesake.has_same_data && !nearest.has_same_data))
+        return 0;
+    return best->number - first->number;
 }

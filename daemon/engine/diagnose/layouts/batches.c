@@ -10,7 +10,8 @@ struct folded_runs {
     const struct assembly *target;
     double copies, passes, divisor; /* The target's over the golden run's. */
     float roundoff;                 /* The coarsest so far. */
-    bool is_target_packed;
+    double rows;                    /* In the golden run's batch, over those in the target's. */
+    const struct call_pair *first_module;
 };
 
 static struct folded_runs runs_of(struct trace *trace, struct arena *arena, const struct assembly *target,
@@ -59,6 +60,11 @@ static double scale_seen(const struct trace *trace)
     return count ? median_of(ratios, count) : NAN;
 }
 
+static bool is_in_backward_pass(const struct assembly *target, const struct call_pair *pair)
+{
+    return assembly_call(target, pair->target)->node->pass == PASS_BACKWARD;
+}
+
 void batches_remove_scale(struct trace *trace, struct arena *arena, const struct assembly *target,
                           const struct assembly *golden)
 {
@@ -69,20 +75,38 @@ void batches_remove_scale(struct trace *trace, struct arena *arena, const struct
     double scale = runs.divisor * nearest(factors, ARRAY_LEN(factors), scale_seen(trace) / runs.divisor);
 
     for (const struct call_pair *pair = trace->calls; scale != 1 && pair < trace->calls + trace->call_count; pair++) {
-        for (uint32_t i = 0; pair->target->phase != PHASE_FORWARD && i < pair->value_count; i++) {
+        /* The calls inside a backward function are listed as forward ones, and take values of both passes. */
+        bool is_inside = pair->target->phase == PHASE_FORWARD, takes_gradient = false;
+
+        for (uint32_t i = 0; (!is_inside || is_in_backward_pass(target, pair)) && i < pair->value_count; i++) {
             struct value_pair *value = &trace->values[pair->first_value + i];
 
-            if (value->content == CONTENT_FLOATS)
+            if (value->content != CONTENT_FLOATS || !value->golden)
+                continue;
+            bool is_gradient =
+                !is_inside ||
+                (value->is_output
+                     ? takes_gradient
+                     : nearest((double[]){1, scale}, 2, value_rms(value->target) / value_rms(value->golden)) == scale);
+            if (is_gradient)
                 value_pair_measure_scaled(value, arena, &pair->target->values[i], value->golden, value->scale * scale);
+            takes_gradient |= is_gradient;
         }
     }
 }
 
-static bool is_partial(const struct split *split)
+static struct folded_value folded_of(const struct split *split)
 {
     const struct node *lead = split->group->lead;
 
-    return lead->source->folding->calls[lead->index].values[split->index].is_partial;
+    return lead->source->folding->calls[lead->index].values[split->index];
+}
+
+static double part_count(const struct split *split)
+{
+    const struct folding *folding = split->group->lead->source->folding;
+
+    return (double)(folding->copy_count * folding->pass_count);
 }
 
 /* Measures the target as if it had the golden value's shape, and its Norm and Mean were that many times as large. */
@@ -112,34 +136,46 @@ static void settle_number(const struct folded_runs *runs, struct value_pair *val
         value_pair_set_aside(value);
 }
 
-/* Padding adds rows to a tensor, so its range can only grow. */
-static bool leaves_range(const struct folded_runs *runs, const struct value_pair *value)
+/* Padding adds rows to a tensor, so its range can only grow. The first module sees the same tokens either way. */
+static bool leaves_range(const struct folded_runs *runs, const struct call_pair *pair, const struct value_pair *value)
 {
-    const struct value *packed = runs->is_target_packed ? value->target : value->golden,
-                       *padded = runs->is_target_packed ? value->golden : value->target;
+    const struct value *packed = runs->rows > 1 ? value->target : value->golden,
+                       *padded = runs->rows > 1 ? value->golden : value->target;
+    double above = packed->max - padded->max, below = padded->min - packed->min;
+    double gap = pair == runs->first_module ? MAX(fabs(above), fabs(below)) : MAX(above, below);
 
-    return !value->is_mask && MAX(packed->max - padded->max, padded->min - packed->min) >
-                                  method.margin * runs->roundoff * value_pair_top(value);
+    return !value->is_mask && gap > method.margin * runs->roundoff * value_pair_top(value);
+}
+
+/* Whether one run's parts hold copies of a tensor that the other's hold, or should hold, as one. */
+static bool are_repeated(const struct split_pair *parts, double ratio)
+{
+    bool ours = folded_of(&parts->target).is_copy, theirs = folded_of(&parts->golden).is_copy;
+
+    return ours != theirs &&
+           (ours ? ratio == part_count(&parts->target)
+                 : ratio * part_count(&parts->golden) == 1 || ratio * part_count(&parts->target) == 1);
 }
 
 /* The counts differ where parts hold copies, sums or padding. */
 static void settle_counts(const struct folded_runs *runs, const struct call_pair *pair, struct value_pair *value,
-                          bool is_optimizer)
+                          const struct split_pair *parts, bool is_optimizer)
 {
     struct batch_facts *batch = &runs->trace->batch;
     double ratio = (double)value->golden->form->count / (double)value->target->form->count;
-    bool is_module = call_is_module(pair->target),
-         are_floats = value->content == CONTENT_FLOATS && ratio > 0 && isfinite(ratio);
+    bool are_floats = value->content == CONTENT_FLOATS && ratio > 0 && isfinite(ratio);
 
-    if (batch->is_padded && are_floats && is_module && pair->target->phase == PHASE_BACKWARD) {
-        measure_reshaped(runs, value, 1, 1 / ratio); /* The gradient of padding is zero. */
-        return;
-    }
-    if (batch->is_padded && are_floats && is_module && value->is_output && !batch->first_outside &&
-        leaves_range(runs, value))
+    if (batch->is_padded && are_floats && call_is_module(pair->target) && pair->target->phase == PHASE_FORWARD &&
+        value->is_output && !batch->first_outside && leaves_range(runs, pair, value))
         batch->first_outside = value;
-    if (are_floats && is_optimizer && value->golden->form->shape.dims > 1 && ratio * runs->copies == 1)
+    if (batch->is_padded && are_floats && pair->target->phase == PHASE_BACKWARD && fabs(ratio / runs->rows - 1) < 1e-9)
+        measure_reshaped(runs, value, 1, 1 / ratio); /* The gradient of padding is zero. */
+    else if (are_floats && is_optimizer && value->golden->form->shape.dims > 1 && ratio * runs->copies == 1)
         measure_reshaped(runs, value, sqrt(ratio), 1); /* Each rank should have had the golden tensor. */
+    else if (are_floats && pair->target->phase == PHASE_FORWARD &&
+             (are_repeated(parts, ratio) ||
+              (pair == runs->first_module && folded_of(&parts->target).is_copy && !folded_of(&parts->golden).is_copy)))
+        measure_reshaped(runs, value, sqrt(ratio), 1);
     else
         value_pair_set_aside(value);
 }
@@ -154,12 +190,14 @@ static bool takes_data(const struct trace *trace, const struct call_pair *pair)
 }
 
 /* Sizes follow the part, and so does the way in which its loss is weighted. The loss and the gradients check that. */
-static bool follows_the_cut(const struct call_pair *pair, const struct value_pair *argument)
+static bool follows_the_cut(const struct folded_runs *runs, const struct call_pair *pair,
+                            const struct value_pair *argument)
 {
     enum scalar_kind kind = argument->target->form->scalar.kind;
 
-    return kind == SCALAR_INTEGER || pair->target->values->form->count == 1 ||
-           (kind == SCALAR_TEXT && call_has(pair->target, OP_LOSS));
+    if (pair->target->values->form->count == 1)
+        return runs->copies != 1 || runs->passes != 1;
+    return kind == SCALAR_INTEGER || (kind == SCALAR_TEXT && call_has(pair->target, OP_LOSS));
 }
 
 static bool is_in_expert(const struct trace *trace, const struct call_pair *pair)
@@ -182,15 +220,15 @@ static void settle_call(struct folded_runs *runs, const struct call_pair *pair, 
         if (!value->golden)
             continue;
         runs->roundoff = MAX(runs->roundoff, shared_roundoff(value));
-        bool is_unfit = is_skipped || is_partial(&parts->target) || is_partial(&parts->golden);
+        bool is_unfit = is_skipped || folded_of(&parts->target).is_partial || folded_of(&parts->golden).is_partial;
         if (value->content == CONTENT_OTHER)
-            value->golden = is_unfit || follows_the_cut(pair, value) ? NULL : value->golden;
+            value->golden = is_unfit || follows_the_cut(runs, pair, value) ? NULL : value->golden;
         else if (is_unfit ||
                  (value->content == CONTENT_INTEGERS && (!takes_data(trace, pair) || value->target->form->count == 1)))
             value_pair_set_aside(value);
         else if (value->gap == GAP_COUNT && value->target->place->section != SECTION_PARAMETERS &&
                  value->target->place->section != SECTION_GRADIENTS)
-            settle_counts(runs, pair, value, is_optimizer);
+            settle_counts(runs, pair, value, parts, is_optimizer);
         else if (value->gap == GAP_MEASURED && !value->target->form->shape.dims)
             settle_number(runs, value, value == trace->batch.loss);
         else if (is_optimizer && call_has(pair->target, OP_DIVIDES) && !value->is_output && runs->divisor != 1)
@@ -213,12 +251,12 @@ static const struct value_pair *find_loss(const struct trace *trace)
 }
 
 /* The first tensor that the first module takes. */
-static struct value_pair *find_batch(const struct trace *trace)
+static const struct value_pair *find_batch(const struct trace *trace, const struct call_pair **module)
 {
-    for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)
-        for (uint32_t i = 0; call_is_module(pair->target) && i < pair->value_count; i++)
-            if (pair->target->values[i].form->count && trace->values[pair->first_value + i].golden)
-                return &trace->values[pair->first_value + i];
+    for (*module = trace->calls; *module < trace->calls + trace->call_count; ++*module)
+        for (const struct value_pair *value = call_values(trace, *module); value < call_end(trace, *module); value++)
+            if (call_is_module((*module)->target) && value->target->form->count && value->golden)
+                return value;
     return NULL;
 }
 
@@ -231,14 +269,17 @@ void batches_settle(struct trace *trace, struct arena *arena, const struct whole
                     const struct assembly *target, const struct assembly *golden)
 {
     struct folded_runs runs = runs_of(trace, arena, target, golden);
-    struct value_pair *batch = find_batch(trace);
+    const struct value_pair *batch = find_batch(trace, &runs.first_module);
+    const struct split_pair *parts = batch ? &wholes->items[value_index(trace, batch)].relation.parts : NULL;
     bool sizes_differ = batch && batch->gap == GAP_COUNT;
 
     trace->batch.is_folded = true;
+    trace->batch.is_ragged = parts && (folded_of(&parts->target).is_ragged || folded_of(&parts->golden).is_ragged);
     trace->batch.loss = find_loss(trace);
     /* More rows of the same length are no padding, but other data. */
-    trace->batch.is_padded = sizes_differ && last_size(batch->target) != last_size(batch->golden);
-    runs.is_target_packed = sizes_differ && batch->target->form->count < batch->golden->form->count;
+    trace->batch.is_padded =
+        sizes_differ && (trace->batch.is_ragged || last_size(batch->target) != last_size(batch->golden));
+    runs.rows = sizes_differ ? (double)batch->golden->form->count / (double)batch->target->form->count : 1;
     if (sizes_differ && !trace->batch.is_padded)
         return;
     for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)
@@ -265,5 +306,8 @@ struct unfolded_call batches_find_part(const struct node *member, const struct v
                        fabs(MIN(above, below)) < MAX(above, below) / 20))
             part = below > above ? folded->of_min : folded->of_max;
     }
-    return part ? *part : call->first;
+    /* A prefill computes what the start of one pass does, so the steps after it are the likelier. */
+    bool is_decoding = value && index < member->call->value_count && call->values[index].is_ragged &&
+                       member->pass == PASS_FORWARD && !member->backward && call->second.label.len;
+    return is_decoding ? call->second : part ? *part : call->first;
 }
