@@ -65,7 +65,8 @@ def test_a_backward_kernel_has_the_backward_gain_of_its_operation(diagnose, api,
 
 def test_the_example_is_traced_to_its_line(cli):
     text = cli("diagnose", "-tp", EXAMPLES / "target", "-gp", EXAMPLES / "golden", status=3).stdout
-    assert text.startswith("diverged: the runs differ by more than rounding.\nWeights: same. Batch: same.\n")
+    assert text.startswith("diverged: the runs differ by more than rounding.\nLoss: ")
+    assert "\nWeights: same. Batch: same.\n" in text
     assert "First suspect: Tensor.__mul__.0.forward (rank 0, step 0)\n  module  block.attn\n" in text
     assert "train.py:26: weights = F.softmax(" in text and "the argument is 1.0 against 0.25" in text
     assert len(text.splitlines()) <= 24
@@ -101,7 +102,7 @@ def test_a_suspect_has_its_place_its_numbers_and_a_dumper_configuration(diagnose
     (suspect,) = answer["suspects"]
     assert (suspect["module"], suspect["rank"], suspect["step"]) == ("layers.2", 0, 0)
     assert suspect["source"] == f"/home/user/model.py:{suspect['position'] + 1}: y = Functional.gelu(x)"
-    assert suspect["error"] == pytest.approx(0.2, abs=0.01) and suspect["noise"] < 0.004
+    assert suspect["error"] == pytest.approx(0.25, abs=0.01) and suspect["noise"] < 0.004
     assert suspect["details"] == ["Max, Min and Norm are all 1.25 times the golden run's."]
     assert (suspect["spread"], answer["inheriting_calls"]) == ("1 of 4 calls of Functional.gelu", 11)
     config = json.loads(answer["dumper_config"])
@@ -119,13 +120,13 @@ def test_the_dumper_configuration_names_a_rank_only_if_the_ranks_own_folder_does
     assert json.loads(json.loads(done.stdout)["dumper_config"])["rank"] == ranks
 
 
-def test_the_source_is_the_users_own_line_with_the_librarys_beside_it(diagnose):
+def test_the_source_is_the_models_line_with_the_users_own_beside_it(diagnose):
     target = Run(faults={GELU: 2}).train()
     files = ["/env/site-packages/torch/nn/functional.py", "/env/site-packages/models/llama.py", "/home/user/train.py"]
     target.stacks[GELU] = [frame(line, file=file) for line, file in enumerate(files)]
     (suspect,) = diagnose(target)["suspects"]
-    assert suspect["source"] == f"{files[2]}:2: y = f(x)"
-    assert suspect["details"][-1] == f"Inside a library, the call is at {files[1]}:1: y = f(x)"
+    assert suspect["source"] == f"{files[1]}:1: y = f(x)"
+    assert suspect["details"][-1] == f"Your own code reaches it from {files[2]}:2: y = f(x)"
 
 
 def test_a_damaged_stack_file_is_named_where_the_source_line_would_be(cli, tmp_path):
@@ -303,8 +304,9 @@ def test_a_fault_shows_under_a_loss_scale(diagnose):
     assert charged(diagnose(Run("float16", {op: 1.02}).train(scale=1024.0))) == [(op, "output")]
 
 
-def test_weights_may_drift_after_the_first_step_but_not_far(diagnose):
-    assert diagnose(Run(faults={"layers.1.up.weight": 1.01}).train(), step=3)["verdict"] == "match"
+def test_weights_may_not_drift_after_steps_that_agreed(diagnose):
+    suspect = diagnose(Run(faults={"layers.1.up.weight": 1.1}).train(), step=3)["suspects"][0]
+    assert (suspect["module"], suspect["kind"]) == ("layers.1.up", "parameter")
     assert diagnose(Run(faults={"layers.1.up.weight": 1.5}).train(), step=3)["weights"] == "different"
 
 
@@ -341,7 +343,7 @@ def max_off(leaf):
         ("Torch.matmul", [1, 1 / 8], False, "diverged"),
         ("Torch.matmul", [10, 1], False, "inconclusive"),
         ("Torch.cos", [1], False, "diverged"),
-        ("Torch.cos", [100], False, "inconclusive"),
+        ("Torch.cos", [100], False, "diverged"),  # Such angles need more than 16 bits.
         ("Torch.round", [1], False, "inconclusive"),
         ("Functional.gelu", [1], True, "diverged"),
         ("Functional.relu", [1], True, "inconclusive"),

@@ -249,7 +249,7 @@ def test_equal_xor_checksums_say_what_they_cannot_see(cli, diagnose):
 
 def test_an_xor_dumps_loss_is_compared_as_a_number(diagnose):
     answer = diagnose(edited(Run(faults={LOSS: 3}).train(), xor), edited(Run().train(), xor))
-    assert (answer["suspects"][0]["op"], answer["suspects"][0]["error"]) == (LOSS, pytest.approx(2 / 3))
+    assert (answer["suspects"][0]["op"], answer["suspects"][0]["error"]) == (LOSS, pytest.approx(2))
 
 
 def test_xor_checksums_tell_nothing_across_dtypes_or_against_other_summaries(diagnose):

@@ -107,7 +107,7 @@ def test_an_extra_call_of_a_module_shifts_none_of_its_later_calls(cli, tmp_path)
 
 
 def test_the_table_pairs_the_apis_of_modules_that_were_renamed(cli, tmp_path):
-    for side, path, number in (("target", "module.fc", 3), ("golden", "fc", 0)):
+    for side, path, number in (("target", "dense", 3), ("golden", "fc", 0)):
         inner = call(f"Functional.linear.{number}.forward", passing())
         write_tree(tmp_path / side, call(f"Module.{path}.Linear.forward.0", passing(), inner))
 

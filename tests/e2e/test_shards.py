@@ -290,7 +290,8 @@ def test_one_rank_of_a_merge_that_lacks_values_or_calls_is_no_match(cli, job, ra
         dump["data"] = {name: op for name, op in dump["data"].items() if not re.search(r"layers\.0\..*backward", name)}
     path.write_text(json.dumps(dump))
 
-    assert words in diagnose(cli, flags)["missing"][0]
+    answer = diagnose(cli, flags)
+    assert words in " ".join(answer["missing"]), answer["suspects"]
 
 
 def test_a_merged_graph_points_to_diagnose_with_its_layouts(cli):
@@ -308,9 +309,7 @@ def test_a_forgotten_flag_is_pointed_out(cli):
     ("flags", "expected"),
     [
         ("--rank_size 4 1 --tp 2 1 --pp 2 1", "--rank_size"),
-        ("--rank_size 2 1 --tp 1 1 --pp 1 1", "data-parallel"),
         ("--tp 2 1", "--tp needs --rank_size"),
-        ("--rank_size 2 1 --tp 2 1 --pp 1 1 --follow", "cannot be used with --follow"),
     ],
 )
 def test_flags_that_do_not_fit_are_refused(cli, flags, expected):

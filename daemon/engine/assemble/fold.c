@@ -55,8 +55,9 @@ static uint64_t *find_places(struct arena *arena, const struct tree *tree)
                                                               : is_after           ? NO_INDEX
                                                                                    : node->micro_batch + 1);
             *turn = (struct turn){scope, turn->scope == scope ? turn->count + 1 : 0};
-            places[node->index] = call->phase == PHASE_GRADIENTS
-                                      ? str_hash(call->callee->label)
+            /* The dumper loses track of where a backward call lies. */
+            places[node->index] = call->phase == PHASE_GRADIENTS || (call->phase == PHASE_BACKWARD && node->forward)
+                                      ? str_hash(call->callee->label) + call->phase
                                       : mix(places[caller->index], str_hash(call->callee->label),
                                             turn->count << 8 | call->phase << 1 | is_after);
         }
@@ -150,6 +151,8 @@ static struct dump *create_dump(struct folder *folder, const struct dump *first,
         const struct slot *forward_slot = forward ? folder->by_node[forward->index] : NULL;
 
         slot->call.number = forward_slot ? forward_slot->call.number : slot->call.number;
+        slot->sums.is_incomplete = slot->first->pass == PASS_BACKWARD && slot->call.phase == PHASE_FORWARD &&
+                                   slot->sums.part_count < folder->folding->copy_count * folder->folding->pass_count;
         slot->call.values = value_sums_finish(&slot->sums, forward_slot ? &forward_slot->sums : NULL, &forms);
         slot->folded.values = slot->sums.folded;
         slot->index = (uint32_t)dump->call_count++;

@@ -19,7 +19,7 @@ void value_sums_init(struct value_sums *sums, struct arena *arena, struct arena 
 {
     *sums = (struct value_sums){first, arena_copy(arena, first->values, first->value_count * sizeof *first->values),
                                 ARENA_ARRAY(arena, struct folded_value, first->value_count),
-                                ARENA_ARRAY(scratch, struct value_sum, first->value_count), 1};
+                                ARENA_ARRAY(scratch, struct value_sum, first->value_count), .part_count = 1};
     for (size_t i = 0; i < first->value_count; i++) {
         sums->values[i].details = NULL;
         sums->sums[i] = sum_of(&first->values[i]);
@@ -174,7 +174,8 @@ const struct value *value_sums_finish(struct value_sums *sums, const struct valu
         if (!whole->form->count || whole->place->section == SECTION_PARAMETERS ||
             whole->place->section == SECTION_GRADIENTS)
             continue;
-        sums->folded[i].is_partial |= sums->part_count > 1 && is_gradient_of_copies(whole, forward);
+        sums->folded[i].is_partial |=
+            sums->is_incomplete || (sums->part_count > 1 && is_gradient_of_copies(whole, forward));
         sums->folded[i].is_copy = sums->part_count > 1 && !sum->differs;
         if (sum->differs && !whole->form->shape.dims) {
             /* A single number, such as a loss, stays one: the mean of the parts'. */

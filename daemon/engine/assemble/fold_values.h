@@ -9,6 +9,7 @@ struct value_sums {
     struct folded_value *folded;
     struct value_sum *sums;
     uint32_t part_count;
+    bool is_incomplete; /* Some parts of it have gone elsewhere. */
 };
 
 void value_sums_init(struct value_sums *sums, struct arena *arena, struct arena *scratch, const struct call *first);

@@ -95,6 +95,15 @@ bool glimpses_fit(const struct glimpse *a, const struct glimpse *b)
     return a->input.shape == b->input.shape;
 }
 
+bool glimpses_differ_in_batch(const struct glimpse *a, size_t a_slices, const struct glimpse *b, size_t b_slices)
+{
+    uint64_t ours = a->input.count, theirs = b->input.count;
+    bool is_sliced = !a->takes_integers && ours != theirs &&
+                     (ours * a_slices == theirs || ours == theirs * b_slices || ours * a_slices == theirs * b_slices);
+
+    return a->input.shape != b->input.shape && !is_sliced;
+}
+
 double glimpses_distance(const struct glimpse *a, const struct glimpse *b)
 {
     double gap = 0, size = 0;

@@ -34,5 +34,7 @@ bool marks_agree(const struct tensor_mark *a, const struct tensor_mark *b);
 bool glimpses_share_weights(const struct glimpse *a, const struct glimpse *b);
 /* Whether their first input and their weights have the same shapes. */
 bool glimpses_fit(const struct glimpse *a, const struct glimpse *b);
+/* Whether their first inputs differ by more than that many tensor-parallel ranks can slice a tensor of floats. */
+bool glimpses_differ_in_batch(const struct glimpse *a, size_t a_slices, const struct glimpse *b, size_t b_slices);
 /* How far apart the elements of their weights are, relative to their size. Infinite if none have one shape. */
 double glimpses_distance(const struct glimpse *a, const struct glimpse *b);

@@ -83,13 +83,16 @@ void step_settle(struct step_records first, struct step_records before, struct s
 {
     struct arena arena = {0};
 
-    if (before.count && !has_findings(before))
-        updates_check(before, step, accept);
+    bool is_sound = !has_findings(step);
+
     /* What a golden run shows in this step explains replicas that differ in it. */
-    if (step.count > 1 && !(has_findings(step) && step.items->figures.has_golden)) {
+    if (step.count > 1 && (is_sound || !step.items->figures.has_golden)) {
         comm_meetings_find(&arena, logs_of(&arena, step), step.count);
         step.items->figures.replicated_tensors = replicas_check(first, step, accept);
     }
+    /* Replicas that have come apart say more than the update that did it. */
+    if (before.count && !has_findings(before) && is_sound != has_findings(step))
+        updates_check(before, step, accept);
     bool is_done_with = before.items != first.items && !has_findings(before);
     for (size_t i = 0; i < before.count; i++) {
         record_drop_weights(&before.items[i]);

@@ -225,6 +225,7 @@ static char *check_backward(const struct coverage *side)
     const struct call *first = NULL;
     struct arena arena = {0};
     struct map paired;
+    size_t weights[GRAD_TRUE + 1] = {0};
     size_t count = 0, gradients[2] = {0}; /* Without a partner, and with one. */
 
     map_init(&paired, &arena, 0);
@@ -232,6 +233,8 @@ static char *check_backward(const struct coverage *side)
         const struct call *call = &side->dump->calls[i];
         uint32_t key[] = {call->callee->index, call->number};
 
+        for (size_t k = 0; call_is_module(call) && k < call->value_count; k++)
+            weights[call->values[k].form->requires_grad] += call->values[k].place->section == SECTION_PARAMETERS;
         gradients[side->is_paired[i]] += call->phase == PHASE_GRADIENTS;
         if (call_is_module(call) && call->phase == PHASE_FORWARD && side->is_paired[i])
             map_put_copy(&paired, STR_BYTES(key), NULL);
@@ -240,8 +243,9 @@ static char *check_backward(const struct coverage *side)
             first = count++ ? first : call;
     }
     arena_free(&arena);
-    /* If all gradients are there, one run merely goes back further, as for an input that needs a gradient. */
-    if (count <= method.tail_calls || (gradients[true] && !gradients[false]))
+    /* If all gradients are there, one run merely goes back further through frozen modules, as checkpointing does. */
+    if (count <= method.tail_calls ||
+        (weights[GRAD_FALSE] && weights[GRAD_TRUE] && gradients[true] && !gradients[false]))
         return NULL;
     return xasprintf("%zu modules have a backward call only in the %s, first %.*s. Dump the same part of the step in "
                      "both runs, to its end.",

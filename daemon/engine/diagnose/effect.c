@@ -141,8 +141,11 @@ void blame_by_outcomes(struct walk *walk)
     /* Updates, changed selections and what the user excuses drive healthy runs apart too. */
     bool is_excused = walk->candidates.count > walk->cause_count || judgement->census.healthy_error >= 0 ||
                       judgement->drift.is_updated || judgement->first_flip != NO_INDEX;
-    bool are_far_apart = !is_excused && MAX(judgement->ends.result_error, judgement->ends.gradient_error) >
-                                            method.outcome_excess * judgement->ends.limit;
+    const struct ends *ends = &judgement->ends;
+    /* The last tensor of a dump that has no loss may be all noise, and so may a few gradients. */
+    float error =
+        MAX(ends->result_is_loss ? ends->result_error : 0, judgement->parameter_count ? ends->gradient_error : 0);
+    bool are_far_apart = !is_excused && error > method.outcome_excess * ends->limit;
 
     if (first && (first->rule || first->is_withdrawn || first->is_accepted ||
                   (first->cause != CAUSE_OUTPUT && first->cause != CAUSE_INPUT)))

@@ -483,7 +483,7 @@ struct judgement trace_judge(struct arena *arena, const struct trace *trace, con
                                   .first_flip = NO_INDEX};
     struct walk walk = {.arena = arena, .trace = trace, .flow = &judgement.flow, .judgement = &judgement};
 
-    judgement.ends = ends_measure(&judgement.flow, judgement.census.roundoff);
+    judgement.ends = ends_measure(&judgement.flow, MAX(judgement.census.roundoff, trace->quantised_noise));
     if (trace->golden)
         compare_with_golden(&walk);
     if (!trace->golden || (!walk.cause_count && judgement.ends.nonfinite_uncompared))

@@ -24,7 +24,8 @@ static char *check_finite(const struct judgement *judgement)
 /* Ends a text with the ways to less noise that these dumps have not taken. */
 static char *with_advice(struct buffer *text, const struct judgement *judgement)
 {
-    bool has_healthy_run = judgement->census.healthy_error >= 0;
+    bool has_healthy_run =
+        judgement->census.healthy_error > judgement->trace->quantised_noise || judgement->census.healthy_error == 0;
 
     if (judgement->options.follows_a_step && judgement->drift.typical > method.roundoff_after_updates)
         buffer_printf(text,
@@ -82,9 +83,37 @@ static void check_ends(char *shortfalls[SHORTFALL_COUNT], const struct judgement
     }
 }
 
+/* Without modules nothing is folded or merged, so a run that does in parts what the other does at once seems to read
+ * other data. */
+static char *check_parts(const struct judgement *judgement)
+{
+    const struct trace *trace = judgement->trace;
+    const struct candidate *first = judgement->candidates;
+
+    if (judgement->census.has_modules || !judgement->candidate_count || trace->values[first->value].gap != GAP_COUNT)
+        return NULL;
+    const struct value_pair *value = &trace->values[first->value];
+    double ours = (double)value->target->form->count, theirs = (double)value->golden->form->count;
+    bool is_smaller = ours < theirs, is_part = fmod(MAX(ours, theirs), MIN(ours, theirs)) == 0;
+    size_t calls = is_smaller ? trace->call_count : trace->golden->call_count,
+           other_calls = is_smaller ? trace->golden->call_count : trace->call_count;
+
+    if (!is_part || value->is_output ||
+        !(2 * calls > 3 * other_calls || (is_smaller && judgement->options.rank_count > 1)) ||
+        first->start > trace->call_count / 4)
+        return NULL;
+    return xasprintf("%.*s takes the shape %.*s against %.*s, so the runs seem to be split in different ways. Dump "
+                     "both at level mix, "
+                     "whose modules show how.",
+                     STR_ARG(trace->calls[first->call].target->label), STR_ARG(value->target->form->shape_label),
+                     STR_ARG(value->golden->form->shape_label));
+}
+
 void shortfalls_find(char *shortfalls[SHORTFALL_COUNT], const struct judgement *judgement)
 {
     shortfalls[SHORTFALL_MISFIT] = coverage_misfit(judgement->trace, judgement->census.compared_calls);
+    if (!shortfalls[SHORTFALL_MISFIT])
+        shortfalls[SHORTFALL_MISFIT] = check_parts(judgement);
     if (shortfalls[SHORTFALL_MISFIT])
         return;
     shortfalls[SHORTFALL_VALUES] = coverage_of_values(judgement);

@@ -5,6 +5,7 @@
 #include "engine/diagnose/judge.h"
 #include "engine/diagnose/layouts/batches.h"
 #include "engine/diagnose/layouts/hand_over.h"
+#include "engine/diagnose/quantised.h"
 #include "engine/diagnose/updates.h"
 #include "engine/formats/format.h"
 
@@ -247,6 +248,8 @@ static bool judge(struct unit_runs *unit, struct unit_record **records, struct e
     compare(unit, SIDE_TARGET, sink->take_rank ? NULL : arena, *records);
     if (unit->unit->ranks[SIDE_HEALTHY] && !add_healthy_errors(unit, err))
         return false;
+
+    trace_allow_for_quantisation(&target->trace);
 
     struct handing handing = {arena,      &target->assembly, &golden->assembly, &target->wholes,
                               job->meter, load_with_modules, .records = records};

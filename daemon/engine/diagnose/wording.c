@@ -435,6 +435,9 @@ void unit_note_add(struct buffer *out, const struct judgement *judgement, enum u
                             "the outcomes."));
     else if (note == UNIT_NOTE_PADDING && judgement->trace->batch.skips_experts)
         buffer_add(out, STR("The ranks hold different experts, which are judged by the layer around them."));
+    else if (note == UNIT_NOTE_QUANTISED && judgement->trace->quantised_noise > 0)
+        buffer_printf(out, "Only one run has quantised modules, whose results are granted a noise of %s.",
+                      PERCENT_TEXT(judgement->trace->quantised_noise));
     else if (note == UNIT_NOTE_UNUSED_ROWS && judgement->first_unused != NO_INDEX)
         buffer_printf(out,
                       "The forward values differ from %.*s on, but the outcomes agree: the difference lies in rows "

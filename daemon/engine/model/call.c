@@ -150,6 +150,9 @@ static unsigned find_roles(struct str name)
         {STR_INIT("ColumnParallelLinear"), CALLEE_COLUMN_PARALLEL},
         {STR_INIT("RowParallelLinear"), CALLEE_ROW_PARALLEL},
         {STR_INIT("experts"), CALLEE_EXPERT},
+        {STR_INIT("8bit"), CALLEE_8_BITS},
+        {STR_INIT("FP8Linear"), CALLEE_8_BITS},
+        {STR_INIT("QuantLinear"), CALLEE_4_BITS},
         {STR_INIT("4bit"), CALLEE_4_BITS},
         {STR_INIT("Int4"), CALLEE_4_BITS},
     };

@@ -114,7 +114,8 @@ enum callee_role {
     CALLEE_COLUMN_PARALLEL = 1 << 2, /* Each tensor-parallel rank computes a slice of its output, */
     CALLEE_ROW_PARALLEL = 1 << 3,    /* or takes a slice of its input. */
     CALLEE_EXPERT = 1 << 4,          /* Data-parallel ranks may hold different ones. */
-    CALLEE_4_BITS = 1 << 5,          /* Its weight is quantised that far. */
+    CALLEE_8_BITS = 1 << 5,          /* Its weight is quantised that far, */
+    CALLEE_4_BITS = 1 << 6,          /* or that far. */
 };
 
 /* Whether it has any of the traits. */

@@ -1,4 +1,5 @@
 #include "engine/overflow/overflow_scan.h"
+#include "engine/infer/garbage.h"
 
 struct sighting {
     const struct call *call; /* NULL for none. */
@@ -20,8 +21,11 @@ static void inspect(struct sighting *sighting, bool *has_statistics)
         *has_statistics |= value_has_statistic(value, STAT_MAX) || value_has_statistic(value, STAT_MIN);
         if (value_lacks_statistics(value))
             *(value->place->section == SECTION_INPUT ? &sighting->lacks_input : &sighting->lacks_other) = true;
-        if (finiteness == ALL_FINITE)
+        if (finiteness == ALL_FINITE || value_garbage(call, value))
             continue;
+        /* It may lie in the rows after the last group, and is then as harmless as a mask. */
+        if (call->callee->op->group_sizes.keyword && value->place->section == SECTION_OUTPUT)
+            finiteness = SOME_MINUS_INFINITY;
         sighting->in_input |= value->place->section == SECTION_INPUT;
         sighting->in_output |= value->place->section == SECTION_OUTPUT;
         if (!sighting->value || (sighting->is_mask && finiteness > SOME_MINUS_INFINITY)) {

@@ -37,8 +37,7 @@ static size_t copies_of(const struct discovery *run)
 static const char *choose(struct found_layouts *found, const struct run *runs, size_t *passes)
 {
     struct discovery *target = &found->runs[SIDE_TARGET], *golden = &found->runs[SIDE_GOLDEN];
-    bool fit = glimpses_fit(&target->first, &golden->first),
-         batches_differ = target->first.input.shape != golden->first.input.shape;
+    bool fit = glimpses_fit(&target->first, &golden->first);
 
     if (!target->first.first_module || !golden->first.first_module)
         return NULL;
@@ -47,6 +46,8 @@ static const char *choose(struct found_layouts *found, const struct run *runs, s
     if (!target->order || !golden->order)
         return fit ? NULL
                    : "its ranks make no whole copies of the model. Dump all ranks, or give --rank_size, --tp and --pp";
+    bool batches_differ = glimpses_differ_in_batch(&target->first, target->layout.mesh.sizes[AXIS_TENSOR],
+                                                   &golden->first, golden->layout.mesh.sizes[AXIS_TENSOR]);
     if (splits_alike(target, golden) && !batches_differ && target->spreads_experts == golden->spreads_experts)
         return NULL;
 
@@ -151,17 +152,22 @@ int64_t steps_find_shift(const struct run *runs)
 {
     /* Conversions of the dtype leave weights this near each other, and a copy of a checkpoint leaves none apart. */
     const double near = 0.02, same = 1e-6;
-    struct run_parts steps = runs[SIDE_GOLDEN].parts;
-    const struct run_part *first = runs[SIDE_TARGET].parts.items, *best = NULL;
-    struct step_fit namesake = {INFINITY, false};
+    struct run_parts own = runs[SIDE_TARGET].parts, steps = runs[SIDE_GOLDEN].parts;
+    const struct run_part *first = own.items, *other = steps.items, *best = NULL;
 
-    if (steps.count == 1 && steps.items->number == first->number)
+    /* The first step that both runs have is the one to ask, and else the target's first. */
+    while (first < own.items + own.count && other < steps.items + steps.count && first->number != other->number)
+        if (first->number < other->number)
+            first++;
+        else
+            other++;
+    bool has_namesake = first < own.items + own.count && other < steps.items + steps.count;
+    if (has_namesake && steps.count == 1)
         return 0;
-    struct glimpse ours = glimpse_step(first);
-    for (size_t i = 0; i < steps.count; i++)
-        if (steps.items[i].number == first->number)
-            namesake = fit_of(&ours, &steps.items[i]);
+    first = has_namesake ? first : own.items;
 
+    struct glimpse ours = glimpse_step(first);
+    struct step_fit namesake = has_namesake ? fit_of(&ours, other) : (struct step_fit){INFINITY, false};
     struct step_fit nearest = {INFINITY, false};
     double runner_up = INFINITY;
     for (size_t i = 0; namesake.distance > same && i < MIN(steps.count, STEPS_SEARCHED_MAX); i++) {
@@ -173,9 +179,8 @@ int64_t steps_find_shift(const struct run *runs)
             nearest = fit;
         }
     }
-    bool is_clear =
-        nearest.distance < same || (isfinite(runner_up) && nearest.distance < runner_up / 2) || nearest.has_same_data;
-    if (!is_clear || nearest.distance > near || (namesake.has_same_data && !nearest.has_same_data))
+    bool is_clear = (isfinite(runner_up) && nearest.distance < runner_up / 2) || nearest.has_same_data;
+    if (!best || !is_clear || nearest.distance > near || (namesake.has_same_data && !nearest.has_same_data))
         return 0;
     return best->number - first->number;
 }

@@ -157,12 +157,15 @@ static void examine_layouts(struct planner *planner, const struct run *runs)
 
     if (planner->has_compared || !runs[SIDE_GOLDEN].path || runs->is_debug)
         return;
-    if (stated && search == LAYOUTS_FOLD)
-        planner->found.folds = stated[SIDE_TARGET].mesh.sizes[AXIS_DATA] != stated[SIDE_GOLDEN].mesh.sizes[AXIS_DATA] ||
-                               glimpse_take(runs[SIDE_TARGET].parts.items->dump).input.count !=
-                                   glimpse_take(runs[SIDE_GOLDEN].parts.items->dump).input.count;
-    else if (!stated && search && runs->extent != EXTENT_DUMP)
+    if (!stated && search && runs->extent != EXTENT_DUMP)
         layouts_find(&planner->found, planner->plan, planner->arena, planner->env, runs, search);
+    if (!stated || search != LAYOUTS_FOLD)
+        return;
+    const size_t *ours = stated[SIDE_TARGET].mesh.sizes, *theirs = stated[SIDE_GOLDEN].mesh.sizes;
+    struct glimpse target = glimpse_take(runs[SIDE_TARGET].parts.items->dump),
+                   golden = glimpse_take(runs[SIDE_GOLDEN].parts.items->dump);
+    planner->found.folds = ours[AXIS_DATA] != theirs[AXIS_DATA] ||
+                           glimpses_differ_in_batch(&target, ours[AXIS_TENSOR], &golden, theirs[AXIS_TENSOR]);
 }
 
 /* The i-th replica of the target meets the i-th of the golden run. */

@@ -14,8 +14,8 @@ void handing_begin(struct handing *handing, const struct trace *trace)
 
         if (modules.first_missed)
             handing->misfit =
-                xasprintf("%zu of the %s %zu module results have no counterpart that fits, first %.*s. Check any --tp, "
-                          "--pp and --vpp, and that both runs have the same model and batch size.",
+                xasprintf("%zu of the %s %zu module results have no counterpart that fits, first %.*s. Check --tp, "
+                          "--pp and --vpp if you gave them, and that both runs have the same model and batch size.",
                           modules.missed, side == SIDE_GOLDEN ? "golden run's" : "target's", modules.count,
                           STR_ARG(modules.first_missed->label));
     }
