@@ -121,6 +121,7 @@ const struct value_pair *call_differing_argument(const struct flow *flow, const 
         /* Two spellings of an API order their arguments differently, a call on another tensor may be another step,
          * and a flag may stand for a mask. */
         if ((pair->is_rewritten && (!str_equal(pair->target->callee->label, pair->golden->callee->label) ||
+                                    !call_floats(flow->trace, pair, false, 0) ||
                                     (values->golden && values->target->form->count != values->golden->form->count))) ||
             tensor_count_of(pair->target) != tensor_count_of(pair->golden) ||
             (op_has(op, OP_DROPOUT) && drops_nothing(pair->target) && drops_nothing(pair->golden)))

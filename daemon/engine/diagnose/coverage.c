@@ -218,6 +218,14 @@ static char *check_stretches(const struct coverage *side)
     return NULL;
 }
 
+static bool has_parameters(const struct call *module)
+{
+    for (size_t i = 0; i < module->value_count; i++)
+        if (module->values[i].place->section == SECTION_PARAMETERS)
+            return true;
+    return false;
+}
+
 /* A dump that stops during a backward pass has the forward calls of modules whose backward calls it lacks. In a
  * pipeline, that is not at the end of the whole model's calls. */
 static char *check_backward(const struct coverage *side)
@@ -226,7 +234,7 @@ static char *check_backward(const struct coverage *side)
     struct arena arena = {0};
     struct map paired;
     size_t weights[GRAD_TRUE + 1] = {0};
-    size_t count = 0, gradients[2] = {0}; /* Without a partner, and with one. */
+    size_t count = 0, with_weights = 0, gradients[2] = {0}; /* Without a partner, and with one. */
 
     map_init(&paired, &arena, 0);
     for (size_t i = 0; i < side->dump->call_count; i++) {
@@ -237,15 +245,18 @@ static char *check_backward(const struct coverage *side)
             weights[call->values[k].form->requires_grad] += call->values[k].place->section == SECTION_PARAMETERS;
         gradients[side->is_paired[i]] += call->phase == PHASE_GRADIENTS;
         if (call_is_module(call) && call->phase == PHASE_FORWARD && side->is_paired[i])
-            map_put_copy(&paired, STR_BYTES(key), NULL);
+            map_put_copy(&paired, STR_BYTES(key), NULL)->number = has_parameters(call);
         else if (call_is_module(call) && call->phase == PHASE_BACKWARD && !side->is_paired[i] && has_tensor(call) &&
-                 map_find(&paired, STR_BYTES(key)))
+                 map_find(&paired, STR_BYTES(key))) {
             first = count++ ? first : call;
+            with_weights += map_find(&paired, STR_BYTES(key))->number;
+        }
     }
     arena_free(&arena);
-    /* If all gradients are there, one run merely goes back further through frozen modules, as checkpointing does. */
+    /* If all gradients are there, one run merely goes back further through frozen modules, as checkpointing does, or
+     * the dumper has missed a module that works in place. */
     if (count <= method.tail_calls ||
-        (weights[GRAD_FALSE] && weights[GRAD_TRUE] && gradients[true] && !gradients[false]))
+        (((weights[GRAD_FALSE] && weights[GRAD_TRUE]) || !with_weights) && gradients[true] && !gradients[false]))
         return NULL;
     return xasprintf("%zu modules have a backward call only in the %s, first %.*s. Dump the same part of the step in "
                      "both runs, to its end.",

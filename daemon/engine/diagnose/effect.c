@@ -107,10 +107,13 @@ void restore_if_harmful(struct walk *walk)
 static void blame_first_module(struct walk *walk, const struct value_pair *value, enum exact_rule rule)
 {
     uint32_t index = value_index(walk->trace, value), call = walk->flow->links[index].call;
+    /* No module has returned it yet, so the one around has made it. */
+    uint32_t parent = walk->trace->calls[call].parent, maker = !value->is_output && parent != NO_INDEX ? parent : call;
 
-    add_candidate(walk, (struct candidate){CAUSE_OUTPUT, call, call, index, value->error, walk->baseline,
-                                           .excess = INFINITY, .count = 1, .seen_in = value->seen_in,
-                                           .rule = (uint8_t)rule, .is_from_outcomes = true});
+    add_candidate(walk,
+                  (struct candidate){CAUSE_OUTPUT, maker, call, index, value->error, walk->baseline, .excess = INFINITY,
+                                     .count = 1, .seen_in = value->seen_in, .rule = (uint8_t)rule,
+                                     .is_from_outcomes = true, .is_unseen = maker != call});
 }
 
 /* Each part of a batch has its own loss, so only their total and their gradients show a wrong weighting. */
@@ -157,8 +160,8 @@ void blame_by_outcomes(struct walk *walk)
     for (uint32_t i = 0; are_far_apart && !walk->cause_count && i < trace->value_count; i++) {
         const struct value_pair *value = &trace->values[i];
 
-        if (value->is_output && value->content == CONTENT_FLOATS && value->gap == GAP_MEASURED &&
-            value->error > judgement->ends.limit &&
+        if (!walk->flow->links[i].is_parameter && value->content == CONTENT_FLOATS && value->gap == GAP_MEASURED &&
+            value->error > ends->limit / 2 && value->target->form->count > 1 &&
             (call_is_module(trace->calls[walk->flow->links[i].call].target) || !judgement->census.has_modules))
             blame_first_module(walk, value, EXACT_NONE);
     }

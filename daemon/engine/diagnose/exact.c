@@ -71,6 +71,20 @@ static void check_angle(struct walk *walk, const struct value_pair *angle)
         propose_exact(walk, CAUSE_PRECISION, EXACT_ANGLE, angle);
 }
 
+/* Until a weight is multiplied, a tensor that no call made is a table of constants, such as rotary frequencies. Its
+ * small entries count as much as its large ones. */
+static void check_table(struct walk *walk, const struct value_pair *value)
+{
+    const struct value *t = value->target, *g = value->golden;
+
+    if (!walk->has_used_weights && !value->is_output && link_of(walk, value)->source == NO_INDEX &&
+        !link_of(walk, value)->is_parameter && value->gap == GAP_MEASURED && value->healthy_error <= 0 &&
+        t->form->count > 1 && t->form->requires_grad != GRAD_TRUE && MIN(t->min, g->min) > 0 &&
+        value_pair_step(value) == 0 &&
+        fabs(t->min / g->min - 1) > method.margin * MAX(method.roundoff_most, value_pair_roundoff(value)))
+        propose_exact(walk, CAUSE_INPUT, EXACT_TABLE, value);
+}
+
 /* Among numbers that use all of float32's digits, a whole one is no accident. */
 static bool stops_at(const struct value *bounded, double bound, double other_end, double beyond, double slack)
 {
@@ -137,6 +151,9 @@ void check_exact(struct walk *walk)
     for (const struct value_pair *value = values; value < end; value++) {
         if (value->content != CONTENT_FLOATS || !value->golden)
             continue;
+        check_table(walk, value);
+        walk->has_used_weights |= op_has(check->op, OP_PRODUCT) && (link_of(walk, value)->is_parameter ||
+                                                                    value->target->form->requires_grad == GRAD_TRUE);
         if (check->is_module)
             check_frozen(walk, value);
         else if (value->error > walk->background.roundoff)
@@ -144,13 +161,22 @@ void check_exact(struct walk *walk)
     }
 }
 
-/* By callee: whether the backward pass reached it. `*has_ended` says that the dump goes on after that pass. */
-static const bool *list_reached(struct arena *arena, const struct dump *dump, bool *has_ended)
-{
-    bool *reached = ARENA_ARRAY(arena, bool, dump->callee_count);
+/* How far the backward pass came in a module. */
+enum reach { REACHED_NOT, REACHED_WEIGHTS, REACHED_INPUT };
 
-    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++)
-        reached[call->callee->index] |= call->phase == PHASE_BACKWARD || call->phase == PHASE_GRADIENTS;
+/* By callee. `*has_ended` says that the dump goes on after the backward pass. */
+static const uint8_t *list_reached(struct arena *arena, const struct dump *dump, bool *has_ended)
+{
+    uint8_t *reached = ARENA_ARRAY(arena, uint8_t, dump->callee_count);
+
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++) {
+        const struct value *last = call->value_count ? &call->values[call->value_count - 1] : NULL;
+        bool returns =
+            call->phase == PHASE_BACKWARD && last && last->place->section == SECTION_OUTPUT && last->form->count;
+
+        if (call->phase == PHASE_BACKWARD || call->phase == PHASE_GRADIENTS)
+            reached[call->callee->index] = MAX(reached[call->callee->index], returns ? REACHED_INPUT : REACHED_WEIGHTS);
+    }
     *has_ended = dump->calls[dump->call_count - 1].phase == PHASE_FORWARD;
     return reached;
 }
@@ -174,20 +200,27 @@ void find_missing_gradient(struct walk *walk)
 
     if (walk->cause_count || !walk->judgement->census.both_go_backward || !walk->judgement->census.has_modules)
         return;
-    const bool *ours = list_reached(walk->arena, trace->target, &is_whole[SIDE_TARGET]);
-    const bool *theirs = list_reached(walk->arena, trace->golden, &is_whole[SIDE_GOLDEN]);
+    const uint8_t *ours = list_reached(walk->arena, trace->target, &is_whole[SIDE_TARGET]);
+    const uint8_t *theirs = list_reached(walk->arena, trace->golden, &is_whole[SIDE_GOLDEN]);
     for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++) {
         const struct value_pair *weight =
             pair->golden && call_is_module(pair->target) ? first_trained_weight(trace, pair) : NULL;
 
         if (!weight)
             continue;
-        bool in_target = ours[pair->target->callee->index], in_golden = theirs[pair->golden->callee->index];
-        if (in_target != in_golden && is_whole[in_target ? SIDE_GOLDEN : SIDE_TARGET]) {
+        enum reach in_target = ours[pair->target->callee->index], in_golden = theirs[pair->golden->callee->index];
+        /* The input of the module around it shows whether there was a gradient to cut off. */
+        const struct call_pair *around = pair->parent == NO_INDEX ? NULL : &trace->calls[pair->parent];
+        const struct call *lacking = !around ? NULL : in_target < in_golden ? around->target : around->golden;
+        bool is_detached = in_target && in_golden && lacking && lacking->value_count &&
+                           lacking->values->form->requires_grad == GRAD_TRUE;
+        if (in_target != in_golden &&
+            (is_detached || (!MIN(in_target, in_golden) && is_whole[in_target ? SIDE_GOLDEN : SIDE_TARGET]))) {
             last.call = (uint32_t)(pair - trace->calls);
             last.value = value_index(trace, weight);
             last.count++;
-            last.seen_in = in_target;
+            last.seen_in = in_target > in_golden;
+            last.rule = is_detached ? EXACT_DETACHED : EXACT_NO_GRADIENT;
         }
         is_whole[SIDE_TARGET] |= in_target;
         is_whole[SIDE_GOLDEN] |= in_golden;

@@ -128,6 +128,7 @@ static void add_backward_of(const struct walk *walk, struct inherited *inherited
                            MAX(worst->terms, gain.terms),   gain.columns > 0 ? gain.columns : worst->columns,
                            MAX(worst->drift, gain.drift),   worst->sums_coarsely || gain.sums_coarsely,
                            worst->jumps || gain.jumps};
+    inherited->sum_roundoff = MAX(inherited->sum_roundoff, gain.sums_coarsely ? value_pair_roundoff(incoming) : 0);
     if (gain.jumps)
         inherited->jump_noise = MAX(inherited->jump_noise, noise_of(&walk->call_estimates[forward]));
 }
@@ -354,7 +355,8 @@ struct inherited inherited_by_output(const struct walk *walk, const struct value
 {
     const struct call_check *check = &walk->check;
     uint32_t source = link_of(walk, output)->source;
-    struct inherited inherited = {check->inputs, GAIN_NONE, !check->is_module && check->phase != PHASE_DEBUG, 0};
+    struct inherited inherited = {check->inputs, GAIN_NONE, !check->is_module && check->phase != PHASE_DEBUG,
+                                  .jump_noise = 0};
 
     if (!inherited.is_complete && source != NO_INDEX)
         estimate_merge(&inherited.estimate, &walk->estimates[source], 1);

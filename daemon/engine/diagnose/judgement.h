@@ -50,9 +50,11 @@ struct outcome {
 enum exact_rule {
     EXACT_NONE,
     EXACT_CONSTANT,    /* One run has rounded a constant, and the other has not. */
+    EXACT_TABLE,       /* The smallest entries of a table of constants differ. */
     EXACT_FORMULA,     /* A module's class, or an API's mode, picks another variant. */
     EXACT_FROZEN,      /* A weight needs a gradient in only one run. */
     EXACT_NO_GRADIENT, /* It gets one in only one run. */
+    EXACT_DETACHED,    /* A module passes a gradient back to its input in only one run. */
     EXACT_TIED,        /* Two modules share a weight in only one run. */
     EXACT_IN_PLACE,    /* Only one run changes a weight here. */
     EXACT_ANGLE,       /* The dtype is too coarse for an angle this large. */

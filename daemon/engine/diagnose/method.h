@@ -39,7 +39,7 @@ struct method {
     double margin_update, update_over_floor, update_matrices, outcome_excess;
     double loss_scale_least, loss_scale_octaves, loss_scale_slack;
     double excess_weak, excess_strong, excess_outweighs, excess_regroups;
-    float end_limit_32_bits, end_limit_16_bits, end_limit_8_bits;
+    float padded_loss_most, end_limit_32_bits, end_limit_16_bits, end_limit_8_bits;
     double missed_share, gradient_share_least;
     uint32_t tail_calls, stretch_calls;
 };
@@ -148,6 +148,7 @@ static const struct method method = {
     .end_limit_16_bits = 0.05F, /* policy */
     .end_limit_8_bits = 0.25F,  /* policy */
     .outcome_excess = 1.5, /* policy: outcomes this many times over that limit diverge, even if no call stands out. */
+    .padded_loss_most = 1e-4F,    /* policy: or one roundoff, where the loss is all that checks the forward pass. */
     .healthy_error_most = 0.05F,  /* retuned: a run for --noise has most results this near the golden run's. */
     .gradient_share_least = 0.01, /* policy: a gradient with less of the largest one's norm may be all noise. */
     .missed_share = 0.1,          /* policy: of the modules, or of the values, may go uncompared. */

@@ -71,15 +71,22 @@ void background_merge_recent(const struct background *background, struct estimat
 }
 
 /* The rounding of the call itself: of its result, of a long sum in float32, and of float16's smallest step. */
-static double own_noise(const struct background *background, const struct gain *gain, const struct value_pair *value)
+static double own_noise(const struct background *background, const struct inherited *inherited,
+                        const struct value_pair *value)
 {
+    const struct gain *gain = &inherited->gain;
     const struct value *t = value->target, *g = value_reference(value);
     double noise = MAX(background->roundoff, method.summing_kernel * sqrt(gain->terms) * gain->factor);
     double coarse = value_pair_roundoff(value);
     float step = value_pair_step(value);
 
-    if (gain->sums_coarsely)
-        noise = MAX(noise, coarse * MIN(sqrt(gain->terms), method.coarse_terms_root) / 2);
+    if (gain->sums_coarsely) {
+        double roundoff = MAX(coarse, inherited->sum_roundoff), stall = gain->drift * roundoff;
+
+        noise = MAX(noise, roundoff * MIN(sqrt(gain->terms), method.coarse_terms_root) / 2);
+        /* Near its stall, a sum rounds each term to nothing or to a whole step. */
+        noise = MAX(noise, MIN(stall * stall / 8, 2 * method.stall_most));
+    }
     /* Where both runs round to one grid, only the elements next to a step differ. */
     if (coarse > method.roundoff_most)
         noise = MAX(noise, value->golden && value_roundoff(t) == value_roundoff(g) ? sqrt(noise * coarse) : coarse);
@@ -107,7 +114,7 @@ static struct forecast forecast_of(const struct background *background, const st
     struct forecast forecast = {
         .factor = MAX(inherited->gain.factor / method.gain_allowed, 1),
         .background = value->is_exact && inherited->is_complete ? method.background_share_exact : 1,
-        .own = own_noise(background, &inherited->gain, value),
+        .own = own_noise(background, inherited, value),
     };
 
     /* A share e of the elements is off by all of its size, and if any is, then at least one. */

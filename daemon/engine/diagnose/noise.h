@@ -49,8 +49,9 @@ void background_merge_recent(const struct background *background, struct estimat
 struct inherited {
     struct estimate estimate;
     struct gain gain;
-    bool is_complete; /* All that goes in was recorded, so nothing need be guessed from the background noise. */
-    float jump_noise; /* Of the values that meet the discontinuity. */
+    bool is_complete;   /* All that goes in was recorded, so nothing need be guessed from the background noise. */
+    float sum_roundoff; /* Of the terms of a coarse sum, whose result may have been cast up. */
+    float jump_noise;   /* Of the values that meet the discontinuity. */
 };
 
 struct assessment {

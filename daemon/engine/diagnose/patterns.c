@@ -105,7 +105,7 @@ void find_precision_loss(struct walk *walk)
     const struct census *census = &walk->judgement->census;
     float coarse = walk->background.roundoff;
     struct candidate cast = {CAUSE_PRECISION, .error = coarse, .noise = census->golden_roundoff, .excess = 2};
-    double coarse_values = 0, products = 0, coarse_products = 0;
+    double values = 0, coarse_weights = 0, coarse_values = 0, products = 0, coarse_products = 0;
     uint32_t last_call = NO_INDEX;
 
     /* A healthy run that is nearly as far off shows that the coarseness is meant. */
@@ -121,6 +121,8 @@ void find_precision_loss(struct walk *walk)
         bool is_coarse = value_roundoff(value->target) == coarse;
         bool is_product = value->is_output && op_has(flow_op(walk->flow, call), OP_PRODUCT) &&
                           trace->calls[call].target->phase == PHASE_FORWARD;
+        values += value->gap != GAP_UNKNOWN;
+        coarse_weights += is_coarse && value->target->place->section == SECTION_PARAMETERS;
         coarse_values += is_coarse;
         products += is_product;
         coarse_products += is_product && is_coarse;
@@ -133,7 +135,8 @@ void find_precision_loss(struct walk *walk)
     cast.call = cast.start = walk->flow->links[cast.value].call;
     cast.follows = walk->call_estimates[cast.call].is_spoiled;
     /* Gradients are often sent in a coarser dtype on purpose. */
-    if (cast.count && coarse_values <= method.cast_values_share * census->floats &&
+    if (cast.count && coarse_values <= method.cast_values_share * values &&
+        coarse_weights <= method.cast_values_share * walk->judgement->parameter_count &&
         coarse_products <= method.cast_products_share * products && !flow_op(walk->flow, cast.call)->exchange)
         add_candidate(walk, cast);
 }

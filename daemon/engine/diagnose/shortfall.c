@@ -72,6 +72,12 @@ static void check_ends(char *shortfalls[SHORTFALL_COUNT], const struct judgement
         shortfalls[SHORTFALL_NOISE] = xstrdup(
             "One run has more rows than the other, so only gradients or a loss in float32 could show that they agree. "
             "Dump the backward pass too, or give both runs the same batch.");
+    } else if (judgement->trace->batch.is_padded && ends->result_is_loss && !judgement->drift.is_updated &&
+               ends->result_error > MAX(judgement->census.shared_roundoff, method.padded_loss_most)) {
+        shortfalls[SHORTFALL_FAR_APART] = xasprintf(
+            "The loss is off by %s, and since the runs pad their batches differently, no call of the forward pass "
+            "can show why. Check that both read the same samples, or pad them alike.",
+            PERCENT_TEXT(ends->result_error));
     } else if (judgement->trace->batch.is_ragged && ends->gradient_error < 0 && ends->is_coarse) {
         shortfalls[SHORTFALL_NOISE] = xstrdup(
             "The decoding steps are a small part of what was compared, and in 16 bits an error in them is lost in the "

@@ -29,6 +29,7 @@ struct batch_facts {
     const struct value_pair
         *first_outside;            /* Then: the first result of a module that leaves the range of the padded run's. */
     const struct value_pair *loss; /* Of the whole batch, or NULL. */
+    double gradient_scale;         /* By which the target's backward pass is rightly larger. */
     size_t pass_counts[SIDE_COUNT];
 };
 

@@ -37,7 +37,7 @@ struct walk {
     size_t weight_count;
     size_t cause_count;          /* Candidates that are neither accepted nor withdrawn. */
     size_t forward_recent_count; /* The background's `recent_count` after the latest forward call. */
-    bool has_selected, has_gone_backward;
+    bool has_selected, has_used_weights, has_gone_backward;
 
     struct candidate set_aside; /* One that seemed to have no effect. Its excess is 0 if there is none. */
     VECTOR(struct candidate) candidates, near_misses;

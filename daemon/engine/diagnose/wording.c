@@ -144,6 +144,14 @@ static void add_exact_reason(struct buffer *out, const struct trace *trace, cons
         buffer_printf(out, "the constant is %.9g against %.9g", value_single_number(t),
                       value_single_number(&pair->golden->values[1]));
         break;
+    case EXACT_TABLE:
+        buffer_printf(out, "these constants run from %.5g to %.5g against %.5g to %.5g", t->min, t->max, g->min,
+                      g->max);
+        break;
+    case EXACT_DETACHED:
+        buffer_printf(out, "only in the %s does a gradient flow back through it to the module's input",
+                      candidate->seen_in ? "target" : "golden run");
+        break;
     case EXACT_FORMULA:
         buffer_printf(out, "%s %.*s against %.*s",
                       call_is_module(pair->target) ? "the module's class computes" : "the approximation is",
@@ -303,7 +311,7 @@ void candidate_add_details(struct buffer *out, const struct judgement *judgement
         buffer_add(out, STR("The outcomes differ, and statistics cannot tell at which call that begins. This is the "
                             "first module to show it.\n"));
     if (candidate->is_unseen)
-        buffer_printf(out, "That is in %.*s, the first call after it that could be compared.\n",
+        buffer_printf(out, "That is in %.*s, the first call to show it.\n",
                       STR_ARG(trace->calls[seen_at].target->label));
     if (candidate->is_weighting)
         buffer_printf(

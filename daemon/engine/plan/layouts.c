@@ -179,7 +179,8 @@ int64_t steps_find_shift(const struct run *runs)
             nearest = fit;
         }
     }
-    bool is_clear = (isfinite(runner_up) && nearest.distance < runner_up / 2) || nearest.has_same_data;
+    bool is_clear = (isfinite(runner_up) && nearest.distance < runner_up / 2) || nearest.has_same_data ||
+                    own.count + steps.count == 2;
     if (!best || !is_clear || nearest.distance > near || (namesake.has_same_data && !nearest.has_same_data))
         return 0;
     return best->number - first->number;

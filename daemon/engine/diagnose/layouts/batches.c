@@ -74,6 +74,7 @@ void batches_remove_scale(struct trace *trace, struct arena *arena, const struct
     const double factors[] = {runs.copies, 1, ours, 1 / theirs};
     double scale = runs.divisor * nearest(factors, ARRAY_LEN(factors), scale_seen(trace) / runs.divisor);
 
+    trace->batch.gradient_scale = scale * trace->loss_scale;
     for (const struct call_pair *pair = trace->calls; scale != 1 && pair < trace->calls + trace->call_count; pair++) {
         /* The calls inside a backward function are listed as forward ones, and take values of both passes. */
         bool is_inside = pair->target->phase == PHASE_FORWARD, takes_gradient = false;
@@ -166,7 +167,8 @@ static void settle_counts(const struct folded_runs *runs, const struct call_pair
     bool are_floats = value->content == CONTENT_FLOATS && ratio > 0 && isfinite(ratio);
 
     if (batch->is_padded && are_floats && call_is_module(pair->target) && pair->target->phase == PHASE_FORWARD &&
-        value->is_output && !batch->first_outside && leaves_range(runs, pair, value))
+        (value->is_output || value->target->place->key == KEY_INPUT_ARGS) && !batch->first_outside &&
+        leaves_range(runs, pair, value))
         batch->first_outside = value;
     if (batch->is_padded && are_floats && pair->target->phase == PHASE_BACKWARD && fabs(ratio / runs->rows - 1) < 1e-9)
         measure_reshaped(runs, value, 1, 1 / ratio); /* The gradient of padding is zero. */
@@ -207,6 +209,40 @@ static bool is_in_expert(const struct trace *trace, const struct call_pair *pair
     return module && module->target->callee->roles & CALLEE_EXPERT;
 }
 
+static uint64_t last_size(const struct value *value)
+{
+    return value->form->shape.dims ? value->form->shape.sizes[value->form->shape.dims - 1] : 1;
+}
+
+/* The whole of one side's tensor: a copy, or its slices along the last dimension. NULL for any other. */
+static const struct value *whole_of(struct arena *arena, struct split split, const struct split *other)
+{
+    const struct form *own = split_value(&split)->form;
+
+    if (split.group->count == 1 || split_guess(&split) == PLACEMENT_COPIED)
+        return split_value(&split);
+    if (own->shape.dims < 2 || last_size(split_value(&split)) >= last_size(split_value(other)))
+        return NULL;
+    split.placement = (struct placement){PLACEMENT_SLICED, own->shape.dims - 1};
+    struct value whole = split_whole(arena, &split);
+    return arena_copy(arena, &whole, sizeof whole);
+}
+
+/* Padding keeps shapes from telling how the tensor-parallel ranks hold a tensor, but for the last dimension. */
+static void measure_despite_padding(const struct folded_runs *runs, struct value_pair *value,
+                                    const struct split_pair *parts)
+{
+    if (!split_is_all(&parts->target, VALUE_TENSOR) || !split_is_all(&parts->golden, VALUE_TENSOR))
+        return;
+    const struct value *target = whole_of(runs->arena, parts->target, &parts->golden),
+                       *golden = whole_of(runs->arena, parts->golden, &parts->target);
+
+    if (target && golden && target->form->count != golden->form->count)
+        value_pair_measure_scaled(
+            value, runs->arena, target, golden,
+            parts->target.group->lead->call->phase == PHASE_BACKWARD ? runs->trace->batch.gradient_scale : 1);
+}
+
 static void settle_call(struct folded_runs *runs, const struct call_pair *pair, const struct whole_values *wholes)
 {
     struct trace *trace = runs->trace;
@@ -219,6 +255,8 @@ static void settle_call(struct folded_runs *runs, const struct call_pair *pair, 
 
         if (!value->golden)
             continue;
+        if (trace->batch.is_padded && wholes->items[at].state == WHOLE_UNTOLD && call_is_module(pair->target))
+            measure_despite_padding(runs, value, parts);
         runs->roundoff = MAX(runs->roundoff, shared_roundoff(value));
         bool is_unfit = is_skipped || folded_of(&parts->target).is_partial || folded_of(&parts->golden).is_partial;
         if (value->content == CONTENT_OTHER)
@@ -260,26 +298,23 @@ static const struct value_pair *find_batch(const struct trace *trace, const stru
     return NULL;
 }
 
-static uint64_t last_size(const struct value *value)
-{
-    return value->form->shape.dims ? value->form->shape.sizes[value->form->shape.dims - 1] : 1;
-}
-
 void batches_settle(struct trace *trace, struct arena *arena, const struct whole_values *wholes,
                     const struct assembly *target, const struct assembly *golden)
 {
     struct folded_runs runs = runs_of(trace, arena, target, golden);
     const struct value_pair *batch = find_batch(trace, &runs.first_module);
     const struct split_pair *parts = batch ? &wholes->items[value_index(trace, batch)].relation.parts : NULL;
-    bool sizes_differ = batch && batch->gap == GAP_COUNT;
+    const struct value *ours = batch ? split_value(&parts->target) : NULL,
+                       *theirs = batch ? split_value(&parts->golden) : NULL;
+    bool sizes_differ = batch && (batch->gap == GAP_COUNT ||
+                                  (batch->content == CONTENT_INTEGERS && ours->form->count != theirs->form->count));
 
     trace->batch.is_folded = true;
     trace->batch.is_ragged = parts && (folded_of(&parts->target).is_ragged || folded_of(&parts->golden).is_ragged);
     trace->batch.loss = find_loss(trace);
     /* More rows of the same length are no padding, but other data. */
-    trace->batch.is_padded =
-        sizes_differ && (trace->batch.is_ragged || last_size(batch->target) != last_size(batch->golden));
-    runs.rows = sizes_differ ? (double)batch->golden->form->count / (double)batch->target->form->count : 1;
+    trace->batch.is_padded = sizes_differ && (trace->batch.is_ragged || last_size(ours) != last_size(theirs));
+    runs.rows = sizes_differ ? (double)theirs->form->count / (double)ours->form->count : 1;
     if (sizes_differ && !trace->batch.is_padded)
         return;
     for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)
