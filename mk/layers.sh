@@ -1,6 +1,6 @@
 #!/bin/sh
 # Fails if an #include points up the list of layers in docs/architecture.md, if the engine's folders form a cycle,
-# or if files include each other in a circle.
+# if files include each other in a circle, or if two structs have one name.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -37,4 +37,9 @@ grep -roE --include='*.[ch]' --include='*.cc' '^#include "[^"]+"' client daemon 
     echo "the files above include each other in a circle" >&2
     status=1
 }
+twice=$(grep -rhoP --include='*.[ch]' '^struct \K\w+(?= \{)' client daemon proto | sort | uniq -d)
+if [ -n "$twice" ]; then
+    echo "two structs share each of these names: $twice" >&2
+    status=1
+fi
 exit $status

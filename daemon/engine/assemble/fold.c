@@ -1,12 +1,11 @@
 #include "engine/assemble/fold.h"
 
-#include "engine/assemble/fold_values.h"
 #include "engine/infer/structure.h"
 
 /* A folded call while its parts arrive. */
-struct slot {
+struct fold_slot {
     const struct node *first;
-    struct slot *next; /* In the order of one pass. */
+    struct fold_slot *next; /* In the order of one pass. */
     struct call call;
     struct folded_call folded;
     struct value_sums sums;
@@ -16,8 +15,8 @@ struct slot {
 struct folder {
     struct arena *arena, scratch;
     struct folding *folding;
-    struct slot head;
-    struct slot **by_node; /* Of the first copy. */
+    struct fold_slot head;
+    struct fold_slot **by_node; /* Of the first copy. */
     size_t count;
 };
 
@@ -71,14 +70,14 @@ static uint64_t *find_places(struct arena *arena, const struct tree *tree)
 static void take_first_copy(struct folder *folder, struct tree *tree)
 {
     const uint64_t *places = find_places(&folder->scratch, tree);
-    struct slot *latest = &folder->head;
+    struct fold_slot *latest = &folder->head;
 
-    folder->by_node = ARENA_ARRAY(&folder->scratch, struct slot *, tree->node_count);
+    folder->by_node = ARENA_ARRAY(&folder->scratch, struct fold_slot *, tree->node_count);
     for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
         if (node->call->is_dry_run)
             continue;
         struct map_entry *entry = map_put_copy(&folder->folding->places, STR_BYTES(places[node->index]), NULL);
-        struct slot *slot = entry->pointer;
+        struct fold_slot *slot = entry->pointer;
         struct unfolded_call part = {0, node->index, node->label};
 
         /* A call that only later passes make follows the call that it follows there. */
@@ -89,8 +88,8 @@ static void take_first_copy(struct folder *folder, struct tree *tree)
             slot->folded.second = slot->folded.second.label.len ? slot->folded.second : part;
             slot->folded.first = node->call->phase == PHASE_GRADIENTS ? part : slot->folded.first;
         } else {
-            slot = entry->pointer = ARENA_NEW(&folder->scratch, struct slot);
-            *slot = (struct slot){node, latest->next, *node->call, .folded.first = part};
+            slot = entry->pointer = ARENA_NEW(&folder->scratch, struct fold_slot);
+            *slot = (struct fold_slot){node, latest->next, *node->call, .folded.first = part};
             value_sums_init(&slot->sums, folder->arena, &folder->scratch, node->call);
             latest->next = slot;
             folder->count++;
@@ -105,7 +104,7 @@ static void take_other_copy(struct folder *folder, struct tree *tree, size_t cop
     const uint64_t *places = find_places(tree->arena, tree);
 
     for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
-        struct slot *slot =
+        struct fold_slot *slot =
             node->call->is_dry_run ? NULL : map_get(&folder->folding->places, STR_BYTES(places[node->index]));
 
         if (slot)
@@ -146,9 +145,9 @@ static struct dump *create_dump(struct folder *folder, const struct dump *first,
     dump->has_md5 = false;
     dump->task = STR("statistics");
     map_init(&dump->call_index, folder->arena, folder->count);
-    for (struct slot *slot = folder->head.next; slot; slot = slot->next) {
+    for (struct fold_slot *slot = folder->head.next; slot; slot = slot->next) {
         const struct node *forward = slot->call.phase == PHASE_BACKWARD ? slot->first->forward : NULL;
-        const struct slot *forward_slot = forward ? folder->by_node[forward->index] : NULL;
+        const struct fold_slot *forward_slot = forward ? folder->by_node[forward->index] : NULL;
 
         slot->call.number = forward_slot ? forward_slot->call.number : slot->call.number;
         slot->sums.is_incomplete = slot->first->pass == PASS_BACKWARD && slot->call.phase == PHASE_FORWARD &&
@@ -169,7 +168,7 @@ static struct tree *create_tree(struct folder *folder, const struct dump *dump)
     struct tree *tree = tree_create(folder->arena, dump);
     struct map *places = &folder->folding->places;
 
-    for (const struct slot *slot = folder->head.next; slot; slot = slot->next) {
+    for (const struct fold_slot *slot = folder->head.next; slot; slot = slot->next) {
         const struct node *parent =
             slot->first->recorded_parent && !slot->first->is_outermost ? slot->first->parent : NULL;
         struct node *node = &tree->nodes[slot->index];
@@ -181,7 +180,7 @@ static struct tree *create_tree(struct folder *folder, const struct dump *dump)
         tree->listed_count += node->is_listed;
     }
     for (size_t i = 0; i < places->count; i++)
-        places->entries[i].number = ((const struct slot *)places->entries[i].pointer)->index;
+        places->entries[i].number = ((const struct fold_slot *)places->entries[i].pointer)->index;
     tree->folding = folder->folding;
     tree_infer(tree);
     return tree;

@@ -6,22 +6,7 @@
  */
 #pragma once
 
-#include "engine/model/tree.h"
-
-/* A call before it was folded. */
-struct unfolded_call {
-    size_t copy;    /* Which data-parallel rank made it. */
-    uint32_t index; /* In that rank's dump. */
-    struct str label;
-};
-
-struct folded_value {
-    const struct unfolded_call *of_max,
-        *of_min;     /* The parts with its extremes. Both name one whose weight or argument is odd. */
-    bool is_copy;    /* There are several parts, and all have the same tensor. */
-    bool is_ragged;  /* The parts differ in size. */
-    bool is_partial; /* A term of a sum over the parts, or not of one kind in all. Its statistics are one part's. */
-};
+#include "engine/assemble/fold_values.h"
 
 struct folded_call {
     struct unfolded_call first, second; /* Of the first copy. The second has no label if there is one pass. */

@@ -1,7 +1,22 @@
-/* fold_values.h - joins the values of the parts of one folded call, as the parts arrive. For fold.c. */
+/* fold_values.h - joins the values of the parts of one folded call, as the parts arrive. */
 #pragma once
 
-#include "engine/assemble/fold.h"
+#include "engine/model/tree.h"
+
+/* A call before it was folded. */
+struct unfolded_call {
+    size_t copy;    /* Which data-parallel rank made it. */
+    uint32_t index; /* In that rank's dump. */
+    struct str label;
+};
+
+struct folded_value {
+    const struct unfolded_call *of_max,
+        *of_min;     /* The parts with its extremes. Both name one whose weight or argument is odd. */
+    bool is_copy;    /* There are several parts, and all have the same tensor. */
+    bool is_ragged;  /* The parts differ in size. */
+    bool is_partial; /* A term of a sum over the parts, or not of one kind in all. Its statistics are one part's. */
+};
 
 struct value_sums {
     const struct call *first;

@@ -104,11 +104,24 @@ void restore_if_harmful(struct walk *walk)
     }
 }
 
+static bool follows_rewritten_code(const struct trace *trace, uint32_t module)
+{
+    uint32_t at = module;
+
+    while (at && trace->calls[at - 1].parent == module)
+        at--;
+    return at && trace->calls[at - 1].parent == trace->calls[module].parent &&
+           (!trace->calls[at - 1].golden || trace->calls[at].absent_count);
+}
+
 static void blame_first_module(struct walk *walk, const struct value_pair *value, enum exact_rule rule)
 {
     uint32_t index = value_index(walk->trace, value), call = walk->flow->links[index].call;
-    /* No module has returned it yet, so the one around has made it. */
-    uint32_t parent = walk->trace->calls[call].parent, maker = !value->is_output && parent != NO_INDEX ? parent : call;
+    uint32_t parent = walk->trace->calls[call].parent;
+    bool is_inside = parent != NO_INDEX && walk->trace->calls[parent].parent != NO_INDEX;
+    /* What no module has returned yet was made by the one around, and so is what follows calls that only one run makes.
+     */
+    uint32_t maker = is_inside && (!value->is_output || follows_rewritten_code(walk->trace, call)) ? parent : call;
 
     add_candidate(walk,
                   (struct candidate){CAUSE_OUTPUT, maker, call, index, value->error, walk->baseline, .excess = INFINITY,

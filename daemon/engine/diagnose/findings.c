@@ -12,7 +12,7 @@
 enum { FINDINGS_MAX = 24, FINDINGS_WITH_EVIDENCE = 3, GROUPS_CACHED = 1024 };
 
 /* The calls of one API in one direction. */
-struct group {
+struct api_group {
     struct str name;
     uint32_t calls;
     uint32_t findings[CAUSE_COUNT]; /* The index of its latest, plus 1. */
@@ -24,7 +24,7 @@ struct recorder {
     const struct judgement *judgement;
     const struct meter *meter;
     const struct comm_position *positions;
-    struct group **groups; /* For each call. */
+    struct api_group **groups; /* For each call. */
     struct buffer text;
 };
 
@@ -36,10 +36,10 @@ static char *take_text(struct buffer *text)
     return copy;
 }
 
-static struct group **group_calls(struct arena *arena, const struct trace *trace)
+static struct api_group **group_calls(struct arena *arena, const struct trace *trace)
 {
     static const char *const directions[PHASE_OTHER + 1] = {"", " backward", " gradients", "", ""};
-    struct group **groups = ARENA_ARRAY(arena, struct group *, trace->call_count);
+    struct api_group **groups = ARENA_ARRAY(arena, struct api_group *, trace->call_count);
     uint32_t latest[GROUPS_CACHED] = {0}; /* By callee and phase, to spare most calls the look-up by name. */
     struct buffer name = {0};
     struct map by_name;
@@ -57,7 +57,7 @@ static struct group **group_calls(struct arena *arena, const struct trace *trace
             buffer_add(&name, call_api(call));
             buffer_add(&name, str_from(directions[call->phase]));
             struct map_entry *entry = map_put_copy(&by_name, buffer_str(&name), NULL);
-            groups[i] = entry->pointer = entry->pointer ? entry->pointer : ARENA_NEW(arena, struct group);
+            groups[i] = entry->pointer = entry->pointer ? entry->pointer : ARENA_NEW(arena, struct api_group);
             groups[i]->name = entry->key;
         }
         *like = i;

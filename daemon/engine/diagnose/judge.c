@@ -246,7 +246,8 @@ static void check_integer_output(struct walk *walk, const struct value_pair *val
     if (!differs_at_all(value) || may_differ)
         return;
     estimate->error = estimate->norm_error = 1;
-    if (inherited.error < 1 && !check->counts_differ)
+    /* Code that is written another way builds its masks another way. */
+    if (inherited.error < 1 && !check->counts_differ && !(check->pair->is_rewritten && value->gap == GAP_COUNT))
         propose_certain(walk, value->gap == GAP_COUNT ? CAUSE_SHAPE : CAUSE_OUTPUT, value, inherited.is_spoiled);
 }
 

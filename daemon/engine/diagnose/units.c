@@ -90,7 +90,7 @@ static void settle_steps(struct diagnosed_units *units, size_t end, const struct
         struct step_records step = units->steps[units->settled_count];
 
         /* Calls of unlike layouts differ without any fault. */
-        for (size_t i = 0; units->plan.misfit && i < step.count; i++)
+        for (size_t i = 0; units->plan.layouts.misfit && i < step.count; i++)
             record_clear(&step.items[i]);
         units->first = units->first.count ? units->first : step;
         if (step.count)
@@ -155,7 +155,7 @@ bool units_diagnose(struct diagnosed_units *units, const struct diagnose_job *jo
     const struct unit_task task = {&loop, diagnose_one, pass_unit, pass_shared, false};
 
     loop.job.has_several_steps = units->step_count > 1 || job->options->follow;
-    loop.job.spreads_experts = units->plan.spreads_experts;
+    loop.job.spreads_experts = units->plan.layouts.spreads_experts;
     /* The tasks of a split job each see only some units. */
     loop.is_done = job->env->split || job->options->follow ? NULL : xcalloc(units->plan.count, sizeof *loop.is_done);
     bool ok = plan_execute(&units->plan, job->env, &task, err);
@@ -169,8 +169,8 @@ bool units_conclude(struct diagnosed_units *units, const struct diagnose_job *jo
     const struct plan *plan = &units->plan;
 
     settle_steps(units, units->step_count, job->accept);
-    if (plan->misfit)
-        units->records->shortfalls[SHORTFALL_MISFIT] = xstrdup(plan->misfit);
+    if (plan->layouts.misfit)
+        units->records->shortfalls[SHORTFALL_MISFIT] = xstrdup(plan->layouts.misfit);
     else if (plan->left_out)
         units->records->shortfalls[SHORTFALL_LEFT_OUT] =
             xasprintf("Not all steps and ranks were compared, since %s. Dump the same ones in both runs, or name the "
@@ -178,7 +178,8 @@ bool units_conclude(struct diagnosed_units *units, const struct diagnose_job *jo
                       plan->left_out);
     diagnosis_conclude(diagnosis, arena, units->records, units->count);
     for (enum side side = 0; side < SIDE_COUNT; side++)
-        diagnosis->layouts[side] = plan->layouts[side] ? arena_str(arena, str_from(plan->layouts[side])).data : "";
+        diagnosis->layouts[side] =
+            plan->layouts.texts[side] ? arena_str(arena, str_from(plan->layouts.texts[side])).data : "";
     if (plan->step_shift)
         diagnosis->notes[diagnosis->note_count++] =
             arena_printf(arena,

@@ -390,7 +390,7 @@ static bool plan(struct visualize_job *job, struct error *err)
     if (job->merges && !has_layouts)
         summary_remark(&job->env->summary,
                        "The layouts differ, so each run's ranks are merged. Target: %s; golden: %s.",
-                       job->plan.layouts[SIDE_TARGET], job->plan.layouts[SIDE_GOLDEN]);
+                       job->plan.layouts.texts[SIDE_TARGET], job->plan.layouts.texts[SIDE_GOLDEN]);
     number_as_msprobe(job);
     return true;
 }

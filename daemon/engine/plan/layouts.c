@@ -71,7 +71,7 @@ static const char *describe(struct arena *arena, const struct discovery *run, si
     return passes > 1 ? arena_printf(arena, "%s, %zu micro-batches", ranks, passes).data : ranks;
 }
 
-void layouts_find(struct found_layouts *found, struct plan *plan, struct arena *arena, struct job_env *env,
+void layouts_find(struct found_layouts *found, struct layout_report *report, struct arena *arena, struct job_env *env,
                   const struct run *runs, enum layout_search search)
 {
     size_t passes[RUN_COUNT] = {0};
@@ -84,18 +84,18 @@ void layouts_find(struct found_layouts *found, struct plan *plan, struct arena *
             found->runs[side] = layout_discover(arena, runs[side].parts, env->parallel);
     const char *problem = choose(found, runs, passes);
     for (enum side side = 0; side < SIDE_COUNT; side++)
-        plan->layouts[side] = describe(arena, &found->runs[side], passes[side]);
-    plan->spreads_experts = found->runs[SIDE_TARGET].spreads_experts || found->runs[SIDE_GOLDEN].spreads_experts;
+        report->texts[side] = describe(arena, &found->runs[side], passes[side]);
+    report->spreads_experts = found->runs[SIDE_TARGET].spreads_experts || found->runs[SIDE_GOLDEN].spreads_experts;
 
     if (problem)
-        plan->misfit = arena_printf(arena, "The runs are split in different ways, and %s.", problem).data;
+        report->misfit = arena_printf(arena, "The runs are split in different ways, and %s.", problem).data;
     if (search == LAYOUTS_FOLD || (search == LAYOUTS_MERGE && found->merges && !found->folds))
         return;
     if (found->merges || problem)
         env_warn(env,
                  "the runs are split in different ways (target: %s; golden: %s), so their ranks do not answer to each "
                  "other; drift diagnose compares such runs",
-                 plan->layouts[SIDE_TARGET], plan->layouts[SIDE_GOLDEN]);
+                 report->texts[SIDE_TARGET], report->texts[SIDE_GOLDEN]);
     found->merges = found->folds = false;
 }
 

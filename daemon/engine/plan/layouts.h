@@ -1,8 +1,22 @@
-/* layouts.h - how the ranks of two runs meet: one by one, or merged, as their layouts require. For plan.c. */
+/* layouts.h - how the ranks of two runs meet: one by one, or merged, as their layouts require. */
 #pragma once
 
 #include "engine/assemble/discover.h"
-#include "engine/plan/plan.h"
+
+/* What is done, where no flags state them, about runs whose layouts differ. */
+enum layout_search {
+    LAYOUTS_IGNORE,
+    LAYOUTS_WARN,
+    LAYOUTS_MERGE, /* A unit is a data-parallel replica, if both runs cut the batch alike. Else it warns. */
+    LAYOUTS_FOLD,  /* Else a unit is a whole step. Steps also meet if their numbers differ. */
+};
+
+/* All zeros if they were not looked for. */
+struct layout_report {
+    const char *texts[SIDE_COUNT];
+    const char *misfit;   /* Why the runs cannot be compared, as a sentence; or NULL. */
+    bool spreads_experts; /* In either run. */
+};
 
 /* What the first step showed. It holds for the later ones. */
 struct found_layouts {
@@ -10,8 +24,8 @@ struct found_layouts {
     bool merges, folds;
 };
 
-/* `runs` are that step of each run. It also sets what the plan says of the layouts. */
-void layouts_find(struct found_layouts *found, struct plan *plan, struct arena *arena, struct job_env *env,
+/* `runs` are that step of each run. */
+void layouts_find(struct found_layouts *found, struct layout_report *report, struct arena *arena, struct job_env *env,
                   const struct run *runs, enum layout_search search);
 
 /* The replicas of one run in one step: one if they are folded. NULL if the step has other ranks than the first. */

@@ -5,7 +5,6 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "engine/formats/format.h"
-#include "engine/plan/layouts.h"
 
 enum { UNITS_MAX = 1 << 20 };
 
@@ -158,7 +157,7 @@ static void examine_layouts(struct planner *planner, const struct run *runs)
     if (planner->has_compared || !runs[SIDE_GOLDEN].path || runs->is_debug)
         return;
     if (!stated && search && runs->extent != EXTENT_DUMP)
-        layouts_find(&planner->found, planner->plan, planner->arena, planner->env, runs, search);
+        layouts_find(&planner->found, &planner->plan->layouts, planner->arena, planner->env, runs, search);
     if (!stated || search != LAYOUTS_FOLD)
         return;
     const size_t *ours = stated[SIDE_TARGET].mesh.sizes, *theirs = stated[SIDE_GOLDEN].mesh.sizes;

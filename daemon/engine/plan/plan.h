@@ -3,14 +3,7 @@
 
 #include "engine/assemble/replicas.h"
 #include "engine/job/env.h"
-
-/* What is done, where no flags state them, about runs whose layouts differ. */
-enum layout_search {
-    LAYOUTS_IGNORE,
-    LAYOUTS_WARN,
-    LAYOUTS_MERGE, /* A unit is a data-parallel replica, if both runs cut the batch alike. Else it warns. */
-    LAYOUTS_FOLD,  /* Else a unit is a whole step. Steps also meet if their numbers differ. */
-};
+#include "engine/plan/layouts.h"
 
 struct plan_request {
     const char *paths[RUN_COUNT];       /* Only the target's is needed. */
@@ -52,12 +45,10 @@ struct plan {
     size_t count;
     enum run_extent extent;
     bool is_debug;
-    size_t failed_step_count;        /* Steps that could not be paired. Each has had its error message. */
-    const char *layouts[SIDE_COUNT]; /* In words, or NULL if they were not looked for. */
-    const char *misfit;              /* Why the runs' layouts cannot be compared, as a sentence; or NULL. */
-    bool spreads_experts;            /* In either run. */
-    int64_t step_shift;              /* From the number of a step of the target to that of its golden step. */
-    const char *left_out;            /* The first steps or ranks that only one run has, as a clause; or NULL. */
+    size_t failed_step_count; /* Steps that could not be paired. Each has had its error message. */
+    struct layout_report layouts;
+    int64_t step_shift;   /* From the number of a step of the target to that of its golden step. */
+    const char *left_out; /* The first steps or ranks that only one run has, as a clause; or NULL. */
 };
 
 /* Warns of all that only one run has. */
