@@ -17,6 +17,7 @@ struct folder {
     struct folding *folding;
     struct fold_slot head;
     struct fold_slot **by_node; /* Of the first copy. */
+    uint64_t ending;            /* The place of its last module. */
     size_t count;
 };
 
@@ -67,11 +68,24 @@ static uint64_t *find_places(struct arena *arena, const struct tree *tree)
     return places;
 }
 
+/* Experts differ from rank to rank, and so may the order of the gradients. */
+static uint64_t find_ending(const struct tree *tree, const uint64_t *places)
+{
+    for (size_t i = tree->dump->call_count; i-- > 0;) {
+        const struct call *call = &tree->dump->calls[i];
+
+        if (call_is_module(call) && call->phase <= PHASE_BACKWARD && !(call->callee->roles & CALLEE_EXPERT))
+            return places[i];
+    }
+    return 0;
+}
+
 static void take_first_copy(struct folder *folder, struct tree *tree)
 {
     const uint64_t *places = find_places(&folder->scratch, tree);
     struct fold_slot *latest = &folder->head;
 
+    folder->ending = find_ending(tree, places);
     folder->by_node = ARENA_ARRAY(&folder->scratch, struct fold_slot *, tree->node_count);
     for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
         if (node->call->is_dry_run)
@@ -103,6 +117,8 @@ static void take_other_copy(struct folder *folder, struct tree *tree, size_t cop
 {
     const uint64_t *places = find_places(tree->arena, tree);
 
+    if (!folder->folding->uneven_dump && find_ending(tree, places) != folder->ending)
+        folder->folding->uneven_dump = arena_str(folder->arena, str_from(tree->dump->path)).data;
     for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
         struct fold_slot *slot =
             node->call->is_dry_run ? NULL : map_get(&folder->folding->places, STR_BYTES(places[node->index]));
@@ -150,7 +166,8 @@ static struct dump *create_dump(struct folder *folder, const struct dump *first,
         const struct fold_slot *forward_slot = forward ? folder->by_node[forward->index] : NULL;
 
         slot->call.number = forward_slot ? forward_slot->call.number : slot->call.number;
-        slot->sums.is_incomplete = slot->first->pass == PASS_BACKWARD && slot->call.phase == PHASE_FORWARD &&
+        bool is_recomputed = slot->first->pass == PASS_BACKWARD && slot->call.phase == PHASE_FORWARD;
+        slot->sums.is_incomplete = (is_recomputed || folder->folding->uneven_dump) &&
                                    slot->sums.part_count < folder->folding->copy_count * folder->folding->pass_count;
         slot->call.values = value_sums_finish(&slot->sums, forward_slot ? &forward_slot->sums : NULL, &forms);
         slot->folded.values = slot->sums.folded;

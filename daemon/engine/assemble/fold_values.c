@@ -91,7 +91,9 @@ static void add_tensor(struct value_sums *sums, size_t index, const struct value
 
     if (sums->first->phase == PHASE_GRADIENTS) {
         /* A rank's gradient grows with each of its passes. The ranks' are added up out of sight. */
-        if (!arrival->part->copy)
+        bool is_first_bad = value_finiteness(whole) == ALL_FINITE && value_finiteness(part) != ALL_FINITE;
+
+        if (!arrival->part->copy || is_first_bad)
             take_statistics(whole, part);
         folded->is_partial |= arrival->part->copy > 0;
     } else if (first->place->section == SECTION_PARAMETERS) {

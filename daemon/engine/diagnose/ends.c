@@ -17,7 +17,9 @@ static void check_finite(struct ends *ends, const struct call_pair *pair, const 
 {
     if (value->content != CONTENT_FLOATS || !is_bad(value->target, may_be_mask))
         return;
-    if (!value->golden || !value_has_extremes(value->golden))
+    bool is_set_aside = value->golden && value->gap == GAP_UNKNOWN && !may_be_mask && !is_bad(value->golden, false);
+
+    if (!value->golden || !value_has_extremes(value->golden) || is_set_aside)
         ends->nonfinite_uncompared = ends->nonfinite_uncompared ? ends->nonfinite_uncompared : pair->target;
     else if (is_bad(value->golden, may_be_mask))
         ends->nonfinite_in_both = ends->nonfinite_in_both ? ends->nonfinite_in_both : pair->target;

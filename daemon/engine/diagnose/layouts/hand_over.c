@@ -59,6 +59,22 @@ static void add_shortfalls(const struct handing *handing, char **shortfalls)
                  xstrdup(handing->misfit));
 }
 
+/* A fold has all the calls of its first copy, and so would hide that another copy was cut off. */
+static void check_folds(const struct assembly *assembly, struct unit_record *head)
+{
+    for (size_t i = 0; i < assembly->replica->rank_count; i++) {
+        const struct folding *folding = assembly->grouping.ranks[i]->folding;
+
+        if (!folding || !folding->uneven_dump)
+            continue;
+        set_text(&head->shortfalls[SHORTFALL_CALLS],
+                 xasprintf("%s and %s end in different modules, so one of them may have been cut off. Dump the whole "
+                           "step on all ranks.",
+                           folding->first_copy->dump->path, folding->uneven_dump));
+        head->figures.reaches_golden_end = false;
+    }
+}
+
 /* NULL if that rank did not dump the call. */
 static const struct node *member_of(const struct assembly *assembly, const struct call *call, size_t slice)
 {
@@ -214,6 +230,8 @@ bool hand_over(struct handing *handing, const struct judgement *judgement, struc
     handing->judgement = judgement;
     note_gaps(handing, &handing->records[0]->notes[UNIT_NOTE_LAYOUTS]);
     add_shortfalls(handing, handing->records[0]->shortfalls);
+    check_folds(handing->golden, handing->records[0]);
+    check_folds(handing->target, handing->records[0]);
     share_out(handing, world);
     for (size_t i = 0;
          ok && sink->take_rank && i < handing->target->replica->rank_count * handing->target->replica->copy_count; i++)
