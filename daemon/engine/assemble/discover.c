@@ -99,6 +99,14 @@ static bool arrange(struct discovery *discovery, struct discoverer *discoverer, 
     return true;
 }
 
+/* Gaps between the stages of one whole copy of the model leave nothing out. */
+static bool has_gaps(struct run_parts ranks, const size_t *sizes)
+{
+    size_t count = sizes[AXIS_TENSOR] > 1 && sizes[AXIS_DATA] == 1 ? sizes[AXIS_TENSOR] : ranks.count;
+
+    return ranks.items[count - 1].number >= (int64_t)count;
+}
+
 struct discovery layout_discover(struct arena *arena, struct run_parts ranks, struct parallel *parallel)
 {
     struct discoverer discoverer = {.ranks = ranks};
@@ -115,6 +123,7 @@ struct discovery layout_discover(struct arena *arena, struct run_parts ranks, st
 
     const size_t *sizes = discovery.layout.mesh.sizes;
     discovery.lacks_ranks =
+        (!discovery.first.is_lone_process && has_gaps(ranks, sizes)) ||
         (sizes[AXIS_TENSOR] == 1 &&
          (discovery.first.has_shards || discovery.first.highest_peer > ranks.items[ranks.count - 1].number)) ||
         (sizes[AXIS_PIPELINE] == 1 && discovery.first.has_sends && ranks.count == 1);

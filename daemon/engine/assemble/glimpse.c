@@ -62,7 +62,7 @@ static bool see_call(void *context, const struct dump *so_far, const struct call
         if (value->place->section == SECTION_PARAMETERS)
             see_weight(glimpse, call, value);
     }
-    (void)so_far;
+    glimpse->is_lone_process = so_far->is_lone_process;
     return call->phase != PHASE_FORWARD || glimpse->weight_count == GLIMPSED_WEIGHTS ||
            ++glimpser->call_count == GLIMPSED_CALLS;
 }

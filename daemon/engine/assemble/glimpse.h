@@ -24,6 +24,7 @@ struct glimpse {
     bool has_sends;            /* Or receives. */
     bool has_shards;           /* A weight records that it is a slice. */
     bool may_be_sliced;        /* So says the class of a module. */
+    bool is_lone_process;      /* Its folder's number is no rank. */
     int64_t highest_peer;      /* In a collective of the forward pass. */
 };
 
