@@ -134,6 +134,13 @@ static int order_by_rank(const void *first, const void *second)
 static const struct replica *find_replicas(struct planner *planner, const struct run *run, enum side side,
                                            struct error *err)
 {
+    struct discovery *found = &planner->found.runs[side];
+
+    /* The healthy run may lack the step that told the layouts. */
+    if (!planner->layouts && !found->layout.rank_count) {
+        *found = layout_discover(planner->arena, run->parts, planner->env->parallel);
+        discovery_count_passes(found, run->parts);
+    }
     if (!planner->layouts)
         return found_replicas(&planner->found, planner->arena, run, side, err);
     if (run->extent == EXTENT_RANK)
@@ -193,16 +200,34 @@ static bool add_replicas(struct planner *planner, const struct run *runs, struct
     return true;
 }
 
+/* A folder without a number, beside rank0, has no place in a layout. */
+static struct run_parts take_bare_rank(struct run *run)
+{
+    struct run_parts bare = {run->parts.items, run->parts.count && run->parts.items->number == BARE_RANK};
+
+    if (bare.count)
+        run->parts = (struct run_parts){run->parts.items + 1, run->parts.count - 1};
+    return bare;
+}
+
 static bool add_step(struct planner *planner, const struct run *runs, const char *folder, struct error *err)
 {
     const struct run *target = &runs[SIDE_TARGET];
     struct planned_step *step = ARENA_NEW(planner->arena, struct planned_step);
+    struct run numbered[RUN_COUNT];
+    struct run_parts bare[RUN_COUNT];
 
-    *step = (struct planned_step){planner->step_count,  folder, planner->units.count, 0, target->parts,
-                                  planner->has_compared};
-    examine_layouts(planner, runs);
-    if (!(planner->layouts || (planner->found.merges && runs[SIDE_GOLDEN].path) ? add_replicas : add_ranks)(planner,
-                                                                                                            runs, err))
+    memcpy(numbered, runs, sizeof numbered);
+    for (enum side side = 0; side < RUN_COUNT; side++)
+        bare[side] = take_bare_rank(&numbered[side]);
+    examine_layouts(planner, numbered);
+    bool merges = planner->layouts || (planner->found.merges && runs[SIDE_GOLDEN].path);
+    for (enum side side = 0; merges && side < SIDE_COUNT; side++)
+        leave_out(planner, side == SIDE_TARGET ? "target" : "golden", bare[side]);
+    *step = (struct planned_step){
+        planner->step_count,  folder, planner->units.count, 0, merges ? numbered->parts : target->parts,
+        planner->has_compared};
+    if (!(merges ? add_replicas(planner, numbered, err) : add_ranks(planner, runs, err)))
         return false;
     for (size_t i = step->first_unit; i < planner->units.count; i++) {
         struct unit *unit = &planner->units.items[i];
@@ -245,10 +270,7 @@ static bool open_side(struct planner *planner, const char *path, enum run_extent
     if (run->extent == EXTENT_DUMP || run->extent == EXTENT_MODES)
         return error_set(err, "%s is %s; name the folder of a rank, of ranks or of steps", path,
                          extent_names[run->extent]);
-    if (run->parts.items->number == BARE_RANK) {
-        leave_out(planner, side == SIDE_TARGET ? "target" : "golden", (struct run_parts){run->parts.items, 1});
-        run->parts = (struct run_parts){run->parts.items + 1, run->parts.count - 1};
-    }
+    leave_out(planner, side == SIDE_TARGET ? "target" : "golden", take_bare_rank(run));
     return true;
 }
 
