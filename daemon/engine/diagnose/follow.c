@@ -212,7 +212,7 @@ static bool is_complete(const struct follower *follower, const struct diagnosed_
         follower->previous.units.count ? &follower->previous.units : &follower->first.units;
     const struct step_glance *t = &follower->target, *g = &follower->golden;
     bool target_ends = before->count == units->count, golden_ends = target_ends;
-    bool ends_as_golden = g->path && t->rank_count >= g->rank_count;
+    bool ends_as_golden = g->path && t->rank_count >= g->rank_count && units->count >= before->count;
 
     for (size_t i = 0; i < units->count; i++) {
         const struct unit_figures *figures = &units->records[i].figures;
@@ -289,6 +289,11 @@ static bool conclude_step(struct follower *follower, struct judged_step *step, s
     step->units.first = (struct step_records){first->records, first->count};
     if (latest->count && latest->records->id.step < follower->target.step)
         step->units.latest = (struct step_records){latest->records, latest->count};
+    /* The step before has had its verdict, so a wrong update is charged to this one's weight. */
+    for (size_t i = 0; i < latest->count; i++) {
+        free(latest->records[i].extra_reduction);
+        latest->records[i].extra_reduction = NULL;
+    }
     bool ok = units_conclude(&step->units, follower->job, arena, diagnosis, err);
     if (ok)
         tell_verdict(follower, diagnosis);
