@@ -91,6 +91,7 @@ class Job:
     task: str = "tensor"
     level: str = "mix"
     layers: int = LAYERS
+    takes_tokens: bool = False  # Whether the dump shows them as the embedding's input.
     dropped: tuple = ()  # (layer, "forward" or "backward") of the reduction that is left out.
     faults: dict = field(default_factory=dict)  # (site, layer, rank) to a function of the tensor.
 
@@ -161,7 +162,11 @@ class Job:
         terms = [[table[t] if t // rows == i else [0.0] * HIDDEN for t in tokens] for i in range(self.tp)]
         name = f"{self.prefix}.embedding.VocabParallelEmbedding.forward.0"
         tables = [part(table, i, self.tp) for i in range(self.tp)]
-        return self.add(name, parent, [], self.reduce(name, terms), tables)
+        rows = self.add(name, parent, [], self.reduce(name, terms), tables)
+        given = tensor(None, shape=[len(tokens)], dtype="torch.int64", Max=max(tokens), Min=min(tokens), Mean=None)
+        for rank in self.group if self.takes_tokens else ():
+            self.ranks[rank].ops[name]["input_args"] = [given]
+        return rows
 
     def names(self, local, way):
         path = f"{self.prefix}.decoder.layers.{local}"

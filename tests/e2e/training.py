@@ -23,6 +23,11 @@ def with_first(number):
     return lambda x: [[number, *x[0][1:]], *x[1:]]
 
 
+def cut_after(count):
+    """For rewrite()."""
+    return lambda ops: [ops.pop(op) for op in list(ops)[count:]]
+
+
 def zipped(function, x, y):
     return [[*map(function, *rows)] for rows in zip(x, y, strict=True)]
 
@@ -83,7 +88,9 @@ class Rank:
         self.turn, self.model = turn, f"Module.{self.job.prefix}"
         self.top = f"{self.model}.Net.forward.{turn}"
         given = leaf([tokens], (len(tokens) // LENGTH, LENGTH), dtype="torch.int64", Mean=None, Norm=None)
-        lookup, x = self.weighted(EMBEDDING, "Functional.embedding", given, [self.weights[EMBEDDING][t] for t in tokens])
+        lookup, x = self.weighted(
+            EMBEDDING, "Functional.embedding", given, [self.weights[EMBEDDING][t] for t in tokens]
+        )
         tape = []
         for path in LINEARS:
             linear, y = self.weighted(path, "Functional.linear", activation(x), product(x, turned(self.weights[path])))
@@ -102,7 +109,9 @@ class Rank:
             gradient = self.spoil(linear, product(inner, self.weights[path]))
             self.weighted_backward(path, linear, inner, [gradient], product(turned(inner), x))
         chosen = [[float(token == row) for token in tokens] for row in range(VOCABULARY)]
-        self.weighted_backward(EMBEDDING, lookup.replace("forward", "backward"), gradient, [], product(chosen, gradient))
+        self.weighted_backward(
+            EMBEDDING, lookup.replace("forward", "backward"), gradient, [], product(chosen, gradient)
+        )
         self.add(self.top, None, backward([activation(entering)], []))
 
     def loss(self, x, wanted):
@@ -120,6 +129,9 @@ class Rank:
         return gradient
 
     def write(self, folder):
+        if self.job.shows_reduction:
+            gradient = matrix(self.gradients[EMBEDDING])
+            self.add("Distributed.all_reduce.0.forward", None, forward([gradient], []))
         stacks = {op: [frame(line, f"rank{self.rank}({op})")] for line, op in enumerate(self.ops, 1)}
         ops = {op: content for op, content in self.ops.items() if self.job.level != "L0" or op.startswith("Module.")}
         parents = {op: parent for op, parent in self.parents.items() if op in ops}
@@ -140,12 +152,15 @@ class Training:
     level: str = "mix"
     rate: float = 0.05
     reduction: str = "mean"  # Or "sum", or "none".
+    shows_reduction: bool = False
     divides_loss: bool = True
     stuck: tuple = ()  # Modules that the optimizer leaves out.
     faults: dict = field(default_factory=dict)  # (op, rank, step) to a function of its result.
 
     def write(self, root):
-        start = {path: drawn(path, VOCABULARY if path == EMBEDDING else HIDDEN, HIDDEN) for path in [EMBEDDING, *LINEARS]}
+        start = {
+            path: drawn(path, VOCABULARY if path == EMBEDDING else HIDDEN, HIDDEN) for path in [EMBEDDING, *LINEARS]
+        }
         weights = [start] * self.dp
         for step in range(self.first_step + self.steps):
             tokens = Random(step).choices(range(VOCABULARY), k=self.batch * LENGTH)
