@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from dumps import STATISTICS, leaves, tensor
+from runs import scaled
 from training import BOTH, Training, cut_after, diagnose, first_suspect, rewrite, with_first, write_both
 
 TANH = "Torch.tanh.1.forward"
@@ -129,6 +130,30 @@ def test_a_damaged_rank_is_named(cli, rank, text):
     write_both(cli, Training(dp=4), Training())
     (cli.cwd / f"target/step0/rank{rank}/dump.json").write_text(text)
     assert f"target/step0/rank{rank}/dump.json" in cli("diagnose", *BOTH, status=1).stderr
+
+
+@pytest.mark.parametrize(("rank", "verdict"), [(0, "inconclusive"), (2, "diverged")])
+def test_a_weight_that_differs_on_one_rank_is_no_match(cli, rank, verdict):
+    op = "Module.model.layers.2.Linear.forward.0"
+    write_both(cli, Training(dp=4), Training())
+    rewrite(
+        cli.cwd / f"target/step0/rank{rank}",
+        lambda ops: ops[op]["parameters"].update(weight=scaled(ops[op]["parameters"]["weight"], 1.01)),
+    )
+    answer = cli.diagnose(*BOTH)
+    assert answer["verdict"] == verdict and op in str([answer["suspects"], answer["missing"]])
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+@pytest.mark.parametrize("calls", ["", ".backward"])
+def test_a_rank_without_statistics_has_no_nan(cli, rank, calls):
+    def blank(ops):
+        for leaf in leaves([content for op, content in ops.items() if calls in op]):
+            leaf.update(dict.fromkeys(STATISTICS))
+
+    write_both(cli, Training(dp=4), Training())
+    rewrite(cli.cwd / f"target/step0/rank{rank}", blank)
+    assert cli.diagnose(*BOTH)["verdict"] == "inconclusive"
 
 
 def add_checksums(ops):

@@ -112,6 +112,24 @@ static void take_first_copy(struct folder *folder, struct tree *tree)
     }
 }
 
+/* A folded call has one of each weight, so the comparison may see only the copy that is right. */
+static const char *find_doubt(const struct folder *folder, const struct value_sums *sums, const struct node *node)
+{
+    const char *first = folder->folding->first_copy->dump->path, *own = node->source->dump->path;
+
+    if (sums->has_blank_part)
+        return arena_printf(folder->arena, "%.*s lacks statistics in %s. Dump all ranks in the same way.",
+                            STR_ARG(node->label), own)
+            .data;
+    if (!sums->has_odd_weight || node->call->callee->roles & CALLEE_EXPERT)
+        return NULL;
+    return arena_printf(folder->arena,
+                        "%.*s has other weights in %s than in %s, although the ranks are data-parallel. "
+                        "Compare with a golden run of as many ranks.",
+                        STR_ARG(node->label), first, own)
+        .data;
+}
+
 /* A call that the first copy never makes, such as an idle expert's, is left out. */
 static void take_other_copy(struct folder *folder, struct tree *tree, size_t copy)
 {
@@ -123,8 +141,11 @@ static void take_other_copy(struct folder *folder, struct tree *tree, size_t cop
         struct fold_slot *slot =
             node->call->is_dry_run ? NULL : map_get(&folder->folding->places, STR_BYTES(places[node->index]));
 
-        if (slot)
-            value_sums_add(&slot->sums, folder->arena, node, &(struct unfolded_call){copy, node->index, node->label});
+        if (!slot)
+            continue;
+        value_sums_add(&slot->sums, folder->arena, node, &(struct unfolded_call){copy, node->index, node->label});
+        if (!folder->folding->doubt && call_is_module(node->call))
+            folder->folding->doubt = find_doubt(folder, &slot->sums, node);
     }
 }
 

@@ -19,6 +19,7 @@ struct folding {
     double divisor;            /* By which the dump shows the gradients divided after the last backward pass, or 1. */
     struct folded_call *calls; /* For each call of the folded dump. */
     const char *uneven_dump;   /* The path of a copy that ends elsewhere in the model than the first does, or NULL. */
+    const char *doubt;         /* What else the fold hides, as a message; or NULL. */
     struct map places;         /* From a call's place in its pass to its folded call. */
 };
 

@@ -89,7 +89,11 @@ static void add_tensor(struct value_sums *sums, size_t index, const struct value
     struct folded_value *folded = &sums->folded[index];
     bool differs = part->form->count != first->form->count || !values_agree(first, part);
 
-    if (sums->first->phase == PHASE_GRADIENTS) {
+    if (value_lacks_statistics(part) && !value_lacks_statistics(first)) {
+        sums->has_blank_part |= !part->form->is_pending;
+        folded->is_partial = true;
+        sums->sums[index].count += (double)part->form->count;
+    } else if (sums->first->phase == PHASE_GRADIENTS) {
         /* A rank's gradient grows with each of its passes. The ranks' are added up out of sight. */
         bool is_first_bad = value_finiteness(whole) == ALL_FINITE && value_finiteness(part) != ALL_FINITE;
 
@@ -100,6 +104,7 @@ static void add_tensor(struct value_sums *sums, size_t index, const struct value
         if (differs && !folded->of_max && part->form->count == first->form->count) {
             take_statistics(whole, part);
             folded->of_max = folded->of_min = keep(arrival);
+            sums->has_odd_weight |= arrival->part->copy && (part->max != first->max || part->min != first->min);
         }
     } else if (part->form->count) {
         folded->is_partial |= !value_has_extremes(part) || !first->form->count;

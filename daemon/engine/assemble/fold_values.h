@@ -24,7 +24,9 @@ struct value_sums {
     struct folded_value *folded;
     struct value_sum *sums;
     uint32_t part_count;
-    bool is_incomplete; /* Some parts of it have gone elsewhere. */
+    bool is_incomplete;  /* Some parts of it have gone elsewhere. */
+    bool has_odd_weight; /* Another copy's differs from the first's. */
+    bool has_blank_part; /* One lacks statistics that the first has. */
 };
 
 void value_sums_init(struct value_sums *sums, struct arena *arena, struct arena *scratch, const struct call *first);

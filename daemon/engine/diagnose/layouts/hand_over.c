@@ -65,6 +65,8 @@ static void check_folds(const struct assembly *assembly, struct unit_record *hea
     for (size_t i = 0; i < assembly->replica->rank_count; i++) {
         const struct folding *folding = assembly->grouping.ranks[i]->folding;
 
+        if (folding && folding->doubt && !head->shortfalls[SHORTFALL_VALUES])
+            head->shortfalls[SHORTFALL_VALUES] = xstrdup(folding->doubt);
         if (!folding || !folding->uneven_dump)
             continue;
         set_text(&head->shortfalls[SHORTFALL_CALLS],
