@@ -132,7 +132,8 @@ const char *merge_check(const struct str *constructs)
         call_count += count_calls(graph);
     }
     for (size_t i = 0; loaded == MERGE_CHECK_RANKS && !broken && i < ARRAY_LEN(layouts); i++)
-        broken = check_replica(&(struct replica){&layouts[i], ranks, MERGE_CHECK_RANKS}, api_count, call_count);
+        broken = check_replica(&(struct replica){&layouts[i], ranks, .rank_count = MERGE_CHECK_RANKS}, api_count,
+                               call_count);
     arena_free(&arena);
     return broken;
 }
