@@ -18,6 +18,7 @@ from diagnosis import diagnose
 from earlier import earlier
 from floors import floors, read_time
 from growth import growth, huge
+from layouts import layouts
 from measure import Drift, wall_time
 from service import service
 
@@ -128,6 +129,7 @@ CASES = {
     for case in (
         compare,
         diagnose,
+        layouts,
         graph,
         wide,
         growth,
