@@ -9,7 +9,7 @@
 #include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/transfers.h"
 
-enum { CALLS_SAMPLED = 2048, CALLS_RESERVED_MAX = 500000, CALLS_BETWEEN_REPORTS = 2048 };
+enum { CALLS_BETWEEN_REPORTS = 2048 };
 
 struct dump_loader {
     struct dump *dump;
@@ -67,7 +67,6 @@ static bool read_call(void *context, struct pyjson *reader, struct str label, st
     struct dump *dump = loader->dump;
     struct call call = {.label = arena_str(loader->arena, label), .offset = pyjson_offset(reader)};
     const struct read_progress *progress = loader->progress;
-    bool added;
 
     call_read_label(&call, &dump->callees);
     if (dump->is_debug)
@@ -77,15 +76,7 @@ static bool read_call(void *context, struct pyjson *reader, struct str label, st
     note_values(loader, &call);
     if (progress && progress->has_seen_enough && progress->has_seen_enough(progress->context, dump, &call))
         return error_set(err, "%s: only its start was asked for", dump->path);
-    struct map_entry *entry = map_put(&dump->call_index, call.label, &added);
-    if (added) {
-        entry->number = loader->calls.count;
-        VECTOR_PUSH(loader->calls, call);
-    } else {
-        loader->calls.items[entry->number] = call;
-    }
-    if (loader->calls.count == CALLS_SAMPLED) /* The rest of the file is likely to be as dense. */
-        map_reserve(&dump->call_index, (size_t)fmin(CALLS_SAMPLED / pyjson_fraction(reader), CALLS_RESERVED_MAX));
+    VECTOR_PUSH(loader->calls, call);
     if (progress && progress->report && loader->calls.count % CALLS_BETWEEN_REPORTS == 0)
         progress->report(progress->context, pyjson_fraction(reader));
     return true;
@@ -100,7 +91,6 @@ static bool read_field(void *context, struct pyjson *reader, struct str key, str
     if (str_equal(key, STR("data"))) {
         loader->has_data = true;
         loader->calls.count = 0;
-        map_init(&dump->call_index, loader->arena, 0);
         return pyjson_each_member(reader, "\"data\"", read_call, loader, err);
     }
     if (!pyjson_read(reader, &value, err))
@@ -126,11 +116,26 @@ static enum framework framework_of(const struct dump_loader *loader)
     return str_starts_with(evidence, STR("mindspore")) ? FRAMEWORK_MINDSPORE : FRAMEWORK_PYTORCH;
 }
 
+/* A label that repeats keeps its first place and its last values. Indexing each call as it is read would take several
+ * times as long, since the file's text pushes the index out of the processor's cache. */
+static void index_calls(struct dump *dump, struct call *calls, size_t count)
+{
+    map_reserve(&dump->call_index, count);
+    for (size_t i = 0; i < count; i++) {
+        bool added;
+        struct map_entry *entry = map_put(&dump->call_index, calls[i].label, &added);
+
+        if (added)
+            entry->number = dump->call_count++;
+        calls[entry->number] = calls[i];
+    }
+}
+
 static void finish(struct dump_loader *loader)
 {
     struct dump *dump = loader->dump;
 
-    dump->call_count = loader->calls.count;
+    index_calls(dump, loader->calls.items, loader->calls.count);
     if (acl_graph_reorder(loader->calls.items, dump->call_count, dump->folder))
         for (size_t i = 0; i < dump->call_count; i++)
             map_find(&dump->call_index, loader->calls.items[i].label)->number = i;
@@ -176,6 +181,7 @@ struct dump *dump_file_read(struct arena *arena, const char *path, const struct 
     dump->is_debug = strcmp(slash ? slash + 1 : path, "debug.json") == 0;
     flattener_init(&loader.flattener, arena);
     map_init(&dump->callees, arena, 0);
+    map_init(&dump->call_index, arena, 0);
 
     bool ok =
         pyjson_read_file(path, "a dump", read_field, &loader, err) &&
