@@ -27,8 +27,9 @@ void arena_prepare_heap(void)
     mallopt(M_TRIM_THRESHOLD, HEAP_KEPT_FREE);
 }
 
-/* Takes the smallest spare chunk that fits. A request that none fits frees the large spares, so
- * that an arena which is reused for ever larger inputs does not keep a chunk for each. */
+/* Takes the smallest spare chunk that fits. A request that none fits frees the large spares, so that an arena which is
+ * reused for ever larger inputs does not keep a chunk for each. A large request frees the small ones too, since its own
+ * chunk can serve in their place from then on. */
 static struct arena_chunk *take_spare(struct arena *arena, size_t size)
 {
     struct arena_chunk **best = NULL;
@@ -46,7 +47,7 @@ static struct arena_chunk *take_spare(struct arena *arena, size_t size)
     }
     for (struct arena_chunk **link = &arena->spare; *link;) {
         struct arena_chunk *chunk = *link;
-        if (chunk->size > USUAL_CHUNK_SIZE) {
+        if (MAX(chunk->size, size) > USUAL_CHUNK_SIZE) {
             *link = chunk->next;
             free(chunk);
         } else {

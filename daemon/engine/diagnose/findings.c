@@ -266,7 +266,7 @@ struct comm_position *record_add_communication(struct unit_record *record, struc
             VECTOR_PUSH(record->sent, 0);
     }
     if (world.count > 1)
-        replicas_list_tensors(record, arena, tree, positions);
+        replicas_list_tensors(record, tree, positions);
     return positions;
 }
 

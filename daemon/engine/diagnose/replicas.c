@@ -82,13 +82,12 @@ static void add_reduction(const struct lister *lister, const struct node *node)
         lister->record->shared.items[parameter->number].reduced_by = lister->positions[node->index].call;
 }
 
-void replicas_list_tensors(struct unit_record *record, struct arena *arena, const struct tree *tree,
-                           const struct comm_position *positions)
+void replicas_list_tensors(struct unit_record *record, const struct tree *tree, const struct comm_position *positions)
 {
     struct lister lister = {record, .positions = positions};
 
-    map_init(&lister.parameters, arena, 0);
-    map_init(&lister.gradients, arena, 0);
+    map_init(&lister.parameters, tree->arena, 0);
+    map_init(&lister.gradients, tree->arena, 0);
     for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
         const struct call *call = node->call;
 

@@ -9,9 +9,9 @@
 
 struct accept_list;
 
-/* Adds the unit's parameters and the results of its all-reduces to the record. `positions` is by call. */
-void replicas_list_tensors(struct unit_record *record, struct arena *arena, const struct tree *tree,
-                           const struct comm_position *positions);
+/* Adds the unit's parameters and the results of its all-reduces to the record. `positions` is by call. It works in
+ * the tree's arena. */
+void replicas_list_tensors(struct unit_record *record, const struct tree *tree, const struct comm_position *positions);
 
 /* Adds a finding to each rank of `step` that is the odd one out, and returns how many tensors had another to be
  * compared with. The logs' meetings must be numbered. `first` is the run's first step, which may be `step`. */
