@@ -104,6 +104,8 @@ static void index_fini(struct tensor_index *index)
 /* Norms and means are summed in another order after a transpose, and rounded anew after a cast. */
 static bool sums_agree(const struct value *a, const struct value *b)
 {
+    if (a->norm == b->norm && a->mean == b->mean)
+        return true;
     double slack = 2.5 * MAX(value_roundoff(a), value_roundoff(b)) + 1e-4;
 
     return !(fabs(a->norm - b->norm) > (slack + value_norm_loss(b)) * b->norm && isfinite(a->norm - b->norm)) &&

@@ -191,9 +191,14 @@ struct str value_saved_by(const struct value *value)
     return end == STR_NOT_FOUND ? STR("") : str_slice(value_file(value), 0, end);
 }
 
+/* Whether it holds ".output.". A search stops wherever its first letter occurs, and a name has far more dots than p's.
+ */
 bool name_counts_as_output(struct str name)
 {
-    return str_contains(name, STR(".output."));
+    for (size_t at; (at = str_find(name, STR("put."))) != STR_NOT_FOUND; name = str_skip(name, at + 1))
+        if (str_ends_with(str_slice(name, 0, at), STR(".out")))
+            return true;
+    return false;
 }
 
 bool name_counts_as_fused(struct str name)
