@@ -64,14 +64,28 @@ static void add_escaped(struct buffer *out, struct str text, bool ascii)
     }
 }
 
+/* Copies the text, and returns whether all of it is plain. The last word may overlap the one before. */
+static inline bool copy_plain(char *room, struct str text)
+{
+    bool plain = true;
+
+    if (text.len < 8) {
+        for (size_t at = 0; at < text.len; at++)
+            plain &= is_plain((unsigned char)(room[at] = text.data[at]));
+        return plain;
+    }
+    for (size_t at = 0; at < text.len - 8; at += 8)
+        plain &= is_plain_word(memcpy(room + at, text.data + at, 8));
+    return plain && is_plain_word(memcpy(room + text.len - 8, text.data + text.len - 8, 8));
+}
+
 static inline void add_string(struct buffer *out, struct str text, bool ascii)
 {
-    if (text.len && plain_length(text) == text.len) {
-        char *room = buffer_reserve(out, text.len + 2);
+    char *room = buffer_reserve(out, text.len + 2);
 
+    if (copy_plain(room + 1, text)) {
         out->len += text.len + 2;
         room[0] = room[text.len + 1] = '"';
-        memcpy(room + 1, text.data, text.len);
         return;
     }
     buffer_add_char(out, '"');
@@ -105,21 +119,22 @@ static void break_line(struct json_writer *json)
 
 static inline void begin_item(struct json_writer *json)
 {
-    if (json->position == JSON_AT_NEXT_ITEM)
+    if (json->position == JSON_AT_NEXT_ITEM && !json->tight && !breaks_lines(json))
+        buffer_add(json->out, STR(", "));
+    else if (json->position == JSON_AT_NEXT_ITEM)
         buffer_add_char(json->out, ',');
     if (json->position != JSON_AT_VALUE && breaks_lines(json))
         break_line(json);
-    else if (json->position == JSON_AT_NEXT_ITEM && !json->tight)
-        buffer_add_char(json->out, ' ');
 }
 
 void json_put_key(struct json_writer *json, struct str key)
 {
     begin_item(json);
     add_string(json->out, key, json->ascii);
-    buffer_add_char(json->out, ':');
-    if (!json->tight)
-        buffer_add_char(json->out, ' ');
+    if (json->tight)
+        buffer_add_char(json->out, ':');
+    else
+        buffer_add(json->out, STR(": "));
     json->position = JSON_AT_VALUE;
 }
 
