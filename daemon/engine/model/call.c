@@ -18,8 +18,29 @@ struct row_index {
     size_t pattern_count;
 };
 
+static const struct role_word {
+    struct str word;
+    enum callee_role role;
+} role_words[] = {
+    {STR_INIT("mbed"), CALLEE_EMBEDDING},
+    {STR_INIT("output_layer"), CALLEE_OUTPUT_LAYER},
+    {STR_INIT("lm_head"), CALLEE_OUTPUT_LAYER},
+    {STR_INIT("LMHead"), CALLEE_OUTPUT_LAYER},
+    {STR_INIT("Vocab"), CALLEE_OUTPUT_LAYER},
+    {STR_INIT("ColumnParallelLinear"), CALLEE_COLUMN_PARALLEL},
+    {STR_INIT("RowParallelLinear"), CALLEE_ROW_PARALLEL},
+    {STR_INIT("experts"), CALLEE_EXPERT},
+    {STR_INIT("8bit"), CALLEE_8_BITS},
+    {STR_INIT("FP8Linear"), CALLEE_8_BITS},
+    {STR_INIT("QuantLinear"), CALLEE_4_BITS},
+    {STR_INIT("4bit"), CALLEE_4_BITS},
+    {STR_INIT("Int4"), CALLEE_4_BITS},
+};
+
 /* Built at the first lookup, and constant from then on. */
 static struct row_index local_index, distributed_index;
+static unsigned role_words_by_initial[256]; /* A bit for each word. */
+_Static_assert(ARRAY_LEN(role_words) <= 32, "each word has a bit");
 
 static struct str pop_name(const char **names)
 {
@@ -98,6 +119,8 @@ static void index_table(void)
         index_row(&local_index, op);
     for (const struct op *op = op_distributed_rows; op->names; op++)
         index_row(&distributed_index, op);
+    for (size_t i = 0; i < ARRAY_LEN(role_words); i++)
+        role_words_by_initial[(unsigned char)role_words[i].word.data[0]] |= BIT(i);
 }
 
 static const struct op *find_row(const struct row_index *index, struct str word)
@@ -138,29 +161,16 @@ static void read_spelling(struct callee *callee)
 
 static unsigned find_roles(struct str name)
 {
-    static const struct {
-        struct str word;
-        enum callee_role role;
-    } words[] = {
-        {STR_INIT("mbed"), CALLEE_EMBEDDING},
-        {STR_INIT("output_layer"), CALLEE_OUTPUT_LAYER},
-        {STR_INIT("lm_head"), CALLEE_OUTPUT_LAYER},
-        {STR_INIT("LMHead"), CALLEE_OUTPUT_LAYER},
-        {STR_INIT("Vocab"), CALLEE_OUTPUT_LAYER},
-        {STR_INIT("ColumnParallelLinear"), CALLEE_COLUMN_PARALLEL},
-        {STR_INIT("RowParallelLinear"), CALLEE_ROW_PARALLEL},
-        {STR_INIT("experts"), CALLEE_EXPERT},
-        {STR_INIT("8bit"), CALLEE_8_BITS},
-        {STR_INIT("FP8Linear"), CALLEE_8_BITS},
-        {STR_INIT("QuantLinear"), CALLEE_4_BITS},
-        {STR_INIT("4bit"), CALLEE_4_BITS},
-        {STR_INIT("Int4"), CALLEE_4_BITS},
-    };
     unsigned roles = 0;
 
-    for (size_t i = 0; i < ARRAY_LEN(words); i++)
-        if (str_contains(name, words[i].word))
-            roles |= words[i].role;
+    for (; name.len; name = str_skip(name, 1)) {
+        for (unsigned words = role_words_by_initial[(unsigned char)name.data[0]]; words; words &= words - 1) {
+            const struct role_word *found = &role_words[__builtin_ctz(words)];
+
+            if (name.len > 1 && name.data[1] == found->word.data[1] && str_starts_with(name, found->word))
+                roles |= found->role;
+        }
+    }
     return roles;
 }
 
