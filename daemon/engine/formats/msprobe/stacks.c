@@ -49,6 +49,8 @@ static bool read_entry(void *context, struct pyjson *reader, struct str key, str
     if (entry.kind == PY_LIST && entry.count == 2 && is_list_of_strings(&entry.items[0]) &&
         is_list_of_strings(&entry.items[1])) {
         struct stack *stack = intern(loader, &entry.items[1]);
+
+        map_reserve(&loader->stacks->by_label, loader->stacks->by_label.count + entry.items[0].count);
         for (size_t i = 0; i < entry.items[0].count; i++)
             map_put_copy(&loader->stacks->by_label, pyval_str(&entry.items[0].items[i]), NULL)->pointer = stack;
     } else if (is_list_of_strings(&entry) && !str_is_digits(key)) {
