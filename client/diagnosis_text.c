@@ -29,7 +29,7 @@ static void say_suspect_name(const Drift__Suspect *suspect)
 static void say_sameness(const char *what, const char *sameness)
 {
     if (strcmp(sameness, "unknown") == 0)
-        say(TONE_DIM, "%s: not in the dumps.", what);
+        say(TONE_DIM, "%s: not compared.", what);
     else
         say(strcmp(sameness, "same") == 0 ? TONE_PLAIN : TONE_WARNING, "%s: %s.", what, sameness);
 }
@@ -138,7 +138,7 @@ static void say_diagnosis(const Drift__Diagnosis *diagnosis, bool has_golden)
         say_line(TONE_PLAIN, "Both runs: %s.", diagnosis->target_layout);
     for (size_t i = 0; i < diagnosis->n_outcomes; i++)
         say_line(TONE_PLAIN, "%s", diagnosis->outcomes[i]);
-    if (has_golden) {
+    if (has_golden && (strcmp(diagnosis->weights, "unknown") != 0 || strcmp(diagnosis->batch, "unknown") != 0)) {
         say_sameness("Weights", diagnosis->weights);
         say_sameness(" Batch", diagnosis->batch);
         say_end();
@@ -149,6 +149,8 @@ static void say_diagnosis(const Drift__Diagnosis *diagnosis, bool has_golden)
         say_first_suspect(diagnosis);
     say_other_suspects(diagnosis);
     say_missing(diagnosis);
+    if (diagnosis->n_missing && !diagnosis->calls)
+        return;
     say_end();
     say_extent(diagnosis, has_golden);
     if (!diagnosis->n_suspects && !diagnosis->n_missing)

@@ -43,14 +43,25 @@ def test_equal_layouts_are_named_once(cli):
 
 
 @pytest.mark.parametrize(
-    ("tp", "pp", "rank"), [(2, 1, 0), (2, 1, 1), (4, 1, 2), (4, 1, 3), (1, 2, 0), *((2, 2, n) for n in range(4))]
+    ("tp", "pp", "rank"), [(2, 1, 0), (2, 1, 1), (4, 1, 2), (4, 1, 3), (1, 2, 0), (1, 2, 1), (1, 4, 3), *((2, 2, n) for n in range(4))]
 )
 def test_a_missing_rank_raises_no_alarm(cli, tp, pp, rank):
     write_both(cli, replace(ONE, tp=tp, pp=pp), ONE)
     shutil.rmtree(cli.cwd / f"target/step0/rank{rank}")
     answer = cli.diagnose(*BOTH)
-    # Without rank 0 the runs have no rank in common, which is an error.
-    assert answer.get("verdict") == ("inconclusive" if rank or tp * pp == 2 else None), answer
+    assert answer["verdict"] == "inconclusive" and "Dump all ranks" in answer["missing"][0], answer
+
+
+def test_a_fault_in_the_only_stage_that_was_dumped_is_still_found(cli):
+    write_both(cli, replace(ONE, pp=2, faults={("activation", 0, 0): times(3)}), ONE)
+    shutil.rmtree(cli.cwd / "target/step0/rank1")
+    assert first_suspect(cli.diagnose(*BOTH)) == ("Functional.silu.0.forward", 0, 0)
+
+
+def test_ranks_that_start_on_slices_of_the_sequence_are_no_pipeline(cli):
+    golden = Job(task="statistics")
+    answer = diagnose(cli, replace(golden, tp=2, sequence_parallel=True), golden)
+    assert (answer["verdict"], answer["target_layout"]) == ("match", "2 tensor-parallel ranks")
 
 
 def test_one_whole_copy_of_the_model_is_enough(cli):

@@ -95,6 +95,14 @@ def test_follow_names_the_same_suspect(cli, name):
     assert first_suspect(cli.diagnose(*BOTH, "--follow")) == first_suspect(whole)
 
 
+@pytest.mark.parametrize("numbered_from", [0, 10])
+def test_follow_pairs_renumbered_steps(cli, numbered_from):
+    op = "Torch.tanh.1.forward"
+    resumed = Training(steps=2, first_step=2, numbered_from=numbered_from, faults={(op, 0, 3): times(2)})
+    answer = diagnose(cli, resumed, Training(steps=4), "--follow")
+    assert first_suspect(answer) == (op, 0, numbered_from + 1) and "golden run's step 3" in str(answer["notes"])
+
+
 def test_follow_reports_a_wrong_reduction_in_the_step_that_shows_it(cli):
     target, golden = PAIRS["reduction"]
     write_both(cli, replace(target, faults={("Torch.tanh.0.forward", 0, 2): times(2)}), golden)

@@ -50,8 +50,11 @@ static bool is_in_first_stage(const struct discoverer *discoverer, size_t part)
 {
     const struct glimpse *first = glimpse_of(discoverer, 0), *own = glimpse_of(discoverer, part);
 
+    /* Under sequence parallelism, the ranks of one group take different slices. */
+    bool share_group = own->highest_peer && own->highest_peer == first->highest_peer && !own->has_sends;
+
     return !part || (first->first_module == own->first_module &&
-                     (own->takes_integers || marks_agree(&first->input, &own->input)));
+                     (own->takes_integers || share_group || marks_agree(&first->input, &own->input)));
 }
 
 /* Data-parallel ranks whose weights have come apart start alike, but on other data, and send each other nothing. */

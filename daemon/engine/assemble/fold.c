@@ -1,5 +1,6 @@
 #include "engine/assemble/fold.h"
 
+#include "engine/infer/garbage.h"
 #include "engine/infer/structure.h"
 
 /* A folded call while its parts arrive. */
@@ -10,6 +11,7 @@ struct fold_slot {
     struct folded_call folded;
     struct value_sums sums;
     uint32_t index;
+    size_t latest_copy; /* That has made the call. */
 };
 
 struct folder {
@@ -80,6 +82,20 @@ static uint64_t find_ending(const struct tree *tree, const uint64_t *places)
     return 0;
 }
 
+/* Keeps the first reason why the fold, which shows one call for all its parts, may hide a fault. */
+static void doubt(struct folder *folder, struct str label, const char *oddity, const char *here, const char *there)
+{
+    if (folder->folding->doubt)
+        return;
+    folder->folding->doubt =
+        arena_printf(
+            folder->arena,
+            "%.*s %s in %s, unlike in %s, although both should do the same work. Dump all ranks in the same "
+            "way. If they are, look at that call, or compare with a golden run of as many ranks and micro-batches.",
+            STR_ARG(label), oddity, here, there)
+            .data;
+}
+
 static void take_first_copy(struct folder *folder, struct tree *tree)
 {
     const uint64_t *places = find_places(&folder->scratch, tree);
@@ -99,6 +115,8 @@ static void take_first_copy(struct folder *folder, struct tree *tree)
             latest = &folder->head;
         if (slot) {
             value_sums_add(&slot->sums, folder->arena, node, &part);
+            if (slot->sums.oddity)
+                doubt(folder, node->label, slot->sums.oddity, tree->dump->path, "its first micro-batch");
             slot->folded.second = slot->folded.second.label.len ? slot->folded.second : part;
             slot->folded.first = node->call->phase == PHASE_GRADIENTS ? part : slot->folded.first;
         } else {
@@ -112,40 +130,66 @@ static void take_first_copy(struct folder *folder, struct tree *tree)
     }
 }
 
-/* A folded call has one of each weight, so the comparison may see only the copy that is right. */
-static const char *find_doubt(const struct folder *folder, const struct value_sums *sums, const struct node *node)
+static bool makes_nonfinite(const struct call *call)
 {
-    const char *first = folder->folding->first_copy->dump->path, *own = node->source->dump->path;
-
-    if (sums->has_blank_part)
-        return arena_printf(folder->arena, "%.*s lacks statistics in %s. Dump all ranks in the same way.",
-                            STR_ARG(node->label), own)
-            .data;
-    if (!sums->has_odd_weight || node->call->callee->roles & CALLEE_EXPERT)
-        return NULL;
-    return arena_printf(folder->arena,
-                        "%.*s has other weights in %s than in %s, although the ranks are data-parallel. "
-                        "Compare with a golden run of as many ranks.",
-                        STR_ARG(node->label), first, own)
-        .data;
+    for (const struct value *value = call->values; value < call->values + call->value_count; value++)
+        if (value_finiteness(value) >= SOME_INFINITY && !value_garbage(call, value))
+            return value->place->section >= SECTION_OUTPUT;
+    return false;
 }
 
-/* A call that the first copy never makes, such as an idle expert's, is left out. */
+/* Copies may make different calls, as for an idle expert or for logging. `both_run_module` says that the other copy has
+ * the forward call of these gradients. */
+static void check_lone_call(struct folder *folder, const struct node *node, bool both_run_module, const char *other)
+{
+    if (node->call->callee->roles & CALLEE_EXPERT || folder->folding->uneven_dump)
+        return;
+    if (node->call->phase == PHASE_GRADIENTS && both_run_module)
+        doubt(folder, node->label, "has a gradient", node->source->dump->path, other);
+    else if (makes_nonfinite(node->call))
+        doubt(folder, node->label, "is called and gives NaN or infinity", node->source->dump->path, other);
+}
+
+static bool has_apis(const struct dump *dump)
+{
+    for (size_t i = 0; i < dump->call_count; i++)
+        if (!call_is_module(&dump->calls[i]))
+            return true;
+    return false;
+}
+
+/* A call that the first copy never makes is left out. */
 static void take_other_copy(struct folder *folder, struct tree *tree, size_t copy)
 {
+    struct folding *folding = folder->folding;
     const uint64_t *places = find_places(tree->arena, tree);
+    const char *first_path = folding->first_copy->dump->path, *path = tree->dump->path;
 
-    if (!folder->folding->uneven_dump && find_ending(tree, places) != folder->ending)
-        folder->folding->uneven_dump = arena_str(folder->arena, str_from(tree->dump->path)).data;
+    if (!folding->uneven_dump &&
+        (find_ending(tree, places) != folder->ending || has_apis(tree->dump) != has_apis(folding->first_copy->dump)))
+        folding->uneven_dump = arena_str(folder->arena, str_from(path)).data;
     for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
-        struct fold_slot *slot =
-            node->call->is_dry_run ? NULL : map_get(&folder->folding->places, STR_BYTES(places[node->index]));
-
-        if (!slot)
+        if (node->call->is_dry_run)
             continue;
+        struct fold_slot *slot = map_get(&folding->places, STR_BYTES(places[node->index]));
+
+        if (!slot) {
+            check_lone_call(folder, node,
+                            node->forward && map_get(&folding->places, STR_BYTES(places[node->forward->index])),
+                            first_path);
+            continue;
+        }
+        slot->latest_copy = copy;
         value_sums_add(&slot->sums, folder->arena, node, &(struct unfolded_call){copy, node->index, node->label});
-        if (!folder->folding->doubt && call_is_module(node->call))
-            folder->folding->doubt = find_doubt(folder, &slot->sums, node);
+        if (slot->sums.oddity)
+            doubt(folder, node->label, slot->sums.oddity, path, first_path);
+    }
+    for (const struct fold_slot *slot = folder->head.next; slot; slot = slot->next) {
+        uint32_t forward = node_call_index(slot->first->forward);
+        const struct fold_slot *module = forward == NO_INDEX ? NULL : folder->by_node[forward];
+
+        if (slot->latest_copy != copy)
+            check_lone_call(folder, slot->first, module && module->latest_copy == copy, path);
     }
 }
 
@@ -192,6 +236,7 @@ static struct dump *create_dump(struct folder *folder, const struct dump *first,
                                    slot->sums.part_count < folder->folding->copy_count * folder->folding->pass_count;
         slot->call.values = value_sums_finish(&slot->sums, forward_slot ? &forward_slot->sums : NULL, &forms);
         slot->folded.values = slot->sums.folded;
+        slot->folded.part_count = slot->sums.part_count;
         slot->index = (uint32_t)dump->call_count++;
         calls[slot->index] = slot->call;
         folder->folding->calls[slot->index] = slot->folded;

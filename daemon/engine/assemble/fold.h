@@ -11,6 +11,7 @@
 struct folded_call {
     struct unfolded_call first, second; /* Of the first copy. The second has no label if there is one pass. */
     struct folded_value *values;
+    uint32_t part_count;
 };
 
 struct folding {
@@ -18,7 +19,7 @@ struct folding {
     size_t copy_count, pass_count, chunk_count;
     double divisor;            /* By which the dump shows the gradients divided after the last backward pass, or 1. */
     struct folded_call *calls; /* For each call of the folded dump. */
-    const char *uneven_dump;   /* The path of a copy that ends elsewhere in the model than the first does, or NULL. */
+    const char *uneven_dump;   /* The path of a copy that ends elsewhere than the first, or lacks its APIs; or NULL. */
     const char *doubt;         /* What else the fold hides, as a message; or NULL. */
     struct map places;         /* From a call's place in its pass to its folded call. */
 };

@@ -5,13 +5,15 @@
 struct value_sum {
     double count, total, squares; /* Of the elements. */
     bool differs;                 /* Among the parts. Otherwise each has a copy of one tensor. */
+    uint32_t copy;                /* Of a weight's gradient: the latest copy, and its Norm so far. */
+    float norm;
 };
 
 static struct value_sum sum_of(const struct value *value)
 {
     double count = (double)value->form->count;
 
-    return count > 0 ? (struct value_sum){count, value->mean * count, value->norm * value->norm, false}
+    return count > 0 ? (struct value_sum){count, value->mean * count, value->norm * value->norm, .differs = false}
                      : (struct value_sum){0};
 }
 
@@ -79,7 +81,80 @@ static void add_slice(struct value *whole, struct folded_value *folded, struct v
         whole->min = part->min;
         folded->of_min = keep(arrival);
     }
-    *sum = (struct value_sum){sum->count + own.count, sum->total + own.total, sum->squares + own.squares, sum->differs};
+    sum->count += own.count;
+    sum->total += own.total;
+    sum->squares += own.squares;
+}
+
+static void note_oddity(struct value_sums *sums, const char *oddity)
+{
+    if (!sums->oddity && !(sums->first->callee->roles & CALLEE_EXPERT))
+        sums->oddity = oddity;
+}
+
+/* A rank's gradient grows with each of its passes, and the ranks' are added up out of sight. The largest stands for
+ * them. */
+static void add_gradient(struct value *whole, struct folded_value *folded, struct value_sum *sum,
+                         const struct value *part, struct arrival *arrival)
+{
+    size_t copy = arrival->part->copy;
+    bool is_own = copy == (folded->of_max ? folded->of_max->copy : 0);
+    bool is_worse = value_finiteness(whole) == ALL_FINITE && !(part->norm <= whole->norm);
+
+    if (!is_own && copy == sum->copy)
+        folded->rest = MAX(folded->rest - sum->norm, 0);
+    if (!is_own)
+        folded->rest += (float)(is_worse ? whole->norm : part->norm);
+    if (is_worse || (is_own && (!copy || value_finiteness(whole) == ALL_FINITE))) {
+        take_statistics(whole, part);
+        folded->of_max = folded->of_min = copy ? keep(arrival) : NULL;
+    }
+    sum->copy = (uint32_t)copy;
+    sum->norm = (float)part->norm;
+    folded->is_partial |= copy > 0;
+}
+
+/* A folded call has one of each weight, and the odd one has to be it. */
+static void add_weight(struct value_sums *sums, size_t index, const struct value *part, struct arrival *arrival)
+{
+    const struct value *first = &sums->first->values[index];
+    struct value *whole = &sums->values[index];
+    struct folded_value *folded = &sums->folded[index];
+    bool trains_alike = part->form->requires_grad == first->form->requires_grad;
+
+    /* Adapters may be switched off for one of a rank's passes. */
+    sums->sums[index].differs |= !trains_alike && !arrival->part->copy;
+    if (folded->of_max || part->form->count != first->form->count)
+        return;
+    if (!values_agree(first, part)) {
+        take_statistics(whole, part);
+        folded->of_max = folded->of_min = keep(arrival);
+        if (arrival->part->copy && (part->max != first->max || part->min != first->min))
+            note_oddity(sums, "has other weights");
+    } else if (!trains_alike && !sums->sums[index].differs) {
+        struct form *form = arena_copy(arrival->arena, whole->form, sizeof *form);
+
+        form->requires_grad = GRAD_FALSE;
+        whole->form = form;
+        if (part->form->requires_grad == GRAD_FALSE)
+            folded->of_max = folded->of_min = keep(arrival);
+        note_oddity(sums, "trains other weights");
+    }
+}
+
+/* The whole has the first part's dtype, and no trace of an empty part. */
+static void check_form(struct value_sums *sums, const struct value *first, const struct value *part)
+{
+    const struct form *ours = first->form, *theirs = part->form;
+    enum section section = first->place->section;
+
+    if (!value_roundoff(first) || !value_roundoff(part) || section == SECTION_GRADIENTS)
+        return;
+    if (ours->dtype != theirs->dtype && ours->count == theirs->count && ours->count > 1)
+        note_oddity(sums, "has another dtype");
+    if (call_is_module(sums->first) && section == SECTION_OUTPUT &&
+        value_has_elements(first) != value_has_elements(part))
+        note_oddity(sums, ours->count ? "has an empty result" : "has a result that is not empty");
 }
 
 static void add_tensor(struct value_sums *sums, size_t index, const struct value *part, struct arrival *arrival)
@@ -87,26 +162,20 @@ static void add_tensor(struct value_sums *sums, size_t index, const struct value
     const struct value *first = &sums->first->values[index];
     struct value *whole = &sums->values[index];
     struct folded_value *folded = &sums->folded[index];
-    bool differs = part->form->count != first->form->count || !values_agree(first, part);
 
+    check_form(sums, first, part);
     if (value_lacks_statistics(part) && !value_lacks_statistics(first)) {
-        sums->has_blank_part |= !part->form->is_pending;
+        if (!part->form->is_pending && call_is_module(sums->first) && arrival->part->copy)
+            note_oddity(sums, "lacks statistics");
         folded->is_partial = true;
         sums->sums[index].count += (double)part->form->count;
     } else if (sums->first->phase == PHASE_GRADIENTS) {
-        /* A rank's gradient grows with each of its passes. The ranks' are added up out of sight. */
-        bool is_first_bad = value_finiteness(whole) == ALL_FINITE && value_finiteness(part) != ALL_FINITE;
-
-        if (!arrival->part->copy || is_first_bad)
-            take_statistics(whole, part);
-        folded->is_partial |= arrival->part->copy > 0;
+        add_gradient(whole, folded, &sums->sums[index], part, arrival);
     } else if (first->place->section == SECTION_PARAMETERS) {
-        if (differs && !folded->of_max && part->form->count == first->form->count) {
-            take_statistics(whole, part);
-            folded->of_max = folded->of_min = keep(arrival);
-            sums->has_odd_weight |= arrival->part->copy && (part->max != first->max || part->min != first->min);
-        }
+        add_weight(sums, index, part, arrival);
     } else if (part->form->count) {
+        bool differs = part->form->count != first->form->count || !values_agree(first, part);
+
         folded->is_partial |= !value_has_extremes(part) || !first->form->count;
         folded->is_ragged |= part->form->count != first->form->count;
         /* Integers have only their extremes, which different tokens share. */
@@ -170,6 +239,18 @@ static bool is_gradient_of_copies(const struct value *gradient, const struct val
     return false;
 }
 
+/* A single number, such as a loss, stays one: the mean of the parts'. */
+static void finish_number(struct value *whole, struct folded_value *folded, const struct value_sum *sum)
+{
+    double mean = sum->total / sum->count;
+    bool is_below = mean - whole->min > 1.001 * (whole->max - mean);
+
+    folded->of_max = folded->of_min = is_below ? folded->of_min : folded->of_max;
+    folded->rest = (float)((sum->total - (is_below ? whole->min : whole->max)) / (sum->count - 1) / mean);
+    whole->max = whole->min = whole->mean = mean;
+    whole->norm = fabs(mean);
+}
+
 const struct value *value_sums_finish(struct value_sums *sums, const struct value_sums *forward,
                                       struct form_cache *forms)
 {
@@ -185,9 +266,7 @@ const struct value *value_sums_finish(struct value_sums *sums, const struct valu
             sums->is_incomplete || (sums->part_count > 1 && is_gradient_of_copies(whole, forward));
         sums->folded[i].is_copy = sums->part_count > 1 && !sum->differs;
         if (sum->differs && !whole->form->shape.dims) {
-            /* A single number, such as a loss, stays one: the mean of the parts'. */
-            whole->max = whole->min = whole->mean = sum->total / sum->count;
-            whole->norm = fabs(whole->mean);
+            finish_number(whole, &sums->folded[i], sum);
             continue;
         }
         if (sum->differs) {

@@ -12,7 +12,10 @@ struct unfolded_call {
 
 struct folded_value {
     const struct unfolded_call *of_max,
-        *of_min;     /* The parts with its extremes. Both name one whose weight or argument is odd. */
+        *of_min; /* The parts with its extremes, where NULL is the first. Both name one that stands for the rest. */
+    /* Of a weight's gradient: the Norms of all other copies, added up. Of a single number: the mean of all parts but
+     * the one that is furthest out, over the mean of all. */
+    float rest;
     bool is_copy;    /* There are several parts, and all have the same tensor. */
     bool is_ragged;  /* The parts differ in size. */
     bool is_partial; /* A term of a sum over the parts, or not of one kind in all. Its statistics are one part's. */
@@ -24,9 +27,8 @@ struct value_sums {
     struct folded_value *folded;
     struct value_sum *sums;
     uint32_t part_count;
-    bool is_incomplete;  /* Some parts of it have gone elsewhere. */
-    bool has_odd_weight; /* Another copy's differs from the first's. */
-    bool has_blank_part; /* One lacks statistics that the first has. */
+    bool is_incomplete; /* Some parts of it have gone elsewhere. */
+    const char *oddity; /* The first thing in which the parts differ and should not, as a clause; or NULL. */
 };
 
 void value_sums_init(struct value_sums *sums, struct arena *arena, struct arena *scratch, const struct call *first);

@@ -263,6 +263,52 @@ static char *check_backward(const struct coverage *side)
                      count, side->name, STR_ARG(first->label));
 }
 
+/* A run's modules with weights, in the order of their first calls. */
+struct layers {
+    size_t lone_count; /* Those without a partner. */
+    const struct call *first_lone, *last_paired;
+    bool has_loss;
+};
+
+static struct layers layers_of(const struct trace *trace, bool golden)
+{
+    struct coverage side = coverage_of(trace, golden);
+    struct layers layers = {0};
+
+    for (size_t i = 0; i < side.dump->call_count; i++) {
+        const struct call *call = &side.dump->calls[i];
+
+        layers.has_loss |= call_has(call, OP_LOSS);
+        if (!call_is_module(call) || call->phase != PHASE_FORWARD || call->number || !has_parameters(call))
+            continue;
+        if (side.is_paired[i])
+            layers.last_paired = call;
+        else
+            layers.first_lone = layers.lone_count++ ? layers.first_lone : call;
+    }
+    free(side.is_paired);
+    return layers;
+}
+
+char *coverage_of_stages(const struct trace *trace, uint32_t *end)
+{
+    if (!trace->golden)
+        return NULL;
+    const struct layers sides[] = {layers_of(trace, false), layers_of(trace, true)};
+    bool is_golden = sides[SIDE_TARGET].lone_count > 0;
+    const struct layers *shorter = &sides[is_golden], *longer = &sides[!is_golden];
+
+    /* A model that has lost a layer still ends as the other does, and one lone module may be a forgotten norm. */
+    if (shorter->lone_count || shorter->has_loss || (is_golden ? trace->golden : trace->target)->is_lone_process ||
+        longer->lone_count < 2 || !shorter->last_paired || !longer->last_paired ||
+        longer->first_lone < longer->last_paired)
+        return NULL;
+    *end = (uint32_t)(sides[SIDE_TARGET].last_paired - trace->target->calls);
+    return xasprintf("The %s's model ends before %.*s, as the first stage of a pipeline would. Dump all ranks. If it "
+                     "has no other stages, it lacks its last layers.",
+                     is_golden ? "golden run" : "target", STR_ARG(longer->first_lone->label));
+}
+
 static char *check_modules(const struct trace *trace, bool golden, const struct coverage *side)
 {
     struct module_coverage modules = coverage_of_modules(trace, golden, true);

@@ -10,6 +10,9 @@
 char *coverage_misfit(const struct trace *trace, size_t compared_calls);
 /* One run has calls, modules or an end that the other lacks. */
 char *coverage_of_calls(const struct trace *trace, size_t compared_calls);
+/* One run, of a job with ranks, has only the first layers of the other and no loss. `end` gets the target's first call
+ * of the last module with weights that both have. */
+char *coverage_of_stages(const struct trace *trace, uint32_t *end);
 /* Many tensors have no values, or none that could show a difference. */
 char *coverage_of_values(const struct judgement *judgement);
 /* The same for one rank of a merge, whose trace shows only what the ranks make together. */

@@ -255,6 +255,20 @@ void find_untied_weights(struct walk *walk)
     }
 }
 
+/* A changed selection may leave an expert without tokens. */
+void find_odd_gradient(struct walk *walk)
+{
+    const struct batch_facts *batch = &walk->trace->batch;
+
+    if (!batch->odd_gradient || walk->cause_count || walk->judgement->first_flip != NO_INDEX)
+        return;
+    uint32_t index = value_index(walk->trace, batch->odd_gradient), call = walk->flow->links[index].call;
+    double ours = batch->odd_norms[SIDE_TARGET], theirs = batch->odd_norms[SIDE_GOLDEN];
+    add_candidate(walk,
+                  (struct candidate){CAUSE_OUTPUT, call, call, index, (float)(fabs(ours - theirs) / MAX(ours, theirs)),
+                                     .excess = INFINITY, .count = 1, .rule = EXACT_SUM});
+}
+
 /* The call that this one repeats: in the first pass of a module around it, of the same API and with the same input. */
 static const struct call_pair *first_pass_of(const struct trace *trace, const struct call_pair *pair)
 {

@@ -8,6 +8,7 @@ void check_exact(struct walk *walk);
 
 /* These add candidates once the walk has ended. The last needs no golden run. */
 void find_untied_weights(struct walk *walk);
+void find_odd_gradient(struct walk *walk);
 void find_missing_gradient(struct walk *walk);
 void find_fresh_random_numbers(struct walk *walk);
 

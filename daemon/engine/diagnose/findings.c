@@ -280,8 +280,12 @@ void record_fill(struct unit_record *record, struct arena *arena, const struct j
             record->sent.items[positions[i].call] = judgement->outcomes[i].sent;
     record->figures = figures_of(judgement);
     shortfalls_find(record->shortfalls, judgement);
-    if (!record->shortfalls[SHORTFALL_MISFIT])
-        add_findings(&recorder);
+    if (shortfalls_void_suspects(record->shortfalls)) {
+        record->figures.parameters = record->figures.data = 0;
+        record->figures.reaches_golden_end &= !record->shortfalls[SHORTFALL_PART];
+        return;
+    }
+    add_findings(&recorder);
     for (enum unit_note note = 0; judgement->trace->golden && note < UNIT_NOTE_COUNT; note++) {
         unit_note_add(&recorder.text, judgement, note);
         record->notes[note] = take_text(&recorder.text);

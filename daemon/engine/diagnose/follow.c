@@ -13,6 +13,7 @@
 #include "engine/diagnose/conclude.h"
 #include "engine/diagnose/step_watch.h"
 #include "engine/diagnose/units.h"
+#include "engine/formats/format.h"
 
 enum { POLL_LEAST_MS = 100, POLL_MOST_MS = 2000, WARNINGS_MAX = 20, REVISITS_PER_POLL = 4 };
 /* How long a final step may stay unreadable, as behind a file system's cache, before that is an error. */
@@ -36,6 +37,8 @@ struct follower {
     int64_t started_ns, least_step;
     struct judged_step first, previous;
     int64_t first_step, revisited_step;
+    int64_t shift;    /* As in struct plan. The glances at the other runs have the target's numbers. */
+    uint64_t aligned; /* The state of the files when it was found. */
     uint32_t batch_count;
     struct diagnosis total;
     struct map past; /* From a step's number. */
@@ -92,6 +95,39 @@ static struct step_search search_in(const struct follower *follower, const char 
     return (struct step_search){root, least, MAX(follower->started_ns, long_ago_ns)};
 }
 
+static bool glance_at_other(const struct follower *follower, struct step_glance *glance, struct arena *arena,
+                            const char *root, struct error *err)
+{
+    int64_t least = follower->target.path ? follower->target.step + follower->shift : 0;
+    bool ok = step_glance(glance, arena, search_in(follower, root, least), err);
+
+    glance->step -= glance->path ? follower->shift : 0;
+    return ok;
+}
+
+/* Until a step has been judged, either run may still write the one that tells how their steps pair up. */
+static void align_steps(struct follower *follower, struct arena *arena)
+{
+    const struct diagnose_options *options = follower->job->options;
+    struct run runs[SIDE_COUNT];
+    struct step_glance first, last;
+    struct error ignored;
+
+    if (follower->batch_count || !options->golden ||
+        !run_open(arena, options->target, NULL, &runs[SIDE_TARGET], &ignored) ||
+        !run_open(arena, options->golden, NULL, &runs[SIDE_GOLDEN], &ignored) ||
+        runs[SIDE_TARGET].extent != EXTENT_STEPS || runs[SIDE_GOLDEN].extent != EXTENT_STEPS)
+        return;
+    struct run_parts steps = runs[SIDE_GOLDEN].parts;
+    if (!step_glance(&first, arena, search_in(follower, options->target, 0), &ignored) ||
+        !step_glance(&last, arena, search_in(follower, options->golden, steps.items[steps.count - 1].number), &ignored))
+        return;
+    uint64_t state = first.values_signature + 3 * last.values_signature;
+    if (state != follower->aligned)
+        follower->shift = steps_find_shift(runs);
+    follower->aligned = state;
+}
+
 /* The target's first step from `least` on, and the golden run's from that one on. */
 static bool glance_at_both(struct follower *follower, struct arena *arena, int64_t least, struct error *err)
 {
@@ -99,8 +135,7 @@ static bool glance_at_both(struct follower *follower, struct arena *arena, int64
     struct step_glance *t = &follower->target;
 
     return step_glance(t, arena, search_in(follower, options->target, least), err) &&
-           (!options->golden ||
-            step_glance(&follower->golden, arena, search_in(follower, options->golden, t->path ? t->step : 0), err));
+           (!options->golden || glance_at_other(follower, &follower->golden, arena, options->golden, err));
 }
 
 static uint64_t values_signature(const struct follower *follower)
@@ -180,7 +215,7 @@ static bool glance(struct follower *follower, struct arena *arena, uint64_t *sta
             break;
         }
     }
-    if (options->noise && !step_glance(&follower->healthy, arena, search_in(follower, options->noise, t->step), err))
+    if (options->noise && !glance_at_other(follower, &follower->healthy, arena, options->noise, err))
         return false;
     uint64_t facts[] = {(uint64_t)t->step, t->signature, t->has_moved_on, g->signature, g->has_moved_on};
     if (t->rank_count && (g->rank_count || !options->golden) && !t->is_locked && !g->is_locked)
@@ -241,6 +276,7 @@ static bool read_step(struct follower *follower, struct judged_step *step, struc
     job.follows_a_step = !is_first_step(follower);
     choose_paths(follower, paths);
     bool ok = units_plan(&step->units, &step->arena, &job, paths, err);
+    step->units.plan.step_shift = follower->shift;
     for (size_t i = 0; i < step->units.count; i++)
         step->units.records[i].batch = follower->batch_count;
     ok = ok && units_diagnose(&step->units, &job, err);
@@ -350,7 +386,8 @@ static void wait_a_while(struct follower *follower)
         bool for_golden = follower->target.path && options->golden && !follower->golden.path;
 
         env_message(follower->env, MESSAGE_LOG, "waiting for step %" PRId64 " in %s",
-                    follower->target.path ? follower->target.step : follower->least_step,
+                    follower->target.path ? follower->target.step + (for_golden ? follower->shift : 0)
+                                          : follower->least_step,
                     for_golden ? options->golden : options->target);
         follower->has_told_of_waiting = true;
     }
@@ -365,6 +402,7 @@ static bool poll_once(struct follower *follower, struct arena *scratch, struct a
     uint64_t state;
 
     arena_reset(scratch);
+    align_steps(follower, scratch);
     if (!revisit(follower, scratch, err) || !glance(follower, scratch, &state, err))
         return false;
     if (state != follower->seen) {

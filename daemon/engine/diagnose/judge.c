@@ -458,6 +458,7 @@ static void compare_with_golden(struct walk *walk)
     restore_if_harmful(walk);
     find_missing_gradient(walk);
     find_untied_weights(walk);
+    find_odd_gradient(walk);
     find_biases(walk);
     find_precision_loss(walk);
     blame_by_outcomes(walk);

@@ -60,6 +60,7 @@ enum exact_rule {
     EXACT_ANGLE,       /* The dtype is too coarse for an angle this large. */
     EXACT_BOUND,       /* One run's values stop at a round number, and the other's go on. */
     EXACT_RANGE,       /* A packed run's values leave the range of a padded run's. */
+    EXACT_SUM,         /* The ranks' gradients of a weight cannot add up to the other run's. */
     EXACT_RECOMPUTED,  /* A recomputation draws other random numbers than the first pass did. */
 };
 
@@ -82,9 +83,9 @@ struct candidate {
 };
 
 struct judge_options {
-    bool follows_a_step;              /* The same dumps hold an earlier step. */
-    const struct accept_list *accept; /* Or NULL. */
-    size_t rank_count;                /* Of the step. */
+    bool follows_a_step;                  /* The same dumps hold an earlier step. */
+    const struct accept_list *accept;     /* Or NULL. */
+    size_t rank_count, golden_rank_count; /* Of the step. */
 };
 
 struct judgement {

@@ -37,6 +37,7 @@ struct method {
     float drift_per_update, drift_spread, drift_unseen, one_step_excess;
     double unrelated_error, unrelated_distance, moved_share;
     double margin_update, update_over_floor, update_matrices, outcome_excess;
+    double gradient_bound_excess, one_part_excess, one_part_rest;
     double loss_scale_least, loss_scale_octaves, loss_scale_slack;
     double excess_weak, excess_strong, excess_outweighs, excess_regroups;
     float padded_loss_most, end_limit_32_bits, end_limit_16_bits, end_limit_8_bits;
@@ -137,6 +138,12 @@ static const struct method method = {
     .update_over_floor =
         4, /* policy: a statistic shows an update if it moves this many times as far as rounding would. */
     .update_matrices = 4, /* policy: a median needs this many. */
+
+    /* Folded batches. */
+    .gradient_bound_excess =
+        2,                  /* policy: the ranks' gradients cannot add up to within this factor of the golden one. */
+    .one_part_excess = 1.2, /* policy: a fault in one part moves the extremes this many times as far as the Norm, */
+    .one_part_rest = 0.25,  /* policy: and leaves the other parts' mean loss within this share of the error. */
 
     /* Loss scales. */
     .loss_scale_least = 8,    /* tuned: a smaller factor is more likely a wrong number of micro-batches. */

@@ -1,5 +1,7 @@
 #include "engine/diagnose/shortfall.h"
 
+#include <stdlib.h>
+
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/percent.h"
@@ -89,24 +91,34 @@ static void check_ends(char *shortfalls[SHORTFALL_COUNT], const struct judgement
     }
 }
 
-/* Without modules nothing is folded or merged, so a run that does in parts what the other does at once seems to read
- * other data. */
+static size_t count_apis(const struct dump *dump)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < dump->call_count; i++)
+        count += !call_is_module(&dump->calls[i]);
+    return count;
+}
+
+/* Without modules in both runs nothing is folded or merged, so a run that does in parts what the other does at once
+ * seems to read other data. */
 static char *check_parts(const struct judgement *judgement)
 {
     const struct trace *trace = judgement->trace;
     const struct candidate *first = judgement->candidates;
 
-    if (judgement->census.has_modules || !judgement->candidate_count || trace->values[first->value].gap != GAP_COUNT)
+    if (!trace->golden || !judgement->candidate_count || trace->values[first->value].gap != GAP_COUNT)
         return NULL;
     const struct value_pair *value = &trace->values[first->value];
     double ours = (double)value->target->form->count, theirs = (double)value->golden->form->count;
     bool is_smaller = ours < theirs, is_part = fmod(MAX(ours, theirs), MIN(ours, theirs)) == 0;
-    size_t calls = is_smaller ? trace->call_count : trace->golden->call_count,
-           other_calls = is_smaller ? trace->golden->call_count : trace->call_count;
+    const size_t apis[] = {count_apis(trace->target), count_apis(trace->golden)};
+    enum side smaller = is_smaller ? SIDE_TARGET : SIDE_GOLDEN;
+    size_t ranks = is_smaller ? judgement->options.rank_count : judgement->options.golden_rank_count;
 
     if (!is_part || value->is_output ||
-        !(2 * calls > 3 * other_calls || (is_smaller && judgement->options.rank_count > 1)) ||
-        first->start > trace->call_count / 4)
+        (apis[SIDE_TARGET] < trace->target->call_count && apis[SIDE_GOLDEN] < trace->golden->call_count) ||
+        !(2 * apis[smaller] > 3 * apis[!smaller] || ranks > 1) || first->start > trace->call_count / 4)
         return NULL;
     return xasprintf("%.*s takes the shape %.*s against %.*s, so the runs seem to be split in different ways. Dump "
                      "both at level mix, "
@@ -115,12 +127,38 @@ static char *check_parts(const struct judgement *judgement)
                      STR_ARG(value->golden->form->shape_label));
 }
 
+static char *check_batch(const struct batch_facts *batch)
+{
+    if (!batch->parts_seen)
+        return NULL;
+    return xasprintf(
+        "The %s's dumps hold %u parts of the batch, and it would take %u to make the other run's. Either "
+        "a rank or a micro-batch was not dumped, or its batch is smaller. Dump all ranks, for the whole step.",
+        batch->smaller_side == SIDE_TARGET ? "target" : "golden run", batch->parts_seen, batch->parts_wanted);
+}
+
+/* The first stages of a pipeline return something else than the whole model does. */
+static char *check_stages(const struct judgement *judgement)
+{
+    uint32_t end;
+    char *lack = judgement->candidate_count ? coverage_of_stages(judgement->trace, &end) : NULL;
+
+    if (!lack || judgement->candidates->start > end)
+        return lack;
+    free(lack);
+    return NULL;
+}
+
 void shortfalls_find(char *shortfalls[SHORTFALL_COUNT], const struct judgement *judgement)
 {
-    shortfalls[SHORTFALL_MISFIT] = coverage_misfit(judgement->trace, judgement->census.compared_calls);
-    if (!shortfalls[SHORTFALL_MISFIT])
-        shortfalls[SHORTFALL_MISFIT] = check_parts(judgement);
-    if (shortfalls[SHORTFALL_MISFIT])
+    shortfalls[SHORTFALL_PART] = check_batch(&judgement->trace->batch);
+    if (!shortfalls_void_suspects(shortfalls))
+        shortfalls[SHORTFALL_MISFIT] = coverage_misfit(judgement->trace, judgement->census.compared_calls);
+    if (!shortfalls_void_suspects(shortfalls))
+        shortfalls[SHORTFALL_PART] = check_parts(judgement);
+    if (!shortfalls_void_suspects(shortfalls))
+        shortfalls[SHORTFALL_PART] = check_stages(judgement);
+    if (shortfalls_void_suspects(shortfalls))
         return;
     shortfalls[SHORTFALL_VALUES] = coverage_of_values(judgement);
     if (!shortfalls[SHORTFALL_VALUES])

@@ -29,8 +29,15 @@ struct batch_facts {
     const struct value_pair
         *first_outside;            /* Then: the first result of a module that leaves the range of the padded run's. */
     const struct value_pair *loss; /* Of the whole batch, or NULL. */
-    double gradient_scale;         /* By which the target's backward pass is rightly larger. */
+    /* A weight's gradient whose ranks' terms cannot add up to the other run's, or NULL; and how near the Norms can
+     * come. */
+    const struct value_pair *odd_gradient;
+    double odd_norms[SIDE_COUNT];
+    double gradient_scale; /* By which the target's backward pass is rightly larger. */
     size_t pass_counts[SIDE_COUNT];
+    /* One run's batch is smaller by a whole number of its parts: how many it has, and how many would fit. Else 0. */
+    uint32_t parts_seen, parts_wanted;
+    enum side smaller_side;
 };
 
 struct trace {

@@ -256,7 +256,8 @@ static bool judge(struct unit_runs *unit, struct unit_record **records, struct e
     if (unit->is_assembled)
         handing_begin(&handing, &target->trace);
     env_progress(job->env, unit->unit->index, "judge", (1 + READ_SHARE) / 2);
-    struct judge_options options = {step->follows_a_step || job->follows_a_step, job->accept, step->world.count};
+    struct judge_options options = {step->follows_a_step || job->follows_a_step, job->accept, step->world.count,
+                                    step->golden_rank_count};
     struct judgement judgement = trace_judge(arena, &target->trace, &options);
     record_fill(*records, arena, &judgement, positions, job->meter);
     if (job->has_several_steps)

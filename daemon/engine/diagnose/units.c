@@ -80,7 +80,9 @@ void units_declare(const struct diagnosed_units *units, struct job_env *env)
     /* Any rank of a replica may take the blame. One that the golden run lacks is checked too little to be cleared. */
     env->summary.blame.units.count = 0;
     for (const struct unit *unit = plan->units; unit < plan->units + plan->count; unit++)
-        for (size_t i = 0; (unit->ranks[SIDE_GOLDEN] || !plan->left_out) && i < unit_rank_count(unit, SIDE_TARGET); i++)
+        for (size_t i = 0; (unit->ranks[SIDE_GOLDEN] || !(plan->left_out || plan->layouts.misfit)) &&
+                           i < unit_rank_count(unit, SIDE_TARGET);
+             i++)
             VECTOR_PUSH(env->summary.blame.units, record_of(units, unit, i)->id);
 }
 

@@ -184,6 +184,10 @@ static void add_exact_reason(struct buffer *out, const struct trace *trace, cons
         buffer_printf(out, "the values run from %.5g to %.5g against %.5g to %.5g, which padding does not explain",
                       t->min, t->max, g->min, g->max);
         break;
+    case EXACT_SUM:
+        buffer_printf(out, "however the ranks' gradients add up, the Norms come no nearer than ");
+        add_pair(out, trace->batch.odd_norms[SIDE_TARGET], trace->batch.odd_norms[SIDE_GOLDEN]);
+        break;
     default:
         buffer_add(out, STR("this recomputation has the input of its first pass and another result, so it draws other "
                             "random numbers"));
@@ -477,6 +481,14 @@ void loss_add_text(struct buffer *out, const struct judgement *judgement)
         return;
     bool is_number = result->target->form->count == 1;
     buffer_add(out, is_number ? STR("Loss: ") : STR("Last result: "));
+    if (is_number && result->target->max == result->golden->max) {
+        buffer_printf(out, "%.3g in both runs.", result->golden->max);
+        return;
+    }
+    if (!is_number && result->error == 0) {
+        buffer_add(out, STR("no difference."));
+        return;
+    }
     if (is_number) {
         add_pair(out, result->target->max, result->golden->max);
         buffer_add(out, STR(", "));
@@ -493,6 +505,8 @@ void gradients_add_text(struct buffer *out, const struct judgement *judgement, s
     if (ends->gradient_factor > 0) {
         buffer_printf(out, "Gradients: all are %.3g times the golden run's%s.", ends->gradient_factor,
                       factor_meaning(ends->gradient_factor, rank_count, &trace->batch));
+    } else if (ends->gradient_error == 0 && ends->worst_gradient && ends->worst_gradient->error == 0) {
+        buffer_add(out, STR("Gradients: no difference."));
     } else if (ends->worst_gradient) {
         const struct call *module =
             trace->calls[judgement->flow.links[value_index(trace, ends->worst_gradient)].call].target;

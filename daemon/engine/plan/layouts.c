@@ -42,10 +42,11 @@ static const char *choose(struct found_layouts *found, const struct run *runs, s
     if (!target->first.first_module || !golden->first.first_module)
         return NULL;
     if (target->lacks_ranks != golden->lacks_ranks && !fit)
-        return "a part of the model lies on ranks that were not dumped. Dump all ranks";
+        return "one of them has ranks that were not dumped. Dump all ranks";
     if (!target->order || !golden->order)
         return fit ? NULL
-                   : "its ranks make no whole copies of the model. Dump all ranks, or give --rank_size, --tp and --pp";
+                   : "the ranks of one make no whole copies of the model. Dump all ranks, or give --rank_size, --tp "
+                     "and --pp";
     bool batches_differ = glimpses_differ_in_batch(&target->first, target->layout.mesh.sizes[AXIS_TENSOR],
                                                    &golden->first, golden->layout.mesh.sizes[AXIS_TENSOR]);
     if (splits_alike(target, golden) && !batches_differ && target->spreads_experts == golden->spreads_experts)
@@ -74,9 +75,11 @@ static const char *describe(struct arena *arena, const struct discovery *run, si
 void layouts_find(struct found_layouts *found, struct layout_report *report, struct arena *arena, struct job_env *env,
                   const struct run *runs, enum layout_search search)
 {
-    size_t passes[RUN_COUNT] = {0};
+    size_t *passes = found->pass_counts;
     bool is_described = search == LAYOUTS_FOLD && runs->parts.count <= RANKS_DESCRIBED_MAX;
 
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        found->rank_counts[side] = runs[side].parts.count;
     if (!is_described && look_alike(runs[SIDE_TARGET].parts, runs[SIDE_GOLDEN].parts))
         return;
     for (enum side side = 0; side < RUN_COUNT; side++)
@@ -97,6 +100,30 @@ void layouts_find(struct found_layouts *found, struct layout_report *report, str
                  "other; drift diagnose compares such runs",
                  report->texts[SIDE_TARGET], report->texts[SIDE_GOLDEN]);
     found->merges = found->folds = false;
+}
+
+bool layouts_have_changed(const struct found_layouts *found, struct layout_report *report, struct arena *arena,
+                          struct job_env *env, const struct run *runs)
+{
+    const struct run_parts target = runs[SIDE_TARGET].parts, golden = runs[SIDE_GOLDEN].parts;
+    bool has_same_ranks =
+        target.count == found->rank_counts[SIDE_TARGET] && golden.count == found->rank_counts[SIDE_GOLDEN];
+    struct found_layouts now = {0};
+
+    if (!target.count || !golden.count || (has_same_ranks && found->folds))
+        return false;
+    struct glimpse ours = glimpse_take(target.items->dump), theirs = glimpse_take(golden.items->dump);
+    if (has_same_ranks &&
+        (found->merges ? !glimpses_differ_in_batch(&ours, found->runs[SIDE_TARGET].layout.mesh.sizes[AXIS_TENSOR],
+                                                   &theirs, found->runs[SIDE_GOLDEN].layout.mesh.sizes[AXIS_TENSOR])
+                       : glimpses_fit(&ours, &theirs)))
+        return false;
+    layouts_find(&now, report, arena, env, runs, LAYOUTS_FOLD);
+    /* Runs that are cut alike, and whose batches have other shapes, read other data. */
+    bool is_cut_alike = copies_of(&now.runs[SIDE_TARGET]) == copies_of(&now.runs[SIDE_GOLDEN]) &&
+                        now.pass_counts[SIDE_TARGET] == now.pass_counts[SIDE_GOLDEN];
+    return report->misfit || (found->merges && !has_same_ranks) ||
+           (now.folds ? !is_cut_alike : now.merges != found->merges);
 }
 
 const struct replica *found_replicas(const struct found_layouts *found, struct arena *arena, const struct run *run,

@@ -21,12 +21,17 @@ struct layout_report {
 /* What the first step showed. It holds for the later ones. */
 struct found_layouts {
     struct discovery runs[RUN_COUNT];
+    size_t rank_counts[SIDE_COUNT], pass_counts[RUN_COUNT]; /* The latter are 0 unless they were needed. */
     bool merges, folds;
 };
 
 /* `runs` are that step of each run. */
 void layouts_find(struct found_layouts *found, struct layout_report *report, struct arena *arena, struct job_env *env,
                   const struct run *runs, enum layout_search search);
+
+/* Whether the ranks of a later step would have to meet in another way. `report` then describes them. */
+bool layouts_have_changed(const struct found_layouts *found, struct layout_report *report, struct arena *arena,
+                          struct job_env *env, const struct run *runs);
 
 /* The replicas of one run in one step: one if they are folded. NULL if the step has other ranks than the first. */
 const struct replica *found_replicas(const struct found_layouts *found, struct arena *arena, const struct run *run,

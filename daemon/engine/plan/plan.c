@@ -124,6 +124,18 @@ static bool add_ranks(struct planner *planner, const struct run *runs, struct er
     return meetings != NULL;
 }
 
+/* Runs that do not fit are only read, so that a damaged dump is named. Their ranks need no numbers in common. */
+static void add_misfit_ranks(struct planner *planner, const struct run *runs)
+{
+    for (size_t i = 0; i < runs[SIDE_TARGET].parts.count; i++) {
+        struct unit unit = {.ranks = {&runs[SIDE_TARGET].parts.items[i]}};
+
+        for (enum side side = SIDE_GOLDEN; !i && side < RUN_COUNT; side++)
+            unit.ranks[side] = runs[side].parts.count ? runs[side].parts.items : NULL;
+        VECTOR_PUSH(planner->units, unit);
+    }
+}
+
 static int order_by_rank(const void *first, const void *second)
 {
     const struct unit *a = first, *b = second;
@@ -174,6 +186,26 @@ static void examine_layouts(struct planner *planner, const struct run *runs)
                            glimpses_differ_in_batch(&target, ours[AXIS_TENSOR], &golden, theirs[AXIS_TENSOR]);
 }
 
+/* A job may have been started again on other ranks. Its weights and updates cannot be followed across that. */
+static bool has_other_layouts(struct planner *planner, const struct run *runs)
+{
+    struct plan *plan = planner->plan;
+    struct layout_report now = {0};
+
+    if (!planner->has_compared || planner->layouts || planner->request->search != LAYOUTS_FOLD ||
+        plan->layouts.misfit || !runs[SIDE_GOLDEN].path || runs->is_debug ||
+        !layouts_have_changed(&planner->found, &now, planner->arena, planner->env, runs))
+        return false;
+    const char *text =
+        arena_printf(planner->arena,
+                     "the ranks or micro-batches of %s are not those of the first step (target: %s; golden: %s)",
+                     runs->path, now.texts[SIDE_TARGET], now.texts[SIDE_GOLDEN])
+            .data;
+    env_warn(planner->env, "not compared, since %s", text);
+    plan->left_out = plan->left_out ? plan->left_out : text;
+    return true;
+}
+
 /* The i-th replica of the target meets the i-th of the golden run. */
 static bool add_replicas(struct planner *planner, const struct run *runs, struct error *err)
 {
@@ -220,14 +252,22 @@ static bool add_step(struct planner *planner, const struct run *runs, const char
     memcpy(numbered, runs, sizeof numbered);
     for (enum side side = 0; side < RUN_COUNT; side++)
         bare[side] = take_bare_rank(&numbered[side]);
+    if (has_other_layouts(planner, numbered))
+        return true;
     examine_layouts(planner, numbered);
     bool merges = planner->layouts || (planner->found.merges && runs[SIDE_GOLDEN].path);
     for (enum side side = 0; merges && side < SIDE_COUNT; side++)
         leave_out(planner, side == SIDE_TARGET ? "target" : "golden", bare[side]);
-    *step = (struct planned_step){
-        planner->step_count,  folder, planner->units.count, 0, merges ? numbered->parts : target->parts,
-        planner->has_compared};
-    if (!(merges ? add_replicas(planner, numbered, err) : add_ranks(planner, runs, err)))
+    *step = (struct planned_step){planner->step_count,
+                                  folder,
+                                  planner->units.count,
+                                  0,
+                                  merges ? numbered->parts : target->parts,
+                                  planner->has_compared,
+                                  runs[SIDE_GOLDEN].parts.count};
+    if (planner->plan->layouts.misfit && planner->request->search == LAYOUTS_FOLD)
+        add_misfit_ranks(planner, runs);
+    else if (!(merges ? add_replicas(planner, numbered, err) : add_ranks(planner, runs, err)))
         return false;
     for (size_t i = step->first_unit; i < planner->units.count; i++) {
         struct unit *unit = &planner->units.items[i];

@@ -38,6 +38,7 @@ struct planned_step {
     size_t first_unit, unit_count;
     struct run_parts world; /* All the target's ranks. */
     bool follows_a_step;    /* An earlier one has a golden side too. */
+    size_t golden_rank_count;
 };
 
 struct plan {

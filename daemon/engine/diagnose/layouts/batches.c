@@ -11,6 +11,7 @@ struct folded_runs {
     double copies, passes, divisor; /* The target's over the golden run's. */
     float roundoff;                 /* The coarsest so far. */
     double rows;                    /* In the golden run's batch, over those in the target's. */
+    double largest_gradient;        /* The Norm of the golden run's. */
     const struct call_pair *first_module;
 };
 
@@ -243,6 +244,44 @@ static void measure_despite_padding(const struct folded_runs *runs, struct value
             parts->target.group->lead->call->phase == PHASE_BACKWARD ? runs->trace->batch.gradient_scale : 1);
 }
 
+/* The Norm that the sum of the copies' gradients has at least, and at most. */
+struct norm_bounds {
+    double least, most;
+};
+
+static struct norm_bounds bounds_of(const struct value *value, const struct split *split, double scale)
+{
+    struct folded_value folded = folded_of(split);
+    double rest = folded.rest / scale;
+    /* FSDP shows only the last micro-batch's share. */
+    bool is_whole = !folded.is_partial || split->group->lead->source->folding->pass_count <= 1;
+
+    return (struct norm_bounds){value->norm - rest, is_whole ? value->norm + rest : INFINITY};
+}
+
+/* Statistics of the ranks' gradients do not add up, but they bound the sum. */
+static void settle_gradient(struct folded_runs *runs, struct value_pair *value, const struct split_pair *parts)
+{
+    struct batch_facts *batch = &runs->trace->batch;
+    bool is_bounded = value->gap == GAP_MEASURED && value->golden->form->shape.dims > 1 &&
+                      parts->target.group->count == 1 && parts->golden.group->count == 1;
+
+    value_pair_set_aside(value);
+    if (!is_bounded)
+        return;
+    struct norm_bounds ours = bounds_of(value->target, &parts->target, value->scale),
+                       theirs = bounds_of(value->golden, &parts->golden, 1);
+    bool is_larger = ours.least > theirs.most;
+    double larger = is_larger ? ours.least : theirs.least, smaller = is_larger ? theirs.most : ours.most;
+
+    runs->largest_gradient = MAX(runs->largest_gradient, value->golden->norm);
+    if (larger > method.gradient_bound_excess * smaller && larger > MAX(batch->odd_norms[0], batch->odd_norms[1])) {
+        batch->odd_gradient = value;
+        batch->odd_norms[SIDE_TARGET] = is_larger ? larger : smaller;
+        batch->odd_norms[SIDE_GOLDEN] = is_larger ? smaller : larger;
+    }
+}
+
 static void settle_call(struct folded_runs *runs, const struct call_pair *pair, const struct whole_values *wholes)
 {
     struct trace *trace = runs->trace;
@@ -261,6 +300,8 @@ static void settle_call(struct folded_runs *runs, const struct call_pair *pair, 
         bool is_unfit = is_skipped || folded_of(&parts->target).is_partial || folded_of(&parts->golden).is_partial;
         if (value->content == CONTENT_OTHER)
             value->golden = is_unfit || follows_the_cut(runs, pair, value) ? NULL : value->golden;
+        else if (is_unfit && !is_skipped && value->target->place->section == SECTION_GRADIENTS)
+            settle_gradient(runs, value, parts);
         else if (is_unfit ||
                  (value->content == CONTENT_INTEGERS && (!takes_data(trace, pair) || value->target->form->count == 1)))
             value_pair_set_aside(value);
@@ -298,6 +339,28 @@ static const struct value_pair *find_batch(const struct trace *trace, const stru
     return NULL;
 }
 
+static uint32_t parts_in(const struct split *split)
+{
+    const struct node *lead = split->group->lead;
+
+    return lead->source->folding->calls[lead->index].part_count;
+}
+
+/* Nothing in a dump says how many ranks and micro-batches there should be. `rows` is the golden run's over the
+ * target's. */
+static void count_missing_parts(struct batch_facts *batch, const struct split_pair *parts, double rows)
+{
+    uint32_t seen = parts_in(rows > 1 ? &parts->target : &parts->golden);
+    double wanted = seen * MAX(rows, 1 / rows);
+
+    if (seen < 2 || parts_in(&parts->target) == parts_in(&parts->golden) || !(wanted < UINT32_MAX) ||
+        fabs(wanted - round(wanted)) > 1e-9)
+        return;
+    batch->parts_seen = seen;
+    batch->parts_wanted = (uint32_t)round(wanted);
+    batch->smaller_side = rows > 1 ? SIDE_TARGET : SIDE_GOLDEN;
+}
+
 void batches_settle(struct trace *trace, struct arena *arena, const struct whole_values *wholes,
                     const struct assembly *target, const struct assembly *golden)
 {
@@ -315,34 +378,53 @@ void batches_settle(struct trace *trace, struct arena *arena, const struct whole
     /* More rows of the same length are no padding, but other data. */
     trace->batch.is_padded = sizes_differ && (trace->batch.is_ragged || last_size(ours) != last_size(theirs));
     runs.rows = sizes_differ ? (double)theirs->form->count / (double)ours->form->count : 1;
-    if (sizes_differ && !trace->batch.is_padded)
+    if (sizes_differ && !trace->batch.is_padded) {
+        count_missing_parts(&trace->batch, parts, runs.rows);
         return;
+    }
     for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)
         settle_call(&runs, pair, wholes);
+    if (MAX(trace->batch.odd_norms[0], trace->batch.odd_norms[1]) < method.gradient_share_least * runs.largest_gradient)
+        trace->batch.odd_gradient = NULL;
 }
 
-struct unfolded_call batches_find_part(const struct node *member, const struct value_pair *value, size_t index)
+/* Whether the part that holds the value's worse extreme answers for its error alone. */
+static bool is_fault_of_one(const struct value_pair *value, const struct folded_value *folded)
+{
+    const struct value *t = value->target, *g = value->golden;
+    double above = t->max - g->max, below = g->min - t->min, further = MAX(above, below);
+
+    if (value->gap == GAP_NONFINITE)
+        return true;
+    if (value->content == CONTENT_OTHER || t->place->section == SECTION_PARAMETERS)
+        return folded->of_max || t->form->requires_grad != g->form->requires_grad;
+    if (t->place->section == SECTION_GRADIENTS)
+        return folded->is_partial && t->norm > g->norm && folded->rest < t->norm * value->scale;
+    if (!t->form->shape.dims)
+        return fabs(folded->rest * t->max - g->max) < method.one_part_rest * fabs(above);
+    /* An error that all parts share moves both extremes, and the Norm as far. */
+    if (fabs(MIN(above, below)) < further / 20)
+        return further > value->error * value_top(g);
+    return folded->of_max == folded->of_min && MIN(above, below) > 0 &&
+           further / value_top(g) > method.one_part_excess * fabs(t->norm / g->norm - 1);
+}
+
+struct found_part batches_find_part(const struct node *member, const struct value_pair *value, size_t index)
 {
     const struct folding *folding = member->source->folding;
 
     if (!folding)
-        return (struct unfolded_call){0, member->index, member->label};
+        return (struct found_part){{0, member->index, member->label}, true};
     const struct folded_call *call = &folding->calls[member->index];
+    const struct folded_value *folded = value && index < member->call->value_count ? &call->values[index] : NULL;
+    bool is_told = folded && value->golden && is_fault_of_one(value, folded);
     const struct unfolded_call *part = NULL;
 
-    if (value && value->golden && index < member->call->value_count) {
-        const struct folded_value *folded = &call->values[index];
-        double above = value->target->max - value->golden->max, below = value->golden->min - value->target->min;
-        bool is_odd = value->content == CONTENT_OTHER || value->target->place->section == SECTION_PARAMETERS ||
-                      value->gap == GAP_NONFINITE;
-
-        /* An error that all parts share moves both extremes, and the first part shows it as well as any. */
-        if (is_odd || (MAX(above, below) > value->error * value_top(value->golden) &&
-                       fabs(MIN(above, below)) < MAX(above, below) / 20))
-            part = below > above ? folded->of_min : folded->of_max;
-    }
+    if (is_told)
+        part = value->golden->min - value->target->min > value->target->max - value->golden->max ? folded->of_min
+                                                                                                 : folded->of_max;
     /* A prefill computes what the start of one pass does, so the steps after it are the likelier. */
-    bool is_decoding = value && index < member->call->value_count && call->values[index].is_ragged &&
-                       member->pass == PASS_FORWARD && !member->backward && call->second.label.len;
-    return is_decoding ? call->second : part ? *part : call->first;
+    if (folded && folded->is_ragged && member->pass == PASS_FORWARD && !member->backward && call->second.label.len)
+        return (struct found_part){call->second, false};
+    return (struct found_part){part ? *part : call->first, is_told || call->part_count == 1};
 }

@@ -14,7 +14,8 @@ void handing_begin(struct handing *handing, const struct trace *trace)
 
         if (modules.first_missed)
             handing->misfit =
-                xasprintf("%zu of the %s %zu module results have no counterpart that fits, first %.*s. Check --tp, "
+                xasprintf("%zu of the %s %zu module results have no counterpart that fits, first %.*s. Dump all ranks. "
+                          "Check --tp, "
                           "--pp and --vpp if you gave them, and that both runs have the same model and batch size.",
                           modules.missed, side == SIDE_GOLDEN ? "golden run's" : "target's", modules.count,
                           STR_ARG(modules.first_missed->label));
@@ -54,7 +55,7 @@ static void add_shortfalls(const struct handing *handing, char **shortfalls)
         for (size_t i = 0; !shortfalls[SHORTFALL_VALUES] && i < assemblies[side]->replica->rank_count; i++)
             shortfalls[SHORTFALL_VALUES] = coverage_of_rank(assemblies[side]->grouping.ranks[i]->dump);
     /* Values that are lacking explain a misfit better than the flags do. */
-    if (handing->misfit && !shortfalls[SHORTFALL_VALUES])
+    if (handing->misfit && !shortfalls[SHORTFALL_VALUES] && !shortfalls[SHORTFALL_PART])
         set_text(&shortfalls[shortfalls[SHORTFALL_MISFIT] ? SHORTFALL_MISFIT : SHORTFALL_CALLS],
                  xstrdup(handing->misfit));
 }
@@ -70,8 +71,8 @@ static void check_folds(const struct assembly *assembly, struct unit_record *hea
         if (!folding || !folding->uneven_dump)
             continue;
         set_text(&head->shortfalls[SHORTFALL_CALLS],
-                 xasprintf("%s and %s end in different modules, so one of them may have been cut off. Dump the whole "
-                           "step on all ranks.",
+                 xasprintf("%s and %s end in different modules or have different levels, so one of them may have been "
+                           "cut off. Dump the whole step on all ranks, at one level.",
                            folding->first_copy->dump->path, folding->uneven_dump));
         head->figures.reaches_golden_end = false;
     }
@@ -85,10 +86,10 @@ static const struct node *member_of(const struct assembly *assembly, const struc
     return member && member->is_dumped ? member : NULL;
 }
 
-/* `member` is the finding's call on one rank, and `transfer` takes its place unless it is NULL. Returns the
- * data-parallel copy that answers for it. */
-static size_t name_finding(struct handing *handing, struct unit_finding *finding, const struct candidate *candidate,
-                           const struct node *member, const struct node *transfer)
+/* `member` is the finding's call on one rank, and `transfer` takes its place unless it is NULL. */
+static struct found_part name_finding(struct handing *handing, struct unit_finding *finding,
+                                      const struct candidate *candidate, const struct node *member,
+                                      const struct node *transfer)
 {
     const struct trace *trace = handing->judgement->trace;
     const struct call *golden = call_caller(trace, &trace->calls[finding->position])->golden;
@@ -96,10 +97,13 @@ static size_t name_finding(struct handing *handing, struct unit_finding *finding
     char **texts = finding->texts;
 
     uint32_t index = candidate->value - trace->calls[candidate->call].first_value;
-    struct unfolded_call part = batches_find_part(own, transfer ? NULL : &trace->values[candidate->value], index);
+    struct found_part part = batches_find_part(own, transfer ? NULL : &trace->values[candidate->value], index);
 
-    finding->position = part.index;
-    set_text(&texts[FINDING_OP], record_text(part.label));
+    finding->position = part.call.index;
+    set_text(&texts[FINDING_OP], record_text(part.call.label));
+    if (!part.is_told && candidate->cause != CAUSE_PARAMETER && candidate->cause != CAUSE_ARGUMENT)
+        text_append(&texts[FINDING_DETAILS], "That is over the whole batch. Statistics do not tell whether all of its "
+                                             "ranks and micro-batches are at fault, or only some.\n");
     if (transfer) {
         set_text(&texts[FINDING_API], record_text(call_api(transfer->call)));
         set_text(&texts[FINDING_GOLDEN_OP], NULL);
@@ -114,7 +118,16 @@ static size_t name_finding(struct handing *handing, struct unit_finding *finding
         finding_add_source(finding, SIDE_GOLDEN, &handing->sources[SIDE_GOLDEN], lead->source->dump->folder,
                            lead->label);
     }
-    return part.copy;
+    return part;
+}
+
+static struct unit_finding finding_copy(const struct unit_finding *from)
+{
+    struct unit_finding finding = *from;
+
+    for (size_t i = 0; i < FINDING_TEXT_COUNT; i++)
+        finding.texts[i] = finding.texts[i] ? xstrdup(finding.texts[i]) : NULL;
+    return finding;
 }
 
 static void hand_finding_over(struct handing *handing, const struct unit_finding *whole)
@@ -135,24 +148,24 @@ static void hand_finding_over(struct handing *handing, const struct unit_finding
     for (size_t slice = 0; slice < group->count; slice++) {
         const struct node *member = member_of(handing->target, call, slice);
         const char *details = guilty.transfers[slice] ? NULL : whole->texts[FINDING_DETAILS];
-        struct unit_finding finding = *whole;
 
         if (!(guilty.scores[slice] > 0) || !member)
             continue;
-        for (size_t i = 0; i < FINDING_TEXT_COUNT; i++)
-            finding.texts[i] = finding.texts[i] ? xstrdup(finding.texts[i]) : NULL;
+        struct unit_finding finding = finding_copy(whole);
         set_text(&finding.texts[FINDING_DETAILS], xasprintf("%.*s%s", STR_ARG(guilty.details), details ? details : ""));
         if (trace->values[candidate->value].is_exact)
             set_text(&finding.texts[FINDING_SCOPE], NULL);
-        size_t copy = name_finding(handing, &finding, candidate, member, guilty.transfers[slice]);
+        struct found_part part = name_finding(handing, &finding, candidate, member, guilty.transfers[slice]);
         /* The whole model's order is the clock of all its ranks. The likeliest rank comes first. */
         finding.start = (struct comm_position){.offset = 2 * candidate->start + (guilty.scores[slice] < 0.99 * worst)};
         finding.is_entry = finding.is_received = false;
-        VECTOR_PUSH(handing
-                        ->records[copy * handing->target->replica->rank_count +
-                                  grouping_rank(&handing->target->grouping, slice, group->stage)]
-                        ->findings,
-                    finding);
+
+        const struct replica *replica = handing->target->replica;
+        struct unit_record *const *records =
+            handing->records + grouping_rank(&handing->target->grouping, slice, group->stage);
+        VECTOR_PUSH(records[part.call.copy * replica->rank_count]->findings, finding);
+        for (size_t copy = 1; !part.is_told && copy < replica->copy_count; copy++)
+            VECTOR_PUSH(records[copy * replica->rank_count]->findings, finding_copy(&finding));
     }
 }
 
@@ -176,7 +189,7 @@ static void share_out(struct handing *handing, struct run_parts world)
          weight++) {
         const struct node *lead = target->tree->nodes[weight->position].assembled->own->lead;
 
-        weight->position = batches_find_part(lead, NULL, 0).index;
+        weight->position = batches_find_part(lead, NULL, 0).call.index;
         weight->rank = lead->source->rank;
     }
 
@@ -232,8 +245,10 @@ bool hand_over(struct handing *handing, const struct judgement *judgement, struc
     handing->judgement = judgement;
     note_gaps(handing, &handing->records[0]->notes[UNIT_NOTE_LAYOUTS]);
     add_shortfalls(handing, handing->records[0]->shortfalls);
-    check_folds(handing->golden, handing->records[0]);
-    check_folds(handing->target, handing->records[0]);
+    if (!handing->records[0]->shortfalls[SHORTFALL_PART]) {
+        check_folds(handing->golden, handing->records[0]);
+        check_folds(handing->target, handing->records[0]);
+    }
     share_out(handing, world);
     for (size_t i = 0;
          ok && sink->take_rank && i < handing->target->replica->rank_count * handing->target->replica->copy_count; i++)
