@@ -107,7 +107,10 @@ def test_a_rank_that_is_unlike_the_others_is_no_match(cli, reason, rank):
 
 def test_a_call_that_only_one_rank_makes_is_no_fault(cli):
     write_both(cli, Training(dp=4), Training())
-    rewrite(cli.cwd / "target/step0/rank2", lambda ops: ops.update({"Tensor.mul.9.forward": forward([tensor()], [tensor()])}))
+    rewrite(
+        cli.cwd / "target/step0/rank2",
+        lambda ops: ops.update({"Tensor.mul.9.forward": forward([tensor()], [tensor()])}),
+    )
     assert cli.diagnose(*BOTH)["verdict"] == "match"
 
 

@@ -43,7 +43,8 @@ def test_equal_layouts_are_named_once(cli):
 
 
 @pytest.mark.parametrize(
-    ("tp", "pp", "rank"), [(2, 1, 0), (2, 1, 1), (4, 1, 2), (4, 1, 3), (1, 2, 0), (1, 2, 1), (1, 4, 3), *((2, 2, n) for n in range(4))]
+    ("tp", "pp", "rank"),
+    [(2, 1, 0), (2, 1, 1), (4, 1, 2), (4, 1, 3), (1, 2, 0), (1, 2, 1), (1, 4, 3), *((2, 2, n) for n in range(4))],
 )
 def test_a_missing_rank_raises_no_alarm(cli, tp, pp, rank):
     write_both(cli, replace(ONE, tp=tp, pp=pp), ONE)

@@ -50,7 +50,7 @@ def test_the_tree_is_the_files_a_level_at_a_time(api, example):
         level = api.get("graph/children", file=example.path, step=1, node=name)
         assert names(level) == node["sub_nodes"] and level["parent"]["verdict"] == verdicts[node["precision_index"]]
     page = api.get("graph/children", file=example.path, offset=2, limit=3)
-    assert names(page) == graph["DefaultModel"]["sub_nodes"][2:5] and page["total"] == 7
+    assert names(page) == graph["DefaultModel"]["sub_nodes"][2:5] and page["total"] == 8
 
 
 def test_a_node_has_both_sides_values_and_its_stack(api, example):

@@ -271,7 +271,11 @@ static void check_record(struct step_records before, struct step_records after, 
                                                               CAUSE_PARAMETER, updates[count].error);
     }
     struct update_review found = review(updates, count, record->id.step == earlier->id.step + 1, &scratch);
-    if ((record->figures.update_error = (float)found.error) >= 0)
+    record->figures.update_error = (float)found.error;
+    if (found.error == 0)
+        record->outcomes[OUTCOME_UPDATE] =
+            xasprintf("Update after step %" PRId64 ": the median matrix's agrees within rounding.", earlier->id.step);
+    else if (found.error > 0)
         record->outcomes[OUTCOME_UPDATE] =
             xasprintf("Update after step %" PRId64 ": the median matrix's is off by %s of itself.", earlier->id.step,
                       PERCENT_TEXT(found.error));
