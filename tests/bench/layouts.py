@@ -96,17 +96,21 @@ def diagnose_args(root: Path, golden: str = "golden") -> list[object]:
     return ["diagnose", "-tp", root / "target", "-gp", root / golden]
 
 
-def time_one_step(bench: Bench, root: Path) -> None:
-    counts = write_pair(root, repeats=106, micro_batches=40)
-    shutil.copytree(root / "target", root / "twin", copy_function=os.link)
+def outcome(bench: Bench, root: Path) -> str:
     verdict = bench.drift.ask(*diagnose_args(root)).get("verdict")
     bench.unequal |= verdict != "match"
     memory = bench.drift.peak_memory(diagnose_args(root), None)
+    return f"the verdict is {verdict}; {memory / 1e6:.0f} MB"
+
+
+def time_one_step(bench: Bench, root: Path) -> None:
+    counts = write_pair(root, repeats=106, micro_batches=40)
+    shutil.copytree(root / "target", root / "twin")
+    print(f"  {counts['target']:,} ops against {counts['golden']:,}: {outcome(bench, root)}")
     unlike, alike = medians(
         *(partial(bench.drift.median_time, diagnose_args(root, golden), None, 1) for golden in ("golden", "twin"))
     )
     unlike_op, alike_op = unlike / sum(counts.values()), alike / (2 * counts["target"])
-    print(f"  {counts['target']:,} ops against {counts['golden']:,}: the verdict is {verdict}; {memory / 1e6:.0f} MB")
     print(
         f"  {unlike:.3f} s, median of {RUNS}; {unlike_op * 1e6:.2f} µs an op read, "
         f"{unlike_op / alike_op:.2f} times that of equal layouts"
@@ -119,7 +123,7 @@ def weigh_steps(bench: Bench, root: Path) -> None:
         for side in SIZES:
             for step in range(start, end):
                 shutil.copytree(root / side / "step0", root / side / f"step{step}", copy_function=os.link)
-        print(f"  {end:2} smaller steps: {bench.drift.peak_memory(diagnose_args(root), None) / 1e6:.0f} MB")
+        print(f"  {end} smaller steps: {outcome(bench, root)}")
 
 
 def layouts(bench: Bench) -> None:
