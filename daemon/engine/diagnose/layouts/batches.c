@@ -171,13 +171,15 @@ static void settle_counts(const struct folded_runs *runs, const struct call_pair
         (value->is_output || value->target->place->key == KEY_INPUT_ARGS) && !batch->first_outside &&
         leaves_range(runs, pair, value))
         batch->first_outside = value;
+    /* Each rank's optimizer should have had the golden tensor, and each part may have had it. */
+    bool are_copies =
+        (is_optimizer && value->golden->form->shape.dims > 1 && ratio * runs->copies == 1) ||
+        (pair->target->phase == PHASE_FORWARD &&
+         (are_repeated(parts, ratio) ||
+          (pair == runs->first_module && folded_of(&parts->target).is_copy && !folded_of(&parts->golden).is_copy)));
     if (batch->is_padded && are_floats && pair->target->phase == PHASE_BACKWARD && fabs(ratio / runs->rows - 1) < 1e-9)
         measure_reshaped(runs, value, 1, 1 / ratio); /* The gradient of padding is zero. */
-    else if (are_floats && is_optimizer && value->golden->form->shape.dims > 1 && ratio * runs->copies == 1)
-        measure_reshaped(runs, value, sqrt(ratio), 1); /* Each rank should have had the golden tensor. */
-    else if (are_floats && pair->target->phase == PHASE_FORWARD &&
-             (are_repeated(parts, ratio) ||
-              (pair == runs->first_module && folded_of(&parts->target).is_copy && !folded_of(&parts->golden).is_copy)))
+    else if (are_floats && are_copies)
         measure_reshaped(runs, value, sqrt(ratio), 1);
     else
         value_pair_set_aside(value);
@@ -287,6 +289,7 @@ static void settle_call(struct folded_runs *runs, const struct call_pair *pair, 
     struct trace *trace = runs->trace;
     bool is_optimizer = assembly_call(runs->target, pair->target)->node->pass == PASS_AFTER;
     bool is_skipped = trace->batch.skips_experts && is_in_expert(trace, pair);
+    bool divides_gradients = is_optimizer && call_has(pair->target, OP_DIVIDES) && runs->divisor != 1;
 
     for (uint32_t at = pair->first_value; at < pair->first_value + pair->value_count; at++) {
         struct value_pair *value = &trace->values[at];
@@ -303,6 +306,8 @@ static void settle_call(struct folded_runs *runs, const struct call_pair *pair, 
         else if (is_unfit && !is_skipped && value->target->place->section == SECTION_GRADIENTS)
             settle_gradient(runs, value, parts);
         else if (is_unfit ||
+                 (divides_gradients && !value->is_output && value->gap != GAP_COUNT &&
+                  value->target->form->shape.dims) ||
                  (value->content == CONTENT_INTEGERS && (!takes_data(trace, pair) || value->target->form->count == 1)))
             value_pair_set_aside(value);
         else if (value->gap == GAP_COUNT && value->target->place->section != SECTION_PARAMETERS &&
@@ -310,8 +315,6 @@ static void settle_call(struct folded_runs *runs, const struct call_pair *pair, 
             settle_counts(runs, pair, value, parts, is_optimizer);
         else if (value->gap == GAP_MEASURED && !value->target->form->shape.dims)
             settle_number(runs, value, value == trace->batch.loss);
-        else if (is_optimizer && call_has(pair->target, OP_DIVIDES) && !value->is_output && runs->divisor != 1)
-            value_pair_set_aside(value);
     }
 }
 
