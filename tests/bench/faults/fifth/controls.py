@@ -1,8 +1,6 @@
 """The healthy pairs. Faults are planted in their targets."""
 
-from typing import Any
-
-from jobs.pairs import Job, Pair
+from jobs.pairs import control
 
 from fifth.loop import Loop
 from fifth.megatron_gpt import Megatron
@@ -13,12 +11,6 @@ from fifth.trainer import Trained
 BF16, AMP = {"precision": "bf16"}, {"precision": "bf16-autocast"}
 SGD = {"optimizer": "sgd"}
 INSIDE = {"optimizer_inside": True}
-
-
-def control(name: str, about: str, golden: Job, **changes: Any) -> Pair:
-    model = getattr(golden, "model", "megatron")
-    return Pair(f"{model}-control-{name}", f"{about} Model: {model}.", golden.but(**changes), golden)
-
 
 # One process on both sides.
 BERT = control("modules-only", "Level L0.", Loop("bert", level="L0"), **BF16, reordered=True)

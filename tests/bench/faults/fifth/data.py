@@ -1,14 +1,12 @@
 """Each step's samples, and the ways to lay them out as a batch."""
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
+from jobs.batches import IGNORED, Batch, collate
 
 from fifth.models import IMAGE_MODELS, UNSHIFTED_MODELS, VOCABULARY
 
-Batch = dict[str, torch.Tensor]
 SAMPLES = 12
 LENGTH = 20
-IGNORED = -100
 
 
 def documents(step: int, ragged: bool) -> list[torch.Tensor]:
@@ -18,22 +16,6 @@ def documents(step: int, ragged: bool) -> list[torch.Tensor]:
     ranks = torch.multinomial(1 / torch.arange(3.0, VOCABULARY), SAMPLES * LENGTH, True, generator=random)
     lengths = torch.randint(7, LENGTH + 1, (SAMPLES,), generator=random).tolist() if ragged else [LENGTH] * SAMPLES
     return [row[:length] for row, length in zip(order[ranks].view(SAMPLES, LENGTH), lengths, strict=True)]
-
-
-def collate(rows: list[torch.Tensor], layout: str) -> Batch:
-    """`layout` is full, right or left for the side of the padding, or packed."""
-    labels = [torch.cat([torch.tensor([IGNORED]), row[1:]]) for row in rows]
-    if layout == "packed":
-        positions = [torch.arange(len(row)) for row in rows]
-        parts = {"input_ids": rows, "labels": labels, "position_ids": positions}
-        return {name: torch.cat(pieces)[None] for name, pieces in parts.items()}
-    side = "left" if layout == "left" else "right"
-    batch = {"input_ids": pad_sequence(rows, True, 0, side), "labels": pad_sequence(labels, True, IGNORED, side)}
-    if layout != "full":
-        batch["attention_mask"] = (batch["input_ids"] != 0).long()
-    if layout == "left":
-        batch["position_ids"] = (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)
-    return batch
 
 
 def batch(model: str, step: int, layout: str, part: int = 0, parts: int = 1) -> Batch:
@@ -50,7 +32,3 @@ def batch(model: str, step: int, layout: str, part: int = 0, parts: int = 1) -> 
         made["input_ids"] = made["input_ids"].masked_fill(hidden, 1)
         made["labels"] = made["labels"].masked_fill(~hidden, IGNORED) if model == "bert" else made["labels"]
     return made
-
-
-def label_count(made: Batch) -> int:
-    return int((made["labels"] != IGNORED).sum())

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from jobs.batches import IGNORED
 from jobs.recorder import unrecorded
 from torch import Tensor, nn
-
-from fifth.data import IGNORED
 
 
 class NormKernel(torch.autograd.Function):

@@ -1,6 +1,5 @@
 """Tiny models of the transformers library, with the same weights in every run."""
 
-from contextlib import AbstractContextManager
 from typing import Any
 
 import peft
@@ -80,8 +79,3 @@ def with_adapters(model: hf.PreTrainedModel, count: int) -> peft.PeftModel:
             parameter.data.normal_(std=0.1)
     model.lm_head.weight.requires_grad_()
     return adapted
-
-
-def autocast(precision: str) -> AbstractContextManager[Any]:
-    dtype = torch.float16 if precision.startswith("fp16") else torch.bfloat16
-    return torch.autocast("cpu", dtype, enabled=precision.endswith("autocast"))

@@ -5,39 +5,18 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from jobs.outcomes import Outcome
+from jobs.outcomes import Outcome, snapshot, updates
 from jobs.pairs import Job
 from jobs.recorder import Recorder
-from torch import Tensor, nn
+from jobs.stages import Stage
+from torch import Tensor
 from torch.distributed import pipelining
 
 from fifth import data, models
-from fifth.loop import snapshot, updates
 from fifth.plants import plant
 from fifth.updates import Updater
 
 SCHEDULES = {"gpipe": pipelining.ScheduleGPipe, "1f1b": pipelining.Schedule1F1B}
-
-
-class Stage(nn.Module):
-    """Some of the model's layers, under the numbers that they have in the whole."""
-
-    def __init__(self, model: nn.Module, index: int, count: int) -> None:
-        super().__init__()
-        body, last = model.model, index == count - 1
-        self.embed_tokens = body.embed_tokens if index == 0 else None
-        self.rotary_emb = body.rotary_emb
-        mine = [n for n in range(len(body.layers)) if n * count // len(body.layers) == index]
-        self.layers = nn.ModuleDict({str(n): body.layers[n] for n in mine})
-        self.norm, self.lm_head = (body.norm, model.lm_head) if last else (None, None)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.embed_tokens(x) if self.embed_tokens else x
-        angles = self.rotary_emb(x, torch.arange(x.shape[1])[None])
-        for layer in self.layers.values():
-            x = layer(x, position_embeddings=angles)
-            x = x[0] if isinstance(x, tuple) else x
-        return self.lm_head(self.norm(x)) if self.lm_head else x
 
 
 @dataclass(frozen=True)
@@ -82,7 +61,9 @@ class Pipeline(Job):
     def run(self, recorder: Recorder) -> Outcome:
         model = models.build(self.model, "sdpa", self.precision)
         plant(model, self.bug)
-        part = Stage(model, dist.get_rank() if self.world else 0, self.stages)
+        rank, depth = dist.get_rank() if self.world else 0, len(model.model.layers)
+        mine = [n for n in range(depth) if n * self.stages // depth == rank]
+        part = Stage(model, mine, rank == 0, rank == self.stages - 1)
         updater, before, losses = Updater(part, "sgd", 0, False, ""), snapshot(part), {}
         schedule = self.world and self.make_schedule(part, self.load(0)[0][0].chunk(self.micro_batches)[0])
         for step in range(self.steps):

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 import transformers as hf
+from jobs.loop import autocast
 from jobs.outcomes import Outcome
 from jobs.pairs import Job
 from jobs.recorder import Recorder
@@ -40,7 +41,7 @@ class Serving(Job):
         if self.bug == "chunk-mask-top-left":
             ALL_ATTENTION_FUNCTIONS["sdpa"] = top_left_attention
         pieces, logits = data.batch(self.model, 0, "full", 0, 4)["input_ids"].split(self.chunks, 1), []
-        with recorder.step(model), models.autocast(self.precision):
+        with recorder.step(model), autocast(self.precision):
             for index, piece in enumerate(pieces):
                 if self.bug == "cache-rows-swapped" and index == 2:
                     cache.layers[1].reorder_cache(torch.tensor([1, 0, 2]))

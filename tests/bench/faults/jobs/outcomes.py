@@ -2,8 +2,12 @@
 
 import statistics
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 
 import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.distributed.tensor import DTensor
 
 # By kind (loss, logits, gradients, updates), whole tensors under names that no wrapper changes.
@@ -24,6 +28,25 @@ def whole(tensors: Iterable[tuple[str, torch.Tensor | None]]) -> dict[str, torch
             full = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
             copies[".".join(part for part in name.split(".") if part not in WRAPPERS)] = full.detach().float().clone()
     return copies
+
+
+def snapshot(model: nn.Module) -> Outcome:
+    """The whole weights and gradients."""
+    is_flat = isinstance(model, FullyShardedDataParallel)
+    with FullyShardedDataParallel.summon_full_params(model, with_grads=True) if is_flat else nullcontext():
+        named = [(name, parameter) for name, parameter in model.named_parameters() if parameter.requires_grad]
+        return {"weights": whole(named), "gradients": whole((name, parameter.grad) for name, parameter in named)}
+
+
+def updates(before: Outcome, after: Outcome) -> dict[str, torch.Tensor]:
+    return {name: weight - before["weights"][name] for name, weight in after["weights"].items()}
+
+
+def mean_over_ranks(value: torch.Tensor) -> torch.Tensor:
+    if not dist.is_initialized():
+        return value
+    dist.all_reduce(value)
+    return value / dist.get_world_size()
 
 
 def merged(ranks: list[Outcome], kind: str) -> dict[str, torch.Tensor]:

@@ -66,3 +66,9 @@ class Pair:
     def broken(self, name: str, about: str, changes: dict[str, Any] | None = None, **place: Any) -> "Pair":
         """This pair with a fault. Without `changes`, the target's `bug` is set to `name`."""
         return replace(self, name=name, fault=Fault(about, changes or {"bug": name}, **place))
+
+
+def control(name: str, about: str, golden: Job, **changes: Any) -> Pair:
+    """A healthy pair whose target is `golden` with these changes."""
+    model = getattr(golden, "model", "megatron")
+    return Pair(f"{model}-control-{name}", f"{about} Model: {model}.", golden.but(**changes), golden)
