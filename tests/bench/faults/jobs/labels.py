@@ -117,7 +117,7 @@ def derive(fault: Fault, faulty_root: Path, twin_root: Path) -> Labels:
             found[number] = names
             break
         names = [name for rank in ranks for name in rank.faulty.entries if re.fullmatch(fault.also, name)]
-        if not found and (fault.calls or not fault.weights):
+        if not found and not fault.listed and (fault.calls or not fault.weights):
             names = [name for rank in ranks for name in rank.at_fault(fault)] + names
         if names:
             found[number] = names

@@ -24,7 +24,7 @@ def autocast(precision: str) -> AbstractContextManager[Any]:
 
 @dataclass(frozen=True)
 class LoopJob(Job):
-    """A set supplies the model, the data and the passes."""
+    """A set supplies the model and the data."""
 
     model: str
     attention: str = "sdpa"
@@ -59,8 +59,24 @@ class LoopJob(Job):
         raise NotImplementedError
 
     def accumulate(self, model: nn.Module, updater: BaseUpdater, batches: list[dict]) -> list[torch.Tensor]:
-        """Runs the forward and backward passes, and returns each micro-batch's share of the loss."""
-        raise NotImplementedError
+        """Runs the forward and backward passes, and returns each micro-batch's share of the loss.
+
+        A batch's `share` weighs the loss of a model that returns its own batch's mean.
+        """
+        losses = []
+        for batch in batches:
+            share, last = batch.pop("share", 1), batch is batches[-1]
+            with model.no_sync() if self.wrapper == "ddp" and not last else nullcontext():
+                with autocast(self.precision):
+                    loss = model(**batch).loss
+                losses.append(loss if share == 1 else loss * share)
+                updater.scaler.scale(losses[-1]).backward()
+            if not last:
+                self.between_micro_batches(updater)
+        return losses
+
+    def between_micro_batches(self, updater: BaseUpdater) -> None:
+        """Called after each backward pass but a step's last."""
 
     def begin(self, model: nn.Module, step: int) -> None:
         """Called before each step that is dumped."""

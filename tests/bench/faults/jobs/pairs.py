@@ -36,6 +36,7 @@ class Fault:
     `calls` is a regex for the faulty calls directly in them, such as `gelu|linear`, or for `parameters_grad`.
     With `weights`, the fault is in the weights or their update, and the first step's calls that use them count too.
     `also` is a regex for whole names of entries that count although they equal the twin's.
+    With `listed`, only those count: the twin can mislead, as when a stage infers its shapes on uninitialised memory.
     """
 
     about: str
@@ -45,6 +46,7 @@ class Fault:
     backward: bool = False
     weights: bool = False
     also: str = ""
+    listed: bool = False
     rank: int | None = None
     source: str = ""
 

@@ -1,12 +1,11 @@
 """The training loop with the set's models, data and bugs."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
 from jobs.batches import label_count
-from jobs.loop import LoopJob, autocast
+from jobs.loop import LoopJob
 from torch import Tensor, nn
 
 from sixth import data, models, plants
@@ -61,15 +60,6 @@ class Loop(LoopJob):
             return [batch | {"share": label_count(batch) / tokens} for batch in batches]
         return [batch | {"num_items_in_batch": tokens} for batch in batches]
 
-    def accumulate(self, model: nn.Module, updater: Updater, batches: list[dict]) -> list[Tensor]:
-        losses = []
-        for batch in batches:
-            share, last = batch.pop("share", 1), batch is batches[-1]
-            with model.no_sync() if self.wrapper == "ddp" and not last else nullcontext():
-                with autocast(self.precision):
-                    loss = model(**batch).loss
-                losses.append(loss if share == 1 else loss * share)
-                updater.scaler.scale(losses[-1]).backward()
-            if self.bug == "clips-each-micro-batch" and not last:
-                updater.clip_gradients()
-        return losses
+    def between_micro_batches(self, updater: Updater) -> None:
+        if self.bug == "clips-each-micro-batch":
+            updater.clip_gradients()

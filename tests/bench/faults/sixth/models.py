@@ -5,6 +5,7 @@ from typing import Any
 import peft
 import torch
 import transformers as hf
+from jobs.weights import seeded_model
 
 VOCABULARY = 152
 WIDTH = 64
@@ -68,17 +69,7 @@ SELF_AVERAGING = IMAGE_MODELS | DENOISERS | {"mpt", "mamba"}
 
 
 def build(name: str, attention: str, precision: str) -> hf.PreTrainedModel:
-    kind, settings = ARCHITECTURES[name]
-    torch.manual_seed(61)
-    model = kind(kind.config_class(**settings, use_cache=False, attn_implementation=attention))
-    for path, tensor in model.state_dict().items():
-        # Training moves gains, biases and tables away from their constant start.
-        if tensor.is_floating_point() and tensor.min() == tensor.max() and "running" not in path:
-            tensor.add_(0.08 * torch.randn_like(tensor))
-    if precision == "bf16":
-        for parameter in model.parameters():
-            parameter.data = parameter.data.bfloat16()
-    return model.train()
+    return seeded_model(*ARCHITECTURES[name], 61, attention, precision)
 
 
 def with_adapters(model: hf.PreTrainedModel, kind: str, dropout: float = 0.0) -> peft.PeftModel:
