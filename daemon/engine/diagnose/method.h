@@ -2,8 +2,8 @@
  *
  *   derived  It follows from a number format, or from how independent errors add up.
  *   tuned    Chosen on the conformance folder's `faults` and the sets `first` and `second` of tests/bench/faults.
- *   retuned  Chosen after the blind test, on its sets `third` and `fourth`.
- *   policy   A decision on what a match may leave open. It was fitted to no set.
+ *   retuned  Chosen later, also on the sets `third` to `sixth` and the conformance folder's `field`.
+ *   policy   A decision on what a match may leave open. It was checked against those sets, but not fitted to one.
  *   bound    It keeps the time linear, and ordinary dumps do not depend on it.
  *
  * The struct is defined here so that the compiler folds its members. What one operation does to an error is in
