@@ -50,6 +50,11 @@ static bool fit_result(const struct assembly_pair *runs, size_t call, struct spl
     return false;
 }
 
+static bool is_expert(const struct call *call)
+{
+    return call->callee->roles & CALLEE_EXPERT;
+}
+
 void assembly_pair_survey(struct assembly_pair *runs, struct arena *arena)
 {
     const struct node *nodes = runs->target->tree->nodes;
@@ -61,7 +66,8 @@ void assembly_pair_survey(struct assembly_pair *runs, struct arena *arena)
             if (nodes[call].call->values[i].place->section == SECTION_PARAMETERS && find_tensors(runs, call, i, &parts))
                 vocabulary_learn(&runs->vocabulary, &parts);
     runs->next_settled = ARENA_ARRAY(arena, uint32_t, count + 1);
-    runs->next_settled[count] = NO_INDEX;
+    runs->next_outside_experts = ARENA_ARRAY(arena, uint32_t, count + 1);
+    runs->next_settled[count] = runs->next_outside_experts[count] = NO_INDEX;
     for (uint32_t call = count; call-- > 0;) {
         if (next != NO_INDEX &&
             (nodes[next].pass != nodes[call].pass || nodes[next].micro_batch != nodes[call].micro_batch))
@@ -69,6 +75,8 @@ void assembly_pair_survey(struct assembly_pair *runs, struct arena *arena)
         if (call_is_module(nodes[call].call) && fit_result(runs, call, &parts) && !split_pair_is_open(&parts))
             next = call;
         runs->next_settled[call] = next;
+        runs->next_outside_experts[call] =
+            next != NO_INDEX && is_expert(nodes[next].call) ? runs->next_outside_experts[call + 1] : next;
     }
 }
 
@@ -84,7 +92,9 @@ static enum evidence find_reduction(const struct assembly_pair *runs, size_t cal
                                     bool in_target)
 {
     const struct value *value = split_part(&parts->target, 0);
-    uint32_t next = runs->next_settled[call + (value->place->section >= SECTION_OUTPUT)];
+    /* The results of all experts are reduced together, after the last. */
+    const uint32_t *settled = is_expert(target_call(runs, call)) ? runs->next_outside_experts : runs->next_settled;
+    uint32_t next = settled[call + (value->place->section >= SECTION_OUTPUT)];
     struct split_pair result;
 
     if (next == NO_INDEX)

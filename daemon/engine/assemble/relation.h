@@ -19,6 +19,7 @@ struct assembly_pair {
     struct vocabulary vocabulary;
     /* By call: the first module call from it on, in its pass, whose output is not open. Or NO_INDEX. */
     uint32_t *next_settled;
+    uint32_t *next_outside_experts; /* The same among the modules that are no experts. */
 };
 
 /* Fills the last two fields. */

@@ -149,7 +149,8 @@ static uint32_t find_uncompared_module(const struct walk *walk)
     const struct trace *trace = walk->trace;
     uint32_t found = NO_INDEX;
 
-    if (walk->check.phase != PHASE_FORWARD || trace->batch.is_padded || walk->judgement->first_unused != NO_INDEX)
+    if (walk->check.phase != PHASE_FORWARD || trace->batch.is_padded || walk->judgement->first_unused != NO_INDEX ||
+        (trace->batch.is_folded && walk->check.pair->is_rewritten))
         return NO_INDEX;
     for (uint32_t i = walk->check.index; i-- && walk->check.index - i <= method.near_miss_reach;) {
         const struct call *call = trace->calls[i].target;

@@ -137,12 +137,22 @@ static bool has_unfinished_output(const struct call *call)
     return false;
 }
 
+static bool has_set_aside_output(const struct trace *trace, const struct call_pair *pair)
+{
+    const struct value_pair *output = call_floats(trace, pair, true, 0);
+
+    return output && output->golden && value_has_extremes(output->golden) && !value_lacks_statistics(output->target);
+}
+
 static bool has_compared_output(const struct trace *trace, const struct call_pair *pair)
 {
     for (const struct value_pair *value = call_values(trace, pair); value < call_end(trace, pair); value++)
         if (value->is_output && value_is_compared(trace, value))
             return true;
-    return pair->golden && (has_unfinished_output(pair->target) || has_unfinished_output(pair->golden));
+    /* Tensor-parallel experts give partial sums, for which the layer around them answers. */
+    return pair->golden && ((pair->target->callee->roles & CALLEE_EXPERT && pair->target->phase != PHASE_GRADIENTS &&
+                             has_set_aside_output(trace, pair)) ||
+                            has_unfinished_output(pair->target) || has_unfinished_output(pair->golden));
 }
 
 /* `modules` maps a path to the phases in which its result was compared, and to those in which it was missed. */

@@ -172,6 +172,10 @@ static bool add_consumers(const struct walk *walk, struct inherited *inherited, 
             allow_for_cancellation(inherited, share);
             continue;
         }
+        /* A weight that is used by way of a number or a vector gets a long sum, which a fold cannot compare. */
+        if (trace->batch.is_folded && walk->check.phase == PHASE_GRADIENTS && incoming->gap == GAP_UNKNOWN &&
+            incoming->target->form->shape.dims < 2)
+            allow_for_cancellation(inherited, method.gain_unseen_sum);
         if (incoming < gradient) /* A module's gradients may be listed before its backward call. */
             estimate_merge(&inherited->estimate, estimate_of(walk, incoming), 1);
         add_backward_of(walk, inherited, forward, &trace->values[use], incoming, gradient);

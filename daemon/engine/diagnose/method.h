@@ -3,6 +3,7 @@
  *   derived  It follows from a number format, or from how independent errors add up.
  *   tuned    Chosen on the conformance folder's `faults` and the sets `first` and `second` of tests/bench/faults.
  *   retuned  Chosen later, also on the sets `third` to `sixth` and the conformance folder's `field`.
+ *   mended   Chosen on the set `seventh`, after its blind score was taken.
  *   policy   A decision on what a match may leave open. It was checked against those sets, but not fitted to one.
  *   bound    It keeps the time linear, and ordinary dumps do not depend on it.
  *
@@ -37,7 +38,7 @@ struct method {
     float drift_per_update, drift_spread, drift_unseen, one_step_excess;
     double unrelated_error, unrelated_distance, moved_share;
     double margin_update, update_over_floor, update_matrices, outcome_excess;
-    double gradient_bound_excess, one_part_excess, one_part_rest;
+    double gradient_bound_excess, one_part_excess, one_part_rest, padded_reach_most, gain_unseen_sum;
     double loss_scale_least, loss_scale_octaves, loss_scale_slack;
     double excess_weak, excess_strong, excess_outweighs, excess_regroups;
     float padded_loss_most, end_limit_32_bits, end_limit_16_bits, end_limit_8_bits;
@@ -144,6 +145,8 @@ static const struct method method = {
         2,                  /* policy: the ranks' gradients cannot add up to within this factor of the golden one. */
     .one_part_excess = 1.2, /* policy: a fault in one part moves the extremes this many times as far as the Norm, */
     .one_part_rest = 0.25,  /* policy: and leaves the other parts' mean loss within this share of the error. */
+    .padded_reach_most = 2, /* mended: how many times as far as the tokens' values those of padding may reach. */
+    .gain_unseen_sum = 64,  /* mended: the cancellation in a sum over the batch of which a fold has only terms. */
 
     /* Loss scales. */
     .loss_scale_least = 8,    /* tuned: a smaller factor is more likely a wrong number of micro-batches. */

@@ -80,6 +80,21 @@ static void check_ends(char *shortfalls[SHORTFALL_COUNT], const struct judgement
             "The loss is off by %s, and since the runs pad their batches differently, no call of the forward pass "
             "can show why. Check that both read the same samples, or pad them alike.",
             PERCENT_TEXT(ends->result_error));
+    } else if (judgement->trace->batch.is_padded && ends->worst_gradient && ends->worst_gradient->error > ends->limit) {
+        shortfalls[SHORTFALL_FAR_APART] =
+            xasprintf("The gradient of one matrix is off by %s, where a match in these dtypes allows %s, and since the "
+                      "runs pad their "
+                      "batches differently, no call of the forward pass can show why. Pad them alike%s.",
+                      PERCENT_TEXT(ends->worst_gradient->error), PERCENT_TEXT(ends->limit),
+                      ends->is_coarse ? ", or dump both in float32" : "");
+    } else if (judgement->trace->batch.far_module) {
+        const struct value_pair *result = judgement->trace->batch.far_result;
+
+        shortfalls[SHORTFALL_FAR_APART] = xasprintf("The result of %.*s reaches %.3g against %.3g. The runs pad their "
+                                                    "batches differently, and statistics do not "
+                                                    "tell whether that lies in the padding. Pad them alike.",
+                                                    STR_ARG(judgement->trace->batch.far_module->label),
+                                                    value_top(result->target), value_top(result->golden));
     } else if (judgement->trace->batch.is_ragged && ends->gradient_error < 0 && ends->is_coarse) {
         shortfalls[SHORTFALL_NOISE] = xstrdup(
             "The decoding steps are a small part of what was compared, and in 16 bits an error in them is lost in the "

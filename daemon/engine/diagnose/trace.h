@@ -28,6 +28,8 @@ struct batch_facts {
     bool is_padded; /* One run has more rows, so their tensors were not compared. */
     const struct value_pair
         *first_outside;            /* Then: the first result of a module that leaves the range of the padded run's. */
+    const struct call *far_module; /* Then: the first module whose result reaches much further in one run, or NULL. */
+    const struct value_pair *far_result;
     const struct value_pair *loss; /* Of the whole batch, or NULL. */
     /* A weight's gradient whose ranks' terms cannot add up to the other run's, or NULL; and how near the Norms can
      * come. */

@@ -149,6 +149,20 @@ static bool leaves_range(const struct folded_runs *runs, const struct call_pair 
     return !value->is_mask && gap > method.margin * runs->roundoff * value_pair_top(value);
 }
 
+static void check_range(const struct folded_runs *runs, const struct call_pair *pair, const struct value_pair *value)
+{
+    struct batch_facts *batch = &runs->trace->batch;
+    double nearer = MIN(value_top(value->target), value_top(value->golden));
+
+    if (!batch->first_outside && leaves_range(runs, pair, value))
+        batch->first_outside = value;
+    if (!batch->far_module && value->is_output && !value_is_mask(value->target) && !value_is_mask(value->golden) &&
+        value_pair_top(value) > method.padded_reach_most * nearer) {
+        batch->far_module = pair->target;
+        batch->far_result = value;
+    }
+}
+
 /* Whether one run's parts hold copies of a tensor that the other's hold, or should hold, as one. */
 static bool are_repeated(const struct split_pair *parts, double ratio)
 {
@@ -168,9 +182,8 @@ static void settle_counts(const struct folded_runs *runs, const struct call_pair
     bool are_floats = value->content == CONTENT_FLOATS && ratio > 0 && isfinite(ratio);
 
     if (batch->is_padded && are_floats && call_is_module(pair->target) && pair->target->phase == PHASE_FORWARD &&
-        (value->is_output || value->target->place->key == KEY_INPUT_ARGS) && !batch->first_outside &&
-        leaves_range(runs, pair, value))
-        batch->first_outside = value;
+        (value->is_output || value->target->place->key == KEY_INPUT_ARGS))
+        check_range(runs, pair, value);
     /* Each rank's optimizer should have had the golden tensor, and each part may have had it. */
     bool are_copies =
         (is_optimizer && value->golden->form->shape.dims > 1 && ratio * runs->copies == 1) ||
@@ -290,6 +303,7 @@ static void settle_call(struct folded_runs *runs, const struct call_pair *pair, 
     bool is_optimizer = assembly_call(runs->target, pair->target)->node->pass == PASS_AFTER;
     bool is_skipped = trace->batch.skips_experts && is_in_expert(trace, pair);
     bool divides_gradients = is_optimizer && call_has(pair->target, OP_DIVIDES) && runs->divisor != 1;
+    bool takes_other_rows = false;
 
     for (uint32_t at = pair->first_value; at < pair->first_value + pair->value_count; at++) {
         struct value_pair *value = &trace->values[at];
@@ -301,11 +315,14 @@ static void settle_call(struct folded_runs *runs, const struct call_pair *pair, 
             measure_despite_padding(runs, value, parts);
         runs->roundoff = MAX(runs->roundoff, shared_roundoff(value));
         bool is_unfit = is_skipped || folded_of(&parts->target).is_partial || folded_of(&parts->golden).is_partial;
+        /* A call that one run makes for each sample gives only a term of its weight's gradient. */
+        bool is_term = takes_other_rows && value->is_output && value->gap == GAP_MEASURED;
+        bool had_other_count = value->gap == GAP_COUNT;
         if (value->content == CONTENT_OTHER)
             value->golden = is_unfit || follows_the_cut(runs, pair, value) ? NULL : value->golden;
         else if (is_unfit && !is_skipped && value->target->place->section == SECTION_GRADIENTS)
             settle_gradient(runs, value, parts);
-        else if (is_unfit ||
+        else if (is_unfit || is_term ||
                  (divides_gradients && !value->is_output && value->gap != GAP_COUNT &&
                   value->target->form->shape.dims) ||
                  (value->content == CONTENT_INTEGERS && (!takes_data(trace, pair) || value->target->form->count == 1)))
@@ -315,6 +332,8 @@ static void settle_call(struct folded_runs *runs, const struct call_pair *pair, 
             settle_counts(runs, pair, value, parts, is_optimizer);
         else if (value->gap == GAP_MEASURED && !value->target->form->shape.dims)
             settle_number(runs, value, value == trace->batch.loss);
+        takes_other_rows |= had_other_count && value->gap == GAP_UNKNOWN && !value->is_output &&
+                            pair->target->phase == PHASE_BACKWARD && !call_is_module(pair->target);
     }
 }
 
@@ -342,22 +361,44 @@ static const struct value_pair *find_batch(const struct trace *trace, const stru
     return NULL;
 }
 
-static uint32_t parts_in(const struct split *split)
+static uint32_t parts_of(const struct node *member)
 {
-    const struct node *lead = split->group->lead;
+    return member->source->folding->calls[member->index].part_count;
+}
 
-    return lead->source->folding->calls[lead->index].part_count;
+static bool lacks_parts_of(const struct assembly *assembly, const struct call *call, const struct call *module)
+{
+    return call && module &&
+           parts_of(assembly_call(assembly, call)->own->lead) != parts_of(assembly_call(assembly, module)->own->lead);
+}
+
+/* Where the parts take different ways through a module, as for a cache or for other experts, the n-th call of one is
+ * not the n-th of another. The module's result then tells whether a difference inside it counts. */
+static void mark_guesses(struct trace *trace, struct arena *arena, const struct assembly *target,
+                         const struct assembly *golden)
+{
+    bool *is_uneven = ARENA_ARRAY(arena, bool, trace->call_count);
+
+    for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)
+        if (pair->parent != NO_INDEX)
+            is_uneven[pair->parent] |= lacks_parts_of(target, pair->target, trace->calls[pair->parent].target) ||
+                                       lacks_parts_of(golden, pair->golden, trace->calls[pair->parent].golden);
+    for (struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++) {
+        uint32_t module = call_caller(trace, pair)->parent;
+
+        pair->is_rewritten |= module != NO_INDEX && is_uneven[module] && !call_is_module(pair->target);
+    }
 }
 
 /* Nothing in a dump says how many ranks and micro-batches there should be. `rows` is the golden run's over the
  * target's. */
 static void count_missing_parts(struct batch_facts *batch, const struct split_pair *parts, double rows)
 {
-    uint32_t seen = parts_in(rows > 1 ? &parts->target : &parts->golden);
+    uint32_t ours = parts_of(parts->target.group->lead), theirs = parts_of(parts->golden.group->lead);
+    uint32_t seen = rows > 1 ? ours : theirs;
     double wanted = seen * MAX(rows, 1 / rows);
 
-    if (seen < 2 || parts_in(&parts->target) == parts_in(&parts->golden) || !(wanted < UINT32_MAX) ||
-        fabs(wanted - round(wanted)) > 1e-9)
+    if (seen < 2 || ours == theirs || !(wanted < UINT32_MAX) || fabs(wanted - round(wanted)) > 1e-9)
         return;
     batch->parts_seen = seen;
     batch->parts_wanted = (uint32_t)round(wanted);
@@ -385,49 +426,9 @@ void batches_settle(struct trace *trace, struct arena *arena, const struct whole
         count_missing_parts(&trace->batch, parts, runs.rows);
         return;
     }
+    mark_guesses(trace, arena, target, golden);
     for (const struct call_pair *pair = trace->calls; pair < trace->calls + trace->call_count; pair++)
         settle_call(&runs, pair, wholes);
     if (MAX(trace->batch.odd_norms[0], trace->batch.odd_norms[1]) < method.gradient_share_least * runs.largest_gradient)
         trace->batch.odd_gradient = NULL;
-}
-
-/* Whether the part that holds the value's worse extreme answers for its error alone. */
-static bool is_fault_of_one(const struct value_pair *value, const struct folded_value *folded)
-{
-    const struct value *t = value->target, *g = value->golden;
-    double above = t->max - g->max, below = g->min - t->min, further = MAX(above, below);
-
-    if (value->gap == GAP_NONFINITE)
-        return true;
-    if (value->content == CONTENT_OTHER || t->place->section == SECTION_PARAMETERS)
-        return folded->of_max || t->form->requires_grad != g->form->requires_grad;
-    if (t->place->section == SECTION_GRADIENTS)
-        return folded->is_partial && t->norm > g->norm && folded->rest < t->norm * value->scale;
-    if (!t->form->shape.dims)
-        return fabs(folded->rest * t->max - g->max) < method.one_part_rest * fabs(above);
-    /* An error that all parts share moves both extremes, and the Norm as far. */
-    if (fabs(MIN(above, below)) < further / 20)
-        return further > value->error * value_top(g);
-    return folded->of_max == folded->of_min && MIN(above, below) > 0 &&
-           further / value_top(g) > method.one_part_excess * fabs(t->norm / g->norm - 1);
-}
-
-struct found_part batches_find_part(const struct node *member, const struct value_pair *value, size_t index)
-{
-    const struct folding *folding = member->source->folding;
-
-    if (!folding)
-        return (struct found_part){{0, member->index, member->label}, true};
-    const struct folded_call *call = &folding->calls[member->index];
-    const struct folded_value *folded = value && index < member->call->value_count ? &call->values[index] : NULL;
-    bool is_told = folded && value->golden && is_fault_of_one(value, folded);
-    const struct unfolded_call *part = NULL;
-
-    if (is_told)
-        part = value->golden->min - value->target->min > value->target->max - value->golden->max ? folded->of_min
-                                                                                                 : folded->of_max;
-    /* A prefill computes what the start of one pass does, so the steps after it are the likelier. */
-    if (folded && folded->is_ragged && member->pass == PASS_FORWARD && !member->backward && call->second.label.len)
-        return (struct found_part){call->second, false};
-    return (struct found_part){part ? *part : call->first, is_told || call->part_count == 1};
 }

@@ -12,12 +12,3 @@ void batches_remove_scale(struct trace *trace, struct arena *arena, const struct
 /* After it. Sets aside what follows the cut and not the model, and fills the trace's `batch`. */
 void batches_settle(struct trace *trace, struct arena *arena, const struct whole_values *wholes,
                     const struct assembly *target, const struct assembly *golden);
-
-struct found_part {
-    struct unfolded_call call;
-    bool is_told; /* Otherwise any or all of the parts may be at fault, and `call` is the first copy's. */
-};
-
-/* The part of a folded call that a value of it points to: the one that is odd, or has the extreme that is too far out.
- * `value` may be NULL. `member` is the call on one rank, and `index` counts its values. */
-struct found_part batches_find_part(const struct node *member, const struct value_pair *value, size_t index);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/diagnose/coverage.h"
-#include "engine/diagnose/layouts/batches.h"
+#include "engine/diagnose/layouts/guilty_part.h"
 #include "engine/diagnose/layouts/guilty_ranks.h"
 
 /* Wrong sizes in the flags leave whole layers without a partner. Only the whole model's names show that. */
@@ -97,7 +97,7 @@ static struct found_part name_finding(struct handing *handing, struct unit_findi
     char **texts = finding->texts;
 
     uint32_t index = candidate->value - trace->calls[candidate->call].first_value;
-    struct found_part part = batches_find_part(own, transfer ? NULL : &trace->values[candidate->value], index);
+    struct found_part part = guilty_part_find(own, transfer ? NULL : &trace->values[candidate->value], index);
 
     finding->position = part.call.index;
     set_text(&texts[FINDING_OP], record_text(part.call.label));
@@ -189,7 +189,7 @@ static void share_out(struct handing *handing, struct run_parts world)
          weight++) {
         const struct node *lead = target->tree->nodes[weight->position].assembled->own->lead;
 
-        weight->position = batches_find_part(lead, NULL, 0).call.index;
+        weight->position = guilty_part_find(lead, NULL, 0).call.index;
         weight->rank = lead->source->rank;
     }
 
