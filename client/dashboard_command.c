@@ -18,10 +18,12 @@ static Drift__Response *log_in(struct session *session, bool link, struct error 
     Drift__Request request = DRIFT__REQUEST__INIT;
     Drift__Login login = DRIFT__LOGIN__INIT;
     struct arena arena = {0};
+    const char *home = getenv("HOME");
 
     login.link = link;
     login.environment = &environment;
     environment.histories_dir = describe_histories_dir(&arena);
+    environment.home_dir = bytes_from(home ? home : "");
     request.call_case = DRIFT__REQUEST__CALL_LOGIN;
     request.login = &login;
     Drift__Response *response = describe_environment(&environment, &arena, err)

@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
-#include "base/percent.h"
 #include "client/format.h"
 #include "client/job_text.h"
 #include "client/output.h"
+#include "proto/job_words.h"
 
 enum { OTHER_SUSPECTS_SHOWN = 3 };
 
@@ -72,50 +72,12 @@ static void say_other_suspects(const Drift__Diagnosis *diagnosis)
         say_line(TONE_DIM, "  and %zu more in --json", diagnosis->n_suspects - OTHER_SUSPECTS_SHOWN - 1);
 }
 
-static void say_extent(const Drift__Diagnosis *diagnosis, bool has_golden)
+/* Empties it. */
+static void say_sentences(struct buffer *text)
 {
-    say(TONE_PLAIN, "%s the %s of %s of %s calls, in %u step%s on %u rank%s", has_golden ? "Compared" : "Checked",
-        diagnosis->basis, COUNT_TEXT(diagnosis->compared_calls), COUNT_TEXT(diagnosis->calls), diagnosis->steps,
-        plural(diagnosis->steps), diagnosis->ranks, plural(diagnosis->ranks));
-    if (diagnosis->accepted_calls)
-        say(TONE_PLAIN, "; the accept file excused %s", COUNT_TEXT(diagnosis->accepted_calls));
-    say_line(TONE_PLAIN, ".");
-}
-
-static void say_reach(const Drift__Diagnosis *diagnosis, bool has_golden)
-{
-    if (!has_golden)
-        say_line(TONE_PLAIN, "%s tensor%s had a replica on another rank. A golden run (-gp) would show much more.",
-                 COUNT_TEXT(diagnosis->replicated_tensors), plural(diagnosis->replicated_tensors));
-    else if (diagnosis->xor_checksums)
-        say_line(TONE_PLAIN,
-                 "An XOR cannot see changes that come in pairs, such as a tensor's flipped sign or elements "
-                 "that have swapped places. summary_mode md5 can.");
-    else if (strcmp(diagnosis->basis, "checksums") == 0)
-        say_line(TONE_PLAIN, "Checksums would have shown a single wrong bit.");
-    else if (diagnosis->sensitivity > 0)
-        say_line(TONE_PLAIN, "An error of scale above %s would have been seen at nine calls in ten.%s",
-                 PERCENT_TEXT(diagnosis->sensitivity),
-                 strcmp(diagnosis->basis, "tensors") == 0
-                     ? ""
-                     : " A tensor dump would also show misplaced or single wrong elements.");
-}
-
-static const char *meaning_of(const Drift__Diagnosis *diagnosis, bool has_golden)
-{
-    const char *kind = diagnosis->n_suspects ? diagnosis->suspects[0]->kind : NULL;
-
-    if (diagnosis->n_missing)
-        return has_golden ? "no call stands out, but the dumps do not show that the runs agree"
-                          : "no call stands out, but the dump does not show that the run is sound";
-    if (!has_golden)
-        return kind ? "the run is unsound" : "no NaN or infinity, and no replicas that differ";
-    if (!kind)
-        return diagnosis->xor_checksums ? "the runs have the same XOR checksums"
-                                        : "the runs differ by no more than rounding";
-    return strcmp(kind, "checksum") == 0  ? "the runs are not the same bit for bit"
-           : strcmp(kind, "replica") == 0 ? "the target's replicas differ"
-                                          : "the runs differ by more than rounding";
+    if (text->len)
+        say_line(TONE_PLAIN, "%s", buffer_cstr(text));
+    buffer_free(text);
 }
 
 static void say_missing(const Drift__Diagnosis *diagnosis)
@@ -130,12 +92,12 @@ static void say_missing(const Drift__Diagnosis *diagnosis)
 
 static void say_diagnosis(const Drift__Diagnosis *diagnosis, bool has_golden)
 {
+    struct buffer text = {0};
+
     say(diagnosis->n_suspects ? TONE_ERROR : diagnosis->n_missing ? TONE_WARNING : TONE_GOOD, "%s", diagnosis->verdict);
-    say_line(TONE_PLAIN, ": %s.", meaning_of(diagnosis, has_golden));
-    if (diagnosis->target_layout[0] && strcmp(diagnosis->target_layout, diagnosis->golden_layout) != 0)
-        say_line(TONE_PLAIN, "Target: %s; golden: %s.", diagnosis->target_layout, diagnosis->golden_layout);
-    else if (diagnosis->target_layout[0] && diagnosis->ranks > 1)
-        say_line(TONE_PLAIN, "Both runs: %s.", diagnosis->target_layout);
+    say_line(TONE_PLAIN, ": %s.", diagnosis_meaning(diagnosis, has_golden));
+    diagnosis_add_layouts(&text, diagnosis);
+    say_sentences(&text);
     for (size_t i = 0; i < diagnosis->n_outcomes; i++)
         say_line(TONE_PLAIN, "%s", diagnosis->outcomes[i]);
     if (has_golden && (strcmp(diagnosis->weights, "unknown") != 0 || strcmp(diagnosis->batch, "unknown") != 0)) {
@@ -152,9 +114,10 @@ static void say_diagnosis(const Drift__Diagnosis *diagnosis, bool has_golden)
     if (diagnosis->n_missing && !diagnosis->calls)
         return;
     say_end();
-    say_extent(diagnosis, has_golden);
-    if (!diagnosis->n_suspects && !diagnosis->n_missing)
-        say_reach(diagnosis, has_golden);
+    diagnosis_add_extent(&text, diagnosis, has_golden);
+    say_sentences(&text);
+    diagnosis_add_reach(&text, diagnosis, has_golden);
+    say_sentences(&text);
     if (diagnosis->dumper_config[0]) {
         say_line(TONE_PLAIN,
                  "To see its elements, dump %s again with this config.json:", has_golden ? "both runs" : "the run");

@@ -7,20 +7,6 @@
 
 #include "base/macros.h"
 
-const char *format_count(char text[FORMATTED_SIZE], uint64_t count)
-{
-    char digits[FORMATTED_SIZE], *out = text;
-    int length = snprintf(digits, sizeof digits, "%" PRIu64, count);
-
-    for (int i = 0; i < length; i++) {
-        if (i && (length - i) % 3 == 0)
-            *out++ = ',';
-        *out++ = digits[i];
-    }
-    *out = '\0';
-    return text;
-}
-
 const char *format_duration(char text[FORMATTED_SIZE], int64_t milliseconds)
 {
     int64_t seconds = milliseconds / 1000;

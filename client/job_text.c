@@ -7,52 +7,21 @@
 #include "client/diagnose_hint.h"
 #include "client/format.h"
 #include "client/output.h"
+#include "proto/job_words.h"
 
 enum { FINDINGS_SHOWN = 5, FILES_SHOWN = 8, UNITS_SHOWN = 16 };
-
-struct counts {
-    uint64_t pass, warning, error, total;
-    uint64_t notes, spelling_notes; /* The second kind does not keep a row from passing. */
-};
-
-static struct counts count(const Drift__Summary *summary)
-{
-    struct counts counts = {0};
-
-    for (size_t i = 0; i < summary->n_verdicts; i++) {
-        const Drift__Summary__VerdictsEntry *entry = summary->verdicts[i];
-        bool passed = strcmp(entry->key, "pass") == 0, warned = strcmp(entry->key, "warning") == 0;
-
-        *(passed ? &counts.pass : warned ? &counts.warning : &counts.error) += entry->value;
-        counts.total += entry->value;
-    }
-    for (size_t i = 0; i < summary->n_notes; i++)
-        *(strcmp(summary->notes[i]->key, "spelling-only") == 0 ? &counts.spelling_notes : &counts.notes) +=
-            summary->notes[i]->value;
-    return counts;
-}
-
-/* What keeps a job whose rows all pass from being called clean. Its messages name what it left out. */
-static bool has_reservations(const Drift__Job *job, struct counts counts)
-{
-    bool has_messages = job->messages_dropped > 0;
-
-    for (size_t i = 0; i < job->n_messages; i++)
-        has_messages |= !job->messages[i]->about_running;
-    return counts.notes || job->summary->golden_only || job->summary->n_findings || has_messages;
-}
 
 bool job_has_findings(const Drift__Job *job, const char *level)
 {
     if (!job->summary)
         return false;
-    struct counts counts = count(job->summary);
+    struct summary_counts counts = summary_count(job->summary);
 
     /* What was left out, such as a rank or an empty dump, is a finding but is not counted. */
     for (size_t i = 0; i < job->summary->n_findings; i++)
         *(strcmp(job->summary->findings[i]->verdict, "error") == 0 ? &counts.error : &counts.warning) += 1;
     return counts.error || (counts.warning && strcmp(level, "error") != 0) ||
-           ((has_reservations(job, counts) || counts.spelling_notes) && strcmp(level, "note") == 0);
+           ((job_has_reservations(job) || counts.spelling_notes) && strcmp(level, "note") == 0);
 }
 
 static void begin_row(const char *label)
@@ -67,22 +36,13 @@ static int64_t time_taken_ms(const Drift__Job *job)
 
 static void print_verdict(const Drift__Job *job)
 {
-    const Drift__Summary *summary = job->summary;
-    struct counts counts = count(summary);
-    bool complete = job->state == DRIFT__JOB_STATE__JOB_STATE_DONE && !has_reservations(job, counts);
+    static const enum tone tones[] = {
+        [STANDING_GOOD] = TONE_GOOD, [STANDING_WARNING] = TONE_WARNING, [STANDING_ERROR] = TONE_ERROR};
+    struct buffer text = {0};
+    enum standing standing = job_add_tally(&text, job);
 
-    if (counts.error)
-        say(TONE_ERROR, " Errors in %s of %s %s.", COUNT_TEXT(counts.error), COUNT_TEXT(counts.total),
-            summary->counted);
-    else if (counts.warning)
-        say(TONE_WARNING, " Warnings in %s of %s %s.", COUNT_TEXT(counts.warning), COUNT_TEXT(counts.total),
-            summary->counted);
-    else if (!counts.total)
-        say(TONE_WARNING, " No %s were compared.", summary->counted);
-    else if (!complete)
-        say(TONE_WARNING, " No %s fail, but not everything was compared or found equal.", summary->counted);
-    else
-        say(TONE_GOOD, " All %s %s pass.", COUNT_TEXT(counts.total), summary->counted);
+    say(tones[standing], " %s", buffer_cstr(&text));
+    buffer_free(&text);
 }
 
 static void print_headline(const Drift__Job *job)
@@ -106,7 +66,7 @@ static void print_headline(const Drift__Job *job)
 
 static void print_counts(const Drift__Summary *summary)
 {
-    struct counts counts = count(summary);
+    struct summary_counts counts = summary_count(summary);
 
     begin_row("Verdicts");
     say(TONE_PLAIN, "%s pass, ", COUNT_TEXT(counts.pass));
@@ -232,7 +192,7 @@ void job_text_print(const Drift__Job *job)
     if (!job_state_has_ended(job->state))
         print_active_units(job);
     print_files(job);
-    if (job->summary && count(job->summary).total)
+    if (job->summary && summary_count(job->summary).total)
         diagnose_hint_print(job);
 }
 

@@ -139,6 +139,8 @@ static void add_check_row(struct text_table *table, const Drift__PerfHistoryChec
             buffer_printf(&counts, "%s%" PRIu64 " %s", counts.len ? ", " : "", check->counts[i]->value,
                           check->counts[i]->key);
     }
+    for (size_t i = 0; i < check->n_problems; i++)
+        buffer_printf(&counts, "%s%s", !counts.len ? "" : i ? ", " : "; ", check->problems[i]);
     for (size_t i = 0; i < MIN(check->n_hosts, HOSTS_SHOWN_MAX); i++)
         buffer_printf(&hosts, "%s%s", i ? ", " : "", check->hosts[i]);
     if (check->n_hosts > HOSTS_SHOWN_MAX)

@@ -15,7 +15,7 @@ struct flag_member {
     size_t offset, count_offset;
 };
 
-/* An option in the dashboard's form, which shows only those that have a label. */
+/* An option in the dashboard's form. Those without a label follow under "More options", with their help. */
 struct form_field {
     const char *label, *hint, *initial;
     bool required; /* In the form, although a job can do without it. */

@@ -65,6 +65,7 @@ static void send_progress(struct job_watch *watch)
     progress.progress = job->progress;
     progress.stage = job->stage;
     progress.slurm = job->slurm;
+    progress.kept = job->kept;
     progress.units = xcalloc(job->units.count, sizeof *progress.units);
     for (size_t i = 0; i < job->units.count; i++) {
         if (CONTAINER_OF(job->units.items[i], struct job_unit, unit)->changed_at > watch->progress_changes)

@@ -53,6 +53,8 @@ static void forget_reports(struct job *job)
         drop_log_line(job);
     message_free(job->slurm);
     job->slurm = NULL;
+    message_free(job->kept);
+    job->kept = NULL;
     job->error_count = 0;
     job->messages_dropped = 0;
     job->stage[0] = '\0';
@@ -130,6 +132,18 @@ static bool apply_slurm(struct job *job, const Drift__SlurmStatus *status, struc
     return true;
 }
 
+static bool apply_kept(struct job *job, const Drift__Kept *kept, struct error *err)
+{
+    enum { KEPT_MAX = 4 * JOB_TEXT_MAX };
+
+    if (protobuf_c_message_get_packed_size(&kept->base) > KEPT_MAX)
+        return error_set(err, "what the job keeps is described in over %d bytes", KEPT_MAX);
+    message_free(job->kept);
+    job->kept = message_clone(&kept->base);
+    job->progress_changes++;
+    return true;
+}
+
 static void add_log_line(struct job *job, const char *text)
 {
     if (!job->log)
@@ -176,6 +190,8 @@ bool job_apply_report(struct job *job, const Drift__Report *report, struct error
         return false;
     if (report->slurm && !apply_slurm(job, report->slurm, err))
         return false;
+    if (report->kept && !apply_kept(job, report->kept, err))
+        return false;
     for (size_t i = 0; i < report->n_messages; i++) {
         if (!apply_message(job, report->messages[i], err))
             return false;
@@ -209,6 +225,7 @@ Drift__Job job_view(const struct job *job, Drift__JobState state)
     view.threads = job->threads;
     view.waiting = job->slot.phase == PHASE_WAITING;
     view.slurm = job->slurm;
+    view.kept = job->kept;
     view.request = job->request;
     view.units = job->units.items;
     view.n_units = job->units.count;

@@ -47,6 +47,7 @@ struct job {
     size_t error_count;
     uint64_t messages_dropped;
     Drift__SlurmStatus *slurm; /* NULL for a local job. */
+    Drift__Kept *kept;         /* NULL until its runner has told. */
     Drift__Job *result;        /* From the runner. */
     char *failure;             /* Why there is none. */
 

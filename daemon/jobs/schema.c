@@ -30,6 +30,7 @@ static const char *const upgrades[] = {
     "  expires_ms INTEGER NOT NULL,"
     "  port INTEGER NOT NULL);"
     "CREATE INDEX jobs_by_age ON jobs (ended_ms);" HISTORY_TABLES,
+    "CREATE TABLE listener (id INTEGER PRIMARY KEY, port INTEGER NOT NULL);", /* server/http/sessions.h */
 };
 
 bool schema_error(sqlite3 *db, struct error *err)

@@ -1,5 +1,6 @@
 #include "engine/diagnose/diagnose.h"
 #include "runner/job_call.h"
+#include "runner/kept.h"
 #include "runner/result.h"
 #include "runner/survey_output.h"
 
@@ -78,10 +79,14 @@ static bool run(const struct job_call *call, struct error *err)
     struct diagnosis diagnosis = {0};
     struct survey_output output;
 
+    if (!kept_check_inputs(call, err))
+        return false;
     job_fill_options(call, &options);
     bool ok = survey_output_begin(&output, call, &options.sink, err) &&
               diagnose_run(&options, call->env, call->arena, &diagnosis, err);
-    if (ok || diagnosis.suspect_count)
+    if (!kept_check_inputs(call, err))
+        ok = false;
+    else if (ok || diagnosis.suspect_count)
         call->result->diagnosis = describe(call->arena, &diagnosis);
     return survey_output_end(&output, call, &diagnosis, ok ? "" : err->text, err) && ok;
 }

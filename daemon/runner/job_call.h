@@ -13,8 +13,9 @@ struct job_call {
     const Drift__Assignment *assignment;
     const Drift__JobRequest *request;
     struct job_env *env;
-    struct arena *arena; /* Lasts until the result is sent. */
-    Drift__Job *result;  /* For a kind with a result of its own. The runner adds outputs, summary and error. */
+    struct arena *arena;     /* Lasts until the result is sent. */
+    Drift__Job *result;      /* For a kind with a result of its own. The runner adds outputs, summary and error. */
+    const Drift__Kept *kept; /* NULL in a Slurm task, and for a job that keeps nothing. */
     /* Optional: read in place of the cluster file, which a compute node may not see. */
     const char *cluster_copy;
     const struct cluster *cluster;     /* Set by placement_run, if the job has one. */

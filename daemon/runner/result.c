@@ -71,7 +71,8 @@ void result_collect_outputs(Drift__Job *result, const struct job_env *env, struc
 
 void result_collect(Drift__Job *result, const struct job_env *env, struct arena *arena)
 {
-    result_collect_outputs(result, env, arena);
+    if (!result->n_outputs) /* A survey is not staged. */
+        result_collect_outputs(result, env, arena);
     /* Counts from a job that failed before it wrote anything would describe no file. */
     if (result->n_outputs || !result->error[0])
         result->summary = collect_summary(&env->summary, arena);

@@ -14,6 +14,7 @@
 #include "runner/call.h"
 #include "runner/handlers.h"
 #include "runner/history/serve.h"
+#include "runner/kept.h"
 #include "runner/pool.h"
 #include "runner/reporter.h"
 #include "runner/result_reader.h"
@@ -31,9 +32,21 @@ static void prepare_process(void)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 
+/* Before the reporter's thread has the socket. */
+static const Drift__Kept *tell_kept(const struct job_handler *handler, const struct job_call *call)
+{
+    Drift__Report report = DRIFT__REPORT__INIT;
+
+    report.kept = kept_prepare(handler, call);
+    if (report.kept)
+        frame_send(RUNNER_SOCKET_FD, &report.base);
+    return report.kept;
+}
+
 static void run_job(const struct job_handler *handler, const Drift__Assignment *assignment, struct frame_reader *reader,
                     struct job_call call)
 {
+    call.kept = tell_kept(handler, &call);
     struct parallel *pool = pool_create_elastic(assignment->most_threads, assignment->threads);
     struct reporter_setup setup = {RUNNER_SOCKET_FD, reader, pool, handler->last_pass_share,
                                    assignment->memory_limit_mb};

@@ -1,6 +1,5 @@
 #include "runner/survey_output.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,56 +8,26 @@
 #include "base/json_text.h"
 #include "engine/view/survey_writer.h"
 #include "engine/view/view.h"
+#include "proto/job_words.h"
 #include "proto/json.h"
-#include "proto/places.h"
 #include "runner/placement.h"
 #include "web/assets.h"
 
-#define SURVEY_SUFFIX ".survey.db"
-
-enum { SURVEYS_KEPT = 32, SURVEYS_MB_MAX = 2048, REPORT_HEAD_SIZE = 1024 };
+enum { UNASKED_SURVEY_BYTES = 128 << 20, REPORT_HEAD_SIZE = 1024 };
 
 const char *survey_output_folder(const struct job_call *call)
 {
     struct str html = bytes_str(call->request->diagnose->html_path);
     size_t slash = str_find_last(html, STR("/"));
-    struct error ignored;
-    bool has_no_home;
 
-    if (html.len)
-        return slash == STR_NOT_FOUND ? "." : arena_str(call->arena, str_slice(html, 0, MAX(slash, 1))).data;
-    /* The user's own, also under the shared service, whose folder a runner cannot write to. */
-    char *state = call->request->diagnose->survey ? place_state_folder(&has_no_home, &ignored) : NULL;
-    const char *folder = state ? arena_printf(call->arena, "%s/surveys", state).data : NULL;
-
-    free(state);
-    return folder;
+    if (!html.len)
+        return NULL;
+    return slash == STR_NOT_FOUND ? "." : arena_str(call->arena, str_slice(html, 0, MAX(slash, 1))).data;
 }
 
-static int is_survey(const struct dirent *entry)
+static bool is_asked_for(const struct job_call *call)
 {
-    return str_ends_with(str_from(entry->d_name), STR(SURVEY_SUFFIX));
-}
-
-/* Their names are their times. The page makes one again when it finds it gone. */
-static void forget_old_surveys(const char *folder)
-{
-    struct dirent **entries;
-    int count = scandir(folder, &entries, is_survey, versionsort);
-    uint64_t bytes = 0;
-
-    for (int i = count - 1; i >= 0; i--) {
-        char *path = xasprintf("%s/%s", folder, entries[i]->d_name);
-        struct stat status;
-
-        bytes += stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
-        if (count - i >= SURVEYS_KEPT || bytes >> 20 >= SURVEYS_MB_MAX)
-            unlink(path);
-        free(path);
-        free(entries[i]);
-    }
-    if (count >= 0)
-        free(entries);
+    return call->request->diagnose->html_path.len || call->request->diagnose->survey;
 }
 
 /* Every release's report begins alike. An empty file, as mktemp makes, has nothing to lose. */
@@ -100,23 +69,17 @@ bool survey_output_begin(struct survey_output *output, const struct job_call *ca
                          struct error *err)
 {
     const char *report = job_path(call, call->request->diagnose->html_path);
-    const char *folder = survey_output_folder(call);
 
-    *output = (struct survey_output){0};
-    if (!report && !call->request->diagnose->survey)
-        return true;
-    if (report && !check_report(report, err))
+    *output = (struct survey_output){call->kept ? job_path(call, call->kept->survey_path) : NULL, NULL};
+    if (report && !(check_report(report, err) && env_open_output(call->env, survey_output_folder(call), 0666, err)))
         return false;
-    if (!folder)
-        return error_set(err, "there is no writable folder for the survey: set XDG_STATE_HOME to one");
-    if (!report)
-        forget_old_surveys(folder);
-    if (!env_open_output(call->env, folder, report ? 0666 : 0600, err) ||
-        !(output->file = staged_file_create(call->env->staging, "", STAMP_NANOSECONDS, SURVEY_SUFFIX, err)) ||
-        !(output->writer = survey_writer_create(staged_file_path(output->file), err)))
-        return false;
+    if (!output->path)
+        return !is_asked_for(call) ||
+               error_set(err, "there is no writable folder for the survey: set XDG_STATE_HOME to one");
+    output->writer = survey_writer_create(output->path, call->request->diagnose->follow,
+                                          is_asked_for(call) ? SURVEY_UNLIMITED : UNASKED_SURVEY_BYTES);
     *sink = survey_writer_sink(output->writer);
-    return true;
+    return !is_asked_for(call) || survey_writer_check(output->writer, err);
 }
 
 /* Inside a script element only '<' can end the data, and in JSON it occurs only within strings. */
@@ -142,6 +105,32 @@ static json_t *placement_to_json(const struct job_call *call, bool has_failed)
     return json;
 }
 
+static json_t *texts_to_json(const char *const *texts, size_t count)
+{
+    json_t *json = json_array();
+
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(json, json_text(str_from(texts[i])));
+    return json;
+}
+
+/* As much of the job as the verdict view shows. */
+static json_t *job_for_report(const struct job_call *call, const char *problem)
+{
+    const struct summary *summary = &call->env->summary;
+    json_t *placement = placement_to_json(call, *problem), *messages = json_array();
+    Drift__Job job = *call->result;
+
+    job.request = (Drift__JobRequest *)call->request;
+    for (size_t i = 0; i < MIN(summary->warning_count, SUMMARY_WARNINGS_MAX); i++)
+        json_array_append_new(
+            messages, json_pack("{ss so}", "level", "warning", "text", json_text(str_from(summary->warnings[i]))));
+    return json_pack("{so so so so so sI s{so}}", "diagnosis", message_to_json(&job.diagnosis->base), "words",
+                     job_words_to_json(&job), "error", json_text(str_from(problem)), "placement", placement, "messages",
+                     messages, "messages_dropped", (json_int_t)(summary->warning_count - json_array_size(messages)),
+                     "summary", "remarks", texts_to_json(summary->remarks.items, summary->remarks.count));
+}
+
 static bool write_report(const struct job_call *call, const char *survey, const struct diagnosis *diagnosis,
                          const char *problem, struct error *err)
 {
@@ -152,12 +141,9 @@ static bool write_report(const struct job_call *call, const char *survey, const 
 
     if (!data)
         return false;
-    json_object_update_new(data,
-                           json_pack("{ss so so s{so so so}}", "version", DRIFT_VERSION, "target",
-                                     json_text(bytes_str(request->target_path)), "golden",
-                                     json_text(bytes_str(request->golden_path)), "job", "diagnosis",
-                                     message_to_json(&call->result->diagnosis->base), "error",
-                                     json_text(str_from(problem)), "placement", placement_to_json(call, *problem)));
+    json_object_update_new(
+        data, json_pack("{ss so so so}", "version", DRIFT_VERSION, "target", json_text(bytes_str(request->target_path)),
+                        "golden", json_text(bytes_str(request->golden_path)), "job", job_for_report(call, problem)));
     add_page(&page, data);
     struct staged_file *file =
         staged_file_create(call->env->staging, slash ? slash + 1 : path, STAMP_REPLACING, "", err);
@@ -172,14 +158,23 @@ static bool write_report(const struct job_call *call, const char *survey, const 
 bool survey_output_end(struct survey_output *output, const struct job_call *call, const struct diagnosis *diagnosis,
                        const char *problem, struct error *err)
 {
-    bool wanted = output->writer && call->result->diagnosis;
-    bool ok = !wanted || survey_writer_finish(output->writer, diagnosis, err);
+    bool is_wanted = output->writer && call->result->diagnosis, is_live = call->request->diagnose->follow;
+    struct error failure;
 
+    if (is_wanted && !is_live)
+        survey_writer_settle(output->writer, diagnosis);
+    bool is_written = is_wanted && survey_writer_check(output->writer, &failure);
     survey_writer_destroy(output->writer);
-    if (!wanted || !ok)
-        return ok;
-    ok = call->request->diagnose->html_path.len
-             ? write_report(call, staged_file_path(output->file), diagnosis, problem, err)
-             : staged_file_finish(output->file, err);
-    return ok && staging_publish(call->env->staging, err);
+    if (output->path && !is_written && !is_live)
+        unlink(output->path);
+    if (is_wanted && !is_written && is_asked_for(call))
+        return error_set(err, "%s", failure.text);
+    if (is_wanted && !is_written)
+        env_message(call->env, MESSAGE_RUNNING, "the dashboard's curves are not kept: %s", failure.text);
+    if (is_written && call->request->diagnose->survey) {
+        call->result->n_outputs = 1;
+        call->result->outputs = arena_copy(call->arena, &call->kept->survey_path, sizeof call->kept->survey_path);
+    }
+    return !is_written || !call->request->diagnose->html_path.len ||
+           (write_report(call, output->path, diagnosis, problem, err) && staging_publish(call->env->staging, err));
 }

@@ -200,6 +200,8 @@ static void answer_with_list(const struct pending_call *call, const struct store
         const struct job *job = find_job(call, answer->jobs[i]->id);
 
         views[i] = job ? job_view(job, job->state) : *answer->jobs[i];
+        for (size_t k = 0; k < views[i].n_messages; k++)
+            views[i].messages_dropped += !views[i].messages[k]->about_running;
         views[i].n_units = views[i].n_messages = 0;
         views[i].perf = NULL;
         list.jobs[i] = &views[i];

@@ -5,13 +5,15 @@
 
 static const struct flag options[] = {
     {NULL, "--perf-file", "FILE", "the results: JSON lines, or the benchmarks' logs", "perf_files", .takes_many = true,
-     .required = true, .path = PATH_READ},
+     .required = true, .path = PATH_READ, .form = {"Results", "One file on each line"}},
     {NULL, "--baseline-file", "FILE", "what they should match", "baseline_files", .takes_many = true,
-     .never_empty = true, .path = PATH_READ},
-    {NULL, "--history", "NAME", "or take the baseline from this history", "history", .never_empty = true},
+     .never_empty = true, .path = PATH_READ, .form = {"Baseline", "One file on each line"}},
+    {NULL, "--history", "NAME", "or take the baseline from this history", "history", .never_empty = true,
+     .form = {"History", "Its name, in place of a baseline"}},
     {NULL, "--history-file", "FILE", "keep histories there, not in your state folder", "history_file",
      .never_empty = true, .path = PATH_WRITTEN},
-    {NULL, "--record", .help = "add this check to the history", .field = "record"},
+    {NULL, "--record", .help = "add this check to the history", .field = "record",
+     .form = {"Add this check to the history"}},
     {NULL, "--label", "TEXT", "to know it by, such as a commit", .field = "label"},
     {NULL, "--time-threshold", "X", "the change allowed to a latency key (default: 0.15)", "time_threshold",
      .never_empty = true, .not_negative = true},
@@ -75,4 +77,5 @@ const struct job_kind perf_check_kind = {
     .rules = rules,
     .check = check_texts,
     .uses_histories = true,
+    .form = {6, "Benchmarks", "Decide whether collective benchmarks got slower"},
 };

@@ -39,7 +39,7 @@
     {NULL, "--cluster", "FILE", "name the host and device of each rank (default: as in driftd.conf)", "cluster_path", \
      .of_request = true, .path = PATH_READ}
 
-/* `in_form` is whether the kind's form shows them. */
+/* `in_form` is whether they are among the first options of the kind's form. */
 #define LAYER_MAPPING_OPTION(in_form) \
     {"-lm", "--layer_mapping", "FILE", "match models whose layers are named differently", "layer_mapping", \
      .value_is_optional = true, .path = PATH_READ, .describes_runs = true, SETS(layer_mapping), \

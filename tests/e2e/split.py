@@ -62,7 +62,8 @@ def essence(job, output):
     files = sorted(path for path in Path(output).rglob("*") if path.is_file())
     assert files == sorted(map(Path, job["outputs"]))
     assert not list(Path(output).glob(".drift-*"))
-    passing = {"id", "request", "outputs", "slurm", "threads", "attempts", "submitted_ms", "started_ms", "ended_ms"}
+    passing = {"id", "kept", "request", "outputs", "slurm", "threads", "attempts"}
+    passing |= {"submitted_ms", "started_ms", "ended_ms"}
     if job["state"] != "done":  # How far the other ranks had got.
         passing |= {"units", "progress"}
     return {key: value for key, value in job.items() if key not in passing} | {

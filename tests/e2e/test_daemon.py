@@ -220,7 +220,7 @@ def test_summaries_outlast_the_daemon_as_long_as_history_is_kept(drift, small):
         ended = [connection.wait(connection.submit(small)) for _ in range(3)]
     daemon.stop()
     with contextlib.closing(sqlite3.connect(daemon.state / "jobs.db")) as db, db:
-        assert db.execute("PRAGMA user_version").fetchone() == (1,)
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
         db.execute("UPDATE jobs SET ended_ms = ended_ms - 91 * 86400000 WHERE id = 2")
     with daemon.start().connect() as connection:
         assert connection.job(3) == ended[2] and not connection.job(1).id

@@ -75,7 +75,7 @@ class Faults:
 
 
 def answer(job):
-    passing = ("id", "outputs", "units", "threads")
+    passing = ("id", "outputs", "units", "threads", "kept")
     return {key: value for key, value in job.items() if key not in passing and not key.endswith("_ms")}
 
 

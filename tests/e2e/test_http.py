@@ -117,7 +117,8 @@ def test_a_job_is_submitted_followed_and_listed(drift, examples):
     job = api.post("jobs", request=compare(examples, xlsx=True), key="once")
     assert api.post("jobs", request=compare(examples), key="once")["id"] == job["id"]
     ended = api.wait(job)
-    assert ended == api.get(f"jobs/{job['id']}") == drift.json("status", job["id"]) and ended["state"] == "done"
+    assert ended == api.get(f"jobs/{job['id']}") == drift.json("status", job["id"]) | {"words": ended["words"]}
+    assert ended["state"] == "done" and ended["words"]["tally"] in drift("status", job["id"]).stdout
     output = Path(ended["outputs"][0])
     assert output.is_relative_to(drift.cwd / "out") and output.suffix == ".xlsx"
     assert stat.S_IMODE(output.stat().st_mode) == 0o640
@@ -131,7 +132,7 @@ def test_events_show_progress_until_a_cancel(drift):
     api, long = Api.of(drift), LongJob(drift.cwd)
     job = drift.json(*long.args, "--detach")
     events = api.events(f"jobs/{job['id']}/events")
-    assert next(event for event in events if "progress" in event)["progress"]["units"]
+    assert any(event.get("progress", {}).get("units") for event in events)
     api.post(f"jobs/{job['id']}/cancel")
     assert list(events)[-1]["job"]["state"] == "cancelled"
 
@@ -201,6 +202,13 @@ def test_a_token_and_its_port_outlive_a_restart_and_only_its_hash_is_stored(drif
     proof = Api(api.url).get("proof", id=hashlib.sha256(key).hexdigest(), challenge="abc")["proof"]
     assert proof == hmac.new(key, b"abc", "sha256").hexdigest()
     assert Api(api.url).get("proof", id=key.hex(), challenge="abc") == {"proof": None}
+
+
+def test_the_port_outlives_the_last_token(drift):
+    old = Api.of(drift)
+    old.ask("DELETE", "session")
+    drift("daemon", "stop")
+    assert Api.of(drift).port == old.port
 
 
 def test_tokens_are_void_if_their_port_was_taken_meanwhile(drift):

@@ -349,11 +349,12 @@ def test_the_heat_map_has_no_column_for_harmless_calls_that_one_run_lacks(api, t
 def test_old_surveys_make_room(drift, examples):
     api, folder = Api.of(drift), Path(drift.daemon()["state_dir"], "surveys")
     folder.mkdir()
-    for number in range(40):
+    for number in range(510):
         (folder / f"{number}.survey.db").touch()
+        os.utime(folder / f"{number}.survey.db", (number, number))
     job = api.wait(api.post("jobs", request={"diagnose": {"target_path": examples / "target", "survey": {}}}))
     assert {path.name for path in folder.iterdir()} == {Path(job["outputs"][0]).name} | {
-        f"{number}.survey.db" for number in range(9, 40)
+        f"{number}.survey.db" for number in range(11, 510)
     }
 
 

@@ -4,6 +4,7 @@
 #include <sqlite3.h>
 #include <stdlib.h>
 
+#include "engine/view/survey_format.h"
 #include "engine/view/view.h"
 #include "proto/job_check.h"
 #include "proto/verdict_request.h"
@@ -13,20 +14,20 @@
 
 /* One file has the tables of a vis.db and of a survey. */
 static const char sample[] =
-    "PRAGMA synchronous = OFF; PRAGMA user_version = 1;"
+    "PRAGMA synchronous = OFF; PRAGMA user_version = 2;"
     "CREATE TABLE tb_config AS SELECT 'compare' graph_type, 'summary' task, 2 micro_steps, 1 overflow_check;"
     "CREATE TABLE tb_stack AS SELECT 's' id, '[\"File a.py, line 1, in f, \\n x\"]' stack_info;"
     "CREATE TABLE tb_nodes AS SELECT column1 data_source, column2 node_order, column3 node_name, column4 up_node,"
     " column5 matched_node_link, column3 = 'a' node_type, 1 precision_index, NULL overflow_level, 0 micro_step_id,"
     " 's' stack_id, '' parallel_merge_info, '{\"nodes_info\": {\"1\": [\"0\", \"a\"]}}' matched_distributed, 0 "
     "modified,"
-    " '{\"i\": {\"dtype\": \"f\", \"Max\": \"1.5\"}}' input_data, '{}' output_data, '' dump_data_dir, 0 step, 0 rank"
+    " '{\"i\": {\"dtype\": \"f\", \"Max\": \"1.5\"}}' input_data, '{}' output_data, '' dump_data_dir, '' sub_nodes, 0 "
+    "step, 0 rank"
     " FROM (VALUES ('NPU', 0, 'a', 'm', '[]'), ('NPU', 1, 'm', 'r', '[]'), ('NPU', 2, 'r', '', '[\"r\"]'),"
-    " ('Bench', 0, 'a', 'n', '[]'), ('Bench', 1, 'n', 'r', '[]'), ('Bench', 2, 'r', '', '[\"r\"]'));"
-    "CREATE TABLE units AS SELECT 0 id, 0 step, 0 rank;"
-    "CREATE TABLE ops AS SELECT column1 id, column2 name, 0.5 error, 0.1 floor, 3 role, column3 inputs"
-    " FROM (VALUES (0, 'a', ''), (1, 'm', '0 i' || char(10)));"
-    "CREATE TABLE layers AS SELECT 0 id, 'k' key, 'm' name, 0 backward, 'a' op, 0.5 error, 3 role";
+    " ('Bench', 0, 'a', 'n', '[]'), ('Bench', 1, 'n', 'r', '[]'), ('Bench', 2, 'r', '', '[\"r\"]'));" SURVEY_SCHEMA
+    "INSERT INTO units (step, rank, is_sound, outline, measures, loss_error) VALUES (0, 0, 0, 1, 2, 0.5);"
+    "INSERT INTO blobs VALUES (1, x'0100000000000000ffffffffffffffff0000000061'), (2, "
+    "x'0000003fcdcccc3d0000000002000400')";
 
 static void read_result(const struct route *route)
 {

@@ -6,19 +6,17 @@
 #include <stdlib.h>
 
 #include "base/scan.h"
+#include "engine/view/survey_format.h"
 #include "engine/view/view.h"
 #include "tests/support/scratch.h"
 
 static const char schema[] =
-    "PRAGMA user_version = 1;"
+    "PRAGMA user_version = 2;"
     "CREATE TABLE tb_config (graph_type, task, micro_steps INT, overflow_check INT);"
     "CREATE TABLE tb_stack (id, stack_info);"
     "CREATE TABLE tb_nodes (data_source, node_name, up_node, node_type, matched_node_link, precision_index REAL,"
     " input_data, output_data, stack_id, overflow_level, micro_step_id INT, parallel_merge_info, matched_distributed,"
-    " modified INT, step INT, rank INT, node_order INT, dump_data_dir);"
-    "CREATE TABLE units (id INT, step INT, rank INT);"
-    "CREATE TABLE ops (id INT, name, error REAL, floor REAL, role INT, inputs);"
-    "CREATE TABLE layers (id INT, key, name, backward INT, op, error REAL, role INT)";
+    " modified INT, step INT, rank INT, node_order INT, dump_data_dir, sub_nodes);" SURVEY_SCHEMA;
 
 /* Tensors are looked for in a folder that has none, and never in one that the input names. */
 static const struct {
@@ -28,11 +26,24 @@ static const struct {
     {'c', "INSERT INTO tb_config VALUES (?, ?, ?, ?)"},
     {'s', "INSERT INTO tb_stack VALUES (?, ?)"},
     {'n', "INSERT INTO tb_nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ifnull(?, 0), ifnull(?, 0), ?,"
-          " '/dev/null/tensors')"},
-    {'u', "INSERT INTO units VALUES (?, ?, ?)"},
-    {'o', "INSERT INTO ops VALUES (?, ?, ?, ?, ?, replace(?, ';', char(10)))"},
-    {'l', "INSERT INTO layers VALUES (?, ?, ?, ?, ?, ?, ?)"},
+          " '/dev/null/tensors', '[1]')"},
+    {'u', "INSERT INTO units VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"},
+    {'b', "INSERT INTO blobs VALUES (?, from_hex(?))"},
+    {'k', "INSERT INTO causes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"},
 };
+
+/* Any two characters make a byte. */
+static void from_hex(sqlite3_context *context, int count, sqlite3_value **values)
+{
+    const unsigned char *text = sqlite3_value_text(values[0]);
+    int size = sqlite3_value_bytes(values[0]) / 2;
+    unsigned char *bytes = malloc((size_t)size + 1);
+
+    (void)count;
+    for (int i = 0; i < 2 * size; i++)
+        bytes[i / 2] = (unsigned char)((i % 2 ? bytes[i / 2] << 4 : 0) | ((text[i] + (text[i] >> 6) * 9) & 15));
+    sqlite3_result_blob(context, bytes, size, free);
+}
 
 static void insert_rows(sqlite3 *db, char initial, const char *sql, struct str rest)
 {
@@ -64,6 +75,7 @@ static const char *write_database(struct str input)
 
     if (sqlite3_open(":memory:", &db) != SQLITE_OK || sqlite3_exec(db, schema, NULL, NULL, NULL) != SQLITE_OK)
         abort();
+    sqlite3_create_function(db, "from_hex", 1, SQLITE_UTF8, NULL, from_hex, NULL, NULL);
     for (size_t i = 0; i < ARRAY_LEN(tables); i++)
         insert_rows(db, tables[i].initial, tables[i].insert, input);
     char *bytes = (char *)sqlite3_serialize(db, "main", &size, 0);
@@ -97,9 +109,11 @@ static void ask_about_table(struct view *view, struct str input)
 static void ask_about_graph(struct view *view, struct str input)
 {
     static const char *const nodes[] = {"", "m", "a"};
-    static const char *const of_a_node[] = {"graph/children", "graph/search", "graph/node", "graph/flow", "survey/op"};
-    static const char *const of_the_file[] = {"graph",         "survey",      "survey/curve",  "survey/heat",
-                                              "graph/unmatch", "graph/match", "graph/mapping", "graph/children"};
+    static const char *const of_a_node[] = {"graph/children", "graph/search", "graph/node",
+                                            "graph/flow",     "graph/locate", "survey/op"};
+    static const char *const of_the_file[] = {
+        "graph",         "survey",      "survey/curve",  "survey/heat",   "survey/steps", "graph/first_error",
+        "graph/unmatch", "graph/match", "graph/mapping", "graph/children"};
     const char *path = write_database(input);
     json_t *parameters =
         json_pack("{ss ss ss ss ss}", "file", path, "survey", path, "target", "m", "golden", "n", "children", "true");
@@ -107,6 +121,13 @@ static void ask_about_graph(struct view *view, struct str input)
     for (size_t i = 0; i < ARRAY_LEN(nodes); i++) {
         json_object_set_new(parameters, "node", json_string(nodes[i]));
         json_object_set_new(parameters, "op", json_string(nodes[i]));
+        json_object_set_new(parameters, "call", json_string(nodes[i]));
+        json_object_set_new(parameters, "quick", json_string("true"));
+        struct view *quick = view_create(NULL);
+        ask(quick, "graph/node", parameters);
+        ask(quick, "graph/children", parameters);
+        view_destroy(quick);
+        json_object_del(parameters, "quick");
         for (size_t route = 0; route < ARRAY_LEN(of_a_node); route++)
             ask(view, of_a_node[route], parameters);
     }

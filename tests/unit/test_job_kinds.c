@@ -85,9 +85,6 @@ static void require_fitting_field(const struct job_kind *kind, const struct flag
     REQUIRE(option->name[0] != '-' || is_switch == !option->value);
     REQUIRE(!option->not_negative || field->type == PROTOBUF_C_TYPE_DOUBLE);
     REQUIRE(is_list || !(option->one_per_run || option->takes_list || option->takes_many));
-    /* All that the form has inputs for. */
-    REQUIRE(!option->form.label ||
-            ((is_switch || is_text) && !is_list && !option->of_request && !strchr(option->field, '.')));
     if (field->type == PROTOBUF_C_TYPE_ENUM)
         require_choices(option, field->descriptor);
 }

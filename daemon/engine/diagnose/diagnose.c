@@ -38,7 +38,7 @@ bool diagnose_run(const struct diagnose_options *options, struct job_env *env, s
                               options->data_mapping};
 
     *diagnosis = (struct diagnosis){.has_golden = options->golden != NULL};
-    assert(!options->follow || !(env->split || options->sink.take_rank));
+    assert(!options->follow || !env->split);
     meter_init(&meter, env->parallel);
     bool ok = mapping_load(&job.mapping, &scratch, mappings, env, err) &&
               (!options->accept || (job.accept = accept_list_load(&scratch, options->accept, err))) &&

@@ -24,3 +24,12 @@ struct ends {
 
 /* `roundoff` is that of the coarsest dtype in either run. */
 struct ends ends_measure(const struct flow *flow, float roundoff);
+
+/* For the user, of a `result` that has a golden side: a loss is off by what its two numbers show. */
+static inline double ends_shown_error(const struct ends *ends)
+{
+    const struct value_pair *result = ends->result;
+    double error = result->target->form->count == 1 ? fabs(result->target->max / result->golden->max - 1) : NAN;
+
+    return error < 10 ? error : result->error;
+}

@@ -285,6 +285,14 @@ static bool read_step(struct follower *follower, struct judged_step *step, struc
     return ok;
 }
 
+static void settle_sink(const struct follower *follower, const struct diagnosis *diagnosis)
+{
+    const struct diagnose_sink *sink = &follower->job->options->sink;
+
+    if (sink->settle)
+        sink->settle(sink->context, diagnosis);
+}
+
 static void tell_verdict(struct follower *follower, const struct diagnosis *diagnosis)
 {
     int64_t step = follower->target.step;
@@ -331,6 +339,7 @@ static bool conclude_step(struct follower *follower, struct judged_step *step, s
         latest->records[i].extra_reduction = NULL;
     }
     bool ok = units_conclude(&step->units, follower->job, arena, diagnosis, err);
+    settle_sink(follower, diagnosis);
     if (ok)
         tell_verdict(follower, diagnosis);
     move_on(follower, diagnosis);
@@ -369,6 +378,7 @@ static bool try_step(struct follower *follower, struct arena *scratch, struct ar
     if (is_final && (!was_read || !plan_check(&step.units.plan, "judged", &problem)))
         follower->damage = problem;
     release_warnings(follower, false);
+    settle_sink(follower, NULL);
     judged_step_fini(&step);
     return ok;
 }

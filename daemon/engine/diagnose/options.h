@@ -9,7 +9,7 @@ struct diagnose_options {
     const char *golden, *noise, *accept; /* Each may be NULL. */
     /* As in compare: NULL when the flag is absent, and "" for the flag without a file. */
     const char *data_mapping, *cell_mapping, *api_mapping, *layer_mapping;
-    bool follow;                 /* It takes no sink, and cannot be split. */
+    bool follow;                 /* It cannot be split. */
     struct layout_flags layouts; /* If any is given, the ranks of each run are merged. */
     struct diagnose_sink sink;
 };

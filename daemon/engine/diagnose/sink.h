@@ -10,7 +10,11 @@ struct judged_rank {
     const struct judgement *judgement; /* Of the rank, or of the whole replica that it is a part of. */
     /* From a position to the judgement's call and back, with NO_INDEX for none. NULL if they are the same. */
     const uint32_t *calls, *positions;
-    bool is_cleared; /* Other ranks answer for whatever the judgement blames. */
+    bool is_cleared;        /* Other ranks answer for whatever the judgement blames. */
+    struct run_parts world; /* The ranks of its step. Empty if the judgement has no communication. */
+    /* If a graph would merge it with other ranks: what that calls each call of the judgement, and its first rank. */
+    const struct str *whole_labels;
+    int64_t head;
 };
 
 /* NULL for a call that was not judged. */
@@ -29,10 +33,14 @@ static inline struct outcome judged_outcome(const struct judged_rank *rank, uint
                 : (struct outcome){.status = CALL_UNMATCHED};
 }
 
+struct diagnosis;
+
 /* Sees every call of every rank. */
 struct diagnose_sink {
     void *context;
     /* NULL for none. It runs on the worker that judged the unit, for several at once, and all that it is given is
      * gone afterwards. Returning false fails the unit. */
     bool (*take_rank)(void *context, const struct judged_rank *rank, struct error *err);
+    /* Under --follow, after each reading of a step: its verdict, or NULL if what was seen of it does not count. */
+    void (*settle)(void *context, const struct diagnosis *diagnosis);
 };

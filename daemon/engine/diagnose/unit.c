@@ -267,9 +267,10 @@ static bool judge(struct unit_runs *unit, struct unit_record **records, struct e
     if (unit->is_assembled)
         return hand_over(&handing, &judgement, step->world, sink, err);
     record_add_sources(*records, &target->trace);
-    return !sink->take_rank ||
-           sink->take_rank(sink->context,
-                           &(struct judged_rank){unit->unit->id, target->side.tree, .judgement = &judgement}, err);
+    return !sink->take_rank || sink->take_rank(sink->context,
+                                               &(struct judged_rank){unit->unit->id, target->side.tree,
+                                                                     .judgement = &judgement, .world = step->world},
+                                               err);
 }
 
 bool diagnose_unit(const struct diagnose_job *job, const struct open_unit *open, struct unit_record **records,

@@ -493,8 +493,7 @@ void loss_add_text(struct buffer *out, const struct judgement *judgement)
         add_pair(out, result->target->max, result->golden->max);
         buffer_add(out, STR(", "));
     }
-    double error = is_number ? fabs(result->target->max / result->golden->max - 1) : NAN;
-    buffer_printf(out, "off by %s.", PERCENT_TEXT(error < 10 ? error : result->error));
+    buffer_printf(out, "off by %s.", PERCENT_TEXT(ends_shown_error(&judgement->ends)));
 }
 
 void gradients_add_text(struct buffer *out, const struct judgement *judgement, size_t rank_count)

@@ -2,10 +2,18 @@
  * the format of their dumps. Results that are built live in the arena. */
 #pragma once
 
+#include "base/buffer.h"
 #include "engine/model/dump.h"
 
 /* A row's name: its file's less the extension, or else the call's label and the value's place. */
 struct str value_name(struct arena *arena, struct str call_label, const struct value *value);
+
+/* The label of the call that a row's name starts with; the whole name if it starts with none. */
+struct str row_call(struct str name);
+/* Replaces `out` with the label of a backward call's forward call. False for any other call. */
+bool label_add_forward(struct buffer *out, struct str label);
+/* The same, and for a module's gradients its first forward call. */
+bool label_add_caller(struct buffer *out, struct str label);
 
 /* The label of the call whose result a value's file was saved as, or nothing. A later call may name the same file. */
 struct str value_saved_by(const struct value *value);

@@ -47,6 +47,8 @@ void env_message(struct job_env *env, enum message_level level, const char *form
     va_start(args, format);
     char *text = xvasprintf(format, args);
     va_end(args);
+    if (level == MESSAGE_WARNING)
+        summary_keep_warning(&env->summary, text);
     env->observer.message(env->observer.context, level, text);
     free(text);
 }

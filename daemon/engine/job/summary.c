@@ -173,6 +173,15 @@ void summary_remark(struct summary *summary, const char *format, ...)
     free(text);
 }
 
+void summary_keep_warning(struct summary *summary, const char *text)
+{
+    pthread_mutex_lock(&summary->lock);
+    if (summary->warning_count < SUMMARY_WARNINGS_MAX)
+        summary->warnings[summary->warning_count] = arena_str(&summary->texts, str_from(text)).data;
+    summary->warning_count++;
+    pthread_mutex_unlock(&summary->lock);
+}
+
 void summary_remark_on_xors(struct summary *summary)
 {
     summary_remark(summary, "Equal XOR checksums do not show equal tensors: changes that come in pairs cancel, such as "

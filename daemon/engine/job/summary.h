@@ -67,7 +67,7 @@ struct finding {
     const char *name, *reason;
 };
 
-enum { SUMMARY_FINDINGS_MAX = 10 };
+enum { SUMMARY_FINDINGS_MAX = 10, SUMMARY_WARNINGS_MAX = 100 };
 #define POSITION_OF_GAP UINT64_MAX
 
 typedef VECTOR(int64_t) rank_list;
@@ -91,7 +91,9 @@ struct summary {
     /* The first to fail: errors, warnings and gaps, each by step, position and rank. */
     struct finding findings[SUMMARY_FINDINGS_MAX];
     size_t finding_count;
-    VECTOR(const char *) remarks; /* Sentences to print as they are, in order. */
+    VECTOR(const char *) remarks;               /* Sentences to print as they are, in order. */
+    const char *warnings[SUMMARY_WARNINGS_MAX]; /* The first that this process gave, for a report. */
+    size_t warning_count;                       /* Of all. */
     struct blame blame;
 };
 
@@ -111,6 +113,7 @@ void summary_add_golden_only(struct summary *summary, struct unit_id unit, const
 /* Counts a rank as tying for a finding, without the finding itself. */
 void summary_add_tie(struct summary *summary, struct unit_id unit, uint64_t position, enum verdict verdict);
 void summary_remark(struct summary *summary, const char *format, ...) PRINTF_LIKE(2, 3);
+void summary_keep_warning(struct summary *summary, const char *text);
 /* Says what XOR checksums cannot show. That is no gap, or no dump of that mode could ever pass. */
 void summary_remark_on_xors(struct summary *summary);
 

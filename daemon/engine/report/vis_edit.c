@@ -56,3 +56,20 @@ bool vis_record_save(const struct vis_file *file, const struct vis_record *recor
     json_decref(path);
     return ok;
 }
+
+bool vis_collections_rejudge(const struct vis_file *file, const struct node *node, struct error *err)
+{
+    static const char sql[] =
+        "UPDATE tb_nodes SET precision_index = (SELECT ifnull(max(child.precision_index), 0) FROM tb_nodes AS child "
+        "WHERE (child.step, child.rank, child.data_source, child.up_node) = "
+        "(tb_nodes.step, tb_nodes.rank, tb_nodes.data_source, tb_nodes.node_name)) WHERE rowid = ?";
+    bool ok = true;
+
+    for (const struct node *up = node->parent; ok && up && up->type == NODE_COLLECTION; up = up->parent) {
+        struct sql_rows update = sql_open(file->db[0], sql, "i", up->row);
+
+        sql_next(&update);
+        ok = sql_close(&update, err);
+    }
+    return ok;
+}

@@ -8,3 +8,5 @@
  * get that of `lines`, if that is not NULL. */
 bool vis_record_save(const struct vis_file *file, const struct vis_record *record, const struct line *lines,
                      struct error *err);
+/* Gives each collection around a node of the target the worst verdict of its children again. */
+bool vis_collections_rejudge(const struct vis_file *file, const struct node *node, struct error *err);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/first_error.h"
-#include "engine/view/query.h"
+#include "engine/view/search.h"
 
 struct graph_loading {
     struct graph *graph;
@@ -128,6 +128,16 @@ static void judge_uncompared(struct graph *graph)
     }
 }
 
+static struct graph *finish(struct graph *graph, const struct vis_file *file, bool is_read, struct error *err)
+{
+    if (!is_read || !(build(graph, err) || error_prefix(err, "%s: step %" PRId64 ", rank %" PRId64, file->path,
+                                                        graph->unit.step, graph->unit.rank)))
+        graph_close(&graph);
+    else if (file->is_comparison && file->mode != MODE_STRUCTURE)
+        judge_uncompared(graph);
+    return graph;
+}
+
 struct graph *graph_open(const struct vis_file *file, struct unit_id unit, struct parallel *parallel, struct error *err)
 {
     struct graph *graph = xcalloc(1, sizeof *graph);
@@ -135,12 +145,39 @@ struct graph *graph_open(const struct vis_file *file, struct unit_id unit, struc
 
     *graph = (struct graph){.unit = unit, .is_comparison = file->is_comparison};
     parallel_for(parallel, file->is_comparison ? SIDE_COUNT : 1, load_run, &loading);
-    if (loading.failure.count || !(build(graph, err) || error_prefix(err, "%s: step %" PRId64 ", rank %" PRId64,
-                                                                     file->path, unit.step, unit.rank)))
-        graph_close(&graph);
-    else if (file->is_comparison && file->mode != MODE_STRUCTURE)
-        judge_uncompared(graph);
+    return finish(graph, file, !loading.failure.count, err);
+}
+
+static const struct node *joint_node(const struct graph *graph, const struct node *node)
+{
+    return graph_side(graph, node) == SIDE_GOLDEN && node->match ? node->match : node;
+}
+
+struct graph *graph_open_part(const struct vis_file *file, struct unit_id unit, enum side side, struct str label,
+                              struct error *err)
+{
+    struct graph *graph = xcalloc(1, sizeof *graph);
+
+    *graph = (struct graph){.unit = unit, .is_comparison = file->is_comparison, .is_part = true};
+    graph = finish(graph, file, vis_trees_read_part(file, unit, side, label, graph->runs, err), err);
+    for (enum side each = 0; graph && each < SIDE_COUNT; each++) {
+        for (size_t i = 0; i < graph->runs[each].rows.count; i++) {
+            const struct vis_row *row = &graph->runs[each].rows.items[i];
+
+            graph->marks[joint_node(graph, row->node)->order].has_unread_children |= row->has_unread_children;
+            /* Its children may raise it. */
+            row->node->is_judged &=
+                !(row->has_unread_children && row->node->type == NODE_COLLECTION && row->node->verdict == VERDICT_PASS);
+        }
+    }
     return graph;
+}
+
+bool graph_shows(const struct graph *graph, enum side side, struct str label)
+{
+    const struct node *node = label.len ? graph_find(graph, side, label) : graph->tree->root;
+
+    return !graph->is_part || (node && !graph->marks[joint_node(graph, node)->order].has_unread_children);
 }
 
 void graph_close(struct graph **graph)
@@ -157,18 +194,19 @@ void graph_close(struct graph **graph)
     *graph = NULL;
 }
 
-void graph_join(struct graph *graph, const struct survey *survey)
+void graph_join(struct graph *graph, const struct survey_unit *unit)
 {
-    if (graph->node_of_op && graph->joined == (survey ? survey->serial : 0))
+    if (graph->node_of_op && graph->joined == (unit ? unit->serial : 0))
         return;
-    graph->joined = survey ? survey->serial : 0;
+    graph->surveyed = unit;
+    graph->joined = unit ? unit->serial : 0;
     for (struct node_marks *marks = graph->marks; marks < graph->marks + graph->tree->count; marks++)
-        *marks = (struct node_marks){.is_sought = marks->is_sought};
+        *marks = (struct node_marks){.is_sought = marks->is_sought, .has_unread_children = marks->has_unread_children};
     free(graph->node_of_op);
-    graph->node_of_op = xcalloc(survey ? survey->ops.count + 1 : 1, sizeof *graph->node_of_op);
-    for (size_t i = 0; survey && i < survey->ops.count; i++)
-        if ((graph->node_of_op[i] = graph_find(graph, SIDE_TARGET, survey->ops.items[i].name)))
-            graph->marks[graph->node_of_op[i]->order].op = &survey->ops.items[i];
+    graph->node_of_op = xcalloc(unit ? unit->count + 1 : 1, sizeof *graph->node_of_op);
+    for (size_t i = 0; unit && i < unit->count; i++)
+        if ((graph->node_of_op[i] = graph_find(graph, SIDE_TARGET, unit->ops[i].name)))
+            graph->marks[graph->node_of_op[i]->order].op = &unit->ops[i];
     for (size_t i = 0; i + 1 < graph->tree->count; i++) {
         const struct node *node = graph->tree->order[i];
         struct node_marks *own = &graph->marks[i], *sum = &graph->marks[node->parent->order];
@@ -183,17 +221,17 @@ void graph_join(struct graph *graph, const struct survey *survey)
 
 void graph_seek(struct graph *graph, const char *words)
 {
-    struct str text = str_from(words);
-
     if (graph->sought && strcmp(graph->sought, words) == 0)
         return;
     free(graph->sought);
     graph->sought = xstrdup(words);
+    struct name_search search = search_for(words);
     for (size_t i = 0; i < graph->tree->count; i++) {
         const struct node *node = graph->tree->order[i], *match = node->match;
 
         graph->marks[i].is_sought =
-            text_has_words(node->label, text) ||
-            (match && !str_equal(match->label, node->label) && text_has_words(match->label, text));
+            search_finds(&search, node->label) ||
+            (match && !str_equal(match->label, node->label) && search_finds(&search, match->label));
     }
+    search_fini(&search);
 }

@@ -1,9 +1,10 @@
 #include <stdlib.h>
 
+#include "engine/formats/visdb/vis_peers.h"
 #include "engine/formats/visdb/vis_record.h"
 #include "engine/view/routes.h"
 
-enum { VALUES_MAX = 2000, FRAMES_MAX = 500 };
+enum { VALUES_MAX = 2000, FRAMES_MAX = 500, FIRST_ERROR_REACH = 100000 };
 enum { FLOW_CALLS_MAX = 60, FLOW_SOURCES_MAX = 8, FLOW_NODES_MAX = FLOW_CALLS_MAX + FLOW_SOURCES_MAX };
 
 json_t *graph_overview(struct view *view, struct query *query)
@@ -11,12 +12,28 @@ json_t *graph_overview(struct view *view, struct query *query)
     static const char *const modes[] = {
         [MODE_STATISTICS] = "statistics", [MODE_MD5] = "md5", [MODE_TENSOR] = "tensor", [MODE_STRUCTURE] = "structure"};
     const struct vis_file *file = view->vis;
+    bool has_own_matches = false;
 
     (void)query;
-    return json_pack("{sb ss? sb sI so}", "comparison", file->is_comparison, "mode",
+    for (size_t i = 0; !has_own_matches && i < file->units.count; i++)
+        has_own_matches = vis_has_own_matches(file, file->units.items[i]);
+    return json_pack("{sb ss? sb sI so sI sb}", "comparison", file->is_comparison, "mode",
                      file->is_comparison ? modes[file->mode] : NULL, "overflow_check", file->checks_overflow,
                      "micro_steps", (json_int_t)file->page_count, "steps",
-                     steps_to_json(file->units.items, file->units.count));
+                     steps_to_json(file->units.items, file->units.count), "first_nodes",
+                     (json_int_t)vis_node_count(file, file->units.items[0]), "matched_by_hand", has_own_matches);
+}
+
+json_t *graph_first_error(struct view *view, struct query *query)
+{
+    struct unit_id unit = query_unit(query, view->vis->units.items[0]);
+    struct buffer label = {0};
+    json_t *answer = NULL;
+
+    if (!query->fault && vis_add_first_error(&label, view->vis, unit, FIRST_ERROR_REACH, &query->err))
+        answer = json_pack("{so?}", "node", label.len ? json_text(buffer_str(&label)) : NULL);
+    buffer_free(&label);
+    return answer;
 }
 
 static const char *overflow_of(const struct node *node)
@@ -36,9 +53,10 @@ static json_t *node_to_json(const struct graph *graph, const struct node *node)
                      graph_is_unmatched(graph, node), "by_hand", node->is_edited, "verdict",
                      node->is_judged ? verdict_name(node->verdict).data : NULL, "overflow", overflow_of(node),
                      "golden_overflow", overflow_of(node->match), "micro_step", (json_int_t)node->page, "children",
-                     (int)marks->children, "role", op ? survey_role_names[op->role] : NULL, "error",
-                     op ? json_measure(op->error) : NULL, "floor", op ? json_measure(op->floor) : NULL, "below",
-                     "causes", (int)marks->causes, "errors", (int)marks->errors, "unmatched", (int)marks->unmatched);
+                     (int)MAX(marks->children, marks->has_unread_children), "role",
+                     op ? survey_role_names[op->role] : NULL, "error", op ? json_measure(op->error) : NULL, "floor",
+                     op ? json_measure(op->floor) : NULL, "below", "causes", (int)marks->causes, "errors",
+                     (int)marks->errors, "unmatched", (int)marks->unmatched);
 }
 
 /* Micro-steps page the root's children, and whatever is under one goes with it. */
@@ -232,16 +250,33 @@ static json_t *peers_to_json(const json_t *links)
     return peers;
 }
 
-static json_t *side_to_json(const struct vis_record *record)
+static json_t *side_to_json(const struct vis_file *file, struct unit_id unit, struct vis_records *records,
+                            enum side side)
 {
+    struct vis_record *record = &records->sides[side];
+
     if (!record->node.call)
         return json_null();
+    if (!json_object_size(record->cells[CELL_LINKS])) {
+        json_decref(record->cells[CELL_LINKS]);
+        record->cells[CELL_LINKS] = vis_default_group_links(file, unit, side, &record->node);
+    }
     json_t *merge = json_array(), *links = record->cells[CELL_LINKS];
 
     for (size_t i = 0; i < json_array_size(record->cells[CELL_MERGE]); i++)
         json_array_append_new(merge, json_text(json_str(json_array_get(record->cells[CELL_MERGE], i))));
     return json_pack("{so so so so}", "stack", stack_to_json(record->node.stack), "merge", merge, "communication",
                      json_text(json_str(json_object_get(links, "communications_type"))), "peers", peers_to_json(links));
+}
+
+/* The call of the survey that the node is, or in a merged graph stands for. */
+static json_t *call_to_json(const struct graph *graph, const struct node *node)
+{
+    const struct survey_op *op = graph->marks[node->order].op;
+
+    return !op ? json_null()
+               : json_pack("{sI sI so}", "step", (json_int_t)graph->surveyed->id.step, "rank", (json_int_t)op->rank,
+                           "name", json_text(graph->surveyed->is_merged ? op->other_name : op->name));
 }
 
 json_t *graph_node(struct view *view, struct query *query)
@@ -260,10 +295,12 @@ json_t *graph_node(struct view *view, struct query *query)
         for (const struct node *above = node->parent; above; above = above->parent)
             json_array_insert_new(path, 0, node_to_json(graph, above));
         answer = node_to_json(graph, node);
-        json_object_update_new(answer, json_pack("{so so sI so so}", "path", path, "values", values_to_json(&records),
-                                                 "value_count", (json_int_t)records.pair_count, "target",
-                                                 side_to_json(&records.sides[SIDE_TARGET]), "golden",
-                                                 side_to_json(&records.sides[SIDE_GOLDEN])));
+        json_object_update_new(answer,
+                               json_pack("{so so sI so so so}", "path", path, "values", values_to_json(&records),
+                                         "value_count", (json_int_t)records.pair_count, "target",
+                                         side_to_json(view->vis, graph->unit, &records, SIDE_TARGET), "golden",
+                                         side_to_json(view->vis, graph->unit, &records, SIDE_GOLDEN), "call",
+                                         call_to_json(graph, node)));
     }
     vis_records_free(&records);
     return answer;

@@ -1,7 +1,9 @@
 /* Matches made by hand. The target gets a new score, by the rules of graph_visualize. A call's twin in the other
  * direction follows it. */
+#include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/printable.h"
 #include "engine/formats/yaml/yaml_file.h"
 #include "engine/graph/verdicts.h"
 #include "engine/report/vis_edit.h"
@@ -140,6 +142,9 @@ static json_t *carry_out(struct view *view, struct query *query, struct node_pai
     bool ok = database_execute(db, "BEGIN IMMEDIATE", &query->err);
     for (size_t i = 0; ok && i < edit.pairs.count; i++)
         ok = save_pair(&edit, view->vis, edit.pairs.items[i], &query->err);
+    for (size_t i = 0; ok && view->vis->mode != MODE_STRUCTURE && i < edit.pairs.count; i++)
+        if (i == 0 || edit.pairs.items[i].target->parent != edit.pairs.items[i - 1].target->parent)
+            ok = vis_collections_rejudge(view->vis, edit.pairs.items[i].target, &query->err);
     ok = ok && database_execute(db, "COMMIT", &query->err);
     if (!ok)
         sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);
@@ -185,31 +190,59 @@ json_t *graph_unmatch_by_hand(struct view *view, struct query *query)
     return target ? carry_out(view, query, (struct node_pair){target, target->match}, false) : NULL;
 }
 
-static bool add_mapping(const struct vis_file *file, const struct node *target, struct query *query)
+/* A row without a partner gets no entry. N/A would keep compare from pairing it by its name, and hide its error. */
+static void add_entry(struct buffer *out, struct map *written, struct unit_id unit, const struct vis_value *sides)
 {
-    struct vis_records records;
-    bool ok = vis_records_read(&records, file, target, target->match, &query->err);
+    if (!sides[SIDE_TARGET].key || !sides[SIDE_GOLDEN].key)
+        return;
+    struct str target = str_from(sides[SIDE_TARGET].key), golden = str_from(sides[SIDE_GOLDEN].key);
+    struct map_entry *entry = map_put_copy(written, target, NULL);
 
-    for (size_t i = 0; i < records.pair_count; i++) {
-        const char *key = records.pairs[i].sides[SIDE_TARGET].key, *golden = records.pairs[i].sides[SIDE_GOLDEN].key;
-
-        if (key)
-            yaml_add_pair(&query->text, str_from(key), str_from(golden ? golden : "N/A"));
+    if (!entry->pointer) {
+        entry->pointer = (void *)arena_str(written->arena, golden).data;
+        yaml_add_pair(out, target, golden);
+    } else if (!str_equal(golden, str_from(entry->pointer))) {
+        buffer_printf(out, "# Left out: step %" PRId64 ", rank %" PRId64 " has another match for ", unit.step,
+                      unit.rank);
+        printable_add(out, target);
+        buffer_add_char(out, '\n');
     }
-    vis_records_free(&records);
+}
+
+static bool add_matches(const struct view *view, struct unit_id unit, struct map *written, struct query *query)
+{
+    struct graph *graph = graph_open(view->vis, unit, view->parallel, &query->err);
+    bool ok = graph != NULL;
+
+    for (size_t i = 0; ok && i < graph->tree->count; i++) {
+        const struct node *node = graph->tree->order[i];
+        struct vis_records records;
+
+        if (!node->is_edited || !node->match || graph_side(graph, node) != SIDE_TARGET)
+            continue;
+        ok = vis_records_read(&records, view->vis, node, node->match, &query->err);
+        for (size_t k = 0; k < records.pair_count; k++)
+            add_entry(&query->text, written, unit, records.pairs[k].sides);
+        vis_records_free(&records);
+    }
+    graph_close(&graph);
     return ok;
 }
 
+/* A mapping applies to all steps and ranks, so it has the matches of all. */
 json_t *graph_mapping(struct view *view, struct query *query)
 {
-    const struct graph *graph = view->graph;
+    struct arena arena = {0};
+    struct map written;
+    bool ok = true;
 
+    map_init(&written, &arena, 0);
     buffer_add(&query->text, STR("# Matches made in drift's dashboard. Use them with: drift compare -dm FILE\n"));
-    for (size_t i = 0; i < graph->tree->count; i++) {
-        const struct node *node = graph->tree->order[i];
-
-        if (node->is_edited && graph_side(graph, node) == SIDE_TARGET && !add_mapping(view->vis, node, query))
-            return NULL;
-    }
-    return json_null();
+    for (size_t i = 0; ok && i < view->vis->units.count; i++)
+        if (vis_has_own_matches(view->vis, view->vis->units.items[i]))
+            ok = add_matches(view, view->vis->units.items[i], &written, query);
+    if (!written.count)
+        buffer_add(&query->text, STR("{}\n"));
+    arena_free(&arena);
+    return ok ? json_null() : NULL;
 }

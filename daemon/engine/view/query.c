@@ -5,7 +5,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/scan.h"
 
@@ -78,23 +77,6 @@ struct page_range query_page(struct query *query)
     size_t offset = (size_t)query_number(query, "offset", 0, INT32_MAX, 0);
 
     return (struct page_range){offset, (size_t)query_number(query, "limit", 1, PAGE_MAX, PAGE_USUAL)};
-}
-
-/* Letters of the two cases differ in one bit, so most places are ruled out without a call. */
-static bool has_word(struct str text, struct str word)
-{
-    for (size_t at = 0; word.len && at + word.len <= text.len; at++)
-        if ((text.data[at] | 0x20) == (word.data[0] | 0x20) && strncasecmp(text.data + at, word.data, word.len) == 0)
-            return true;
-    return word.len == 0;
-}
-
-bool text_has_words(struct str text, struct str words)
-{
-    while (words.len)
-        if (!has_word(text, scan_until(&words, ' ')))
-            return false;
-    return true;
 }
 
 json_t *json_measure(double number)

@@ -37,9 +37,6 @@ struct page_range {
 
 struct page_range query_page(struct query *query);
 
-/* Whether the text has every space-separated word of `words`, in any case of ASCII. */
-bool text_has_words(struct str text, struct str words);
-
 /* null unless it is finite. */
 json_t *json_measure(double number);
 /* An object with a count for each of `names`, which ends in NULL. */

@@ -18,10 +18,10 @@ struct view {
 /* Returns NULL on failure. A route may fill query->text itself, and return json_null(). */
 typedef json_t *route_answer(struct view *view, struct query *query);
 
-route_answer graph_overview, graph_children, graph_search, graph_node, graph_flow;
+route_answer graph_overview, graph_children, graph_search, graph_node, graph_flow, graph_first_error;
 route_answer graph_match_by_hand, graph_unmatch_by_hand, graph_mapping;
 route_answer table_rows, table_csv;
-route_answer survey_overview, survey_curve, survey_heat, survey_one_op;
+route_answer survey_overview, survey_curve, survey_heat, survey_one_op, survey_steps;
 
 struct result_table *result_table_load(const char *path, struct error *err);
 void result_table_destroy(struct result_table *table);

@@ -3,10 +3,12 @@
 #include <stdlib.h>
 
 #include "base/number.h"
+#include "engine/formats/spelling.h"
 #include "engine/formats/table/result_reader.h"
 #include "engine/measure/rules.h"
 #include "engine/report/sheet_rows.h"
 #include "engine/view/routes.h"
+#include "engine/view/search.h"
 
 enum { TABLE_COLUMNS_MAX = 256, TABLE_ROWS_MAX = 1 << 24, LONG_CELL = 96 };
 
@@ -21,7 +23,8 @@ struct sort_key {
 };
 
 struct result_table {
-    size_t column_count, result_column, counts[ROW_FILTER_COUNT];
+    size_t column_count, result_column, stack_column;
+    size_t counts[ROW_FILTER_COUNT]; /* Of the rows that the last query's search finds. */
     struct str columns[TABLE_COLUMNS_MAX];
     VECTOR(const char *) cells;
     VECTOR(uint8_t) filters;        /* For each row, BIT(filter) for those that take it. */
@@ -29,6 +32,7 @@ struct result_table {
     VECTOR(struct sort_key) chosen; /* Its rows. */
     struct buffer room;             /* For one cell. */
     struct map long_cells;          /* These are kept once, since most of a file is repeated stacks. */
+    struct map stacks;              /* By the call's label. Only a call's first row has its stack. */
     struct arena arena;
 };
 
@@ -45,6 +49,7 @@ static bool take_header(struct result_table *table, const struct result_row *row
         table->columns[i] = arena_str(&table->arena, result_cell_at(row, i));
     table->column_count = count;
     table->result_column = result_column;
+    table->stack_column = result_find_column(row, STR("NPU_Stack_Info"));
     return (row->columns[RESULT_NAME] == 0 && result_column > 1 && result_column != NO_COLUMN) ||
            error_set(err, "this is not a result of compare, which has the columns NPU Name and Result");
 }
@@ -111,14 +116,15 @@ static bool take_row(void *context, const struct result_row *row, struct error *
         if (!cell)
             return false;
         VECTOR_PUSH(table->cells, cell);
+        if (i == table->stack_column && cell[0] == '[')
+            map_put(&table->stacks, row_call(str_from(table->cells.items[table->cells.count - 1 - i])), NULL)->pointer =
+                (void *)cell;
     }
     const bool takes[ROW_FILTER_COUNT] = {true, cell_is(result, STR("error")), cell_is(result, STR("warning")),
                                           cell_is(result, STR("pass")), is_unmatched};
     unsigned filters = 0;
-    for (enum row_filter filter = 0; filter < ROW_FILTER_COUNT; filter++) {
+    for (enum row_filter filter = 0; filter < ROW_FILTER_COUNT; filter++)
         filters |= takes[filter] ? BIT(filter) : 0;
-        table->counts[filter] += takes[filter];
-    }
     VECTOR_PUSH(table->filters, (uint8_t)filters);
     return true;
 }
@@ -128,6 +134,7 @@ struct result_table *result_table_load(const char *path, struct error *err)
     struct result_table *table = xcalloc(1, sizeof *table);
 
     map_init(&table->long_cells, &table->arena, 0);
+    map_init(&table->stacks, &table->arena, 0);
     if (result_read(path, take_row, table, err))
         return table;
     result_table_destroy(table);
@@ -209,12 +216,20 @@ static void choose_rows(struct result_table *table, struct query *query)
     table->choice = choice;
     if (is_same)
         return;
+    struct name_search search = search_for(words.data);
     table->chosen.count = 0;
-    for (uint32_t row = 0; row < table->filters.count; row++)
-        if (table->filters.items[row] & BIT(filter) && (!words.len || text_has_words(cell_of(table, row, 0), words) ||
-                                                        text_has_words(cell_of(table, row, 1), words)))
+    memset(table->counts, 0, sizeof table->counts);
+    for (uint32_t row = 0; row < table->filters.count; row++) {
+        if (words.len && !search_finds(&search, cell_of(table, row, 0)) &&
+            !search_finds(&search, cell_of(table, row, 1)))
+            continue;
+        for (enum row_filter each = 0; each < ROW_FILTER_COUNT; each++)
+            table->counts[each] += !!(table->filters.items[row] & BIT(each));
+        if (table->filters.items[row] & BIT(filter))
             VECTOR_PUSH(table->chosen,
                         column == NO_COLUMN ? (struct sort_key){.row = row} : key_of(table, row, column));
+    }
+    search_fini(&search);
     if (column != NO_COLUMN && table->chosen.count)
         qsort_r(table->chosen.items, table->chosen.count, sizeof *table->chosen.items, compare_keys, &descending);
 }
@@ -223,18 +238,56 @@ static void choose_rows(struct result_table *table, struct query *query)
 static struct page_range choose_page(struct result_table *table, struct query *query)
 {
     struct page_range page = query_page(query);
+    struct str around = str_from(query_text(query, "around"));
 
     choose_rows(table, query);
+    for (size_t i = 0; around.len && i < table->chosen.count; i++) {
+        struct str name = cell_of(table, table->chosen.items[i].row, 0);
+
+        if (str_starts_with(name, around) && str_equal(row_call(name), around)) {
+            page.offset = i - i % page.limit;
+            break;
+        }
+    }
     page.offset = MIN(page.offset, table->chosen.count);
     page.limit = MIN(page.limit, table->chosen.count - page.offset);
     return page;
+}
+
+/* Each row's call, and the index of its stack among `stacks`. A backward call has that of its forward call. */
+static json_t *calls_to_json(const struct result_table *table, struct page_range page, json_t *stacks)
+{
+    json_t *calls = json_array();
+    struct arena arena = {0};
+    struct buffer forward = {0};
+    struct map listed;
+
+    map_init(&listed, &arena, 0);
+    for (size_t i = page.offset; i < page.offset + page.limit; i++) {
+        struct str call = row_call(cell_of(table, table->chosen.items[i].row, 0));
+        const char *stack = map_get(&table->stacks, call);
+        bool is_new = false;
+
+        if (!stack && label_add_caller(&forward, call))
+            stack = map_get(&table->stacks, buffer_str(&forward));
+        struct map_entry *entry = stack ? map_put(&listed, str_from(stack), &is_new) : NULL;
+        if (is_new) {
+            entry->number = json_array_size(stacks);
+            json_array_append_new(stacks, json_text(entry->key));
+        }
+        json_array_append_new(calls, json_pack("{so so?}", "name", json_text(call), "stack",
+                                               entry ? json_integer((json_int_t)entry->number) : NULL));
+    }
+    buffer_free(&forward);
+    arena_free(&arena);
+    return calls;
 }
 
 json_t *table_rows(struct view *view, struct query *query)
 {
     struct result_table *table = view->table;
     struct page_range page = choose_page(table, query);
-    json_t *columns = json_array(), *rows = json_array();
+    json_t *columns = json_array(), *rows = json_array(), *stacks = json_array();
 
     for (size_t column = 0; column < table->column_count; column++)
         json_array_append_new(columns, json_text(table->columns[column]));
@@ -245,8 +298,10 @@ json_t *table_rows(struct view *view, struct query *query)
             json_array_append_new(cells, json_text(cell_of(table, table->chosen.items[i].row, column)));
         json_array_append_new(rows, cells);
     }
-    return json_pack("{so so sI sI so}", "columns", columns, "counts", counts_to_json(filter_names, table->counts),
-                     "total", (json_int_t)table->chosen.count, "offset", (json_int_t)page.offset, "rows", rows);
+    return json_pack("{so so sI sI so so so}", "columns", columns, "counts",
+                     counts_to_json(filter_names, table->counts), "total", (json_int_t)table->chosen.count, "offset",
+                     (json_int_t)page.offset, "rows", rows, "calls", calls_to_json(table, page, stacks), "stacks",
+                     stacks);
 }
 
 /* A number stays one, though a negative one starts as a formula does. */

@@ -53,30 +53,91 @@ static bool open_vis_file(struct view *view, const char *path, struct query *que
     return view->vis != NULL;
 }
 
-/* A survey that lacks the graph's step or rank counts as none. */
-static bool join_survey(struct view *view, struct query *query)
+/* `survey` is optional. NULL if it is absent, or cannot be read. */
+static struct survey *asked_survey(struct view *view, struct query *query)
 {
     const char *path = *query_text(query, "survey") ? query_path(query, "survey") : NULL;
 
-    if (query->fault || (path && !open_survey(view, path, query)))
-        return false;
-    bool has_unit = path && survey_load_unit(view->survey, view->graph->unit, &query->err);
-
-    graph_join(view->graph, has_unit ? view->survey : NULL);
-    return !path || has_unit || query->err.errno_value == ENOENT;
+    return path && open_survey(view, path, query) ? view->survey : NULL;
 }
 
-static bool open_graph(struct view *view, const char *path, struct query *query)
+/* The head of the survey's unit, if the graph shows it merged with other ranks, and so lacks those; or UNIT_UNKNOWN. */
+static int64_t merged_head(const struct view *view, struct unit_id id)
+{
+    const struct survey *survey = view->survey;
+    const struct unit_id *unit = survey_find(survey, id);
+    int64_t head = unit ? survey->heads.items[unit - survey->units.items] : UNIT_UNKNOWN, other = UNIT_UNKNOWN;
+
+    for (size_t i = 0; head != UNIT_UNKNOWN && i < survey->units.count; i++)
+        other =
+            survey->heads.items[i] == head && survey->units.items[i].rank != head ? survey->units.items[i].rank : other;
+    for (size_t i = 0; i < view->vis->units.count; i++)
+        if (view->vis->units.items[i].rank == other)
+            return UNIT_UNKNOWN;
+    return head;
+}
+
+/* A survey that lacks the graph's step or rank counts as none. */
+static bool join_survey(struct view *view, struct query *query)
+{
+    struct survey *survey = asked_survey(view, query);
+    struct unit_id id = view->graph->unit;
+
+    if (query->fault || (!survey && *query_text(query, "survey")))
+        return false;
+    const struct survey_unit *unit = !survey                            ? NULL
+                                     : merged_head(view, id) == id.rank ? survey_load_merged(survey, id, &query->err)
+                                                                        : survey_load(survey, id, &query->err);
+    graph_join(view->graph, unit);
+    return !survey || unit || query->err.errno_value == ENOENT;
+}
+
+/* With `may_be_part`, a quick question gets only the part of the graph around its node. */
+static bool open_unit(struct view *view, const char *path, bool may_be_part, struct query *query)
 {
     if (!open_vis_file(view, path, query))
         return false;
     struct unit_id unit = query_unit(query, view->vis->units.items[0]);
+    bool is_quick = query_flag(query, "quick") && may_be_part;
+    enum side side = strcmp(query_text(query, "side"), "golden") == 0 ? SIDE_GOLDEN : SIDE_TARGET;
+    struct str label = str_from(query_text(query, "node"));
+    const struct graph *graph = view->graph;
 
-    if (!query->fault && (!view->graph || !unit_id_equal(view->graph->unit, unit))) {
+    if (!query->fault && (!graph || !unit_id_equal(graph->unit, unit) ||
+                          (is_quick ? !graph_shows(graph, side, label) : graph->is_part))) {
         graph_close(&view->graph);
-        view->graph = graph_open(view->vis, unit, view->parallel, &query->err);
+        view->graph = is_quick ? graph_open_part(view->vis, unit, side, label, &query->err)
+                               : graph_open(view->vis, unit, view->parallel, &query->err);
     }
     return view->graph && join_survey(view, query);
+}
+
+static bool open_graph(struct view *view, const char *path, struct query *query)
+{
+    return open_unit(view, path, false, query);
+}
+
+static bool open_graph_part(struct view *view, const char *path, struct query *query)
+{
+    return open_unit(view, path, true, query);
+}
+
+/* Where the graph has a call of the survey. Only a merged graph has it under another rank or name. */
+static json_t *graph_locate(struct view *view, struct query *query)
+{
+    struct survey *survey = asked_survey(view, query);
+    struct unit_id id = query_unit(query, view->vis->units.items[0]);
+    struct str name = str_from(query_text(query, "call"));
+
+    if (query->fault || (!survey && *query_text(query, "survey")))
+        return NULL;
+    int64_t head = survey ? merged_head(view, id) : UNIT_UNKNOWN;
+    const struct survey_unit *unit = head == UNIT_UNKNOWN ? NULL : survey_load(survey, id, &query->err);
+    uint32_t position = unit ? survey_position(unit, name) : NO_INDEX;
+
+    if (position != NO_INDEX && unit->ops[position].other_name.len)
+        name = unit->ops[position].other_name;
+    return json_pack("{sI so}", "rank", (json_int_t)(head == UNIT_UNKNOWN ? id.rank : head), "node", json_text(name));
 }
 
 static json_t *cluster_overview(struct view *view, struct query *query)
@@ -97,13 +158,15 @@ static const struct view_route {
     route_answer *answer;
 } routes[] = {
     {"graph", open_vis_file, graph_overview},
-    {"graph/children", open_graph, graph_children},
+    {"graph/children", open_graph_part, graph_children},
     {"graph/search", open_graph, graph_search},
-    {"graph/node", open_graph, graph_node},
+    {"graph/node", open_graph_part, graph_node},
     {"graph/flow", open_graph, graph_flow},
     {"graph/match", open_graph, graph_match_by_hand},
     {"graph/unmatch", open_graph, graph_unmatch_by_hand},
-    {"graph/mapping", open_graph, graph_mapping},
+    {"graph/mapping", open_vis_file, graph_mapping},
+    {"graph/locate", open_vis_file, graph_locate},
+    {"graph/first_error", open_vis_file, graph_first_error},
     {"table", open_table, table_rows},
     {"table/csv", open_table, table_csv},
     {"cluster", NULL, cluster_overview},
@@ -111,6 +174,7 @@ static const struct view_route {
     {"survey/curve", open_survey, survey_curve},
     {"survey/heat", open_survey, survey_heat},
     {"survey/op", open_survey, survey_one_op},
+    {"survey/steps", open_survey, survey_steps},
 };
 
 static json_t *follow_route(struct view *view, const char *name, struct query *query)

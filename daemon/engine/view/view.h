@@ -19,5 +19,5 @@ void view_destroy(struct view *view);
 bool view_answer(struct view *view, const char *route, struct query *query);
 
 /* What the verdict view asks of a survey, answered in advance for a report that has no daemon behind it:
- * {"steps": ..., "units": [...]}, with the suspects' steps and ranks before the others. NULL on failure. */
+ * "steps", "figures", "hops" and "units", with the suspects' steps and ranks before the others. NULL on failure. */
 json_t *survey_snapshot(const char *path, const struct diagnosis *diagnosis, struct error *err);

@@ -20,6 +20,7 @@ struct history_lookup {
     struct map by_key;
     VECTOR(struct key_trend *) trends;
     bool is_before_accept; /* Walking back, an accepted check has been reached. */
+    const Drift__PerfResult *latest;
 };
 
 static char *column_text(sqlite3_stmt *row, int column, struct arena *arena)
@@ -76,6 +77,21 @@ static void add_point(struct history_lookup *lookup, const Drift__PerfRow *row, 
     }
 }
 
+static void list_problems(Drift__PerfHistoryCheck *check, const Drift__PerfResult *result, struct arena *arena)
+{
+    struct map seen;
+
+    map_init(&seen, arena, 0);
+    check->problems = ARENA_ARRAY(arena, char *, result->n_problems);
+    for (size_t i = 0; i < result->n_problems; i++) {
+        bool is_new;
+
+        map_put(&seen, str_from(result->problems[i]->problem), &is_new);
+        if (is_new)
+            check->problems[check->n_problems++] = result->problems[i]->problem;
+    }
+}
+
 static Drift__PerfHistoryCheck *add_check(struct history_lookup *lookup, sqlite3_stmt *row,
                                           const Drift__PerfResult *result)
 {
@@ -97,6 +113,8 @@ static Drift__PerfHistoryCheck *add_check(struct history_lookup *lookup, sqlite3
         count->value = result->counts[i]->value;
         check->counts[check->n_counts++] = count;
     }
+    list_problems(check, result, lookup->arena);
+    lookup->latest = lookup->latest ? lookup->latest : result;
     lookup->is_before_accept |= check->accepted;
     for (size_t i = 0; i < result->n_rows; i++) {
         if (result->rows[i]->n_times)
@@ -146,6 +164,24 @@ static bool add_baselines(struct history *history, struct history_lookup *lookup
     return baseline != NULL;
 }
 
+static void add_statuses(struct history_lookup *lookup)
+{
+    const Drift__PerfResult *result = lookup->latest;
+
+    for (size_t i = 0; result && i < result->n_rows; i++) {
+        const Drift__PerfRow *row = result->rows[i];
+        Drift__PerfKey key = perf_row_key(row);
+        struct key_trend *key_trend = history_key_entry(&lookup->by_key, &key)->pointer;
+
+        if (!key_trend)
+            continue;
+        key_trend->trend.status = row->status;
+        key_trend->trend.fails = row->fails;
+        for (size_t k = 0; !row->has_fails_case && k < result->n_failing; k++)
+            key_trend->trend.fails |= strcmp(result->failing[k], row->status) == 0;
+    }
+}
+
 static Drift__PerfTrend *finish_trend(struct key_trend *key_trend, struct arena *arena)
 {
     Drift__PerfTrend *trend = &key_trend->trend;
@@ -169,6 +205,7 @@ static bool read_history(struct history *history, Drift__PerfHistory *answer, st
     bool ok = history_find(history, true, err) && read_checks(history, &lookup, answer, err) &&
               add_baselines(history, &lookup, err);
 
+    add_statuses(&lookup);
     answer->name = (char *)arena_str(arena, str_from(history->name)).data;
     answer->total = (uint64_t)history->checks;
     answer->trends = ARENA_ARRAY(arena, Drift__PerfTrend *, lookup.trends.count);

@@ -6,7 +6,9 @@
 
 #include "base/clock.h"
 #include "base/json_text.h"
+#include "base/scan.h"
 #include "proto/job_check.h"
+#include "proto/job_words.h"
 #include "proto/json.h"
 #include "proto/verdict_request.h"
 #include "server/access.h"
@@ -39,11 +41,22 @@ static struct exchange *exchange_of(const struct caller *caller)
     return CONTAINER_OF(caller, struct exchange, caller);
 }
 
+static json_t *list_to_json(const Drift__JobList *list)
+{
+    json_t *jobs = json_array();
+
+    for (size_t i = 0; i < list->n_jobs; i++)
+        json_array_append_new(jobs, job_to_worded_json(list->jobs[i]));
+    return json_pack("{so sb}", "jobs", jobs, "more", list->more);
+}
+
 static void send_event(struct exchange *exchange, const Drift__Event *event)
 {
     json_t *json = message_to_json(&event->base);
-    char *text = json_dumps(json, JSON_COMPACT);
 
+    if (event->change_case == DRIFT__EVENT__CHANGE_JOB)
+        json_object_set_new(json_object_get(json, "job"), "words", job_words_to_json(event->job));
+    char *text = json_dumps(json, JSON_COMPACT);
     buffer_printf(&exchange->unsent, "data: %s\n\n", text);
     free(text);
     json_decref(json);
@@ -64,8 +77,28 @@ static void on_response(struct caller *caller, const Drift__Response *response)
         exchange_start_stream(exchange);
     else if (exchange->route.action == ACTION_DIAGNOSE)
         exchange->subject = message_clone(&response->job->base);
+    else if (response->answer_case == DRIFT__RESPONSE__ANSWER_JOB)
+        exchange_answer_json(exchange, HTTP_OK, job_to_worded_json(response->job));
+    else if (response->answer_case == DRIFT__RESPONSE__ANSWER_JOBS)
+        exchange_answer_json(exchange, HTTP_OK, list_to_json(response->jobs));
     else /* The members of the union are all pointers to messages. */
         exchange_answer_json(exchange, HTTP_OK, message_to_json(&response->done->base));
+}
+
+/* Holds the diagnosis to the files that the job saw. One that has not started has seen none yet. */
+static void pin_inputs(Drift__JobRequest *request, const Drift__Job *job)
+{
+    bool has_started = job->kept || job_state_has_ended(job->state);
+
+    request->cluster_case = has_started ? DRIFT__JOB_REQUEST__CLUSTER_CLUSTER_PATH : job->request->cluster_case;
+    if (job->kept) {
+        request->diagnose->survey->inputs = job->kept->inputs;
+        request->cluster_path = job->kept->cluster_path;
+    } else if (has_started) {
+        request->diagnose->survey->written_before_ms = MAX(job->started_ms, job->submitted_ms);
+    } else {
+        request->cluster_path = job->request->cluster_path;
+    }
 }
 
 /* It surveys the job's runs, and borrows from the job. Its key makes it the same job each time, until `after` names the
@@ -82,8 +115,7 @@ static Drift__Submit *diagnosis_for(const Drift__Job *job, uint64_t after, struc
     }
     message_put(&request->diagnose->base, "survey.of_job", &job->id, arena);
     request->environment = job->request->environment;
-    request->cluster_case = job->request->cluster_case;
-    request->cluster_path = job->request->cluster_path;
+    pin_inputs(request, job);
     submit->key = (char *)arena_printf(arena, "survey-%" PRIu64 "-%" PRIu64, job->id, after).data;
     return submit;
 }
@@ -231,6 +263,7 @@ static void read_result(struct exchange *exchange, struct web_session *session)
     read->question.route = (char *)exchange->route.read->name;
     read->question.parameters = json_dumps(exchange->route.parameters, JSON_COMPACT);
     read->done = on_read;
+    scan_flag(route_parameter(&exchange->route, "quick"), &read->is_quick); /* The reader refuses a bad one. */
     readers_ask(&exchange->http->readers, &exchange_retain(exchange)->caller, file.len ? file.data : "", read);
 }
 
@@ -240,9 +273,10 @@ static void describe_session(struct exchange *exchange, struct web_session *sess
 
     gethostname(host, sizeof host - 1);
     exchange_answer_json(exchange, HTTP_OK,
-                         json_pack("{sI so so sI ss}", "uid", (json_int_t)session->identity->uid, "host",
+                         json_pack("{sI so so so sI ss}", "uid", (json_int_t)session->identity->uid, "host",
                                    json_text(str_from(host)), "working_dir",
-                                   json_text(bytes_str(session->environment->working_dir)), "expires_ms",
+                                   json_text(bytes_str(session->environment->working_dir)), "home_dir",
+                                   json_text(bytes_str(session->environment->home_dir)), "expires_ms",
                                    (json_int_t)session->expires_ms, "version", DRIFT_VERSION));
 }
 

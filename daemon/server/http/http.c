@@ -103,7 +103,8 @@ static bool start_serving(struct http *http, int fd, struct error *err)
     return true;
 }
 
-/* On the port that open pages know, if it can. If that is taken, whoever has it may be sent their tokens. */
+/* On the port that open pages and bookmarks know, if it can. If that is taken, whoever has it may be sent their tokens.
+ */
 bool http_listen(struct http *http, struct error *err)
 {
     const struct config *config = http->server->config;
@@ -122,7 +123,7 @@ bool http_listen(struct http *http, struct error *err)
     }
     if (fd < 0 || !start_serving(http, fd, err))
         return false;
-    http->sessions.port = port;
+    sessions_set_port(&http->sessions, port);
     log_line("serving HTTP on %s, port %u", address_of(config), port);
     return true;
 }

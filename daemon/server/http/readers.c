@@ -12,6 +12,7 @@ struct reader_process {
     TAILQ_ENTRY(reader_process) link;
     struct identity *identity;
     char *file;
+    bool is_quick;
     struct child *child;
     STAILQ_HEAD(, pending_read) queue; /* The first has been sent. */
     unsigned waiting;
@@ -133,11 +134,12 @@ void readers_ask(struct readers *readers, const struct caller *caller, const cha
     struct error err;
 
     TAILQ_FOREACH (reader, &readers->all, link) {
-        if (reader->identity == caller->identity && strcmp(reader->file, file) == 0)
+        if (reader->identity == caller->identity && strcmp(reader->file, file) == 0 &&
+            reader->is_quick == read->is_quick)
             break;
     }
-    if (!reader)
-        reader = start_reader(readers, caller, file, &err);
+    if (!reader && (reader = start_reader(readers, caller, file, &err)))
+        reader->is_quick = read->is_quick;
     if (!reader || reader->waiting == READER_QUEUE_MAX) {
         if (reader)
             error_set(&err, "%d questions wait for this file, which is the limit; try again shortly", READER_QUEUE_MAX);

@@ -10,6 +10,7 @@
 struct pending_read {
     STAILQ_ENTRY(pending_read) link;
     Drift__Read question; /* Borrowed, until `done`. */
+    bool is_quick;        /* It has a reader of its own, so that it does not wait for a large graph to load. */
     /* Called once, perhaps within readers_ask. `answer` is the user's to forge; if it is NULL, `problem` says why. */
     void (*done)(struct pending_read *read, const Drift__ReadAnswer *answer, const char *problem);
 };

@@ -166,7 +166,8 @@ static const struct read_route reads[] = {
     {"table", "GET", JSON},          {"table/csv", "GET", "text/csv; charset=utf-8"},
     {"cluster", "GET", JSON},        {"survey", "GET", JSON},
     {"survey/curve", "GET", JSON},   {"survey/heat", "GET", JSON},
-    {"survey/op", "GET", JSON},
+    {"survey/op", "GET", JSON},      {"survey/steps", "GET", JSON},
+    {"graph/locate", "GET", JSON},   {"graph/first_error", "GET", JSON},
 };
 
 static bool fits(const char *pattern, const char *path, uint64_t *id)

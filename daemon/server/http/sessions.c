@@ -46,6 +46,10 @@ static bool read_tokens(sqlite3 *db, void *context, struct error *err)
     struct session_loader *loading = context;
     sqlite3_stmt *rows = NULL;
 
+    if (sqlite3_prepare_v2(db, "SELECT port FROM listener", -1, &rows, NULL) != SQLITE_OK)
+        return schema_error(db, err);
+    loading->port = sqlite3_step(rows) == SQLITE_ROW ? (unsigned)sqlite3_column_int(rows, 0) : 0;
+    sqlite3_finalize(rows);
     if (sqlite3_prepare_v2(db, sql, -1, &rows, NULL) != SQLITE_OK)
         return schema_error(db, err);
     while (sqlite3_step(rows) == SQLITE_ROW) {
@@ -98,6 +102,25 @@ void sessions_fini(struct web_sessions *sessions)
         next = TAILQ_NEXT(session, link);
         session_free(session);
     }
+}
+
+static bool write_port(sqlite3 *db, void *sql, struct error *err)
+{
+    return schema_execute(db, sql, err);
+}
+
+static void on_port_written(void *sql, const struct store_answer *answer)
+{
+    if (answer->problem)
+        log_line("cannot remember the dashboard's port: %s", answer->problem);
+    free(sql);
+}
+
+void sessions_set_port(struct web_sessions *sessions, unsigned port)
+{
+    sessions->port = port;
+    store_run(sessions->store, true, write_port, on_port_written,
+              xasprintf("INSERT OR REPLACE INTO listener VALUES (1, %u)", port));
 }
 
 /* A row to write or, without an identity, to delete. */

@@ -25,12 +25,14 @@ struct web_session {
 struct web_sessions {
     struct store *store;
     TAILQ_HEAD(, web_session) all; /* Oldest first. */
-    unsigned port;                 /* Where the tokens were given out; 0 if there are none. */
+    unsigned port;                 /* Where the daemon last listened, and gave the tokens out; or 0. */
 };
 
 /* `loaded` is called once the stored tokens are back, and before the callback of any later call on the store. */
 void sessions_init(struct web_sessions *sessions, struct store *store, void (*loaded)(struct web_sessions *sessions));
 void sessions_fini(struct web_sessions *sessions);
+/* It is stored, since bookmarks outlive tokens. */
+void sessions_set_port(struct web_sessions *sessions, unsigned port);
 
 /* Fills `secret`. A user's oldest session makes room for the newest. `stored` is called when it would survive a crash.
  */

@@ -20,6 +20,11 @@ void handing_begin(struct handing *handing, const struct trace *trace)
                           modules.missed, side == SIDE_GOLDEN ? "golden run's" : "target's", modules.count,
                           STR_ARG(modules.first_missed->label));
     }
+    if (handing->target->replica->rank_count > 1 && !handing->target->replica->folds) {
+        handing->whole_labels = ARENA_ARRAY(handing->arena, struct str, trace->call_count);
+        for (uint32_t i = 0; i < trace->call_count; i++)
+            handing->whole_labels[i] = trace->calls[i].target->label;
+    }
     assembly_use_own_names(handing->target);
     assembly_use_own_names(handing->golden);
 }
@@ -229,9 +234,11 @@ static bool feed_sink(const struct handing *handing, const struct diagnose_sink 
             if (calls[i] != NO_INDEX)
                 positions[calls[i]] = i;
         }
-        ok = sink->take_rank(
-            sink->context,
-            &(struct judged_rank){record->id, tree, judgement, calls, positions, record->findings.count == 0}, err);
+        ok = sink->take_rank(sink->context,
+                             &(struct judged_rank){record->id, tree, judgement, calls, positions,
+                                                   record->findings.count == 0, .whole_labels = handing->whole_labels,
+                                                   .head = handing->records[0]->id.rank},
+                             err);
     }
     arena_free(&arena);
     return ok;

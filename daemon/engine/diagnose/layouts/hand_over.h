@@ -17,6 +17,7 @@ struct handing {
     /* The rest starts as zeros. */
     const struct judgement *judgement;
     char *misfit;
+    struct str *whole_labels; /* As in struct judged_rank, or NULL. */
     struct source_reader sources[SIDE_COUNT];
 };
 

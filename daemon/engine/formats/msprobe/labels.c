@@ -125,3 +125,50 @@ bool name_is_distributed(struct str name)
 {
     return str_starts_with(name, STR("Distributed.")) || str_starts_with(name, STR("MintDistributed."));
 }
+
+bool label_add_forward(struct buffer *out, struct str name)
+{
+    struct str before = name;
+
+    /* An API's name ends in the direction, and a module's in the number after it. */
+    for (int i = 0; i < 2; i++) {
+        struct str part = str_pop_last(&before);
+
+        if (before.len && str_equal(part, STR("backward"))) {
+            out->len = 0;
+            buffer_add(out, before);
+            buffer_add(out, STR(".forward"));
+            buffer_add(out, str_skip(name, before.len + 1 + part.len));
+            return true;
+        }
+    }
+    return false;
+}
+
+bool label_add_caller(struct buffer *out, struct str label)
+{
+    struct str before = label, last = str_pop_last(&before);
+
+    if (!str_equal(last, STR("parameters_grad")) && !str_equal(str_pop_last(&before), STR("parameters_grad")))
+        return label_add_forward(out, label);
+    out->len = 0;
+    buffer_add(out, before);
+    buffer_add(out, STR(".forward.0"));
+    return true;
+}
+
+struct str row_call(struct str name)
+{
+    static const struct str directions[] = {STR_INIT("forward"), STR_INIT("backward"), STR_INIT("parameters_grad"),
+                                            STR_INIT("debug")};
+
+    for (struct str rest = name, after = {0}, part; rest.len; after = part) {
+        size_t end = rest.len;
+
+        part = str_pop_last(&rest);
+        if (str_is_one_of(part, directions, ARRAY_LEN(directions)))
+            return str_slice(name, 0,
+                             name_is_module(name) && after.len && str_is_digits(after) ? end + 1 + after.len : end);
+    }
+    return name;
+}

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/scan.h"
 #include "engine/formats/json/pyjson.h"
+#include "engine/formats/spelling.h"
 
 struct stack_loader {
     struct stacks *stacks;
@@ -62,30 +63,11 @@ static bool read_entry(void *context, struct pyjson *reader, struct str key, str
     return true;
 }
 
-static bool forward_label(struct buffer *out, struct str name)
-{
-    struct str before = name;
-
-    /* An API's name ends in the direction, and a module's in the number after it. */
-    for (int i = 0; i < 2; i++) {
-        struct str part = str_pop_last(&before);
-
-        if (before.len && str_equal(part, STR("backward"))) {
-            out->len = 0;
-            buffer_add(out, before);
-            buffer_add(out, STR(".forward"));
-            buffer_add(out, str_skip(name, before.len + 1 + part.len));
-            return true;
-        }
-    }
-    return false;
-}
-
 const struct stacks *stack_file_read(struct arena *arena, const char *folder, const char *file, struct error *err)
 {
     struct stack_loader loader = {.stacks = ARENA_NEW(arena, struct stacks), .arena = arena};
 
-    *loader.stacks = (struct stacks){.has_inner_calls = true, .forward_label = forward_label};
+    *loader.stacks = (struct stacks){.has_inner_calls = true, .forward_label = label_add_forward};
     map_init(&loader.stacks->by_label, arena, 0);
     map_init(&loader.by_frames, &loader.scratch, 0);
     bool ok =

@@ -16,13 +16,16 @@ enum {
     AT_LINK,
     AT_EDITED,
     AT_INPUT,
-    AT_OUTPUT
+    AT_OUTPUT,
+    AT_ORDER,
+    AT_HAS_CHILDREN,
 };
 
-static const char select_nodes[] =
-    "SELECT rowid, node_name, node_type, up_node, precision_index, overflow_level, micro_step_id, matched_node_link, "
-    "modified, input_data, output_data FROM tb_nodes WHERE step = ? AND rank = ? AND data_source = ? ORDER BY "
-    "node_order";
+#define NODE_COLUMNS \
+    "SELECT rowid, node_name, node_type, up_node, precision_index, overflow_level, micro_step_id, matched_node_link, " \
+    "modified, input_data, output_data"
+#define OF_RUN " FROM tb_nodes WHERE step = ? AND rank = ? AND data_source = ?"
+#define SELECT_PART NODE_COLUMNS ", node_order, length(sub_nodes) > 2" OF_RUN
 
 static bool read_config(struct vis_file *file, struct error *err)
 {
@@ -170,22 +173,154 @@ static void read_row(struct vis_tree *out, struct map *callees, enum side side, 
     node->overflow = read_overflow(column_str(row, AT_OVERFLOW));
     node->is_edited = sqlite3_column_int(row, AT_EDITED) != 0;
     node->page = sqlite3_column_int(row, AT_PAGE);
-    VECTOR_PUSH(out->rows,
-                (struct vis_row){node, side == SIDE_TARGET ? read_match(&out->arena, row, node->label) : STR("")});
+    VECTOR_PUSH(
+        out->rows,
+        (struct vis_row){node, .match = side == SIDE_TARGET ? read_match(&out->arena, row, node->label) : STR("")});
+}
+
+static void begin_tree(struct vis_tree *out, struct map *callees)
+{
+    static const struct dump no_values;
+
+    out->tree = tree_create(&out->arena, &no_values);
+    map_init(callees, &out->arena, 0);
 }
 
 bool vis_tree_read(const struct vis_file *file, struct unit_id unit, enum side side, struct vis_tree *out,
                    struct error *err)
 {
-    static const struct dump no_values;
-    struct sql_rows rows = sql_open(file->db[side], select_nodes, "iis", unit.step, unit.rank,
-                                    side == SIDE_TARGET ? STR("NPU") : STR("Bench"));
+    struct sql_rows rows = sql_open(file->db[side], NODE_COLUMNS OF_RUN " ORDER BY node_order", "iis", unit.step,
+                                    unit.rank, vis_source(side));
     struct map callees;
 
-    out->tree = tree_create(&out->arena, &no_values);
-    map_init(&callees, &out->arena, 0);
+    begin_tree(out, &callees);
     while (out->rows.count <= VIS_NODES_MAX && sql_next(&rows))
         read_row(out, &callees, side, rows.row);
     return sql_close(&rows, err) &&
            (out->rows.count <= VIS_NODES_MAX || error_set(err, "a graph has more than %d nodes", VIS_NODES_MAX));
+}
+
+struct part_reader {
+    const struct vis_file *file;
+    struct unit_id unit;
+    struct vis_tree *runs;
+    struct map callees[SIDE_COUNT];
+    size_t linked[SIDE_COUNT]; /* The rows before these have their parents and partners. */
+    struct error *err;
+};
+
+static bool is_read(const struct vis_tree *run, struct str label)
+{
+    const struct node *node = tree_find(run->tree, label);
+
+    return node && node->is_listed;
+}
+
+/* The query takes the label as its last parameter, if it has one. */
+static bool read_rows(struct part_reader *reader, enum side side, const char *sql, struct str label)
+{
+    struct vis_tree *run = &reader->runs[side];
+    struct sql_rows rows = sql_open(reader->file->db[0], sql, label.len ? "iiss" : "iis", reader->unit.step,
+                                    reader->unit.rank, vis_source(side), label);
+
+    while (run->rows.count <= VIS_NODES_MAX && sql_next(&rows)) {
+        if (is_read(run, column_str(rows.row, AT_NAME)))
+            continue;
+        read_row(run, &reader->callees[side], side, rows.row);
+        struct vis_row *row = &run->rows.items[run->rows.count - 1];
+        row->match = side == SIDE_GOLDEN ? read_match(&run->arena, rows.row, row->node->label) : row->match;
+        row->order = (uint32_t)sqlite3_column_int64(rows.row, AT_ORDER);
+        row->has_unread_children = sqlite3_column_int(rows.row, AT_HAS_CHILDREN) != 0;
+    }
+    return sql_close(&rows, reader->err);
+}
+
+static bool read_named(struct part_reader *reader, enum side side, struct str label)
+{
+    return !label.len || is_read(&reader->runs[side], label) ||
+           read_rows(reader, side, SELECT_PART " AND node_name = ?", label);
+}
+
+static bool read_linked(struct part_reader *reader)
+{
+    for (enum side side;
+         (side = reader->linked[SIDE_TARGET] < reader->runs[SIDE_TARGET].rows.count ? SIDE_TARGET : SIDE_GOLDEN),
+         reader->linked[side] < reader->runs[side].rows.count;) {
+        struct vis_row row = reader->runs[side].rows.items[reader->linked[side]++];
+        const struct node *parent = row.node->recorded_parent;
+
+        if ((parent && !read_named(reader, side, parent->label)) ||
+            (reader->file->is_comparison && !read_named(reader, !side, row.match)))
+            return false;
+    }
+    return true;
+}
+
+static int compare_orders(const void *first, const void *second)
+{
+    return COMPARE(((const struct vis_row *)first)->order, ((const struct vis_row *)second)->order);
+}
+
+bool vis_trees_read_part(const struct vis_file *file, struct unit_id unit, enum side side, struct str label,
+                         struct vis_tree out[SIDE_COUNT], struct error *err)
+{
+    struct part_reader reader = {file, unit, out, .err = err};
+    bool ok = true;
+
+    /* A root comes last. */
+    for (enum side each = 0; each < SIDE_COUNT; each++) {
+        begin_tree(&out[each], &reader.callees[each]);
+        ok = ok && ((each == SIDE_GOLDEN && !file->is_comparison) ||
+                    read_rows(&reader, each, SELECT_PART " ORDER BY node_order DESC LIMIT 1", STR("")));
+    }
+    ok = ok && ((side == SIDE_GOLDEN && !file->is_comparison) || read_named(&reader, side, label)) &&
+         read_linked(&reader);
+    for (enum side each = 0; each < SIDE_COUNT; each++) {
+        for (size_t i = 0; ok && i < reader.linked[each]; i++) {
+            struct vis_row *row = &out[each].rows.items[i];
+
+            row->has_unread_children = false;
+            ok = !row->node->label.len || read_rows(&reader, each, SELECT_PART " AND up_node = ?", row->node->label);
+        }
+    }
+    ok = ok && read_linked(&reader);
+    for (enum side each = 0; each < SIDE_COUNT; each++)
+        if (out[each].rows.count)
+            qsort(out[each].rows.items, out[each].rows.count, sizeof *out[each].rows.items, compare_orders);
+    return ok;
+}
+
+static int64_t ask_number(const struct vis_file *file, struct unit_id unit, const char *sql)
+{
+    struct sql_rows rows = sql_open(file->db[0], sql, "iis", unit.step, unit.rank, vis_source(SIDE_TARGET));
+    int64_t number = sql_next(&rows) ? sqlite3_column_int64(rows.row, 0) : 0;
+
+    sql_close(&rows, &(struct error){0});
+    return number;
+}
+
+int64_t vis_node_count(const struct vis_file *file, struct unit_id unit)
+{
+    return ask_number(file, unit, "SELECT max(node_order) + 1" OF_RUN);
+}
+
+bool vis_has_own_matches(const struct vis_file *file, struct unit_id unit)
+{
+    /* The + keeps SQLite from the index of runs, by which it would read every row. */
+    return ask_number(file, unit,
+                      "SELECT 1 FROM tb_nodes WHERE step = ? AND rank = ? AND modified = 1 AND "
+                      "length(matched_node_link) > 2 AND +data_source = ? LIMIT 1");
+}
+
+bool vis_add_first_error(struct buffer *out, const struct vis_file *file, struct unit_id unit, int64_t reach,
+                         struct error *err)
+{
+    static const char sql[] =
+        "SELECT node_name" OF_RUN " AND node_order < ? AND precision_index >= 0.6 AND node_type != 9 "
+        "ORDER BY node_order LIMIT 1";
+    struct sql_rows rows = sql_open(file->db[0], sql, "iisi", unit.step, unit.rank, vis_source(SIDE_TARGET), reach);
+
+    if (sql_next(&rows))
+        buffer_add(out, column_str(rows.row, 0));
+    return sql_close(&rows, err);
 }

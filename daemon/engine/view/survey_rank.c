@@ -1,0 +1,266 @@
+#include "engine/view/survey_rank.h"
+
+#include <stdlib.h>
+
+#include "base/median.h"
+#include "engine/comm/log.h"
+
+/* A row of the heat map: one direction through a numbered layer, through a module with none inside it, or through the
+ * calls that lie between two of those. */
+struct heat_layer {
+    struct str key, name;
+    bool backward;
+    uint32_t worst; /* The call with the weightiest role, and then the largest error. */
+};
+
+struct layering {
+    const struct judged_rank *rank;
+    struct arena arena;
+    VECTOR(struct heat_layer) layers;
+    uint32_t *of_call;
+};
+
+static struct str layer_path(const struct node *node)
+{
+    const struct node *module = node_module(node);
+    const struct callee *callee = module ? module->call->callee : NULL;
+
+    return !callee ? (struct str){0} : callee->layer_path.len ? callee->layer_path : callee->path;
+}
+
+/* The paths of the modules that have layers inside. */
+static void find_containers(struct map *containers, const struct tree *tree)
+{
+    for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
+        struct str path = call_is_module(node->call) ? layer_path(node) : (struct str){0};
+
+        for (bool added = true; added && path.len;) {
+            str_pop_last(&path);
+            map_put(containers, path, &added);
+        }
+    }
+}
+
+/* Only the pass over all ranks names causes. */
+static enum survey_role role_of(struct outcome outcome)
+{
+    if (outcome.status == CALL_CLEAN || outcome.status == CALL_ACCEPTED)
+        return ROLE_CLEAN;
+    return outcome.status == CALL_UNMATCHED ? ROLE_UNPAIRED : ROLE_INHERITS;
+}
+
+static bool is_worse(struct outcome a, struct outcome b)
+{
+    return role_of(a) != role_of(b) ? role_of(a) > role_of(b) : a.error > b.error;
+}
+
+/* A backward module that is written in Python makes forward calls. Takes NULL. */
+static bool goes_backward(const struct node *node)
+{
+    return node && (node->call->phase == PHASE_BACKWARD || node->call->phase == PHASE_GRADIENTS);
+}
+
+static void find_layers(struct layering *layering)
+{
+    const struct judged_rank *rank = layering->rank;
+    const struct tree *tree = rank->tree;
+    struct map containers, by_key;
+    struct buffer key = {0};
+    struct heat_layer before = {0}; /* The latest that is not between others. */
+
+    map_init(&containers, &layering->arena, 0);
+    map_init(&by_key, &layering->arena, 0);
+    find_containers(&containers, tree);
+    layering->of_call = ARENA_ARRAY(&layering->arena, uint32_t, tree->dump->call_count);
+    for (uint32_t i = 0; i < tree->dump->call_count; i++) {
+        struct str path = layer_path(&tree->nodes[i]);
+        bool is_between = !path.len || map_find(&containers, path), added;
+        /* The loss belongs to the forward pass, and the all_reduce of the gradients to the backward one. */
+        bool backward = is_between ? before.backward
+                                   : goes_backward(&tree->nodes[i]) || goes_backward(node_module(&tree->nodes[i]));
+
+        key.len = 0;
+        buffer_add(&key, is_between ? STR("after ") : STR(""));
+        buffer_add_char(&key, backward ? '<' : '>');
+        buffer_add(&key, is_between ? before.key : path);
+        struct map_entry *entry = map_put_copy(&by_key, buffer_str(&key), &added);
+        if (added) {
+            if (is_between)
+                path = arena_printf(&layering->arena, "(%.*s)", STR_ARG(path.len ? path : STR("top level")));
+            entry->number = layering->layers.count;
+            VECTOR_PUSH(layering->layers, (struct heat_layer){entry->key, path, backward, .worst = i});
+        }
+        struct heat_layer *layer = &layering->layers.items[entry->number];
+        if (is_worse(judged_outcome(rank, i), judged_outcome(rank, layer->worst)))
+            layer->worst = i;
+        before = is_between ? before : *layer;
+        layering->of_call[i] = (uint32_t)entry->number;
+    }
+    buffer_free(&key);
+}
+
+static void pack_layers(struct buffer *out, const struct layering *layering)
+{
+    for (size_t i = 0; i < layering->layers.count; i++) {
+        const struct heat_layer *layer = &layering->layers.items[i];
+        struct outcome outcome = judged_outcome(layering->rank, layer->worst);
+        struct str op = layering->rank->tree->dump->calls[layer->worst].label;
+        struct stored_layer stored = {(uint32_t)layer->key.len, (uint32_t)layer->name.len,
+                                      (uint32_t)op.len,         outcome.error,
+                                      role_of(outcome),         layer->backward};
+
+        buffer_add(out, STR_BYTES(stored));
+        buffer_add(out, layer->key);
+        buffer_add(out, layer->name);
+        buffer_add(out, op);
+    }
+}
+
+/* Of a call of the judgement, which may be NO_INDEX, or be made by another rank. */
+static uint32_t position_of(const struct judged_rank *rank, uint32_t call)
+{
+    return call != NO_INDEX && rank->positions ? rank->positions[call] : call;
+}
+
+static void pack_call(struct buffer *out, const struct judged_rank *rank, uint32_t position)
+{
+    const struct trace *trace = rank->judgement->trace;
+    const struct call_pair *pair = judged_pair(rank, position);
+    struct str name = rank->tree->dump->calls[position].label;
+    struct str whole = pair && rank->whole_labels ? rank->whole_labels[pair - trace->calls] : STR("");
+    struct stored_call call = {(uint32_t)name.len, (uint32_t)whole.len, NO_INDEX,
+                               pair ? position_of(rank, pair->forward) : NO_INDEX, 0};
+    size_t start = out->len;
+
+    buffer_add(out, STR_BYTES(call));
+    buffer_add(out, name);
+    buffer_add(out, whole);
+    for (uint32_t i = 0; pair && i < pair->value_count; i++) {
+        const struct value_pair *value = &call_values(trace, pair)[i];
+        uint32_t producer = position_of(rank, flow_producer(&rank->judgement->flow, pair->first_value + i));
+
+        if (value->is_output) {
+            call.maker = call.maker == NO_INDEX ? producer : call.maker;
+        } else if (producer != NO_INDEX) {
+            struct str place = place_text(value->target->place);
+            struct stored_input input = {producer, (uint32_t)place.len};
+
+            buffer_add(out, STR_BYTES(input));
+            buffer_add(out, place);
+            call.input_count++;
+        }
+    }
+    memcpy(out->data + start, &call, sizeof call);
+}
+
+/* A call with no output to measure would be drawn as exact. */
+static float error_of(const struct trace *trace, const struct call_pair *call, float error)
+{
+    for (size_t i = 0; call && error == 0 && i < call->value_count; i++) {
+        if (call_values(trace, call)[i].is_output && call_values(trace, call)[i].gap != GAP_UNKNOWN)
+            return 0;
+    }
+    return error == 0 ? NAN : error;
+}
+
+static void pack_measure(struct buffer *out, const struct layering *layering, uint32_t position)
+{
+    const struct judged_rank *rank = layering->rank;
+    const struct call *call = &rank->tree->dump->calls[position];
+    struct outcome outcome = judged_outcome(rank, position);
+    struct stored_measure measure = {error_of(rank->judgement->trace, judged_pair(rank, position), outcome.error),
+                                     outcome.noise, layering->of_call[position], role_of(outcome), 0};
+
+    measure.marks |= call->comm ? MARK_EXCHANGES : 0;
+    measure.marks |= outcome.status == CALL_RECEIVED ? MARK_RECEIVED : 0;
+    measure.marks |= outcome.status == CALL_CAUSE ? MARK_BLAMED : 0;
+    measure.marks |= call->phase == PHASE_GRADIENTS ? MARK_GRADIENTS : 0;
+    buffer_add(out, STR_BYTES(measure));
+}
+
+static void pack_transfers(struct buffer *out, const struct judged_rank *rank)
+{
+    const struct dump *dump = rank->tree->dump;
+    struct comm_log log = {.rank = MAX(rank->id.rank, 0)};
+
+    for (uint32_t i = 0; rank->world.count > 1 && i < dump->call_count; i++) {
+        size_t first = log.exchanges.count;
+
+        comm_log_add(&log, rank->world, &dump->calls[i]);
+        for (size_t k = first; k < log.exchanges.count; k++) {
+            struct stored_transfer transfer = {log.exchanges.items[k].channel, log.exchanges.items[k].role, i,
+                                               judged_outcome(rank, i).sent};
+
+            buffer_add(out, STR_BYTES(transfer));
+        }
+    }
+    comm_log_fini(&log);
+}
+
+/* The median, as the error of gradients is. A dump without modules has no gradients of parameters. */
+static double gradient_noise(const struct judgement *judgement)
+{
+    const struct trace *trace = judgement->trace;
+    VECTOR(float) floors[2] = {0};
+
+    for (uint32_t i = 0; i < trace->call_count; i++) {
+        enum phase phase = trace->calls[i].target->phase;
+
+        if (trace->calls[i].golden && (phase == PHASE_BACKWARD || phase == PHASE_GRADIENTS))
+            VECTOR_PUSH(floors[phase == PHASE_GRADIENTS], judgement->outcomes[i].noise);
+    }
+    size_t kind = floors[1].count > 0;
+    double noise = floors[kind].count ? median_of(floors[kind].items, floors[kind].count) : NAN;
+    free(floors[0].items);
+    free(floors[1].items);
+    return noise;
+}
+
+static struct step_figures figures_of(const struct judgement *judgement)
+{
+    const struct ends *ends = &judgement->ends;
+    const struct value_pair *result = ends->result;
+    struct step_figures figures = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
+
+    if (result && result->golden) {
+        figures.loss_error = ends_shown_error(ends);
+        figures.loss_noise =
+            judgement->outcomes[judgement->flow.links[value_index(judgement->trace, result)].call].noise;
+    }
+    if (result && result->golden && result->target->form->count == 1) {
+        figures.loss = result->target->max;
+        figures.golden_loss = result->golden->max;
+    }
+    if (ends->gradient_error >= 0) {
+        figures.gradient_error = ends->gradient_error;
+        figures.gradient_noise = gradient_noise(judgement);
+    }
+    if (judgement->parameter_count) {
+        figures.weight_error = judgement->drift.typical;
+        figures.weight_noise = judgement->drift.is_updated ? method.drift_per_update : judgement->census.roundoff;
+    }
+    return figures;
+}
+
+struct packed_rank rank_pack(const struct judged_rank *rank)
+{
+    struct packed_rank packed = {.figures = figures_of(rank->judgement)};
+    struct layering layering = {.rank = rank};
+
+    find_layers(&layering);
+    pack_layers(&packed.blobs[BLOB_LAYERS], &layering);
+    pack_transfers(&packed.blobs[BLOB_TRANSFERS], rank);
+    for (uint32_t i = 0; i < rank->tree->dump->call_count; i++) {
+        pack_call(&packed.blobs[BLOB_OUTLINE], rank, i);
+        pack_measure(&packed.blobs[BLOB_MEASURES], &layering, i);
+    }
+    free(layering.layers.items);
+    arena_free(&layering.arena);
+    return packed;
+}
+
+void packed_rank_fini(struct packed_rank *packed)
+{
+    for (size_t i = 0; i < BLOB_COUNT; i++)
+        buffer_free(&packed->blobs[i]);
+}
