@@ -14,7 +14,7 @@ packages_of() {
     packaging) echo dpkg-dev groff-base systemd zsh ;;
     # Node.js from elsewhere has its own npm, and conflicts with Debian's.
     web) command -v npm >/dev/null || echo nodejs npm ;;
-    browser) echo chromium fonts-liberation ;;
+    browser) echo chromium firefox-esr fonts-liberation ;;
     spreadsheet) echo libreoffice-calc-nogui ;;
     slurm) echo slurmctld slurmd slurm-client slurm-wlm-jwt-plugin munge iproute2 util-linux ;;
     lint) echo clang-format clang-tidy shellcheck mypy ;;

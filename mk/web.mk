@@ -39,8 +39,11 @@ test-browser:
 
 # Node.js 18 does not run TypeScript.
 web-scripts: web-tools
-	@$(WEB_TOOLS)/.bin/esbuild daemon/web/tests/browser.test.ts daemon/web/tests/bench.ts --bundle --packages=external \
+	@$(WEB_TOOLS)/.bin/esbuild daemon/web/tests/*.test.ts daemon/web/tests/bench.ts --bundle --packages=external \
 	    --platform=node --format=esm --sourcemap=inline --log-level=warning --outdir=$(WEB_BUILD)/tools
 
+BROWSER_TESTS ?= $(patsubst daemon/web/tests/%.test.ts,%,$(wildcard daemon/web/tests/*.test.ts))
 check-browser: all web-scripts
-	DRIFT_BUILD=$(abspath $(BUILD)) node --enable-source-maps $(BROWSER_ARGS) $(WEB_BUILD)/tools/browser.test.js
+	status=0; for name in $(BROWSER_TESTS); do \
+	    DRIFT_BUILD=$(abspath $(BUILD)) node --enable-source-maps $(BROWSER_ARGS) $(WEB_BUILD)/tools/$$name.test.js || status=1; \
+	done; exit $$status

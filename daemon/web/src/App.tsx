@@ -7,7 +7,7 @@ import { useStore } from "./core/store";
 import type { Session } from "./core/types";
 import { GraphView } from "./graph/GraphView";
 import { JobForm } from "./jobs/JobForm";
-import { JobList } from "./jobs/JobList";
+import { JobList, listAddress } from "./jobs/JobList";
 import { JobPage } from "./jobs/JobPage";
 import { Histories } from "./perf/Histories";
 import { TableView } from "./table/TableView";
@@ -18,6 +18,7 @@ import { Logo, ThemeSwitch } from "./ui/theme";
 const KEYS = [
   ["/", "Search"],
   ["n  p", "Next and previous hit, page or suspect"],
+  ["c", "Follow the selected call's trail by one call"],
   ["↑  ↓", "Move in the tree"],
   ["←  →", "Close and open a module; move along the error curve"],
   ["?", "This list"],
@@ -62,7 +63,7 @@ function KeyHelp() {
   useKeys({ "?": show });
   return (
     <>
-      <button class="quiet" onClick={show}>
+      <button class="quiet wide" onClick={show}>
         Keys
       </button>
       <dialog ref={dialog} aria-label="Keys" onClick={() => dialog.current?.close()}>
@@ -92,18 +93,18 @@ export function App() {
         </a>
         {session && (
           <nav aria-label="Sections">
-            <a href={href("jobs")} aria-current={section === "jobs" ? "page" : undefined}>
+            <a href={listAddress()} aria-current={section === "jobs" ? "page" : undefined}>
               Jobs
             </a>
             <a href={href("histories")} aria-current={section === "histories" ? "page" : undefined}>
-              Benchmark histories
+              Benchmark<span class="wide"> historie</span>s
             </a>
           </nav>
         )}
         <span class="grow" />
         {session && (
           <>
-            <span class="faint">{session.host}</span>
+            <span class="faint wide">{session.host}</span>
             <KeyHelp />
             <button class="quiet" disabled={status.state !== "live"} onClick={() => void endSession()}>
               Sign out

@@ -3,10 +3,11 @@ import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { delimiter, join, resolve } from "node:path";
-import { type Browser, chromium, type Locator, type Page } from "playwright-core";
+import { test } from "node:test";
+import { type Browser, chromium, firefox, type Locator, type Page } from "playwright-core";
 
 export const EXAMPLES = resolve("examples");
-const PATIENCE_MS = 20_000;
+const PATIENCE_MS = Number(process.env.PATIENCE_MS ?? 20_000);
 
 export class Drift {
   readonly folder = mkdtempSync("/tmp/drift-browser-");
@@ -19,14 +20,24 @@ export class Drift {
     ),
   };
 
-  /** The command's JSON document. Exit status 3 only means findings. */
-  run<T = { id: number; outputs: string[] }>(...args: string[]): T {
+  private spawn(args: string[]) {
     const program = join(process.env.DRIFT_BUILD ?? resolve("build"), "drift");
-    const done = spawnSync(program, ["--private", ...args, "--json"], {
+    return spawnSync(program, ["--private", ...args], {
       cwd: this.folder,
       env: this.env,
       encoding: "utf8",
+      maxBuffer: 2 ** 26,
     });
+  }
+
+  /** What the command prints for a person. */
+  say(...args: string[]): string {
+    return this.spawn(args).stdout;
+  }
+
+  /** The command's JSON document. Exit status 3 only means findings. */
+  run<T = { id: number; outputs: string[]; kept: { survey_path: string } }>(...args: string[]): T {
+    const done = this.spawn([...args, "--json"]);
     assert.ok(
       done.status === 0 || done.status === 3 || /"(FAIL|inconclusive)"/.test(done.stdout),
       done.stdout + done.stderr,
@@ -47,14 +58,33 @@ export class Drift {
   }
 }
 
-/** $CHROMIUM, or the one on the PATH. */
-export function launchBrowser(): Promise<Browser> {
+function findProgram(variable: string, names: string[]): string {
   const candidates = (process.env.PATH ?? "")
     .split(delimiter)
-    .flatMap((folder) => ["chromium", "chromium-browser", "google-chrome"].map((name) => join(folder, name)));
-  const executablePath = process.env.CHROMIUM ?? candidates.find(existsSync);
-  assert.ok(executablePath, "there is no Chromium on the PATH; `mk/packages.sh browser` installs one");
+    .flatMap((folder) => names.map((name) => join(folder, name)));
+  const path = process.env[variable] ?? candidates.find(existsSync);
+  assert.ok(path, `there is no ${names[0]} on the PATH, nor $${variable}; \`mk/packages.sh browser\` installs one`);
+  return path;
+}
+
+export function launchBrowser(): Promise<Browser> {
+  const executablePath = findProgram("CHROMIUM", ["chromium", "chromium-browser", "google-chrome"]);
   return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+}
+
+/** This channel drives an unpatched Firefox, by WebDriver BiDi. */
+export const launchFirefox = () =>
+  firefox.launch({ channel: "moz-firefox", executablePath: findProgram("FIREFOX", ["firefox-esr", "firefox"]) });
+
+/** For one file of tests, which calls `end` after its last. */
+export async function begin(launch = launchBrowser) {
+  const [browser, drift] = [await launch(), new Drift()];
+  const end = () =>
+    test("the daemon and its runners end cleanly", async () => {
+      await browser.close();
+      drift.close();
+    });
+  return { browser, drift, end };
 }
 
 /** Fails on any error in the console but those that `tolerated` fits, and on any request to another origin. */
@@ -97,4 +127,31 @@ export async function downloaded(page: Page, button: string): Promise<string> {
     page.getByRole("button", { name: button }).click(),
   ]);
   return readFileSync(await download.path(), "utf8");
+}
+
+export const REFUSED = /Failed to load resource/;
+export const FAULT = "Tensor.__mul__.0.forward";
+export const example = ["-tp", join(EXAMPLES, "target"), "-gp", join(EXAMPLES, "golden")];
+
+export const region = (page: Page, name: string) => page.getByRole("region", { name, exact: true });
+export const selectedCall = (page: Page) => page.getByRole("status", { name: "Selected call" });
+export const selectedRow = (page: Page) => page.getByRole("treeitem", { selected: true });
+export const row = (page: Page, name: string) => page.getByRole("treeitem").filter({ hasText: name });
+export const details = (page: Page) => page.getByRole("article");
+export const tab = (page: Page, name: string) =>
+  page.getByRole("navigation", { name: "Views" }).getByRole("link", { name }).click();
+
+/** Goes to another address of the dashboard, once the page has signed in. */
+export async function open(page: Page, place: string) {
+  await page.getByRole("button", { name: "Sign out" }).waitFor();
+  await page.goto(`${page.url().split("#")[0]}#/${place}`);
+}
+
+/** The request that a click on the button submits. */
+export async function submitted(page: Page, button: string): Promise<Record<string, unknown>> {
+  const [sent] = await Promise.all([
+    page.waitForRequest((request) => request.method() === "POST" && request.url().endsWith("/jobs")),
+    page.getByRole("button", { name: button }).click(),
+  ]);
+  return (sent.postDataJSON() as { request: Record<string, unknown> }).request;
 }

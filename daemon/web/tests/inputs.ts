@@ -1,6 +1,7 @@
 // Small dumps and benchmark results for the browser tests.
-import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { EXAMPLES } from "./harness";
 
 export const HOSTILE = "Torch.</script><script>alert(1)</script><img src=x onerror=alert(2)>.0.forward";
 
@@ -11,7 +12,7 @@ interface Call {
 }
 
 /** The seed tells tensors apart, which is how diagnose follows them. */
-function tensor(seed: number, scale = 1) {
+export function tensor(seed: number, scale = 1) {
   const statistics = {
     Max: (2 + seed / 7) * scale,
     Min: (-1 - seed / 9) * scale,
@@ -21,13 +22,13 @@ function tensor(seed: number, scale = 1) {
   return { type: "torch.Tensor", dtype: "torch.float32", shape: [32, 32], ...statistics, requires_grad: false };
 }
 
-const forward = (input: object, output: object, kwargs = {}) => ({
+export const forward = (input: object, output: object, kwargs = {}) => ({
   input_args: [input],
   input_kwargs: kwargs,
   output: [output],
 });
 
-function writeRank(folder: string, calls: Call[]) {
+export function writeRank(folder: string, calls: Call[]) {
   const byName = (value: (call: Call) => unknown) => Object.fromEntries(calls.map((call) => [call.name, value(call)]));
   const frames = ["File /home/user/model.py, line 7, in forward, \n y = f(x) # </script><b>"];
   const files = {
@@ -46,7 +47,7 @@ function writeRank(folder: string, calls: Call[]) {
 }
 
 /** Two ranks. On the target's rank 1 a hostile op goes wrong, and an all_reduce spreads it. The head has another name. */
-export function writeTwoRanks(folder: string): string[] {
+export function writeTwoRanks(folder: string, { onDefaultGroup = false } = {}): string[] {
   for (const side of ["target", "golden"]) {
     for (const rank of [0, 1]) {
       const own = side === "target" && rank === 1 ? 2 : 1;
@@ -62,7 +63,7 @@ export function writeTwoRanks(folder: string): string[] {
         {
           name: "Distributed.all_reduce.0.forward",
           parent: block,
-          op: forward(tensor(5 + rank, own), tensor(7, reduced), { group }),
+          op: forward(tensor(5 + rank, own), tensor(7, reduced), onDefaultGroup ? {} : { group }),
         },
         { name: block, parent: null, op: forward(tensor(1 + rank), tensor(7, reduced)) },
         { name: "Torch.abs.0.forward", parent: head, op: forward(tensor(7, reduced), tensor(8, reduced)) },
@@ -83,6 +84,14 @@ export function writeLongRun(folder: string, ranks: number, calls: number): stri
   writeRank(join(folder, "rank0"), chain);
   for (let rank = 1; rank < ranks; rank++) symlinkSync("rank0", join(folder, `rank${rank}`));
   return folder;
+}
+
+/** Gives one run the steps from `first` to `last`. Each is the example's first, with its fault or without. */
+export function addSteps(run: string, first: number, last: number, kind: "target" | "golden" = "golden") {
+  const model = `${run}-${kind}-step`;
+  if (!existsSync(model)) cpSync(join(EXAMPLES, kind, "step0"), model, { recursive: true });
+  mkdirSync(run, { recursive: true });
+  for (let step = first; step <= last; step++) symlinkSync(model, join(run, `step${step}`));
 }
 
 /** An allreduce over sizes from 1 KiB to 64 MiB. `slowdown` applies to the largest. */

@@ -1,13 +1,13 @@
 // The cluster as hosts and a link matrix, with the suspect ranks marked.
 import { useState } from "preact/hooks";
-import { get } from "../core/api";
+import { get, isAbsent } from "../core/api";
 import { brief, capital, count, plural } from "../core/format";
 import { useLoad } from "../core/hooks";
 import { hrefWith, useRoute } from "../core/router";
 import type { Job } from "../core/types";
 import { Legend } from "../ui/chart";
 import { Card } from "../ui/controls";
-import { Unready } from "../ui/states";
+import { Empty, Unready } from "../ui/states";
 import { Badge, OpName } from "../ui/text";
 import { type Cluster, type Host, type Matrix, placeText } from "./types";
 
@@ -98,15 +98,24 @@ function Hosts({ cluster, suspects, current }: { cluster: Cluster; suspects: Set
   );
 }
 
-function headline({ diagnosis, placement, error }: Job, cluster: Cluster) {
+function headline({ diagnosis, placement, error }: Job, cluster?: Cluster) {
   if (error) return "The diagnosis failed, so it says nothing about the hardware";
   if (diagnosis?.verdict === "diverged") return capital(placement?.conclusion ?? "") || "The runs diverge";
   if (diagnosis?.verdict !== "match") return "The diagnosis is inconclusive, so it says nothing about the hardware";
+  if (!cluster) return "No rank that was compared is suspected";
   if (diagnosis.ranks >= cluster.ranks) return "No rank is suspected";
   return `The diagnosis covers only ${count(diagnosis.ranks)} of the ${plural(cluster.ranks, "rank")}`;
 }
 
-function Conclusion({ diagnosed, cluster }: { diagnosed: Job; cluster: Cluster }) {
+function Conclusion({ diagnosed, cluster }: { diagnosed?: Job; cluster?: Cluster }) {
+  if (!diagnosed) {
+    return (
+      <section class="card headline open" aria-label="Conclusion">
+        <h2>No conclusion yet</h2>
+        <p>Only a diagnosis suspects or clears a rank, and this job has none so far.</p>
+      </section>
+    );
+  }
   const { placement } = diagnosed;
   const suspects = new Set(placement?.first_ranks);
   const link = placement?.collective;
@@ -131,11 +140,27 @@ function Conclusion({ diagnosed, cluster }: { diagnosed: Job; cluster: Cluster }
   );
 }
 
-/** Only `diagnosed`, a diagnose job that has ended, marks suspects. Another job's first finding may be rounding. */
-export function ClusterView({ file, diagnosed }: { file: string; diagnosed?: Job }) {
+interface Props {
+  /** The copy that the job kept, since the user's file may have changed. */
+  file?: string;
+  /** Only a diagnosis marks suspects. Another job's first finding may be rounding. */
+  diagnosed?: Job;
+  expected: boolean;
+}
+
+export function ClusterView({ file, diagnosed, expected }: Props) {
   const wanted = useRoute().query.host;
-  const load = useLoad((signal) => get<Cluster>("cluster", { file }, signal), file);
+  const load = useLoad(file ? (signal) => get<Cluster>("cluster", { file }, signal) : null, file);
   const cluster = load.data;
+  const conclusion = expected && <Conclusion diagnosed={diagnosed} cluster={cluster} />;
+  if (!file || isAbsent(load.error)) {
+    return (
+      <div class="page">
+        {conclusion}
+        <Empty title="No copy of this job's cluster is kept" />
+      </div>
+    );
+  }
   if (!cluster) return <Unready load={load} what="the cluster" />;
 
   const suspects = new Set(diagnosed?.placement?.first_ranks);
@@ -145,7 +170,7 @@ export function ClusterView({ file, diagnosed }: { file: string; diagnosed?: Job
   const matrix = cluster.matrices[host.matrix ?? -1];
   return (
     <div class="page">
-      {diagnosed && <Conclusion diagnosed={diagnosed} cluster={cluster} />}
+      {conclusion}
       <div class="side-by-side">
         <Card
           title={`${plural(cluster.machines, "host")}, ${plural(cluster.ranks, "rank")}`}

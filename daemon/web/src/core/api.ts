@@ -12,9 +12,12 @@ export class ApiError extends Error {
   }
 }
 
+export const isAbsent = (error: unknown) => error instanceof ApiError && error.status === 404;
+
 const TOKEN_KEY = "drift.token";
 let onSignedOut = () => {};
 let gate = Promise.resolve();
+let openGate: (() => void) | undefined;
 
 export const token = () => localStorage.getItem(TOKEN_KEY);
 
@@ -27,9 +30,14 @@ export function whenSignedOut(handler: () => void) {
   onSignedOut = handler;
 }
 
-/** No request carries the token until this settles. */
-export function holdRequests(until: Promise<void>) {
-  gate = until;
+/** No request carries the token until `releaseRequests`. */
+export function holdRequests() {
+  if (!openGate) gate = new Promise((resolve) => (openGate = resolve));
+}
+
+export function releaseRequests() {
+  openGate?.();
+  openGate = undefined;
 }
 
 export function queryString(parameters: Parameters): string {

@@ -10,15 +10,17 @@ export function brief(number: number, digits = 3): string {
   return String(size >= 10 ** digits ? Math.round(number) : Number(number.toPrecision(digits)));
 }
 
-/** A relative error: in percent down to 0.01%, then as a plain ratio. */
+/** A relative error, as base/percent.c spells it for the CLI. */
 export function relative(error: number | null | undefined): string {
   if (error === null || error === undefined) return "–";
-  return error >= 1e-4 ? `${brief(error * 100, 2)}%` : error === 0 ? "0" : brief(error, 2);
+  if (error >= 0.0995) return `${(error * 100).toFixed(0)}%`;
+  if (error >= 1e-4 || error === 0) return `${Number((error * 100).toPrecision(2))}%`;
+  return error.toExponential(1).replace(/e-(\d)$/, "e-0$1");
 }
 
-/** A cell of a result with its number shortened. Integers and anything else stay as they are. */
+/** A cell of a result with its number shortened. Integers and anything else stay as they are, as a checksum like 235e7152 does. */
 export function shortCell(text: string, digits = 5): string {
-  const match = /^(-?\d+(?:\.\d+(?:e[-+]?\d+)?|e[-+]?\d+))(%?)$/i.exec(text.trim());
+  const match = /^(-?\d+(?:\.\d+(?:e[-+]\d+)?|e[-+]\d+))(%?)$/i.exec(text.trim());
   return match ? brief(Number(match[1]), match[2] ? 3 : digits) + match[2] : text;
 }
 
@@ -53,6 +55,11 @@ export const signed = (ratio: number) => `${ratio < 0 ? "−" : "+"}${(Math.abs(
 /** Empty where neither is known. */
 export const whereOf = ({ step, rank }: { step: number | null; rank: number | null }) =>
   [step !== null && `step ${step}`, rank !== null && `rank ${rank}`].filter(Boolean).join(", ");
+
+export const hex = (bytes: ArrayBuffer | Uint8Array) =>
+  [...new Uint8Array(bytes)].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+
+export const randomHex = () => hex(crypto.getRandomValues(new Uint8Array(16)));
 
 export const baseName = (path: string) => path.slice(path.lastIndexOf("/") + 1);
 

@@ -38,17 +38,33 @@ export function useLoad<T>(load: ((signal: AbortSignal) => Promise<T>) | null, k
   return { data: state.data, error: loading ? undefined : state.error, loading, reload };
 }
 
-/** A button's work, with whether it is under way and why it failed. */
-export function useAction() {
+/** A button's work, with whether it is under way and why it failed. With `once`, it is not begun again meanwhile. */
+export function useAction({ once = false } = {}) {
   const [state, setState] = useState<{ busy: boolean; error?: Error }>({ busy: false });
+  const working = useRef(false);
+  const end = (error?: Error) => {
+    working.current = false;
+    setState({ busy: false, error });
+  };
   const run = (work: () => Promise<unknown>) => {
+    if (once && working.current) return;
+    working.current = true;
     setState({ busy: true });
-    work().then(
-      () => setState({ busy: false }),
-      (error: Error) => setState({ busy: false, error }),
-    );
+    work().then(() => end(), end);
   };
   return { ...state, run };
+}
+
+/** Follows the value, but changes at most once in so many milliseconds. */
+export function useThrottled<T>(value: T, milliseconds: number): T {
+  const [shown, setShown] = useState(value);
+  const latest = useRef(value);
+  latest.current = value;
+  useEffect(() => {
+    const timer = shown === value ? undefined : setTimeout(() => setShown(latest.current), milliseconds);
+    return () => clearTimeout(timer);
+  }, [shown, shown === value]);
+  return shown;
 }
 
 export function useWidth() {

@@ -6,7 +6,8 @@ import type { Job, JobEvent, JobRequest, Options } from "./types";
 
 const PAGE = 200;
 
-export const jobs = new Store({ byId: new Map<number, Job>(), listed: false, more: false, uid: -1 });
+/** Lists have given every job from `newest` down to `oldest`, which is 0 if there are no older ones. */
+export const jobs = new Store({ byId: new Map<number, Job>(), listed: false, newest: 0, oldest: 0, uid: -1 });
 /** A job from a list lacks its units, its messages and its large results. */
 const whole = new Set<number>();
 
@@ -19,7 +20,7 @@ export const newestFirst = (byId: Map<number, Job>) => [...byId.values()].filter
 const announce = (changes = {}) => jobs.set({ ...jobs.value, ...changes });
 
 /** An answer can arrive after an event that is newer. */
-function remember(job: Job): Job {
+export function remember(job: Job): Job {
   const known = jobs.value.byId.get(job.id);
   if (known && whole.has(job.id) && (hasEnded(known) || !hasEnded(job))) return known;
   jobs.value.byId.set(job.id, job);
@@ -39,21 +40,47 @@ export function applyEvent({ job_id, job, progress, messages }: JobEvent) {
     jobs.value.byId.set(job_id, { ...known, ...progress, units });
   } else if (known && messages) {
     const kept = messages.messages.filter((message) => message.level !== "log");
-    jobs.value.byId.set(job_id, { ...known, messages: [...known.messages, ...kept] });
+    const said = messages.messages.findLast((message) => message.level === "log")?.text ?? known.said;
+    jobs.value.byId.set(job_id, { ...known, said, messages: [...known.messages, ...kept] });
   }
   announce();
 }
 
-export async function refreshJobs(before?: number) {
-  const list = await get<{ jobs: Job[]; more: boolean }>("jobs", { limit: PAGE, before_id: before, only_mine: true });
-  for (const job of list.jobs) {
+async function list(before?: number) {
+  const page = await get<{ jobs: Job[]; more: boolean }>("jobs", { limit: PAGE, before_id: before, only_mine: true });
+  for (const job of page.jobs) {
     const known = jobs.value.byId.get(job.id);
     if (known && (hasEnded(known) || !hasEnded(job))) continue;
     whole.delete(job.id);
     jobs.value.byId.set(job.id, job);
   }
-  announce({ listed: true, more: list.more });
+  return { newest: page.jobs[0]?.id ?? 0, oldest: page.more ? (page.jobs.at(-1)?.id ?? 0) : 0 };
 }
+
+export async function refreshJobs() {
+  const { newest, oldest } = await list();
+  const joins = jobs.value.listed && oldest <= jobs.value.newest;
+  announce({ listed: true, newest, oldest: joins ? Math.min(oldest, jobs.value.oldest) : oldest });
+}
+
+export async function listOlderJobs() {
+  const from = jobs.value.oldest;
+  const { oldest } = await list(from);
+  announce(jobs.value.oldest === from ? { oldest } : {});
+}
+
+export const untilEnded = (id: number, signal: AbortSignal) =>
+  new Promise<Job>((resolve) => {
+    const look = () => {
+      const job = jobs.value.byId.get(id);
+      if (!job || !hasEnded(job)) return;
+      stop();
+      resolve(job);
+    };
+    const stop = jobs.subscribe(look);
+    signal.addEventListener("abort", stop);
+    look();
+  });
 
 /** The whole job, kept up to date. */
 export function useJob(id: number | undefined): { job?: Job; error?: Error } {
@@ -64,5 +91,6 @@ export function useJob(id: number | undefined): { job?: Job; error?: Error } {
   return { job, error };
 }
 
-export const submitJob = (request: JobRequest, key?: string) => post<Job>("jobs", { request, key }).then(remember);
+/** A key that is sent again gives the job that it first made. */
+export const submitJob = (request: JobRequest, key: string) => post<Job>("jobs", { request, key }).then(remember);
 export const cancelJob = (id: number) => post<Job>(`jobs/${id}/cancel`).then(remember);

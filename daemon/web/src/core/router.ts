@@ -20,7 +20,8 @@ export const useRoute = () => useStore(route);
 export const href = (path: string, query: Parameters = {}) => `#/${path}${queryString(query)}`;
 
 export function go(address: string, { replace = false } = {}) {
-  if (address !== location.hash) history[replace ? "replaceState" : "pushState"](null, "", address);
+  if (address !== location.hash && replace) history.replaceState(history.state, "", address);
+  else if (address !== location.hash) history.pushState(null, "", address);
   route.set(read());
 }
 

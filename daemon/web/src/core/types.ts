@@ -16,6 +16,7 @@ export interface Unit {
 export interface Message {
   level: "log" | "warning" | "error";
   text: string;
+  about_running?: boolean;
 }
 
 export interface Environment {
@@ -32,6 +33,25 @@ export interface Summary {
   golden_only: number;
   findings: { step: number | null; rank: number | null; verdict: Verdict; name: string; reason: string }[];
   remarks: string[];
+}
+
+/** Any of them may be empty. */
+export interface Kept {
+  runs: string;
+  cluster_path: string;
+  survey_path: string;
+}
+
+export type Standing = "good" | "warning" | "error";
+
+/** The sentences that the CLI prints. The page writes none of its own about a result. */
+export interface Words {
+  standing?: Standing;
+  tally?: string;
+  meaning?: string;
+  layouts?: string;
+  extent?: string;
+  reach?: string;
 }
 
 export interface Job {
@@ -51,6 +71,10 @@ export interface Job {
   error: string;
   outputs: string[];
   summary: Summary | null;
+  kept: Kept | null;
+  words: Words;
+  /** The last line that it logged while the page was open. */
+  said?: string;
   slurm?: { reason: string } | null;
   diagnosis?: import("../verdict/types").Diagnosis | null;
   perf?: import("../perf/types").PerfResult | null;
@@ -60,7 +84,7 @@ export interface Job {
 export interface JobEvent {
   job_id: number;
   job?: Job;
-  progress?: { progress: number; stage: string; units: Unit[] };
+  progress?: { progress: number; stage: string; units: Unit[]; kept: Kept | null };
   messages?: { messages: Message[] };
 }
 
@@ -68,6 +92,7 @@ export interface Session {
   uid: number;
   host: string;
   working_dir: string;
+  home_dir: string;
   expires_ms: number;
 }
 

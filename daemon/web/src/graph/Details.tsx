@@ -6,10 +6,11 @@ import { hrefWith } from "../core/router";
 import type { Side } from "../core/types";
 import { ErrorAndNoise, RoleBadge } from "../ui/role";
 import { Badge, Copy, type Frame, OpName, SourceLine } from "../ui/text";
+import { TrailPath } from "../verdict/Trail";
 import type { SurveyOpDetails, Suspect } from "../verdict/types";
 import { Matching } from "./Matching";
 import { MatchBadges } from "./Tree";
-import { type Graph, keyOf, type NodeDetails, type NodeSide, refOf } from "./types";
+import { type Call, type Graph, keyOf, type NodeDetails, type NodeSide, refOf } from "./types";
 import { Values } from "./Values";
 
 const PEER_STATES: Record<string, string | undefined> = { "0": "pass", "0.5": "warning", "1": "error", Nan: "" };
@@ -33,7 +34,12 @@ function Peers({ record, side }: { record: NodeSide; side: Side }) {
     <Section title={COMMUNICATION[record.communication] ?? "The same collective on"}>
       <div class="chips">
         {record.peers.map(({ rank, name, state }) => (
-          <a key={rank} class="chip" title={name} href={hrefWith({ rank, micro: null, ...refOf({ name, side }) })}>
+          <a
+            key={rank}
+            class="chip"
+            title={name}
+            href={hrefWith({ rank, micro: null, call: null, ...refOf({ name, side }) })}
+          >
             rank {rank} <span class="faint">{PEER_STATES[state] ?? state}</span>
           </a>
         ))}
@@ -68,10 +74,13 @@ interface Props {
 }
 
 export function Details({ graph, details, suspect, onEdit }: Props) {
-  const { survey, step, rank } = graph.scope;
-  const parameters = { file: survey, step, rank, op: details.name };
+  const { call } = details;
+  const parameters = { file: graph.scope.survey, step: call?.step, rank: call?.rank, op: call?.name };
   const loadOp = (signal: AbortSignal) => get<SurveyOpDetails>("survey/op", parameters, signal);
-  const op = useLoad(survey && details.role ? loadOp : null, parameters).data;
+  const loaded = useLoad(call && !graph.quick ? loadOp : null, parameters).data;
+  const op = loaded?.name === call?.name ? loaded : undefined;
+  const linkTo = ({ step, rank, name }: Call) =>
+    hrefWith({ step, rank, call: name, node: null, side: null, micro: null });
   const own = details.target ?? details.golden!;
   const frame = own.stack.find(isOwnCode) ?? own.stack[0];
   const sides = (["target", "golden"] as const).flatMap((side) =>
@@ -93,7 +102,7 @@ export function Details({ graph, details, suspect, onEdit }: Props) {
         <Copy text={details.name} />
       </header>
       <p class="badges">
-        {details.below.causes > 0 && details.role !== "cause" ? (
+        {!graph.quick && details.below.causes > 0 && details.role !== "cause" ? (
           <Badge tone="error">{plural(details.below.causes, "cause")} inside</Badge>
         ) : (
           details.role && <RoleBadge role={details.role} />
@@ -108,6 +117,7 @@ export function Details({ graph, details, suspect, onEdit }: Props) {
       </p>
       {suspect && <p class="reason">{sentence(suspect.reason)}</p>}
       {frame && <SourceLine frame={frame} />}
+      {op && call && <TrailPath key={op.name} trail={op.trail} from={call} linkTo={linkTo} />}
       {details.unmatched && matching}
       {own.peers.length > 0 && <Peers record={own} side={details.side} />}
       <Section title={details.match === null ? "Values" : "Values, largest difference first"}>
@@ -115,7 +125,7 @@ export function Details({ graph, details, suspect, onEdit }: Props) {
           key={keyOf(details)}
           details={details}
           graph={graph}
-          producers={op?.name === details.name ? op.producers : []}
+          producers={op?.producers.map((each) => ({ ...each, link: linkTo({ ...call!, name: each.name }) })) ?? []}
         />
       </Section>
       {sides.map(

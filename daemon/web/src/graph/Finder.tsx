@@ -29,7 +29,7 @@ export function Finder({ graph, overview, selected }: { graph: Graph; overview: 
   const filter = filters.find(([name]) => name === wanted)?.[0] ?? "all";
   const parameters = { ...graph.scope, micro_step: graph.microStep, q, filter, limit: 1 };
   const identity = JSON.stringify([parameters, graph.edition]);
-  const hits = useLoad((signal) => get<Hits>("graph/search", parameters, signal), identity).data;
+  const hits = useLoad(graph.quick ? null : (signal) => get<Hits>("graph/search", parameters, signal), identity).data;
   const [place, setPlace] = useState<{ identity: string; key: string; index: number }>();
   const { error, run } = useAction();
   const input = useRef<HTMLInputElement>(null);

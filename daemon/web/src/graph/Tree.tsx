@@ -6,6 +6,8 @@ import { Badge, OpName } from "../ui/text";
 import { type Levels, type Row, useLevels } from "./levels";
 import { type Graph, type GraphNode, keyOf, type NodeDetails, type NodeRef, toneOf } from "./types";
 
+const SCROLL_MARGIN = 80;
+
 type NodeRow = Extract<Row, { kind: "node" }>;
 
 export function MatchBadges({ node }: { node: GraphNode }) {
@@ -19,9 +21,9 @@ export function MatchBadges({ node }: { node: GraphNode }) {
   );
 }
 
-function Marks({ row: { node, open }, colours }: { row: NodeRow; colours: Graph["colours"] }) {
-  const { causes, errors, unmatched } = node.below;
-  const byCause = colours === "cause";
+function Marks({ row: { node, open }, graph }: { row: NodeRow; graph: Graph }) {
+  const { causes = 0, errors = 0, unmatched = 0 } = graph.quick ? {} : node.below;
+  const byCause = graph.colours === "cause";
   return (
     <span class="marks">
       <MatchBadges node={node} />
@@ -75,7 +77,7 @@ function TreeRow({ row, graph, levels, selected }: { row: Row; graph: Graph; lev
           </span>
         )}
       </span>
-      <Marks row={row} colours={graph.colours} />
+      <Marks row={row} graph={graph} />
     </div>
   );
 }
@@ -84,7 +86,7 @@ function TreeRow({ row, graph, levels, selected }: { row: Row; graph: Graph; lev
 function KeptRow(props: Parameters<typeof TreeRow>[0]) {
   const { row, graph, levels, selected } = props;
   const shown = row.kind === "node" ? [row.node, row.open] : [row.count, row.level];
-  return useMemo(() => <TreeRow {...props} />, [...shown, levels, selected, graph.colours]);
+  return useMemo(() => <TreeRow {...props} />, [...shown, levels, selected, graph.colours, graph.quick]);
 }
 
 /** Returns false for a key that is not the tree's. */
@@ -118,7 +120,10 @@ export function Tree({ graph, selected, details }: { graph: Graph; selected?: No
     const [inner, outer] = [row?.getBoundingClientRect(), list.current?.getBoundingClientRect()];
     if (!row || !inner || !outer) return;
     const far = inner.top > outer.bottom + inner.height || inner.bottom < outer.top - inner.height;
-    row.scrollIntoView({ block: far ? "center" : "nearest" });
+    // Not scrollIntoView, which on a narrow screen would move the whole page too.
+    const margin = Math.min(SCROLL_MARGIN, outer.height / 4);
+    const [above, below] = [inner.top - outer.top - margin, inner.bottom - outer.bottom + margin];
+    list.current!.scrollTop += far ? (above + below) / 2 : above < 0 ? above : Math.max(below, 0);
   }, [selectedKey, at >= 0, levels]);
 
   if (levels.error) {

@@ -17,6 +17,8 @@ const TENSOR_METRICS = [
 ];
 const SHOWN_AT_FIRST = 20;
 
+type Producer = SurveyOp & { input: string; link: string };
+
 const isTensor = (fields: Fields | null) => fields?.Max !== undefined && fields.value === undefined;
 
 /** Relative to the golden value; Infinity where the two are not both numbers, or the golden one is 0. */
@@ -137,7 +139,7 @@ function Value({
   pair: ValuePair;
   details: NodeDetails;
   graph: Graph;
-  producer?: SurveyOp;
+  producer?: Producer;
 }) {
   const { target, golden } = pair;
 
@@ -173,9 +175,9 @@ function Value({
       {producer && (
         <p class="remark">
           made by{" "}
-          <button class="link" onClick={() => graph.select({ name: producer.name, side: "target" })}>
+          <a href={producer.link}>
             <OpName name={producer.name} />
-          </button>
+          </a>
         </p>
       )}
     </li>
@@ -187,15 +189,7 @@ function shortName({ name, golden_name }: ValuePair, details: NodeDetails): stri
   return whole.startsWith(`${owner}.`) ? whole.slice(owner.length + 1) : whole;
 }
 
-export function Values({
-  details,
-  graph,
-  producers,
-}: {
-  details: NodeDetails;
-  graph: Graph;
-  producers: (SurveyOp & { input: string })[];
-}) {
+export function Values({ details, graph, producers }: { details: NodeDetails; graph: Graph; producers: Producer[] }) {
   const [all, setAll] = useState(false);
   const values = [...details.values].sort(differencesFirst);
   if (!values.length) return <p class="faint">The dump records no values for this node.</p>;

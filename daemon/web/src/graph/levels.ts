@@ -17,10 +17,14 @@ export class Levels {
   error?: Error;
   private readonly loaded = new Map<string, Level>();
   private readonly pending = new Set<string>();
+  /** The turn of the request that placed each level's window. */
+  private readonly placed = new Map<string, number>();
+  private turns = 0;
+  private isStale = false;
 
   /** `open` outlives the levels, so that another rank shows the same modules opened. */
   constructor(
-    private readonly scope: Parameters,
+    private scope: Parameters,
     private readonly open: Set<string>,
   ) {}
 
@@ -79,21 +83,37 @@ export class Levels {
     }));
   }
 
+  /** Reads what is loaded again, and shows the old rows meanwhile. */
+  refresh(scope: Parameters) {
+    this.scope = scope;
+    this.isStale = false;
+    for (const [key, { parent, offset, nodes }] of this.loaded)
+      void this.load(key, parent, { offset, limit: Math.min(Math.max(nodes.length, WINDOW), 10_000) });
+  }
+
   private async load(key: string, parent: NodeRef | undefined, window: Parameters, join = (level: Level) => level) {
     const placesWindow = Object.keys(window).length > 0;
+    const { scope } = this;
+    const turn = ++this.turns;
     this.pending.add(key);
     try {
       const level = await get<Level>("graph/children", {
-        ...this.scope,
+        ...scope,
         ...(parent && refOf(parent)),
         limit: WINDOW,
         ...window,
       });
-      if (placesWindow || !this.loaded.has(key)) this.loaded.set(key, join(level));
+      // The whole graph and its parts have different readers, so answers can pass each other.
+      if (placesWindow ? turn > (this.placed.get(key) ?? 0) : !this.loaded.has(key)) {
+        this.loaded.set(key, join(level));
+        this.placed.set(key, placesWindow ? turn : 0);
+        this.isStale ||= scope !== this.scope;
+      }
     } catch (error) {
       this.error = error as Error;
     }
     this.pending.delete(key);
+    if (this.isStale && !this.pending.size) this.refresh(this.scope);
     // The levels on a path come one after another, and are drawn together.
     if (!this.pending.size) this.announce();
   }
@@ -106,8 +126,9 @@ export class Levels {
 export function useLevels(graph: Graph): { levels: Levels; rows: Row[] } {
   const open = useMemo(() => new Set<string>(), [graph.scope.file]);
   const scope = { ...graph.scope, micro_step: graph.microStep };
-  const identity = JSON.stringify([scope, graph.edition, useStore(reconnections)]);
-  const levels = useMemo(() => new Levels(scope, open), [identity]);
+  const identity = JSON.stringify([scope, useStore(reconnections)]);
+  const levels = useMemo(() => new Levels({ ...scope, quick: graph.quick }, open), [identity]);
+  useLayoutEffect(() => levels.refresh({ ...scope, quick: graph.quick }), [graph.edition, graph.quick]);
   const version = useStore(levels.changed);
   const rows = useMemo(() => levels.rows(), [levels, version]);
   useLayoutEffect(() => levels.fill(rows), [levels, rows]);

@@ -1,5 +1,5 @@
 import type { Parameters } from "../core/api";
-import type { Role, Side, Steps, Verdict } from "../core/types";
+import type { Role, Side, Steps, UnitId, Verdict } from "../core/types";
 import type { Frame } from "../ui/text";
 
 export interface GraphOverview {
@@ -8,6 +8,9 @@ export interface GraphOverview {
   overflow_check: boolean;
   micro_steps: number;
   steps: Steps;
+  /** In the first step and rank. */
+  first_nodes: number;
+  matched_by_hand: boolean;
 }
 
 export interface NodeRef {
@@ -62,7 +65,13 @@ export interface NodeSide {
   peers: { rank: number; name: string; state: string }[];
 }
 
+/** A call as its own rank and the verdict name it, which a merged graph does not. */
+export interface Call extends UnitId {
+  name: string;
+}
+
 export interface NodeDetails extends GraphNode {
+  call: Call | null;
   path: GraphNode[];
   values: ValuePair[];
   value_count: number;
@@ -85,6 +94,8 @@ export interface Graph {
   microStep?: number;
   /** Changes when the file has been edited. */
   edition: number;
+  /** Until a large graph is loaded, only parts of it are read, and nothing can be counted. */
+  quick: boolean;
   colours: "cause" | "msprobe";
   select: (node: NodeRef, options?: { replace?: boolean }) => void;
 }

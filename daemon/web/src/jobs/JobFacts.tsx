@@ -3,7 +3,7 @@ import { count, moment } from "../core/format";
 import { hasEnded, optionsOf } from "../core/jobs";
 import type { Job } from "../core/types";
 import { Card } from "../ui/controls";
-import { Problem } from "../ui/states";
+import { Messages, Problem } from "../ui/states";
 import { Badge, Breakable, OpName } from "../ui/text";
 import { ProgressBar, RankCells, Timing } from "./progress";
 import { Tally } from "./summary";
@@ -46,12 +46,7 @@ export function JobFacts({ job }: { job: Job }) {
       )}
       {job.messages.length > 0 && (
         <Card title="Warnings and errors">
-          {job.messages.map(({ level, text }, index) => (
-            <p key={index} class="message">
-              <Badge tone={level === "error" ? "error" : "warning"}>{level}</Badge> {text}
-            </p>
-          ))}
-          {job.messages_dropped > 0 && <p class="faint">And {count(job.messages_dropped)} more.</p>}
+          <Messages job={job} />
         </Card>
       )}
       {(findings.length > 0 || remarks.length > 0 || job.summary?.counted) && (

@@ -1,86 +1,124 @@
 import { useState } from "preact/hooks";
+import { sentence } from "../core/format";
 import { useAction, useTitle } from "../core/hooks";
-import { isOwn, optionsOf, submitJob, useJob } from "../core/jobs";
+import { isOwn, submitJob, useJob } from "../core/jobs";
 import { change, go, href, numberIn, useRoute } from "../core/router";
-import type { Job, Options, Session } from "../core/types";
+import type { Job, Session } from "../core/types";
 import { Segments } from "../ui/controls";
 import { Problem, Waiting } from "../ui/states";
-import { type InForm, isInForm, type Kind, type Option, useFormKinds } from "./kinds";
+import { type Draft, fileOf, offered, requestOf, useDraft, valueIn, valuesOf } from "./draft";
+import { type FormKind, type Option, useFormKinds } from "./kinds";
 
 interface InputProps {
-  option: InForm<Option>;
-  value: unknown;
-  set: (value: unknown) => void;
+  option: Option;
+  draft: Draft;
+  set: (name: string, value: string | boolean) => void;
 }
 
-function Text({ option, value, set }: InputProps) {
+function Caption({ option }: { option: Option }) {
+  return (
+    <span>
+      {option.form?.label ?? sentence(option.help!)} <code class="faint">{option.short_name ?? option.name}</code>
+    </span>
+  );
+}
+
+function Field({ option, draft, set }: InputProps) {
+  const shared = {
+    name: option.field,
+    required: option.form?.required && !draft.values[option.unless ?? ""],
+    value: String(valueIn(draft, option)),
+    onInput: (event: Event) => set(option.name, (event.currentTarget as HTMLInputElement).value),
+  };
+  const hint =
+    option.form?.hint ??
+    (option.one_per_run ? "The target's, a space, and the golden run's" : option.list ? "One on each line" : undefined);
   return (
     <label class="field">
-      <span>
-        {option.form.label} <code class="faint">{option.short_name ?? option.name}</code>
-      </span>
-      <input
-        name={option.field}
-        required={option.form.required}
-        spellcheck={false}
-        placeholder={option.form.hint ?? undefined}
-        value={(value as string | undefined) ?? ""}
-        onInput={(event) => set(event.currentTarget.value)}
-      />
+      <Caption option={option} />
+      {option.type === "choice" ? (
+        <select {...shared}>
+          {["", ...option.choices].map((choice) => (
+            <option key={choice} value={choice}>
+              {choice || "Not given"}
+            </option>
+          ))}
+        </select>
+      ) : option.list && !option.one_per_run ? (
+        <textarea {...shared} rows={2} spellcheck={false} placeholder={hint} />
+      ) : (
+        <input {...shared} spellcheck={false} autocapitalize="off" placeholder={hint} />
+      )}
     </label>
   );
 }
 
-function Switch({ option, value, set }: InputProps) {
-  const isMapping = option.type === "mapping";
+function Switch({ option, draft, set }: InputProps) {
+  const isOn = Boolean(valueIn(draft, option));
   return (
     <div class="switch">
       <label class="check">
-        <input
-          type="checkbox"
-          name={option.field}
-          checked={Boolean(value)}
-          onChange={() => set(value ? undefined : isMapping ? { file: "" } : true)}
-        />
-        {option.form.label} <code class="faint">{option.short_name ?? option.name}</code>
+        <input type="checkbox" name={option.field} checked={isOn} onChange={() => set(option.name, !isOn)} />
+        <Caption option={option} />
       </label>
-      {isMapping && Boolean(value) && (
+      {option.type === "mapping" && isOn && (
         <input
-          aria-label={`${option.form.label} file`}
+          aria-label={`File for ${option.name}`}
           placeholder="A YAML file"
           spellcheck={false}
-          value={(value as { file: string }).file}
-          onInput={(event) => set({ file: event.currentTarget.value })}
+          value={String(draft.values[fileOf(option)] ?? "")}
+          onInput={(event) => set(fileOf(option), event.currentTarget.value)}
         />
       )}
     </div>
   );
 }
 
-function Form({ session, kinds, from }: { session: Session; kinds: InForm<Kind>[]; from?: Job }) {
+function Inputs({ options, ...shared }: { options: Option[] } & Omit<InputProps, "option">) {
+  return options.map((option) => {
+    const Input = option.type === "switch" || option.type === "mapping" ? Switch : Field;
+    return <Input key={option.name} option={option} {...shared} />;
+  });
+}
+
+/** The options that have no label, by the message that holds their fields. */
+const GROUPS: Record<string, string | undefined> = { layouts: "Parallel layouts", execution: "Where it runs" };
+const groupOf = ({ form, field }: Option) => (form ? "" : (GROUPS[field.split(".")[0]!] ?? "More options"));
+
+/** One that holds a value starts open, and names what it holds when it is closed: nothing is sent unseen. */
+function Group({ title, ...shared }: { title: string; options: Option[] } & Omit<InputProps, "option">) {
+  const given = shared.options.filter((option) => valueIn(shared.draft, option));
+  const [open, setOpen] = useState(given.length > 0);
+  return (
+    <details open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>
+      <summary>
+        {title} <code class="faint">{given.map(({ name, short_name }) => short_name ?? name).join(" ")}</code>
+      </summary>
+      <div class="form">
+        <Inputs {...shared} />
+      </div>
+    </details>
+  );
+}
+
+function Form({ session, kinds, from }: { session: Session; kinds: FormKind[]; from?: Job }) {
   const wanted = useRoute().query.kind ?? from?.kind;
   const kind = kinds.find((each) => each.name === wanted) ?? kinds[0]!;
-  const { name } = kind;
-  const shown = kind.options.filter(isInForm);
-  const earlier = from ? optionsOf(from) : {};
-  // What is typed into a field stays when another kind with the same field is chosen.
-  const [values, setValues] = useState<Options>(earlier);
-  const valueOf = ({ field, form }: InForm<Option>) => values[field] ?? form.initial ?? undefined;
-  const [folder, setFolder] = useState(from?.request.environment?.working_dir ?? session.working_dir);
-  const { busy, error, run } = useAction();
+  const earlier = kinds.find((each) => each.name === from?.kind);
+  const [draft, update] = useDraft({
+    values: from && earlier ? valuesOf(from, earlier) : {},
+    folder: from?.request.environment?.working_dir ?? session.working_dir,
+  });
+  const shared = {
+    draft,
+    set: (name: string, value: string | boolean) => update({ values: { ...draft.values, [name]: value } }),
+  };
+  const inGroup = (title: string) => offered(kind).filter((option) => groupOf(option) === title);
+  const { busy, error, run } = useAction({ once: true });
 
   const submit = async () => {
-    // An earlier job of this kind may have options that the form does not show.
-    const options = {
-      ...(from?.kind === name && earlier),
-      ...(kind.options.some(({ field }) => field.startsWith("layouts.")) && { layouts: earlier.layouts }),
-      ...Object.fromEntries(shown.map((option) => [option.field, valueOf(option)])),
-    };
-    const job = await submitJob({
-      environment: { ...from?.request.environment, working_dir: folder },
-      cluster_path: from?.request.cluster_path,
-      [name]: options,
-    });
+    const job = await submitJob(requestOf(draft, kind, session.home_dir, from), `${draft.key} ${kind.name}`);
+    update({});
     go(href(`jobs/${job.id}`));
   };
   return (
@@ -95,36 +133,29 @@ function Form({ session, kinds, from }: { session: Session; kinds: InForm<Kind>[
         <h1>New job</h1>
         <Segments
           label="Kind"
-          value={name}
+          value={kind.name}
           options={kinds.map(({ name, form }) => [name, form.title])}
           onChange={(kind) => change({ kind }, { replace: true })}
         />
       </header>
       <div class="card form">
         <p>
-          <code>drift {name}</code> <span class="faint">{kind.form.purpose}.</span>
+          <code>drift {kind.command}</code> <span class="faint">{kind.form.purpose}.</span>
         </p>
-        {shown.map((option) => {
-          const Input = option.type === "switch" || option.type === "mapping" ? Switch : Text;
-          return (
-            <Input
-              key={option.field}
-              option={option}
-              value={valueOf(option)}
-              set={(value) => setValues((old) => ({ ...old, [option.field]: value }))}
-            />
-          );
-        })}
+        <Inputs options={inGroup("")} {...shared} />
+        {[...new Set(offered(kind).map(groupOf))].filter(Boolean).map((title) => (
+          <Group key={`${kind.name} ${title}`} title={title} options={inGroup(title)} {...shared} />
+        ))}
         <label class="field">
           <span>Relative paths start in this folder on {session.host}</span>
           <input
             name="working_dir"
             required
-            pattern="/.*"
+            pattern="\s*[\/~].*"
             title="An absolute path"
             spellcheck={false}
-            value={folder}
-            onInput={(event) => setFolder(event.currentTarget.value)}
+            value={draft.folder}
+            onInput={(event) => update({ folder: event.currentTarget.value })}
           />
         </label>
         <Problem error={error} />

@@ -1,29 +1,29 @@
-// One job, with a tab for each way to look at it. Jobs on the same two dumps lend each other their results.
+// One job, with a tab for each way to look at it. Jobs that read the very same dumps lend each other their results.
 import type { ComponentChildren } from "preact";
 import { ClusterView } from "../cluster/ClusterView";
 import { get } from "../core/api";
+import { plural } from "../core/format";
 import { useLoad, useTitle } from "../core/hooks";
 import { hasEnded, isOwn, jobs, newestFirst, useJob } from "../core/jobs";
 import { href, useRoute } from "../core/router";
 import { useStore } from "../core/store";
 import type { Job } from "../core/types";
-import { GraphView } from "../graph/GraphView";
+import { GraphView, selectedCall } from "../graph/GraphView";
 import type { GraphOverview } from "../graph/types";
 import { PerfView } from "../perf/PerfView";
 import { TableView } from "../table/TableView";
 import { nearestUnit } from "../ui/controls";
 import { Empty, Problem, Waiting } from "../ui/states";
-import { Accusation, NoSuspect } from "../verdict/Answer";
-import { liveSource } from "../verdict/source";
-import { VerdictView } from "../verdict/VerdictView";
-import { canDiagnose, type Diagnosed, useDiagnosis } from "./diagnosis";
+import { canDiagnose, type Diagnosed, follows, useDiagnosis } from "./diagnosis";
 import { JobFacts } from "./JobFacts";
-import { clusterOf, commandOf, comparisonOf, mergesRanks, useFormKinds } from "./kinds";
-import { JobActions, ProgressBar, RankCells, State } from "./progress";
-import { Inputs } from "./summary";
+import { commandOf, hasGolden, sawSameRuns, useFormKinds } from "./kinds";
+import { JobActions, State, Working } from "./progress";
+import { Inputs, Tally, warningsOf } from "./summary";
+import { StepsTab, VerdictTab } from "./verdictTabs";
 
 const TITLES = {
   verdict: "Verdict",
+  steps: "Steps",
   graph: "Graph",
   table: "Table",
   perf: "Performance",
@@ -34,7 +34,7 @@ type Tab = keyof typeof TITLES;
 
 const RESULTS = {
   graph: { kind: "graph_visualize", pattern: /\.vis\.db$/ },
-  table: { kind: "compare", pattern: /\/compare_result[^/]*\.(csv|xlsx)$/ },
+  table: { kind: "compare", pattern: /compare_result[^/]*\.(csv|xlsx)$/ },
 };
 
 function ChangeLink({ job }: { job: Job }) {
@@ -45,40 +45,52 @@ function ChangeLink({ job }: { job: Job }) {
   ) : null;
 }
 
-function tabsOf(job: Job): Tab[] {
-  const compares = comparisonOf(job) !== undefined;
+function tabsOf(job: Job, judged?: Job): Tab[] {
+  const compares = hasGolden(job);
   const has: Record<Tab, boolean> = {
     verdict: canDiagnose(job),
+    steps: compares && (follows(job) || (judged?.diagnosis?.steps ?? 0) > 1),
     graph: compares || job.kind === "graph_visualize",
     table: compares || job.kind === "compare",
     perf: job.kind === "perf_check",
-    cluster: clusterOf(job) !== undefined,
+    cluster: Boolean(job.kept?.cluster_path || job.placement),
     job: true,
   };
   return (Object.keys(TITLES) as Tab[]).filter((tab) => has[tab]);
 }
 
-const hasResult = (job: Job) => job.state === "done" || job.outputs.length > 0 || Boolean(job.perf);
+const hasResult = (job: Job) => job.state === "done" || job.outputs.length > 0 || Boolean(job.perf ?? job.diagnosis);
 
-function Working({ job, children }: { job?: Job; children: ComponentChildren }) {
-  return (
-    <div class="empty" role="status">
-      <h2>{children}</h2>
-      {job && <ProgressBar job={job} />}
-      {job && <RankCells units={job.units} />}
-    </div>
-  );
+interface Result {
+  maker?: Job;
+  files: string[];
 }
 
-function useResult(job: Job, tab: keyof typeof RESULTS): { maker?: Job; files: string[] } {
+function useResult(job: Job, tab: keyof typeof RESULTS): Result {
   const { kind, pattern } = RESULTS[tab];
   const { byId } = useStore(jobs);
-  const isSibling = (other: Job) =>
-    other.kind === kind && comparisonOf(other) === comparisonOf(job) && (!hasEnded(other) || hasResult(other));
-  const { job: maker } = useJob(
-    job.kind === kind ? job.id : comparisonOf(job) === undefined ? undefined : newestFirst(byId).find(isSibling)?.id,
+  const filesOf = (each?: Job) => each?.outputs.filter((path) => pattern.test(path)) ?? [];
+  const lenders =
+    job.kind === kind ? [job] : newestFirst(byId).filter((other) => other.kind === kind && sawSameRuns(job, other));
+  const { job: maker } = useJob((lenders.findLast((other) => filesOf(other).length) ?? lenders[0])?.id);
+  return { maker, files: filesOf(maker) };
+}
+
+/** What the job that made a graph or a table says of it. */
+function Origin({ job, maker }: { job: Job; maker: Job }) {
+  const warnings = warningsOf(maker);
+  if (!maker.words.tally && !warnings && maker.id === job.id) return null;
+  return (
+    <p class="origin">
+      <Tally job={maker} />
+      {warnings > 0 && <a href={href(`jobs/${maker.id}/job`)}>{plural(warnings, "warning")}</a>}
+      {maker.id !== job.id && (
+        <span class="faint">
+          From <a href={href(`jobs/${maker.id}`)}>job {maker.id}</a>, which read the same dumps.
+        </span>
+      )}
+    </p>
   );
-  return { maker, files: maker?.outputs.filter((path) => pattern.test(path)) ?? [] };
 }
 
 function Missing({ job, tab, maker }: { job: Job; tab: keyof typeof RESULTS; maker?: Job }) {
@@ -87,7 +99,7 @@ function Missing({ job, tab, maker }: { job: Job; tab: keyof typeof RESULTS; mak
   return (
     <Empty title={`No ${tab} of these dumps yet`}>
       <p>
-        It comes from <code>drift {kind}</code>.
+        It comes from <code>drift {kind}</code>, and is shown here only if the dumps are still as this job saw them.
       </p>
       <Problem error={maker?.error} />
       <a class="button primary" href={href("new", { from: job.id, kind })}>
@@ -97,119 +109,88 @@ function Missing({ job, tab, maker }: { job: Job; tab: keyof typeof RESULTS; mak
   );
 }
 
-function VerdictTab({ job, diagnosed, hasGraph }: { job: Job; diagnosed: Diagnosed; hasGraph: boolean }) {
-  const { survey, error, retry } = diagnosed;
-  const hasGolden = comparisonOf(job) !== undefined;
-  if (error || !survey || !diagnosed.job?.diagnosis) {
-    // A diagnose job has its own answer, even if its dumps are gone.
-    const own = job.diagnosis ?? (error ? diagnosed.job?.diagnosis : undefined);
-    return (
-      <>
-        {own && (
-          <div class="page">
-            {own.suspects[0] ? (
-              <Accusation suspect={own.suspects[0]} index={0} placement={job.placement} />
-            ) : (
-              <NoSuspect diagnosis={own} hasGolden={hasGolden} />
-            )}
-          </div>
-        )}
-        {error ? (
-          <Empty title={own ? "There is no curve" : "There is no verdict"}>
-            <Problem error={error} />
-            {!diagnosed.refused && <button onClick={retry}>Diagnose again</button>}
-          </Empty>
-        ) : (
-          <Working job={diagnosed.job}>{own ? "Measuring every call" : "Looking for the cause"}</Working>
-        )}
-      </>
-    );
-  }
-  return (
-    <VerdictView
-      job={diagnosed.job}
-      hasGolden={hasGolden}
-      source={liveSource(survey.file, survey.steps)}
-      graphLink={hasGraph ? (unit, node) => href(`jobs/${job.id}/graph`, { ...unit, node }) : undefined}
-    />
-  );
-}
-
-interface GraphTabProps {
-  file: string;
-  diagnosed: Diagnosed;
-  expected: boolean;
-  merged: boolean;
-}
-
-function GraphTab({ file, diagnosed, expected, merged }: GraphTabProps) {
-  const { survey, error, job } = diagnosed;
-  if (merged) {
-    const notice = expected && <span class="faint">Ranks are merged here; the Verdict has each rank's causes</span>;
-    return <GraphView file={file} notice={notice} />;
-  }
+function GraphTab({ file, diagnosed, expected }: { file: string; diagnosed: Diagnosed; expected: boolean }) {
+  const { survey, error, job, maker } = diagnosed;
   // A finished diagnosis is a moment away, and worth the wait: the view opens on its first suspect.
-  if (expected && !survey && !error && (!job || hasEnded(job))) return <Waiting>Reading the graph…</Waiting>;
+  if (expected && !survey && !error && !maker) return <Waiting>Reading the graph…</Waiting>;
   const notice = expected && !survey && (
     <span class="faint" role="status" title={error}>
-      {error ? "No causes: see Verdict" : `Looking for the cause: ${job?.progress ?? 0}%`}
+      {error ? "No causes: see Verdict" : `Looking for the cause: ${maker?.progress ?? 0}%`}
     </span>
   );
-  return <GraphView file={file} survey={survey?.file} suspects={survey && job?.diagnosis?.suspects} notice={notice} />;
+  return (
+    <GraphView key={file} file={file} survey={survey} suspects={survey && job?.diagnosis?.suspects} notice={notice} />
+  );
 }
 
 /** While the user reads the verdict, the daemon reads the graph that they will open next. */
 function usePreload(file: string | undefined, { survey, job }: Diagnosed, wanted: boolean) {
   const suspect = job?.diagnosis?.suspects[0];
   const preload = async (signal: AbortSignal) => {
-    const { steps } = await get<GraphOverview>("graph", { file }, signal);
+    const { steps } = await get<GraphOverview>("graph", { file, quick: true }, signal);
     const unit = nearestUnit(steps, { step: suspect?.step ?? undefined, rank: suspect?.rank ?? undefined });
     await get("graph/children", { file, survey: survey?.file, ...unit, limit: 1 }, signal);
   };
   useLoad(wanted && file && survey ? preload : null, [file, survey?.file]);
 }
 
+function usualTab(job: Job, tabs: Tab[], { job: judged, error }: Diagnosed): Tab {
+  if (follows(job) && !job.diagnosis && job.state !== "failed") return tabs.includes("steps") ? "steps" : "verdict";
+  if (!hasResult(job)) return "job";
+  return error && !judged ? (job.kind === "compare" ? "table" : "graph") : tabs[0]!;
+}
+
+/** The address of each tab, with the step, the rank and the call that are selected in this one. */
+function useTabLinks(job: Job, tab: Tab) {
+  const { query } = useRoute();
+  const inGraph = useStore(selectedCall);
+  const { step, rank, name } = (tab === "graph" && inGraph) || {
+    step: query.step,
+    rank: query.rank,
+    name: query.call ?? (query.side ? undefined : query.node),
+  };
+  return (to: Tab) => href(`jobs/${job.id}/${to}`, { step, rank, [to === "graph" ? "call" : "node"]: name });
+}
+
 function Opened({ job }: { job: Job }) {
-  const { path, query } = useRoute();
-  const tabs = tabsOf(job);
+  const { path } = useRoute();
   const diagnosed = useDiagnosis(job, hasResult(job) || (path[2] === "verdict" && hasEnded(job)));
-  const usual = !hasResult(job) ? "job" : !diagnosed.refused ? tabs[0]! : job.kind === "compare" ? "table" : "graph";
-  const tab = tabs.find((each) => each === path[2]) ?? usual;
+  const tabs = tabsOf(job, diagnosed.job);
+  const tab = tabs.find((each) => each === path[2]) ?? usualTab(job, tabs, diagnosed);
   const graph = useResult(job, "graph");
   const table = useResult(job, "table");
-  const selection = { step: query.step, rank: query.rank, node: query.side ? undefined : query.node };
-  const merged = graph.maker !== undefined && mergesRanks(graph.maker);
-  usePreload(graph.files[0], diagnosed, tab === "verdict" && !merged);
+  const linkTo = useTabLinks(job, tab);
+  const maker =
+    { graph, table }[tab as keyof typeof RESULTS]?.maker ?? (tab === "verdict" && job.kind !== "diagnose" && job);
+  usePreload(graph.files[0], diagnosed, tab === "verdict");
   useTitle(`${TITLES[tab]} of job ${job.id}`);
 
   const views: Record<Tab, () => ComponentChildren> = {
     verdict: () =>
-      hasEnded(job) ? (
-        <VerdictTab job={job} diagnosed={diagnosed} hasGraph={graph.files.length > 0 && !merged} />
+      diagnosed.job || follows(job) || (hasEnded(job) && job.kind !== "diagnose") ? (
+        <VerdictTab job={job} diagnosed={diagnosed} hasGraph={graph.files.length > 0} />
       ) : (
         <JobFacts job={job} />
       ),
+    steps: () => <StepsTab job={job} diagnosed={diagnosed} />,
     graph: () =>
       graph.files[0] ? (
-        <GraphTab
-          file={graph.files[0]}
-          diagnosed={diagnosed}
-          expected={canDiagnose(job) && hasResult(job)}
-          merged={merged}
-        />
+        <GraphTab file={graph.files[0]} diagnosed={diagnosed} expected={hasGolden(job) && hasResult(job)} />
       ) : (
         <Missing job={job} tab="graph" maker={graph.maker} />
       ),
     table: () =>
       table.files.length ? (
-        <TableView files={table.files} suspect={(diagnosed.job?.diagnosis ?? job.diagnosis)?.suspects[0]} />
+        <TableView
+          files={table.files}
+          suspect={diagnosed.job?.diagnosis?.suspects[0]}
+          traceLink={diagnosed.survey && linkTo("verdict")}
+        />
       ) : (
         <Missing job={job} tab="table" maker={table.maker} />
       ),
     perf: () => (job.perf ? <PerfView perf={job.perf} /> : <JobFacts job={job} />),
-    cluster: () => (
-      <ClusterView file={clusterOf(job)!} diagnosed={[diagnosed.job, job].find((each) => each?.diagnosis)} />
-    ),
+    cluster: () => <ClusterView file={job.kept?.cluster_path} diagnosed={diagnosed.job} expected={canDiagnose(job)} />,
     job: () => <JobFacts job={job} />,
   };
   return (
@@ -220,11 +201,7 @@ function Opened({ job }: { job: Job }) {
         </h1>
         <nav class="tabs" aria-label="Views">
           {tabs.map((each) => (
-            <a
-              key={each}
-              aria-current={each === tab ? "page" : undefined}
-              href={href(`jobs/${job.id}/${each}`, each === "graph" && tab === "verdict" && !merged ? selection : {})}
-            >
+            <a key={each} aria-current={each === tab ? "page" : undefined} href={linkTo(each)}>
               {TITLES[each]}
               {each === "job" && job.messages.length > 0 && (
                 <span class="badge warning">{job.messages.length + job.messages_dropped}</span>
@@ -237,6 +214,7 @@ function Opened({ job }: { job: Job }) {
         <JobActions job={job} />
         {isOwn(job) && <ChangeLink job={job} />}
       </header>
+      {maker && hasEnded(maker) && <Origin job={job} maker={maker} />}
       <div class="view">{views[tab]()}</div>
     </>
   );

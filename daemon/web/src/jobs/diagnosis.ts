@@ -1,58 +1,109 @@
-// The diagnose job behind a comparison's verdict. The page starts it once, and finds it again afterwards.
+// A job's verdict, and the survey behind its curves.
+//
+// A diagnose job has both itself. For a comparison the page starts a diagnosis, and it starts one again for a survey
+// that has gone. The daemon gives the same jobs when it is asked the same again, and fails them if the inputs have changed.
 import { useEffect, useState } from "preact/hooks";
-import { ApiError, get, post } from "../core/api";
-import { useAction, useLoad } from "../core/hooks";
-import { jobs, newestFirst, useJob } from "../core/jobs";
+import { ApiError, post } from "../core/api";
+import { reconnections, useLoad, useThrottled } from "../core/hooks";
+import { hasEnded, jobs, optionsOf, remember, untilEnded } from "../core/jobs";
 import { useStore } from "../core/store";
-import type { Job, Steps } from "../core/types";
-import { comparisonOf, surveyedJob } from "./kinds";
+import type { Job } from "../core/types";
+import { openSurvey, type Survey } from "../verdict/source";
+import { hasGolden, surveyedJob } from "./kinds";
 
-export interface Diagnosed {
+const LIVE_PAUSE_MS = 700;
+
+interface Found {
+  /** The first that gave a verdict. No later one replaces it. */
   job?: Job;
-  /** The file with every op's error, and the units in it, once they are known to be readable. */
-  survey?: { file: string; steps: Steps };
+  /** The diagnosis that is under way. */
+  maker?: Job;
+  survey?: Survey;
+  /** Why there is no survey, or no verdict. */
   error?: string;
   /** This job can never have a verdict. */
-  refused: boolean;
+  refused?: boolean;
+}
+
+export interface Diagnosed extends Found {
   retry: () => void;
 }
 
-export const canDiagnose = (job: Job) => comparisonOf(job) !== undefined || job.kind === "diagnose";
+export const canDiagnose = (job: Job) => hasGolden(job) || job.kind === "diagnose";
+export const follows = (job: Job) => job.kind === "diagnose" && optionsOf(job).follow === true;
+
+/** Another version of drift may judge the same files in another way. */
+const answerOf = ({ diagnosis }: Job) => `${diagnosis?.verdict} ${diagnosis?.suspects[0]?.op}`;
+
+async function surveyOf(
+  job: Job,
+  verdict: Job | undefined,
+  signal: AbortSignal,
+): Promise<Found & { isGone?: boolean }> {
+  if (!job.diagnosis) return { error: job.error || "The diagnosis was cancelled." };
+  if (answerOf(job) !== answerOf(verdict!))
+    return { error: "This version of drift judges these dumps in another way. Run the job again to see how." };
+  if (!job.kept?.survey_path) return { error: "The job kept no curves.", isGone: true };
+  return openSurvey(job.kept.survey_path, signal).then(
+    (survey) => ({ survey }),
+    (error: ApiError) => ({ error: error.message, isGone: [404, 422].includes(error.status) }),
+  );
+}
+
+/** It starts one job at most. Unless it `insists`, it does not start one after another that failed. */
+async function find(subject: Job, insists: boolean, signal: AbortSignal, tell: (found: Found) => void) {
+  const next = (after?: Job) =>
+    post<Job>(`jobs/${subject.id}/diagnosis`, { after: after === subject ? undefined : after?.id }).then(remember);
+  const hasLater = ({ id }: Job) =>
+    [...jobs.value.byId.values()].some((job) => job.id > id && surveyedJob(job) === subject.id);
+  let verdict: Job | undefined;
+  try {
+    for (let job = subject.kind === "diagnose" ? subject : await next(); !signal.aborted; job = await next(job)) {
+      const isNew = !hasEnded(job);
+      if (isNew) tell({ job: verdict, maker: job });
+      job = isNew ? await untilEnded(job.id, signal) : job;
+      verdict ??= job.diagnosis ? job : undefined;
+      const { isGone, ...found } = await surveyOf(job, verdict, signal);
+      if (found.survey || isNew || signal.aborted || !(isGone || insists || hasLater(job)))
+        return tell({ job: verdict, ...found });
+    }
+  } catch (error) {
+    const refused = error instanceof ApiError && [400, 403].includes(error.status);
+    tell({ job: verdict, error: (error as Error).message, refused });
+  }
+}
+
+/** A job that follows a run logs a line after each step that it has added. */
+function useLiveSurvey(job: Job, wanted: boolean): Found {
+  const file = wanted && job.kept?.survey_path;
+  const edition = useThrottled(`${job.state} ${job.said}`, LIVE_PAUSE_MS);
+  const load = useLoad(file ? async (signal) => ({ ...(await openSurvey(file, signal)), edition }) : null, [
+    file,
+    edition,
+  ]);
+  return { survey: load.data, error: hasEnded(job) ? load.error?.message : undefined };
+}
 
 export function useDiagnosis(subject: Job, wanted: boolean): Diagnosed {
-  const { byId, listed } = useStore(jobs);
-  const enabled = wanted && listed && canDiagnose(subject);
-  const ownId = surveyedJob(subject) === undefined ? undefined : subject.id;
-  const knownId = newestFirst(byId).find((job) => surveyedJob(job) === subject.id)?.id ?? ownId;
-  const [replacement, setReplacement] = useState<number>();
-  const start = (after?: number) => post<Job>(`jobs/${subject.id}/diagnosis`, { after });
-  const started = useLoad(enabled && knownId === undefined ? () => start() : null, subject.id);
-  const { job, error } = useJob(enabled ? (knownId ?? replacement ?? started.data?.id) : undefined);
+  const { byId } = useStore(jobs);
+  const [found, setFound] = useState<Found>({});
+  const [retries, setRetries] = useState(0);
+  const isLive = follows(subject) && !subject.diagnosis;
+  const live = useLiveSurvey(subject, isLive);
+  // A run on its own has no curves.
+  const enabled = wanted && hasGolden(subject) && (subject.kind !== "diagnose" || Boolean(subject.diagnosis));
 
-  const file = job?.diagnosis ? job.outputs.find((path) => path.endsWith(".survey.db")) : undefined;
-  const load = (signal: AbortSignal) =>
-    get<{ steps: Steps }>("survey", { file }, signal).then(({ steps }) => ({ file: file!, steps }));
-  const survey = useLoad(file ? load : null, file);
-  const again = useAction();
-  const retry = () => (job ? again.run(async () => setReplacement((await start(job.id)).id)) : started.reload());
+  useEffect(() => {
+    const controller = new AbortController();
+    if (enabled)
+      void find(subject, retries > 0, controller.signal, (next) => controller.signal.aborted || setFound(next));
+    return () => controller.abort();
+  }, [enabled, retries, useStore(reconnections)]);
 
-  // Old surveys make room for new ones. If the new one is missing too, more of them would not help.
-  const gone = survey.error instanceof ApiError && survey.error.status === 404 && job?.id !== replacement;
-  useEffect(() => (gone ? retry() : undefined), [gone, file]);
-
-  const stopped =
-    job?.state === "cancelled"
-      ? "The diagnosis was cancelled."
-      : job?.state === "failed" && !file
-        ? job.error
-        : undefined;
-  const refused = started.error instanceof ApiError && [400, 403].includes(started.error.status);
-  const failure = again.error ?? started.error ?? error ?? (gone ? undefined : survey.error);
   return {
-    job,
-    survey: survey.data?.file === file ? survey.data : undefined,
-    error: failure?.message ?? stopped,
-    refused,
-    retry,
+    ...(isLive ? live : found),
+    job: subject.diagnosis ? subject : found.job,
+    maker: found.maker && byId.get(found.maker.id),
+    retry: () => setRetries(retries + 1),
   };
 }

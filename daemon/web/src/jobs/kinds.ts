@@ -7,26 +7,35 @@ import type { Job } from "../core/types";
 export interface Option {
   name: string;
   short_name: string | null;
+  help: string | null;
   field: string;
+  of_request: boolean;
   /** A mapping is a switch with an optional file. */
   type: "switch" | "path" | "mapping" | "text" | "choice" | "integer" | "number" | "object";
+  choices: string[];
+  list: boolean;
+  one_per_run: boolean;
+  unless: string | null;
+  path: "read" | "written" | "output" | null;
   form: { label: string; hint: string | null; initial: string | null; required: boolean } | null;
 }
 
 export interface Kind {
   name: string;
+  command: string;
   options: Option[];
   form: { position: number; title: string; purpose: string } | null;
 }
 
-export type InForm<T extends Option | Kind> = T & { form: NonNullable<T["form"]> };
-export const isInForm = <T extends Option | Kind>(item: T): item is InForm<T> => item.form !== null;
+export type FormKind = Kind & { form: NonNullable<Kind["form"]> };
 
 /** Those that the form offers, in the order of its tabs. */
 export const useFormKinds = () =>
   useLoad(async (signal) => {
     const { kinds } = await get<{ kinds: Kind[] }>("kinds", {}, signal);
-    return kinds.filter(isInForm).sort((a, b) => a.form.position - b.form.position);
+    return kinds
+      .filter((kind): kind is FormKind => kind.form !== null)
+      .sort((a, b) => a.form.position - b.form.position);
   }, "kinds");
 
 export const commandOf = (job: Job) => (job.kind === "perf_check" ? "perf-check" : job.kind);
@@ -43,25 +52,21 @@ export function inputsOf(job: Job): string[] {
 const absolute = (job: Job, path: string) =>
   (path.startsWith("/") ? path : `${job.request.environment?.working_dir}/${path}`).replace(/\/+$/, "");
 
-/** The cluster that a job was placed on, or measured against. */
-export function clusterOf(job: Job): string | undefined {
-  const path = job.placement?.cluster_path ?? (optionsOf(job).cluster_path as string | undefined);
-  return path ? absolute(job, path) : undefined;
-}
+export const hasGolden = (job: Job) => Boolean(optionsOf(job).golden_path);
 
-/** Both runs of a comparison, as text that is equal for the jobs that share them. */
-export function comparisonOf(job: Job): string | undefined {
-  const { target_path: target, golden_path: golden } = optionsOf(job);
-
-  return typeof target === "string" && typeof golden === "string" && target && golden
-    ? `${absolute(job, target)}\0${absolute(job, golden)}`
-    : undefined;
-}
-
-/** Whether its graph holds several of the target's ranks as one, so that a node is no single rank's call. */
-export function mergesRanks(job: Job): boolean {
-  const layouts = optionsOf(job).layouts as Record<"rank_size" | "tp" | "pp", number[]> | null | undefined;
-  return Boolean(layouts?.rank_size.length && (layouts.tp[0] ?? 1) * (layouts.pp[0] ?? 1) > 1);
+/** Whether two jobs read the same files of the same two runs, and split them alike. A job that has not begun may yet. */
+export function sawSameRuns(job: Job, other: Job): boolean {
+  const layouts = (each: Job) => JSON.stringify(optionsOf(each).layouts ?? null);
+  const paths = (each: Job) =>
+    inputsOf(each)
+      .map((path) => absolute(each, path))
+      .join("\0");
+  if (
+    !job.kept?.runs ||
+    (other.kind === "graph_visualize" && job.kind !== "compare" && layouts(job) !== layouts(other))
+  )
+    return false;
+  return other.kept ? other.kept.runs === job.kept.runs : other.state === "queued" && paths(job) === paths(other);
 }
 
 /** The job whose verdict this one was started to find, if the page started it. */

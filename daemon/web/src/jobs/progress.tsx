@@ -1,6 +1,8 @@
-import { duration, plural, whereOf } from "../core/format";
+import type { ComponentChildren } from "preact";
+import { useMemo } from "preact/hooks";
+import { duration, plural, randomHex, whereOf } from "../core/format";
 import { useAction, useNow } from "../core/hooks";
-import { cancelJob, hasEnded, isOwn, submitJob } from "../core/jobs";
+import { cancelJob, hasEnded, isOwn, optionsOf, submitJob } from "../core/jobs";
 import { go, href } from "../core/router";
 import type { Job, JobState, Unit } from "../core/types";
 import { Problem } from "../ui/states";
@@ -68,13 +70,30 @@ export function ProgressBar({ job }: { job: Job }) {
   );
 }
 
+export function Working({ job, children }: { job?: Job; children: ComponentChildren }) {
+  return (
+    <div class="empty" role="status">
+      <h2>{children}</h2>
+      {job && <ProgressBar job={job} />}
+      {job && <RankCells units={job.units} />}
+    </div>
+  );
+}
+
 export function JobActions({ job }: { job: Job }) {
-  const { busy, error, run } = useAction();
-  const again = async () => go(href(`jobs/${(await submitJob(job.request)).id}`));
+  const { busy, error, run } = useAction({ once: true });
+  const key = useMemo(randomHex, [job.id]);
+  const again = async () => {
+    // A diagnosis that the page started is then a job of its own, and not another's verdict.
+    const options = { ...optionsOf(job), survey: undefined };
+    go(href(`jobs/${(await submitJob({ ...job.request, [job.kind]: options }, key)).id}`));
+  };
+  // The second click of a double click would meet the new job's button.
+  const act = ({ detail }: MouseEvent) => detail < 2 && run(hasEnded(job) ? again : () => cancelJob(job.id));
   if (hasEnded(job) && !isOwn(job)) return null;
   return (
     <>
-      <button class="small" disabled={busy} onClick={() => run(hasEnded(job) ? again : () => cancelJob(job.id))}>
+      <button class="small" disabled={busy} onClick={act}>
         {hasEnded(job) ? "Run again" : "Cancel"}
       </button>
       <Problem error={error} />

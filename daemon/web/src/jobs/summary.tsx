@@ -1,7 +1,7 @@
 // A job in a line: what it works on, and what it counted.
-import { count, plural } from "../core/format";
+import { count } from "../core/format";
 import type { Job } from "../core/types";
-import { Badge, Breakable } from "../ui/text";
+import { Breakable } from "../ui/text";
 import { inputsOf } from "./kinds";
 
 export function Inputs({ job }: { job: Job }) {
@@ -19,16 +19,17 @@ export function Inputs({ job }: { job: Job }) {
   );
 }
 
-export function Tally({ job: { summary, state } }: { job: Job }) {
-  if (!summary?.counted) return null;
-  const { pass = 0, warning = 0, error = 0 } = summary.verdicts;
-  const told = `${plural(error, "error")}, ${plural(warning, "warning")}`;
-  const noted = Object.keys(summary.notes).some((note) => note !== "spelling-only");
-  const whole = state === "done" && pass > 0 && !noted && !summary.golden_only && !summary.findings.length;
+export function Tally({ job: { words, summary } }: { job: Job }) {
+  if (!words.tally || !summary) return null;
+  const notes = Object.entries(summary.notes).map(([note, times]) => `${count(times)} ${note}`);
+  if (summary.golden_only) notes.push(`${count(summary.golden_only)} of the golden run's ${summary.counted} left out`);
   return (
-    <span class="faint">
-      {count(pass + warning + error)} {summary.counted}:{" "}
-      {error ? <Badge tone="error">{told}</Badge> : warning ? told : whole ? "all pass" : "not all was compared"}
+    <span class="tally">
+      <span class={words.standing}>{words.tally}</span> <span class="faint">{notes.join(", ")}</span>
     </span>
   );
 }
+
+/** How many messages are about the job's result. */
+export const warningsOf = (job: Job) =>
+  job.messages.filter((message) => !message.about_running).length + job.messages_dropped;

@@ -2,15 +2,17 @@
 import { get } from "../core/api";
 import { bytes, microseconds, moment, plural, signed } from "../core/format";
 import { useLoad, useTitle } from "../core/hooks";
-import { change, hrefWith, useRoute } from "../core/router";
+import { change, href, hrefWith, useRoute } from "../core/router";
 import { Legend, linePath } from "../ui/chart";
-import { Card, Select } from "../ui/controls";
-import { Empty, Unready } from "../ui/states";
+import { Card, Grid, Select } from "../ui/controls";
+import { Empty, Problem, Unready } from "../ui/states";
 import { Badge, Command } from "../ui/text";
 import { LineChart } from "./LineChart";
-import { type Check, grouped, type History, seriesOf, type Trend } from "./types";
+import { type Check, countsText, grouped, type History, PROBLEMS, seriesOf, type Trend } from "./types";
 
-const isSlower = (trend: Trend) => trend.slower_since !== undefined;
+const CHECKS_SHOWN = 20;
+
+const isBad = (trend: Trend) => trend.fails || trend.slower_since !== undefined;
 const nameOf = (number: number, check?: Check) => check?.label || `#${number}`;
 
 function Spark({ times }: Trend) {
@@ -65,25 +67,104 @@ function TrendChart({ trend, checks }: { trend: Trend; checks: Map<number, Check
   );
 }
 
+/** A time that is fine says nothing if the benchmark crashed, or computed wrong values. */
+function Status({
+  trend: { status, fails, slower_since: since },
+  checks,
+  latest,
+}: {
+  trend: Trend;
+  checks: Map<number, Check>;
+  latest?: Check;
+}) {
+  const problems = latest?.problems ?? [];
+  return (
+    <span class="badges">
+      {since !== undefined && <Badge tone="cause">slower since {nameOf(since, checks.get(since))}</Badge>}
+      {status === "ok"
+        ? !problems.length && <span class="faint">ok</span>
+        : (status !== "slower" || since === undefined) && (
+            <Badge tone={fails ? "cause" : "muted"}>{status || "not in the latest check"}</Badge>
+          )}
+      {problems.map((problem) => (
+        <Badge key={problem} tone="cause">
+          {problem}
+        </Badge>
+      ))}
+    </span>
+  );
+}
+
+function Latest({ check }: { check: Check }) {
+  return (
+    <section class={`card headline ${check.verdict === "PASS" ? "good" : "cause"}`} aria-label="Latest check">
+      <h2>
+        {check.verdict}{" "}
+        <span class="faint">
+          {nameOf(check.number, check)}, the latest check{check.accepted && ", accepted"}
+        </span>
+      </h2>
+      <p>{countsText(check.counts)}</p>
+      {check.problems.map((problem) => (
+        <Problem key={problem} error={PROBLEMS[problem] ?? problem} />
+      ))}
+    </section>
+  );
+}
+
+function Checks({ checks }: { checks: Check[] }) {
+  return (
+    <Grid label="Checks">
+      <thead>
+        <tr>
+          <th>Latest checks</th>
+          <th>When</th>
+          <th>Verdict</th>
+          <th>Keys</th>
+        </tr>
+      </thead>
+      <tbody>
+        {checks
+          .slice(-CHECKS_SHOWN)
+          .reverse()
+          .map((check) => (
+            <tr key={check.number}>
+              <th scope="row">{nameOf(check.number, check)}</th>
+              <td class="faint">{moment(check.time_ms)}</td>
+              <td>
+                <Badge tone={check.verdict === "PASS" ? "good" : "error"}>{check.verdict}</Badge>{" "}
+                {check.accepted && "accepted"}
+              </td>
+              <td>{[countsText(check.counts), check.problems.join(", ")].filter(Boolean).join("; ")}</td>
+            </tr>
+          ))}
+      </tbody>
+    </Grid>
+  );
+}
+
 function Trends({ history }: { history: History }) {
   const { query } = useRoute();
   const series = [...grouped(history.trends, ({ key }) => seriesOf(key))];
   const shown =
-    series.find(([name]) => name === query.series) ?? series.find(([, trends]) => trends.some(isSlower)) ?? series[0];
+    series.find(([name]) => name === query.series) ?? series.find(([, trends]) => trends.some(isBad)) ?? series[0];
   if (!shown) return <Empty title="This history has no measurements" />;
   const [name, trends] = shown;
-  const trend = trends.find(({ key }) => String(key.size) === query.size) ?? trends.find(isSlower) ?? trends.at(-1)!;
+  const trend = trends.find(({ key }) => String(key.size) === query.size) ?? trends.find(isBad) ?? trends.at(-1)!;
   const checks = new Map(history.checks.map((check) => [check.number, check]));
   return (
     <>
       <Select
         label="Benchmark"
         value={name}
-        options={series.map(([name, trends]) => [name, trends.some(isSlower) ? `${name} (slower)` : name])}
+        options={series.map(([name, trends]) => [
+          name,
+          trends.some(isBad) ? `${name} (${trends.find(isBad)!.status || "slower"})` : name,
+        ])}
         onChange={(series) => change({ series, size: null })}
       />
       <TrendChart trend={trend} checks={checks} />
-      <table class="grid card">
+      <Grid label="Sizes">
         <thead>
           <tr>
             <th class="number">Size</th>
@@ -111,16 +192,12 @@ function Trends({ history }: { history: History }) {
               <td class="number">{each.baseline ? microseconds(each.baseline) : "–"}</td>
               <td class="number">{each.baseline ? signed(each.times.at(-1)! / each.baseline - 1) : "–"}</td>
               <td>
-                {each.slower_since === undefined ? (
-                  <span class="faint">ok</span>
-                ) : (
-                  <Badge tone="cause">slower since {nameOf(each.slower_since, checks.get(each.slower_since))}</Badge>
-                )}
+                <Status trend={each} checks={checks} latest={history.checks.at(-1)} />
               </td>
             </tr>
           ))}
         </tbody>
-      </table>
+      </Grid>
     </>
   );
 }
@@ -129,11 +206,18 @@ export function Histories() {
   const wanted = useRoute().query.name;
   const list = useLoad((signal) => get<History>("histories", {}, signal), null);
   const histories = list.data?.histories ?? [];
-  const name = histories.find((each) => each.name === wanted)?.name ?? histories[0]?.name;
+  const name = histories.find((each) => wanted === undefined || each.name === wanted)?.name;
   const history = useLoad(name === undefined ? null : (signal) => get<History>("histories", { name }, signal), name);
   useTitle("Benchmark histories");
 
   if (!list.data) return <Unready load={list} what="the histories" />;
+  if (name === undefined && wanted !== undefined) {
+    return (
+      <Empty title={`There is no history named ${wanted}`}>
+        <a href={href("histories")}>See your histories</a>
+      </Empty>
+    );
+  }
   if (name === undefined) {
     return (
       <Empty title="No benchmark histories yet">
@@ -156,7 +240,15 @@ export function Histories() {
           onChange={(name) => change({ name, series: null, size: null })}
         />
       </header>
-      {history.data ? <Trends history={history.data} /> : <Unready load={history} what="this history" />}
+      {history.data?.name === name ? (
+        <>
+          {history.data.checks.length > 0 && <Latest check={history.data.checks.at(-1)!} />}
+          <Trends history={history.data} />
+          <Checks checks={history.data.checks} />
+        </>
+      ) : (
+        <Unready load={history} what="this history" />
+      )}
     </div>
   );
 }

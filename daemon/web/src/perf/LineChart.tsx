@@ -39,8 +39,13 @@ function Plot({ label, caption, samples, logX, y: kind, formatX, formatY, width 
   const y = (kind === "log" ? scaleLog() : scaleLinear()).domain(domain).range([HEIGHT - MARGIN.bottom, MARGIN.top]);
   const round = (tick: number) =>
     kind !== "log" || high / low < 3 || (high / low < 200 ? /^[125]e/ : /^1e/).test(tick.toExponential());
-  const line = (field: "value" | "baseline" | "bound") =>
-    linePath(samples.flatMap((sample): [number, number][] => (sample[field] ? [[x(sample.x), y(sample[field])]] : [])));
+  const line = (field: "value" | "baseline" | "bound") => {
+    const points = samples.flatMap((sample): [number, number][] =>
+      sample[field] ? [[x(sample.x), y(sample[field])]] : [],
+    );
+    // One point makes no line.
+    return points.length === 1 ? `M${points[0]![0] - 24} ${points[0]![1]}h48` : linePath(points);
+  };
   const hover = (event: MouseEvent) => {
     const left = event.clientX - (event.currentTarget as Element).getBoundingClientRect().left;
     setHovered(

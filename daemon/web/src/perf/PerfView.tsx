@@ -2,19 +2,13 @@
 import { brief, bytes, microseconds, plural, signed } from "../core/format";
 import { change, href, useRoute } from "../core/router";
 import { Legend } from "../ui/chart";
-import { Card, Select } from "../ui/controls";
+import { Card, Grid, Select } from "../ui/controls";
 import { Problem } from "../ui/states";
 import { Badge } from "../ui/text";
 import { LineChart, type Sample } from "./LineChart";
-import { grouped, type PerfResult, type PerfRow, seriesOf } from "./types";
+import { countsText, grouped, type PerfResult, type PerfRow, PROBLEMS, seriesOf } from "./types";
 
 type Row = PerfRow & { fails: boolean };
-
-const PROBLEMS: Record<string, string | undefined> = {
-  incomplete: "the benchmark did not run to its end",
-  wrong: "the benchmark computed wrong values",
-  "nothing-compared": "nothing could be compared",
-};
 
 const fails = (row: Row) => row.fails;
 const bandwidth = (row: PerfRow, time?: number) =>
@@ -55,7 +49,7 @@ function Rows({ rows, bandwidthName }: { rows: Row[]; bandwidthName: string }) {
     ["Of the bound", (row) => orDash(row.efficiency, percent)],
   ];
   return (
-    <table class="grid card">
+    <Grid label="Sizes">
       <thead>
         <tr>
           {columns.map(([title]) => (
@@ -84,7 +78,7 @@ function Rows({ rows, bandwidthName }: { rows: Row[]; bandwidthName: string }) {
           </tr>
         ))}
       </tbody>
-    </table>
+    </Grid>
   );
 }
 
@@ -97,6 +91,8 @@ function Series({ rows }: { rows: Row[] }) {
     ["cause", "fails", rows.some(fails)],
   ];
   const legend = <Legend items={keys.filter(([, , shown]) => shown).map(([kind, text]) => [kind, text])} />;
+  // Such as a barrier, whose size is 0.
+  if (!rows.some(({ size }) => size > 0)) return <Rows rows={rows} bandwidthName={bandwidthName} />;
   const shared = { caption: "message size", logX: true, formatX: bytes };
   return (
     <>
@@ -134,9 +130,6 @@ export function PerfView({ perf }: { perf: PerfResult }) {
     ),
   ];
   const shown = series.find(([name]) => name === wanted) ?? series.find(([, rows]) => rows.some(fails)) ?? series[0];
-  const counts = Object.entries(perf.counts)
-    .filter(([, count]) => count)
-    .map(([status, count]) => `${count} ${status}`);
   const optionOf = (name: string, rows: Row[]) =>
     rows.some(fails) ? `${name} (${plural(rows.filter(fails).length, "failure")})` : name;
   return (
@@ -144,7 +137,7 @@ export function PerfView({ perf }: { perf: PerfResult }) {
       <section class={`card headline ${perf.verdict === "PASS" ? "good" : "cause"}`}>
         <h2>{perf.verdict}</h2>
         <p>
-          {counts.join(", ")}
+          {countsText(perf.counts)}
           {perf.hosts.length > 0 && (
             <span class="faint">
               {" "}

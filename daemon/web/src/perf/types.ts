@@ -40,6 +40,8 @@ export interface Check {
   label: string;
   verdict: string;
   accepted: boolean;
+  counts: Record<string, number>;
+  problems: string[];
 }
 
 export interface Trend {
@@ -48,6 +50,9 @@ export interface Trend {
   times: number[];
   baseline?: number;
   slower_since?: number;
+  /** In the latest check; empty if that has no such row. */
+  status: string;
+  fails: boolean;
 }
 
 export interface History {
@@ -81,3 +86,16 @@ export function grouped<T>(items: T[], keyOf: (item: T) => string): Map<string, 
   }
   return groups;
 }
+
+export const PROBLEMS: Record<string, string | undefined> = {
+  incomplete: "the benchmark did not run to its end",
+  wrong: "the benchmark computed wrong values",
+  "nothing-compared": "nothing could be compared",
+};
+
+/** "8 ok, 1 slower" */
+export const countsText = (counts: Record<string, number>) =>
+  Object.entries(counts)
+    .filter(([, count]) => count)
+    .map(([status, count]) => `${count} ${status}`)
+    .join(", ");

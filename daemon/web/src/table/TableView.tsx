@@ -1,5 +1,5 @@
 // The rows of a compare result. The daemon sorts, filters and pages them.
-import { useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { get, getFile, type Parameters, saveFile } from "../core/api";
 import { baseName, count, shortCell } from "../core/format";
 import { useAction, useKeys, useLoad } from "../core/hooks";
@@ -21,6 +21,9 @@ interface Page {
   total: number;
   offset: number;
   rows: string[][];
+  /** Beside the rows. `stack` is an index of `stacks`. */
+  calls: { name: string; stack: number | null }[];
+  stacks: string[];
 }
 
 /** The name and the verdict, then the errors, then what each side held. */
@@ -38,13 +41,13 @@ function columnOrder(columns: string[]): number[] {
     .sort((a, b) => place(columns[a]!) - place(columns[b]!));
 }
 
-const isText = (column: string) => /Name|Result|Dtype|Shape|grad|MD5/.test(column);
+const isText = (column: string) => /Name|Result|Dtype|Shape|grad|MD5|Note/.test(column);
 
 function Cell({ column, text, why }: { column: string; text: string; why: string }) {
   if (column !== "Result") {
     return (
       <td class={isText(column) ? "" : /^(0|0\.0%?|N\/A)$/.test(text) ? "number faint" : "number"} title={text}>
-        {shortCell(text)}
+        {isText(column) ? text : shortCell(text)}
       </td>
     );
   }
@@ -64,13 +67,24 @@ function linesOf(text: string): string[] {
     .map((line) => line.replace(", \\n", ":"));
 }
 
-function Row({ columns, order, cells }: { columns: string[]; order: number[]; cells: string[] }) {
-  const [open, setOpen] = useState(false);
+interface RowProps {
+  columns: string[];
+  order: number[];
+  cells: string[];
+  stack?: string;
+  /** Its call is the selected one. */
+  current: boolean;
+  open: boolean;
+  traceLink?: string;
+  onPick: () => void;
+}
+
+function Row({ columns, order, cells, stack, current, open, traceLink, onPick }: RowProps) {
   const [name = "", golden = ""] = cells;
   const why = linesOf(cells[columns.indexOf("Err_message")] ?? "[]").join("\n");
   return (
     <>
-      <tr class="opens" onClick={() => setOpen(!open)}>
+      <tr class={current ? "opens current" : "opens"} onClick={onPick}>
         <th scope="row">
           <button class="plain op" aria-expanded={open}>
             <Breakable text={name} />
@@ -87,8 +101,16 @@ function Row({ columns, order, cells }: { columns: string[]; order: number[]; ce
         <tr class="opened">
           <td colSpan={order.length}>
             <dl class="facts">
+              {traceLink && (
+                <>
+                  <dt>Its call</dt>
+                  <dd>
+                    <a href={traceLink}>Show it in the verdict, with its trail</a>
+                  </dd>
+                </>
+              )}
               {[...IN_DETAILS].reverse().flatMap((column) => {
-                const lines = linesOf(cells[columns.indexOf(column)] ?? "[]");
+                const lines = linesOf((column === "NPU_Stack_Info" ? stack : cells[columns.indexOf(column)]) ?? "[]");
                 return lines.length
                   ? [<dt key={column}>{column}</dt>, <dd key={`${column} text`}>{lines.join("\n")}</dd>]
                   : [];
@@ -101,9 +123,11 @@ function Row({ columns, order, cells }: { columns: string[]; order: number[]; ce
   );
 }
 
-async function download(file: string, choice: Parameters, total: number) {
+/** It asks for the count itself, since the page on show may still be that of another filter. */
+async function download(file: string, choice: Parameters) {
+  const { total } = await get<Page>("table", { ...choice, limit: 1 });
   const parts = [];
-  for (let offset = 0; offset < total; offset += DOWNLOAD_PAGE) {
+  for (let offset = 0; offset < Math.max(total, 1); offset += DOWNLOAD_PAGE) {
     parts.push(await getFile("table/csv", { ...choice, offset, limit: DOWNLOAD_PAGE }));
   }
   saveFile(baseName(file).replace(/\.\w+$/, ".csv"), parts);
@@ -117,32 +141,55 @@ function fileLabels(files: string[]): [string, string][] {
   return files.map((file, index) => [file, new Set(labels).size === files.length ? labels[index]! : baseName(file)]);
 }
 
-/** The first file whose name has no other step or rank than the suspect's. */
-function partOf(files: string[], suspect?: Suspect): number {
-  const fits = (file: string) =>
-    placesIn(file).every(
-      (place) => !/^(step|rank)/.test(place) || [`step${suspect?.step}`, `rank${suspect?.rank}`].includes(place),
+/** As far as its path tells. */
+function unitOf(file: string): { step?: number; rank?: number } {
+  const numberOf = (word: string) =>
+    numberIn(
+      placesIn(file)
+        .findLast((place) => place.startsWith(word))
+        ?.slice(word.length),
     );
-  return Math.max(files.findIndex(fits), 0);
+  return { step: numberOf("step"), rank: numberOf("rank") };
 }
 
-export function TableView({ files, suspect }: { files: string[]; suspect?: Suspect }) {
+/** `part` decides among the files that have no other step or rank than those that are wanted. */
+function fileFor(files: string[], wanted: ReturnType<typeof unitOf>, part?: number): string {
+  const fits = (file: string) =>
+    (["step", "rank"] as const).every(
+      (key) => (unitOf(file)[key] ?? wanted[key]) === (wanted[key] ?? unitOf(file)[key]),
+    );
+  const named = files[part ?? -1];
+  return (named && fits(named) ? named : files.find(fits)) ?? files[0]!;
+}
+
+export function TableView({ files, suspect, traceLink }: { files: string[]; suspect?: Suspect; traceLink?: string }) {
   const { query } = useRoute();
-  const part = numberIn(query.part) ?? partOf(files, suspect);
-  const file = files[part] ?? files[0]!;
+  const part = numberIn(query.part);
+  const usual = part === undefined ? suspect : undefined;
+  const wanted = {
+    step: numberIn(query.step) ?? usual?.step ?? undefined,
+    rank: numberIn(query.rank) ?? usual?.rank ?? undefined,
+  };
+  const file = fileFor(files, wanted, part);
   const { q = "", filter = "all", sort } = query;
   const descending = query.descending === "true";
   const choice = { file, q, filter, sort, descending };
-  const offset = numberIn(query.offset) ?? 0;
-  const load = useLoad((signal) => get<Page>("table", { ...choice, offset, limit: PAGE }, signal), [choice, offset]);
+  // Until the user turns a page, the table stands at the selected call.
+  const place = query.offset === undefined ? { around: query.node } : { offset: numberIn(query.offset) };
+  const load = useLoad((signal) => get<Page>("table", { ...choice, ...place, limit: PAGE }, signal), [choice, place]);
+  const offset = load.data?.offset ?? 0;
+  const sheet = useRef<HTMLDivElement>(null);
   const saving = useAction();
   const input = useRef<HTMLInputElement>(null);
   const page = load.data;
   // A diagnosis that ends later must not change the file under the user.
-  const kept = files.length > 1 && { part };
-  const choose = (changes: Parameters) => change({ ...kept, ...changes, offset: null }, { replace: true });
+  const placeOf = (each: string) => ({ ...(files.length > 1 && { part: files.indexOf(each) }), ...unitOf(each) });
+  const choose = (changes: Parameters) => change({ ...placeOf(file), offset: 0, ...changes }, { replace: true });
   const turn = (by: number) =>
-    page && offset + by >= 0 && offset + by < page.total && change({ ...kept, offset: offset + by || null });
+    page && offset + by >= 0 && offset + by < page.total && change({ ...placeOf(file), offset: offset + by });
+  useLayoutEffect(() => {
+    if (query.offset === undefined) sheet.current?.querySelector(".current")?.scrollIntoView({ block: "center" });
+  }, [page]);
   useKeys({ "/": () => input.current?.select(), n: () => turn(PAGE), p: () => turn(-PAGE) });
 
   if (!page) return <Unready load={load} what="the table" />;
@@ -157,7 +204,7 @@ export function TableView({ files, suspect }: { files: string[]; suspect?: Suspe
             label="File"
             value={file}
             options={fileLabels(files)}
-            onChange={(next) => choose({ part: files.indexOf(next) })}
+            onChange={(next) => choose({ ...placeOf(next), offset: null })}
           />
         )}
         <Search label="Search names  ( / )" inputRef={input} value={q} onInput={(q) => choose({ q })} />
@@ -194,7 +241,7 @@ export function TableView({ files, suspect }: { files: string[]; suspect?: Suspe
         <button
           title="These rows, in this order, with all columns"
           disabled={saving.busy || !page.total}
-          onClick={() => saving.run(() => download(file, choice, page.total))}
+          onClick={() => saving.run(() => download(file, choice))}
         >
           {saving.busy ? "Preparing…" : "Download CSV"}
         </button>
@@ -204,7 +251,7 @@ export function TableView({ files, suspect }: { files: string[]; suspect?: Suspe
           <button onClick={() => choose({ q: null, filter: null })}>Clear the search and the filter</button>
         </Empty>
       ) : (
-        <div class="sheet" key={page.offset} tabIndex={0} aria-busy={load.loading}>
+        <div class="sheet" key={page.offset} ref={sheet} tabIndex={0} aria-busy={load.loading}>
           <table class="grid">
             <thead>
               <tr>
@@ -224,9 +271,22 @@ export function TableView({ files, suspect }: { files: string[]; suspect?: Suspe
               </tr>
             </thead>
             <tbody>
-              {page.rows.map((cells, index) => (
-                <Row key={`${index} ${cells[0]}`} columns={page.columns} order={order} cells={cells} />
-              ))}
+              {page.rows.map((cells, index) => {
+                const [call, open] = [page.calls[index]!, query.row === cells[0]];
+                return (
+                  <Row
+                    key={`${index} ${cells[0]}`}
+                    columns={page.columns}
+                    order={order}
+                    cells={cells}
+                    stack={page.stacks[call.stack ?? -1]}
+                    current={call.name === query.node}
+                    open={open}
+                    traceLink={traceLink}
+                    onPick={() => choose({ offset, node: call.name, row: open ? null : cells[0] })}
+                  />
+                );
+              })}
             </tbody>
           </table>
         </div>

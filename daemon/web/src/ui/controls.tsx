@@ -99,9 +99,20 @@ export function UnitSelect({
   );
 }
 
-export function Card(props: { title: ComponentChildren; tools?: ComponentChildren; children: ComponentChildren }) {
+/** A table that scrolls sideways where the window is too narrow for it. */
+export function Grid({ label, children }: { label: string; children: ComponentChildren }) {
   return (
-    <section class="card">
+    <div class="card scrolls-across">
+      <table class="grid" aria-label={label}>
+        {children}
+      </table>
+    </div>
+  );
+}
+
+export function Card(props: { title: string; tools?: ComponentChildren; children: ComponentChildren }) {
+  return (
+    <section class="card" aria-label={props.title}>
       <header>
         <h2>{props.title}</h2>
         {props.tools}

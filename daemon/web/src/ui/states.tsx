@@ -1,7 +1,9 @@
 // What a view shows in place of its content.
 import type { ComponentChildren } from "preact";
-import { sentence } from "../core/format";
+import { count, sentence } from "../core/format";
 import type { Loaded } from "../core/hooks";
+import type { Job } from "../core/types";
+import { Badge } from "./text";
 
 export function Empty({ title, children }: { title: string; children?: ComponentChildren }) {
   return (
@@ -28,6 +30,26 @@ export function Problem({ error }: { error?: Error | string }) {
       {sentence(text)}
     </p>
   ) : null;
+}
+
+export function Messages({
+  job: { messages, messages_dropped },
+  most = Infinity,
+}: {
+  job: Pick<Job, "messages" | "messages_dropped">;
+  most?: number;
+}) {
+  const more = messages_dropped + Math.max(messages.length - most, 0);
+  return (
+    <>
+      {messages.slice(0, most).map(({ level, text }, index) => (
+        <p key={index} class="message">
+          <Badge tone={level === "error" ? "error" : "warning"}>{level}</Badge> <span>{sentence(text)}</span>
+        </p>
+      ))}
+      {more > 0 && <p class="faint">And {count(more)} more.</p>}
+    </>
+  );
 }
 
 /** For a load that has no data. */

@@ -1,9 +1,11 @@
 // The verdict in words: the suspect with its source line, and what the comparison rests on.
 import { placeText, type Placement } from "../cluster/types";
-import { capital, count, plural, relative, sentence, whereOf } from "../core/format";
+import { capital, plural, sentence, whereOf } from "../core/format";
+import type { Job } from "../core/types";
 import { Card } from "../ui/controls";
-import { Command, type Frame, OpName, SourceLine } from "../ui/text";
-import type { Diagnosis, Suspect } from "./types";
+import { Messages } from "../ui/states";
+import { Badge, Command, type Frame, OpName, SourceLine } from "../ui/text";
+import type { Suspect } from "./types";
 
 function frameOf(text: string): Frame {
   const [, file = "", line = "", source = text] = /^(.*?):(\d+)(?:: (.*))?$/s.exec(text) ?? [];
@@ -20,7 +22,7 @@ function Detail({ text }: { text: string }) {
   );
 }
 
-export function Accusation({
+function Accusation({
   suspect,
   index,
   link,
@@ -35,105 +37,126 @@ export function Accusation({
   const differs = golden !== "" && golden !== source;
   const place = placement?.places.find(({ rank }) => rank === suspect.rank);
   return (
-    <section class="card headline cause" aria-label="Verdict">
-      <div class="answer">
-        <div>
-          <p class="eyebrow">
-            <b>{index ? `Suspect ${index + 1}` : "The runs diverge at"}</b>{" "}
-            {[whereOf(suspect), suspect.module && `in ${suspect.module}`].filter(Boolean).join(", ")}
+    <div class="answer">
+      <div>
+        <p class="eyebrow">
+          <b>{index ? `Suspect ${index + 1}` : "First suspect"}</b>{" "}
+          {[whereOf(suspect), suspect.module && `in ${suspect.module}`].filter(Boolean).join(", ")}
+        </p>
+        <h3>
+          <a href={link}>
+            <OpName name={suspect.op} />
+          </a>
+        </h3>
+        <p class="reason">{sentence(suspect.reason)}</p>
+        {suspect.spread && <p class="remark">Extent: {suspect.spread}.</p>}
+        {place && (
+          <p>
+            On {placeText(place)}. {capital(placement!.conclusion)}
           </p>
-          <h2>
-            <a href={link}>
-              <OpName name={suspect.op} />
-            </a>
-          </h2>
-          <p class="reason">{sentence(suspect.reason)}</p>
-          {suspect.spread && <p class="remark">Extent: {suspect.spread}.</p>}
-          {place && (
-            <p>
-              On {placeText(place)}. {capital(placement!.conclusion)}
-            </p>
-          )}
-        </div>
-        <div>
-          {source && <SourceLine frame={frameOf(source)} label={differs ? "Target" : undefined} />}
-          {differs && <SourceLine frame={frameOf(golden)} label="Golden" />}
-          {suspect.details.map((text) => (
-            <Detail key={text} text={text} />
-          ))}
-        </div>
+        )}
       </div>
+      <div>
+        {source && <SourceLine frame={frameOf(source)} label={differs ? "Target" : undefined} />}
+        {differs && <SourceLine frame={frameOf(golden)} label="Golden" />}
+        {suspect.details.map((text) => (
+          <Detail key={text} text={text} />
+        ))}
+      </div>
+    </div>
+  );
+}
+
+const WARNINGS_SHOWN = 5;
+const TONES = { match: "good", diverged: "cause", inconclusive: "warning" } as const;
+
+export function VerdictBadge({ job: { diagnosis }, hasGolden }: { job: Job; hasGolden: boolean }) {
+  const { verdict } = diagnosis!;
+  return (
+    <>
+      {(hasGolden || verdict !== "match") && <Badge tone={TONES[verdict]}>{verdict}</Badge>}
+      {!hasGolden && <Badge tone="muted">no golden run</Badge>}
+    </>
+  );
+}
+
+/** The job has a diagnosis. `shown` is the index of the suspect to tell of. */
+export function Answer({
+  job,
+  hasGolden,
+  shown,
+  link,
+}: {
+  job: Job;
+  hasGolden: boolean;
+  shown: number;
+  link?: string;
+}) {
+  const { verdict, suspects, missing } = job.diagnosis!;
+  const suspect = suspects[shown];
+  const warnings = { ...job, messages: job.messages.filter((message) => !message.about_running) };
+  return (
+    <section class={`card headline ${verdict === "diverged" ? "cause" : verdict}`} aria-label="Verdict">
+      <h2 class={suspect ? "badges brief" : "badges"}>
+        <VerdictBadge job={job} hasGolden={hasGolden} /> <span>{capital(job.words.meaning ?? "")}.</span>
+      </h2>
+      {suspect && <Accusation suspect={suspect} index={shown} link={link} placement={job.placement} />}
+      {missing.map((text) => (
+        <p key={text}>{text}</p>
+      ))}
+      {job.words.reach && <p>{job.words.reach}</p>}
+      <Messages job={warnings} most={WARNINGS_SHOWN} />
     </section>
   );
 }
 
-function Inconclusive({ missing }: { missing: string[] }) {
+/** Each of these sentences starts with what it is about. */
+function labelled(text: string): [string, string] {
+  const [, label = "", rest = text] = /^([^:]{1,40}): (.*)$/s.exec(text) ?? [];
+  return [label, rest];
+}
+
+export function Outcomes({ job: { diagnosis, words } }: { job: Job }) {
+  const facts = diagnosis!.outcomes.map(labelled);
+  if (words.layouts) facts.push(["Layout", words.layouts]);
+  if (!facts.length) return null;
   return (
-    <section class="card headline inconclusive" aria-label="Verdict">
-      <h2>Inconclusive: no call stands out, but the dumps show too little</h2>
-      {missing.map((text) => (
-        <p key={text}>{text}</p>
+    <section class="outcomes" aria-label="Outcomes">
+      {facts.map(([label, text]) => (
+        <div key={text} class="card">
+          <h2>{label}</h2>
+          <p>{sentence(text)}</p>
+        </div>
       ))}
     </section>
   );
 }
 
-/** The verdict of a diagnosis that has no suspect. */
-export function NoSuspect({ diagnosis, hasGolden }: { diagnosis: Diagnosis; hasGolden: boolean }) {
-  const { verdict, missing, sensitivity, basis, xor_checksums } = diagnosis;
-  if (verdict !== "match") return <Inconclusive missing={missing} />;
-  return (
-    <section class="card headline" aria-label="Verdict">
-      <h2>
-        {!hasGolden
-          ? "Nothing is wrong in this run, as far as one run can tell"
-          : xor_checksums
-            ? "The runs have the same XOR checksums"
-            : "The runs match, as far as rounding lets them"}
-      </h2>
-      {xor_checksums ? (
-        <p>
-          An XOR cannot see changes that come in pairs, such as a tensor&apos;s flipped sign or elements that have
-          swapped places. summary_mode md5 can.
-        </p>
-      ) : (
-        sensitivity > 0 && (
-          <p>
-            An error of {relative(sensitivity)} would have been seen in nine outputs of ten.
-            {basis === "statistics" && " A dump of tensors would see more."}
-          </p>
-        )
-      )}
-    </section>
-  );
-}
-
-export function Evidence({ diagnosis }: { diagnosis: Diagnosis }) {
-  const { calls, compared_calls, inheriting_calls, accepted_calls, result_error, gradient_error } = diagnosis;
+export function Evidence({ job, hasGolden }: { job: Job; hasGolden: boolean }) {
+  const { weights, batch, inheriting_calls, notes, dumper_config } = job.diagnosis!;
+  const sameness = (text: string) => hasGolden && (text === "unknown" ? "not in the dumps" : text);
   const facts = [
-    ["Compared", compared_calls > 0 && `${count(compared_calls)} of ${plural(calls, "call")}, by ${diagnosis.basis}`],
-    ["Over", `${plural(diagnosis.steps, "step")}, ${plural(diagnosis.ranks, "rank")}`],
+    ["Weights", sameness(weights)],
+    ["Batch", sameness(batch)],
     ["Only inherit", inheriting_calls > 0 && plural(inheriting_calls, "call")],
-    ["Accepted", accepted_calls > 0 && plural(accepted_calls, "call")],
-    ["Weights", diagnosis.weights !== "unknown" && diagnosis.weights],
-    ["Batch", diagnosis.batch !== "unknown" && diagnosis.batch],
-    ["Result off by", result_error >= 0 && relative(result_error)],
-    ["Gradients off by", gradient_error >= 0 && `${relative(gradient_error)} (median)`],
   ].filter(([, text]) => text);
   return (
     <Card title="Evidence">
-      <dl class="facts">
-        {facts.map(([name, text], index) => [<dt key={index}>{name}</dt>, <dd key={name}>{text}</dd>])}
-      </dl>
-      {diagnosis.notes.map((note) => (
+      <p>{job.words.extent}</p>
+      {facts.length > 0 && (
+        <dl class="facts">
+          {facts.map(([name, text], index) => [<dt key={index}>{name}</dt>, <dd key={name}>{text}</dd>])}
+        </dl>
+      )}
+      {[...notes, ...(job.summary?.remarks ?? [])].map((note) => (
         <p key={note} class="remark">
           {sentence(note)}
         </p>
       ))}
-      {diagnosis.dumper_config && (
+      {dumper_config && (
         <details>
           <summary>Dump tensors for just the first suspect</summary>
-          <Command text={diagnosis.dumper_config} />
+          <Command text={dumper_config} />
         </details>
       )}
     </Card>

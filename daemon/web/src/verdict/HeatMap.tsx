@@ -29,7 +29,7 @@ function moveFocus(event: KeyboardEvent) {
 }
 
 /** "layers.3" or "norm". The calls between layers come with their container's name in parentheses. */
-const shortName = (layer: string) =>
+export const shortName = (layer: string) =>
   (layer.startsWith("(") ? "(" : "") + (/[^.(]*(\.\d+)?\)?$/.exec(layer)?.[0] ?? layer);
 
 /** Layers that share a direction, in runs. */

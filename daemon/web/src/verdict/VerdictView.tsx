@@ -1,6 +1,8 @@
 // Where a comparison opens: the first suspect, the error curve and the heat map. A click on any of them selects an op.
+import type { ComponentChildren } from "preact";
+import { isAbsent } from "../core/api";
 import { sentence, whereOf } from "../core/format";
-import { useKeys, useLoad } from "../core/hooks";
+import { type Loaded, useKeys, useLoad } from "../core/hooks";
 import { change, hrefWith, numberIn, useRoute } from "../core/router";
 import type { Job, UnitId } from "../core/types";
 import { Legend } from "../ui/chart";
@@ -8,11 +10,12 @@ import { Card, nearestUnit, Segments, UnitSelect } from "../ui/controls";
 import { ErrorAndNoise, ErrorBar, RoleBadge } from "../ui/role";
 import { Problem, Waiting } from "../ui/states";
 import { OpName } from "../ui/text";
-import { Accusation, Evidence, NoSuspect } from "./Answer";
+import { Answer, Evidence, Outcomes } from "./Answer";
 import { ErrorCurve } from "./ErrorCurve";
 import { HeatMap } from "./HeatMap";
 import type { Source } from "./source";
-import type { HeatAxis, SurveyOp, SurveyOpDetails, Suspect } from "./types";
+import { TrailPath } from "./Trail";
+import type { HeatAxis, Hop, SurveyOp, SurveyOpDetails, Suspect } from "./types";
 
 const NEIGHBOURS_SHOWN = 6;
 
@@ -23,6 +26,13 @@ const addressOf = ({ step, rank, op }: Suspect) => ({
   from: null,
   to: null,
 });
+
+const isIn = (unit: UnitId) => (hop: Hop) => hop.step === unit.step && hop.rank === unit.rank;
+
+/** What a step, a rank or a report does not have is no error. */
+function Lack({ load: { error }, children }: { load: Loaded<unknown>; children?: ComponentChildren }) {
+  return isAbsent(error) ? <p class="faint">{children ?? sentence(error!.message)}</p> : <Problem error={error} />;
+}
 
 function Neighbours({ title, ops, unit }: { title: string; ops: SurveyOp[]; unit: UnitId }) {
   const distinct = [...new Map(ops.map((op) => [op.name, op])).values()];
@@ -59,6 +69,12 @@ function Selected({ op, unit, graphLink }: { op: SurveyOpDetails; unit: UnitId; 
         <RoleBadge role={op.role} />
         <ErrorAndNoise error={op.error} floor={op.floor} />
       </p>
+      <TrailPath
+        key={op.name}
+        trail={op.trail}
+        from={unit}
+        linkTo={({ step, rank, name }) => hrefWith({ step, rank, node: name, from: null, to: null })}
+      />
       <Neighbours title="Its inputs come from" ops={op.producers} unit={unit} />
       <Neighbours title="Its outputs go to" ops={op.consumers} unit={unit} />
     </Card>
@@ -82,7 +98,7 @@ function Suspects({ suspects, current }: { suspects: Suspect[]; current: number 
   );
 }
 
-function CurveCard({ source, unit, selected }: { source: Source; unit: UnitId; selected?: SurveyOp }) {
+function CurveCard({ source, unit, selected }: { source: Source; unit: UnitId; selected?: SurveyOpDetails }) {
   const { query } = useRoute();
   const [from, to] = [numberIn(query.from), numberIn(query.to)];
   const range = from !== undefined && to !== undefined && from < to ? { from, to } : undefined;
@@ -90,6 +106,7 @@ function CurveCard({ source, unit, selected }: { source: Source; unit: UnitId; s
     async (signal) => ({ range, curve: await source.curve(unit, range, signal) }),
     [source.identity, unit, range],
   );
+  const trail = selected?.trail.hops.filter(isIn(unit)) ?? [];
   const zoom = (next?: object) => change({ from: null, to: null, ...next });
   const tools = (
     <>
@@ -103,12 +120,13 @@ function CurveCard({ source, unit, selected }: { source: Source; unit: UnitId; s
   );
   return (
     <Card title="Error against execution order" tools={tools}>
-      <Problem error={load.error} />
+      <Lack load={load} />
       {load.data ? (
         <ErrorCurve
           {...load.data}
           height={Math.round(Math.min(Math.max(innerHeight * 0.33, 220), 420))}
           selected={selected}
+          trail={trail}
           onSelect={({ name }) => change({ ...unit, node: name }, { replace: true })}
           onZoom={zoom}
         />
@@ -122,10 +140,11 @@ function CurveCard({ source, unit, selected }: { source: Source; unit: UnitId; s
             ["inherits", "only inherits an error"],
             ["clean", "within rounding"],
             ["floor", "noise floor"],
+            ...(trail.length ? [["way", "trail"] satisfies [string, string]] : []),
           ]}
         />
         <span class="grow" />
-        <span class="remark">Click to select, drag to zoom</span>
+        <span class="remark wide">Click to select, drag to zoom</span>
       </header>
     </Card>
   );
@@ -164,7 +183,7 @@ function HeatCard({ source, unit, selected }: { source: Source; unit: UnitId; se
   );
   return (
     <Card title="Worst error in each layer" tools={tools}>
-      <Problem error={load.error} />
+      <Lack load={load} />
       {load.data && (
         <HeatMap
           {...load.data}
@@ -178,48 +197,68 @@ function HeatCard({ source, unit, selected }: { source: Source; unit: UnitId; se
 }
 
 interface Props {
-  /** A job that has a diagnosis. */
   job: Job;
   hasGolden: boolean;
-  source: Source;
+  /** Absent while there are no curves. */
+  source?: Source;
   graphLink?: (unit: UnitId, op: string) => string;
+  /** Stands in for the answer, while a job that follows a run has none. */
+  headline?: ComponentChildren;
+  /** Goes below the curves, or says why there are none. */
+  children?: ComponentChildren;
 }
 
-export function VerdictView({ job, hasGolden, source, graphLink }: Props) {
+export function VerdictView({ job, hasGolden, source: given, graphLink, headline, children }: Props) {
   const { query } = useRoute();
-  const diagnosis = job.diagnosis!;
-  const { suspects } = diagnosis;
-  const unit = nearestUnit(source.steps, {
-    step: numberIn(query.step) ?? suspects[0]?.step ?? undefined,
-    rank: numberIn(query.rank) ?? suspects[0]?.rank ?? undefined,
-  });
+  const suspects = job.diagnosis?.suspects ?? [];
+  // Without a golden run no call has an error.
+  const source = hasGolden && given?.steps.length ? given : undefined;
+  const wanted = {
+    step: numberIn(query.step) ?? suspects[0]?.step ?? (job.diagnosis ? 0 : source?.steps.at(-1)?.step) ?? 0,
+    rank: numberIn(query.rank) ?? suspects[0]?.rank ?? 0,
+  };
+  const unit = source ? nearestUnit(source.steps, wanted) : wanted;
   const isHere = ({ step, rank }: Suspect) => (step ?? 0) === unit.step && (rank ?? 0) === unit.rank;
   const name = query.node ?? suspects.find(isHere)?.op ?? suspects[0]?.op;
-  const op = useLoad(name ? (signal) => source.op(unit, name, signal) : null, [source.identity, unit, name]);
+  const op = useLoad(name && source ? (signal) => source.op(unit, name, signal) : null, [source?.identity, unit, name]);
   const current = suspects.findIndex((suspect) => isHere(suspect) && suspect.op === name);
   const shown = Math.max(current, 0);
-  const suspect = suspects[shown];
   const turn = (by: number) =>
     suspects.length && change(addressOf(suspects.at((current < 0 ? 0 : current + by) % suspects.length)!));
   useKeys({ n: () => turn(1), p: () => turn(-1) });
 
   return (
-    <div class="page verdict">
-      {suspect ? (
-        <Accusation suspect={suspect} index={shown} link={hrefWith(addressOf(suspect))} placement={job.placement} />
+    <div class={hasGolden ? "page verdict" : "page verdict alone"}>
+      {job.diagnosis ? (
+        <>
+          <Answer
+            job={job}
+            hasGolden={hasGolden}
+            shown={shown}
+            link={suspects[shown] && hrefWith(addressOf(suspects[shown]))}
+          />
+          <Outcomes job={job} />
+        </>
       ) : (
-        <NoSuspect diagnosis={diagnosis} hasGolden={hasGolden} />
+        headline
       )}
       <div>
         {job.error && <Problem error={`Part of the dump could not be read: ${job.error}`} />}
-        <CurveCard source={source} unit={unit} selected={op.data} />
-        <HeatCard source={source} unit={unit} selected={name} />
+        {source && <CurveCard source={source} unit={unit} selected={op.data} />}
+        {source && <HeatCard source={source} unit={unit} selected={name} />}
+        {children}
       </div>
       <aside>
         {op.data && <Selected op={op.data} unit={unit} graphLink={graphLink?.(unit, op.data.name)} />}
-        <Problem error={op.error} />
+        {op.error && (
+          <Card title="Selected call">
+            <Lack load={op}>
+              There is no <OpName name={name!} /> to show in {whereOf(unit)}.
+            </Lack>
+          </Card>
+        )}
         {suspects.length > 1 && <Suspects suspects={suspects} current={current} />}
-        <Evidence diagnosis={diagnosis} />
+        {job.diagnosis && <Evidence job={job} hasGolden={hasGolden} />}
       </aside>
     </div>
   );

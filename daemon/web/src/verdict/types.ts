@@ -1,4 +1,4 @@
-import type { Role } from "../core/types";
+import type { Role, UnitId } from "../core/types";
 
 export interface Suspect {
   op: string;
@@ -18,22 +18,14 @@ export interface Diagnosis {
   verdict: "match" | "diverged" | "inconclusive";
   /** Why it is inconclusive, and what to record next. */
   missing: string[];
-  xor_checksums: boolean;
+  outcomes: string[];
   suspects: Suspect[];
   weights: string;
   batch: string;
   notes: string[];
-  basis: string;
   steps: number;
   ranks: number;
-  calls: number;
-  compared_calls: number;
   inheriting_calls: number;
-  accepted_calls: number;
-  sensitivity: number;
-  /** Negative if there is none. */
-  result_error: number;
-  gradient_error: number;
   dumper_config: string;
 }
 
@@ -45,7 +37,19 @@ export interface SurveyOp {
   role: Role;
 }
 
+/** A call on a trail. `link` tells what it has to do with the one before it. */
+export interface Hop extends SurveyOp, UnitId {
+  link: "input" | "result" | "forward" | "sent" | "before" | "verdict";
+}
+
+/** A very long one lacks the hops just before its last. */
+export interface Trail {
+  total: number;
+  hops: Hop[];
+}
+
 export interface SurveyOpDetails extends SurveyOp {
+  trail: Trail;
   producers: (SurveyOp & { input: string })[];
   consumers: SurveyOp[];
 }
@@ -74,4 +78,22 @@ export interface HeatCell {
 export interface Heat {
   columns: { first: number; last: number }[];
   rows: { layer: string; backward: boolean; cells: (HeatCell | null)[] }[];
+}
+
+/** Both ends are included. */
+export interface StepRange {
+  first: number;
+  last: number;
+}
+
+export type Figure = "result" | "gradients" | "weights";
+
+export interface StepPoint extends StepRange, Record<Figure, { error: number | null; floor: number | null }> {
+  loss: number | null;
+  golden_loss: number | null;
+}
+
+export interface StepFigures {
+  stride: number;
+  points: StepPoint[];
 }
