@@ -42,7 +42,7 @@ static bool damaged_directory(struct error *err)
 
 static bool read_exactly(const struct zip *zip, void *data, size_t size, uint64_t offset, struct error *err)
 {
-    ssize_t count = lies_inside(zip, offset, size) ? file_read_at(zip->fd, data, size, offset) : 0;
+    ssize_t count = lies_inside(zip, offset, size) ? file_read_at(zip->fd, data, size, zip->start + offset) : 0;
 
     if (count < 0)
         return error_errno(err, "reading the zip archive");
@@ -152,9 +152,14 @@ static bool parse_entry(struct str *rest, struct zip_member *member)
 
 bool zip_open(struct zip *zip, int fd, uint64_t file_size, struct error *err)
 {
+    return zip_open_at(zip, fd, 0, file_size, err);
+}
+
+bool zip_open_at(struct zip *zip, int fd, uint64_t start, uint64_t size, struct error *err)
+{
     struct zip_extent directory = {0};
 
-    *zip = (struct zip){.fd = fd, .file_size = file_size};
+    *zip = (struct zip){.fd = fd, .start = start, .file_size = size};
     if (!find_directory(zip, &directory, err))
         return false;
     if (!lies_inside(zip, directory.offset, directory.size))
@@ -205,7 +210,10 @@ static bool locate(const struct zip *zip, const struct zip_member *member, uint6
 
 bool zip_locate(const struct zip *zip, const struct zip_member *member, uint64_t *offset, struct error *err)
 {
-    return locate(zip, member, offset, err) || error_prefix(err, "%.*s", STR_ARG(member->name));
+    if (!locate(zip, member, offset, err))
+        return error_prefix(err, "%.*s", STR_ARG(member->name));
+    *offset += zip->start;
+    return true;
 }
 
 struct stream {

@@ -21,8 +21,8 @@ struct zip_member {
 };
 
 struct zip {
-    int fd; /* The caller's. */
-    uint64_t file_size;
+    int fd;                    /* The caller's. */
+    uint64_t start, file_size; /* Of the archive, which may be a part of a file. */
     struct zip_member *members;
     size_t count;
     struct buffer directory;
@@ -30,6 +30,7 @@ struct zip {
 
 /* Call zip_close() whether or not it succeeds. That leaves the descriptor open. */
 bool zip_open(struct zip *zip, int fd, uint64_t file_size, struct error *err);
+bool zip_open_at(struct zip *zip, int fd, uint64_t start, uint64_t size, struct error *err);
 void zip_close(struct zip *zip);
 
 /* The first member of that name, or NULL. Linear in the number of members. */

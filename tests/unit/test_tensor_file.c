@@ -170,7 +170,9 @@ TEST(test_a_lying_pickle_is_refused_with_its_reason)
         {STR_INIT("}."), "something other than one tensor"},
         {STR_INIT("Nr\xff\xff\xff\xff."), "too many values"},
         {STR_INIT("Nq\5h\4."), "never gave"},
-        {STR_INIT("b."), "opcode 0x62"},
+        {STR_INIT("i."), "opcode 0x69"},
+        {STR_INIT("NNb."), "sets the state of something"},
+        {STR_INIT("cargparse\nNamespace\n."), "names argparse.Namespace"},
         {STR_INIT(TENSOR(MATRIX)), "is cut off"},
     };
 

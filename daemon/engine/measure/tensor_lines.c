@@ -93,7 +93,7 @@ static struct cell share_cell(uint64_t past, uint64_t count)
     return number_cell(round_to((double)(count - past) / (double)count, DECIMALS));
 }
 
-static void set_metrics(struct line *line, const struct difference *difference)
+void line_set_tensor_metrics(struct line *line, const struct difference *difference)
 {
     const struct sums *sums = &difference->sums;
     struct cell *cells = line->metrics;
@@ -154,7 +154,7 @@ static void measure_operands(struct line_turn *turn, struct operand *target, str
     operand_clear_garbage_rows(golden, turn->result.golden, turn->line->golden);
     if (tensors_measure(&turn->batch->meter, &target->tensor, &golden->tensor, &progress, &turn->result.difference,
                         &err))
-        set_metrics(turn->line, &turn->result.difference);
+        line_set_tensor_metrics(turn->line, &turn->result.difference);
     else
         note_failure(turn, &err);
 }
@@ -184,7 +184,7 @@ static bool ask_source(struct line_turn *turn, size_t index)
     enum line_outcome outcome = source->measure(source->context, index, &turn->batch->meter, &turn->result, &err);
 
     if (outcome == LINE_MEASURED)
-        set_metrics(turn->line, &turn->result.difference);
+        line_set_tensor_metrics(turn->line, &turn->result.difference);
     else if (outcome == LINE_SHAPES_DIFFER)
         set_all_metrics(turn->line, CELL_SHAPE_UNMATCHED);
     else if (outcome == LINE_RELATION_UNKNOWN)

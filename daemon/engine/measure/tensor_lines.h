@@ -22,6 +22,9 @@ struct tensor_work {
 /* The bytes that comparing two values will read, judged by their shapes and dtypes. `golden` may be NULL. */
 uint64_t tensor_line_bytes(const struct value *target, const struct value *golden);
 
+/* For a caller that has measured the tensors itself. It adds the notes about elements too. */
+void line_set_tensor_metrics(struct line *line, const struct difference *difference);
+
 enum line_outcome { LINE_FROM_OWN_FILES, LINE_MEASURED, LINE_SHAPES_DIFFER, LINE_RELATION_UNKNOWN, LINE_FAILED };
 
 struct line_result {

@@ -35,8 +35,9 @@ void gather_simplify(struct tensor *tensor)
 
 static bool read_bytes(const struct tensor *tensor, char *out, size_t size, uint64_t offset, struct error *err)
 {
+    if (tensor->fetch)
+        return tensor->fetch(tensor->source, out, size, offset, err);
     ssize_t count = file_read_at(tensor->fd, out, size, offset);
-
     if (count < 0)
         return error_errno(err, "%s", tensor->path);
     return (size_t)count == size || error_set(err, "%s: was cut off while it was being read", tensor->path);

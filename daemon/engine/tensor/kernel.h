@@ -46,6 +46,25 @@ static inline float float_from_bits(uint32_t bits)
     return number;
 }
 
+/* The largest power of two that is not above the magnitude. 0 below the normal numbers. */
+static inline float float_binade(float number)
+{
+    uint32_t bits;
+
+    memcpy(&bits, &number, sizeof bits);
+    return float_from_bits(bits & 0x7f800000U);
+}
+
+static inline double double_binade(double number)
+{
+    uint64_t bits;
+
+    memcpy(&bits, &number, sizeof bits);
+    bits &= UINT64_C(0x7ff) << 52;
+    memcpy(&number, &bits, sizeof number);
+    return number;
+}
+
 /* Without branches, so that loops over it vectorise. */
 static inline float float16_value(uint16_t half)
 {

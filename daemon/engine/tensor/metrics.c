@@ -35,6 +35,7 @@ struct tensor_pass {
     struct difference *blocks;
     element_visitor *visit; /* Or NULL. */
     void *context;
+    const struct tolerance *tolerance; /* Or NULL. */
 
     struct first_error failures;
 };
@@ -55,6 +56,8 @@ static void difference_add(struct difference *total, const struct difference *pa
 {
     struct sums *sums = &total->sums;
 
+    element_counts_add(&total->elements, &part->elements, total->count == 0);
+    total->shares_nan |= part->shares_nan;
     total->count += part->count;
     sums->product += part->sums.product;
     sums->target_square += part->sums.target_square;
@@ -88,16 +91,18 @@ static bool same_value(double a, double b)
 #define DEFINE_CLEAR_NONFINITE(name, real, absolute) \
     static void name(real target[restrict], real golden[restrict], size_t count, struct difference *difference) \
     { \
-        int moved = 0, differs = 0; \
+        int moved = 0, differs = 0, shared = 0; \
         for (size_t i = 0; i < count; i++) { \
             real t = target[i], g = golden[i]; \
             int t_nan = t != t, g_nan = g != g, t_inf = absolute(t) == INFINITY, g_inf = absolute(g) == INFINITY; \
             int clear = t_nan | g_nan | t_inf | g_inf; \
             moved |= (t_nan ^ g_nan) | (t_inf ^ g_inf); \
+            shared |= t_nan & g_nan; \
             differs |= t_inf & (t != g); \
             target[i] = clear ? 0 : t; \
             golden[i] = clear ? 0 : g; \
         } \
+        difference->shares_nan = shared; \
         difference->nonfinite_moved = moved; \
         difference->nonfinite_differs = moved | differs; \
     }
@@ -182,7 +187,7 @@ static const float *as_floats(const struct tensor_pass *pass, int side, const vo
 
 /* What sum_strip() gives, from the elements where they were read. False if they do not lie ready. */
 static bool sum_in_place(const struct tensor_pass *pass, struct tensor_reader **readers, struct strip *strip,
-                         struct sums *sums)
+                         struct difference *part)
 {
     const struct kernel *kernel = pass->meter->kernel;
     enum dtype dtype = pass->sides[TARGET].dtype;
@@ -195,11 +200,34 @@ static bool sum_in_place(const struct tensor_pass *pass, struct tensor_reader **
         return false;
     const float *floats = as_floats(pass, TARGET, target, strip);
     /* Weights, and all that comes before a fault, are often the same to the bit. */
-    if (dtype == pass->sides[GOLDEN].dtype && memcmp(target, golden, strip->count * dtypes[dtype].size) == 0)
-        *sums = kernel->sum_equal_floats(floats, strip->count);
-    else
-        *sums = kernel->sum_floats(floats, as_floats(pass, GOLDEN, golden, strip), strip->count);
+    bool is_same = dtype == pass->sides[GOLDEN].dtype && memcmp(target, golden, strip->count * dtypes[dtype].size) == 0;
+    const float *theirs = is_same ? floats : as_floats(pass, GOLDEN, golden, strip);
+    part->sums =
+        is_same ? kernel->sum_equal_floats(floats, strip->count) : kernel->sum_floats(floats, theirs, strip->count);
+    if (pass->tolerance)
+        part->elements = tolerance_count_floats(pass->tolerance, floats, theirs, strip->count);
     return true;
+}
+
+static struct element_counts count_elements(const struct tensor_pass *pass, struct tensor_reader **readers,
+                                            const struct strip *strip)
+{
+    if (strip->in_float)
+        return tolerance_count_floats(pass->tolerance, strip->floats[TARGET], strip->floats[GOLDEN], strip->count);
+    struct element_counts counts =
+        tolerance_count_doubles(pass->tolerance, strip->doubles[TARGET], strip->doubles[GOLDEN], strip->count);
+    const struct dtype_info *ours = &dtypes[pass->sides[TARGET].dtype], *theirs = &dtypes[pass->sides[GOLDEN].dtype];
+
+    /* A double has dropped the last bits of a large integer. */
+    if (!counts.unequal && ours->family == FAMILY_INTEGER && theirs->family == FAMILY_INTEGER &&
+        ours->size == theirs->size) {
+        const void *target = tensor_peek(readers[TARGET], strip->first, strip->count);
+        const void *golden = tensor_peek(readers[GOLDEN], strip->first, strip->count);
+
+        counts.unequal = counts.intolerable =
+            target && golden && memcmp(target, golden, strip->count * ours->size) != 0;
+    }
+    return counts;
 }
 
 static bool read_and_measure(const struct tensor_pass *pass, struct tensor_reader **readers, struct strip *strip,
@@ -208,7 +236,7 @@ static bool read_and_measure(const struct tensor_pass *pass, struct tensor_reade
     const struct kernel *kernel = pass->meter->kernel;
 
     *part = (struct difference){.count = strip->count};
-    bool was_summed = sum_in_place(pass, readers, strip, &part->sums);
+    bool was_summed = sum_in_place(pass, readers, strip, part);
     if (was_summed && all_finite(&part->sums))
         return true;
     if (!read_strip(readers, strip->in_float ? READ_FLOATS : READ_REAL, strip, err))
@@ -219,6 +247,8 @@ static bool read_and_measure(const struct tensor_pass *pass, struct tensor_reade
         *part = measure_lone(kernel, strip);
     else
         *part = was_summed ? measure_nonfinite(kernel, strip) : measure_strip(kernel, strip);
+    if (pass->tolerance)
+        part->elements = count_elements(pass, readers, strip);
     return true;
 }
 
@@ -308,22 +338,37 @@ static void choose_order(struct tensor *sides)
         tensor_permute(&sides[side], orders[costs[TARGET] < costs[GOLDEN] ? TARGET : GOLDEN]);
 }
 
+static bool run_pass(struct tensor_pass *pass, struct difference *difference)
+{
+    size_t block_count = (pass->count - 1) / BLOCK + 1;
+
+    assert(pass->count > 0 && tensor_shapes_agree(&pass->sides[TARGET], &pass->sides[GOLDEN]));
+    if (pass->sides[TARGET].kind == TENSOR_FILE && pass->sides[GOLDEN].kind == TENSOR_FILE)
+        choose_order(pass->sides);
+    pass->blocks = xcalloc(block_count, sizeof *pass->blocks);
+    parallel_for(pass->meter->parallel, block_count, measure_block, pass);
+    *difference = pass->blocks[0];
+    for (size_t i = 1; i < block_count; i++)
+        difference_add(difference, &pass->blocks[i]);
+    free(pass->blocks);
+    return pass->failures.count == 0;
+}
+
 bool tensors_measure(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
                      const struct block_progress *progress, struct difference *difference, struct error *err)
 {
     struct tensor_pass pass = {meter, progress, {*target, *golden}, tensor_count(target), .failures = FIRST_ERROR(err)};
-    size_t block_count = (pass.count - 1) / BLOCK + 1;
 
-    assert(pass.count > 0 && tensor_shapes_agree(target, golden));
-    if (target->kind == TENSOR_FILE && golden->kind == TENSOR_FILE)
-        choose_order(pass.sides);
-    pass.blocks = xcalloc(block_count, sizeof *pass.blocks);
-    parallel_for(meter->parallel, block_count, measure_block, &pass);
-    *difference = pass.blocks[0];
-    for (size_t i = 1; i < block_count; i++)
-        difference_add(difference, &pass.blocks[i]);
-    free(pass.blocks);
-    return pass.failures.count == 0;
+    return run_pass(&pass, difference);
+}
+
+bool tensors_check(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
+                   const struct tolerance *tolerance, struct difference *difference, struct error *err)
+{
+    struct tensor_pass pass = {
+        meter, NULL, {*target, *golden}, tensor_count(target), .tolerance = tolerance, .failures = FIRST_ERROR(err)};
+
+    return run_pass(&pass, difference);
 }
 
 bool tensors_visit(const struct meter *meter, const struct tensor *target, const struct tensor *golden,

@@ -8,6 +8,7 @@
 #include "base/arena.h"
 #include "base/parallel.h"
 #include "engine/tensor/tensor.h"
+#include "engine/tensor/tolerance.h"
 
 /* Threads and their scratch memory. Any of the pool's workers may measure with it at the same time. */
 struct meter {
@@ -27,6 +28,8 @@ struct difference {
     bool nonfinite_moved;   /* The NaNs, or the infinities, are not at the same positions. */
     bool nonfinite_differs; /* That, or two infinities have different signs. */
     bool imaginary_differs;
+    bool shares_nan;
+    struct element_counts elements; /* Only from tensors_check(). */
 };
 
 /* Is told of each block, on the worker that read it, as a share of the whole pass. */
@@ -38,6 +41,10 @@ struct block_progress {
 /* The shapes must agree and have elements. `progress` may be NULL. */
 bool tensors_measure(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
                      const struct block_progress *progress, struct difference *difference, struct error *err);
+
+/* The same pass, which also holds each element to the tolerance. */
+bool tensors_check(const struct meter *meter, const struct tensor *target, const struct tensor *golden,
+                   const struct tolerance *tolerance, struct difference *difference, struct error *err);
 
 /* Sees the real parts of the next `count` elements. What it changes is measured as changed. */
 typedef void element_visitor(void *context, double *target, double *golden, size_t count);

@@ -24,6 +24,17 @@ bool tensor_shapes_agree(const struct tensor *a, const struct tensor *b)
     }
 }
 
+void tensor_set_strides(struct tensor *tensor, bool fortran_order)
+{
+    uint64_t stride = 1;
+
+    for (unsigned i = 0; i < tensor->dims; i++) {
+        unsigned dim = fortran_order ? i : tensor->dims - 1 - i;
+        tensor->strides[dim] = stride;
+        stride *= tensor->sizes[dim];
+    }
+}
+
 void tensor_squeeze(struct tensor *tensor)
 {
     unsigned kept = 0;

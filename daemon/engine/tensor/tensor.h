@@ -26,6 +26,9 @@ struct tensor {
     uint64_t start;                    /* Of the first element, in bytes. */
     uint64_t strides[TENSOR_DIMS_MAX]; /* In elements. */
     bool big_endian, negated, conjugated;
+    /* If it is set, it gives the file's bytes in place of the descriptor. */
+    bool (*fetch)(const void *source, char *out, size_t size, uint64_t offset, struct error *err);
+    const void *source;
 
     /* TENSOR_CONCATENATION, TENSOR_SUM */
     const struct tensor *parts;
@@ -50,6 +53,8 @@ bool tensor_shapes_agree(const struct tensor *a, const struct tensor *b);
 
 /* These change a TENSOR_FILE view in place. Their arguments must lie inside it. */
 
+/* Those of elements without gaps. They wrap if the sizes are too large, so check the count as well. */
+void tensor_set_strides(struct tensor *tensor, bool fortran_order);
 /* Drops every dimension of size 1. */
 void tensor_squeeze(struct tensor *tensor);
 /* Keeps the `count` indexes first, first + step, ... of one dimension. */

@@ -1,6 +1,7 @@
 #include "engine/tensor/widen.h"
 
 #include <assert.h>
+#include <float.h>
 #include <math.h>
 #include <pthread.h>
 
@@ -134,4 +135,22 @@ void dtype_swap_bytes(enum dtype dtype, void *raw, size_t count)
             number[high] = byte;
         }
     }
+}
+
+double dtype_least_step(enum dtype dtype)
+{
+    static const double steps[DTYPE_COUNT] = {
+        [DTYPE_FLOAT16] = 0x1p-24,         [DTYPE_FLOAT8_E4M3FN] = 0x1p-9,    [DTYPE_FLOAT8_E5M2] = 0x1p-16,
+        [DTYPE_FLOAT8_E4M3FNUZ] = 0x1p-10, [DTYPE_FLOAT8_E5M2FNUZ] = 0x1p-17,
+    };
+
+    return MAX(steps[dtype], FLT_MIN);
+}
+
+double dtype_round(enum dtype dtype, double number)
+{
+    if (dtypes[dtype].family != FAMILY_FLOAT || !isfinite(number))
+        return number;
+    double step = MAX(2 * dtypes[dtype].roundoff * double_binade(number), dtype_least_step(dtype));
+    return rint(number / step) * step;
 }

@@ -16,3 +16,9 @@ void dtype_to_doubles(enum dtype dtype, enum reading reading, const struct kerne
                       size_t count);
 
 void dtype_swap_bytes(enum dtype dtype, void *raw, size_t count);
+
+/* The gap between a dtype's smallest numbers. Where that is less than the least normal float, which devices flush to
+ * zero, it is that. */
+double dtype_least_step(enum dtype dtype);
+/* The nearest number that a dtype of FAMILY_FLOAT would have if it never overflowed. Other dtypes change nothing. */
+double dtype_round(enum dtype dtype, double number);

@@ -1,9 +1,10 @@
 /* NumPy's .npy: a header that is a Python literal, which is parsed and never evaluated, then the elements. */
 
+#include "engine/formats/tensor/npy.h"
+
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/scan.h"
-#include "engine/formats/tensor/readers.h"
 
 enum { VERSION_AT = 6, LENGTH_AT = 8, HEADER_MAX = 1 << 20 };
 
@@ -101,18 +102,6 @@ static bool set_dtype(struct tensor *tensor, struct str descr, struct error *err
     return error_set(err, "its dtype '%.*s' is not a supported kind of number", STR_ARG(descr));
 }
 
-/* Wrapping does no harm here: tensor_open() refuses a shape with more elements than the file holds. */
-static void set_strides(struct tensor *tensor, bool fortran_order)
-{
-    uint64_t stride = 1;
-
-    for (unsigned i = 0; i < tensor->dims; i++) {
-        unsigned dim = fortran_order ? i : tensor->dims - 1 - i;
-        tensor->strides[dim] = stride;
-        stride *= tensor->sizes[dim];
-    }
-}
-
 static bool parse_header(struct str text, struct tensor *tensor, struct error *err)
 {
     struct npy_header header = {0};
@@ -127,14 +116,14 @@ static bool parse_header(struct str text, struct tensor *tensor, struct error *e
     }
     if (!header.has_descr || !header.has_order || !header.has_shape)
         return error_set(err, "the .npy header lacks one of descr, fortran_order and shape");
-    set_strides(tensor, header.fortran_order);
+    tensor_set_strides(tensor, header.fortran_order);
     return set_dtype(tensor, header.descr, err);
 }
 
-bool npy_read(struct tensor *tensor, uint64_t file_size, struct storage *storage, struct error *err)
+bool npy_read(struct tensor *tensor, uint64_t at, uint64_t file_size, struct storage *storage, struct error *err)
 {
     uint8_t start[LENGTH_AT + 4] = {0};
-    ssize_t count = file_read_at(tensor->fd, start, sizeof start, 0);
+    ssize_t count = file_read_at(tensor->fd, start, MIN(sizeof start, file_size), at);
 
     if (count < 0)
         return error_errno(err, "cannot be read");
@@ -148,9 +137,10 @@ bool npy_read(struct tensor *tensor, uint64_t file_size, struct storage *storage
     if (length > HEADER_MAX)
         return error_set(err, "the .npy header has %zu bytes, and the limit is %d", length, HEADER_MAX);
     storage->size = file_size - storage->start;
+    storage->start += at;
 
     struct buffer text = {0};
-    count = file_read_at(tensor->fd, buffer_reserve(&text, length), length, LENGTH_AT + length_size);
+    count = file_read_at(tensor->fd, buffer_reserve(&text, length), length, at + LENGTH_AT + length_size);
     bool ok =
         count < 0 ? error_errno(err, "cannot be read") : parse_header((struct str){text.data, count}, tensor, err);
     buffer_free(&text);

@@ -1,103 +1,43 @@
-/* A data-only interpreter for the pickle in a .pt file.
- *
- * A global is only a tag that is looked up in the tables here: nothing is imported, called or executed.
- * Values are immutable and never walked in depth, and each opcode costs a bounded amount of memory.
- *
- * torch_npu records a tensor's storage format, such as FRACTAL_NZ, as the last argument of _rebuild_npu_tensor or among
- * the flags of _rebuild_tensor_v2. That is only what to convert to after loading: every version saves a copy on the
- * CPU, which is a plain strided tensor.
- */
+#include "engine/formats/tensor/pickle.h"
+
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "base/arena.h"
 #include "base/bytes.h"
-#include "engine/formats/tensor/readers.h"
 
-enum { STACK_MAX = 4096, MEMO_MAX = 16384 };
-
-enum item_kind {
-    ITEM_UNSET, /* A hole in the memo. */
-    ITEM_OTHER, /* None, a float, a tensor's class: what no tensor depends on. */
-    ITEM_MARK,
-    ITEM_INTEGER, /* Booleans too. */
-    ITEM_STRING,
-    ITEM_TUPLE,
-    ITEM_LIST,
-    ITEM_DICT,
-    ITEM_FUNCTION,
-    ITEM_DTYPE,
-    ITEM_STORAGE_CLASS,
-    ITEM_STORAGE, /* Its members are the checked persistent id. */
-    ITEM_TENSOR,  /* Its members are the checked arguments of its function. */
-};
-
-enum function {
-    REBUILD_V2,
-    REBUILD_V3,
-    REBUILD_NPU,
-    REBUILD_PARAMETER,
-    REBUILD_FROM_TYPE,
-    ORDERED_DICT,
-    NPU_FORMAT,
-    GETATTR
-};
-
-enum { ID_WORD, ID_CLASS, ID_KEY, ID_DEVICE, ID_ELEMENTS, ID_COUNT };
-enum {
-    ARG_STORAGE,
-    ARG_OFFSET,
-    ARG_SIZES,
-    ARG_STRIDES,
-    ARG_REQUIRES_GRAD,
-    ARG_HOOKS,
-    ARG_DTYPE,
-    ARG_FORMAT = ARG_DTYPE
-};
-
-struct pickled {
-    enum item_kind kind;
-    enum function function; /* ITEM_FUNCTION, ITEM_TENSOR. */
-    enum dtype dtype;       /* ITEM_DTYPE, ITEM_STORAGE_CLASS. */
-    bool conj, neg;         /* ITEM_DICT: the only keys that matter. */
-    union {
-        int64_t integer;
-        struct str text;
-        struct {
-            const struct pickled *members;
-            size_t count;
-        };
-    };
+static const struct {
+    const char *subject;
+    size_t stack, memo, kept;
+} limits[] = {
+    [PICKLE_OF_TENSOR] = {"one tensor", 4096, 16384, 1 << 20},
+    [PICKLE_OF_CHECKPOINT] = {"a checkpoint", 1 << 20, 1 << 24, 1 << 25},
 };
 
 struct unpickler {
+    enum pickle_kind kind;
     struct str rest;
+    size_t size, kept; /* Of the pickle; and the values in the arena. */
     VECTOR(struct pickled) stack, memo;
-    struct arena arena;
+    struct arena *arena;
     struct error *err;
-};
-
-static const struct {
-    struct str name;
-    struct pickled item;
-} globals[] = {
-    {STR_INIT("torch._utils\n_rebuild_tensor_v2"), {ITEM_FUNCTION, .function = REBUILD_V2}},
-    {STR_INIT("torch._utils\n_rebuild_tensor_v3"), {ITEM_FUNCTION, .function = REBUILD_V3}},
-    {STR_INIT("torch._utils\n_rebuild_parameter"), {ITEM_FUNCTION, .function = REBUILD_PARAMETER}},
-    {STR_INIT("torch._utils\n_rebuild_parameter_with_state"), {ITEM_FUNCTION, .function = REBUILD_PARAMETER}},
-    {STR_INIT("torch._tensor\n_rebuild_from_type_v2"), {ITEM_FUNCTION, .function = REBUILD_FROM_TYPE}},
-    {STR_INIT("torch._tensor\n_rebuild_from_type"), {ITEM_FUNCTION, .function = REBUILD_FROM_TYPE}},
-    {STR_INIT("torch_npu.utils.storage\n_rebuild_npu_tensor"), {ITEM_FUNCTION, .function = REBUILD_NPU}},
-    {STR_INIT("torch_npu.npu._format\nFormat"), {ITEM_FUNCTION, .function = NPU_FORMAT}},
-    {STR_INIT("__builtin__\ngetattr"), {ITEM_FUNCTION, .function = GETATTR}},
-    {STR_INIT("collections\nOrderedDict"), {ITEM_FUNCTION, .function = ORDERED_DICT}},
-    {STR_INIT("torch.storage\nUntypedStorage"), {ITEM_STORAGE_CLASS, .dtype = DTYPE_UINT8}},
 };
 
 static bool malformed(struct unpickler *machine, const char *what)
 {
     error_set(machine->err, "%s", what);
     return false;
+}
+
+static bool too_many(struct unpickler *machine, const char *verb, size_t limit)
+{
+    error_set(machine->err, "%s too many values for %s: the limit is %zu", verb, limits[machine->kind].subject, limit);
+    return false;
+}
+
+static bool keep(struct unpickler *machine, size_t count)
+{
+    machine->kept += count;
+    return machine->kept <= limits[machine->kind].kept || too_many(machine, "builds", limits[machine->kind].kept);
 }
 
 static bool take_bytes(struct unpickler *machine, size_t size, struct str *bytes)
@@ -118,10 +58,17 @@ static bool take_line(struct unpickler *machine, struct str *line)
 
 static bool push(struct unpickler *machine, struct pickled item)
 {
-    if (machine->stack.count == STACK_MAX)
-        return error_set(machine->err, "holds too many values for one tensor: the limit is %d", STACK_MAX);
+    if (machine->stack.count == limits[machine->kind].stack)
+        return too_many(machine, "holds", machine->stack.count);
     VECTOR_PUSH(machine->stack, item);
     return true;
+}
+
+static bool push_empty(struct unpickler *machine, struct pickled item, struct pickled arguments)
+{
+    item.contents = ARENA_NEW(machine->arena, struct pickled_contents);
+    item.contents->arguments = arguments;
+    return keep(machine, sizeof *item.contents / sizeof item) && push(machine, item);
 }
 
 /* The top `count` items, which stay valid until the next push; NULL if there are fewer. */
@@ -167,25 +114,29 @@ static bool expects_tensor_class(const struct unpickler *machine)
     return top[0].kind == ITEM_FUNCTION && top[0].function == REBUILD_FROM_TYPE && top[1].kind == ITEM_MARK;
 }
 
-static bool push_global(struct unpickler *machine)
+static bool push_global(struct unpickler *machine, struct str module, struct str name)
 {
-    struct str module, name;
+    struct pickled item;
 
-    if (!take_line(machine, &module) || !take_line(machine, &name))
-        return false;
-    for (size_t i = 0; i < ARRAY_LEN(globals); i++)
-        if (str_equal(globals[i].name, (struct str){module.data, module.len + 1 + name.len}))
-            return push(machine, globals[i].item);
-    for (enum dtype dtype = 0; dtype < STORED_DTYPE_COUNT && str_equal(module, STR("torch")); dtype++) {
-        if (str_equal(name, str_from(dtypes[dtype].name)))
-            return push(machine, (struct pickled){ITEM_DTYPE, .dtype = dtype});
-        if (dtypes[dtype].storage && str_equal(name, str_from(dtypes[dtype].storage)))
-            return push(machine, (struct pickled){ITEM_STORAGE_CLASS, .dtype = dtype});
-    }
+    if (pickle_find_global(module, name, machine->kind, &item))
+        return push(machine, item);
     if (expects_tensor_class(machine))
         return push(machine, (struct pickled){.kind = ITEM_OTHER});
-    return error_set(machine->err, "names %.*s.%.*s, which is no part of a dense tensor of a supported dtype",
-                     STR_ARG(module), STR_ARG(name));
+    return error_set(machine->err, "names %.*s.%.*s, which is no part of a dense tensor of a supported dtype%s",
+                     STR_ARG(module), STR_ARG(name),
+                     machine->kind == PICKLE_OF_TENSOR ? "" : ". drift runs no code, so save only the state dict");
+}
+
+static bool push_stacked_global(struct unpickler *machine)
+{
+    const struct pickled *top = peek(machine, 2);
+
+    if (!top)
+        return false;
+    if (top[0].kind != ITEM_STRING || top[1].kind != ITEM_STRING)
+        return malformed(machine, "names something with what is no text");
+    machine->stack.count -= 2;
+    return push_global(machine, top[0].text, top[1].text);
 }
 
 static bool make_tuple(struct unpickler *machine, size_t count)
@@ -194,30 +145,48 @@ static bool make_tuple(struct unpickler *machine, size_t count)
 
     if (count) {
         const struct pickled *top = peek(machine, count);
-        if (!top)
+        if (!top || !keep(machine, count))
             return false;
-        tuple.members = arena_copy(&machine->arena, top, count * sizeof *top);
+        tuple.members = arena_copy(machine->arena, top, count * sizeof *top);
         machine->stack.count -= count;
     }
     return push(machine, tuple);
 }
 
-/* Moves the top `count` items into the list or dict below them. */
+static void add_item(struct unpickler *machine, struct pickled_contents *to, struct pickled item)
+{
+    to->items = arena_make_room(machine->arena, to->items, to->count, &to->capacity, sizeof item);
+    to->items[to->count++] = item;
+}
+
+/* Moves the top `count` items into the list, dict or object below them. */
 static bool fill(struct unpickler *machine, enum item_kind kind, size_t count)
 {
     struct pickled *container = peek(machine, count + 1);
 
-    if (!container)
+    if (!container || !keep(machine, 2 * count))
         return false;
-    if (container->kind != kind || (kind == ITEM_DICT && count % 2))
+    if ((container->kind != kind && container->kind != ITEM_OBJECT) || (kind == ITEM_DICT && count % 2))
         return malformed(machine, "adds values to something that cannot hold them");
-    for (size_t i = 1; kind == ITEM_DICT && i < count; i += 2) {
-        const struct pickled *key = container + i, *value = key + 1;
-        bool is_set = key->kind == ITEM_STRING && value->kind == ITEM_INTEGER && value->integer;
-        container->conj |= is_set && str_equal(key->text, STR("conj"));
-        container->neg |= is_set && str_equal(key->text, STR("neg"));
+    for (size_t i = 1; i <= count; i++) {
+        if (kind == ITEM_LIST && container->kind == ITEM_OBJECT)
+            add_item(machine, container->contents, (struct pickled){.kind = ITEM_OTHER});
+        add_item(machine, container->contents, container[i]);
     }
     machine->stack.count -= count;
+    return true;
+}
+
+static bool set_state(struct unpickler *machine)
+{
+    struct pickled *top = peek(machine, 2);
+
+    if (!top)
+        return false;
+    if (top->kind != ITEM_DICT && top->kind != ITEM_OBJECT)
+        return malformed(machine, "sets the state of something that has none");
+    top->contents->state = top[1];
+    machine->stack.count--;
     return true;
 }
 
@@ -227,8 +196,9 @@ static bool remember(struct unpickler *machine, uint64_t index)
 
     if (!top)
         return false;
-    if (index >= MEMO_MAX)
-        return error_set(machine->err, "remembers too many values for one tensor: the limit is %d", MEMO_MAX);
+    /* Python numbers them in order. */
+    if (index >= MIN(limits[machine->kind].memo, machine->size + UINT8_MAX))
+        return too_many(machine, "remembers", limits[machine->kind].memo);
     while (machine->memo.count <= index)
         VECTOR_PUSH(machine->memo, (struct pickled){.kind = ITEM_UNSET});
     machine->memo.items[index] = *top;
@@ -242,102 +212,26 @@ static bool recall(struct unpickler *machine, uint64_t index)
     return push(machine, machine->memo.items[index]);
 }
 
-static bool is_natural(const struct pickled *item)
-{
-    return item->kind == ITEM_INTEGER && item->integer >= 0;
-}
-
-static bool make_storage(struct unpickler *machine)
-{
-    struct pickled *id = peek(machine, 1);
-
-    if (!id)
-        return false;
-    if (id->kind != ITEM_TUPLE || id->count != ID_COUNT || id->members[ID_WORD].kind != ITEM_STRING ||
-        !str_equal(id->members[ID_WORD].text, STR("storage")) || id->members[ID_CLASS].kind != ITEM_STORAGE_CLASS ||
-        id->members[ID_KEY].kind != ITEM_STRING || !is_natural(&id->members[ID_ELEMENTS]))
-        return malformed(machine, "describes its storage wrongly");
-    id->kind = ITEM_STORAGE;
-    return true;
-}
-
-static bool is_extents(const struct pickled *item)
-{
-    bool ok = item->kind == ITEM_TUPLE;
-
-    for (size_t i = 0; ok && i < item->count; i++)
-        ok = is_natural(&item->members[i]);
-    return ok;
-}
-
-static size_t flags_position(enum function function)
-{
-    return function == REBUILD_V2 ? ARG_HOOKS + 1 : ARG_DTYPE + 1;
-}
-
-static bool make_tensor(struct unpickler *machine, enum function function, struct pickled arguments)
-{
-    const struct pickled *given = arguments.members;
-    size_t required = flags_position(function);
-
-    if (arguments.count < required || arguments.count > required + 1 || given[ARG_STORAGE].kind != ITEM_STORAGE ||
-        (function == REBUILD_V3 && given[ARG_DTYPE].kind != ITEM_DTYPE) ||
-        (function == REBUILD_NPU && (arguments.count > required || given[ARG_FORMAT].kind != ITEM_INTEGER)))
-        return malformed(machine, "gives its tensor the wrong arguments");
-    if (!is_natural(&given[ARG_OFFSET]) || !is_extents(&given[ARG_SIZES]) || !is_extents(&given[ARG_STRIDES]) ||
-        given[ARG_SIZES].count != given[ARG_STRIDES].count)
-        return malformed(machine, "gives its tensor an impossible offset, shape or strides");
-    if (given[ARG_SIZES].count > TENSOR_DIMS_MAX)
-        return error_set(machine->err, "gives its tensor more than the limit of %d dimensions", TENSOR_DIMS_MAX);
-    arguments.kind = ITEM_TENSOR;
-    arguments.function = function;
-    return push(machine, arguments);
-}
-
-/* Python pickles a member of an enum as Format(29), but early releases of 3.11 as getattr(Format, "FRACTAL_NZ"). */
-static bool is_npu_format(enum function function, struct pickled arguments)
-{
-    const struct pickled *given = arguments.members;
-
-    if (function == NPU_FORMAT)
-        return arguments.count == 1 && given[0].kind == ITEM_INTEGER;
-    return function == GETATTR && arguments.count == 2 && given[0].kind == ITEM_FUNCTION &&
-           given[0].function == NPU_FORMAT && given[1].kind == ITEM_STRING;
-}
-
 static bool reduce(struct unpickler *machine)
 {
     const struct pickled *top = peek(machine, 2);
+    struct pickled result;
 
-    if (!top)
+    if (!top || !pickle_call(top[0], top[1], &result, machine->err))
         return false;
-    struct pickled callee = top[0], arguments = top[1];
     machine->stack.count -= 2;
-    if (callee.kind == ITEM_FUNCTION && callee.function == REBUILD_FROM_TYPE && arguments.kind == ITEM_TUPLE &&
-        arguments.count == 4) {
-        callee = arguments.members[0];
-        arguments = arguments.members[2];
-    }
-    if (callee.kind == ITEM_FUNCTION && arguments.kind == ITEM_TUPLE) {
-        if (callee.function == REBUILD_V2 || callee.function == REBUILD_V3 || callee.function == REBUILD_NPU)
-            return make_tensor(machine, callee.function, arguments);
-        if (callee.function == REBUILD_PARAMETER && arguments.count && arguments.members[0].kind == ITEM_TENSOR)
-            return push(machine, arguments.members[0]);
-        if (is_npu_format(callee.function, arguments))
-            return push(machine, (struct pickled){.kind = ITEM_INTEGER});
-        if (callee.function == ORDERED_DICT && arguments.count == 0)
-            return push(machine, (struct pickled){.kind = ITEM_DICT});
-    }
-    return malformed(machine, "asks for a call that does not rebuild a tensor");
+    return result.kind == ITEM_DICT || result.kind == ITEM_OBJECT ? push_empty(machine, result, top[1])
+                                                                  : push(machine, result);
 }
 
 static bool run_opcode(struct unpickler *machine, uint8_t opcode)
 {
     static const uint8_t operand_sizes[UINT8_MAX + 1] = {
-        [0x80] = 1, ['X'] = 4, ['K'] = 1, ['M'] = 2, ['J'] = 4, [0x8a] = 1,
-        ['G'] = 8,  ['q'] = 1, ['r'] = 4, ['h'] = 1, ['j'] = 4,
+        [0x80] = 1, [0x95] = 8, ['X'] = 4,  [0x8c] = 1, ['B'] = 4, ['C'] = 1, [0x8e] = 8, [0x96] = 8, ['K'] = 1,
+        ['M'] = 2,  ['J'] = 4,  [0x8a] = 1, ['G'] = 8,  ['q'] = 1, ['r'] = 4, ['h'] = 1,  ['j'] = 4,
     };
-    struct str bytes;
+    const struct pickled none = {.kind = ITEM_UNSET};
+    struct str bytes, name;
     size_t count;
 
     if (!take_bytes(machine, operand_sizes[opcode], &bytes))
@@ -345,12 +239,21 @@ static bool run_opcode(struct unpickler *machine, uint8_t opcode)
     uint64_t number = little_endian(bytes.data, bytes.len);
     switch (opcode) {
     case 0x80: /* PROTO */
+    case 0x95: /* FRAME */
         return true;
     case 'c': /* GLOBAL */
-        return push_global(machine);
+        return take_line(machine, &bytes) && take_line(machine, &name) && push_global(machine, bytes, name);
+    case 0x93: /* STACK_GLOBAL */
+        return push_stacked_global(machine);
     case '(': /* MARK */
         return push(machine, (struct pickled){.kind = ITEM_MARK});
-    case 'X': /* BINUNICODE */
+    case 'B':  /* BINBYTES */
+    case 'C':  /* SHORT_BINBYTES */
+    case 0x8e: /* BINBYTES8 */
+    case 0x96: /* BYTEARRAY8 */
+        return take_bytes(machine, number, &bytes) && push(machine, (struct pickled){.kind = ITEM_OTHER});
+    case 'X':  /* BINUNICODE */
+    case 0x8c: /* SHORT_BINUNICODE */
         return take_bytes(machine, number, &bytes) && push(machine, (struct pickled){ITEM_STRING, .text = bytes});
     case 'K': /* BININT1 */
     case 'M': /* BININT2 */
@@ -370,30 +273,38 @@ static bool run_opcode(struct unpickler *machine, uint8_t opcode)
     case 0x86: /* TUPLE2 */
     case 0x87: /* TUPLE3 */
         return make_tuple(machine, opcode - 0x84);
-    case 't': /* TUPLE */
+    case 't':  /* TUPLE */
+    case 0x91: /* FROZENSET */
         return take_mark(machine, &count) && make_tuple(machine, count);
     case '}': /* EMPTY_DICT */
-        return push(machine, (struct pickled){.kind = ITEM_DICT});
+        return push_empty(machine, (struct pickled){.kind = ITEM_DICT}, none);
     case 's': /* SETITEM */
         return fill(machine, ITEM_DICT, 2);
     case 'u': /* SETITEMS */
         return take_mark(machine, &count) && fill(machine, ITEM_DICT, count);
-    case ']': /* EMPTY_LIST */
-        return push(machine, (struct pickled){.kind = ITEM_LIST});
+    case ']':  /* EMPTY_LIST */
+    case 0x8f: /* EMPTY_SET */
+        return push_empty(machine, (struct pickled){.kind = ITEM_LIST}, none);
     case 'a': /* APPEND */
         return fill(machine, ITEM_LIST, 1);
-    case 'e': /* APPENDS */
+    case 'e':  /* APPENDS */
+    case 0x90: /* ADDITEMS */
         return take_mark(machine, &count) && fill(machine, ITEM_LIST, count);
     case 'q': /* BINPUT */
     case 'r': /* LONG_BINPUT */
         return remember(machine, number);
+    case 0x94: /* MEMOIZE */
+        return remember(machine, machine->memo.count);
     case 'h': /* BINGET */
     case 'j': /* LONG_BINGET */
         return recall(machine, number);
     case 'Q': /* BINPERSID */
-        return make_storage(machine);
-    case 'R': /* REDUCE */
+        return peek(machine, 1) && pickle_make_storage(peek(machine, 1), machine->err);
+    case 'R':  /* REDUCE */
+    case 0x81: /* NEWOBJ */
         return reduce(machine);
+    case 'b': /* BUILD */
+        return set_state(machine);
     default:
         return error_set(machine->err, "has the opcode 0x%02x, which no saved tensor needs", (unsigned)opcode);
     }
@@ -411,35 +322,32 @@ static const struct pickled *run(struct unpickler *machine)
     return NULL;
 }
 
-static void describe(const struct pickled *result, struct tensor *tensor, struct storage *storage, struct str *key)
+/* The key of the value that was being built lies on the stack, below that value's own parts. */
+static void name_last_key(const struct unpickler *machine)
 {
-    const struct pickled *given = result->members, *id = given[ARG_STORAGE].members;
-    size_t flags = flags_position(result->function);
+    for (size_t i = machine->stack.count; machine->kind == PICKLE_OF_CHECKPOINT && i-- > 0;) {
+        const struct pickled *item = &machine->stack.items[i];
 
-    tensor->dtype = result->function == REBUILD_V3 ? given[ARG_DTYPE].dtype : id[ID_CLASS].dtype;
-    tensor->dims = (unsigned)given[ARG_SIZES].count;
-    for (unsigned i = 0; i < tensor->dims; i++) {
-        tensor->sizes[i] = (uint64_t)given[ARG_SIZES].members[i].integer;
-        tensor->strides[i] = (uint64_t)given[ARG_STRIDES].members[i].integer;
+        if (item->kind == ITEM_STRING && !str_equal(item->text, STR("storage"))) {
+            error_prefix(machine->err, "in \"%.*s\"", STR_ARG(str_slice(item->text, 0, MIN(item->text.len, 256))));
+            return;
+        }
     }
-    tensor->conjugated = flags < result->count && given[flags].conj;
-    tensor->negated = flags < result->count && given[flags].neg;
-    *storage = (struct storage){.offset = (uint64_t)given[ARG_OFFSET].integer};
-    if (__builtin_mul_overflow(id[ID_ELEMENTS].integer, dtypes[id[ID_CLASS].dtype].size, &storage->size))
-        storage->size = UINT64_MAX;
-    *key = id[ID_KEY].text;
 }
 
-bool pickle_read(struct str pickle, struct tensor *tensor, struct storage *storage, struct str *key, struct error *err)
+const struct pickled *pickle_load(struct arena *arena, struct str pickle, enum pickle_kind kind, struct error *err)
 {
-    struct unpickler machine = {.rest = pickle, .err = err};
-    const struct pickled *result = run(&machine);
-    bool ok = result && (result->kind == ITEM_TENSOR || malformed(&machine, "holds something other than one tensor"));
+    struct unpickler machine = {kind, pickle, pickle.len, .arena = arena, .err = err};
+    const struct pickled *top = run(&machine), *result = NULL;
 
-    if (ok)
-        describe(result, tensor, storage, key);
+    if (top && (kind != PICKLE_OF_TENSOR || top->kind == ITEM_TENSOR ||
+                malformed(&machine, "holds something other than one tensor"))) {
+        result = arena_copy(arena, top, sizeof *top);
+    } else {
+        name_last_key(&machine);
+        error_prefix(err, "its pickle, at byte %zu", pickle.len - machine.rest.len);
+    }
     free(machine.stack.items);
     free(machine.memo.items);
-    arena_free(&machine.arena);
-    return ok || error_prefix(err, "its pickle, at byte %zu", pickle.len - machine.rest.len);
+    return result;
 }

@@ -3,99 +3,13 @@
 #include <inttypes.h>
 
 #include "base/file.h"
-#include "base/zip.h"
-#include "engine/formats/tensor/readers.h"
+#include "engine/formats/tensor/npy.h"
+#include "engine/formats/tensor/pickle.h"
 
 /* A stride of 0 lets a tiny file claim any number of elements. This many take a few seconds. */
 #define REPEATED_ELEMENTS_MAX (UINT64_C(1) << 32)
 
-enum { PICKLE_MAX = 256 << 10, BYTE_ORDER_MAX = 16 };
-
-/* The container that torch.save writes: a zip archive with a pickle and a member for each storage. */
-struct archive {
-    struct zip zip;
-    struct str root; /* With its slash. */
-    struct buffer pickle, name, byte_order;
-};
-
-static const struct zip_member *find_under_root(struct archive *archive, struct str folder, struct str name)
-{
-    archive->name.len = 0;
-    buffer_add(&archive->name, archive->root);
-    buffer_add(&archive->name, folder);
-    buffer_add(&archive->name, name);
-    return zip_find(&archive->zip, buffer_str(&archive->name));
-}
-
-static bool load_pickle(struct archive *archive, struct error *err)
-{
-    for (size_t i = 0; i < archive->zip.count; i++) {
-        const struct zip_member *member = &archive->zip.members[i];
-        if (str_ends_with(member->name, STR("/data.pkl"))) {
-            archive->root = str_slice(member->name, 0, member->name.len - strlen("data.pkl"));
-            return zip_read(&archive->zip, member, PICKLE_MAX, &archive->pickle, err);
-        }
-    }
-    return error_set(err, "is a zip archive without a data.pkl, so torch.save did not write it");
-}
-
-static bool read_byte_order(struct archive *archive, bool *big_endian, struct error *err)
-{
-    const struct zip_member *member = find_under_root(archive, STR(""), STR("byteorder"));
-
-    if (!member)
-        return true;
-    if (!zip_read(&archive->zip, member, BYTE_ORDER_MAX, &archive->byte_order, err))
-        return false;
-    struct str order = buffer_str(&archive->byte_order);
-    *big_endian = str_equal(order, STR("big"));
-    return *big_endian || str_equal(order, STR("little")) || error_set(err, "its byte order is neither little nor big");
-}
-
-static bool locate_storage(struct archive *archive, struct str key, struct storage *storage, struct error *err)
-{
-    const struct zip_member *member = find_under_root(archive, STR("data/"), key);
-
-    if (!member)
-        return error_set(err, "its storage %s is missing", buffer_cstr(&archive->name));
-    if (member->method != ZIP_STORED)
-        return error_set(err, "its storage is compressed, so the file was repacked after torch.save");
-    storage->size = MIN(storage->size, member->size);
-    return zip_locate(&archive->zip, member, &storage->start, err);
-}
-
-static bool pt_read(struct tensor *tensor, uint64_t file_size, struct storage *storage, struct error *err)
-{
-    struct archive archive = {0};
-    struct str key = {0};
-    bool ok = zip_open(&archive.zip, tensor->fd, file_size, err) && load_pickle(&archive, err) &&
-              pickle_read(buffer_str(&archive.pickle), tensor, storage, &key, err) &&
-              read_byte_order(&archive, &tensor->big_endian, err) &&
-              (tensor_count(tensor) == 0 || locate_storage(&archive, key, storage, err));
-
-    zip_close(&archive.zip);
-    buffer_free(&archive.pickle);
-    buffer_free(&archive.name);
-    buffer_free(&archive.byte_order);
-    return ok;
-}
-
-static bool read_format(struct tensor *tensor, uint64_t file_size, struct storage *storage, struct error *err)
-{
-    char first[16];
-    ssize_t count = file_read_at(tensor->fd, first, sizeof first, 0);
-
-    if (count < 0)
-        return error_errno(err, "cannot be read");
-    struct str magic = {first, (size_t)count};
-    if (str_starts_with(magic, STR("PK")))
-        return pt_read(tensor, file_size, storage, err);
-    if (str_starts_with(magic, STR("\x93NUMPY")))
-        return npy_read(tensor, file_size, storage, err);
-    if (str_starts_with(magic, STR("\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19")))
-        return error_set(err, "has the format of PyTorch before 1.6, which is not supported");
-    return error_set(err, "%s", count ? "is neither a .pt nor a .npy file" : "is empty");
-}
+enum { TENSOR_PICKLE_MAX = 256 << 10, BYTE_ORDER_MAX = 16 };
 
 /* The elements of storage that a tensor with elements reaches, saturating. */
 static uint64_t reach(const struct tensor *tensor, uint64_t offset)
@@ -128,15 +42,127 @@ static bool place_in_storage(struct tensor *tensor, const struct storage *storag
     return false;
 }
 
-bool tensor_open(struct tensor *tensor, const char *path, struct error *err)
+static const struct zip_member *find_under_root(struct archive *archive, struct str folder, struct str name)
+{
+    archive->name.len = 0;
+    buffer_add(&archive->name, archive->folder);
+    buffer_add(&archive->name, folder);
+    buffer_add(&archive->name, name);
+    return map_get(&archive->members, buffer_str(&archive->name));
+}
+
+static bool load_pickle(struct archive *archive, enum pickle_kind kind, struct error *err)
+{
+    const struct zip_member *pickle = NULL;
+
+    map_init(&archive->members, &archive->arena, archive->zip.count);
+    for (size_t i = archive->zip.count; i-- > 0;) {
+        struct zip_member *member = &archive->zip.members[i];
+
+        map_put(&archive->members, member->name, NULL)->pointer = member;
+        pickle = str_ends_with(member->name, STR("/data.pkl")) ? member : pickle;
+    }
+    if (!pickle)
+        return error_set(err, "is a zip archive without a data.pkl, so torch.save did not write it");
+    archive->folder = str_slice(pickle->name, 0, pickle->name.len - strlen("data.pkl"));
+    return zip_read(&archive->zip, pickle, kind == PICKLE_OF_TENSOR ? TENSOR_PICKLE_MAX : CHECKPOINT_PICKLE_MAX,
+                    &archive->pickle, err) &&
+           (archive->root = pickle_load(&archive->arena, buffer_str(&archive->pickle), kind, err));
+}
+
+static bool read_byte_order(struct archive *archive, bool *big_endian, struct error *err)
+{
+    const struct zip_member *member = find_under_root(archive, STR(""), STR("byteorder"));
+
+    if (!member)
+        return true;
+    if (!zip_read(&archive->zip, member, BYTE_ORDER_MAX, &archive->byte_order, err))
+        return false;
+    struct str order = buffer_str(&archive->byte_order);
+    *big_endian = str_equal(order, STR("big"));
+    return *big_endian || str_equal(order, STR("little")) || error_set(err, "its byte order is neither little nor big");
+}
+
+static bool locate_storage(struct archive *archive, struct str key, struct storage *storage, struct error *err)
+{
+    const struct zip_member *member = find_under_root(archive, STR("data/"), key);
+
+    if (!member)
+        return error_set(err, "its storage %s is missing", buffer_cstr(&archive->name));
+    if (member->method != ZIP_STORED)
+        return error_set(err, "its storage is compressed, so the file was repacked after torch.save");
+    storage->size = MIN(storage->size, member->size);
+    return zip_locate(&archive->zip, member, &storage->start, err);
+}
+
+bool archive_open(struct archive *archive, int fd, uint64_t start, uint64_t size, enum pickle_kind kind,
+                  struct error *err)
+{
+    *archive = (struct archive){0};
+    return zip_open_at(&archive->zip, fd, start, size, err) && load_pickle(archive, kind, err) &&
+           read_byte_order(archive, &archive->big_endian, err);
+}
+
+void archive_close(struct archive *archive)
+{
+    zip_close(&archive->zip);
+    buffer_free(&archive->pickle);
+    buffer_free(&archive->name);
+    buffer_free(&archive->byte_order);
+    arena_free(&archive->arena);
+}
+
+bool archive_find_tensor(struct archive *archive, const struct pickled *item, struct tensor *tensor, struct error *err)
+{
+    struct storage storage;
+    struct str key;
+
+    pickled_describe(item, tensor, &storage, &key);
+    tensor->big_endian = archive->big_endian;
+    return tensor_count(tensor) == 0 ||
+           (locate_storage(archive, key, &storage, err) && place_in_storage(tensor, &storage, err));
+}
+
+bool tensor_file_kind(int fd, uint64_t start, uint64_t size, bool *is_archive, struct error *err)
+{
+    char first[16];
+    ssize_t count = file_read_at(fd, first, MIN(sizeof first, size), start);
+
+    if (count < 0)
+        return error_errno(err, "cannot be read");
+    struct str magic = {first, (size_t)count};
+    *is_archive = str_starts_with(magic, STR("PK"));
+    if (*is_archive || str_starts_with(magic, STR("\x93NUMPY")))
+        return true;
+    if (str_starts_with(magic, STR("\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19")))
+        return error_set(err, "has the format of PyTorch before 1.6, which is not supported");
+    return error_set(err, "%s", count ? "is neither a .pt nor a .npy file" : "is empty");
+}
+
+bool tensor_find_at(struct tensor *tensor, uint64_t start, uint64_t size, struct error *err)
 {
     struct storage storage = {0};
+    struct archive archive;
+    bool is_archive = false;
+
+    if (!tensor_file_kind(tensor->fd, start, size, &is_archive, err))
+        return false;
+    if (!is_archive)
+        return npy_read(tensor, start, size, &storage, err) && place_in_storage(tensor, &storage, err);
+    bool ok = archive_open(&archive, tensor->fd, start, size, PICKLE_OF_TENSOR, err) &&
+              archive_find_tensor(&archive, archive.root, tensor, err);
+    archive_close(&archive);
+    return ok;
+}
+
+bool tensor_open(struct tensor *tensor, const char *path, struct error *err)
+{
     uint64_t file_size = 0;
 
     *tensor = (struct tensor){.kind = TENSOR_FILE, .path = path, .fd = file_open(path, &file_size, err)};
     if (tensor->fd < 0)
         return false;
-    if (read_format(tensor, file_size, &storage, err) && place_in_storage(tensor, &storage, err))
+    if (tensor_find_at(tensor, 0, file_size, err))
         return true;
     tensor_close(tensor);
     return error_prefix(err, "%s", path);
