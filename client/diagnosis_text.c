@@ -20,6 +20,8 @@ static void say_field(const char *label, const char *text)
 static void say_suspect_name(const Drift__Suspect *suspect)
 {
     say(TONE_BOLD, "%s", suspect->op);
+    if (suspect->rank < 0)
+        return;
     say(TONE_PLAIN, " (rank %" PRId64, suspect->rank);
     if (suspect->step >= 0)
         say(TONE_PLAIN, ", step %" PRId64, suspect->step);

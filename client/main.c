@@ -13,10 +13,8 @@ static const struct flag leading_flags[] = {
 };
 
 static const char *const other_msprobe_commands[] = {
-    "acc_check",    "multi_acc_check", "api_precision_compare", "config_check",
-    "data2db",      "offline_dump",    "install_deps",          "parse",
-    "run_ut",       "multi_run_ut",    "run_overflow_check",    "op_generate",
-    "code_mapping",
+    "acc_check", "multi_acc_check", "api_precision_compare", "data2db",     "offline_dump", "install_deps", "parse",
+    "run_ut",    "multi_run_ut",    "run_overflow_check",    "op_generate", "code_mapping",
 };
 
 static const char *const renamed_commands[][2] = {
@@ -46,6 +44,12 @@ static enum output_mode choose_mode(const struct arguments *arguments, char *con
 static bool find_command(const char *name, const struct command **command, struct error *err)
 {
     *command = command_find(name);
+    if (strcmp(name, "config_check") == 0)
+        return error_set(
+            err,
+            "msprobe's command %s " NOT_YET
+            "; to compare two checkpoints, use `drift diagnose -tp A -gp B`, or `drift compare` for a table",
+            name);
     for (size_t i = 0; !*command && i < ARRAY_LEN(other_msprobe_commands); i++) {
         if (strcmp(name, other_msprobe_commands[i]) == 0)
             return error_set(err, "msprobe's command %s " NOT_YET, name);

@@ -20,4 +20,5 @@ export PEER
 bench:
 	@mk/packages.sh build web test
 	@$(MAKE) -s -j$(JOBS) all $(BENCHMARKS)
-	$(PYTHON) tests/bench/bench.py --build $(BUILD) --shared $(SHARED) --peer="$$PEER" --earlier="$(EARLIER)" $(BENCH_ARGS)
+	$(PYTHON) tests/bench/bench.py --build $(BUILD) --shared $(SHARED) --peer="$$PEER" --earlier="$(EARLIER)" \
+	    --torch-python="$(TORCH_PYTHON)" $(BENCH_ARGS)

@@ -51,10 +51,19 @@ enum standing job_add_tally(struct buffer *out, const Drift__Job *job)
     return counts.error ? STANDING_ERROR : STANDING_WARNING;
 }
 
+static bool is_of_checkpoints(const Drift__Diagnosis *diagnosis)
+{
+    return strcmp(diagnosis->basis, "checkpoints") == 0;
+}
+
 const char *diagnosis_meaning(const Drift__Diagnosis *diagnosis, bool has_golden)
 {
     const char *kind = diagnosis->n_suspects ? diagnosis->suspects[0]->kind : NULL;
 
+    if (is_of_checkpoints(diagnosis))
+        return kind                   ? "the tensors differ by more than a conversion"
+               : diagnosis->n_missing ? "no tensor is surely wrong, but some may be"
+                                      : "the tensors are the same, but for their conversion";
     if (diagnosis->n_missing)
         return has_golden ? "no call stands out, but the dumps do not show that the runs agree"
                           : "no call stands out, but the dump does not show that the run is sound";
@@ -78,9 +87,14 @@ void diagnosis_add_layouts(struct buffer *out, const Drift__Diagnosis *diagnosis
 
 void diagnosis_add_extent(struct buffer *out, const Drift__Diagnosis *diagnosis, bool has_golden)
 {
-    buffer_printf(out, "%s the %s of %s of %s calls, in %u step%s on %u rank%s", has_golden ? "Compared" : "Checked",
-                  diagnosis->basis, COUNT_TEXT(diagnosis->compared_calls), COUNT_TEXT(diagnosis->calls),
-                  diagnosis->steps, plural(diagnosis->steps), diagnosis->ranks, plural(diagnosis->ranks));
+    if (is_of_checkpoints(diagnosis))
+        buffer_printf(out, "Compared %s of %s tensors", COUNT_TEXT(diagnosis->compared_calls),
+                      COUNT_TEXT(diagnosis->calls));
+    else
+        buffer_printf(out, "%s the %s of %s of %s calls, in %u step%s on %u rank%s",
+                      has_golden ? "Compared" : "Checked", diagnosis->basis, COUNT_TEXT(diagnosis->compared_calls),
+                      COUNT_TEXT(diagnosis->calls), diagnosis->steps, plural(diagnosis->steps), diagnosis->ranks,
+                      plural(diagnosis->ranks));
     if (diagnosis->accepted_calls)
         buffer_printf(out, "; the accept file excused %s", COUNT_TEXT(diagnosis->accepted_calls));
     buffer_printf(out, ".");
@@ -93,6 +107,10 @@ void diagnosis_add_reach(struct buffer *out, const Drift__Diagnosis *diagnosis, 
     if (!has_golden)
         buffer_printf(out, "%s tensor%s had a replica on another rank. A golden run (-gp) would show much more.",
                       COUNT_TEXT(diagnosis->replicated_tensors), plural(diagnosis->replicated_tensors));
+    else if (is_of_checkpoints(diagnosis) && diagnosis->sensitivity > 0)
+        buffer_printf(out, "Activations were allowed %s for rounding.", PERCENT_TEXT(diagnosis->sensitivity));
+    else if (is_of_checkpoints(diagnosis))
+        buffer_printf(out, "A single wrong element would have been seen.");
     else if (diagnosis->xor_checksums)
         buffer_printf(out, "An XOR cannot see changes that come in pairs, such as a tensor's flipped sign or elements "
                            "that have swapped places. summary_mode md5 can.");

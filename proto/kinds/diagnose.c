@@ -5,8 +5,8 @@
 #define MAPPINGS "--data_mapping --cell_mapping --api_mapping --layer_mapping"
 
 static const struct flag options[] = {
-    {"-tp", "--target_path", "PATH", "the run under test: a folder of steps, of ranks, or of one rank", "target_path",
-     .required = true, .path = PATH_READ, .describes_runs = true, SETS(target), TARGET_FORM},
+    {"-tp", "--target_path", "PATH", "the run under test: a folder of steps, of ranks or of one rank; or a checkpoint",
+     "target_path", .required = true, .path = PATH_READ, .describes_runs = true, SETS(target), TARGET_FORM},
     {"-gp", "--golden_path", "PATH", "the run to trust; without it, look for NaN and for unequal replicas",
      "golden_path", .never_empty = true, .path = PATH_READ, .describes_runs = true, SETS(golden),
      .form = {"Golden", "Leave it empty to check the target alone"}},
@@ -45,7 +45,8 @@ const struct job_kind diagnose_kind = {
     .examples = "  drift diagnose -tp npu_dump -gp gpu_dump\n"
                 "  drift diagnose -tp new -gp baseline --accept known.yaml --json\n"
                 "  drift diagnose -tp run -gp baseline --follow\n"
-                "  drift diagnose -tp run\n",
+                "  drift diagnose -tp run\n"
+                "  drift diagnose -tp converted/ -gp original/model.safetensors\n",
     .options = options,
     .rules = rules,
     .form = {3, "Verdict", "Name the call at which two runs begin to differ"},

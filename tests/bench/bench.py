@@ -12,6 +12,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from checkpoint_speed import checkpoints, renamed
 from cluster_scale import cluster
 from dashboard import dashboard
 from diagnosis import diagnose
@@ -136,6 +137,8 @@ CASES = {
         huge,
         resnet,
         tensor,
+        checkpoints,
+        renamed,
         floors,
         cluster,
         service,
@@ -151,6 +154,7 @@ def main():
     parser.add_argument("--shared", type=Path, required=True, help="the folder with tools/ and corpus/")
     parser.add_argument("--peer", type=shlex.split, default=[], help="msprobe's command; without it, drift alone")
     parser.add_argument("--earlier", type=lambda text: text and Path(text).resolve(), help="an earlier build's folder")
+    parser.add_argument("--torch-python", help="a Python with PyTorch and safetensors, the peer of `checkpoints`")
     parser.add_argument("--tmpfs", default="/dev/shm", help="needs 12 GB (default: %(default)s)")
     parser.add_argument("cases", nargs="*", metavar="case", help=f"of {', '.join(CASES)} (default: all)")
     options = parser.parse_args()

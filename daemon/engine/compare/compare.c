@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/compare/checkpoint_table.h"
 #include "engine/compare/first_diff.h"
 #include "engine/compare/table.h"
 #include "engine/formats/compare_input.h"
@@ -48,6 +49,8 @@ static bool compare_unit(void *context, const struct open_unit *open, struct err
     struct compare_job *job = context;
     struct compared_pair pair;
 
+    if (job->plan.has_checkpoints)
+        return checkpoint_table_write(job, open, err);
     if (!compared_pair_load(&pair, job, open, err))
         return false;
     if (!pair.pairing.calls)
@@ -110,6 +113,8 @@ static bool conclude(const struct compare_job *job, struct error *err)
 
 static bool compare_units(struct compare_job *job, struct arena *arena, struct error *err)
 {
+    if (job->plan.has_checkpoints && (job->options.diff_analyze || job->options.consistent_check != BACKEND_NONE))
+        return error_set(err, "-da and --consistent_check follow calls, which a checkpoint does not have");
     struct origin_search search = origin_search_create(arena, &job->plan);
     const struct unit_task task = {job, compare_unit, pass_unit, pass_shared, false};
 
@@ -130,12 +135,13 @@ bool compare_run(const struct compare_options *options, struct job_env *env, str
     struct compare_job job = {.env = env, .options = *options};
 
     job.options.xlsx |= options->input || options->highlight;
-    bool ok =
-        (!options->input || read_input_file(&job, &arena, err)) && load_policy(&job, &arena, err) &&
-        plan_build(&job.plan, &arena, env,
-                   &(struct plan_request){.paths = {job.options.target, job.options.golden}, .search = LAYOUTS_WARN},
-                   err) &&
-        env_open_output(env, options->output, 0666, err) && compare_units(&job, &arena, err);
+    bool ok = (!options->input || read_input_file(&job, &arena, err)) && load_policy(&job, &arena, err) &&
+              plan_build(&job.plan, &arena, env,
+                         &(struct plan_request){.paths = {job.options.target, job.options.golden},
+                                                .search = LAYOUTS_WARN,
+                                                .takes_checkpoints = true},
+                         err) &&
+              env_open_output(env, options->output, 0666, err) && compare_units(&job, &arena, err);
     plan_fini(&job.plan);
     arena_free(&arena);
     return ok;

@@ -3,9 +3,11 @@
 #include <assert.h>
 
 #include "engine/diagnose/accept.h"
+#include "engine/diagnose/checkpoint/diagnose.h"
 #include "engine/diagnose/conclude.h"
 #include "engine/diagnose/follow.h"
 #include "engine/diagnose/units.h"
+#include "engine/formats/format.h"
 #include "engine/pair/mapping/mapping.h"
 #include "engine/tensor/metrics.h"
 
@@ -14,6 +16,9 @@ static bool diagnose_all(const struct diagnose_job *job, struct arena *scratch, 
 {
     const struct diagnose_options *options = job->options;
     struct diagnosed_units units = {0};
+
+    if (format_of_input(options->target)->is_checkpoint)
+        return diagnose_checkpoints(job, arena, diagnosis, err);
     bool ok = units_plan(&units, scratch, job, (const char *[]){options->target, options->golden, options->noise}, err);
 
     if (ok) {

@@ -35,7 +35,7 @@ struct diagnosis {
     bool is_hopeless;                /* No later step would be a match either. */
     bool has_xor;                    /* Its checksums are those of summary_mode xor. */
     const char *weights, *batch;     /* "same", "different" or "unknown". */
-    const char *basis;               /* "statistics", "checksums" or "tensors". */
+    const char *basis;               /* "statistics", "checksums", "tensors" or "checkpoints". */
     const char *layouts[SIDE_COUNT]; /* In words, or "". */
     const char *outcomes[OUTCOME_KIND_COUNT];
     size_t outcome_count;

@@ -1,6 +1,7 @@
 #include "engine/formats/format.h"
 
 #include "base/path.h"
+#include "engine/formats/checkpoint/checkpoint.h"
 #include "engine/formats/msprobe/files.h"
 
 static const struct rank_file msprobe_files[] = {
@@ -28,16 +29,31 @@ const struct format *format_of(const char *path)
     return format;
 }
 
+const struct format *format_of_input(const char *path)
+{
+    static const struct format checkpoints = {checkpoint_recognises, checkpoint_open_run, checkpoint_read,
+                                              .is_checkpoint = true};
+    const struct format *format = format_of(path);
+
+    return !format->recognises && checkpoints.recognises(path) ? &checkpoints : format;
+}
+
+bool run_open_as(const struct format *format, struct arena *arena, const char *path, const struct run *like,
+                 struct run *run, struct error *err)
+{
+    *run = (struct run){.format = format, .path = arena_str(arena, str_from(path)).data};
+    return format->open_run(arena, like, run, err);
+}
+
 bool run_open(struct arena *arena, const char *path, const struct run *like, struct run *run, struct error *err)
 {
-    *run = (struct run){.format = format_of(path), .path = arena_str(arena, str_from(path)).data};
-    return run->format->open_run(arena, like, run, err);
+    return run_open_as(format_of(path), arena, path, like, run, err);
 }
 
 const struct dump *dump_load(struct arena *arena, const char *path, const struct read_progress *progress,
                              struct error *err)
 {
-    const struct format *format = format_of(path);
+    const struct format *format = format_of_input(path);
     struct dump *dump = format->read_dump(arena, path, progress, err);
 
     if (dump) {

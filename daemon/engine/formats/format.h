@@ -29,14 +29,19 @@ struct format {
     const char *parents_file;      /* Beside a dump. For messages. */
     const struct rank_file *files; /* Up to one without a name. */
     const char *tensor_folder;     /* Beside a dump. */
+    bool is_checkpoint;            /* It has no calls of its own, so it sets only the first three members. */
 };
 
 /* That of a run, a rank or a dump. */
 const struct format *format_of(const char *path);
+/* The same, or that of checkpoints. Only for a path that the user has named, since it looks through folders. */
+const struct format *format_of_input(const char *path);
 
 /* Lists one level of a run, in the arena. A folder that holds no run is no error, but has EXTENT_NONE. `like` is the
  * run that it will be compared with, or NULL. */
 bool run_open(struct arena *arena, const char *path, const struct run *like, struct run *run, struct error *err);
+bool run_open_as(const struct format *format, struct arena *arena, const char *path, const struct run *like,
+                 struct run *run, struct error *err);
 
 /* Returns NULL and fills err if the dump is unreadable or malformed. `progress` may be NULL. */
 const struct dump *dump_load(struct arena *arena, const char *path, const struct read_progress *progress,

@@ -24,7 +24,8 @@ struct dump {
     enum checksum_kind checksum_kind; /* None if every such key holds null. */
     const struct call *calls;
     size_t call_count, callee_count, value_count, form_count;
-    struct map call_index, callees; /* By label. */
+    const struct checkpoint *checkpoint; /* NULL unless it is one. */
+    struct map call_index, callees;      /* By label. */
 };
 
 /* Hears now and then how much of the file is read, from 0 to 1. */

@@ -33,8 +33,9 @@ struct call_match {
 
 struct pairing {
     const struct dump *target, *golden;
-    struct call_match *calls; /* By target call. */
-    bool *golden_is_paired;   /* By golden call. */
+    struct call_match *calls;              /* By target call. */
+    bool *golden_is_paired;                /* By golden call. */
+    const struct content_pairing *content; /* Of checkpoints, whose tensors may have several partners. Else NULL. */
     bool refuses_unlike_dtypes;
     bool is_by_layers; /* -lm found a module tree on both sides. */
 };

@@ -5,6 +5,7 @@
 #include "engine/formats/format.h"
 #include "engine/formats/spelling.h"
 #include "engine/infer/structure.h"
+#include "engine/pair/content/content.h"
 #include "engine/pair/structure.h"
 #include "engine/pair/train_infer.h"
 
@@ -231,6 +232,8 @@ bool pairing_make(struct pairing *pairing, struct arena *arena, struct pair_side
     for (const struct renaming *use = translation.renamings.items;
          use < translation.renamings.items + translation.renamings.count; use++)
         entry_mark(use->entry, pairing->calls[use->call].golden != NULL);
+    if (policy->method == PAIR_BY_CONTENT)
+        ok = pair_by_content(pairing, arena, policy->content, err);
     translation_fini(&translation);
     arena_free(&scratch);
     return ok;

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/path.h"
+#include "engine/formats/checkpoint/checkpoint.h"
 #include "engine/formats/format.h"
 
 /* Modes hold steps, and steps hold ranks. A link may lead in a circle. */
@@ -63,6 +64,17 @@ static void add_run(struct fingerprint *print, const char *path, unsigned depth,
     arena_free(&arena);
 }
 
+/* In any order. */
+static void add_checkpoint_file(void *context, const char *path)
+{
+    struct fingerprint *print = context, own = {0};
+
+    add_text(&own, path);
+    add_file(&own, path);
+    print->hash += own.hash;
+    print->changed_ms = MAX(print->changed_ms, own.changed_ms);
+}
+
 struct fingerprint fingerprint_of(const char *path)
 {
     struct fingerprint print = {0};
@@ -70,7 +82,10 @@ struct fingerprint fingerprint_of(const char *path)
     size_t opened = 0;
 
     add_text(&print, absolute ? absolute : path);
-    add_run(&print, absolute ? absolute : path, 1, &opened);
+    if (format_of_input(path)->is_checkpoint)
+        checkpoint_list_files(absolute ? absolute : path, add_checkpoint_file, &print);
+    else
+        add_run(&print, absolute ? absolute : path, 1, &opened);
     free(absolute);
     return print;
 }

@@ -294,8 +294,16 @@ static bool open_side(struct planner *planner, const char *path, enum run_extent
 {
     struct run *run = &runs[side], *target = &runs[SIDE_TARGET];
 
-    if (!run_open(planner->arena, path, side == SIDE_TARGET ? NULL : target, run, err))
+    if (!run_open_as(extent ? format_of(path) : format_of_input(path), planner->arena, path,
+                     side == SIDE_TARGET ? NULL : target, run, err))
         return false;
+    if (run->extent && run->format->is_checkpoint != target->format->is_checkpoint)
+        return error_set(err, "%s is a checkpoint but %s is a dump; give two of one kind",
+                         run->format->is_checkpoint ? path : target->path,
+                         run->format->is_checkpoint ? target->path : path);
+    if (run->format->is_checkpoint && !planner->request->takes_checkpoints)
+        return error_set(err, "%s is a checkpoint, which only diagnose and compare take", path);
+    planner->plan->has_checkpoints = run->format->is_checkpoint;
     if (run->extent == EXTENT_NONE)
         return error_set(err, "%s", run->problem);
     if (extent && run->extent != extent)

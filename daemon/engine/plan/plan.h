@@ -12,6 +12,7 @@ struct plan_request {
     /* For a result that is one file of numbered steps and ranks. It takes no lone files and no rank without a number,
      * and a step that cannot be paired fails the plan. */
     bool is_strict;
+    bool takes_checkpoints; /* Two of them are one unit. */
     enum layout_search search;
 };
 
@@ -45,7 +46,7 @@ struct plan {
     struct unit *units; /* By step, then by rank. There is at least one. */
     size_t count;
     enum run_extent extent;
-    bool is_debug;
+    bool is_debug, has_checkpoints;
     size_t failed_step_count; /* Steps that could not be paired. Each has had its error message. */
     struct layout_report layouts;
     int64_t step_shift;   /* From the number of a step of the target to that of its golden step. */

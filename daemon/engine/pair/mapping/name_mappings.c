@@ -84,7 +84,9 @@ void translate_cells(struct translation *translation, struct mapping *mapping)
         if (call_is_module(&golden->calls[i]))
             module_library = golden->calls[i].callee->library;
     for (size_t i = 0; !target->is_debug && i < target->call_count; i++) {
-        if (!label_split(translation->labels[i], &parts))
+        if (target->checkpoint)
+            parts = (struct label_parts){.middle = translation->labels[i]};
+        else if (!label_split(translation->labels[i], &parts))
             continue;
         middle.len = 0;
         buffer_add(&middle, parts.middle);
@@ -92,7 +94,8 @@ void translate_cells(struct translation *translation, struct mapping *mapping)
         parts.middle = buffer_str(&middle);
         if (call_is_module(&target->calls[i]) && module_library.len)
             parts.library = module_library;
-        translation->labels[i] = label_join(translation->arena, &parts);
+        translation->labels[i] =
+            target->checkpoint ? arena_str(translation->arena, parts.middle) : label_join(translation->arena, &parts);
     }
     buffer_free(&middle);
 }

@@ -50,7 +50,7 @@ function tabsOf(job: Job, judged?: Job): Tab[] {
   const has: Record<Tab, boolean> = {
     verdict: canDiagnose(job),
     steps: compares && (follows(job) || (judged?.diagnosis?.steps ?? 0) > 1),
-    graph: compares || job.kind === "graph_visualize",
+    graph: (compares && job.diagnosis?.basis !== "checkpoints") || job.kind === "graph_visualize",
     table: compares || job.kind === "compare",
     perf: job.kind === "perf_check",
     cluster: Boolean(job.kept?.cluster_path || job.placement),

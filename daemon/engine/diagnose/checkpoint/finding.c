@@ -1,0 +1,141 @@
+#include "engine/diagnose/checkpoint/finding.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "engine/diagnose/accept.h"
+
+enum { SOURCES_NAMED = 4 };
+
+void finding_add(struct judged_checkpoints *judged, const struct paired_tensor *paired, enum side side,
+                 struct tensor_finding finding, const char *format, ...)
+{
+    struct tensor_finding *own = finding_of(judged, paired, side);
+    struct str module = paired->tensor->label;
+    va_list args;
+
+    if (own->reason && (finding.is_doubt || !own->is_doubt))
+        return;
+    str_pop_last(&module);
+    if (accept_list_excuses(judged->accept, paired->tensor->label, module, finding.cause, finding.error)) {
+        own->is_accepted = true;
+        return;
+    }
+    va_start(args, format);
+    char *reason = xvasprintf(format, args);
+    va_end(args);
+    *own = finding;
+    own->rule = format;
+    own->reason = arena_str(judged->arena, str_from(reason)).data;
+    free(reason);
+}
+
+static void add_trait(struct buffer *out, bool applies, const char *text)
+{
+    if (applies)
+        buffer_printf(out, "%s%s", out->len ? ", " : "", text);
+}
+
+static void add_layout(struct buffer *out, const struct tensor_link *link)
+{
+    add_trait(out, link->is_transposed, "transposed");
+    add_trait(out, link->is_interleaved,
+              link->cuts->length == 1 ? "interleaved"
+              : link->cuts->step == 1 ? "interleaved by rows"
+                                      : "interleaved by columns");
+    add_trait(out, link->tolerance.factor != 1, "scaled by ");
+    if (link->tolerance.factor != 1)
+        buffer_printf(out, "%.*g", link->tolerance.roundoff > 1e-4 ? 3 : 6, link->tolerance.factor);
+    add_trait(out, link->through != DTYPE_UNKNOWN, "equal once rounded to ");
+    buffer_add(out, str_from(link->through != DTYPE_UNKNOWN ? dtypes[link->through].name : ""));
+}
+
+const char *link_layout_text(struct arena *arena, const struct tensor_link *link)
+{
+    struct buffer text = {0};
+
+    add_layout(&text, link);
+    add_trait(&text, !text.len, "equal");
+    return buffer_move_to(&text, arena).data;
+}
+
+const char *link_text(struct arena *arena, const struct tensor_link *link)
+{
+    enum dtype ours = link->tensors[SIDE_TARGET]->stored.dtype, theirs = link->tensors[SIDE_GOLDEN]->stored.dtype;
+    const char *layout = link_layout_text(arena, link);
+
+    if (link->likeness == LIKENESS_CLOSE)
+        return arena_printf(arena, "%s but for rounding", layout).data;
+    return ours == theirs
+               ? layout
+               : arena_printf(arena, "%s after a change from %s to %s", layout, dtypes[theirs].name, dtypes[ours].name)
+                     .data;
+}
+
+const char *lines_text(struct arena *arena, const struct saved_tensor *tensor, struct line_cut cut, uint64_t first,
+                       uint64_t count)
+{
+    const char *noun = cut.length == 1                  ? "elements"
+                       : cut.step == 1                  ? "rows"
+                       : tensor->stored.shape.dims == 2 ? "columns"
+                                                        : "lines";
+
+    return arena_printf(arena, "%s %" PRIu64 ":%" PRIu64, noun, first, first + count).data;
+}
+
+const char *shape_text(struct arena *arena, const struct saved_tensor *tensor)
+{
+    struct buffer text = {0};
+
+    shape_add_text(&text, tensor->stored.shape);
+    return buffer_move_to(&text, arena).data;
+}
+
+static void add_sources(struct buffer *out, const struct paired_tensor *target, bool by_family)
+{
+    struct str names[SOURCES_NAMED];
+    size_t count = 0;
+
+    for (const struct tensor_link *link = target->links; link; link = link->next[SIDE_TARGET]) {
+        const struct saved_tensor *golden = link->tensors[SIDE_GOLDEN];
+        struct str name = by_family ? golden->name.family : golden->label;
+
+        if (str_is_one_of(name, names, count))
+            continue;
+        if (count == SOURCES_NAMED) {
+            buffer_add(out, STR(" + ..."));
+            return;
+        }
+        buffer_printf(out, "%s%.*s", count ? " + " : "", STR_ARG(name));
+        names[count++] = name;
+    }
+}
+
+const char *making_text(struct arena *arena, const struct content_pairing *content, const struct paired_tensor *target,
+                        bool by_family)
+{
+    const struct tensor_link *link = target->links;
+    const struct paired_tensor *golden = link_end(content, link, SIDE_GOLDEN);
+    bool is_split = !link_covers(link, SIDE_GOLDEN) && (golden->links->next[SIDE_GOLDEN] && !golden->spare.count);
+    struct buffer text = {0}, layout = {0};
+
+    if (link->next[SIDE_TARGET] || is_split) {
+        buffer_add(&text, link->next[SIDE_TARGET] ? STR("fused from ") : STR("split from "));
+        add_sources(&text, target, by_family);
+    }
+    /* Its parts may each have a layout of their own, as when only the queries are scaled. */
+    for (size_t seen = 0; link && seen < SOURCES_NAMED; link = link->next[SIDE_TARGET], seen++, layout.len = 0) {
+        add_layout(&layout, link);
+        add_trait(&text, layout.len && !str_contains(buffer_str(&text), buffer_str(&layout)), buffer_cstr(&layout));
+    }
+    buffer_free(&layout);
+    link = target->links;
+    if (target->spare.count) {
+        add_trait(&text, true, "padded in ");
+        buffer_add(&text, str_from(lines_text(arena, target->tensor, target->spare.cut, target->spare.first,
+                                              target->spare.count)));
+    }
+    add_trait(&text, golden->spare.count, "without the golden tensor's padding");
+    add_trait(&text, !text.len && !shape_equal(target->tensor->stored.shape, golden->tensor->stored.shape), "reshaped");
+    return buffer_move_to(&text, arena).data;
+}

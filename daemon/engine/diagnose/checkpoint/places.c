@@ -1,0 +1,226 @@
+/* Content pairs a renamed tensor with whatever it holds, so a swap looks like any other renaming. What is left of the
+ * names tells them apart: numbers keep their order, and a family keeps its role. */
+#include <stdlib.h>
+
+#include "engine/diagnose/checkpoint/conversion.h"
+
+/* Whether only its elements have chosen the golden tensor, and they could not have chosen another. */
+static bool is_telling(const struct content_pairing *content, const struct tensor_link *link)
+{
+    const struct paired_tensor *target = link_end(content, link, SIDE_TARGET);
+
+    return link_holds(link) && !link->is_ambiguous &&
+           (target->namesake != link_end(content, link, SIDE_GOLDEN) || target->links->next[SIDE_TARGET]);
+}
+
+struct placed_link {
+    const struct tensor_link *link;
+    uint64_t row;    /* A hash of its families, and of all the target's numbers but one. */
+    uint32_t number; /* That one. */
+};
+
+static int order_in_target(const void *first, const void *second)
+{
+    const struct placed_link *a = first, *b = second;
+
+    if (a->row != b->row || a->number != b->number)
+        return a->row != b->row ? COMPARE(a->row, b->row) : COMPARE(a->number, b->number);
+    return a->link->tensors[SIDE_TARGET] != b->link->tensors[SIDE_TARGET]
+               ? COMPARE(a->link->tensors[SIDE_TARGET], b->link->tensors[SIDE_TARGET])
+               : COMPARE(a->link->views->start, b->link->views->start);
+}
+
+static int order_in_golden(const void *first, const void *second)
+{
+    const struct placed_link *a = first, *b = second;
+    const uint32_t *ours = a->link->tensors[SIDE_GOLDEN]->name.numbers,
+                   *theirs = b->link->tensors[SIDE_GOLDEN]->name.numbers;
+    uint64_t our_start = a->link->views[SIDE_GOLDEN].start, their_start = b->link->views[SIDE_GOLDEN].start;
+
+    for (size_t i = 0; a->row == b->row && i < NAME_NUMBERS_MAX; i++)
+        if (ours[i] != theirs[i])
+            return COMPARE(ours[i], theirs[i]);
+    return a->row == b->row && our_start != their_start ? COMPARE(our_start, their_start)
+                                                        : order_in_target(first, second);
+}
+
+static const char *source_text(struct arena *arena, const struct tensor_link *link)
+{
+    if (link_covers(link, SIDE_GOLDEN))
+        return link_label(link, SIDE_GOLDEN);
+    return arena_printf(arena, "the part of %s with %s", link_label(link, SIDE_GOLDEN),
+                        lines_text(arena, link->tensors[SIDE_GOLDEN], link->cuts[SIDE_GOLDEN],
+                                   link->run_starts[SIDE_GOLDEN], link->run_length))
+        .data;
+}
+
+/* With one of the target's numbers rising, and the others fixed, the golden numbers must rise too. */
+static void check_order(struct judged_checkpoints *judged, uint32_t axis)
+{
+    VECTOR(struct placed_link) ours = {0}, theirs = {0};
+
+    EACH_TENSOR (target, judged->content, SIDE_TARGET) {
+        struct tensor_name name = target->tensor->name;
+        uint32_t number = name.numbers[axis];
+
+        name.numbers[axis] = 0;
+        for (const struct tensor_link *link = target->links; link && axis < MAX(name.number_count, 1);
+             link = link->next[SIDE_TARGET]) {
+            uint64_t key[] = {str_hash(name.family), str_hash(link->tensors[SIDE_GOLDEN]->name.family),
+                              str_hash(STR_BYTES(name.numbers))};
+
+            if (is_telling(judged->content, link)) {
+                VECTOR_PUSH(ours, (struct placed_link){link, str_hash(STR_BYTES(key)), number});
+                VECTOR_PUSH(theirs, ours.items[ours.count - 1]);
+            }
+        }
+    }
+    VECTOR_SORT(ours, order_in_target);
+    VECTOR_SORT(theirs, order_in_golden);
+    for (size_t i = 0; i < ours.count; i++) {
+        const struct tensor_link *link = ours.items[i].link;
+
+        if (link != theirs.items[i].link)
+            BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link,
+                       "is swapped: it holds %s, where the order of the numbers puts %s",
+                       source_text(judged->arena, link), source_text(judged->arena, theirs.items[i].link));
+    }
+    free(ours.items);
+    free(theirs.items);
+}
+
+/* How often the tensors of one family are whole tensors of another. */
+struct family_pair {
+    const struct tensor_link *first;
+    size_t count;
+};
+
+static struct family_pair *family_pair_of(struct map *pairs, const struct tensor_link *link)
+{
+    uint64_t key[] = {str_hash(link->tensors[SIDE_TARGET]->name.family),
+                      str_hash(link->tensors[SIDE_GOLDEN]->name.family)};
+    struct map_entry *entry = map_put_copy(pairs, STR_BYTES(key), NULL);
+
+    return entry->pointer = entry->pointer
+                                ? entry->pointer
+                                : arena_copy(pairs->arena, &(struct family_pair){link, 0}, sizeof(struct family_pair));
+}
+
+static bool is_renamed_whole(const struct content_pairing *content, const struct tensor_link *link)
+{
+    return link && is_telling(content, link) && link_covers(link, SIDE_TARGET) && link_covers(link, SIDE_GOLDEN);
+}
+
+/* Two families have swapped tensors in one layer if each has another partner in the others. */
+static void check_families(struct judged_checkpoints *judged, struct arena *scratch)
+{
+    struct map pairs, usual[SIDE_COUNT];
+
+    map_init(&pairs, scratch, 0);
+    EACH_TENSOR (target, judged->content, SIDE_TARGET)
+        if (is_renamed_whole(judged->content, target->links))
+            family_pair_of(&pairs, target->links)->count++;
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        map_init(&usual[side], scratch, pairs.count);
+        for (size_t i = 0; i < pairs.count; i++) {
+            struct family_pair *pair = pairs.entries[i].pointer;
+            struct map_entry *entry = map_put(&usual[side], pair->first->tensors[side]->name.family, NULL);
+
+            if (!entry->pointer || pair->count > ((const struct family_pair *)entry->pointer)->count)
+                entry->pointer = pair;
+        }
+    }
+    EACH_TENSOR (target, judged->content, SIDE_TARGET) {
+        const struct tensor_link *link = target->links;
+
+        if (!is_renamed_whole(judged->content, link))
+            continue;
+        const struct family_pair *own = family_pair_of(&pairs, link),
+                                 *ours = map_get(&usual[SIDE_TARGET], target->tensor->name.family);
+        const struct tensor_name *golden = &link->tensors[SIDE_GOLDEN]->name;
+        if (ours != own && (map_get(&usual[SIDE_GOLDEN], golden->family) != own ||
+                            (!golden->number_count && ours->first->tensors[SIDE_GOLDEN]->name.number_count)))
+            BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link, "is swapped: it holds %s, while %s holds %s",
+                       link_label(link, SIDE_GOLDEN), link_label(ours->first, SIDE_TARGET),
+                       link_label(ours->first, SIDE_GOLDEN));
+    }
+}
+
+static bool is_simple_role(enum weight_role role)
+{
+    return role != WEIGHT_UNKNOWN && role < WEIGHT_QKV;
+}
+
+/* Keys in the place of values are wrong, even in every layer. */
+static void check_roles(struct judged_checkpoints *judged)
+{
+    bool golden_has[WEIGHT_ROLE_COUNT] = {0};
+
+    EACH_TENSOR (golden, judged->content, SIDE_GOLDEN)
+        golden_has[golden->tensor->name.role] |= !golden->twin;
+    EACH_TENSOR (target, judged->content, SIDE_TARGET) {
+        const struct tensor_link *link = target->links;
+        enum weight_role ours = target->tensor->name.role, theirs = link ? link->tensors[SIDE_GOLDEN]->name.role : ours;
+
+        if (ours != theirs && is_simple_role(ours) && is_simple_role(theirs) && golden_has[ours] &&
+            is_telling(judged->content, link) && !link_is_computed(link))
+            BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link,
+                       "is swapped: it holds %s, whose name tells of another role", link_label(link, SIDE_GOLDEN));
+    }
+}
+
+static void check_fused_order(struct judged_checkpoints *judged, const struct paired_tensor *fused, enum side side)
+{
+    const struct tensor_link *firsts[WEIGHT_ROLE_COUNT] = {0};
+
+    for (const struct tensor_link *link = fused->links; link; link = link->next[side]) {
+        const struct tensor_link **first = &firsts[link->tensors[!side]->name.role];
+
+        if (is_telling(judged->content, link) && (!*first || link->views[side].start < (*first)->views[side].start))
+            *first = link;
+    }
+    for (enum weight_role role = WEIGHT_QUERY; role < WEIGHT_UP; role++) {
+        const struct tensor_link *link = firsts[role], *next = firsts[role + 1];
+
+        /* A few models do fuse them in another order. Megatron does not. */
+        struct tensor_finding finding =
+            fused->tensor->fused_groups ? FAULT(CAUSE_PARAMETER, link) : DOUBT(CAUSE_PARAMETER, link);
+        if (role != WEIGHT_VALUE && link && next && next->views[side].start < link->views[side].start)
+            BLAME_LINK(judged, finding, link, "is not fused in the usual order: %s holds %s before %s",
+                       link_label(link, side), link_label(next, !side), link_label(link, !side));
+    }
+}
+
+/* Several target tensors may hold one golden tensor if they are tied. */
+static void check_duplicates(struct judged_checkpoints *judged, const struct paired_tensor *golden)
+{
+    const struct tensor_link *owner = NULL;
+
+    for (const struct tensor_link *link = golden->links; link; link = link->next[SIDE_GOLDEN])
+        if (link_covers(link, SIDE_GOLDEN) &&
+            (!owner || (link->tensors[SIDE_TARGET]->name.layer == golden->tensor->name.layer &&
+                        owner->tensors[SIDE_TARGET]->name.layer != golden->tensor->name.layer)))
+            owner = link;
+    for (const struct tensor_link *link = golden->links; owner && link; link = link->next[SIDE_GOLDEN])
+        if (link != owner && link_holds(link) && link_end(judged->content, link, SIDE_TARGET)->namesake != golden &&
+            !tensors_may_be_tied(link->tensors[SIDE_TARGET], owner->tensors[SIDE_TARGET], golden->tensor))
+            BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link, "holds %s, and so does %s",
+                       golden->tensor->label.data, link_label(owner, SIDE_TARGET));
+}
+
+void conversion_check_places(struct judged_checkpoints *judged)
+{
+    struct arena scratch = {0};
+
+    EACH_TENSOR (golden, judged->content, SIDE_GOLDEN)
+        check_duplicates(judged, golden);
+    for (uint32_t axis = 0; axis < NAME_NUMBERS_MAX; axis++)
+        check_order(judged, axis);
+    check_roles(judged);
+    check_families(judged, &scratch);
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        EACH_TENSOR (paired, judged->content, side)
+            if (paired->tensor->name.role >= WEIGHT_QKV)
+                check_fused_order(judged, paired, side);
+    arena_free(&scratch);
+}

@@ -1,0 +1,140 @@
+/* What a tensor's name tells. */
+#include "base/scan.h"
+#include "engine/formats/checkpoint/loader.h"
+#include "engine/formats/spelling.h"
+
+static bool is_among(struct str word, const char *words)
+{
+    for (struct str rest = str_from(words); rest.len;)
+        if (str_equal(scan_word(&rest), word))
+            return true;
+    return false;
+}
+
+static uint64_t hash_with(uint64_t hash, struct str text)
+{
+    uint64_t both[] = {hash, str_hash(text)};
+
+    return str_hash(STR_BYTES(both));
+}
+
+static struct str plain_name(struct arena *arena, struct str name)
+{
+    char *dotted = arena_copy(arena, name.data, name.len);
+
+    for (size_t i = 0; i < name.len; i++)
+        dotted[i] = (char)(dotted[i] == '/' ? '.' : dotted[i]);
+    struct str plain = module_plain_path(arena, (struct str){dotted, name.len});
+    for (struct str rest = plain;
+         is_among(str_pop_first(&rest), "model state_dict model_state_dict app params") && rest.len;)
+        plain = rest;
+    return plain;
+}
+
+/* Whether the digits count layers, experts, ranks or steps. Those of "fc1" and "ln_2" are a part of a word. */
+static bool is_number(struct str before, struct str after)
+{
+    size_t end = before.len - str_ends_with(before, STR("_")), start = end;
+
+    while (start && (before.data[start - 1] | 0x20) >= 'a' && (before.data[start - 1] | 0x20) <= 'z')
+        start--;
+    struct str word = str_slice(before, start, end);
+    if (after.len && after.data[0] != '.' && after.data[0] != '_')
+        return false;
+    return str_ends_with(before, STR("=")) ||
+           ((!before.len || str_ends_with(before, STR("."))) && !str_starts_with(after, STR("_"))) ||
+           is_among(word, "layer layers block blocks expert experts rank shard step Pass") ||
+           (end == before.len && is_among(word, "weight bias"));
+}
+
+static void read_numbers(struct arena *arena, struct tensor_name *name)
+{
+    char *family = arena_alloc(arena, name->plain.len);
+    size_t len = 0;
+
+    for (struct str rest = name->plain; rest.len;) {
+        struct str before = str_slice(name->plain, 0, name->plain.len - rest.len), digits = scan_digits(&rest);
+        uint64_t number;
+
+        if (!digits.len) {
+            family[len++] = rest.data[0];
+            rest = str_skip(rest, 1);
+        } else if (name->number_count + 1 < NAME_NUMBERS_MAX && str_to_u64(digits, &number) && number < UINT32_MAX &&
+                   is_number(before, rest)) {
+            name->numbers[name->number_count++] = (uint32_t)number;
+            family[len++] = '*';
+        } else {
+            memcpy(family + len, digits.data, digits.len);
+            len += digits.len;
+        }
+    }
+    name->family = (struct str){family, len};
+}
+
+static enum weight_role role_of(struct str word)
+{
+    static const char *const words[WEIGHT_ROLE_COUNT] = {
+        [WEIGHT_QUERY] = "q q_proj wq query to_q attn_q",
+        [WEIGHT_KEY] = "k k_proj wk key to_k attn_k",
+        [WEIGHT_VALUE] = "v v_proj wv value to_v attn_v",
+        [WEIGHT_GATE] = "gate gate_proj ffn_gate",
+        [WEIGHT_UP] = "up up_proj ffn_up",
+        [WEIGHT_EMBEDDING] = "embed embed_tokens wte word_embeddings tok_embeddings token_embd",
+        [WEIGHT_HEAD] = "head lm_head output_layer unembed",
+        [WEIGHT_QKV] = "qkv qkv_proj linear_qkv query_key_value c_attn in_proj wqkv Wqkv to_qkv attn_qkv",
+        [WEIGHT_GATE_UP] = "gate_up gate_up_proj linear_fc1 dense_h_to_4h",
+    };
+
+    for (enum weight_role role = WEIGHT_QUERY; role < WEIGHT_ROLE_COUNT; role++)
+        if (is_among(word, words[role]))
+            return role;
+    return WEIGHT_UNKNOWN;
+}
+
+static enum tensor_use use_of(struct str plain)
+{
+    struct str rest = plain, leaf = str_pop_last(&rest), first = str_segment(plain, 0);
+
+    if (is_among(leaf, "inv_freq num_batches_tracked position_ids masked_bias"))
+        return USE_DERIVED;
+    if (is_among(leaf, "exp_avg exp_avg_sq max_exp_avg_sq momentum_buffer") || str_starts_with(first, STR("optim")) ||
+        str_starts_with(plain, STR("opt.state.")) || str_contains(plain, STR("rng_state")) ||
+        is_among(first, "opt_state rng scheduler lr_scheduler scaler"))
+        return USE_TRAINING;
+    return USE_STORED;
+}
+
+static bool drop_suffix(struct str *text, struct str suffix)
+{
+    bool has = str_ends_with(*text, suffix);
+
+    text->len -= has ? suffix.len : 0;
+    return has;
+}
+
+void tensor_name_read(struct arena *arena, const struct found_tensor *found, struct saved_tensor *tensor)
+{
+    struct tensor_name *name = &tensor->name;
+
+    name->plain = plain_name(arena, found->name);
+    read_numbers(arena, name);
+    name->layer = str_hash((struct str){(const char *)name->numbers, name->number_count * sizeof *name->numbers});
+    if (found->rank != NO_INDEX)
+        name->numbers[name->number_count++] = found->rank;
+
+    struct str parent = name->family, leaf = str_pop_last(&parent), module = str_pop_last(&parent), stem = name->family;
+    name->tail = hash_with(hash_with(name->layer, module), leaf);
+    name->siblings = hash_with(str_hash(parent), leaf);
+    drop_suffix(&stem, STR("*"));
+    name->is_weight = drop_suffix(&stem, STR("weight")) || drop_suffix(&stem, STR("kernel")) ||
+                      (is_among(leaf, "w") && drop_suffix(&stem, leaf));
+    name->is_bias =
+        !name->is_weight && (drop_suffix(&stem, STR("bias")) || (is_among(leaf, "b") && drop_suffix(&stem, leaf)));
+    name->is_parameter = (name->is_weight || name->is_bias || is_among(leaf, "embedding scale gamma beta")) &&
+                         !str_contains(stem, STR("grad__"));
+    name->owner = hash_with(hash_with(name->layer, stem), found->copy);
+    if (!drop_suffix(&stem, STR(".")))
+        drop_suffix(&stem, STR("_"));
+    name->role = role_of(str_pop_last(&stem));
+    tensor->use = found->origin == ORIGIN_ACTIVATIONS ? USE_STORED : use_of(name->plain);
+}

@@ -1,0 +1,507 @@
+"""How the tensors of two checkpoints relate, and which relations are faults."""
+
+import csv
+import math
+import random
+import re
+from dataclasses import replace
+
+import pytest
+from checkpoints import (
+    HEAD,
+    HIDDEN,
+    VOCABULARY,
+    Instance,
+    Tensor,
+    by_group,
+    cat,
+    llama,
+    megatron_ranks,
+    normal,
+    safetensors,
+    torch_save,
+    write,
+    write_megatron,
+    zeros,
+)
+from tensor_files import npy
+
+MODEL = llama()
+FRESH = {
+    name: t.map(lambda _, name=name: float("norm" in name)) if len(t.shape) == 1 else t for name, t in MODEL.items()
+}
+LAYERS = range(4)
+EMBEDDING, LM_HEAD = "model.embed_tokens.weight", "lm_head.weight"
+
+
+def at(layer, part):
+    return f"model.layers.{layer}.{'mlp' if part[:2] in ('ga', 'up', 'do') else 'self_attn'}.{part}_proj.weight"
+
+
+def change(state, pattern, how):
+    return {name: how(tensor) if re.search(pattern, name) else tensor for name, tensor in state.items()}
+
+
+def drop(state, pattern):
+    return {name: tensor for name, tensor in state.items() if not re.search(pattern, name)}
+
+
+def swap(state, first, second):
+    return {
+        name: state[name.replace(first, second) if first in name else name.replace(second, first)] for name in state
+    }
+
+
+def rename(state):
+    """Only the layer's number is left of a name."""
+    kinds = {}
+    return {
+        "".join(re.findall(r"\d+\.", name)) + f"t{kinds.setdefault(re.sub('[0-9]', '', name), len(kinds))}": tensor
+        for name, tensor in state.items()
+    }
+
+
+def fuse(state, join=cat, order="qkv"):
+    fused = {}
+    for layer in LAYERS:
+        for leaf in "weight", "bias":
+            fused[at(layer, "qkv").replace("weight", leaf)] = join(
+                state[at(layer, part).replace("weight", leaf)] for part in order
+            )
+        fused[at(layer, "gate_up")] = cat(state[at(layer, part)] for part in ("gate", "up"))
+    return drop(state, r"\.([qkv]|gate|up)_proj") | fused
+
+
+def rotary(tensor):
+    return tensor.rows(
+        head + half + i for head in range(0, tensor.shape[0], HEAD) for i in range(HEAD // 2) for half in (0, HEAD // 2)
+    )
+
+
+def stack(state):
+    stacked = {}
+    for name, tensor in state.items():
+        if ".0." in name:
+            stacked[name.replace(".0.", ".")] = replace(
+                cat(state[name.replace(".0.", f".{i}.")] for i in LAYERS), shape=(4, *tensor.shape)
+            )
+    return drop(state, "layers") | stacked
+
+
+def shard(state):
+    sharded = {
+        name: tensor.chunks(2, int("o_proj" in name))
+        for name, tensor in state.items()
+        if re.search("[qo]_proj.w", name)
+    }
+    return drop(state, "[qo]_proj.w") | {
+        f"{name}.{i}": part for name, parts in sharded.items() for i, part in enumerate(parts)
+    }
+
+
+def halves_swapped(dim):
+    return lambda tensor: cat(tensor.chunks(2, dim)[::-1], dim)
+
+
+def to(dtype, state=MODEL):
+    return change(state, "", lambda tensor: tensor.to(dtype))
+
+
+def scaled(factor):
+    return lambda tensor: tensor.map(lambda number: number * factor).to(tensor.dtype)
+
+
+def turned(state):
+    return change(state, "_proj.weight", Tensor.transposed)
+
+
+def nudged(tensor):
+    """One element becomes the next bfloat16."""
+    return tensor.put(1000, tensor.numbers[1000] + 2.0 ** (math.frexp(tensor.numbers[1000])[1] - 8))
+
+
+TIED = MODEL | {LM_HEAD: MODEL[EMBEDDING]}
+BF16 = to("bfloat16")
+ROTARY = change(MODEL, "[qk]_proj", rotary)
+
+HEALTHY = {
+    "bfloat16": (lambda: BF16, MODEL, "51 tensors are changed from float32 to bfloat16"),
+    "float16 beside bfloat16": (lambda: to("float16"), BF16, "changed from bfloat16 to float16"),
+    "through bfloat16": (lambda: to("float32", BF16), MODEL, "rounded to bfloat16"),
+    "renamed": (lambda: rename(BF16), MODEL, "51 tensors are renamed"),
+    "renamed constants": (lambda: rename(FRESH), FRESH, "51 tensors are renamed"),
+    "transposed": (lambda: turned(MODEL), MODEL, "28 tensors are transposed"),
+    "transposed and renamed": (lambda: rename(turned(BF16)), MODEL, "28 tensors are transposed"),
+    "fused": (lambda: fuse(MODEL), MODEL, "fused from layers.*.mlp.gate_proj.weight + layers.*.mlp.up_proj.weight"),
+    "fused zeros": (lambda: fuse(FRESH, by_group), FRESH, "v_proj.bias, interleaved"),
+    "fused by group": (lambda: fuse(BF16, by_group), MODEL, "v_proj.weight, interleaved by rows"),
+    "fused and renamed": (lambda: rename(fuse(MODEL, by_group)), MODEL, "fused from"),
+    "fused and transposed": (lambda: turned(fuse(MODEL)), MODEL, "up_proj.weight, transposed"),
+    "fused and scaled": (lambda: fuse(change(MODEL, "q_proj", scaled(0.3))), MODEL, "scaled by 0.3"),
+    "rotary": (lambda: ROTARY, MODEL, "8 tensors are interleaved by rows"),
+    "scaled": (lambda: change(BF16, "q_proj.w", scaled(0.25)), MODEL, "4 tensors are scaled by 0.25"),
+    "stacked": (lambda: stack(fuse(MODEL, by_group)), MODEL, "fused from"),
+    "sharded": (lambda: shard(MODEL), MODEL, "8 tensors are split from layers.*.self_attn.o_proj.weight"),
+    "padded": (
+        lambda: change(MODEL, "embed|head", lambda t: cat((t, zeros(14, HIDDEN)))),
+        MODEL,
+        "padded in rows 50:64",
+    ),
+    "padded with the last row": (
+        lambda: change(TIED, "embed|head", lambda t: t.rows([*range(VOCABULARY), 49, 49])),
+        TIED,
+        "padded in rows 50:52",
+    ),
+    "reshaped": (lambda: change(MODEL, "q_proj.w", lambda t: replace(t, shape=(4, HEAD, HIDDEN))), MODEL, "reshaped"),
+    "tied": (lambda: drop(TIED, "head"), TIED, "tied to another tensor"),
+    "optimizer": (
+        lambda: MODEL | {"optimizer.state.0.exp_avg": zeros(4), "rotary.inv_freq": normal(1, 4)},
+        MODEL,
+        "2 tensors are not compared",
+    ),
+}
+
+
+@pytest.fixture
+def diagnose(cli, tmp_path):
+    def run(target, golden=MODEL, *flags):
+        paths = [
+            write(tmp_path / f"{side}.safetensors", safetensors(state)) if isinstance(state, dict) else state
+            for side, state in (("t", target), ("g", golden))
+        ]
+        return cli.diagnose("-tp", paths[0], "-gp", paths[1], *flags)
+
+    return run
+
+
+def outcome(answer):
+    return [f"{suspect['op']} {suspect['reason']}" for suspect in answer["suspects"]] + answer["missing"]
+
+
+@pytest.mark.parametrize("case", HEALTHY)
+def test_a_conversion_and_its_inverse_match_and_are_said_once(diagnose, case):
+    make, golden, note = HEALTHY[case]
+    target = make()
+    answer = diagnose(target, golden)
+    assert outcome(answer) == []
+    assert any(note in text for text in answer["notes"]), answer["notes"]
+    assert len(set(answer["notes"])) == len(answer["notes"]) < 16
+    assert outcome(diagnose(golden, target)) == []
+
+
+def one_layer(healthy, faulty, name):
+    return healthy | {name: faulty[name]}
+
+
+FAULTS = {
+    "transposed square": (
+        lambda: change(MODEL, at(2, "o"), Tensor.transposed),
+        at(2, "o"),
+        "is transposed, but 3 of the 4 tensors like it are equal",
+    ),
+    "transposed oblong": (lambda: change(MODEL, at(0, "up"), Tensor.transposed), at(0, "up"), "is transposed, but 3"),
+    "transposed head": (lambda: change(MODEL, "head", Tensor.transposed), LM_HEAD, "no other layer shows"),
+    "not transposed": (
+        lambda: one_layer(turned(MODEL), MODEL, at(2, "o")),
+        at(2, "o"),
+        "is equal, but 3 of the 4 tensors like it are transposed",
+    ),
+    "reshaped for transposed": (
+        lambda: change(MODEL, "up_proj", lambda t: replace(t, shape=t.shape[::-1])),
+        at(0, "up"),
+        "reshaped and not transposed",
+    ),
+    "layers swapped": (
+        lambda: swap(MODEL, ".1.", ".2."),
+        "model.layers.1.input_layernorm.weight",
+        "is swapped with model.layers.2.input",
+    ),
+    "renamed layers swapped": (
+        lambda: rename(swap(MODEL, ".1.", ".2.")),
+        "1.t0",
+        "is swapped: it holds model.layers.2.self_attn.q_proj.weight",
+    ),
+    "fused layers swapped": (
+        lambda: one_layer(
+            one_layer(fuse(MODEL), fuse(swap(MODEL, ".1.", ".2.")), at(1, "gate_up")),
+            fuse(swap(MODEL, ".1.", ".2.")),
+            at(2, "gate_up"),
+        ),
+        at(1, "gate_up"),
+        "is swapped",
+    ),
+    "stacked layers swapped": (
+        lambda: stack(swap(MODEL, ".1.", ".2.")),
+        "model.layers.input_layernorm.weight",
+        "is swapped",
+    ),
+    "layer copied": (lambda: MODEL | {at(2, "o"): MODEL[at(1, "o")]}, at(2, "o"), f"holds the golden {at(1, 'o')}"),
+    "layer added": (lambda: MODEL | {at(4, "o"): MODEL[at(3, "o")]}, at(4, "o"), "and so does"),
+    "renamed parts swapped": (lambda: rename(swap(MODEL, "2.mlp.gate", "2.mlp.up")), "2.t7", "is swapped"),
+    "renamed norms swapped": (
+        lambda: rename(swap(MODEL, "model.norm", "model.layers.3.input_layernorm")),
+        "3.t10",
+        "is swapped",
+    ),
+    "keys and values swapped everywhere": (
+        lambda: swap(MODEL, "k_proj.w", "v_proj.w"),
+        at(0, "k"),
+        f"is swapped with {at(0, 'v')}",
+    ),
+    "the same under other names": (
+        lambda: {name.replace("_proj", ""): t for name, t in swap(MODEL, "k_proj", "v_proj").items()},
+        at(0, "k").replace("_proj", ""),
+        "another role",
+    ),
+    "rows of shards swapped": (
+        lambda: change(MODEL, at(3, "up"), halves_swapped(0)),
+        at(3, "up"),
+        "its rows 0:48 are rows 48:96",
+    ),
+    "columns of shards swapped everywhere": (
+        lambda: change(MODEL, "down", halves_swapped(1)),
+        at(0, "down"),
+        "its columns 0:48 are columns 48:96",
+    ),
+    "shard files swapped": (
+        lambda: swap(shard(MODEL), "o_proj.weight.0", "o_proj.weight.1"),
+        at(0, "o") + ".0",
+        "is swapped",
+    ),
+    "shard missing": (lambda: drop(shard(MODEL), r"2.*q_proj.weight.1"), at(2, "q") + ".0", "lacks rows 32:64"),
+    "one layer not rotated": (
+        lambda: one_layer(ROTARY, MODEL, at(1, "k")),
+        at(1, "k"),
+        "is equal, but 3 of the 4 tensors like it are interleaved by rows",
+    ),
+    "biases not rotated": (
+        lambda: change(MODEL, "[qk]_proj.w", rotary),
+        at(0, "k").replace("weight", "bias"),
+        "differs",
+    ),
+    "one layer fused otherwise": (
+        lambda: one_layer(fuse(MODEL), fuse(MODEL, order="qvk"), at(2, "qkv")),
+        at(2, "qkv"),
+        "is laid out in another way",
+    ),
+    "wrong element in a fused tensor": (
+        lambda: fuse(change(BF16, at(2, "k"), lambda t: t.put(3, 0.5)), by_group),
+        at(2, "qkv"),
+        "in 1 of 2048 elements",
+    ),
+    "wrong element in a renamed norm": (
+        lambda: rename(change(MODEL, "2.input", lambda t: t.put(3, 0.5))),
+        "2.t10",
+        "in 1 of 64 elements",
+    ),
+    "last bit after a cast": (lambda: change(BF16, at(1, "up"), nudged), at(1, "up"), "in 1 of 6144 elements"),
+    "truncated for rounded": (lambda: change(MODEL, "", lambda t: replace(t, dtype="bfloat16")), LM_HEAD, "differs"),
+    "one layer cast": (
+        lambda: one_layer(MODEL, BF16, at(1, "up")),
+        at(1, "up"),
+        "after a change from float32 to bfloat16, but 3",
+    ),
+    "one layer scaled": (lambda: change(MODEL, at(1, "up"), scaled(2)), at(1, "up"), "is scaled by 2, but 3"),
+    "embedding scaled": (lambda: change(MODEL, "embed", scaled(8)), EMBEDDING, "is scaled by 8, and no other layer"),
+    "decayed everywhere": (lambda: change(MODEL, "up_proj", scaled(0.999)), at(0, "up"), "times 0.999"),
+    "zeros everywhere": (lambda: change(MODEL, "up_proj", scaled(0)), at(0, "up"), "in 6144 of 6144 elements"),
+    "NaN": (lambda: change(MODEL, at(1, "up"), lambda t: t.put(7, math.nan)), at(1, "up"), "NaN or infinity"),
+    "NaN in the padding": (
+        lambda: change(MODEL, "embed", lambda t: cat((t, zeros(1, HIDDEN).put(0, math.nan)))),
+        EMBEDDING,
+        "has rows 50:51",
+    ),
+    "absent": (lambda: drop(MODEL, r"layers\.3"), "model.layers.3.input_layernorm.weight", "is absent from the target"),
+    "extra": (lambda: MODEL | {"extra": normal(1, 3)}, "extra", "is absent from the golden checkpoint"),
+    "wrongly tied": (lambda: TIED, LM_HEAD, f"holds the golden {EMBEDDING}"),
+    "head dropped": (lambda: drop(MODEL, "head"), LM_HEAD, "is absent"),
+    "placeholder": (lambda: MODEL | {LM_HEAD: zeros(0)}, LM_HEAD, "has the shape [0] against [50, 64]"),
+}
+
+
+@pytest.mark.parametrize("case", FAULTS)
+def test_the_fault_is_named_first(diagnose, case):
+    make, op, reason = FAULTS[case]
+    answer = diagnose(make())
+    assert answer["verdict"] == "diverged"
+    assert answer["suspects"][0]["op"] == op, outcome(answer)
+    assert reason in answer["suspects"][0]["reason"]
+
+
+DOUBTS = {
+    "is square and is not transposed": lambda: change(MODEL, "([kv]|gate|up|down)_proj.weight", Tensor.transposed),
+    "although attention multiplies the two": lambda: change(MODEL, "q_proj", rotary),
+    "is not fused in the usual order": lambda: fuse(MODEL, order="qvk"),
+    "as heads or shards would be": lambda: change(
+        MODEL, "up_proj", lambda t: cat(t.chunks(4)[i] for i in (0, 2, 1, 3))
+    ),
+    "lacks rows 48:50": lambda: change(MODEL, "embed", lambda t: t.rows(range(48))),
+}
+
+
+@pytest.mark.parametrize("doubt", DOUBTS)
+def test_a_conversion_that_contradicts_itself_is_inconclusive_until_accepted(diagnose, tmp_path, doubt):
+    target = DOUBTS[doubt]()
+    answer = diagnose(target)
+    assert answer["verdict"] == "inconclusive", outcome(answer)
+    assert doubt in answer["missing"][0]
+    accept = write(tmp_path / "accept.yaml", b"- op: '*_proj.*'\n- module: model.embed_tokens\n")
+    assert diagnose(target, MODEL, "--accept", accept)["verdict"] == "match"
+
+
+def test_what_equal_files_do_not_show(diagnose, tmp_path):
+    with_nan = change(MODEL, "head", lambda tensor: tensor.put(0, math.nan))
+    assert "holds NaN, and so does" in diagnose(with_nan, with_nan)["missing"][0]
+    assert "same files" in diagnose(MODEL, tmp_path / "t.safetensors")["missing"][0]
+    assert diagnose({"a": zeros(0)}, {"a": zeros(0)})["missing"] == ["No tensor with elements was compared."]
+    array = {"w.weight": normal(1, 4), "table": Instance("numpy.core.multiarray\n_reconstruct", {})}
+    assert (
+        "NumPy array"
+        in diagnose(*(write(tmp_path / name, torch_save(array)) for name in ("t.pt", "g.pt")))["missing"][0]
+    )
+
+
+def test_a_dtype_hides_nothing(diagnose):
+    assert (
+        "in 1 of 6144"
+        in outcome(diagnose(change(to("float32", BF16), at(1, "up"), lambda t: t.put(5, t.numbers[5] * 1.0005)), BF16))[
+            0
+        ]
+    )
+    tiny = {"v": scaled(1e-7)(normal(1, 64))}
+    assert diagnose(to("float16", tiny), tiny)["suspects"][0]["kind"] == "precision"
+    assert diagnose(*({"seed": Tensor([2**62 + i, 1], (2,), "int64")} for i in (0, 1)))["verdict"] == "diverged"
+    steps = [{f"state.{i}.step": Tensor([step], ()) for i in LAYERS} for step in (3.0, 6.0)]
+    assert diagnose(*steps)["verdict"] == "diverged"
+
+
+def test_equal_constants_are_counted_and_not_tied(diagnose):
+    assert "is absent from the target" in outcome(diagnose(rename(drop(FRESH, "2.input")), FRESH))[0]
+    assert "is absent from the golden" in outcome(diagnose(rename(FRESH), drop(FRESH, "2.input")))[0]
+
+
+def test_a_symmetric_matrix_breaks_no_transposition(diagnose):
+    golden = MODEL | {at(1, "o"): Tensor([float(i // HIDDEN + i % HIDDEN) for i in range(HIDDEN**2)], (HIDDEN, HIDDEN))}
+    assert outcome(diagnose(turned(golden), golden)) == []
+
+
+def test_mappings_come_before_content(diagnose, tmp_path):
+    target = rename(swap(MODEL, "gate_proj", "up_proj"))
+    assert diagnose(target)["verdict"] == "match"
+    cells = write(tmp_path / "cm.yaml", b"2.t7: model.layers.2.mlp.gate_proj.weight\n")
+    for flag in "-cm", "-dm":
+        assert outcome(diagnose(target, MODEL, flag, cells))[0].startswith(f"2.t7 it holds the golden {at(2, 'up')}")
+
+
+def test_megatron_in_any_layout(diagnose, tmp_path):
+    sharded, other = (
+        write_megatron(tmp_path / "a", megatron_ranks(MODEL, 2, 2)),
+        write_megatron(tmp_path / "b", megatron_ranks(MODEL, 1, 4)),
+    )
+    for pair in (sharded, MODEL), (MODEL, sharded), (sharded, other), (other, sharded):
+        assert outcome(diagnose(*pair)) == []
+    assert outcome(diagnose(write_megatron(tmp_path / "c", megatron_ranks(FRESH, 2, 2)), FRESH)) == []
+
+
+def test_megatron_faults(diagnose, tmp_path):
+    def first(edit):
+        ranks = megatron_ranks(MODEL, 2, 2)
+        edit(ranks["mp_rank_00_001"], ranks["mp_rank_01_001"])
+        return outcome(diagnose(write_megatron(tmp_path / "mp", ranks)))[0]
+
+    def swap_shards(a, b, name="decoder.layers.1.mlp.linear_fc2.weight"):
+        a[name], b[name] = b[name], a[name]
+
+    assert first(swap_shards).startswith("decoder.layers.3.mlp.linear_fc2.weight it is out of order: its columns 0:48")
+    norm = "decoder.final_layernorm.weight"
+    assert first(lambda _, b: b.update({norm: b[norm].put(3, 2.0)})).startswith(f"{norm}@mp_rank_01_001 it differs")
+
+    ranks = megatron_ranks(MODEL, 2, 1)
+    for layer in LAYERS:
+        for rank, part in zip(ranks.values(), ("gate", "up"), strict=True):
+            rank[f"decoder.layers.{layer}.mlp.linear_fc1.weight"] = MODEL[at(layer, part)]
+    assert "is not laid out as Megatron reads it" in outcome(diagnose(write_megatron(tmp_path / "plain", ranks)))[0]
+
+
+def noisy(tensor, size):
+    source = random.Random(1)
+    return tensor.map(lambda number: number + source.gauss(0, 0.02 * size)).to(tensor.dtype)
+
+
+def test_activations_may_differ_by_rounding_and_weights_may_not(diagnose, tmp_path):
+    def verdict(name, edit):
+        for side in "tg":
+            for layer in LAYERS:
+                tensor = normal(layer, 16, 64)
+                tensor = edit(tensor) if side == "t" and layer > 1 else tensor
+                write(tmp_path / name / side / f"layers.{layer}.{name}.npy", npy(tensor.numbers, tensor.shape))
+        answer = diagnose(tmp_path / name / "t", tmp_path / name / "g")
+        assert all(text.startswith(f"layers.2.{name}") for text in outcome(answer))
+        return answer["verdict"]
+
+    assert verdict("output", lambda tensor: noisy(tensor, 2e-6)) == "match"
+    assert verdict("weight", lambda tensor: noisy(tensor, 2e-6)) == "diverged"
+    assert verdict("output", lambda tensor: noisy(tensor, 3e-5)) == "inconclusive"
+    assert verdict("output", lambda tensor: noisy(tensor, 1e-3)) == "diverged"
+    assert verdict("output", lambda tensor: noisy(tensor, 2e-6).put(9, 0.1)) == "diverged"
+    assert verdict("output", scaled(2)) == "diverged"
+
+
+def test_sglang_dumps_meet_without_their_index_and_keep_their_order(diagnose, tmp_path):
+    for side, offset in ("t", 9), ("g", 1):
+        for index, name in enumerate(("hidden", "hidden", "attention", "a_logits"), offset):
+            tensor = normal(index - offset, 8, 64).to("bfloat16")
+            tensor = noisy(tensor, 0.01 if index < 11 else 0.5) if side == "t" else tensor
+            file = f"step=0___rank=0___dump_index={index}___name={name}___recompute_status=disabled___layer_id=3.pt"
+            write(tmp_path / side / file, torch_save({"value": tensor, "meta": {"dump_index": index, "name": name}}))
+    suspects = diagnose(tmp_path / "t", tmp_path / "g")["suspects"]
+    assert [(s["op"], s["kind"]) for s in suspects] == [
+        (f"step=0___rank=0___layer_id=3___name={name}", "output") for name in ("attention", "a_logits")
+    ]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_conversion_shows_any_wrong_element(diagnose, seed):
+    source = random.Random(seed)
+    steps = [
+        lambda state: to("bfloat16", state),
+        lambda state: change(state, "[qk]_proj", rotary),
+        lambda state: fuse(state, by_group),
+        turned,
+        lambda state: {
+            n.replace("model.layers", "h").replace("_proj", "").replace("norm", ""): t for n, t in state.items()
+        },
+    ]
+    target = MODEL
+    for step in steps:
+        target = step(target) if source.random() < 0.6 else target
+    assert outcome(diagnose(target)) == []
+    name = source.choice(list(target))
+    answer = diagnose(target | {name: target[name].put(source.randrange(len(target[name].numbers)), 0.375)})
+    assert [suspect["op"] for suspect in answer["suspects"]] == [name], outcome(answer)
+
+
+def test_compare_writes_a_row_for_each_part(cli, tmp_path):
+    target = drop(fuse(change(BF16, at(2, "k"), lambda tensor: tensor.put(3, 0.5))), "head")
+    write(tmp_path / "t.pt", torch_save(target))
+    write(tmp_path / "g.safetensors", safetensors(MODEL))
+    job = cli.json("compare", "-tp", "t.pt", "-gp", "g.safetensors", "-o", "out", "--fail-on", "error", status=3)
+    with open(job["outputs"][0], encoding="utf-8-sig") as file:
+        rows = {row["Bench Name"]: row for row in csv.DictReader(file)}
+    assert rows.keys() == MODEL.keys()
+    assert [name for name, row in rows.items() if row["Result"] != "pass"] == [at(2, "k"), LM_HEAD]
+    wrong, right = rows[at(2, "k")], rows[at(0, "o")]
+    assert (wrong["NPU Name"], float(wrong["NPU max"])) == (at(2, "qkv"), 0.5)
+    assert float(wrong["MaxAbsErr"]) == pytest.approx(0.5 - MODEL[at(2, "k")].numbers[3])
+    assert right["Reason"] == "equal after a change from float32 to bfloat16"
+    assert float(right["Bench mean"]) == pytest.approx(sum(MODEL[at(0, "o")].numbers) / HIDDEN**2, abs=1e-8)
+    assert float(right["Bench min"]) == min(MODEL[at(0, "o")].numbers)
+    assert rows[LM_HEAD]["Note"] == "unmatched"
+
+
+def test_the_text_speaks_of_tensors(cli, tmp_path):
+    write(tmp_path / "t.safetensors", safetensors(change(MODEL, at(2, "o"), Tensor.transposed)))
+    write(tmp_path / "g.pt", torch_save(MODEL))
+    text = cli("diagnose", "-tp", "t.safetensors", "-gp", "g.pt", status=3).stdout
+    assert f"First suspect: {at(2, 'o')}\n" in text
+    assert "Compared 51 of 51 tensors." in text
