@@ -130,6 +130,11 @@ HEALTHY = {
     "through bfloat16": (lambda: to("float32", BF16), MODEL, "rounded to bfloat16"),
     "renamed": (lambda: rename(BF16), MODEL, "51 tensors are renamed"),
     "renamed constants": (lambda: rename(FRESH), FRESH, "51 tensors are renamed"),
+    "renumbered": (
+        lambda: {re.sub(r"layers.(\d)", lambda m: f"seq.{int(m[1]) + 2}", n): t for n, t in MODEL.items()},
+        MODEL,
+        "48 tensors are renamed",
+    ),
     "transposed": (lambda: turned(MODEL), MODEL, "28 tensors are transposed"),
     "transposed and renamed": (lambda: rename(turned(BF16)), MODEL, "28 tensors are transposed"),
     "fused": (lambda: fuse(MODEL), MODEL, "fused from layers.*.mlp.gate_proj.weight + layers.*.mlp.up_proj.weight"),
@@ -310,6 +315,26 @@ FAULTS = {
         lambda: change(MODEL, "embed", lambda t: cat((t, zeros(1, HIDDEN).put(0, math.nan)))),
         EMBEDDING,
         "has rows 50:51",
+    ),
+    "padded at the start": (
+        lambda: change(MODEL, "embed", lambda t: cat((zeros(1, HIDDEN), t))),
+        EMBEDDING,
+        "is shifted",
+    ),
+    "one part transposed everywhere": (
+        lambda: fuse(change(MODEL, "q_proj.w", Tensor.transposed)),
+        at(0, "qkv"),
+        "transposed only in part",
+    ),
+    "swapped under another prefix": (
+        lambda: {f"base.{n}": t for n, t in swap(MODEL, "input_l", "post_attention_l").items()},
+        "base.model.layers.0.input_layernorm.weight",
+        "is swapped with",
+    ),
+    "layers swapped under another prefix": (
+        lambda: {f"base.{n}": t for n, t in swap(MODEL, ".1.", ".2.").items()},
+        "base.model.layers.1.input_layernorm.weight",
+        "is swapped",
     ),
     "absent": (lambda: drop(MODEL, r"layers\.3"), "model.layers.3.input_layernorm.weight", "is absent from the target"),
     "extra": (lambda: MODEL | {"extra": normal(1, 3)}, "extra", "is absent from the golden checkpoint"),

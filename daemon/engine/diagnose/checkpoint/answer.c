@@ -120,7 +120,9 @@ static void add_findings(struct checkpoint_answer *answer, const struct judged_c
         const struct finding_group *group = groups.entries[i % groups.count].pointer;
         const struct saved_tensor *tensor = group->first->tensor;
 
-        if (turn_of(group) != (int)(i / groups.count))
+        /* An activation after a suspect only inherits its error. */
+        if (turn_of(group) != (int)(i / groups.count) ||
+            (group->finding->is_doubt && answer->suspect_count && tensor->use == USE_COMPUTED))
             continue;
         if (!group->finding->is_doubt && answer->suspect_count < DIAGNOSIS_SUSPECTS_MAX)
             add_suspect(answer, judged, group);
@@ -179,7 +181,9 @@ static bool mention_tensor(struct map *sentences, struct arena *texts, const str
     if (ours != theirs)
         mention(sentences, arena_printf(texts, "changed from %s to %s", dtypes[theirs].name, dtypes[ours].name).data,
                 family);
-    if (golden->links != link && link_covers(link, SIDE_GOLDEN) && link_covers(golden->links, SIDE_GOLDEN))
+    /* Of the two, the one that the golden checkpoint names is not the copy. */
+    bool is_second = golden->namesake ? golden->namesake != paired : golden->links != link;
+    if (is_second && golden->links->next[SIDE_GOLDEN] && link_covers(link, SIDE_GOLDEN) && !paired->original)
         mention(sentences, "tied to another tensor, and stored once in the golden checkpoint", family);
     else if (!paired->namesake && !link->next[SIDE_TARGET] && link_covers(link, SIDE_GOLDEN))
         mention(sentences, "renamed", family);

@@ -82,17 +82,20 @@ static void judge_spare(struct judged_checkpoints *judged, const struct paired_t
 {
     const struct spare_lines *spare = &paired->spare;
     const struct tensor_link *link = paired->links;
+    bool is_in_layer = paired->tensor->name.number_count || link->tensors[!side]->name.number_count;
 
-    if (!spare->count || spare->are_blank)
+    if (!spare->count || (spare->are_blank && (spare->are_last || is_in_layer || link->next[side])))
         return;
-    bool may_pad = spare->are_last && spare->are_finite && spare->count < spare->first &&
-                   !paired->tensor->name.number_count && !link->tensors[!side]->name.number_count;
+    bool may_pad = spare->are_last && spare->are_finite && spare->count < spare->first && !is_in_layer;
     bool is_vocabulary = paired->tensor->name.role == WEIGHT_EMBEDDING || paired->tensor->name.role == WEIGHT_HEAD ||
                          link->follows_weight;
     const char *lines = lines_text(judged->arena, paired->tensor, spare->cut, spare->first, spare->count);
     struct tensor_finding finding = may_pad ? DOUBT(CAUSE_SHAPE, link) : FAULT(CAUSE_SHAPE, link);
 
-    if (side == SIDE_GOLDEN)
+    if (spare->are_blank)
+        BLAME_LINK(judged, finding, link, "is shifted: the %s has zeros before its end, from %s on", side_names[side],
+                   lines_text(judged->arena, paired->tensor, spare->cut, spare->first, 1));
+    else if (side == SIDE_GOLDEN)
         BLAME_LINK(judged, finding, link, "lacks %s of %s, which are not zeros", lines, paired->tensor->label.data);
     else if (!may_pad || !is_vocabulary)
         BLAME_LINK(judged, finding, link, "has %s that are not zeros, and are in no golden tensor", lines);

@@ -175,7 +175,8 @@ static bool blame_departure(struct layout_vote *vote, const struct link_group *g
     }
     if (agrees && (target_roundoff(link) <= target_roundoff(usual) || !link->difference.elements.unequal))
         return true;
-    const char *ours = link_text(judged->arena, link), *theirs = link_text(judged->arena, usual);
+    const char *(*text_of)(struct arena *, const struct tensor_link *) = agrees ? link_text : link_layout_text;
+    const char *ours = text_of(judged->arena, link), *theirs = text_of(judged->arena, usual);
     if (strcmp(ours, theirs) == 0)
         BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link,
                    "is laid out in another way than %zu of the %zu tensors like it, such as %s", group->usual->count,
@@ -232,8 +233,15 @@ static void check_convention(struct judged_checkpoints *judged, const struct ten
                    "has blocks of %" PRIu64 " rows or columns in another order, as heads or shards would be",
                    link->run_length);
     for (enum side side = 0; side < SIDE_COUNT; side++) {
+        const struct tensor_link *first = link_end(judged->content, link, side)->links;
         uint32_t groups = link->tensors[side]->fused_groups;
 
+        if (link->is_transposed != first->is_transposed && link_holds(first) && !link_covers(link, side) &&
+            link->tensors[!side]->name.layer == first->tensors[!side]->name.layer)
+            BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link,
+                       "is transposed only in part: %s holds %s %s, but %s %s", link_label(link, side),
+                       link_label(link, !side), link->is_transposed ? "transposed" : "as it is",
+                       link_label(first, !side), first->is_transposed ? "transposed" : "as it is");
         if (groups && !link->tensors[!side]->fused_groups && !link_covers(link, side) && link_covers(link, !side) &&
             count_blocks(link, side) != groups)
             BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link,

@@ -24,7 +24,10 @@ static struct str plain_name(struct arena *arena, struct str name)
 
     for (size_t i = 0; i < name.len; i++)
         dotted[i] = (char)(dotted[i] == '/' ? '.' : dotted[i]);
-    struct str plain = module_plain_path(arena, (struct str){dotted, name.len});
+    struct str plain = module_plain_path(arena, (struct str){dotted, name.len}), adapted = STR(".base_layer");
+    size_t at = str_find(plain, adapted);
+    if (at != STR_NOT_FOUND)
+        plain = arena_concat(arena, str_slice(plain, 0, at), str_skip(plain, at + adapted.len));
     for (struct str rest = plain;
          is_among(str_pop_first(&rest), "model state_dict model_state_dict app params") && rest.len;)
         plain = rest;
@@ -95,11 +98,11 @@ static enum tensor_use use_of(struct str plain)
 {
     struct str rest = plain, leaf = str_pop_last(&rest), first = str_segment(plain, 0);
 
-    if (is_among(leaf, "inv_freq num_batches_tracked position_ids masked_bias"))
+    if (is_among(leaf, "inv_freq num_batches_tracked position_ids masked_bias _extra_state"))
         return USE_DERIVED;
     if (is_among(leaf, "exp_avg exp_avg_sq max_exp_avg_sq momentum_buffer") || str_starts_with(first, STR("optim")) ||
         str_starts_with(plain, STR("opt.state.")) || str_contains(plain, STR("rng_state")) ||
-        is_among(first, "opt_state rng scheduler lr_scheduler scaler"))
+        is_among(first, "opt_state rng lr_scheduler"))
         return USE_TRAINING;
     return USE_STORED;
 }

@@ -42,8 +42,7 @@ static bool check_copy(struct content_search *search, void *context, size_t inde
     (void)context;
     if (!link_measure(&search->content->meter, &link, err))
         return false;
-    copy->twin =
-        link_holds(&link) && !link.difference.elements.unequal && !link.difference.shares_nan ? copy->original : NULL;
+    copy->twin = link_holds(&link) && !link.difference.elements.unequal ? copy->original : NULL;
     return true;
 }
 
@@ -99,8 +98,24 @@ static void pair_by_tails(struct content_pairing *content, struct arena *scratch
     for (size_t i = 0; i < tails.count; i++) {
         const struct same_tail *same = tails.entries[i].pointer;
 
-        if (same->count == 2 && same->tensors[SIDE_TARGET])
+        if (same->count == 2 && same->tensors[SIDE_TARGET] && same->tensors[SIDE_GOLDEN]) {
             name_alike(same->tensors[SIDE_TARGET], same->tensors[SIDE_GOLDEN]);
+            same->tensors[SIDE_TARGET]->is_named_by_tail = true;
+        }
+    }
+}
+
+/* With other prefixes, the layers may be numbered in another way too. Only the order of the numbers then counts. */
+static void release_renumbered(struct content_pairing *content)
+{
+    EACH_TENSOR (target, content, SIDE_TARGET) {
+        const struct saved_tensor *source = target->links ? target->links->tensors[SIDE_GOLDEN] : NULL;
+
+        if (source && target->is_named_by_tail && source != target->namesake->tensor &&
+            str_equal(source->name.family, target->namesake->tensor->name.family)) {
+            target->namesake->namesake = NULL;
+            target->namesake = NULL;
+        }
     }
 }
 
@@ -273,6 +288,7 @@ bool pair_by_content(struct pairing *pairing, struct arena *arena, const struct 
     size_t others = ok ? list_wanted(&search, false) : 0;
     if (ok && list_wanted(&search, true) > others)
         ok = search_by_keys(&search, search_wholes, true) && search_by_keys(&search, search_lines, true);
+    release_renumbered(content);
     ok = ok && pair_the_rest(&search);
     keep_links(content, arena);
     ok = ok && search_golden_twins(&search) &&

@@ -24,6 +24,7 @@ struct paired_tensor {
     /* The search's own. */
     uint64_t score; /* Of a target tensor: its elements that are right. Of a golden one: those that are used. */
     bool is_settled;
+    bool is_named_by_tail;
 };
 
 struct content_pairing {
