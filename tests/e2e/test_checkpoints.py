@@ -24,6 +24,7 @@ from checkpoints import (
     write_megatron,
     zeros,
 )
+from split import essence, stand_in_for_slurm
 from tensor_files import npy
 
 MODEL = llama()
@@ -530,3 +531,17 @@ def test_the_text_speaks_of_tensors(cli, tmp_path):
     text = cli("diagnose", "-tp", "t.safetensors", "-gp", "g.pt", status=3).stdout
     assert f"First suspect: {at(2, 'o')}\n" in text
     assert "Compared 51 of 51 tensors." in text
+
+
+@pytest.mark.parametrize("command", ["compare", "diagnose"])
+def test_a_job_on_slurm_equals_a_local_one(drift, tmp_path, command):
+    stand_in_for_slurm(drift, tmp_path / "fake")
+    write(tmp_path / "t.pt", torch_save(change(fuse(MODEL), at(1, "o"), lambda tensor: tensor.put(3, 0.5))))
+    write(tmp_path / "g.pt", torch_save(MODEL))
+    jobs = []
+    for executor in "local", "slurm":
+        flags = ["--executor", executor, "--fail-on", "error", *(["-o", executor] if command == "compare" else [])]
+        job = drift.json(command, "-tp", "t.pt", "-gp", "g.pt", *flags, status=3)
+        jobs.append(essence(job, tmp_path / executor))
+    assert jobs[0] == jobs[1]
+    assert job["slurm"]["tasks_done"] == 1

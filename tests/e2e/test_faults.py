@@ -8,6 +8,7 @@ import struct
 
 import pytest
 from benchmarks import nccl_log
+from checkpoints import cat, normal, npz, write, write_distributed
 from dumps import content, forward, frame, tensor, write_rank
 from harness import BUILD
 from sharded import Job, mapped
@@ -28,6 +29,7 @@ JOBS = {
     "first difference": f"compare {PAIR} -da -o out",
     "graph": f"graph_visualize {PAIR} -o out",
     "diagnose": f"diagnose {PAIR}",
+    "checkpoints": "compare -tp fused.npz -gp distributed -o out",
     "gate": "perf-check --perf-file run.log --baseline-file run.log",
     "overflow": "overflow_check -i target -o out",
     "merge": "merge_result -i results -config merge.yaml -o out",
@@ -48,6 +50,9 @@ def write_inputs(drift, root):
             (folder / f"{API}.input.0.pt").write_bytes(pt([1.0] * 6, (2, 3)))
             (folder / f"{API}.output.0.npy").write_bytes(npy([largest] * 6, (2, 3)))
     (root / "input.json").write_text('{"npu_path": "target/rank0", "bench_path": "golden/rank0"}')
+    parts = {"q.weight": normal(1, 4, 4), "k.weight": normal(2, 4, 4)}
+    write_distributed(root / "distributed", parts)
+    write(root / "fused.npz", npz({"qk.weight": cat(parts.values())}))
     (root / "run.log").write_text(nccl_log({1 << 26: 1000.0}))
     (root / "layers.yaml").write_text("TopLayer:\n  fc: fc\n")
     (root / "merge.yaml").write_text("api: [Torch.exp]\ncompare_index: [Cosine]\n")

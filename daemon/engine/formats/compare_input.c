@@ -42,7 +42,9 @@ static bool read_field(struct arena *arena, struct job_env *env, const char *key
                error_set(err, "\"%s\" selects MindSpore's static-graph kernel dumps, which drift does not read", key);
     if (strcmp(key, "common") == 0)
         return is_unset(value) ||
-               error_set(err, "\"common\" compares plain folders of .npy files, which drift does not do");
+               error_set(
+                   err,
+                   "\"common\" compares plain folders of .npy files; drift knows those by themselves, so leave it out");
     env_warn(env, "%s: the key \"%s\" is unknown and has no effect", read->path, key);
     return true;
 }

@@ -7,6 +7,9 @@
 #include "engine/formats/checkpoint/loader.h"
 #include "engine/formats/tensor/pickle.h"
 
+/* Tensors may share their list of chunks, so the size of the pickle is no bound. */
+enum { LISTED_CHUNKS_MAX = 1 << 21 };
+
 struct distributed_reader {
     struct checkpoint_loader *loader;
     const char *folder;
@@ -14,6 +17,7 @@ struct distributed_reader {
     struct map places, files; /* From a chunk's key to its _StorageInfo; from a name to its struct source_file. */
     struct buffer key;
     VECTOR(struct byte_range) ranges;
+    size_t chunk_count;
 };
 
 static bool is_extents_of(const struct pickled *item, size_t dims)
@@ -122,6 +126,9 @@ static bool read_tensor(struct distributed_reader *reader, struct str name, cons
 
     if (!chunks || !is_extents_of(size, size->count))
         return error_set(err, "its size or its chunks are not given");
+    reader->chunk_count += chunks->contents->count;
+    if (reader->chunk_count > LISTED_CHUNKS_MAX)
+        return error_set(err, "a checkpoint may have %d chunks", LISTED_CHUNKS_MAX);
     struct shape shape = {copy_extents(arena, size), (uint32_t)size->count, true};
     struct stored_tensor whole = {.dtype = DTYPE_FLOAT32};
     struct stored_piece *pieces = ARENA_ARRAY(arena, struct stored_piece, chunks->contents->count);
@@ -165,8 +172,6 @@ static bool read_tensors(struct distributed_reader *reader, const struct pickled
             return error_set(err, "has a name that is no text");
         if (size && !read_tensor(reader, name->text, size, pickled_get(name + 1, "chunks", ITEM_LIST), err))
             return error_prefix(err, "tensor \"%.*s\"", STR_ARG(str_slice(name->text, 0, MIN(name->text.len, 256))));
-        if (reader->ranges.count > reader->places.count)
-            return error_set(err, "tensor \"%.*s\": more chunks are listed than were saved", STR_ARG(name->text));
     }
     return byte_ranges_check(reader->ranges.items, reader->ranges.count, err);
 }
