@@ -90,9 +90,7 @@ def checkpoints(bench: Bench) -> None:
             print(f"    {command:8} {seconds:7.3f} s, {seconds / reading:.2f} times that; {memory / 1e6:.0f} MB")
         if bench.options.torch_python and not fused:
             peer = float(subprocess.check_output([bench.options.torch_python, "-c", PEER, paths[1], golden]))
-            print(
-                f"    safetensors and torch.allclose {peer:.3f} s, once; {peer / times[0]:.1f} times as long as diagnose"
-            )
+            print(f"    safetensors and torch.allclose {peer:.3f} s, once; {peer / times[0]:.1f} times diagnose")
         shutil.rmtree(root / "target")
     shutil.rmtree(root)
 

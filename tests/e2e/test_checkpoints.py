@@ -401,6 +401,26 @@ def test_a_dtype_hides_nothing(diagnose):
     assert diagnose(*steps)["verdict"] == "diverged"
 
 
+@pytest.mark.parametrize("index", [0, 2**20, 2099 * 1001 - 1])
+def test_one_bit_among_millions_is_found_after_a_cast(diagnose, tmp_path, index):
+    rows, columns = 2099, 1001
+    narrow = bytearray(random.Random(1).randbytes(2 * rows * columns))
+    narrow[1::2] = b"\x3c" * (rows * columns)
+    wide = bytearray(b"\1\x10\0\0" * (rows * columns))
+    wide[2::4], wide[3::4] = narrow[::2], narrow[1::2]
+
+    def saved(name, dtype, data):
+        fields = {"dtype": dtype, "shape": [rows, columns], "data_offsets": [0, len(data)]}
+        return write(
+            tmp_path / f"{name}.safetensors", safetensors({}, lambda header: header.update({name: fields})) + data
+        )
+
+    assert diagnose(saved("a", "BF16", narrow), saved("b", "F32", wide))["verdict"] == "match"
+    narrow[2 * index] ^= 1
+    [suspect] = diagnose(saved("a", "BF16", narrow), tmp_path / "b.safetensors")["suspects"]
+    assert f"elements is wrong: [{index // columns}, {index % columns}]" in suspect["details"][0]
+
+
 def test_equal_constants_are_counted_and_not_tied(diagnose):
     assert "is absent from the target" in outcome(diagnose(rename(drop(FRESH, "2.input")), FRESH))[0]
     assert "is absent from the golden" in outcome(diagnose(rename(FRESH), drop(FRESH, "2.input")))[0]

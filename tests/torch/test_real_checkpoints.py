@@ -29,6 +29,7 @@ HEALTHY = [
     ("megatron-healthy", "megatron-whole"),
     ("megatron-healthy", "dcp-stacked"),
     ("tied.pt", "tied"),
+    ("bert.pt", "bert"),
     ("tied-megatron", "tied"),
     ("tied-megatron", "tied.pt"),
     ("fresh-megatron", "fresh.safetensors"),

@@ -18,7 +18,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
-from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
+from transformers import BertConfig, BertForMaskedLM, GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
 State = dict[str, torch.Tensor]
 LAYERS, GROUPS, VOCABULARY, PADDED = 4, 2, 250, 256
@@ -214,6 +214,12 @@ def write_other_models() -> None:
         linear |= {name.replace("c_attn", part).replace("transformer.h", "blocks"): piece for part, piece in parts}
     save("gpt2-linear", linear)
     save("gpt2-forgotten", {name: t.T if name.endswith("attn.c_proj.weight") else t for name, t in linear.items()})
+
+    bert = BertForMaskedLM(
+        BertConfig(vocab_size=VOCABULARY, hidden_size=16, num_hidden_layers=2, num_attention_heads=4)
+    )
+    bert.save_pretrained(OUT / "bert")
+    torch.save(bert.state_dict(), OUT / "bert.pt")
 
     kernels = torch.nn.Sequential(
         *(torch.nn.Conv2d(*sizes) for sizes in ((3, 16, 3), (16, 16, 3), (16, 32, 1)))

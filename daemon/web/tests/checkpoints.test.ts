@@ -39,15 +39,16 @@ await test("checkpoints have a verdict and a table, which a later change of thei
     await page.getByRole("link", { name: /absent from the target/ }).click();
     await shows(selectedCall(page), "layers.4.proj.weight");
     assert.equal(await page.getByText("not in the dumps").count(), 0);
-    if (process.env.SHOTS) await page.screenshot({ path: process.env.SHOTS + "1.png" });
     await tab(page, "Table");
     await shows(page.getByRole("row").filter({ hasText: FAULTY }), "error");
-    if (process.env.SHOTS) await page.screenshot({ path: process.env.SHOTS + "2.png" });
   });
   writeCheckpoint("target", [], LAYERS + 1);
   await visit(browser, drift.link(compared.id), async (page) => {
     await tab(page, "Verdict");
-    await page.getByText(/have changed or gone/).first().waitFor();
+    await page
+      .getByText(/have changed or gone/)
+      .first()
+      .waitFor();
   });
 });
 

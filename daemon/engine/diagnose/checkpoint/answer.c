@@ -4,7 +4,7 @@
 
 #include "engine/measure/outliers.h"
 
-enum { NAMES_SHOWN = 3, RELATIONS_SHOWN = 24, DOUBTS_SHOWN = 10 };
+enum { NAMES_SHOWN = 3, RELATIONS_SHOWN = 24, DOUBTS_SHOWN = 10, LOCATED_MAX = 1 << 22 };
 
 struct wrong_elements {
     const struct tensor_link *link;
@@ -18,6 +18,11 @@ static void find_wrong_elements(void *context, double *target, double *golden, s
     struct wrong_elements *wrong = context;
     struct outliers *outliers = &wrong->outliers;
 
+    if (!wrong->link->difference.nonfinite_differs &&
+        !tolerance_count_doubles(&wrong->link->tolerance, target, golden, count).intolerable) {
+        wrong->seen += count;
+        return;
+    }
     for (size_t i = 0; i < count; i++, wrong->seen++) {
         wrong->gap_sum += target[i] - golden[i];
         if (target[i] == golden[i] || tolerance_allows(&wrong->link->tolerance, target[i], golden[i]))
@@ -37,6 +42,9 @@ static char *locate_difference(const struct judged_checkpoints *judged, const st
     struct buffer text = {0};
     struct error err;
 
+    /* Seconds would only show that it is wrong everywhere. */
+    if (count > LOCATED_MAX && (double)link->difference.elements.intolerable > 0.9 * count)
+        return NULL;
     for (enum side side = 0; side < SIDE_COUNT; side++)
         stored_view(&link->tensors[side]->stored, &link->views[side], &sides[side]);
     if (!tensors_visit(judged->content->meter.meter, &sides[SIDE_TARGET], &sides[SIDE_GOLDEN], find_wrong_elements,
@@ -158,12 +166,14 @@ static void mention(struct map *sentences, const char *text, struct str family)
 static bool mention_tensor(struct map *sentences, struct arena *texts, const struct judged_checkpoints *judged,
                            const struct paired_tensor *paired, enum side side)
 {
+    static const char *const tied[SIDE_COUNT] = {"tied to another tensor, and stored once in the target",
+                                                 "tied to another tensor, and stored once in the golden checkpoint"};
     const struct tensor_link *link = paired->links;
     const struct tensor_finding *finding = finding_of(judged, paired, side);
     struct str family = paired->tensor->name.family;
 
     if (paired->twin && !paired->original)
-        mention(sentences, "tied to another tensor, and stored once in the target", family);
+        mention(sentences, tied[!side], family);
     if (!link && !paired->twin && tensor_is_optional(paired))
         mention(sentences,
                 side == SIDE_TARGET
@@ -184,7 +194,7 @@ static bool mention_tensor(struct map *sentences, struct arena *texts, const str
     /* Of the two, the one that the golden checkpoint names is not the copy. */
     bool is_second = golden->namesake ? golden->namesake != paired : golden->links != link;
     if (is_second && golden->links->next[SIDE_GOLDEN] && link_covers(link, SIDE_GOLDEN) && !paired->original)
-        mention(sentences, "tied to another tensor, and stored once in the golden checkpoint", family);
+        mention(sentences, tied[SIDE_GOLDEN], family);
     else if (!paired->namesake && !link->next[SIDE_TARGET] && link_covers(link, SIDE_GOLDEN))
         mention(sentences, "renamed", family);
     return true;

@@ -129,7 +129,6 @@ const char *making_text(struct arena *arena, const struct content_pairing *conte
         add_trait(&text, layout.len && !str_contains(buffer_str(&text), buffer_str(&layout)), buffer_cstr(&layout));
     }
     buffer_free(&layout);
-    link = target->links;
     if (target->spare.count) {
         add_trait(&text, true, "padded in ");
         buffer_add(&text, str_from(lines_text(arena, target->tensor, target->spare.cut, target->spare.first,

@@ -144,7 +144,7 @@ static void judge_tensors(struct judged_checkpoints *judged)
 struct checkpoint_load {
     struct judged_checkpoints *judged;
     const struct open_unit *open;
-    _Atomic uint64_t millionths; /* Of the target's elements that have been compared. */
+    atomic_uint_fast64_t billionths; /* Of the target's elements that have been compared. */
 };
 
 static bool read_side(void *context, enum side side, struct arena *arena, const struct read_progress *progress,
@@ -159,7 +159,7 @@ static bool read_side(void *context, enum side side, struct arena *arena, const 
 static void report_share(void *context, double share)
 {
     struct checkpoint_load *load = context;
-    double done = (double)(load->millionths += (uint64_t)(share * 1e6)) / 1e6;
+    double done = (double)atomic_fetch_add(&load->billionths, (uint64_t)(share * 1e9)) / 1e9 + share;
 
     env_progress(load->open->env, load->open->unit->index, "tensors", READ_SHARE + (0.99 - READ_SHARE) * MIN(done, 1));
 }

@@ -204,7 +204,7 @@ static void check_duplicates(struct judged_checkpoints *judged, const struct pai
     for (const struct tensor_link *link = golden->links; owner && link; link = link->next[SIDE_GOLDEN])
         if (link != owner && link_holds(link) && link_end(judged->content, link, SIDE_TARGET)->namesake != golden &&
             !tensors_may_be_tied(link->tensors[SIDE_TARGET], owner->tensors[SIDE_TARGET], golden->tensor))
-            BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link, "holds %s, and so does %s",
+            BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link, "holds the golden %s, and so does %s",
                        golden->tensor->label.data, link_label(owner, SIDE_TARGET));
 }
 

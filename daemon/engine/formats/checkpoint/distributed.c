@@ -137,7 +137,7 @@ static bool read_tensor(struct distributed_reader *reader, struct str name, cons
     for (size_t i = 0; i < chunks->contents->count; i++) {
         const struct pickled *offsets = pickled_get(&chunks->contents->items[i], "offsets", ITEM_TUPLE);
         const struct pickled *sizes = pickled_get(&chunks->contents->items[i], "sizes", ITEM_TUPLE);
-        struct stored_tensor chunk = {0};
+        struct stored_tensor chunk = {.pieces = &pieces[count]};
 
         if (!is_extents_of(offsets, shape.dims) || !is_extents_of(sizes, shape.dims))
             return error_set(err, "one of its chunks has impossible offsets or sizes");

@@ -269,6 +269,36 @@ static void keep_links(struct content_pairing *content, struct arena *arena)
     }
 }
 
+/* torch.save keeps tied weights in one storage, which tells even of zeros that they are tied. */
+static void find_aliases(struct content_pairing *content, enum side side)
+{
+    struct arena scratch = {0};
+    struct map places;
+
+    map_init(&places, &scratch, 0);
+    for (int pass = 0; pass < 2; pass++) {
+        EACH_TENSOR (paired, content, side) {
+            const struct stored_tensor *stored = &paired->tensor->stored;
+
+            if (!takes_part(paired) || stored->piece_count > 1 ||
+                (pass == 0 ? !paired->links : paired->links || paired->namesake))
+                continue;
+            size_t size = stored->shape.dims * sizeof *stored->shape.sizes;
+            uint64_t key[] = {(uintptr_t)stored->pieces->path,
+                              stored->pieces->start,
+                              stored->dtype,
+                              stored->negated + 2 * stored->conjugated,
+                              str_hash((struct str){(const char *)stored->shape.sizes, size}),
+                              str_hash((struct str){(const char *)stored->pieces->strides, size})};
+            if (pass == 0)
+                map_put_copy(&places, STR_BYTES(key), NULL)->pointer = paired;
+            else
+                paired->twin = map_get(&places, STR_BYTES(key));
+        }
+    }
+    arena_free(&scratch);
+}
+
 static bool find_golden_spare(struct content_search *search, void *context, size_t index, struct error *err)
 {
     (void)context;
@@ -291,6 +321,8 @@ bool pair_by_content(struct pairing *pairing, struct arena *arena, const struct 
     release_renumbered(content);
     ok = ok && pair_the_rest(&search);
     keep_links(content, arena);
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        find_aliases(content, side);
     ok = ok && search_golden_twins(&search) &&
          search_each(&search, content->counts[SIDE_GOLDEN], find_golden_spare, NULL);
     for (size_t i = 0; i < content->counts[SIDE_TARGET]; i++) {

@@ -251,23 +251,31 @@ static void round_both(void *context, double *target, double *golden, size_t cou
     }
 }
 
+/* Tries one line first, because this pass is slow and mostly fails. */
 static bool try_rounding(struct link_trial *trial, enum dtype dtype)
 {
     struct tensor_link *link = trial->link;
-    struct rounding rounding = {dtype, {true, true}};
-    struct difference rounded;
-    double roundoff = dtypes[dtype].roundoff, error = link_error(link);
+    struct tensor line[SIDE_COUNT] = {trial->sides[SIDE_TARGET], trial->sides[SIDE_GOLDEN]};
+    const struct tensor *const turns[] = {line, trial->sides};
+    double roundoff = dtypes[dtype].roundoff;
 
-    if (link->likeness == LIKENESS_EXACT || trial->roundoff >= roundoff || error > roundoff ||
+    if (link->likeness == LIKENESS_EXACT || trial->roundoff >= roundoff || link_error(link) > roundoff ||
         link->difference.elements.unequal * 4 < link->difference.count)
         return true;
-    if (!tensors_visit(trial->meter->meter, &trial->sides[SIDE_TARGET], &trial->sides[SIDE_GOLDEN], round_both,
-                       &rounding, &rounded, trial->err))
-        return false;
-    if (rounded.sums.max_error == 0 && (rounding.keeps[SIDE_TARGET] || rounding.keeps[SIDE_GOLDEN])) {
-        link->likeness = LIKENESS_EXACT;
-        link->through = dtype;
+    for (unsigned dim = 0; dim + 1 < line->dims; dim++)
+        line[SIDE_TARGET].sizes[dim] = line[SIDE_GOLDEN].sizes[dim] = 1;
+    for (size_t i = 0; i < ARRAY_LEN(turns); i++) {
+        struct rounding rounding = {dtype, {true, true}};
+        struct difference rounded;
+
+        if (!tensors_visit(trial->meter->meter, &turns[i][SIDE_TARGET], &turns[i][SIDE_GOLDEN], round_both, &rounding,
+                           &rounded, trial->err))
+            return false;
+        if (rounded.sums.max_error != 0 || !(rounding.keeps[SIDE_TARGET] || rounding.keeps[SIDE_GOLDEN]))
+            return true;
     }
+    link->likeness = LIKENESS_EXACT;
+    link->through = dtype;
     return true;
 }
 

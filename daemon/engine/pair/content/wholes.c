@@ -118,8 +118,7 @@ static bool find_twin(struct content_search *search, void *context, size_t index
 
     for (size_t at = first;
          at < first + TWINS_TRIED && !sample->paired->twin && (other = candidate_at(wholes, at, sample->hash)); at++) {
-        if (!other->links || !shape_equal(own->stored.shape, other->tensor->stored.shape) ||
-            (sample->is_constant && !share_storage(own, other->tensor)) ||
+        if (!other->links || !shape_equal(own->stored.shape, other->tensor->stored.shape) || sample->is_constant ||
             !tensors_may_be_tied(own, other->tensor, other->links->tensors[SIDE_TARGET]))
             continue;
         struct tensor_link link = link_of_wholes(own, other->tensor);

@@ -134,7 +134,8 @@ export function Outcomes({ job: { diagnosis, words } }: { job: Job }) {
 
 export function Evidence({ job, hasGolden }: { job: Job; hasGolden: boolean }) {
   const { basis, weights, batch, inheriting_calls, notes, dumper_config } = job.diagnosis!;
-  const sameness = (text: string) => hasGolden && basis !== "checkpoints" && (text === "unknown" ? "not in the dumps" : text);
+  const sameness = (text: string) =>
+    hasGolden && basis !== "checkpoints" && (text === "unknown" ? "not in the dumps" : text);
   const facts = [
     ["Weights", sameness(weights)],
     ["Batch", sameness(batch)],
