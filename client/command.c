@@ -9,15 +9,15 @@
 enum { FLAG_COLUMNS = 36, JOB_KINDS_MAX = 32 };
 
 extern const struct command usual_job_command, diagnose_command, perf_check_command;
-extern const struct command perf_command, topo_command, dashboard_command, token_command;
+extern const struct command record_command, perf_command, topo_command, dashboard_command, token_command;
 extern const struct command jobs_command, status_command, wait_command, cancel_command, daemon_command;
 
 /* The kinds of job that print a result of their own. The rest are usual_job_command. */
 static const struct command *const special_jobs[] = {&diagnose_command, &perf_check_command};
 
 static const struct command *const other_commands[] = {
-    &perf_command, &topo_command,   &dashboard_command, &jobs_command,   &status_command,
-    &wait_command, &cancel_command, &token_command,     &daemon_command,
+    &record_command, &perf_command, &topo_command,   &dashboard_command, &jobs_command,
+    &status_command, &wait_command, &cancel_command, &token_command,     &daemon_command,
 };
 
 static struct command command_of(const struct job_kind *kind)

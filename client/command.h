@@ -20,6 +20,7 @@ struct command {
     const char *operand;             /* What its one operand is, if it has one. */
     bool operand_is_optional;
     bool takes_more_operands; /* Which `check` then counts. */
+    bool runs_a_command;      /* Its flags end at its first operand. */
     /* Optional: the rules that the table of flags cannot state. A failure is a usage error. */
     bool (*check)(const struct arguments *arguments, struct error *err);
     /* Returns the exit status. */

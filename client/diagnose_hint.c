@@ -6,8 +6,7 @@
 #include "proto/job_check.h"
 #include "proto/verdict_request.h"
 
-/* As a shell would need it. */
-static void say_word(struct str word)
+void say_shell_word(struct str word)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./+:@";
     bool is_plain = true;
@@ -27,7 +26,7 @@ static void say_option(const struct flag *option, struct field_values values)
         if (values.field->type == PROTOBUF_C_TYPE_INT64)
             say(TONE_BOLD, " %" PRId64, ((const int64_t *)values.items)[i]);
         else if (option_text(values, i).len)
-            say_word(option_text(values, i));
+            say_shell_word(option_text(values, i));
     }
 }
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "client/diagnose_hint.h"
 #include "client/format.h"
 #include "client/job_text.h"
 #include "client/output.h"
@@ -92,6 +93,18 @@ static void say_missing(const Drift__Diagnosis *diagnosis)
         say_line(TONE_PLAIN, "  %s", diagnosis->missing[i]);
 }
 
+static void say_settings(const Drift__Diagnosis *diagnosis)
+{
+    for (size_t i = 0; i < diagnosis->n_settings; i++) {
+        const Drift__Setting *setting = diagnosis->settings[i];
+
+        say(TONE_PLAIN, "%s%s is %s against %s", i ? "; " : "Settings that differ: ", setting->name,
+            setting->target[0] ? setting->target : "unset", setting->golden[0] ? setting->golden : "unset");
+    }
+    if (diagnosis->n_settings)
+        say_line(TONE_PLAIN, ".");
+}
+
 static void say_diagnosis(const Drift__Diagnosis *diagnosis, bool has_golden)
 {
     struct buffer text = {0};
@@ -107,6 +120,7 @@ static void say_diagnosis(const Drift__Diagnosis *diagnosis, bool has_golden)
         say_sameness(" Batch", diagnosis->batch);
         say_end();
     }
+    say_settings(diagnosis);
     for (size_t i = 0; i < diagnosis->n_notes; i++)
         say_line(TONE_PLAIN, "%s", diagnosis->notes[i]);
     if (diagnosis->n_suspects)
@@ -120,6 +134,12 @@ static void say_diagnosis(const Drift__Diagnosis *diagnosis, bool has_golden)
     say_sentences(&text);
     diagnosis_add_reach(&text, diagnosis, has_golden);
     say_sentences(&text);
+    if (diagnosis->tensors_pattern[0]) {
+        say_line(TONE_PLAIN, "To see its elements, record both runs again:");
+        say(TONE_BOLD, "  drift record -o DIR --steps %" PRId64 " --tensors", MAX(diagnosis->suspects[0]->step, 0));
+        say_shell_word(str_from(diagnosis->tensors_pattern));
+        say_line(TONE_BOLD, " -- COMMAND");
+    }
     if (diagnosis->dumper_config[0]) {
         say_line(TONE_PLAIN,
                  "To see its elements, dump %s again with this config.json:", has_golden ? "both runs" : "the run");

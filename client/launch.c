@@ -25,13 +25,20 @@ static char *program_in(struct str folder)
     return real;
 }
 
-char *launch_find_program(struct error *err)
+char *launch_own_folder(void)
 {
     char self[PATH_MAX];
     ssize_t length = readlink("/proc/self/exe", self, sizeof self);
     const char *slash = length > 0 ? memrchr(self, '/', (size_t)length) : NULL;
-    char *found = slash ? program_in((struct str){self, (size_t)(slash - self)}) : NULL;
 
+    return slash ? xstrdup_str((struct str){self, (size_t)(slash - self)}) : NULL;
+}
+
+char *launch_find_program(struct error *err)
+{
+    char *own = launch_own_folder(), *found = own ? program_in(str_from(own)) : NULL;
+
+    free(own);
     for (const char *entry = getenv("PATH"); !found && entry && *entry;) {
         size_t end = strcspn(entry, ":");
 

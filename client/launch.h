@@ -22,3 +22,6 @@ bool launch_is_locked(const char *state_dir);
 
 /* driftd: beside this program's real file, whatever link it was called by; else on PATH. NULL if there is none. */
 char *launch_find_program(struct error *err);
+
+/* Where this program lies, on the heap. NULL if that cannot be told. */
+char *launch_own_folder(void);

@@ -34,7 +34,7 @@ static enum output_mode choose_mode(const struct arguments *arguments, char *con
 {
     bool json = argument(arguments, "--json"), progress_log = argument(arguments, PROGRESS_LOG);
 
-    for (; *words; words++) {
+    for (; *words && strcmp(*words, "--") != 0; words++) {
         json |= strcmp(*words, "--json") == 0;
         progress_log |= strcmp(*words, "-progress_log") == 0 || strcmp(*words, PROGRESS_LOG) == 0;
     }
@@ -112,8 +112,11 @@ static bool read_command_line(char *const *words, struct arguments *arguments, c
         return false;
     const struct flag *const tables[] = {common_flags, (*command)->flags, (*command)->shared_flags, NULL};
 
-    return flags_parse(arguments, tables, words + 1, NULL, err) &&
-           (argument(arguments, "--help") || check_arguments(*command, arguments, err));
+    if (!flags_parse(arguments, tables, words + 1, (*command)->runs_a_command ? &words : NULL, err))
+        return false;
+    for (; (*command)->runs_a_command && *words; words++)
+        VECTOR_PUSH(arguments->operands, *words);
+    return argument(arguments, "--help") || check_arguments(*command, arguments, err);
 }
 
 static void print_version(void)

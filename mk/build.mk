@@ -33,7 +33,12 @@ CLIENT_OBJECTS := $(filter-out $(MANUAL_OBJECTS),$(call objects_of,$(call source
 DAEMON_OBJECTS := $(filter-out $(BASE_OBJECTS),$(call objects_of,$(call sources_in,daemon)))
 
 .PHONY: all
-all: $(BUILD)/drift $(BUILD)/driftd
+all: $(BUILD)/drift $(BUILD)/driftd $(BUILD)/python
+
+# Where `drift record` finds the recorder.
+$(BUILD)/python:
+	@mkdir -p $(@D)
+	@ln -sfnr client/python $@
 
 $(BUILD)/libbase.a: $(BASE_OBJECTS)
 	@rm -f $@

@@ -43,7 +43,8 @@ install: all
 	ln -sfn ../../drift "$(INSTALLED_DOCS)/conf"
 	ln -sfn ../../drift "$(INSTALLED_DOCS)/proto"
 	ln -sfn ../../drift/examples "$(INSTALLED_DOCS)/examples"
-	cp -R examples "$(INSTALLED_DATA)/" && rm -rf "$(INSTALLED_DATA)/examples/__pycache__"
+	cp -R examples client/python "$(INSTALLED_DATA)/"
+	find "$(INSTALLED_DATA)" -name __pycache__ -prune -exec rm -rf {} +
 	chmod -R u=rwX,go=rX "$(INSTALLED_DATA)"
 	@set -e -- $(INSTALLED_TEXTS); while [ $$# -gt 0 ]; do \
 	    sed -e 's|/usr/|$(PREFIX)/|g; s|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' "$$1" | \

@@ -105,7 +105,8 @@ void diagnosis_add_reach(struct buffer *out, const Drift__Diagnosis *diagnosis, 
     if (diagnosis->n_suspects || diagnosis->n_missing)
         return;
     if (!has_golden)
-        buffer_printf(out, "%s tensor%s had a replica on another rank. A golden run (-gp) would show much more.",
+        buffer_printf(out, "%s%s tensor%s had a replica on another rank. A golden run (-gp) would show much more.",
+                      diagnosis->n_kernels ? "Every kernel that was checked is right to within rounding. " : "",
                       COUNT_TEXT(diagnosis->replicated_tensors), plural(diagnosis->replicated_tensors));
     else if (is_of_checkpoints(diagnosis) && diagnosis->sensitivity > 0)
         buffer_printf(out, "Activations were allowed %s for rounding.", PERCENT_TEXT(diagnosis->sensitivity));
@@ -116,6 +117,10 @@ void diagnosis_add_reach(struct buffer *out, const Drift__Diagnosis *diagnosis, 
                            "that have swapped places. summary_mode md5 can.");
     else if (strcmp(diagnosis->basis, "checksums") == 0)
         buffer_printf(out, "Checksums would have shown a single wrong bit.");
+    else if (diagnosis->sensitivity > 0 && strcmp(diagnosis->basis, "sketches") == 0)
+        buffer_printf(out,
+                      "An error above %s would have been seen at nine modules in ten, and so would a misplaced token.",
+                      PERCENT_TEXT(diagnosis->sensitivity));
     else if (diagnosis->sensitivity > 0)
         buffer_printf(out, "An error of scale above %s would have been seen at nine calls in ten.%s",
                       PERCENT_TEXT(diagnosis->sensitivity),

@@ -35,7 +35,36 @@ static Drift__Suspect *describe_suspect(struct arena *arena, const struct diagno
     message->n_ranks = suspect->rank_count;
     message->ranks = suspect->ranks;
     message->spread = result_string(arena, suspect->spread);
+    message->tokens_per_error = token_bin_size(suspect->token_count);
+    message->token_errors = ARENA_ARRAY(arena, double, TOKEN_BINS);
+    for (; message->n_token_errors * message->tokens_per_error < suspect->token_count; message->n_token_errors++)
+        message->token_errors[message->n_token_errors] = suspect->token_errors[message->n_token_errors];
     return message;
+}
+
+static void describe_recorded(struct arena *arena, const struct diagnosis *diagnosis, Drift__Diagnosis *message)
+{
+    message->tensors_pattern = result_string(arena, diagnosis->tensors_pattern ? diagnosis->tensors_pattern : "");
+    message->settings = ARENA_ARRAY(arena, Drift__Setting *, message->n_settings = diagnosis->setting_count);
+    for (size_t i = 0; i < diagnosis->setting_count; i++) {
+        Drift__Setting *setting = message->settings[i] = message_new(&drift__setting__descriptor, arena);
+
+        setting->name = result_string(arena, diagnosis->settings[i].name);
+        setting->target = result_string(arena, diagnosis->settings[i].target);
+        setting->golden = result_string(arena, diagnosis->settings[i].golden);
+    }
+    message->kernels = ARENA_ARRAY(arena, Drift__KernelError *, message->n_kernels = diagnosis->kernel_count);
+    for (size_t i = 0; i < diagnosis->kernel_count; i++) {
+        const struct kernel_error *own = &diagnosis->kernels[i];
+        Drift__KernelError *kernel = message->kernels[i] = message_new(&drift__kernel_error__descriptor, arena);
+
+        kernel->op = result_string(arena, own->op);
+        kernel->dtype = result_string(arena, dtypes[own->dtype].name);
+        kernel->calls = own->calls;
+        kernel->error = own->error;
+        kernel->bias = own->bias;
+        kernel->roundoff = dtypes[own->dtype].roundoff;
+    }
 }
 
 static Drift__Diagnosis *describe(struct arena *arena, const struct diagnosis *diagnosis)
@@ -70,6 +99,7 @@ static Drift__Diagnosis *describe(struct arena *arena, const struct diagnosis *d
     message->n_missing = diagnosis->missing_count;
     message->missing = result_strings(arena, diagnosis->missing, diagnosis->missing_count);
     message->xor_checksums = diagnosis->has_xor && strcmp(diagnosis->basis, "checksums") == 0;
+    describe_recorded(arena, diagnosis, message);
     return message;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/json_writer.h"
 #include "engine/comm/causal_order.h"
+#include "engine/diagnose/recorded_facts.h"
 #include "engine/diagnose/replicas.h"
 #include "engine/diagnose/updates.h"
 
@@ -303,6 +304,9 @@ static struct diagnosed_suspect suspect_of(const struct concluder *concluder, co
         .error = finding->shown_error,
         .noise = finding->noise,
         .calls = finding->calls,
+        .token_errors =
+            finding->token_count ? arena_copy(arena, finding->token_errors, sizeof finding->token_errors) : NULL,
+        .token_count = finding->token_count,
         .is_communication = finding->is_communication,
         .ranks = ARENA_ARRAY(arena, int64_t, ranked->step.count),
     };
@@ -371,6 +375,7 @@ static void list_suspects(struct concluder *concluder)
             diagnosis->suspects[diagnosis->suspect_count++] = suspect_of(concluder, ranked);
         }
     }
+    diagnosis->tensors_pattern = keep(concluder->arena, first ? first->finding->texts[FINDING_TENSORS] : NULL);
     diagnosis->dumper_config =
         first && first->finding->texts[FINDING_SCOPE] ? dumper_config(concluder->arena, first) : "";
 }
@@ -382,7 +387,7 @@ static const char *sameness(bool differs, bool is_known)
 
 static void add_up(struct concluder *concluder)
 {
-    static const char *const bases[] = {"statistics", "checksums", "tensors"};
+    static const char *const bases[] = {"statistics", "checksums", "sketches", "tensors"};
     struct diagnosis *diagnosis = concluder->diagnosis;
     struct unit_figures total = {.basis = BASIS_TENSORS};
     uint32_t last = concluder->ranking.count ? concluder->ranking.items->record->batch : UINT32_MAX;
@@ -508,6 +513,7 @@ void diagnosis_conclude(struct diagnosis *diagnosis, struct arena *arena, struct
     add_up(&concluder);
     gather_outcomes(&concluder);
     gather_notes(&concluder);
+    diagnosis_gather_recorded(diagnosis, arena, records, count);
     gather_shortfalls(&concluder);
     free(concluder.ranking.items);
 }

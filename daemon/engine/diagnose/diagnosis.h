@@ -2,8 +2,28 @@
 #pragma once
 
 #include "engine/job/summary.h"
+#include "engine/model/dtype.h"
 
-enum { DIAGNOSIS_SUSPECTS_MAX = 10 };
+enum { DIAGNOSIS_SUSPECTS_MAX = 10, TOKEN_BINS = 256 };
+
+/* How many tokens in a row share one of a suspect's `token_errors`. */
+static inline uint32_t token_bin_size(uint32_t token_count)
+{
+    return (token_count + TOKEN_BINS - 1) / TOKEN_BINS;
+}
+
+/* A version, a device or a switch of two recordings. A side that lacks it has "". */
+struct differing_setting {
+    char *name, *target, *golden;
+};
+
+/* What --check measured of one op in one dtype: the worst of its calls. */
+struct kernel_error {
+    char *op;
+    enum dtype dtype;
+    uint32_t calls;
+    float error, bias;
+};
 
 /* What no layout changes. */
 enum outcome_kind { OUTCOME_LOSS, OUTCOME_GRADIENTS, OUTCOME_UPDATE, OUTCOME_KIND_COUNT };
@@ -19,6 +39,9 @@ struct diagnosed_suspect {
     uint32_t calls; /* With the same finding, on its rank. */
     int64_t *ranks; /* With the same finding, earliest first. */
     size_t rank_count;
+    /* In recordings: the worst error among each few tokens, where it shows; negative for those that were left out. */
+    const float *token_errors;
+    uint32_t token_count;
     bool is_communication;
     /* The ranks of a communication call whose inputs do not explain its output. */
     int64_t *group;
@@ -45,7 +68,12 @@ struct diagnosis {
     uint64_t calls, compared_calls, inheriting_calls, accepted_calls, replicated_tensors;
     double sensitivity;                  /* 0 if unknown. */
     double result_error, gradient_error; /* Negative if unknown. */
-    const char *dumper_config;           /* JSON, or "". */
+    /* The settings, the kernels and the pattern are for recordings. */
+    struct differing_setting *settings;
+    struct kernel_error *kernels; /* The worst first. */
+    size_t setting_count, kernel_count;
+    const char *tensors_pattern; /* For drift record --tensors, or "". */
+    const char *dumper_config;   /* JSON, or "". */
 };
 
 static inline const char *diagnosis_verdict(const struct diagnosis *diagnosis)

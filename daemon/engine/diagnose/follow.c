@@ -249,6 +249,10 @@ static bool is_complete(const struct follower *follower, const struct diagnosed_
     bool target_ends = before->count == units->count, golden_ends = target_ends;
     bool ends_as_golden = g->path && t->rank_count >= g->rank_count && units->count >= before->count;
 
+    /* A recording says how many ranks it has, and each appears whole. */
+    if (units->plan.is_recorded)
+        return !units->records->has_failed &&
+               (!units->records->shortfalls[SHORTFALL_MISFIT] || (t->has_moved_on && (!g->path || g->has_moved_on)));
     for (size_t i = 0; i < units->count; i++) {
         const struct unit_figures *figures = &units->records[i].figures;
 

@@ -1,24 +1,28 @@
 #include "engine/diagnose/inherited.h"
 
-/* Gains are worked out from the golden side, so that a fault cannot raise its own threshold. */
-static struct magnitudes magnitudes_of(const struct value_pair *value)
+static struct magnitudes magnitudes_of_value(const struct value *side, bool is_mask)
 {
-    if (!value)
+    if (!side)
         return (struct magnitudes){0};
-    const struct value *side = value_reference(value);
     struct shape shape = side->form->shape;
 
     return (struct magnitudes){.count = (double)MAX(side->form->count, 1),
                                .first_size = shape.dims ? (double)shape.sizes[0] : 1,
                                .last_size = shape.dims ? (double)shape.sizes[shape.dims - 1] : 1,
-                               .rms = value->is_mask ? 0 : value_rms(side),
+                               .rms = is_mask ? 0 : value_rms(side),
                                .mean = side->mean,
                                .max = side->max,
                                .min = side->min,
                                .has_mask_values = value_is_mask(side)};
 }
 
-static double leading_scalar(const struct call *call)
+/* Gains are worked out from the golden side, so that a fault cannot raise its own threshold. */
+static struct magnitudes magnitudes_of(const struct value_pair *value)
+{
+    return value ? magnitudes_of_value(value_reference(value), value->is_mask) : (struct magnitudes){0};
+}
+
+double call_leading_scalar(const struct call *call)
 {
     for (size_t i = 0; i < MIN(call->value_count, 3); i++) {
         const struct form *form = call->values[i].form;
@@ -27,6 +31,32 @@ static double leading_scalar(const struct call *call)
             return form->scalar.number;
     }
     return NAN;
+}
+
+static struct magnitudes own_magnitudes(const struct value *value)
+{
+    return magnitudes_of_value(value, value && value_is_mask(value));
+}
+
+struct gain gain_of_call(const struct call *call, const struct value *const operands[GAIN_OPERANDS],
+                         const struct value *result, uint32_t position)
+{
+    const struct op *op = call->callee->op;
+    bool is_gradient = op_has(op, OP_GRADIENT);
+    size_t first = is_gradient ? 1 : op->first_factor;
+    struct gain_facts facts = {op,
+                               .scalar = call_leading_scalar(call),
+                               .x = own_magnitudes(operands[first]),
+                               .y = own_magnitudes(operands[first + 1]),
+                               .result = own_magnitudes(is_gradient ? operands[1] : result),
+                               .is_backward = is_gradient};
+
+    if (is_gradient) {
+        facts.incoming = own_magnitudes(operands[0]);
+        facts.gradient = own_magnitudes(result);
+        facts.operand = position == 0 ? OF_X : position == 1 ? OF_Y : OF_OTHER;
+    }
+    return op_gain(&facts);
 }
 
 /* `first` counts the tensors of floats that come before x. */
@@ -38,7 +68,7 @@ static struct gain_facts facts_of(const struct flow *flow, const struct call_pai
 
     return (struct gain_facts){.op = flow_op(flow, pair - flow->trace->calls),
                                .is_reversed = pair->target->callee->is_reversed,
-                               .scalar = leading_scalar(pair->target),
+                               .scalar = call_leading_scalar(pair->target),
                                .x = magnitudes_of(x),
                                .y = magnitudes_of(y),
                                .result = magnitudes_of(result),

@@ -44,6 +44,9 @@ struct method {
     float padded_loss_most, end_limit_32_bits, end_limit_16_bits, end_limit_8_bits;
     double missed_share, gradient_share_least;
     uint32_t tail_calls, stretch_calls;
+    float roundoff_rows, token_distance, peak_over_noise, lead_cleared, flips_per_noise, flip_share_most, flip_spread;
+    float lone_share, margin_kernel, margin_kernel_bias, kernel_bias_least;
+    uint32_t kernel_bias_calls;
 };
 
 static const struct method method = {
@@ -164,4 +167,18 @@ static const struct method method = {
     .missed_share = 0.1,          /* policy: of the modules, or of the values, may go uncompared. */
     .tail_calls = 2,              /* policy: equivalent code may end with this many more modules or backward calls. */
     .stretch_calls = 16,          /* policy: this many unpaired calls in a row may be what one fused kernel does. */
+
+    /* Recordings. Those that are tuned were chosen on the jobs of tests/torch. */
+    .roundoff_rows = 0x1p-17F,  /* derived: what is lost by keeping a row sketch in 16 bits. */
+    .token_distance = 0.15F,    /* tuned: two rows further apart than this are not one token. */
+    .peak_over_noise = 2.5F,    /* tuned: the worst row's error over that of all rows. */
+    .lead_cleared = 0.4F,       /* tuned: an op whose error is below this share of its threshold clears those before. */
+    .flips_per_noise = 50,      /* tuned: the share of tokens whose selection rounding can change, over the noise, */
+    .flip_share_most = 0.3F,    /* policy: up to this share. */
+    .flip_spread = 0.25F,       /* tuned: how much of their error reaches the other tokens. */
+    .lone_share = 0.25F,        /* policy: without gradients, this many golden tokens may lack a partner. */
+    .margin_kernel = 12,        /* tuned: a kernel's own error, in roundoffs, */
+    .margin_kernel_bias = 1.5F, /* tuned: and its bias in one call. */
+    .kernel_bias_least = 0.35F, /* derived: half the bias of rounding toward zero, in roundoffs, */
+    .kernel_bias_calls = 4,     /* tuned: as the median of at least this many calls. */
 };

@@ -49,6 +49,13 @@ static void visit_texts(struct unit_record *record, text_visitor *visit, struct 
     for (size_t i = 0; i < OUTCOME_KIND_COUNT; i++)
         visit(part, &record->outcomes[i]);
     visit(part, &record->folder);
+    for (size_t i = 0; i < record->settings.count; i++) {
+        visit(part, &record->settings.items[i].name);
+        visit(part, &record->settings.items[i].target);
+        visit(part, &record->settings.items[i].golden);
+    }
+    for (size_t i = 0; i < record->kernels.count; i++)
+        visit(part, &record->kernels.items[i].op);
     visit(part, &record->extra_reduction);
     for (size_t i = 0; i < record->findings.count; i++)
         for (size_t k = 0; k < FINDING_TEXT_COUNT; k++)
@@ -83,6 +90,8 @@ void record_fini(struct unit_record *record)
 {
     visit_texts(record, free_text, NULL);
     free(record->findings.items);
+    free(record->settings.items);
+    free(record->kernels.items);
     record_drop_shared(record);
     record_drop_weights(record);
 }
@@ -101,6 +110,8 @@ void record_pass(struct unit_record *record, struct part *part)
     PART_VECTOR(part, record->shared);
     PART_VECTOR(part, record->weights);
     PART_VECTOR(part, record->sent);
+    PART_VECTOR(part, record->settings);
+    PART_VECTOR(part, record->kernels);
     visit_texts(record, part_text, part);
     visit_shared(record, part_text, part);
     visit_weights(record, part_text, part);

@@ -19,7 +19,8 @@ enum finding_text {
     FINDING_DETAILS, /* Sentences, each ended by a newline. */
     FINDING_SOURCE,
     FINDING_GOLDEN_SOURCE,
-    FINDING_SCOPE, /* What the dumper should record to show more, as a JSON list; NULL if it has already. */
+    FINDING_SCOPE,   /* What the dumper should record to show more, as a JSON list; NULL if it has already. */
+    FINDING_TENSORS, /* The same for the recorder: a module's path. */
     FINDING_TEXT_COUNT
 };
 
@@ -32,6 +33,8 @@ struct unit_finding {
     float error, noise, excess;
     double shown_error;        /* For the user, where `error` is for thresholds. */
     uint32_t calls, api_calls; /* In the group, and of its API. */
+    uint32_t token_count;      /* As in struct diagnosed_suspect. */
+    float token_errors[TOKEN_BINS];
     bool follows, is_received, is_communication;
     bool is_update; /* It comes before all calls of its step. */
     bool is_entry;  /* It is the first tensor of a pass, which may have come from another rank unrecorded. */
@@ -62,7 +65,7 @@ struct weight_state {
     bool is_matrix, is_bias;
 };
 
-enum basis { BASIS_STATISTICS, BASIS_CHECKSUMS, BASIS_TENSORS };
+enum basis { BASIS_STATISTICS, BASIS_CHECKSUMS, BASIS_SKETCHES, BASIS_TENSORS };
 
 struct unit_figures {
     uint64_t statuses[CALL_STATUS_COUNT]; /* Calls. */
@@ -96,6 +99,8 @@ struct unit_record {
     VECTOR(struct weight_state) weights;
     VECTOR(struct unit_finding) findings;
     VECTOR(struct shared_tensor) shared;
+    VECTOR(struct differing_setting) settings;
+    VECTOR(struct kernel_error) kernels;
     struct comm_log log;
     VECTOR(float) sent; /* The outcome's `sent`, for each call of the log. */
 };

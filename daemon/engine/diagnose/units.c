@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "engine/diagnose/accept.h"
 #include "engine/diagnose/conclude.h"
+#include "engine/diagnose/recorded/recorded.h"
 #include "engine/pair/mapping/mapping.h"
 
 struct unit_loop {
@@ -127,7 +128,7 @@ static bool diagnose_one(void *context, const struct open_unit *open, struct err
                                  ? xstrdup_str(path_folder(str_from(open->unit->ranks[SIDE_TARGET][i].dump)))
                                  : NULL;
     }
-    bool ok = diagnose_unit(&loop->job, open, records, err);
+    bool ok = (loop->units->plan.is_recorded ? diagnose_recorded : diagnose_unit)(&loop->job, open, records, err);
     if (!ok) {
         record_clear(*records);
         records[0]->has_failed = true;

@@ -3,12 +3,26 @@
 #include "base/path.h"
 #include "engine/formats/checkpoint/checkpoint.h"
 #include "engine/formats/msprobe/files.h"
+#include "engine/formats/recording/files.h"
 
 static const struct rank_file msprobe_files[] = {
     {"dump.json", true}, {"debug.json", true}, {"construct.json", false}, {"stack.json", false}, {NULL, false},
 };
 
+static const struct rank_file recording_files[] = {{RECORDING_HEAD, true}, {RECORDING_NUMBERS, true}, {NULL, false}};
+
 static const struct format formats[] = {
+    {.recognises = recording_recognises,
+     .open_run = recording_open,
+     .read_dump = recording_read,
+     .tensor_path = recording_tensor_path,
+     .read_parents = recording_read_parents,
+     .read_stacks = recording_read_stacks,
+     .check_structure = recording_check_structure,
+     .is_recording = true,
+     .parents_file = RECORDING_HEAD,
+     .files = recording_files,
+     .tensor_folder = RECORDING_TENSORS},
     {.open_run = folder_open,
      .read_dump = dump_file_read,
      .tensor_path = dump_file_tensor_path,

@@ -26,6 +26,7 @@ struct format {
      * saved. */
     const char *(*tensor_path)(struct arena *arena, const struct dump *dump, const struct value *value,
                                struct error *err);
+    bool is_recording;             /* Its dumps have a `struct recording`, and a rank's files appear whole. */
     const char *parents_file;      /* Beside a dump. For messages. */
     const struct rank_file *files; /* Up to one without a name. */
     const char *tensor_folder;     /* Beside a dump. */

@@ -177,7 +177,8 @@ struct tree *tree_load(struct arena *arena, const struct dump *dump, const struc
     struct tree *tree = tree_create(arena, dump);
 
     tree->stacks = stacks;
-    if (!format_of(dump->folder)->read_parents(tree, err) && err->errno_value != ENOENT)
+    if (!(dump->recording ? dump->format : format_of(dump->folder))->read_parents(tree, err) &&
+        err->errno_value != ENOENT)
         return NULL;
     tree_infer(tree);
     return tree;

@@ -19,9 +19,10 @@ struct dump {
     enum framework framework;
     enum data_dir data_dir;
     bool is_debug, has_dry_run;
-    bool is_lone_process;             /* It was written outside any group of ranks. */
-    bool has_md5;                     /* Some leaf has an md5 key. */
-    enum checksum_kind checksum_kind; /* None if every such key holds null. */
+    bool is_lone_process;              /* It was written outside any group of ranks. */
+    bool has_md5;                      /* Some leaf has an md5 key. */
+    enum checksum_kind checksum_kind;  /* None if every such key holds null. */
+    const struct recording *recording; /* NULL unless it is one. */
     const struct call *calls;
     size_t call_count, callee_count, value_count, form_count;
     const struct checkpoint *checkpoint; /* NULL unless it is one. */

@@ -30,6 +30,7 @@ enum op_trait {
     OP_GRADIENT = 1 << 20,
     OP_ATTENDS = 1 << 21, /* Fused attention. Kernels differ in what they give for a row that is masked throughout. */
     OP_DIVIDES = 1 << 23,
+    OP_MOVES = 1 << 30,    /* It only views, copies or casts. */
     OP_PERIODIC = 1 << 22, /* Takes an angle, whose absolute error counts. */
 
     OP_RETURNS_GARBAGE = OP_UNINITIALISED | OP_RESIZES,

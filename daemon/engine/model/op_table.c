@@ -25,7 +25,9 @@ const struct op op_rows[] = {
     {.names = "__setitem__", .traits = OP_WRITES_PART, .unread = {0, "self"}},
     {.names = "fill new_zeros new_ones new_full new_tensor zeros_like ones_like full_like one_ npu_alloc_float_status",
      .unread = {0, "input"}},
-    {.names = "copy zero _foreach_copy _foreach_zero copy_memory",
+    {.names = "zero _foreach_zero", .unread = {0, "self"}, .unread_when = UNREAD_IN_PLACE},
+    {.names = "copy _foreach_copy copy_memory",
+     .traits = OP_MOVES,
      .unread = {0, "self"},
      .unread_when = UNREAD_IN_PLACE},
     {.names = "type_as", .unread = {1, "other"}},
@@ -35,9 +37,12 @@ const struct op op_rows[] = {
               "broadcast broadcast_to broadcast_tensors atleast_Nd permute transpose t adjoint swapaxes swapdims "
               "moveaxis movedim as_strided alias detach contiguous _unsafe_view _reshape_alias real imag view_as_real "
               "complex conj conj_physical resolve_neg positive lift lift_fresh align_as align_to align_tensors "
-              "meshgrid npu_confusion_transpose"},
+              "meshgrid npu_confusion_transpose wait_tensor _wrap_tensor_autograd",
+     .traits = OP_MOVES},
     {.names = "clone deepcopy to _to_copy cast float double half bfloat16 cfloat bool byte char short int long item "
-              "numpy from_numpy pin_memory assign scalar_cast npu_dtype_cast npu_format_cast npu_prefetch"},
+              "numpy from_numpy pin_memory assign scalar_cast npu_dtype_cast npu_format_cast npu_prefetch",
+     .traits = OP_MOVES},
+    {.names = "_chunk_cat split_with_sizes_copy all_gather_copy_in", .traits = OP_MOVES},
     {.names = "cat concat concatenate stack hstack vstack dstack column_stack row_stack block_diag chunk unsafe_chunk "
               "split split_with_sizes unsafe_split unsafe_split_with_sizes tensor_split hsplit vsplit dsplit unbind "
               "unstack select slice strided_slice narrow_copy npu_indexing repeat repeat_elements tile flip fliplr "

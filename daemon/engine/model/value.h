@@ -112,7 +112,8 @@ struct value_details {
     struct str checksum;
     enum checksum_kind checksum_kind; /* As the checksum was read. */
     struct str file;                  /* Names the saved tensor to its format. Not checked: it may hold "/" or NUL. */
-    const struct scalar *statistics;  /* All four, if one is a text or an integer that a double would round. */
+    const struct recorded_tensor *tensor; /* In a recording (recording.h), or NULL. */
+    const struct scalar *statistics;      /* All four, if one is a text or an integer that a double would round. */
 };
 
 struct value {

@@ -242,6 +242,24 @@ static struct run_parts take_bare_rank(struct run *run)
     return bare;
 }
 
+/* Recordings are compared token by token on whichever ranks, so a unit has all of them and needs no layout. */
+static void add_whole_step(struct planner *planner, const struct run *runs)
+{
+    struct unit unit = {0};
+
+    for (enum side side = 0; side < RUN_COUNT; side++) {
+        const struct replica replica = {NULL, runs[side].parts.items, runs[side].parts.count, .copy_count = 1};
+
+        unit.replicas[side] = replica.rank_count ? arena_copy(planner->arena, &replica, sizeof replica) : NULL;
+        unit.ranks[side] = replica.rank_count ? replica.ranks : NULL;
+        if (side < SIDE_COUNT && runs[SIDE_GOLDEN].path && runs->extent == EXTENT_STEP)
+            planner->plan->layouts.texts[side] =
+                replica.rank_count == 1 ? "one device"
+                                        : arena_printf(planner->arena, "%zu ranks", replica.rank_count).data;
+    }
+    VECTOR_PUSH(planner->units, unit);
+}
+
 static bool add_step(struct planner *planner, const struct run *runs, const char *folder, struct error *err)
 {
     const struct run *target = &runs[SIDE_TARGET];
@@ -252,9 +270,11 @@ static bool add_step(struct planner *planner, const struct run *runs, const char
     memcpy(numbered, runs, sizeof numbered);
     for (enum side side = 0; side < RUN_COUNT; side++)
         bare[side] = take_bare_rank(&numbered[side]);
-    if (has_other_layouts(planner, numbered))
+    bool is_whole = planner->plan->is_recorded;
+    if (!is_whole && has_other_layouts(planner, numbered))
         return true;
-    examine_layouts(planner, numbered);
+    if (!is_whole)
+        examine_layouts(planner, numbered);
     bool merges = planner->layouts || (planner->found.merges && runs[SIDE_GOLDEN].path);
     for (enum side side = 0; merges && side < SIDE_COUNT; side++)
         leave_out(planner, side == SIDE_TARGET ? "target" : "golden", bare[side]);
@@ -265,7 +285,9 @@ static bool add_step(struct planner *planner, const struct run *runs, const char
                                   merges ? numbered->parts : target->parts,
                                   planner->has_compared,
                                   runs[SIDE_GOLDEN].parts.count};
-    if (planner->plan->layouts.misfit && planner->request->search == LAYOUTS_FOLD)
+    if (is_whole)
+        add_whole_step(planner, runs);
+    else if (planner->plan->layouts.misfit && planner->request->search == LAYOUTS_FOLD)
         add_misfit_ranks(planner, runs);
     else if (!(merges ? add_replicas(planner, numbered, err) : add_ranks(planner, runs, err)))
         return false;
@@ -308,6 +330,10 @@ static bool open_side(struct planner *planner, const char *path, enum run_extent
         return error_set(err, "%s", run->problem);
     if (extent && run->extent != extent)
         return error_set(err, "%s is %s, where %s is needed", path, extent_names[run->extent], extent_names[extent]);
+    if (run->format->is_recording != target->format->is_recording)
+        return error_set(err, "%s is a recording but %s is not; record both runs with drift record",
+                         run->format->is_recording ? path : target->path,
+                         run->format->is_recording ? target->path : path);
     if (run->extent != target->extent)
         return error_set(err, "%s is %s but %s is %s; give two of one kind", target->path, extent_names[target->extent],
                          path, extent_names[run->extent]);
@@ -415,6 +441,8 @@ bool plan_build(struct plan *plan, struct arena *arena, struct job_env *env, con
     *plan = (struct plan){0};
     bool ok = resolve_layouts(&planner, err) && open_runs(&planner, paths, EXTENT_NONE, runs, err);
     if (ok) {
+        plan->is_recorded = runs->format->is_recording && request->search == LAYOUTS_FOLD;
+        planner.layouts = plan->is_recorded ? NULL : planner.layouts;
         align_steps(&planner, runs);
         ok = add_runs(&planner, runs, "", err);
     }

@@ -47,6 +47,7 @@ struct plan {
     size_t count;
     enum run_extent extent;
     bool is_debug, has_checkpoints;
+    bool is_recorded;         /* Its runs are recordings, and each unit is a whole step. Only with LAYOUTS_FOLD. */
     size_t failed_step_count; /* Steps that could not be paired. Each has had its error message. */
     struct layout_report layouts;
     int64_t step_shift;   /* From the number of a step of the target to that of its golden step. */

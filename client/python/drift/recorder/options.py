@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
-VARIABLE = "DRIFT_RECORD"
+VARIABLE = "DRIFT_RECORD"  # `drift record` sets it to the folder.
 SHAKEN_DTYPES = ("bfloat16", "float16")
 
 
@@ -27,9 +28,8 @@ class Options:
             raise ValueError("steps is empty, so nothing would be recorded")
 
     @classmethod
-    def parse(cls, text: str) -> Options:
-        """From the JSON that `drift record` puts into the environment."""
-        return cls(**json.loads(text))
+    def from_environment(cls) -> Options:
+        return cls(os.environ[VARIABLE], **json.loads(os.environ[VARIABLE + "_OPTIONS"]))
 
     def wants(self, step: int) -> bool:
         return any(first <= step <= last for first, last in self.steps)

@@ -245,7 +245,7 @@ class Session:
             recorder.log.updating, recorder.log.has_update = 0, True
             with self._guarded("The updated weights"):
                 recorder.take_weights()
-            if recorder.is_all_updated():
+            if recorder.is_all_updated() and torch._C._current_graph_task_id() == -1:
                 self._close(measures_weights=False)
         if not self.recorder and not self.is_over and self.options.wants(self.step + 1):
             self.open(self.step + 1)
@@ -315,7 +315,7 @@ def _watch_compile() -> None:
 
 def for_process() -> None:
     global _session
-    _session = Session(Options.parse(os.environ[VARIABLE]))
+    _session = Session(Options.from_environment())
     _session.ends_with_process = True
     atexit.register(_session.end)
     os.register_at_fork(after_in_child=_session.forget)
