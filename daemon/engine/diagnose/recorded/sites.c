@@ -46,6 +46,22 @@ static struct str find_by_content(const struct map *golden, const struct recorde
     return name;
 }
 
+/* The one golden name that ends in this one, or nothing. A stage may leave out the modules around its own. */
+static struct str find_by_ending(const struct map *golden, struct str name)
+{
+    struct str found = {0};
+
+    for (const struct map_entry *entry = golden->entries; entry < golden->entries + golden->count; entry++) {
+        if (entry->key.len <= name.len || !str_ends_with(entry->key, name) ||
+            entry->key.data[entry->key.len - name.len - 1] != '.')
+            continue;
+        if (found.len)
+            return (struct str){0};
+        found = entry->key;
+    }
+    return found;
+}
+
 /* `renamings` leads from the start of a path to what the golden run has in its place. The longest counts. */
 static struct str renamed(struct arena *arena, const struct map *renamings, struct str path)
 {
@@ -91,8 +107,16 @@ static void rename_by_weights(struct recorded_step *step, struct recorded_rank *
         }
         map_put(&renamings, ours, NULL)->pointer = arena_copy(step->arena, &theirs, sizeof theirs);
     }
-    for (size_t i = 0; i < recording->parameter_count; i++)
-        rank->names[i] = renamed(step->arena, &renamings, rank->names[i]);
+    for (size_t i = 0; i < recording->parameter_count; i++) {
+        struct str name = renamed(step->arena, &renamings, rank->names[i]);
+        struct str longer =
+            map_find(golden, name) || misses++ > RENAMINGS_SOUGHT_MAX ? STR("") : find_by_ending(golden, name);
+
+        if (longer.len && above(name).len)
+            map_put(&renamings, above(rank->names[i]), NULL)->pointer =
+                arena_copy(step->arena, (struct str[]){above(longer)}, sizeof longer);
+        rank->names[i] = longer.len ? longer : name;
+    }
     for (size_t i = 0; i < rank->dump->callee_count; i++)
         rank->paths[i] = renamed(step->arena, &renamings, rank->paths[i]);
 }

@@ -13,7 +13,7 @@ struct head_reader {
     struct arena *arena;
     const char *path;
     struct error *err;
-    struct pymember members[HEAD_KEYS_MAX];
+    struct pymember *members;
     struct pyval json;
     struct forms forms;
 };
@@ -331,7 +331,7 @@ bool recording_head_read(struct recording_head *head, struct arena *arena, const
     struct recording *recording = &head->recording;
     struct arena scratch = {0};
 
-    reader.json.members = reader.members;
+    reader.json.members = reader.members = ARENA_ARRAY(arena, struct pymember, HEAD_KEYS_MAX);
     forms_init(&reader.forms, arena, &scratch);
     bool ok = pyjson_read_file(path, "a recording", read_member, &reader, err) && read_facts(&reader) &&
               read_texts(&reader, "lacks", &recording->lacks, &recording->lack_count) &&
