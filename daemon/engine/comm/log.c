@@ -91,6 +91,51 @@ void comm_log_pass(struct comm_log *log, struct part *part)
     PART_VECTOR(part, log->exchanges);
 }
 
+struct channel_uses {
+    size_t log, count, fewest;
+};
+
+static struct channel_uses *uses_of(struct map *channels, const struct comm_exchange *exchange)
+{
+    struct map_entry *entry = map_put_copy(channels, STR_BYTES(exchange->channel), NULL);
+
+    if (!entry->pointer)
+        entry->pointer = arena_copy(channels->arena, &(struct channel_uses){SIZE_MAX, .fewest = SIZE_MAX},
+                                    sizeof(struct channel_uses));
+    return entry->pointer;
+}
+
+/* Counts the next use on that log, whose uses are counted one after the other. */
+static size_t count_use(struct channel_uses *uses, size_t log)
+{
+    if (uses->log != log && uses->log != SIZE_MAX)
+        uses->fewest = MIN(uses->fewest, uses->count);
+    uses->count = uses->log == log ? uses->count + 1 : 1;
+    uses->log = log;
+    return uses->count;
+}
+
+void comm_logs_align_ends(struct comm_log *logs, size_t log_count)
+{
+    struct arena arena = {0};
+    struct map channels;
+
+    map_init(&channels, &arena, 0);
+    for (size_t log = 0; log < log_count; log++)
+        for (size_t i = 0; i < logs[log].exchanges.count; i++)
+            count_use(uses_of(&channels, &logs[log].exchanges.items[i]), log);
+    for (size_t log = 0; log < log_count; log++) {
+        for (size_t i = logs[log].exchanges.count; i-- > 0;) {
+            struct comm_exchange *exchange = &logs[log].exchanges.items[i];
+            struct channel_uses *uses = uses_of(&channels, exchange);
+
+            if (count_use(uses, log_count + log) > uses->fewest)
+                exchange->channel = hash_pair(exchange->channel, log);
+        }
+    }
+    arena_free(&arena);
+}
+
 struct channel {
     uint32_t *meetings; /* By use. */
     size_t count, capacity;

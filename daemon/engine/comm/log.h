@@ -62,5 +62,9 @@ struct comm_meetings {
     size_t count;
 };
 
+/* For ranks that began to record at different moments but ended at one: gives the first uses of a channel that a
+ * partner lacks no partner, so that the rest meet. */
+void comm_logs_align_ends(struct comm_log *logs, size_t log_count);
+
 /* Linear in the number of exchanges. */
 struct comm_meetings comm_meetings_find(struct arena *arena, struct comm_log *logs, size_t log_count);

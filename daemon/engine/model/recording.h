@@ -61,6 +61,7 @@ struct recorded_call {
     uint32_t parent;  /* A module call, which comes after it. */
     uint32_t forward; /* Of a backward call. It comes before it. */
     uint32_t stack;   /* Only the format knows what it counts. */
+    uint32_t line;    /* A hash of the line of code that makes it. */
     enum stage stage;
     bool is_parameter; /* It is no operation, but lists what the step did to one parameter. */
     bool is_opaque;    /* It is a compiled region, of which only the borders are known. */

@@ -83,7 +83,9 @@ def spoil_model(fault, model):
     elif fault == "epsilon":
         last.input_layernorm.variance_epsilon = 1e-5
     elif fault == "not-causal":
+        attend = last.self_attn.forward
         last.self_attn.is_causal = False
+        last.self_attn.forward = lambda **kwargs: attend(**kwargs | {"attention_mask": None})
     elif fault == "rope-base":
         llama.model.rotary_emb.inv_freq = llama.model.rotary_emb.inv_freq**1.5
     elif fault == "rope-sign":

@@ -124,7 +124,8 @@ def run_loop(args, model):
 def run_trainer(args, model):
     import transformers
 
-    rows = [{"input_ids": row, "labels": row} for step in range(args.steps) for row in batch_of(args, step)]
+    # Trainer divides by the number of labels, although the first one is never predicted.
+    rows = [{"input_ids": row, "labels": row.index_fill(0, torch.tensor(0), -100)} for step in range(args.steps) for row in batch_of(args, step)]
 
     class InOrder(transformers.Trainer):
         def _get_train_sampler(self, *_):

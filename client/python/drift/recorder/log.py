@@ -60,6 +60,14 @@ class Tensor:
         self.is_weighted = False  # It was computed from a weight.
         self.is_saved = False
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has only been allocated, as far as is known."""
+        tensor = self
+        while tensor.numbers is None and not tensor.is_unseen and len(tensor.sources) == 1:
+            tensor = tensor.sources[0]
+        return tensor.numbers is None and tensor.is_unseen
+
 
 class Call:
     __slots__ = ("callee", "forward", "gradients", "index", "parent", "saves", "stack", "stage", "task", "values")

@@ -91,7 +91,7 @@ class ModuleRecorder:
         callee = ".".join(filter(None, ("Module", path, type(module).__name__.replace(".", "_"))))
         call = Call(callee, FORWARD if task == -1 else RECOMPUTED, parent, stack)
         call.task, call.gradients = task, {}
-        call.saves |= any(fnmatchcase(path, pattern) for pattern in log.options.tensors)
+        call.saves |= any(fnmatchcase(f".{path}", f"*.{pattern}") for pattern in log.options.tensors)
         self._paths[id(call)] = path
         log.has_forward = True
         self._add_border(call, _argument_places(args, kwargs))

@@ -215,7 +215,9 @@ class Op:
         if argument.is_read:
             is_view = self.schema.kind is Kind.VIEWS
             view = View(memory, data, waits=not is_view)
-            value = memory.find(view) if is_view else memory.read(view)
+            value = memory.find(view)
+            if not is_view and not (argument.is_written and value.is_blank):
+                memory.read(view)
             if is_view and value.call is None and not value.sources and value.numbers is None:
                 memory.measure(value, view)  # A weight, which later calls see only through this view.
             self.read.append((place.item, view, value))

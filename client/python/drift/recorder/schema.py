@@ -136,5 +136,5 @@ def describe_group(schema: Schema, args: Any, kwargs: Any) -> list[tuple[Place, 
     peer = next((given[name] for name in ("dst", "src", "root_rank") if name in given), None)
     if peer is not None and 0 <= peer < len(ranks):
         name = "dst" if schema.name in ("send", "reduce_", "gather_") else "src"
-        values.append((Place("kwargs", len(given) + 1, name), ("int", ranks[peer])))
+        values.append((Place("kwargs", len(given) + 1, name), ("rank", ranks[peer])))
     return values

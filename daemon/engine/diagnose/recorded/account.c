@@ -131,9 +131,9 @@ static void add_notes(const struct recorded_step *step, char **notes)
     if (step->has_compiled)
         notes[UNIT_NOTE_LAYOUTS] =
             xstrdup("Compiled regions are compared at their borders, and by their weights' gradients.");
-    if (step->flipped_borders)
+    if (step->flip_noise > 0)
         notes[UNIT_NOTE_FLIP] = xstrdup(
-            "Rounding has changed a selection for a few tokens, such as their experts. The other tokens are compared.");
+            "Rounding has sent a few tokens another way, such as to other experts or across the kink of a ReLU.");
     if (step->lone_rows[SIDE_TARGET] + step->lone_rows[SIDE_GOLDEN] > step->compared_rows / 100)
         notes[UNIT_NOTE_PADDING] =
             xasprintf("Some tokens are only in the %s, as padding would be, and were not compared.",
@@ -217,6 +217,7 @@ static void add_shortfalls(struct recorded_step *step, struct unit_record *recor
     float limit = step_is_coarse(step) ? method.end_limit_16_bits : method.end_limit_32_bits;
     char **shortfalls = record->shortfalls;
 
+    limit = MAX(limit, MIN(step->flip_noise, 2 * limit));
     VECTOR_SORT(step->thresholds, compare_floats);
     record->figures.sensitivity =
         step->thresholds.count ? MIN(step->thresholds.items[step->thresholds.count * 9 / 10], 1) : 0;

@@ -60,7 +60,8 @@ static struct recorded_cause *join_causes(struct recorded_cause *a, struct recor
         b->joined = a;
         a->has_effect |= b->has_effect;
         a->is_pick |= b->is_pick;
-        a->exit_error = MAX(a->exit_error, b->exit_error);
+        a->vanishes |= b->vanishes;
+        a->fades |= b->fades;
     }
     return a;
 }
@@ -76,6 +77,7 @@ static void inherit(struct tensor_state *state, const struct tensor_state *sourc
     state->noise = MAX(state->noise, weight * source->noise);
     state->peak = MAX(state->peak, weight * source->peak);
     state->flip_noise = MAX(state->flip_noise, weight * source->flip_noise);
+    state->carried = MAX(state->carried, MIN(weight, 1) * source->carried);
     state->flip_share = MAX(state->flip_share, source->flip_share);
     state->is_picked |= source->is_picked;
     state->cause = join_causes(state->cause, source->cause);
@@ -163,9 +165,11 @@ static void predict_integers(struct tensor_state *state, const struct recorded_r
 
 static void add_lead(struct recorded_step *step, struct tensor_state *state, struct lead lead)
 {
-    lead.order = ++step->lead_count;
-    if (!is_live(state->lead))
-        state->lead = arena_copy(step->arena, &lead, sizeof lead);
+    if (is_live(state->lead))
+        return;
+    lead.order = step->leads.count;
+    state->lead = arena_copy(step->arena, &lead, sizeof lead);
+    VECTOR_PUSH(step->leads, state->lead);
 }
 
 static const struct value *value_in_call(const struct call *call, const struct recorded_tensor *tensor)
@@ -360,27 +364,33 @@ static void judge_borders(struct recorded_step *step, struct recorded_rank *rank
     if (best.excess > 1) {
         state->cause = state->cause ? cause_first(state->cause) : add_border_cause(step, &best, state);
         state->cause->has_effect |= is_end;
+        state->carried = MIN(best.errors.error, 1);
         state->is_picked = false;
         return;
     }
-    if (state->cause)
-        cause_first(state->cause)->exit_error = MAX(cause_first(state->cause)->exit_error, best.errors.error);
-    else
+    if (!state->cause)
         VECTOR_PUSH(step->thresholds, (float)method.margin_exact * best.noise);
+    else if (state->carried > method.margin_vanished * best.errors.error)
+        cause_first(state->cause)->vanishes = true;
+    else
+        cause_first(state->cause)->fades = true;
     if (state->lead && !step_is_coarse(step))
         state->lead->is_refuted = true;
-    bool has_flipped = best.errors.peak > method.margin_exact * method.peak_over_noise * best.noise;
-    step->flipped_borders += has_flipped;
-    *state = (struct tensor_state){
-        best.errors.error,
-        settled_noise(step, best.errors.trimmed_error, state->noise, best.errors.count < SKETCH_SIDE),
-        best.errors.trimmed_peak,
-        has_flipped || state->flip_noise > 0 ? state->flip_share : 0,
-        has_flipped || state->flip_noise > 0 ? best.errors.error : 0,
-        .nonfinite = state->nonfinite,
-        .borders = state->borders};
-    if (worst.excess > 1)
+    bool has_flipped = best.errors.peak > best.errors.trimmed_peak &&
+                       best.errors.error > 2 * MAX(best.errors.trimmed_error, method.roundoff_rows);
+    step->flip_noise = MAX(step->flip_noise, has_flipped ? MIN(best.errors.error, 1) : 0);
+    *state = (struct tensor_state){best.errors.error,
+                                   settled_noise(step, has_flipped ? best.errors.trimmed_error : best.errors.error,
+                                                 state->noise, best.errors.count < SKETCH_SIDE),
+                                   best.errors.trimmed_peak,
+                                   has_flipped || state->flip_noise > 0 ? state->flip_share : 0,
+                                   has_flipped || state->flip_noise > 0 ? best.errors.error : 0,
+                                   .nonfinite = state->nonfinite,
+                                   .borders = state->borders};
+    if (worst.excess > 1) {
         state->cause = add_border_cause(step, &worst, state);
+        state->carried = MIN(worst.errors.error, 1);
+    }
 }
 
 static struct str local_gradient_key(uint64_t key[2], struct str path, uint64_t count)
@@ -421,30 +431,52 @@ static void note_local_gradient(struct recorded_step *step, const struct recorde
         local->lead = state->lead;
 }
 
-/* What a collective or a receive gives has the errors of what the other ranks sent. That is looked up only once it is
- * used, since a receive may be posted long before. Returns false if a sender has not come that far. */
-static bool take_arrival(struct edge_walk *walk, struct rank_walk *own, uint32_t index, bool is_forced)
+/* The parties of the collective or the receive that gave the tensor, if it has not had their errors yet. */
+struct senders {
+    bool is_due;
+    size_t first, end;
+};
+
+static struct senders senders_of(const struct edge_walk *walk, const struct rank_walk *own, uint32_t index)
 {
-    struct recorded_rank *rank = own->rank;
-    const struct recorded_tensor *tensor = &rank->recording->tensors[index];
-    const struct comm_log *log = &rank->record->log;
+    const struct recorded_rank *rank = own->rank;
+    uint32_t maker = rank->recording->tensors[index].call;
 
-    if (tensor->call == NO_INDEX || !rank->positions[tensor->call].is_call || own->has_arrived[index])
-        return true;
-    const struct comm_call *call = &log->calls.items[rank->positions[tensor->call].call];
-    uint32_t meeting = call->exchange_count ? log->exchanges.items[call->first_exchange].meeting : NO_INDEX;
-    size_t first = meeting == NO_INDEX ? 0 : walk->meetings.first_party[meeting],
-           end = meeting == NO_INDEX ? 0 : walk->meetings.first_party[meeting + 1];
-    struct tensor_state *state = &rank->states[index];
+    if (maker == NO_INDEX || !rank->positions[maker].is_call || own->has_arrived[index])
+        return (struct senders){0};
+    const struct comm_call *call = &rank->record->log.calls.items[rank->positions[maker].call];
+    if (!call->exchange_count)
+        return (struct senders){.is_due = true};
+    const size_t *first = &walk->meetings.first_party[rank->record->log.exchanges.items[call->first_exchange].meeting];
+    return (struct senders){true, first[0], first[1]};
+}
 
-    for (size_t i = first; i < end && !is_forced; i++) {
+static bool must_wait(const struct edge_walk *walk, const struct rank_walk *own, uint32_t index)
+{
+    struct senders senders = senders_of(walk, own, index);
+
+    for (size_t i = senders.first; i < senders.end; i++) {
         const struct comm_party *party = &walk->meetings.parties[i];
 
         if (party->role & TRANSFER_SENDS &&
             walk->ranks[party->log].next < walk->ranks[party->log].last_sent[party->call])
-            return false;
+            return true;
     }
-    for (size_t i = first; i < end; i++) {
+    return false;
+}
+
+/* What arrives has the errors of what was sent. That is looked up only once it is used, since a receive may be posted
+ * long before. */
+static void take_arrival(struct edge_walk *walk, struct rank_walk *own, uint32_t index)
+{
+    struct senders senders = senders_of(walk, own, index);
+    const struct recorded_tensor *tensor = &own->rank->recording->tensors[index];
+    struct tensor_state *state = &own->rank->states[index];
+
+    if (!senders.is_due)
+        return;
+    struct lead *own_lead = is_live(state->lead) ? state->lead : NULL;
+    for (size_t i = senders.first; i < senders.end; i++) {
         const struct rank_walk *sender = &walk->ranks[walk->meetings.parties[i].log];
         const struct call *sent = &sender->rank->dump->calls[sender->calls[walk->meetings.parties[i].call]];
 
@@ -458,9 +490,12 @@ static bool take_arrival(struct edge_walk *walk, struct rank_walk *own, uint32_t
             }
         }
     }
-    if (end - first < 2 && tensor_has_floats(tensor)) /* The sender was not recorded. */
+    state->lead = own_lead ? own_lead : state->lead;     /* Ranks that make one mistake each answer for it. */
+    if (state->lead && state->lead->sign == SIGN_UNSEEN) /* Buffers are sent with their padding. */
+        state->lead = NULL;
+    if (senders.end - senders.first < 2 && tensor_has_floats(tensor)) /* The sender was not recorded. */
         state->noise = MAX(state->noise, (float)method.gain_hidden * MAX(own->recent.noise, walk->step->roundoff));
-    return own->has_arrived[index] = true;
+    own->has_arrived[index] = true;
 }
 
 static void predict(struct recorded_step *step, struct rank_walk *own, const struct recorded_tensor *tensor)
@@ -476,6 +511,8 @@ static void predict(struct recorded_step *step, struct rank_walk *own, const str
             inherit(state, state_of(rank, source), tensor->is_like ? 1 : weight_of(call, tensor, source, ordinal));
         ordinal += tensor_has_floats(source);
     }
+    if (!call && !tensor->source_count && state->borders && step->sides->count > 1) /* It may have been received. */
+        state->noise = (float)method.gain_hidden * step->roundoff;
     if (tensor->is_unseen) {
         inherit(state, &own->recent, method.gain_allowed * method.gain_allowed);
         state->lead = NULL;
@@ -498,13 +535,17 @@ static bool visit_tensor(struct edge_walk *walk, struct rank_walk *own, bool is_
     const struct recorded_tensor *tensor = &rank->recording->tensors[own->next];
     struct tensor_state *state = &rank->states[own->next];
 
-    for (size_t i = 0; i < tensor->source_count; i++)
-        if (!take_arrival(walk, own, tensor->sources[i], is_forced))
+    for (size_t i = 0; i < tensor->source_count && !is_forced; i++)
+        if (must_wait(walk, own, tensor->sources[i]))
             return false;
-    if (state->borders && !take_arrival(walk, own, own->next, is_forced))
+    if (state->borders && !is_forced && must_wait(walk, own, own->next))
         return false;
+    for (size_t i = 0; i < tensor->source_count; i++)
+        take_arrival(walk, own, tensor->sources[i]);
     if (!state->is_weight)
         predict(step, own, tensor);
+    if (state->borders)
+        take_arrival(walk, own, own->next);
     trace_nonfinite(step, rank, tensor);
     if (step->sides[SIDE_GOLDEN].count && !state->is_weight) {
         uint32_t call = tensor->call != NO_INDEX ? tensor->call : rank->first_users[own->next];
@@ -561,6 +602,7 @@ void edges_walk(struct recorded_step *step)
         logs[i] = ranks.items[i].record->log;
         begin_rank(step->arena, &walk.ranks[i], &ranks.items[i]);
     }
+    comm_logs_align_ends(logs, ranks.count);
     walk.meetings = comm_meetings_find(step->arena, logs, ranks.count);
     /* If all ranks wait, as when one takes a view of a buffer that is still on its way, the first goes on. */
     for (bool is_stuck = false, is_done = false; !is_done;) {
@@ -576,5 +618,5 @@ void edges_walk(struct recorded_step *step)
     }
     for (struct rank_walk *own = walk.ranks; own < walk.ranks + ranks.count; own++)
         for (uint32_t i = 0; i < own->next; i++)
-            take_arrival(&walk, own, i, true);
+            take_arrival(&walk, own, i);
 }

@@ -28,7 +28,7 @@ bool cause_stands(const struct recorded_step *step, struct recorded_cause *cause
 
     if (first->is_pick)
         return false;
-    return first->has_effect || first->exit_error < 0 || first->exit_error > MIN(cause->error, 1) / 10 ||
+    return first->has_effect || first->fades || !first->vanishes ||
            (step_is_coarse(step) && !step->has_backward[SIDE_TARGET] &&
             step->sides[SIDE_TARGET].count == step->sides[SIDE_GOLDEN].count && (!scope || scope->is_aligned));
 }
@@ -95,6 +95,8 @@ static void explain_tokens(struct explainer *explainer, const struct recorded_ca
     if (errors.factor)
         buffer_printf(out, "The target is the golden tensor times %.*g.\n", fabs(errors.factor - 1) < 0.01 ? 7 : 4,
                       errors.factor);
+    if (errors.factor && border->key->result && border->rank->recording->calls[finding->position].parent == NO_INDEX)
+        buffer_add(out, STR("So this micro-batch's loss has another weight than its tokens have in the golden run.\n"));
     if (!wrong || errors.factor || errors.worst == NO_INDEX)
         return;
     if (4 * wrong <= 3 * errors.count) {
@@ -107,7 +109,7 @@ static void explain_tokens(struct explainer *explainer, const struct recorded_ca
     }
     struct token found = border_find_row(explainer->step, border, errors.worst),
                  partner = border->batch->partners[errors.worst];
-    if (found.batch && partner.batch && errors.peak > 2 * method.token_distance &&
+    if (found.batch && partner.batch && finding->cause != CAUSE_DATA && errors.peak > 2 * method.token_distance &&
         (found.batch != partner.batch || found.row != partner.row) && border->value->norm > 0 && !border->key->result &&
         value_tensor(border->value)->rows.scales[errors.worst] > 0) {
         buffer_add(out, STR("Tokens have changed places: token "));
@@ -224,14 +226,11 @@ static void add_elements(struct explainer *explainer, const struct lead *lead, c
         evidence_add(&explainer->details, &trace, &pair, lead->noise, explainer->meter);
 }
 
-/* A parameter has no stack, so the call of its module stands for it. */
 static uint32_t call_with_stack(const struct recorded_rank *rank, const struct recorded_cause *cause, uint32_t call)
 {
-    for (uint32_t i = 0; rank->recording->calls[call].is_parameter && i < rank->dump->call_count; i++)
-        if (call_is_module(&rank->dump->calls[i]) &&
-            str_equal(rank->paths[rank->dump->calls[i].callee->index], cause->module))
-            return i;
-    return call;
+    uint32_t module = rank->recording->calls[call].is_parameter ? find_module_call(rank, cause->module) : NO_INDEX;
+
+    return module == NO_INDEX ? call : module;
 }
 
 static struct str module_of(const struct recorded_rank *rank, const struct recorded_cause *cause, uint32_t call)
@@ -249,6 +248,15 @@ static void describe(struct explainer *explainer, const struct recorded_cause *c
     const struct call *golden = partner_call(rank, finding->position);
     const struct call *shown_in = &cause->rank->dump->calls[cause->call];
 
+    struct recorded_cause plain = *cause;
+
+    if (cause->border && (!cause->lead || cause->lead->sign == SIGN_SIZE) && comes_from_data(rank, cause, finding->position) &&
+        !border_measure(explainer->step, cause->border, 0, NULL).factor) {
+        finding->cause = CAUSE_DATA;
+        plain.lead = NULL;
+        cause = &plain;
+        buffer_add(&explainer->reason, STR("the runs are given different data: "));
+    }
     if (cause->lead)
         finding->cause = explain_lead(&explainer->reason, cause->lead);
     if (cause->lead && (cause->border || cause->reason))
@@ -266,8 +274,6 @@ static void describe(struct explainer *explainer, const struct recorded_cause *c
     buffer_add(out, cause->lead && (cause->border || cause->reason) ? STR(".\n") : STR(""));
     if (cause->border)
         explain_tokens(explainer, cause, finding);
-    if (cause->border && !cause->lead && comes_from_data(rank, cause, finding->position))
-        finding->cause = CAUSE_DATA;
     buffer_add(&explainer->details, str_from(cause->details ? cause->details : ""));
     if (call_has(&rank->dump->calls[finding->position], OP_RANDOM | OP_DROPOUT))
         buffer_add(&explainer->details, STR("It draws random numbers. Turn dropout off, or seed both runs alike.\n"));
@@ -289,6 +295,20 @@ static void finding_free(struct unit_finding *finding)
 {
     for (size_t i = 0; i < FINDING_TEXT_COUNT; i++)
         free(finding->texts[i]);
+}
+
+/* A fault in code that every layer runs may first stand out in a later one. */
+static const struct lead *find_first_alike(const struct recorded_step *step, const struct lead *lead)
+{
+    for (size_t i = 0; i < MIN(lead->order, step->leads.count); i++) {
+        const struct lead *other = step->leads.items[i];
+
+        if (other->rank == lead->rank && other->sign == lead->sign && !other->is_refuted &&
+            other->rank->dump->calls[other->call].callee == lead->rank->dump->calls[lead->call].callee &&
+            other->rank->recording->calls[other->call].stack == lead->rank->recording->calls[lead->call].stack)
+            return other;
+    }
+    return lead;
 }
 
 static void add_finding(struct explainer *explainer, const struct recorded_cause *cause,
@@ -325,15 +345,16 @@ static void add_finding(struct explainer *explainer, const struct recorded_cause
         .is_update = cause->is_at_start};
     for (size_t i = 0; !rank->recording->calls[index].is_parameter && i < rank->dump->call_count; i++)
         finding.api_calls += rank->dump->calls[i].callee == call->callee && rank->dump->calls[i].phase == call->phase;
+    finding.is_entry = cause->border && !cause->lead && value_tensor(cause->border->value)->call == NO_INDEX &&
+                       !value_tensor(cause->border->value)->source_count;
     describe(explainer, cause, rank, &finding);
     if (accept_list_excuses(accept, call->label, module, finding.cause, finding.shown_error)) {
         rank->statuses[index] = CALL_ACCEPTED;
         finding_free(&finding);
         return;
     }
-    uint32_t parent = call_is_module(call) ? index : rank->recording->calls[index].parent;
-    if (cause->border && parent != NO_INDEX && !value_file(cause->border->value).len && finding.cause != CAUSE_ARGUMENT)
-        finding.texts[FINDING_TENSORS] = module.len ? record_text(rank->dump->calls[parent].callee->path) : NULL;
+    if (cause->border && !value_file(cause->border->value).len && (finding.cause == CAUSE_OUTPUT || finding.cause == CAUSE_INPUT))
+        finding.texts[FINDING_TENSORS] = record_text(module);
     record->figures.parameters_differ |= cause->is_at_start;
     record->figures.data_differ |= finding.cause == CAUSE_DATA;
     VECTOR_PUSH(record->findings, finding);
@@ -345,9 +366,15 @@ void causes_explain(struct recorded_step *step, const struct accept_list *accept
     struct explainer explainer = {step, .meter = meter};
 
     map_init(&explainer.groups, step->arena, 0);
-    for (size_t i = 0; i < step->causes.count; i++)
-        if (cause_stands(step, step->causes.items[i]))
-            add_finding(&explainer, step->causes.items[i], accept);
+    for (size_t i = 0; i < step->causes.count; i++) {
+        struct recorded_cause *cause = step->causes.items[i];
+
+        if (!cause_stands(step, cause))
+            continue;
+        if (cause->lead && explainer.groups.count < FINDINGS_MOST)
+            cause->lead = find_first_alike(step, cause->lead);
+        add_finding(&explainer, cause, accept);
+    }
     for (enum side side = 0; side < SIDE_COUNT; side++)
         arena_free(&explainer.sources[side].arena);
 }

@@ -40,20 +40,83 @@ static struct call_list list_ops(struct arena *arena, const struct scope *scope,
     return list;
 }
 
+/* The calls of one API from one line of code, in each run. */
+struct line_calls {
+    size_t counts[SIDE_COUNT];
+};
+
+static struct str line_key(struct arena *arena, const struct node *node)
+{
+    const uint64_t key[] = {str_hash(node->call->callee->label), node->source->dump->recording->calls[node->index].line};
+
+    return arena_str(arena, STR_BYTES(key));
+}
+
+/* Where both runs make an API's calls equally often from one line, those meet in turn, whatever their shapes. It takes
+ * them off the lists. */
+static void pair_by_line(struct arena *arena, struct call_list lists[SIDE_COUNT], uint32_t *partners)
+{
+    struct map lines, waiting;
+
+    map_init(&lines, arena, 0);
+    map_init(&waiting, arena, 0);
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        for (size_t i = 0; i < lists[side].count; i++) {
+            struct map_entry *entry = map_put(&lines, line_key(arena, lists[side].items[i].node), NULL);
+
+            entry->pointer = entry->pointer ? entry->pointer : ARENA_NEW(arena, struct line_calls);
+            ((struct line_calls *)entry->pointer)->counts[side]++;
+        }
+    }
+    for (enum side side = SIDE_COUNT; side-- > 0;) {
+        size_t kept = 0;
+
+        for (size_t i = 0; i < lists[side].count; i++) {
+            /* The golden calls are stacked from the last, so that the first comes off first. */
+            const struct node *node = lists[side].items[side == SIDE_GOLDEN ? lists[side].count - 1 - i : i].node;
+            struct str key = line_key(arena, node);
+            const struct line_calls *calls = map_get(&lines, key);
+
+            if (calls->counts[SIDE_TARGET] == calls->counts[SIDE_GOLDEN] && side == SIDE_GOLDEN)
+                map_push(&waiting, key, (void *)node);
+            else if (calls->counts[SIDE_TARGET] == calls->counts[SIDE_GOLDEN])
+                partners[node->index] = node_call_index(map_pop(&waiting, key));
+        }
+        for (size_t i = 0; i < lists[side].count; i++) {
+            const struct line_calls *calls = map_get(&lines, line_key(arena, lists[side].items[i].node));
+
+            if (calls->counts[SIDE_TARGET] != calls->counts[SIDE_GOLDEN])
+                lists[side].items[kept++] = lists[side].items[i];
+        }
+        lists[side].count = kept;
+    }
+}
+
+static bool have_same_names(const struct call_list lists[SIDE_COUNT])
+{
+    for (size_t i = 0; lists->count == lists[SIDE_GOLDEN].count && i < lists->count; i++)
+        if (!str_equal(lists->items[i].name, lists[SIDE_GOLDEN].items[i].name))
+            return false;
+    return lists->count == lists[SIDE_GOLDEN].count;
+}
+
 static void pair_ops(struct arena *scratch, struct scope *scope)
 {
     for (int moving = 0; moving <= 1; moving++) {
-        struct call_list ours = list_ops(scratch, scope, moving), theirs = list_ops(scratch, scope->partner, moving);
-        const struct node **partners = ARENA_ARRAY(scratch, const struct node *, ours.count);
-        size_t paired = 0;
+        struct call_list lists[SIDE_COUNT] = {list_ops(scratch, scope, moving), list_ops(scratch, scope->partner, moving)};
+        const struct node **partners = ARENA_ARRAY(scratch, const struct node *, lists->count);
 
-        sequences_pair(ours, theirs, partners);
-        for (size_t i = 0; i < ours.count; i++)
-            paired += partners[i] != NULL;
-        bool is_whole = paired == ours.count && paired == theirs.count;
-        scope->is_rewritten |= !moving && !is_whole;
-        for (size_t i = 0; (is_whole || !moving) && i < ours.count; i++)
-            scope->rank->partners[ours.items[i].node->index] = node_call_index(partners[i]);
+        if (!have_same_names(lists)) {
+            pair_by_line(scratch, lists, scope->rank->partners);
+            if (moving)
+                break;
+        }
+        sequences_pair(lists[SIDE_TARGET], lists[SIDE_GOLDEN], partners);
+        scope->is_rewritten |= lists->count != lists[SIDE_GOLDEN].count;
+        for (size_t i = 0; i < lists->count; i++) {
+            scope->rank->partners[lists->items[i].node->index] = node_call_index(partners[i]);
+            scope->is_rewritten |= !partners[i];
+        }
     }
     arena_reset(scratch);
 }

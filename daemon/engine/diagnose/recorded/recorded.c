@@ -108,10 +108,10 @@ static void judge_missing_update(struct recorded_step *step)
     struct recorded_rank *rank = step->sides->items;
 
     if (!step->has_update[SIDE_GOLDEN] || step->has_update[SIDE_TARGET] || !step->has_backward[SIDE_TARGET] ||
-        !rank->recording->parameter_count || rank->recording->lack_count)
+        find_start_of_backward(rank) == NO_INDEX || rank->recording->lack_count)
         return;
     step_add_cause(step, (struct recorded_cause){
-                             rank, rank->recording->parameters->call, CAUSE_PARAMETER,
+                             rank, find_start_of_backward(rank), CAUSE_PARAMETER,
                              .reason = "no optimizer updates the weights in this step, and in the golden run one does",
                              .error = 1, .excess = INFINITY, .has_effect = true, .is_at_start = true});
 }
@@ -141,6 +141,7 @@ static void step_fini(struct recorded_step *step)
 {
     free(step->causes.items);
     free(step->thresholds.items);
+    free(step->leads.items);
 }
 
 static void measure_healthy_run(struct recorded_step *step, struct recorded_ranks ranks)

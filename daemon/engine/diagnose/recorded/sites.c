@@ -287,6 +287,14 @@ static void place_ops(struct recorded_step *step, struct recorded_rank *rank)
     }
 }
 
+uint32_t find_module_call(const struct recorded_rank *rank, struct str path)
+{
+    for (uint32_t i = 0; i < rank->dump->call_count; i++)
+        if (call_is_module(&rank->dump->calls[i]) && str_equal(rank->paths[rank->dump->calls[i].callee->index], path))
+            return i;
+    return NO_INDEX;
+}
+
 void sites_find(struct recorded_step *step)
 {
     struct map golden_parameters;

@@ -193,6 +193,16 @@ static void judge_bias(struct recorded_step *step, struct recorded_rank *rank, s
                                          .count = (uint32_t)count});
 }
 
+/* The mean that a normalisation keeps for its backward pass is what cancellation left. */
+static bool is_judged(const struct recorded_rank *rank, const struct recorded_tensor *tensor)
+{
+    if (!tensor->is_checked || tensor->call == NO_INDEX ||
+        value_is_nonfinite(&tensor->value) != !isfinite(tensor->kernel_error))
+        return false;
+    return !call_has(&rank->dump->calls[tensor->call], OP_NORMALISES) || tensor == rank->recording->tensors ||
+           tensor[-1].call != tensor->call;
+}
+
 void kernels_judge(struct recorded_step *step)
 {
     for (struct recorded_rank *rank = step->sides->items; rank < step->sides->items + step->sides->count; rank++) {
@@ -202,8 +212,7 @@ void kernels_judge(struct recorded_step *step)
         map_init(&by_kernel, step->arena, 0);
         for (const struct recorded_tensor *tensor = recording->tensors;
              tensor < recording->tensors + recording->tensor_count; tensor++) {
-            if (!tensor->is_checked || tensor->call == NO_INDEX ||
-                value_is_nonfinite(&tensor->value) != !isfinite(tensor->kernel_error))
+            if (!is_judged(rank, tensor))
                 continue;
             const uint32_t key[] = {rank->dump->calls[tensor->call].callee->index, tensor->value.form->dtype};
             struct map_entry *entry = map_put_copy(&by_kernel, STR_BYTES(key), NULL);

@@ -82,7 +82,8 @@ struct recorded_cause {
     float error, noise, excess;
     uint32_t count;                /* Of the calls or parameters that it stands for. */
     struct recorded_cause *joined; /* An earlier one whose error has met its own. The first has what follows. */
-    float exit_error;              /* The largest error where its effect falls below the threshold, or negative. */
+    bool vanishes;                 /* It is absent from a border where it should have been plain. */
+    bool fades;                    /* It has become too small to show at another. */
     bool is_at_start;              /* It comes before all calls of the step. */
     bool has_effect;               /* It reaches the model's result, the loss or a parameter. */
     bool is_pick;                  /* Rounding may have picked another token, which was then fed back. */
@@ -94,6 +95,7 @@ struct tensor_state {
     float noise, peak; /* What a healthy run may have: in all its rows, and in the worst. */
     /* Rounding can change a selection. This share of its rows may then be anything, and has added this much noise. */
     float flip_share, flip_noise;
+    float carried;                 /* How much of its cause's error should have come this far. */
     struct lead *lead, *nonfinite; /* The second made the NaN or infinity that it holds. Either may be NULL. */
     struct recorded_cause *cause;  /* Of the error that it holds, or NULL. */
     bool is_weight;                /* It is a parameter as the step found it, which weights.c has judged. */
@@ -162,7 +164,8 @@ struct recorded_step {
     VECTOR(struct recorded_cause *) causes; /* Parameters' first, and then in the order of the walk. */
     VECTOR(float) thresholds;               /* Of the borders. */
     struct map local_gradients;             /* See edges.h. */
-    uint64_t flipped_borders, lead_count;
+    VECTOR(struct lead *) leads;
+    float flip_noise; /* The most that changed selections have added at any border. */
     struct step_outcomes outcomes;
 };
 
@@ -202,6 +205,11 @@ void causes_explain(struct recorded_step *step, const struct accept_list *accept
 bool cause_stands(const struct recorded_step *step, struct recorded_cause *cause);
 bool step_has_faults(const struct recorded_step *step);
 
+/* The call that has the line of the first backward(), or NO_INDEX. */
+uint32_t find_start_of_backward(const struct recorded_rank *rank);
+/* The first call of the module at that path, or NO_INDEX. */
+uint32_t find_module_call(const struct recorded_rank *rank, struct str path);
+
 /* The scope of that site on a rank, or NULL. */
 struct scope *scope_find(const struct recorded_step *step, const struct site *site, const struct recorded_rank *rank,
                          uint32_t pass, enum stage stage);
@@ -209,7 +217,6 @@ struct scope *scope_find(const struct recorded_step *step, const struct site *si
 /* Takes a copy, which it returns. */
 static inline struct recorded_cause *step_add_cause(struct recorded_step *step, struct recorded_cause cause)
 {
-    cause.exit_error = -1;
     cause.count = MAX(cause.count, 1);
     VECTOR_PUSH(step->causes, arena_copy(step->arena, &cause, sizeof cause));
     return step->causes.items[step->causes.count - 1];

@@ -57,6 +57,15 @@ static struct border_key *key_of(struct token_matcher *matcher, const struct sit
     return entry->pointer;
 }
 
+/* Two experts may get equally many tokens, but not the same ones. They take them as a matrix, and have a number. */
+static uint64_t hash_owner(struct str path, struct shape shape)
+{
+    for (struct str rest = path; shape.dims == 2 && rest.len; path = rest)
+        if (str_is_digits(str_pop_last(&rest)))
+            return str_hash(path);
+    return 0;
+}
+
 static void add_border(struct token_matcher *matcher, struct border_key *key, struct recorded_rank *rank, uint32_t call,
                        const struct value *value)
 {
@@ -67,9 +76,19 @@ static void add_border(struct token_matcher *matcher, struct border_key *key, st
 
     map_put_copy(&matcher->occurrences, STR_BYTES(occurrence), &added);
     if (added)
-        key->batches += str_hash(str_skip(STR_BYTES(occurrence), sizeof *occurrence));
+        key->batches += str_hash(str_skip(STR_BYTES(occurrence), sizeof *occurrence)) ^
+                        hash_owner(rank->scopes[call]->site->path, value->form->shape);
     key->sides |= BIT(rank->side);
     VECTOR_PUSH(matcher->borders, arena_copy(matcher->step->arena, &border, sizeof border));
+}
+
+/* Its gradient is then that of all who use the input. */
+static bool is_passed_through(const struct call *call, const struct value *result)
+{
+    for (const struct value *value = call->values; value->place->section == SECTION_INPUT; value++)
+        if (value_tensor(value) == value_tensor(result))
+            return true;
+    return false;
 }
 
 /* A result counts among those that have rows, so that a loss in front of the logits changes nothing. */
@@ -93,6 +112,8 @@ static void add_module(struct token_matcher *matcher, struct recorded_rank *rank
         struct border_key *key = key_of(matcher, site, "result", ordinal++, value);
         if (!is_backward)
             add_border(matcher, key, rank, index, value);
+        if (is_passed_through(forward, value))
+            continue;
         for (const struct value *gradient = call->values; is_backward && gradient < call->values + call->value_count;
              gradient++) {
             if (gradient->place->index != value->place->index || !value_tensor(gradient) ||
@@ -341,6 +362,17 @@ static uint32_t place_golden_rows(struct token_matcher *matcher, struct token_ba
     return lost;
 }
 
+/* For a run that has as many rows as the golden run, but lacks some: those that it has twice took their places. */
+static void part_from_repeated_rows(struct token_batch *batch)
+{
+    for (uint32_t row = 0; row < batch->row_count; row++) {
+        struct token golden = batch->partners[row], best = golden.batch ? golden.batch->partners[golden.row] : golden;
+
+        if (best.batch && (best.batch != batch || best.row != row) && batch->uses[row] == ROW_USED)
+            batch->partners[row] = (struct token){0};
+    }
+}
+
 /* Without gradients, rows that only one run has may be padding, or tokens that the other run does not compute. */
 static void match_family(struct token_matcher *matcher, struct token_family *family)
 {
@@ -359,6 +391,8 @@ static void match_family(struct token_matcher *matcher, struct token_family *fam
     for (size_t i = 0; i < goldens->count; i++)
         lost[goldens->items[i]->has_gradients] +=
             place_golden_rows(matcher, goldens->items[i], twin_of(family, SIDE_GOLDEN, i));
+    for (size_t i = 0; lost[0] + lost[1] && targets->row_count == goldens->row_count && i < targets->count; i++)
+        part_from_repeated_rows(targets->items[i]);
     for (size_t i = 0; i < targets->count; i++) {
         struct token_batch *batch = targets->items[i];
         bool may_be_lone = !batch->has_gradients && !lost[0] && !twin_of(family, SIDE_TARGET, i);
@@ -378,29 +412,79 @@ static void match_family(struct token_matcher *matcher, struct token_family *fam
     step->lone_rows[SIDE_GOLDEN] += has_strangers ? 0 : lost[0] * family->key_count;
 }
 
-static void add_pass_partner(struct arena *arena, struct token_batch *batch)
+/* The golden batch that has the partner of its first row, or NULL. Tells whether that has all rows in the same order.
+ */
+static const struct token_batch *find_partner_batch(const struct token_batch *batch, bool *is_in_order)
 {
     const struct token_batch *other = NULL;
-    bool is_aligned = true;
 
+    *is_in_order = true;
     for (uint32_t row = 0; row < batch->row_count; row++) {
         struct token partner = batch->partners[row];
 
         other = other ? other : partner.batch;
-        is_aligned &= !partner.batch || (partner.batch == other && partner.row == row);
+        *is_in_order &= !partner.batch || (partner.batch == other && partner.row == row);
     }
-    batch->is_first = !batch->rank->pass_partners[batch->pass];
-    if (!other)
-        return;
+    return other;
+}
+
+static void add_pass_partner(struct arena *arena, struct token_batch *batch)
+{
     struct pass_partner **link = &batch->rank->pass_partners[batch->pass];
-    while (*link && ((*link)->rank != other->rank || (*link)->pass != other->pass))
+    bool is_in_order;
+    const struct token_batch *other = find_partner_batch(batch, &is_in_order);
+
+    batch->is_first = !*link;
+    while (other && *link && ((*link)->rank != other->rank || (*link)->pass != other->pass))
         link = &(*link)->next;
-    /* The first family of a pass has its tokens. Later ones may be tables that every pass has. */
-    if (!*link)
+    if (other && !*link)
         *link = arena_copy(
             arena,
-            &(struct pass_partner){other->rank, other->pass, .is_aligned = is_aligned && other->shape == batch->shape},
+            &(struct pass_partner){other->rank, other->pass, .is_aligned = is_in_order && other->shape == batch->shape},
             sizeof **link);
+}
+
+/* A table such as that of the positions is the same in every pass, and its gradient is a sum over the pass's tokens. */
+static void set_aside_gradients_of_tables(const struct token_family *family)
+{
+    const struct batch_list *targets = &family->batches[SIDE_TARGET], *goldens = &family->batches[SIDE_GOLDEN];
+    bool is_table = targets->count + goldens->count > 2, is_aligned = true;
+
+    for (size_t i = 0; is_table && i < targets->count; i++) {
+        const struct pass_partner *first = targets->items[i]->rank->pass_partners[targets->items[i]->pass];
+
+        find_partner_batch(targets->items[i], &is_table);
+        is_aligned &= !first || first->is_aligned;
+    }
+    for (size_t i = 0; is_table && !is_aligned && i < goldens->count; i++)
+        for (size_t key = 0; key < family->key_count; key++)
+            goldens->items[i]->tensors[key] = family->keys[key]->result ? NULL : goldens->items[i]->tensors[key];
+}
+
+static int compare_families(const void *first, const void *second)
+{
+    const struct token_family *a = *(struct token_family *const *)first, *b = *(struct token_family *const *)second;
+    int order =
+        COMPARE(b->key_count * b->batches[SIDE_GOLDEN].row_count, a->key_count * a->batches[SIDE_GOLDEN].row_count);
+
+    return order ? order : str_compare(a->keys[0]->text, b->keys[0]->text);
+}
+
+/* The largest family of a pass has its tokens, and tells which golden pass has the same. */
+static void match_families(struct token_matcher *matcher)
+{
+    size_t count = matcher->families.count;
+    struct token_family **families = ARENA_ARRAY(matcher->step->arena, struct token_family *, count);
+
+    for (size_t i = 0; i < count; i++)
+        families[i] = matcher->families.entries[i].pointer;
+    qsort(families, count, sizeof(struct token_family *), compare_families);
+    for (size_t i = 0; i < count; i++) {
+        match_family(matcher, families[i]);
+        for (size_t k = 0; k < families[i]->batches[SIDE_TARGET].count; k++)
+            add_pass_partner(matcher->step->arena, families[i]->batches[SIDE_TARGET].items[k]);
+        set_aside_gradients_of_tables(families[i]);
+    }
 }
 
 static void get_rows(const struct recorded_step *step, const struct border *border, uint32_t row, float *x, float *y)
@@ -479,13 +563,7 @@ void tokens_match(struct recorded_step *step)
     for (size_t i = 0; i < matcher.borders.count; i++)
         if (matcher.borders.items[i]->key->family)
             join_batch(&matcher, matcher.borders.items[i]);
-    for (size_t i = 0; i < matcher.families.count; i++) {
-        struct token_family *family = matcher.families.entries[i].pointer;
-
-        match_family(&matcher, family);
-        for (size_t k = 0; k < family->batches[SIDE_TARGET].count; k++)
-            add_pass_partner(step->arena, family->batches[SIDE_TARGET].items[k]);
-    }
+    match_families(&matcher);
     step->gradient_scale = 1;
     step->gradient_scale = find_gradient_scale(&matcher);
     step->is_search_cut = matcher.searched > SEARCH_BUDGET;

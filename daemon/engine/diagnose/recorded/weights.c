@@ -60,7 +60,7 @@ static struct whole_pair compare_wholes(struct recorded_step *step, struct model
         double gap = distance_of(&whole, &worst.golden, parameter->is_rearranged);
         float error =
             is_finite(&whole) != is_finite(&worst.golden) ? (float)method.gain_most : relative(gap, size_of(&whole));
-        if (error > worst.error) {
+        if (worst.error < 0 || error > method.excess_outweighs * worst.error) {
             worst.target = whole;
             worst.error = error;
             worst.golden_error = size_of(&worst.golden) > 0 ? relative(gap, size_of(&worst.golden)) : error > 0;
@@ -172,7 +172,8 @@ void weights_judge_start(struct recorded_step *step)
             struct tensor_state *state = start ? state_of(part->rank, start) : NULL;
 
             if (state && !state->cause)
-                *state = (struct tensor_state){pair->error, MIN(MAX(noise, step->roundoff / 2), 1), .cause = cause,
+                *state = (struct tensor_state){pair->error, MIN(MAX(noise, step->roundoff / 2), 1),
+                                               .carried = cause ? MIN(pair->error, 1) : 0, .cause = cause,
                                                .is_weight = true};
         }
     }
@@ -218,7 +219,8 @@ static float gradient_noise(const struct recorded_step *step, const struct whole
     if (size == 0 && pair->golden.count > SKETCH_SIDE && size_of(&pair->golden) > 0 &&
         size_of(&pair->golden) / sqrt((double)pair->golden.count) > step->roundoff * typical)
         noise = 0; /* Rounding leaves something over. */
-    return (float)fmin(fmax(hypot(noise, step->roundoff / 2), method.roundoff_rows), method.gain_most);
+    return (float)fmin(fmax(hypot(noise, step->roundoff / 2), fmax(method.roundoff_rows, step->flip_noise / 2)),
+                       method.gain_most);
 }
 
 /* Goes up from a gradient to where the backward pass left it. Returns the last op on that way that the job makes
@@ -242,7 +244,7 @@ static uint32_t find_last_touch(const struct recorded_rank *rank, const struct r
     return collective;
 }
 
-static uint32_t find_start_of_backward(const struct recorded_rank *rank)
+uint32_t find_start_of_backward(const struct recorded_rank *rank)
 {
     for (uint32_t i = 1; i < rank->dump->call_count; i++)
         if (rank->recording->calls[i].stage == STAGE_BACKWARD)
@@ -325,19 +327,45 @@ static bool judge_gradient(struct recorded_step *step, struct whole_pair *pair, 
     return !earlier;
 }
 
-static void judge_missing_gradient(struct recorded_step *step, const struct whole_pair *pair)
+static bool lacks_a_gradient(const struct recorded_step *step, const struct whole_pair *pair)
 {
     const struct parameter_parts *parts = pair->parameter->parts;
-    const struct whole_tensor *present = pair->target.first ? &pair->target : &pair->golden;
+    enum side lacking = pair->target.first ? SIDE_GOLDEN : SIDE_TARGET;
 
-    if (!parts[SIDE_TARGET].count || !parts[SIDE_GOLDEN].count || !pair->target.first == !pair->golden.first ||
-        present->norm == 0 || !step->has_backward[SIDE_TARGET] || !step->has_backward[SIDE_GOLDEN])
+    /* An expert that rounding has left without tokens has none either. */
+    return parts[SIDE_TARGET].count && parts[SIDE_GOLDEN].count && !pair->target.first != !pair->golden.first &&
+           (lacking == SIDE_TARGET ? pair->golden : pair->target).norm != 0 && step->has_backward[lacking] &&
+           (step->flip_noise == 0 || find_module_call(parts[lacking].items->rank, pair->parameter->module) != NO_INDEX);
+}
+
+/* Where the graph is cut, all before the cut go without. So the last one is nearest to it. */
+static void judge_missing_gradients(struct recorded_step *step, const struct whole_pair *pairs)
+{
+    const struct whole_pair *last = NULL;
+    uint32_t count = 0;
+
+    for (const struct whole_pair *pair = pairs; pair < pairs + step->parameter_count; pair++) {
+        last = lacks_a_gradient(step, pair) ? pair : last;
+        count += last == pair;
+    }
+    if (!last)
         return;
-    step_add_cause(step, (struct recorded_cause){
-                             parts->items->rank, parts->items->parameter->call, CAUSE_PARAMETER,
-                             .reason = pair->target.first ? "it gets a gradient, and in the golden run it gets none"
-                                                          : "it gets no gradient, and in the golden run it gets one",
-                             .module = pair->parameter->module, .error = 1, .excess = INFINITY, .has_effect = true});
+    const struct parameter_part *part = last->parameter->parts->items;
+    uint32_t module = find_module_call(part->rank, last->parameter->module);
+    const char *reason = arena_printf(step->arena,
+                                      last->target.first ? "%.*s gets a gradient, and in the golden run it gets none"
+                                                         : "%.*s gets no gradient, and in the golden run it gets one",
+                                      STR_ARG(last->parameter->name))
+                             .data;
+    const char *details =
+        count > 1 ? arena_printf(step->arena,
+                                 "So it is with %u parameters. Look for a detach, no_grad or requires_grad.\n", count)
+                        .data
+                  : NULL;
+    step_add_cause(step, (struct recorded_cause){part->rank, module == NO_INDEX ? part->parameter->call : module,
+                                                 CAUSE_PARAMETER, .reason = reason, .details = details,
+                                                 .module = last->parameter->module, .error = 1, .excess = INFINITY,
+                                                 .has_effect = true});
 }
 
 /* A fused optimizer divides the loss scale out by itself. */
@@ -366,14 +394,14 @@ static void judge_gradients(struct recorded_step *step, enum parameter_moment mo
     for (size_t i = 0; i < count; i++)
         pairs[i] = compare_wholes(step, &step->parameters[i], moment, scale);
     double typical = typical_gradient(pairs, count);
+    if (moment == MOMENT_GRADIENT)
+        judge_missing_gradients(step, pairs);
     for (struct whole_pair *pair = pairs; pair < pairs + count; pair++) {
-        if (moment == MOMENT_GRADIENT)
-            judge_missing_gradient(step, pair);
         if (pair->error < 0)
             continue;
         if (judge_gradient(step, pair, typical, moment))
             wrong[wrong_count++] = pair;
-        seen_count += method.margin_exact * pair->noise < 1;
+        seen_count += method.margin_exact * pair->noise < 1 && size_of(&pair->golden) > 0;
         pair->parameter->gradient_error = MAX(pair->parameter->gradient_error, MAX(pair->error, pair->golden_error));
         if (moment == MOMENT_GRADIENT && is_matrix(pair) && pair->golden_error > outcomes->worst_gradient_error &&
             size_of(&pair->golden) > method.gradient_share_least * typical * sqrt((double)pair->golden.count)) {
@@ -482,6 +510,7 @@ static void judge_updates(struct recorded_step *step)
         if (!is_sound || judge_settings(step, pair->parameter) || pair->error < 0)
             continue;
         gradient_error = MAX(MAX(gradient_error, step->outcomes.gradient_error), step->roundoff);
+        gradient_error += 0.5F / (float)pair->golden.count; /* The sign of one element may always differ. */
         pair->noise = MAX(MAX(2 * pair->noise, sqrtf(gradient_error)), healthy_error_of(step, pair, "update"));
         float threshold = (float)method.margin_update * pair->noise;
         bool stands_still = pair->factor == 0 || isinf(pair->factor);
@@ -534,6 +563,9 @@ static void judge_loss(struct recorded_step *step)
         return;
     /* Each data-parallel rank's loss is a mean of its own, and so is each micro-batch's that is not divided. */
     outcomes->losses[SIDE_TARGET] = fabs(ours / whole - theirs) < fabs(ours - theirs) ? ours / whole : ours;
+    double mean = ours / (double)step->sides->count; /* A fault may have set copies apart. */
+    if (fabs(mean - theirs) < fabs(outcomes->losses[SIDE_TARGET] - theirs) && step_has_faults(step))
+        outcomes->losses[SIDE_TARGET] = mean;
     outcomes->losses[SIDE_GOLDEN] = theirs;
     outcomes->loss_error = relative(fabs(outcomes->losses[SIDE_TARGET] - theirs), fabs(theirs));
     if (!rank->recording->loss_count || !are_alike)

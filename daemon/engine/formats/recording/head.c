@@ -276,10 +276,12 @@ static bool read_form(struct head_reader *reader, const struct pyval *json, stru
         return read_tensor_form(reader, json, form);
     if (!group && !pyval_str(type).len)
         return false;
+    bool is_peer = !group && str_equal(pyval_str(type), STR("rank"));
     const struct pymember members[] = {{STR("type"), group ? pyval_from_str(STR("torch.ProcessGroup")) : *type},
                                        {group ? STR("group_ranks") : STR("value"), group ? *group : *value}};
 
-    forms_read_leaf(&reader->forms, (struct leaf_source){.json = &(struct pyval){PY_DICT, 2, .members = members}},
+    forms_read_leaf(&reader->forms,
+                    (struct leaf_source){&(struct pyval){PY_DICT, 2, .members = members}, .names_a_peer = is_peer},
                     &form->value);
     return true;
 }

@@ -227,6 +227,14 @@ static void name_call(struct numbers_reader *reader, struct call *call, const st
     call_read_label(call, &reader->dump->callees);
 }
 
+static uint32_t hash_line(const struct stack_tree *stacks, int32_t stack)
+{
+    if (stack < 0)
+        return 0;
+    const struct pyval *frame = &stacks->frames->items[stacks->nodes->items[stack].items[1].integer];
+    return (uint32_t)str_hash(pyval_str(&frame->items[3]));
+}
+
 static bool read_calls(struct numbers_reader *reader, const struct call_record *records,
                        const struct value_record *values)
 {
@@ -261,6 +269,7 @@ static bool read_calls(struct numbers_reader *reader, const struct call_record *
         reader->calls[i] = (struct recorded_call){(uint32_t)record->parent,
                                                   (uint32_t)record->forward,
                                                   (uint32_t)record->stack,
+hash_line(head->recording.stacks, record->stack),
                                                   record->stage,
                                                   str_equal(call->callee->library, STR("Parameter")),
                                                   str_equal(call->callee->library, STR("Compiled"))};
