@@ -250,7 +250,8 @@ static void describe(struct explainer *explainer, const struct recorded_cause *c
 
     struct recorded_cause plain = *cause;
 
-    if (cause->border && (!cause->lead || cause->lead->sign == SIGN_SIZE) && comes_from_data(rank, cause, finding->position) &&
+    if (cause->border && (!cause->lead || cause->lead->sign == SIGN_SIZE) &&
+        comes_from_data(rank, cause, finding->position) &&
         !border_measure(explainer->step, cause->border, 0, NULL).factor) {
         finding->cause = CAUSE_DATA;
         plain.lead = NULL;
@@ -353,7 +354,8 @@ static void add_finding(struct explainer *explainer, const struct recorded_cause
         finding_free(&finding);
         return;
     }
-    if (cause->border && !value_file(cause->border->value).len && (finding.cause == CAUSE_OUTPUT || finding.cause == CAUSE_INPUT))
+    if (cause->border && !value_file(cause->border->value).len &&
+        (finding.cause == CAUSE_OUTPUT || finding.cause == CAUSE_INPUT))
         finding.texts[FINDING_TENSORS] = record_text(module);
     record->figures.parameters_differ |= cause->is_at_start;
     record->figures.data_differ |= finding.cause == CAUSE_DATA;

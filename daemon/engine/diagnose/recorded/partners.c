@@ -47,7 +47,8 @@ struct line_calls {
 
 static struct str line_key(struct arena *arena, const struct node *node)
 {
-    const uint64_t key[] = {str_hash(node->call->callee->label), node->source->dump->recording->calls[node->index].line};
+    const uint64_t key[] = {str_hash(node->call->callee->label),
+                            node->source->dump->recording->calls[node->index].line};
 
     return arena_str(arena, STR_BYTES(key));
 }
@@ -103,7 +104,8 @@ static bool have_same_names(const struct call_list lists[SIDE_COUNT])
 static void pair_ops(struct arena *scratch, struct scope *scope)
 {
     for (int moving = 0; moving <= 1; moving++) {
-        struct call_list lists[SIDE_COUNT] = {list_ops(scratch, scope, moving), list_ops(scratch, scope->partner, moving)};
+        struct call_list lists[SIDE_COUNT] = {list_ops(scratch, scope, moving),
+                                              list_ops(scratch, scope->partner, moving)};
         const struct node **partners = ARENA_ARRAY(scratch, const struct node *, lists->count);
 
         if (!have_same_names(lists)) {

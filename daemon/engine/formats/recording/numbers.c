@@ -269,7 +269,7 @@ static bool read_calls(struct numbers_reader *reader, const struct call_record *
         reader->calls[i] = (struct recorded_call){(uint32_t)record->parent,
                                                   (uint32_t)record->forward,
                                                   (uint32_t)record->stack,
-hash_line(head->recording.stacks, record->stack),
+                                                  hash_line(head->recording.stacks, record->stack),
                                                   record->stage,
                                                   str_equal(call->callee->library, STR("Parameter")),
                                                   str_equal(call->callee->library, STR("Compiled"))};
