@@ -61,7 +61,8 @@ def measure(bench: Any, title: str, options: list[str]) -> None:
 
     for name, operand in (("with causes", job["id"]), ("bare vis.db", job["outputs"][0])):
         runs = [browse(bench, link(operand))[0] for _ in range(3)]
-        line = f"    {name}: painted in {statistics.median(run['paint'] for run in runs):.0f} ms, median of 3"
+        paint, counted = (statistics.median(run[moment] for run in runs) for moment in ("paint", "counted"))
+        line = f"    {name}: painted in {paint:.0f} ms and counted in {counted:.0f} ms, medians of 3"
         for action in ("expand", "search", "reveal"):
             times = [each for run in runs for each in run[action]]
             line += f"; {action} {statistics.median(times):.0f} ms (worst of {len(times)}: {max(times):.0f})"

@@ -4,7 +4,7 @@
 #include "engine/formats/visdb/vis_record.h"
 #include "engine/view/routes.h"
 
-enum { VALUES_MAX = 2000, FRAMES_MAX = 500, FIRST_ERROR_REACH = 100000 };
+enum { VALUES_MAX = 2000, FRAMES_MAX = 500, FIRST_ERROR_REACH = 1000000 };
 enum { FLOW_CALLS_MAX = 60, FLOW_SOURCES_MAX = 8, FLOW_NODES_MAX = FLOW_CALLS_MAX + FLOW_SOURCES_MAX };
 
 json_t *graph_overview(struct view *view, struct query *query)

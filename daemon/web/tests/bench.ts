@@ -1,5 +1,5 @@
-// node bench.js LINK WORD...: opens a graph, and prints in JSON the milliseconds until it is painted, until each of a few
-// modules is opened, until each search has its hits, and until the first is revealed in the tree.
+// node bench.js LINK WORD...: opens a graph, and prints in JSON the milliseconds until it is painted, until all of it is
+// counted, until each of a few modules is opened, until each search has its hits, and until the first is revealed.
 // tests/bench/dashboard.py runs it.
 import { launchBrowser } from "./harness";
 
@@ -23,8 +23,11 @@ function install() {
   const showsFault = () => selected() !== "" && document.querySelector("article") !== null;
   // A bare vis.db opens on its first rank, which may have no fault.
   const showsNone = () => document.querySelector(".pane.scrolls")?.textContent.startsWith("Select a node") === true;
+  const isCounting = () => document.querySelector(".toolbar")?.textContent.includes("Counting…") === true;
+  const paint = painted(() => rows() > 0 && (showsFault() || showsNone()));
   const timers = {
-    paint: painted(() => rows() > 0 && (showsFault() || showsNone())),
+    paint,
+    counted: paint.then(() => painted(() => !isCounting())),
     expand() {
       const before = rows();
       return time(
@@ -63,6 +66,7 @@ await page.addInitScript(install);
 await page.goto(link);
 const figures = {
   paint: await page.evaluate(() => timers.paint),
+  counted: await page.evaluate(() => timers.counted),
   expand: [] as number[],
   search: [] as number[],
   reveal: [] as number[],

@@ -19,7 +19,7 @@ import { Tree } from "./Tree";
 import { type Call, type Graph, type GraphOverview, type Hits, type NodeDetails, type NodeRef, refOf } from "./types";
 
 /** From this size on, the first paint does not wait until the whole rank is read. */
-const LARGE_GRAPH = 50_000;
+const LARGE_GRAPH = 20_000;
 
 /** For the other tabs. */
 export const selectedCall = new Store<Call | null>(null);

@@ -2,7 +2,7 @@
 //
 // A diagnose job has both itself. For a comparison the page starts a diagnosis, and it starts one again for a survey
 // that has gone. The daemon gives the same jobs when it is asked the same again, and fails them if the inputs have changed.
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { ApiError, post } from "../core/api";
 import { reconnections, useLoad, useThrottled } from "../core/hooks";
 import { hasEnded, jobs, optionsOf, remember, untilEnded } from "../core/jobs";
@@ -93,7 +93,7 @@ export function useDiagnosis(subject: Job, wanted: boolean): Diagnosed {
   // A run on its own has no curves.
   const enabled = wanted && hasGolden(subject) && (subject.kind !== "diagnose" || Boolean(subject.diagnosis));
 
-  useEffect(() => {
+  useLayoutEffect(() => {
     const controller = new AbortController();
     if (enabled)
       void find(subject, retries > 0, controller.signal, (next) => controller.signal.aborted || setFound(next));

@@ -4,15 +4,26 @@ import type { Job } from "../core/types";
 import { Breakable } from "../ui/text";
 import { inputsOf } from "./kinds";
 
+const SHORT_FOLDER = 12;
+
+/** How much of two paths is a folder that both lie in. */
+function sharedLength(first: string, second: string): number {
+  let length = 0;
+  while (length < Math.min(first.length, second.length) - 1 && first[length] === second[length]) length++;
+  return first.slice(0, length).lastIndexOf("/");
+}
+
+/** The folder that both runs lie in is written once. */
 export function Inputs({ job }: { job: Job }) {
   const [first = "", golden] = inputsOf(job);
+  const shared = golden ? sharedLength(first, golden) : 0;
   return (
     <span class="inputs">
       <Breakable text={first} />
       {golden && (
-        <span class="golden-input">
+        <span class="golden-input" title={golden}>
           <span class="faint"> against </span>
-          <Breakable text={golden} />
+          <Breakable text={shared > SHORT_FOLDER ? `…${golden.slice(shared)}` : golden} />
         </span>
       )}
     </span>

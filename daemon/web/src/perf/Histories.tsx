@@ -168,9 +168,9 @@ function Trends({ history }: { history: History }) {
         <thead>
           <tr>
             <th class="number">Size</th>
-            <th>Trend</th>
+            <th class="wide">Trend</th>
             <th class="number">Latest</th>
-            <th class="number">Baseline</th>
+            <th class="number wide">Baseline</th>
             <th class="number">Change</th>
             <th>Status</th>
           </tr>
@@ -185,11 +185,11 @@ function Trends({ history }: { history: History }) {
               <th class="number" scope="row">
                 <a href={hrefWith({ size: each.key.size })}>{bytes(each.key.size)}</a>
               </th>
-              <td>
+              <td class="wide">
                 <Spark {...each} />
               </td>
               <td class="number">{microseconds(each.times.at(-1)!)}</td>
-              <td class="number">{each.baseline ? microseconds(each.baseline) : "–"}</td>
+              <td class="number wide">{each.baseline ? microseconds(each.baseline) : "–"}</td>
               <td class="number">{each.baseline ? signed(each.times.at(-1)! / each.baseline - 1) : "–"}</td>
               <td>
                 <Status trend={each} checks={checks} latest={history.checks.at(-1)} />

@@ -39,21 +39,21 @@ function samplesOf(
 }
 
 function Rows({ rows, bandwidthName }: { rows: Row[]; bandwidthName: string }) {
-  const columns: [string, (row: PerfRow) => string][] = [
+  const columns: [title: string, text: (row: PerfRow) => string, onlyIf?: "wide"][] = [
     ["Size", (row) => bytes(row.size)],
     ["Time", (row) => orDash(row.time, microseconds)],
-    ["Baseline", (row) => orDash(row.baseline, microseconds)],
+    ["Baseline", (row) => orDash(row.baseline, microseconds), "wide"],
     ["Change", (row) => orDash(row.change, signed)],
-    ["Allowed", (row) => orDash(row.threshold, signed)],
-    [`${bandwidthName}, GB/s`, (row) => orDash(bandwidth(row, row.time), brief)],
+    ["Allowed", (row) => orDash(row.threshold, signed), "wide"],
+    [`${bandwidthName}, GB/s`, (row) => orDash(bandwidth(row, row.time), brief), "wide"],
     ["Of the bound", (row) => orDash(row.efficiency, percent)],
   ];
   return (
     <Grid label="Sizes">
       <thead>
         <tr>
-          {columns.map(([title]) => (
-            <th key={title} class="number">
+          {columns.map(([title, , onlyIf = ""]) => (
+            <th key={title} class={`number ${onlyIf}`}>
               {title}
             </th>
           ))}
@@ -63,8 +63,8 @@ function Rows({ rows, bandwidthName }: { rows: Row[]; bandwidthName: string }) {
       <tbody>
         {rows.map((row) => (
           <tr key={row.size}>
-            {columns.map(([title, text]) => (
-              <td key={title} class="number">
+            {columns.map(([title, text, onlyIf = ""]) => (
+              <td key={title} class={`number ${onlyIf}`}>
                 {text(row)}
               </td>
             ))}

@@ -82,7 +82,7 @@ export function UnitSelect({
 }) {
   const ranks = steps.find((each) => each.step === unit.step)?.ranks ?? [];
   return (
-    <>
+    <span class="unit-select">
       <Select
         label="Step"
         value={unit.step}
@@ -95,7 +95,7 @@ export function UnitSelect({
         options={ranks.map((rank) => [rank, rank])}
         onChange={(rank) => onChange({ ...unit, rank })}
       />
-    </>
+    </span>
   );
 }
 
