@@ -1,7 +1,7 @@
 # The linters. clang-tidy keeps a stamp for each file, so a second run looks only at what changed.
 
 C_FILES := $(shell find $(wildcard client daemon proto tests) -name '*.[ch]' -o -name '*.cc')
-SHELL_FILES := .ci/run $(shell find $(wildcard mk tests) -name '*.sh')
+SHELL_FILES := .ci/run $(shell find $(wildcard examples mk tests) -name '*.sh')
 TIDY_STAMPS := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c %.cc,$(C_FILES)))
 RUFF ?= ruff
 

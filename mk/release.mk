@@ -14,6 +14,9 @@ demo:
 	@echo
 	@echo $(BUILD)/drift diagnose -tp examples/target -gp examples/golden
 	@$(BUILD)/drift diagnose -tp examples/target -gp examples/golden; test $$? = 3 # The example has a bug.
+	@echo
+	@echo $(BUILD)/drift diagnose -tp examples/recordings/bad -gp examples/recordings/good
+	@$(BUILD)/drift diagnose -tp examples/recordings/bad -gp examples/recordings/good; test $$? = 3
 
 SHARED ?= ../shared
 export PEER

@@ -81,7 +81,7 @@ void manual_write_page(void)
          ".TP\n.B NO_COLOR\nTurns colour off.\n"
          ".SH FILES\n"
          ".TP\n.I @PREFIX@/share/doc/drift/\nThe manual; start with README.md.\n"
-         ".TP\n.I @PREFIX@/share/drift/examples/\nTwo small dumps to try, target and golden.\n"
+         ".TP\n.I @PREFIX@/share/drift/examples/\nSmall runs to try: the dumps target and golden, and three in recordings/.\n"
          ".SH SEE ALSO\n"
          ".BR driftd (8),\n"
          ".BR driftd.conf (5)");
