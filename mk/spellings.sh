@@ -7,7 +7,8 @@ status=0
 
 # forbid WHAT ALLOWED PATTERN: PATTERN occurs only in files whose path starts with ALLOWED. Comments may say anything.
 forbid() {
-    for file in $(grep -rlP --include='*.[ch]' "$3" . | grep -vE "^\./($2)"); do
+    files=$(grep -rlP --include='*.[ch]' "$3" . | grep -vE "^\./($2)") || true
+    for file in $files; do
         if perl -0pe 's{("(?:\\.|[^"\\\n])*")|/\*.*?\*/}{$1 // "\n" x ($& =~ tr/\n//)}gse' "$file" | grep -HnP --label="$file" "$3"; then
             echo "$1" >&2
             status=1
