@@ -12,7 +12,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from checkpoint_speed import checkpoints, renamed
+from checkpoint_speed import checkpoints
 from cluster_scale import cluster
 from dashboard import dashboard
 from diagnosis import diagnose
@@ -138,7 +138,6 @@ CASES = {
         resnet,
         tensor,
         checkpoints,
-        renamed,
         floors,
         cluster,
         service,

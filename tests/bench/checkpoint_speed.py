@@ -69,7 +69,7 @@ def must_match(bench: Bench, paths: list[Any]) -> None:
         raise SystemExit(f"the verdict on {paths[1]} is {verdict}")
 
 
-def checkpoints(bench: Bench) -> None:
+def large(bench: Bench) -> None:
     root = bench.folder / "dumps"
     shutil.rmtree(root, ignore_errors=True)
     pool = weights(VOCABULARY * HIDDEN + 1000)
@@ -115,3 +115,8 @@ def renamed(bench: Bench) -> None:
         memory = bench.drift.peak_memory(["diagnose", *paths], None)
         print(f"  {count:6} {seconds:7.3f} s, {seconds / count * 1e6:.1f} µs a tensor; {memory / 1e6:.0f} MB")
         shutil.rmtree(root)
+
+
+def checkpoints(bench: Bench) -> None:
+    large(bench)
+    renamed(bench)
