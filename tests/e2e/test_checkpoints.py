@@ -73,10 +73,43 @@ def fuse(state, join=cat, order="qkv"):
     return drop(state, r"\.([qkv]|gate|up)_proj") | fused
 
 
-def rotary(tensor):
+def rotary(tensor, size=HEAD):
     return tensor.rows(
-        head + half + i for head in range(0, tensor.shape[0], HEAD) for i in range(HEAD // 2) for half in (0, HEAD // 2)
+        head + half + i for head in range(0, tensor.shape[0], size) for i in range(size // 2) for half in (0, size // 2)
     )
+
+
+def respell(state, *words):
+    for old, new in zip(words[::2], words[1::2], strict=True):
+        state = {re.sub(old, new, name): tensor for name, tensor in state.items()}
+    return state
+
+
+def as_meta(state):
+    return respell(
+        state,
+        "([qkvo])_proj",
+        r"w\1",
+        "gate_proj",
+        "w1",
+        "up_proj",
+        "w3",
+        "input_layernorm",
+        "attention_norm",
+        "post_attention_layernorm",
+        "ffn_norm",
+    )
+
+
+def in_two_files(state, by_columns="o_proj"):
+    """As Meta's consolidated.00.pth and consolidated.01.pth."""
+    return {
+        f"consolidated.0{rank}.{name}": tensor.chunks(2, bool(re.search(by_columns, name)))[rank]
+        if len(tensor.shape) > 1
+        else tensor
+        for rank in range(2)
+        for name, tensor in drop(state, "bias").items()
+    }
 
 
 def stack(state):
@@ -144,6 +177,17 @@ HEALTHY = {
     "fused and renamed": (lambda: rename(fuse(MODEL, by_group)), MODEL, "fused from"),
     "fused and transposed": (lambda: turned(fuse(MODEL)), MODEL, "up_proj.weight, transposed"),
     "fused and scaled": (lambda: fuse(change(MODEL, "q_proj", scaled(0.3))), MODEL, "scaled by 0.3"),
+    "regrouped": (
+        lambda: respell(fuse(MODEL, by_group), "qkv_proj", "linear_qkv"),
+        fuse(MODEL),
+        "4 tensors are regrouped",
+    ),
+    "in two files": (lambda: in_two_files(as_meta(ROTARY)), drop(MODEL, "bias"), "split from"),
+    "masks and frequencies": (
+        lambda: MODEL | {"h.0.attn.bias": zeros(1, 1, 4, 4), "rope.freqs": normal(1, 4)},
+        MODEL,
+        "2 tensors are not compared",
+    ),
     "rotary": (lambda: ROTARY, MODEL, "8 tensors are interleaved by rows"),
     "scaled": (lambda: change(BF16, "q_proj.w", scaled(0.25)), MODEL, "4 tensors are scaled by 0.25"),
     "stacked": (lambda: stack(fuse(MODEL, by_group)), MODEL, "fused from"),
@@ -337,6 +381,31 @@ FAULTS = {
         "base.model.layers.1.input_layernorm.weight",
         "is swapped",
     ),
+    "layers swapped that have unusual names": (
+        lambda: respell(swap(MODEL, "1.mlp", "2.mlp"), r"layers\.", "unit"),
+        "model.unit1.mlp.down_proj.weight",
+        "is swapped",
+    ),
+    "embedding and head swapped": (
+        lambda: respell(MODEL, "lm_head", "wte", "embed_tokens", "output_layer"),
+        "model.output_layer.weight",
+        "another role",
+    ),
+    "w1 and w3 swapped": (
+        lambda: as_meta(swap(MODEL, "gate_proj", "up_proj")),
+        "model.layers.0.mlp.w1.weight",
+        "another role",
+    ),
+    "norms swapped everywhere": (
+        lambda: as_meta(swap(MODEL, "input_l", "post_attention_l")),
+        "model.layers.0.attention_norm.weight",
+        "another role",
+    ),
+    "queries and output swapped": (
+        lambda: as_meta(drop(swap(MODEL, "q_proj.w", "o_proj.w"), "q_proj.b")),
+        "model.layers.0.self_attn.wo.weight",
+        "another role",
+    ),
     "absent": (lambda: drop(MODEL, r"layers\.3"), "model.layers.3.input_layernorm.weight", "is absent from the target"),
     "extra": (lambda: MODEL | {"extra": normal(1, 3)}, "extra", "is absent from the golden checkpoint"),
     "wrongly tied": (lambda: TIED, LM_HEAD, f"holds the golden {EMBEDDING}"),
@@ -357,7 +426,17 @@ def test_the_fault_is_named_first(diagnose, case):
 DOUBTS = {
     "is square and is not transposed": lambda: change(MODEL, "([kv]|gate|up|down)_proj.weight", Tensor.transposed),
     "although attention multiplies the two": lambda: change(MODEL, "q_proj", rotary),
+    "interleaved in another way than": lambda: change(
+        change(MODEL, "q_proj", rotary), "k_proj", lambda t: rotary(t, HEAD // 2)
+    ),
+    "is interleaved by rows, which only": lambda: change(ROTARY, "v_proj", rotary),
+    "is interleaved by columns, which only": lambda: change(
+        MODEL, "[qk]_proj.w", lambda t: rotary(t.transposed()).transposed()
+    ),
     "is not fused in the usual order": lambda: fuse(MODEL, order="qvk"),
+    "pack_proj.weight holds": lambda: respell(fuse(MODEL, order="qvk"), "qkv", "pack"),
+    "is not fused by query group": lambda: respell(fuse(MODEL), "qkv_proj", "linear_qkv"),
+    "most of the model is scaled": lambda: change(MODEL, "_proj", scaled(2)),
     "as heads or shards would be": lambda: change(
         MODEL, "up_proj", lambda t: cat(t.chunks(4)[i] for i in (0, 2, 1, 3))
     ),
@@ -371,8 +450,54 @@ def test_a_conversion_that_contradicts_itself_is_inconclusive_until_accepted(dia
     answer = diagnose(target)
     assert answer["verdict"] == "inconclusive", outcome(answer)
     assert doubt in answer["missing"][0]
-    accept = write(tmp_path / "accept.yaml", b"- op: '*_proj.*'\n- module: model.embed_tokens\n")
+    accept = write(tmp_path / "accept.yaml", b"- op: '*_proj.*'\n- op: '*qkv.*'\n- module: model.embed_tokens\n")
     assert diagnose(target, MODEL, "--accept", accept)["verdict"] == "match"
+
+
+def test_square_matrices_follow_the_model_where_their_module_has_no_others(diagnose):
+    golden = drop(MODEL, "[kv]_proj")
+    assert outcome(diagnose(turned(golden), golden)) == []
+    for pattern in "o_proj", "mlp":
+        assert (
+            "unlike the other matrices of its model"
+            in outcome(diagnose(change(golden, pattern, Tensor.transposed), golden))[0]
+        )
+
+
+def test_a_shard_is_cut_as_its_like_are(diagnose):
+    answer = diagnose(in_two_files(MODEL, "[013].self_attn.o_proj"), drop(MODEL, "bias"))
+    assert f"{at(2, 'o')} it is laid out in another way" in outcome(answer)[0]
+
+
+def test_a_qkv_is_regrouped_and_in_order(diagnose):
+    for target, finding in (fuse(MODEL), "not fused by query group"), (fuse(MODEL, by_group, "qvk"), "out of order"):
+        assert finding in outcome(diagnose(respell(target, "qkv_proj", "linear_qkv"), fuse(MODEL)))[0]
+
+
+def test_what_is_left_of_names_tells_of_a_swap(diagnose):
+    golden = {
+        f"{part}.layers.0.norm.{leaf}": normal((part, leaf), 16)
+        for part in ("enc", "dec")
+        for leaf in ("weight", "bias")
+    }
+    for words in ("^", "net."), ("norm.weight", "ln.gamma", "norm.bias", "ln.beta"):
+        assert outcome(diagnose(respell(golden, *words), golden)) == []
+    assert "is swapped" in outcome(diagnose(respell(swap(golden, "enc", "dec"), "^", "net."), golden))[0]
+    assert "another role" in outcome(diagnose(respell(swap(golden, "weight", "bias"), *words), golden))[0]
+
+
+def test_a_kernel_keeps_its_height_and_width(diagnose):
+    golden = {f"conv.{i}.weight": normal(i, 32, 16, 3, 3) for i in range(2)}
+
+    def channels_last(places):
+        def permuted(t):
+            numbers = [t.numbers[(o * 16 + i) * 9 + place] for place in places for i in range(16) for o in range(32)]
+            return Tensor(numbers, (3, 3, 16, 32))
+
+        return outcome(diagnose(change(golden, "", permuted), golden))
+
+    assert channels_last(range(9)) == []
+    assert "the height and the width" in channels_last([0, 3, 6, 1, 4, 7, 2, 5, 8])[0]
 
 
 def test_what_equal_files_do_not_show(diagnose, tmp_path):
@@ -491,6 +616,38 @@ def test_activations_may_differ_by_rounding_and_weights_may_not(diagnose, tmp_pa
     assert verdict("output", lambda tensor: noisy(tensor, 1e-3)) == "diverged"
     assert verdict("output", lambda tensor: noisy(tensor, 2e-6).put(9, 0.1)) == "diverged"
     assert verdict("output", scaled(2)) == "diverged"
+
+
+OUTPUTS = {
+    f"layers.{layer}.{part}": normal((layer, part), 1, 16, 64).to("bfloat16") for layer in range(2) for part in "xyz"
+}
+ROUNDED = change(OUTPUTS, "", lambda tensor: noisy(tensor, 0.005))
+
+
+def test_activations_may_be_renamed_widened_or_in_safetensors(diagnose):
+    for target in ROUNDED, respell(ROUNDED, "x$", "out", "z$", "attn", r"\.y$", ".norm"):
+        assert outcome(diagnose(target, OUTPUTS)) == []
+        answer = diagnose(to("float32", target), to("float32", OUTPUTS))
+        assert outcome(answer) == []
+        assert "The target's activations were computed in bfloat16: they hold no finer numbers." in answer["notes"]
+    fine = {name: normal(name, 1, 16, 64) for name in OUTPUTS}
+    assert diagnose(to("float32", change(fine, "1.[yz]", lambda t: t.to("bfloat16"))), fine)["verdict"] == "diverged"
+
+
+def test_a_massive_activation_hides_no_other_token(diagnose):
+    def with_sink(state):
+        return change(state, "", lambda tensor: tensor.put(5, 64.0))
+
+    assert outcome(diagnose(with_sink(ROUNDED), with_sink(OUTPUTS))) == []
+    wrong = change(OUTPUTS, "1.y", lambda tensor: noisy(tensor, 0.5))
+    assert outcome(diagnose(with_sink(wrong), with_sink(OUTPUTS)))[0].startswith("layers.1.y has a row that is off by")
+
+
+def test_weights_with_bare_names_are_not_excused_as_activations(diagnose, tmp_path):
+    golden = respell(drop(BF16, "bias"), ".weight", "")
+    tuned = change(golden, "up_proj", lambda tensor: noisy(tensor, 0.005))
+    answer = diagnose(write(tmp_path / "t.pt", torch_save(tuned)), write(tmp_path / "g.pt", torch_save(golden)))
+    assert "as an activation may be and a weight may not" in answer["missing"][0]
 
 
 def test_sglang_dumps_meet_without_their_index_and_keep_their_order(diagnose, tmp_path):

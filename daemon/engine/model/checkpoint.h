@@ -29,17 +29,26 @@ struct stored_tensor {
 /* What the usual names of a language model's weights tell. The parts of a fused one are in their usual order. */
 enum weight_role {
     WEIGHT_UNKNOWN,
+    WEIGHT_EMBEDDING,
+    WEIGHT_HEAD,
     WEIGHT_QUERY,
     WEIGHT_KEY,
     WEIGHT_VALUE,
-    WEIGHT_GATE,
+    WEIGHT_GATE, /* From here on, models disagree about some of the names. */
     WEIGHT_UP,
-    WEIGHT_EMBEDDING,
-    WEIGHT_HEAD,
+    WEIGHT_OUTPUT,
+    WEIGHT_ATTENTION_NORM,
+    WEIGHT_MLP_NORM,
+    WEIGHT_QUERY_NORM,
+    WEIGHT_KEY_NORM,
+    WEIGHT_POSITIONS,
     WEIGHT_QKV, /* These two are fused. */
     WEIGHT_GATE_UP,
     WEIGHT_ROLE_COUNT
 };
+
+/* How a tensor of that name usually holds queries, keys and values. */
+enum qkv_order { QKV_UNKNOWN, QKV_IN_A_ROW, QKV_BY_GROUP };
 
 enum tensor_use {
     USE_STORED,   /* A conversion keeps it exactly. */
@@ -55,11 +64,14 @@ struct tensor_name {
     struct str family;                  /* The same, with a `*` for each number. */
     uint32_t numbers[NAME_NUMBERS_MAX]; /* Of its layer, its expert, its rank. The rest are 0. */
     uint32_t number_count;
-    /* Hashes that tensors share if they have the same numbers, but for a copy's rank; those and the same last two
-     * parts; families that differ only in the last part but one; and names that differ in "weight" and "bias". */
-    uint64_t layer, tail, siblings, owner;
+    /* Hashes that tensors share if they have the same numbers, but for a copy's rank; families that differ only in the
+     * last part but one; and names that differ in "weight" and "bias". */
+    uint64_t layer, siblings, owner;
     enum weight_role role;
+    enum qkv_order qkv_order;
     bool is_weight, is_bias, is_parameter;
+    /* Of a name without numbers: the same with its first digits taken for one, as in "unit3.weight". Or NULL. */
+    const struct tensor_name *numbered;
 };
 
 struct saved_tensor {
@@ -67,6 +79,7 @@ struct saved_tensor {
     struct tensor_name name;
     struct stored_tensor stored;
     enum tensor_use use;
+    bool may_be_weight;    /* Its name is an activation's, but the shapes around it are a model's. */
     uint32_t fused_groups; /* In how many blocks its format keeps each part that is fused in it. 0 if unknown. */
     const char *problem;   /* Why its elements cannot be read, or NULL. It then has none. */
 };

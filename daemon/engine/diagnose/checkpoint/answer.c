@@ -188,6 +188,8 @@ static bool mention_tensor(struct map *sentences, struct arena *texts, const str
 
     if (*making)
         mention(sentences, making, family);
+    if (link->likeness == LIKENESS_CLOSE)
+        mention(sentences, "taken for activations, and equal but for rounding", family);
     if (ours != theirs)
         mention(sentences, arena_printf(texts, "changed from %s to %s", dtypes[theirs].name, dtypes[ours].name).data,
                 family);
@@ -231,6 +233,10 @@ static void add_notes(struct checkpoint_answer *answer, const struct judged_chec
         if (text.len)
             VECTOR_PUSH(answer->notes, xasprintf("%s.", buffer_cstr(&text)));
         text.len = 0;
+        if (judged->content->widened_from[side] != DTYPE_UNKNOWN)
+            VECTOR_PUSH(answer->notes, xasprintf("The %s activations were computed in %s: they hold no finer numbers.",
+                                                 side == SIDE_TARGET ? "target's" : "golden",
+                                                 dtypes[judged->content->widened_from[side]].name));
     }
     for (size_t i = 0; i < MIN(sentences.count, RELATIONS_SHOWN); i++, text.len = 0) {
         const struct named_tensors *named = sentences.entries[i].pointer;

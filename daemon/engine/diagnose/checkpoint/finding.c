@@ -119,7 +119,9 @@ const char *making_text(struct arena *arena, const struct content_pairing *conte
     bool is_split = !link_covers(link, SIDE_GOLDEN) && (golden->links->next[SIDE_GOLDEN] && !golden->spare.count);
     struct buffer text = {0}, layout = {0};
 
-    if (link->next[SIDE_TARGET] || is_split) {
+    if (link->qkv_part) {
+        buffer_add(&text, STR("regrouped"));
+    } else if (link->next[SIDE_TARGET] || is_split) {
         buffer_add(&text, link->next[SIDE_TARGET] ? STR("fused from ") : STR("split from "));
         add_sources(&text, target, by_family);
     }

@@ -42,6 +42,16 @@ static void judge_elements(struct judged_checkpoints *judged, const struct tenso
         fault.cause = CAUSE_PRECISION;
         BLAME_LINK(judged, fault, link, "is off by %s, because its numbers are too small for the change of dtype",
                    PERCENT_TEXT(fault.error));
+    } else if (link->row_error) {
+        fault.is_doubt = true;
+        BLAME_LINK(judged, fault, link, "has a row that is off by %s, although it is off by only %s in all",
+                   PERCENT_TEXT(link->row_error), PERCENT_TEXT(fault.error));
+    } else if (link->likeness == LIKENESS_CLOSE && link->tensors[SIDE_TARGET]->may_be_weight &&
+               link->tensors[SIDE_GOLDEN]->may_be_weight) {
+        fault.is_doubt = true;
+        BLAME_LINK(judged, fault, link,
+                   "is off by %s, as an activation may be and a weight may not, and its name does not tell which it is",
+                   PERCENT_TEXT(fault.error));
     } else if (link->likeness == LIKENESS_DOUBTFUL) {
         fault.is_doubt = true;
         BLAME_LINK(judged, fault, link,

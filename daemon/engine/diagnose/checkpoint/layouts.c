@@ -1,12 +1,8 @@
-#include <inttypes.h>
 #include <math.h>
 
 #include "engine/diagnose/checkpoint/conversion.h"
 
 enum { VARIANTS_MAX = 8, FACTORS_MAX = 16 };
-
-/* A factor that is this near 1 is a step of weight decay, and no convention. */
-#define FACTOR_GAP_LEAST 0.05
 
 /* The links between two families, from golden tensors of one shape. */
 struct link_group {
@@ -28,31 +24,24 @@ struct layout_vote {
     size_t scaled_count;
 };
 
-static bool is_matrix(const struct tensor_link *link)
-{
-    return link->views->dims > 1 && link->cuts->length != 1 && link->tensors[SIDE_GOLDEN]->stored.shape.dims > 1;
-}
-
-static bool is_whole(const struct tensor_link *link)
-{
-    return link_covers(link, SIDE_TARGET) && link_covers(link, SIDE_GOLDEN);
-}
-
-static bool is_scaled(const struct tensor_link *link)
-{
-    return link->tolerance.factor != 1;
-}
-
 static bool factors_agree(const struct tensor_link *a, const struct tensor_link *b)
 {
-    return is_scaled(a) == is_scaled(b) && (!is_scaled(a) || fabs(a->tolerance.factor / b->tolerance.factor - 1) <=
-                                                                 MAX(a->tolerance.roundoff / 4, 1e-5));
+    return link_is_scaled(a) == link_is_scaled(b) &&
+           (!link_is_scaled(a) ||
+            fabs(a->tolerance.factor / b->tolerance.factor - 1) <= MAX(a->tolerance.roundoff / 4, 1e-5));
 }
 
 /* Whether one tensor of that side holds what the other keeps apart by a number: layers, experts or shards. */
 static bool gathers(const struct tensor_link *link, enum side side)
 {
     return link->tensors[side]->name.number_count < link->tensors[!side]->name.number_count && !link_covers(link, side);
+}
+
+/* Shards may differ in size, but not in how they are cut. */
+static bool shards_agree(const struct tensor_link *a, const struct tensor_link *b)
+{
+    return a->cuts->length == b->cuts->length && (a->cuts->step == 1) == (b->cuts->step == 1) &&
+           a->is_interleaved == b->is_interleaved && (!a->is_reordered || links_rotate_alike(a, b));
 }
 
 static bool views_agree(const struct tensor_link *a, const struct tensor_link *b)
@@ -66,9 +55,9 @@ static bool views_agree(const struct tensor_link *a, const struct tensor_link *b
         const struct stored_tensor *stored = &a->tensors[side]->stored;
         uint64_t period = stored->count;
 
-        /* Shards may differ in size. In a stack, each layer has the same place in its own slice. */
         if (gathers(a, side) && stored->shape.dims <= a->tensors[!side]->stored.shape.dims)
-            return true;
+            return shards_agree(a, b);
+        /* In a stack, each layer has the same place in its own slice. */
         for (uint32_t dim = 0; gathers(a, side) && dim + a->tensors[!side]->stored.shape.dims < stored->shape.dims;
              dim++)
             period /= stored->shape.sizes[dim];
@@ -92,9 +81,9 @@ static double target_roundoff(const struct tensor_link *link)
 
 static struct link_group *group_of(struct layout_vote *vote, const struct tensor_link *link)
 {
-    const struct saved_tensor *golden = link->tensors[SIDE_GOLDEN];
-    struct shape shape = golden->stored.shape;
-    uint64_t key[] = {str_hash(link->tensors[SIDE_TARGET]->name.family), str_hash(golden->name.family),
+    struct shape shape = link->tensors[SIDE_GOLDEN]->stored.shape;
+    uint64_t key[] = {str_hash(link_name(link, SIDE_TARGET)->family), str_hash(link_name(link, SIDE_GOLDEN)->family),
+                      link->qkv_part,
                       str_hash((struct str){(const char *)shape.sizes, shape.dims * sizeof *shape.sizes})};
     struct map_entry *entry = map_put_copy(&vote->groups, STR_BYTES(key), NULL);
 
@@ -104,7 +93,7 @@ static struct link_group *group_of(struct layout_vote *vote, const struct tensor
 /* Zeros are laid out in every way. */
 static bool votes(const struct tensor_link *link)
 {
-    return link_holds(link) && (link->difference.sums.golden_square > 0 || !is_whole(link));
+    return link_holds(link) && (link->difference.sums.golden_square > 0 || !link_is_whole(link));
 }
 
 static void cast_vote(struct layout_vote *vote, const struct tensor_link *link)
@@ -126,7 +115,7 @@ static void cast_vote(struct layout_vote *vote, const struct tensor_link *link)
 static double oddness(const struct layout_vote *vote, const struct tensor_link *link)
 {
     return (link->is_transposed != (2 * vote->transposed > vote->matrices)) +
-           (link->is_reordered != (vote->reordered > 0)) + is_scaled(link) + target_roundoff(link);
+           (link->is_reordered != (vote->reordered > 0)) + link_is_scaled(link) + target_roundoff(link);
 }
 
 static void count_votes(struct layout_vote *vote)
@@ -135,7 +124,7 @@ static void count_votes(struct layout_vote *vote)
         const struct link_group *group = vote->groups.entries[i].pointer;
         const struct tensor_link *link = group->variants->first;
 
-        if (group->variants->count == group->count && is_matrix(link)) {
+        if (group->variants->count == group->count && link_is_matrix(link)) {
             vote->matrices++;
             vote->transposed += link->is_transposed;
             vote->reordered += link->is_reordered;
@@ -151,7 +140,7 @@ static void count_votes(struct layout_vote *vote)
                 (other->count == usual->count && oddness(vote, other->first) < oddness(vote, usual->first)))
                 usual = other;
         group->usual = usual;
-        if (usual->count > 1 && is_scaled(usual->first) && vote->scaled_count < FACTORS_MAX)
+        if (usual->count > 1 && link_is_scaled(usual->first) && vote->scaled_count < FACTORS_MAX)
             vote->scaled[vote->scaled_count++] = usual->first;
     }
 }
@@ -164,7 +153,7 @@ static bool blame_departure(struct layout_vote *vote, const struct link_group *g
     bool agrees = layouts_agree(link, usual);
 
     /* A symmetric matrix is its own transpose. */
-    if (!agrees && is_whole(link) && is_whole(usual) &&
+    if (!agrees && link_is_whole(link) && link_is_whole(usual) &&
         shape_equal(link->tensors[SIDE_TARGET]->stored.shape, usual->tensors[SIDE_TARGET]->stored.shape)) {
         struct tensor_link again = *usual;
 
@@ -192,7 +181,7 @@ static bool blame_departure(struct layout_vote *vote, const struct link_group *g
 static bool has_example(const struct layout_vote *vote, const struct tensor_link *link)
 {
     const struct paired_tensor *target = link_end(vote->judged->content, link, SIDE_TARGET);
-    bool has_factor = !is_scaled(link);
+    bool has_factor = !link_is_scaled(link);
     bool is_meant =
         !target->namesake && !shape_equal(target->tensor->stored.shape, link->tensors[SIDE_GOLDEN]->stored.shape);
 
@@ -204,115 +193,13 @@ static bool has_example(const struct layout_vote *vote, const struct tensor_link
             (vote->transposed > 1 && 2 * vote->transposed >= vote->matrices));
 }
 
-/* In how many separate blocks that side holds the link's elements. */
-static uint64_t count_blocks(const struct tensor_link *link, enum side side)
-{
-    struct tensor_view views[SIDE_COUNT];
-    uint64_t block = 1;
-
-    link_simplify(link, side, views);
-    for (unsigned dim = views->dims; dim-- > 0 && views[side].strides[dim] == block;)
-        block *= views[side].sizes[dim];
-    return view_count(views) / block;
-}
-
-/* Queries, keys and values that are ordered by head, against the same three in a row. */
-static bool regroups_three(const struct tensor_link *link)
-{
-    return link->views->sizes[0] == 3 || link->views->sizes[1] == 3;
-}
-
-/* What every layer does may still be a mistake that the converter makes in each. */
-static void check_convention(struct judged_checkpoints *judged, const struct tensor_link *link)
-{
-    if (is_scaled(link) && (link_is_computed(link) || fabs(link->tolerance.factor - 1) < FACTOR_GAP_LEAST))
-        BLAME_LINK(judged, FAULT(link_is_computed(link) ? CAUSE_OUTPUT : CAUSE_PARAMETER, link), link,
-                   "is the golden tensor times %.6g", link->tolerance.factor);
-    if (link->is_reordered && link->run_length > 1 && !regroups_three(link) && !link->follows_weight)
-        BLAME_LINK(judged, DOUBT(CAUSE_PARAMETER, link), link,
-                   "has blocks of %" PRIu64 " rows or columns in another order, as heads or shards would be",
-                   link->run_length);
-    for (enum side side = 0; side < SIDE_COUNT; side++) {
-        const struct tensor_link *first = link_end(judged->content, link, side)->links;
-        uint32_t groups = link->tensors[side]->fused_groups;
-
-        if (link->is_transposed != first->is_transposed && link_holds(first) && !link_covers(link, side) &&
-            link->tensors[!side]->name.layer == first->tensors[!side]->name.layer)
-            BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link,
-                       "is transposed only in part: %s holds %s %s, but %s %s", link_label(link, side),
-                       link_label(link, !side), link->is_transposed ? "transposed" : "as it is",
-                       link_label(first, !side), first->is_transposed ? "transposed" : "as it is");
-        if (groups && !link->tensors[!side]->fused_groups && !link_covers(link, side) && link_covers(link, !side) &&
-            count_blocks(link, side) != groups)
-            BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link,
-                       "is not laid out as Megatron reads it: with its ranks joined, %s holds %s in %" PRIu64
-                       " blocks, and not in %u",
-                       link_label(link, side), link_label(link, !side), count_blocks(link, side), groups);
-    }
-}
-
-static bool is_square(const struct tensor_link *link)
-{
-    struct shape shape = link->tensors[SIDE_GOLDEN]->stored.shape;
-
-    return is_whole(link) && shape.dims == 2 && shape.sizes[0] == shape.sizes[1];
-}
-
-/* The matrices of one module. */
-struct sibling_layouts {
-    size_t oblong[2];                     /* By is_transposed. */
-    const struct tensor_link *rotated[2]; /* The queries and the keys. */
-};
-
-static struct sibling_layouts *siblings_of(struct map *modules, const struct tensor_link *link)
-{
-    struct map_entry *entry = map_put(modules, STR_BYTES(link->tensors[SIDE_GOLDEN]->name.siblings), NULL);
-
-    return entry->pointer = entry->pointer ? entry->pointer : ARENA_NEW(modules->arena, struct sibling_layouts);
-}
-
-/* A shape does not show that a square matrix needs transposing, so converters forget it. */
-static void check_siblings(struct layout_vote *vote)
-{
-    struct map modules;
-
-    map_init(&modules, &vote->arena, 0);
-    for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = 0; i < vote->groups.count; i++) {
-            const struct link_group *group = vote->groups.entries[i].pointer;
-            const struct tensor_link *link = group->usual->first;
-            enum weight_role role = link->tensors[SIDE_GOLDEN]->name.role;
-            struct sibling_layouts *siblings = siblings_of(&modules, link);
-            bool is_rotary = role == WEIGHT_QUERY || role == WEIGHT_KEY;
-
-            if (!is_matrix(link) || link_is_computed(link) || role == WEIGHT_EMBEDDING || role == WEIGHT_HEAD)
-                continue;
-            if (pass == 0) {
-                siblings->oblong[link->is_transposed] += !is_square(link);
-                if (is_rotary)
-                    siblings->rotated[role == WEIGHT_KEY] = link;
-            } else if (is_square(link) && !siblings->oblong[link->is_transposed] &&
-                       siblings->oblong[!link->is_transposed]) {
-                BLAME_LINK(vote->judged, DOUBT(CAUSE_PARAMETER, link), link,
-                           "is square and %s transposed, unlike the other matrices of its module",
-                           link->is_transposed ? "is" : "is not");
-            } else if (is_rotary && link->is_reordered && siblings->rotated[role != WEIGHT_KEY] &&
-                       !siblings->rotated[role != WEIGHT_KEY]->is_reordered) {
-                BLAME_LINK(vote->judged, DOUBT(CAUSE_PARAMETER, link), link,
-                           "has interleaved rows, and %s has not, although attention multiplies the two",
-                           link_label(siblings->rotated[role != WEIGHT_KEY], SIDE_TARGET));
-            }
-        }
-    }
-}
-
 static bool check_link(struct layout_vote *vote, const struct tensor_link *link, struct error *err)
 {
     const struct link_group *group = group_of(vote, link);
 
     if (group->count > 1 && link != group->usual->first && !blame_departure(vote, group, link, err))
         return false;
-    check_convention(vote->judged, link);
+    conversion_check_link(vote->judged, link);
     if (group->usual->count == 1 && !has_example(vote, link))
         BLAME_LINK(vote->judged, FAULT(CAUSE_PARAMETER, link), link,
                    "is %s, and no other layer shows that this is meant", link_layout_text(vote->judged->arena, link));
@@ -333,7 +220,10 @@ bool conversion_check_layouts(struct judged_checkpoints *judged, struct error *e
     EACH_TENSOR (target, judged->content, SIDE_TARGET)
         for (const struct tensor_link *link = target->links; ok && link; link = link->next[SIDE_TARGET])
             ok = !votes(link) || check_link(&vote, link, err);
-    check_siblings(&vote);
+    const struct tensor_link **usual = ARENA_ARRAY(&vote.arena, const struct tensor_link *, vote.groups.count);
+    for (size_t i = 0; i < vote.groups.count; i++)
+        usual[i] = ((const struct link_group *)vote.groups.entries[i].pointer)->usual->first;
+    conversion_check_families(judged, usual, vote.groups.count);
     arena_free(&vote.arena);
     return ok;
 }

@@ -17,6 +17,7 @@ struct placed_link {
     const struct tensor_link *link;
     uint64_t row;    /* A hash of its families, and of all the target's numbers but one. */
     uint32_t number; /* That one. */
+    uint32_t golden_numbers[NAME_NUMBERS_MAX];
 };
 
 static int order_in_target(const void *first, const void *second)
@@ -33,8 +34,7 @@ static int order_in_target(const void *first, const void *second)
 static int order_in_golden(const void *first, const void *second)
 {
     const struct placed_link *a = first, *b = second;
-    const uint32_t *ours = a->link->tensors[SIDE_GOLDEN]->name.numbers,
-                   *theirs = b->link->tensors[SIDE_GOLDEN]->name.numbers;
+    const uint32_t *ours = a->golden_numbers, *theirs = b->golden_numbers;
     uint64_t our_start = a->link->views[SIDE_GOLDEN].start, their_start = b->link->views[SIDE_GOLDEN].start;
 
     for (size_t i = 0; a->row == b->row && i < NAME_NUMBERS_MAX; i++)
@@ -54,23 +54,45 @@ static const char *source_text(struct arena *arena, const struct tensor_link *li
         .data;
 }
 
+/* Whether its parts are from files or ranks, whose number stands before the layer's. */
+static bool joins_first_number(const struct paired_tensor *target)
+{
+    const struct tensor_link *link = target->links;
+
+    if (!link || !link_name(link, SIDE_TARGET)->number_count)
+        return false;
+    const struct tensor_name *first = link_name(link, SIDE_GOLDEN);
+    while ((link = link->next[SIDE_TARGET]))
+        if (str_equal(link_name(link, SIDE_GOLDEN)->family, first->family))
+            return link_name(link, SIDE_GOLDEN)->numbers[0] != first->numbers[0];
+    return false;
+}
+
+static struct placed_link place_link(const struct tensor_link *link, uint32_t axis, bool first_counts_last)
+{
+    struct tensor_name name = *link_name(link, SIDE_TARGET);
+    const struct tensor_name *golden = link_name(link, SIDE_GOLDEN);
+    struct placed_link placed = {link, .number = name.numbers[axis]};
+
+    name.numbers[axis] = 0;
+    uint64_t key[] = {str_hash(name.family), str_hash(golden->family), str_hash(STR_BYTES(name.numbers))};
+    placed.row = str_hash(STR_BYTES(key));
+    for (uint32_t i = 0; i < golden->number_count; i++)
+        placed.golden_numbers[i] = golden->numbers[(i + first_counts_last) % golden->number_count];
+    return placed;
+}
+
 /* With one of the target's numbers rising, and the others fixed, the golden numbers must rise too. */
 static void check_order(struct judged_checkpoints *judged, uint32_t axis)
 {
     VECTOR(struct placed_link) ours = {0}, theirs = {0};
 
     EACH_TENSOR (target, judged->content, SIDE_TARGET) {
-        struct tensor_name name = target->tensor->name;
-        uint32_t number = name.numbers[axis];
+        bool first_counts_last = joins_first_number(target);
 
-        name.numbers[axis] = 0;
-        for (const struct tensor_link *link = target->links; link && axis < MAX(name.number_count, 1);
-             link = link->next[SIDE_TARGET]) {
-            uint64_t key[] = {str_hash(name.family), str_hash(link->tensors[SIDE_GOLDEN]->name.family),
-                              str_hash(STR_BYTES(name.numbers))};
-
-            if (is_telling(judged->content, link)) {
-                VECTOR_PUSH(ours, (struct placed_link){link, str_hash(STR_BYTES(key)), number});
+        for (const struct tensor_link *link = target->links; link; link = link->next[SIDE_TARGET]) {
+            if (axis < MAX(link_name(link, SIDE_TARGET)->number_count, 1) && is_telling(judged->content, link)) {
+                VECTOR_PUSH(ours, place_link(link, axis, first_counts_last));
                 VECTOR_PUSH(theirs, ours.items[ours.count - 1]);
             }
         }
@@ -97,8 +119,7 @@ struct family_pair {
 
 static struct family_pair *family_pair_of(struct map *pairs, const struct tensor_link *link)
 {
-    uint64_t key[] = {str_hash(link->tensors[SIDE_TARGET]->name.family),
-                      str_hash(link->tensors[SIDE_GOLDEN]->name.family)};
+    uint64_t key[] = {str_hash(link_name(link, SIDE_TARGET)->family), str_hash(link_name(link, SIDE_GOLDEN)->family)};
     struct map_entry *entry = map_put_copy(pairs, STR_BYTES(key), NULL);
 
     return entry->pointer = entry->pointer
@@ -124,7 +145,7 @@ static void check_families(struct judged_checkpoints *judged, struct arena *scra
         map_init(&usual[side], scratch, pairs.count);
         for (size_t i = 0; i < pairs.count; i++) {
             struct family_pair *pair = pairs.entries[i].pointer;
-            struct map_entry *entry = map_put(&usual[side], pair->first->tensors[side]->name.family, NULL);
+            struct map_entry *entry = map_put(&usual[side], link_name(pair->first, side)->family, NULL);
 
             if (!entry->pointer || pair->count > ((const struct family_pair *)entry->pointer)->count)
                 entry->pointer = pair;
@@ -136,8 +157,8 @@ static void check_families(struct judged_checkpoints *judged, struct arena *scra
         if (!is_renamed_whole(judged->content, link))
             continue;
         const struct family_pair *own = family_pair_of(&pairs, link),
-                                 *ours = map_get(&usual[SIDE_TARGET], target->tensor->name.family);
-        const struct tensor_name *golden = &link->tensors[SIDE_GOLDEN]->name;
+                                 *ours = map_get(&usual[SIDE_TARGET], link_name(link, SIDE_TARGET)->family);
+        const struct tensor_name *golden = link_name(link, SIDE_GOLDEN);
         if (ours != own && (map_get(&usual[SIDE_GOLDEN], golden->family) != own ||
                             (!golden->number_count && ours->first->tensors[SIDE_GOLDEN]->name.number_count)))
             BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link, "is swapped: it holds %s, while %s holds %s",
@@ -151,21 +172,36 @@ static bool is_simple_role(enum weight_role role)
     return role != WEIGHT_UNKNOWN && role < WEIGHT_QKV;
 }
 
-/* Keys in the place of values are wrong, even in every layer. */
+static bool swaps_bias(const struct tensor_link *link)
+{
+    const struct saved_tensor *ours = link->tensors[SIDE_TARGET], *theirs = link->tensors[SIDE_GOLDEN];
+
+    return ours->name.is_parameter && theirs->name.is_parameter && ours->name.is_bias != theirs->name.is_bias &&
+           ours->stored.shape.dims == 1 && theirs->stored.shape.dims == 1;
+}
+
+/* Keys in the place of values are wrong, even in every layer. A name that models disagree about counts only if the two
+ * roles have traded places. */
 static void check_roles(struct judged_checkpoints *judged)
 {
-    bool golden_has[WEIGHT_ROLE_COUNT] = {0};
+    bool golden_has[WEIGHT_ROLE_COUNT] = {0}, holds[WEIGHT_ROLE_COUNT][WEIGHT_ROLE_COUNT] = {0};
 
     EACH_TENSOR (golden, judged->content, SIDE_GOLDEN)
         golden_has[golden->tensor->name.role] |= !golden->twin;
-    EACH_TENSOR (target, judged->content, SIDE_TARGET) {
-        const struct tensor_link *link = target->links;
-        enum weight_role ours = target->tensor->name.role, theirs = link ? link->tensors[SIDE_GOLDEN]->name.role : ours;
+    for (int pass = 0; pass < 2; pass++) {
+        EACH_TENSOR (target, judged->content, SIDE_TARGET) {
+            const struct tensor_link *link = target->links;
 
-        if (ours != theirs && is_simple_role(ours) && is_simple_role(theirs) && golden_has[ours] &&
-            is_telling(judged->content, link) && !link_is_computed(link))
-            BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link,
-                       "is swapped: it holds %s, whose name tells of another role", link_label(link, SIDE_GOLDEN));
+            if (!link || !is_telling(judged->content, link) || link_is_computed(link))
+                continue;
+            enum weight_role ours = target->tensor->name.role, theirs = link->tensors[SIDE_GOLDEN]->name.role;
+            bool is_other_role = ours != theirs && is_simple_role(ours) && is_simple_role(theirs) &&
+                                 (MAX(ours, theirs) < WEIGHT_GATE ? golden_has[ours] : holds[theirs][ours]);
+            holds[ours][theirs] = true;
+            if (pass == 1 && (is_other_role || swaps_bias(link)))
+                BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link,
+                           "is swapped: it holds %s, whose name tells of another role", link_label(link, SIDE_GOLDEN));
+        }
     }
 }
 
@@ -220,7 +256,7 @@ void conversion_check_places(struct judged_checkpoints *judged)
     check_families(judged, &scratch);
     for (enum side side = 0; side < SIDE_COUNT; side++)
         EACH_TENSOR (paired, judged->content, side)
-            if (paired->tensor->name.role >= WEIGHT_QKV)
+            if (paired->links && paired->links->next[side])
                 check_fused_order(judged, paired, side);
     arena_free(&scratch);
 }

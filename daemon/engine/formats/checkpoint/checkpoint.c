@@ -8,6 +8,8 @@
 #include "engine/formats/checkpoint/loader.h"
 #include "engine/formats/msprobe/labels.h"
 
+enum { VECTOR_LEAST = 8 };
+
 bool checkpoint_open_run(struct arena *arena, const struct run *like, struct run *run, struct error *err)
 {
     const struct run_part part = {0, run->path, run->path, run->path};
@@ -86,21 +88,31 @@ static const struct callee *intern_callee(struct dump *dump, struct arena *arena
     return entry->pointer;
 }
 
-/* Files that may hold anything hold activations, unless a good part of their tensors are named as parameters. */
+/* Files that may hold anything hold activations, unless a good part of their tensors are named as parameters. Shapes
+ * tell too: a model has norms and biases, and activations have a batch and a sequence. */
 static void find_activations(const struct checkpoint_loader *loader, struct saved_tensor *tensors)
 {
-    size_t parameters = 0, stored = 0;
+    size_t parameters = 0, stored = 0, vectors = 0, batches = 0;
 
-    for (size_t i = 0; i < loader->found.count; i++) {
-        stored += tensors[i].use == USE_STORED;
-        parameters += tensors[i].use == USE_STORED && tensors[i].name.is_parameter;
+    for (const struct saved_tensor *tensor = tensors; tensor < tensors + loader->found.count; tensor++) {
+        if (tensor->use != USE_STORED)
+            continue;
+        stored++;
+        parameters += tensor->name.is_parameter;
+        vectors += tensor->stored.shape.dims == 1 && tensor->stored.count >= VECTOR_LEAST &&
+                   dtypes[tensor->stored.dtype].family <= FAMILY_DOUBLE;
+        batches += tensor->stored.shape.dims > 2;
     }
+    const bool are_computed[] = {[ORIGIN_WEIGHTS] = !parameters && !vectors && 2 * batches > stored,
+                                 [ORIGIN_ANYTHING] = 4 * parameters < stored,
+                                 [ORIGIN_ACTIVATIONS] = true};
     for (size_t i = 0; i < loader->found.count; i++) {
         enum tensor_origin origin = loader->found.items[i].origin;
 
-        if (tensors[i].use == USE_STORED && !tensors[i].name.is_parameter &&
-            (origin == ORIGIN_ACTIVATIONS || (origin == ORIGIN_ANYTHING && 4 * parameters < stored)))
+        if (tensors[i].use == USE_STORED && !tensors[i].name.is_parameter && are_computed[origin])
             tensors[i].use = USE_COMPUTED;
+        tensors[i].may_be_weight = origin == ORIGIN_ANYTHING && vectors > 2 && stored > vectors + 2 &&
+                                   16 * vectors >= stored && 2 * batches <= stored;
     }
 }
 

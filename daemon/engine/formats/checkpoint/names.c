@@ -46,11 +46,11 @@ static bool is_number(struct str before, struct str after)
         return false;
     return str_ends_with(before, STR("=")) ||
            ((!before.len || str_ends_with(before, STR("."))) && !str_starts_with(after, STR("_"))) ||
-           is_among(word, "layer layers block blocks expert experts rank shard step Pass") ||
-           (end == before.len && is_among(word, "weight bias"));
+           is_among(word, "layers blocks expert experts rank shard step Pass") || str_ends_with(word, STR("lock")) ||
+           str_ends_with(word, STR("ayer")) || (end == before.len && is_among(word, "weight bias"));
 }
 
-static void read_numbers(struct arena *arena, struct tensor_name *name)
+static void read_numbers(struct arena *arena, struct tensor_name *name, bool takes_first)
 {
     char *family = arena_alloc(arena, name->plain.len);
     size_t len = 0;
@@ -63,7 +63,7 @@ static void read_numbers(struct arena *arena, struct tensor_name *name)
             family[len++] = rest.data[0];
             rest = str_skip(rest, 1);
         } else if (name->number_count + 1 < NAME_NUMBERS_MAX && str_to_u64(digits, &number) && number < UINT32_MAX &&
-                   is_number(before, rest)) {
+                   (takes_first ? !name->number_count && str_contains(rest, STR(".")) : is_number(before, rest))) {
             name->numbers[name->number_count++] = (uint32_t)number;
             family[len++] = '*';
         } else {
@@ -80,25 +80,54 @@ static enum weight_role role_of(struct str word)
         [WEIGHT_QUERY] = "q q_proj wq query to_q attn_q",
         [WEIGHT_KEY] = "k k_proj wk key to_k attn_k",
         [WEIGHT_VALUE] = "v v_proj wv value to_v attn_v",
-        [WEIGHT_GATE] = "gate gate_proj ffn_gate",
-        [WEIGHT_UP] = "up up_proj ffn_up",
+        [WEIGHT_GATE] = "gate gate_proj ffn_gate w1 wi_0",
+        [WEIGHT_UP] = "up up_proj ffn_up w3 wi_1",
+        [WEIGHT_OUTPUT] = "o o_proj wo out out_proj to_out attn_output linear_proj",
+        [WEIGHT_ATTENTION_NORM] = "input_layernorm attention_norm attn_norm ln_1 ln1 norm1",
+        [WEIGHT_MLP_NORM] = "post_attention_layernorm pre_mlp_layernorm ffn_norm mlp_norm ln_2 ln2 norm2",
+        [WEIGHT_QUERY_NORM] = "q_norm q_layernorm query_norm attn_q_norm",
+        [WEIGHT_KEY_NORM] = "k_norm k_layernorm key_norm attn_k_norm",
+        [WEIGHT_POSITIONS] =
+            "wpe position_embedding position_embeddings embed_positions pos_embed token_type_embeddings",
         [WEIGHT_EMBEDDING] = "embed embed_tokens wte word_embeddings tok_embeddings token_embd",
         [WEIGHT_HEAD] = "head lm_head output_layer unembed",
         [WEIGHT_QKV] = "qkv qkv_proj linear_qkv query_key_value c_attn in_proj wqkv Wqkv to_qkv attn_qkv",
         [WEIGHT_GATE_UP] = "gate_up gate_up_proj linear_fc1 dense_h_to_4h",
     };
 
-    for (enum weight_role role = WEIGHT_QUERY; role < WEIGHT_ROLE_COUNT; role++)
+    for (enum weight_role role = WEIGHT_UNKNOWN + 1; role < WEIGHT_ROLE_COUNT; role++)
         if (is_among(word, words[role]))
             return role;
     return WEIGHT_UNKNOWN;
 }
 
-static enum tensor_use use_of(struct str plain)
+/* `path` leads to the module that holds the tensor. */
+static void read_role(struct tensor_name *name, struct str path)
+{
+    struct str module = str_pop_last(&path);
+
+    name->role = role_of(module);
+    name->qkv_order = is_among(module, "linear_qkv")                    ? QKV_BY_GROUP
+                      : is_among(module, "qkv qkv_proj c_attn in_proj") ? QKV_IN_A_ROW
+                                                                        : QKV_UNKNOWN;
+    /* Transformer Engine keeps a norm in the linear layer that follows it. */
+    enum weight_role owner = is_among(module, "layer_norm") ? role_of(str_pop_last(&path)) : WEIGHT_UNKNOWN;
+    if (owner >= WEIGHT_QKV)
+        name->role = owner == WEIGHT_QKV ? WEIGHT_ATTENTION_NORM : WEIGHT_MLP_NORM;
+}
+
+static enum tensor_use use_of(struct str plain, struct shape shape)
 {
     struct str rest = plain, leaf = str_pop_last(&rest), first = str_segment(plain, 0);
+    bool is_causal_mask = is_among(leaf, "bias") && is_among(str_pop_last(&rest), "attn attention") &&
+                          shape.dims == 4 && shape.sizes[0] == 1 && shape.sizes[1] == 1 &&
+                          shape.sizes[2] == shape.sizes[3];
 
-    if (is_among(leaf, "inv_freq num_batches_tracked position_ids masked_bias _extra_state"))
+    if (is_causal_mask ||
+        is_among(
+            leaf,
+            "inv_freq freqs_cis cos_cached sin_cached num_batches_tracked position_ids masked_bias _extra_state") ||
+        str_ends_with(plain, STR("rope.freqs")))
         return USE_DERIVED;
     if (is_among(leaf, "exp_avg exp_avg_sq max_exp_avg_sq momentum_buffer") || str_starts_with(first, STR("optim")) ||
         str_starts_with(plain, STR("opt.state.")) || str_contains(plain, STR("rng_state")) ||
@@ -120,24 +149,30 @@ void tensor_name_read(struct arena *arena, const struct found_tensor *found, str
     struct tensor_name *name = &tensor->name;
 
     name->plain = plain_name(arena, found->name);
-    read_numbers(arena, name);
+    read_numbers(arena, name, false);
     name->layer = str_hash((struct str){(const char *)name->numbers, name->number_count * sizeof *name->numbers});
     if (found->rank != NO_INDEX)
         name->numbers[name->number_count++] = found->rank;
 
-    struct str parent = name->family, leaf = str_pop_last(&parent), module = str_pop_last(&parent), stem = name->family;
-    name->tail = hash_with(hash_with(name->layer, module), leaf);
+    struct str parent = name->family, leaf = str_pop_last(&parent), stem = name->family;
+    str_pop_last(&parent);
     name->siblings = hash_with(str_hash(parent), leaf);
     drop_suffix(&stem, STR("*"));
     name->is_weight = drop_suffix(&stem, STR("weight")) || drop_suffix(&stem, STR("kernel")) ||
                       (is_among(leaf, "w") && drop_suffix(&stem, leaf));
     name->is_bias =
-        !name->is_weight && (drop_suffix(&stem, STR("bias")) || (is_among(leaf, "b") && drop_suffix(&stem, leaf)));
-    name->is_parameter = (name->is_weight || name->is_bias || is_among(leaf, "embedding scale gamma beta")) &&
-                         !str_contains(stem, STR("grad__"));
+        !name->is_weight && (drop_suffix(&stem, STR("bias")) || (is_among(leaf, "b beta") && drop_suffix(&stem, leaf)));
+    bool is_other_parameter = is_among(leaf, "embedding scale gamma") && drop_suffix(&stem, leaf);
+    name->is_parameter = (name->is_weight || name->is_bias || is_other_parameter) && !str_contains(stem, STR("grad__"));
     name->owner = hash_with(hash_with(name->layer, stem), found->copy);
     if (!drop_suffix(&stem, STR(".")))
         drop_suffix(&stem, STR("_"));
-    name->role = role_of(str_pop_last(&stem));
-    tensor->use = found->origin == ORIGIN_ACTIVATIONS ? USE_STORED : use_of(name->plain);
+    read_role(name, stem);
+    tensor->use = found->origin == ORIGIN_ACTIVATIONS ? USE_STORED : use_of(name->plain, found->stored.shape);
+    if (!name->number_count) {
+        struct tensor_name numbered = *name;
+
+        read_numbers(arena, &numbered, true);
+        name->numbered = numbered.number_count ? arena_copy(arena, &numbered, sizeof numbered) : NULL;
+    }
 }

@@ -48,6 +48,7 @@ static bool follow_weight(struct content_search *search, void *context, size_t i
                                            : (struct tensor_link){.tensors = {bias->tensor, golden->tensor}};
         link.follows_weight = is_whole;
         link.is_ambiguous = own->is_ambiguous;
+        link.qkv_part = own->qkv_part;
         if (is_whole || follow_lines(&scratch, own, &link))
             VECTOR_PUSH(links, link);
     }

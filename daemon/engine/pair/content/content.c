@@ -6,14 +6,13 @@
 
 /* A large tensor that is this near its partner has been trained or damaged, and is not sought anywhere else. */
 #define NEAR_ERROR 0.05
-enum { LARGE_COUNT = 1 << 16 };
+enum { LARGE_COUNT = 1 << 16, TAIL_PARTS_MAX = 10 };
 
 static void list_tensors(struct content_search *search, struct arena *arena, const struct pairing *pairing)
 {
     const struct checkpoint *sides[] = {pairing->target->checkpoint, pairing->golden->checkpoint};
     struct content_pairing *content = search->content;
     bool trains[SIDE_COUNT] = {0};
-    double roundoff = 0;
 
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         content->counts[side] = sides[side]->count;
@@ -22,7 +21,6 @@ static void list_tensors(struct content_search *search, struct arena *arena, con
             const struct saved_tensor *tensor = content->tensors[side][i].tensor = &sides[side]->tensors[i];
 
             trains[side] |= tensor->use == USE_TRAINING;
-            roundoff = MAX(roundoff, tensor->use == USE_COMPUTED ? dtypes[tensor->stored.dtype].roundoff : 0);
             search->target_count += side == SIDE_TARGET ? (double)tensor->stored.count : 0;
         }
     }
@@ -30,8 +28,7 @@ static void list_tensors(struct content_search *search, struct arena *arena, con
         EACH_TENSOR (paired, content, side)
             paired->is_set_aside = paired->tensor->use == USE_TRAINING && !trains[!side];
     }
-    content->meter =
-        (struct link_meter){search->options->meter, activation_noise(roundoff), search->options->wants_ranges};
+    content->meter = (struct link_meter){search->options->meter, 0, search->options->wants_ranges};
 }
 
 static bool check_copy(struct content_search *search, void *context, size_t index, struct error *err)
@@ -72,19 +69,31 @@ static void name_alike(struct paired_tensor *target, struct paired_tensor *golde
     }
 }
 
-/* Under other prefixes, a tensor still meets the one that alone has its numbers, its last two parts and its size. */
-static void pair_by_tails(struct content_pairing *content, struct arena *scratch)
+static uint64_t tail_hash(struct str family, unsigned parts)
+{
+    struct str rest = family;
+
+    while (parts-- > 0 && rest.len)
+        str_pop_last(&rest);
+    return str_hash(str_skip(family, rest.len ? rest.len + 1 : 0));
+}
+
+/* Under other prefixes, a tensor still meets the one that alone has its numbers, its last parts and its size. Returns
+ * whether more parts might tell others apart, as an encoder's from a decoder's. */
+static bool pair_by_tails(struct content_pairing *content, struct arena *scratch, unsigned parts)
 {
     struct same_tail {
         struct paired_tensor *tensors[SIDE_COUNT];
         size_t count;
     };
     struct map tails;
+    bool has_rivals = false;
 
     map_init(&tails, scratch, 0);
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         EACH_TENSOR (paired, content, side) {
-            uint64_t key[] = {paired->tensor->name.tail, paired->tensor->stored.count};
+            uint64_t key[] = {paired->tensor->name.layer, tail_hash(paired->tensor->name.family, parts),
+                              paired->tensor->stored.count};
 
             if (paired->namesake || !takes_part(paired))
                 continue;
@@ -98,11 +107,15 @@ static void pair_by_tails(struct content_pairing *content, struct arena *scratch
     for (size_t i = 0; i < tails.count; i++) {
         const struct same_tail *same = tails.entries[i].pointer;
 
-        if (same->count == 2 && same->tensors[SIDE_TARGET] && same->tensors[SIDE_GOLDEN]) {
+        if (!same->tensors[SIDE_TARGET] || !same->tensors[SIDE_GOLDEN])
+            continue;
+        has_rivals |= same->count > 2;
+        if (same->count == 2) {
             name_alike(same->tensors[SIDE_TARGET], same->tensors[SIDE_GOLDEN]);
             same->tensors[SIDE_TARGET]->is_named_by_tail = true;
         }
     }
+    return has_rivals;
 }
 
 /* With other prefixes, the layers may be numbered in another way too. Only the order of the numbers then counts. */
@@ -146,7 +159,8 @@ static bool pair_by_names(struct content_search *search, const struct pairing *p
         name_alike(target, named ? &content->tensors[SIDE_GOLDEN][named - pairing->golden->calls]
                                  : map_get(&names[SIDE_GOLDEN], target->tensor->name.plain));
     }
-    pair_by_tails(content, &scratch);
+    for (unsigned parts = 2; parts <= TAIL_PARTS_MAX && pair_by_tails(content, &scratch, parts); parts++)
+        arena_reset(&scratch);
     arena_free(&scratch);
     return ok && search_each(search, content->counts[SIDE_TARGET], try_namesake, NULL);
 }
@@ -312,7 +326,9 @@ bool pair_by_content(struct pairing *pairing, struct arena *arena, const struct 
     struct content_search search = {content, options, .failures = FIRST_ERROR(err)};
 
     list_tensors(&search, arena, pairing);
-    bool ok = pair_by_names(&search, pairing) && search_by_keys(&search, search_wholes, false) &&
+    bool ok = search_set_noise(&search) && pair_by_names(&search, pairing) &&
+              search_by_keys(&search, search_wholes, false) &&
+              (!list_wanted(&search, false) || search_activations(&search)) &&
               search_by_keys(&search, search_lines, false) && search_follow_weights(&search);
     /* The others have had their turn. */
     size_t others = ok ? list_wanted(&search, false) : 0;

@@ -9,6 +9,7 @@ enum {
     SAMPLE_SIZE = 64,
     WINDOW = 8, /* An element of a vector is known by so many from it on. */
     CUTS_MAX = 4,
+    QKV_PARTS = 3,
     CANDIDATES_MAX = 64,
     FOUND_LEAST = 8, /* One line in so many must be found. */
 };
@@ -206,6 +207,47 @@ static void fill_gaps(struct line_placing *placing, int distance)
     }
 }
 
+/* No one pattern leads from queries, keys and values in a row to the same by group, if the queries are more. So each
+ * of the three gets a link. `plain` is the side that would have them in a row. */
+static bool split_qkv(struct arena *arena, const struct line_donor *donor, const struct tensor_link *whole,
+                      enum side plain, struct tensor_link parts[QKV_PARTS])
+{
+    uint32_t *ours = ARENA_ARRAY(arena, uint32_t, donor->count), *theirs = ARENA_ARRAY(arena, uint32_t, donor->count);
+    size_t first = 0, sizes[QKV_PARTS];
+
+    for (uint32_t i = 0; i < donor->count; i++) {
+        ours[i] = i;
+        theirs[donor->lines[plain][i]] = donor->lines[!plain][i];
+    }
+    for (unsigned part = 0; part < QKV_PARTS; first += sizes[part++]) {
+        uint32_t *lines[SIDE_COUNT];
+
+        if (first == donor->count)
+            return false;
+        for (sizes[part] = 1;
+             first + sizes[part] < donor->count && theirs[first + sizes[part]] > theirs[first + sizes[part] - 1];)
+            sizes[part]++;
+        lines[plain] = ours + first;
+        lines[!plain] = theirs + first;
+        parts[part] = (struct tensor_link){{whole->tensors[SIDE_TARGET], whole->tensors[SIDE_GOLDEN]},
+                                           .cuts = {whole->cuts[SIDE_TARGET], whole->cuts[SIDE_GOLDEN]},
+                                           .qkv_part = part + 1,
+                                           .is_ambiguous = whole->is_ambiguous};
+        link_fit(&parts[part], lines, sizes[part]);
+        if (parts[part].is_misplaced || sizes[part] * parts->run_length != sizes[0] * parts[part].run_length ||
+            (part && parts[part].run_starts[!plain] != parts[part - 1].run_starts[!plain] + parts[part - 1].run_length))
+            return false;
+    }
+    return first == donor->count && sizes[1] == sizes[2];
+}
+
+static bool may_be_regrouped(const struct line_donor *donor, const struct tensor_link *link)
+{
+    return link->is_misplaced && donor->count == link->cuts[SIDE_TARGET].count &&
+           donor->count == link->cuts[SIDE_GOLDEN].count &&
+           (link->tensors[SIDE_TARGET]->name.role == WEIGHT_QKV || link->tensors[SIDE_GOLDEN]->name.role == WEIGHT_QKV);
+}
+
 static bool offer_donors(struct content_search *search, struct line_placing *placing, struct paired_tensor *target,
                          struct error *err)
 {
@@ -236,6 +278,10 @@ static bool offer_donors(struct content_search *search, struct line_placing *pla
                                         .cuts = {placing->cut, set->cut},
                                         .is_ambiguous = 2 * donor->ambiguous > donor->found};
         link_fit(&links[i], donor->lines, donor->count);
+        struct tensor_link parts[QKV_PARTS];
+        for (enum side plain = 0; plain < SIDE_COUNT && may_be_regrouped(donor, &links[i]); plain++)
+            if (split_qkv(&placing->arena, donor, &links[i], plain, parts))
+                return search_offer(search, target, parts, QKV_PARTS, 0, err);
         misplaced += links[i].is_misplaced ? donor->count * placing->cut.length - 1 : 0;
     }
     return search_offer(search, target, links, count, misplaced, err);

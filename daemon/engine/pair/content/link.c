@@ -8,6 +8,9 @@ enum {
     SCALED_ROUNDOFFS = 8, /* The product is rounded, and so is the factor that is found from it. */
     FEW = 100,            /* One element in so many. */
     MANY = 64,            /* Elements, of which a chance factor or pattern is not to be expected. */
+    ROW_LEAST = 16,
+    EXPONENTS = 256,
+    SMALL_ROW_EXPONENTS = 6, /* An eighth of the norm. */
 };
 
 double activation_noise(double roundoff)
@@ -176,6 +179,15 @@ void link_simplify(const struct tensor_link *link, enum side side, struct tensor
     }
 }
 
+bool links_rotate_alike(const struct tensor_link *a, const struct tensor_link *b)
+{
+    const struct tensor_view *ours = a->views, *theirs = b->views;
+
+    /* The last dimension runs along a line, and a reordering needs two more. */
+    return ours->dims > 2 && theirs->dims > 2 &&
+           !memcmp(ours->sizes + ours->dims - 3, theirs->sizes + theirs->dims - 3, 2 * sizeof *ours->sizes);
+}
+
 double link_error(const struct tensor_link *link)
 {
     const struct sums *sums = &link->difference.sums;
@@ -295,6 +307,62 @@ static enum likeness activation_likeness(const struct link_trial *trial)
     return excess <= 1 ? LIKENESS_CLOSE : excess <= DOUBT_NOISES ? LIKENESS_DOUBTFUL : LIKENESS_DIFFERENT;
 }
 
+/* By the exponent of their squared norm. */
+struct worst_rows {
+    uint64_t length, seen, rows;
+    double error_square, golden_square; /* Of the row in hand. */
+    uint64_t counts[EXPONENTS];
+    double worst[EXPONENTS];
+};
+
+static void measure_rows(void *context, double *target, double *golden, size_t count)
+{
+    struct worst_rows *rows = context;
+
+    for (size_t i = 0; i < count; i++) {
+        if (isfinite(golden[i])) {
+            rows->error_square += (target[i] - golden[i]) * (target[i] - golden[i]);
+            rows->golden_square += golden[i] * golden[i];
+        }
+        if (++rows->seen < rows->length)
+            continue;
+        if (isnormal(rows->golden_square)) {
+            int at = MIN(MAX(ilogb(rows->golden_square) + EXPONENTS / 2, 0), EXPONENTS - 1);
+
+            rows->rows++;
+            rows->counts[at]++;
+            rows->worst[at] = MAX(rows->worst[at], rows->error_square / rows->golden_square);
+        }
+        rows->seen = 0;
+        rows->error_square = rows->golden_square = 0;
+    }
+}
+
+/* One token is often a thousand times the others, and would hide their errors. Rows far below the median may be what
+ * is left of a cancellation. */
+static bool check_rows(struct link_trial *trial)
+{
+    const struct tensor *sides = trial->sides;
+    struct worst_rows rows = {.length = sides->dims > 1 ? sides->sizes[sides->dims - 1] : 0};
+    double worst = 0;
+    int median = 0;
+
+    if (rows.length < ROW_LEAST)
+        return true;
+    if (!tensors_visit(trial->meter->meter, &sides[SIDE_TARGET], &sides[SIDE_GOLDEN], measure_rows, &rows,
+                       &(struct difference){0}, trial->err))
+        return false;
+    for (uint64_t below = rows.counts[0]; 2 * below < rows.rows;)
+        below += rows.counts[++median];
+    for (int at = MAX(median - SMALL_ROW_EXPONENTS, 0); at < EXPONENTS; at++)
+        worst = MAX(worst, rows.worst[at]);
+    if (sqrt(worst) > DOUBT_NOISES * MAX(trial->meter->noise, trial->roundoff)) {
+        trial->link->likeness = LIKENESS_DOUBTFUL;
+        trial->link->row_error = sqrt(worst);
+    }
+    return true;
+}
+
 bool link_measure(const struct link_meter *meter, struct tensor_link *link, struct error *err)
 {
     struct link_trial trial = {.meter = meter, .link = link, .err = err};
@@ -311,6 +379,7 @@ bool link_measure(const struct link_meter *meter, struct tensor_link *link, stru
     link->tolerance = ours == theirs ? none : (struct tolerance){1, trial.roundoff, trial.least, none.wants_ranges};
     link->likeness = LIKENESS_DIFFERENT;
     link->through = DTYPE_UNKNOWN;
+    link->row_error = 0;
     if (!check(&trial, &link->tolerance, &link->difference))
         return false;
     if (difference->nonfinite_differs || difference->imaginary_differs)
@@ -323,6 +392,8 @@ bool link_measure(const struct link_meter *meter, struct tensor_link *link, stru
         link->likeness = link_error(link) <= 2 * trial.roundoff ? LIKENESS_EXACT : LIKENESS_UNDERFLOWED;
     else if (trial.roundoff && link_is_computed(link))
         link->likeness = activation_likeness(&trial);
+    if (link->likeness == LIKENESS_CLOSE)
+        return check_rows(&trial);
     if (link->likeness != LIKENESS_DIFFERENT || !trial.roundoff)
         return true;
     return try_factor(&trial) && try_rounding(&trial, DTYPE_BFLOAT16) && try_rounding(&trial, DTYPE_FLOAT16);

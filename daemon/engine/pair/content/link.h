@@ -38,6 +38,9 @@ struct tensor_link {
     struct line_cut cuts[SIDE_COUNT];
     uint64_t run_starts[SIDE_COUNT], run_length; /* The first lines that are neighbours on both sides. */
 
+    /* From 1 to 3 if both tensors are fused from queries, keys and values, and this is one of the three. Else 0. */
+    unsigned qkv_part;
+
     bool is_transposed;
     bool is_interleaved, is_reordered; /* Its lines have others between them; and they are in another order. */
     bool is_misplaced;                 /* Their order has no pattern. The run is the first that has moved. */
@@ -51,6 +54,7 @@ struct tensor_link {
     enum dtype through;         /* One that a side was rounded to on its way, or DTYPE_UNKNOWN. */
     struct tolerance tolerance; /* Its factor is the link's. */
     struct difference difference;
+    double row_error; /* Of an activation's worst row, if that alone makes it doubtful. Else 0. */
 };
 
 struct link_meter {
@@ -85,9 +89,35 @@ static inline bool link_covers(const struct tensor_link *link, enum side side)
     return view_count(&link->views[side]) == link->tensors[side]->stored.count;
 }
 
+static inline bool link_is_whole(const struct tensor_link *link)
+{
+    return link_covers(link, SIDE_TARGET) && link_covers(link, SIDE_GOLDEN);
+}
+
+static inline bool link_is_matrix(const struct tensor_link *link)
+{
+    return link->views->dims > 1 && link->cuts->length != 1 && link->tensors[SIDE_GOLDEN]->stored.shape.dims > 1;
+}
+
+static inline bool link_is_scaled(const struct tensor_link *link)
+{
+    return link->tolerance.factor != 1;
+}
+
+/* Of two reordered links: whether their lines move in the same way within each head. */
+bool links_rotate_alike(const struct tensor_link *a, const struct tensor_link *b);
+
 static inline bool link_is_computed(const struct tensor_link *link)
 {
     return link->tensors[SIDE_TARGET]->use == USE_COMPUTED && link->tensors[SIDE_GOLDEN]->use == USE_COMPUTED;
+}
+
+/* Beside a name with numbers, the digits in one without are a number too. */
+static inline const struct tensor_name *link_name(const struct tensor_link *link, enum side side)
+{
+    const struct tensor_name *name = &link->tensors[side]->name;
+
+    return name->numbered && link->tensors[!side]->name.number_count ? name->numbered : name;
 }
 
 /* The distance over the golden norm; 1 where that says nothing. */

@@ -31,6 +31,7 @@ struct content_pairing {
     struct paired_tensor *tensors[SIDE_COUNT]; /* By call. */
     size_t counts[SIDE_COUNT];
     struct link_meter meter;
+    enum dtype widened_from[SIDE_COUNT]; /* That side's activations, before they were saved. Or DTYPE_UNKNOWN. */
 };
 
 #define EACH_TENSOR(paired, content, side) \

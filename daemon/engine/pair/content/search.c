@@ -1,4 +1,5 @@
 #include "engine/pair/content/search.h"
+#include "engine/tensor/reader.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -166,6 +167,20 @@ bool search_offer_whole(struct content_search *search, struct paired_tensor *tar
     return !can_turn || target->is_settled || link_error(&link) < 0.01 ||
            fabs(sums->target_square / sums->golden_square - 1) > 0.1 ||
            search_offer(search, target, &turned, 1, 0, err);
+}
+
+bool search_read_sample(const struct content_search *search, const struct saved_tensor *saved, double *numbers,
+                        size_t *count, struct error *err)
+{
+    struct arena scratch = {0};
+    struct tensor tensor;
+
+    *count = MIN(saved->stored.count, SAMPLE_MAX);
+    stored_view(&saved->stored, &(struct tensor_view){(saved->stored.count - *count) / 2, 1, {*count}, {1}}, &tensor);
+    bool ok = tensor_read(tensor_reader_create(&scratch, &tensor, *count, search->options->meter->kernel), READ_REAL, 0,
+                          *count, numbers, err);
+    arena_free(&scratch);
+    return ok;
 }
 
 uint64_t key_hash(enum dtype kind, const struct saved_tensor *tensor, uint64_t length, double *numbers, size_t count,

@@ -49,8 +49,17 @@ void keys_sort(key_index *index);
 /* The position of the first that is not below the key. */
 size_t keys_find(const key_index *index, struct content_key key);
 
+/* Up to SAMPLE_MAX elements from a tensor's middle: the first row of an embedding is often zeros. */
+enum { SAMPLE_MAX = 1024 };
+bool search_read_sample(const struct content_search *search, const struct saved_tensor *saved, double *numbers,
+                        size_t *count, struct error *err);
+
+/* Sets the noise that activations may have. */
+bool search_set_noise(struct content_search *search);
+
 /* Each of these offers links to the wanted tensors. */
 bool search_wholes(struct content_search *search, enum dtype kind);
+bool search_activations(struct content_search *search);
 bool search_lines(struct content_search *search, enum dtype kind);
 bool search_follow_weights(struct content_search *search);
 

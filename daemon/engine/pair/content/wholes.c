@@ -1,10 +1,9 @@
-/* Looks up whole tensors, by some elements from their middle: the first row of an embedding is often zeros. */
+/* Looks up whole tensors, by a sample of their elements. */
 #include <stdlib.h>
 
 #include "engine/pair/content/search.h"
-#include "engine/tensor/reader.h"
 
-enum { SAMPLE_SIZE = 1024, TWINS_TRIED = 8 };
+enum { TWINS_TRIED = 8 };
 
 struct whole_sample {
     struct paired_tensor *paired;
@@ -27,20 +26,15 @@ static bool take_sample(struct content_search *search, void *context, size_t ind
     const struct whole_search *wholes = context;
     struct whole_sample *sample = &wholes->samples.items[index];
     const struct saved_tensor *saved = sample->paired->tensor;
-    uint64_t count = MIN(saved->stored.count, SAMPLE_SIZE);
-    double numbers[SAMPLE_SIZE];
-    struct arena scratch = {0};
-    struct tensor tensor;
+    double numbers[SAMPLE_MAX];
+    size_t count;
 
     if (!takes_part(sample->paired))
         return true;
-    stored_view(&saved->stored, &(struct tensor_view){(saved->stored.count - count) / 2, 1, {count}, {1}}, &tensor);
-    bool ok = tensor_read(tensor_reader_create(&scratch, &tensor, count, search->options->meter->kernel), READ_REAL, 0,
-                          count, numbers, err);
-    if (ok)
-        sample->hash = key_hash(wholes->kind, saved, saved->stored.count, numbers, count, &sample->is_constant);
-    arena_free(&scratch);
-    return ok;
+    if (!search_read_sample(search, saved, numbers, &count, err))
+        return false;
+    sample->hash = key_hash(wholes->kind, saved, saved->stored.count, numbers, count, &sample->is_constant);
+    return true;
 }
 
 static bool index_wholes(struct content_search *search, struct whole_search *wholes)
