@@ -10,6 +10,7 @@ from random import Random
 
 import pytest
 from dumps import backward, forward, frame, scalar, tensor, write_rank
+from harness import wait_until
 
 ROUNDOFF = {"float32": 2**-24, "bfloat16": 2**-8, "float16": 2**-11}
 SHAPE = (64, 64)
@@ -123,3 +124,20 @@ def html_report(drift, *args):
     if "without its dashboard" in done.stderr:
         pytest.skip("this build has no dashboard")
     return json.loads(re.search(r'id="report">(.*?)</script>', (drift.cwd / "r.html").read_text())[1]), done
+
+
+class Follower:
+    def __init__(self, drift, *flags):
+        self.drift, self.process = drift, drift.start("diagnose", "-tp", "run", "--follow", *flags)
+        self.job = wait_until(lambda: drift.json("jobs")["jobs"])[0]["id"]
+
+    def next_line(self):
+        return self.process.stdout.readline().rstrip()
+
+    def next_verdict(self):
+        while (line := self.next_line()).startswith("waiting"):
+            pass
+        return line
+
+    def is_waiting(self):
+        return wait_until(lambda: self.drift.json("status", self.job)["waiting"])

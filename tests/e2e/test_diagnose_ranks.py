@@ -10,7 +10,7 @@ import sys
 import pytest
 from dumps import forward, group, scalar
 from harness import TIMEOUT, wait_until
-from runs import Run, poisoned, scaled
+from runs import Follower, Run, poisoned, scaled
 
 GELU = "Functional.gelu.1.forward"
 REDUCE = "Distributed.all_reduce.0.forward"
@@ -134,23 +134,6 @@ with open(sys.argv[2], "w") as file:
         print(flush=True)
         sys.stdin.readline()
 """
-
-
-class Follower:
-    def __init__(self, drift, *flags):
-        self.drift, self.process = drift, drift.start("diagnose", "-tp", "run", "--follow", *flags)
-        self.job = wait_until(lambda: drift.json("jobs")["jobs"])[0]["id"]
-
-    def next_line(self):
-        return self.process.stdout.readline().rstrip()
-
-    def next_verdict(self):
-        while (line := self.next_line()).startswith("waiting"):
-            pass
-        return line
-
-    def is_waiting(self):
-        return wait_until(lambda: self.drift.json("status", self.job)["waiting"])
 
 
 def test_follow_waits_out_a_writer_that_is_slow_rewrites_and_is_killed(drift, tmp_path):

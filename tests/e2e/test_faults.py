@@ -11,6 +11,7 @@ from benchmarks import nccl_log
 from checkpoints import cat, normal, npz, write, write_distributed
 from dumps import content, forward, frame, tensor, write_rank
 from harness import BUILD
+from recordings import RECORDINGS, Rank
 from sharded import Job, mapped
 from tensor_files import npy, pt
 
@@ -30,6 +31,10 @@ JOBS = {
     "graph": f"graph_visualize {PAIR} -o out",
     "diagnose": f"diagnose {PAIR}",
     "checkpoints": "compare -tp fused.npz -gp distributed -o out",
+    "recordings": "diagnose -tp recordings/bad -gp recordings/good",
+    "table of recordings": "compare -tp recordings/checked/step0 -gp recordings/good/step0 -o out",
+    "graph of a recording": "graph_visualize -tp recordings/bad/step0 -o out",
+    "overflow in a recording": "overflow_check -i recorded -o out",
     "gate": "perf-check --perf-file run.log --baseline-file run.log",
     "overflow": "overflow_check -i target -o out",
     "merge": "merge_result -i results -config merge.yaml -o out",
@@ -53,6 +58,10 @@ def write_inputs(drift, root):
     parts = {"q.weight": normal(1, 4, 4), "k.weight": normal(2, 4, 4)}
     write_distributed(root / "distributed", parts)
     write(root / "fused.npz", npz({"qk.weight": cat(parts.values())}))
+    (root / "recordings").symlink_to(RECORDINGS)
+    rank = Rank()
+    rank.op("Aten.exp", [rank.tensor([[100.0]])], rank.tensor([[float("inf")]]))
+    rank.write(root / "recorded/rank0")
     (root / "run.log").write_text(nccl_log({1 << 26: 1000.0}))
     (root / "layers.yaml").write_text("TopLayer:\n  fc: fc\n")
     (root / "merge.yaml").write_text("api: [Torch.exp]\ncompare_index: [Cosine]\n")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from daemons import Service
-from harness import BUILD, Drift
+from harness import BUILD, EXAMPLES, Drift
 from split import essence, write_run
 from two_nodes import ARRAY_SIZE_MAX, AS_USER, USER, wait_until
 
@@ -49,6 +49,17 @@ def test_diagnose_finds_in_real_dumps_what_it_finds_locally(drift):
         assert essence(job, drift.cwd / "none") == essence(json.loads(local.stdout), drift.cwd / "none")
         assert process.returncode == local.returncode
     assert len(pairs) > 3
+
+
+@pytest.mark.parametrize("command", ["diagnose", "compare", "graph_visualize"])
+def test_recordings_give_what_they_give_locally(drift, command):
+    shutil.copytree(EXAMPLES / "recordings", drift.cwd / "recordings")
+    args = [command, "-tp", "recordings/bad", "-gp", "recordings/good", *["-o", "out"] * (command != "diagnose")]
+    status = 3 if command == "diagnose" else 0
+    local = essence(drift.json(*args, status=status), drift.cwd / "out")
+    shutil.rmtree(drift.cwd / "out", ignore_errors=True)
+    split = drift.json(*args, "--executor", "slurm", "--slurm-tasks", 2, status=status)
+    assert split["slurm"]["tasks"] == 2 and essence(split, drift.cwd / "out") == local
 
 
 def test_paths_reach_the_tasks_as_they_are(cluster, drift):

@@ -71,6 +71,9 @@ struct origin origin_find(struct arena *arena, struct origin_search *search, con
                           bool reports_ties)
 {
     struct comm_log *logs = search->logs + step->first_unit;
+
+    if (search->plan->has_recordings)
+        comm_logs_align_ends(logs, step->unit_count);
     struct comm_meetings meetings = comm_meetings_find(arena, logs, step->unit_count);
     struct origin origin = {
         .step = search->plan->units[step->first_unit].id.step,

@@ -36,12 +36,33 @@ static bool load_policy(struct compare_job *job, struct arena *arena, struct err
         memset(paths, 0, sizeof paths);
         policy->method = PAIR_WITH_INFERENCE;
     }
-    if (!mapping_load(&policy->mapping, arena, paths, job->env, err))
-        return false;
+    return mapping_load(&policy->mapping, arena, paths, job->env, err);
+}
+
+/* Recordings count every view and cast, so their calls' numbers are out of step after the least change. */
+static void choose_method(struct compare_job *job)
+{
+    struct pair_policy *policy = &job->policy;
     bool names_calls = mapping_is(policy->mapping, MAPPING_LAYER) || mapping_is(policy->mapping, MAPPING_DATA);
-    if (options->fuzzy_match && options->consistent_check == BACKEND_NONE)
+
+    if ((job->options.fuzzy_match || job->plan.has_recordings) && job->options.consistent_check == BACKEND_NONE)
         policy->method = names_calls ? PAIR_BY_LABEL : PAIR_BY_STRUCTURE;
-    return true;
+}
+
+static bool check_options(const struct compare_job *job, struct error *err)
+{
+    const struct compare_options *options = &job->options;
+    const char *refusal =
+        options->consistent_check != BACKEND_NONE
+            ? "--consistent_check: drift diagnose holds a recording of training against one of inference"
+        : options->tensor_log ? "-tensor_log: its tables are made from sketches, and read no tensor files"
+        : job->stack_path && options->stack_mode ? "stack_path: it has its own stacks"
+                                                 : NULL;
+
+    if (job->plan.has_checkpoints && (options->diff_analyze || options->consistent_check != BACKEND_NONE))
+        return error_set(err, "-da and --consistent_check follow calls, which a checkpoint does not have");
+    return !job->plan.has_recordings || !refusal ||
+           error_set(err, "%s is a recording, which takes no %s", options->target, refusal);
 }
 
 static bool compare_unit(void *context, const struct open_unit *open, struct error *err)
@@ -113,11 +134,10 @@ static bool conclude(const struct compare_job *job, struct error *err)
 
 static bool compare_units(struct compare_job *job, struct arena *arena, struct error *err)
 {
-    if (job->plan.has_checkpoints && (job->options.diff_analyze || job->options.consistent_check != BACKEND_NONE))
-        return error_set(err, "-da and --consistent_check follow calls, which a checkpoint does not have");
     struct origin_search search = origin_search_create(arena, &job->plan);
     const struct unit_task task = {job, compare_unit, pass_unit, pass_shared, false};
 
+    choose_method(job);
     job->search = first_diff_applies(job) ? &search : NULL;
     job->advice = ARENA_ARRAY(arena, char *, job->plan.count);
     plan_declare(&job->plan, job->env);
@@ -141,7 +161,8 @@ bool compare_run(const struct compare_options *options, struct job_env *env, str
                                                 .search = LAYOUTS_WARN,
                                                 .takes_checkpoints = true},
                          err) &&
-              env_open_output(env, options->output, 0666, err) && compare_units(&job, &arena, err);
+              check_options(&job, err) && env_open_output(env, options->output, 0666, err) &&
+              compare_units(&job, &arena, err);
     plan_fini(&job.plan);
     arena_free(&arena);
     return ok;

@@ -98,6 +98,8 @@ bool compared_pair_load(struct compared_pair *pair, const struct compare_job *jo
     };
     if (!unit_read(open, pair->read_share, read_side, pair, err))
         return false;
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        unit_report_lacks(pair->unit, side, pair->dumps[side], job->env);
     struct pair_side target = {pair->dumps[SIDE_TARGET], NULL}, golden = {pair->dumps[SIDE_GOLDEN], NULL};
     if (!dump_pair_mode(target.dump, golden.dump, &pair->judging.mode, err))
         return false;

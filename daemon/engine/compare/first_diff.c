@@ -50,6 +50,9 @@ static bool line_differs(enum dump_mode mode, const struct line *line)
 {
     if (mode == MODE_MD5)
         return line->golden && !str_equal(value_shown_checksum(line->target), value_shown_checksum(line->golden));
+    /* A sketch sees more than statistics, and is not misled by a mean that is near 0. */
+    if (!overflows(line) && (line->notes & BIT(NOTE_ELEMENTS_DIFFER) || line_sketch_gap(line).error >= 0))
+        return line->notes & BIT(NOTE_ELEMENTS_DIFFER);
     return differing_statistic(line) != STAT_COUNT;
 }
 
@@ -61,6 +64,9 @@ static char *describe_difference(enum dump_mode mode, const struct line *line)
     if (mode == MODE_MD5) {
         buffer_printf(&text, "the checksum %.*s against %.*s", STR_ARG(value_shown_checksum(line->target)),
                       STR_ARG(value_shown_checksum(line->golden)));
+    } else if (!overflows(line) && line->notes & BIT(NOTE_ELEMENTS_DIFFER)) {
+        buffer_add(&text, STR("other elements: "));
+        sketch_gap_add_text(&text, line_sketch_gap(line));
     } else {
         line_add_statistic(&text, line, differing_statistic(line));
         if (overflows(line)) {

@@ -215,7 +215,8 @@ bool table_write(const struct compared_pair *pair, char **advice, struct error *
     struct sheet_rows header = {.format = options->xlsx ? SHEET_XLSX : SHEET_CSV};
     struct table table = {
         .pair = pair,
-        .columns = {pair->judging.mode, pair->stacks != NULL, options->input != NULL, options->highlight},
+        .columns = {pair->judging.mode, pair->stacks != NULL, options->input != NULL, options->highlight,
+                    pair->job->plan.has_recordings},
     };
     const char *stem = pair->job->plan.is_debug ? "debug_compare_result" : "compare_result";
     size_t line_count = 0;

@@ -362,6 +362,15 @@ static bool conclude_step(struct follower *follower, struct judged_step *step, s
     return ok;
 }
 
+/* A recording's ranks appear whole. So where each run has files, waiting cures no failure to plan the step. */
+static bool is_refused(const struct follower *follower)
+{
+    const struct step_glance *t = &follower->target, *g = &follower->golden, *h = &follower->healthy;
+
+    return (t->is_recording || g->is_recording || h->is_recording) && t->newest_ns && (g->newest_ns || !g->path) &&
+           (h->newest_ns || !h->path);
+}
+
 static bool try_step(struct follower *follower, struct arena *scratch, struct arena *arena, struct diagnosis *diagnosis,
                      struct error *err)
 {
@@ -369,7 +378,7 @@ static bool try_step(struct follower *follower, struct arena *scratch, struct ar
     struct error problem;
     uint64_t after;
     bool was_read = read_step(follower, &step, &problem), ok = glance(follower, scratch, &after, err);
-    bool is_final = follower->target.has_moved_on && after == follower->tried;
+    bool is_final = (follower->target.has_moved_on || follower->target.is_recording) && after == follower->tried;
 
     follower->damage.text[0] = '\0';
     if (ok && was_read && after == follower->tried && is_complete(follower, &step.units)) {
@@ -381,6 +390,10 @@ static bool try_step(struct follower *follower, struct arena *scratch, struct ar
     }
     if (is_final && (!was_read || !plan_check(&step.units.plan, "judged", &problem)))
         follower->damage = problem;
+    if (ok && !was_read && after == follower->tried && is_refused(follower))
+        ok = error_set(err, "%s", problem.text);
+    else if (follower->damage.text[0] && follower->target.is_recording)
+        env_message(follower->env, MESSAGE_LOG, "cannot yet read %s", problem.text);
     release_warnings(follower, false);
     settle_sink(follower, NULL);
     judged_step_fini(&step);

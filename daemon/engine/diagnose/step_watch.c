@@ -45,7 +45,8 @@ static bool glance_at_step(struct step_glance *glance, struct arena *arena, cons
 
     if (!run_open(arena, folder->path, NULL, &step, err))
         return false;
-    *glance = (struct step_glance){.path = folder->path, .step = folder->number};
+    *glance =
+        (struct step_glance){.path = folder->path, .step = folder->number, .is_recording = step.format->is_recording};
     for (size_t i = 0; step.extent == EXTENT_STEP && i < step.parts.count; i++)
         glance_at_rank(glance, arena, &step, step.parts.items[i].path);
     for (size_t i = 0; !step.extent && i < step.processes.count; i++) {

@@ -14,7 +14,7 @@ struct step_glance {
     /* The folder of its only rank, or NULL. A trainer without ranks makes a new one each time that it starts, and
      * then this is the one that was written last. */
     const char *lone_rank;
-    bool was_restarted;
+    bool was_restarted, is_recording;
     uint64_t signature;        /* Changes whenever one of its JSON files does. */
     uint64_t values_signature; /* The same for the files that hold values. */
     int64_t newest_ns;         /* The latest time at which one was written. */

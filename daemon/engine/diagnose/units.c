@@ -45,6 +45,11 @@ bool units_plan(struct diagnosed_units *units, struct arena *arena, const struct
     memcpy(request.paths, paths, sizeof request.paths);
     if (!plan_build(plan, arena, job->env, &request, err))
         return false;
+    if (plan->is_recorded && job->mapping)
+        return error_set(err,
+                         "%s is a recording, for which diagnose takes no mapping (-dm, -cm, -am, -lm): it finds "
+                         "renamed modules by their weights, and needs no partner for each op",
+                         paths[SIDE_TARGET]);
     for (const struct unit *unit = plan->units; unit < plan->units + plan->count; unit++)
         count += unit_rank_count(unit, SIDE_TARGET);
     units->records = ARENA_ARRAY(arena, struct unit_record, count);
@@ -176,9 +181,9 @@ bool units_conclude(struct diagnosed_units *units, const struct diagnose_job *jo
         units->records->shortfalls[SHORTFALL_MISFIT] = xstrdup(plan->layouts.misfit);
     else if (plan->left_out)
         units->records->shortfalls[SHORTFALL_LEFT_OUT] =
-            xasprintf("Not all steps and ranks were compared, since %s. Dump the same ones in both runs, or name the "
+            xasprintf("Not all steps and ranks were compared, since %s. %s the same ones in both runs, or name the "
                       "folder of one step or one rank on each side.",
-                      plan->left_out);
+                      plan->left_out, plan->is_recorded ? "Record" : "Dump");
     diagnosis_conclude(diagnosis, arena, units->records, units->count);
     for (enum side side = 0; side < SIDE_COUNT; side++)
         diagnosis->layouts[side] =

@@ -5,7 +5,13 @@
 #include "base/buffer.h"
 #include "engine/model/dump.h"
 
-/* A row's name: its file's less the extension, or else the call's label and the value's place. */
+/* A recording's files have only numbers. */
+static inline bool value_is_named_by_file(const struct value *value)
+{
+    return value_file(value).len && !value->details->tensor;
+}
+
+/* A row's name: such a file's less the extension, or else the call's label and the value's place. */
 struct str value_name(struct arena *arena, struct str call_label, const struct value *value);
 
 /* The label of the call that a row's name starts with; the whole name if it starts with none. */

@@ -4,7 +4,9 @@
 
 #include "base/alloc.h"
 #include "engine/formats/format.h"
+#include "engine/infer/garbage.h"
 #include "engine/infer/structure.h"
+#include "engine/model/recording.h"
 #include "engine/report/parameters.h"
 
 enum { OMISSIONS_SHOWN = 3, SUDDEN_GROWTH = 100 };
@@ -87,7 +89,7 @@ static enum overflow_level overflow_of(const struct call *call)
     for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
         enum section section = value->place->section;
 
-        if (!is_examined(value))
+        if (!is_examined(value) || (value_tensor(value) && value_garbage(call, value)))
             continue;
         bad[section] |= is_nonfinite(value);
         if (value->place->depth == 1 && value->form->is_torch_tensor)
@@ -139,8 +141,8 @@ struct tree *graph_load(struct arena *arena, const struct run_part *rank, const 
     if (!tree)
         return NULL;
     if (tree->listed_count == 0) {
-        error_set(err, "%s/%s lists no calls, and a graph needs them; dump at level L0 or mix", dump->folder,
-                  dump->format->parents_file);
+        error_set(err, "%s/%s lists no calls, and a graph needs them%s", dump->folder, dump->format->parents_file,
+                  dump->recording ? "" : "; dump at level L0 or mix");
         return NULL;
     }
     tree->rank = rank->number;

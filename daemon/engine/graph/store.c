@@ -281,6 +281,8 @@ static void link_step(void *context, size_t number, unsigned worker)
     struct comm_log *logs = ARENA_ARRAY(&arena, struct comm_log, count);
     for (size_t i = 0; i < count; i++)
         logs[i] = graphs[i].log;
+    if (store->plan->has_recordings)
+        comm_logs_align_ends(logs, count);
     parallel_for(store->env->parallel, count, write_links,
                  &(struct linking){store, {graphs, comm_meetings_find(&arena, logs, count)}});
     arena_free(&arena);

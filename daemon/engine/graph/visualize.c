@@ -126,7 +126,8 @@ static bool match_graphs(const struct visualize_job *job, const struct graph_pai
     if (how->crosses_frameworks && !job->options->layer_mapping && !job->merges)
         return error_set(err, "%s and %s come from different frameworks, so their names do not match; add -lm",
                          target->dump->path, golden->dump->path);
-    bool searches = (job->merges || job->options->fuzzy_match) && !have_same_nodes(target, golden);
+    bool searches = (job->merges || job->options->fuzzy_match || (target->dump->recording && !job->mapping)) &&
+                    !have_same_nodes(target, golden);
     nodes_pair(target, golden,
                &(struct pair_policy){searches ? PAIR_BY_STRUCTURE : PAIR_BY_LABEL, .mapping = job->mapping});
     return true;
@@ -174,6 +175,8 @@ static bool run_unit(void *context, const struct open_unit *open, struct error *
     if (!unit_read(open, work.pair.progress_from, load_side, &work, err))
         return false;
     struct tree *target = work.pair.graphs[SIDE_TARGET], *golden = work.pair.graphs[SIDE_GOLDEN];
+    for (enum side side = 0; side < job->side_count; side++)
+        unit_report_lacks(open->unit, side, work.pair.graphs[side]->dump, job->env);
     if (golden && !begin_comparison(job, &work, err))
         return false;
     if (!golden && job->merges && target->dump->has_md5 &&
@@ -364,7 +367,7 @@ static bool check_folders(const struct plan *plan, struct error *err)
     for (const struct unit *unit = plan->units; unit < plan->units + plan->count; unit++)
         for (enum side side = 0; side < SIDE_COUNT; side++)
             for (size_t i = 0; i < unit_rank_count(unit, side); i++)
-                if (!format_of(unit->ranks[side][i].path)->check_structure(unit->ranks[side][i].path, err))
+                if (!format_of(unit->ranks[side][i].dump)->check_structure(unit->ranks[side][i].path, err))
                     return false;
     return true;
 }
@@ -384,6 +387,11 @@ static bool plan(struct visualize_job *job, struct error *err)
         env_warn(job->env, "--file_type json needs --rank_size, so a .vis.db is written");
     if (!plan_build(&job->plan, &job->arena, job->env, &request, err) || !check_folders(&job->plan, err))
         return false;
+    if (job->plan.has_recordings && options->tensor_log)
+        return error_set(err,
+                         "%s is a recording, which takes no -tensor_log: its graphs are made from sketches, and read "
+                         "no tensor files",
+                         options->target);
     /* msprobe does not join the collections of a folder of one rank. */
     job->merges = job->plan.units->replicas[SIDE_TARGET] && (job->plan.extent != EXTENT_RANK || options->writes_dumps);
     job->writes_dumps = job->merges && options->writes_dumps;

@@ -1,5 +1,7 @@
 #include "engine/infer/garbage.h"
 
+#include "engine/model/recording.h"
+
 /* A collective's outputs repeat its arguments, as they are afterwards. This gives the other of the two, or NULL. */
 static const struct value *counterpart(const struct call *call, const struct value *value)
 {
@@ -56,10 +58,25 @@ static bool awaits_arrival(const struct call *call, const struct value *value)
     return value->place->section == SECTION_INPUT || (before && is_unchanged(before, value));
 }
 
+/* A recording has no value for a buffer that an op only fills, and its backward calls are ops like any other. */
+static enum garbage recorded_garbage(const struct call *call, const struct value *value)
+{
+    if (call_has(call, OP_UNINITIALISED))
+        return GARBAGE_IGNORED;
+    if (call->callee->op->unread_when == UNREAD_IF_BETA_0 && value_is_argument(value, call->callee->op->unread) &&
+        is_unread(call, value))
+        return GARBAGE_IGNORED;
+    return call_has(call, OP_RESIZES) || (call_has(call, OP_MOVES) && value_tensor(value)->may_be_unwritten)
+               ? GARBAGE_PASSED_ON
+               : GARBAGE_NO;
+}
+
 enum garbage value_garbage(const struct call *call, const struct value *value)
 {
     if (call && call->is_dry_run)
         return GARBAGE_IGNORED;
+    if (call && value_tensor(value))
+        return recorded_garbage(call, value);
     if (!call || call->phase != PHASE_FORWARD || call_is_module(call) || value->form->kind != VALUE_TENSOR)
         return GARBAGE_NO;
     if (value->form->batch_role)

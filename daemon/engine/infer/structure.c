@@ -88,7 +88,11 @@ static void link_directions(struct tree *tree, struct callee_calls *callees)
         if (node == tree->root)
             continue;
         tree_enlist(tree, node);
-        if (call->phase == PHASE_BACKWARD && call->number != NO_INDEX)
+        if (tree->dump->recording && node->forward && call_is_module(call))
+            node->forward->backward = node; /* An op may have many, so they pair by their order. */
+        else if (tree->dump->recording)
+            continue;
+        else if (call->phase == PHASE_BACKWARD && call->number != NO_INDEX)
             link_backward(tree, &callees[call->callee->index], node);
         else if (call->phase == PHASE_FORWARD && call_is_module(call))
             callees[call->callee->index].latest_forward = node;
@@ -128,8 +132,8 @@ static void attach(struct tree *tree, const struct callee_calls *callees, struct
 
     if (!node->is_listed && node->is_dumped && node->call->phase == PHASE_GRADIENTS)
         parent = callees[node->call->callee->index].highest_backward;
-    else if (node->is_listed && !tree->is_final && node->call->phase == PHASE_BACKWARD && node->forward &&
-             node->forward->is_listed)
+    else if (node->is_listed && !tree->is_final && !tree->dump->recording && node->call->phase == PHASE_BACKWARD &&
+             node->forward && node->forward->is_listed)
         parent = backward_parent(node);
     node->parent_evidence = parent == node                    ? EVIDENCE_ABSENT
                             : parent != node->recorded_parent ? EVIDENCE_INFERRED

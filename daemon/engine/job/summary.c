@@ -33,6 +33,7 @@ static const struct {
     [NOTE_SPELLING_ONLY] =
         NOTE("pass", "spelling-only", "the frameworks record its dtype or requires_grad differently"),
     [NOTE_RELATION_UNKNOWN] = NOTE("warning", "relation-unknown", "how its shards make the whole cannot be told"),
+    [NOTE_ELEMENTS_DIFFER] = NOTE("warning", "elements-differ", "its sketch shows other elements"),
 };
 
 struct str note_name(enum note note)

@@ -7,6 +7,7 @@
 
 #include "engine/infer/garbage.h"
 #include "engine/job/summary.h"
+#include "engine/measure/sketch_gap.h"
 #include "engine/pair/pairing.h"
 
 enum cell_kind {
@@ -92,6 +93,11 @@ void line_measure_statistics(enum dialect dialect, struct line *line);
 
 /* Sets the verdict, rules and notes of all the lines of one call. In statistics mode it measures them first. */
 void lines_judge(const struct judging *how, struct line *lines, size_t count);
+
+static inline struct sketch_gap line_sketch_gap(const struct line *line)
+{
+    return sketch_gap_measure(line->target, line->golden);
+}
 
 /* Whether either side may hold memory that nothing has written. */
 enum garbage line_garbage(const struct line *line);

@@ -123,6 +123,10 @@ static void explain_note(struct buffer *out, const struct line *line, enum note 
         add_fields(out, ": ", line, FIELD_SHAPE);
     else if (note == NOTE_LARGE_ERROR && norm->kind == CELL_PERCENT && norm->number > LARGE_PERCENT)
         buffer_printf(out, ": off by %.3g%%", norm->number);
+    if (note == NOTE_ELEMENTS_DIFFER) {
+        buffer_add(out, STR(": "));
+        sketch_gap_add_text(out, line_sketch_gap(line));
+    }
 }
 
 void line_explain(struct buffer *out, const struct line *line)

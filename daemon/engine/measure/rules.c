@@ -347,6 +347,7 @@ static unsigned notes_of(const struct judging *how, const struct line *line)
            bit_if(NOTE_NONFINITE_DIFFERS, nonfinite_differs(line)) |
            bit_if(NOTE_VALUE_DIFFERS, !(line->rules & rules_on_values) && contents_differ(t->form, g->form)) |
            bit_if(NOTE_SHAPE_DIFFERS, shapes_differ(how, line)) |
+           bit_if(NOTE_ELEMENTS_DIFFER, t->details && sketch_gap_is_large(line_sketch_gap(line))) |
            bit_if(NOTE_LARGE_ERROR, !line->rules && has_large_error(how->mode, line));
 }
 

@@ -33,6 +33,8 @@ struct recorded_tensor {
     struct value value;  /* It has no place. It has no statistics if nothing read it before it was written again. */
     const float *sketch; /* NULL for integers, for views of all of a source, and without statistics. */
     uint64_t hash;       /* Of integers that are no such view. */
+    /* The tensor whose sketch or hash stands for it: itself, or the one that it is a view of. Or NULL. */
+    const struct recorded_tensor *measured;
     struct row_sketches rows;
     struct shard shard;
     const uint32_t *sources; /* The tensors that it was made from. Each comes before it. */
@@ -41,6 +43,7 @@ struct recorded_tensor {
     float kernel_error, kernel_bias; /* With `is_checked`: against the exact result, rounded once. */
     bool is_like;                    /* It is a view of all of its first source. */
     bool is_unseen;                  /* Its call only allocated it, so a kernel outside the dispatcher wrote it. */
+    bool may_be_unwritten;           /* It is a buffer that nothing may have filled, or a view or copy of one. */
     bool is_checked;
 };
 

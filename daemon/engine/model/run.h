@@ -46,6 +46,7 @@ struct run {
     const char *path;
     enum run_extent extent;
     const char *problem;        /* With EXTENT_NONE: what is there instead, and what to do. */
+    const char *unfinished;     /* The folder of a step that a recorder has begun to write, or NULL. */
     struct unit_id id;          /* As far as the path spells it out. */
     struct run_parts parts;     /* Its modes, steps or ranks. A dump or a rank is its own only part. */
     struct run_parts processes; /* Of a step: each start of a trainer that has no ranks. */

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "engine/formats/format.h"
-#include "engine/overflow/overflow_scan.h"
+#include "engine/overflow/recorded_scan.h"
 #include "engine/plan/execute.h"
 #include "engine/report/origin_json.h"
 
@@ -18,6 +18,7 @@ struct overflow_job {
     struct overflow_scan *scans;
     struct origin origin;
     size_t failed_count, unchecked_count;
+    bool has_masks;
     atomic_bool report_failed;
 };
 
@@ -33,9 +34,12 @@ static bool read_and_scan(void *context, enum side side, struct arena *arena, co
     const struct dump *dump =
         side == SIDE_TARGET ? dump_load(arena, work->unit->ranks[side]->dump, progress, err) : NULL;
 
-    if (dump)
-        work->job->scans[work->unit->index] = overflow_scan_rank(&work->job->search, work->unit, dump);
-    return dump || side != SIDE_TARGET;
+    if (!dump)
+        return side != SIDE_TARGET;
+    unit_report_lacks(work->unit, side, dump, work->job->env);
+    work->job->scans[work->unit->index] =
+        (dump->recording ? overflow_scan_recording : overflow_scan_rank)(&work->job->search, work->unit, dump);
+    return true;
 }
 
 static bool run_rank(void *context, const struct open_unit *open, struct error *err)
@@ -116,8 +120,11 @@ static size_t explain_no_origin(struct overflow_job *job)
 
     if (!first.call) {
         if (!job->unchecked_count)
-            summary_remark(summary, "No NaN or infinity%s.",
-                           job->failed_count ? " in the ranks that could be read" : "");
+            summary_remark(summary, "No NaN or infinity%s%s.",
+                           job->failed_count        ? " in the ranks that could be read"
+                           : summary->finding_count ? " in what was recorded"
+                                                    : "",
+                           job->has_masks ? ", apart from masks" : "");
         return 0;
     }
     if (first.call->is_mask && worse.call) {
@@ -125,7 +132,9 @@ static size_t explain_no_origin(struct overflow_job *job)
         first = worse;
     }
     const struct nonfinite_call *call = first.call;
-    const char *why = call->is_bad    ? "it never reaches a communication op, so no report is written"
+    const char *why = job->plan.has_recordings
+                          ? "it reaches no result, weight, gradient or other rank, so no report is written"
+                      : call->is_bad  ? "it never reaches a communication op, so no report is written"
                       : call->is_mask ? "it looks like a mask, and its source was not dumped"
                                       : "its source was not dumped (casts, by default, are not)";
     introduce(job,
@@ -169,12 +178,13 @@ static bool conclude(struct overflow_job *job, const char *input, struct error *
 
     for (size_t i = 0; i < job->plan.count; i++) {
         has_statistics |= job->scans[i].has_statistics;
+        job->has_masks |= job->scans[i].has_masks;
         job->unchecked_count += job->scans[i].unchecked_count;
         job->failed_count += job->plan.units[i].failure != NULL;
     }
     if (job->failed_count == job->plan.count)
         return plan_check(&job->plan, "read", err);
-    if (!has_statistics)
+    if (!has_statistics && !job->plan.has_recordings)
         env_warn(env,
                  "%s: no tensor has a Max or a Min, so nothing could be checked; dump with the task "
                  "\"statistics\" or \"tensor\", and a summary_mode other than xor",

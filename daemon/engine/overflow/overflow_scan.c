@@ -40,18 +40,23 @@ static bool is_bad(const struct sighting *sighting)
     return sighting->in_output && !sighting->in_input;
 }
 
+void overflow_add_extremes(struct buffer *out, const struct value *value)
+{
+    for (enum statistic statistic = STAT_MAX; statistic <= STAT_MIN; statistic++) {
+        buffer_add(out, statistic == STAT_MAX ? STR(" has Max ") : STR(" and Min "));
+        if (value_has_statistic(value, statistic))
+            buffer_add_double(out, value->stats[statistic]);
+        else
+            buffer_add(out, STR("None"));
+    }
+}
+
 static struct nonfinite_call remember(const struct dump *dump, const struct sighting *sighting)
 {
     struct buffer fault = {0};
 
     buffer_add(&fault, place_text(sighting->value->place));
-    for (enum statistic statistic = STAT_MAX; statistic <= STAT_MIN; statistic++) {
-        buffer_add(&fault, statistic == STAT_MAX ? STR(" has Max ") : STR(" and Min "));
-        if (value_has_statistic(sighting->value, statistic))
-            buffer_add_double(&fault, sighting->value->stats[statistic]);
-        else
-            buffer_add(&fault, STR("None"));
-    }
+    overflow_add_extremes(&fault, sighting->value);
     if (is_bad(sighting))
         buffer_add(&fault, sighting->lacks_input ? STR(", and the dump does not tell whether the inputs are finite")
                                                  : STR(", while the inputs are finite"));

@@ -104,7 +104,8 @@ static void link_by_structure(struct arena *arena, struct tree *target, struct t
             !partner->parent->match)
             link_nodes(parent, partner->parent);
     }
-    for (size_t i = 0; !dump_pair_crosses_frameworks(target->dump, golden->dump) && i < target->count; i++) {
+    bool follows_msprobe = !dump_pair_crosses_frameworks(target->dump, golden->dump) && !target->dump->recording;
+    for (size_t i = 0; follows_msprobe && i < target->count; i++) {
         struct node *node = target->order[i];
 
         if (matches[i].is_guess)

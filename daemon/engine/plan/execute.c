@@ -99,8 +99,10 @@ bool plan_check(const struct plan *plan, const char *verb, struct error *err)
         return error_set(err, "%s", first);
     if (count)
         return error_set(err, "%zu of %zu %s could not be %s; %s%s", count, plan->count,
-                         plan->units->replicas[SIDE_TARGET] ? "replicas" : "ranks", verb,
-                         count > 1 ? "the first is " : "", first);
+                         plan->is_recorded                    ? "steps"
+                         : plan->units->replicas[SIDE_TARGET] ? "replicas"
+                                                              : "ranks",
+                         verb, count > 1 ? "the first is " : "", first);
     return !plan->failed_step_count ||
            error_set(err, "%zu of the steps could not be %s", plan->failed_step_count, verb);
 }

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "engine/formats/format.h"
+#include "engine/model/recording.h"
 
 enum { UNITS_MAX = 1 << 20 };
 
@@ -21,8 +22,9 @@ struct planner {
     struct arena *arena;
     struct job_env *env;
     const struct plan_request *request;
-    struct layout *layouts;     /* One for each run, or NULL. */
-    struct found_layouts found; /* Without those. */
+    const struct format *recordings; /* Theirs, once the runs are known to be recordings. Else NULL. */
+    struct layout *layouts;          /* One for each run, or NULL. */
+    struct found_layouts found;      /* Without those. */
     struct group_reports reports[RUN_COUNT];
     VECTOR(struct unit) units;
     uint32_t step_count;
@@ -46,6 +48,14 @@ static void leave_out(struct planner *planner, const char *side, struct run_part
     env_warn(planner->env, "not compared, since %s", text);
     if (!planner->plan->left_out)
         planner->plan->left_out = text;
+}
+
+static void leave_out_unfinished(struct planner *planner, const char *folder)
+{
+    const char *text = arena_printf(planner->arena, "the recorder has not finished the step in %s", folder).data;
+
+    env_warn(planner->env, "not compared, since %s", text);
+    planner->plan->left_out = planner->plan->left_out ? planner->plan->left_out : text;
 }
 
 /* Moves `at` on to the part of that number, if there is one. */
@@ -173,6 +183,8 @@ static void examine_layouts(struct planner *planner, const struct run *runs)
     const struct layout *stated = planner->layouts;
     enum layout_search search = planner->request->search;
 
+    /* A merge goes by the calls that msprobe dumps. */
+    search = planner->recordings && search == LAYOUTS_MERGE ? LAYOUTS_WARN : search;
     if (planner->has_compared || !runs[SIDE_GOLDEN].path || runs->is_debug)
         return;
     if (!stated && search && runs->extent != EXTENT_DUMP)
@@ -301,6 +313,8 @@ static bool add_step(struct planner *planner, const struct run *runs, const char
             (struct unit_id){target->id.step, has_ranks || planner->layouts ? MAX(rank->number, 0) : target->id.rank};
         unit->step = step;
         unit->label = has_ranks ? arena_printf(planner->arena, "%s%s: ", folder, rank->name).data : "";
+        if (is_whole && has_ranks && target->id.step != UNIT_UNKNOWN)
+            unit->label = arena_printf(planner->arena, "step%jd: ", (intmax_t)target->id.step).data;
         planner->has_compared |= unit->ranks[SIDE_GOLDEN] || !planner->request->paths[SIDE_GOLDEN];
         planner->has_healthy |= unit->ranks[SIDE_HEALTHY] != NULL;
     }
@@ -316,13 +330,18 @@ static bool open_side(struct planner *planner, const char *path, enum run_extent
 {
     struct run *run = &runs[side], *target = &runs[SIDE_TARGET];
 
-    if (!run_open_as(extent ? format_of(path) : format_of_input(path), planner->arena, path,
-                     side == SIDE_TARGET ? NULL : target, run, err))
+    /* An empty folder in a recording does not tell whose it is. */
+    const struct format *format = planner->recordings ? planner->recordings
+                                  : extent            ? format_of(path)
+                                                      : format_of_input(path);
+
+    if (!run_open_as(format, planner->arena, path, side == SIDE_TARGET ? NULL : target, run, err))
         return false;
     if (run->extent && run->format->is_checkpoint != target->format->is_checkpoint)
-        return error_set(err, "%s is a checkpoint but %s is a dump; give two of one kind",
+        return error_set(err, "%s is a checkpoint but %s is a %s; give two of one kind",
                          run->format->is_checkpoint ? path : target->path,
-                         run->format->is_checkpoint ? target->path : path);
+                         run->format->is_checkpoint ? target->path : path,
+                         run->format->is_recording || target->format->is_recording ? "recording" : "dump");
     if (run->format->is_checkpoint && !planner->request->takes_checkpoints)
         return error_set(err, "%s is a checkpoint, which only diagnose and compare take", path);
     planner->plan->has_checkpoints = run->format->is_checkpoint;
@@ -334,6 +353,13 @@ static bool open_side(struct planner *planner, const char *path, enum run_extent
         return error_set(err, "%s is a recording but %s is not; record both runs with drift record",
                          run->format->is_recording ? path : target->path,
                          run->format->is_recording ? target->path : path);
+    if (run->format->is_recording && planner->layouts)
+        return error_set(err,
+                         "%s is a recording, which takes no --rank_size: drift diagnose compares recordings "
+                         "however they are split, and a graph shows each of their ranks",
+                         path);
+    if (run->unfinished)
+        leave_out_unfinished(planner, run->unfinished);
     if (run->extent != target->extent)
         return error_set(err, "%s is %s but %s is %s; give two of one kind", target->path, extent_names[target->extent],
                          path, extent_names[run->extent]);
@@ -441,8 +467,9 @@ bool plan_build(struct plan *plan, struct arena *arena, struct job_env *env, con
     *plan = (struct plan){0};
     bool ok = resolve_layouts(&planner, err) && open_runs(&planner, paths, EXTENT_NONE, runs, err);
     if (ok) {
-        plan->is_recorded = runs->format->is_recording && request->search == LAYOUTS_FOLD;
-        planner.layouts = plan->is_recorded ? NULL : planner.layouts;
+        plan->has_recordings = runs->format->is_recording;
+        plan->is_recorded = plan->has_recordings && request->search == LAYOUTS_FOLD;
+        planner.recordings = plan->has_recordings ? runs->format : NULL;
         align_steps(&planner, runs);
         ok = add_runs(&planner, runs, "", err);
     }
@@ -479,6 +506,27 @@ const char *unit_file_prefix(struct arena *arena, const struct unit *unit, const
     const char *rank = *unit->label ? unit->ranks[SIDE_TARGET]->name : "";
 
     return arena_printf(arena, "%s%s_%s%s", unit->step->folder, stem, rank, *rank ? "_" : "").data;
+}
+
+void unit_report_lacks(const struct unit *unit, enum side side, const struct dump *dump, struct job_env *env)
+{
+    const struct recording *recording = dump->recording;
+    size_t ranks = side == SIDE_TARGET ? unit->step->world.count : unit->step->golden_rank_count;
+
+    if (!recording)
+        return;
+    for (const struct str *lack = recording->lacks; lack < recording->lacks + recording->lack_count; lack++)
+        env_warn(env, "%s: the recording is not complete. %.*s", dump->folder, STR_ARG(*lack));
+    if (recording->lack_count)
+        summary_add_gap(&env->summary, unit->id, dump->folder, "the recording is not complete. %.*s",
+                        STR_ARG(*recording->lacks));
+    if (!*unit->label || unit->index != unit->step->first_unit || (int64_t)ranks >= recording->world_size)
+        return;
+    char *step = xstrdup_str(path_folder(str_from(dump->folder)));
+    env_warn(env, "%s: holds only %zu of the run's %jd ranks", step, ranks, (intmax_t)recording->world_size);
+    summary_add_gap(&env->summary, unit->id, step, "it holds only %zu of the run's %jd ranks", ranks,
+                    (intmax_t)recording->world_size);
+    free(step);
 }
 
 void plan_report_gaps(const struct plan *plan, struct job_env *env, const char *target)

@@ -3,6 +3,7 @@
 
 #include "engine/assemble/replicas.h"
 #include "engine/job/env.h"
+#include "engine/model/dump.h"
 #include "engine/plan/layouts.h"
 
 struct plan_request {
@@ -46,12 +47,12 @@ struct plan {
     struct unit *units; /* By step, then by rank. There is at least one. */
     size_t count;
     enum run_extent extent;
-    bool is_debug, has_checkpoints;
-    bool is_recorded;         /* Its runs are recordings, and each unit is a whole step. Only with LAYOUTS_FOLD. */
+    bool is_debug, has_checkpoints, has_recordings;
+    bool is_recorded;         /* It has recordings, and each unit is a whole step. Only with LAYOUTS_FOLD. */
     size_t failed_step_count; /* Steps that could not be paired. Each has had its error message. */
     struct layout_report layouts;
     int64_t step_shift;   /* From the number of a step of the target to that of its golden step. */
-    const char *left_out; /* The first steps or ranks that only one run has, as a clause; or NULL. */
+    const char *left_out; /* The first steps or ranks that one run lacks, as a clause; or NULL. */
 };
 
 /* Warns of all that only one run has. */
@@ -64,6 +65,9 @@ void plan_declare(const struct plan *plan, struct job_env *env);
 
 /* What comes before the timestamp in the name of a unit's result: "step3/" "compare_result" "_rank0" "_". */
 const char *unit_file_prefix(struct arena *arena, const struct unit *unit, const char *stem);
+
+/* Warns of what a recording says it lacks, and of its ranks that the step lacks, and adds those to the summary. */
+void unit_report_lacks(const struct unit *unit, enum side side, const struct dump *dump, struct job_env *env);
 
 /* At the end of a comparison: adds to the summary what was left out, and a dump that met itself. */
 void plan_report_gaps(const struct plan *plan, struct job_env *env, const char *target);

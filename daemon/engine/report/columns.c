@@ -52,6 +52,8 @@ void columns_add_header(const struct table_columns *columns, struct sheet_rows *
     ADD_NAMES(rows, "Note");
     if (columns->mode == MODE_TENSOR)
         ADD_NAMES(rows, "Reason");
+    if (columns->has_sketches)
+        ADD_NAMES(rows, "SketchRelativeErr");
     sheet_end_row(rows, ROW_HEADER);
 }
 
@@ -231,6 +233,16 @@ static void add_notes(struct sheet_rows *rows, struct buffer *scratch, unsigned 
     add_gathered(rows, scratch);
 }
 
+static void add_sketch_error(struct sheet_rows *rows, struct sketch_gap gap)
+{
+    if (gap.error < 0)
+        sheet_add_text(rows, NOT_AVAILABLE);
+    else if (gap.has_hashes && gap.error > 0)
+        sheet_add_text(rows, STR("Diff"));
+    else
+        sheet_add_percent(rows, gap.error * 100.0);
+}
+
 void columns_add_line(const struct table_columns *columns, struct sheet_rows *rows, struct line_encoder *encoder,
                       const struct line *line, struct str stack_cell)
 {
@@ -256,5 +268,7 @@ void columns_add_line(const struct table_columns *columns, struct sheet_rows *ro
     add_notes(rows, scratch, line->notes);
     if (columns->mode == MODE_TENSOR)
         sheet_add_text(rows, str_from(line->reason ? line->reason : ""));
+    if (columns->has_sketches)
+        add_sketch_error(rows, line_sketch_gap(line));
     sheet_end_row(rows, columns->highlight ? highlights[line->verdict] : ROW_PLAIN);
 }

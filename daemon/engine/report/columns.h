@@ -8,6 +8,7 @@
 struct table_columns {
     enum dump_mode mode;
     bool has_stacks, has_accuracy, highlight;
+    bool has_sketches; /* The runs are recordings. */
 };
 
 void columns_add_header(const struct table_columns *columns, struct sheet_rows *rows);

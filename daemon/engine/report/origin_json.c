@@ -6,6 +6,7 @@
 
 #include "engine/formats/format.h"
 #include "engine/formats/msprobe/files.h"
+#include "engine/formats/msprobe/leaf.h"
 
 enum { INDENT = 2, ENTRY_DEPTH = 2 };
 
@@ -97,27 +98,76 @@ static void put_ancestors(struct json_writer *json, struct arena *arena, const s
     json_close(json, ']');
 }
 
-bool suspect_copy_call(struct suspect *suspect, struct arena *arena, const struct run_part *rank, uint64_t offset,
-                       struct job_env *env, struct error *err)
+static bool put_dumped_values(struct json_writer *json, struct arena *arena, const struct run_part *rank,
+                              struct str label, uint64_t offset, struct error *err)
 {
-    struct str label = str_from(suspect->label);
-    struct buffer out = {0};
+    bool is_forward = str_contains(label, STR("forward"));
     struct pyval call;
 
     if (!dump_read_op(arena, rank->dump, offset, &call, err))
         return false;
-    struct json_writer json = origin_entry_begin(&out, label);
-    bool is_forward = str_contains(label, STR("forward"));
-    put_member(&json, &call, is_forward ? "input_args" : "input", STR("[]"));
+    put_member(json, &call, is_forward ? "input_args" : "input", STR("[]"));
     if (is_forward)
-        put_member(&json, &call, "input_kwargs", STR("{}"));
-    put_member(&json, &call, "output", STR("[]"));
+        put_member(json, &call, "input_kwargs", STR("{}"));
+    put_member(json, &call, "output", STR("[]"));
+    return true;
+}
+
+/* As a dump would have it. */
+static void put_leaf(struct json_writer *json, const struct value *value)
+{
+    const struct pyval *fields = &value->form->leaf->fields;
+
+    if (value->form->kind != VALUE_TENSOR) {
+        json_put_pyval(json, NULL, fields);
+        return;
+    }
+    json_open(json, NULL, '{');
+    for (const struct pymember *member = fields->members; member < fields->members + fields->count; member++) {
+        enum statistic statistic = 0;
+
+        while (statistic < STAT_COUNT && !str_equal(member->key, statistic_keys[statistic]))
+            statistic++;
+        json_put_key(json, member->key);
+        json_put_pyval(json, NULL, statistic < STAT_COUNT ? LEAF_STATISTIC(value, statistic) : &member->value);
+    }
+    json_close(json, '}');
+}
+
+/* A recording leaves out the arguments that are None, so its values go by their places. */
+static bool put_recorded_values(struct json_writer *json, const struct dump *dump, struct str label, struct error *err)
+{
+    const struct call *call = dump_find(dump, label);
+
+    if (!call)
+        return error_set(err, "%s: no longer has the call %.*s", dump->path, STR_ARG(label));
+    for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
+        json_put_key(json, place_text(value->place));
+        put_leaf(json, value);
+    }
+    return true;
+}
+
+bool suspect_copy_call(struct suspect *suspect, struct arena *arena, const struct run_part *rank, uint64_t offset,
+                       struct job_env *env, struct error *err)
+{
+    const struct format *format = format_of(rank->dump);
+    /* msprobe's file of parents names every call itself, so its dump need not be read again. */
+    const struct dump unread = {.folder = rank->path};
+    const struct dump *dump = format->is_recording ? dump_load(arena, rank->dump, NULL, err) : &unread;
+    struct str label = str_from(suspect->label);
+    struct buffer out = {0};
+    struct json_writer json = origin_entry_begin(&out, label);
+
+    if (!dump || !(dump->recording ? put_recorded_values(&json, dump, label, err)
+                                   : put_dumped_values(&json, arena, rank, label, offset, err))) {
+        buffer_free(&out);
+        return false;
+    }
     json_close(&json, '}');
 
-    /* The parents' file names every call itself, so the dump need not be read again. */
-    const struct dump unread = {.folder = rank->path};
-    struct tree *tree = tree_create(arena, &unread);
-    bool has_parents = format_of(rank->dump)->read_parents(tree, err);
+    struct tree *tree = tree_create(arena, dump);
+    bool has_parents = format->read_parents(tree, err);
     if (!has_parents)
         warn_unless_absent(env, err);
     put_ancestors(&json, arena, has_parents ? tree : NULL, label);

@@ -321,8 +321,8 @@ void parameters_print(struct parameter_printer *printer, const struct node *node
 
         printer->name.len = node->label.len;
         buffer_add(&printer->name, value->place->suffix);
-        json_put_key(json,
-                     value_file(value).len ? parameter_key(&printer->arena, node, value) : buffer_str(&printer->name));
+        json_put_key(json, value_is_named_by_file(value) ? parameter_key(&printer->arena, node, value)
+                                                         : buffer_str(&printer->name));
         fill_template(json_begin_value(json, NULL), &printer->room, shared, value, is_compared ? &lines[i] : NULL);
     }
     json_close(&inputs, '}');

@@ -8,7 +8,7 @@ enum { FEW_VALUES = 16 }; /* Up to here, comparing all pairs beats hashing. */
 /* The key without the call's label, which is nearly always its start. */
 static struct str short_key(const struct call *call, const struct value *value)
 {
-    if (!value_file(value).len)
+    if (!value_is_named_by_file(value))
         return value->place->suffix;
     struct str key = value_name(NULL, call->label, value); /* A file name needs no arena. */
     return str_starts_with(key, call->label) ? str_skip(key, call->label.len) : key;
@@ -68,7 +68,7 @@ struct str parameter_key(struct arena *arena, const struct node *node, const str
 {
     struct str key = value_name(arena, node->label, value);
 
-    if (!node->assembled || !value_file(value).len)
+    if (!node->assembled || !value_is_named_by_file(value))
         return key;
     struct str dumped = node_origin(node, value->place->section)->label;
     return str_starts_with(key, dumped) ? arena_concat(arena, node->label, str_skip(key, dumped.len)) : key;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/path.h"
 #include "engine/formats/format.h"
 
 enum {
@@ -62,8 +63,13 @@ static void weigh_input(void *visitor, const char *path)
     struct scales *scales = visitor;
     struct arena arena = {0};
     struct stat status;
+    const struct format *format = format_of(path);
 
-    if (stat(path, &status) == 0)
+    /* A recording's few tensor files are read only for a suspect. */
+    for (const struct rank_file *file = format->files; format->is_recording && file->name; file++)
+        if (stat(arena_concat(&arena, path_folder(str_from(path)), str_from(file->name)).data, &status) == 0)
+            scales->bytes += (uint64_t)status.st_size;
+    if (!format->is_recording && stat(path, &status) == 0)
         scales->bytes += (uint64_t)status.st_size +
                          weigh_tensors(dump_tensor_folder(&arena, path), scales->looks, (uint64_t)status.st_size);
     arena_free(&arena);

@@ -19,6 +19,12 @@ char *recorded_misfit(const struct recorded_step *step, bool is_whole_step)
     for (enum side side = 0; side < SIDE_COUNT && sides[side].count; side++) {
         int64_t world = sides[side].items->recording->world_size;
 
+        for (size_t i = 1; i < sides[side].count; i++)
+            if (sides[side].items[i].recording->world_size != world)
+                return xasprintf("%s and %s come from different jobs, of %jd and %jd ranks. Record each job into a "
+                                 "folder of its own.",
+                                 sides[side].items->dump->folder, sides[side].items[i].dump->folder, (intmax_t)world,
+                                 (intmax_t)sides[side].items[i].recording->world_size);
         if ((int64_t)sides[side].count < world && (is_whole_step || (sides[SIDE_GOLDEN].count && !are_alike)))
             return xasprintf("The %s has %jd ranks, but only %zu of them %s in %s. Gather all ranks' folders, or name "
                              "the same rank's folder of two runs that are split alike.",
@@ -159,6 +165,8 @@ static char *find_lack(const struct recorded_step *step)
             if (rank->recording->lack_count)
                 return xasprintf("The recording %s is not complete. %.*s.", rank->dump->folder,
                                  STR_ARG(*rank->recording->lacks));
+            else if (!rank->dump->value_count)
+                return xasprintf("The recording %s holds no values.", rank->dump->folder);
     return NULL;
 }
 

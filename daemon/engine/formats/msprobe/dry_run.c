@@ -17,11 +17,15 @@ static bool may_have_dry_run(const struct dump *dump, const struct call *calls)
     return !has_apis && has_repeats;
 }
 
+bool frame_learns_shapes(struct str file, struct str function)
+{
+    return str_ends_with(function, STR("_inference")) && str_contains(file, STR("distributed/pipelining/"));
+}
+
 static bool learns_shapes(const struct stack *stack)
 {
     for (size_t i = 0; stack && i < stack->count; i++)
-        if (str_ends_with(stack->frames[i].function, STR("_inference")) &&
-            str_contains(stack->frames[i].file, STR("distributed/pipelining/")))
+        if (frame_learns_shapes(stack->frames[i].file, stack->frames[i].function))
             return true;
     return false;
 }

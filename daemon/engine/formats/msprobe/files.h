@@ -24,6 +24,8 @@ bool construct_read(struct tree *tree, struct error *err);
 /* Takes both the grouped and the older, flat form. */
 const struct stacks *stack_file_read(struct arena *arena, const char *folder, const char *file, struct error *err);
 
+/* The step and rank that a path such as run/step3/rank1/dump.json spells out. */
+struct unit_id unit_from_path(const char *path);
 bool folder_holds(const char *folder, const char *name);
 /* A process without a rank writes to proc<pid>, or to pid<N> with AclGraphDumper. */
 bool folder_is_named_by_pid(struct str name);

@@ -102,8 +102,7 @@ static struct str pop_component(struct str *path)
     return last;
 }
 
-/* The step and rank that a path such as run/step3/rank1/dump.json spells out. */
-static struct unit_id unit_from_path(const char *path)
+struct unit_id unit_from_path(const char *path)
 {
     struct unit_id unit = {UNIT_UNKNOWN, UNIT_UNKNOWN};
     struct str rest = str_from(path), name = pop_component(&rest);

@@ -180,8 +180,8 @@ struct str value_name(struct arena *arena, struct str call_label, const struct v
 {
     struct str file = value_file(value);
 
-    return file.len ? str_slice(file, 0, MIN(file.len, str_find_last(file, STR("."))))
-                    : arena_concat(arena, call_label, value->place->suffix);
+    return value_is_named_by_file(value) ? str_slice(file, 0, MIN(file.len, str_find_last(file, STR("."))))
+                                         : arena_concat(arena, call_label, value->place->suffix);
 }
 
 struct str value_saved_by(const struct value *value)

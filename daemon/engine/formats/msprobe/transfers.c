@@ -135,7 +135,7 @@ static struct communication *read_single(struct arena *arena, const struct call 
     return comm;
 }
 
-const struct communication *communication_read(struct arena *arena, const struct call *call, const struct pyval *json)
+struct communication *communication_read(struct arena *arena, const struct call *call, const struct pyval *json)
 {
     enum exchange kind = call->callee->op->exchange;
     struct communication *comm = kind == EXCHANGE_BATCH ? read_batch(arena, json) : read_single(arena, call, kind);

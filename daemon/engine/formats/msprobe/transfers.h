@@ -6,7 +6,7 @@
 
 /* For a call that moves data between ranks, and whose values are read. Only a batch of P2POps needs the call's `json`.
  */
-const struct communication *communication_read(struct arena *arena, const struct call *call, const struct pyval *json);
+struct communication *communication_read(struct arena *arena, const struct call *call, const struct pyval *json);
 
 /* From a leaf's group_ranks. Empty for NULL. */
 struct rank_group rank_group_read(struct arena *arena, const struct pyval *ranks);

@@ -8,10 +8,34 @@
 
 #include "base/alloc.h"
 #include "base/path.h"
+#include "base/scan.h"
 #include "engine/formats/msprobe/files.h"
 #include "engine/formats/recording/head.h"
 
 enum { FRAMES_MAX = 256, FOLDERS_TRIED_MAX = 4 };
+
+/* The recorder writes into .step<N>.<host>.<pid>, and renames that once it is whole. */
+static bool is_unfinished_step(const char *name)
+{
+    struct str rest = str_from(name);
+
+    return scan_prefix(&rest, STR(".step")) && scan_digits(&rest).len && scan_prefix(&rest, STR(".")) &&
+           str_pop_first(&rest).len && rest.len && str_is_digits(str_pop_last(&rest));
+}
+
+/* The first by name, or NULL. */
+static const char *find_unfinished_step(struct arena *arena, const char *path)
+{
+    DIR *folder = opendir(path);
+    const char *first = NULL;
+
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (is_unfinished_step(entry->d_name) && (!first || strcmp(entry->d_name, first) < 0))
+            first = arena_str(arena, str_from(entry->d_name)).data;
+    if (folder)
+        closedir(folder);
+    return first ? path_join(arena, path, first) : NULL;
+}
 
 static bool holds_recording(const char *path, unsigned depth)
 {
@@ -22,6 +46,7 @@ static bool holds_recording(const char *path, unsigned depth)
     size_t tried = 0;
 
     for (const struct dirent *entry; folder && !found && tried < FOLDERS_TRIED_MAX && (entry = readdir(folder));) {
+        found = is_unfinished_step(entry->d_name);
         if (strncmp(entry->d_name, "step", 4) != 0 && strncmp(entry->d_name, "rank", 4) != 0)
             continue;
         char *inner = xasprintf("%s/%s", path, entry->d_name);
@@ -51,6 +76,13 @@ bool recording_open(struct arena *arena, const struct run *like, struct run *run
         run->parts = (struct run_parts){ARENA_NEW(arena, struct run_part), 1};
         *run->parts.items = (struct run_part){.name = run->path, .path = run->path};
     }
+    if (run->extent == EXTENT_NONE || run->extent == EXTENT_STEPS)
+        run->unfinished = find_unfinished_step(arena, run->path);
+    if (run->extent == EXTENT_NONE)
+        run->problem =
+            arena_printf(arena, "%s holds no finished rank: its job was killed while it wrote one, or is still running",
+                         run->path)
+                .data;
     for (size_t i = 0; (run->extent == EXTENT_RANK || run->extent == EXTENT_STEP) && i < run->parts.count; i++)
         run->parts.items[i].dump = path_join(arena, run->parts.items[i].path, RECORDING_HEAD);
     return true;

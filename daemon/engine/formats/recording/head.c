@@ -6,7 +6,7 @@
 #include "engine/formats/spelling.h"
 
 enum { RECORDING_VERSION = 1, LABEL_SIZE_MAX = 4096, DIMS_MAX = 64, HEAD_KEYS_MAX = 64 };
-enum { RECORDS_MAX = 1 << 28 };
+enum { SETTINGS_MAX = 256, RECORDS_MAX = 1 << 28 };
 
 struct head_reader {
     struct recording_head *head;
@@ -53,14 +53,15 @@ static bool is_label(const struct pyval *value)
     return value->kind == PY_STR && value->count <= LABEL_SIZE_MAX;
 }
 
-static bool read_number(const struct head_reader *reader, const struct pyval *object, const char *key, int64_t most,
-                        uint64_t *number)
+static bool read_number(const struct head_reader *reader, const struct pyval *object, const char *key, int64_t least,
+                        int64_t most, uint64_t *number)
 {
     const struct pyval *value = pyval_get(object, str_from(key));
 
-    if (!is_between(value, 0, most))
-        return error_set(reader->err, "%s: \"%s\" should be a number from 0 to %" PRId64 "; the recording is damaged",
-                         reader->path, key, most);
+    if (!is_between(value, least, most))
+        return error_set(reader->err,
+                         "%s: \"%s\" should be a number from %" PRId64 " to %" PRId64 "; the recording is damaged",
+                         reader->path, key, least, most);
     *number = (uint64_t)value->integer;
     return true;
 }
@@ -75,11 +76,13 @@ static const struct pyval *list_at(const struct head_reader *reader, const char 
     return NULL;
 }
 
-static bool is_true(const struct head_reader *reader, const char *key)
+static bool read_switch(const struct head_reader *reader, const char *key, bool *truth)
 {
     const struct pyval *value = pyval_get(&reader->json, str_from(key));
 
-    return value && value->kind == PY_BOOL && value->integer;
+    *truth = value && value->kind == PY_BOOL && value->integer;
+    return (value && value->kind == PY_BOOL) ||
+           error_set(reader->err, "%s: \"%s\" should be true or false; the recording is damaged", reader->path, key);
 }
 
 static bool read_facts(struct head_reader *reader)
@@ -91,19 +94,20 @@ static bool read_facts(struct head_reader *reader)
 
     if (!str_equal(pyval_str(pyval_get(json, STR("format"))), STR("drift recording")))
         return error_set(reader->err, "%s: is not a recording of drift's", reader->path);
-    if (!read_number(reader, json, "version", INT32_MAX, &version))
+    if (!read_number(reader, json, "version", 0, INT32_MAX, &version))
         return false;
     if (version != RECORDING_VERSION)
-        return error_set(reader->err, "%s: is a recording of version %" PRIu64 ", and this drift reads version %d",
-                         reader->path, version, RECORDING_VERSION);
-    if (!read_number(reader, json, "world_size", INT32_MAX, &world) ||
-        !read_number(reader, json, "rank", (int64_t)world - 1, &rank) ||
-        !read_number(reader, json, "product_bits", 53, &bits) ||
-        !read_number(reader, json, "size", INT64_MAX, &head->size) ||
-        !read_number(reader, json, "crc32", UINT32_MAX, &head->crc) ||
-        !read_number(reader, counts, "calls", RECORDS_MAX, &calls) ||
-        !read_number(reader, counts, "values", RECORDS_MAX, &values) ||
-        !read_number(reader, counts, "tensors", RECORDS_MAX, &tensors))
+        return error_set(reader->err, "%s: is a recording of version %" PRIu64 ", and this drift reads version %d%s",
+                         reader->path, version, RECORDING_VERSION,
+                         version > RECORDING_VERSION ? "; upgrade drift" : "");
+    if (!read_number(reader, json, "world_size", 1, INT32_MAX, &world) ||
+        !read_number(reader, json, "rank", 0, (int64_t)world - 1, &rank) ||
+        !read_number(reader, json, "product_bits", 8, 53, &bits) ||
+        !read_number(reader, json, "size", 0, INT64_MAX, &head->size) ||
+        !read_number(reader, json, "crc32", 0, UINT32_MAX, &head->crc) ||
+        !read_number(reader, counts, "calls", 0, RECORDS_MAX, &calls) ||
+        !read_number(reader, counts, "values", 0, RECORDS_MAX, &values) ||
+        !read_number(reader, counts, "tensors", 0, RECORDS_MAX, &tensors))
         return false;
     head->call_count = (uint32_t)calls;
     head->value_count = (uint32_t)values;
@@ -113,11 +117,10 @@ static bool read_facts(struct head_reader *reader)
         .tensor_count = (uint32_t)tensors,
         .product_roundoff = ldexpf(1, -(int)bits),
         .shaken_roundoff = dtypes[dtype_named(pyval_str(pyval_get(json, STR("shaken"))))].roundoff,
-        .is_checked = is_true(reader, "checked"),
-        .has_update = is_true(reader, "updated"),
-        .has_compiled = is_true(reader, "compiled"),
     };
-    return true;
+    return read_switch(reader, "checked", &recording->is_checked) &&
+           read_switch(reader, "updated", &recording->has_update) &&
+           read_switch(reader, "compiled", &recording->has_compiled);
 }
 
 static bool read_texts(const struct head_reader *reader, const char *key, const struct str **texts, uint32_t *count)
@@ -142,12 +145,14 @@ static bool read_settings_and_losses(const struct head_reader *reader)
 
     if (!list)
         return false;
-    recording->setting_count = object && object->kind == PY_DICT ? object->count : 0;
+    if (!object || object->kind != PY_DICT || object->count > SETTINGS_MAX)
+        return error_set(reader->err,
+                         "%s: \"settings\" should be an object of at most %d texts; the recording is damaged",
+                         reader->path, SETTINGS_MAX);
+    recording->setting_count = object->count;
     recording->loss_count = list->count;
     struct setting *settings = ARENA_ARRAY(reader->arena, struct setting, recording->setting_count);
     uint32_t *losses = ARENA_ARRAY(reader->arena, uint32_t, list->count);
-    if (recording->setting_count > HEAD_KEYS_MAX * 4)
-        return reject(reader, "settings", HEAD_KEYS_MAX * 4, "absent");
     for (size_t i = 0; i < recording->setting_count; i++)
         settings[i] = (struct setting){object->members[i].key, pyval_str(&object->members[i].value)};
     for (size_t i = 0; i < list->count; i++) {
@@ -200,7 +205,7 @@ static bool count_elements(const struct pyval *shape, uint64_t *count)
     *count = 1;
     for (size_t i = 0; shape && shape->kind == PY_LIST && i < shape->count; i++)
         if (!is_between(&shape->items[i], 0, INT64_MAX) ||
-            __builtin_mul_overflow(*count, shape->items[i].integer, count))
+            __builtin_mul_overflow(*count, shape->items[i].integer, count) || *count > INT64_MAX)
             return false;
     return shape && shape->kind == PY_LIST && shape->count <= DIMS_MAX;
 }
@@ -315,9 +320,13 @@ static bool read_stack_tree(const struct head_reader *reader)
 
     if (!nodes)
         return false;
-    for (size_t i = 0; i < frames->count; i++)
-        if (!is_list_of(&frames->items[i], 4) || !is_between(&frames->items[i].items[1], 0, INT32_MAX))
+    for (size_t i = 0; i < frames->count; i++) {
+        const struct pyval *parts = is_list_of(&frames->items[i], 4) ? frames->items[i].items : NULL;
+
+        if (!parts || !is_label(parts) || !is_between(&parts[1], 0, INT32_MAX) || !is_label(&parts[2]) ||
+            !is_label(&parts[3]))
             return reject(reader, "frames", i, "[file, line, function, source]");
+    }
     for (size_t i = 0; i < nodes->count; i++)
         if (!is_list_of(&nodes->items[i], 2) || !is_between(nodes->items[i].items, -1, (int64_t)i - 1) ||
             !is_between(&nodes->items[i].items[1], 0, (int64_t)frames->count - 1))

@@ -7,9 +7,11 @@
 
 #include "base/file.h"
 #include "base/path.h"
+#include "engine/formats/msprobe/files.h"
 #include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/transfers.h"
 #include "engine/formats/recording/head.h"
+#include "engine/formats/recording/unwritten.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the records are used as they lie in the file");
 
@@ -25,7 +27,7 @@ struct tensor_record {
     int32_t form, call, source_count, flags;
 };
 
-enum { HAS_NUMBERS = 1, HAS_ROWS = 2, IS_LIKE = 4, IS_UNSEEN = 8, IS_CHECKED = 16, IS_SAVED = 32 };
+enum { HAS_NUMBERS = 1, HAS_ROWS = 2, IS_LIKE = 4, IS_UNSEEN = 8, IS_CHECKED = 16, IS_SAVED = 32, ALL_FLAGS = 63 };
 
 struct numbers_reader {
     struct arena *arena;
@@ -105,6 +107,8 @@ static bool read_tensor_records(struct numbers_reader *reader, const struct tens
         if ((record->call != -1 && !is_below(record->call, head->call_count)) ||
             record->source_count < !!(record->flags & IS_LIKE))
             return reject(reader, "tensor", i, "names a call or sources that do not exist");
+        if (record->flags & ~ALL_FLAGS)
+            return reject(reader, "tensor", i, "has unknown flags");
         const struct described_form *form = &head->forms[record->form];
         uint64_t rows = record->flags & HAS_ROWS ? row_count(form->value.form) : 0;
         if (rows > INT32_MAX || (!rows && record->flags & HAS_ROWS))
@@ -133,6 +137,7 @@ static void set_numbers(struct recorded_tensor *tensor, const char *statistics, 
 {
     memcpy(tensor->value.stats, statistics, sizeof tensor->value.stats);
     memset(tensor->value.stat_kinds, SCALAR_FLOAT, sizeof tensor->value.stat_kinds);
+    tensor->measured = tensor;
     if (tensor_has_floats(tensor))
         tensor->sketch = sketch;
     for (size_t i = 0; !tensor->sketch && i < 4; i++)
@@ -144,6 +149,7 @@ static void copy_numbers(struct recorded_tensor *tensor, const struct recorded_t
 {
     memcpy(tensor->value.stats, source->value.stats, sizeof tensor->value.stats);
     memcpy(tensor->value.stat_kinds, source->value.stat_kinds, sizeof tensor->value.stat_kinds);
+    tensor->measured = source->measured;
     tensor->value.norm *= sqrt((double)tensor->value.form->count / (double)MAX(source->value.form->count, 1));
 }
 
@@ -227,6 +233,15 @@ static void name_call(struct numbers_reader *reader, struct call *call, const st
     call_read_label(call, &reader->dump->callees);
 }
 
+/* Its group is known, so every call can be linked to its partners. */
+static const struct communication *read_communication(struct arena *arena, const struct call *call)
+{
+    struct communication *comm = communication_read(arena, call, NULL);
+
+    comm->transfers->link_key = 1;
+    return comm;
+}
+
 static uint32_t hash_line(const struct stack_tree *stacks, int32_t stack)
 {
     if (stack < 0)
@@ -265,7 +280,7 @@ static bool read_calls(struct numbers_reader *reader, const struct call_record *
         if (!added || call->phase > PHASE_BACKWARD)
             return reject(reader, "call", i, "has no name of its own");
         if (call->callee->op->exchange != EXCHANGE_NONE && call->callee->op->exchange != EXCHANGE_BATCH)
-            call->comm = communication_read(reader->arena, call, NULL);
+            call->comm = read_communication(reader->arena, call);
         reader->calls[i] = (struct recorded_call){(uint32_t)record->parent,
                                                   (uint32_t)record->forward,
                                                   (uint32_t)record->stack,
@@ -279,7 +294,22 @@ static bool read_calls(struct numbers_reader *reader, const struct call_record *
     for (uint32_t i = 0; i < head->call_count; i++)
         if (records[i].parent != -1 && !call_is_module(&calls[records[i].parent]))
             return reject(reader, "call", i, "lies inside a call that is no module");
-    return true;
+    for (size_t i = 0; i < dump->callees.count; i++) {
+        struct callee *callee = dump->callees.entries[i].pointer;
+
+        callee->is_api = !callee->is_module;
+    }
+    return dump->value_count == head->value_count || reject(reader, "value", dump->value_count, "belongs to no call");
+}
+
+/* A copy of one rank's folder would pass for a rank that is missing. */
+static bool check_rank(const struct numbers_reader *reader)
+{
+    int64_t named = unit_from_path(reader->dump->path).rank, rank = reader->head.recording.rank;
+
+    return named == UNIT_UNKNOWN || named == rank ||
+           error_set(reader->err, "%s: was recorded on rank %" PRId64 ", but lies in the folder of rank %" PRId64,
+                     reader->dump->path, rank, named);
 }
 
 static void list_parameters(const struct numbers_reader *reader, struct recording *recording)
@@ -332,7 +362,7 @@ struct dump *recording_read(struct arena *arena, const char *path, const struct 
                       .data_dir = DATA_DIR_NULL};
     map_init(&dump->callees, arena, 0);
     reader.path = path_join(arena, dump->folder, RECORDING_NUMBERS);
-    if (!recording_head_read(&reader.head, arena, path, err) || !load_file(&reader) ||
+    if (!recording_head_read(&reader.head, arena, path, err) || !check_rank(&reader) || !load_file(&reader) ||
         !(calls = take(&reader, head->call_count, sizeof *calls, "calls")) ||
         !(values = take(&reader, head->value_count, sizeof *values, "values")) ||
         !(tensors = take(&reader, head->recording.tensor_count, sizeof *tensors, "tensors")) ||
@@ -342,6 +372,8 @@ struct dump *recording_read(struct arena *arena, const char *path, const struct 
     struct recording *recording = arena_copy(arena, &head->recording, sizeof *recording);
     recording->tensors = reader.tensors;
     recording->calls = reader.calls;
+    recording_mark_unwritten(dump, reader.tensors, recording->tensor_count);
+    recording_mark_dry_run(dump, (struct call *)dump->calls, recording);
     list_parameters(&reader, recording);
     dump->recording = recording;
     dump->callee_count = dump->callees.count;
