@@ -71,7 +71,11 @@ void manual_write_bash(void)
         put_choices((*each)->operand ? (*each)->synopsis : "");
         puts("'\n        case $previous in");
         each_flag(*each, put_bash_value);
-        puts("        esac\n        ;;");
+        puts("        esac");
+        if ((*each)->runs_a_command)
+            puts("        [[ \" ${COMP_WORDS[*]:0:COMP_CWORD} \" == *' -- '* ]] && paths=-f words='' flags=''\n"
+                 "        [[ $previous == -- ]] && paths=-c");
+        puts("        ;;");
     }
     fputs("    *)\n        flags='--version ", stdout);
     each_flag(&(struct command){0}, put_bash_names);
@@ -138,7 +142,9 @@ void manual_write_zsh(void)
          "elif [[ $state == argument ]]; then\n    case $words[1] in");
     for (const struct command *const *each = command_list(); *each; each++) {
         printf("    %s)\n        _arguments", (*each)->name);
-        if ((*each)->operand && strchr((*each)->synopsis, '|') && (*each)->synopsis[0] != '[') {
+        if ((*each)->runs_a_command) {
+            fputs(" -S '*::command:_normal'", stdout);
+        } else if ((*each)->operand && strchr((*each)->synopsis, '|') && (*each)->synopsis[0] != '[') {
             fputs(" '1:action:(", stdout);
             put_choices((*each)->synopsis);
             fputs(")'", stdout);

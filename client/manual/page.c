@@ -45,21 +45,22 @@ static void write_flags(const struct flag *table)
 
 void manual_write_page(void)
 {
-    puts(
-        ".TH DRIFT 1 \"\" \"drift " DRIFT_VERSION "\"\n"
-        ".ad l\n"
-        ".SH NAME\n"
-        "drift \\- find where two training runs part ways\n"
-        ".SH SYNOPSIS\n"
-        ".B drift\n"
-        ".I COMMAND\n"
-        ".RI [ FLAGS ]\n"
-        ".SH DESCRIPTION\n"
-        "drift reads the dumps that msprobe makes of a training run, takes the same flags, and writes the same files.\n"
-        "The work is done by\n"
-        ".BR driftd (8):\n"
-        "the machine's shared service if there is one, or else a private daemon that drift starts by itself.\n"
-        ".SH FLAGS OF EVERY COMMAND");
+    puts(".TH DRIFT 1 \"\" \"drift " DRIFT_VERSION "\"\n"
+         ".ad l\n"
+         ".SH NAME\n"
+         "drift \\- find where two training runs part ways\n"
+         ".SH SYNOPSIS\n"
+         ".B drift\n"
+         ".I COMMAND\n"
+         ".RI [ FLAGS ]\n"
+         ".SH DESCRIPTION\n"
+         "drift records PyTorch jobs, and tells where two runs part ways.\n"
+         "It also reads the dumps that msprobe makes of a training run, takes the same flags, and writes the same "
+         "files.\n"
+         "The work is done by\n"
+         ".BR driftd (8):\n"
+         "the machine's shared service if there is one, or else a private daemon that drift starts by itself.\n"
+         ".SH FLAGS OF EVERY COMMAND");
     write_flags(common_flags);
     puts(".SH COMMANDS");
     for (const struct command *const *each = command_list(); *each; each++) {
@@ -73,6 +74,7 @@ void manual_write_page(void)
     }
     puts(".SH EXIT STATUS\n" EXIT_STATUSES "\n"
          "diagnose exits 3 whenever it has a suspect.\n"
+         "record exits as its command does.\n"
          "perf\\-check exits 0 for PASS, 1 for FAIL and 2 without a verdict.\n"
          ".SH ENVIRONMENT\n"
          ".TP\n.B DRIFT_SOCKET\nThe daemon to use.\n"
@@ -81,7 +83,8 @@ void manual_write_page(void)
          ".TP\n.B NO_COLOR\nTurns colour off.\n"
          ".SH FILES\n"
          ".TP\n.I @PREFIX@/share/doc/drift/\nThe manual; start with README.md.\n"
-         ".TP\n.I @PREFIX@/share/drift/examples/\nSmall runs to try: the dumps target and golden, and three in recordings/.\n"
+         ".TP\n.I @PREFIX@/share/drift/examples/\nSmall runs to try: the dumps target and golden, and three in "
+         "recordings/.\n"
          ".SH SEE ALSO\n"
          ".BR driftd (8),\n"
          ".BR driftd.conf (5)");

@@ -63,6 +63,7 @@ class Case:
     values: dict = field(default_factory=dict)
     status: int = 0
     only: str | None = None  # The flags of its own that a verb takes, if not all. It must refuse the others.
+    operands: str = ""  # They follow the flags.
 
 
 TOPO_VALUES = {
@@ -118,6 +119,13 @@ CASES = [
             "--min-efficiency": "0.1 --cluster cluster.json",
         },
         status=1,
+    ),
+    Case(
+        "record",
+        '"steps"',
+        {"--output_path": "recording"},
+        {"--steps": "1-2", "--tensors": "fc"},
+        operands="-- printenv DRIFT_RECORD_OPTIONS",
     ),
     Case("perf import fast.log", r'"time": ?1000', only="--name --ranks --ranks-per-node"),
     Case("perf history", "nightly", only="--history-file"),
@@ -216,7 +224,7 @@ def command_line(case, given):
     words = case.words.split()
     for flag, values in flags.items():
         words += [f"{flag}={values[0]}"] if len(values) == 1 and flag != "--socket" else [flag, *values]
-    return words
+    return words + case.operands.split()
 
 
 def tells_of(done, level, given, spellings):

@@ -140,6 +140,8 @@ def test_bash_completes_every_command_flag_and_choice(prefix, documented):
 
     assert complete("") == complete("--socket", "x", "") == set(documented)
     assert all(complete(command, "-") == flags for command, flags in documented.items())
+    assert "printenv" in complete("record", "-o", "x", "--", "printen")
+    assert complete("record", "-o", "x", "--", "python", "tr") == {"train.py"}
     assert complete("--private", "daemon", "") == {"status", "stop"}
     assert complete("compare", "--fail-on", "w") == complete("compare", "--fail-on", "=", "w") == {"warning"}
     assert complete("compare", "-tp", "t") == {"target", "train.py"} and complete("compare", "-o", "t") == {"target"}
