@@ -8,7 +8,7 @@
 #
 # docs/development.md has the rest: sanitizers, fuzzing, single tests.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 

@@ -66,6 +66,9 @@ $(BUILD)/obj/daemon/engine/tensor/%.o: FILE_FLAGS := $(VECTOR_FLAGS)
 
 $(BUILD)/obj/daemon/runner/strict_alloc.o: FILE_FLAGS := $(if $(SANITIZE),-DDRIFT_SANITIZED)
 
+# The version stands in the Makefile, and drift and driftd must agree on it.
+$(call objects_of,$(shell grep -rl --include='*.c' DRIFT_VERSION client daemon proto)): Makefile
+
 $(BUILD)/obj/%.o: %.c | $(PROTO_HEADER)
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(INCLUDES) $(CPPFLAGS) $(COMMON_FLAGS) $(FILE_FLAGS) -MD -MP -c -o $@ $<

@@ -11,9 +11,9 @@ $(BUILD)/manual/write-manual: $(MANUAL_OBJECTS) $(filter-out %/main.o,$(CLIENT_O
 $(MANUAL): $(BUILD)/manual/write-manual
 	$< $(@F) >$@
 
-$(BUILD)/manual/driftd.conf.5: docs/man/driftd.conf.awk conf/driftd.conf
+$(BUILD)/manual/driftd.conf.5: docs/man/driftd.conf.awk conf/driftd.conf Makefile
 	@mkdir -p $(@D)
-	awk -v version=$(VERSION) -f $^ >$@
+	awk -v version=$(VERSION) -f $(filter-out Makefile,$^) >$@
 
 # So that `sudo make install` has nothing left to build.
 all: $(MANUAL) $(BUILD)/manual/driftd.conf.5

@@ -71,6 +71,8 @@ def vocabulary(drift):
 
 def lay_out(drift, release):
     shutil.copytree(release / "inputs", drift.cwd, dirs_exist_ok=True)
+    for archive in release.glob("*.tar.xz"):
+        shutil.unpack_archive(archive, drift.cwd)
     for side in ("target", "golden"):
         shutil.copytree(EXAMPLES / side, drift.cwd / side)
 

@@ -4,12 +4,14 @@ import base64
 import json
 import lzma
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "e2e"))
 from benchmarks import nccl_log
 from harness import Drift
+from recordings import BAD, CHECKED, GOOD
 from releases import RELEASES, converse, current_descriptors, lay_out, read_stored, vocabulary
 
 
@@ -33,6 +35,12 @@ ASKED = {
         "perf-check --perf-file slow.log --history nightly --record",
         "perf-check --perf-file usual.log --history nightly --record --history-file history.db",
         "perf history nightly",
+        "diagnose -tp recordings/bad -gp recordings/good",
+        "diagnose -tp recordings/checked -gp recordings/good",
+        "diagnose -tp recordings/checked",
+        "compare -tp recordings/checked -gp recordings/good -o recorded",
+        "graph_visualize -tp recordings/bad -o recorded",
+        "overflow_check -i recordings/bad/step0 -o recorded",
         "topo show cluster.json",
         "topo path cluster.json 0 3",
         *("jobs", "status 1", "wait 2", "cancel 1", "status 999", "daemon status", "token", "dashboard"),
@@ -46,12 +54,21 @@ ASKED = {
 }
 
 
+def without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.uid = member.gid = member.mtime = 0
+    member.uname = member.gname = ""
+    return member
+
+
 def record(drift: Drift) -> Path:
     release = RELEASES / drift("--version").stdout.split()[-1]
     (release / "inputs").mkdir(parents=True)
     (release / "inputs/usual.log").write_text(nccl_log({1 << 26: 1000.0}))
     (release / "inputs/slow.log").write_text(nccl_log({1 << 26: 2000.0}))
     drift("topo", "default", "--nodes", 2, "--devices", 2, "-o", release / "inputs/cluster.json")
+    with tarfile.open(release / "recordings.tar.xz", "w:xz") as archive:
+        for run in (GOOD, BAD, CHECKED):
+            archive.add(run, f"recordings/{run.name}", filter=without_owner)
     lay_out(drift, release)
     descriptors = current_descriptors(drift)
     answers = converse(drift, descriptors, ASKED) | {"vocabulary": vocabulary(drift)}
