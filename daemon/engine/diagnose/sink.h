@@ -1,8 +1,14 @@
 /* sink.h - what a diagnose_sink is shown: how each call of one rank was judged. */
 #pragma once
 
+#include "engine/comm/log.h"
 #include "engine/diagnose/judgement.h"
 #include "engine/model/run.h"
+
+/* What the step comes to. Each is NaN if the dump does not show it. */
+struct step_figures {
+    double loss, golden_loss, loss_error, loss_noise, gradient_error, gradient_noise, weight_error, weight_noise;
+};
 
 struct judged_rank {
     struct unit_id id;
@@ -15,6 +21,10 @@ struct judged_rank {
     /* If a graph would merge it with other ranks: what that calls each call of the judgement, and its first rank. */
     const struct str *whole_labels;
     int64_t head;
+    /* Each is NULL if it follows from the rest. The log is that of all its calls in `world`, as the judge aligned it.
+     */
+    const struct step_figures *figures;
+    const struct comm_log *log;
 };
 
 /* NULL for a call that was not judged. */

@@ -5,6 +5,8 @@
 #include "base/median.h"
 #include "engine/comm/log.h"
 
+enum { WRITERS_MAX = 1024 };
+
 /* A row of the heat map: one direction through a numbered layer, through a module with none inside it, or through the
  * calls that lie between two of those. */
 struct heat_layer {
@@ -49,9 +51,24 @@ static enum survey_role role_of(struct outcome outcome)
     return outcome.status == CALL_UNMATCHED ? ROLE_UNPAIRED : ROLE_INHERITS;
 }
 
+/* A call with no output to measure gets NaN for an error, or it would be drawn as exact. */
+static struct outcome shown_outcome(const struct judged_rank *rank, uint32_t position)
+{
+    const struct call_pair *call = judged_pair(rank, position);
+    const struct trace *trace = rank->judgement->trace;
+    struct outcome outcome = judged_outcome(rank, position);
+    bool is_measured = outcome.error != 0;
+
+    for (size_t i = 0; call && !is_measured && i < call->value_count; i++)
+        is_measured = call_values(trace, call)[i].is_output && call_values(trace, call)[i].gap != GAP_UNKNOWN;
+    outcome.error = is_measured ? outcome.error : NAN;
+    return outcome;
+}
+
 static bool is_worse(struct outcome a, struct outcome b)
 {
-    return role_of(a) != role_of(b) ? role_of(a) > role_of(b) : a.error > b.error;
+    return role_of(a) != role_of(b) ? role_of(a) > role_of(b)
+                                    : a.error > b.error || (isnan(b.error) && !isnan(a.error));
 }
 
 /* A backward module that is written in Python makes forward calls. Takes NULL. */
@@ -91,7 +108,7 @@ static void find_layers(struct layering *layering)
             VECTOR_PUSH(layering->layers, (struct heat_layer){entry->key, path, backward, .worst = i});
         }
         struct heat_layer *layer = &layering->layers.items[entry->number];
-        if (is_worse(judged_outcome(rank, i), judged_outcome(rank, layer->worst)))
+        if (is_worse(shown_outcome(rank, i), shown_outcome(rank, layer->worst)))
             layer->worst = i;
         before = is_between ? before : *layer;
         layering->of_call[i] = (uint32_t)entry->number;
@@ -103,7 +120,7 @@ static void pack_layers(struct buffer *out, const struct layering *layering)
 {
     for (size_t i = 0; i < layering->layers.count; i++) {
         const struct heat_layer *layer = &layering->layers.items[i];
-        struct outcome outcome = judged_outcome(layering->rank, layer->worst);
+        struct outcome outcome = shown_outcome(layering->rank, layer->worst);
         struct str op = layering->rank->tree->dump->calls[layer->worst].label;
         struct stored_layer stored = {(uint32_t)layer->key.len, (uint32_t)layer->name.len,
                                       (uint32_t)op.len,         outcome.error,
@@ -122,7 +139,75 @@ static uint32_t position_of(const struct judged_rank *rank, uint32_t call)
     return call != NO_INDEX && rank->positions ? rank->positions[call] : call;
 }
 
-static void pack_call(struct buffer *out, const struct judged_rank *rank, uint32_t position)
+static void add_input(struct buffer *out, struct stored_call *call, struct str place, uint32_t producer)
+{
+    struct stored_input input = {producer, (uint32_t)place.len};
+
+    buffer_add(out, STR_BYTES(input));
+    buffer_add(out, place);
+    call->input_count++;
+}
+
+static void add_inferred_links(struct buffer *out, struct stored_call *call, const struct judged_rank *rank,
+                               const struct call_pair *pair)
+{
+    for (uint32_t i = 0; i < pair->value_count; i++) {
+        const struct value_pair *value = &call_values(rank->judgement->trace, pair)[i];
+        uint32_t producer = position_of(rank, flow_producer(&rank->judgement->flow, pair->first_value + i));
+
+        if (value->is_output)
+            call->maker = call->maker == NO_INDEX ? producer : call->maker;
+        else if (producer != NO_INDEX)
+            add_input(out, call, place_text(value->target->place), producer);
+    }
+}
+
+/* A tensor that no call made, such as a bucket of gradients, comes from all the writes to its memory. */
+static void add_writers(struct buffer *out, struct stored_call *call, struct str place,
+                        const struct recording *recording, const struct recorded_tensor *tensor)
+{
+    if (tensor->call != NO_INDEX)
+        add_input(out, call, place, tensor->call);
+    for (size_t i = 0; tensor->call == NO_INDEX && i < MIN(tensor->source_count, WRITERS_MAX); i++)
+        if (recording->tensors[tensor->sources[i]].call != NO_INDEX)
+            add_input(out, call, place, recording->tensors[tensor->sources[i]].call);
+}
+
+/* `made` is the call's first result, or NULL. Its sources show the inputs that were never read, such as a collective's
+ * result of which the call only takes a view. The call's values lack those. */
+static void add_recorded_links(struct buffer *out, struct stored_call *call, const struct dump *dump, uint32_t position,
+                               const struct recorded_tensor *made)
+{
+    const struct recording *recording = dump->recording;
+    const struct call *own = &dump->calls[position];
+
+    for (const struct value *value = own->values; value < own->values + own->value_count; value++) {
+        const struct recorded_tensor *tensor = value_tensor(value);
+
+        if (tensor && value->place->section != SECTION_OUTPUT)
+            add_writers(out, call, place_text(value->place), recording, tensor);
+        else if (tensor && tensor->call < position && call->maker == NO_INDEX)
+            call->maker = tensor->call;
+    }
+    for (size_t i = 0; made && i < made->source_count; i++)
+        if (!tensor_is_measured(&recording->tensors[made->sources[i]]))
+            add_writers(out, call, STR("input"), recording, &recording->tensors[made->sources[i]]);
+}
+
+/* By call. NULL unless the dump is a recording. */
+static const struct recorded_tensor **find_first_results(struct arena *arena, const struct dump *dump)
+{
+    if (!dump->recording)
+        return NULL;
+    const struct recorded_tensor **results = ARENA_ARRAY(arena, const struct recorded_tensor *, dump->call_count);
+    for (size_t i = dump->recording->tensor_count; i-- > 0;)
+        if (dump->recording->tensors[i].call != NO_INDEX)
+            results[dump->recording->tensors[i].call] = &dump->recording->tensors[i];
+    return results;
+}
+
+static void pack_call(struct buffer *out, const struct judged_rank *rank, uint32_t position,
+                      const struct recorded_tensor *const *first_results)
 {
     const struct trace *trace = rank->judgement->trace;
     const struct call_pair *pair = judged_pair(rank, position);
@@ -135,46 +220,25 @@ static void pack_call(struct buffer *out, const struct judged_rank *rank, uint32
     buffer_add(out, STR_BYTES(call));
     buffer_add(out, name);
     buffer_add(out, whole);
-    for (uint32_t i = 0; pair && i < pair->value_count; i++) {
-        const struct value_pair *value = &call_values(trace, pair)[i];
-        uint32_t producer = position_of(rank, flow_producer(&rank->judgement->flow, pair->first_value + i));
-
-        if (value->is_output) {
-            call.maker = call.maker == NO_INDEX ? producer : call.maker;
-        } else if (producer != NO_INDEX) {
-            struct str place = place_text(value->target->place);
-            struct stored_input input = {producer, (uint32_t)place.len};
-
-            buffer_add(out, STR_BYTES(input));
-            buffer_add(out, place);
-            call.input_count++;
-        }
-    }
+    if (first_results)
+        add_recorded_links(out, &call, rank->tree->dump, position, first_results[position]);
+    else if (pair)
+        add_inferred_links(out, &call, rank, pair);
     memcpy(out->data + start, &call, sizeof call);
-}
-
-/* A call with no output to measure would be drawn as exact. */
-static float error_of(const struct trace *trace, const struct call_pair *call, float error)
-{
-    for (size_t i = 0; call && error == 0 && i < call->value_count; i++) {
-        if (call_values(trace, call)[i].is_output && call_values(trace, call)[i].gap != GAP_UNKNOWN)
-            return 0;
-    }
-    return error == 0 ? NAN : error;
 }
 
 static void pack_measure(struct buffer *out, const struct layering *layering, uint32_t position)
 {
     const struct judged_rank *rank = layering->rank;
     const struct call *call = &rank->tree->dump->calls[position];
-    struct outcome outcome = judged_outcome(rank, position);
-    struct stored_measure measure = {error_of(rank->judgement->trace, judged_pair(rank, position), outcome.error),
-                                     outcome.noise, layering->of_call[position], role_of(outcome), 0};
+    struct outcome outcome = shown_outcome(rank, position);
+    struct stored_measure measure = {outcome.error, outcome.noise, layering->of_call[position], role_of(outcome), 0};
 
     measure.marks |= call->comm ? MARK_EXCHANGES : 0;
     measure.marks |= outcome.status == CALL_RECEIVED ? MARK_RECEIVED : 0;
     measure.marks |= outcome.status == CALL_CAUSE ? MARK_BLAMED : 0;
-    measure.marks |= call->phase == PHASE_GRADIENTS ? MARK_GRADIENTS : 0;
+    measure.marks |=
+        call->phase == PHASE_GRADIENTS || call_lists_parameter(rank->tree->dump, position) ? MARK_GRADIENTS : 0;
     buffer_add(out, STR_BYTES(measure));
 }
 
@@ -188,8 +252,8 @@ static void pack_transfers(struct buffer *out, const struct judged_rank *rank)
 
         comm_log_add(&log, rank->world, &dump->calls[i]);
         for (size_t k = first; k < log.exchanges.count; k++) {
-            struct stored_transfer transfer = {log.exchanges.items[k].channel, log.exchanges.items[k].role, i,
-                                               judged_outcome(rank, i).sent};
+            const struct comm_exchange *exchange = &(rank->log ? rank->log : &log)->exchanges.items[k];
+            struct stored_transfer transfer = {exchange->channel, exchange->role, i, judged_outcome(rank, i).sent};
 
             buffer_add(out, STR_BYTES(transfer));
         }
@@ -244,16 +308,20 @@ static struct step_figures figures_of(const struct judgement *judgement)
 
 struct packed_rank rank_pack(const struct judged_rank *rank)
 {
-    struct packed_rank packed = {.figures = figures_of(rank->judgement)};
+    struct packed_rank packed = {.figures = rank->figures ? *rank->figures : figures_of(rank->judgement),
+                                 .has_finding = rank->judgement->candidate_count > 0};
     struct layering layering = {.rank = rank};
+    const struct recorded_tensor **first_results = find_first_results(&layering.arena, rank->tree->dump);
 
     find_layers(&layering);
     pack_layers(&packed.blobs[BLOB_LAYERS], &layering);
     pack_transfers(&packed.blobs[BLOB_TRANSFERS], rank);
     for (uint32_t i = 0; i < rank->tree->dump->call_count; i++) {
-        pack_call(&packed.blobs[BLOB_OUTLINE], rank, i);
+        pack_call(&packed.blobs[BLOB_OUTLINE], rank, i, first_results);
         pack_measure(&packed.blobs[BLOB_MEASURES], &layering, i);
+        packed.has_finding |= judged_outcome(rank, i).status == CALL_CAUSE;
     }
+    packed.has_finding &= !rank->is_cleared;
     free(layering.layers.items);
     arena_free(&layering.arena);
     return packed;

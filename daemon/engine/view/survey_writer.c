@@ -116,20 +116,29 @@ static bool write_blob(struct survey_writer *writer, int64_t id, struct str byte
            error_set(&writer->failure, "%s: %s", sqlite3_db_filename(writer->db, "main"), sqlite3_errmsg(writer->db));
 }
 
-static bool write_blamed(struct survey_writer *writer, const struct judged_rank *rank, struct str measures)
+/* A suspect stands for the blamed calls that share this with it. A recording's parameters are all of one kind. */
+static struct str kind_of_call(const struct dump *dump, int64_t position)
 {
+    const struct call *call = &dump->calls[position];
+
+    return call_lists_parameter(dump, (size_t)position) ? call->callee->library : call_api(call);
+}
+
+static bool write_blamed(struct survey_writer *writer, const struct judged_rank *rank, const struct packed_rank *packed)
+{
+    struct str measures = buffer_str(&packed->blobs[BLOB_MEASURES]);
     const struct call *call = rank->tree->dump->calls;
     struct unit_id id = survey_unit_id(rank->id);
     bool ok = database_run(writer->statements[FORGET_CAUSES], &writer->failure, "ii", id.step, id.rank);
-    bool has_any = !rank->is_cleared && rank->judgement->candidate_count && writer->spent < 3 * writer->budget;
+    bool has_any = packed->has_finding && writer->spent < 3 * writer->budget;
     struct stored_measure measure;
 
     for (int64_t i = 0; ok && has_any && blob_take(&measures, &measure, sizeof measure); i++) {
         if (!(measure.marks & MARK_BLAMED))
             continue;
         ok = database_run(writer->statements[INSERT_BLAMED], &writer->failure, "iiiissdd", id.step, id.rank, i,
-                          (int64_t)measure.layer, call_api(&call[i]), call[i].label, (double)measure.error,
-                          (double)measure.floor);
+                          (int64_t)measure.layer, kind_of_call(rank->tree->dump, i), call[i].label,
+                          (double)measure.error, (double)measure.floor);
         writer->spent += 2 * call[i].label.len;
     }
     return ok;
@@ -140,11 +149,10 @@ static bool write_unit(struct survey_writer *writer, const struct judged_rank *r
 {
     const struct step_figures *figures = &packed->figures;
     struct unit_id id = survey_unit_id(rank->id);
-    bool has_finding = !rank->is_cleared && rank->judgement->candidate_count;
 
     for (enum survey_blob blob = 0; blob < BLOB_COUNT; blob++)
         if (!write_blob(writer, ids[blob], buffer_str(&packed->blobs[blob]),
-                        writer->budget * (has_finding           ? 3
+                        writer->budget * (packed->has_finding   ? 3
                                           : blob == BLOB_LAYERS ? 2
                                                                 : 1)))
             return false;
@@ -153,7 +161,7 @@ static bool write_unit(struct survey_writer *writer, const struct judged_rank *r
                         ids[BLOB_MEASURES], ids[BLOB_TRANSFERS], ids[BLOB_LAYERS], figures->loss, figures->golden_loss,
                         figures->loss_error, figures->loss_noise, figures->gradient_error, figures->gradient_noise,
                         figures->weight_error, figures->weight_noise) &&
-           write_blamed(writer, rank, buffer_str(&packed->blobs[BLOB_MEASURES]));
+           write_blamed(writer, rank, packed);
 }
 
 static bool take_rank(void *context, const struct judged_rank *rank, struct error *err)

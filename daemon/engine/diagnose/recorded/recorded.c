@@ -1,9 +1,13 @@
 #include "engine/diagnose/recorded/recorded.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 #include "base/first_error.h"
+#include "base/median.h"
 #include "engine/diagnose/recorded/account.h"
+#include "engine/diagnose/recorded/edges.h"
+#include "engine/diagnose/recorded/wholes.h"
 #include "engine/formats/format.h"
 #include "engine/infer/structure.h"
 
@@ -161,6 +165,163 @@ static void measure_healthy_run(struct recorded_step *step, struct recorded_rank
     step_fini(&healthy);
 }
 
+/* That of the tensor as the backward pass made it, where that is known. Its noise is negative if there is no gradient.
+ */
+static struct tensor_state gradient_state(const struct recorded_step *step, const struct model_parameter *parameter,
+                                          const struct parameter_part *part)
+{
+    const struct recorded_tensor *gradient = part->parameter->tensors[MOMENT_GRADIENT];
+
+    if (!gradient)
+        return (struct tensor_state){.noise = -1};
+    const struct local_gradient *local = local_gradient_find(step, parameter->module, gradient->shard.whole_count);
+    if (local && local->norms > 0)
+        return (struct tensor_state){
+            .noise = (float)(local->noises / local->norms), .lead = local->lead, .cause = local->cause};
+    return *state_of(part->rank, gradient);
+}
+
+static struct step_figures figures_of(const struct recorded_step *step)
+{
+    const struct step_outcomes *outcomes = &step->outcomes;
+    struct step_figures figures = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
+    float *noises = ARENA_ARRAY(step->arena, float, step->parameter_count);
+    size_t count = 0;
+
+    if (!step->sides[SIDE_GOLDEN].count)
+        return figures;
+    if (outcomes->loss_error >= 0) {
+        figures.loss = outcomes->losses[SIDE_TARGET];
+        figures.golden_loss = outcomes->losses[SIDE_GOLDEN];
+        figures.loss_error = outcomes->loss_error;
+    }
+    for (const struct recorded_rank *rank = step->sides->items; rank < step->sides->items + step->sides->count; rank++)
+        for (size_t i = 0; i < rank->recording->loss_count; i++)
+            figures.loss_noise = fmax(figures.loss_noise, MIN(rank->states[rank->recording->losses[i]].noise, 1));
+    for (size_t i = 0; i < step->parameter_count; i++) {
+        const struct parameter_parts *parts = &step->parameters[i].parts[SIDE_TARGET];
+        float noise = parts->count ? gradient_state(step, &step->parameters[i], parts->items).noise : -1;
+
+        if (noise >= 0)
+            noises[count++] = MIN(noise, 1);
+    }
+    if (outcomes->gradient_error >= 0) {
+        figures.gradient_error = outcomes->gradient_error;
+        figures.gradient_noise = count ? median_of(noises, count) : NAN;
+    }
+    if (outcomes->start_error >= 0) {
+        figures.weight_error = outcomes->start_error;
+        figures.weight_noise = step->follows_a_step ? method.drift_per_update : step->roundoff;
+    }
+    return figures;
+}
+
+/* How much of a reported fault's error the tensor holds, or 0. Most tensors that carry one cannot be measured. */
+static float fault_in(const struct recorded_step *step, const struct tensor_state *state)
+{
+    bool is_faulty = (state->cause && cause_stands(step, state->cause)) ||
+                     (state->lead && state->lead->rank->statuses[state->lead->call] == CALL_CAUSE);
+
+    return is_faulty ? MAX(MAX(state->error, state->carried), FLT_MIN) : 0;
+}
+
+/* This lets a trail cross to the rank that sent an error. */
+static void show_transfers(const struct recorded_step *step, const struct recorded_rank *rank, struct outcome *outcomes)
+{
+    for (size_t i = 0; i < rank->dump->call_count; i++) {
+        const struct call *call = &rank->dump->calls[i];
+
+        for (const struct value *value = call->values; call->comm && value < call->values + call->value_count; value++)
+            if (value_tensor(value) && value->place->section == SECTION_INPUT)
+                outcomes[i].sent = fmaxf(outcomes[i].sent, fault_in(step, state_of(rank, value_tensor(value))));
+    }
+    for (size_t i = 0; i < rank->recording->tensor_count; i++) {
+        uint32_t call = rank->recording->tensors[i].call;
+
+        if (call != NO_INDEX && rank->dump->calls[call].comm && rank->statuses[call] == CALL_CLEAN &&
+            outcomes[call].sent == 0 && fault_in(step, &rank->states[i]) > 0)
+            outcomes[call].status = CALL_RECEIVED;
+    }
+}
+
+/* A parameter's entry shows the error of its whole gradient, which no single rank's tensor has. */
+static void show_gradient(const struct recorded_step *step, const struct model_parameter *parameter,
+                          const struct parameter_part *part, struct outcome *outcome)
+{
+    struct tensor_state state = gradient_state(step, parameter, part);
+    bool is_worst = str_equal(parameter->name, step->outcomes.worst_gradient);
+    float error = is_worst ? step->outcomes.worst_gradient_error : MIN(parameter->gradient_error, 1);
+
+    if (state.noise < 0 || (!is_worst && error <= outcome->error))
+        return;
+    outcome->error = error;
+    outcome->noise = MIN(state.noise, 1);
+    if (outcome->status == CALL_CLEAN && fault_in(step, &state) > 0 &&
+        outcome->error > method.margin_inherited * outcome->noise)
+        outcome->status = CALL_INHERITS;
+}
+
+/* The call that takes the blame often has no golden result of its own, so it shows the error that comes of it. */
+static void show_causes(const struct recorded_step *step, const struct recorded_rank *rank, struct outcome *outcomes)
+{
+    for (size_t i = 0; i < step->causes.count; i++) {
+        const struct recorded_cause *cause = step->causes.items[i];
+        struct outcome *outcome = cause->lead && cause->lead->rank == rank ? &outcomes[cause->lead->call] : NULL;
+
+        if (outcome && outcome->status == CALL_CAUSE && outcome->error == 0)
+            *outcome = (struct outcome){MIN(cause->error, 1), cause->noise, outcome->sent, CALL_CAUSE};
+    }
+    for (size_t i = 0; i < rank->record->findings.count; i++) {
+        const struct unit_finding *finding = &rank->record->findings.items[i];
+
+        if (finding->shown_error > 0 && isfinite(finding->shown_error)) {
+            outcomes[finding->position].error = (float)finding->shown_error;
+            outcomes[finding->position].noise = finding->noise;
+        }
+    }
+}
+
+/* Stands before the job's sink, and adds to each rank what only the whole step shows. */
+struct step_sink {
+    const struct recorded_step *step;
+    const struct recorded_rank *rank;
+    const struct diagnose_sink *next;
+    struct step_figures figures;
+};
+
+static bool take_rank(void *context, const struct judged_rank *given, struct error *err)
+{
+    const struct step_sink *sink = context;
+    const struct recorded_step *step = sink->step;
+    struct outcome *outcomes = given->judgement->outcomes;
+    struct judged_rank judged = *given;
+
+    show_transfers(step, sink->rank, outcomes);
+    for (const struct model_parameter *parameter = step->parameters;
+         parameter < step->parameters + step->parameter_count; parameter++) {
+        const struct parameter_parts *parts = &parameter->parts[SIDE_TARGET];
+
+        for (const struct parameter_part *part = parts->items; part < parts->items + parts->count; part++)
+            if (part->rank == sink->rank)
+                show_gradient(step, parameter, part, &outcomes[part->parameter->call]);
+    }
+    show_causes(step, sink->rank, outcomes);
+    judged.figures = &sink->figures;
+    judged.log = &sink->rank->record->log;
+    return sink->next->take_rank(sink->next->context, &judged, err);
+}
+
+static bool feed_sink(const struct recorded_step *step, struct run_parts world, const struct diagnose_sink *next,
+                      struct error *err)
+{
+    struct step_sink sink = {step, step->sides->items, next, figures_of(step)};
+
+    for (; sink.rank < step->sides->items + step->sides->count; sink.rank++)
+        if (!recorded_feed_sink(step, sink.rank, world, &(struct diagnose_sink){&sink, .take_rank = take_rank}, err))
+            return false;
+    return true;
+}
+
 bool diagnose_recorded(const struct diagnose_job *job, const struct open_unit *open, struct unit_record **records,
                        struct error *err)
 {
@@ -185,7 +346,6 @@ bool diagnose_recorded(const struct diagnose_job *job, const struct open_unit *o
                                  .number = unit->id.step,
                                  .follows_a_step = unit->step->follows_a_step || job->follows_a_step};
     const struct diagnose_sink *sink = &job->options->sink;
-    bool ok = true;
 
     records[0]->shortfalls[SHORTFALL_SAME_FILES] =
         shortfall_of_paths(paths[SIDE_TARGET], paths[SIDE_GOLDEN], paths[SIDE_HEALTHY]);
@@ -197,8 +357,7 @@ bool diagnose_recorded(const struct diagnose_job *job, const struct open_unit *o
     judge_step(&step, records, unit->step->world);
     causes_explain(&step, job->accept, job->meter);
     recorded_account(&step);
-    for (size_t i = 0; ok && sink->take_rank && i < step.sides->count; i++)
-        ok = recorded_feed_sink(&step, &step.sides->items[i], unit->step->world, sink, err);
+    bool ok = !sink->take_rank || feed_sink(&step, unit->step->world, sink, err);
     step_fini(&step);
     return ok;
 }
