@@ -2,21 +2,18 @@
 
 #include <inttypes.h>
 
+#include "base/shell_word.h"
 #include "client/output.h"
 #include "proto/job_check.h"
 #include "proto/verdict_request.h"
 
-void say_shell_word(struct str word)
+static void say_shell_word(struct str word)
 {
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./+:@";
-    bool is_plain = true;
+    struct buffer text = {0};
 
-    for (size_t i = 0; i < word.len; i++)
-        is_plain &= word.data[i] && strchr(plain, word.data[i]);
-    say(TONE_BOLD, "%s%s", is_plain ? " " : " '", word.len && word.data[0] == '-' ? "./" : "");
-    for (size_t quote; (quote = str_find(word, STR("'"))) != STR_NOT_FOUND; word = str_skip(word, quote + 1))
-        say(TONE_BOLD, "%.*s'\"'\"'", (int)quote, word.data);
-    say(TONE_BOLD, "%.*s%s", STR_ARG(word), is_plain ? "" : "'");
+    shell_word_add(&text, word);
+    say(TONE_BOLD, "%s", buffer_cstr(&text));
+    buffer_free(&text);
 }
 
 static void say_option(const struct flag *option, struct field_values values)

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "client/diagnose_hint.h"
 #include "client/format.h"
 #include "client/job_text.h"
 #include "client/output.h"
@@ -136,9 +135,9 @@ static void say_diagnosis(const Drift__Diagnosis *diagnosis, bool has_golden)
     say_sentences(&text);
     if (diagnosis->tensors_pattern[0]) {
         say_line(TONE_PLAIN, "To see its elements, record both runs again:");
-        say(TONE_BOLD, "  drift record -o DIR --steps %" PRId64 " --tensors", MAX(diagnosis->suspects[0]->step, 0));
-        say_shell_word(str_from(diagnosis->tensors_pattern));
-        say_line(TONE_BOLD, " -- COMMAND");
+        diagnosis_add_tensors_command(&text, diagnosis);
+        say_line(TONE_BOLD, "  %s", buffer_cstr(&text));
+        buffer_free(&text);
     }
     if (diagnosis->dumper_config[0]) {
         say_line(TONE_PLAIN,

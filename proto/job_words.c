@@ -3,6 +3,7 @@
 #include "base/count_text.h"
 #include "base/json_text.h"
 #include "base/percent.h"
+#include "base/shell_word.h"
 #include "proto/json.h"
 
 struct summary_counts summary_count(const Drift__Summary *summary)
@@ -129,6 +130,15 @@ void diagnosis_add_reach(struct buffer *out, const Drift__Diagnosis *diagnosis, 
                           : " A tensor dump would also show misplaced or single wrong elements.");
 }
 
+void diagnosis_add_tensors_command(struct buffer *out, const Drift__Diagnosis *diagnosis)
+{
+    if (!diagnosis->tensors_pattern[0] || !diagnosis->n_suspects)
+        return;
+    buffer_printf(out, "drift record -o DIR --steps %jd --tensors", (intmax_t)MAX(diagnosis->suspects[0]->step, 0));
+    shell_word_add(out, str_from(diagnosis->tensors_pattern));
+    buffer_printf(out, " -- COMMAND");
+}
+
 static void move_text(json_t *words, const char *key, struct buffer *text)
 {
     json_object_set_new(words, key, json_text(buffer_str(text)));
@@ -156,6 +166,8 @@ json_t *job_words_to_json(const Drift__Job *job)
     move_text(words, "extent", &text);
     diagnosis_add_reach(&text, job->diagnosis, has_golden);
     move_text(words, "reach", &text);
+    diagnosis_add_tensors_command(&text, job->diagnosis);
+    move_text(words, "tensors_command", &text);
     return words;
 }
 

@@ -24,6 +24,8 @@ const char *diagnosis_meaning(const Drift__Diagnosis *diagnosis, bool has_golden
 void diagnosis_add_layouts(struct buffer *out, const Drift__Diagnosis *diagnosis);
 void diagnosis_add_extent(struct buffer *out, const Drift__Diagnosis *diagnosis, bool has_golden);
 void diagnosis_add_reach(struct buffer *out, const Drift__Diagnosis *diagnosis, bool has_golden);
+/* The command that records the first suspect's tensors. */
+void diagnosis_add_tensors_command(struct buffer *out, const Drift__Diagnosis *diagnosis);
 
 /* All that apply, as `words` of docs/http-api.md; and the job with them. */
 json_t *job_words_to_json(const Drift__Job *job);

@@ -84,6 +84,7 @@ await test("search, filters and keys move through the tree", () =>
     await page.keyboard.type("LINEAR head");
     await shows(selectedRow(page), "Module.head.Linear.forward.0");
     await shows(page.getByRole("status", { name: "Hits" }), "1 of 3");
+    await shows(page.getByLabel("Filter"), "All nodes (3)");
     await page.keyboard.press("Shift+Enter");
     await shows(selectedRow(page), "Module.head.Linear.backward.0");
     await page.getByRole("searchbox").fill("");

@@ -38,7 +38,7 @@ await test("checkpoints have a verdict and a table, which a later change of thei
     await page.getByText("3 tensors are transposed: layers.*.proj.weight.").waitFor();
     await page.getByRole("link", { name: /absent from the target/ }).click();
     await shows(selectedCall(page), "layers.4.proj.weight");
-    assert.equal(await page.getByText("not in the dumps").count(), 0);
+    assert.equal(await page.getByText("not compared").count(), 0);
     await tab(page, "Table");
     await shows(page.getByRole("row").filter({ hasText: FAULTY }), "error");
   });

@@ -132,6 +132,8 @@ export async function downloaded(page: Page, button: string): Promise<string> {
 export const REFUSED = /Failed to load resource/;
 export const FAULT = "Tensor.__mul__.0.forward";
 export const example = ["-tp", join(EXAMPLES, "target"), "-gp", join(EXAMPLES, "golden")];
+export const RECORDINGS = join(EXAMPLES, "recordings");
+export const recordings = ["-tp", join(RECORDINGS, "bad"), "-gp", join(RECORDINGS, "good")];
 
 export const region = (page: Page, name: string) => page.getByRole("region", { name, exact: true });
 export const selectedCall = (page: Page) => page.getByRole("status", { name: "Selected call" });

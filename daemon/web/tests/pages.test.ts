@@ -10,6 +10,8 @@ import {
   EXAMPLES,
   FAULT,
   open,
+  recordings,
+  RECORDINGS,
   REFUSED,
   region,
   selectedRow,
@@ -83,12 +85,14 @@ await test("ten tabs share one stream, and all of them hear of a job", () =>
     for (const page of pages) await shows(page.getByRole("row"), new RegExp(`${id} diagnose.*Done.*${FAULT}`));
   }));
 
-await test("no page is wider than 640 px or a phone, and none has a tall header", () => {
+await test("no page is wider than 640 px or a phone, and none has a tall header", async () => {
   drift.run("topo", "default", "--devices", "8", "-o", "cluster.json");
   const { id } = drift.run("graph_visualize", ...example, "-o", "out", "--cluster", "cluster.json");
   drift.run("compare", ...example, "-o", "out");
   const file = writeBenchmark(join(drift.folder, "run.jsonl"), 1);
   const perf = drift.run("perf-check", "--perf-file", file, "--history", "nightly", "--record").id;
+  const recorded = drift.run("diagnose", ...recordings, "--html", "narrow.html");
+  const checked = drift.run("diagnose", "-tp", join(RECORDINGS, "checked")).id;
   const places = {
     jobs: ".jobs",
     new: ".form",
@@ -100,22 +104,33 @@ await test("no page is wider than 640 px or a phone, and none has a tall header"
     [`jobs/${id}/table`]: ".sheet",
     [`jobs/${id}/cluster`]: ".matrix",
     [`jobs/${id}/job`]: ".rank-cells.labelled",
+    [`jobs/${recorded.id}`]: ".tokens",
+    [`jobs/${checked}`]: ".inset",
   };
-  return visit(browser, drift.link(), async (page) => {
+  const excessOf = (page: Page) =>
+    page.evaluate(() =>
+      Math.max(
+        ...[...document.querySelectorAll("html, main, .view, .pane")].map(
+          (each) => each.scrollWidth - each.clientWidth,
+        ),
+      ),
+    );
+  await visit(browser, `file://${recorded.outputs[0]}`, async (page) => {
+    await page.setViewportSize({ width: 360, height: 740 });
+    await page.reload();
+    await page.locator(".step-charts").waitFor();
+    assert.equal(await excessOf(page), 0, "the report");
+  });
+  await visit(browser, drift.link(), async (page) => {
     for (const width of [640, 360]) {
       await page.setViewportSize({ width, height: 740 });
       for (const [place, content] of Object.entries(places)) {
         await open(page, place);
         await page.locator(content).first().waitFor();
-        const [excess, header] = await page.evaluate(() => [
-          Math.max(
-            ...[...document.querySelectorAll("html, main, .view, .pane")].map(
-              (each) => each.scrollWidth - each.clientWidth,
-            ),
-          ),
-          document.querySelector(".subject")?.getBoundingClientRect().bottom ?? 0,
-        ]);
-        assert.equal(excess, 0, `${place} at ${width} px`);
+        const header = await page.evaluate(
+          () => document.querySelector(".subject")?.getBoundingClientRect().bottom ?? 0,
+        );
+        assert.equal(await excessOf(page), 0, `${place} at ${width} px`);
         assert.ok(header < 200, `the header of ${place} ends at ${header} px`);
       }
     }
@@ -155,8 +170,24 @@ await test("the list skips no job after an old bookmark, keeps its place, and is
     await shows(rows.last(), /^2 diagnose/);
     await page.getByLabel("Result").selectOption("error");
     await shows(rows.last(), /^4 diagnose/);
-    assert.equal(await rows.count(), 1);
+    assert.equal(await rows.count(), 2);
   });
 });
+
+await test("a bookmark works after the daemon has been started again", () =>
+  visit(
+    browser,
+    drift.link(4),
+    async (page) => {
+      await shows(region(page, "Verdict"), FAULT);
+      const bookmark = page.url();
+      await page.goto("about:blank");
+      drift.run("daemon", "stop");
+      drift.run("jobs");
+      await page.goto(bookmark);
+      await shows(region(page, "Verdict"), FAULT);
+    },
+    REFUSED,
+  ));
 
 await end();

@@ -154,6 +154,14 @@ await test("a call has one error, also where its finding is in an input", () => 
   });
 });
 
+await test("a fault that was accepted is not said to be within rounding", () => {
+  writeFileSync(inFolder("accepted.yaml"), `- op: "${FAULT}"\n`);
+  const { id } = drift.run("diagnose", ...example, "--accept", "accepted.yaml");
+  return visit(browser, `${drift.link(id)}&node=${FAULT}`, (page) =>
+    shows(region(page, "Selected call").locator(".badge"), "off, but no fault"),
+  );
+});
+
 await test("a history shows a check that crashed, was wrong or was inefficient, and no other history by that name", () => {
   drift.run("topo", "default", "--devices", "8", "-o", "cluster.json");
   const log = (wrong: number, end: string) =>
@@ -207,6 +215,21 @@ await test("matches by hand are exported for all ranks, and one that was undone 
     const mapping = await downloaded(page, "Export matches");
     assert.match(mapping, /head\.Linear\.forward\.0\.output\.0"?: "?Module\.output/);
     assert.doesNotMatch(mapping, /N\/A|layers/);
+
+    writeFileSync(inFolder("matches.yaml"), mapping);
+    const rank = twoRanks.map((word, index) => (index % 2 ? join(word, "step0/rank1") : word));
+    const [first, again] = [[], ["-dm", "matches.yaml"]].map((flags, index) =>
+      readFileSync(drift.run("compare", ...rank, ...flags, "-o", `mapped${index}`).outputs[0]!, "utf8")
+        .split("\n")
+        .filter((line) => !line.startsWith("Module.head.")),
+    );
+    assert.match(first!.join("\n"), /^Module\.layers[^,]*output\.0,Module\.layers.*,50\.0%,/m);
+    assert.deepEqual(again, first);
+
+    await page.getByLabel("Rank", { exact: true }).selectOption("1");
+    await row(page, "Module.head.Linear").click();
+    await page.getByRole("button", { name: "Unmatch" }).click();
+    await page.getByRole("button", { name: "Export matches" }).waitFor({ state: "detached" });
   });
 });
 

@@ -52,6 +52,7 @@ export interface Words {
   layouts?: string;
   extent?: string;
   reach?: string;
+  tensors_command?: string;
 }
 
 export interface Job {

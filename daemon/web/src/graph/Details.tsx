@@ -105,7 +105,7 @@ export function Details({ graph, details, suspect, onEdit }: Props) {
         {!graph.quick && details.below.causes > 0 && details.role !== "cause" ? (
           <Badge tone="error">{plural(details.below.causes, "cause")} inside</Badge>
         ) : (
-          details.role && <RoleBadge role={details.role} />
+          details.role && <RoleBadge role={details.role} error={details.error} floor={details.floor} />
         )}
         {details.verdict && (
           <Badge tone={graph.colours === "msprobe" && details.verdict !== "pass" ? details.verdict : "muted"}>

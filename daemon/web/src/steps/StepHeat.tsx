@@ -2,7 +2,7 @@
 import { useMemo } from "preact/hooks";
 import { count, relative } from "../core/format";
 import { Fitted, MARGIN, thinned, Tip, type Pointer, useBrush } from "../ui/chart";
-import { ROLE_TEXT, severity } from "../ui/role";
+import { roleText, severity, shownRole } from "../ui/role";
 import { OpName } from "../ui/text";
 import { shortName } from "../verdict/HeatMap";
 import type { Heat, HeatCell, StepRange } from "../verdict/types";
@@ -18,7 +18,7 @@ interface Props {
 }
 
 const shadeOf = ({ role, error }: HeatCell) =>
-  role === "inherits" ? Math.round(severity(error ?? 0) ** 2 * 10) * 10 : role;
+  role === "inherits" ? Math.round(severity(error ?? 0) ** 2 * 10) * 10 : shownRole({ role, error });
 
 function Plot({ heat: { rows, columns }, onSelect, onZoom, width }: Props & { width: number }) {
   const rowHeight = Math.min(Math.max(Math.floor(520 / rows.length), 2), 18);
@@ -91,7 +91,7 @@ function Plot({ heat: { rows, columns }, onSelect, onZoom, width }: Props & { wi
           <div>
             <OpName name={hovered.cell.op} />
           </div>
-          {relative(hovered.cell.error)}: {ROLE_TEXT[hovered.cell.role]}
+          {relative(hovered.cell.error)}: {roleText(hovered.cell)}
         </Tip>
       )}
     </>

@@ -83,7 +83,8 @@ export function StepCharts({ source, suspect, linkTo, withHeat }: Props & { with
     <>
       <div class="badges">
         <span class="remark grow">
-          Each figure is that of the worst rank{stride > 1 && `, and of the worst of ${count(stride)} steps`}.{" "}
+          Where ranks differ, a figure is that of the worst
+          {stride > 1 && `; a point is the worst of ${count(stride)} steps`}.{" "}
           <span class="wide">Click a step to see its calls, or drag to zoom.</span>
         </span>
         {range && (

@@ -2,16 +2,35 @@ import { relative } from "../core/format";
 import type { Role } from "../core/types";
 import { Badge } from "./text";
 
-export const ROLE_TEXT: Record<Role, string> = {
+const ROLE_TEXTS = {
   cause: "makes the error",
   inherits: "only inherits an error",
   clean: "within rounding",
+  unmeasured: "not measured",
+  excused: "off, but no fault",
   unpaired: "has no golden call",
 };
 
-export function RoleBadge({ role }: { role: Role }) {
-  if (role === "cause") return <Badge tone="cause">cause</Badge>;
-  return <Badge tone={role === "clean" ? "good" : "muted"}>{ROLE_TEXT[role]}</Badge>;
+interface Judged {
+  role: Role;
+  error: number | null;
+  floor?: number | null;
+}
+
+/** Wider than any margin of diagnose. */
+const FAR_OVER_NOISE = 10;
+
+/** A call without a finding may be unmeasured. Or it is far off, but was accepted, or nothing came of it. */
+export function shownRole({ role, error, floor }: Judged) {
+  if (role !== "clean") return role;
+  return error === null ? "unmeasured" : floor && error > FAR_OVER_NOISE * floor ? "excused" : role;
+}
+
+export const roleText = (call: Judged) => ROLE_TEXTS[shownRole(call)];
+
+export function RoleBadge(call: Judged) {
+  if (call.role === "cause") return <Badge tone="cause">cause</Badge>;
+  return <Badge tone={shownRole(call) === "clean" ? "good" : "muted"}>{roleText(call)}</Badge>;
 }
 
 /** From 0 at float32's rounding to 1 at an error of 100%, on a log scale. */

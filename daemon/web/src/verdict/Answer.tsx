@@ -135,7 +135,7 @@ export function Outcomes({ job: { diagnosis, words } }: { job: Job }) {
 export function Evidence({ job, hasGolden }: { job: Job; hasGolden: boolean }) {
   const { basis, weights, batch, inheriting_calls, notes, dumper_config } = job.diagnosis!;
   const sameness = (text: string) =>
-    hasGolden && basis !== "checkpoints" && (text === "unknown" ? "not in the dumps" : text);
+    hasGolden && basis !== "checkpoints" && (text === "unknown" ? "not compared" : text);
   const facts = [
     ["Weights", sameness(weights)],
     ["Batch", sameness(batch)],
@@ -154,6 +154,12 @@ export function Evidence({ job, hasGolden }: { job: Job; hasGolden: boolean }) {
           {sentence(note)}
         </p>
       ))}
+      {job.words.tensors_command && (
+        <>
+          <p>To see the first suspect's elements, record both runs again:</p>
+          <Command text={job.words.tensors_command} />
+        </>
+      )}
       {dumper_config && (
         <details>
           <summary>Dump tensors for just the first suspect</summary>

@@ -2,7 +2,7 @@
 import { scaleLinear } from "d3-scale";
 import { count, relative } from "../core/format";
 import { Axes, diamond, errorAxis, Fitted, linePath, MARGIN, nearest, type Pointer, Tip, useBrush } from "../ui/chart";
-import { ROLE_TEXT } from "../ui/role";
+import { roleText } from "../ui/role";
 import { OpName } from "../ui/text";
 import type { Curve, Range, SurveyOp } from "./types";
 
@@ -115,7 +115,7 @@ function Plot({ curve, range, selected, trail, onSelect, onZoom, width, height }
         <Tip x={x(hovered.position)} y={Math.min(y(hovered.error) + 10, base - 40)} width={width}>
           <OpName name={hovered.name} />
           <div>
-            {relative(hovered.error)}, noise {relative(hovered.floor)}: {ROLE_TEXT[hovered.role]}
+            {relative(hovered.error)}, noise {relative(hovered.floor)}: {roleText(hovered)}
           </div>
         </Tip>
       )}

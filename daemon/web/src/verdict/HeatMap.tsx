@@ -1,6 +1,6 @@
 // The worst error of each layer, in order of execution from left to right, on each rank or in each step.
 import { relative } from "../core/format";
-import { ROLE_TEXT, severity } from "../ui/role";
+import { roleText, severity, shownRole } from "../ui/role";
 import type { Heat, HeatAxis, HeatCell } from "./types";
 
 interface Props {
@@ -73,11 +73,11 @@ export function HeatMap({ heat, by, current, selected, onSelect }: Props) {
                 {heat.rows.map(({ layer, cells }, index) => {
                   const cell = cells[column];
                   if (!cell) return <td key={index} />;
-                  const text = `${layer}, ${by} ${cell.at}: ${relative(cell.error)} at ${cell.op}, which ${cell.role === "clean" ? "is " : ""}${ROLE_TEXT[cell.role]}`;
+                  const text = `${layer}, ${by} ${cell.at}: ${relative(cell.error)} at ${cell.op}, which ${cell.role === "clean" ? "is " : ""}${roleText(cell)}`;
                   return (
                     <td key={index}>
                       <button
-                        class={cell.role}
+                        class={shownRole(cell)}
                         style={{ "--heat": `${Math.round(severity(cell.error ?? 0) ** 2 * 100)}%` }}
                         title={text}
                         aria-label={text}

@@ -13,7 +13,9 @@ import { OpName } from "../ui/text";
 import { Answer, Evidence, Outcomes } from "./Answer";
 import { ErrorCurve } from "./ErrorCurve";
 import { HeatMap } from "./HeatMap";
+import { Kernels, Settings } from "./Recorded";
 import type { Source } from "./source";
+import { TokenErrors } from "./TokenErrors";
 import { TrailPath } from "./Trail";
 import type { HeatAxis, Hop, SurveyOp, SurveyOpDetails, Suspect } from "./types";
 
@@ -66,7 +68,7 @@ function Selected({ op, unit, graphLink }: { op: SurveyOpDetails; unit: UnitId; 
         <OpName name={op.name} />
       </output>
       <p class="badges">
-        <RoleBadge role={op.role} />
+        <RoleBadge {...op} />
         <ErrorAndNoise error={op.error} floor={op.floor} />
       </p>
       <TrailPath
@@ -245,7 +247,9 @@ export function VerdictView({ job, hasGolden, source: given, graphLink, headline
       <div>
         {job.error && <Problem error={`Part of the dump could not be read: ${job.error}`} />}
         {source && <CurveCard source={source} unit={unit} selected={op.data} />}
+        <TokenErrors suspect={suspects[shown]} />
         {source && <HeatCard source={source} unit={unit} selected={name} />}
+        {job.diagnosis && <Kernels diagnosis={job.diagnosis} />}
         {children}
       </div>
       <aside>
@@ -258,6 +262,7 @@ export function VerdictView({ job, hasGolden, source: given, graphLink, headline
           </Card>
         )}
         {suspects.length > 1 && <Suspects suspects={suspects} current={current} />}
+        {job.diagnosis && <Settings diagnosis={job.diagnosis} />}
         {job.diagnosis && <Evidence job={job} hasGolden={hasGolden} />}
       </aside>
     </div>

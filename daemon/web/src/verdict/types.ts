@@ -12,6 +12,29 @@ export interface Suspect {
   golden_source: string;
   details: string[];
   spread: string;
+  noise: number;
+  /** Only in recordings. -1 for a token that was left out. Each is the worst of `tokens_per_error` in a row. */
+  token_errors: Double[];
+  tokens_per_error: number;
+}
+
+/** JSON has only a text for one that is not finite. */
+type Double = number | string;
+
+/** A run that lacks it has an empty text. */
+export interface Setting {
+  name: string;
+  target: string;
+  golden: string;
+}
+
+export interface KernelError {
+  op: string;
+  dtype: string;
+  calls: number;
+  error: number;
+  bias: number;
+  roundoff: number;
 }
 
 export interface Diagnosis {
@@ -20,6 +43,7 @@ export interface Diagnosis {
   missing: string[];
   outcomes: string[];
   suspects: Suspect[];
+  basis: "statistics" | "checksums" | "sketches" | "tensors" | "checkpoints";
   weights: string;
   batch: string;
   notes: string[];
@@ -27,6 +51,9 @@ export interface Diagnosis {
   ranks: number;
   inheriting_calls: number;
   dumper_config: string;
+  settings: Setting[];
+  /** The worst first. */
+  kernels: KernelError[];
 }
 
 export interface SurveyOp {
