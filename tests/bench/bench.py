@@ -21,6 +21,7 @@ from floors import floors, read_time
 from growth import growth, huge
 from layouts import layouts
 from measure import Drift, wall_time
+from recorder import recorder
 from service import service
 
 
@@ -138,6 +139,7 @@ CASES = {
         resnet,
         tensor,
         checkpoints,
+        recorder,
         floors,
         cluster,
         service,

@@ -75,7 +75,6 @@ FAULTS = [
     Fault(Job("trainer", "fp32", "lora-scale", "llama-lora"), f"{LAST}.mlp.down_proj"),
     Fault(Job("ddp", "bf16", "weight-gradient"), f"{LAST}.mlp.up_proj"),
     Fault(Job("plain", "fp32", "foreign-wrong"), f"{LAST}.mlp.act_fn"),
-    Fault(Job("generate", "fp32", "cache-position"), "model.rotary_emb"),
     Fault(Job("generate", "bf16", "scaled"), source="x * 1.2"),
     Fault(Job("fsdp2", "bf16", "swapped-shards"), f"{LAST}.mlp.up_proj"),
     Fault(Job("tp", "fp32", "swapped-shards"), f"{LAST}.mlp.up_proj"),

@@ -4,12 +4,21 @@ import json
 import os
 import subprocess
 from dataclasses import astuple, dataclass
+from functools import cache
 from pathlib import Path
+
+import pytest
 
 JOBS = Path(__file__).parent / "jobs"
 TORCH_PYTHON = os.environ.get("DRIFT_TORCH_PYTHON", "")
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
 DISTRIBUTED = ("ddp", "fsdp2", "tp", "pipeline", "by-hand")
+
+
+@cache
+def torch_version():
+    code = "import importlib.metadata as m; print(m.version('torch'))"
+    return tuple(map(int, subprocess.check_output([TORCH_PYTHON, "-c", code], text=True).split(".")[:2]))
 
 
 @dataclass(frozen=True)
@@ -29,12 +38,19 @@ class Recordings:
         self.folder, self.server = Path(folder), None
 
     def _run(self, job):
+        if job.style == "fsdp2" and torch_version() < (2, 6):
+            pytest.skip("this PyTorch has FSDP2 only for CUDA")
         self.server = self.server or subprocess.Popen(
-            [TORCH_PYTHON, JOBS / "serve.py"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | ENVIRONMENT
+            [TORCH_PYTHON, JOBS / "serve.py"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | ENVIRONMENT,
         )
         path = self.folder / str(job)
         request = {
-            "words": [f"--{name}={getattr(job, name)}" for name in ("style", "dtype", "fault", "model")] + [f"--digest={path}.digest"],
+            "words": [f"--{name}={getattr(job, name)}" for name in ("style", "dtype", "fault", "model")]
+            + [f"--digest={path}.digest"],
             "ranks": 2 if job.style in DISTRIBUTED else 1,
             "record": job.mode != "unrecorded" and str(path),
             "options": {

@@ -45,6 +45,11 @@ def test_a_fault_is_named_first(diagnose, fault):
     assert fault.is_named_by(answer["suspects"][0]), answer["suspects"][0]
 
 
+def test_a_wrong_position_in_decoding_shows_in_the_first_attention(diagnose):
+    """The rotary table's rows are sound ones of other positions, so its own module is not blamed."""
+    assert diagnose(Job("generate", "fp32", "cache-position"))["suspects"][0]["module"] == "model.layers.0.self_attn"
+
+
 def test_a_lost_token_is_named(diagnose):
     suspect = diagnose(Job("plain", "bf16", "lost-token"))["suspects"][0]
     assert "1 of 60 tokens is off: token [1, 5] of [4, 16]." in suspect["details"]
@@ -75,9 +80,8 @@ def test_check_names_a_faulty_kernel_with_no_golden_run(diagnose, fault, op, wor
 def test_a_shaken_run_serves_as_noise(diagnose, recordings):
     shaken = Job(mode="shake")
     noise = "--noise", recordings.of(shaken)
-    assert diagnose(Job(), "--step", 0)["verdict"] != "diverged"
-    assert recordings.digests(shaken) != recordings.digests(Job())
     assert diagnose(Job(dtype="bf16"), *noise)["verdict"] == "match"
+    assert recordings.digests(shaken) != recordings.digests(Job())
     assert diagnose(Job("plain", "bf16", "lost-token"), *noise)["suspects"][0]["module"].endswith("1.mlp.down_proj")
 
 

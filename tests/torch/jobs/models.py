@@ -18,7 +18,11 @@ ARCHITECTURES = {
     "opt": ("opt", SIZES | {"ffn_dim": 96, "word_embed_proj_dim": WIDTH, "dropout": 0}),
     "bloom": ("bloom", SIZES),
     "neox": ("gpt_neox", SIZES | {"intermediate_size": 96}),
-    "bert": ("bert", SIZES | {"intermediate_size": 96, "is_decoder": True, "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}),
+    "bert": (
+        "bert",
+        SIZES
+        | {"intermediate_size": 96, "is_decoder": True, "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0},
+    ),
     "mamba": ("mamba", {"vocab_size": VOCABULARY, "hidden_size": 32, "num_hidden_layers": 2, "state_size": 4}),
 }
 

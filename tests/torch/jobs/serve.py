@@ -41,7 +41,10 @@ def main():
     for line in sys.stdin:
         job = json.loads(line)
         with tempfile.TemporaryDirectory() as scratch:
-            ranks = [multiprocessing.get_context("fork").Process(target=run_rank, args=(job, rank, scratch)) for rank in range(job["ranks"])]
+            ranks = [
+                multiprocessing.get_context("fork").Process(target=run_rank, args=(job, rank, scratch))
+                for rank in range(job["ranks"])
+            ]
             for process in ranks:
                 process.start()
             for process in ranks:

@@ -39,7 +39,9 @@ def own_rows(tokens):
 
 
 def loss_of(logits, tokens, reduction="mean"):
-    return F.cross_entropy(logits[:, :-1].flatten(0, 1).float(), tokens[:, 1:].flatten(), ignore_index=0, reduction=reduction)
+    return F.cross_entropy(
+        logits[:, :-1].flatten(0, 1).float(), tokens[:, 1:].flatten(), ignore_index=0, reduction=reduction
+    )
 
 
 def make_optimizer(args, parameters):
@@ -66,7 +68,9 @@ def tensor_parallel(model):
     for layer in model.model.layers:
         plan = {f"self_attn.{name}_proj": ColwiseParallel() for name in "qkv"}
         plan |= {f"mlp.{name}_proj": ColwiseParallel() for name in ("gate", "up")}
-        parallelize_module(layer, mesh, plan | {"self_attn.o_proj": RowwiseParallel(), "mlp.down_proj": RowwiseParallel()})
+        parallelize_module(
+            layer, mesh, plan | {"self_attn.o_proj": RowwiseParallel(), "mlp.down_proj": RowwiseParallel()}
+        )
 
 
 def wrap(args, model):
@@ -79,6 +83,8 @@ def wrap(args, model):
     elif args.style in ("checkpoint", "reentrant"):
         model.gradient_checkpointing_enable({"use_reentrant": args.style == "reentrant"})
     elif args.style in ("compile", "inductor"):
+        if torch.__version__ < "2.6":  # It cannot compile the masks that transformers makes for fused attention.
+            model.set_attn_implementation("eager")
         return torch.compile(model, backend="aot_eager" if args.style == "compile" else "inductor")
     elif args.style == "compile-parts":
         for layer in model.model.layers:
@@ -107,7 +113,9 @@ def run_loop(args, model):
             if args.style.startswith("padded") and args.fault != "mean-of-means":
                 loss = loss_of(logits, tokens, "sum") / (whole[:, 1:] != 0).sum()
             else:
-                loss = loss_of(logits, faults.spoil_labels(args.fault, tokens)) / (1 if args.fault == "undivided" else len(parts))
+                loss = loss_of(logits, faults.spoil_labels(args.fault, tokens)) / (
+                    1 if args.fault == "undivided" else len(parts)
+                )
             loss.backward()
         for parameter in model.parameters() if args.style == "by-hand" else ():
             dist.all_reduce(parameter.grad)
@@ -125,7 +133,11 @@ def run_trainer(args, model):
     import transformers
 
     # Trainer divides by the number of labels, although the first one is never predicted.
-    rows = [{"input_ids": row, "labels": row.index_fill(0, torch.tensor(0), -100)} for step in range(args.steps) for row in batch_of(args, step)]
+    rows = [
+        {"input_ids": row, "labels": row.index_fill(0, torch.tensor(0), -100)}
+        for step in range(args.steps)
+        for row in batch_of(args, step)
+    ]
 
     class InOrder(transformers.Trainer):
         def _get_train_sampler(self, *_):
@@ -137,7 +149,9 @@ def run_trainer(args, model):
             bf16=args.dtype == "bf16", max_grad_norm=0.01 if args.fault == "clipped" else 1000, report_to=[],
             save_strategy="no", lr_scheduler_type="constant", disable_tqdm=True, logging_strategy="no",
         )  # fmt: skip
-        InOrder(model, settings, train_dataset=rows, optimizers=(make_optimizer(args, model.parameters()), None)).train()
+        InOrder(
+            model, settings, train_dataset=rows, optimizers=(make_optimizer(args, model.parameters()), None)
+        ).train()
     return model
 
 
@@ -148,7 +162,10 @@ def run_pipeline(args, model):
     part = models.Stage(model, rank)
     example = torch.zeros(2, LENGTH, models.WIDTH, dtype=model.dtype) if rank else batch_of(args, 0)[:2]
     needs_example = torch.__version__ < "2.6"
-    stage = PipelineStage(part, rank, 2, torch.device("cpu"), **({"input_args": example} if needs_example else {}))
+    examples = {"input_args": example} | (
+        {} if rank else {"output_args": part.embed_tokens.weight.new_zeros(2, LENGTH, models.WIDTH)}
+    )
+    stage = PipelineStage(part, rank, 2, torch.device("cpu"), **(examples if needs_example else {}))
     scaling = {} if torch.__version__ < "2.7" else {"scale_grads": False}
     schedule = Schedule1F1B(stage, 2, loss_fn=lambda logits, tokens: loss_of(logits, tokens) / 2, **scaling)
     optimizer = make_optimizer(args, part.parameters())

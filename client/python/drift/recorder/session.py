@@ -32,7 +32,7 @@ from .options import VARIABLE, Options, say_once
 
 TORCH_LEAST = (2, 4)
 # A pipeline's stage first runs on memory that nothing has written, to learn its shapes.
-DRY_RUNS = ("_shape_inference", "_forward_metadata_inference")
+DRY_RUNS = ("__init__", "_shape_inference", "_forward_metadata_inference")
 
 _session: Session | None = None
 

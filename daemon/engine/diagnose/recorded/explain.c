@@ -213,17 +213,35 @@ static bool comes_from_data(const struct recorded_rank *rank, const struct recor
     return cause->border->key->index == 0 && cause->border->batch->is_first && (takes_integers || call == cause->call);
 }
 
-static void add_elements(struct explainer *explainer, const struct lead *lead, const struct call *golden)
+static bool add_elements(struct explainer *explainer, const struct trace *trace, const struct value *ours,
+                         const struct value *theirs, float noise)
 {
     struct value_pair pair;
 
-    if (!golden || !lead->value || !lead->golden || !value_file(lead->value).len || !value_file(lead->golden).len)
-        return;
-    value_pair_measure(&pair, lead->value, lead->golden);
-    const struct trace trace = {.target = lead->rank->dump,
-                                .golden = lead->rank->scopes[lead->call]->partner->rank->dump};
+    if (!value_file(ours).len || !value_file(theirs).len)
+        return false;
+    value_pair_measure(&pair, ours, theirs);
     if (pair.gap == GAP_MEASURED)
-        evidence_add(&explainer->details, &trace, &pair, lead->noise, explainer->meter);
+        evidence_add(&explainer->details, trace, &pair, noise, explainer->meter);
+    return pair.gap == GAP_MEASURED;
+}
+
+/* With --tensors: of the op that is blamed, or else of the border, if one golden tensor has the same tokens. */
+static void add_kept_tensors(struct explainer *explainer, const struct recorded_cause *cause)
+{
+    const struct lead *lead = cause->lead;
+    const struct border *border = cause->border;
+    const struct scope *scope = lead ? lead->rank->scopes[lead->call] : NULL;
+
+    if (scope && scope->partner && lead->value && lead->golden &&
+        add_elements(explainer, &(struct trace){lead->rank->dump, .golden = scope->partner->rank->dump}, lead->value,
+                     lead->golden, lead->noise))
+        return;
+    bool is_in_order = false;
+    const struct token_batch *other = border ? batch_find_partner(border->batch, &is_in_order) : NULL;
+    if (other && is_in_order && other->shape == border->batch->shape && other->tensors[border->key->index])
+        add_elements(explainer, &(struct trace){border->rank->dump, .golden = other->rank->dump}, border->value,
+                     &other->tensors[border->key->index]->value, cause->noise);
 }
 
 static uint32_t call_with_stack(const struct recorded_rank *rank, const struct recorded_cause *cause, uint32_t call)
@@ -279,8 +297,7 @@ static void describe(struct explainer *explainer, const struct recorded_cause *c
     if (call_has(&rank->dump->calls[finding->position], OP_RANDOM | OP_DROPOUT))
         buffer_add(&explainer->details, STR("It draws random numbers. Turn dropout off, or seed both runs alike.\n"));
     add_absent_calls(explainer, rank->scopes[finding->position]);
-    if (cause->lead)
-        add_elements(explainer, cause->lead, golden);
+    add_kept_tensors(explainer, cause);
     finding->texts[FINDING_REASON] = buffer_release(&explainer->reason);
     finding->texts[FINDING_DETAILS] = buffer_release(&explainer->details);
     finding_add_source(finding, SIDE_TARGET, explainer->sources, rank->dump->folder,
@@ -354,8 +371,8 @@ static void add_finding(struct explainer *explainer, const struct recorded_cause
         finding_free(&finding);
         return;
     }
-    if (cause->border && !value_file(cause->border->value).len &&
-        (finding.cause == CAUSE_OUTPUT || finding.cause == CAUSE_INPUT))
+    if (cause->border && !value_file(cause->border->value).len && finding.cause != CAUSE_DATA &&
+        finding.cause != CAUSE_ARGUMENT)
         finding.texts[FINDING_TENSORS] = record_text(module);
     record->figures.parameters_differ |= cause->is_at_start;
     record->figures.data_differ |= finding.cause == CAUSE_DATA;

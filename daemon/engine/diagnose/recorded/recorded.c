@@ -130,7 +130,7 @@ static void judge_step(struct recorded_step *step, struct unit_record **records,
         begin_rank(step->arena, &step->sides->items[i], records[i], world);
     judge_missing_update(step);
     sites_find(step);
-    tokens_match(step);
+    borders_find(step);
     weights_judge_start(step);
     partners_find(step);
     edges_walk(step);

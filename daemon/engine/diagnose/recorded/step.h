@@ -4,10 +4,10 @@
  * same token on whichever rank and in whichever batch it lies, and the sketches of a weight's shards add up. So:
  *
  *   sites.c     gives each call a place in the model that both runs share;
- *   tokens.c    finds the golden row of each row at the borders of modules;
+ *   borders.c   finds the borders of modules that both runs have, and tokens.c the golden row of each row there;
  *   partners.c  finds the golden op of each op;
- *   edges.c     follows the edges, predicts each tensor's noise, and notes where an error first passes it;
- *   weights.c   does the same for parameters, their gradients and their updates;
+ *   edges.c     follows the edges; predict.c gives each tensor its noise, and observe.c sees where an error passes it;
+ *   weights.c   does the same for parameters and their updates, and gradients.c for their gradients;
  *   explain.c   puts the causes into words.
  *
  * Only borders, parameters, the loss and exact arguments can raise an alarm. The ops between them may be written in
@@ -192,7 +192,7 @@ static inline bool call_only_moves(const struct call *call)
 
 /* Each of these needs those before it. */
 void sites_find(struct recorded_step *step);
-void tokens_match(struct recorded_step *step);
+void borders_find(struct recorded_step *step);
 void partners_find(struct recorded_step *step);
 void weights_judge_start(struct recorded_step *step);
 void edges_walk(struct recorded_step *step);

@@ -33,6 +33,18 @@ struct token_batch {
     bool is_first; /* Of its pass, so it has the tokens that the pass was given. */
 };
 
+struct batch_list {
+    struct token_batch **items;
+    size_t count, capacity;
+    uint64_t row_count;
+};
+
+struct token_family {
+    struct border_key **keys; /* In the order of the target. The first is no gradient. */
+    size_t key_count, key_capacity;
+    struct batch_list batches[SIDE_COUNT];
+};
+
 enum row_use {
     ROW_USED,
     ROW_UNUSED, /* Its gradient is zero throughout, in both runs, as that of padding is. */
@@ -49,6 +61,15 @@ struct border {
     struct token_batch *batch;
     struct border *next; /* Of the same tensor. */
 };
+
+/* Gives the rows of all the families in the map their partners. */
+void tokens_match(struct recorded_step *step, const struct map *all);
+
+/* The golden batch that has the partner of its first row, or NULL. Tells whether that has all rows in order. */
+const struct token_batch *batch_find_partner(const struct token_batch *batch, bool *is_in_order);
+
+/* By how much the target's backward pass is larger. The step's own scale must still be 1. */
+double gradient_scale_find(const struct recorded_step *step, struct border *const *borders, size_t count);
 
 /* Errors relative to the target's rows. A row without a partner is off by its own size. */
 struct row_errors {
