@@ -41,9 +41,7 @@ def time_diagnoses(bench: Bench, folders: dict[str, Path]) -> None:
     times = medians(*(partial(bench.drift.median_time, job, None, 1) for job in jobs))
     for tool, job, seconds in zip(folders, jobs, times, strict=True):
         calls = bench.drift.ask(*job)["calls"]
-        print(
-            f"    diagnose after {NAMES[tool]:27} {seconds:6.3f} s, {seconds / calls * 1e6:.1f} µs each of {calls} calls"
-        )
+        print(f"    diagnose after {NAMES[tool]} {seconds:.3f} s, {seconds / calls * 1e6:.1f} µs each of {calls} calls")
 
 
 def recorder(bench: Bench) -> None:
@@ -55,7 +53,7 @@ def recorder(bench: Bench) -> None:
     for width, tokens, steps in MODELS:
         plain, _ = run_steps(bench, "plain", width, tokens, steps)
         print(
-            f"a Llama of width {width} on {tokens} tokens; a plain step takes {plain * 1000:.0f} ms of CPU time, mean of {steps - 1}"
+            f"width {width}, {tokens} tokens: a plain step takes {plain * 1000:.0f} ms of CPU time, mean of {steps - 1}"
         )
         added, folders = {}, {}
         for tool in ["drift", *["statistics"] * has_peer, *["idle"] * (width == MODELS[0][0])]:
@@ -70,6 +68,6 @@ def recorder(bench: Bench) -> None:
         elif has_peer:
             whole = step_bytes(run_steps(bench, "tensor", width, tokens, 2)[1])
             print(
-                f"    msprobe's tensors take {whole / 1e9:.2f} GB, or {whole / step_bytes(folders['drift']):.0f} times the recording"
+                f"    msprobe, tensors: {whole / 1e9:.2f} GB, or {whole / step_bytes(folders['drift']):.0f} recordings"
             )
         shutil.rmtree(bench.folder / "recorded")

@@ -1,4 +1,4 @@
-"""Uses `with drift.record()` in awkward ways, each into the folder of its name, and prints what came of them as JSON."""
+"""Uses `with drift.record()` in awkward ways, each into the folder of its name, and prints the outcomes as JSON."""
 
 import contextlib
 import io

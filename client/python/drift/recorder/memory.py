@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
@@ -15,6 +16,7 @@ from .sketch import PERIOD
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 ROWS_MOST = 1 << 16
+RECENT_ROWS = 8
 
 
 class Storage:
@@ -59,6 +61,8 @@ class Memory:
     def __init__(self, log: Log) -> None:
         self.log = log
         self.storages: dict[int, Storage] = {}
+        # A tensor at a border has usually just been measured, which gave its rows too. Each is with their width.
+        self.recent_rows: deque[tuple[Tensor, int, torch.Tensor]] = deque(maxlen=RECENT_ROWS)
 
     def find(self, view: View) -> Tensor:
         """What the view holds now. If no call has returned it since it was written, the writes are its sources."""
@@ -118,6 +122,8 @@ class Memory:
         elif data.is_floating_point():
             is_shard = placement is not None and placement.position.whole != view.form.shape
             tensor.numbers = self.log.sketcher.floats(data, placement.position if placement and is_shard else None)
+            if self.log.sketcher.latest_rows is not None and data.dim() > 1 and data.is_contiguous():
+                self.recent_rows.append((tensor, data.shape[-1], self.log.sketcher.latest_rows))
         else:
             tensor.numbers = self.log.sketcher.integers(data)
         tensor.is_like = False
@@ -128,7 +134,11 @@ class Memory:
             return
         is_small = data.shape[-1] <= PERIOD and data.numel() <= ROWS_MOST * data.shape[-1]
         if is_small and (placement is None or placement.has_whole_rows):
-            tensor.rows = self.log.sketcher.rows(data)
+            measured = tensor
+            while measured.is_like:
+                measured = measured.sources[0]
+            known = [rows for made, width, rows in self.recent_rows if made is measured and width == data.shape[-1]]
+            tensor.rows = known[0] if known and data.is_contiguous() else self.log.sketcher.rows(data)
 
     def save(self, tensor: Tensor, view: View) -> None:
         if not tensor.is_saved and view.is_backed and (tensor.numbers is not None or tensor.is_like):

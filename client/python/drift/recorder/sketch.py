@@ -57,18 +57,18 @@ def _table(seed: int, size: int, device: torch.device) -> torch.Tensor:
     words = _mix(torch.arange(size, device="cpu"), seed)
     if seed == HASH_SEED:
         return (words | 1).to(device)
-    signs = torch.ones(size, SIDE + 1, dtype=torch.float32, device="cpu")
-    signs[:, :SIDE] -= 2 * ((words[:, None] >> torch.arange(SIDE, device="cpu")) & 1)
+    signs = torch.ones(SIDE + 1, size, dtype=torch.float32, device="cpu")
+    signs[:SIDE] -= 2 * ((words >> torch.arange(SIDE, device="cpu")[:, None]) & 1)
     return signs.to(device)
 
 
 @lru_cache(maxsize=1024)
 def _first(seed: int, count: int, device: torch.device) -> torch.Tensor:
-    return _table(seed, max(1024, 1 << (count - 1).bit_length()), device)[:count]
+    return _table(seed, max(1024, 1 << (count - 1).bit_length()), device)[..., :count]
 
 
 def _signs(seed: int, indexes: torch.Tensor) -> torch.Tensor:
-    return _table(seed, PERIOD, indexes.device)[indexes % PERIOD]
+    return _table(seed, PERIOD, indexes.device)[:, indexes % PERIOD]
 
 
 def product_bits(device: torch.device) -> int:
@@ -85,25 +85,28 @@ class Sketcher:
 
     def __init__(self) -> None:
         self.bits: dict[torch.device, int] = {}
+        self.latest_rows: torch.Tensor | None = None  # What rows() would give for the tensor that floats() last took.
 
-    def _times(self, x: torch.Tensor, signs: torch.Tensor, is_narrow: bool = False) -> torch.Tensor:
+    def _times(self, signs: torch.Tensor, x: torch.Tensor, is_narrow: bool = False) -> torch.Tensor:
+        """`signs` times xᵀ, since libraries make a wide product several times as fast as a tall one."""
         bits = self.bits.get(x.device) or self.bits.setdefault(x.device, product_bits(x.device))
+        x = x.t()
         if bits == 24 or (is_narrow and bits == 11):
-            return torch.mm(x, signs)
+            return torch.mm(signs, x)
         # The job's own switches are left alone. A product with signs is exact in any mode for a part of 8 bits.
         high = x.bfloat16().float()
         middle = (x - high).bfloat16().float()
-        return torch.mm(high, signs) + (torch.mm(middle, signs) + torch.mm(x - high - middle, signs))
+        return torch.mm(signs, high) + (torch.mm(signs, middle) + torch.mm(signs, x - high - middle))
 
     def _block(self, block: torch.Tensor, row_signs: torch.Tensor, column_signs: torch.Tensor) -> Floats:
         x = block.float()
         least, most = torch.aminmax(x)
         lengths = x if x.numel() <= PLAIN_NORM_MOST else torch.linalg.vector_norm(x, dim=1)
-        rows = self._times(x, column_signs, block.element_size() < 4)
-        return Floats(least, most, torch.linalg.vector_norm(lengths), self._times(rows.t(), row_signs))
+        self.latest_rows = self._times(column_signs, x, block.element_size() < 4)
+        return Floats(least, most, torch.linalg.vector_norm(lengths), self._times(row_signs, self.latest_rows))
 
     def floats(self, tensor: torch.Tensor, position: Position | None = None) -> Floats:
-        """The sketch comes transposed. Those of shards add up to that of their whole."""
+        """The sketches of shards add up to that of their whole."""
         x = tensor.reshape(-1, tensor.shape[-1] if tensor.dim() else 1)
         height, width = x.shape
         device = x.device
@@ -122,15 +125,16 @@ class Sketcher:
             for top in range(0, height, stride):
                 row_signs = _signs(ROW_SEED, rows[top : top + stride])
                 parts.append(self._block(x[top : top + stride, left:right], row_signs, column_signs))
+        self.latest_rows = None
         least, most, norms, sketches = (torch.stack(column) for column in zip(*parts))
         return Floats(least.min(), most.max(), torch.linalg.vector_norm(norms), sketches.sum(0))
 
     def rows(self, tensor: torch.Tensor) -> torch.Tensor:
-        """For a tensor of at most PERIOD columns."""
+        """Transposed, and with the sums as a ninth row. For a tensor of at most PERIOD columns."""
         x = tensor.reshape(-1, tensor.shape[-1])
         signs = _first(COLUMN_SEED, x.shape[1], x.device)
-        parts = [self._times(part.float(), signs, x.element_size() < 4) for part in x.split(BLOCK // x.shape[1])]
-        return (parts[0] if len(parts) == 1 else torch.cat(parts))[:, :SIDE]
+        parts = [self._times(signs, part.float(), x.element_size() < 4) for part in x.split(BLOCK // x.shape[1])]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     def integers(self, tensor: torch.Tensor) -> Integers:
         """The hash has an odd factor for each position, so that any one change shows."""

@@ -124,7 +124,7 @@ def _numbers(measured: list[Tensor]) -> list[bytes]:
         if are_floats:
             least, most, norm, sketch = columns
             total = sketch[:, SIDE, SIDE]
-            sketches[at] = sketch[:, :SIDE, :SIDE].transpose(1, 2)
+            sketches[at] = sketch[:, :SIDE, :SIDE]
         else:
             least, most, total, hashes, norm = columns
             sketches[at, 0, :4] = ((hashes[:, None] >> torch.arange(0, 64, 16, device="cpu")) & 0xFFFF).float()
@@ -138,7 +138,7 @@ def _rows(parts: list[torch.Tensor]) -> list[bytes]:
     if not parts:
         return []
     is_one_device = len({part.device for part in parts}) == 1
-    rows = torch.cat(parts).cpu() if is_one_device else torch.cat([part.cpu() for part in parts])
+    rows = torch.cat(parts if is_one_device else [part.cpu() for part in parts], dim=1)[:SIDE].t().cpu()
     scales = rows.abs().amax(1, keepdim=True)
     return [_bytes_of(scales), _bytes_of((rows / scales * 32767).nan_to_num(0, 0, 0).round().short())]
 
