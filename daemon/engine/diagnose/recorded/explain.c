@@ -239,9 +239,12 @@ static void add_kept_tensors(struct explainer *explainer, const struct recorded_
         return;
     bool is_in_order = false;
     const struct token_batch *other = border ? batch_find_partner(border->batch, &is_in_order) : NULL;
-    if (other && is_in_order && other->shape == border->batch->shape && other->tensors[border->key->index])
-        add_elements(explainer, &(struct trace){border->rank->dump, .golden = other->rank->dump}, border->value,
-                     &other->tensors[border->key->index]->value, cause->noise);
+    if (!other || !is_in_order || other->shape != border->batch->shape || !other->tensors[border->key->index])
+        return;
+    struct value golden = other->tensors[border->key->index]->value;
+    golden.place = border->value->place;
+    add_elements(explainer, &(struct trace){border->rank->dump, .golden = other->rank->dump}, border->value, &golden,
+                 cause->noise);
 }
 
 static uint32_t call_with_stack(const struct recorded_rank *rank, const struct recorded_cause *cause, uint32_t call)
