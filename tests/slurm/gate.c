@@ -1,6 +1,7 @@
 /* gate.c - preloaded into tasks, so that a test can catch one at a chosen point.
  *
- * A task that opens a dump.json adds its pid to the file `reads` beside it, and waits while there is a file `hold`.
+ * A task that opens a stack.json adds its pid to the file `reads` beside it, and waits while there is a file `hold`.
+ * dump.json would not do, since every task glimpses the start of a few to plan the job.
  * The folder named by DRIFT_TEST_JOIN_GATE does the same for a task that begins to join.
  */
 #include <fcntl.h>
@@ -43,7 +44,7 @@ int open(const char *path, int flags, ...) /* NOLINT(readability-inconsistent-de
     va_start(args, flags);
     mode_t mode = flags & O_CREAT ? va_arg(args, mode_t) : 0;
     va_end(args);
-    if (name && strcmp(name, "/dump.json") == 0)
+    if (name && strcmp(name, "/stack.json") == 0)
         pass_gate(path, (int)(name - path));
     if (name && join_gate && strcmp(name, "/0.0.round") == 0 && is_joining(path, (int)(name - path)))
         pass_gate(join_gate, (int)strlen(join_gate));

@@ -183,11 +183,15 @@ static void examine_layouts(struct planner *planner, const struct run *runs)
     const struct layout *stated = planner->layouts;
     enum layout_search search = planner->request->search;
 
-    /* A merge goes by the calls that msprobe dumps. */
-    search = planner->recordings && search == LAYOUTS_MERGE ? LAYOUTS_WARN : search;
     if (planner->has_compared || !runs[SIDE_GOLDEN].path || runs->is_debug)
         return;
-    if (!stated && search && runs->extent != EXTENT_DUMP)
+    /* Recordings are never merged, and a glimpse of one would read all of it. */
+    if (planner->recordings && runs[SIDE_TARGET].parts.count != runs[SIDE_GOLDEN].parts.count)
+        env_warn(planner->env,
+                 "the runs have different numbers of ranks (target: %zu; golden: %zu), so their ranks may not "
+                 "answer to each other; drift diagnose compares such runs",
+                 runs[SIDE_TARGET].parts.count, runs[SIDE_GOLDEN].parts.count);
+    if (!stated && search && !planner->recordings && runs->extent != EXTENT_DUMP)
         layouts_find(&planner->found, &planner->plan->layouts, planner->arena, planner->env, runs, search);
     if (!stated || search != LAYOUTS_FOLD)
         return;
