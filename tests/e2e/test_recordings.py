@@ -288,9 +288,10 @@ def with_distractions(rank):
     scores = rank.op("Aten.add", [rank.tensor(FINITE), mask], rank.tensor(MASK))
     rank.op("Aten.view", [rank.op("Aten.empty", [], rank.tensor(NAN, IS_UNSEEN), BACKWARD)], rank.tensor(NAN), BACKWARD)
     rank.op("Aten.view", [rank.tensor(NAN)], rank.tensor(NAN))
-    rank.op("Aten.mean", [rank.tensor(NAN)], rank.tensor(NAN))
+    loss = rank.op("Aten.mean", [rank.tensor(NAN)], rank.tensor(NAN))
     rank.head |= {"frames": [["torch/distributed/pipelining/stage.py", 1, "_shape_inference", ""]], "stacks": [[-1, 0]]}
     rank.calls[-1].stack = 0
+    rank.op("Aten.view", [loss], rank.tensor(NAN), BACKWARD)
     return rank.op("Aten._softmax", [scores], rank.tensor(FINITE))
 
 

@@ -10,6 +10,7 @@ struct nonfinite_spread {
     uint32_t unmeasured; /* If it has no statistics: the result, such as a collective's, that it is a view of. */
     uint8_t mask_signs;  /* Those of its infinities, if it is a mask. */
     bool is_read;
+    bool is_dry; /* It is not finite because of a dry run. */
     /* Of an origin: */
     bool is_blamed, reaches_an_end;
     const struct value *shown; /* The first tensor that shows its value. */
@@ -47,16 +48,18 @@ static const uint8_t *find_asked_signs(struct arena *arena, const struct dump *d
 struct inheritance {
     uint32_t fault, mask, unmeasured;
     unsigned mask_signs;
+    bool is_dry;
 };
 
 static struct inheritance inherit(const struct tracer *tracer, const struct recorded_tensor *tensor)
 {
-    struct inheritance got = {NO_INDEX, NO_INDEX, NO_INDEX, 0};
+    struct inheritance got = {NO_INDEX, NO_INDEX, NO_INDEX, 0, false};
 
     for (size_t i = 0; i < tensor->source_count; i++) {
         struct nonfinite_spread *source = &tracer->spreads[tensor->sources[i]];
 
         source->is_read = true;
+        got.is_dry |= source->is_dry;
         got.mask_signs |= source->mask_signs;
         got.unmeasured = source->unmeasured == NO_INDEX ? got.unmeasured : source->unmeasured;
         if (source->mask_signs)
@@ -79,7 +82,10 @@ static void find_origin(const struct tracer *tracer, uint32_t index, const uint8
     *spread = (struct nonfinite_spread){NO_INDEX, .unmeasured = NO_INDEX};
     if (!tensor_is_measured(tensor))
         *spread = (struct nonfinite_spread){got.fault, .unmeasured = own};
-    if (finiteness == ALL_FINITE || (tensor->call != NO_INDEX && tracer->dump->calls[tensor->call].is_dry_run))
+    spread->is_dry =
+        finiteness != ALL_FINITE && ((got.is_dry && got.fault == NO_INDEX) ||
+                                     (tensor->call != NO_INDEX && tracer->dump->calls[tensor->call].is_dry_run));
+    if (finiteness == ALL_FINITE || spread->is_dry)
         return;
     /* A mask may also have been made before the step, or on another rank. */
     bool is_given = own != index || (tensor->call == NO_INDEX && !tensor->source_count);

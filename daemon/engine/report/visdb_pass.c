@@ -64,7 +64,7 @@ static bool save_addition(struct staged_file *file, const struct shared_file *sh
 {
     struct addition addition = {.path = (char *)staged_file_path(file),
                                 .extent = {*saved, shared->reserved - *saved},
-                                .source = {shared->fd, shared->lock_size}};
+                                .source = {shared->fd, .lock_size = shared->lock_size}};
 
     if (!read_addition(&addition, parallel, err))
         return false;
