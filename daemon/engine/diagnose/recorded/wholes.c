@@ -23,6 +23,10 @@ struct model_parameter *parameters_list(const struct recorded_step *step, size_t
                     parameters = arena_make_room(step->arena, parameters, *count, &capacity, sizeof *parameters);
                     parameters[entry->number = (*count)++] =
                         (struct model_parameter){rank->names[i], module, .gradient_error = -1};
+                    for (enum side each = 0; each < SIDE_COUNT;
+                         each++) /* Loops add to it, which NULL does not allow. */
+                        parameters[entry->number].parts[each].items =
+                            ARENA_ARRAY(step->arena, struct parameter_part, 0);
                 }
                 struct parameter_parts *parts = &parameters[entry->number].parts[side];
                 parts->items =
