@@ -1,5 +1,5 @@
 # make test-slurm: tests/slurm/ on a real two-node Slurm, which needs root or sudo. Without $(SHARED) it skips the corpus.
-# make bench-slurm WIDE=<make-large's folder>: the head node's CPU time, and each command's serial share.
+# make bench-slurm WIDE=<a folder of tests/bench/large_dumps.py>: the head node's CPU time, and each command's serial share.
 
 IN_CLUSTER = tests/slurm/isolate.sh env PYTHONDONTWRITEBYTECODE=1 DRIFT_BUILD=$(abspath $(BUILD)) \
     DRIFT_SHARED=$(abspath $(SHARED)) $(PYTHON)

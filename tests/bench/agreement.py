@@ -86,6 +86,8 @@ def main() -> int:
     options = parser.parse_args()
     if not options.peer:
         parser.error("name msprobe's command with PEER=")
+    if not (options.shared / "tools").exists():
+        parser.error(f"the checkers in {options.shared}/tools are missing; name the conformance folder with SHARED=")
 
     with tempfile.TemporaryDirectory(prefix="drift-agreement-") as scratch:
         drift = Drift(options.build, Path(scratch))

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from checkpoint_speed import checkpoints
@@ -17,8 +18,9 @@ from cluster_scale import cluster
 from dashboard import dashboard
 from diagnosis import diagnose
 from earlier import earlier
-from floors import floors, read_time
+from floors import floors, medians, read_time
 from growth import growth, huge
+from large_dumps import PRESETS, write_runs
 from layouts import layouts
 from measure import Drift, wall_time
 from recorder import recorder
@@ -35,13 +37,18 @@ class Bench:
     def tool(self, name, *args):
         return subprocess.run([sys.executable, self.options.shared / "tools" / name, *args], capture_output=True)
 
-    def dumps(self, preset, step="step0"):
-        """The -tp and -gp arguments of a make-large preset. Only one is kept at a time."""
-        root = self.folder / "dumps" / preset
+    def has_shared(self, path: str, skipped: str) -> bool:
+        if not (found := (self.options.shared / path).exists()):
+            print(f"  {skipped}: that needs {path} of the conformance folder (SHARED=)")
+        return found
+
+    def dumps(self, preset: str, **changes: int) -> list:
+        """The -tp and -gp arguments of a preset of large_dumps.py. Only one is kept at a time."""
+        root = self.folder / "dumps" / "-".join([preset, *(f"{key}{number}" for key, number in changes.items())])
         if not root.exists():
             shutil.rmtree(root.parent, ignore_errors=True)
-            self.tool("make-large", preset, "--out", root).check_returncode()
-        return ["-tp", root / "target" / step, "-gp", root / "golden" / step]
+            write_runs(root, PRESETS[preset]._replace(**changes))
+        return ["-tp", root / "target/step0", "-gp", root / "golden/step0"]
 
     def difference(self):
         """What the checkers find between the two tools' outputs, or None."""
@@ -67,12 +74,12 @@ class Bench:
         if self.options.peer:
             peer = statistics.median(wall_time([*self.options.peer, *args], self.theirs) for _ in range(peer_runs))
             print(f"  msprobe  {peer:9.3f} s, median of {peer_runs}; drift is {peer / seconds:.1f} times as fast")
+        if self.options.peer and self.has_shared("tools", "the results are not compared"):
             difference = self.difference()
             self.unequal |= difference is not None
             print(f"  THE RESULTS DIFFER: {difference}" if difference else "  the results are equal")
         for output in (self.ours, self.theirs):
             shutil.rmtree(output, ignore_errors=True)
-        return seconds
 
     def status_latency(self, args):
         times = self.drift.status_latencies(args, self.ours, 1000)
@@ -85,13 +92,13 @@ class Bench:
 
 def compare(bench):
     args = ["compare", *bench.dumps("medium")]
-    bench.race("compare, make-large medium", args)
+    bench.race("compare, medium", args)
     bench.status_latency(args)
 
 
 def graph(bench):
     args = ["graph_visualize", *bench.dumps("medium")]
-    bench.race("graph_visualize, make-large medium", args)
+    bench.race("graph_visualize, medium", args)
     bench.status_latency(args)
 
 
@@ -110,6 +117,8 @@ def wide(bench: Bench) -> None:
 
 
 def resnet(bench):
+    if not bench.has_shared("corpus/dumps/resnet50-gpu", "resnet is skipped"):
+        return
     # msprobe refuses a folder that it cannot write to.
     source, copy = bench.options.shared / "corpus/dumps/resnet50-gpu", bench.folder / "resnet50-gpu"
     for file in source.rglob("*.json"):
@@ -120,9 +129,13 @@ def resnet(bench):
 
 def tensor(bench):
     dumps = bench.dumps("tensor")
-    seconds = bench.race("compare, make-large tensor", ["compare", *dumps])
-    floor = statistics.median(read_time(bench, dumps, bench.drift.daemon["threads"]) for _ in range(5))
-    print(f"  reading  {floor:9.3f} s, median of 5; drift takes {seconds / floor:.2f} times that")
+    bench.race("compare, tensor", ["compare", *dumps])
+    seconds, floor = medians(
+        partial(bench.drift.median_time, ["compare", *dumps], bench.ours, 1),
+        partial(read_time, bench, dumps, bench.drift.daemon["threads"]),
+    )
+    shutil.rmtree(bench.ours)
+    print(f"  reading  {floor:9.3f} s, in turns with drift, which takes {seconds / floor:.2f} times that")
     subprocess.run([bench.options.build / "bench/kernels"], check=True)
 
 
@@ -152,7 +165,7 @@ CASES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=lambda text: Path(text).resolve(), required=True)
-    parser.add_argument("--shared", type=Path, required=True, help="the folder with tools/ and corpus/")
+    parser.add_argument("--shared", type=Path, required=True, help="the conformance folder, which may be absent")
     parser.add_argument("--peer", type=shlex.split, default=[], help="msprobe's command; without it, drift alone")
     parser.add_argument("--earlier", type=lambda text: text and Path(text).resolve(), help="an earlier build's folder")
     parser.add_argument("--torch-python", help="a Python with PyTorch and safetensors, the peer of `checkpoints`")
@@ -161,8 +174,6 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
-    if not (options.shared / "tools/make-large").exists():
-        parser.error(f"{options.shared}/tools/make-large is missing; name the conformance folder with SHARED=")
 
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory(prefix="drift-bench-", dir=options.tmpfs) as folder:

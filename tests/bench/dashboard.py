@@ -11,10 +11,12 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
+from large_dumps import PRESETS, Size, write_runs
+
 ROOT = Path(__file__).resolve().parents[2]
 SHAPES = {
-    "22 ranks": ["medium", "--ranks", "22"],
-    "one rank": ["medium", "--ranks", "1", "--micro-batches", "176"],
+    "22 ranks": PRESETS["medium"]._replace(ranks=22),
+    "one rank": PRESETS["medium"]._replace(ranks=1, micro_batches=176),
 }
 WORDS = ["layers.3.", "all_reduce", "gelu", "parameters_grad", "layers.7.mlp", "einsum.99.", "embedding"]
 
@@ -45,10 +47,10 @@ def browse(bench: Any, link: str, job: int | None = None) -> tuple[dict[str, Any
     return json.loads(output), sorted(latencies)
 
 
-def measure(bench: Any, title: str, options: list[str]) -> None:
+def measure(bench: Any, title: str, size: Size) -> None:
     root = bench.folder / "dumps" / "dashboard"
     shutil.rmtree(root.parent, ignore_errors=True)
-    bench.tool("make-large", *options, "--out", root).check_returncode()
+    write_runs(root, size)
     job = bench.drift.ask("graph_visualize", "-tp", root / "target", "-gp", root / "golden", "-o", root / "out")
     with contextlib.closing(sqlite3.connect(job["outputs"][0])) as db:
         (nodes,) = db.execute("SELECT count(*) FROM tb_nodes").fetchone()
@@ -77,5 +79,5 @@ def dashboard(bench: Any) -> None:
     print("the dashboard in Chromium; a search gives its hits, and then reveals the first in the tree")
     subprocess.run([ROOT / "mk/packages.sh", "web", "browser"], check=True)
     subprocess.run(["make", "-s", "-C", ROOT, f"BUILD={bench.options.build}", "web-scripts"], check=True)
-    for title, options in SHAPES.items():
-        measure(bench, title, options)
+    for title, size in SHAPES.items():
+        measure(bench, title, size)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 from typing import TYPE_CHECKING
 
+import shapes
 from cluster_scale import write_log
 from floors import RUNS, medians
 from measure import Drift
@@ -14,39 +15,48 @@ if TYPE_CHECKING:
 
     from bench import Bench
 
-LAYOUTS = ["--rank_size", "8", "8", "--tp", "2", "2", "--pp", "1", "1"]
-PIPELINES = ["--rank_size", "8", "8", "--tp", "1", "1", "--pp", "2", "2"]
+LAYOUTS = ["--rank_size", "4", "4", "--tp", "2", "2", "--pp", "1", "1"]
+PIPELINES = ["--rank_size", "4", "4", "--tp", "1", "1", "--pp", "2", "2"]
 Job = tuple[str, list[object]]
 
 
 def jobs(bench: Bench) -> Iterator[Job]:
     out = ["-o", bench.ours]
     medium = bench.dumps("medium")
-    for flags in ([], ["-fm"], ["-lm"], ["-da"]):
-        yield " ".join(["compare", *flags]), ["compare", *medium, *out, *flags]
-    for flags in ([], ["-fm"], ["-lm"], ["-oc"]):
-        yield " ".join(["graph_visualize", *flags]), ["graph_visualize", *medium, *out, *flags]
-    yield "graph_visualize, build", ["graph_visualize", *medium[:2], *out]
+    for command in ("compare", "graph_visualize", "diagnose"):
+        yield f"{command}, medium", [command, *medium, *([] if command == "diagnose" else out)]
+
+    half = bench.dumps("medium", ranks=4)
+    for flag in ("-fm", "-lm", "-da"):
+        yield f"compare {flag}", ["compare", *half, *out, flag]
+    for flag in ("-fm", "-lm", "-oc"):
+        yield f"graph_visualize {flag}", ["graph_visualize", *half, *out, flag]
+    yield "graph_visualize, build", ["graph_visualize", *half[:2], *out]
     # Release 0.1.0 loses calls in a merge unless it is told not to.
-    yield "graph_visualize, TP merge", ["graph_visualize", *medium, *out, *LAYOUTS, "--complete"]
-    yield "graph_visualize, PP merge", ["graph_visualize", *medium, *out, *PIPELINES, "--complete"]
-    yield "diagnose", ["diagnose", *medium]
-    yield "diagnose, one run", ["diagnose", *medium[:2]]
-    yield "diagnose, TP", ["diagnose", *medium, *LAYOUTS]
-    yield "overflow_check", ["overflow_check", "-i", medium[1], *out]
+    yield "graph_visualize, TP merge", ["graph_visualize", *half, *out, *LAYOUTS, "--complete"]
+    yield "graph_visualize, PP merge", ["graph_visualize", *half, *out, *PIPELINES, "--complete"]
+    yield "diagnose, one run", ["diagnose", *half[:2]]
+    yield "diagnose, TP", ["diagnose", *half, *LAYOUTS]
+    yield "overflow_check", ["overflow_check", "-i", half[1], *out]
 
     tables, config = bench.folder / "tables", bench.folder / "merge.yaml"
-    bench.drift.median_time(["compare", *medium], tables, 1)
+    bench.drift.median_time(["compare", *half], tables, 1)
     config.write_text("api: [Distributed.all_reduce]\ncompare_index: [Max diff]\n")
     yield "merge_result", ["merge_result", "-i", tables, "-config", config, *out]
     shutil.rmtree(tables)
 
-    small = bench.dumps("small")
-    yield "compare --xlsx, small", ["compare", *small, *out, "--xlsx"]
-    for preset, commands in (("wide", ("graph_visualize", "diagnose")), ("tensor", ("compare", "diagnose"))):
-        dumps = bench.dumps(preset)
-        for command in commands:
-            yield f"{command}, {preset}", [command, *dumps, *([] if command == "diagnose" else out)]
+    layers = bench.folder / "layers"
+    shapes.write_shape(layers, shapes.layers, 50_000)
+    yield "compare -lm, 50,000 layers", ["compare", "-tp", layers / "target", "-gp", layers / "golden", *out, "-lm"]
+    shutil.rmtree(layers)
+
+    yield "compare --xlsx, small", ["compare", *bench.dumps("small"), *out, "--xlsx"]
+    wide = bench.dumps("wide", ranks=128)
+    yield "graph_visualize, 128 ranks", ["graph_visualize", *wide, *out]
+    yield "diagnose, 128 ranks", ["diagnose", *wide]
+    tensors = bench.dumps("tensor", hidden=896)
+    yield "compare, 1 GB of tensors", ["compare", *tensors, *out]
+    yield "diagnose, 1 GB of tensors", ["diagnose", *tensors]
 
     cluster, log = bench.folder / "cluster.json", bench.folder / "nccl.log"
     bench.drift.ask("topo", "default", "--nodes", "1024", "--devices", "8", "-o", cluster)
@@ -61,7 +71,7 @@ def earlier(bench: Bench) -> None:
     if not bench.options.earlier:
         print("no earlier build to time; name its folder with EARLIER=")
         return
-    print(f"beside {bench.options.earlier}, on medium unless named; medians of {RUNS}")
+    print(f"beside {bench.options.earlier}, on 4 ranks of medium unless named; medians of {RUNS}")
     (bench.folder / "earlier").mkdir()
     before = Drift(bench.options.earlier, bench.folder / "earlier")
 

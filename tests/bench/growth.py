@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import shapes
+from large_dumps import PRESETS, Size, write_runs
 from measure import Drift
 
 if TYPE_CHECKING:
@@ -115,23 +116,22 @@ def write_samples(folder: Path, keys: int, samples: int) -> None:
     (folder / "perf.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
-def generated(bench: Bench, flags: Callable[[int], str]) -> Callable[[Path, int], object]:
-    return lambda folder, times: bench.tool("make-large", "--out", folder, *flags(times).split()).check_returncode()
+def generated(size: Callable[[int], Size]) -> Callable[[Path, int], object]:
+    return lambda folder, times: write_runs(folder, size(times))
 
 
 def shaped(shape: shapes.Shape, calls: int = SHAPE_CALLS) -> Callable[[Path, int], object]:
     return lambda folder, times: shapes.write_shape(folder, shape, calls * times)
 
 
-def modest_inputs(bench: Bench, meter: Meter) -> Iterator[Input]:
+def modest_inputs(meter: Meter) -> Iterator[Input]:
     def cluster(folder: Path, times: int) -> None:
         meter.run(f"topo default --nodes {400 * times} --devices 8 -o cluster.json", folder)
 
     over_steps = {title: command for title, command in ON_DUMPS.items() if "step0" not in command}
-    rank = "--micro-batches 2 --layers 8"
-    yield Input("ops", generated(bench, lambda n: f"--ranks 2 --micro-batches 4 --layers {16 * n}"), ON_DUMPS | XLSX)
-    yield Input("ranks", generated(bench, lambda n: f"{rank} --ranks {8 * n}"), ON_DUMPS | XLSX)
-    yield Input("steps", generated(bench, lambda n: f"{rank} --ranks 2 --steps {4 * n}"), over_steps)
+    yield Input("ops", generated(lambda n: Size(ranks=2, layers=16 * n, micro_batches=4)), ON_DUMPS | XLSX)
+    yield Input("ranks", generated(lambda n: PRESETS["wide"]._replace(ranks=8 * n)), ON_DUMPS | XLSX)
+    yield Input("steps", generated(lambda n: PRESETS["wide"]._replace(ranks=2, steps=4 * n)), over_steps)
     for shape in (shapes.siblings, shapes.layers, shapes.strangers, shapes.wide_op, shapes.collectives):
         yield Input(shape.__name__.replace("_", " "), shaped(shape), ON_DUMPS)
     yield Input("deep", shaped(shapes.deep), DEEP)
@@ -147,10 +147,10 @@ def modest_inputs(bench: Bench, meter: Meter) -> Iterator[Input]:
     yield Input("machines", cluster, topo)
 
 
-def huge_inputs(bench: Bench, _meter: Meter) -> Iterator[Input]:
+def huge_inputs(_meter: Meter) -> Iterator[Input]:
     titles = ("compare", "compare -fm", "compare -lm", "graph, compare", "graph, TP merge", "diagnose")
     commands = {title: ON_DUMPS[title] for title in titles}
-    yield Input("large against medium", generated(bench, lambda n: "large" if n > 1 else "medium"), commands)
+    yield Input("large against medium", generated(lambda n: PRESETS["large" if n > 1 else "medium"]), commands)
     yield Input("a million siblings", shaped(shapes.siblings, 1_000_000 // GROWTH), commands)
 
 
@@ -171,11 +171,11 @@ def measure(meter: Meter, root: Path, given: Input) -> None:
         shutil.rmtree(folder)
 
 
-def measure_all(bench: Bench, inputs: Callable[[Bench, Meter], Iterator[Input]], place: Path) -> None:
+def measure_all(bench: Bench, inputs: Callable[[Meter], Iterator[Input]], place: Path) -> None:
     print(f"CPU time of all processes and peak memory of the largest, for {GROWTH} times the input")
     with tempfile.TemporaryDirectory(dir=bench.folder) as home, tempfile.TemporaryDirectory(dir=place) as root:
         meter = Meter(bench, Path(home))
-        for given in inputs(bench, meter):
+        for given in inputs(meter):
             measure(meter, Path(root), given)
 
 

@@ -1,6 +1,7 @@
 """Writes tensors as torch.save and numpy.save do, with neither library."""
 
 import io
+import math
 import pickle
 import struct
 import zipfile
@@ -26,19 +27,25 @@ def pickled(value):
     return pickle.dumps(value, protocol=2)[2:-1]
 
 
-def pt(numbers, shape=None, dtype="float32", function="torch._utils\n_rebuild_tensor_v2"):
-    shape = (len(numbers),) if shape is None else tuple(shape)
-    strides = [1] * len(shape)
-    for axis in reversed(range(len(shape) - 1)):
-        strides[axis] = strides[axis + 1] * shape[axis + 1]
+def write_pt(file, content, shape, dtype, function="torch._utils\n_rebuild_tensor_v2", is_aligned=False):
+    """`content` holds the elements. torch.save aligns them to 64 bytes in the file."""
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     storage = pickled("storage") + f"ctorch\n{DTYPES[dtype][1]}\n".encode()
-    storage += b"".join(map(pickled, ("0", "cpu", len(numbers))))
-    view = b"".join(map(pickled, (0, shape, tuple(strides), False)))
+    storage += b"".join(map(pickled, ("0", "cpu", len(content) // len(elements([0], dtype)))))
+    view = b"".join(map(pickled, (0, tuple(shape), tuple(strides), False)))
     program = b"\x80\x02c%b\n((%btQ%bccollections\nOrderedDict\n)RtR." % (function.encode(), storage, view)
-    file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
-        for name, content in (("data.pkl", program), ("data/0", elements(numbers, dtype)), ("version", "3\n")):
-            archive.writestr(f"archive/{name}", content)
+        for name, data in (("data.pkl", program), ("data/0", content), ("version", "3\n")):
+            member = zipfile.ZipInfo(f"archive/{name}")
+            if is_aligned:
+                padding = -(archive.fp.tell() + zipfile.sizeFileHeader + len(member.filename) + 4) % 64
+                member.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
+            archive.writestr(member, data)
+
+
+def pt(numbers, shape=None, dtype="float32", **options):
+    file = io.BytesIO()
+    write_pt(file, elements(numbers, dtype), (len(numbers),) if shape is None else shape, dtype, **options)
     return file.getvalue()
 
 
