@@ -62,14 +62,22 @@ struct map_entry *map_find(const struct map *map, struct str key)
 {
     if (map->count == 0)
         return NULL;
-    const struct map_slot *slot = probe(map, key, (uint32_t)str_hash(key));
+    const struct map_slot *slot = probe(map, key, map_hash(key));
     return slot->entry ? &map->entries[slot->entry - 1] : NULL;
+}
+
+void map_prefetch(const struct map *map, uint32_t hash)
+{
+    __builtin_prefetch(&map->slots[hash & (map->capacity * 2 - 1)]);
 }
 
 struct map_entry *map_put(struct map *map, struct str key, bool *added)
 {
-    uint32_t hash = (uint32_t)str_hash(key);
+    return map_put_hashed(map, key, map_hash(key), added);
+}
 
+struct map_entry *map_put_hashed(struct map *map, struct str key, uint32_t hash, bool *added)
+{
     if (map->count == map->capacity)
         resize(map, map->capacity * 2);
     struct map_slot *slot = probe(map, key, hash);

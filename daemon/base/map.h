@@ -36,6 +36,15 @@ struct map_entry *map_find(const struct map *map, struct str key);
  * that looked up a temporary key may set the new entry's key to a lasting copy of it. */
 struct map_entry *map_put(struct map *map, struct str key, bool *added);
 
+/* The same for a long run of keys: with their hashes at hand, the slots of the next ones can be on their way. */
+struct map_entry *map_put_hashed(struct map *map, struct str key, uint32_t hash, bool *added);
+void map_prefetch(const struct map *map, uint32_t hash);
+
+static inline uint32_t map_hash(struct str key)
+{
+    return (uint32_t)str_hash(key);
+}
+
 /* The key's pointer, or NULL. */
 static inline void *map_get(const struct map *map, struct str key)
 {

@@ -1,6 +1,8 @@
-/* Reading a dump and writing its table both reuse their work on a value that comes again. No result may show it. */
+/* Reading a dump and writing its table or its graph all reuse their work on a value that comes again. No result may
+ * show it. */
 #include "engine/formats/format.h"
 #include "engine/report/columns.h"
+#include "engine/report/parameter_text.h"
 #include "tests/support/check.h"
 #include "tests/support/load_check.h"
 #include "tests/support/random.h"
@@ -17,12 +19,15 @@ static bool one_in(uint64_t count)
     return random_below(&seed, count) == 0;
 }
 
+/* Statistics have a seed of their own, so that a call can come again with other ones. */
 static const char *any_statistic(void)
 {
-    if (!one_in(6))
-        return "1.5";
-    return ANY("0.0", "-0.0", "0", "1", "true", "null", "NaN", "-Infinity", "1e-07", "1.50", "'1.5'", "[1.5]",
-               "123456789012345678901234567890");
+    static const char *const odd[] = {
+        "0.0",       "-0.0",  "0",    "1",     "true",  "null",  "NaN",
+        "-Infinity", "1e-07", "1.50", "1.5e3", "'1.5'", "[1.5]", "123456789012345678901234567890"};
+    static uint64_t own_seed = 1;
+
+    return random_below(&own_seed, 6) ? "1.5" : odd[random_below(&own_seed, ARRAY_LEN(odd))];
 }
 
 /* Test data is written with ' for ". */
@@ -78,15 +83,19 @@ static const struct dump *try_load(struct buffer *text, struct error *err)
     return dump;
 }
 
-/* It is several times the reader's window. */
+/* It is several times the reader's window. Its second half goes round a few calls, as a model's layers do. */
 static const struct dump *any_dump(void)
 {
     struct buffer text = {0};
     struct error err;
 
     buffer_add(&text, STR("{'data': {"));
-    for (unsigned op = 0; op < 3000; op++) {
-        buffer_printf(&text, "%s'Torch.f.%u.%s': {", op ? ", " : "", op, one_in(5) ? "parameters_grad" : "forward");
+    for (unsigned op = 0; op < 6000; op++) {
+        const char *phase = one_in(5) ? "parameters_grad" : "forward";
+
+        if (op >= 3000)
+            seed = op / 300 * 7 + op % 7;
+        buffer_printf(&text, "%s'Torch.f.%u.%s': {", op ? ", " : "", op, op % 53 ? phase : "parameters_grad");
         for (uint64_t i = 0, count = random_below(&seed, 4); i < count; i++) {
             buffer_printf(&text, "%s'%s': ", i ? ", " : "",
                           ANY("input_args", "input_kwargs", "input", "parameters", "output", "other"));
@@ -136,6 +145,26 @@ TEST(a_fault_among_known_leaves_is_refused)
     }
 }
 
+TEST(a_fault_in_a_known_call_is_refused)
+{
+    static const char *const faulty[] = {"1.", "15 5", "1.5.", "", "1.5, 'Norm'"};
+
+    for (size_t i = 0; i < ARRAY_LEN(faulty); i++) {
+        struct buffer text = {0};
+        struct error err;
+
+        buffer_add(&text, STR("{'data': {"));
+        for (unsigned op = 0; op < 20; op++)
+            buffer_printf(&text,
+                          "'T.f.%u.forward': {'output': [{'type': 'T', 'dtype': 'f', 'Max': 1, 'Min': 1, 'Mean': 1, "
+                          "'Norm': %s}]},\n",
+                          op, op == 10 ? faulty[i] : "1.5");
+        buffer_add(&text, STR("'T.f.20.forward': {}}}"));
+        assert_null(try_load(&text, &err));
+        assert_contains(err.text, "line 11, column");
+    }
+}
+
 TEST(a_leaf_that_a_repeated_key_replaces_leaves_no_trace)
 {
     struct buffer text = {0};
@@ -180,13 +209,47 @@ TEST(recalled_cells_equal_those_that_are_made_anew)
     }
 }
 
+TEST(recalled_parameters_equal_those_that_are_made_anew)
+{
+    static struct parameter_printer kept, fresh;
+    const struct dump *dump = any_dump();
+    const struct value *before = NULL;
+    struct buffer recalled[2] = {0}, anew[2] = {0};
+    size_t count = 0;
+
+    parameter_printer_reset(&kept, MODE_STATISTICS);
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++) {
+        for (const struct value *value = call->values; value < call->values + call->value_count; before = value++) {
+            const struct node node = {call->label, call, .values = value, .value_count = 1};
+            struct line line = {.target = value, .golden = count++ % 2 ? before : value};
+            const struct line *lines = count % 5 ? &line : NULL;
+
+            lines_judge(&(struct judging){MODE_STATISTICS, .dialect = DIALECT_GRAPH}, &line, 1);
+            parameter_printer_reset(&fresh, MODE_STATISTICS);
+            parameters_print(&kept, &node, lines, &recalled[0], &recalled[1]);
+            parameters_print(&fresh, &node, lines, &anew[0], &anew[1]);
+            for (size_t i = 0; i < 2; i++)
+                assert_str(buffer_str(&recalled[i]), buffer_cstr(&anew[i]));
+        }
+    }
+    assert_true(count > 3000);
+    for (size_t i = 0; i < 2; i++) {
+        buffer_free(&recalled[i]);
+        buffer_free(&anew[i]);
+    }
+    parameter_printer_fini(&kept);
+    parameter_printer_fini(&fresh);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(skimmed_ops_equal_those_that_are_parsed_in_full),
         cmocka_unit_test(a_fault_among_known_leaves_is_refused),
+        cmocka_unit_test(a_fault_in_a_known_call_is_refused),
         cmocka_unit_test(a_leaf_that_a_repeated_key_replaces_leaves_no_trace),
         cmocka_unit_test(recalled_cells_equal_those_that_are_made_anew),
+        cmocka_unit_test(recalled_parameters_equal_those_that_are_made_anew),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
 

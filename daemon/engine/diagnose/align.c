@@ -106,6 +106,8 @@ struct trace trace_align(struct arena *arena, struct pair_side target, struct pa
                                                                         : NULL);
         if (pair->golden)
             try_swapping(pair, &trace.values[pair->first_value]);
+        for (const struct value_pair *value = call_values(&trace, pair); value < call_end(&trace, pair); value++)
+            trace.names_files |= value->golden && (value_file(value->target).len || value_file(value->golden).len);
     }
     if (golden.dump) {
         list_absent(&trace, arena, pairing.golden_is_paired);

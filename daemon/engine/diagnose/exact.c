@@ -49,9 +49,10 @@ struct str call_formula(const struct call *call)
 
 static void check_formula(struct walk *walk, const struct value_pair *values)
 {
-    struct str ours = call_formula(walk->check.pair->target), theirs = call_formula(walk->check.pair->golden);
+    struct str ours = call_formula(walk->check.pair->target);
+    struct str theirs = ours.len ? call_formula(walk->check.pair->golden) : ours;
 
-    if (ours.len && theirs.len && !str_equal(ours, theirs))
+    if (theirs.len && !str_equal(ours, theirs))
         propose_exact(walk, CAUSE_ARGUMENT, EXACT_FORMULA, values);
 }
 

@@ -102,11 +102,8 @@ static void measure_one(void *context, size_t index, unsigned worker)
 size_t trace_measure_elements(struct trace *trace, const struct meter *meter, struct error *err)
 {
     struct element_work work = {trace, meter, FIRST_ERROR(err)};
-    bool has_any = false;
 
-    for (uint32_t i = 0; i < trace->value_count && !has_any; i++)
-        has_any = trace->values[i].golden && has_files(trace, &trace->values[i]);
-    if (has_any)
+    if (trace->names_files)
         parallel_for(meter->parallel, trace->value_count, measure_one, &work);
     return work.failures.count;
 }

@@ -49,6 +49,7 @@ struct trace {
     uint32_t call_count, value_count;
     const struct call **absent; /* The golden run's forward calls that have no partner, in order. */
     uint32_t absent_count;
+    bool names_files;      /* Some pair has a saved tensor. */
     double loss_scale;     /* The target's over the golden run's. */
     float quantised_noise; /* The most that a quantised module brings, or 0. */
     struct batch_facts batch;

@@ -258,5 +258,14 @@ void value_copy_statistics(struct arena *arena, struct value *value, const struc
 /* Two NaN are equal. */
 bool value_same_statistics(const struct value *a, const struct value *b);
 
+/* Whether the statistics are sure to print alike. Texts count as the same only where they share their memory. */
+static inline bool value_same_bits(const struct value *a, const struct value *b)
+{
+    return !a->details && !b->details &&
+           (a->form == b->form || (a->form->kind == VALUE_TENSOR && b->form->kind == VALUE_TENSOR)) &&
+           str_equal(STR_BYTES(a->stats), STR_BYTES(b->stats)) &&
+           memcmp(a->stat_kinds, b->stat_kinds, sizeof a->stat_kinds) == 0;
+}
+
 /* Of one kind and content. Two NaN are equal, and so are 0.0 and -0.0. */
 bool scalar_equal(const struct scalar *a, const struct scalar *b);

@@ -111,7 +111,8 @@ static void pair_calls(struct pairing *pairing, const struct pair_policy *policy
     const struct dump *target = pairing->target, *golden = pairing->golden;
     bool by_turn = policy->method == PAIR_BY_TURN, by_structure = policy->method == PAIR_BY_STRUCTURE;
 
-    if (!policy->mapping && dumps_line_up(target, golden)) {
+    /* The golden tree is spared only where pairing_needs_trees() has seen that they line up. */
+    if (!policy->mapping && ((by_structure && !translation->golden.tree) || dumps_line_up(target, golden))) {
         for (size_t i = 0; i < target->call_count; i++)
             pairing->calls[i].golden = &golden->calls[i];
         return;

@@ -7,10 +7,11 @@
 
 #define NOT_AVAILABLE STR("N/A")
 
-enum { RECENT_BITS = 8, RECENT_SIZE_MAX = 480 };
+enum { RECENT_COUNT = 128, RECENT_SIZE_MAX = 408 };
 
-/* With statistics, the cells from the dtypes to the golden's norm follow from the two values alone. A tensor has a
- * line for each call and module that it passes, so most lines can copy those cells from one shortly before. */
+/* With statistics, the cells from the dtypes to the golden's norm follow from the two values alone: first from their
+ * forms, and then from their numbers. A tensor has a line for each call and module that it passes, in one view or
+ * another, so most lines can copy both runs of cells from lines shortly before. */
 struct recent_cells {
     struct value target, golden;
     size_t size;
@@ -137,18 +138,8 @@ static void add_statistics(struct sheet_rows *rows, struct buffer *scratch, cons
     }
 }
 
-/* Texts count as the same only where they share their memory. */
-static bool same_bits(const struct value *a, const struct value *b)
+static void add_numbers(struct sheet_rows *rows, struct buffer *scratch, enum dump_mode mode, const struct line *line)
 {
-    return !a->details && !b->details &&
-           (a->form == b->form || (a->form->kind == VALUE_TENSOR && b->form->kind == VALUE_TENSOR)) &&
-           str_equal(STR_BYTES(a->stats), STR_BYTES(b->stats)) &&
-           memcmp(a->stat_kinds, b->stat_kinds, sizeof a->stat_kinds) == 0;
-}
-
-static void add_values(struct sheet_rows *rows, struct buffer *scratch, enum dump_mode mode, const struct line *line)
-{
-    add_forms(rows, scratch, line);
     for (size_t i = 0, count = metric_count(mode); i < count; i++)
         add_metric(rows, scratch, mode, &line->metrics[i]);
     if (mode == MODE_MD5) {
@@ -157,39 +148,46 @@ static void add_values(struct sheet_rows *rows, struct buffer *scratch, enum dum
     }
     size_t start = rows->cells.len;
     add_statistics(rows, scratch, line, SIDE_TARGET);
-    if (line->golden && !line->is_against_inference && same_bits(line->target, line->golden))
+    if (line->golden && !line->is_against_inference && value_same_bits(line->target, line->golden))
         sheet_repeat_cells(rows, start);
     else
         add_statistics(rows, scratch, line, SIDE_GOLDEN);
 }
 
-static struct recent_cells *slot_of(struct line_encoder *encoder, const struct line *line)
+/* Keeps the line's cells from offset `start` on. */
+static void remember(struct recent_cells *slot, const struct line *line, const struct sheet_rows *rows, size_t start)
 {
-    uint64_t hash = line->target->form->index + str_hash(STR_BYTES(line->target->stats));
-
-    if (!encoder->recent)
-        encoder->recent = xcalloc(1 << RECENT_BITS, sizeof *encoder->recent);
-    return &encoder->recent[hash % (1 << RECENT_BITS)];
+    if (rows->cells.len - start > RECENT_SIZE_MAX)
+        return;
+    slot->target = *line->target;
+    slot->golden = *line->golden;
+    slot->size = rows->cells.len - start;
+    memcpy(slot->cells, rows->cells.data + start, slot->size);
 }
 
 static void recall_values(struct sheet_rows *rows, struct line_encoder *encoder, const struct line *line)
 {
     const struct value *target = line->target, *golden = line->golden;
-    struct recent_cells *slot = slot_of(encoder, line);
     size_t start = rows->cells.len;
 
-    if (slot->target.form == target->form && slot->golden.form == golden->form && same_bits(&slot->target, target) &&
-        same_bits(&slot->golden, golden)) {
-        buffer_add_bytes(&rows->cells, slot->cells, slot->size);
-        return;
+    if (!encoder->recent)
+        encoder->recent = xcalloc(2 * RECENT_COUNT, sizeof *encoder->recent);
+    struct recent_cells *forms = &encoder->recent[target->form->index % RECENT_COUNT];
+    struct recent_cells *numbers = &encoder->recent[RECENT_COUNT + str_hash(STR_BYTES(target->stats)) % RECENT_COUNT];
+
+    if (forms->target.form == target->form && forms->golden.form == golden->form) {
+        buffer_add_bytes(&rows->cells, forms->cells, forms->size);
+    } else {
+        add_forms(rows, &encoder->scratch, line);
+        remember(forms, line, rows, start);
     }
-    add_values(rows, &encoder->scratch, MODE_STATISTICS, line);
-    if (rows->cells.len - start > RECENT_SIZE_MAX)
-        return;
-    slot->target = *target;
-    slot->golden = *golden;
-    slot->size = rows->cells.len - start;
-    memcpy(slot->cells, rows->cells.data + start, slot->size);
+    start = rows->cells.len;
+    if (numbers->size && value_same_bits(&numbers->target, target) && value_same_bits(&numbers->golden, golden)) {
+        buffer_add_bytes(&rows->cells, numbers->cells, numbers->size);
+    } else {
+        add_numbers(rows, &encoder->scratch, MODE_STATISTICS, line);
+        remember(numbers, line, rows, start);
+    }
 }
 
 static struct str accuracy_reached(const struct line *line)
@@ -251,10 +249,12 @@ void columns_add_line(const struct table_columns *columns, struct sheet_rows *ro
 
     sheet_add_text(rows, line->name);
     sheet_add_text(rows, line->golden_name);
-    if (columns->mode == MODE_STATISTICS && line->golden && !line->is_against_inference)
+    if (columns->mode == MODE_STATISTICS && line->golden && !line->is_against_inference) {
         recall_values(rows, encoder, line);
-    else
-        add_values(rows, scratch, columns->mode, line);
+    } else {
+        add_forms(rows, scratch, line);
+        add_numbers(rows, scratch, columns->mode, line);
+    }
     sheet_add_bool(rows, line_requires_grad_consistent(DIALECT_TABLE, line));
     sheet_add_text(rows, verdict_name(line->verdict));
     line_add_messages(scratch, line);

@@ -107,7 +107,7 @@ static void field_add_cell(struct buffer *out, const struct cell *cell)
         return;
     }
     cell_add_text(out, cell);
-    if (cell->kind == CELL_PERCENT)
+    if (cell->kind == CELL_PERCENT && cell->number >= 1e-4) /* A smaller one has an exponent. */
         round_long_decimal(out, start);
 }
 
@@ -171,11 +171,24 @@ struct form_text {
     size_t hole_count;
 };
 
+enum { RECENT_COUNT = 128, RECENT_SIZE_MAX = 744 };
+
+/* A tensor is a parameter of each call and module that it passes, so most texts can be copied from shortly before. */
+struct recent_parameter {
+    const struct form_text *shared; /* NULL in a free slot. */
+    struct value target, golden;
+    size_t size;
+    char text[RECENT_SIZE_MAX];
+};
+
 void parameter_printer_reset(struct parameter_printer *printer, enum dump_mode mode)
 {
     arena_reset(&printer->arena);
     memset(printer->templates, 0, sizeof printer->templates);
     printer->mode = mode;
+    printer->recent = arena_alloc(&printer->arena, RECENT_COUNT * sizeof *printer->recent);
+    for (size_t i = 0; i < RECENT_COUNT; i++)
+        printer->recent[i].shared = NULL;
 }
 
 void parameter_printer_fini(struct parameter_printer *printer)
@@ -303,6 +316,37 @@ static void fill_template(struct buffer *out, struct buffer *room, const struct 
     buffer_add(out, str_skip(shared->text, from));
 }
 
+static void recall_template(struct parameter_printer *printer, struct buffer *out, const struct form_text *shared,
+                            const struct value *value, const struct line *line)
+{
+    const struct value *golden = line ? line->golden : value;
+    struct recent_parameter *slot =
+        &printer->recent[(value->form->index + str_hash(STR_BYTES(value->stats))) % RECENT_COUNT];
+    size_t start = out->len;
+
+    if (slot->shared == shared && slot->golden.form == golden->form && value_same_bits(&slot->target, value) &&
+        value_same_bits(&slot->golden, golden)) {
+        buffer_add_bytes(out, slot->text, slot->size);
+        return;
+    }
+    fill_template(out, &printer->room, shared, value, line);
+    if (out->len - start > RECENT_SIZE_MAX)
+        return;
+    slot->shared = shared;
+    slot->target = *value;
+    slot->golden = *golden;
+    slot->size = out->len - start;
+    memcpy(slot->text, out->data + start, slot->size);
+}
+
+/* Whether the value and its golden one alone give the text. `line` may be NULL. */
+static bool follows_from_values(enum dump_mode mode, const struct value *value, const struct line *line)
+{
+    return !value->details &&
+           (!line || (mode == MODE_STATISTICS && line->target == value && line->golden &&
+                      line->verdict == VERDICT_PASS && !line->rules && !line->notes && !line->remark.len));
+}
+
 void parameters_print(struct parameter_printer *printer, const struct node *node, const struct line *lines,
                       struct buffer *input, struct buffer *output)
 {
@@ -316,6 +360,7 @@ void parameters_print(struct parameter_printer *printer, const struct node *node
     buffer_add(&printer->name, node->label);
     for (size_t i = 0; i < node->value_count; i++) {
         const struct value *value = &node->values[i];
+        const struct line *line = is_compared ? &lines[i] : NULL;
         const struct form_text *shared = template_of(printer, value->form, in_batch, is_compared);
         struct json_writer *json = value->place->section == SECTION_OUTPUT ? &outputs : &inputs;
 
@@ -323,7 +368,10 @@ void parameters_print(struct parameter_printer *printer, const struct node *node
         buffer_add(&printer->name, value->place->suffix);
         json_put_key(json, value_is_named_by_file(value) ? parameter_key(&printer->arena, node, value)
                                                          : buffer_str(&printer->name));
-        fill_template(json_begin_value(json, NULL), &printer->room, shared, value, is_compared ? &lines[i] : NULL);
+        if (follows_from_values(printer->mode, value, line))
+            recall_template(printer, json_begin_value(json, NULL), shared, value, line);
+        else
+            fill_template(json_begin_value(json, NULL), &printer->room, shared, value, line);
     }
     json_close(&inputs, '}');
     json_close(&outputs, '}');

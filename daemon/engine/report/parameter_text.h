@@ -14,6 +14,7 @@ enum { TEMPLATE_SLOTS = 2048 };
 struct parameter_printer {
     enum dump_mode mode;
     const struct form_text *templates[TEMPLATE_SLOTS][2]; /* By the form's index, and whether it has a score. */
+    struct recent_parameter *recent;
     struct arena arena;
     struct buffer room, name;
 };

@@ -48,10 +48,17 @@ static int order_runs(const void *a, const void *b)
 /* Rounded down to whole words, which is quicker and costs a few bytes. */
 static inline size_t shared_length(struct str a, struct str b)
 {
+    enum { WORD = sizeof(uint64_t), STRIDE = 4 * WORD };
     size_t length = 0, limit = MIN(a.len, b.len);
 
-    while (length + sizeof(uint64_t) <= limit && memcmp(a.data + length, b.data + length, sizeof(uint64_t)) == 0)
-        length += sizeof(uint64_t);
+    for (uint64_t ours[4], theirs[4]; length + STRIDE <= limit; length += STRIDE) {
+        memcpy(ours, a.data + length, STRIDE);
+        memcpy(theirs, b.data + length, STRIDE);
+        if ((ours[0] ^ theirs[0]) | (ours[1] ^ theirs[1]) | (ours[2] ^ theirs[2]) | (ours[3] ^ theirs[3]))
+            break;
+    }
+    while (length + WORD <= limit && memcmp(a.data + length, b.data + length, WORD) == 0)
+        length += WORD;
     return length;
 }
 

@@ -5,12 +5,15 @@
 #include "engine/formats/json/pyjson.h"
 #include "engine/formats/msprobe/labels.h"
 
+enum { NEAR_CALLS = 40, NEAR_LEVELS = 4 };
+
 struct parent_loader {
     struct tree *tree;
     struct map callees;
     bool has_pages;
-    struct node *last; /* Of the entry before. */
-    size_t expected;   /* The file lists APIs in the dump's order, so a look at this call mostly spares the index. */
+    bool is_counted_late; /* The number of micro-steps came after some calls. */
+    struct node *last;    /* Of the entry before. */
+    size_t expected;      /* The first call that is still to be listed, if the file goes on in the dump's order. */
 };
 
 static bool is_micro_step(const struct pyval *value)
@@ -18,28 +21,35 @@ static bool is_micro_step(const struct pyval *value)
     return value->kind == PY_INT && value->integer >= 0 && value->integer < INT32_MAX;
 }
 
+/* The file lists an API in the dump's order, and a module before its calls where the dump has it after them. So a look
+ * at the next few calls mostly spares the index, whose slots are seldom in the processor's cache. */
 static struct node *find_listed(struct parent_loader *loader, struct str label)
 {
     struct tree *tree = loader->tree;
+    const struct call *calls = tree->dump->calls;
+    size_t count = tree->dump->call_count;
+    struct node *node = NULL;
 
-    while (loader->expected < tree->dump->call_count && tree->nodes[loader->expected].is_listed)
+    while (loader->expected < count && tree->nodes[loader->expected].is_listed)
         loader->expected++;
-    if (loader->expected < tree->dump->call_count && str_equal(tree->nodes[loader->expected].label, label))
-        return &tree->nodes[loader->expected];
-    struct node *node = tree_node_labelled(loader->tree, &loader->callees, label);
+    for (size_t i = loader->expected; !node && i < MIN(loader->expected + NEAR_CALLS, count); i++)
+        if (str_equal(calls[i].label, label) && (i == loader->expected || calls[i].phase != PHASE_OTHER))
+            node = &tree->nodes[i];
+    node = node ? node : tree_node_labelled(tree, &loader->callees, label);
     if (node->is_dumped && node->type == NODE_API && node->index > loader->expected)
         loader->expected = node->index;
     return node;
 }
 
-/* Most calls follow their parent or a sibling. */
+/* Most calls follow their parent, or a call not far below it. */
 static struct node *find_parent(struct parent_loader *loader, struct str label)
 {
-    struct node *last = loader->last;
+    struct node *node = loader->last;
 
-    if (last->recorded_parent && str_equal(last->recorded_parent->label, label))
-        return last->recorded_parent;
-    return str_equal(last->label, label) ? last : tree_node_labelled(loader->tree, &loader->callees, label);
+    for (size_t level = 0; node && level < NEAR_LEVELS; level++, node = node->recorded_parent)
+        if (str_equal(node->label, label))
+            return node;
+    return tree_node_labelled(loader->tree, &loader->callees, label);
 }
 
 static bool read_entry(void *context, struct pyjson *reader, struct str label, struct error *err)
@@ -55,6 +65,7 @@ static bool read_entry(void *context, struct pyjson *reader, struct str label, s
         if (!is_micro_step(&value))
             return pyjson_reject(reader, err, "megatron_micro_step_number should be a count");
         tree->page_count = value.integer + 1;
+        loader->is_counted_late |= tree->listed_count > 0;
         return true;
     }
     if (value.kind == PY_LIST && value.count == 2 && is_micro_step(&value.items[1])) {
@@ -75,7 +86,7 @@ static bool read_entry(void *context, struct pyjson *reader, struct str label, s
     tree_enlist(tree, loader->last = node);
     node->is_listed = true;
     node->recorded_parent = parent == tree->root ? NULL : parent;
-    node->page = page;
+    node->page = tree->page_count ? MAX(page, 0) : page;
     return true;
 }
 
@@ -92,8 +103,8 @@ bool construct_read(struct tree *tree, struct error *err)
         return false;
     tree->callee_count = loader.callees.count;
     /* Micro-steps count only beside their number, and then a call that names none is in the first. */
-    for (struct node *node = tree->root->next_listed; node && (loader.has_pages || tree->page_count);
-         node = node->next_listed)
+    bool needs_settling = tree->page_count ? loader.is_counted_late : loader.has_pages;
+    for (struct node *node = tree->root->next_listed; node && needs_settling; node = node->next_listed)
         node->page = tree->page_count ? MAX(node->page, 0) : PAGE_NONE;
     return true;
 }

@@ -9,14 +9,20 @@
 #include "engine/formats/msprobe/labels.h"
 #include "engine/formats/msprobe/transfers.h"
 
-enum { CALLS_BETWEEN_REPORTS = 2048 };
+enum { CALLS_BETWEEN_REPORTS = 2048, PREFETCHED_CALLS = 16 };
 
 struct dump_loader {
     struct dump *dump;
     struct arena *arena;
     const struct read_progress *progress;
     struct flattener flattener;
-    VECTOR(struct call) calls;
+    /* The calls wait in `scratch`, since an array of them would move to fresh pages as it grows. A label is hashed
+     * while it is in the processor's cache. */
+    struct arena scratch;
+    VECTOR(struct waiting_call {
+        const struct call *call;
+        uint32_t hash;
+    }) calls;
     struct str framework;
     struct str first_framework_type; /* The first type that starts with "torch" or "mindspore". */
     bool has_data;
@@ -76,7 +82,8 @@ static bool read_call(void *context, struct pyjson *reader, struct str label, st
     note_values(loader, &call);
     if (progress && progress->has_seen_enough && progress->has_seen_enough(progress->context, dump, &call))
         return error_set(err, "%s: only its start was asked for", dump->path);
-    VECTOR_PUSH(loader->calls, call);
+    VECTOR_PUSH(loader->calls,
+                (struct waiting_call){arena_copy(&loader->scratch, &call, sizeof call), map_hash(call.label)});
     if (progress && progress->report && loader->calls.count % CALLS_BETWEEN_REPORTS == 0)
         progress->report(progress->context, pyjson_fraction(reader));
     return true;
@@ -118,29 +125,36 @@ static enum framework framework_of(const struct dump_loader *loader)
 
 /* A label that repeats keeps its first place and its last values. Indexing each call as it is read would take several
  * times as long, since the file's text pushes the index out of the processor's cache. */
-static void index_calls(struct dump *dump, struct call *calls, size_t count)
+static struct call *index_calls(const struct dump_loader *loader)
 {
+    struct dump *dump = loader->dump;
+    size_t count = loader->calls.count;
+    struct call *calls = arena_alloc(loader->arena, count * sizeof *calls);
+
     map_reserve(&dump->call_index, count);
     for (size_t i = 0; i < count; i++) {
+        const struct call *call = loader->calls.items[i].call;
         bool added;
-        struct map_entry *entry = map_put(&dump->call_index, calls[i].label, &added);
+        struct map_entry *entry = map_put_hashed(&dump->call_index, call->label, loader->calls.items[i].hash, &added);
 
+        map_prefetch(&dump->call_index, loader->calls.items[MIN(i + PREFETCHED_CALLS, count - 1)].hash);
         if (added)
             entry->number = dump->call_count++;
-        calls[entry->number] = calls[i];
+        calls[entry->number] = *call;
     }
+    return calls;
 }
 
 static void finish(struct dump_loader *loader)
 {
     struct dump *dump = loader->dump;
+    struct call *calls = index_calls(loader);
 
-    index_calls(dump, loader->calls.items, loader->calls.count);
-    if (acl_graph_reorder(loader->calls.items, dump->call_count, dump->folder))
+    if (acl_graph_reorder(calls, dump->call_count, dump->folder))
         for (size_t i = 0; i < dump->call_count; i++)
-            map_find(&dump->call_index, loader->calls.items[i].label)->number = i;
-    dry_run_mark(dump, loader->calls.items);
-    dump->calls = arena_copy(loader->arena, loader->calls.items, dump->call_count * sizeof *dump->calls);
+            map_find(&dump->call_index, calls[i].label)->number = i;
+    dry_run_mark(dump, calls);
+    dump->calls = calls;
     for (size_t i = 0; i < dump->call_count; i++)
         dump->value_count += dump->calls[i].value_count;
     dump->callee_count = loader->dump->callees.count;
@@ -192,6 +206,7 @@ struct dump *dump_file_read(struct arena *arena, const char *path, const struct 
         explain_missing(dump, err);
     flattener_fini(&loader.flattener);
     free(loader.calls.items);
+    arena_free(&loader.scratch);
     return ok ? dump : NULL;
 }
 

@@ -32,7 +32,8 @@ void flattener_init(struct flattener *flattener, struct arena *arena)
 {
     *flattener = (struct flattener){.arena = arena};
     forms_init(&flattener->forms, arena, &flattener->scratch);
-    leaf_cache_init(&flattener->cache, &flattener->scratch);
+    leaf_cache_init(&flattener->leaves, &flattener->scratch);
+    call_cache_init(&flattener->calls, &flattener->scratch);
     map_init(&flattener->members, &flattener->scratch, 0);
     for (enum op_key key = KEY_INPUT_ARGS; key <= KEY_DEBUG; key++) {
         flattener->roots[key] = ARENA_NEW(arena, struct place_node);
@@ -45,7 +46,9 @@ void flattener_fini(struct flattener *flattener)
 {
     forms_fini(&flattener->forms);
     buffer_free(&flattener->key);
-    free(flattener->values.items);
+    call_cache_fini(&flattener->calls);
+    free(flattener->found.values.items);
+    free(flattener->found.statistics.items);
     arena_free(&flattener->scratch);
 }
 
@@ -109,7 +112,7 @@ static bool walk(struct flattener *flattener, struct place_node *node, const str
         return false;
     if (json_is_leaf(json, &fields)) {
         struct leaf_source leaf = {fields, json->kind == PY_DICT && fields != json ? json : NULL, node->names_a_peer};
-        struct value *value = VECTOR_GROW(flattener->values);
+        struct value *value = VECTOR_GROW(flattener->found.values);
 
         forms_read_leaf(&flattener->forms, leaf, value);
         value->place = &node->place;
@@ -126,12 +129,12 @@ static bool walk(struct flattener *flattener, struct place_node *node, const str
 /* A file has a call's keys in any order, and the model in that of enum op_key. */
 static void keep_values(struct flattener *flattener, struct call *call)
 {
-    const struct value *found = flattener->values.items;
-    size_t count = call->value_count = flattener->values.count;
+    const struct value *found = flattener->found.values.items;
+    size_t count = call->value_count = flattener->found.values.count;
     struct value *kept = arena_copy(flattener->arena, found, count * sizeof *found);
 
     call->values = kept;
-    for (enum op_key key = KEY_INPUT_ARGS; flattener->is_shuffled && key <= KEY_OUTPUT; key++)
+    for (enum op_key key = KEY_INPUT_ARGS; flattener->found.is_shuffled && key <= KEY_OUTPUT; key++)
         for (size_t i = 0; i < count; i++)
             if (found[i].place->key == key)
                 *kept++ = found[i];
@@ -141,7 +144,7 @@ bool flatten_json(struct flattener *flattener, const struct pyval *json, struct 
 {
     bool ok = true;
 
-    flattener->values.count = 0;
+    flattener->found.values.count = 0;
     if (call->phase == PHASE_GRADIENTS || call->phase == PHASE_DEBUG) {
         ok = walk(flattener, flattener->roots[call->phase == PHASE_DEBUG ? KEY_DEBUG : KEY_GRADIENTS], json);
     } else {
@@ -158,19 +161,26 @@ bool flatten_json(struct flattener *flattener, const struct pyval *json, struct 
 
 static const char *skim_leaf(struct flattener *flattener, struct place_node *node, const char *at, unsigned depth)
 {
-    struct value *value = VECTOR_GROW(flattener->values);
-    const char *end = node->names_a_peer ? NULL : leaf_cache_read(&flattener->cache, flattener->syntax, at, value);
+    struct found_values *found = &flattener->found;
+    struct syntax *syntax = flattener->syntax;
+    struct found_statistics statistics = {.value = found->values.count};
+    struct value *value = VECTOR_GROW(found->values);
+    const char *end =
+        node->names_a_peer ? NULL : leaf_cache_read(&flattener->leaves, syntax, at, value, &statistics.text);
     const struct pyval *fields;
     struct pyval json;
 
     value->place = &node->place;
-    if (end)
-        return end;
-    flattener->values.count--;
-    if (!(end = syntax_value(flattener->syntax, at, depth, &json)) || !walk(flattener, node, &json))
-        return NULL;
-    if (!node->names_a_peer && json_is_leaf(&json, &fields) && (json.kind == PY_NONE || fields == &json))
-        leaf_cache_learn(&flattener->cache, flattener->syntax, (struct str){at, (size_t)(end - at)}, fields, value);
+    if (!end) {
+        found->values.count--;
+        if (!(end = syntax_value(syntax, at, depth, &json)) || !walk(flattener, node, &json))
+            return NULL;
+        if (!node->names_a_peer && json_is_leaf(&json, &fields) && (json.kind == PY_NONE || fields == &json))
+            leaf_cache_learn(&flattener->leaves, syntax, (struct str){at, (size_t)(end - at)}, fields, value,
+                             &statistics.text);
+    }
+    if (statistics.text.len)
+        VECTOR_PUSH(found->statistics, statistics);
     return end;
 }
 
@@ -242,7 +252,7 @@ static const char *skim_parts(struct flattener *flattener, const char *at, unsig
             return NULL;
         if (key_named(name, &key)) {
             at = keys_seen & BIT(key) ? NULL : skim_part(flattener, key, at, depth + 1);
-            flattener->is_shuffled |= keys_seen > BIT(key);
+            flattener->found.is_shuffled |= keys_seen > BIT(key);
             keys_seen |= BIT(key);
         } else {
             at = syntax_value(flattener->syntax, at, depth + 1, &ignored);
@@ -254,19 +264,24 @@ static const char *skim_parts(struct flattener *flattener, const char *at, unsig
 static const char *skim_call(void *context, struct syntax *syntax, const char *at, unsigned depth)
 {
     struct flattener *flattener = context;
+    bool of_gradients = flattener->phase == PHASE_GRADIENTS;
+    const char *end = call_cache_read(&flattener->calls, syntax, at, of_gradients, &flattener->found);
 
+    if (end)
+        return end;
     flattener->syntax = syntax;
-    if (*at != '{')
-        return NULL;
-    return flattener->phase == PHASE_GRADIENTS ? skim_part(flattener, KEY_GRADIENTS, at, depth)
-                                               : skim_parts(flattener, at, depth);
+    if (*at == '{')
+        end = of_gradients ? skim_part(flattener, KEY_GRADIENTS, at, depth) : skim_parts(flattener, at, depth);
+    call_cache_learn(&flattener->calls, (struct str){at, end ? (size_t)(end - at) : 0}, of_gradients,
+                     end ? &flattener->found : NULL);
+    return end;
 }
 
 bool flatten_text(struct flattener *flattener, struct pyjson *reader, struct call *call)
 {
-    flattener->values.count = 0;
+    flattener->found.values.count = flattener->found.statistics.count = 0;
     flattener->phase = call->phase;
-    flattener->is_shuffled = false;
+    flattener->found.is_shuffled = false;
     if (call->phase == PHASE_DEBUG || !pyjson_try(reader, skim_call, flattener))
         return false;
     keep_values(flattener, call);

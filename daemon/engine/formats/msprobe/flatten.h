@@ -2,8 +2,8 @@
 #pragma once
 
 #include "engine/formats/json/pyjson.h"
+#include "engine/formats/msprobe/call_cache.h"
 #include "engine/formats/msprobe/forms.h"
-#include "engine/formats/msprobe/leaf_cache.h"
 #include "engine/model/call.h"
 
 /* Every value's name repeats its call's label and the keys above it, so long ones would multiply a small file. */
@@ -13,15 +13,15 @@ struct flattener {
     struct arena *arena; /* The dump's. */
     struct arena scratch;
     struct forms forms;
-    struct leaf_cache cache;
+    struct leaf_cache leaves;
+    struct call_cache calls;
     struct place_node *roots[KEY_DEBUG + 1];
     struct map members; /* The places in objects, by the object's place, the position and the name. */
     struct buffer key;
     /* Of the call in hand. */
     enum phase phase;
-    bool is_shuffled; /* Its keys did not come in the order of enum op_key. */
     struct syntax *syntax;
-    VECTOR(struct value) values;
+    struct found_values found;
 };
 
 void flattener_init(struct flattener *flattener, struct arena *arena);
@@ -30,6 +30,6 @@ void flattener_fini(struct flattener *flattener);
 /* Sets the values of a call whose phase is known. False if a place in it is longer than NAME_SIZE_MAX. */
 bool flatten_json(struct flattener *flattener, const struct pyval *json, struct call *call);
 
-/* The same for the reader's next value, but faster, since it builds JSON only for leaves that the cache does not know.
+/* The same for the reader's next value, but faster, since it builds JSON only for leaves that the caches do not know.
  * False if the text is unusual or wrong. Then it is still to be read. */
 bool flatten_text(struct flattener *flattener, struct pyjson *reader, struct call *call);

@@ -1,5 +1,7 @@
 #include "engine/formats/msprobe/leaf_cache.h"
 
+#include "base/cache_slot.h"
+
 enum {
     RECENT_BITS = 8,
     RECENT_COUNT = 1 << RECENT_BITS,
@@ -7,7 +9,7 @@ enum {
 };
 
 struct recent_leaf {
-    size_t size;
+    uint16_t size, statistics_at, statistics_size;
     struct value value;
     char text[CACHED_LEAF_SIZE_MAX];
 };
@@ -16,6 +18,7 @@ struct recent_leaf {
 struct tensor_outline {
     char text[CACHED_LEAF_SIZE_MAX];
     size_t size;
+    struct str statistics;
     const char *keys[STAT_COUNT]; /* Where each statistic's name stood. */
 };
 
@@ -46,43 +49,54 @@ static struct recent_leaf *slot_of(const struct leaf_cache *cache, struct str te
 #pragma GCC unroll 16
     for (size_t back = 8; back <= HASHED_SIZE; back += 8)
         sum += load_word(text.data + text.len - back);
-    return &cache->recent[sum * UINT64_C(0x9e3779b97f4a7c15) >> (64 - RECENT_BITS)];
+    return &cache->recent[cache_slot(sum, RECENT_BITS)];
 }
 
-static void remember(struct recent_leaf *slot, struct str text, const struct value *value)
+static void remember(struct recent_leaf *slot, struct str text, struct str statistics, const struct value *value)
 {
-    slot->size = text.len;
+    slot->size = (uint16_t)text.len;
+    slot->statistics_at = (uint16_t)(statistics.len ? statistics.data - text.data : 0);
+    slot->statistics_size = (uint16_t)statistics.len;
     slot->value = *value;
     memcpy(slot->text, text.data, text.len);
 }
 
-/* False unless the four statistics follow each other as the dumper writes them, and none needs memory of its own. */
-static bool cut_statistics(struct syntax *syntax, struct str text, struct tensor_outline *outline, struct value *value)
+const char *leaf_read_statistics(struct syntax *syntax, const char *at, const char *keys[STAT_COUNT],
+                                 struct value *value)
 {
     static const struct str labels[STAT_COUNT] = {STR_INIT("\"Max\": "), STR_INIT("\"Min\": "), STR_INIT("\"Mean\": "),
                                                   STR_INIT("\"Norm\": ")};
-    size_t name_at = str_find(text, STR("Max\": "));
 
-    if (name_at == STR_NOT_FOUND)
-        return false;
-    size_t head_size = name_at - 1;
-    const char *at = text.data + head_size;
 #pragma GCC unroll 4
     for (size_t i = 0; i < STAT_COUNT; i++) {
         struct pyval statistic;
 
         if (i > 0 && *at != ',')
-            return false;
+            return NULL;
         at = syntax_skip_space(at + (i > 0));
         if (memcmp(at, labels[i].data, labels[i].len) != 0)
-            return false;
-        outline->keys[i] = at + 1;
+            return NULL;
+        keys[i] = at + 1;
         at += labels[i].len;
         if (*at == '"' || *at == '[' || *at == '{' || !(at = syntax_value(syntax, at, 0, &statistic)) ||
             !leaf_set_statistic(value, i, &statistic))
-            return false;
+            return NULL;
     }
+    return at;
+}
+
+static bool cut_statistics(struct syntax *syntax, struct str text, struct tensor_outline *outline, struct value *value)
+{
+    size_t name_at = str_find(text, STR("Max\": "));
+
+    if (name_at == STR_NOT_FOUND)
+        return false;
+    size_t head_size = name_at - 1;
+    const char *at = leaf_read_statistics(syntax, text.data + head_size, outline->keys, value);
+    if (!at)
+        return false;
     size_t tail_size = (size_t)(text.data + text.len - at);
+    outline->statistics = str_slice(text, head_size, text.len - tail_size);
     memcpy(outline->text, &head_size, sizeof head_size); /* The labels have left room for it. */
     memcpy(outline->text + sizeof head_size, text.data, head_size);
     memcpy(outline->text + sizeof head_size + head_size, at, tail_size);
@@ -90,7 +104,8 @@ static bool cut_statistics(struct syntax *syntax, struct str text, struct tensor
     return true;
 }
 
-const char *leaf_cache_read(struct leaf_cache *cache, struct syntax *syntax, const char *at, struct value *value)
+const char *leaf_cache_read(struct leaf_cache *cache, struct syntax *syntax, const char *at, struct value *value,
+                            struct str *statistics)
 {
     struct str text = guess_text(syntax, at);
     struct recent_leaf *slot = slot_of(cache, text);
@@ -100,6 +115,7 @@ const char *leaf_cache_read(struct leaf_cache *cache, struct syntax *syntax, con
         return NULL;
     if (slot->size == text.len && memcmp(slot->text, at, text.len) == 0) {
         *value = slot->value;
+        *statistics = (struct str){at + slot->statistics_at, slot->statistics_size};
         return at + text.len;
     }
     if (cache->forms_by_outline.count == 0 || !cut_statistics(syntax, text, &outline, value))
@@ -108,7 +124,7 @@ const char *leaf_cache_read(struct leaf_cache *cache, struct syntax *syntax, con
     if (!value->form)
         return NULL;
     value->details = NULL;
-    remember(slot, text, value);
+    remember(slot, text, *statistics = outline.statistics, value);
     return at + text.len;
 }
 
@@ -124,16 +140,18 @@ static bool cuts_own_members(const struct tensor_outline *outline, const struct 
 }
 
 void leaf_cache_learn(struct leaf_cache *cache, struct syntax *syntax, struct str text, const struct pyval *json,
-                      const struct value *value)
+                      const struct value *value, struct str *statistics)
 {
     struct value unused;
     struct tensor_outline outline;
 
     if (value_file(value).len || guess_text(syntax, text.data).len != text.len)
         return;
-    remember(slot_of(cache, text), text, value);
     if (value->form->kind == VALUE_TENSOR && !value->details && cut_statistics(syntax, text, &outline, &unused) &&
-        cuts_own_members(&outline, json))
+        cuts_own_members(&outline, json)) {
         map_put_copy(&cache->forms_by_outline, (struct str){outline.text, outline.size}, NULL)->pointer =
             (void *)value->form;
+        *statistics = outline.statistics;
+    }
+    remember(slot_of(cache, text), text, *statistics, value);
 }

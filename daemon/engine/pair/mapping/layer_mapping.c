@@ -219,7 +219,7 @@ static void paths_build(struct paths *paths, struct buffer *key, struct arena *a
     *paths = (struct paths){.root = create_part(arena, NULL, STR("TopLayer")),
                             .key = key,
                             .next = ARENA_ARRAY(arena, uint32_t, tree->dump->call_count)};
-    map_init(&paths->parts, arena, 0);
+    map_init(&paths->parts, arena, tree->callee_count);
     for (uint32_t i = (uint32_t)tree->dump->call_count; i-- > 0;) {
         const struct call *call = tree->nodes[i].call;
 
