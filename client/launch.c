@@ -75,27 +75,26 @@ char *launch_find_socket(const char *state_dir)
 }
 
 /* A daemon that kept any of the caller's descriptors would make `ssh host drift ...` and CI steps hang. */
-static void keep_only_startup_pipe(int startup)
+static bool keep_only_startup_pipe(int startup)
 {
     dup2(startup, STARTUP_FD);
     fcntl(STARTUP_FD, F_SETFD, 0);
     int null = open("/dev/null", O_RDWR);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         dup2(null, fd);
-    closefrom(STARTUP_FD + 1);
+    return file_close_from(STARTUP_FD + 1);
 }
 
 static _Noreturn void become_daemon(const char *program, const char *state_dir, int startup)
 {
     sigset_t none;
 
-    keep_only_startup_pipe(startup);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     for (int number = 1; number < SIGSYS; number++)
         signal(number, SIG_DFL);
     /* The second fork leaves it nobody's child, and unable to gain a terminal. */
-    pid_t daemon = setsid() < 0 || chdir("/") != 0 ? -1 : fork();
+    pid_t daemon = !keep_only_startup_pipe(startup) || setsid() < 0 || chdir("/") != 0 ? -1 : fork();
     if (daemon == 0)
         execl(program, "driftd", "--on-demand", "--state-dir", state_dir, (char *)NULL);
     if (daemon <= 0)

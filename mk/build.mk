@@ -1,4 +1,5 @@
 # The two programs. SANITIZE=address, thread or fuzzer builds into a folder of its own under build/.
+# Warnings are errors there, and with WERROR=1.
 
 BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
 CFLAGS ?= $(if $(SANITIZE),-O1,-O2) -g
@@ -12,7 +13,7 @@ CC := clang
 CXX := clang++
 endif
 
-WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wformat=2 -Werror
+WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wformat=2 $(if $(WERROR)$(SANITIZE),-Werror)
 DRAGONBOX := $(addprefix -isystem ,$(lastword $(wildcard /usr/include/dragonbox-*)))
 INCLUDES := -D_GNU_SOURCE -DDRIFT_VERSION='"$(VERSION)"' -Idaemon -I. -isystem $(BUILD)/generated
 # Contraction into fused multiply-adds would make the digits depend on the processor.

@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -92,6 +93,21 @@ static bool create_one_folder(const char *path, mode_t mode, struct error *err)
     /* What is there may be a link that the user is not allowed to follow. */
     errno = reason != EEXIST ? reason : errno == EACCES ? EACCES : ENOTDIR;
     return error_errno(err, "cannot create the folder %s", path);
+}
+
+bool file_close_from(int first)
+{
+    DIR *listing = opendir("/proc/self/fd");
+
+    if (!listing)
+        return false;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        uint64_t fd;
+
+        if (str_to_u64(str_from(entry->d_name), &fd) && (int)fd >= first && (int)fd != dirfd(listing))
+            close((int)fd);
+    }
+    return closedir(listing) == 0;
 }
 
 bool folder_create(const char *path, mode_t mode, struct error *err)

@@ -22,6 +22,9 @@ bool file_write_all(int fd, const void *data, size_t size);
 /* Likewise; errno is EEXIST if the name is taken. */
 bool file_move_without_replacing(const char *from, const char *to);
 
+/* Closes every descriptor from `first` on, as closefrom() does since glibc 2.34. Returns false with errno set. */
+bool file_close_from(int first);
+
 /* As `mkdir -p`. */
 bool folder_create(const char *path, mode_t mode, struct error *err);
 /* These follow symbolic links. */

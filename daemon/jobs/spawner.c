@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "jobs/capabilities.h"
 #include "proto/runner_process.h"
 
@@ -162,9 +163,8 @@ static bool isolate(int socket)
 
     sigfillset(&all);
     signal(SIGCHLD, SIG_DFL);
-    if (dup2(socket, DAEMON_FD) < 0)
+    if (dup2(socket, DAEMON_FD) < 0 || !file_close_from(DAEMON_FD + 1))
         return false;
-    closefrom(DAEMON_FD + 1);
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     return dup2(null, STDIN_FILENO) >= 0 && dup2(null, STDOUT_FILENO) >= 0 && dup2(null, STDERR_FILENO) >= 0 &&
            close(null) == 0 && setsid() > 0 && chdir("/") == 0 && sigprocmask(SIG_SETMASK, &all, NULL) == 0;

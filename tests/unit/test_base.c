@@ -44,6 +44,10 @@ TEST(a_map_keeps_every_key_while_it_grows)
     arena_free(&arena);
 }
 
+#if !__GLIBC_PREREQ(2, 33)
+#define mallinfo2 mallinfo
+#endif
+
 TEST(large_arenas_stay_off_the_heap_after_one_was_freed)
 {
     struct arena arena = {0};
