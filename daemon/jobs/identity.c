@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 
@@ -20,10 +21,16 @@ struct identity *identity_of_peer(int fd, struct error *err)
     struct ucred peer;
     socklen_t peer_size = sizeof peer, groups_size = 0;
 
-    /* Asking with no room gives the size, which is fixed when the peer connects. */
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) != 0 ||
-        (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &groups_size) != 0 && errno != ERANGE)) {
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) != 0) {
         error_errno(err, "the kernel does not tell who is calling");
+        return NULL;
+    }
+    /* Asking with no room gives the size, which is fixed when the peer connects. */
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &groups_size) != 0 && errno != ERANGE) {
+        /* Linux before 4.13 and qemu-user cannot tell. Groups are needed only to serve other users. */
+        if (peer.uid == geteuid())
+            return identity_create(peer.uid, peer.gid, 0);
+        error_errno(err, "the kernel does not tell the caller's groups, which Linux does since 4.13");
         return NULL;
     }
     if (groups_size / sizeof(gid_t) > IDENTITY_GROUPS_MAX) {
