@@ -6,7 +6,10 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-__all__ = ["record"]
+from .command import Error
+from .diagnosis import Diagnosis, Suspect, assert_match, diagnose
+
+__all__ = ["Diagnosis", "Error", "Suspect", "assert_match", "diagnose", "record"]
 
 
 @contextmanager
