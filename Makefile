@@ -4,6 +4,7 @@
 # make lint       clang-format, clang-tidy, shellcheck, ruff and mypy
 # make bench      speed beside msprobe (docs/performance.md)
 # make install    under PREFIX and DESTDIR
+# make dist       wheels and archives for x86-64 and aarch64, in build/dist/
 # make deb        a Debian package, in build/
 #
 # docs/development.md has the rest: sanitizers, fuzzing, single tests.

@@ -9,7 +9,7 @@ $(BUILD)/manual/write-manual: $(MANUAL_OBJECTS) $(filter-out %/main.o,$(CLIENT_O
 	$(LINK) -o $@ $^ $(CLIENT_LIBS)
 
 $(MANUAL): $(BUILD)/manual/write-manual
-	$< $(@F) >$@
+	$(EMULATOR) $< $(@F) >$@
 
 $(BUILD)/manual/driftd.conf.5: docs/man/driftd.conf.awk conf/driftd.conf Makefile
 	@mkdir -p $(@D)
@@ -33,7 +33,7 @@ INSTALLED_TEXTS = \
 INSTALLED_DATA = $(DESTDIR)$(PREFIX)/share/drift
 INSTALLED_DOCS = $(DESTDIR)$(PREFIX)/share/doc/drift
 
-.PHONY: install uninstall deb
+.PHONY: install uninstall relocatable deb
 install: all
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(BUILD)/drift $(BUILD)/driftd
 	install -D -m 644 -t "$(INSTALLED_DATA)" proto/drift.proto conf/driftd.conf
@@ -55,6 +55,13 @@ uninstall:
 	rm -f "$(DESTDIR)$(PREFIX)/bin/drift" "$(DESTDIR)$(PREFIX)/bin/driftd"
 	rm -rf "$(INSTALLED_DATA)" "$(INSTALLED_DOCS)"
 	@set -e -- $(INSTALLED_TEXTS); while [ $$# -gt 0 ]; do rm -f "$(DESTDIR)$$2"; shift 2; done
+
+# An installation in $(BUILD)/tree that can lie anywhere, for wheels and archives. systemd's units need a fixed place.
+relocatable: all
+	@rm -rf $(BUILD)/tree $(BUILD)/PREFIX
+	@$(MAKE) -s install DESTDIR=$(BUILD)/ PREFIX=PREFIX
+	@rm -r $(BUILD)/PREFIX/lib
+	@mv $(BUILD)/PREFIX $(BUILD)/tree
 
 DEB_MAINTAINER ?= drift <root@localhost>
 DEB_STAGE = $(abspath $(BUILD))/deb/debian/drift

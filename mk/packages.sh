@@ -20,7 +20,8 @@ packages_of() {
     lint) echo clang-format clang-tidy shellcheck mypy ;;
     coverage) echo clang libclang-rt-dev llvm ;;
     fuzz) echo clang libclang-rt-dev ;;
-    arm) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
+    dist) echo dpkg-dev python3 qemu-user ;;
+    test-dist) echo git iproute2 util-linux ;;
     *)
         echo "$0: unknown group '$1'" >&2
         exit 2

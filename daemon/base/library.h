@@ -2,6 +2,7 @@
  *
  * Every job starts driftd anew. Linking the libraries that most jobs never call, which bring OpenSSL, GnuTLS and a
  * dozen others along, would more than triple the cost of that start. mk/libraries.mk lists them.
+ * An empty file name stands for the program itself, which holds the library if `make dist` built it.
  *
  *     #define ZIP_FUNCTIONS(X) X(zip_open) X(zip_close)
  *     static struct { ZIP_FUNCTIONS(LIBRARY_MEMBER) } zip;

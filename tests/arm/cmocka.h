@@ -1,4 +1,4 @@
-/* cmocka.h - the little of cmocka that the aarch64 tests use: Debian's cross toolchain has only libc. */
+/* cmocka.h - the little of cmocka that the aarch64 tests use: the cross toolchain has only libc. */
 #pragma once
 
 #include <stdio.h>
