@@ -7,6 +7,7 @@ import shutil
 import signal
 
 import pytest
+from api import Api
 from graphs import visualize
 from harness import TIMEOUT
 from recordings import (
@@ -280,6 +281,39 @@ def test_a_rank_that_began_to_record_later_is_linked_from_the_end(cli, tmp_path)
 
     links = visualize(cli, "step").graph(rank=1)["Distributed.recv_.0.forward"]["matched_distributed"]
     assert links["nodes_info"]["0"][1] == "Distributed.send.1.forward"
+
+
+def double_gradient(rank, parameter, callee):
+    """Doubles every tensor on the way from the backward call of `callee` to the parameter's gradient."""
+    entry = next(call for call in rank.calls if call.callee == f"Parameter.{parameter}")
+    gradient = next(item for place, item in entry.values if place[2] == "gradient")
+    before = {rank.tensors.index(gradient)}
+    for index in reversed(range(len(rank.tensors))):
+        before.update(rank.tensors[index].sources if index in before else ())
+    way = {rank.tensors.index(rank.result_of(callee))}
+    for index in sorted(before):
+        tensor = rank.tensors[index]
+        if index in way or way.intersection(tensor.sources):
+            way.add(index)
+            tensor.statistics, tensor.sketch = ([2 * x for x in each] for each in (tensor.statistics, tensor.sketch))
+
+
+def test_a_trail_goes_from_a_gradient_through_its_bucket_to_the_rank_that_spoiled_it(drift, tmp_path):
+    for number, start in enumerate(("Distributed.allreduce_", "Aten.embedding_dense_backward")):
+        rank = Rank.read(BAD / f"step0/rank{number}")
+        double_gradient(rank, "module.embed.weight", start)
+        rank.write(tmp_path / f"step0/rank{number}")
+    answer = drift.diagnose("-tp", "step0", "-gp", BAD / "step0")
+    first, symptom = answer["suspects"][0], "Parameter.module.embed.weight.0.forward"
+
+    hops = Api.of(drift).get("survey/op", file=answer["kept"]["survey_path"], rank=0, op=symptom)["trail"]["hops"]
+
+    assert (first["op"], first["rank"]) == ("Aten.embedding_dense_backward.0.backward", 1)
+    assert (hops[-1]["name"], hops[-1]["rank"], hops[-1]["role"]) == (first["op"], 1, "cause")
+    assert [(hop["name"], hop["rank"]) for hop in hops if hop["link"] not in ("input", "result")] == [
+        ("Distributed.allreduce_.0.backward", 1)
+    ]
+    assert "sent" in [hop["link"] for hop in hops]
 
 
 def with_distractions(rank):

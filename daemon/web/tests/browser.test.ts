@@ -19,7 +19,7 @@ import {
   tab,
   visit,
 } from "./harness";
-import { HOSTILE, writeBenchmark, writeLongRun, writeTwoRanks } from "./inputs";
+import { HOSTILE, writeBenchmark, writeLongRun, writeRank, writeTwoRanks } from "./inputs";
 
 const { browser, drift, end } = await begin();
 const twoRanks = writeTwoRanks(join(drift.folder, "two"));
@@ -137,6 +137,21 @@ await test("a level of many calls opens around the node, and grows on request", 
     assert.equal(await page.getByRole("treeitem").count(), 101);
     await page.getByRole("button", { name: "Show later calls (250)" }).click();
     await row(page, "Torch.add.849.forward").waitFor();
+  });
+});
+
+await test("a selected row is scrolled into view among rows of several lines", () => {
+  const calls = Array.from({ length: 90 }, (_, index) => `Torch.${"long_name.".repeat(20)}add.${index}.forward`);
+  writeRank(
+    join(drift.folder, "tall"),
+    calls.map((name) => ({ name, parent: null, op: {} })),
+  );
+  return visit(browser, `${drift.link(graphOf(["-tp", "tall"]).outputs[0]!)}&node=${calls[80]}`, async (page) => {
+    await details(page).waitFor();
+    await selectedRow(page).waitFor();
+    await page.waitForTimeout(500);
+    const { y, height } = (await selectedRow(page).boundingBox())!;
+    assert.ok(y > 0 && y + height < page.viewportSize()!.height, `it is at ${y} px`);
   });
 });
 

@@ -5,7 +5,19 @@ import { join } from "node:path";
 import { test } from "node:test";
 import type { Page } from "playwright-core";
 import type { Diagnosis } from "../src/verdict/types";
-import { begin, open, RECORDINGS, recordings, region, selectedCall, shows, tab, visit } from "./harness";
+import {
+  begin,
+  details,
+  open,
+  RECORDINGS,
+  recordings,
+  region,
+  selectedCall,
+  selectedRow,
+  shows,
+  tab,
+  visit,
+} from "./harness";
 
 const { browser, drift, end } = await begin();
 const FAULT = "Aten.roll.0.forward";
@@ -94,5 +106,31 @@ await test("a checked run shows each kernel's own error, without a golden run", 
     const coarse = kernels.findIndex(({ error }) => error > 1e-3);
     await shows(table.locator("tbody tr").nth(coarse), `${(100 * kernels[coarse]!.error).toPrecision(2)}%`);
   }));
+
+await test("the graph has the cause and its edges, the table the sketches' errors, and neither mistakes a rank", () => {
+  const { id } = drift.run("graph_visualize", ...recordings, "-o", "out");
+  drift.run("compare", ...recordings, "-o", "out");
+  return visit(browser, drift.link(id), async (page) => {
+    await page.getByRole("link", { name: "Show in the graph" }).click();
+    await shows(selectedRow(page).and(page.locator(".cause")), FAULT);
+    await shows(details(page), /train\.py:28.*made by Aten\._scaled_dot_product/);
+    await shows(page.locator(".drawing .box.cause"), "roll");
+    await tab(page, "Table");
+    await page.locator("tr.current").first().click();
+    await shows(page.locator("tr.opened"), "heads.roll");
+    assert.equal(await page.getByRole("columnheader").nth(2).innerText(), "SketchRelativeErr");
+    await page.getByRole("searchbox").fill(`${GRADIENT}.input.gradient`);
+    await shows(page.locator("tr.opens"), /elements-differ.*?\d{2,3}%/);
+
+    // The golden run has one rank, so only the verdict has the target's second.
+    await open(page, `jobs/${id}/graph?step=1&rank=1&call=${FAULT}`);
+    await page.getByText("The graph has no step 1, rank 1").waitFor();
+    await page.getByRole("link", { name: "Show it in the verdict" }).click();
+    await shows(selectedCall(page), FAULT);
+    await tab(page, "Table");
+    await page.getByText("There is no table of step 1, rank 1.").waitFor();
+    assert.equal(await page.locator("tr.current").count(), 0);
+  });
+});
 
 await end();

@@ -26,6 +26,7 @@ interface Box extends Point {
 function labelOf({ name, type, error }: GraphNode): [string, string] {
   const parts = name.split(".");
   const size = error === null ? "" : relative(error);
+  if (parts[0] === "Parameter") return [parts.slice(1, -2).slice(-2).join("."), size];
   if (type === "api") return [parts.slice(1, 3).join(".") || name, size];
   if (name.includes(".parameters_grad")) return ["gradients", size];
   if (type === "collection" || parts.length < 5) return [parts.length < 4 ? name : parts[1]!, size];

@@ -4,9 +4,9 @@ import { useLayoutEffect, useState } from "preact/hooks";
 import { get, getFile, isAbsent, saveFile } from "../core/api";
 import { whereOf } from "../core/format";
 import { useAction, useLoad } from "../core/hooks";
-import { change, numberIn, useRoute } from "../core/router";
+import { change, hrefWith, numberIn, useRoute } from "../core/router";
 import { Store } from "../core/store";
-import type { UnitId } from "../core/types";
+import type { Steps, UnitId } from "../core/types";
 import { nearestUnit, Segments, Select, UnitSelect } from "../ui/controls";
 import { Empty, Problem, Unready, Waiting } from "../ui/states";
 import { OpName } from "../ui/text";
@@ -29,6 +29,7 @@ interface Props {
   /** From diagnose. A bare vis.db has neither. */
   survey?: Survey;
   suspects?: Suspect[];
+  verdictLink?: (call: Call) => string;
   notice?: ComponentChildren;
 }
 
@@ -62,11 +63,18 @@ function ExportMatches({ file }: { file: string }) {
   );
 }
 
+interface Place {
+  unit: UnitId;
+  named?: NodeRef;
+  /** A call whose step or rank the graph lacks. One of the same name in `unit` would be another call. */
+  elsewhere?: Call;
+}
+
+const holds = (steps: Steps, { step, rank }: UnitId) =>
+  steps.some((each) => each.step === step && each.ranks.includes(rank));
+
 /** The unit and the node that the address names, or else those of a suspect. Undefined while it is looked for. */
-function usePlace(
-  { file, survey, suspects = [] }: Props,
-  overview: GraphOverview,
-): { unit: UnitId; named?: NodeRef } | undefined {
+function usePlace({ file, survey, suspects = [] }: Props, overview: GraphOverview): Place | undefined {
   const { query } = useRoute();
   const step = numberIn(query.step) ?? suspects[0]?.step ?? 0;
   const rank = numberIn(query.rank) ?? suspects[0]?.rank ?? 0;
@@ -79,8 +87,12 @@ function usePlace(
   );
   const name = query.node ?? located.data?.node ?? call;
   if (located.loading && !located.data) return undefined;
+  const unit = nearestUnit(overview.steps, { step, rank: located.data?.rank ?? rank });
+  // A graph of one step or rank calls it 0, and then the survey has no other.
+  if (call && survey && !survey.merges && !holds(overview.steps, { step, rank }) && holds(survey.steps, unit))
+    return { unit, elsewhere: { step, rank, name: call } };
   return {
-    unit: nearestUnit(overview.steps, { step, rank: located.data?.rank ?? rank }),
+    unit,
     named: name ? { name, side: query.node && query.side === "golden" ? "golden" : "target" } : undefined,
   };
 }
@@ -204,6 +216,23 @@ function Opened({ file, survey, suspects = [], notice, overview, unit, named, on
 
 function Placed(props: Omit<OpenedProps, "unit">) {
   const place = usePlace(props, props.overview);
+  if (place?.elsewhere) {
+    return (
+      <Empty title={`The graph has no ${whereOf(place.elsewhere)}`}>
+        <p>
+          So it cannot show <OpName name={place.elsewhere.name} />. The verdict has every rank of the target.
+        </p>
+        <span class="badges">
+          <a class="button primary" href={props.verdictLink?.(place.elsewhere)}>
+            Show it in the verdict
+          </a>
+          <a class="button" href={hrefWith({ ...place.unit, call: null })}>
+            Open {whereOf(place.unit)}
+          </a>
+        </span>
+      </Empty>
+    );
+  }
   return place ? <Opened {...props} {...place} /> : <Waiting>Reading the graph…</Waiting>;
 }
 

@@ -7,6 +7,7 @@ import { type Levels, type Row, useLevels } from "./levels";
 import { type Graph, type GraphNode, keyOf, type NodeDetails, type NodeRef, toneOf } from "./types";
 
 const SCROLL_MARGIN = 80;
+const SCROLL_FRAMES = 5;
 
 type NodeRow = Extract<Row, { kind: "node" }>;
 
@@ -107,6 +108,17 @@ function move(key: string, rows: NodeRow[], at: number, graph: Graph, levels: Le
   return key in actions;
 }
 
+/** Not scrollIntoView, which on a narrow screen would move the whole page too. Returns false if no row is selected. */
+function scrollToSelected(list: HTMLElement): boolean {
+  const [inner, outer] = [list.querySelector("#selected-node")?.getBoundingClientRect(), list.getBoundingClientRect()];
+  if (!inner) return false;
+  const far = inner.top > outer.bottom + inner.height || inner.bottom < outer.top - inner.height;
+  const margin = Math.min(SCROLL_MARGIN, outer.height / 4);
+  const [above, below] = [inner.top - outer.top - margin, inner.bottom - outer.bottom + margin];
+  list.scrollTop += far ? (above + below) / 2 : above < 0 ? above : Math.max(below, 0);
+  return true;
+}
+
 export function Tree({ graph, selected, details }: { graph: Graph; selected?: NodeRef; details?: NodeDetails }) {
   const { levels, rows } = useLevels(graph);
   const selectedKey = selected && keyOf(selected);
@@ -116,14 +128,14 @@ export function Tree({ graph, selected, details }: { graph: Graph; selected?: No
 
   useLayoutEffect(() => details && levels.reveal([...details.path, details]), [levels, details]);
   useLayoutEffect(() => {
-    const row = list.current?.querySelector("#selected-node");
-    const [inner, outer] = [row?.getBoundingClientRect(), list.current?.getBoundingClientRect()];
-    if (!row || !inner || !outer) return;
-    const far = inner.top > outer.bottom + inner.height || inner.bottom < outer.top - inner.height;
-    // Not scrollIntoView, which on a narrow screen would move the whole page too.
-    const margin = Math.min(SCROLL_MARGIN, outer.height / 4);
-    const [above, below] = [inner.top - outer.top - margin, inner.bottom - outer.bottom + margin];
-    list.current!.scrollTop += far ? (above + below) / 2 : above < 0 ? above : Math.max(below, 0);
+    // A row gets its true height only once it is in view, which may push the selected one out again.
+    let frame = 0;
+    const scroll = (times: number) => {
+      if (list.current && scrollToSelected(list.current) && times > 1)
+        frame = requestAnimationFrame(() => scroll(times - 1));
+    };
+    scroll(SCROLL_FRAMES);
+    return () => cancelAnimationFrame(frame);
   }, [selectedKey, at >= 0, levels]);
 
   if (levels.error) {

@@ -109,7 +109,8 @@ function Missing({ job, tab, maker }: { job: Job; tab: keyof typeof RESULTS; mak
   );
 }
 
-function GraphTab({ file, diagnosed, expected }: { file: string; diagnosed: Diagnosed; expected: boolean }) {
+function GraphTab({ subject, file, diagnosed }: { subject: Job; file: string; diagnosed: Diagnosed }) {
+  const expected = hasGolden(subject) && hasResult(subject);
   const { survey, error, job, maker } = diagnosed;
   // A finished diagnosis is a moment away, and worth the wait: the view opens on its first suspect.
   if (expected && !survey && !error && !maker) return <Waiting>Reading the graph…</Waiting>;
@@ -119,7 +120,14 @@ function GraphTab({ file, diagnosed, expected }: { file: string; diagnosed: Diag
     </span>
   );
   return (
-    <GraphView key={file} file={file} survey={survey} suspects={survey && job?.diagnosis?.suspects} notice={notice} />
+    <GraphView
+      key={file}
+      file={file}
+      survey={survey}
+      suspects={survey && job?.diagnosis?.suspects}
+      verdictLink={({ step, rank, name }) => href(`jobs/${subject.id}/verdict`, { step, rank, node: name })}
+      notice={notice}
+    />
   );
 }
 
@@ -175,7 +183,7 @@ function Opened({ job }: { job: Job }) {
     steps: () => <StepsTab job={job} diagnosed={diagnosed} />,
     graph: () =>
       graph.files[0] ? (
-        <GraphTab file={graph.files[0]} diagnosed={diagnosed} expected={hasGolden(job) && hasResult(job)} />
+        <GraphTab subject={job} file={graph.files[0]} diagnosed={diagnosed} />
       ) : (
         <Missing job={job} tab="graph" maker={graph.maker} />
       ),

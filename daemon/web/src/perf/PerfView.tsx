@@ -46,8 +46,9 @@ function Rows({ rows, bandwidthName }: { rows: Row[]; bandwidthName: string }) {
     ["Change", (row) => orDash(row.change, signed)],
     ["Allowed", (row) => orDash(row.threshold, signed), "wide"],
     [`${bandwidthName}, GB/s`, (row) => orDash(bandwidth(row, row.time), brief), "wide"],
-    ["Of the bound", (row) => orDash(row.efficiency, percent)],
   ];
+  if (rows.some(({ efficiency }) => efficiency !== undefined))
+    columns.push(["Of the bound", (row) => orDash(row.efficiency, percent)]);
   return (
     <Grid label="Sizes">
       <thead>

@@ -27,7 +27,8 @@ function Plot({ heat: { rows, columns }, onSelect, onZoom, width }: Props & { wi
   const [left, top] = [(column: number) => LEFT + column * columnWidth, (row: number) => MARGIN.top + row * rowHeight];
   const paths = useMemo(() => {
     const byShade = new Map<string | number, string>();
-    const size = `h${(columnWidth - (columnWidth > 12 ? 1 : 0)).toFixed(2)}v${rowHeight - (rowHeight > 5 ? 1 : 0)}`;
+    // Narrow cells overlap a little, or rounding would leave seams.
+    const size = `h${(columnWidth + (columnWidth > 12 ? -1 : 0.02)).toFixed(2)}v${rowHeight - (rowHeight > 5 ? 1 : 0)}`;
     for (const [row, { cells }] of rows.entries()) {
       for (const [column, cell] of cells.entries()) {
         const x = left(column).toFixed(2);

@@ -5,7 +5,7 @@ import { useLoad } from "../core/hooks";
 import { change, go, numberIn, useRoute } from "../core/router";
 import { Legend } from "../ui/chart";
 import { Card, Select } from "../ui/controls";
-import { Problem, Unready } from "../ui/states";
+import { Problem, Unready, Waiting } from "../ui/states";
 import type { Source } from "../verdict/source";
 import type { StepRange, Suspect } from "../verdict/types";
 import { hasFigure, StepChart, stepsText } from "./StepChart";
@@ -52,6 +52,7 @@ function HeatCard({ source, suspect, linkTo, range }: Props & { range?: StepRang
   return (
     <Card title="Worst error in each layer" tools={tools}>
       <Problem error={load.error} />
+      {!load.data && !load.error && <Waiting />}
       {load.data && (
         <StepHeat heat={load.data} onZoom={zoom} onSelect={({ at, op }) => go(linkTo({ step: at, rank, node: op }))} />
       )}

@@ -1,7 +1,7 @@
 // The rows of a compare result. The daemon sorts, filters and pages them.
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { get, getFile, type Parameters, saveFile } from "../core/api";
-import { baseName, count, shortCell } from "../core/format";
+import { baseName, count, shortCell, whereOf } from "../core/format";
 import { useAction, useKeys, useLoad } from "../core/hooks";
 import { change, numberIn, useRoute } from "../core/router";
 import { Search, Segments, Select } from "../ui/controls";
@@ -26,16 +26,18 @@ interface Page {
   stacks: string[];
 }
 
-/** The name and the verdict, then the errors, then what each side held. */
+/** The name and the verdict, then the errors, of which a sketch's tells most, then what each side held. */
 function columnOrder(columns: string[]): number[] {
   const place = (name: string) =>
     ["NPU Name", "Result"].includes(name)
       ? 0
-      : /Err|Cosine|EucDist|MD5/.test(name)
-        ? 1
-        : name.endsWith(" diff")
-          ? 2
-          : 3;
+      : name === "SketchRelativeErr"
+        ? 0.5
+        : /Err|Cosine|EucDist|MD5/.test(name)
+          ? 1
+          : name.endsWith(" diff")
+            ? 2
+            : 3;
   return [...columns.keys()]
     .filter((index) => !IN_DETAILS.includes(columns[index]!))
     .sort((a, b) => place(columns[a]!) - place(columns[b]!));
@@ -152,14 +154,20 @@ function unitOf(file: string): { step?: number; rank?: number } {
   return { step: numberOf("step"), rank: numberOf("rank") };
 }
 
-/** `part` decides among the files that have no other step or rank than those that are wanted. */
-function fileFor(files: string[], wanted: ReturnType<typeof unitOf>, part?: number): string {
-  const fits = (file: string) =>
-    (["step", "rank"] as const).every(
-      (key) => (unitOf(file)[key] ?? wanted[key]) === (wanted[key] ?? unitOf(file)[key]),
-    );
+type Wanted = ReturnType<typeof unitOf>;
+
+/** Whether the file has no other step or rank than those that are wanted. */
+const fits = (file: string, wanted: Wanted) =>
+  (["step", "rank"] as const).every((key) => (unitOf(file)[key] ?? wanted[key]) === (wanted[key] ?? unitOf(file)[key]));
+
+/** `part` decides among the files that fit. */
+function fileFor(files: string[], wanted: Wanted, part?: number): string {
   const named = files[part ?? -1];
-  return (named && fits(named) ? named : files.find(fits)) ?? files[0]!;
+  return (
+    (named && fits(named, wanted) ? named : files.find((file) => fits(file, wanted))) ??
+    files.find((file) => fits(file, { step: wanted.step })) ??
+    files[0]!
+  );
 }
 
 export function TableView({ files, suspect, traceLink }: { files: string[]; suspect?: Suspect; traceLink?: string }) {
@@ -171,11 +179,14 @@ export function TableView({ files, suspect, traceLink }: { files: string[]; susp
     rank: numberIn(query.rank) ?? usual?.rank ?? undefined,
   };
   const file = fileFor(files, wanted, part);
+  // A call of the same name on another rank is another call.
+  const isElsewhere = !fits(file, wanted);
+  const node = isElsewhere ? undefined : query.node;
   const { q = "", filter = "all", sort } = query;
   const descending = query.descending === "true";
   const choice = { file, q, filter, sort, descending };
   // Until the user turns a page, the table stands at the selected call.
-  const place = query.offset === undefined ? { around: query.node } : { offset: numberIn(query.offset) };
+  const place = query.offset === undefined ? { around: node } : { offset: numberIn(query.offset) };
   const load = useLoad((signal) => get<Page>("table", { ...choice, ...place, limit: PAGE }, signal), [choice, place]);
   const offset = load.data?.offset ?? 0;
   const sheet = useRef<HTMLDivElement>(null);
@@ -184,9 +195,9 @@ export function TableView({ files, suspect, traceLink }: { files: string[]; susp
   const page = load.data;
   // A diagnosis that ends later must not change the file under the user.
   const placeOf = (each: string) => ({ ...(files.length > 1 && { part: files.indexOf(each) }), ...unitOf(each) });
-  const choose = (changes: Parameters) => change({ ...placeOf(file), offset: 0, ...changes }, { replace: true });
+  const choose = (changes: Parameters) => change({ ...placeOf(file), node, offset: 0, ...changes }, { replace: true });
   const turn = (by: number) =>
-    page && offset + by >= 0 && offset + by < page.total && change({ ...placeOf(file), offset: offset + by });
+    page && offset + by >= 0 && offset + by < page.total && change({ ...placeOf(file), node, offset: offset + by });
   useLayoutEffect(() => {
     if (query.offset === undefined) sheet.current?.querySelector(".current")?.scrollIntoView({ block: "center" });
   }, [page]);
@@ -219,7 +230,9 @@ export function TableView({ files, suspect, traceLink }: { files: string[]; susp
           ])}
           onChange={(filter) => choose({ filter: filter === "all" ? null : filter })}
         />
-        <span class="grow" />
+        <span class="grow faint" role="status">
+          {isElsewhere && `There is no table of ${whereOf({ step: wanted.step ?? null, rank: wanted.rank ?? null })}.`}
+        </span>
         <Problem error={saving.error} />
         <output class="faint" aria-label="Rows">
           {page.total > 0 &&
@@ -280,7 +293,7 @@ export function TableView({ files, suspect, traceLink }: { files: string[]; susp
                     order={order}
                     cells={cells}
                     stack={page.stacks[call.stack ?? -1]}
-                    current={call.name === query.node}
+                    current={call.name === node}
                     open={open}
                     traceLink={traceLink}
                     onPick={() => choose({ offset, node: call.name, row: open ? null : cells[0] })}

@@ -14,7 +14,7 @@ function frameOf(text: string): Frame {
 
 /** One that ends in a source line is set as one. */
 function Detail({ text }: { text: string }) {
-  const [, lead, line] = /^(.*?)(?:, the call is)? at (\S+:\d+: .*)$/s.exec(text) ?? [];
+  const [, lead, line] = /^(.*? from|.*?(?= at))(?: at)? (\S+:\d+: .*)$/s.exec(text) ?? [];
   return line ? (
     <SourceLine frame={frameOf(line)} label={sentence(`${lead}:`)} />
   ) : (

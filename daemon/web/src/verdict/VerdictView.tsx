@@ -186,6 +186,7 @@ function HeatCard({ source, unit, selected }: { source: Source; unit: UnitId; se
   return (
     <Card title="Worst error in each layer" tools={tools}>
       <Lack load={load} />
+      {!load.data && !load.error && <Waiting />}
       {load.data && (
         <HeatMap
           {...load.data}
