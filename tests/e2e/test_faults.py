@@ -31,7 +31,7 @@ JOBS = {
     "graph": f"graph_visualize {PAIR} -o out",
     "diagnose": f"diagnose {PAIR}",
     "checkpoints": "compare -tp fused.npz -gp distributed -o out",
-    "recordings": "diagnose -tp recordings/bad -gp recordings/good",
+    "recordings": "diagnose -tp recordings/bad/step0 -gp recordings/good/step0",
     "table of recordings": "compare -tp recordings/checked/step0 -gp recordings/good/step0 -o out",
     "graph of a recording": "graph_visualize -tp recordings/bad/step0 -o out",
     "overflow in a recording": "overflow_check -i recorded -o out",

@@ -12,6 +12,7 @@
 #include "engine/model/recording.h"
 #include "engine/overflow/recorded_scan.h"
 #include "engine/pair/nodes.h"
+#include "tests/support/random.h"
 #include "tests/support/scratch.h"
 
 #define EXAMPLE "examples/recordings/good/step0"
@@ -108,4 +109,28 @@ bool recording_check(struct str packed, struct error *err)
     }
     arena_free(&arena);
     return dump != NULL;
+}
+
+void recording_change(char *packed, size_t size, uint64_t *seed)
+{
+    static const float odd[] = {NAN, INFINITY, -INFINITY, 0, -1, 3e38F, 1e-44F};
+    size_t head = strnlen(packed, size), words = head < size ? (size - head - 1) / 4 : 0;
+
+    if (!head || words < 3)
+        return;
+    char *numbers = packed + head + 1, *digit = packed + random_below(seed, head);
+    int32_t index = (int32_t)random_below(seed, random_below(seed, 2) ? 8 : 100) - 1;
+
+    switch (random_below(seed, 3)) {
+    case 0:
+        digit += strcspn(digit, "0123456789");
+        if (*digit)
+            *digit = (char)('0' + random_below(seed, 10));
+        break;
+    case 1: /* The records come first. */
+        memcpy(numbers + 4 * random_below(seed, words / 3), &index, sizeof index);
+        break;
+    default:
+        memcpy(numbers + 4 * random_below(seed, words), &odd[random_below(seed, ARRAY_LEN(odd))], sizeof *odd);
+    }
 }

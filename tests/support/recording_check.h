@@ -12,3 +12,7 @@
  * the pairing and the rules of graphs and the scan of overflow_check. This aborts if one that lacks something is a
  * match. */
 bool recording_check(struct str packed, struct error *err);
+
+/* Writes a small index, a digit or an odd float into one. Those get further than random bytes, which are nearly all
+ * refused. */
+void recording_change(char *packed, size_t size, uint64_t *seed);

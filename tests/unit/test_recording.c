@@ -1,5 +1,3 @@
-#include <math.h>
-
 #include "base/file.h"
 #include "engine/formats/format.h"
 #include "tests/support/check.h"
@@ -41,28 +39,6 @@ TEST(test_any_cut_and_any_changed_bit_of_the_numbers_is_refused_by_name)
     buffer_free(&numbers);
 }
 
-/* Random bytes are nearly all refused at once. A small index, a digit or an odd float gets further. */
-static void change(struct buffer *packed, uint64_t *seed)
-{
-    static const float odd[] = {NAN, INFINITY, -INFINITY, 0, -1, 3e38F, 1e-44F};
-    size_t head = strlen(packed->data), words = (packed->len - head - 1) / 4, at = random_below(seed, head);
-    char *numbers = packed->data + head + 1;
-    int32_t index = (int32_t)random_below(seed, random_below(seed, 2) ? 8 : 100) - 1;
-
-    switch (random_below(seed, 3)) {
-    case 0:
-        at += strcspn(packed->data + at, "0123456789");
-        if (at < head)
-            packed->data[at] = (char)('0' + random_below(seed, 10));
-        break;
-    case 1:
-        memcpy(numbers + 4 * random_below(seed, words / 3), &index, sizeof index);
-        break;
-    default:
-        memcpy(numbers + 4 * random_below(seed, words), &odd[random_below(seed, ARRAY_LEN(odd))], sizeof *odd);
-    }
-}
-
 TEST(test_changed_records_are_refused_by_name_or_judged)
 {
     static const char *const seeds[] = {"plain", "checked", "data-parallel", "sharded", "small"};
@@ -76,7 +52,7 @@ TEST(test_changed_records_are_refused_by_name_or_judged)
         for (int round = 0; round < ROUNDS; round++) {
             REQUIRE(file_read(buffer_cstr(&path), 1 << 20, &packed, &err));
             for (int turn = 0; round && turn <= round % 3; turn++)
-                change(&packed, &seed);
+                recording_change(packed.data, packed.len, &seed);
             if (recording_check(buffer_str(&packed), &err)) {
                 judged++;
             } else {

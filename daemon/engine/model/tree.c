@@ -32,8 +32,11 @@ struct tree *tree_create(struct arena *arena, const struct dump *dump)
 struct node *tree_add(struct tree *tree, const struct call *call)
 {
     struct node *node = arena_alloc(tree->arena, sizeof *node);
+    struct call *copy = arena_copy(tree->arena, call, sizeof *call);
 
-    node_init(tree, node, arena_copy(tree->arena, call, sizeof *call));
+    /* Loops add the count to it, which NULL does not allow. */
+    copy->values = copy->values ? copy->values : ARENA_ARRAY(tree->arena, struct value, 0);
+    node_init(tree, node, copy);
     map_put(&tree->labels, node->label, NULL)->pointer = node;
     return node;
 }
