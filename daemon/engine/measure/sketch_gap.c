@@ -68,7 +68,7 @@ struct sketch_gap sketch_gap_measure(const struct value *target, const struct va
         if (isfinite(distance) && isfinite(b->value.norm))
             gap.error = distance > 0 ? (float)(distance / b->value.norm) : 0;
     } else if (are_alike) {
-        gap = (struct sketch_gap){a->hash != b->hash, NO_INDEX, true};
+        gap = (struct sketch_gap){a->hash == b->hash ? 0.0F : 1.0F, NO_INDEX, true};
     }
     if (ours->rows.count && ours->rows.count == theirs->rows.count)
         measure_rows(&gap, ours, theirs);

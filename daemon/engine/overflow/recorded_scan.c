@@ -27,9 +27,15 @@ static unsigned signs_of(const struct value *value)
     return (value->min == -INFINITY ? MINUS_INFINITY : 0) | (value->max == INFINITY ? PLUS_INFINITY : 0);
 }
 
+/* Of a value that is a tensor. */
 static struct nonfinite_spread *spread_of(const struct tracer *tracer, const struct value *value)
 {
-    return value_tensor(value) ? &tracer->spreads[value_tensor(value) - tracer->recording->tensors] : NULL;
+    return &tracer->spreads[value_tensor(value) - tracer->recording->tensors];
+}
+
+static uint32_t origin_of(const struct tracer *tracer, const struct value *value)
+{
+    return value_tensor(value) ? spread_of(tracer, value)->origin : NO_INDEX;
 }
 
 /* By call: the infinities among the numbers that it is given, as masked_fill is. */
@@ -100,7 +106,7 @@ static void find_origin(const struct tracer *tracer, uint32_t index, const uint8
 
 static void reach_end(const struct tracer *tracer, const struct nonfinite_spread *spread, bool may_be_mask)
 {
-    if (spread && spread->origin != NO_INDEX && !(may_be_mask && spread->mask_signs))
+    if (spread->origin != NO_INDEX && !(may_be_mask && spread->mask_signs))
         tracer->spreads[spread->origin].reaches_an_end = true;
 }
 
@@ -116,8 +122,10 @@ static void find_ends(const struct tracer *tracer)
         const struct recorded_call *recorded = &recording->calls[i];
 
         for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
+            if (!value_tensor(value))
+                continue;
             const struct nonfinite_spread *spread = spread_of(tracer, value);
-            bool is_result = spread && value->place->section == SECTION_OUTPUT && recorded->parent == NO_INDEX &&
+            bool is_result = value->place->section == SECTION_OUTPUT && recorded->parent == NO_INDEX &&
                              (call_is_module(call) || (!spread->is_read && !value_tensor(value)->may_be_unwritten));
 
             if (recorded->is_parameter || is_result || (call->comm && value->place->section == SECTION_INPUT))
@@ -144,16 +152,14 @@ static const uint32_t *blame_calls(struct arena *arena, const struct tracer *tra
 
     for (uint32_t i = 0; i < dump->call_count; i++) {
         for (size_t k = 0; !dump->calls[i].is_dry_run && k < dump->calls[i].value_count; k++) {
-            const struct nonfinite_spread *spread = spread_of(tracer, &dump->calls[i].values[k]);
+            uint32_t origin = origin_of(tracer, &dump->calls[i].values[k]);
 
-            if (!spread || spread->origin == NO_INDEX || tracer->spreads[spread->origin].is_blamed ||
-                !is_fault(tracer, spread->origin))
+            if (origin == NO_INDEX || tracer->spreads[origin].is_blamed || !is_fault(tracer, origin))
                 continue;
-            uint32_t maker = tracer->recording->tensors[spread->origin].call,
-                     *blamed = &origins[maker == NO_INDEX ? i : maker];
-            tracer->spreads[spread->origin].is_blamed = true;
+            uint32_t maker = tracer->recording->tensors[origin].call, *blamed = &origins[maker == NO_INDEX ? i : maker];
+            tracer->spreads[origin].is_blamed = true;
             if (*blamed == NO_INDEX || !tracer->spreads[*blamed].reaches_an_end)
-                *blamed = spread->origin;
+                *blamed = origin;
         }
     }
     return origins;
@@ -167,7 +173,7 @@ static struct suspect describe(const struct tracer *tracer, uint32_t index, uint
     const struct value *value = call->values, *end = value + call->value_count;
     struct buffer fault = {0};
 
-    while (value < end && !(spread_of(tracer, value) && spread_of(tracer, value)->origin == origin))
+    while (value < end && origin_of(tracer, value) != origin)
         value++;
     buffer_add(&fault, value < end ? place_text(value->place) : STR("its result"));
     overflow_add_extremes(&fault, value < end ? value : tracer->spreads[origin].shown);
@@ -183,11 +189,10 @@ static void count_call(struct overflow_scan *scan, const struct tracer *tracer, 
     bool holds_fault = is_blamed;
 
     for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
-        const struct nonfinite_spread *spread = spread_of(tracer, value);
-
-        scan->has_statistics |= spread != NULL;
-        scan->has_masks |= spread && spread->mask_signs;
-        holds_fault |= !call->is_dry_run && spread && spread->origin != NO_INDEX && is_fault(tracer, spread->origin);
+        scan->has_statistics |= value_tensor(value) != NULL;
+        scan->has_masks |= value_tensor(value) && spread_of(tracer, value)->mask_signs;
+        holds_fault |=
+            !call->is_dry_run && origin_of(tracer, value) != NO_INDEX && is_fault(tracer, origin_of(tracer, value));
     }
     ++*(holds_fault ? &scan->nonfinite_count : &scan->finite_count);
 }
