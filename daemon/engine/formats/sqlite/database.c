@@ -1,5 +1,6 @@
 #include "engine/formats/sqlite/database.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <unistd.h>
 
@@ -10,7 +11,12 @@ enum { BUSY_TIMEOUT_MS = 3000, CELL_BYTES_MAX = 256 << 20 };
 static bool database_error(sqlite3 *db, struct error *err)
 {
     const char *path = sqlite3_db_filename(db, "main");
+    int failure = 0;
 
+    /* SQLite calls a file corrupt if the disk fails to read it. */
+    if (sqlite3_errcode(db) == SQLITE_CORRUPT &&
+        sqlite3_file_control(db, "main", SQLITE_FCNTL_LAST_ERRNO, &failure) == SQLITE_OK && failure == EIO)
+        return error_set(err, "%s: %s", path, strerror(failure));
     switch (sqlite3_errcode(db)) {
     case SQLITE_CORRUPT:
     case SQLITE_ERROR:
