@@ -46,6 +46,8 @@ def test_stored_jobs_histories_and_graphs_open_whole(drift, tmp_path, release):
     drift("daemon", "stop")
     for file in (jobs, tmp_path / "history.db", tmp_path / "graph.vis.db"):
         file.write_bytes(unpacked(release, file.name))
+    if (release / "histories.db.xz").exists():
+        (jobs.parents[1] / "histories.db").write_bytes(unpacked(release, "histories.db"))
     # They were recorded under another uid.
     with contextlib.closing(sqlite3.connect(jobs)) as database, database:
         database.execute("UPDATE jobs SET uid = ?", [os.getuid()])

@@ -61,6 +61,7 @@ def without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def record(drift: Drift) -> Path:
+    drift.env["PATH"] = "/usr/bin:/bin"  # Jobs are stored with it.
     release = RELEASES / drift("--version").stdout.split()[-1]
     (release / "inputs").mkdir(parents=True)
     (release / "inputs/usual.log").write_text(nccl_log({1 << 26: 1000.0}))
@@ -80,6 +81,7 @@ def record(drift: Drift) -> Path:
     (release / "protocol.pb").write_bytes(descriptors)
     (release / "answers.json").write_text(json.dumps(answers, indent=1) + "\n")
     files = {"jobs.db": state / "jobs.db", "history.db": drift.cwd / "history.db", "graph.vis.db": graph}
+    files["histories.db"] = state.parent / "histories.db"
     contents = {name: file.read_bytes() for name, file in files.items()} | {"stored.json": json.dumps(stored).encode()}
     for name, content in contents.items():
         (release / f"{name}.xz").write_bytes(lzma.compress(content))
