@@ -75,14 +75,14 @@ static bool are_strayed_copies(const struct discoverer *discoverer)
 /* False unless the parts make a full grid, with either the slices or the stages next to each other. */
 static bool arrange(struct discovery *discovery, struct discoverer *discoverer, size_t *order)
 {
-    size_t slices = 0, copies = discoverer->parts->count;
+    size_t slices = 1, copies = discoverer->parts->count;
 
-    for (size_t i = 0; i < discoverer->part_count; i++)
+    for (size_t i = 1; i < discoverer->part_count; i++)
         slices += is_in_first_stage(discoverer, i);
     size_t stages = discoverer->part_count / slices;
     bool slices_adjoin = slices == 1 || is_in_first_stage(discoverer, 1);
 
-    if (slices * stages != discoverer->part_count)
+    if (slices * stages != discoverer->part_count || copies * discoverer->part_count != discoverer->ranks.count)
         return false;
     for (size_t i = 0; i < discoverer->part_count; i++) {
         size_t slice = i / stages, stage = i % stages, at = slices_adjoin ? stage * slices + slice : i;
