@@ -26,11 +26,21 @@ def wait_until(condition, timeout=30):
     return value
 
 
-def is_alive(pid):
+def _state(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except OSError:
-        return False
+        return "Z"
+
+
+def is_alive(pid):
+    return _state(pid) != "Z"
+
+
+def _end_all(pids):
+    _signal_all(pids, signal.SIGTERM)
+    # LeakSanitizer stops a process that is ending, and waits for ever if a SIGCONT has cancelled that.
+    _signal_all([pid for pid in pids if _state(pid) == "T"], signal.SIGCONT)
 
 
 class Drift:
@@ -117,13 +127,11 @@ class Drift:
         """Stops everything, and fails if a sanitizer has reported on drift, driftd or a runner."""
         for process in self.processes:
             if process.returncode is None:
-                process.terminate()
-                process.send_signal(signal.SIGCONT)
+                _end_all([process.pid])
                 process.communicate(timeout=TIMEOUT)
         pids = self.daemons()
         try:
-            _signal_all(pids, signal.SIGTERM)
-            _signal_all(pids, signal.SIGCONT)
+            _end_all(pids)
             wait_until(lambda: not any(map(is_alive, pids)))
             reports = [path.read_text(errors="replace") for path in self.home.glob("sanitizer*")]
             # LeakSanitizer says this of a process that is killed while it is being checked.
