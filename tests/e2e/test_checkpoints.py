@@ -429,7 +429,7 @@ DOUBTS = {
     "interleaved in another way than": lambda: change(
         change(MODEL, "q_proj", rotary), "k_proj", lambda t: rotary(t, HEAD // 2)
     ),
-    "is interleaved by rows, which only": lambda: change(ROTARY, "v_proj", rotary),
+    "is interleaved by rows, which only": lambda: fuse(change(ROTARY, "v_proj", rotary)),
     "is interleaved by columns, which only": lambda: change(
         MODEL, "[qk]_proj.w", lambda t: rotary(t.transposed()).transposed()
     ),

@@ -56,8 +56,9 @@ static void check_reordering(struct judged_checkpoints *judged, const struct ten
         DOUBT_LINK(judged, link,
                    "has blocks of %" PRIu64 " rows or columns in another order, as heads or shards would be",
                    link->run_length);
-    else if (!link_is_computed(link) && ((!has_role(link, reorderable) && !pairs_gates) ||
-                                         moves_inputs(link, SIDE_TARGET) || moves_inputs(link, SIDE_GOLDEN)))
+    else if (!link_is_computed(link) &&
+             ((!has_role(link, reorderable) && !pairs_gates) || has_role(link, BIT(WEIGHT_VALUE)) ||
+              moves_inputs(link, SIDE_TARGET) || moves_inputs(link, SIDE_GOLDEN)))
         DOUBT_LINK(judged, link, "is %s, which only the outputs of queries and keys usually are",
                    link_layout_text(judged->arena, link));
 }

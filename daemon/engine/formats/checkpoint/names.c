@@ -42,12 +42,14 @@ static bool is_number(struct str before, struct str after)
     while (start && (before.data[start - 1] | 0x20) >= 'a' && (before.data[start - 1] | 0x20) <= 'z')
         start--;
     struct str word = str_slice(before, start, end);
+    bool is_layer =
+        is_among(word, "Block Layer") || str_ends_with(word, STR("block")) || str_ends_with(word, STR("layer"));
     if (after.len && after.data[0] != '.' && after.data[0] != '_')
         return false;
     return str_ends_with(before, STR("=")) ||
            ((!before.len || str_ends_with(before, STR("."))) && !str_starts_with(after, STR("_"))) ||
-           is_among(word, "layers blocks expert experts rank shard step Pass") || str_ends_with(word, STR("lock")) ||
-           str_ends_with(word, STR("ayer")) || (end == before.len && is_among(word, "weight bias"));
+           is_among(word, "layers blocks expert experts rank shard step Pass") || is_layer ||
+           (end == before.len && is_among(word, "weight bias"));
 }
 
 static void read_numbers(struct arena *arena, struct tensor_name *name, bool takes_first)
