@@ -141,7 +141,7 @@ REFUSALS = [
     (COMPARE, DUMP, sparse(GIB + 2, "text".encode("utf-16")), f"limit for such a file is {GIB}"),
     (COMPARE, DUMP, text('{"data": {"', "a", 4097, '": {}}}'), "limit of 4096 bytes"),
     ("compare -tp root -gp root -o out", "root", steps_of_ranks, "limit of 1048576 in one job"),
-    ("graph_visualize -tp root -o out", "root", steps_of_ranks, "limit of 1048576 in one job"),
+    heavily("graph_visualize -tp root -o out", "root", steps_of_ranks, "limit of 1048576 in one job"),
     (f"{COMPARE} -dm file", "file", sparse(GIB + 1), f"limit for such a file is {GIB}"),
     (f"{COMPARE} -dm file", "file", text("", "[", MIB), "more than 32 levels"),
     (f"{COMPARE} -dm file", "file", text(LAUGHS), "more than 16 MiB"),

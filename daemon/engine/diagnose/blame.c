@@ -220,13 +220,13 @@ void weigh_detour(const struct walk *walk, const struct value_pair *input, struc
                        *after = in_target ? input->target : input->golden;
     float floor = MAX(walk->background.roundoff, MAX(input->healthy_error, made->error / 2));
     double threshold = method.margin_detour * floor;
-    for (uint8_t i = 0; i < STAT_COUNT; i++) {
+    for (unsigned i = 0; i < STAT_COUNT; i++) {
         double scale = i == STAT_NORM ? MAX(after->norm, before->norm) : 2 * MAX(value_top(before), value_top(after));
         double change = fabs(after->stats[i] - before->stats[i]) / scale;
 
         if (i != STAT_MEAN && change > threshold) { /* The mean may be zero but for rounding. */
-            *assessment = (struct assessment){(float)(change / floor / method.margin_detour), (float)change, floor, i,
-                                              .estimate = assessment->estimate};
+            *assessment = (struct assessment){(float)(change / floor / method.margin_detour), (float)change, floor,
+                                              (uint8_t)i, .estimate = assessment->estimate};
             threshold = change;
         }
     }

@@ -83,7 +83,7 @@ void find_biases(struct walk *walk)
             continue;
         const struct value_pair *output = call_floats(walk->trace, pair, true, 0);
         double ratio = output ? own_log_ratio(walk, pair, op, output) : NAN;
-        if (!isfinite(ratio) || output->target->form->count < method.bias_elements)
+        if (!output || !isfinite(ratio) || output->target->form->count < method.bias_elements)
             continue;
         struct map_entry *entry = map_put(&by_api, call_api(pair->target), NULL);
         if (!entry->pointer) {

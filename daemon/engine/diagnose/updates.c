@@ -172,8 +172,8 @@ static struct update_review review(const struct update *updates, size_t count, b
             along += fabs(factors[i] - factor) < fabs(factor - 1) / 10;
         found.factor = 3 * along > 2 * found.count && factor > 0 ? factor : 0;
     }
-    bool are_most_wrong =
-        are_adjacent && found.count >= method.update_matrices && found.error > allowed_for(found.gradient_error);
+    bool are_most_wrong = are_adjacent && (double)found.count >= method.update_matrices &&
+                          found.error > allowed_for(found.gradient_error);
     for (const struct update *update = updates; update < updates + count; update++) {
         if (is_wrong_by_itself(update, are_adjacent) ||
             (are_most_wrong && update->weight->is_matrix && update->error > found.error / 2))
@@ -225,7 +225,7 @@ static void add_finding(struct step_records before, struct step_records after, c
         .position = is_reduction ? earlier->extra_reduction_position : weight->position,
         .error = (float)found->first_wrong->error,
         .shown_error = found->factor > 1 ? found->factor - 1 : found->first_wrong->error,
-        .noise = (float)sqrt(weight->gradient_error),
+        .noise = sqrtf(weight->gradient_error),
         .excess = INFINITY,
         .calls = (uint32_t)found->wrong_count,
         .is_communication = is_reduction,

@@ -108,7 +108,7 @@ static void link_by_structure(struct arena *arena, struct tree *target, struct t
     for (size_t i = 0; follows_msprobe && i < target->count; i++) {
         struct node *node = target->order[i];
 
-        if (matches[i].is_guess)
+        if (matches[i].is_guess && node->parent)
             has_guesses[node->parent->order] = true;
         if (has_guesses[i] && node->match && node->parent && node->type == NODE_MODULE)
             link_by_count(arena, node);

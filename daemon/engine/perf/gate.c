@@ -1,5 +1,6 @@
 #include "engine/perf/gate.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -138,6 +139,8 @@ static struct gate_row judge_next(struct arena *arena, struct gate_side *results
     const struct perf_sample *lowest = from_results ? *results->next : *baselines->next;
     struct key_samples result = take_samples(arena, results, &lowest->key, options->strict);
     struct key_samples baseline = take_samples(arena, baselines, &lowest->key, options->strict);
+
+    assert(baseline.count ? baseline.last : result.last);
     struct gate_row row = {
         .key = lowest->key,
         .target = (baseline.count ? baseline.last : result.last)->target,

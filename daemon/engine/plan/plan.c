@@ -1,5 +1,6 @@
 #include "engine/plan/plan.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/file.h"
@@ -232,6 +233,7 @@ static bool add_replicas(struct planner *planner, const struct run *runs, struct
             return false;
     }
     const struct replica *first = replicas[SIDE_TARGET];
+    assert(first);
     size_t count = first->layout->mesh.sizes[AXIS_DATA] / first->copy_count;
     if (replicas[SIDE_HEALTHY] && !first->folds && replicas[SIDE_HEALTHY]->layout->mesh.sizes[AXIS_DATA] != count)
         return error_set(err, "--noise: %s is not laid out like the golden run", runs[SIDE_HEALTHY].path);

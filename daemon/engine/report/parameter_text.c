@@ -1,6 +1,7 @@
 /* The viewer takes every field of a parameter as a string, spelled as msprobe spells it. */
 #include "engine/report/parameter_text.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "base/number.h"
@@ -135,6 +136,7 @@ void score_add_text(struct buffer *out, const struct line *line, unsigned field)
 {
     size_t start = out->len;
 
+    assert(line);
     if (field < SCORE_GRADS_AGREE) {
         field_add_cell(out, &line->metrics[field]);
     } else if (field == SCORE_GRADS_AGREE) {

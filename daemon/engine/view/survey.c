@@ -276,7 +276,8 @@ static struct survey_unit *load(struct survey *survey, struct unit_id id, bool i
 {
     static uint64_t serial;
     bool has_it;
-    struct survey_unit *unit = place_for(survey, id, is_merged, &has_it);
+
+    place_for(survey, id, is_merged, &has_it);
     const struct unit_id *found = has_it ? &id : survey_find(survey, id);
 
     if (!found) {
@@ -284,7 +285,7 @@ static struct survey_unit *load(struct survey *survey, struct unit_id id, bool i
         err->errno_value = ENOENT;
         return NULL;
     }
-    unit = place_for(survey, *found, is_merged, &has_it);
+    struct survey_unit *unit = place_for(survey, *found, is_merged, &has_it);
     if (has_it)
         return unit;
     arena_reset(&unit->arena);

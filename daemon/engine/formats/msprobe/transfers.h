@@ -9,7 +9,7 @@
 struct communication *communication_read(struct arena *arena, const struct call *call, const struct pyval *json);
 
 /* From a leaf's group_ranks. Empty for NULL. */
-struct rank_group rank_group_read(struct arena *arena, const struct pyval *ranks);
+struct rank_group rank_group_read(struct arena *arena, const struct pyval *json);
 
 /* 0 unless it is a P2POp that sends or receives. */
 enum transfer_role p2p_role(const struct pyval *json);
