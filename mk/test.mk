@@ -57,6 +57,6 @@ fuzz: $(FUZZERS)
 	done
 
 # Only the seeds: mutations differ from machine to machine, whatever their seed.
-fuzz-replay:
+fuzz-replay: $(FUZZERS)
 	@rm -rf $(addsuffix .corpus,$(FUZZERS))
 	@$(MAKE) -s fuzz FUZZ_FLAGS=-runs=0
