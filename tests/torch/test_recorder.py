@@ -62,6 +62,10 @@ def test_a_block_is_recorded_once(blocks):
     assert "already holds a recording" in blocks["again"]["result"]
 
 
+def test_a_module_that_was_compiled_before_the_block_runs_compiled(blocks):
+    assert (blocks["compiled_before"]["result"], blocks["compiled_before"]["said"]) == (1, "")
+
+
 def test_a_full_disk_is_told_once_and_the_job_goes_on(blocks):
     case = blocks["full_disk"]
     assert case["result"] == blocks["unrecorded"]["result"]

@@ -50,6 +50,27 @@ def test_a_wrong_position_in_decoding_shows_in_the_first_attention(diagnose):
     assert diagnose(Job("generate", "fp32", "cache-position"))["suspects"][0]["module"] == "model.layers.0.self_attn"
 
 
+@pytest.mark.parametrize(("target", "golden"), [("own-clip", "library-clip"), ("library-clip", "own-clip")])
+def test_clipping_by_hand_matches_the_librarys(module_drift, recordings, target, golden):
+    paths = "-tp", recordings.of(Job(fault=target)), "-gp", recordings.of(Job(fault=golden))
+    assert module_drift.diagnose(*paths)["verdict"] == "match"
+
+
+@pytest.mark.parametrize(
+    ("target", "golden", "source"),
+    [
+        (Job("fsdp2", fault="local-clip"), "library-clip", "_foreach_mul_(shards"),
+        (Job(), "library-clip", ""),
+        (Job("plain", "bf16", "coarse-angles"), "fine-angles", "angles.cos()"),
+    ],
+    ids=str,
+)
+def test_a_fault_is_named_against_another_golden_run(module_drift, recordings, target, golden, source):
+    answer = module_drift.diagnose("-tp", recordings.of(target), "-gp", recordings.of(Job(fault=golden)))
+    assert answer["verdict"] == "diverged"
+    assert source in answer["suspects"][0]["source"]
+
+
 def test_a_lost_token_is_named(diagnose):
     suspect = diagnose(Job("plain", "bf16", "lost-token"))["suspects"][0]
     assert "1 of 60 tokens is off: token [1, 5] of [4, 16]." in suspect["details"]

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
@@ -235,10 +236,11 @@ def write_other_models() -> None:
 
 
 def write_dtypes() -> None:
-    """Each that safetensors and torch.save share."""
+    """Each that this version of safetensors shares with torch.save."""
     names = "bool uint8 int8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64 complex64"
     names += " float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu"
     state = {f"{name}.weight": (torch.arange(12).view(3, 4) + 1).to(getattr(torch, name)) for name in names.split()}
+    state = {name: tensor for name, tensor in state.items() if tensor.dtype in safetensors.torch._SIZE}
     save("dtypes", state)
     torch.save(state, OUT / "dtypes.pt")
 

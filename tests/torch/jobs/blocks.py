@@ -45,6 +45,24 @@ def crash():
         train(4, lambda step, x: x[:, : 16 - step])
 
 
+def compiled_before():
+    """Returns how often the compiled graph ran."""
+    runs, model = [], torch.nn.Sequential(torch.nn.Linear(16, 16))
+
+    def backend(graph, _):
+        return lambda *inputs: (runs.append(1), graph(*inputs))[1]
+
+    class Block(torch.nn.Module):
+        def forward(self, x):
+            return x.sin() + 1
+
+    model.append(Block())
+    model[1].compile(backend=backend)
+    with drift.record("compiled_before"):
+        model(torch.ones(4, 16))
+    return len(runs)
+
+
 def coarse_products():
     """As on a device whose float32 products run in TF32 or bfloat16."""
     x, sketchers = torch.randn(64, 48), (sketch.Sketcher(), sketch.Sketcher())
@@ -62,5 +80,5 @@ def run(case):
         return {"result": case(), "said": said.getvalue()}
 
 
-cases = {case.__name__: case for case in (plain, again, full_disk, unreadable, crash, coarse_products)}
+cases = {case.__name__: case for case in (compiled_before, plain, again, full_disk, unreadable, crash, coarse_products)}
 json.dump({name: run(case) for name, case in (cases | {"unrecorded": lambda: train(4)}).items()}, sys.stdout)

@@ -50,6 +50,14 @@ class ForeignSilu(torch.autograd.Function):
         return torch.ops.aten.silu_backward(gradient, *ctx.saved_tensors), None
 
 
+def far_rotary(frequencies, dtype):
+    def forward(x, position_ids):
+        angles = ((position_ids[..., None] + 500).to(dtype) * frequencies.to(dtype)).repeat(1, 1, 2).float()
+        return angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+
+    return forward
+
+
 def replace_kernel(name, change):
     """Gives an op another kernel for bfloat16 on the CPU, under the dispatcher."""
     op = getattr(torch.ops.aten, name)
@@ -88,6 +96,10 @@ def spoil_model(fault, model):
         last.self_attn.forward = lambda **kwargs: attend(**kwargs | {"attention_mask": None})
     elif fault == "rope-base":
         llama.model.rotary_emb.inv_freq = llama.model.rotary_emb.inv_freq**1.5
+    elif fault == "coarse-angles":
+        llama.model.rotary_emb.forward = far_rotary(llama.model.rotary_emb.inv_freq, torch.bfloat16)
+    elif fault == "fine-angles":
+        llama.model.rotary_emb.forward = far_rotary(llama.model.rotary_emb.inv_freq, torch.float32)
     elif fault == "rope-sign":
         modeling_llama.rotate_half = lambda x: torch.cat(x.chunk(2, -1)[::-1], -1)
     elif fault == "embedding-scale":
@@ -116,7 +128,7 @@ def spoil_model(fault, model):
         last.mlp.act_fn.forward = lambda x: ForeignSilu.apply(x, 1.702 if fault == "foreign-wrong" else 1.0)
     elif fault == "cache-position":
         rotate = llama.model.rotary_emb.forward
-        llama.model.rotary_emb.forward = lambda x, positions: rotate(x, positions * (positions.shape[1] > 1))
+        llama.model.rotary_emb.forward = lambda x, position_ids: rotate(x, position_ids * (x.shape[1] > 1))
     elif fault == "kernel-high":
         replace_kernel("silu", lambda exact: exact * 1.01)
     elif fault == "kernel-truncates":
@@ -149,6 +161,12 @@ def spoil_labels(fault, tokens):
 
 
 def spoil_gradients(fault, model):
+    if fault == "library-clip":
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+    elif fault in ("own-clip", "local-clip"):
+        shards = [p.grad.to_local() if hasattr(p.grad, "to_local") else p.grad for p in model.parameters()]
+        length = torch.stack([shard.norm() for shard in shards]).norm()
+        torch._foreach_mul_(shards, 0.1 / (length + 1e-6))
     for parameter in model.parameters() if fault == "divided-twice" else ():
         parameter.grad.div_(2)
 

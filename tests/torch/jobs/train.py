@@ -38,10 +38,8 @@ def own_rows(tokens):
     return tokens.chunk(dist.get_world_size())[dist.get_rank()]
 
 
-def loss_of(logits, tokens, reduction="mean"):
-    return F.cross_entropy(
-        logits[:, :-1].flatten(0, 1).float(), tokens[:, 1:].flatten(), ignore_index=0, reduction=reduction
-    )
+def loss_of(x, tokens, reduction="mean"):
+    return F.cross_entropy(x[:, :-1].flatten(0, 1).float(), tokens[:, 1:].ravel(), ignore_index=0, reduction=reduction)
 
 
 def make_optimizer(args, parameters):

@@ -54,7 +54,7 @@ class ModuleRecorder:
         """Measures the weights as the step finds them."""
         with unobserved():
             for path, module in self.names.modules():
-                own = []
+                own: list[tuple[Place, Tensor | Hashable]] = []
                 for key, data in module._parameters.items():
                     name = f"{path}.{key}" if path else key
                     if data is None or name in self.parameters or torch.nn.parameter.is_lazy(data):
@@ -107,7 +107,6 @@ class ModuleRecorder:
         self.log.add_call(call)
 
     def _gradient_hook(self, call: Call, place: Place, is_first: bool) -> Any:
-        @torch.utils.hooks.unserializable_hook  # type: ignore[misc, untyped-decorator, unused-ignore]
         def hook(gradient: torch.Tensor | None) -> None:
             if gradient is None or not self.log.is_open or call.gradients is None or place in call.gradients:
                 return
@@ -117,7 +116,7 @@ class ModuleRecorder:
             except Exception as error:
                 self.log.cannot_read(f"The gradient of {call.callee}", error)
 
-        return hook
+        return torch.utils.hooks.unserializable_hook(hook)
 
     def take_gradients(self, name: str) -> None:
         """`name` is "gradient" for the first look, and "clipped" for the optimizer's."""

@@ -60,6 +60,14 @@ class Hooks:
             self.turn(was_on)
 
 
+def _is_compiled_unseen(module: Module) -> bool:
+    """Whether it runs compiled code that does not tell the session itself."""
+    compiled = module._compiled_call_impl  # Module.compile() sets it.
+    return type(module).__name__ == "OptimizedModule" or (
+        compiled is not None and not hasattr(compiled, "tells_recorder")
+    )
+
+
 def _is_dry_run() -> bool:
     frame: FrameType | None = sys._getframe()
     while frame and not (frame.f_code.co_name in DRY_RUNS and "pipelining" in frame.f_code.co_filename):
@@ -103,7 +111,7 @@ class Session:
                 return call_module(module, *args, **kwargs)
             log.modules.append(call)
             try:
-                if type(module).__name__ == "OptimizedModule":
+                if _is_compiled_unseen(module):
                     result = self.run_compiled(functools.partial(call_module, module), args, kwargs)
                 else:
                     result = call_module(module, *args, **kwargs)
@@ -301,13 +309,13 @@ def _watch_compile() -> None:
         if isinstance(compiled, (Module, type)) or compiled is model:
             return compiled
 
-        @functools.wraps(compiled)
         def run(*args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling() or _session is None or _session.is_over:
                 return compiled(*args, **kwargs)
             return _session.run_compiled(compiled, args, kwargs)
 
-        return run
+        run.tells_recorder = True  # type: ignore[attr-defined]
+        return functools.wraps(compiled)(run)
 
     watched_compile.tells_recorder = True  # type: ignore[attr-defined]
     torch.compile = watched_compile

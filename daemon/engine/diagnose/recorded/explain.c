@@ -1,6 +1,7 @@
 /* Decides which causes stand, and makes each a finding of the rank that is to blame. */
 #include "engine/diagnose/recorded/partners.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/percent.h"
@@ -128,6 +129,7 @@ static enum cause explain_lead(struct buffer *out, const struct lead *lead)
 
     switch (lead->sign) {
     case SIGN_ARGUMENT:
+        assert(lead->value && lead->golden);
         buffer_printf(out, "%.*s: the argument is ",
                       STR_ARG(lead->value->place->name.len ? lead->value->place->name : place));
         scalar_add_text(out, &lead->value->form->scalar);

@@ -34,20 +34,26 @@ static double typical_gradient(const struct whole_pair *pairs, size_t count)
     return median;
 }
 
+struct gradient_sizes {
+    double typical;
+    double clipping; /* The factor by which the gradients are smaller than the backward pass left them. */
+};
+
 /* Terms from other tokens and ranks may cancel, and their noise does not. Without edges, as in compiled code, a
  * gradient that is small beside the others is taken to have cancelled. */
-static float gradient_noise(const struct recorded_step *step, const struct whole_pair *pair, double typical)
+static float gradient_noise(const struct recorded_step *step, const struct whole_pair *pair,
+                            struct gradient_sizes sizes)
 {
     const struct local_gradient *local = local_gradient_of(step, pair);
-    double size = fmin(whole_size(&pair->target), whole_size(&pair->golden));
-    double noise = local ? fmax(local->noises / local->norms, sqrt(local->noise_squares) / size)
-                         : method.gain_hidden * fmax(step->roundoff, step->outcomes.start_error) *
+    double typical = sizes.typical, size = fmin(whole_size(&pair->target), whole_size(&pair->golden));
+    double noise = local ? fmax(local->noises / local->norms, sizes.clipping * sqrt(local->noise_squares) / size)
+                         : method.gain_hidden * fmaxf(step->roundoff, step->outcomes.start_error) *
                                fmax(typical * sqrt((double)pair->golden.count) / size, 1);
 
     if (size == 0 && pair->golden.count > SKETCH_SIDE && whole_size(&pair->golden) > 0 &&
         whole_size(&pair->golden) / sqrt((double)pair->golden.count) > step->roundoff * typical)
         noise = 0; /* Rounding leaves something over. */
-    return (float)fmin(fmax(hypot(noise, step->roundoff / 2), fmax(method.roundoff_rows, step->flip_noise / 2)),
+    return (float)fmin(fmax(hypot(noise, step->roundoff / 2), fmaxf(method.roundoff_rows, step->flip_noise / 2)),
                        method.gain_most);
 }
 
@@ -57,7 +63,10 @@ static uint32_t find_last_touch(const struct recorded_rank *rank, const struct r
 {
     uint32_t collective = NO_INDEX;
 
-    for (; tensor; tensor = tensor->source_count ? &rank->recording->tensors[*tensor->sources] : NULL) {
+    /* Of the writes to one piece of memory, the latest comes last. */
+    for (; tensor; tensor = tensor->source_count
+                                ? tensor_source(rank, tensor, tensor->call == NO_INDEX ? tensor->source_count - 1 : 0)
+                                : NULL) {
         if (tensor->call == NO_INDEX)
             continue;
         const struct recorded_call *recorded = &rank->recording->calls[tensor->call];
@@ -136,14 +145,14 @@ static void blame_reduction(struct recorded_step *step, const struct whole_pair 
 }
 
 /* Returns whether a wrong gradient has no earlier cause. */
-static bool judge_gradient(struct recorded_step *step, struct whole_pair *pair, double typical,
+static bool judge_gradient(struct recorded_step *step, struct whole_pair *pair, struct gradient_sizes sizes,
                            enum parameter_moment moment)
 {
     const struct local_gradient *local = local_gradient_of(step, pair);
     const struct parameter_parts *parts = &pair->parameter->parts[SIDE_TARGET];
     struct recorded_cause *earlier = local ? local->cause : NULL;
 
-    pair->noise = MAX(gradient_noise(step, pair, typical),
+    pair->noise = MAX(gradient_noise(step, pair, sizes),
                       whole_healthy_error(step, pair, moment == MOMENT_CLIPPED ? "clipped" : "gradient"));
     if (pair->error <= method.margin_exact * pair->noise &&
         whole_is_finite(&pair->target) == whole_is_finite(&pair->golden))
@@ -212,14 +221,50 @@ static double find_loss_scale(struct recorded_step *step)
     return 1;
 }
 
+/* By how much that run's gradients shrink between the two moments. */
+static double find_clipping(const struct recorded_step *step, enum side side)
+{
+    double before = 0, after = 0;
+
+    for (size_t i = 0; i < step->parameter_count; i++) {
+        double first = parameter_whole(&step->parameters[i], side, MOMENT_GRADIENT, 0).norm;
+        double last = parameter_whole(&step->parameters[i], side, MOMENT_CLIPPED, 0).norm;
+
+        before += isfinite(first + last) ? first * first : 0;
+        after += isfinite(first + last) ? last * last : 0;
+    }
+    return after > 0 && after < before ? sqrt(after / before) : 1;
+}
+
+/* The recorder does not see a clipping that is written by hand, and then has that run's gradients only after it.
+ * Returns whether the target's are nearer to `factor` times the golden ones than to those themselves. */
+static bool is_clipped_unseen(struct recorded_step *step, double scale, double factor)
+{
+    double votes = 0;
+
+    for (size_t i = 0; factor != 1 && i < step->parameter_count; i++) {
+        struct whole_pair pair = wholes_compare(step, &step->parameters[i], MOMENT_GRADIENT, scale);
+
+        if (pair_is_matrix(&pair))
+            votes += fabs(log(pair.factor / factor)) < fabs(log(pair.factor)) ? 1 : -1;
+    }
+    return votes > 0;
+}
+
 void gradients_judge(struct recorded_step *step, enum parameter_moment moment)
 {
     struct whole_pair *pairs = ARENA_ARRAY(step->arena, struct whole_pair, step->parameter_count);
     const struct whole_pair **wrong = ARENA_ARRAY(step->arena, const struct whole_pair *, step->parameter_count);
     struct step_outcomes *outcomes = &step->outcomes;
     size_t count = step->parameter_count, wrong_count = 0, seen_count = 0;
-    double scale = find_loss_scale(step);
+    double scale = find_loss_scale(step), ours = find_clipping(step, SIDE_TARGET),
+           theirs = find_clipping(step, SIDE_GOLDEN);
+    double clipping = moment == MOMENT_CLIPPED ? fmin(ours, theirs) : 1;
 
+    if (moment == MOMENT_GRADIENT && fmax(ours, theirs) == 1 && is_clipped_unseen(step, scale, theirs / ours)) {
+        scale *= theirs / ours;
+        clipping = ours;
+    }
     for (size_t i = 0; i < count; i++)
         pairs[i] = wholes_compare(step, &step->parameters[i], moment, scale);
     double typical = typical_gradient(pairs, count);
@@ -228,7 +273,7 @@ void gradients_judge(struct recorded_step *step, enum parameter_moment moment)
     for (struct whole_pair *pair = pairs; pair < pairs + count; pair++) {
         if (pair->error < 0)
             continue;
-        if (judge_gradient(step, pair, typical, moment))
+        if (judge_gradient(step, pair, (struct gradient_sizes){typical, clipping}, moment))
             wrong[wrong_count++] = pair;
         seen_count += method.margin_exact * pair->noise < 1 && whole_size(&pair->golden) > 0;
         pair->parameter->gradient_error = MAX(pair->parameter->gradient_error, MAX(pair->error, pair->golden_error));

@@ -75,7 +75,7 @@ static void measure_op(struct recorded_step *step, struct recorded_rank *rank, c
     if (other && !other->is_like && other->shard.part == tensor->shard.part &&
         shape_equal(golden->form->shape, tensor->value.form->shape)) {
         if (!tensor->sketch) {
-            lead.error = state->error = tensor->hash != other->hash;
+            lead.error = state->error = tensor->hash == other->hash ? 0 : 1;
             if (state->error == 0)
                 *state = (struct tensor_state){.borders = state->borders};
             else if (state->flip_share * (float)tensor->value.form->count < 0.1F)
@@ -101,6 +101,15 @@ static void measure_op(struct recorded_step *step, struct recorded_rank *rank, c
     }
 }
 
+/* The top level and wrappers, such as DDP, make calls of their own in any healthy run. */
+static bool is_in_model_code(const struct recorded_rank *rank, uint32_t call)
+{
+    uint32_t parent = rank->recording->calls[call].parent;
+    const struct callee *innermost = rank->scopes[call]->site->modules[SIDE_TARGET];
+
+    return parent != NO_INDEX && innermost && str_equal(rank->dump->calls[parent].callee->path, innermost->path);
+}
+
 static void look_at_call(struct recorded_step *step, struct recorded_rank *rank, const struct recorded_tensor *tensor)
 {
     struct tensor_state *state = state_of(rank, tensor);
@@ -113,7 +122,7 @@ static void look_at_call(struct recorded_step *step, struct recorded_rank *rank,
     else if (tensor->is_unseen && tensor_is_measured(tensor))
         add_lead(step, state, (struct lead){rank, tensor->call, .sign = SIGN_UNSEEN});
     else if (rank->partners[tensor->call] == NO_INDEX && !call_only_moves(call) && tensor->source_count && scope &&
-             scope->partner && scope->site->modules[SIDE_TARGET] && !rank->recording->calls[tensor->call].is_opaque)
+             scope->partner && is_in_model_code(rank, tensor->call) && !rank->recording->calls[tensor->call].is_opaque)
         add_lead(step, state, (struct lead){rank, tensor->call, .sign = SIGN_EXTRA});
     else if (value_roundoff(&tensor->value) > MAX(method.roundoff_coarse, 2 * step->roundoff))
         add_lead(step, state, (struct lead){rank, tensor->call, SIGN_COARSE, .value = value_in_call(call, tensor)});

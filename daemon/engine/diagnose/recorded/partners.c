@@ -261,6 +261,42 @@ static void judge_argument(struct recorded_step *step, struct recorded_rank *ran
                                                .excess = INFINITY, .has_effect = true});
 }
 
+/* The coarsest of the dtypes that the call's first input had since it was computed. */
+static float roundoff_on_the_way(const struct recorded_rank *rank, const struct call *call)
+{
+    float roundoff = 0;
+
+    for (const struct recorded_tensor *tensor = call->value_count ? value_tensor(call->values) : NULL; tensor;) {
+        bool is_moved =
+            tensor->source_count && (tensor->call == NO_INDEX || call_only_moves(&rank->dump->calls[tensor->call]));
+
+        roundoff = MAX(roundoff, value_roundoff(&tensor->value));
+        tensor = is_moved ? &rank->recording->tensors[*tensor->sources] : NULL;
+    }
+    return roundoff;
+}
+
+/* Rounding a large angle is no small error in its sine, so it must not pass for noise. */
+static void judge_angle(struct recorded_step *step, struct recorded_rank *rank, uint32_t index)
+{
+    const struct call *call = &rank->dump->calls[index];
+
+    if (!call_has(call, OP_PERIODIC) || rank->scopes[index]->stage != STAGE_FORWARD)
+        return;
+    float roundoff = roundoff_on_the_way(rank, call);
+    if (roundoff > roundoff_on_the_way(rank->scopes[index]->partner->rank, partner_call(rank, index)) &&
+        value_top(call->values) * roundoff > method.angle_error_most)
+        step_add_cause(
+            step, (struct recorded_cause){
+                      rank, index, CAUSE_PRECISION,
+                      .reason = arena_printf(
+                                    step->arena,
+                                    "its angles reach %.3g, in a dtype whose rounding moves them by up to %.2g radians",
+                                    value_top(call->values), value_top(call->values) * roundoff)
+                                    .data,
+                      .excess = INFINITY, .has_effect = true});
+}
+
 static void judge_formula(struct recorded_step *step, struct recorded_rank *rank, uint32_t index)
 {
     const struct callee *const *modules = rank->scopes[index]->site->modules;
@@ -297,6 +333,7 @@ void partners_find(struct recorded_step *step)
             if (rank->partners[i] != NO_INDEX) {
                 pair_values(step, rank, i, turns[rank->scopes[i]->partner->rank - goldens.items][rank->partners[i]]);
                 judge_argument(step, rank, i);
+                judge_angle(step, rank, i);
             } else if (call_is_module(&rank->dump->calls[i]) && rank->recording->calls[i].stage == STAGE_FORWARD) {
                 judge_formula(step, rank, i);
             }

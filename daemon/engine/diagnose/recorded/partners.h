@@ -19,4 +19,4 @@ static inline const struct call *partner_call(const struct recorded_rank *rank, 
 const struct value *partner_value(const struct call *call, const struct call *golden, uint32_t index);
 
 /* The first number, flag or mode of an op that differs from its partner's. Its `value` is NULL if none does. */
-struct lead partner_argument(const struct recorded_step *step, struct recorded_rank *rank, uint32_t call);
+struct lead partner_argument(const struct recorded_step *step, struct recorded_rank *rank, uint32_t index);

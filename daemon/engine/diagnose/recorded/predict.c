@@ -60,14 +60,14 @@ static float weight_of(const struct call *call, const struct recorded_tensor *te
         !(ratio < INFINITY))
         return 1;
     if (value_is_mask(&source->value))
-        return !op_has(op, OP_ADDS);
+        return op_has(op, OP_ADDS) ? 0 : 1;
     if (op_has(op, OP_ADDS))
         return (float)(ratio *
                        fmin(1, sqrt((double)source->value.form->count / (double)tensor->value.form->count) +
                                    (source->value.form->shape.dims != tensor->value.form->shape.dims)) *
                        (ordinal ? fmin(fabs(call_leading_scalar(call)), 1) : 1));
     if (op_has(op, OP_GRADIENT))
-        return ordinal < 2 || source->value.form->shape.dims > 1;
+        return ordinal < 2 || source->value.form->shape.dims > 1 ? 1 : 0;
     if (op_has(op, OP_TAKES_WEIGHT) && !is_factor)
         return (float)fmin(ratio, 1);
     if (!op->gain && op != &op_unknown && tensor->source_count > 1 && source->value.form->count > 1)
@@ -143,7 +143,7 @@ void tensor_predict(const struct recorded_step *step, struct recorded_rank *rank
     if (!call && !tensor->source_count && state->borders && step->sides->count > 1) /* It may have been received. */
         state->noise = (float)method.gain_hidden * step->roundoff;
     if (tensor->is_unseen) {
-        state_inherit(state, recent, method.gain_allowed * method.gain_allowed);
+        state_inherit(state, recent, (float)(method.gain_allowed * method.gain_allowed));
         state->lead = NULL;
     }
     if (!tensor_has_floats(tensor)) {

@@ -266,9 +266,11 @@ static void show_causes(const struct recorded_step *step, const struct recorded_
 {
     for (size_t i = 0; i < step->causes.count; i++) {
         const struct recorded_cause *cause = step->causes.items[i];
-        struct outcome *outcome = cause->lead && cause->lead->rank == rank ? &outcomes[cause->lead->call] : NULL;
 
-        if (outcome && outcome->status == CALL_CAUSE && outcome->error == 0)
+        if (!cause->lead || cause->lead->rank != rank)
+            continue;
+        struct outcome *outcome = &outcomes[cause->lead->call];
+        if (outcome->status == CALL_CAUSE && outcome->error == 0)
             *outcome = (struct outcome){MIN(cause->error, 1), cause->noise, outcome->sent, CALL_CAUSE};
     }
     for (size_t i = 0; i < rank->record->findings.count; i++) {

@@ -43,8 +43,9 @@ double gradient_scale_find(const struct recorded_step *step, struct border *cons
     for (size_t i = 0; first && i < count; i++) {
         const struct border *border = borders[i];
 
-        for (uint32_t row = 0;
-             border->key == first->key && border->rank->side == SIDE_TARGET && row < border->batch->row_count; row++) {
+        for (uint32_t row = 0; border->batch && border->key == first->key && border->rank->side == SIDE_TARGET &&
+                               row < border->batch->row_count;
+             row++) {
             float x[SKETCH_SIDE], y[SKETCH_SIDE];
 
             get_rows(step, border, row, x, y);

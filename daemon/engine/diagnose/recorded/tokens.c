@@ -5,6 +5,7 @@
  * The row after a match is tried first, so that time is linear in the rows unless they are shuffled. */
 #include "engine/diagnose/recorded/tokens.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum { KEYS_SAMPLED = 24 };
@@ -106,6 +107,7 @@ static const struct token_batch *twin_of(const struct token_family *family, enum
 {
     const struct batch_list *own = &family->batches[side], *others = &family->batches[!side];
 
+    assert(others->count); /* Both runs have every key of a family. */
     if (own->count % others->count || own->items[index]->shape != others->items[index % others->count]->shape ||
         own->items[index]->row_count != others->items[index % others->count]->row_count)
         return NULL;

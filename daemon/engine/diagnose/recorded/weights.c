@@ -30,7 +30,7 @@ struct whole_pair wholes_compare(struct recorded_step *step, struct model_parame
             worst.target = whole;
             worst.error = error;
             worst.golden_error =
-                whole_size(&worst.golden) > 0 ? relative_gap(gap, whole_size(&worst.golden)) : error > 0;
+                whole_size(&worst.golden) > 0 ? relative_gap(gap, whole_size(&worst.golden)) : (float)(error > 0);
             worst.factor = whole_size(&whole) / whole_size(&worst.golden);
         }
     }

@@ -38,7 +38,8 @@ static inline float relative_gap(double gap, double size)
 
 static inline bool pair_is_matrix(const struct whole_pair *pair)
 {
-    return pair->error >= 0 && pair->golden.norm != 0 && pair->golden.first->parameter->tensors[MOMENT_START] &&
+    return pair->error >= 0 && pair->golden.first && pair->golden.norm != 0 &&
+           pair->golden.first->parameter->tensors[MOMENT_START] &&
            pair->golden.first->parameter->tensors[MOMENT_START]->value.form->shape.dims > 1;
 }
 

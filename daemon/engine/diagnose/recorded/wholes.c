@@ -1,5 +1,6 @@
 #include "engine/diagnose/recorded/wholes.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct model_parameter *parameters_list(const struct recorded_step *step, size_t *count)
@@ -28,6 +29,7 @@ struct model_parameter *parameters_list(const struct recorded_step *step, size_t
                         parameters[entry->number].parts[each].items =
                             ARENA_ARRAY(step->arena, struct parameter_part, 0);
                 }
+                assert(parameters);
                 struct parameter_parts *parts = &parameters[entry->number].parts[side];
                 parts->items =
                     arena_make_room(step->arena, parts->items, parts->count, &parts->capacity, sizeof *parts->items);

@@ -50,7 +50,7 @@ class TorchWatcher:
                 run_torch(module)
                 start_recorder()
 
-            spec.loader.exec_module = run_both  # type: ignore[method-assign]
+            spec.loader.exec_module = run_both  # type: ignore[assignment]
         return spec
 
 
