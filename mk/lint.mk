@@ -32,7 +32,7 @@ lint-scripts:
 	$(RUFF) check .
 	$(RUFF) format --check .
 	mypy --strict --ignore-missing-imports --cache-dir $(BUILD)/mypy examples/client.py
-	mypy --strict --ignore-missing-imports --follow-imports=silent --cache-dir $(BUILD)/mypy mk/dist client/python/drift/*.py
+	mypy --strict --ignore-missing-imports --cache-dir $(BUILD)/mypy mk/dist client/python/drift
 
 format:
 	@clang-format -i $(C_FILES)

@@ -10,6 +10,10 @@ sys.path.append(str(Path(__file__).parents[1] / "e2e"))
 from harness import Drift
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_version: CI runs it with the oldest PyTorch too")
+
+
 @pytest.fixture(scope="module")
 def module_drift(tmp_path_factory):
     instance = Drift(tmp_path_factory.mktemp("module"))

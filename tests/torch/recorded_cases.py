@@ -9,8 +9,7 @@ ARCHITECTURES = ("llama", "gpt2", "gemma2", "qwen3", "mixtral", "opt", "bloom", 
 
 UNEDITED = [Job(style, dtype) for style in STYLES for dtype in ("fp32", "bf16")]
 UNEDITED += [Job("trainer", dtype, model="llama-lora") for dtype in ("fp32", "bf16")]
-HEALTHY = [
-    *UNEDITED,
+HEALTHY = [  # Beside those.
     *(Job(dtype="bf16", model=model) for model in ARCHITECTURES),
     *(Job("accumulate", model=model) for model in ARCHITECTURES[1:]),
     Job(dtype="autocast"),

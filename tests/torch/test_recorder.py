@@ -7,6 +7,7 @@ import pytest
 from recorded_jobs import ENVIRONMENT, JOBS, TORCH_PYTHON
 
 PACKAGES = Path(__file__).parents[2] / "client/python"
+pytestmark = pytest.mark.every_version
 
 
 def record(cli, *words, env=None, **options):

@@ -16,13 +16,15 @@ def diagnose(module_drift, recordings):
     return run
 
 
+@pytest.mark.every_version
 @pytest.mark.parametrize("job", UNEDITED, ids=str)
-def test_a_job_ends_with_the_same_bits_recorded(recordings, job):
+def test_a_job_ends_with_the_same_bits_recorded_and_matches(recordings, diagnose, job):
     bare = replace(job, mode="unrecorded")
     assert list(recordings.of(job).glob("step0/rank0/recording.json"))
     assert not recordings.of(bare).exists()
     assert recordings.digests(job) == recordings.digests(bare)
     assert "drift record:" not in recordings.log(job)
+    assert diagnose(job)["verdict"] == "match"
 
 
 @pytest.mark.parametrize("mode", ["check", "tensors"])
