@@ -16,7 +16,7 @@ from large_dumps import PRESETS, Size, write_runs
 ROOT = Path(__file__).resolve().parents[2]
 SHAPES = {
     "22 ranks": PRESETS["medium"]._replace(ranks=22),
-    "one rank": PRESETS["medium"]._replace(ranks=1, micro_batches=176),
+    "one rank": PRESETS["medium"]._replace(ranks=1, micro_batches=177),
 }
 WORDS = ["layers.3.", "all_reduce", "gelu", "parameters_grad", "layers.7.mlp", "einsum.99.", "embedding"]
 
