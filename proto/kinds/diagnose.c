@@ -9,7 +9,7 @@ static const struct flag options[] = {
      "target_path", .required = true, .path = PATH_READ, .describes_runs = true, SETS(target), TARGET_FORM},
     {"-gp", "--golden_path", "PATH", "the run to trust; without it, look for NaN and for unequal replicas",
      "golden_path", .never_empty = true, .path = PATH_READ, .describes_runs = true, SETS(golden),
-     .form = {"Golden", "Leave it empty to check the target alone"}},
+     .form = {.label = "Golden", "Leave it empty to check the target alone"}},
     {NULL, "--noise", "DIR", "a second healthy run, whose differences from the golden run are noise", "noise_path",
      .never_empty = true, .path = PATH_READ, .describes_runs = true, SETS(noise)},
     {NULL, "--accept", "FILE", "a YAML list of known differences", "accept_path", .never_empty = true,

@@ -5,11 +5,11 @@
 
 static const struct flag options[] = {
     {"-i", "--input_dir", "DIR", "the folder of compare's results", "input_dir", .required = true, .path = PATH_READ,
-     SETS(input), .form = {"Results folder"}},
+     SETS(input), .form = {.label = "Results folder"}},
     {"-o", "--output_dir", "DIR", "where to write", "output_dir", .required = true, .path = PATH_OUTPUT_FOLDER,
-     SETS(output), .form = {"Output folder"}},
+     SETS(output), .form = {.label = "Output folder"}},
     {"-config", "--config-path", "FILE", "a YAML file that lists the APIs and metrics", "config_path", .required = true,
-     .path = PATH_READ, SETS(config), .form = {"Configuration"}},
+     .path = PATH_READ, SETS(config), .form = {.label = "Configuration"}},
     {0},
 };
 

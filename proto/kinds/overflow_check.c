@@ -5,7 +5,7 @@
 
 static const struct flag options[] = {
     {"-i", "--input_path", "DIR", "one step of a run: the folder that holds the ranks", "input_path", .required = true,
-     .path = PATH_READ, SETS(input), .form = {"Step folder", "It holds a folder for each rank"}},
+     .path = PATH_READ, SETS(input), .form = {.label = "Step folder", "It holds a folder for each rank"}},
     OUTPUT_OPTION,
     CLUSTER_OPTION,
     {0},

@@ -12,7 +12,7 @@
 
 /* A path is NULL when it is not given. So is a mapping, which is "" when it is given without a file. */
 #define SETS(name) \
-    .member = {_Generic(((ENGINE_OPTIONS *)0)->name, bool: MEMBER_BOOL, const char *: MEMBER_TEXT), \
+    .member = {.type = _Generic(((ENGINE_OPTIONS *)0)->name, bool: MEMBER_BOOL, const char *: MEMBER_TEXT), \
                offsetof(ENGINE_OPTIONS, name)}
 #define SETS_LIST(items, count) \
     .member = {_Generic(((ENGINE_OPTIONS *)0)->items, const int64_t *: MEMBER_NUMBERS, char *const *: MEMBER_TEXTS), \
