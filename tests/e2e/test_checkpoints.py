@@ -546,6 +546,20 @@ def test_one_bit_among_millions_is_found_after_a_cast(diagnose, tmp_path, index)
     assert f"elements is wrong: [{index // columns}, {index % columns}]" in suspect["details"][0]
 
 
+@pytest.mark.parametrize("groups", [1, 4, 8])
+def test_large_matrices_are_fused_in_blocks_of_any_size(diagnose, groups):
+    golden = {at(layer, part): normal((layer, part), 512, 16) for layer in range(2) for part in "qkv"}
+
+    def fused(state):
+        return {at(i, "qkv"): by_group((state[at(i, part)] for part in "qkv"), groups) for i in range(2)}
+
+    for target in fused(golden), fused(change(golden, "[qk]_proj", rotary)):
+        assert outcome(diagnose(target, golden)) == []
+        [finding] = outcome(diagnose(change(target, at(1, "qkv"), lambda tensor: tensor.put(77, 0.5)), golden))
+        assert "in 1 of 8192 elements" in finding
+    assert "out of order" in outcome(diagnose(fused(change(golden, at(1, "k"), halves_swapped(0))), golden))[0]
+
+
 def test_equal_constants_are_counted_and_not_tied(diagnose):
     assert "is absent from the target" in outcome(diagnose(rename(drop(FRESH, "2.input")), FRESH))[0]
     assert "is absent from the golden" in outcome(diagnose(rename(FRESH), drop(FRESH, "2.input")))[0]

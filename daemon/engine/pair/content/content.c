@@ -329,7 +329,8 @@ bool pair_by_content(struct pairing *pairing, struct arena *arena, const struct 
     bool ok = search_set_noise(&search) && pair_by_names(&search, pairing) &&
               search_by_keys(&search, search_wholes, false) &&
               (!list_wanted(&search, false) || search_activations(&search)) &&
-              search_by_keys(&search, search_lines, false) && search_follow_weights(&search);
+              search_by_keys(&search, search_row_blocks, false) && search_by_keys(&search, search_lines, false) &&
+              search_follow_weights(&search);
     /* The others have had their turn. */
     size_t others = ok ? list_wanted(&search, false) : 0;
     if (ok && list_wanted(&search, true) > others)

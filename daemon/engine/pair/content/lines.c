@@ -8,6 +8,8 @@
 enum {
     SAMPLE_SIZE = 64,
     WINDOW = 8, /* An element of a vector is known by so many from it on. */
+    SKIM_STRIDE = 128,
+    SKIM_ROWS_LEAST = 8 * SKIM_STRIDE,
     CUTS_MAX = 4,
     QKV_PARTS = 3,
     CANDIDATES_MAX = 64,
@@ -23,6 +25,7 @@ struct line_set {
 
 struct line_search {
     enum dtype kind;
+    uint64_t stride; /* One line in so many is looked up. Above 1, only rows are. */
     VECTOR(struct line_set) sets;
     key_index index;
     struct map lengths; /* Of the target's lines. Each has the number 1 once the golden side has it too. */
@@ -30,7 +33,8 @@ struct line_search {
 };
 
 /* The ways to cut a tensor, its rows first. Short lines and many lines are not worth their memory. */
-static size_t list_cuts(const struct stored_tensor *stored, struct line_cut cuts[CUTS_MAX])
+static size_t list_cuts(const struct line_search *search, const struct stored_tensor *stored,
+                        struct line_cut cuts[CUTS_MAX])
 {
     size_t count = 0, seen = 0;
     uint64_t step = 1;
@@ -42,18 +46,22 @@ static size_t list_cuts(const struct stored_tensor *stored, struct line_cut cuts
         if (length > 1 && lines <= (length < 16 ? 1U << 14 : seen > 2 ? 1U << 18 : 1U << 26))
             cuts[count++] = (struct line_cut){length, step, lines};
     }
+    if (search->stride > 1)
+        return count && cuts->step == 1 && cuts->count >= SKIM_STRIDE;
     if (seen == 1 && stored->count >= WINDOW && stored->count <= 1 << 20)
         cuts[count++] = (struct line_cut){1, 1, stored->count};
     return count;
 }
 
 /* Sets the hash of a key for each line. A constant line has none, and nor have the last elements of a vector. */
-static bool hash_lines(const struct content_search *search, enum dtype kind, const struct saved_tensor *saved,
-                       struct line_cut cut, struct content_key *keys, struct error *err)
+static bool hash_lines(const struct content_search *search, const struct line_search *lines,
+                       const struct saved_tensor *saved, struct line_cut cut, struct content_key *keys,
+                       struct error *err)
 {
     uint64_t size = cut.length == 1 ? WINDOW : MIN(cut.length, SAMPLE_SIZE),
-             count = cut.count - (cut.length == 1 ? WINDOW - 1 : 0);
-    const struct tensor_view view = {0, 3, {count / cut.step, cut.step, size}, {cut.length * cut.step, 1, cut.step}};
+             count = (cut.count - (cut.length == 1 ? WINDOW : 1)) / lines->stride + 1;
+    const struct tensor_view view = {
+        0, 3, {count / cut.step, cut.step, size}, {cut.length * cut.step * lines->stride, 1, cut.step}};
     double numbers[SAMPLE_SIZE];
     struct arena scratch = {0};
     struct tensor tensor;
@@ -64,9 +72,9 @@ static bool hash_lines(const struct content_search *search, enum dtype kind, con
         tensor_reader_create(&scratch, &tensor, count * size, search->options->meter->kernel);
     for (uint64_t line = 0; line < count && (ok = tensor_read(reader, READ_REAL, line * size, size, numbers, err));
          line++) {
-        uint64_t hash = key_hash(kind, saved, cut.length, numbers, size, &is_constant);
+        uint64_t hash = key_hash(lines->kind, saved, cut.length, numbers, size, &is_constant);
 
-        keys[line].hash = is_constant ? 0 : hash;
+        keys[line * lines->stride].hash = is_constant ? 0 : hash;
     }
     arena_free(&scratch);
     return ok;
@@ -77,7 +85,7 @@ static bool hash_set(struct content_search *search, void *context, size_t index,
     const struct line_search *lines = context;
     const struct line_set *set = &lines->sets.items[index];
 
-    return hash_lines(search, lines->kind, set->golden->tensor, set->cut, lines->index.items + set->first_key, err);
+    return hash_lines(search, lines, set->golden->tensor, set->cut, lines->index.items + set->first_key, err);
 }
 
 static bool index_lines(struct content_search *search, struct line_search *lines)
@@ -86,7 +94,7 @@ static bool index_lines(struct content_search *search, struct line_search *lines
 
     map_init(&lines->lengths, &lines->arena, 0);
     for (size_t i = 0; i < search->wanted.count; i++)
-        for (size_t k = list_cuts(&search->wanted.items[i]->tensor->stored, cuts); k-- > 0;)
+        for (size_t k = list_cuts(lines, &search->wanted.items[i]->tensor->stored, cuts); k-- > 0;)
             map_put_copy(&lines->lengths, STR_BYTES(cuts[k].length), NULL);
     for (size_t i = 0; i < search->content->counts[SIDE_GOLDEN]; i++) {
         const struct paired_tensor *golden = &search->content->tensors[SIDE_GOLDEN][i];
@@ -94,7 +102,7 @@ static bool index_lines(struct content_search *search, struct line_search *lines
         bool is_open =
             takes_part(golden) && (golden->score < golden->tensor->stored.count || !golden->tensor->name.number_count);
 
-        for (size_t k = 0, count = is_open ? list_cuts(&golden->tensor->stored, cuts) : 0; k < count; k++) {
+        for (size_t k = 0, count = is_open ? list_cuts(lines, &golden->tensor->stored, cuts) : 0; k < count; k++) {
             struct map_entry *length = map_find(&lines->lengths, STR_BYTES(cuts[k].length));
 
             if (!length)
@@ -284,7 +292,7 @@ static bool offer_donors(struct content_search *search, struct line_placing *pla
                 return search_offer(search, target, parts, QKV_PARTS, 0, err);
         misplaced += links[i].is_misplaced ? donor->count * placing->cut.length - 1 : 0;
     }
-    return search_offer(search, target, links, count, misplaced, err);
+    return (misplaced && placing->search->stride > 1) || search_offer(search, target, links, count, misplaced, err);
 }
 
 static bool try_cut(struct content_search *search, const struct line_search *lines, struct paired_tensor *target,
@@ -292,7 +300,7 @@ static bool try_cut(struct content_search *search, const struct line_search *lin
 {
     struct line_placing placing = {.search = lines, .target = target, .cut = cut};
     struct content_key *keys = placing.keys = ARENA_ARRAY(&placing.arena, struct content_key, cut.count);
-    bool ok = hash_lines(search, lines->kind, target->tensor, cut, keys, err);
+    bool ok = hash_lines(search, lines, target->tensor, cut, keys, err);
     size_t last = 0, hashed = 0;
 
     map_init(&placing.donors, &placing.arena, 0);
@@ -304,7 +312,7 @@ static bool try_cut(struct content_search *search, const struct line_search *lin
         if (next.hash && place_line(&placing, line, placing.found ? &next : NULL))
             last = line;
     }
-    if (ok && placing.found && placing.found * FOUND_LEAST >= hashed) {
+    if (ok && placing.found && placing.found * (lines->stride > 1 ? 1 : FOUND_LEAST) >= hashed) {
         for (int distance = 1; distance <= 2; distance++) {
             fill_gaps(&placing, distance);
             fill_gaps(&placing, -distance);
@@ -321,16 +329,17 @@ static bool place_tensor(struct content_search *search, void *context, size_t in
     struct paired_tensor *target = search->wanted.items[index];
     struct line_cut cuts[CUTS_MAX];
 
-    for (size_t i = 0, count = list_cuts(&target->tensor->stored, cuts); i < count && !target->is_settled; i++)
-        if (map_find(&lines->lengths, STR_BYTES(cuts[i].length))->number &&
+    for (size_t i = 0, count = list_cuts(lines, &target->tensor->stored, cuts); i < count && !target->is_settled; i++)
+        if ((lines->stride == 1 || (cuts[i].count >= SKIM_ROWS_LEAST && !target->links)) &&
+            map_find(&lines->lengths, STR_BYTES(cuts[i].length))->number &&
             !try_cut(search, lines, target, cuts[i], err))
             return false;
     return true;
 }
 
-bool search_lines(struct content_search *search, enum dtype kind)
+static bool search_by_stride(struct content_search *search, enum dtype kind, uint64_t stride)
 {
-    struct line_search lines = {.kind = kind};
+    struct line_search lines = {.kind = kind, .stride = stride};
     bool ok = index_lines(search, &lines) &&
               (!lines.index.count || search_each(search, search->wanted.count, place_tensor, &lines));
 
@@ -338,4 +347,14 @@ bool search_lines(struct content_search *search, enum dtype kind)
     free(lines.index.items);
     arena_free(&lines.arena);
     return ok;
+}
+
+bool search_lines(struct content_search *search, enum dtype kind)
+{
+    return search_by_stride(search, kind, 1);
+}
+
+bool search_row_blocks(struct content_search *search, enum dtype kind)
+{
+    return search_by_stride(search, kind, SKIM_STRIDE);
 }

@@ -60,6 +60,9 @@ bool search_set_noise(struct content_search *search);
 /* Each of these offers links to the wanted tensors. */
 bool search_wholes(struct content_search *search, enum dtype kind);
 bool search_activations(struct content_search *search);
+/* Large matrices are mostly fused and split in whole blocks of rows, and a read for each row costs as much as the
+ * comparison. So this looks up only the first row of each block. */
+bool search_row_blocks(struct content_search *search, enum dtype kind);
 bool search_lines(struct content_search *search, enum dtype kind);
 bool search_follow_weights(struct content_search *search);
 
