@@ -43,17 +43,17 @@
 #define LAYER_MAPPING_OPTION(in_form) \
     {"-lm", "--layer_mapping", "FILE", "match models whose layers are named differently", "layer_mapping", \
      .value_is_optional = true, .path = PATH_READ, .describes_runs = true, SETS(layer_mapping), \
-     .form = {(in_form) ? "Layer mapping" : NULL}}
+     .form = {.label = (in_form) ? "Layer mapping" : NULL}}
 
 #define MAPPING_OPTIONS(in_form) \
     {"-dm", "--data_mapping", "FILE", "pair values by name, as this YAML file says", "data_mapping", \
-     .path = PATH_READ, .describes_runs = true, SETS(data_mapping), .form = {(in_form) ? "Data mapping" : NULL}}, \
+     .path = PATH_READ, .describes_runs = true, SETS(data_mapping), .form = {.label = (in_form) ? "Data mapping" : NULL}}, \
     {"-cm", "--cell_mapping", "FILE", "match renamed modules, or MindSpore's with PyTorch's", "cell_mapping", \
      .value_is_optional = true, .path = PATH_READ, .describes_runs = true, SETS(cell_mapping), \
-     .form = {(in_form) ? "Module mapping" : NULL}}, \
+     .form = {.label = (in_form) ? "Module mapping" : NULL}}, \
     {"-am", "--api_mapping", "FILE", "match replaced APIs, or MindSpore's with PyTorch's", "api_mapping", \
      .value_is_optional = true, .path = PATH_READ, .describes_runs = true, SETS(api_mapping), \
-     .form = {(in_form) ? "API mapping" : NULL}}, \
+     .form = {.label = (in_form) ? "API mapping" : NULL}}, \
     LAYER_MAPPING_OPTION(in_form)
 
 #define LAYOUT_LIST .takes_list = true, .one_per_run = true, .describes_runs = true
