@@ -18,9 +18,9 @@
     .member = {_Generic(((ENGINE_OPTIONS *)0)->items, const int64_t *: MEMBER_NUMBERS, char *const *: MEMBER_TEXTS), \
                offsetof(ENGINE_OPTIONS, items), offsetof(ENGINE_OPTIONS, count)}
 
-#define TARGET_FORM .form = {"Target", "The dump of the run under test"}
-#define GOLDEN_FORM .form = {"Golden", "The dump of the run that you trust", .required = true}
-#define OUTPUT_FORM .form = {"Output folder", .initial = "output"}
+#define TARGET_FORM .form = {.label = "Target", "The dump of the run under test"}
+#define GOLDEN_FORM .form = {.label = "Golden", "The dump of the run that you trust", .required = true}
+#define OUTPUT_FORM .form = {.label = "Output folder", .initial = "output"}
 
 #define OUTPUT_OPTION \
     {"-o", "--output_path", "DIR", "where to write", "output_path", "./output", .value_is_optional = true, \
@@ -28,7 +28,7 @@
 
 #define FUZZY_MATCH_OPTION \
     {"-fm", "--fuzzy_match", .help = "match calls whose numbers differ", "fuzzy_match", SETS(fuzzy_match), \
-     .form = {"Match calls without their numbers"}}
+     .form = {.label = "Match calls without their numbers"}}
 
 #define TENSOR_LOG_OPTION \
     {"-tensor_log", "--is_print_compare_log", .help = "print the metrics of each tensor", "tensor_log", \
