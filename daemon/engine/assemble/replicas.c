@@ -166,7 +166,7 @@ static bool is_partition(struct finder *finder, struct groups groups, size_t siz
     size_t count = finder->ranks.count;
     bool *taken = ARENA_ARRAY(&finder->scratch, bool, count);
 
-    for (const struct rank_group *group = groups.items; group < groups.items + groups.count; group++) {
+    for (const struct rank_group *group = groups.items; group && group < groups.items + groups.count; group++) {
         if (group->count != size)
             return false;
         for (const int64_t *rank = group->ranks; rank < group->ranks + size; rank++) {

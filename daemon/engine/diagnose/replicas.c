@@ -206,7 +206,7 @@ enum round { ROUND_FIRST_STEP, ROUND_VOTE, ROUND_COUNT_VOTES };
 
 static void run_round(struct checker *checker, struct step_records step, enum round round)
 {
-    for (const struct unit_record *record = step.items; record < step.items + step.count; record++) {
+    for (const struct unit_record *record = step.items; record && record < step.items + step.count; record++) {
         for (size_t i = 0; i < record->shared.count; i++) {
             const struct shared_tensor *tensor = &record->shared.items[i];
             struct ballot *ballot = ballot_of(checker, record, tensor);

@@ -255,8 +255,8 @@ static void check_record(struct step_records before, struct step_records after, 
     map_init(&by_name, &scratch, earlier->weights.count);
     for (size_t i = earlier->weights.count; earlier->id.rank == record->id.rank && i-- > 0;)
         map_push(&by_name, STR_BYTES(earlier->weights.items[i].name), &earlier->weights.items[i]);
-    for (struct weight_state *weight = record->weights.items; weight < record->weights.items + record->weights.count;
-         weight++) {
+    for (struct weight_state *weight = record->weights.items;
+         weight && weight < record->weights.items + record->weights.count; weight++) {
         struct weight_state *last = map_pop(&by_name, STR_BYTES(weight->name));
 
         if (!last)

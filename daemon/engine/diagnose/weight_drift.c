@@ -96,13 +96,13 @@ static bool most_weights_moved(const weight_list *weights, float *room)
 {
     size_t moved = 0, able = 0;
 
-    for (const struct weight *weight = weights->items; weight < weights->items + weights->count; weight++)
+    for (const struct weight *weight = weights->items; weight && weight < weights->items + weights->count; weight++)
         if (weight->excess > 1)
             room[moved++] = weight->excess * weight->tolerance;
     if (moved < 2)
         return false;
     float change = median_of(room, moved);
-    for (const struct weight *weight = weights->items; weight < weights->items + weights->count; weight++)
+    for (const struct weight *weight = weights->items; weight && weight < weights->items + weights->count; weight++)
         able += weight->excess > 1 || (weight->tolerance > 0 && weight->tolerance < change / 2);
     return 2 * moved > able;
 }
@@ -118,7 +118,7 @@ static enum few_moved classify_few(const weight_list *weights, double matrix_top
 {
     size_t moved = 0, slight = 0, expected = 0, harmless = 0;
 
-    for (const struct weight *weight = weights->items; weight < weights->items + weights->count; weight++) {
+    for (const struct weight *weight = weights->items; weight && weight < weights->items + weights->count; weight++) {
         const struct value *t = weight->value->target, *g = weight->value->golden;
         double change = weight->excess * weight->tolerance / matrix_top;
 
@@ -145,7 +145,7 @@ static float median_matrix(const weight_list *weights, enum figure figure, float
     size_t count = 0;
 
     for (int any = 0; any < 2 && !count; any++)
-        for (const struct weight *weight = weights->items; weight < weights->items + weights->count; weight++)
+        for (const struct weight *weight = weights->items; weight && weight < weights->items + weights->count; weight++)
             if ((any || weight->value->target->form->shape.dims >= 2) && isfinite(weight->figures[figure]))
                 room[count++] = (float)weight->figures[figure];
     return count ? median_of(room, count) : 0;

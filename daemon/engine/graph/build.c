@@ -86,7 +86,7 @@ static enum overflow_level overflow_of(const struct call *call)
     bool bad[SECTION_COUNT] = {0};
     double largest[SECTION_COUNT] = {[SECTION_INPUT] = NAN, [SECTION_OUTPUT] = NAN};
 
-    for (const struct value *value = call->values; value < call->values + call->value_count; value++) {
+    for (const struct value *value = call->values; value && value < call->values + call->value_count; value++) {
         enum section section = value->place->section;
 
         if (!is_examined(value) || (value_tensor(value) && value_garbage(call, value)))

@@ -192,7 +192,7 @@ static void pair_named_values(struct pairing *pairing, struct arena *arena, cons
     struct value_match *values = NULL;
 
     for (const struct named_value *named = translation->values.items;
-         named < translation->values.items + translation->values.count; named++) {
+         named && named < translation->values.items + translation->values.count; named++) {
         const struct call *call = &pairing->target->calls[named->call];
         struct call_match *match = &pairing->calls[named->call];
 
@@ -231,7 +231,7 @@ bool pairing_make(struct pairing *pairing, struct arena *arena, struct pair_side
         if (match->golden)
             pairing->golden_is_paired[match->golden - golden.dump->calls] = true;
     for (const struct renaming *use = translation.renamings.items;
-         use < translation.renamings.items + translation.renamings.count; use++)
+         use && use < translation.renamings.items + translation.renamings.count; use++)
         entry_mark(use->entry, pairing->calls[use->call].golden != NULL);
     if (policy->method == PAIR_BY_CONTENT)
         ok = pair_by_content(pairing, arena, policy->content, err);

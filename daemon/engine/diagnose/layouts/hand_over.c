@@ -190,8 +190,8 @@ static void share_out(struct handing *handing, struct run_parts world)
     }
     for (size_t i = 0; i < whole.findings.count; i++)
         hand_finding_over(handing, &whole.findings.items[i]);
-    for (struct weight_state *weight = head->weights.items; weight < head->weights.items + head->weights.count;
-         weight++) {
+    for (struct weight_state *weight = head->weights.items;
+         weight && weight < head->weights.items + head->weights.count; weight++) {
         const struct node *lead = target->tree->nodes[weight->position].assembled->own->lead;
 
         weight->position = guilty_part_find(lead, NULL, 0).call.index;
