@@ -1,12 +1,14 @@
 """The README and docs/ against the programs, and the advice that a newcomer's first mistakes get."""
 
 import re
+import textwrap
 
 import pytest
 from dumps import write_pair
 from harness import EXAMPLES, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = "".join(page.read_text() for page in PAGES)
 PAIR = ["-tp", EXAMPLES / "target", "-gp", EXAMPLES / "golden"]
 
 
@@ -16,16 +18,30 @@ def anchors(page):
 
 
 def test_every_link_leads_somewhere_and_the_readme_leads_to_every_page():
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {path}#{anchor}"
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in PAGES[0].read_text()] == []
 
 
-def test_the_readme_shows_what_the_demo_prints(cli):
-    shown = re.search(r"\$ build/drift diagnose .*?\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1]
-    assert cli("diagnose", *PAIR, status=3).stdout == shown
+def arguments_of(command):
+    return [ROOT / word if word.startswith("examples/") else word for word in command.split("#")[0].split()]
+
+
+def test_the_manual_shows_what_the_examples_print(cli):
+    blocks = re.findall(r"\$ (?:build/)?drift ([^\n]* examples/.*?)\n(.*?)(?:  \.\.\.\n)? *```", MANUAL, re.DOTALL)
+    assert blocks
+    for command, shown in blocks:
+        assert cli(*arguments_of(command), status=3).stdout.startswith(textwrap.dedent(shown)), command
+
+
+def test_the_manuals_commands_on_the_examples_run(cli):
+    commands = re.findall(r"^ *drift (.* examples/.*)", MANUAL, re.MULTILINE)
+    assert commands
+    for command in commands:
+        done = cli(*arguments_of(command), status=None)
+        assert done.returncode in (0, 3) and not done.stderr, command
 
 
 @pytest.mark.parametrize("flag", ["-fr", "-qfr", "-cfr", "-ofs", "--input_data", "--output_size"])
