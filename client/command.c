@@ -128,7 +128,7 @@ static void describe_command(struct buffer *help, const struct command *command)
 static void describe_program(struct buffer *help)
 {
     buffer_add(help, STR("usage: drift COMMAND [FLAGS]\n\n"
-                         "Finds where two training runs part ways, from msprobe's dumps.\n\n"
+                         "Finds where two training runs part ways, from recordings, msprobe's dumps or checkpoints.\n\n"
                          "Commands:\n"));
     for (const struct command *const *command = command_list(); *command; command++)
         buffer_printf(help, "  %-17s%s\n", (*command)->name, (*command)->purpose);

@@ -57,11 +57,11 @@ const struct job_kind compare_kind = {
     .id = DRIFT__JOB_REQUEST__KIND_COMPARE,
     .command = "compare",
     .synopsis = "-tp PATH -gp PATH [-o DIR] [FLAGS]",
-    .purpose = "Compare two dumps, and write a table for each rank",
+    .purpose = "Compare two runs or checkpoints, and write a table for each rank",
     .examples = "  drift compare -tp npu_dump -gp gpu_dump -o out\n"
                 "  drift compare -tp npu/step0/rank0/dump.json -gp gpu/step0/rank0/dump.json --xlsx\n"
                 "  drift compare -tp new -gp baseline --fail-on error --json\n",
     .options = options,
     .rules = rules,
-    .form = {2, "Table", "Compare two dumps into a table with a row for each value"},
+    .form = {2, "Table", "Compare two runs into a table with a row for each value"},
 };

@@ -39,5 +39,5 @@ const struct job_kind graph_visualize_kind = {
                 "  drift graph_visualize -tp tp4_pp2 -gp single -o out --rank_size 8 1 --tp 4 1 --pp 2 1\n",
     .options = options,
     .rules = rules,
-    .form = {1, "Graph", "Compare two dumps as a tree of modules, and find the cause"},
+    .form = {1, "Graph", "Compare two runs as a tree of modules, and find the cause"},
 };

@@ -18,8 +18,8 @@
     .member = {_Generic(((ENGINE_OPTIONS *)0)->items, const int64_t *: MEMBER_NUMBERS, char *const *: MEMBER_TEXTS), \
                offsetof(ENGINE_OPTIONS, items), offsetof(ENGINE_OPTIONS, count)}
 
-#define TARGET_FORM .form = {.label = "Target", "The dump of the run under test"}
-#define GOLDEN_FORM .form = {.label = "Golden", "The dump of the run that you trust", .required = true}
+#define TARGET_FORM .form = {.label = "Target", "The run under test"}
+#define GOLDEN_FORM .form = {.label = "Golden", "The run that you trust", .required = true}
 #define OUTPUT_FORM .form = {.label = "Output folder", .initial = "output"}
 
 #define OUTPUT_OPTION \
@@ -82,7 +82,7 @@
     {NULL, "--account", "NAME", "with Slurm: the account to charge", .field = "execution.account"}, \
     {NULL, "--sbatch-option", "OPTION", "with Slurm: as in --sbatch-option=--time=30; may be repeated", \
      .field = "execution.sbatch_options"}, \
-    {NULL, "--slurm-tasks", "N", "with Slurm: the size of the job array (default: by the size of the dumps)", \
+    {NULL, "--slurm-tasks", "N", "with Slurm: the size of the job array (default: by the size of the input)", \
      .field = "execution.slurm_tasks"}, \
     {NULL, "--slurm-dir", "DIR", "with Slurm: a shared folder for unfinished work (default: the output's, or .)", \
      "execution.slurm_dir", .path = PATH_WRITTEN}

@@ -74,7 +74,7 @@ def test_an_option_is_described_whole(kinds):
         "unless": "--input_path",
         "choices": [],
         "path": "read",
-        "form": {"label": "Target", "hint": "The dump of the run under test", "initial": None, "required": True},
+        "form": {"label": "Target", "hint": "The run under test", "initial": None, "required": True},
     }
     assert {"options": ["--label"], "needs": ["--record"]} in kinds["perf_check"]["rules"]
 
