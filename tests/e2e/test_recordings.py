@@ -427,3 +427,10 @@ def test_a_split_job_gives_what_a_local_one_does(drift, tmp_path, command):
     split = drift.json(*words, "--executor", "slurm", "--slurm-tasks", 2, status=None)
 
     assert split["state"] == "done" and split["slurm"]["tasks"] == 2 and essence(split, tmp_path / "out") == local
+
+
+def test_a_run_on_its_own_counts_the_weights_that_its_ranks_share(cli):
+    answer = cli.json("diagnose", "-tp", BAD)
+    callees = json.loads((BAD / "step0/rank1/recording.json").read_text())["callees"]
+    weights = sum(callee.startswith("Parameter.") for callee in callees)
+    assert weights and (answer["verdict"], answer["replicated_tensors"]) == ("match", weights * answer["steps"])

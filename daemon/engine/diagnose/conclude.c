@@ -89,7 +89,7 @@ void step_settle(struct step_records first, struct step_records before, struct s
     /* What a golden run shows in this step explains replicas that differ in it. */
     if (step.count > 1 && (is_sound || !step.items->figures.has_golden)) {
         comm_meetings_find(&arena, logs_of(&arena, step), step.count);
-        step.items->figures.replicated_tensors = replicas_check(first, step, accept);
+        step.items->figures.replicated_tensors += replicas_check(first, step, accept);
     }
     /* Replicas that have come apart say more than the update that did it. */
     if (before.count && !has_findings(before) && is_sound != has_findings(step))
