@@ -193,8 +193,14 @@ static int run(const struct command *command, const struct arguments *arguments,
     memcpy(words, arguments->operands.items, arguments->operands.count * sizeof *words);
     bool is_ready = folder && set_environment(arguments, folder, &err),
          has_run = is_ready && run_to_end(words, &status, &err);
+    bool was_killed =
+        has_run && WIFSIGNALED(status) && WTERMSIG(status) != SIGINT; /* Python cleans up after that one. */
+    if (was_killed)
+        notice("the command was ended by signal %d, so a step that was still being recorded is lost", WTERMSIG(status));
     if (has_run && holds_a_step(folder))
         notice("the recording is in %s", path);
+    else if (has_run && (was_killed || (WIFEXITED(status) && WEXITSTATUS(status))))
+        notice("nothing was recorded in %s: the command failed before it had recorded a step", path);
     else if (has_run)
         notice("nothing was recorded in %s: no Python process of the command ran a PyTorch model in the steps that "
                "were asked "

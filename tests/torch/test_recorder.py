@@ -50,6 +50,12 @@ def test_a_command_without_pytorch_gets_a_message(cli):
     assert "no Python process of the command ran a PyTorch model" in done.stderr
 
 
+def test_a_killed_command_is_said_to_have_lost_its_step(cli):
+    done = record(cli, "-o", "run", "--", "sh", "-c", "kill -TERM $$", status=-15)
+    assert "ended by signal 15, so a step that was still being recorded is lost" in done.stderr
+    assert "no Python process" not in done.stderr
+
+
 @pytest.fixture(scope="module")
 def blocks(module_drift, tmp_path_factory):
     folder = tmp_path_factory.mktemp("blocks")

@@ -45,7 +45,7 @@ struct method {
     double missed_share, gradient_share_least;
     uint32_t tail_calls, stretch_calls;
     float roundoff_rows, token_distance, peak_over_noise, lead_cleared, flips_per_noise, flip_share_most, flip_spread;
-    float margin_vanished, lone_share, margin_kernel, margin_kernel_bias, kernel_bias_least;
+    float kept_change_share, margin_vanished, lone_share, margin_kernel, margin_kernel_bias, kernel_bias_least;
     uint32_t kernel_bias_calls;
 };
 
@@ -169,13 +169,14 @@ static const struct method method = {
     .stretch_calls = 16,          /* policy: this many unpaired calls in a row may be what one fused kernel does. */
 
     /* Recordings. Those that are tuned were chosen on the jobs of tests/torch. */
-    .roundoff_rows = 0x1p-17F, /* derived: what is lost by keeping a row sketch in 16 bits. */
-    .token_distance = 0.15F,   /* tuned: two rows further apart than this are not one token. */
-    .peak_over_noise = 2.5F,   /* tuned: the worst row's error over that of all rows. */
-    .lead_cleared = 0.4F,      /* tuned: an op whose error is below this share of its threshold clears those before. */
-    .flips_per_noise = 50,     /* tuned: the share of tokens whose selection rounding can change, over the noise, */
-    .flip_share_most = 0.3F,   /* policy: up to this share. */
-    .flip_spread = 0.25F,      /* tuned: how much of their error reaches the other tokens. */
+    .roundoff_rows = 0x1p-17F,  /* derived: what is lost by keeping a row sketch in 16 bits. */
+    .token_distance = 0.15F,    /* tuned: two rows further apart than this are not one token. */
+    .peak_over_noise = 2.5F,    /* tuned: the worst row's error over that of all rows. */
+    .lead_cleared = 0.4F,       /* tuned: an op whose error is below this share of its threshold clears those before. */
+    .flips_per_noise = 50,      /* tuned: the share of tokens whose selection rounding can change, over the noise, */
+    .flip_share_most = 0.3F,    /* policy: up to this share. */
+    .flip_spread = 0.25F,       /* tuned: how much of their error reaches the other tokens. */
+    .kept_change_share = 0.25F, /* policy: the change of a buffer or an average may be off by this share of it. */
     .margin_vanished = 8, /* policy: an error was none if the next border shows this many times less than is due. */
     .lone_share = 0.25F,  /* policy: without gradients, this many golden tokens may lack a partner. */
     .margin_kernel = 12,  /* tuned: a kernel's own error, in roundoffs, */

@@ -66,7 +66,7 @@ struct recorded_call {
     uint32_t stack;   /* Only the format knows what it counts. */
     uint32_t line;    /* A hash of the line of code that makes it. */
     enum stage stage;
-    bool is_parameter; /* It is no operation, but lists what the step did to one parameter. */
+    bool is_parameter; /* It is no operation, but lists what the step did to one parameter, buffer or average. */
     bool is_opaque;    /* It is a compiled region, of which only the borders are known. */
 };
 
@@ -77,6 +77,7 @@ struct recorded_parameter {
     struct str name;                                     /* "layers.0.fc.weight". */
     uint32_t call;                                       /* Its other values are the optimizer's settings. */
     const struct recorded_tensor *tensors[MOMENT_COUNT]; /* NULL where it has none. */
+    bool is_average;                                     /* It is the moving average of the weight of that name. */
 };
 
 struct setting {
@@ -88,16 +89,27 @@ struct recording {
     const struct recorded_tensor *tensors;
     const struct recorded_call *calls;
     const struct recorded_parameter *parameters;
-    const uint32_t *losses; /* The tensors from which backward passes started. */
+    const struct recorded_parameter *kept; /* Buffers, and moving averages of weights. They have no gradients. */
+    const uint32_t *losses;                /* The tensors from which backward passes started. */
     const struct setting *settings;
     const struct str *lacks;     /* Sentences on what could not be recorded. */
     const struct str *unchecked; /* Operations that --check could not run again. */
-    uint32_t tensor_count, parameter_count, loss_count, setting_count, lack_count, unchecked_count;
+    uint32_t tensor_count, parameter_count, kept_count, loss_count, setting_count, lack_count, unchecked_count;
     float product_roundoff; /* Of a float32 in a matrix product. It is larger with TF32. */
     float shaken_roundoff;  /* That --shake simulated, or 0. */
     bool is_checked, has_update, has_compiled;
-    const struct stack_tree *stacks; /* For the format. */
+    bool overflows, follows_overflow; /* A loss scaler skips an update in this step, or has in an earlier one. */
+    const struct stack_tree *stacks;  /* For the format. */
 };
+
+/* Empty if it has none of that name. */
+static inline struct str recording_setting(const struct recording *recording, struct str name)
+{
+    for (size_t i = 0; i < recording->setting_count; i++)
+        if (str_equal(recording->settings[i].name, name))
+            return recording->settings[i].value;
+    return STR("");
+}
 
 /* NULL unless the value is a tensor of a recording. */
 static inline const struct recorded_tensor *value_tensor(const struct value *value)
@@ -116,4 +128,17 @@ static inline double sketch_distance(const float *a, const float *b)
         square += gap * gap;
     }
     return sqrt(square / SKETCH_SIZE);
+}
+
+static inline bool recording_moves_weights(const struct recording *recording)
+{
+    for (size_t i = 0; i < recording->parameter_count; i++) {
+        const struct recorded_tensor *start = recording->parameters[i].tensors[MOMENT_START],
+                                     *end = recording->parameters[i].tensors[MOMENT_END];
+
+        if (start && end && start->sketch && end->sketch && start != end &&
+            sketch_distance(start->sketch, end->sketch) != 0)
+            return true;
+    }
+    return false;
 }

@@ -95,6 +95,7 @@ class Log:
         self.sketcher = Sketcher()
         self.is_open = True
         self.has_forward = self.has_backward = self.has_update = self.has_compiled = False
+        self.overflows = self.follows_overflow = False  # GradScaler skips an update in this step, or has before it.
         self.updating = 0  # How many optimizers are inside their step.
         self.thread = threading.get_ident()
         self.lock = threading.RLock()  # Each device has its own thread for the backward pass.

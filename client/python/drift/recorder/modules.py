@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
+from .kept import Kept
 from .log import FORWARD, RECOMPUTED, UPDATE, Call, Place, Tensor
 from .memory import View
 from .names import Names
@@ -32,13 +33,17 @@ class Parameter:
 
     @property
     def data(self) -> Any:
-        return self.owner._parameters.get(self.key) if self.owner is not None else self._data
+        if self.owner is None:
+            return self._data
+        own = self.owner._parameters  # That of a scripted module is no dict.
+        return own[self.key] if self.key in own else None  # noqa: SIM401
 
 
 class ModuleRecorder:
     def __init__(self, ops: OpRecorder, names: Names) -> None:
         self.ops, self.log, self.memory, self.names = ops, ops.log, ops.memory, names
         self.parameters: dict[str, Parameter] = {}
+        self.kept = Kept(self.memory)
         self.has_masters = False  # An optimizer works on copies of the weights.
         self._own: dict[int, list[tuple[Place, Tensor | Hashable]]] = {}
         self._paths: dict[int, str] = {}
@@ -62,6 +67,7 @@ class ModuleRecorder:
                     parameter = self.parameters[name] = Parameter(module, key, data, self._read(data, data))
                     own.append((Place("parameters", len(own), key), parameter.tensors["weight"]))
                 self._own.setdefault(id(module), list(own))
+                self.kept.list_buffers(path, module)
 
     def _at_border(self, data: torch.Tensor, call: Call, is_first: bool) -> Tensor:
         view = View(self.memory, data)
@@ -150,13 +156,23 @@ class ModuleRecorder:
         waiting = (parameter for parameter in self.parameters.values() if "gradient" in parameter.tensors)
         return not self.has_masters and all(parameter.settings is not None for parameter in waiting)
 
-    def take_weights(self) -> None:
+    def take_weights(self, keeping_form: bool = False) -> None:
+        """`keeping_form` leaves out those that have been cast or gathered since the step began."""
         with unobserved():
             for parameter in self.parameters.values():
-                if parameter.data is not None:
-                    parameter.end = self._read(parameter.data, parameter.data)
+                end = None if parameter.data is None else self._read(parameter.data, parameter.data)
+                if end and not (keeping_form and end.form != parameter.tensors["weight"].form):
+                    parameter.end = end
 
     def add_parameter_calls(self) -> None:
+        weights = {
+            tensor: name
+            for name, parameter in self.parameters.items()
+            for tensor in (parameter.tensors["weight"], parameter.end)
+            if tensor
+        }
+        with unobserved():
+            self.kept.add_calls(weights)
         for name, parameter in self.parameters.items():
             call = Call(f"Parameter.{name}", UPDATE, None, -1)
             given: dict[str, Tensor | Hashable] = {**parameter.tensors, "requires_grad": ("bool", parameter.is_trained)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from types import CodeType
 from typing import Any, Callable
@@ -15,9 +15,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from . import kernels
 from .log import BACKWARD, FORWARD, UPDATE, Call, Log, Place, Tensor
 from .memory import Memory, View
+from .placement import local_part
 from .schema import Kind, Schema, describe_argument, describe_group, schema_of
 
 ENGINE_ENTRIES = ("_engine_run_backward", "")  # A device's thread has no frames at all.
+AUTOCAST_KEYS = [key for name, key in torch._C.DispatchKey.__members__.items() if name.startswith("Autocast")]
 
 
 def is_tracing() -> bool:
@@ -35,6 +37,20 @@ def unobserved() -> Iterator[None]:
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableAutocast():  # noqa: SIM117
         with torch.no_grad():
             yield
+
+
+def _run_op(func: Any, schema: Schema | None, args: Any, kwargs: Any) -> Any:
+    """A dispatch mode turns autocast off. Unless the op has a rule of its own, the ops inside it would have had it."""
+    if schema is None or not schema.calls_ops:
+        return func(*args, **kwargs)
+    keys = []
+    with suppress(RuntimeError), torch._C._RestorePythonTLSSnapshot():  # An op that Python dispatches has none.
+        keys = [key for key in AUTOCAST_KEYS if not torch._C._dispatch_tls_is_dispatch_key_excluded(key)]
+    with ExitStack() as stack:
+        for key in keys:
+            if not func.has_kernel_for_dispatch_key(key):
+                stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+        return func(*args, **kwargs)
 
 
 @lru_cache(maxsize=4096)
@@ -111,14 +127,14 @@ class OpRecorder(TorchDispatchMode):  # type: ignore[misc]
         log = self.log
         schema = schema_of(func)
         if schema is None or not log.sees_this_thread() or (types and is_tracing()):
-            return func(*args, **kwargs)
+            return _run_op(func, schema, args, kwargs)
         try:
             with log.lock:
                 op = Op(self, schema, args, kwargs)
         except Exception as error:
             log.cannot_read(schema.callee, error)
-            return func(*args, **kwargs)
-        result = func(*op.args, **op.kwargs)
+            return _run_op(func, schema, args, kwargs)
+        result = _run_op(func, schema, op.args, op.kwargs)
         try:
             with log.lock:
                 op.finish(func, result)
@@ -265,6 +281,8 @@ class Op:
                 memory.save(tensor, view)
             call.values.append((place, tensor))
             made.append((tensor, view.data))
+        if self.schema.name == "_amp_foreach_non_finite_check_and_unscale_":
+            log.overflows |= bool(local_part(self.args[1], waits=True))
         if self.reference:
             kernels.check(log, self.schema, func, self.reference, made)
         recorder.claim_node(call)

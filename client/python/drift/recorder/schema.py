@@ -20,6 +20,8 @@ OVERWRITES = {"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "r
 OVERWRITES |= {"_foreach_copy_", "_foreach_zero_", "recv_", "recv_any_source_"}
 TAKES_SHAPE = {"zeros_like", "ones_like", "full_like", "rand_like", "randn_like", "new_zeros", "new_ones", "new_full"}
 TAKES_SHAPE |= ALLOCATIONS
+# Their kernels call other ops, as those of custom ops may.
+FUSED_LAYERS = {"_transformer_encoder_layer_fwd", "_native_multi_head_attention"}
 BOOKKEEPING = {"record_stream", "is_pinned", "is_same_size", "_has_compatible_shallow_copy_type", "barrier"}
 
 
@@ -48,6 +50,7 @@ class Schema(NamedTuple):
     is_foreach: bool  # The n-th result comes from the n-th tensor of each list.
     is_norm: bool
     is_random: bool
+    calls_ops: bool
 
 
 class Group(NamedTuple):
@@ -103,6 +106,7 @@ def schema_of(func: Any) -> Schema | None:
             is_foreach=name.startswith(("_foreach_", "_fused_adam", "_fused_sgd", "_amp_foreach_")),
             is_norm=name in ("norm", "linalg_vector_norm", "_foreach_norm"),
             is_random=torch.Tag.nondeterministic_seeded in func.tags,
+            calls_ops=name in FUSED_LAYERS or (library == "Custom" and kind is Kind.COMPUTES),
         )
     _schemas[func] = schema
     return schema

@@ -12,6 +12,7 @@ import glob
 import multiprocessing.util
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -83,6 +84,8 @@ class Session:
         self.step = 0
         self.stepped: set[int] = set()  # The optimizers that have run in this step.
         self.depth = 0  # Of optimizers inside optimizers.
+        self.awaits_closure = False  # The optimizer has begun, but will compute its gradients only now.
+        self.has_overflowed = False
         self.recorder: ModuleRecorder | None = None
         self.rank = writer.rank_and_world()
         self.is_over = self.ends_with_process = False
@@ -98,7 +101,7 @@ class Session:
         call_module, run_backward = Module.__call__, torch.autograd.backward
 
         def module_call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
-            if is_tracing() or not (recorder := self._on_forward()):
+            if is_tracing() or self._is_on_another_thread(module) or not (recorder := self._on_forward()):
                 return call_module(module, *args, **kwargs)
             log = recorder.log
             if not log.modules and _is_dry_run():
@@ -163,6 +166,17 @@ class Session:
         finally:
             log.is_open = was_open
 
+    def _is_on_another_thread(self, module: Module) -> bool:
+        """A thread that loads data may call modules too, but those have no weights."""
+        if self.recorder is None:
+            return threading.current_thread() is not threading.main_thread() and next(module.parameters(), None) is None
+        log = self.recorder.log
+        if log.sees_this_thread() or not log.is_open:
+            return False
+        if module._parameters:
+            log.lack("A module with weights ran on a second thread, where nothing is recorded")
+        return True
+
     def _on_forward(self) -> ModuleRecorder | None:
         """Returns the recorder if this call is to be recorded."""
         recorder = self.recorder
@@ -191,6 +205,7 @@ class Session:
 
     def open(self, step: int) -> None:
         log = Log(step, self.options)
+        log.follows_overflow = self.has_overflowed
         ops = OpRecorder(log, self.border, lambda: recorder.take_gradients("gradient"))
         recorder = self.recorder = ModuleRecorder(ops, self.names)
         self.rank = writer.rank_and_world()
@@ -210,7 +225,9 @@ class Session:
                 recorder.take_weights()
             if not log.has_update:
                 recorder.take_gradients("gradient")
+                recorder.take_weights(keeping_form=True)  # The job may have updated them by hand.
             recorder.add_parameter_calls()
+        self.has_overflowed |= log.overflows
         if log.stacks.ran_eagerly:
             log.lack("A function that was compiled before the recording began ran without being compiled")
         log.is_open, self.recorder = False, None
@@ -230,16 +247,39 @@ class Session:
                 say_once("exit", f"step {log.step} is recorded, so the job ends here (--exit)")
                 sys.exit(0)
 
-    def _before_update(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    def _before_update(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
+        """`args` starts with the optimizer. Returns the arguments that its step is to get, if they are others."""
         if is_tracing() or self.is_over:
-            return
+            return None
         if not self.depth and id(optimizer) in self.stepped:
             self._advance()
         self.depth += 1
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None) if self.depth == 1 else None
+        self.awaits_closure |= callable(closure)
+        self._begin_update(optimizer)
+        if not callable(closure):
+            return None
+        watched = functools.partial(self._run_closure, optimizer, closure)
+        if "closure" in kwargs:
+            return args, {**kwargs, "closure": watched}
+        return (args[0], watched, *args[2:]), kwargs
+
+    def _begin_update(self, optimizer: torch.optim.Optimizer) -> None:
         if self.recorder and self.recorder.log.step == self.step:
             self.recorder.log.updating = self.depth
-            with self._guarded("The gradients"):
-                self.recorder.before_update(optimizer)
+            if not self.awaits_closure:
+                with self._guarded("The gradients"):
+                    self.recorder.before_update(optimizer)
+
+    def _run_closure(self, optimizer: torch.optim.Optimizer, closure: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Its forward and backward passes are no part of the update, although the optimizer calls it."""
+        depth, self.depth, self.awaits_closure = self.depth, 0, False
+        if self.recorder:
+            self.recorder.log.updating = 0
+        result = closure(*args, **kwargs)
+        self.depth = depth
+        self._begin_update(optimizer)
+        return result
 
     def _after_update(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         if is_tracing() or self.is_over or not self.depth:
@@ -247,6 +287,9 @@ class Session:
         self.depth -= 1
         if self.depth:
             return
+        if self.awaits_closure:  # It has never called it.
+            self.awaits_closure = False
+            self._begin_update(optimizer)
         self.stepped.add(id(optimizer))
         recorder = self.recorder
         if recorder and recorder.log.step == self.step:
@@ -321,12 +364,19 @@ def _watch_compile() -> None:
     torch.compile = watched_compile
 
 
+def _forget_session() -> None:
+    if _session:
+        _session.forget()
+
+
+os.register_at_fork(after_in_child=_forget_session)
+
+
 def for_process() -> None:
     global _session
     _session = Session(Options.from_environment())
     _session.ends_with_process = True
     atexit.register(_session.end)
-    os.register_at_fork(after_in_child=_session.forget)
 
 
 @contextmanager

@@ -199,6 +199,8 @@ def _encode(log: Log, rank: int, world: int) -> tuple[dict[str, Any], list[bytes
         "shaken": log.options.shake,
         "updated": log.has_update,
         "compiled": log.has_compiled,
+        "overflows": log.overflows,
+        "follows_overflow": log.follows_overflow,
         "settings": found,
         "lacks": log.lacks,
         "unchecked": sorted(log.unchecked),

@@ -30,6 +30,11 @@ char *recorded_misfit(const struct recorded_step *step, bool is_whole_step)
                              "the same rank's folder of two runs that are split alike.",
                              side_names[side], (intmax_t)world, sides[side].count,
                              sides[side].count == 1 ? "is" : "are", is_whole_step ? "the step's folder" : "the path");
+        if (sides[!side].count && sides[!side].items->recording->has_update &&
+            !sides[side].items->recording->has_update && recording_moves_weights(sides[side].items->recording))
+            return xasprintf("The %s updates its weights without an optimizer, so all of it is one step. Use an "
+                             "optimizer in both runs, or in neither.",
+                             side_names[side]);
     }
     return NULL;
 }
@@ -106,14 +111,6 @@ static void add_outcomes(const struct recorded_step *step, char **texts)
                                                            : xstrdup("Updates: the same in both runs.");
 }
 
-static struct str setting_named(const struct recording *recording, struct str name)
-{
-    for (size_t i = 0; i < recording->setting_count; i++)
-        if (str_equal(recording->settings[i].name, name))
-            return recording->settings[i].value;
-    return STR("");
-}
-
 static void add_settings(const struct recorded_step *step, struct unit_record *record)
 {
     const struct recording *ours = step->sides[SIDE_TARGET].items->recording,
@@ -122,7 +119,7 @@ static void add_settings(const struct recorded_step *step, struct unit_record *r
     for (size_t i = 0; i < ours->setting_count + theirs->setting_count; i++) {
         struct str name =
             i < ours->setting_count ? ours->settings[i].name : theirs->settings[i - ours->setting_count].name;
-        struct str target = setting_named(ours, name), golden = setting_named(theirs, name);
+        struct str target = recording_setting(ours, name), golden = recording_setting(theirs, name);
 
         if (!str_equal(target, golden) && (i < ours->setting_count || !target.len))
             VECTOR_PUSH(record->settings,
@@ -159,6 +156,9 @@ static void add_notes(const struct recorded_step *step, char **notes)
 
 static char *find_lack(const struct recorded_step *step)
 {
+    if (step->overflows || step->follows_overflow)
+        return xstrdup("The scaled gradients overflowed, so GradScaler skipped an update. Lower its init_scale; if "
+                       "that does not help, overflow_check names the call.");
     for (enum side side = 0; side < SIDE_COUNT; side++)
         for (const struct recorded_rank *rank = step->sides[side].items;
              rank < step->sides[side].items + step->sides[side].count; rank++)
@@ -211,7 +211,7 @@ static char *find_gap_in_calls(const struct recorded_step *step)
             "Many of the %s's tokens have no partner, and no gradient shows that they are padding. Record the same "
             "inputs in both runs.",
             side_names[(double)step->lone_rows[SIDE_GOLDEN] > method.lone_share * (double)step->compared_rows]);
-    return NULL;
+    return outcomes->unjudged ? xstrdup(outcomes->unjudged) : NULL;
 }
 
 static int compare_floats(const void *a, const void *b)
@@ -229,6 +229,8 @@ static void add_shortfalls(struct recorded_step *step, struct unit_record *recor
     VECTOR_SORT(step->thresholds, compare_floats);
     record->figures.sensitivity =
         step->thresholds.count ? MIN(step->thresholds.items[step->thresholds.count * 9 / 10], 1) : 0;
+    if (step->overflows || step->follows_overflow) /* That explains all the rest. */
+        return;
     shortfalls[SHORTFALL_CALLS] = find_gap_in_calls(step);
     if (outcomes->starts_apart)
         shortfalls[SHORTFALL_START] = xasprintf("The weights differ from the first recorded step on, by %s. Record "
@@ -242,6 +244,10 @@ static void add_shortfalls(struct recorded_step *step, struct unit_record *recor
             outcomes->loss_error > limit ? "the loss" : "the median gradient",
             PERCENT_TEXT(outcomes->loss_error > limit ? outcomes->loss_error : outcomes->gradient_error),
             PERCENT_TEXT(limit));
+    else if (outcomes->result_error > limit)
+        shortfalls[SHORTFALL_FAR_APART] = xasprintf(
+            "The runs end far apart: the model's result is off by %s, and a match allows %s. Record both in float32.",
+            PERCENT_TEXT(outcomes->result_error), PERCENT_TEXT(limit));
     for (size_t i = 0; i < step->causes.count && !shortfalls[SHORTFALL_NOISE]; i++)
         if (step->causes.items[i]->is_pick)
             shortfalls[SHORTFALL_NOISE] =

@@ -206,17 +206,18 @@ static void judge_missing_gradients(struct recorded_step *step, const struct who
                                                  .has_effect = true});
 }
 
-/* A fused optimizer divides the loss scale out by itself. */
+/* A fused optimizer divides the loss scale out by itself. That scale is a power of two. */
 static double find_loss_scale(struct recorded_step *step)
 {
-    double scale = step->gradient_scale, octaves = fabs(log2(scale));
-
-    for (size_t i = 0; octaves >= method.loss_scale_octaves && octaves == round(octaves) && i < step->parameter_count;
+    for (size_t i = 0; fabs(log2(step->gradient_scale)) > method.loss_scale_octaves - 1 && i < step->parameter_count;
          i++) {
-        struct whole_pair pair = wholes_compare(step, &step->parameters[i], MOMENT_GRADIENT, scale);
+        struct whole_pair pair = wholes_compare(step, &step->parameters[i], MOMENT_GRADIENT, 1);
 
-        if (pair_is_matrix(&pair))
-            return fabs(log2(pair.factor)) < 1 ? scale : 1;
+        if (pair_is_matrix(&pair)) {
+            double octaves = round(log2(pair.factor));
+
+            return isfinite(octaves) && fabs(octaves) >= method.loss_scale_octaves ? exp2(octaves) : 1;
+        }
     }
     return 1;
 }

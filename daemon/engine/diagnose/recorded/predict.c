@@ -111,6 +111,13 @@ static void apply_gain(struct tensor_state *state, const struct recorded_rank *r
     if (gain.sums_coarsely && value_roundoff(&tensor->value) > method.roundoff_coarse)
         state->noise = MAX(state->noise, value_roundoff(&tensor->value) *
                                              (float)fmin(sqrt(gain.terms), method.coarse_terms_root) / 2);
+    /* On a CPU, a normalisation's backward pass keeps one running sum over all tokens in 16 bits. It stalls
+     * after 1 / roundoff terms, so the true sum may be that many times larger. */
+    if (gain.sums_coarsely && value_roundoff(&tensor->value) > method.roundoff_coarse &&
+        call->callee->op->gain == gain_of_normalisation &&
+        str_equal(recording_setting(rank->recording, STR("device")), STR("cpu")))
+        state->noise =
+            MAX(state->noise, (float)((value_roundoff(&tensor->value) * gain.terms - 1) / method.margin_exact));
 }
 
 /* Integers are exact, unless they were picked by floats. */

@@ -51,6 +51,21 @@ float step_healthy_error(const struct recorded_step *step, struct str key, float
     return *kept = MAX(*kept, error);
 }
 
+/* Compiled code has products inside, and so has an unknown kernel that takes several matrices, as a fused layer does.
+ */
+static bool may_be_product(const struct recorded_rank *rank, const struct recorded_tensor *tensor)
+{
+    const struct call *call = tensor_maker(rank, tensor);
+    const struct recorded_call *recorded = &rank->recording->calls[tensor->call];
+    size_t matrices = 0;
+
+    for (size_t i = 0; call->callee->op == &op_unknown && recorded->stage == STAGE_FORWARD && i < tensor->source_count;
+         i++)
+        matrices += tensor_has_floats(tensor_source(rank, tensor, i)) &&
+                    tensor_source(rank, tensor, i)->value.form->shape.dims > 1;
+    return call_has(call, OP_PRODUCT) || ((recorded->is_opaque || matrices > 2) && tensor->value.form->count > 1);
+}
+
 /* Mixed precision makes a good share of a run's products coarse, and an unwanted cast does not. */
 static void survey_run(struct recorded_step *step, enum side side)
 {
@@ -67,17 +82,20 @@ static void survey_run(struct recorded_step *step, enum side side)
             float roundoff = MIN(value_roundoff(&tensor->value), method.roundoff_most);
 
             step->has_backward[side] |= call && call->stage == STAGE_BACKWARD;
-            if (!call || roundoff == 0 ||
-                !(call_has(&rank->dump->calls[tensor->call], OP_PRODUCT) ||
-                  (call->is_opaque && tensor->value.form->count > 1)))
+            if (!call || roundoff == 0 || !may_be_product(rank, tensor))
                 continue;
-            products++;
+            /* Autocast leaves alone an optimizer's products and those with a vector, as in a spectral norm. */
+            products += roundoff > method.roundoff_coarse ||
+                        (call->stage != STAGE_UPDATE && tensor->value.form->shape.dims > 1);
             coarse += roundoff > method.roundoff_coarse;
             coarsest = MAX(coarsest, roundoff);
         }
         step->roundoff = MAX(step->roundoff, MAX(recording->product_roundoff, recording->shaken_roundoff));
         step->has_update[side] |= recording->has_update;
         step->has_compiled |= recording->has_compiled;
+        step->overflows |= recording->overflows;
+        step->follows_overflow |= recording->follows_overflow;
+        step->moves_weights[side] |= recording_moves_weights(recording);
     }
     if ((double)coarse > method.cast_products_share * (double)products)
         step->roundoff = MAX(step->roundoff, coarsest);
@@ -112,12 +130,26 @@ static void judge_missing_update(struct recorded_step *step)
     struct recorded_rank *rank = step->sides->items;
 
     if (!step->has_update[SIDE_GOLDEN] || step->has_update[SIDE_TARGET] || !step->has_backward[SIDE_TARGET] ||
-        find_start_of_backward(rank) == NO_INDEX || rank->recording->lack_count)
+        find_start_of_backward(rank) == NO_INDEX || rank->recording->lack_count || step->overflows)
         return;
     step_add_cause(step, (struct recorded_cause){
                              rank, find_start_of_backward(rank), CAUSE_PARAMETER,
                              .reason = "no optimizer updates the weights in this step, and in the golden run one does",
                              .error = 1, .excess = INFINITY, .has_effect = true, .is_at_start = true});
+}
+
+/* A loss scaler overflows on purpose, and then skips a batch. Only what comes before that can be held against a run. */
+static void drop_causes_after_overflow(struct recorded_step *step)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; !step->follows_overflow && i < step->causes.count; i++) {
+        struct recorded_cause *cause = step->causes.items[i];
+
+        if (cause->is_at_start || cause->call < find_start_of_backward(cause->rank))
+            step->causes.items[kept++] = cause;
+    }
+    step->causes.count = kept;
 }
 
 static void judge_step(struct recorded_step *step, struct unit_record **records, struct run_parts world)
@@ -134,10 +166,15 @@ static void judge_step(struct recorded_step *step, struct unit_record **records,
     weights_judge_start(step);
     partners_find(step);
     edges_walk(step);
-    if (step->sides[SIDE_GOLDEN].count)
+    if (step->sides[SIDE_GOLDEN].count) {
         weights_judge_ends(step);
-    else
+        kept_judge(step);
+        results_judge(step);
+    } else {
         soundness_judge(step);
+    }
+    if (step->overflows || step->follows_overflow)
+        drop_causes_after_overflow(step);
     kernels_judge(step);
 }
 

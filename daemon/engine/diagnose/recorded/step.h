@@ -8,10 +8,11 @@
  *   partners.c  finds the golden op of each op;
  *   edges.c     follows the edges; predict.c gives each tensor its noise, and observe.c sees where an error passes it;
  *   weights.c   does the same for parameters and their updates, and gradients.c for their gradients;
+ *   kept.c      judges buffers and averages of weights, and results.c the ends of a step without gradients;
  *   explain.c   puts the causes into words.
  *
- * Only borders, parameters, the loss and exact arguments can raise an alarm. The ops between them may be written in
- * any way, so what they show only tells which of them takes the blame. One thread uses a step.
+ * Only borders, results, what a step keeps, the loss and exact arguments can raise an alarm. The ops between them may
+ * be written in any way, so what they show only tells which of them takes the blame. One thread uses a step.
  */
 #pragma once
 
@@ -141,6 +142,8 @@ struct step_outcomes {
     double gradient_factor; /* By which all gradients are too large, or 0. */
     uint32_t parameters, uncompared, replicated;
     struct str first_uncompared;
+    float result_error;   /* Without a backward pass: the largest of the model's results. */
+    const char *unjudged; /* Why something that the step leaves behind has no verdict, or NULL. */
     bool starts_apart, is_nonfinite_in_both;
 };
 
@@ -150,7 +153,9 @@ struct recorded_step {
     int64_t number;
     bool follows_a_step;
     bool has_backward[SIDE_COUNT], has_update[SIDE_COUNT], has_compiled;
-    float roundoff;        /* That most of either run's products have. */
+    bool moves_weights[SIDE_COUNT];   /* With an optimizer or by hand. */
+    bool overflows, follows_overflow; /* In either run. */
+    float roundoff;                   /* That most of either run's products have. */
     double gradient_scale; /* By which the target's backward pass is larger, as with a loss scale or micro-batches. */
     struct map sites, scopes, sizes;
     struct model_parameter *parameters;
@@ -184,6 +189,13 @@ static inline struct tensor_state *state_of(const struct recorded_rank *rank, co
     return &rank->states[tensor_index(rank, tensor)];
 }
 
+/* Whether the runs have equally many ranks and passes. */
+static inline bool step_is_cut_alike(const struct recorded_step *step)
+{
+    return step->sides->count == step->sides[SIDE_GOLDEN].count &&
+           step->sides->items->pass_count == step->sides[SIDE_GOLDEN].items->pass_count;
+}
+
 /* Whether the call computes nothing: it takes a view, copies, casts or moves data between ranks. */
 static inline bool call_only_moves(const struct call *call)
 {
@@ -197,7 +209,9 @@ void partners_find(struct recorded_step *step);
 void weights_judge_start(struct recorded_step *step);
 void edges_walk(struct recorded_step *step);
 void weights_judge_ends(struct recorded_step *step);
-void soundness_judge(struct recorded_step *step); /* In place of that, for a run on its own. */
+void kept_judge(struct recorded_step *step);
+void results_judge(struct recorded_step *step);
+void soundness_judge(struct recorded_step *step); /* In place of those three, for a run on its own. */
 void kernels_judge(struct recorded_step *step);
 void causes_explain(struct recorded_step *step, const struct accept_list *accept, const struct meter *meter);
 

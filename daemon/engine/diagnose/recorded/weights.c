@@ -92,7 +92,8 @@ static bool have_same_elements(const struct whole_pair *pair)
 /* Before any update a weight differs only by a change of dtype. After one, its error is noise for the step. */
 void weights_judge_start(struct recorded_step *step)
 {
-    struct model_parameter *parameters = step->parameters = parameters_list(step, &step->parameter_count);
+    struct model_parameter *parameters = step->parameters =
+        parameters_list(step, LISTED_WEIGHTS, &step->parameter_count);
     struct whole_pair *pairs = ARENA_ARRAY(step->arena, struct whole_pair, step->parameter_count);
 
     for (size_t i = 0; i < step->parameter_count; i++)
@@ -139,20 +140,13 @@ void weights_judge_start(struct recorded_step *step)
     }
 }
 
-static void subtract_start(struct whole_tensor *end, const struct whole_tensor *start)
-{
-    for (size_t i = 0; i < SKETCH_SIZE; i++)
-        end->sketch[i] -= start->sketch[i];
-    end->norm = NAN;
-}
-
 static struct whole_pair compare_updates(struct model_parameter *parameter)
 {
     struct whole_pair worst = {parameter, .golden = parameter_whole(parameter, SIDE_GOLDEN, MOMENT_END, 0),
                                .error = -1};
     struct whole_tensor golden_start = parameter_whole(parameter, SIDE_GOLDEN, MOMENT_START, 0), end;
 
-    subtract_start(&worst.golden, &golden_start);
+    whole_subtract(&worst.golden, &golden_start);
     for (size_t copy = 0; (end = parameter_whole(parameter, SIDE_TARGET, MOMENT_END, copy)).first && worst.golden.first;
          copy++) {
         struct whole_tensor start = parameter_whole(parameter, SIDE_TARGET, MOMENT_START, copy);
@@ -160,7 +154,7 @@ static struct whole_pair compare_updates(struct model_parameter *parameter)
         if (!start.first || !golden_start.first || end.parts != worst.golden.parts || end.count != worst.golden.count ||
             !end.is_ordered || !worst.golden.is_ordered || parameter->is_rearranged)
             continue;
-        subtract_start(&end, &start);
+        whole_subtract(&end, &start);
         double gap = wholes_distance(&end, &worst.golden, false),
                size = fmax(whole_size(&end), whole_size(&worst.golden));
         float error =
@@ -181,6 +175,14 @@ static struct whole_pair compare_updates(struct model_parameter *parameter)
     return worst;
 }
 
+static bool settings_differ(const struct value *ours, const struct value *theirs)
+{
+    if (ours->form->scalar.kind == SCALAR_BOOL) /* Whether a weight is trained shows in its gradient. */
+        return !str_equal(ours->place->name, STR("requires_grad")) &&
+               !scalar_equal(&ours->form->scalar, &theirs->form->scalar);
+    return ours->form->scalar.kind == SCALAR_FLOAT && fabs(ours->max - theirs->max) > 1e-6 * fabs(theirs->max);
+}
+
 /* The learning rate, the weight decay and the like, as the optimizer has them for this parameter. */
 static bool judge_settings(struct recorded_step *step, const struct model_parameter *parameter)
 {
@@ -195,8 +197,7 @@ static bool judge_settings(struct recorded_step *step, const struct model_parame
         for (uint32_t i = 0; i < call->value_count; i++) {
             const struct value *ours = &call->values[i], *theirs = partner_value(call, golden, i);
 
-            if (theirs && ours->form->scalar.kind == SCALAR_FLOAT &&
-                fabs(ours->max - theirs->max) > 1e-6 * fabs(theirs->max)) {
+            if (theirs && settings_differ(ours, theirs)) {
                 const struct lead lead = {part->rank, part->parameter->call, SIGN_ARGUMENT, ours, .golden = theirs};
 
                 step_add_cause(step, (struct recorded_cause){part->rank, lead.call, CAUSE_ARGUMENT,
@@ -210,27 +211,40 @@ static bool judge_settings(struct recorded_step *step, const struct model_parame
     return false;
 }
 
-/* Adam follows a gradient's sign, so an error of e in it leaves about the root of e in the update. A vector may have a
- * stretch whose gradient is all noise, so it only has to move. */
+/* Adam follows a gradient's sign, so an error of e in it leaves about the root of e in the update. */
+static float update_noise(const struct recorded_step *step, const struct whole_pair *pair)
+{
+    float typical =
+        step->outcomes.gradient_error < 0 ? (float)method.gain_hidden * step->roundoff : step->outcomes.gradient_error;
+    float gradient_error = MAX(MAX(pair->parameter->gradient_error, typical), step->roundoff);
+
+    gradient_error += 0.5F / (float)pair->golden.count; /* The sign of one element may always differ. */
+    return MAX(MAX(2 * pair->noise, sqrtf(gradient_error)), whole_healthy_error(step, pair, "update"));
+}
+
+/* A vector may have a stretch whose gradient is all noise, so it only has to move, unless most vectors are off. */
 static void judge_updates(struct recorded_step *step)
 {
     struct whole_pair *pairs = ARENA_ARRAY(step->arena, struct whole_pair, step->parameter_count);
     bool is_sound = !step_has_faults(step);
+    size_t vectors = 0, vectors_off = 0;
 
-    for (size_t i = 0; i < step->parameter_count; i++) {
-        struct whole_pair *pair = &pairs[i];
-        float gradient_error = step->parameters[i].gradient_error;
-
-        *pair = compare_updates(&step->parameters[i]);
-        if (!is_sound || judge_settings(step, pair->parameter) || pair->error < 0)
-            continue;
-        gradient_error = MAX(MAX(gradient_error, step->outcomes.gradient_error), step->roundoff);
-        gradient_error += 0.5F / (float)pair->golden.count; /* The sign of one element may always differ. */
-        pair->noise = MAX(MAX(2 * pair->noise, sqrtf(gradient_error)), whole_healthy_error(step, pair, "update"));
+    for (struct whole_pair *pair = pairs; pair < pairs + step->parameter_count; pair++) {
+        *pair = compare_updates(&step->parameters[pair - pairs]);
+        pair->noise = is_sound && !judge_settings(step, pair->parameter) && pair->error >= 0 ? update_noise(step, pair)
+                                                                                             : INFINITY;
+        if (!pair_is_matrix(pair) && pair->error >= 0 && whole_size(&pair->golden) > 0) {
+            vectors++;
+            vectors_off += pair->error > method.margin_update * pair->noise;
+        }
+    }
+    for (const struct whole_pair *pair = pairs; pair < pairs + step->parameter_count; pair++) {
         float threshold = (float)method.margin_update * pair->noise;
         bool stands_still = pair->factor == 0 || isinf(pair->factor);
-        if (pair->error <= (stands_still ? threshold / 2 : threshold) ||
-            (!pair_is_matrix(pair) && !stands_still && whole_is_finite(&pair->target)))
+        bool counts = pair_is_matrix(pair) || stands_still || !whole_is_finite(&pair->target) ||
+                      (vectors_off > 1 && 2 * vectors_off > vectors);
+
+        if (!counts || pair->error <= (stands_still ? threshold / 2 : threshold))
             continue;
         struct recorded_cause *cause = step_add_cause(step, whole_cause(step, pair, "update", threshold));
         cause->details =
@@ -305,6 +319,13 @@ void weights_judge_ends(struct recorded_step *step)
     if (!step_has_faults(step))
         gradients_judge(step, MOMENT_CLIPPED);
     judge_loss(step);
-    if (step->has_update[SIDE_TARGET] && step->has_update[SIDE_GOLDEN])
+    if (step->has_update[SIDE_TARGET] == step->has_update[SIDE_GOLDEN] &&
+        (step->has_update[SIDE_TARGET] || step->moves_weights[SIDE_TARGET] || step->moves_weights[SIDE_GOLDEN]))
         judge_updates(step);
+    bool is_vouched_for = !step->has_backward[SIDE_TARGET] || step->outcomes.update_error >= 0;
+    for (size_t i = 0; i < step->parameter_count; i++)
+        is_vouched_for |= step->parameters[i].gradient_error >= 0;
+    if (!is_vouched_for)
+        step->outcomes.unjudged = "No weight keeps a gradient or is updated, as with torch.autograd.grad, so the "
+                                  "backward pass cannot be checked to its end. Use backward().";
 }

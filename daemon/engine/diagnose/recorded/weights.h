@@ -26,6 +26,14 @@ static inline double wholes_distance(const struct whole_tensor *a, const struct 
     return by_size || !a->is_ordered || !b->is_ordered ? sizes : fmax(sketch_distance(a->sketch, b->sketch), sizes);
 }
 
+/* Leaves only the sketch of the change. */
+static inline void whole_subtract(struct whole_tensor *end, const struct whole_tensor *start)
+{
+    for (size_t i = 0; i < SKETCH_SIZE; i++)
+        end->sketch[i] -= start->sketch[i];
+    end->norm = NAN;
+}
+
 static inline bool whole_is_finite(const struct whole_tensor *whole)
 {
     return isfinite(sketch_distance(whole->sketch, NULL));

@@ -3,41 +3,56 @@
 #include <assert.h>
 #include <stdlib.h>
 
-struct model_parameter *parameters_list(const struct recorded_step *step, size_t *count)
-{
-    struct model_parameter *parameters = NULL;
-    size_t capacity = 0;
-    struct map by_name;
+#include "engine/formats/spelling.h"
 
-    *count = 0;
-    map_init(&by_name, step->arena, 0);
+struct parameter_lister {
+    struct arena *arena;
+    struct map by_name;
+    struct model_parameter *items;
+    size_t count, capacity;
+};
+
+static void list_part(struct parameter_lister *lister, struct str name, struct parameter_part part)
+{
+    bool added;
+    struct map_entry *entry = map_put(&lister->by_name, name, &added);
+
+    if (added) {
+        struct str module = name;
+
+        str_pop_last(&module);
+        lister->items =
+            arena_make_room(lister->arena, lister->items, lister->count, &lister->capacity, sizeof *lister->items);
+        lister->items[entry->number = lister->count++] = (struct model_parameter){name, module, .gradient_error = -1};
+        for (enum side side = 0; side < SIDE_COUNT; side++) /* Loops add to it, which NULL does not allow. */
+            lister->items[entry->number].parts[side].items = ARENA_ARRAY(lister->arena, struct parameter_part, 0);
+    }
+    assert(lister->items);
+    struct parameter_parts *parts = &lister->items[entry->number].parts[part.rank->side];
+    parts->items = arena_make_room(lister->arena, parts->items, parts->count, &parts->capacity, sizeof *parts->items);
+    parts->items[parts->count++] = part;
+}
+
+struct model_parameter *parameters_list(const struct recorded_step *step, enum listed which, size_t *count)
+{
+    struct parameter_lister lister = {.arena = step->arena};
+
+    map_init(&lister.by_name, step->arena, 0);
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         for (struct recorded_rank *rank = step->sides[side].items;
              rank < step->sides[side].items + step->sides[side].count; rank++) {
-            for (size_t i = 0; i < rank->recording->parameter_count; i++) {
-                struct str module = rank->names[i];
-                bool added;
-                struct map_entry *entry = map_put(&by_name, rank->names[i], &added);
+            const struct recording *recording = rank->recording;
 
-                if (added) {
-                    str_pop_last(&module);
-                    parameters = arena_make_room(step->arena, parameters, *count, &capacity, sizeof *parameters);
-                    parameters[entry->number = (*count)++] =
-                        (struct model_parameter){rank->names[i], module, .gradient_error = -1};
-                    for (enum side each = 0; each < SIDE_COUNT;
-                         each++) /* Loops add to it, which NULL does not allow. */
-                        parameters[entry->number].parts[each].items =
-                            ARENA_ARRAY(step->arena, struct parameter_part, 0);
-                }
-                assert(parameters);
-                struct parameter_parts *parts = &parameters[entry->number].parts[side];
-                parts->items =
-                    arena_make_room(step->arena, parts->items, parts->count, &parts->capacity, sizeof *parts->items);
-                parts->items[parts->count++] = (struct parameter_part){rank, &rank->recording->parameters[i]};
-            }
+            for (size_t i = 0; which == LISTED_WEIGHTS && i < recording->parameter_count; i++)
+                list_part(&lister, rank->names[i], (struct parameter_part){rank, &recording->parameters[i]});
+            for (size_t i = 0; which != LISTED_WEIGHTS && i < recording->kept_count; i++)
+                if (recording->kept[i].is_average == (which == LISTED_AVERAGES))
+                    list_part(&lister, module_plain_path(step->arena, recording->kept[i].name),
+                              (struct parameter_part){rank, &recording->kept[i]});
         }
     }
-    return parameters;
+    *count = lister.count;
+    return lister.items;
 }
 
 static void add_part(struct whole_tensor *whole, const struct parameter_part *part,
@@ -71,6 +86,20 @@ static uint64_t largest_count(const struct model_parameter *parameter)
     return count;
 }
 
+/* FullyShardedDataParallel flattens a matrix, which gives it another sketch. */
+static bool is_flattened(const struct model_parameter *parameter, const struct recorded_tensor *tensor)
+{
+    for (enum side side = 0; tensor->value.form->shape.dims == 1 && side < SIDE_COUNT; side++) {
+        const struct recorded_tensor *other =
+            parameter->parts[side].count ? tensor_at(parameter->parts[side].items, MOMENT_START) : NULL;
+
+        if (other && other->value.form->shape.dims > 1 &&
+            other->value.form->count > other->value.form->shape.sizes[other->value.form->shape.dims - 1])
+            return true;
+    }
+    return false;
+}
+
 /* Each slice is on equally many ranks, so their squares add up to a multiple of the whole's. */
 static void add_unplaced_slices(struct whole_tensor *whole, const struct parameter_parts *parts,
                                 enum parameter_moment moment, uint64_t needed)
@@ -101,6 +130,7 @@ struct whole_tensor parameter_whole(const struct model_parameter *parameter, enu
     }
     if (!first || first->shard.part_count > (1U << 20))
         return whole;
+    whole.is_ordered = !is_flattened(parameter, first);
     if (first->shard.whole_count < needed && total % needed == 0) {
         whole.is_ordered = false;
         if (copy == 0)

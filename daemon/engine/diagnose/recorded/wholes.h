@@ -29,8 +29,10 @@ struct whole_tensor {
     bool is_ordered; /* Its parts say where they lie, so the sketch is the whole's. */
 };
 
+enum listed { LISTED_WEIGHTS, LISTED_BUFFERS, LISTED_AVERAGES };
+
 /* In the order of the target, in the step's arena. */
-struct model_parameter *parameters_list(const struct recorded_step *step, size_t *count);
+struct model_parameter *parameters_list(const struct recorded_step *step, enum listed which, size_t *count);
 
 /* The n-th copy. Parts that do not say what they are count as slices if the other run's tensor is larger. */
 struct whole_tensor parameter_whole(const struct model_parameter *parameter, enum side side,

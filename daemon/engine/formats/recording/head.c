@@ -120,7 +120,10 @@ static bool read_facts(struct head_reader *reader)
     };
     return read_switch(reader, "checked", &recording->is_checked) &&
            read_switch(reader, "updated", &recording->has_update) &&
-           read_switch(reader, "compiled", &recording->has_compiled);
+           read_switch(reader, "compiled", &recording->has_compiled) &&
+           (!pyval_get(json, STR("overflows")) ||
+            (read_switch(reader, "overflows", &recording->overflows) &&
+             read_switch(reader, "follows_overflow", &recording->follows_overflow)));
 }
 
 static bool read_texts(const struct head_reader *reader, const char *key, const struct str **texts, uint32_t *count)

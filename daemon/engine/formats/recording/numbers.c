@@ -250,6 +250,11 @@ static uint32_t hash_line(const struct stack_tree *stacks, int32_t stack)
     return (uint32_t)str_hash(pyval_str(&frame->items[3]));
 }
 
+static bool is_kept(const struct call *call)
+{
+    return str_equal(call->callee->library, STR("Buffer")) || str_equal(call->callee->library, STR("Average"));
+}
+
 static bool read_calls(struct numbers_reader *reader, const struct call_record *records,
                        const struct value_record *values)
 {
@@ -286,7 +291,7 @@ static bool read_calls(struct numbers_reader *reader, const struct call_record *
                                                   (uint32_t)record->stack,
                                                   hash_line(head->recording.stacks, record->stack),
                                                   record->stage,
-                                                  str_equal(call->callee->library, STR("Parameter")),
+                                                  str_equal(call->callee->library, STR("Parameter")) || is_kept(call),
                                                   str_equal(call->callee->library, STR("Compiled"))};
         dump->value_count += call->value_count;
     }
@@ -312,7 +317,7 @@ static bool check_rank(const struct numbers_reader *reader)
                      reader->dump->path, rank, named);
 }
 
-static void list_parameters(const struct numbers_reader *reader, struct recording *recording)
+static const struct recorded_parameter *list_parameters(const struct numbers_reader *reader, bool kept, uint32_t *count)
 {
     static const struct str moments[MOMENT_END] = {STR_INIT("weight"), STR_INIT("gradient"), STR_INIT("clipped")};
     struct recorded_parameter *parameters = NULL;
@@ -320,20 +325,20 @@ static void list_parameters(const struct numbers_reader *reader, struct recordin
 
     for (uint32_t i = 0; i < reader->dump->call_count; i++) {
         const struct call *call = &reader->dump->calls[i];
-        struct recorded_parameter parameter = {str_skip(call->callee->label, call->callee->library.len + 1), .call = i};
+        struct recorded_parameter parameter = {str_skip(call->callee->label, call->callee->library.len + 1), .call = i,
+                                               .is_average = str_equal(call->callee->library, STR("Average"))};
 
-        if (!reader->calls[i].is_parameter)
+        if (!reader->calls[i].is_parameter || is_kept(call) != kept)
             continue;
         for (const struct value *value = call->values; value < call->values + call->value_count; value++)
             for (enum parameter_moment moment = 0; moment < MOMENT_COUNT; moment++)
                 if (moment == MOMENT_END ? value->place->key == KEY_OUTPUT
                                          : str_equal(value->place->name, moments[moment]))
                     parameter.tensors[moment] = value_tensor(value);
-        parameters =
-            arena_make_room(reader->arena, parameters, recording->parameter_count, &capacity, sizeof parameter);
-        parameters[recording->parameter_count++] = parameter;
+        parameters = arena_make_room(reader->arena, parameters, *count, &capacity, sizeof parameter);
+        parameters[(*count)++] = parameter;
     }
-    recording->parameters = parameters;
+    return parameters;
 }
 
 static void show_start(const struct dump *dump, const struct read_progress *progress)
@@ -374,7 +379,8 @@ struct dump *recording_read(struct arena *arena, const char *path, const struct 
     recording->calls = reader.calls;
     recording_mark_unwritten(dump, reader.tensors, recording->tensor_count);
     recording_mark_dry_run(dump, (struct call *)dump->calls, recording);
-    list_parameters(&reader, recording);
+    recording->parameters = list_parameters(&reader, false, &recording->parameter_count);
+    recording->kept = list_parameters(&reader, true, &recording->kept_count);
     dump->recording = recording;
     dump->callee_count = dump->callees.count;
     dump->form_count = head->distinct_form_count;
