@@ -7,7 +7,8 @@ PKG_CONFIG ?= pkg-config
 
 SANITIZE_address := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SANITIZE_thread := -fsanitize=thread
-SANITIZE_fuzzer := $(SANITIZE_address) -fsanitize=fuzzer-no-link
+# clang takes NULL + 0, the end of an empty vector, for an overflow. gcc's build keeps that check.
+SANITIZE_fuzzer := $(SANITIZE_address) -fno-sanitize=pointer-overflow -fsanitize=fuzzer-no-link
 ifeq ($(SANITIZE),fuzzer)
 CC := clang
 CXX := clang++

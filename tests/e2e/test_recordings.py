@@ -434,3 +434,14 @@ def test_a_run_on_its_own_counts_the_weights_that_its_ranks_share(cli):
     callees = json.loads((BAD / "step0/rank1/recording.json").read_text())["callees"]
     weights = sum(callee.startswith("Parameter.") for callee in callees)
     assert weights and (answer["verdict"], answer["replicated_tensors"]) == ("match", weights * answer["steps"])
+
+
+def test_the_loss_of_a_data_parallel_golden_run_is_its_ranks_mean(cli):
+    assert cli.diagnose("-tp", GOOD, "-gp", BAD)["outcomes"][0].startswith("Loss: 4.30783 against 4.33479,")
+
+
+def test_a_noise_run_that_lacks_a_rank_excuses_nothing(cli, tmp_path):
+    shutil.copytree(BAD, tmp_path / "noise", ignore=shutil.ignore_patterns("rank1"))
+    answer = cli.diagnose("-tp", CHECKED, "-gp", GOOD, "--noise", "noise")
+    assert answer["verdict"] == "inconclusive"
+    assert "The run of --noise is not complete" in answer["missing"][0]

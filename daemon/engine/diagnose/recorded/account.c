@@ -39,6 +39,16 @@ char *recorded_misfit(const struct recorded_step *step, bool is_whole_step)
     return NULL;
 }
 
+char *recorded_noise_misfit(struct recorded_ranks ranks, bool is_whole_step)
+{
+    for (const struct recorded_rank *rank = ranks.items; rank < ranks.items + ranks.count; rank++)
+        if (rank->recording->lack_count || (is_whole_step && rank->recording->world_size != (int64_t)ranks.count))
+            return xasprintf(
+                "The run of --noise is not complete in the step of %s, so what it lacks would pass for noise.",
+                rank->dump->folder);
+    return NULL;
+}
+
 /* The largest error of its results, and what rounding would leave there. The error is negative if none was measured. */
 static struct outcome outcome_of(const struct recorded_step *step, const struct recorded_rank *rank, uint32_t index)
 {

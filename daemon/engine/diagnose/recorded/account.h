@@ -7,6 +7,8 @@
 /* Why the runs cannot be compared at all, on the heap; or NULL. `is_whole_step` is false where the user named a rank.
  */
 char *recorded_misfit(const struct recorded_step *step, bool is_whole_step);
+/* The same for the run of --noise, which may have no ranks. */
+char *recorded_noise_misfit(struct recorded_ranks ranks, bool is_whole_step);
 
 /* Gives the ranks' records their figures, and the first the outcomes, notes, settings and shortfalls. */
 void recorded_account(struct recorded_step *step);

@@ -390,6 +390,8 @@ bool diagnose_recorded(const struct diagnose_job *job, const struct open_unit *o
         shortfall_of_paths(paths[SIDE_TARGET], paths[SIDE_GOLDEN], paths[SIDE_HEALTHY]);
     if ((records[0]->shortfalls[SHORTFALL_MISFIT] = recorded_misfit(&step, *unit->label)))
         return true;
+    if ((records[0]->shortfalls[SHORTFALL_MISFIT] = recorded_noise_misfit(loader.runs[SIDE_HEALTHY], *unit->label)))
+        return true;
     env_progress(job->env, unit->index, "judge", 0.5);
     if (loader.runs[SIDE_HEALTHY].count)
         measure_healthy_run(&step, loader.runs[SIDE_HEALTHY]);

@@ -260,7 +260,7 @@ static void judge_updates(struct recorded_step *step)
 }
 
 /* The sum over the micro-batches and the ranks. Ranks that have the very same losses have the same tokens. */
-static double total_loss(struct recorded_ranks ranks)
+static double total_loss(struct recorded_ranks ranks, size_t *distinct)
 {
     double total = NAN, *sums = xcalloc(ranks.count, sizeof *sums);
 
@@ -272,8 +272,10 @@ static double total_loss(struct recorded_ranks ranks)
             sums[i] += recording->tensors[recording->losses[k]].value.max;
         while (same < i && sums[same] != sums[i])
             same++;
-        if (recording->loss_count && same == i)
+        if (recording->loss_count && same == i) {
             total = (isnan(total) ? 0 : total) + sums[i];
+            ++*distinct;
+        }
     }
     free(sums);
     return total;
@@ -284,7 +286,9 @@ static void judge_loss(struct recorded_step *step)
     struct step_outcomes *outcomes = &step->outcomes;
     double scale = step->gradient_scale, whole = scale > 1 ? round(scale) : 1 / round(1 / scale);
     struct recorded_rank *rank = step->sides[SIDE_TARGET].items;
-    double ours = total_loss(step->sides[SIDE_TARGET]), theirs = total_loss(step->sides[SIDE_GOLDEN]);
+    size_t distinct[SIDE_COUNT] = {0};
+    double ours = total_loss(step->sides[SIDE_TARGET], &distinct[SIDE_TARGET]),
+           theirs = total_loss(step->sides[SIDE_GOLDEN], &distinct[SIDE_GOLDEN]);
     bool are_alike = step->sides[SIDE_TARGET].count == step->sides[SIDE_GOLDEN].count &&
                      rank->recording->loss_count == step->sides[SIDE_GOLDEN].items->recording->loss_count;
 
@@ -297,6 +301,8 @@ static void judge_loss(struct recorded_step *step)
         outcomes->losses[SIDE_TARGET] = mean;
     outcomes->losses[SIDE_GOLDEN] = theirs;
     outcomes->loss_error = relative_gap(fabs(outcomes->losses[SIDE_TARGET] - theirs), fabs(theirs));
+    for (enum side side = 0; side < SIDE_COUNT; side++) /* They are shown as the golden ranks' mean. */
+        outcomes->losses[side] /= (double)MAX(distinct[SIDE_GOLDEN], 1);
     if (!rank->recording->loss_count || !are_alike)
         return;
     const struct recorded_tensor *loss = &rank->recording->tensors[*rank->recording->losses];
@@ -308,7 +314,9 @@ static void judge_loss(struct recorded_step *step)
         step_add_cause(step,
                        (struct recorded_cause){
                            rank, loss->call, CAUSE_OUTPUT, state->lead,
-                           .reason = arena_printf(step->arena, "the loss is %.6g against %.6g", ours, theirs).data,
+                           .reason = arena_printf(step->arena, "the loss is %.6g against %.6g",
+                                                  outcomes->losses[SIDE_TARGET], outcomes->losses[SIDE_GOLDEN])
+                                         .data,
                            .error = outcomes->loss_error, .noise = noise,
                            .excess = outcomes->loss_error / noise / (float)method.margin_exact, .has_effect = true});
 }
