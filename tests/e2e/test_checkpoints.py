@@ -73,6 +73,36 @@ def fuse(state, join=cat, order="qkv"):
     return drop(state, r"\.([qkv]|gate|up)_proj") | fused
 
 
+def grouped(state):
+    return respell(fuse(state, by_group), "qkv_proj", "linear_qkv")
+
+
+def partly(tensor, start=0):
+    """Only one half of each head is rotary."""
+    halves = tensor.chunks(2 * tensor.shape[0] // HEAD)
+    return cat(rotary(half, HEAD // 2) if i % 2 == start else half for i, half in enumerate(halves))
+
+
+def repeated(tensor):
+    return cat(head for head in tensor.chunks(2) for _ in range(2))
+
+
+def padded_mlp(blocks):
+    """Gate and up are padded in two shards, and down in so many."""
+
+    def padded(tensor, count=2):
+        return cat(part for shard in tensor.chunks(count) for part in (shard, zeros(16 // count, HIDDEN)))
+
+    return change(change(MODEL, "gate|up", padded), "down", lambda t: padded(t.transposed(), blocks).transposed())
+
+
+def in_steps(step):
+    """The inverse of rotary(), if the step is 2."""
+    return lambda tensor: tensor.rows(
+        head + i for head in range(0, tensor.shape[0], HEAD) for first in range(step) for i in range(first, HEAD, step)
+    )
+
+
 def rotary(tensor, size=HEAD):
     return tensor.rows(
         head + half + i for head in range(0, tensor.shape[0], size) for i in range(size // 2) for half in (0, size // 2)
@@ -146,7 +176,7 @@ def scaled(factor):
 
 
 def turned(state):
-    return change(state, "_proj.weight", Tensor.transposed)
+    return change(state, "(_proj|_qkv).weight", Tensor.transposed)
 
 
 def nudged(tensor):
@@ -157,6 +187,15 @@ def nudged(tensor):
 TIED = MODEL | {LM_HEAD: MODEL[EMBEDDING]}
 BF16 = to("bfloat16")
 ROTARY = change(MODEL, "[qk]_proj", rotary)
+PARTLY = change(MODEL, "[qk]_proj", partly)
+REPEATED = change(MODEL, "[kv]_proj", repeated)
+RAISED = change(MODEL, "norm", lambda tensor: tensor.map(lambda number: number + 1).to("bfloat16"))
+NORMED = MODEL | {
+    f"model.layers.{layer}.self_attn.{part}_norm.{leaf}": normal((layer, part, leaf), HEAD)
+    for layer in LAYERS
+    for part in "qk"
+    for leaf in ("weight", "bias")
+}
 
 HEALTHY = {
     "bfloat16": (lambda: BF16, MODEL, "51 tensors are changed from float32 to bfloat16"),
@@ -172,13 +211,12 @@ HEALTHY = {
     "transposed": (lambda: turned(MODEL), MODEL, "28 tensors are transposed"),
     "transposed and renamed": (lambda: rename(turned(BF16)), MODEL, "28 tensors are transposed"),
     "fused": (lambda: fuse(MODEL), MODEL, "fused from layers.*.mlp.gate_proj.weight + layers.*.mlp.up_proj.weight"),
-    "fused zeros": (lambda: fuse(FRESH, by_group), FRESH, "v_proj.bias, interleaved"),
-    "fused by group": (lambda: fuse(BF16, by_group), MODEL, "v_proj.weight, interleaved by rows"),
+    "fused zeros": (lambda: grouped(FRESH), FRESH, "v_proj.bias, interleaved"),
+    "fused by group": (lambda: grouped(BF16), MODEL, "v_proj.weight, interleaved by rows"),
     "fused and renamed": (lambda: rename(fuse(MODEL, by_group)), MODEL, "fused from"),
     "fused and transposed": (lambda: turned(fuse(MODEL)), MODEL, "up_proj.weight, transposed"),
-    "fused and scaled": (lambda: fuse(change(MODEL, "q_proj", scaled(0.3))), MODEL, "scaled by 0.3"),
     "regrouped": (
-        lambda: respell(fuse(MODEL, by_group), "qkv_proj", "linear_qkv"),
+        lambda: grouped(MODEL),
         fuse(MODEL),
         "4 tensors are regrouped",
     ),
@@ -189,8 +227,20 @@ HEALTHY = {
         "2 tensors are not compared",
     ),
     "rotary": (lambda: ROTARY, MODEL, "8 tensors are interleaved by rows"),
-    "scaled": (lambda: change(BF16, "q_proj.w", scaled(0.25)), MODEL, "4 tensors are scaled by 0.25"),
-    "stacked": (lambda: stack(fuse(MODEL, by_group)), MODEL, "fused from"),
+    "partly rotary": (lambda: PARTLY, MODEL, "8 tensors are interleaved by rows in a part of each head"),
+    "rotary at the end": (lambda: as_meta(change(MODEL, "[qk]_proj", lambda t: partly(t, 1))), MODEL, "a part of each"),
+    "rotary with norms": (lambda: as_meta(change(NORMED, r"\.[qk]_", rotary)), NORMED, "k_norm.weight"),
+    "fused with norms": (lambda: grouped(change(NORMED, r"\.[qk]_", rotary)), NORMED, "k_norm.weight"),
+    "partly rotary with norms": (lambda: change(NORMED, r"\.[qk]_", partly), NORMED, "k_norm.weight"),
+    "norms outside the attention": (
+        lambda: respell(change(NORMED, r"\.[qk]_", rotary), "self_attn.(._norm)", r"\1"),
+        NORMED,
+        "k_norm.weight",
+    ),
+    "padded shards": (lambda: padded_mlp(2), MODEL, "padded in columns"),
+    "repeated heads": (lambda: REPEATED, MODEL, "16 tensors are stored with repeated heads"),
+    "repeated and rotary": (lambda: turned(change(ROTARY, "[kv]_proj", repeated)), MODEL, "repeated heads"),
+    "stacked": (lambda: stack(grouped(MODEL)), MODEL, "fused from"),
     "sharded": (lambda: shard(MODEL), MODEL, "8 tensors are split from layers.*.self_attn.o_proj.weight"),
     "padded": (
         lambda: change(MODEL, "embed|head", lambda t: cat((t, zeros(14, HIDDEN)))),
@@ -324,6 +374,51 @@ FAULTS = {
         at(1, "k"),
         "is equal, but 3 of the 4 tensors like it are interleaved by rows",
     ),
+    "one layer not partly rotated": (
+        lambda: one_layer(PARTLY, MODEL, at(1, "k")),
+        at(1, "k"),
+        "is equal, but 3 of the 4 tensors like it are interleaved by rows in a part",
+    ),
+    "some heads not rotated": (
+        lambda: change(MODEL, "q_proj", lambda t: cat((rotary(t.chunks(2)[0]), t.chunks(2)[1]))),
+        at(0, "q"),
+        "is out of order",
+    ),
+    "wrong element in a repeated head": (
+        lambda: change(REPEATED, at(2, "v"), lambda t: t.put(4000, 0.5)),
+        at(2, "v"),
+        "are in no golden tensor",
+    ),
+    "zeros for one layer's repeated heads": (
+        lambda: REPEATED | {at(2, "v"): cat(t for h in MODEL[at(2, "v")].chunks(2) for t in (h, zeros(HEAD, HIDDEN)))},
+        at(2, "v"),
+        "3 of the 4 tensors like it are stored with repeated heads",
+    ),
+    "rows repeated for heads": (
+        lambda: change(MODEL, "[kv]_proj", lambda t: t.rows(i // 2 for i in range(HIDDEN))),
+        at(0, "k"),
+        "are in no golden tensor",
+    ),
+    "one norm not raised": (
+        lambda: one_layer(RAISED, BF16, "model.layers.2.input_layernorm.weight"),
+        "model.layers.2.input_layernorm.weight",
+        "3 of the 4 tensors like it are raised by 1",
+    ),
+    "wrong element in a raised norm": (
+        lambda: change(RAISED, "2.input", lambda t: t.put(3, 2.25)),
+        "model.layers.2.input_layernorm.weight",
+        "differs",
+    ),
+    "only the last norm raised": (
+        lambda: one_layer(MODEL, RAISED, "model.norm.weight"),
+        "model.norm.weight",
+        "no other",
+    ),
+    "backward under the same names": (
+        lambda: swap(swap(MODEL, ".0.", ".3."), ".1.", ".2."),
+        "model.layers.0.input_layernorm.weight",
+        "is swapped with",
+    ),
     "biases not rotated": (
         lambda: change(MODEL, "[qk]_proj.w", rotary),
         at(0, "k").replace("weight", "bias"),
@@ -436,7 +531,23 @@ DOUBTS = {
     "is not fused in the usual order": lambda: fuse(MODEL, order="qvk"),
     "pack_proj.weight holds": lambda: respell(fuse(MODEL, order="qvk"), "qkv", "pack"),
     "is not fused by query group": lambda: respell(fuse(MODEL), "qkv_proj", "linear_qkv"),
-    "most of the model is scaled": lambda: change(MODEL, "_proj", scaled(2)),
+    "in one block, but": lambda: respell(fuse(MODEL), "qkv_proj", "query_key_value"),
+    "is fused by head or by group": lambda: turned(fuse(MODEL, by_group)),
+    "is scaled by 2, which": lambda: change(MODEL, "_proj", scaled(2)),
+    "is scaled by 0.25, which": lambda: change(BF16, "q_proj.w", scaled(0.25)),
+    "is scaled by 0.3, which": lambda: fuse(change(MODEL, "q_proj", scaled(0.3))),
+    "is raised by 1, which": lambda: RAISED,
+    "ln_a.weight is raised by 1": lambda: respell(
+        RAISED, "input_layernorm", "ln_b", "post_attention_layernorm", "ln_a"
+    ),
+    "the queries that read it are not": lambda: change(MODEL, "[kv]_proj", lambda t: cat((t, zeros(*t.shape)))),
+    "is padded in other places": lambda: padded_mlp(1),
+    "the wrong way round": lambda: as_meta(change(MODEL, "[qk]_proj", in_steps(2))),
+    "but not in pairs": lambda: change(MODEL, "[qk]_proj", in_steps(4)),
+    "as if it had only one head": lambda: change(MODEL, "q_proj", lambda t: rotary(t, HIDDEN)),
+    "in another way than model": lambda: change(change(MODEL, "q_proj", partly), "k_proj", lambda t: partly(t, 1)),
+    "is repeated as a whole": lambda: change(MODEL, "[kv]_proj", lambda t: cat((t, t))),
+    "is numbered backward": lambda: respell(MODEL, r"layers.(\d)", lambda m: f"up.{3 - int(m[1])}"),
     "as heads or shards would be": lambda: change(
         MODEL, "up_proj", lambda t: cat(t.chunks(4)[i] for i in (0, 2, 1, 3))
     ),
@@ -450,7 +561,7 @@ def test_a_conversion_that_contradicts_itself_is_inconclusive_until_accepted(dia
     answer = diagnose(target)
     assert answer["verdict"] == "inconclusive", outcome(answer)
     assert doubt in answer["missing"][0]
-    accept = write(tmp_path / "accept.yaml", b"- op: '*_proj.*'\n- op: '*qkv.*'\n- module: model.embed_tokens\n")
+    accept = write(tmp_path / "accept.yaml", b"- op: 'model.*.weight'\n- op: '*.bias'\n")
     assert diagnose(target, MODEL, "--accept", accept)["verdict"] == "match"
 
 
@@ -484,6 +595,51 @@ def test_what_is_left_of_names_tells_of_a_swap(diagnose):
         assert outcome(diagnose(respell(golden, *words), golden)) == []
     assert "is swapped" in outcome(diagnose(respell(swap(golden, "enc", "dec"), "^", "net."), golden))[0]
     assert "another role" in outcome(diagnose(respell(swap(golden, "weight", "bias"), *words), golden))[0]
+
+
+def test_a_qkv_is_ordered_as_its_name_says(diagnose):
+    parts = change(drop(MODEL, "bias"), "q_proj", lambda tensor: tensor.chunks(2)[0])
+
+    def fused(name, join):
+        return {f"h.{i}.{name}.weight": join(parts[at(i, part)] for part in "qkv") for i in LAYERS}
+
+    by_head = fused("query_key_value", by_group)
+    assert outcome(diagnose(fused("c_attn", cat), by_head)) == []
+    for target in fused("query_key_value", cat), fused("c_attn", by_group):
+        assert "in one block, but" in outcome(diagnose(target, by_head))[0]
+    assert "in several blocks, but" in outcome(diagnose(fused("c_attn", by_group), fused("qkv", cat)))[0]
+    for target in ROTARY, change(ROTARY, "v_proj", rotary):
+        assert "only the queries and the keys" in diagnose(fuse(target), fuse(MODEL))["missing"][0]
+    target, golden = (respell(fuse(MODEL, join), "qkv_proj", "wqkv") for join in (by_group, cat))
+    assert outcome(diagnose(target, golden)) == []
+    assert (
+        "but 3 of the 4"
+        in outcome(diagnose(one_layer(target, golden, "model.layers.1.self_attn.wqkv.weight"), golden))[0]
+    )
+
+
+@pytest.mark.parametrize("how", [rotary, partly])
+def test_the_norms_of_queries_and_keys_move_with_their_rows(diagnose, how):
+    answer = diagnose(change(NORMED, "[qk]_proj", how), NORMED)
+    assert outcome(answer)[0].startswith("model.layers.0.self_attn.k_norm.weight it differs")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("SelfAttention.q EncDecAttention.q", "self_attn.wq cross_attn.wq"),
+        ("running_mean running_var", "moving_mean moving_variance"),
+        ("exp_avg exp_avg_sq", "mu nu"),
+        ("lora_A.weight lora_B.weight", "lora_down.weight lora_up.weight"),
+        ("post_attention_layernorm.weight pre_feedforward_layernorm.weight", "post_attn_norm.scale pre_mlp_norm.scale"),
+    ],
+)
+def test_opposites_may_not_trade_places(diagnose, old, new):
+    def named(names):
+        return {f"optimizer.{i}.{name}": normal((i, k), 8, 8) for i in range(2) for k, name in enumerate(names)}
+
+    assert outcome(diagnose(named(new.split()), named(old.split()))) == []
+    assert "tells the opposite" in outcome(diagnose(named(new.split()[::-1]), named(old.split())))[0]
 
 
 def test_a_kernel_keeps_its_height_and_width(diagnose):
@@ -551,11 +707,11 @@ def test_large_matrices_are_fused_in_blocks_of_any_size(diagnose, groups):
     golden = {at(layer, part): normal((layer, part), 512, 16) for layer in range(2) for part in "qkv"}
 
     def fused(state):
-        return {at(i, "qkv"): by_group((state[at(i, part)] for part in "qkv"), groups) for i in range(2)}
+        return {at(i, "all"): by_group((state[at(i, part)] for part in "qkv"), groups) for i in range(2)}
 
     for target in fused(golden), fused(change(golden, "[qk]_proj", rotary)):
         assert outcome(diagnose(target, golden)) == []
-        [finding] = outcome(diagnose(change(target, at(1, "qkv"), lambda tensor: tensor.put(77, 0.5)), golden))
+        [finding] = outcome(diagnose(change(target, at(1, "all"), lambda tensor: tensor.put(77, 0.5)), golden))
         assert "in 1 of 8192 elements" in finding
     assert "out of order" in outcome(diagnose(fused(change(golden, at(1, "k"), halves_swapped(0))), golden))[0]
 
@@ -683,7 +839,7 @@ def test_any_conversion_shows_any_wrong_element(diagnose, seed):
     steps = [
         lambda state: to("bfloat16", state),
         lambda state: change(state, "[qk]_proj", rotary),
-        lambda state: fuse(state, by_group),
+        grouped,
         turned,
         lambda state: {
             n.replace("model.layers", "h").replace("_proj", "").replace("norm", ""): t for n, t in state.items()

@@ -70,6 +70,7 @@ struct tensor_name {
     enum weight_role role;
     enum qkv_order qkv_order;
     bool is_weight, is_bias, is_parameter;
+    bool rotates_neighbours; /* Rotary embeddings under such a name pair neighbouring rows, and not halves of a head. */
     /* Of a name without numbers: the same with its first digits taken for one, as in "unit3.weight". Or NULL. */
     const struct tensor_name *numbered;
 };

@@ -24,12 +24,8 @@ static uint64_t count_blocks(const struct tensor_link *link, enum side side)
 /* Queries, keys and values that are ordered by head, against the same three in a row. */
 static bool regroups_three(const struct tensor_link *link)
 {
-    return link->views->sizes[0] == 3 || link->views->sizes[1] == 3;
-}
-
-static bool has_role(const struct tensor_link *link, unsigned roles)
-{
-    return roles & (BIT(link->tensors[SIDE_TARGET]->name.role) | BIT(link->tensors[SIDE_GOLDEN]->name.role));
+    return link->is_reordered && link->run_length > 1 && !link_has_role(link, BIT(WEIGHT_QUERY) | BIT(WEIGHT_KEY)) &&
+           (link->views->sizes[0] == 3 || link->views->sizes[1] == 3);
 }
 
 static bool is_rotary(enum weight_role role)
@@ -46,43 +42,91 @@ static bool moves_inputs(const struct tensor_link *link, enum side side)
            !link->is_transposed && str_ends_with(tensor->name.plain, STR("weight"));
 }
 
+/* Rotary embeddings pair neighbouring rows on one side, and the two halves of each head on the other. */
+static void check_interleaving(struct judged_checkpoints *judged, const struct tensor_link *link)
+{
+    const struct tensor_view *view = link->views;
+    uint64_t inner = view->sizes[view->dims - 2], outer = view->sizes[view->dims - 3];
+    enum side halves = inner == 2 ? SIDE_GOLDEN : SIDE_TARGET;
+
+    if (inner != 2 && outer != 2)
+        DOUBT_LINK(judged, link, "has its rows interleaved, but not in pairs, as they are for rotary embeddings");
+    else if (view->dims == 3 && link_has_role(link, BIT(WEIGHT_QUERY)))
+        DOUBT_LINK(judged, link, "has its rows interleaved as if it had only one head");
+    else if (link_has_role(link, BIT(WEIGHT_QKV)) &&
+             (link->head_part || !link_has_role(link, BIT(WEIGHT_QUERY) | BIT(WEIGHT_KEY))))
+        DOUBT_LINK(judged, link, "has interleaved rows, and nothing shows that they are only the queries and the keys");
+    else if (inner != outer && link->tensors[halves]->name.rotates_neighbours &&
+             !link->tensors[!halves]->name.rotates_neighbours)
+        DOUBT_LINK(judged, link,
+                   "is interleaved the wrong way round, if %s pairs neighbouring rows, as that name usually does",
+                   link_label(link, halves));
+}
+
 static void check_reordering(struct judged_checkpoints *judged, const struct tensor_link *link)
 {
     const unsigned reorderable =
         BIT(WEIGHT_QUERY) | BIT(WEIGHT_KEY) | BIT(WEIGHT_QUERY_NORM) | BIT(WEIGHT_KEY_NORM) | BIT(WEIGHT_QKV);
-    bool pairs_gates = link_is_whole(link) && has_role(link, BIT(WEIGHT_GATE_UP));
+    bool pairs_gates = link_is_whole(link) && link_has_role(link, BIT(WEIGHT_GATE_UP));
 
     if (link->run_length > 1 && !regroups_three(link))
         DOUBT_LINK(judged, link,
                    "has blocks of %" PRIu64 " rows or columns in another order, as heads or shards would be",
                    link->run_length);
     else if (!link_is_computed(link) &&
-             ((!has_role(link, reorderable) && !pairs_gates) || has_role(link, BIT(WEIGHT_VALUE)) ||
+             ((!link_has_role(link, reorderable) && !pairs_gates) || link_has_role(link, BIT(WEIGHT_VALUE)) ||
               moves_inputs(link, SIDE_TARGET) || moves_inputs(link, SIDE_GOLDEN)))
         DOUBT_LINK(judged, link, "is %s, which only the outputs of queries and keys usually are",
                    link_layout_text(judged->arena, link));
+    else if (!link_is_computed(link) && !pairs_gates && link->run_length == 1)
+        check_interleaving(judged, link);
+}
+
+static bool is_fused_part(const struct tensor_link *link, enum side side)
+{
+    return !link_covers(link, side) && (link_covers(link, !side) || link->qkv_part);
+}
+
+/* How that side holds queries, keys and values, as far as the other side shows it. */
+static enum qkv_order order_held(const struct tensor_link *link, enum side side)
+{
+    const struct tensor_name *other = &link->tensors[!side]->name;
+    const uint64_t *sizes = link->views->sizes;
+
+    if (is_fused_part(link, side) && (link->qkv_part || is_rotary(other->role))) {
+        uint64_t last = link_line_count(link) - 1;
+
+        return link_line(link, side, last) - link_line(link, side, 0) == last ? QKV_IN_A_ROW : QKV_BY_GROUP;
+    }
+    if (regroups_three(link) && sizes[0] != sizes[1])
+        return (sizes[0] == 3) == (side == SIDE_TARGET) ? QKV_IN_A_ROW : QKV_BY_GROUP;
+    return link_is_whole(link) && !link->is_reordered ? other->qkv_order : QKV_UNKNOWN;
 }
 
 static void check_query_groups(struct judged_checkpoints *judged, const struct tensor_link *link, enum side side)
 {
-    const struct saved_tensor *own = link->tensors[side], *other = link->tensors[!side];
-    bool is_part = !link_covers(link, side) && (link_covers(link, !side) || link->qkv_part);
-    bool is_copy = link_is_whole(link) && !link->is_reordered && other->name.qkv_order == QKV_IN_A_ROW;
+    const struct saved_tensor *own = link->tensors[side];
 
-    if (other->fused_groups)
+    if (link->tensors[!side]->fused_groups)
         return;
-    if (own->fused_groups && is_part && count_blocks(link, side) != own->fused_groups)
+    if (own->fused_groups && is_fused_part(link, side) && count_blocks(link, side) != own->fused_groups)
         BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link,
                    "is not laid out as Megatron reads it: with its ranks joined, %s holds %s in %" PRIu64
                    " blocks, and not in %u",
                    link_label(link, side), link_label(link, !side), count_blocks(link, side), own->fused_groups);
-    if (own->name.qkv_order == QKV_BY_GROUP && other->name.qkv_order != QKV_BY_GROUP && own->fused_groups != 1 &&
-        link_is_matrix(link) &&
-        (is_copy || (is_part && has_role(link, BIT(WEIGHT_QUERY) | BIT(WEIGHT_KEY)) && count_blocks(link, side) == 1)))
+    if (own->name.qkv_order == QKV_UNKNOWN || own->fused_groups == 1 || !link_is_matrix(link))
+        return;
+    enum qkv_order held = order_held(link, side);
+    if (held == QKV_IN_A_ROW && own->name.qkv_order == QKV_BY_GROUP)
         DOUBT_LINK(
             judged, link,
-            "is not fused by query group: %s holds %s in one block, which Megatron reads right only with one group",
+            "is not fused by query group: %s holds %s in one block, but that name usually goes by head or by group",
             link_label(link, side), link_label(link, !side));
+    else if (held == QKV_BY_GROUP && own->name.qkv_order == QKV_IN_A_ROW &&
+             (!link_is_whole(link) || link->is_reordered))
+        DOUBT_LINK(judged, link,
+                   "is fused by head or by group: %s holds %s in several blocks, but that name usually has one",
+                   link_label(link, side), link_label(link, !side));
 }
 
 /* Whether the kernel of a convolution, which that side has last, has its height and its width swapped. */
@@ -119,6 +163,8 @@ void conversion_check_link(struct judged_checkpoints *judged, const struct tenso
                        link_label(first, !side), first->is_transposed ? "transposed" : "as it is");
         if (flips_kernel(link, side))
             DOUBT_LINK(judged, link, "has the height and the width of its kernel swapped");
+        if (link->repeated_lines[side] && link->repeated_lines[side] == link_line_count(link))
+            DOUBT_LINK(judged, link, "is repeated as a whole and not head by head, which is right only with one head");
         check_query_groups(judged, link, side);
     }
 }
@@ -141,7 +187,7 @@ static bool is_square(const struct tensor_link *link)
 static bool is_linear(const struct tensor_link *link)
 {
     return link_is_matrix(link) && !link_is_computed(link) &&
-           !has_role(link, BIT(WEIGHT_EMBEDDING) | BIT(WEIGHT_HEAD) | BIT(WEIGHT_POSITIONS));
+           !link_has_role(link, BIT(WEIGHT_EMBEDDING) | BIT(WEIGHT_HEAD) | BIT(WEIGHT_POSITIONS));
 }
 
 /* Of some families, by is_transposed. */
@@ -198,7 +244,7 @@ static void check_rotation(struct judged_checkpoints *judged, const struct tenso
         const struct tensor_name *name = &link->tensors[side]->name;
         uint64_t key[] = {name->siblings, name->layer, side, name->role == WEIGHT_KEY};
 
-        if (!is_rotary(name->role) || !is_linear(link))
+        if (!is_rotary(name->role) || !is_linear(link) || link->head_part == HEAD_REST)
             continue;
         map_put_copy(&seen, STR_BYTES(key), NULL)->number = i;
         key[3] = !key[3];
@@ -215,16 +261,43 @@ static void check_rotation(struct judged_checkpoints *judged, const struct tenso
     }
 }
 
-/* A convention moves a factor into one kind of weight. In nearly all of them, it is a sum where a mean was meant. */
+/* Zeros change nothing only if the tensors that meet them have theirs in the same places. */
+static void check_padding(struct judged_checkpoints *judged, const struct tensor_link *const *usual, size_t count,
+                          enum side side, struct arena *scratch)
+{
+    struct map padded, bare_queries;
+
+    map_init(&padded, scratch, 0);
+    map_init(&bare_queries, scratch, 0);
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < count; i++) {
+            const struct tensor_link *link = usual[i];
+            const struct paired_tensor *own = link_end(judged->content, link, side);
+            const struct tensor_name *name = &own->tensor->name;
+            uint64_t module[] = {name->siblings, name->layer}, size[] = {module[0], module[1], own->spare.cut.count};
+
+            if (!own->spare.count && link_has_role(link, BIT(WEIGHT_QUERY)))
+                map_put_copy(&bare_queries, STR_BYTES(module), NULL);
+            if (!own->spare.count || !name->number_count)
+                continue;
+            struct map_entry *entry = map_put_copy(&padded, STR_BYTES(size), NULL);
+            entry->number = pass ? entry->number : i;
+            const struct paired_tensor *other = link_end(judged->content, usual[entry->number], side);
+            if (other->spare.first != own->spare.first && other->spare.count == own->spare.count)
+                DOUBT_LINK(judged, link, "is padded in other places than %s", other->tensor->label.data);
+            else if (link_has_role(link, BIT(WEIGHT_KEY) | BIT(WEIGHT_VALUE)) &&
+                     map_find(&bare_queries, STR_BYTES(module)))
+                DOUBT_LINK(judged, link, "is padded, but the queries that read it are not");
+        }
+    }
+}
+
+/* Other numbers are right only if the target's code makes up for them, and no tensor shows that. */
 static void check_factors(struct judged_checkpoints *judged, const struct tensor_link *const *usual, size_t count)
 {
-    size_t scaled = 0;
-
     for (size_t i = 0; i < count; i++)
-        scaled += link_is_scaled(usual[i]);
-    for (size_t i = 0; 2 * scaled > count && i < count; i++)
-        if (link_is_scaled(usual[i]))
-            DOUBT_LINK(judged, usual[i], "is %s, and most of the model is scaled too",
+        if (link_is_scaled(usual[i]) || usual[i]->offset)
+            DOUBT_LINK(judged, usual[i], "is %s, which is right only if the target's code makes up for it",
                        link_layout_text(judged->arena, usual[i]));
 }
 
@@ -235,5 +308,7 @@ void conversion_check_families(struct judged_checkpoints *judged, const struct t
     check_squares(judged, usual, count, &scratch);
     check_rotation(judged, usual, count, &scratch);
     check_factors(judged, usual, count);
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        check_padding(judged, usual, count, side, &scratch);
     arena_free(&scratch);
 }

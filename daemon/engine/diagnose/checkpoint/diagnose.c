@@ -19,7 +19,7 @@ static struct outcome outcome_of(const struct judged_checkpoints *judged, const 
                                         : link || paired->twin ? CALL_CLEAN
                                                                : CALL_UNMATCHED};
 
-    if (link && link->tolerance.factor == 1)
+    if (link && !link_is_scaled(link) && !link->offset)
         outcome =
             (struct outcome){(float)link_error(link),
                              (float)(link_is_computed(link) ? judged->content->meter.noise : link->tolerance.roundoff),

@@ -38,11 +38,17 @@ static void add_trait(struct buffer *out, bool applies, const char *text)
 
 static void add_layout(struct buffer *out, const struct tensor_link *link)
 {
+    bool is_repeated = link->repeated_lines[SIDE_TARGET] || link->repeated_lines[SIDE_GOLDEN];
+
     add_trait(out, link->is_transposed, "transposed");
-    add_trait(out, link->is_interleaved,
+    add_trait(out, link->is_interleaved && link->head_part != HEAD_REST && (link->is_reordered || !is_repeated),
               link->cuts->length == 1 ? "interleaved"
               : link->cuts->step == 1 ? "interleaved by rows"
                                       : "interleaved by columns");
+    buffer_add(out, str_from(link->head_length ? " in a part of each head" : ""));
+    add_trait(out, link->repeated_lines[SIDE_TARGET], "stored with repeated heads");
+    add_trait(out, link->repeated_lines[SIDE_GOLDEN], "without the golden tensor's repeated heads");
+    add_trait(out, link->offset, link->offset > 0 ? "raised by 1" : "lowered by 1");
     add_trait(out, link->tolerance.factor != 1, "scaled by ");
     if (link->tolerance.factor != 1)
         buffer_printf(out, "%.*g", link->tolerance.roundoff > 1e-4 ? 3 : 6, link->tolerance.factor);
@@ -111,18 +117,29 @@ static void add_sources(struct buffer *out, const struct paired_tensor *target, 
     }
 }
 
+/* The two parts of a head count as one. */
+static bool has_several_parts(const struct paired_tensor *paired, enum side side)
+{
+    size_t count = 0;
+
+    for (const struct tensor_link *link = paired->links; link && count < 2; link = link->next[side])
+        count += link->head_part != HEAD_REST;
+    return count > 1;
+}
+
 const char *making_text(struct arena *arena, const struct content_pairing *content, const struct paired_tensor *target,
                         bool by_family)
 {
     const struct tensor_link *link = target->links;
     const struct paired_tensor *golden = link_end(content, link, SIDE_GOLDEN);
-    bool is_split = !link_covers(link, SIDE_GOLDEN) && (golden->links->next[SIDE_GOLDEN] && !golden->spare.count);
+    bool is_split = !link_covers(link, SIDE_GOLDEN) && has_several_parts(golden, SIDE_GOLDEN) && !golden->spare.count;
+    bool is_fused = has_several_parts(target, SIDE_TARGET);
     struct buffer text = {0}, layout = {0};
 
     if (link->qkv_part) {
         buffer_add(&text, STR("regrouped"));
-    } else if (link->next[SIDE_TARGET] || is_split) {
-        buffer_add(&text, link->next[SIDE_TARGET] ? STR("fused from ") : STR("split from "));
+    } else if (is_fused || is_split) {
+        buffer_add(&text, is_fused ? STR("fused from ") : STR("split from "));
         add_sources(&text, target, by_family);
     }
     /* Its parts may each have a layout of their own, as when only the queries are scaled. */

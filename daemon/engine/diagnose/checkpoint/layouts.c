@@ -19,14 +19,14 @@ struct layout_vote {
     struct arena arena;
     struct map groups;
     /* What the groups show. The first three count those that agree in themselves. */
-    size_t matrices, transposed, reordered, rounded;
+    size_t matrices, transposed, reordered, rounded, offset;
     const struct tensor_link *scaled[FACTORS_MAX];
     size_t scaled_count;
 };
 
 static bool factors_agree(const struct tensor_link *a, const struct tensor_link *b)
 {
-    return link_is_scaled(a) == link_is_scaled(b) &&
+    return a->offset == b->offset && link_is_scaled(a) == link_is_scaled(b) &&
            (!link_is_scaled(a) ||
             fabs(a->tolerance.factor / b->tolerance.factor - 1) <= MAX(a->tolerance.roundoff / 4, 1e-5));
 }
@@ -71,7 +71,7 @@ static bool views_agree(const struct tensor_link *a, const struct tensor_link *b
 static bool layouts_agree(const struct tensor_link *a, const struct tensor_link *b)
 {
     return a->is_transposed == b->is_transposed && a->is_reordered == b->is_reordered && factors_agree(a, b) &&
-           views_agree(a, b);
+           !memcmp(a->repeated_lines, b->repeated_lines, sizeof a->repeated_lines) && views_agree(a, b);
 }
 
 static double target_roundoff(const struct tensor_link *link)
@@ -82,8 +82,9 @@ static double target_roundoff(const struct tensor_link *link)
 static struct link_group *group_of(struct layout_vote *vote, const struct tensor_link *link)
 {
     struct shape shape = link->tensors[SIDE_GOLDEN]->stored.shape;
+    /* A first part votes with the wholes, so that a layer that was left whole stands out. */
     uint64_t key[] = {str_hash(link_name(link, SIDE_TARGET)->family), str_hash(link_name(link, SIDE_GOLDEN)->family),
-                      link->qkv_part,
+                      MAX(link->qkv_part, 1), link->head_part == HEAD_REST,
                       str_hash((struct str){(const char *)shape.sizes, shape.dims * sizeof *shape.sizes})};
     struct map_entry *entry = map_put_copy(&vote->groups, STR_BYTES(key), NULL);
 
@@ -101,6 +102,7 @@ static void cast_vote(struct layout_vote *vote, const struct tensor_link *link)
     struct link_group *group = group_of(vote, link);
 
     group->count++;
+    vote->offset += link->offset != 0;
     vote->rounded += link->through != DTYPE_UNKNOWN;
     for (struct link_variant *variant = group->variants; variant < group->variants + VARIANTS_MAX; variant++) {
         variant->first = variant->first ? variant->first : link;
@@ -115,7 +117,8 @@ static void cast_vote(struct layout_vote *vote, const struct tensor_link *link)
 static double oddness(const struct layout_vote *vote, const struct tensor_link *link)
 {
     return (link->is_transposed != (2 * vote->transposed > vote->matrices)) +
-           (link->is_reordered != (vote->reordered > 0)) + link_is_scaled(link) + target_roundoff(link);
+           (link->is_reordered != (vote->reordered > 0)) + link_is_scaled(link) + (link->offset != 0) +
+           target_roundoff(link);
 }
 
 static void count_votes(struct layout_vote *vote)
@@ -187,7 +190,7 @@ static bool has_example(const struct layout_vote *vote, const struct tensor_link
 
     for (size_t i = 0; i < vote->scaled_count; i++)
         has_factor |= factors_agree(link, vote->scaled[i]);
-    return has_factor && (link->through == DTYPE_UNKNOWN || vote->rounded > 1) &&
+    return has_factor && (!link->offset || vote->offset > 1) && (link->through == DTYPE_UNKNOWN || vote->rounded > 1) &&
            (!link->is_reordered || link->follows_weight || vote->reordered > 1) &&
            (!link->is_transposed || is_meant || link_is_computed(link) ||
             (vote->transposed > 1 && 2 * vote->transposed >= vote->matrices));

@@ -3,6 +3,10 @@
 #include <stdlib.h>
 
 #include "engine/diagnose/checkpoint/conversion.h"
+#include "engine/formats/checkpoint/checkpoint.h"
+
+/* Fewer layers in reverse order are also two that are swapped. */
+enum { BACKWARD_LEAST = 4 };
 
 /* Whether only its elements have chosen the golden tensor, and they could not have chosen another. */
 static bool is_telling(const struct content_pairing *content, const struct tensor_link *link)
@@ -82,6 +86,25 @@ static struct placed_link place_link(const struct tensor_link *link, uint32_t ax
     return placed;
 }
 
+/* Both lists are sorted. Returns the length of the row at `first`, and whether its layers are numbered backward. */
+static size_t measure_row(const struct placed_link *ours, const struct placed_link *theirs, size_t first, size_t count,
+                          bool *is_backward)
+{
+    size_t end = first;
+
+    while (end < count && ours[end].row == ours[first].row)
+        end++;
+    *is_backward = true;
+    for (size_t i = first; i < end; i++) {
+        const struct tensor_link *link = ours[i].link;
+
+        *is_backward &= link == theirs[end - 1 - (i - first)].link &&
+                        (i == first || ours[i].number != ours[i - 1].number) &&
+                        link_name(link, SIDE_TARGET)->number_count == link_name(link, SIDE_GOLDEN)->number_count;
+    }
+    return end - first;
+}
+
 /* With one of the target's numbers rising, and the others fixed, the golden numbers must rise too. */
 static void check_order(struct judged_checkpoints *judged, uint32_t axis)
 {
@@ -99,10 +122,22 @@ static void check_order(struct judged_checkpoints *judged, uint32_t axis)
     }
     VECTOR_SORT(ours, order_in_target);
     VECTOR_SORT(theirs, order_in_golden);
-    for (size_t i = 0; i < ours.count; i++) {
+    bool is_backward, counts_backward = false;
+    for (size_t first = 0, length; first < ours.count; first += length) {
+        length = measure_row(ours.items, theirs.items, first, ours.count, &is_backward);
+        counts_backward |= is_backward && length >= BACKWARD_LEAST;
+    }
+    for (size_t i = 0, end = 0; i < ours.count; i++) {
         const struct tensor_link *link = ours.items[i].link;
 
-        if (link != theirs.items[i].link)
+        if (i == end)
+            end += measure_row(ours.items, theirs.items, i, ours.count, &is_backward);
+        if (link == theirs.items[i].link)
+            continue;
+        if (counts_backward && is_backward)
+            BLAME_LINK(judged, DOUBT(CAUSE_PARAMETER, link), link, "is numbered backward: it holds %s",
+                       source_text(judged->arena, link));
+        else
             BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link,
                        "is swapped: it holds %s, where the order of the numbers puts %s",
                        source_text(judged->arena, link), source_text(judged->arena, theirs.items[i].link));
@@ -205,6 +240,53 @@ static void check_roles(struct judged_checkpoints *judged)
     }
 }
 
+static struct name_opposites opposites_of(struct map *families, const struct saved_tensor *tensor)
+{
+    if (!tensor->name.number_count) /* It is its family's only one. */
+        return tensor_name_opposites(tensor->name.family);
+    struct map_entry *entry = map_put(families, tensor->name.family, NULL);
+
+    if (!entry->pointer) {
+        struct name_opposites found = tensor_name_opposites(tensor->name.family);
+
+        entry->pointer = arena_copy(families->arena, &found, sizeof found);
+    }
+    return *(const struct name_opposites *)entry->pointer;
+}
+
+/* One name's "post_attention" is another's "pre_mlp". So opposites count only if tensors of one size have traded them.
+ */
+static void check_opposites(struct judged_checkpoints *judged, struct arena *scratch)
+{
+    struct map families, sizes;
+
+    map_init(&families, scratch, 0);
+    map_init(&sizes, scratch, 0);
+    for (int pass = 0; pass < 2 && (pass == 0 || sizes.count); pass++) {
+        EACH_TENSOR (target, judged->content, SIDE_TARGET) {
+            const struct tensor_link *link = target->links;
+
+            if (!link || !is_telling(judged->content, link) || link_is_computed(link))
+                continue;
+            struct name_opposites ours = opposites_of(&families, target->tensor);
+            if (!ours.first && !ours.second)
+                continue;
+            struct name_opposites theirs = opposites_of(&families, link->tensors[SIDE_GOLDEN]);
+            struct name_opposites crossed = {ours.first & theirs.second, ours.second & theirs.first};
+            if (!crossed.first && !crossed.second)
+                continue;
+            struct map_entry *entry = map_put(&sizes, STR_BYTES(link->difference.count), NULL);
+            struct name_opposites *seen = entry->pointer =
+                entry->pointer ? entry->pointer : ARENA_NEW(scratch, struct name_opposites);
+            seen->first |= crossed.first;
+            seen->second |= crossed.second;
+            if (pass == 1 && ((crossed.first & seen->second) || (crossed.second & seen->first)))
+                BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link,
+                           "is swapped: it holds %s, whose name tells the opposite", link_label(link, SIDE_GOLDEN));
+        }
+    }
+}
+
 static void check_fused_order(struct judged_checkpoints *judged, const struct paired_tensor *fused, enum side side)
 {
     const struct tensor_link *firsts[WEIGHT_ROLE_COUNT] = {0};
@@ -253,6 +335,7 @@ void conversion_check_places(struct judged_checkpoints *judged)
     for (uint32_t axis = 0; axis < NAME_NUMBERS_MAX; axis++)
         check_order(judged, axis);
     check_roles(judged);
+    check_opposites(judged, &scratch);
     check_families(judged, &scratch);
     for (enum side side = 0; side < SIDE_COUNT; side++)
         EACH_TENSOR (paired, judged->content, side)

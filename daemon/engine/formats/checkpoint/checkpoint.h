@@ -15,3 +15,10 @@ void checkpoint_list_files(const char *path, input_file_visitor *visit, void *co
 
 /* Closes the files that the dump's tensors lie in. Takes NULL. */
 void checkpoint_close(const struct dump *dump);
+
+/* A bit for each pair of opposites that a name has one of: self- or cross-attention, mean or variance, and so on. */
+struct name_opposites {
+    unsigned first, second;
+};
+
+struct name_opposites tensor_name_opposites(struct str family);

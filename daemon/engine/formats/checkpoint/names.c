@@ -1,5 +1,6 @@
 /* What a tensor's name tells. */
 #include "base/scan.h"
+#include "engine/formats/checkpoint/checkpoint.h"
 #include "engine/formats/checkpoint/loader.h"
 #include "engine/formats/spelling.h"
 
@@ -109,9 +110,10 @@ static void read_role(struct tensor_name *name, struct str path)
     struct str module = str_pop_last(&path);
 
     name->role = role_of(module);
-    name->qkv_order = is_among(module, "linear_qkv")                    ? QKV_BY_GROUP
+    name->qkv_order = is_among(module, "linear_qkv query_key_value")    ? QKV_BY_GROUP
                       : is_among(module, "qkv qkv_proj c_attn in_proj") ? QKV_IN_A_ROW
                                                                         : QKV_UNKNOWN;
+    name->rotates_neighbours = is_among(module, "wq wk attn_q attn_k");
     /* Transformer Engine keeps a norm in the linear layer that follows it. */
     enum weight_role owner = is_among(module, "layer_norm") ? role_of(str_pop_last(&path)) : WEIGHT_UNKNOWN;
     if (owner >= WEIGHT_QKV)
@@ -177,4 +179,52 @@ void tensor_name_read(struct arena *arena, const struct found_tensor *found, str
         read_numbers(arena, &numbered, true);
         name->numbered = numbered.number_count ? arena_copy(arena, &numbered, sizeof numbered) : NULL;
     }
+}
+
+/* In lower case, with an underscore before and after each word: "_enc_dec_attention_". */
+static void add_words(struct buffer *out, struct str name)
+{
+    buffer_add_char(out, '_');
+    for (size_t i = 0; i < name.len; i++) {
+        char letter = (char)(name.data[i] | 0x20);
+        bool is_letter = letter >= 'a' && letter <= 'z';
+
+        if (is_letter && letter != name.data[i] && i && name.data[i - 1] >= 'a' && name.data[i - 1] <= 'z')
+            buffer_add_char(out, '_');
+        buffer_add_char(out, (char)(is_letter ? letter : '_'));
+    }
+    buffer_add_char(out, '_');
+}
+
+static bool has_any(struct str words, const char *phrases)
+{
+    for (struct str rest = str_from(phrases); rest.len;)
+        if (str_contains(words, scan_word(&rest)))
+            return true;
+    return false;
+}
+
+struct name_opposites tensor_name_opposites(struct str family)
+{
+    /* A name with both, such as "crossattention.self" or "exp_avg_sq", means the second. */
+    static const char *const opposites[][2] = {
+        {"_self_", "_cross _enc_dec_ _encoder_attn_"},
+        {"_encoder_ _enc_", "_decoder_ _dec_"},
+        {"_attn_ _attention_", "_mlp_ _ffn_ _ffw_ _feedforward_ _feed_forward_"},
+        {"_pre_", "_post_"},
+        {"_mean_ _avg_ _mu_", "_var_ _variance_ _sq_ _nu_"},
+        {"_lora_a_ _lora_down_", "_lora_b_ _lora_up_"},
+    };
+    struct name_opposites found = {0};
+    struct buffer words = {0};
+
+    add_words(&words, family);
+    for (unsigned i = 0; i < ARRAY_LEN(opposites); i++) {
+        if (has_any(buffer_str(&words), opposites[i][1]))
+            found.second |= BIT(i);
+        else if (has_any(buffer_str(&words), opposites[i][0]))
+            found.first |= BIT(i);
+    }
+    buffer_free(&words);
+    return found;
 }

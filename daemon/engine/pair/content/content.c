@@ -6,7 +6,7 @@
 
 /* A large tensor that is this near its partner has been trained or damaged, and is not sought anywhere else. */
 #define NEAR_ERROR 0.05
-enum { LARGE_COUNT = 1 << 16, TAIL_PARTS_MAX = 10 };
+enum { LARGE_COUNT = 1 << 16, TAIL_PARTS_MAX = 10, LAYER_NORMS_MAX = 8 };
 
 static void list_tensors(struct content_search *search, struct arena *arena, const struct pairing *pairing)
 {
@@ -217,6 +217,56 @@ static bool search_by_keys(struct content_search *search, bool (*step)(struct co
     return !list_wanted(search, with_biases) || step(search, DTYPE_UNKNOWN);
 }
 
+/* The free golden tensors of one layer and size that may be a norm's weight. */
+struct layer_norms {
+    const struct saved_tensor *tensors[LAYER_NORMS_MAX];
+    size_t count;
+};
+
+static bool try_offsets(struct content_search *search, void *layers, size_t index, struct error *err)
+{
+    struct paired_tensor *target = search->wanted.items[index];
+    uint64_t key[] = {target->tensor->name.layer, target->tensor->stored.count};
+    const struct layer_norms *norms = target->namesake ? NULL : map_get(layers, STR_BYTES(key));
+    struct tensor_link found;
+    size_t count = 0;
+
+    for (size_t i = 0; norms && i < norms->count; i++) {
+        struct tensor_link link = link_of_wholes(target->tensor, norms->tensors[i]);
+
+        if (!link_measure(&search->content->meter, &link, err))
+            return false;
+        if (link.offset && !count++)
+            found = link;
+    }
+    return count != 1 || search_offer(search, target, &found, 1, 0, err);
+}
+
+/* No key finds a renamed norm that has 1 added to it, so each of its layer is tried. */
+static bool search_offsets(struct content_search *search)
+{
+    struct arena scratch = {0};
+    struct map layers;
+
+    if (!list_wanted(search, false))
+        return true;
+    map_init(&layers, &scratch, 0);
+    EACH_TENSOR (golden, search->content, SIDE_GOLDEN) {
+        uint64_t key[] = {golden->tensor->name.layer, golden->tensor->stored.count};
+
+        if (!takes_part(golden) || golden->score || golden->namesake || !tensor_may_be_norm(golden->tensor))
+            continue;
+        struct map_entry *entry = map_put_copy(&layers, STR_BYTES(key), NULL);
+        struct layer_norms *norms = entry->pointer =
+            entry->pointer ? entry->pointer : ARENA_NEW(&scratch, struct layer_norms);
+        if (norms->count < LAYER_NORMS_MAX)
+            norms->tensors[norms->count++] = golden->tensor;
+    }
+    bool ok = search_each(search, search->wanted.count, try_offsets, &layers);
+    arena_free(&scratch);
+    return ok;
+}
+
 static bool try_guess(struct content_search *search, void *partners, size_t index, struct error *err)
 {
     struct paired_tensor *target = search->wanted.items[index];
@@ -336,7 +386,7 @@ bool pair_by_content(struct pairing *pairing, struct arena *arena, const struct 
     if (ok && list_wanted(&search, true) > others)
         ok = search_by_keys(&search, search_wholes, true) && search_by_keys(&search, search_lines, true);
     release_renumbered(content);
-    ok = ok && pair_the_rest(&search);
+    ok = ok && search_offsets(&search) && pair_the_rest(&search);
     keep_links(content, arena);
     for (enum side side = 0; side < SIDE_COUNT; side++)
         find_aliases(content, side);

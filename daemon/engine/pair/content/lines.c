@@ -12,6 +12,7 @@ enum {
     SKIM_ROWS_LEAST = 8 * SKIM_STRIDE,
     CUTS_MAX = 4,
     QKV_PARTS = 3,
+    ROTARY_LEAST = 8, /* Lines of a head. */
     CANDIDATES_MAX = 64,
     FOUND_LEAST = 8, /* One line in so many must be found. */
 };
@@ -252,15 +253,73 @@ static bool split_qkv(struct arena *arena, const struct line_donor *donor, const
 static bool may_be_regrouped(const struct line_donor *donor, const struct tensor_link *link)
 {
     return link->is_misplaced && donor->count == link->cuts[SIDE_TARGET].count &&
-           donor->count == link->cuts[SIDE_GOLDEN].count &&
-           (link->tensors[SIDE_TARGET]->name.role == WEIGHT_QKV || link->tensors[SIDE_GOLDEN]->name.role == WEIGHT_QKV);
+           donor->count == link->cuts[SIDE_GOLDEN].count && link_has_role(link, BIT(WEIGHT_QKV));
+}
+
+/* Marks the lines that have passed another, and their neighbours: interleaving leaves its first and last in place. */
+static const bool *mark_rotary(struct arena *arena, const uint32_t *lines, size_t count)
+{
+    bool *marks = ARENA_ARRAY(arena, bool, count + 2);
+    uint32_t most = 0, least = UINT32_MAX;
+
+    for (size_t i = 0, back = count - 1; i < count; i++, back--) {
+        if (lines[i] < most)
+            marks[i] = marks[i + 1] = marks[i + 2] = true;
+        if (lines[back] > least)
+            marks[back] = marks[back + 1] = marks[back + 2] = true;
+        most = MAX(most, lines[i]);
+        least = MIN(least, lines[back]);
+    }
+    return marks + 1;
+}
+
+/* Rotary embeddings may turn only a part of each head. Makes two links of the one, which has no single pattern. */
+static bool split_rotary(struct arena *arena, const struct line_donor *donor, struct tensor_link *link)
+{
+    const bool *is_rotary = mark_rotary(arena, donor->lines[SIDE_GOLDEN], donor->count);
+    uint32_t *lines[] = {ARENA_ARRAY(arena, uint32_t, donor->count), ARENA_ARRAY(arena, uint32_t, donor->count)};
+    struct tensor_link parts[2];
+    size_t start = 0;
+
+    for (unsigned part = 0; part < 2; part++) {
+        size_t count = 0;
+
+        for (size_t i = 0; i < donor->count; i++) {
+            for (enum side side = 0; side < SIDE_COUNT; side++)
+                lines[side][count] = donor->lines[side][i];
+            count += is_rotary[i] == !part;
+        }
+        parts[part] = *link;
+        parts[part].is_misplaced = false;
+        parts[part].head_part = part ? HEAD_REST : HEAD_ROTARY;
+        if (count)
+            link_fit(&parts[part], lines, count);
+        if (!count || parts[part].is_misplaced)
+            return false;
+    }
+    const struct tensor_view *view = parts->views;
+    size_t length = view->dims > 2 ? view->sizes[view->dims - 2] * view->sizes[view->dims - 3] : 0;
+    if (length < ROTARY_LEAST || parts->run_length > 1)
+        return false;
+    size_t head = donor->count / (link_line_count(parts) / length);
+    bool heads_agree = true;
+    while (!is_rotary[start])
+        start++;
+    for (size_t i = 0; i < donor->count; i++)
+        heads_agree &= is_rotary[i] == (i % head >= start && i % head < start + length);
+    if (!heads_agree && !link_has_role(link, BIT(WEIGHT_QKV)))
+        return false;
+    parts->head_length = heads_agree ? (uint32_t)head : 0;
+    parts->rotary_start = heads_agree ? (uint32_t)start : 0;
+    memcpy(link, parts, sizeof parts);
+    return true;
 }
 
 static bool offer_donors(struct content_search *search, struct line_placing *placing, struct paired_tensor *target,
                          struct error *err)
 {
     size_t count = placing->donors.count;
-    struct tensor_link *links = ARENA_ARRAY(&placing->arena, struct tensor_link, count);
+    struct tensor_link *links = ARENA_ARRAY(&placing->arena, struct tensor_link, 2 * count), *link = links;
     uint64_t misplaced = 0;
 
     for (size_t i = 0; i < count; i++) {
@@ -278,21 +337,24 @@ static bool offer_donors(struct content_search *search, struct line_placing *pla
             donor->lines[SIDE_GOLDEN][donor->count++] = placing->keys[line].line;
         }
     }
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++, link++) {
         const struct line_donor *donor = placing->donors.entries[i].pointer;
         const struct line_set *set = &placing->search->sets.items[donor->set];
 
-        links[i] = (struct tensor_link){{target->tensor, set->golden->tensor},
-                                        .cuts = {placing->cut, set->cut},
-                                        .is_ambiguous = 2 * donor->ambiguous > donor->found};
-        link_fit(&links[i], donor->lines, donor->count);
+        *link = (struct tensor_link){{target->tensor, set->golden->tensor},
+                                     .cuts = {placing->cut, set->cut},
+                                     .is_ambiguous = 2 * donor->ambiguous > donor->found};
+        link_fit(link, donor->lines, donor->count);
         struct tensor_link parts[QKV_PARTS];
-        for (enum side plain = 0; plain < SIDE_COUNT && may_be_regrouped(donor, &links[i]); plain++)
-            if (split_qkv(&placing->arena, donor, &links[i], plain, parts))
+        for (enum side plain = 0; plain < SIDE_COUNT && may_be_regrouped(donor, link); plain++)
+            if (split_qkv(&placing->arena, donor, link, plain, parts))
                 return search_offer(search, target, parts, QKV_PARTS, 0, err);
-        misplaced += links[i].is_misplaced ? donor->count * placing->cut.length - 1 : 0;
+        if (link->is_misplaced && placing->search->stride == 1 && split_rotary(&placing->arena, donor, link))
+            link++;
+        misplaced += link->is_misplaced ? donor->count * placing->cut.length - 1 : 0;
     }
-    return (misplaced && placing->search->stride > 1) || search_offer(search, target, links, count, misplaced, err);
+    return (misplaced && placing->search->stride > 1) ||
+           search_offer(search, target, links, (size_t)(link - links), misplaced, err);
 }
 
 static bool try_cut(struct content_search *search, const struct line_search *lines, struct paired_tensor *target,

@@ -184,7 +184,8 @@ bool links_rotate_alike(const struct tensor_link *a, const struct tensor_link *b
     const struct tensor_view *ours = a->views, *theirs = b->views;
 
     /* The last dimension runs along a line, and a reordering needs two more. */
-    return ours->dims > 2 && theirs->dims > 2 &&
+    return ours->dims > 2 && theirs->dims > 2 && a->head_length == b->head_length &&
+           a->rotary_start == b->rotary_start &&
            !memcmp(ours->sizes + ours->dims - 3, theirs->sizes + theirs->dims - 3, 2 * sizeof *ours->sizes);
 }
 
@@ -241,6 +242,41 @@ static bool try_factor(struct link_trial *trial)
         link->tolerance = tolerance;
         link->difference = scaled;
     }
+    return true;
+}
+
+struct offset_trial {
+    double roundoff;
+    bool fits_above, fits_below;
+};
+
+static void check_offsets(void *context, double *target, double *golden, size_t count)
+{
+    struct offset_trial *offsets = context;
+
+    for (size_t i = 0; i < count; i++) {
+        double slack = offsets->roundoff * (fabs(target[i]) + fabs(golden[i]));
+
+        offsets->fits_above &= fabs(target[i] - golden[i] - 1) <= slack;
+        offsets->fits_below &= fabs(target[i] - golden[i] + 1) <= slack;
+    }
+}
+
+/* Some norms multiply by their weight plus 1, and a port may store that sum. */
+static bool try_offset(struct link_trial *trial)
+{
+    struct tensor_link *link = trial->link;
+    const struct saved_tensor *golden = link->tensors[SIDE_GOLDEN];
+    struct offset_trial offsets = {trial->roundoff, true, true};
+
+    if (!tensor_may_be_norm(golden) || golden->stored.count < ROW_LEAST ||
+        fabs(link->difference.sums.error_square / (double)link->difference.count - 1) > 0.1)
+        return true;
+    if (!tensors_visit(trial->meter->meter, &trial->sides[SIDE_TARGET], &trial->sides[SIDE_GOLDEN], check_offsets,
+                       &offsets, &(struct difference){0}, trial->err))
+        return false;
+    link->offset = offsets.fits_above - offsets.fits_below;
+    link->likeness = link->offset ? LIKENESS_EXACT : link->likeness;
     return true;
 }
 
@@ -380,6 +416,7 @@ bool link_measure(const struct link_meter *meter, struct tensor_link *link, stru
     link->likeness = LIKENESS_DIFFERENT;
     link->through = DTYPE_UNKNOWN;
     link->row_error = 0;
+    link->offset = 0;
     if (!check(&trial, &link->tolerance, &link->difference))
         return false;
     if (difference->nonfinite_differs || difference->imaginary_differs)
@@ -396,5 +433,6 @@ bool link_measure(const struct link_meter *meter, struct tensor_link *link, stru
         return check_rows(&trial);
     if (link->likeness != LIKENESS_DIFFERENT || !trial.roundoff)
         return true;
-    return try_factor(&trial) && try_rounding(&trial, DTYPE_BFLOAT16) && try_rounding(&trial, DTYPE_FLOAT16);
+    return try_offset(&trial) && (link->offset || try_factor(&trial)) && try_rounding(&trial, DTYPE_BFLOAT16) &&
+           try_rounding(&trial, DTYPE_FLOAT16);
 }

@@ -41,18 +41,26 @@ struct tensor_link {
     /* From 1 to 3 if both tensors are fused from queries, keys and values, and this is one of the three. Else 0. */
     unsigned qkv_part;
 
+    /* If only a part of each head is interleaved, that part has one link and the rest another. */
+    enum { HEAD_WHOLE, HEAD_ROTARY, HEAD_REST } head_part;
+    uint32_t head_length, rotary_start; /* In lines. 0 if the heads are not all alike. */
+
+    /* Of keys or values: that side has each block of so many lines several times in a row. Else 0. */
+    uint64_t repeated_lines[SIDE_COUNT];
+
     bool is_transposed;
     bool is_interleaved, is_reordered; /* Its lines have others between them; and they are in another order. */
     bool is_misplaced;                 /* Their order has no pattern. The run is the first that has moved. */
     bool is_misshapen;                 /* The elements are in their order, but no reshaping keeps the rows. */
     bool is_ambiguous;                 /* Another golden tensor would fit as well. */
     bool is_guess;                     /* The two were the last of their size. */
-    bool follows_weight;               /* A bias whose elements must lie as the rows of its weight do. */
+    bool follows_weight;               /* A bias or a norm whose elements must lie as the rows of its weight do. */
 
     /* Set by link_measure(). */
     enum likeness likeness;
     enum dtype through;         /* One that a side was rounded to on its way, or DTYPE_UNKNOWN. */
     struct tolerance tolerance; /* Its factor is the link's. */
+    int offset;                 /* What the target adds to a norm's weight: 1, -1 or 0. */
     struct difference difference;
     double row_error; /* Of an activation's worst row, if that alone makes it doubtful. Else 0. */
 };
@@ -104,6 +112,18 @@ static inline bool link_is_scaled(const struct tensor_link *link)
     return link->tolerance.factor != 1;
 }
 
+/* Whether the name on either side has one of the roles, which are bits. */
+static inline bool link_has_role(const struct tensor_link *link, unsigned roles)
+{
+    return roles & (BIT(link->tensors[SIDE_TARGET]->name.role) | BIT(link->tensors[SIDE_GOLDEN]->name.role));
+}
+
+/* Of one that was found line by line. */
+static inline uint64_t link_line_count(const struct tensor_link *link)
+{
+    return view_count(link->views) / link->cuts->length;
+}
+
 /* Of two reordered links: whether their lines move in the same way within each head. */
 bool links_rotate_alike(const struct tensor_link *a, const struct tensor_link *b);
 
@@ -131,6 +151,11 @@ static inline uint64_t link_line(const struct tensor_link *link, enum side side,
 
 /* The same views in as few dimensions as possible, in the order of one side. */
 void link_simplify(const struct tensor_link *link, enum side side, struct tensor_view views[SIDE_COUNT]);
+
+static inline bool tensor_may_be_norm(const struct saved_tensor *tensor)
+{
+    return tensor->stored.shape.dims == 1 && tensor->name.is_parameter && !tensor->name.is_bias;
+}
 
 static inline bool share_storage(const struct saved_tensor *a, const struct saved_tensor *b)
 {

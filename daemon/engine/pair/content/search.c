@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { SIGNS_LEAST = 48, BLANK_RUNS_MAX = 1024 };
+enum { SIGNS_LEAST = 48, BLANK_RUNS_MAX = 1024, HEAD_LEAST = 8 };
 
 struct search_loop {
     struct content_search *search;
@@ -77,6 +77,38 @@ static bool examine_spare(const struct content_search *search, struct paired_ten
     return true;
 }
 
+/* Keys and values may have each head once for every query that reads it. The link then holds the first copies. */
+static bool find_repeats(const struct content_search *search, struct paired_tensor *paired, enum side side,
+                         const bool *is_used, struct error *err)
+{
+    struct tensor_link *link = paired->links;
+    struct line_cut cut = paired->spare.cut;
+    uint64_t used = link_line_count(link), times = cut.count / used, head = 0, stride = cut.step == 1 ? cut.length : 1;
+    struct difference difference;
+    struct tensor copies, firsts;
+
+    if (link->next[side] || !link_covers(link, !side) || !link_has_role(link, BIT(WEIGHT_KEY) | BIT(WEIGHT_VALUE)) ||
+        cut.count % used || (cut.step != 1 && cut.step != cut.count))
+        return true;
+    while (head < used && is_used[head])
+        head++;
+    if (head < HEAD_LEAST || used % head)
+        return true;
+    for (uint64_t line = 0; line < cut.count; line++)
+        if (is_used[line] != (line % (head * times) < head))
+            return true;
+    struct tensor_view view = {
+        0, 4, {used / head, times, head, cut.length}, {times * head * stride, head * stride, stride, cut.step}};
+    stored_view(&paired->tensor->stored, &view, &copies);
+    view.strides[1] = 0;
+    stored_view(&paired->tensor->stored, &view, &firsts);
+    if (!tensors_measure(search->options->meter, &copies, &firsts, NULL, &difference, err))
+        return false;
+    if (difference.sums.max_error == 0 && !difference.nonfinite_differs && !difference.imaginary_differs)
+        link->repeated_lines[side] = head;
+    return true;
+}
+
 bool search_find_spare(const struct content_search *search, struct paired_tensor *paired, enum side side,
                        struct error *err)
 {
@@ -94,7 +126,8 @@ bool search_find_spare(const struct content_search *search, struct paired_tensor
         for (uint64_t n = is_cut_alike ? view_count(&link->views[side]) / cut.length : 0; n-- > 0;)
             is_used[link_line(link, side, n)] = true;
     }
-    bool ok = examine_spare(search, paired, is_used, err);
+    bool ok = find_repeats(search, paired, side, is_used, err) &&
+              (paired->links->repeated_lines[side] || examine_spare(search, paired, is_used, err));
     free(is_used);
     return ok;
 }
