@@ -66,8 +66,8 @@ const char *diagnosis_meaning(const Drift__Diagnosis *diagnosis, bool has_golden
                : diagnosis->n_missing ? "no tensor is surely wrong, but some may be"
                                       : "the tensors are the same, but for their conversion";
     if (diagnosis->n_missing)
-        return has_golden ? "no call stands out, but the dumps do not show that the runs agree"
-                          : "no call stands out, but the dump does not show that the run is sound";
+        return has_golden ? "no call stands out, but the files do not show that the runs agree"
+                          : "no call stands out, but the files do not show that the run is sound";
     if (!has_golden)
         return kind ? "the run is unsound" : "no NaN or infinity, and no replicas that differ";
     if (!kind)

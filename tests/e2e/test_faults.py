@@ -132,8 +132,8 @@ def test_a_shard_that_fails_while_the_ranks_are_weighed_is_named(drift, tmp_path
     faults = Faults(drift, f"diagnose {PAIR} --rank_size 2 1 --tp 2 1 --pp 1 1")
     right_job, _, count = faults.run("file operation", NEVER)
 
-    # The ranks are weighed last.
-    jobs = [faults.run("file operation", call)[0] for call in range(count - 24, count)]
+    # The ranks are weighed last, before the survey is written.
+    jobs = [faults.run("file operation", call)[0] for call in range(count // 2, count)]
 
     assert not any(problem("file operation", job, {}, right_job, {}) for job in jobs)
     assert any("The ranks are judged by statistics alone" in str(job["suspects"]) for job in jobs)

@@ -73,7 +73,7 @@ function Parting({ judged, children }: { judged: Job; children: ComponentChildre
   const titles = {
     diverged: `The runs part at step ${suspects[0]?.step ?? 0}`,
     match: `The runs stay together for ${plural(steps, "step")}`,
-    inconclusive: `None of the ${plural(steps, "step")} stands out, but the dumps do not show that the runs agree`,
+    inconclusive: `None of the ${plural(steps, "step")} stands out, but the files do not show that the runs agree`,
   };
   return (
     <section class={`card headline ${verdict === "diverged" ? "cause" : verdict}`} aria-label="Verdict">
