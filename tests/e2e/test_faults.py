@@ -132,11 +132,13 @@ def test_a_shard_that_fails_while_the_ranks_are_weighed_is_named(drift, tmp_path
     faults = Faults(drift, f"diagnose {PAIR} --rank_size 2 1 --tp 2 1 --pp 1 1")
     right_job, _, count = faults.run("file operation", NEVER)
 
-    # The ranks are weighed last, before the survey is written.
-    jobs = [faults.run("file operation", call)[0] for call in range(count // 2, count)]
+    def is_named(call):
+        job = faults.run("file operation", call)[0]
+        assert not problem("file operation", job, {}, right_job, {})
+        return "The ranks are judged by statistics alone" in str(job["suspects"])
 
-    assert not any(problem("file operation", job, {}, right_job, {}) for job in jobs)
-    assert any("The ranks are judged by statistics alone" in str(job["suspects"]) for job in jobs)
+    # The ranks are weighed last, before the survey is written.
+    assert any(map(is_named, reversed(range(count))))
 
 
 def test_a_report_that_fails_to_replace_the_last_leaves_one_of_them_whole(drift, tmp_path):

@@ -154,7 +154,7 @@ def run_trainer(args, model):
 
 
 def run_pipeline(args, model):
-    from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+    from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
 
     rank = dist.get_rank()
     part = models.Stage(model, rank)
@@ -165,7 +165,8 @@ def run_pipeline(args, model):
     )
     stage = PipelineStage(part, rank, 2, torch.device("cpu"), **(examples if needs_example else {}))
     scaling = {} if torch.__version__ < "2.7" else {"scale_grads": False}
-    schedule = Schedule1F1B(stage, 2, loss_fn=lambda logits, tokens: loss_of(logits, tokens) / 2, **scaling)
+    kind = ScheduleGPipe if needs_example else Schedule1F1B  # The older 1F1B hangs on gloo.
+    schedule = kind(stage, 2, loss_fn=lambda logits, tokens: loss_of(logits, tokens) / 2, **scaling)
     optimizer = make_optimizer(args, part.parameters())
     for step in range(args.steps):
         tokens = batch_of(args, step)
