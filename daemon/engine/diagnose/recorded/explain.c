@@ -212,7 +212,8 @@ static bool comes_from_data(const struct recorded_rank *rank, const struct recor
 
     for (size_t i = 0; i < maker->value_count; i++)
         takes_integers |= value_tensor(&maker->values[i]) && !tensor_has_floats(value_tensor(&maker->values[i]));
-    return cause->border->key->index == 0 && cause->border->batch->is_first && (takes_integers || call == cause->call);
+    return cause->border->key->index == 0 && cause->border->batch->is_first &&
+           !rank->recording->calls[call].is_opaque && (takes_integers || call == cause->call);
 }
 
 static bool add_elements(struct explainer *explainer, const struct trace *trace, const struct value *ours,

@@ -47,7 +47,8 @@ static float gradient_noise(const struct recorded_step *step, const struct whole
     const struct local_gradient *local = local_gradient_of(step, pair);
     double typical = sizes.typical, size = fmin(whole_size(&pair->target), whole_size(&pair->golden));
     double noise = local ? fmax(local->noises / local->norms, sizes.clipping * sqrt(local->noise_squares) / size)
-                         : method.gain_hidden * fmaxf(step->roundoff, step->outcomes.start_error) *
+                         : method.gain_hidden *
+                               fmaxf(step->roundoff, fmaxf(step->outcomes.start_error, step->weight_noise)) *
                                fmax(typical * sqrt((double)pair->golden.count) / size, 1);
 
     if (size == 0 && pair->golden.count > SKETCH_SIDE && whole_size(&pair->golden) > 0 &&

@@ -149,6 +149,9 @@ void tensor_predict(const struct recorded_step *step, struct recorded_rank *rank
     }
     if (!call && !tensor->source_count && state->borders && step->sides->count > 1) /* It may have been received. */
         state->noise = (float)method.gain_hidden * step->roundoff;
+    if (call && rank->recording->calls[tensor->call].is_opaque &&
+        tensor_has_floats(tensor)) /* It reads weights unseen. */
+        state->noise = MAX(state->noise, step->weight_noise);
     if (tensor->is_unseen) {
         state_inherit(state, recent, (float)(method.gain_allowed * method.gain_allowed));
         state->lead = NULL;

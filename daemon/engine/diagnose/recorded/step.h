@@ -170,7 +170,8 @@ struct recorded_step {
     VECTOR(float) thresholds;               /* Of the borders. */
     struct map local_gradients;             /* See edges.h. */
     VECTOR(struct lead *) leads;
-    float flip_noise; /* The most that changed selections have added at any border. */
+    float weight_noise; /* The error of all sound matrices together, as the step finds them. */
+    float flip_noise;   /* The most that changed selections have added at any border. */
     struct step_outcomes outcomes;
 };
 

@@ -101,6 +101,7 @@ void weights_judge_start(struct recorded_step *step)
     float typical = step->outcomes.start_error = wholes_median_error(pairs, step->parameter_count);
     bool may_be_updated = step->follows_a_step ||
                           (step->number > 0 && typical > 2 * step->roundoff && typical < method.unrelated_distance);
+    double gaps = 0, sizes = 0;
     step->outcomes.starts_apart = may_be_updated && !step->follows_a_step;
     for (struct whole_pair *pair = pairs; pair < pairs + step->parameter_count; pair++) {
         struct recorded_cause *cause = NULL;
@@ -128,6 +129,11 @@ void weights_judge_start(struct recorded_step *step)
                       : pair->error < 0 || !pair->target.is_ordered || !pair->golden.is_ordered
                           ? MAX(typical, pair->error)
                           : pair->error;
+        if (!cause && pair_is_matrix(pair) && isfinite(whole_size(&pair->golden))) {
+            gaps = hypot(gaps, noise * whole_size(&pair->golden));
+            sizes = hypot(sizes, whole_size(&pair->golden));
+            step->weight_noise = relative_gap(gaps, sizes);
+        }
         for (const struct parameter_part *part = parts->items; part < parts->items + parts->count; part++) {
             const struct recorded_tensor *start = part->parameter->tensors[MOMENT_START];
             struct tensor_state *state = start ? state_of(part->rank, start) : NULL;
