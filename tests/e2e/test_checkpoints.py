@@ -565,6 +565,15 @@ def test_a_conversion_that_contradicts_itself_is_inconclusive_until_accepted(dia
     assert diagnose(target, MODEL, "--accept", accept)["verdict"] == "match"
 
 
+@pytest.mark.parametrize("layer", [0, 2])
+def test_accepting_a_layout_does_not_accept_a_wrong_element(diagnose, tmp_path, layer):
+    target = change(change(MODEL, "q_proj", rotary), f"{layer}.self_attn.q_proj.w", nudged)
+    entry = b"- op: '*.q_proj.*'\n"
+    answer = diagnose(target, MODEL, "--accept", write(tmp_path / "layout.yaml", entry))
+    assert [suspect["op"] for suspect in answer["suspects"]] == [at(layer, "q")]
+    assert diagnose(target, MODEL, "--accept", write(tmp_path / "both.yaml", entry * 2))["verdict"] == "match"
+
+
 def test_square_matrices_follow_the_model_where_their_module_has_no_others(diagnose):
     golden = drop(MODEL, "[kv]_proj")
     assert outcome(diagnose(turned(golden), golden)) == []

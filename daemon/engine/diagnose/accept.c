@@ -10,7 +10,7 @@ struct accept_entry {
     enum cause cause;      /* CAUSE_COUNT for any. */
     double up_to;
     size_t line;
-    atomic_bool is_used;
+    atomic_bool is_used, settles_doubt;
 };
 
 struct accept_list {
@@ -141,16 +141,36 @@ static bool module_fits(struct str pattern, struct str module)
     return false;
 }
 
+static bool entry_covers(const struct accept_entry *entry, struct str op, struct str module, enum cause cause,
+                         double error)
+{
+    return (entry->cause == CAUSE_COUNT || entry->cause == cause) && error <= entry->up_to &&
+           (!entry->op.len || pattern_fits(entry->op, op)) &&
+           (!entry->module.len || module_fits(entry->module, module));
+}
+
 bool accept_list_excuses(const struct accept_list *list, struct str op, struct str module, enum cause cause,
                          double error)
 {
     for (size_t i = 0; list && i < list->count; i++) {
         struct accept_entry *entry = &list->entries[i];
 
-        if ((entry->cause == CAUSE_COUNT || entry->cause == cause) && error <= entry->up_to &&
-            (!entry->op.len || pattern_fits(entry->op, op)) &&
-            (!entry->module.len || module_fits(entry->module, module))) {
+        if (!entry->settles_doubt && entry_covers(entry, op, module, cause, error)) {
             atomic_store_explicit(&entry->is_used, true, memory_order_relaxed);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool accept_list_settles(const struct accept_list *list, struct str op, struct str module, enum cause cause,
+                         double error)
+{
+    for (size_t i = 0; list && i < list->count; i++) {
+        struct accept_entry *entry = &list->entries[i];
+
+        if (entry_covers(entry, op, module, cause, error)) {
+            entry->is_used = entry->settles_doubt = true;
             return true;
         }
     }

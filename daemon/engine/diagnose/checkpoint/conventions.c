@@ -231,33 +231,46 @@ static void check_squares(struct judged_checkpoints *judged, const struct tensor
     }
 }
 
-/* Attention multiplies queries and keys, so the rows of both must move alike. */
+static void check_rotation_of(struct judged_checkpoints *judged, const struct tensor_link *link,
+                              const struct tensor_link *other, enum side side)
+{
+    if (link->is_reordered && !other->is_reordered)
+        DOUBT_LINK(judged, link, "has interleaved rows, and %s has not, although attention multiplies the two",
+                   link_label(other, side));
+    else if (link->is_reordered && link_has_role(link, BIT(WEIGHT_QUERY)) && !links_rotate_alike(link, other))
+        DOUBT_LINK(judged, link,
+                   "has its rows interleaved in another way than %s, although attention multiplies the two",
+                   link_label(other, side));
+}
+
+/* Attention multiplies queries and keys, so the rows of both must move alike. Where a fault keeps one of them from
+ * standing for its family, the same module of another layer does. */
 static void check_rotation(struct judged_checkpoints *judged, const struct tensor_link *const *usual, size_t count,
                            struct arena *scratch)
 {
     struct map seen;
 
     map_init(&seen, scratch, 0);
-    for (size_t i = 0; i < count; i++) {
-        const struct tensor_link *link = usual[i];
-        enum side side = is_rotary(link->tensors[SIDE_GOLDEN]->name.role) ? SIDE_GOLDEN : SIDE_TARGET;
-        const struct tensor_name *name = &link->tensors[side]->name;
-        uint64_t key[] = {name->siblings, name->layer, side, name->role == WEIGHT_KEY};
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < count; i++) {
+            const struct tensor_link *link = usual[i];
+            enum side side = is_rotary(link->tensors[SIDE_GOLDEN]->name.role) ? SIDE_GOLDEN : SIDE_TARGET;
+            const struct tensor_name *name = &link->tensors[side]->name;
+            bool of_keys = (name->role == WEIGHT_KEY) != pass;
+            uint64_t in_any_layer[] = {name->siblings, side, of_keys},
+                     in_layer[] = {name->siblings, side, of_keys, name->layer};
 
-        if (!is_rotary(name->role) || !is_linear(link) || link->head_part == HEAD_REST)
-            continue;
-        map_put_copy(&seen, STR_BYTES(key), NULL)->number = i;
-        key[3] = !key[3];
-        const struct map_entry *entry = map_find(&seen, STR_BYTES(key));
-        const struct tensor_link *other = entry ? usual[entry->number] : link;
-        if (link->is_reordered != other->is_reordered)
-            DOUBT_LINK(judged, (link->is_reordered ? link : other),
-                       "has interleaved rows, and %s has not, although attention multiplies the two",
-                       link_label(link->is_reordered ? other : link, side));
-        else if (link->is_reordered && !links_rotate_alike(link, other))
-            DOUBT_LINK(judged, link,
-                       "has its rows interleaved in another way than %s, although attention multiplies the two",
-                       link_label(other, side));
+            if (!is_rotary(name->role) || !is_linear(link) || link->head_part == HEAD_REST)
+                continue;
+            if (pass == 0) {
+                map_put_copy(&seen, STR_BYTES(in_layer), NULL)->number = i;
+                map_put_copy(&seen, STR_BYTES(in_any_layer), NULL)->number = i;
+                continue;
+            }
+            const struct map_entry *entry = map_find(&seen, STR_BYTES(in_layer));
+            if (entry || (entry = map_find(&seen, STR_BYTES(in_any_layer))))
+                check_rotation_of(judged, link, usual[entry->number], side);
+        }
     }
 }
 

@@ -7,27 +7,53 @@
 
 enum { SOURCES_NAMED = 4 };
 
+/* A fault that an entry of --accept covered when it was found. */
+struct excused_fault {
+    struct tensor_finding finding, *own;
+    struct str label;
+    struct excused_fault *next;
+};
+
+static bool is_accepted(const struct accept_list *list, struct str label, const struct tensor_finding *finding)
+{
+    struct str module = label;
+
+    str_pop_last(&module);
+    return (finding->is_doubt ? accept_list_settles : accept_list_excuses)(list, label, module, finding->cause,
+                                                                           finding->error);
+}
+
 void finding_add(struct judged_checkpoints *judged, const struct paired_tensor *paired, enum side side,
                  struct tensor_finding finding, const char *format, ...)
 {
     struct tensor_finding *own = finding_of(judged, paired, side);
-    struct str module = paired->tensor->label;
+    bool accepted = is_accepted(judged->accept, paired->tensor->label, &finding);
     va_list args;
 
     if (own->reason && (finding.is_doubt || !own->is_doubt))
         return;
-    str_pop_last(&module);
-    if (accept_list_excuses(judged->accept, paired->tensor->label, module, finding.cause, finding.error)) {
-        own->is_accepted = true;
-        return;
-    }
     va_start(args, format);
     char *reason = xvasprintf(format, args);
     va_end(args);
-    *own = finding;
-    own->rule = format;
-    own->reason = arena_str(judged->arena, str_from(reason)).data;
+    finding.rule = format;
+    finding.reason = arena_str(judged->arena, str_from(reason)).data;
     free(reason);
+    if (!accepted) {
+        *own = finding;
+        return;
+    }
+    own->is_accepted = true;
+    if (!finding.is_doubt)
+        judged->excused =
+            arena_copy(judged->arena, &(struct excused_fault){finding, own, paired->tensor->label, judged->excused},
+                       sizeof *judged->excused);
+}
+
+void findings_restore_unexcused(struct judged_checkpoints *judged)
+{
+    for (const struct excused_fault *fault = judged->excused; fault; fault = fault->next)
+        if (!is_accepted(judged->accept, fault->label, &fault->finding))
+            *fault->own = fault->finding;
 }
 
 static void add_trait(struct buffer *out, bool applies, const char *text)

@@ -21,6 +21,7 @@ struct judged_checkpoints {
     const struct dump *dumps[SIDE_COUNT];
     const struct content_pairing *content;
     struct tensor_finding *findings[SIDE_COUNT]; /* By tensor. */
+    struct excused_fault *excused;               /* The latest first. */
 };
 
 static inline struct tensor_finding *finding_of(const struct judged_checkpoints *judged,
@@ -41,6 +42,8 @@ static inline bool tensor_is_optional(const struct paired_tensor *paired)
 /* A tensor keeps its first finding, but a fault replaces a doubt. The format is the finding's rule. */
 void finding_add(struct judged_checkpoints *judged, const struct paired_tensor *paired, enum side side,
                  struct tensor_finding finding, const char *format, ...) PRINTF_LIKE(5, 6);
+/* After the last finding: brings back the faults whose entries of --accept have since settled a doubt. */
+void findings_restore_unexcused(struct judged_checkpoints *judged);
 
 #define FAULT(kind, of) ((struct tensor_finding){.link = (of), .cause = (kind), .error = 1})
 #define DOUBT(kind, of) ((struct tensor_finding){.link = (of), .cause = (kind), .error = 1, .is_doubt = true})

@@ -192,7 +192,10 @@ bool checkpoints_judge(struct judged_checkpoints *judged, const struct open_unit
     judged->content = pairing.content;
     judge_tensors(judged);
     conversion_check_places(judged);
-    return conversion_check_layouts(judged, err);
+    if (!conversion_check_layouts(judged, err))
+        return false;
+    findings_restore_unexcused(judged);
+    return true;
 }
 
 void judged_checkpoints_fini(struct judged_checkpoints *judged)
