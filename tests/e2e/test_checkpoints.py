@@ -533,6 +533,8 @@ DOUBTS = {
     "is not fused by query group": lambda: respell(fuse(MODEL), "qkv_proj", "linear_qkv"),
     "in one block, but": lambda: respell(fuse(MODEL), "qkv_proj", "query_key_value"),
     "is fused by head or by group": lambda: turned(fuse(MODEL, by_group)),
+    "W_pack.weight holds": lambda: respell(fuse(MODEL, by_group), "qkv_proj", "W_pack"),
+    "in its last bits only": lambda: change(MODEL, "down", lambda t: t.map(lambda x: x * (1 + 4e-8)).to("float32")),
     "is scaled by 2, which": lambda: change(MODEL, "_proj", scaled(2)),
     "is scaled by 0.25, which": lambda: change(BF16, "q_proj.w", scaled(0.25)),
     "is scaled by 0.3, which": lambda: fuse(change(MODEL, "q_proj", scaled(0.3))),
@@ -572,6 +574,55 @@ def test_accepting_a_layout_does_not_accept_a_wrong_element(diagnose, tmp_path, 
     answer = diagnose(target, MODEL, "--accept", write(tmp_path / "layout.yaml", entry))
     assert [suspect["op"] for suspect in answer["suspects"]] == [at(layer, "q")]
     assert diagnose(target, MODEL, "--accept", write(tmp_path / "both.yaml", entry * 2))["verdict"] == "match"
+
+
+def test_a_bias_of_zeros_may_be_added_but_no_other(diagnose):
+    name = at(0, "o").replace("weight", "bias")
+    assert outcome(diagnose(MODEL | {name: zeros(HIDDEN)})) == []
+    for bias in zeros(HIDDEN).put(3, 1e-30), zeros(HIDDEN).put(3, math.nan):
+        assert outcome(diagnose(MODEL | {name: bias})) == [f"{name} it is absent from the golden checkpoint"]
+
+
+def test_a_norm_without_the_offset_of_the_others_is_asked_about(diagnose, tmp_path):
+    target = RAISED | {"model.norm.weight": MODEL["model.norm.weight"]}
+    answer = diagnose(target, MODEL, "--accept", write(tmp_path / "accept.yaml", b"- op: '*_layernorm.weight'\n"))
+    assert "model.norm.weight is as it was" in answer["missing"][0]
+
+
+def test_a_trainers_progress_is_no_weight(diagnose):
+    assert outcome(diagnose(MODEL | {"best_val_loss": Tensor([2.5], ())})) == []
+    assert diagnose(MODEL | {"logit_scale": Tensor([2.5], ())})["verdict"] == "diverged"
+
+
+def test_a_bare_projection_is_the_transpose_of_a_layers_weight(diagnose):
+    matrix = normal("projection", HIDDEN, HIDDEN)
+    golden = MODEL | {"text_projection.weight": matrix}
+    assert outcome(diagnose(MODEL | {"text_projection": matrix.transposed()}, golden)) == []
+    assert diagnose(MODEL | {"text_projection": matrix}, golden)["verdict"] == "inconclusive"
+
+
+def test_a_lone_convolution_may_have_its_channels_last(diagnose):
+    kernel = normal("kernel", 8, 3, 4, 4)
+    last = cat(replace(out, shape=(3, 16)).transposed() for out in kernel.chunks(8))
+    assert (
+        outcome(diagnose(MODEL | {"stem.weight": replace(last, shape=(8, 4, 4, 3))}, MODEL | {"stem.weight": kernel}))
+        == []
+    )
+
+
+def test_the_two_norms_of_bert_are_told_apart(diagnose):
+    bert = respell(
+        MODEL, "input_layernorm", "attention.output.LayerNorm", "post_attention_layernorm", "output.LayerNorm"
+    )
+    ported = respell(MODEL, "input_layernorm", "norm1", "post_attention_layernorm", "norm2")
+    assert outcome(diagnose(ported, bert)) == []
+    assert "another role" in diagnose(swap(ported, "norm1", "norm2"), bert)["suspects"][0]["reason"]
+
+
+def test_a_stage_that_repeats_the_first_is_named_and_not_the_first(diagnose, tmp_path):
+    earlier = {name: MODEL[re.sub(r"layers.([23])", lambda m: f"layers.{int(m[1]) - 2}", name)] for name in MODEL}
+    answer = diagnose(write_megatron(tmp_path / "megatron", megatron_ranks(earlier, 2, 2)))
+    assert answer["suspects"][0]["op"].startswith("decoder.layers.2."), outcome(answer)
 
 
 def test_square_matrices_follow_the_model_where_their_module_has_no_others(diagnose):

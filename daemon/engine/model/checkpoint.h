@@ -64,6 +64,7 @@ struct tensor_name {
     struct str family;                  /* The same, with a `*` for each number. */
     uint32_t numbers[NAME_NUMBERS_MAX]; /* Of its layer, its expert, its rank. The rest are 0. */
     uint32_t number_count;
+    bool is_copy; /* Its last number is then its rank. */
     /* Hashes that tensors share if they have the same numbers, but for a copy's rank; families that differ only in the
      * last part but one; and names that differ in "weight" and "bias". */
     uint64_t layer, siblings, owner;

@@ -174,6 +174,8 @@ static bool mention_tensor(struct map *sentences, struct arena *texts, const str
 
     if (paired->twin && !paired->original)
         mention(sentences, tied[!side], family);
+    if (paired->is_zero_bias)
+        mention(sentences, "all zeros, and only in the target", family);
     if (!link && !paired->twin && tensor_is_optional(paired))
         mention(sentences,
                 side == SIDE_TARGET
@@ -181,7 +183,7 @@ static bool mention_tensor(struct map *sentences, struct arena *texts, const str
                     : "not compared, being state of training or a buffer that only the golden checkpoint has",
                 family);
     if (side == SIDE_GOLDEN || !link || (finding->reason && !finding->is_doubt) || finding->is_accepted)
-        return link || paired->twin;
+        return link || paired->twin || paired->is_zero_bias;
     const char *making = making_text(texts, judged->content, paired, true);
     enum dtype ours = paired->tensor->stored.dtype, theirs = link->tensors[SIDE_GOLDEN]->stored.dtype;
     const struct paired_tensor *golden = link_end(judged->content, link, SIDE_GOLDEN);

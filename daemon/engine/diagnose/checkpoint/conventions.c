@@ -225,7 +225,12 @@ static void check_squares(struct judged_checkpoints *judged, const struct tensor
         const size_t *module = transpositions_of(&modules, usual[i])->oblong,
                      *all = model.oblong[0] + model.oblong[1] ? model.oblong : model.square;
         bool own = usual[i]->is_transposed, has_siblings = module[0] + module[1] > 0;
-        if (has_siblings ? !module[own] : all[!own] > all[own] || (own && all[!own] && all[!own] == all[own]))
+        if (link_is_bare(usual[i]) && own)
+            continue;
+        if (link_is_bare(usual[i]))
+            DOUBT_LINK(judged, usual[i],
+                       "is square and is not transposed, although only one side's is a layer's weight");
+        else if (has_siblings ? !module[own] : all[!own] > all[own] || (own && all[!own] && all[!own] == all[own]))
             DOUBT_LINK(judged, usual[i], "is square and %s transposed, unlike the other matrices of its %s",
                        own ? "is" : "is not", has_siblings ? "module" : "model");
     }
@@ -308,10 +313,19 @@ static void check_padding(struct judged_checkpoints *judged, const struct tensor
 /* Other numbers are right only if the target's code makes up for them, and no tensor shows that. */
 static void check_factors(struct judged_checkpoints *judged, const struct tensor_link *const *usual, size_t count)
 {
+    bool has_offsets = false;
+
     for (size_t i = 0; i < count; i++)
+        has_offsets |= usual[i]->offset != 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct saved_tensor *golden = usual[i]->tensors[SIDE_GOLDEN];
+
         if (link_is_scaled(usual[i]) || usual[i]->offset)
             DOUBT_LINK(judged, usual[i], "is %s, which is right only if the target's code makes up for it",
                        link_layout_text(judged->arena, usual[i]));
+        else if (has_offsets && tensor_may_be_norm(golden))
+            DOUBT_LINK(judged, usual[i], "is as it was, although other norms have an offset of 1");
+    }
 }
 
 void conversion_check_families(struct judged_checkpoints *judged, const struct tensor_link *const *usual, size_t count)

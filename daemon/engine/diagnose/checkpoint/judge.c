@@ -1,6 +1,7 @@
 #include "engine/diagnose/checkpoint/judge.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/percent.h"
 #include "engine/diagnose/checkpoint/conversion.h"
@@ -13,6 +14,17 @@
 #define READ_SHARE 0.02
 
 static const char *const side_names[SIDE_COUNT] = {"target", "golden checkpoint"};
+
+/* Merging an adapter in another order or precision leaves that. In 16 bits, so does truncating. */
+static bool seems_recomputed(const struct tensor_link *link)
+{
+    const struct difference *difference = &link->difference;
+    double roundoff = dtypes[DTYPE_FLOAT32].roundoff, count = (double)difference->count;
+
+    return !link->is_guess && (double)difference->elements.intolerable > MAX(count / 100, 4) &&
+           link_error(link) <= 2 * roundoff &&
+           difference->sums.max_error <= 64 * roundoff * sqrt(difference->sums.golden_square / count);
+}
 
 static void judge_elements(struct judged_checkpoints *judged, const struct tensor_link *link)
 {
@@ -59,6 +71,11 @@ static void judge_elements(struct judged_checkpoints *judged, const struct tenso
                    PERCENT_TEXT(fault.error), difference->sums.max_error);
     } else if (difference->imaginary_differs) {
         BLAME_LINK(judged, FAULT(fault.cause, link), link, "has other imaginary parts than %s", golden);
+    } else if (link->likeness == LIKENESS_DIFFERENT && seems_recomputed(link)) {
+        fault.is_doubt = true;
+        BLAME_LINK(judged, fault, link,
+                   "is off by %s, in its last bits only, as a weight is that was computed in another way",
+                   PERCENT_TEXT(fault.error));
     } else if (link->likeness == LIKENESS_DIFFERENT) {
         BLAME_LINK(judged, fault, link, "differs from %s%s in %" PRIu64 " of %" PRIu64 " elements, by %s in all",
                    link_end(judged->content, link, SIDE_TARGET)->namesake &&
@@ -103,8 +120,8 @@ static void judge_spare(struct judged_checkpoints *judged, const struct paired_t
     struct tensor_finding finding = may_pad ? DOUBT(CAUSE_SHAPE, link) : FAULT(CAUSE_SHAPE, link);
 
     if (spare->are_blank)
-        BLAME_LINK(judged, finding, link, "is shifted: the %s has zeros before its end, from %s on", side_names[side],
-                   lines_text(judged->arena, paired->tensor, spare->cut, spare->first, 1));
+        BLAME_LINK(judged, finding, link, "is shifted: the %s has zeros in %s, and not only at its end",
+                   side_names[side], lines_text(judged->arena, paired->tensor, spare->cut, spare->first, 1));
     else if (side == SIDE_GOLDEN)
         BLAME_LINK(judged, finding, link, "lacks %s of %s, which are not zeros", lines, paired->tensor->label.data);
     else if (!may_pad || !is_vocabulary)
@@ -116,7 +133,7 @@ static void judge_unlinked(struct judged_checkpoints *judged, const struct paire
     const struct saved_tensor *own = paired->tensor, *other = paired->namesake ? paired->namesake->tensor : NULL;
     struct tensor_finding absent = own->use == USE_COMPUTED ? DOUBT(CAUSE_OUTPUT, NULL) : FAULT(CAUSE_PARAMETER, NULL);
 
-    if (paired->twin || tensor_is_optional(paired) || (other && side == SIDE_GOLDEN))
+    if (paired->twin || paired->is_zero_bias || tensor_is_optional(paired) || (other && side == SIDE_GOLDEN))
         return;
     if (own->problem || (other && other->problem))
         finding_add(judged, paired, side, DOUBT(CAUSE_PARAMETER, NULL), "was not compared: %s",

@@ -20,6 +20,7 @@ struct layout_vote {
     struct map groups;
     /* What the groups show. The first three count those that agree in themselves. */
     size_t matrices, transposed, reordered, rounded, offset;
+    size_t kernels, kernels_reshaped; /* Convolutions have a layout of their own, such as channels last. */
     const struct tensor_link *scaled[FACTORS_MAX];
     size_t scaled_count;
 };
@@ -97,11 +98,25 @@ static bool votes(const struct tensor_link *link)
     return link_holds(link) && (link->difference.sums.golden_square > 0 || !link_is_whole(link));
 }
 
+static bool is_kernel(const struct tensor_link *link)
+{
+    const struct saved_tensor *golden = link->tensors[SIDE_GOLDEN];
+
+    return golden->name.is_weight && golden->stored.shape.dims > 2 && link_is_whole(link);
+}
+
+static bool changes_shape(const struct tensor_link *link)
+{
+    return !shape_equal(link->tensors[SIDE_TARGET]->stored.shape, link->tensors[SIDE_GOLDEN]->stored.shape);
+}
+
 static void cast_vote(struct layout_vote *vote, const struct tensor_link *link)
 {
     struct link_group *group = group_of(vote, link);
 
     group->count++;
+    vote->kernels += is_kernel(link);
+    vote->kernels_reshaped += is_kernel(link) && changes_shape(link);
     vote->offset += link->offset != 0;
     vote->rounded += link->through != DTYPE_UNKNOWN;
     for (struct link_variant *variant = group->variants; variant < group->variants + VARIANTS_MAX; variant++) {
@@ -186,7 +201,8 @@ static bool has_example(const struct layout_vote *vote, const struct tensor_link
     const struct paired_tensor *target = link_end(vote->judged->content, link, SIDE_TARGET);
     bool has_factor = !link_is_scaled(link);
     bool is_meant =
-        !target->namesake && !shape_equal(target->tensor->stored.shape, link->tensors[SIDE_GOLDEN]->stored.shape);
+        link_is_bare(link) ||
+        (changes_shape(link) && (!target->namesake || (is_kernel(link) && 2 * vote->kernels_reshaped > vote->kernels)));
 
     for (size_t i = 0; i < vote->scaled_count; i++)
         has_factor |= factors_agree(link, vote->scaled[i]);

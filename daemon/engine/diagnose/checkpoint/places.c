@@ -105,6 +105,13 @@ static size_t measure_row(const struct placed_link *ours, const struct placed_li
     return end - first;
 }
 
+static const char duplicate_rule[] = "holds the golden %s, and so does %s";
+
+static bool repeats_another(const struct judged_checkpoints *judged, const struct paired_tensor *target)
+{
+    return finding_of(judged, target, SIDE_TARGET)->rule == duplicate_rule;
+}
+
 /* With one of the target's numbers rising, and the others fixed, the golden numbers must rise too. */
 static void check_order(struct judged_checkpoints *judged, uint32_t axis)
 {
@@ -113,6 +120,9 @@ static void check_order(struct judged_checkpoints *judged, uint32_t axis)
     EACH_TENSOR (target, judged->content, SIDE_TARGET) {
         bool first_counts_last = joins_first_number(target);
 
+        /* A layer that is there twice would push the right ones out of their places. */
+        if (repeats_another(judged, target))
+            continue;
         for (const struct tensor_link *link = target->links; link; link = link->next[SIDE_TARGET]) {
             if (axis < MAX(link_name(link, SIDE_TARGET)->number_count, 1) && is_telling(judged->content, link)) {
                 VECTOR_PUSH(ours, place_link(link, axis, first_counts_last));
@@ -322,8 +332,8 @@ static void check_duplicates(struct judged_checkpoints *judged, const struct pai
     for (const struct tensor_link *link = golden->links; owner && link; link = link->next[SIDE_GOLDEN])
         if (link != owner && link_holds(link) && link_end(judged->content, link, SIDE_TARGET)->namesake != golden &&
             !tensors_may_be_tied(link->tensors[SIDE_TARGET], owner->tensors[SIDE_TARGET], golden->tensor))
-            BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link, "holds the golden %s, and so does %s",
-                       golden->tensor->label.data, link_label(owner, SIDE_TARGET));
+            BLAME_LINK(judged, FAULT(CAUSE_PARAMETER, link), link, duplicate_rule, golden->tensor->label.data,
+                       link_label(owner, SIDE_TARGET));
 }
 
 void conversion_check_places(struct judged_checkpoints *judged)

@@ -111,6 +111,9 @@ static void find_activations(const struct checkpoint_loader *loader, struct save
 
         if (tensors[i].use == USE_STORED && !tensors[i].name.is_parameter && are_computed[origin])
             tensors[i].use = USE_COMPUTED;
+        if (tensors[i].use == USE_STORED && !tensors[i].stored.shape.dims &&
+            tensor_name_tells_progress(tensors[i].name.plain))
+            tensors[i].use = USE_DERIVED;
         tensors[i].may_be_weight = origin == ORIGIN_ANYTHING && vectors > 2 && stored > vectors + 2 &&
                                    16 * vectors >= stored && 2 * batches <= stored;
     }

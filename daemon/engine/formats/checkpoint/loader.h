@@ -90,5 +90,7 @@ bool megatron_read(struct checkpoint_loader *loader, const char *folder, const s
 /* Any of these, or a folder of them. */
 bool saved_path_read(struct checkpoint_loader *loader, const char *path, struct error *err);
 
+/* Whether it is one that trainers keep beside a model, such as "best_val_loss". */
+bool tensor_name_tells_progress(struct str plain);
 /* Fills in the name, and the use unless that is USE_COMPUTED. */
 void tensor_name_read(struct arena *arena, const struct found_tensor *found, struct saved_tensor *tensor);

@@ -86,15 +86,17 @@ static enum weight_role role_of(struct str word)
         [WEIGHT_GATE] = "gate gate_proj ffn_gate w1 wi_0",
         [WEIGHT_UP] = "up up_proj ffn_up w3 wi_1",
         [WEIGHT_OUTPUT] = "o o_proj wo out out_proj to_out attn_output linear_proj",
-        [WEIGHT_ATTENTION_NORM] = "input_layernorm attention_norm attn_norm ln_1 ln1 norm1",
-        [WEIGHT_MLP_NORM] = "post_attention_layernorm pre_mlp_layernorm ffn_norm mlp_norm ln_2 ln2 norm2",
+        [WEIGHT_ATTENTION_NORM] = "input_layernorm attention_norm attn_norm ln_1 ln1 norm1 layer_norm1 attn_ln "
+                                  "self_attn_layer_norm sa_layer_norm layernorm_before",
+        [WEIGHT_MLP_NORM] = "post_attention_layernorm pre_mlp_layernorm ffn_norm mlp_norm ln_2 ln2 norm2 "
+                            "layer_norm2 mlp_ln final_layer_norm output_layer_norm layernorm_after",
         [WEIGHT_QUERY_NORM] = "q_norm q_layernorm query_norm attn_q_norm",
         [WEIGHT_KEY_NORM] = "k_norm k_layernorm key_norm attn_k_norm",
         [WEIGHT_POSITIONS] =
             "wpe position_embedding position_embeddings embed_positions pos_embed token_type_embeddings",
         [WEIGHT_EMBEDDING] = "embed embed_tokens wte word_embeddings tok_embeddings token_embd",
         [WEIGHT_HEAD] = "head lm_head output_layer unembed",
-        [WEIGHT_QKV] = "qkv qkv_proj linear_qkv query_key_value c_attn in_proj wqkv Wqkv to_qkv attn_qkv",
+        [WEIGHT_QKV] = "qkv qkv_proj linear_qkv query_key_value c_attn in_proj wqkv Wqkv to_qkv attn_qkv W_pack",
         [WEIGHT_GATE_UP] = "gate_up gate_up_proj linear_fc1 dense_h_to_4h",
     };
 
@@ -110,10 +112,13 @@ static void read_role(struct tensor_name *name, struct str path)
     struct str module = str_pop_last(&path);
 
     name->role = role_of(module);
-    name->qkv_order = is_among(module, "linear_qkv query_key_value")    ? QKV_BY_GROUP
-                      : is_among(module, "qkv qkv_proj c_attn in_proj") ? QKV_IN_A_ROW
-                                                                        : QKV_UNKNOWN;
+    name->qkv_order = is_among(module, "linear_qkv query_key_value")                       ? QKV_BY_GROUP
+                      : is_among(module, "qkv qkv_proj c_attn in_proj Wqkv to_qkv W_pack") ? QKV_IN_A_ROW
+                                                                                           : QKV_UNKNOWN;
     name->rotates_neighbours = is_among(module, "wq wk attn_q attn_k");
+    /* BERT names both of a layer's norms alike. */
+    if (is_among(module, "LayerNorm") && str_ends_with(path, STR("output")))
+        name->role = str_ends_with(path, STR("attention.output")) ? WEIGHT_ATTENTION_NORM : WEIGHT_MLP_NORM;
     /* Transformer Engine keeps a norm in the linear layer that follows it. */
     enum weight_role owner = is_among(module, "layer_norm") ? role_of(str_pop_last(&path)) : WEIGHT_UNKNOWN;
     if (owner >= WEIGHT_QKV)
@@ -155,7 +160,8 @@ void tensor_name_read(struct arena *arena, const struct found_tensor *found, str
     name->plain = plain_name(arena, found->name);
     read_numbers(arena, name, false);
     name->layer = str_hash((struct str){(const char *)name->numbers, name->number_count * sizeof *name->numbers});
-    if (found->rank != NO_INDEX)
+    name->is_copy = found->rank != NO_INDEX;
+    if (name->is_copy)
         name->numbers[name->number_count++] = found->rank;
 
     struct str parent = name->family, leaf = str_pop_last(&parent), stem = name->family;
@@ -202,6 +208,17 @@ static bool has_any(struct str words, const char *phrases)
         if (str_contains(words, scan_word(&rest)))
             return true;
     return false;
+}
+
+bool tensor_name_tells_progress(struct str plain)
+{
+    struct buffer words = {0};
+
+    add_words(&words, plain);
+    bool tells = !str_contains(plain, STR(".")) &&
+                 has_any(buffer_str(&words), "_loss_ _epoch_ _step_ _iter_ _iteration_ _best_ _acc_ _accuracy_");
+    buffer_free(&words);
+    return tells;
 }
 
 struct name_opposites tensor_name_opposites(struct str family)

@@ -369,6 +369,20 @@ static bool find_golden_spare(struct content_search *search, void *context, size
     return search_find_spare(search, &search->content->tensors[SIDE_GOLDEN][index], SIDE_GOLDEN, err);
 }
 
+static bool find_zero_bias(struct content_search *search, void *context, size_t index, struct error *err)
+{
+    struct paired_tensor *target = &search->content->tensors[SIDE_TARGET][index];
+
+    (void)context;
+    if (!takes_part(target) || !target->tensor->name.is_bias || target->links || target->namesake || target->twin)
+        return true;
+    struct tensor_link self = link_of_wholes(target->tensor, target->tensor);
+    if (!link_measure(&search->content->meter, &self, err))
+        return false;
+    target->is_zero_bias = self.difference.sums.golden_square == 0 && !self.difference.shares_nan;
+    return true;
+}
+
 bool pair_by_content(struct pairing *pairing, struct arena *arena, const struct content_options *options,
                      struct error *err)
 {
@@ -391,7 +405,8 @@ bool pair_by_content(struct pairing *pairing, struct arena *arena, const struct 
     for (enum side side = 0; side < SIDE_COUNT; side++)
         find_aliases(content, side);
     ok = ok && search_golden_twins(&search) &&
-         search_each(&search, content->counts[SIDE_GOLDEN], find_golden_spare, NULL);
+         search_each(&search, content->counts[SIDE_GOLDEN], find_golden_spare, NULL) &&
+         search_each(&search, content->counts[SIDE_TARGET], find_zero_bias, NULL);
     for (size_t i = 0; i < content->counts[SIDE_TARGET]; i++) {
         const struct tensor_link *link = content->tensors[SIDE_TARGET][i].links;
         size_t golden = link ? (size_t)(link_end(content, link, SIDE_GOLDEN) - content->tensors[SIDE_GOLDEN]) : 0;

@@ -107,6 +107,16 @@ static inline bool link_is_matrix(const struct tensor_link *link)
     return link->views->dims > 1 && link->cuts->length != 1 && link->tensors[SIDE_GOLDEN]->stored.shape.dims > 1;
 }
 
+/* Such as CLIP's `text_projection`, which code multiplies from the right, against a linear layer's `weight`. */
+static inline bool link_is_bare(const struct tensor_link *link)
+{
+    const struct saved_tensor *ours = link->tensors[SIDE_TARGET], *theirs = link->tensors[SIDE_GOLDEN];
+    const struct saved_tensor *bare = ours->name.is_weight ? theirs : ours;
+
+    return ours->name.is_weight != theirs->name.is_weight && !bare->name.is_parameter && !bare->name.number_count &&
+           bare->stored.shape.dims == 2 && str_contains(bare->name.plain, STR("proj"));
+}
+
 static inline bool link_is_scaled(const struct tensor_link *link)
 {
     return link->tolerance.factor != 1;
@@ -168,5 +178,5 @@ static inline bool tensors_may_be_tied(const struct saved_tensor *a, const struc
 {
     /* Otherwise it is one layer more. */
     return share_storage(a, b) || !str_equal(a->name.family, b->name.family) || a->name.layer == b->name.layer ||
-           partner->name.number_count < a->name.number_count;
+           partner->name.number_count - partner->name.is_copy < a->name.number_count - a->name.is_copy;
 }

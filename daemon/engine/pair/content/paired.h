@@ -20,6 +20,7 @@ struct paired_tensor {
     struct paired_tensor *original; /* The first rank's copy of it, if it is a later one. */
     struct spare_lines spare;
     bool is_set_aside; /* It is state of training, and the other side has none. */
+    bool is_zero_bias; /* Only the target has it, and it adds nothing. */
 
     /* The search's own. */
     uint64_t score; /* Of a target tensor: its elements that are right. Of a golden one: those that are used. */
