@@ -1,9 +1,14 @@
 """Fixtures for every end-to-end test. harness.Drift says what they can do."""
 
+import signal
+
 import pytest
 import wire
 from api import Api
 from harness import EXAMPLES, Drift
+
+# A shell's background job ignores interrupts, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
