@@ -10,7 +10,7 @@ from pathlib import Path
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("set", help="the set's module, such as fifth")
+    parser.add_argument("set", help="the set's module: fifth, sixth, seventh or eighth")
     parser.add_argument("output", type=Path, help="gets cases/, dumps/ and work/; runs that it already has are kept")
     parser.add_argument("--only", default="", help="make only the cases whose name contains this regex")
     parser.add_argument("--fresh", action="store_true", help="run those cases' jobs again")

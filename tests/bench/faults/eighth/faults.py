@@ -12,7 +12,7 @@ FAULTS = [
         "rotary-pairs-halves",
         "The rotation pairs each feature with one in the other half, and not with its neighbour.",
         where=r"layers\.0\.self_attn",
-        calls="__getitem__|__neg__|cat",
+        calls="__mul__|__add__",
         source=GITHUB + "1bit-MONSTER/1bit-MONSTER/issues/2418",
     ),
     healthy.GEMMA3.broken(
@@ -76,7 +76,7 @@ FAULTS = [
         "The softmax kernel has no backward pass, so queries and keys get no gradient.",
         listed=True,
         also=r"Module\.model\.layers\.1\.(self_attn(\.[qk]_proj)?\.\w+\.(backward|parameters_grad)"
-        r"|input_layernorm\.\w+\.backward)\.0|Torch\.matmul\.[23]\.backward",
+        r"|input_layernorm\.\w+\.backward)\.0|(Torch\.matmul\.3|Tensor\.__mul__\.17)\.backward",
         source=GITHUB + "huggingface/candle/pull/3823",
     ),
     healthy.RECOMPUTED.broken(
@@ -121,7 +121,8 @@ FAULTS = [
     healthy.TP.broken(
         "whole-mlp-summed",
         "The MLP is not split, and its whole result is still summed over the ranks.",
-        where=r"layers\.0\.mlp(\.down_proj)?",
+        listed=True,
+        also=r"Functional\.linear\.6\.forward|Module\.model\.layers\.0\.mlp\.(down_proj\.)?\w+\.forward\.0",
         source=GITHUB + "lightseekorg/tokenspeed/pull/80",
     ),
     healthy.TRAINER.broken(
@@ -191,7 +192,8 @@ FAULTS = [
     healthy.BLOOM.broken(
         "fused-heads-not-regrouped",
         "The joined weight holds all queries, then keys, then values; the model reads it head by head.",
-        where=r"h\.0\.self_attention(\.query_key_value)?",
+        where=r"h\.0\.self_attention",
+        also=r"Module\.transformer\.h\.0\.self_attention\.query_key_value\.Linear\.forward\.0",
     ),
     healthy.MT5.broken(
         "head-input-rescaled",
@@ -236,8 +238,9 @@ FAULTS = [
     healthy.SP.broken(
         "query-rows-not-permuted",
         "Layer 1's query weight is still in the order for interleaved rotary pairs.",
-        where=r"layers\.1\.self_attn(\.q_proj)?",
-        calls="linear|" + SDPA,
+        where=r"layers\.1\.self_attn",
+        calls=SDPA,
+        also=r"Functional\.linear\.7\.forward|Module\.model\.layers\.1\.self_attn\.q_proj\.Linear\.forward\.0",
     ),
     healthy.TRAINER_RESUMED.broken(
         "schedule-defaults-to-linear", "The learning rate decays, and should be constant.", weights=True
@@ -245,8 +248,7 @@ FAULTS = [
     healthy.GPIPE.broken(
         "stage-loads-first-layers",
         "The later stages load their weights by the layer's number within the stage.",
-        where=r"layers\.1\.input_layernorm",
-        calls="__mul__",
+        weights=True,
         rank=1,
     ),
 ]
