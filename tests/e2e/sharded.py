@@ -155,10 +155,13 @@ class Job:
         sections = list(zip(starts, sizes, strict=True))
         return [[math.tanh(sum(row[s + i * n // sizes[0]] for s, n in sections)) for i in range(sizes[0])] for row in x]
 
+    def tokens(self):
+        return [(token + self.replica) % VOCABULARY for token in TOKENS]
+
     def embed(self, parent):
         rows = -(-VOCABULARY // (self.tp * self.pad_to)) * self.pad_to
         table = drawn("table", VOCABULARY, HIDDEN) + [[0.0] * HIDDEN] * (rows * self.tp - VOCABULARY)
-        tokens = [(token + self.replica) % VOCABULARY for token in TOKENS]
+        tokens = self.tokens()
         terms = [[table[t] if t // rows == i else [0.0] * HIDDEN for t in tokens] for i in range(self.tp)]
         name = f"{self.prefix}.embedding.VocabParallelEmbedding.forward.0"
         tables = [part(table, i, self.tp) for i in range(self.tp)]

@@ -3,7 +3,7 @@
 import pytest
 from dumps import backward, forward, scalar, tensor
 from runs import Run
-from training import BOTH, Training, diagnose, first_suspect, rewrite, write_both
+from training import BOTH, Training, diagnose, first_suspect, rewrite, times, write_both
 
 LAYER = "Module.model.layers.1.Linear.forward.0"
 
@@ -69,16 +69,18 @@ def test_a_weight_that_only_one_run_trains(cli):
     assert "only the golden run trains this weight" in answer["suspects"][0]["reason"]
 
 
-def test_a_weight_that_gets_no_gradient(cli):
+@pytest.mark.parametrize("faults", [{}, {("Torch.tanh.0.backward", 0, 0): times(0.5)}], ids=["alone", "with an effect"])
+def test_a_weight_that_gets_no_gradient(cli, faults):
     def detach(ops):
         for op in [op for op in ops if op.startswith("Module.model.layers.1.") and ".forward." not in op]:
             del ops[op]
 
-    write_both(cli, Training(), Training())
+    write_both(cli, Training(faults=faults), Training())
     rewrite(cli.cwd / "target/step0/rank0", detach)
     answer = cli.diagnose(*BOTH)
     assert first_suspect(answer) == (LAYER, 0, 0)
     assert "its gradient is None in the target only" in answer["suspects"][0]["reason"]
+    assert "Weights: same" in cli("diagnose", *BOTH, status=3).stdout
 
 
 def test_an_output_layer_that_is_not_tied(cli):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from graphs import visualize
-from sharded import Job
+from sharded import TOKENS, Job, part, turned
 from training import BOTH, Training, diagnose, first_suspect, times, with_first, write_both
 
 ONE = Job(task="statistics", takes_tokens=True)
@@ -35,6 +35,23 @@ def test_replicas_of_equal_number_meet_one_by_one(cli):
     answer = diagnose(cli, replace(ONE, tp=2, dp=2, faults={("activation", 1, 2): times(3)}), replace(ONE, dp=2))
     assert first_suspect(answer) == ("Functional.silu.1.forward", 2, 0)
     assert answer["target_layout"] == "2 data-parallel × 2 tensor-parallel ranks"
+
+
+class Accumulating(Job):
+    """Replicas share one batch, and a hook adds up a gradient that tensor-parallel ranks have copies of."""
+
+    def tokens(self):
+        return part(TOKENS, self.replica, self.dp)
+
+    def layer_backward(self, parent, local, layer, gradients):
+        sums = [[[sum(numbers) for numbers in turned(x)]] for x in gradients]
+        self.add("Tensor.add_", parent, [sums], sums)
+        return super().layer_backward(parent, local, layer, gradients)
+
+
+def test_the_terms_of_replicas_are_no_slices_of_copies(cli):
+    target, golden = (Accumulating(task="statistics", takes_tokens=True, **sizes) for sizes in ({"dp": 2}, {"tp": 2}))
+    assert diagnose(cli, target, golden)["verdict"] == "match"
 
 
 def test_equal_layouts_are_named_once(cli):

@@ -221,7 +221,8 @@ static const struct form *form_with_count(struct form_cache *forms, const struct
     form->count = count;
     form->shape = (struct shape){arena_copy(forms->arena, sizes, sizeof sizes),
                                  old->shape.dims > 1 && count % last == 0 ? 2 : 1, true};
-    if (count != old->count)
+    form->is_folded = count != old->count;
+    if (form->is_folded)
         form->shape_label = arena_printf(forms->arena, "%.*s and %u more parts", STR_ARG(old->shape_label), parts - 1);
     return *latest = form;
 }

@@ -220,6 +220,16 @@ static bool may_be_sliced(const struct split *split, int dim, int ragged)
     return (dim == NO_DIM || split->group->count > 1) && (ragged == NO_DIM || dim == ragged);
 }
 
+/* Data-parallel ranks' terms of a gradient are folded end to end. Copies of their sum are no slices of that.
+ */
+static bool are_copies_beside_folded(const struct split *split, int dim, const struct split *other)
+{
+    const struct value *part = split_part(split, 0);
+
+    return dim != NO_DIM && split_part(other, 0)->form->is_folded && part->max > part->min &&
+           kind_of_wholes(split) == PLACEMENT_COPIED;
+}
+
 static void place(struct split *split, int sliced)
 {
     split->placement = sliced == NO_DIM ? (struct placement){.kind = kind_of_wholes(split)}
@@ -232,7 +242,9 @@ static bool try_slicing(const struct fitting *fitting, int target, int golden, c
     struct split_pair *pair = fitting->pair;
 
     if (!may_be_sliced(&pair->target, target, fitting->target_ragged) ||
-        !may_be_sliced(&pair->golden, golden, fitting->golden_ragged))
+        !may_be_sliced(&pair->golden, golden, fitting->golden_ragged) ||
+        are_copies_beside_folded(&pair->target, target, &pair->golden) ||
+        are_copies_beside_folded(&pair->golden, golden, &pair->target))
         return false;
     for (size_t i = 0; i < fitting->dim_count; i++) {
         uint64_t ours = whole_size(&pair->target, fitting->dims[i], target);

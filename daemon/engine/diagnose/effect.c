@@ -39,13 +39,30 @@ static bool has_padding(const struct dump *dump)
     return false;
 }
 
-/* Padding on the other side, or with other positions, changes those rows from the start. Any gradient would show more.
- */
+/* Of the last call of an output layer. */
+static bool logits_agree(const struct walk *walk)
+{
+    const struct trace *trace = walk->trace;
+
+    for (uint32_t i = trace->call_count; i-- > 0;) {
+        const struct value_pair *logits = call_floats(trace, &trace->calls[i], true, 0);
+
+        if (logits && trace->calls[i].target->callee->roles & CALLEE_OUTPUT_LAYER)
+            return logits->gap == GAP_MEASURED && logits->error <= method.margin * walk->background.roundoff;
+    }
+    return false;
+}
+
+/* Padding on the other side, or with other positions, changes those rows from the start. Any gradient would show more,
+ * and so would the logits that a model generates from, in float32. */
 static bool may_be_padding(const struct walk *walk, float most)
 {
-    const struct value_pair *worst = walk->judgement->ends.worst_gradient;
+    const struct ends *ends = &walk->judgement->ends;
+    const struct value_pair *witness = ends->worst_gradient;
 
-    return worst && worst->error <= most && has_padding(walk->trace->target);
+    if (!walk->judgement->census.has_backward && !ends->is_coarse && !ends->result_is_loss && logits_agree(walk))
+        witness = ends->result;
+    return witness && witness->error <= most && has_padding(walk->trace->target);
 }
 
 /* A loss in 16 bits is too blunt to vouch for anything by itself. */
@@ -75,16 +92,20 @@ bool set_aside_if_harmless(struct walk *walk)
         return false;
     walk->set_aside = *candidate;
     walk->judgement->first_unused = candidate->call;
+    uint32_t last_backward = trace->call_count - 1;
+    while (last_backward && trace->calls[last_backward].target->phase != PHASE_BACKWARD)
+        last_backward--;
     for (uint32_t i = walk->check.pair->first_value; i < trace->value_count; i++) {
         struct value_pair *value = &trace->values[i];
         const struct link *link = &walk->flow->links[i];
         const struct call_pair *pair = &trace->calls[link->call];
         bool is_in_model = pair->parent != NO_INDEX || call_is_module(pair->target) ||
-                           !walk->judgement->census.has_backward || walk->flow->backward[link->call] != NO_INDEX;
+                           !walk->judgement->census.has_backward || walk->flow->backward[link->call] != NO_INDEX ||
+                           (!walk->judgement->census.has_modules && link->call < last_backward);
 
         if (((pair->target->phase == PHASE_FORWARD && is_in_model) ||
              (pair->target->phase == PHASE_BACKWARD && value->gap == GAP_COUNT)) &&
-            !link->is_parameter && value->target->form->count > 1)
+            !link->is_parameter && value->target->form->count > 1 && value != walk->judgement->ends.result)
             value_pair_set_aside(value);
     }
     return true;

@@ -197,9 +197,13 @@ void find_missing_gradient(struct walk *walk)
     const struct trace *trace = walk->trace;
     struct candidate last = {CAUSE_PARAMETER, .start = trace->call_count - 1, .error = 1, .excess = INFINITY,
                              .rule = EXACT_NO_GRADIENT};
+    const struct candidate *first = walk->cause_count ? walk->candidates.items : NULL;
+    bool may_follow_from_it = first && !first->rule && trace->calls[first->call].target->phase != PHASE_FORWARD &&
+                              walk->judgement->first_flip == NO_INDEX;
     bool is_whole[SIDE_COUNT];
 
-    if (walk->cause_count || !walk->judgement->census.both_go_backward || !walk->judgement->census.has_modules)
+    if ((walk->cause_count && !may_follow_from_it) || !walk->judgement->census.both_go_backward ||
+        !walk->judgement->census.has_modules)
         return;
     const uint8_t *ours = list_reached(walk->arena, trace->target, &is_whole[SIDE_TARGET]);
     const uint8_t *theirs = list_reached(walk->arena, trace->golden, &is_whole[SIDE_GOLDEN]);
@@ -226,7 +230,9 @@ void find_missing_gradient(struct walk *walk)
         is_whole[SIDE_TARGET] |= in_target;
         is_whole[SIDE_GOLDEN] |= in_golden;
     }
-    if (last.count)
+    if (may_follow_from_it)
+        last.start = first->start - 1;
+    if (last.count && (!first || last.rule == EXACT_NO_GRADIENT))
         add_candidate(walk, last);
 }
 

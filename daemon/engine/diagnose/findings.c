@@ -201,7 +201,7 @@ static void add_findings(struct recorder *recorder)
         const struct candidate *candidate = &judgement->candidates[i];
 
         record->figures.parameters_differ |=
-            candidate->cause == CAUSE_PARAMETER ||
+            (candidate->cause == CAUSE_PARAMETER && !candidate->rule) ||
             (candidate->cause == CAUSE_CHECKSUM && judgement->flow.links[candidate->value].is_parameter);
         record->figures.data_differ |= candidate->cause == CAUSE_DATA && !candidate->follows;
         if (candidate->is_accepted)

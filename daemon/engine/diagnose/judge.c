@@ -294,7 +294,8 @@ static void check_output(struct walk *walk, const struct value_pair *value, size
         check_float_output(walk, value, ordinal);
     }
     estimate->is_new = !repeated;
-    if (!check->pair->golden && !repeated)
+    /* Runs write one mask in many ways, far from where it is used. */
+    if (!check->pair->golden && !repeated && !(value_is_mask(value->target) && value->target->max == 0))
         estimate->extra = check->inputs.extra ? check->inputs.extra : check->index + 1;
     if (value->golden)
         check->error = MAX(check->error, estimate->error);

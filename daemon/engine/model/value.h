@@ -98,6 +98,7 @@ struct form {
     enum transfer_role batch_role; /* Of a tensor that a batch sends or receives; otherwise 0. */
     bool is_device;
     bool is_pending;      /* The result of a collective that had not ended, so it has no statistics. */
+    bool is_folded;       /* It stands for the tensors of several ranks or passes, one after the other. */
     bool is_torch_tensor; /* A torch.Tensor itself, and no parameter or array. */
     enum requires_grad requires_grad;
     uint32_t index; /* Below the dump's form_count, so that a writer can cache by form. */

@@ -183,6 +183,12 @@ await test("a survey that stays missing is made again once, and not for ever", (
   const { id } = graphOf(example);
   const work = async (page: Page) => {
     await page.route(/api\/v1\/survey\?/, (route) => route.fulfill({ status: 404, json: { error: "it is gone" } }));
+    // The answer comes when the job has ended.
+    await page.route(/\/diagnosis$/, async (route) => {
+      const made = (await (await route.fetch()).json()) as { id: number };
+      drift.run("wait", String(made.id));
+      await route.fulfill({ response: await route.fetch() });
+    });
     await page.goto(drift.link(id));
     await shows(page.getByRole("alert"), /it is gone/i);
     assert.equal(drift.run<{ jobs: { id: number }[] }>("jobs").jobs.filter((job) => job.id > id).length, 1);

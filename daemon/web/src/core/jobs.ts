@@ -63,6 +63,9 @@ export async function refreshJobs() {
   announce({ listed: true, newest, oldest: joins ? Math.min(oldest, jobs.value.oldest) : oldest });
 }
 
+export const newestJobId = async () =>
+  (await get<{ jobs: Job[] }>("jobs", { limit: 1, only_mine: true })).jobs[0]?.id ?? 0;
+
 export async function listOlderJobs() {
   const from = jobs.value.oldest;
   const { oldest } = await list(from);

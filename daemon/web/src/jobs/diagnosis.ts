@@ -5,7 +5,7 @@
 import { useLayoutEffect, useState } from "preact/hooks";
 import { ApiError, post } from "../core/api";
 import { reconnections, useLoad, useThrottled } from "../core/hooks";
-import { hasEnded, jobs, optionsOf, remember, untilEnded } from "../core/jobs";
+import { hasEnded, jobs, newestJobId, optionsOf, remember, untilEnded } from "../core/jobs";
 import { useStore } from "../core/store";
 import type { Job } from "../core/types";
 import { openSurvey, type Survey } from "../verdict/source";
@@ -52,14 +52,18 @@ async function surveyOf(
 
 /** It starts one job at most. Unless it `insists`, it does not start one after another that failed. */
 async function find(subject: Job, insists: boolean, signal: AbortSignal, tell: (found: Found) => void) {
-  const next = (after?: Job) =>
-    post<Job>(`jobs/${subject.id}/diagnosis`, { after: after === subject ? undefined : after?.id }).then(remember);
+  const next = async (after?: Job) => {
+    newest = await newestJobId();
+    return remember(await post<Job>(`jobs/${subject.id}/diagnosis`, { after: after === subject ? undefined : after?.id }));
+  };
   const hasLater = ({ id }: Job) =>
     [...jobs.value.byId.values()].some((job) => job.id > id && surveyedJob(job) === subject.id);
   let verdict: Job | undefined;
+  // A job may have ended by the time that the daemon answers.
+  let newest = Infinity;
   try {
     for (let job = subject.kind === "diagnose" ? subject : await next(); !signal.aborted; job = await next(job)) {
-      const isNew = !hasEnded(job);
+      const isNew = !hasEnded(job) || job.id > newest;
       if (isNew) tell({ job: verdict, maker: job });
       job = isNew ? await untilEnded(job.id, signal) : job;
       verdict ??= job.diagnosis ? job : undefined;
