@@ -54,7 +54,9 @@ async function surveyOf(
 async function find(subject: Job, insists: boolean, signal: AbortSignal, tell: (found: Found) => void) {
   const next = async (after?: Job) => {
     newest = await newestJobId();
-    return remember(await post<Job>(`jobs/${subject.id}/diagnosis`, { after: after === subject ? undefined : after?.id }));
+    return remember(
+      await post<Job>(`jobs/${subject.id}/diagnosis`, { after: after === subject ? undefined : after?.id }),
+    );
   };
   const hasLater = ({ id }: Job) =>
     [...jobs.value.byId.values()].some((job) => job.id > id && surveyedJob(job) === subject.id);
