@@ -182,6 +182,7 @@ def main():
             print(f"{bench.drift.daemon['threads']} threads; inputs and outputs in {options.tmpfs}")
             for name in options.cases or CASES:
                 CASES[name](bench)
+                bench.drift.restart()
         finally:
             bench.drift.stop()
     return int(bench.unequal)

@@ -47,6 +47,11 @@ class Drift:
             (folder / name).mkdir(mode=0o700)
         (folder / "XDG_CONFIG_HOME/drift").mkdir()
         (folder / "XDG_CONFIG_HOME/drift/driftd.conf").write_text(settings)
+        self.restart()
+
+    def restart(self) -> None:
+        """So that no process of an earlier case counts toward a later one's memory."""
+        self.stop()
         self.ask("jobs")
         self.daemon = self.ask("daemon", "status")
 
@@ -57,7 +62,7 @@ class Drift:
         return json.loads(subprocess.run(self.argv(*args, "--json"), env=self.env, capture_output=True).stdout)
 
     def stop(self):
-        self.ask("daemon", "stop")
+        subprocess.run(self.argv("daemon", "stop"), env=self.env, **QUIET)
 
     def start(self, args, output):
         if output:

@@ -75,5 +75,5 @@ class Kept:
             # Masks and running extremes hold infinity on purpose.
             if all(isinstance(part.numbers, Floats) and part.numbers.norm.isfinite() for part in (start, end)):
                 call = Call(callee, UPDATE, None, -1)
-                call.values = [(Place("kwargs", 0, "weight"), start), (output_place(0), end)]
+                call.values = {Place("kwargs", 0, "weight"): start, output_place(0): end}
                 log.add_call(call)

@@ -76,7 +76,7 @@ class Call:
         self.callee, self.stage, self.stack = callee, stage, stack
         self.parent = parent  # The module that made it. For a backward op, the one that made its forward op.
         self.forward: Call | None = None
-        self.values: list[tuple[Place, Tensor | Hashable]] = []
+        self.values: dict[Place, Tensor | Hashable] = {}
         self.gradients: dict[Place, Tensor] | None = None  # Of a module's results.
         self.task = -1  # Of a module: the backward pass that it was called in.
         self.saves: bool = parent is not None and parent.saves
@@ -124,6 +124,16 @@ class Log:
         if call.index == CALLS_MOST:
             self.lack(f"The step has more than {CALLS_MOST} calls, and the rest were not recorded")
             self.is_open = False
+
+    def release(self) -> None:
+        """Frees the numbers at once: hooks on the job's tensors may keep the log alive, and cycles its parts."""
+        for call in self.calls:
+            call.values.clear()
+            call.gradients = None
+        for tensor in self.tensors:
+            tensor.numbers = tensor.rows = None
+        self.calls.clear()
+        self.tensors.clear()
 
     def lack(self, text: str) -> None:
         say_once("lack", f"{text}. The job goes on, and the recording lists all that it lacks.")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import deque
 from collections.abc import Hashable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -20,10 +20,9 @@ RECENT_ROWS = 8
 
 
 class Storage:
-    __slots__ = ("owner", "views", "writes")
+    __slots__ = ("views", "writes")
 
-    def __init__(self, owner: Any) -> None:
-        self.owner = weakref.ref(owner)
+    def __init__(self) -> None:
         # Each with the bytes that it spans.
         self.views: dict[Hashable, tuple[int, int, Tensor]] = {}
         self.writes: list[tuple[int, int, Tensor]] = []
@@ -41,18 +40,21 @@ class View:
             if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
                 raise TypeError(f"it holds a {type(tensor).__name__}")
         owner = tensor.untyped_storage()
-        storage = memory.storages.get(id(owner))
-        if storage is None or storage.owner() is not owner:
-            storage = memory.storages[id(owner)] = Storage(owner)
-        shape, strides, offset = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+        storage = memory.storages.get(owner)
+        if storage is None:
+            storage = memory.storages[owner] = Storage()
+        dtype, shape, strides, offset = tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
         span = tensor.numel()
         if span and not tensor.is_contiguous():
             span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
         self.data, self.storage = tensor, storage
-        self.form = Form(tensor.dtype, shape, placement)
-        self.key = (self.form, offset, strides)
-        self.start = offset * tensor.element_size()
-        self.end = self.start + span * tensor.element_size()
+        form = memory.forms.get((dtype, shape, placement))
+        if form is None:
+            form = Form(dtype, tuple(shape), placement)
+            memory.forms[form] = form
+        self.form, self.key = form, (id(form), offset, *strides)
+        self.start = offset * dtype.itemsize
+        self.end = self.start + span * dtype.itemsize
         # FSDP frees the memory under tensors that are still passed around.
         self.is_backed = span > 0 and owner.nbytes() >= self.end and not tensor.is_meta
 
@@ -60,7 +62,9 @@ class View:
 class Memory:
     def __init__(self, log: Log) -> None:
         self.log = log
-        self.storages: dict[int, Storage] = {}
+        self.storages: WeakKeyDictionary[torch.UntypedStorage, Storage] = WeakKeyDictionary()
+        # Shared, since each object that lives through the step brings Python's next full garbage collection nearer.
+        self.forms: dict[Hashable, Form] = {}
         # A tensor at a border has usually just been measured, which gave its rows too. Each is with their width.
         self.recent_rows: deque[tuple[Tensor, int, torch.Tensor]] = deque(maxlen=RECENT_ROWS)
 
@@ -73,9 +77,9 @@ class Memory:
         sources = [tensor for start, end, tensor in storage.writes if start < view.end and view.start < end]
         tensor = self.log.add_tensor(view.form, None, sources)
         tensor.is_weighted |= isinstance(view.data, torch.nn.Parameter)
-        storage.views[view.key] = (view.start, view.end, tensor)
+        known = storage.views[view.key] = (view.start, view.end, tensor)
         if not sources:
-            storage.writes.append((view.start, view.end, tensor))
+            storage.writes.append(known)
         return tensor
 
     def read(self, view: View) -> Tensor:
@@ -96,8 +100,8 @@ class Memory:
                 for known in storage.writes
                 if (known[:2] != (start, end) if has_gaps else known[0] < start or end < known[1])
             ]
-        storage.views[view.key] = (start, end, tensor)
-        storage.writes.append((start, end, tensor))
+        written = storage.views[view.key] = (start, end, tensor)
+        storage.writes.append(written)
         return tensor
 
     def alias(self, view: View, call: Call, base: Tensor, base_view: View) -> Tensor:

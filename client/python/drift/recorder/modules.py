@@ -82,7 +82,7 @@ class ModuleRecorder:
         with unobserved():
             is_first = True
             for _, (place, data) in zip(range(BORDER_TENSORS_MOST), places):
-                call.values.append((place, self._at_border(data, call, is_first)))
+                call.values[place] = self._at_border(data, call, is_first)
                 is_first &= not data.is_floating_point()
 
     def enter(self, module: Module, args: Any, kwargs: Any) -> Call:
@@ -101,7 +101,7 @@ class ModuleRecorder:
         self._paths[id(call)] = path
         log.has_forward = True
         self._add_border(call, _argument_places(args, kwargs))
-        call.values += self._own.get(id(module), ())
+        call.values.update(self._own.get(id(module), ()))
         return call
 
     def leave(self, call: Call, result: Any) -> None:
@@ -177,9 +177,9 @@ class ModuleRecorder:
             call = Call(f"Parameter.{name}", UPDATE, None, -1)
             given: dict[str, Tensor | Hashable] = {**parameter.tensors, "requires_grad": ("bool", parameter.is_trained)}
             given.update((key, describe_argument(value)) for key, value in (parameter.settings or {}).items())
-            call.values = [(Place("kwargs", at, key), value) for at, (key, value) in enumerate(given.items())]
+            call.values = {Place("kwargs", at, key): value for at, (key, value) in enumerate(given.items())}
             if parameter.end:
-                call.values.append((output_place(0), parameter.end))
+                call.values[output_place(0)] = parameter.end
             self.log.add_call(call)
 
 

@@ -151,7 +151,7 @@ class OpRecorder(TorchDispatchMode):  # type: ignore[misc]
                 call = self.begin_call(callee)
                 for position, tensor in enumerate(tensors_in((args, kwargs))):
                     sources.append(memory.read(View(memory, tensor)))
-                    call.values.append((Place("args", position), sources[-1]))
+                    call.values[Place("args", position)] = sources[-1]
         except Exception as error:
             log.cannot_read(callee, error)
         log.has_compiled = True
@@ -164,7 +164,7 @@ class OpRecorder(TorchDispatchMode):  # type: ignore[misc]
                     view = View(memory, tensor)
                     made = memory.write(view, call, sources)
                     memory.measure(made, view)
-                    call.values.append((output_place(position), made))
+                    call.values[output_place(position)] = made
                 if call:
                     self.claim_node(call)
                     log.add_call(call)
@@ -210,9 +210,9 @@ class Op:
                 for item, tensor in enumerate(tensors_in(value)):
                     self._take(argument, argument.place._replace(item=item), tensor)
             elif value is not None:
-                call.values.append((argument.place, describe_argument(value)))
+                call.values[argument.place] = describe_argument(value)
         if schema.kind is Kind.COLLECTIVE:
-            call.values += describe_group(schema, args, kwargs)
+            call.values.update(describe_group(schema, args, kwargs))
         if schema.kind is Kind.COMPUTES and log.options.check:
             self.reference = kernels.prepare(log, schema, args, kwargs)
         if self._is_shaken():
@@ -241,7 +241,7 @@ class Op:
                 memory.save(value, view)
         if argument.is_written:
             self.written.append((place.item, data))
-        self.call.values.append((place, value))
+        self.call.values[place] = value
 
     def _results(self, result: Any) -> list[tuple[Place, int, torch.Tensor]]:
         if isinstance(result, torch.Tensor):
@@ -279,7 +279,7 @@ class Op:
                     memory.measure(tensor, view)
             if call.saves:
                 memory.save(tensor, view)
-            call.values.append((place, tensor))
+            call.values[place] = tensor
             made.append((tensor, view.data))
         if self.schema.name == "_amp_foreach_non_finite_check_and_unscale_":
             log.overflows |= bool(local_part(self.args[1], waits=True))

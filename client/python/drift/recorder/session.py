@@ -239,8 +239,7 @@ class Session:
                     writer.discard(log)
         except Exception as error:
             say_once("write", f"step {log.step} could not be written, and the job goes on: {error}")
-        log.calls.clear()  # Hooks on the job's tensors may keep the log alive.
-        log.tensors.clear()
+        log.release()
         if log.step >= self.options.last_step and not self.is_over:
             self.end()
             if self.options.exit:

@@ -107,7 +107,7 @@ class Sketcher:
 
     def floats(self, tensor: torch.Tensor, position: Position | None = None) -> Floats:
         """The sketches of shards add up to that of their whole."""
-        x = tensor.reshape(-1, tensor.shape[-1] if tensor.dim() else 1)
+        x = tensor if tensor.dim() == 2 else tensor.reshape(-1, tensor.shape[-1] if tensor.dim() else 1)
         height, width = x.shape
         device = x.device
         if position is None and height <= PERIOD and width <= PERIOD and height * width <= BLOCK:

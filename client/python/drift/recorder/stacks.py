@@ -22,21 +22,19 @@ class Stacks:
         self.nodes: list[tuple[int, CodeType, int]] = []  # The caller's node, the function and the line.
         self.ran_eagerly = False  # A compiled function was among the callers.
         self._by_frame: dict[tuple[int, int, int], int] = {}
-        self._codes: dict[int, tuple[CodeType, bool]] = {}  # Keeps each alive, so that its id stays its own.
+        self._codes: dict[int, tuple[CodeType, bool]] = {}  # Each is kept alive for its id, with whether it is shown.
 
-    def _is_shown(self, code: CodeType) -> bool:
-        known = self._codes.get(id(code))
-        if known is None:
-            known = self._codes[id(code)] = (code, not any(part in code.co_filename for part in PLUMBING))
-            self.ran_eagerly |= runs_compiled_code(code)
-        return known[1]
+    def _learn(self, code: CodeType) -> tuple[CodeType, bool]:
+        known = self._codes[id(code)] = (code, not any(part in code.co_filename for part in PLUMBING))
+        self.ran_eagerly |= runs_compiled_code(code)
+        return known
 
     def take(self, above: int, border: CodeType | None) -> int:
         """The caller's stack. The walk stops at a frame of `border`, whose own stack is `above`."""
-        frames = []
+        frames, codes = [], self._codes
         frame: FrameType | None = sys._getframe(3)
-        while frame is not None and frame.f_code is not border:
-            if self._is_shown(frame.f_code):
+        while frame is not None and (code := frame.f_code) is not border:
+            if (codes.get(id(code)) or self._learn(code))[1]:
                 frames.append(frame)
             frame = frame.f_back
         node = NO_STACK if frame is None else above

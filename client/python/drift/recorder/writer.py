@@ -76,7 +76,7 @@ def _in_order(log: Log) -> list[Call]:
             module, height = module.parent, height + 1
     twins = {module: Call(module.callee, BACKWARD, module.parent, module.stack) for module in ends if module.index >= 0}
     for module, twin in twins.items():
-        twin.forward, twin.values = module, list((module.gradients or {}).items())
+        twin.forward, twin.values = module, dict(module.gradients or {})
     timed = [((call.index, 0), call) for call in log.calls] + [(ends[module], twin) for module, twin in twins.items()]
     calls = [call for _, call in sorted(timed, key=lambda pair: pair[0])]
     for index, call in enumerate(calls):
@@ -163,7 +163,7 @@ def _encode(log: Log, rank: int, world: int) -> tuple[dict[str, Any], list[bytes
         callee = callees.setdefault(call.callee, len(callees))
         parent, forward = (other.index if other else -1 for other in (call.parent, call.forward))
         calls.extend((callee, call.stage, parent, forward, call.stack, len(call.values)))
-        for place, value in sorted(call.values, key=lambda pair: KEY_ORDER[pair[0].key]):
+        for place, value in sorted(call.values.items(), key=lambda pair: KEY_ORDER[pair[0].key]):
             values.append(places.setdefault(place, len(places)))
             values.append(value.index if isinstance(value, Tensor) else -1 - forms.setdefault(value, len(forms)))
     for tensor in log.tensors:
