@@ -120,9 +120,9 @@ void finding_add_source(struct unit_finding *finding, enum side side, struct sou
     finding->texts[side == SIDE_GOLDEN ? FINDING_GOLDEN_SOURCE : FINDING_SOURCE] = stack_source_line(stack);
 }
 
-void record_add_sources(struct unit_record *record, const struct trace *trace)
+void record_add_sources(struct unit_record *record, const struct trace *trace, struct arena *reused)
 {
-    struct source_reader reader = {0};
+    struct source_reader reader = {.arena = *reused};
 
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         for (size_t i = 0; i < record->findings.count; i++) {
@@ -135,7 +135,7 @@ void record_add_sources(struct unit_record *record, const struct trace *trace)
                                    (side == SIDE_GOLDEN ? trace->golden : trace->target)->folder, call->label);
         }
     }
-    arena_free(&reader.arena);
+    *reused = reader.arena;
 }
 
 static void add_finding(struct recorder *recorder, const struct candidate *candidate)

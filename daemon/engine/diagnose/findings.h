@@ -26,4 +26,5 @@ struct source_reader {
 void finding_add_source(struct unit_finding *finding, enum side side, struct source_reader *reader, const char *folder,
                         struct str label);
 /* Does so for the findings of a rank that was judged by itself. */
-void record_add_sources(struct unit_record *record, const struct trace *trace);
+/* It may reset `reused`, and so needs only the trace's calls. */
+void record_add_sources(struct unit_record *record, const struct trace *trace, struct arena *reused);

@@ -484,7 +484,8 @@ struct judgement trace_judge(struct arena *arena, const struct trace *trace, con
                                   .outcomes = ARENA_ARRAY(arena, struct outcome, trace->call_count + 1),
                                   .first_unused = NO_INDEX,
                                   .first_flip = NO_INDEX};
-    struct walk walk = {.arena = arena, .trace = trace, .flow = &judgement.flow, .judgement = &judgement};
+    struct arena scratch = {0};
+    struct walk walk = {.arena = &scratch, .trace = trace, .flow = &judgement.flow, .judgement = &judgement};
 
     judgement.ends = ends_measure(&judgement.flow, MAX(judgement.census.roundoff, trace->quantised_noise));
     if (trace->golden)
@@ -503,5 +504,6 @@ struct judgement trace_judge(struct arena *arena, const struct trace *trace, con
     qsort(judgement.candidates, judgement.candidate_count, sizeof *judgement.candidates, compare_starts);
     free(walk.candidates.items);
     free(walk.near_misses.items);
+    arena_free(&scratch);
     return judgement;
 }

@@ -12,7 +12,8 @@ struct step_figures {
 
 struct judged_rank {
     struct unit_id id;
-    const struct tree *tree;           /* The rank's own. A position is an index of its dump. */
+    const struct dump *dump;           /* The rank's own. A position is an index of its calls. */
+    const uint32_t *modules;           /* From tree_list_modules(), so that the tree need not be kept. */
     const struct judgement *judgement; /* Of the rank, or of the whole replica that it is a part of. */
     /* From a position to the judgement's call and back, with NO_INDEX for none. NULL if they are the same. */
     const uint32_t *calls, *positions;
@@ -48,7 +49,7 @@ struct diagnosis;
 /* Sees every call of every rank. */
 struct diagnose_sink {
     void *context;
-    /* NULL for none. It runs on the worker that judged the unit, for several at once, and all that it is given is
+    /* NULL for none. It runs on any worker, for several ranks at once, and all that it is given is
      * gone afterwards. Returning false fails the unit. */
     bool (*take_rank)(void *context, const struct judged_rank *rank, struct error *err);
     /* Under --follow, after each reading of a step: its verdict, or NULL if what was seen of it does not count. */

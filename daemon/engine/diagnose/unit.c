@@ -244,8 +244,10 @@ static bool judge(struct unit_runs *unit, struct unit_record **records, struct e
     const struct comm_position *positions =
         record_add_communication(*records, unit->open->sides[SIDE_TARGET], target->side.tree,
                                  unit->is_assembled ? (struct run_parts){0} : step->world);
-    /* Only a sink needs a rank's tree from here on. */
-    compare(unit, SIDE_TARGET, sink->take_rank ? NULL : arena, *records);
+    const uint32_t *modules = sink->take_rank && !unit->is_assembled
+                                  ? tree_list_modules(unit->open->sides[SIDE_TARGET], target->side.tree)
+                                  : NULL;
+    compare(unit, SIDE_TARGET, arena, *records);
     if (unit->unit->ranks[SIDE_HEALTHY] && !add_healthy_errors(unit, err))
         return false;
 
@@ -266,11 +268,11 @@ static bool judge(struct unit_runs *unit, struct unit_record **records, struct e
         path_of(unit->unit, SIDE_TARGET), path_of(unit->unit, SIDE_GOLDEN), path_of(unit->unit, SIDE_HEALTHY));
     if (unit->is_assembled)
         return hand_over(&handing, &judgement, step->world, sink, err);
-    record_add_sources(*records, &target->trace);
-    return !sink->take_rank || sink->take_rank(sink->context,
-                                               &(struct judged_rank){unit->unit->id, target->side.tree,
-                                                                     .judgement = &judgement, .world = step->world},
-                                               err);
+    const struct judged_rank rank = {unit->unit->id, target->side.dump, modules, &judgement, .world = step->world};
+    if (sink->take_rank && !sink->take_rank(sink->context, &rank, err))
+        return false;
+    record_add_sources(*records, &target->trace, arena);
+    return true;
 }
 
 bool diagnose_unit(const struct diagnose_job *job, const struct open_unit *open, struct unit_record **records,

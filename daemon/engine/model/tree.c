@@ -56,6 +56,15 @@ struct node *tree_add_group(struct tree *tree, struct str label, enum node_type 
     return node;
 }
 
+const uint32_t *tree_list_modules(struct arena *arena, const struct tree *tree)
+{
+    uint32_t *modules = arena_alloc(arena, tree->dump->call_count * sizeof *modules);
+
+    for (size_t i = 0; i < tree->dump->call_count; i++)
+        modules[i] = node_call_index(node_module(&tree->nodes[i]));
+    return modules;
+}
+
 void tree_enlist(struct tree *tree, struct node *node)
 {
     if (!node->next_listed && node != tree->last_listed)

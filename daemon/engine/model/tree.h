@@ -111,6 +111,9 @@ static inline const struct node *node_module(const struct node *node)
     return node->is_dumped && call_is_module(node->call) ? node : NULL;
 }
 
+/* For each dumped call, the index of its node_module(), or NO_INDEX. */
+const uint32_t *tree_list_modules(struct arena *arena, const struct tree *tree);
+
 /* Takes it, with all below it, out of the tree. */
 void node_detach(struct node *node);
 /* Makes it the last child of `parent`, taking it from where it was. */

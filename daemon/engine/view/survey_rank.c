@@ -12,33 +12,41 @@ enum { WRITERS_MAX = 1024 };
 struct heat_layer {
     struct str key, name;
     bool backward;
-    uint32_t worst; /* The call with the weightiest role, and then the largest error. */
+    uint32_t worst;         /* The call with the weightiest role, and then the largest error. */
+    struct outcome outcome; /* That call's. */
 };
 
 struct layering {
     const struct judged_rank *rank;
     struct arena arena;
     VECTOR(struct heat_layer) layers;
-    uint32_t *of_call;
+    struct map containers, by_key;
+    struct buffer key;
+    uint32_t (*by_callee)[2]; /* A layer's index plus 1, for each direction of a module that is no container. */
+    uint32_t before;          /* The same for the latest layer that is not between others. */
 };
 
-static struct str layer_path(const struct node *node)
+/* Takes NULL. */
+static struct str layer_path(const struct callee *module)
 {
-    const struct node *module = node_module(node);
-    const struct callee *callee = module ? module->call->callee : NULL;
-
-    return !callee ? (struct str){0} : callee->layer_path.len ? callee->layer_path : callee->path;
+    return !module ? (struct str){0} : module->layer_path.len ? module->layer_path : module->path;
 }
 
 /* The paths of the modules that have layers inside. */
-static void find_containers(struct map *containers, const struct tree *tree)
+static void find_containers(struct layering *layering)
 {
-    for (const struct node *node = tree->nodes; node < tree->nodes + tree->dump->call_count; node++) {
-        struct str path = call_is_module(node->call) ? layer_path(node) : (struct str){0};
+    const struct dump *dump = layering->rank->dump;
+    bool *is_seen = ARENA_ARRAY(&layering->arena, bool, dump->callee_count);
 
+    for (const struct call *call = dump->calls; call < dump->calls + dump->call_count; call++) {
+        if (!call_is_module(call) || is_seen[call->callee->index])
+            continue;
+        struct str path = layer_path(call->callee);
+
+        is_seen[call->callee->index] = true;
         for (bool added = true; added && path.len;) {
             str_pop_last(&path);
-            map_put(containers, path, &added);
+            map_put(&layering->containers, path, &added);
         }
     }
 }
@@ -72,56 +80,49 @@ static bool is_worse(struct outcome a, struct outcome b)
 }
 
 /* A backward module that is written in Python makes forward calls. Takes NULL. */
-static bool goes_backward(const struct node *node)
+static bool goes_backward(const struct call *call)
 {
-    return node && (node->call->phase == PHASE_BACKWARD || node->call->phase == PHASE_GRADIENTS);
+    return call && (call->phase == PHASE_BACKWARD || call->phase == PHASE_GRADIENTS);
 }
 
-static void find_layers(struct layering *layering)
+/* Its index. A new one has no worst call yet. */
+static uint32_t find_layer(struct layering *layering, uint32_t position)
 {
-    const struct judged_rank *rank = layering->rank;
-    const struct tree *tree = rank->tree;
-    struct map containers, by_key;
-    struct buffer key = {0};
-    struct heat_layer before = {0}; /* The latest that is not between others. */
+    const struct call *calls = layering->rank->dump->calls;
+    uint32_t at = layering->rank->modules[position];
+    const struct call *module = at == NO_INDEX ? NULL : &calls[at];
+    bool backward = goes_backward(&calls[position]) || goes_backward(module), added;
 
-    map_init(&containers, &layering->arena, 0);
-    map_init(&by_key, &layering->arena, 0);
-    find_containers(&containers, tree);
-    layering->of_call = ARENA_ARRAY(&layering->arena, uint32_t, tree->dump->call_count);
-    for (uint32_t i = 0; i < tree->dump->call_count; i++) {
-        struct str path = layer_path(&tree->nodes[i]);
-        bool is_between = !path.len || map_find(&containers, path), added;
-        /* The loss belongs to the forward pass, and the all_reduce of the gradients to the backward one. */
-        bool backward = is_between ? before.backward
-                                   : goes_backward(&tree->nodes[i]) || goes_backward(node_module(&tree->nodes[i]));
+    if (module && layering->by_callee[module->callee->index][backward])
+        return (layering->before = layering->by_callee[module->callee->index][backward]) - 1;
+    struct str path = layer_path(module ? module->callee : NULL);
+    struct heat_layer before = layering->before ? layering->layers.items[layering->before - 1] : (struct heat_layer){0};
+    bool is_between = !module || !path.len || map_find(&layering->containers, path);
 
-        key.len = 0;
-        buffer_add(&key, is_between ? STR("after ") : STR(""));
-        buffer_add_char(&key, backward ? '<' : '>');
-        buffer_add(&key, is_between ? before.key : path);
-        struct map_entry *entry = map_put_copy(&by_key, buffer_str(&key), &added);
-        if (added) {
-            if (is_between)
-                path = arena_printf(&layering->arena, "(%.*s)", STR_ARG(path.len ? path : STR("top level")));
-            entry->number = layering->layers.count;
-            VECTOR_PUSH(layering->layers, (struct heat_layer){entry->key, path, backward, .worst = i});
-        }
-        struct heat_layer *layer = &layering->layers.items[entry->number];
-        if (is_worse(shown_outcome(rank, i), shown_outcome(rank, layer->worst)))
-            layer->worst = i;
-        before = is_between ? before : *layer;
-        layering->of_call[i] = (uint32_t)entry->number;
+    /* The loss belongs to the forward pass, and the all_reduce of the gradients to the backward one. */
+    backward = is_between ? before.backward : backward;
+    layering->key.len = 0;
+    buffer_add(&layering->key, is_between ? STR("after ") : STR(""));
+    buffer_add_char(&layering->key, backward ? '<' : '>');
+    buffer_add(&layering->key, is_between ? before.key : path);
+    struct map_entry *entry = map_put_copy(&layering->by_key, buffer_str(&layering->key), &added);
+    if (added) {
+        if (is_between)
+            path = arena_printf(&layering->arena, "(%.*s)", STR_ARG(path.len ? path : STR("top level")));
+        entry->number = layering->layers.count;
+        VECTOR_PUSH(layering->layers, (struct heat_layer){entry->key, path, backward, .worst = NO_INDEX});
     }
-    buffer_free(&key);
+    if (!is_between)
+        layering->before = layering->by_callee[module->callee->index][backward] = (uint32_t)entry->number + 1;
+    return (uint32_t)entry->number;
 }
 
 static void pack_layers(struct buffer *out, const struct layering *layering)
 {
     for (size_t i = 0; i < layering->layers.count; i++) {
         const struct heat_layer *layer = &layering->layers.items[i];
-        struct outcome outcome = shown_outcome(layering->rank, layer->worst);
-        struct str op = layering->rank->tree->dump->calls[layer->worst].label;
+        struct outcome outcome = layer->outcome;
+        struct str op = layering->rank->dump->calls[layer->worst].label;
         struct stored_layer stored = {(uint32_t)layer->key.len, (uint32_t)layer->name.len,
                                       (uint32_t)op.len,         outcome.error,
                                       role_of(outcome),         layer->backward};
@@ -211,7 +212,7 @@ static void pack_call(struct buffer *out, const struct judged_rank *rank, uint32
 {
     const struct trace *trace = rank->judgement->trace;
     const struct call_pair *pair = judged_pair(rank, position);
-    struct str name = rank->tree->dump->calls[position].label;
+    struct str name = rank->dump->calls[position].label;
     struct str whole = pair && rank->whole_labels ? rank->whole_labels[pair - trace->calls] : STR("");
     struct stored_call call = {(uint32_t)name.len, (uint32_t)whole.len, NO_INDEX,
                                pair ? position_of(rank, pair->forward) : NO_INDEX, 0};
@@ -221,30 +222,34 @@ static void pack_call(struct buffer *out, const struct judged_rank *rank, uint32
     buffer_add(out, name);
     buffer_add(out, whole);
     if (first_results)
-        add_recorded_links(out, &call, rank->tree->dump, position, first_results[position]);
+        add_recorded_links(out, &call, rank->dump, position, first_results[position]);
     else if (pair)
         add_inferred_links(out, &call, rank, pair);
     memcpy(out->data + start, &call, sizeof call);
 }
 
-static void pack_measure(struct buffer *out, const struct layering *layering, uint32_t position)
+static void pack_measure(struct buffer *out, struct layering *layering, uint32_t position)
 {
     const struct judged_rank *rank = layering->rank;
-    const struct call *call = &rank->tree->dump->calls[position];
+    const struct call *call = &rank->dump->calls[position];
     struct outcome outcome = shown_outcome(rank, position);
-    struct stored_measure measure = {outcome.error, outcome.noise, layering->of_call[position], role_of(outcome), 0};
+    struct stored_measure measure = {outcome.error, outcome.noise, find_layer(layering, position), role_of(outcome), 0};
+    struct heat_layer *layer = &layering->layers.items[measure.layer];
 
+    if (layer->worst == NO_INDEX || is_worse(outcome, layer->outcome)) {
+        layer->worst = position;
+        layer->outcome = outcome;
+    }
     measure.marks |= call->comm ? MARK_EXCHANGES : 0;
     measure.marks |= outcome.status == CALL_RECEIVED ? MARK_RECEIVED : 0;
     measure.marks |= outcome.status == CALL_CAUSE ? MARK_BLAMED : 0;
-    measure.marks |=
-        call->phase == PHASE_GRADIENTS || call_lists_parameter(rank->tree->dump, position) ? MARK_GRADIENTS : 0;
+    measure.marks |= call->phase == PHASE_GRADIENTS || call_lists_parameter(rank->dump, position) ? MARK_GRADIENTS : 0;
     buffer_add(out, STR_BYTES(measure));
 }
 
 static void pack_transfers(struct buffer *out, const struct judged_rank *rank)
 {
-    const struct dump *dump = rank->tree->dump;
+    const struct dump *dump = rank->dump;
     struct comm_log log = {.rank = MAX(rank->id.rank, 0)};
 
     for (uint32_t i = 0; rank->world.count > 1 && i < dump->call_count; i++) {
@@ -311,17 +316,21 @@ struct packed_rank rank_pack(const struct judged_rank *rank)
     struct packed_rank packed = {.figures = rank->figures ? *rank->figures : figures_of(rank->judgement),
                                  .has_finding = rank->judgement->candidate_count > 0};
     struct layering layering = {.rank = rank};
-    const struct recorded_tensor **first_results = find_first_results(&layering.arena, rank->tree->dump);
+    const struct recorded_tensor **first_results = find_first_results(&layering.arena, rank->dump);
 
-    find_layers(&layering);
-    pack_layers(&packed.blobs[BLOB_LAYERS], &layering);
+    map_init(&layering.containers, &layering.arena, 0);
+    map_init(&layering.by_key, &layering.arena, 0);
+    layering.by_callee = arena_array(&layering.arena, rank->dump->callee_count, sizeof *layering.by_callee);
+    find_containers(&layering);
     pack_transfers(&packed.blobs[BLOB_TRANSFERS], rank);
-    for (uint32_t i = 0; i < rank->tree->dump->call_count; i++) {
+    for (uint32_t i = 0; i < rank->dump->call_count; i++) {
         pack_call(&packed.blobs[BLOB_OUTLINE], rank, i, first_results);
         pack_measure(&packed.blobs[BLOB_MEASURES], &layering, i);
         packed.has_finding |= judged_outcome(rank, i).status == CALL_CAUSE;
     }
+    pack_layers(&packed.blobs[BLOB_LAYERS], &layering);
     packed.has_finding &= !rank->is_cleared;
+    buffer_free(&layering.key);
     free(layering.layers.items);
     arena_free(&layering.arena);
     return packed;

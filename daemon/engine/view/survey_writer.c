@@ -127,7 +127,7 @@ static struct str kind_of_call(const struct dump *dump, int64_t position)
 static bool write_blamed(struct survey_writer *writer, const struct judged_rank *rank, const struct packed_rank *packed)
 {
     struct str measures = buffer_str(&packed->blobs[BLOB_MEASURES]);
-    const struct call *call = rank->tree->dump->calls;
+    const struct call *call = rank->dump->calls;
     struct unit_id id = survey_unit_id(rank->id);
     bool ok = database_run(writer->statements[FORGET_CAUSES], &writer->failure, "ii", id.step, id.rank);
     bool has_any = packed->has_finding && writer->spent < 3 * writer->budget;
@@ -137,8 +137,8 @@ static bool write_blamed(struct survey_writer *writer, const struct judged_rank 
         if (!(measure.marks & MARK_BLAMED))
             continue;
         ok = database_run(writer->statements[INSERT_BLAMED], &writer->failure, "iiiissdd", id.step, id.rank, i,
-                          (int64_t)measure.layer, kind_of_call(rank->tree->dump, i), call[i].label,
-                          (double)measure.error, (double)measure.floor);
+                          (int64_t)measure.layer, kind_of_call(rank->dump, i), call[i].label, (double)measure.error,
+                          (double)measure.floor);
         writer->spent += 2 * call[i].label.len;
     }
     return ok;

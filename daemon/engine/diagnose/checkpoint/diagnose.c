@@ -62,7 +62,8 @@ static bool show_tensors(const struct diagnose_sink *sink, const struct judged_c
     judgement.flow = flow_find(arena, &trace);
     struct tree *tree = tree_create(arena, &shown);
     tree_infer(tree);
-    return sink->take_rank(sink->context, &(struct judged_rank){id, tree, .judgement = &judgement}, err);
+    return sink->take_rank(
+        sink->context, &(struct judged_rank){id, &shown, tree_list_modules(arena, tree), .judgement = &judgement}, err);
 }
 
 static bool judge_unit(void *context, const struct open_unit *open, struct error *err)

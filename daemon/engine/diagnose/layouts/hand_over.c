@@ -1,4 +1,6 @@
 #include "engine/diagnose/layouts/hand_over.h"
+#include "base/first_error.h"
+#include "engine/tensor/metrics.h"
 
 #include <stdlib.h>
 
@@ -206,49 +208,78 @@ static void share_out(struct handing *handing, struct run_parts world)
     record_fini(&whole);
 }
 
+struct feeding {
+    const struct handing *handing;
+    const struct diagnose_sink *sink;
+    struct arena *arenas; /* One for each worker. */
+    struct first_error failure;
+};
+
 /* `index` counts the ranks of all data-parallel copies. */
-static bool feed_sink(const struct handing *handing, const struct diagnose_sink *sink, size_t index, struct error *err)
+static bool show_rank(const struct handing *handing, const struct diagnose_sink *sink, size_t index,
+                      struct arena *arena, struct error *err)
 {
     const struct judgement *judgement = handing->judgement;
     const struct assembly *assembly = handing->target;
     size_t rank = index % assembly->replica->rank_count;
     struct tree *assembled = assembly->grouping.ranks[rank];
-    struct arena arena = {0};
-    struct tree *tree = assembled->folding ? handing->load(&arena, &assembly->replica->ranks[index], err) : assembled;
-    bool ok = tree != NULL;
+    struct tree *tree = assembled->folding ? handing->load(arena, &assembly->replica->ranks[index], err) : assembled;
 
-    if (ok) {
-        uint32_t *calls = assembled->folding ? folding_locate(assembled->folding, &arena, tree)
-                                             : ARENA_ARRAY(&arena, uint32_t, tree->dump->call_count);
-        uint32_t *positions = ARENA_ARRAY(&arena, uint32_t, judgement->trace->call_count);
-        const struct unit_record *record = handing->records[index];
+    if (!tree)
+        return false;
+    uint32_t *calls = assembled->folding ? folding_locate(assembled->folding, arena, tree)
+                                         : ARENA_ARRAY(arena, uint32_t, tree->dump->call_count);
+    uint32_t *positions = ARENA_ARRAY(arena, uint32_t, judgement->trace->call_count);
+    const struct unit_record *record = handing->records[index];
 
-        memset(positions, 0xff, judgement->trace->call_count * sizeof *positions); /* NO_INDEX. */
-        for (uint32_t i = (uint32_t)tree->dump->call_count; i-- > 0;) {
-            uint32_t at = assembled->folding ? calls[i] : i;
-            const struct node *own = at == NO_INDEX ? NULL : &assembled->nodes[at],
-                              *node = assembly_node(assembly, rank, own);
-            bool is_member = node && node->assembled->own->members[rank / assembly->grouping.stage_count].node == own;
+    memset(positions, 0xff, judgement->trace->call_count * sizeof *positions); /* NO_INDEX. */
+    for (uint32_t i = (uint32_t)tree->dump->call_count; i-- > 0;) {
+        uint32_t at = assembled->folding ? calls[i] : i;
+        const struct node *own = at == NO_INDEX ? NULL : &assembled->nodes[at],
+                          *node = assembly_node(assembly, rank, own);
+        bool is_member = node && node->assembled->own->members[rank / assembly->grouping.stage_count].node == own;
 
-            calls[i] = is_member ? node_call_index(node) : NO_INDEX;
-            if (calls[i] != NO_INDEX)
-                positions[calls[i]] = i;
-        }
-        ok = sink->take_rank(sink->context,
-                             &(struct judged_rank){record->id, tree, judgement, calls, positions,
-                                                   record->findings.count == 0, .whole_labels = handing->whole_labels,
-                                                   .head = handing->records[0]->id.rank},
-                             err);
+        calls[i] = is_member ? node_call_index(node) : NO_INDEX;
+        if (calls[i] != NO_INDEX)
+            positions[calls[i]] = i;
     }
-    arena_free(&arena);
-    return ok;
+    const struct judged_rank shown = {record->id,
+                                      tree->dump,
+                                      tree_list_modules(arena, tree),
+                                      judgement,
+                                      calls,
+                                      positions,
+                                      record->findings.count == 0,
+                                      .whole_labels = handing->whole_labels,
+                                      .head = handing->records[0]->id.rank};
+    return sink->take_rank(sink->context, &shown, err);
+}
+
+static void feed_rank(void *context, size_t index, unsigned worker)
+{
+    struct feeding *feeding = context;
+    struct error err;
+
+    arena_reset(&feeding->arenas[worker]);
+    if (!show_rank(feeding->handing, feeding->sink, index, &feeding->arenas[worker], &err))
+        first_error_offer(&feeding->failure, index, &err);
+}
+
+static bool feed_sink(const struct handing *handing, const struct diagnose_sink *sink, struct error *err)
+{
+    const struct replica *replica = handing->target->replica;
+    size_t workers = parallel_workers(handing->meter->parallel);
+    struct feeding feeding = {handing, sink, ARENA_ARRAY(handing->arena, struct arena, workers), FIRST_ERROR(err)};
+
+    parallel_for(handing->meter->parallel, replica->rank_count * replica->copy_count, feed_rank, &feeding);
+    for (size_t i = 0; i < workers; i++)
+        arena_free(&feeding.arenas[i]);
+    return !feeding.failure.count;
 }
 
 bool hand_over(struct handing *handing, const struct judgement *judgement, struct run_parts world,
                const struct diagnose_sink *sink, struct error *err)
 {
-    bool ok = true;
-
     handing->judgement = judgement;
     note_gaps(handing, &handing->records[0]->notes[UNIT_NOTE_LAYOUTS]);
     add_shortfalls(handing, handing->records[0]->shortfalls);
@@ -257,9 +288,7 @@ bool hand_over(struct handing *handing, const struct judgement *judgement, struc
         check_folds(handing->target, handing->records[0]);
     }
     share_out(handing, world);
-    for (size_t i = 0;
-         ok && sink->take_rank && i < handing->target->replica->rank_count * handing->target->replica->copy_count; i++)
-        ok = feed_sink(handing, sink, i, err);
+    bool ok = !sink->take_rank || feed_sink(handing, sink, err);
     for (enum side side = 0; side < SIDE_COUNT; side++)
         arena_free(&handing->sources[side].arena);
     free(handing->misfit);

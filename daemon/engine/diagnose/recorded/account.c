@@ -337,9 +337,11 @@ bool recorded_feed_sink(const struct recorded_step *step, const struct recorded_
         }
         judgement.outcomes[i].error = MAX(judgement.outcomes[i].error, 0);
     }
-    bool ok = sink->take_rank(
-        sink->context, &(struct judged_rank){rank->record->id, rank->tree, .judgement = &judgement, .world = world},
-        err);
+    bool ok =
+        sink->take_rank(sink->context,
+                        &(struct judged_rank){rank->record->id, rank->tree->dump, tree_list_modules(&arena, rank->tree),
+                                              .judgement = &judgement, .world = world},
+                        err);
     arena_free(&arena);
     return ok;
 }
