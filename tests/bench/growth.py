@@ -95,7 +95,7 @@ class Meter:
             prctl(PR_SET_CHILD_SUBREAPER, 0)
         log = (folder / "log").read_text()
         # diagnose gives no verdict on runs with no name in common, but only once it has tried every call.
-        if int((folder / "status").read_text()) not in (0, 3) and "could be compared" not in log:
+        if int((folder / "status").read_text()) not in (0, 3) and not log.startswith("inconclusive"):
             raise SystemExit(f"drift {command} failed:\n{log[-2000:]}")
         user, system = sum(use.ru_utime for use in usages), sum(use.ru_stime for use in usages)
         return Cost(user + system, user, max(use.ru_maxrss for use in usages) / 1e3)

@@ -72,6 +72,11 @@ TEST(test_each_kernel_gives_the_bits_of_its_portable_twin)
                               twin->sum_doubles(p.doubles[0], p.doubles[1], p.padded)));
             REQUIRE(same_sums(kernel->sum_equal_floats(p.floats[1], p.padded),
                               twin->sum_floats(p.floats[1], p.floats[1], p.padded)));
+            if (p.padded) {
+                struct element_range ours = kernel->range_floats(p.floats[0], p.padded - 1),
+                                     theirs = twin->range_floats(p.floats[0], p.padded - 1);
+                REQUIRE(ours.max == theirs.max && ours.min == theirs.min && ours.sum == theirs.sum);
+            }
         }
     }
 }

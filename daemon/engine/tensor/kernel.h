@@ -19,6 +19,10 @@ struct sums {
     uint64_t past_one_thousandth, past_five_thousandths; /* r >= 0.001, r >= 0.005. */
 };
 
+struct element_range {
+    double max, min, sum;
+};
+
 struct kernel {
     const char *name;
     /* Any count. */
@@ -30,6 +34,8 @@ struct kernel {
     struct sums (*sum_doubles)(const double *target, const double *golden, size_t count);
     /* What sum_floats gives for a tensor against itself, in a third of the time. */
     struct sums (*sum_equal_floats)(const float *both, size_t count);
+    /* Of one or more finite elements. */
+    struct element_range (*range_floats)(const float *numbers, size_t count);
 };
 
 extern const struct kernel kernel_portable, kernel_avx2, kernel_avx512;

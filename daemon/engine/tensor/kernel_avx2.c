@@ -113,6 +113,11 @@ AVX2 static struct sums avx2_sum_equal_floats(const float *both, size_t count)
     return plain_sum_equal_floats(both, count);
 }
 
+AVX2 static struct element_range avx2_range_floats(const float *numbers, size_t count)
+{
+    return plain_range_floats(numbers, count);
+}
+
 const struct kernel kernel_avx2 = {
     .name = "avx2",
     .widen_float16 = avx2_widen_float16,
@@ -120,5 +125,6 @@ const struct kernel kernel_avx2 = {
     .sum_floats = avx2_sum_floats,
     .sum_doubles = avx2_sum_doubles,
     .sum_equal_floats = avx2_sum_equal_floats,
+    .range_floats = avx2_range_floats,
 };
 #endif

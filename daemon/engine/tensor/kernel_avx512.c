@@ -90,7 +90,23 @@ AVX512 static struct sums avx512_sum_doubles(const double *target, const double 
 
 AVX512 static struct sums avx512_sum_equal_floats(const float *both, size_t count)
 {
-    return plain_sum_equal_floats(both, count);
+    __m512d eight = {0};
+    double squares[KERNEL_LANES], total = 0;
+
+    for (size_t i = 0; i < count; i += KERNEL_LANES) {
+        __m512d numbers = _mm512_cvtps_pd(_mm256_loadu_ps(both + i));
+
+        eight = _mm512_add_pd(eight, _mm512_mul_pd(numbers, numbers));
+    }
+    _mm512_storeu_pd(squares, eight);
+    for (size_t lane = 0; lane < KERNEL_LANES; lane++)
+        total += squares[lane];
+    return (struct sums){.product = total, .target_square = total, .golden_square = total};
+}
+
+AVX512 static struct element_range avx512_range_floats(const float *numbers, size_t count)
+{
+    return plain_range_floats(numbers, count);
 }
 
 const struct kernel kernel_avx512 = {
@@ -100,5 +116,6 @@ const struct kernel kernel_avx512 = {
     .sum_floats = avx512_sum_floats,
     .sum_doubles = avx512_sum_doubles,
     .sum_equal_floats = avx512_sum_equal_floats,
+    .range_floats = avx512_range_floats,
 };
 #endif

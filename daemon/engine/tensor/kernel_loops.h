@@ -85,6 +85,34 @@ KERNEL_INLINE struct sums plain_sum_equal_floats(const float *both, size_t count
     return (struct sums){.product = total, .target_square = total, .golden_square = total};
 }
 
+#define DEFINE_PLAIN_RANGE(name, real) \
+    KERNEL_INLINE struct element_range name(const real *numbers, size_t count) \
+    { \
+        struct element_range range = {numbers[0], numbers[0], 0}; \
+        real high[KERNEL_STEP], low[KERNEL_STEP], sums[KERNEL_STEP] = {0}; \
+        size_t i = 0; \
+        for (size_t lane = 0; lane < KERNEL_STEP; lane++) \
+            high[lane] = low[lane] = numbers[0]; \
+        for (; i + KERNEL_STEP <= count; i += KERNEL_STEP) { \
+            _Pragma("GCC unroll 4") for (size_t lane = 0; lane < KERNEL_STEP; lane++) \
+            { \
+                high[lane] = MAX(high[lane], numbers[i + lane]); \
+                low[lane] = MIN(low[lane], numbers[i + lane]); \
+                sums[lane] += numbers[i + lane]; \
+            } \
+        } \
+        for (size_t lane = 0; lane < KERNEL_STEP; lane++) \
+            range = \
+                (struct element_range){MAX(range.max, high[lane]), MIN(range.min, low[lane]), range.sum + sums[lane]}; \
+        for (; i < count; i++) \
+            range = (struct element_range){MAX(range.max, numbers[i]), MIN(range.min, numbers[i]), \
+                                           range.sum + numbers[i]}; \
+        return range; \
+    }
+
+DEFINE_PLAIN_RANGE(plain_range_floats, float)
+DEFINE_PLAIN_RANGE(plain_range_doubles, double)
+
 KERNEL_INLINE void plain_widen_float16(float *restrict out, const uint16_t *restrict raw, size_t count)
 {
     for (size_t i = 0; i < count; i++)

@@ -8,6 +8,7 @@ const struct kernel kernel_portable = {
     .sum_floats = plain_sum_floats,
     .sum_doubles = plain_sum_doubles,
     .sum_equal_floats = plain_sum_equal_floats,
+    .range_floats = plain_range_floats,
 };
 
 const struct kernel *kernel_at(size_t index)

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/first_error.h"
+#include "engine/tensor/kernel_loops.h"
 #include "engine/tensor/reader.h"
 
 /* Both are in elements, and both decide the order of summation. */
@@ -185,6 +186,19 @@ static const float *as_floats(const struct tensor_pass *pass, int side, const vo
     return strip->floats[side];
 }
 
+static struct element_counts count_floats(const struct tensor_pass *pass, const float *target, const float *golden,
+                                          size_t count)
+{
+    struct element_counts counts = tolerance_count_floats(pass->tolerance, target, golden, count);
+
+    if (pass->tolerance->wants_ranges) {
+        counts.ranges[TARGET] = pass->meter->kernel->range_floats(target, count);
+        counts.ranges[GOLDEN] =
+            target == golden ? counts.ranges[TARGET] : pass->meter->kernel->range_floats(golden, count);
+    }
+    return counts;
+}
+
 /* What sum_strip() gives, from the elements where they were read. False if they do not lie ready. */
 static bool sum_in_place(const struct tensor_pass *pass, struct tensor_reader **readers, struct strip *strip,
                          struct difference *part)
@@ -205,7 +219,7 @@ static bool sum_in_place(const struct tensor_pass *pass, struct tensor_reader **
     part->sums =
         is_same ? kernel->sum_equal_floats(floats, strip->count) : kernel->sum_floats(floats, theirs, strip->count);
     if (pass->tolerance)
-        part->elements = tolerance_count_floats(pass->tolerance, floats, theirs, strip->count);
+        part->elements = count_floats(pass, floats, theirs, strip->count);
     return true;
 }
 
@@ -213,11 +227,13 @@ static struct element_counts count_elements(const struct tensor_pass *pass, stru
                                             const struct strip *strip)
 {
     if (strip->in_float)
-        return tolerance_count_floats(pass->tolerance, strip->floats[TARGET], strip->floats[GOLDEN], strip->count);
+        return count_floats(pass, strip->floats[TARGET], strip->floats[GOLDEN], strip->count);
     struct element_counts counts =
         tolerance_count_doubles(pass->tolerance, strip->doubles[TARGET], strip->doubles[GOLDEN], strip->count);
     const struct dtype_info *ours = &dtypes[pass->sides[TARGET].dtype], *theirs = &dtypes[pass->sides[GOLDEN].dtype];
 
+    for (int side = 0; pass->tolerance->wants_ranges && side < SIDES; side++)
+        counts.ranges[side] = plain_range_doubles(strip->doubles[side], strip->count);
     /* A double has dropped the last bits of a large integer. */
     if (!counts.unequal && ours->family == FAMILY_INTEGER && theirs->family == FAMILY_INTEGER &&
         ours->size == theirs->size) {

@@ -3,36 +3,9 @@
 #include <math.h>
 
 #include "base/macros.h"
-#include "engine/tensor/kernel.h"
-
-enum { LANES = 16 };
 
 /* Written so that the loops vectorise. */
 #define DEFINE_COUNT(name, real, absolute) \
-    static struct element_range real##_range(const real *numbers, size_t count) \
-    { \
-        struct element_range range = {numbers[0], numbers[0], 0}; \
-        real high[LANES], low[LANES], sums[LANES] = {0}; \
-        size_t i = 0; \
-        for (size_t lane = 0; lane < LANES; lane++) \
-            high[lane] = low[lane] = numbers[0]; \
-        for (; i + LANES <= count; i += LANES) { \
-            _Pragma("GCC unroll 4") for (size_t lane = 0; lane < LANES; lane++) \
-            { \
-                high[lane] = MAX(high[lane], numbers[i + lane]); \
-                low[lane] = MIN(low[lane], numbers[i + lane]); \
-                sums[lane] += numbers[i + lane]; \
-            } \
-        } \
-        for (size_t lane = 0; lane < LANES; lane++) \
-            range = \
-                (struct element_range){MAX(range.max, high[lane]), MIN(range.min, low[lane]), range.sum + sums[lane]}; \
-        for (; i < count; i++) \
-            range = (struct element_range){MAX(range.max, numbers[i]), MIN(range.min, numbers[i]), \
-                                           range.sum + numbers[i]}; \
-        return range; \
-    } \
-\
     struct element_counts name(const struct tolerance *tolerance, const real *target, const real *golden, \
                                size_t count) \
     { \
@@ -44,12 +17,7 @@ enum { LANES = 16 };
             unequal += gap != 0; \
             intolerable += gap > MIN(real##_binade(ours), real##_binade(theirs)) * roundoff + least; \
         } \
-        struct element_counts counts = {unequal, .intolerable = intolerable}; \
-        if (tolerance->wants_ranges) { \
-            counts.ranges[0] = real##_range(target, count); \
-            counts.ranges[1] = target == golden ? counts.ranges[0] : real##_range(golden, count); \
-        } \
-        return counts; \
+        return (struct element_counts){unequal, .intolerable = intolerable}; \
     }
 
 DEFINE_COUNT(tolerance_count_floats, float, fabsf)

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "engine/tensor/kernel.h"
+
 /* The target may be off `factor` times the golden element by `least`, plus `roundoff` times the power of two below the
  * smaller of them. With a dtype's roundoff, that is half the gap between its numbers. */
 struct tolerance {
@@ -12,13 +14,9 @@ struct tolerance {
     bool wants_ranges;
 };
 
-struct element_range {
-    double max, min, sum;
-};
-
 struct element_counts {
     uint64_t unequal, intolerable;
-    struct element_range ranges[2]; /* Of the target and the golden tensor, if they were wanted. */
+    struct element_range ranges[2]; /* Of the target and the golden tensor, if tensors_check() was asked for them. */
 };
 
 /* Of one or more finite elements. The two arrays may be one. */
