@@ -81,6 +81,15 @@ TEST(test_each_kernel_gives_the_bits_of_its_portable_twin)
     }
 }
 
+TEST(test_the_sum_of_a_mask_is_finite)
+{
+    float mask[2 * KERNEL_STEP];
+
+    for (size_t i = 0; i < ARRAY_LEN(mask); i++)
+        mask[i] = -FLT_MAX;
+    REQUIRE(kernel_fastest()->range_floats(mask, ARRAY_LEN(mask)).sum == -2.0 * KERNEL_STEP * FLT_MAX);
+}
+
 static struct sums by_definition(const struct pair *pair, size_t count, bool in_float)
 {
     struct sums sums = {0};

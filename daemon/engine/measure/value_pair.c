@@ -60,10 +60,9 @@ static void measure_statistics(struct value_pair *pair, const struct value *t, c
         return;
     offer(pair, STAT_MEAN, fabs(t->mean - g->mean) - step,
           fabs(g->mean) + 2 * norm / root / MIN(root, sqrt(INDEPENDENT_ELEMENTS)));
-    double gap = fabs(t->norm - g->norm);
+    double gap = fabs(t->norm - g->norm), loss = value_norm_loss(g), roundoff = value_pair_roundoff(pair);
     /* Within what the dumper's own sum can lose, the norm counts only as far as both extremes have moved its way. */
-    if (gap < (value_norm_loss(g) + 2 * value_pair_roundoff(pair)) * norm &&
-        value_norm_loss(g) > value_pair_roundoff(pair) / 4) {
+    if (loss > roundoff / 4 && gap < (loss + 2 * roundoff) * norm) {
         double sign = t->norm > g->norm ? 1 : -1;
         double moved = fmin(sign * (fabs(t->max) - fabs(g->max)) / fabs(g->max),
                             sign * (fabs(t->min) - fabs(g->min)) / fabs(g->min));

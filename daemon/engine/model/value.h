@@ -198,7 +198,7 @@ static inline double value_norm_loss(const struct value *value)
 {
     double load = (double)value->form->count * 0x1p-24;
 
-    return value->form->count < 1024 ? 0 : fmin((0.06 * load + 0x1p-12) * sqrt(load), 0.5);
+    return value->form->count < 1024 ? 0 : MIN((0.06 * load + 0x1p-12) * sqrt(load), 0.5);
 }
 
 /* 0 for integers, and for what is no tensor. */

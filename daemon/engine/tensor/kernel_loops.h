@@ -107,6 +107,10 @@ KERNEL_INLINE struct sums plain_sum_equal_floats(const float *both, size_t count
         for (; i < count; i++) \
             range = (struct element_range){MAX(range.max, numbers[i]), MIN(range.min, numbers[i]), \
                                            range.sum + numbers[i]}; \
+        /* A mask of the lowest floats overflows a float. */ \
+        if (!isfinite(range.sum)) \
+            for (range.sum = 0, i = 0; i < count; i++) \
+                range.sum += numbers[i]; \
         return range; \
     }
 
