@@ -209,6 +209,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_each_kernel_gives_the_bits_of_its_portable_twin),
+        cmocka_unit_test(test_the_sum_of_a_mask_is_finite),
         cmocka_unit_test(test_the_twin_follows_the_definitions_at_every_length),
         cmocka_unit_test(test_an_element_that_is_not_finite_shows_in_its_sum_of_squares),
         cmocka_unit_test(test_every_16_bit_float_widens_exactly_at_every_tail_length),
