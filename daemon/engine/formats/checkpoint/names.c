@@ -86,10 +86,10 @@ static enum weight_role role_of(struct str word)
         [WEIGHT_GATE] = "gate gate_proj ffn_gate w1 wi_0",
         [WEIGHT_UP] = "up up_proj ffn_up w3 wi_1",
         [WEIGHT_OUTPUT] = "o o_proj wo out out_proj to_out attn_output linear_proj",
-        [WEIGHT_ATTENTION_NORM] = "input_layernorm attention_norm attn_norm ln_1 ln1 norm1 layer_norm1 attn_ln "
-                                  "self_attn_layer_norm sa_layer_norm layernorm_before",
-        [WEIGHT_MLP_NORM] = "post_attention_layernorm pre_mlp_layernorm ffn_norm mlp_norm ln_2 ln2 norm2 "
-                            "layer_norm2 mlp_ln final_layer_norm output_layer_norm layernorm_after",
+        [WEIGHT_ATTENTION_NORM] = ("input_layernorm attention_norm attn_norm ln_1 ln1 norm1 layer_norm1 attn_ln "
+                                   "self_attn_layer_norm sa_layer_norm layernorm_before"),
+        [WEIGHT_MLP_NORM] = ("post_attention_layernorm pre_mlp_layernorm ffn_norm mlp_norm ln_2 ln2 norm2 "
+                             "layer_norm2 mlp_ln final_layer_norm output_layer_norm layernorm_after"),
         [WEIGHT_QUERY_NORM] = "q_norm q_layernorm query_norm attn_q_norm",
         [WEIGHT_KEY_NORM] = "k_norm k_layernorm key_norm attn_k_norm",
         [WEIGHT_POSITIONS] =
